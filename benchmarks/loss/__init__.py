@@ -1,0 +1,1 @@
+"""The transducer loss against its peers: `python -m benchmarks.loss --help`."""

@@ -1,0 +1,87 @@
+"""One contender in a process of its own, measured on request. Reads CPU memory as Linux gives it."""
+
+import ctypes
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.loss import shapes
+from benchmarks.loss.contenders import CONTENDERS
+
+
+def _resident(key: str) -> int:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(key))
+
+
+class Worker:
+    def __init__(self, contender: str, shape: str, trained: Path | None) -> None:
+        self.prepare = CONTENDERS[contender].prepare
+        self.inputs = shapes.build(shape, trained)
+        self.on_gpu = self.inputs.enc.is_cuda
+        self.prepare(self.inputs.utterance(0, 20, 5))()  # loads libraries and compiled kernels
+        self.step = self.prepare(self.inputs)
+
+    def peak_bytes(self) -> int:
+        """The most memory that one step takes beyond its inputs, its gradients included."""
+        if self.on_gpu:
+            torch.cuda.reset_peak_memory_stats()
+            before = torch.cuda.memory_allocated()
+            self.step()
+            peak = torch.cuda.max_memory_allocated() - before
+            torch.cuda.empty_cache()
+            return peak
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+        before = _resident("VmRSS")
+        self.results = self.step()
+        return _resident("VmHWM") - before
+
+    def values(self) -> list[np.ndarray]:
+        """The loss and the joiner's gradients, with dropout off."""
+        results = self.results if not self.on_gpu else None
+        if results is None:
+            del self.step
+            results = self.prepare(replace(self.inputs, dropout=0.0))()
+        values = [x.double().cpu().numpy() for x in results if x.dim() < 4]
+        del results
+        self.results = ()
+        if self.on_gpu:
+            self.step = self.prepare(self.inputs)
+            torch.cuda.empty_cache()
+        return values
+
+    def seconds(self) -> float:
+        """Per step, over at least a fifth of a second."""
+        wait = torch.cuda.synchronize if self.on_gpu else lambda: None
+        if self.on_gpu:
+            self.step()  # fills the allocator's cache
+        wait()
+        start, steps = time.perf_counter(), 0
+        while time.perf_counter() - start < 0.2:
+            self.step()
+            wait()
+            steps += 1
+        elapsed = time.perf_counter() - start
+        if self.on_gpu:
+            torch.cuda.empty_cache()  # the other contenders need the room
+        return elapsed / steps
+
+
+_worker: Worker
+
+
+def start(contender: str, shape: str, trained: Path | None) -> None:
+    global _worker
+    _worker = Worker(contender, shape, trained)
+
+
+def call(method: str) -> object:
+    return getattr(_worker, method)()
+
+
+def ready() -> None:
+    """Returns once the process has imported this module."""

@@ -1,0 +1,8 @@
+"""Transducer losses. This package needs only torch, numpy, and numba (CPU) or Triton (GPU)."""
+
+from elocute.loss._align import Alignment, forced_align
+from elocute.loss._fused import transducer_loss
+from elocute.loss._logits import rnnt_loss
+from elocute.loss._pruned import pruned_transducer_loss
+
+__all__ = ["Alignment", "forced_align", "pruned_transducer_loss", "rnnt_loss", "transducer_loss"]

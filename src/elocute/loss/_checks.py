@@ -1,0 +1,121 @@
+"""Argument checks. The kernels index without bounds checks, so nothing reaches them unchecked."""
+
+import math
+from typing import get_args
+
+import torch
+from torch import Tensor
+
+from elocute.loss._types import Activation, Reduction, Topology
+
+_CHOICES = {"activation": Activation, "reduction": Reduction, "topology": Topology}
+
+
+def check_choices(**values: str) -> None:
+    for name, value in values.items():
+        allowed = get_args(_CHOICES[name])
+        if value not in allowed:
+            raise ValueError(f"{name} must be one of {allowed}, not {value!r}")
+
+
+def check_range(name: str, value: float, *, below: float = math.inf) -> None:
+    if not 0 <= value < below:
+        upper = "" if below == math.inf else f" and below {below:g}"
+        raise ValueError(f"{name} must be at least 0{upper}, not {value}")
+
+
+def check_tensor(name: str, tensor: Tensor, *, integer: bool = False, **axes: int | None) -> None:
+    """`axes` names each axis and gives its size, or None where any size will do."""
+    if not isinstance(tensor, Tensor):
+        raise ValueError(f"{name} must be a tensor, not {type(tensor).__name__}")
+    if tensor.dim() != len(axes) or any(
+        size is not None and size != found
+        for size, found in zip(axes.values(), tensor.shape, strict=True)
+    ):
+        wanted = ", ".join(
+            axis if size is None else f"{axis}={size}" for axis, size in axes.items()
+        )
+        raise ValueError(f"{name} must have shape [{wanted}], not {list(tensor.shape)}")
+    if integer and tensor.dtype not in (torch.int64, torch.int32, torch.int16, torch.uint8):
+        raise ValueError(f"{name} must hold integers, not {tensor.dtype}")
+    if not integer and not tensor.is_floating_point():
+        raise ValueError(f"{name} must hold floats, not {tensor.dtype}")
+    if not integer and tensor.numel() == 0:
+        raise ValueError(f"{name} is empty: its shape is {list(tensor.shape)}")
+
+
+def check_joiner(enc: Tensor, pred: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+    check_tensor("enc", enc, batch=None, frames=None, width=None)
+    check_tensor("pred", pred, batch=enc.shape[0], rows=None, width=enc.shape[2])
+    check_tensor("weight", weight, vocabulary=None, width=enc.shape[2])
+    if bias is not None:
+        check_tensor("bias", bias, vocabulary=weight.shape[0])
+    for name, tensor in (("pred", pred), ("weight", weight), ("bias", bias)):
+        if tensor is not None and tensor.device != enc.device:
+            raise ValueError(f"{name} is on {tensor.device}, but enc is on {enc.device}")
+
+
+def blank_index(blank: int, vocabulary: int) -> int:
+    if not -vocabulary <= blank < vocabulary:
+        raise ValueError(f"blank is {blank}, outside a vocabulary of {vocabulary}")
+    return blank % vocabulary
+
+
+def transcripts(
+    targets: Tensor, frames: Tensor, lengths: Tensor, like: Tensor, frames_name: str
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Checks the shapes of the integer arguments; returns them as int64 on `like`'s device."""
+    batch = like.shape[0]
+    check_tensor("targets", targets, integer=True, batch=batch, labels=None)
+    check_tensor(frames_name, frames, integer=True, batch=batch)
+    check_tensor("target_lengths", lengths, integer=True, batch=batch)
+    targets, frames, lengths = (
+        tensor.to(like.device, torch.int64).contiguous() for tensor in (targets, frames, lengths)
+    )
+    return targets, frames, lengths
+
+
+@torch.library.custom_op("elocute::checked_labels", mutates_args=())
+def checked_labels(
+    targets: Tensor,
+    frames: Tensor,
+    lengths: Tensor,
+    max_frames: int,
+    rows: int,
+    vocabulary: int,
+    blank: int,
+    frames_name: str,
+) -> Tensor:
+    """Checks lengths and ids, and returns `Joiner.labels`.
+
+    An operator, so that it can raise from inside a compiled graph; the kernels take its result, so
+    they cannot be run before it.
+    """
+    max_length = min(rows - 1, targets.shape[1])
+    labels = targets.new_full((targets.shape[0], rows), blank)
+    labels[:, :max_length] = targets[:, :max_length]
+    used = torch.arange(rows, device=targets.device) < lengths[:, None]
+    bad_frames = (frames < 1) | (frames > max_frames)
+    bad_lengths = (lengths < 0) | (lengths > max_length)
+    bad_labels = used & ((labels < 0) | (labels >= vocabulary) | (labels == blank))
+    if (bad_frames | bad_lengths | bad_labels.any(1)).any():  # one wait for the device
+        for name, values, bad, low, high in (
+            (frames_name, frames, bad_frames, 1, max_frames),
+            ("target_lengths", lengths, bad_lengths, 0, max_length),
+        ):
+            if bad.any():
+                b = int(bad.nonzero()[0])
+                raise ValueError(
+                    f"{name}[{b}] is {int(values[b])}; these shapes allow {low} to {high}"
+                )
+        b, u = bad_labels.nonzero()[0].tolist()
+        raise ValueError(
+            f"targets[{b}, {u}] is {int(labels[b, u])}; a label must lie in 0 to "
+            f"{vocabulary - 1} and differ from blank ({blank})"
+        )
+    return labels.masked_fill_(~used, blank)
+
+
+@checked_labels.register_fake
+def _(targets: Tensor, frames: Tensor, lengths: Tensor, _: int, rows: int, *__: object) -> Tensor:
+    return targets.new_empty(targets.shape[0], rows)

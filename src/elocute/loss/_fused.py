@@ -1,0 +1,152 @@
+"""The exact transducer loss, fused with the joiner."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from elocute.loss import _checks, _dropout
+from elocute.loss._lattice import Rules, reduce, without_infinities
+from elocute.loss._operators import joiner_loss_sum, joiner_losses
+from elocute.loss._types import Activation, Joiner, Reduction, Topology
+
+SKIP_TOLERANCE = 1e-4
+MEMORY_BUDGET = 64 * 2**20
+
+
+class Batch(NamedTuple):
+    """Checked arguments."""
+
+    joiner: Joiner
+    frames: Tensor
+    lengths: Tensor
+
+
+def transducer_loss(
+    enc: Tensor,
+    pred: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    targets: Tensor,
+    enc_lengths: Tensor,
+    target_lengths: Tensor,
+    *,
+    blank: int = 0,
+    activation: Activation = "relu",
+    reduction: Reduction = "mean",
+    topology: Topology = "standard",
+    dropout: float = 0.0,
+    fastemit: float = 0.0,
+    delay_penalty: float = 0.0,
+    zero_infinity: bool = False,
+    skip_tolerance: float = SKIP_TOLERANCE,
+    memory_budget: int = MEMORY_BUDGET,
+) -> Tensor:
+    """The transducer loss of `activation(enc + pred) @ weight.T + bias`, without those logits.
+
+    Whatever lies past the lengths is ignored and gets a zero gradient.
+
+    Args:
+        enc: [B, T, H] encoder output.
+        pred: [B, U + 1, H] predictor output; row u has seen the first u labels.
+        weight: [V, H] output layer.
+        bias: [V], or None.
+        targets: [B, U] label ids.
+        enc_lengths: [B] frames of each utterance, at least 1.
+        target_lengths: [B] labels of each utterance.
+        blank: the blank's id; a negative one counts from the end.
+        activation: "relu" or "tanh".
+        reduction: "none", "sum" or "mean" (over utterances).
+        topology: "one_per_frame" makes each frame emit exactly one symbol, blank or label.
+        dropout: rate after the activation. It is always applied: pass 0 for evaluation.
+        fastemit: scales the gradient of label arcs by 1 + this. The value does not change.
+        delay_penalty: adds this times ((T - 1) / 2 - t) to the score of a label at frame t.
+        zero_infinity: an utterance with no alignment costs 0 and not infinity.
+        skip_tolerance: the backward pass skips nodes that together hold less than this share of the
+            alignments' probability; 0 skips none. The value is exact either way.
+        memory_budget: bytes of logits that the CPU may keep so as not to compute them twice.
+
+    Returns:
+        Negative log-likelihoods in float32, or in float64 for float64 inputs.
+
+    Raises:
+        ValueError: naming the argument whose shape, length or label id is wrong.
+    """
+    rules = checked_rules(topology, delay_penalty, fastemit, skip_tolerance)
+    batch = checked_batch(
+        enc, pred, weight, bias, targets, enc_lengths, target_lengths, blank, activation, dropout
+    )
+    return joiner_loss(batch, rules, None, reduction, zero_infinity, memory_budget)
+
+
+def checked_rules(
+    topology: Topology, delay_penalty: float, fastemit: float, skip_tolerance: float
+) -> Rules:
+    _checks.check_choices(topology=topology)
+    _checks.check_range("delay_penalty", delay_penalty)
+    _checks.check_range("fastemit", fastemit)
+    _checks.check_range("skip_tolerance", skip_tolerance, below=1)
+    return Rules(topology == "one_per_frame", delay_penalty, fastemit, skip_tolerance)
+
+
+def checked_batch(
+    enc: Tensor,
+    pred: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    targets: Tensor,
+    frames: Tensor,
+    lengths: Tensor,
+    blank: int,
+    activation: Activation,
+    dropout: float,
+) -> Batch:
+    _checks.check_choices(activation=activation)
+    _checks.check_range("dropout", dropout, below=1)
+    _checks.check_joiner(enc, pred, weight, bias)
+    targets, frames, lengths = _checks.transcripts(targets, frames, lengths, enc, "enc_lengths")
+    blank = _checks.blank_index(blank, len(weight))
+    labels = _checks.checked_labels(
+        targets, frames, lengths, enc.shape[1], pred.shape[1], len(weight), blank, "enc_lengths"
+    )
+    dtype = _compute_dtype(enc, pred, weight)
+    bias = weight.new_zeros(len(weight)) if bias is None else bias
+    enc, pred, weight, bias = (tensor.to(dtype) for tensor in (enc, pred, weight, bias))
+    seeds = _dropout.draw_seeds(len(enc), dropout, enc.device)
+    joiner = Joiner(enc, pred, weight, bias, labels, seeds, blank, activation == "tanh", dropout)
+    return Batch(joiner, frames, lengths)
+
+
+def _compute_dtype(enc: Tensor, pred: Tensor, weight: Tensor) -> torch.dtype:
+    dtype = torch.promote_types(torch.promote_types(enc.dtype, pred.dtype), weight.dtype)
+    device = enc.device.type
+    if device == "cpu":
+        return torch.promote_types(dtype, torch.float32)
+    if dtype != torch.float64 and torch.is_autocast_enabled(device):
+        return torch.get_autocast_dtype(device)
+    return dtype
+
+
+def _keeps_logits(enc: Tensor) -> bool:
+    """Only the CPU does: a GPU works on many utterances at once, whose logits fit no budget."""
+    return enc.device.type == "cpu" and enc.dtype == torch.float32
+
+
+def joiner_loss(
+    batch: Batch,
+    rules: Rules,
+    band: Tensor | None,
+    reduction: Reduction,
+    zero_infinity: bool,
+    memory_budget: int,
+) -> Tensor:
+    _checks.check_choices(reduction=reduction)
+    _checks.check_range("memory_budget", memory_budget)
+    joiner, frames, lengths = batch
+    arguments = (*joiner, frames, lengths, band, *rules)
+    training = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in joiner[:4])
+    if training and reduction != "none" and memory_budget > 0 and _keeps_logits(joiner.enc):
+        total = joiner_loss_sum(*arguments, zero_infinity, int(memory_budget))[0]
+        return total if reduction == "sum" else total / len(frames)
+    losses = joiner_losses(*arguments)[0]
+    return reduce(without_infinities(losses) if zero_infinity else losses, reduction)

@@ -1,0 +1,236 @@
+"""The GPU backend: sizes the tiles and launches the Triton kernels, a chunk of nodes at a time."""
+
+import contextlib
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from triton import cdiv, next_power_of_2
+
+from elocute.loss import _dropout, _triton_joiner, _triton_lattice
+from elocute.loss._portable import empty_scores, zero_gradients
+from elocute.loss._types import Arcs, Gradients, Joiner, Scores
+
+WORKSPACE_BYTES = 256 * 2**20
+_ROW_MULTIPLE = 256  # every kernel's BLOCK_M divides this
+# Most of a logit's gradient would underflow in float16, so it travels multiplied by this.
+_FLOAT16_GAIN = 1024.0
+
+
+class Tile(NamedTuple):
+    m: int
+    n: int
+    k: int
+    warps: int
+    stages: int
+
+
+# Each fits in 99 KiB of shared memory, the least that a GPU since Ampere gives a block.
+HALF_TILES = {
+    "score": Tile(128, 128, 64, 4, 3),
+    "differentiate": Tile(128, 128, 64, 4, 3),
+    "backproject": Tile(128, 128, 64, 4, 3),
+}
+FLOAT_TILE = Tile(64, 64, 32, 4, 3)
+PASS_TILES = {"activate": Tile(16, 128, 0, 4, 1), "collect": Tile(32, 128, 0, 4, 1)}
+
+
+def _launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
+    device = arguments[0].device  # a CPU under Triton's interpreter
+    with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
+        kernel[grid](*arguments, **constants)
+
+
+def _padded(size: int) -> int:
+    return max(32, next_power_of_2(size)) if size < 128 else cdiv(size, 128) * 128
+
+
+def _block(wanted: int, size: int) -> int:
+    """The largest power of two, up to `wanted`, that divides `size`."""
+    return min(wanted, size & -size)
+
+
+class _Chunks:
+    """One joiner, padded for the kernels, with room for a chunk's activations."""
+
+    def __init__(self, joiner: Joiner, node_count: int, keeps_gradient: bool) -> None:
+        self.joiner = joiner
+        classes, self.units = joiner.weight.shape
+        self.classes, self.width = _padded(classes), _padded(self.units)
+        extra = self.classes - classes
+        self.weight = functional.pad(joiner.weight, (0, self.width - self.units, 0, extra))
+        self.bias = functional.pad(joiner.bias.float(), (0, extra), value=-torch.inf)
+        self.lattice = joiner.grid[1:]
+        self.keys = (joiner.seeds, _dropout.unit_keys(self.width, joiner.enc.device))
+        self.dropout = (_dropout.threshold(joiner.dropout), 1 / (1 - joiner.dropout))
+        self.activation = {"TANH": joiner.tanh, "DROPOUT": joiner.dropout > 0}
+        allows_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+        exact = "ieee" if torch.version.hip else "tf32x3"
+        self.precision = exact if self.weight.dtype == torch.float32 and not allows_tf32 else None
+
+        row_bytes = (self.width + self.classes * keeps_gradient) * self.weight.element_size()
+        self.size = max(1, WORKSPACE_BYTES // row_bytes // _ROW_MULTIPLE) * _ROW_MULTIPLE
+        if self.weight.is_cuda:  # whole waves of blocks, so that no processor idles in the last
+            processors = torch.cuda.get_device_properties(self.weight.device).multi_processor_count
+            wave = processors * _ROW_MULTIPLE
+            self.size = self.size // wave * wave or self.size
+        self.size = min(self.size, self.padded_rows(node_count))
+        self.hidden = self.weight.new_empty(self.size, self.width)
+
+    @staticmethod
+    def padded_rows(count: int) -> int:
+        return cdiv(count, _ROW_MULTIPLE) * _ROW_MULTIPLE
+
+    def product_options(self, name: str, columns: int, depth: int) -> dict[str, Any]:
+        tile = FLOAT_TILE if self.weight.dtype == torch.float32 else HALF_TILES[name]
+        return {
+            "WIDTH": self.width,
+            "CLASSES": self.classes,
+            "PRECISION": self.precision,
+            "BLOCK_M": tile.m,
+            "BLOCK_N": _block(tile.n, columns),
+            "BLOCK_K": _block(tile.k, depth),
+            "num_warps": tile.warps,
+            "num_stages": tile.stages,
+        }
+
+    def pass_options(self, name: str) -> dict[str, Any]:
+        tile = PASS_TILES[name]
+        return {
+            "UNITS": self.units,
+            "WIDTH": self.width,
+            "BLOCK_M": tile.m,
+            "BLOCK_N": _block(tile.n, self.width),
+            "num_warps": tile.warps,
+        }
+
+    def activate(self, nodes: Tensor) -> Tensor:
+        hidden, options = self.hidden[: self.padded_rows(len(nodes))], self.pass_options("activate")
+        _launch(
+            _triton_joiner.activate,
+            (len(hidden) // options["BLOCK_M"],),
+            *(self.joiner.enc, self.joiner.pred, *self.keys, nodes, hidden),
+            *(len(nodes), *self.lattice, *self.dropout),
+            **self.activation,
+            **options,
+        )
+        return hidden
+
+
+def score_nodes(joiner: Joiner, nodes: Tensor) -> Scores:
+    scores = empty_scores(joiner.grid, joiner.enc)
+    if not len(nodes):
+        return scores
+    chunks = _Chunks(joiner, len(nodes), keeps_gradient=False)
+    options = chunks.product_options("score", chunks.classes, chunks.width)
+    for part in nodes.split(chunks.size):
+        _launch(
+            _triton_joiner.score,
+            (cdiv(len(part), options["BLOCK_M"]),),
+            *(chunks.activate(part), chunks.weight, chunks.bias, joiner.labels, part, *scores),
+            *(len(part), *chunks.lattice, joiner.blank),
+            **options,
+        )
+    return scores
+
+
+def _float_product(left: Tensor, right: Tensor) -> Tensor:
+    if left.is_cuda and left.dtype != torch.float32:
+        return torch.mm(left, right, out_dtype=torch.float32)
+    return left.float() @ right.float()
+
+
+def backpropagate(joiner: Joiner, nodes: Tensor, norm: Tensor, arcs: Arcs) -> Gradients:
+    gradients = zero_gradients(joiner)
+    if not len(nodes):
+        return gradients
+    chunks = _Chunks(joiner, len(nodes), keeps_gradient=True)
+    _, frames, rows = joiner.grid
+    classes, units = joiner.weight.shape
+    gain = _FLOAT16_GAIN if joiner.enc.dtype == torch.float16 else 1.0
+    forward = chunks.product_options("differentiate", chunks.classes, chunks.width)
+    backward = chunks.product_options("backproject", chunks.width, chunks.classes)
+    collect = chunks.pass_options("collect")
+
+    parts = nodes.split(chunks.size)
+    firsts = (torch.cat([nodes[:: chunks.size], nodes[-1:]]) // (frames * rows)).tolist()
+    positions = nodes.new_full((norm.numel(),), -1)
+    positions[nodes] = torch.arange(len(nodes), device=nodes.device)
+    by_logits = chunks.weight.new_empty(chunks.size, chunks.classes)
+    by_bias = norm.new_zeros(chunks.size // forward["BLOCK_M"], chunks.classes)
+
+    for index, part in enumerate(parts):
+        hidden, sizes = chunks.activate(part), (len(part), frames, rows)
+        _launch(
+            _triton_joiner.differentiate,
+            (len(hidden) // forward["BLOCK_M"] * (chunks.classes // forward["BLOCK_N"]),),
+            *(hidden, chunks.weight, chunks.bias, joiner.labels, part, *arcs, norm),
+            *(by_logits, by_bias, *sizes, joiner.blank),
+            GAIN=gain,
+            **forward,
+        )
+        gradients.weight.add_(_float_product(by_logits[: len(hidden)].T, hidden)[:classes, :units])
+        _launch(
+            _triton_joiner.backproject,
+            (len(hidden) // backward["BLOCK_M"] * (chunks.width // backward["BLOCK_N"]),),
+            *(by_logits, chunks.weight, *chunks.keys, part, hidden, *sizes, *chunks.dropout),
+            **chunks.activation,
+            **backward,
+        )
+        utterances = firsts[index + 1] + 1 - firsts[index]
+        for sums in (gradients.enc, gradients.pred):
+            _launch(
+                _triton_joiner.collect,
+                (utterances * sums.shape[1], chunks.width // collect["BLOCK_N"]),
+                *(hidden, positions, sums, index * chunks.size, len(part), firsts[index]),
+                *(frames, rows),
+                FOR_ENC=sums is gradients.enc,
+                **collect,
+            )
+    gradients.bias.copy_(by_bias.sum(0)[:classes])
+    return gradients if gain == 1 else Gradients(*(x.div_(gain) for x in gradients))
+
+
+def sum_paths(
+    blank: Tensor, label: Tensor, frames: Tensor, lengths: Tensor, one_per_frame: bool
+) -> tuple[Tensor, Arcs]:
+    arcs = Arcs(torch.zeros_like(blank), torch.zeros_like(blank))
+    totals, alphas = blank.new_empty(len(blank)), torch.empty_like(blank, dtype=torch.float64)
+    lanes = max(32, next_power_of_2(blank.shape[2]))
+    _launch(
+        _triton_lattice.sum_paths,
+        (len(blank),),
+        *(blank, label, frames, lengths, alphas, *arcs, totals, *blank.shape[1:]),
+        SHEAR=0 if one_per_frame else 1,
+        BLOCK=lanes,
+        num_warps=min(lanes // 32, 16),
+    )
+    return totals, arcs
+
+
+def _row_options(classes: int) -> dict[str, int]:
+    columns = min(next_power_of_2(classes), 2048)
+    return {"CLASSES": classes, "BLOCK_M": min(4096 // columns, 128), "BLOCK_N": columns}
+
+
+def score_logits(logits: Tensor, labels: Tensor, blank: int, nodes: Tensor) -> Scores:
+    scores, options = empty_scores(logits.shape[:3], logits), _row_options(logits.shape[3])
+    _launch(
+        _triton_lattice.score_logits,
+        (cdiv(len(nodes), options["BLOCK_M"]),),
+        *(logits, labels, nodes, *scores, len(nodes), *logits.shape[1:3], blank),
+        **options,
+    )
+    return scores
+
+
+def logits_gradient(logits: Tensor, labels: Tensor, blank: int, norm: Tensor, arcs: Arcs) -> Tensor:
+    gradient, options = torch.empty_like(logits), _row_options(logits.shape[3])
+    _launch(
+        _triton_lattice.logits_gradient,
+        (cdiv(norm.numel(), options["BLOCK_M"]),),
+        *(logits, labels, *arcs, norm, gradient, norm.numel(), *logits.shape[1:3], blank),
+        **options,
+    )
+    return gradient

@@ -1,0 +1,201 @@
+"""The CPU kernels: every pass over the nodes other than the matrix products.
+
+Each runs on one thread without the GIL. `enc` and `pred` come with their first two axes merged,
+and per-node arrays come flat.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy import ndarray
+
+from elocute.loss._dropout import GOLDEN, MIX_FIRST, MIX_SECOND, WORD
+from elocute.loss._numba_math import OPTIONS, exp, f32, log_add, log_sum_exp, tanh
+
+u32 = np.uint32
+
+
+class Inputs(NamedTuple):
+    """A `Joiner` as the kernels take it."""
+
+    enc: ndarray
+    pred: ndarray
+    frames: int
+    rows: int
+    tanh: bool
+    seeds: ndarray
+    unit_keys: ndarray
+    threshold: int  # of the dropout mask; 0 keeps everything
+    keep_probability: float
+
+
+@njit(forceinline=True, **OPTIONS)
+def _mix(word: int) -> int:
+    word &= WORD
+    word = ((word ^ (word >> 16)) * MIX_FIRST) & WORD
+    word = ((word ^ (word >> 15)) * MIX_SECOND) & WORD
+    return word ^ (word >> 16)
+
+
+@njit(forceinline=True, **OPTIONS)
+def _pred_row(node: int, frames: int, rows: int) -> int:
+    return node // (frames * rows) * rows + node % rows
+
+
+@njit(forceinline=True, **OPTIONS)
+def _drop(inputs: Inputs, node: int, values: ndarray) -> None:
+    """Applies the node's dropout mask in place; `_dropout` defines it."""
+    b, t = divmod(node // inputs.rows, inputs.frames)
+    mixed = _mix(_mix(_mix(inputs.seeds[b]) + t) + node % inputs.rows)
+    shift, scale = u32(mixed), u32(_mix(mixed + GOLDEN) | 1)
+    threshold, gain, keys = (
+        u32(inputs.threshold),
+        f32(1 / inputs.keep_probability),
+        inputs.unit_keys,
+    )
+    for h in range(len(values)):
+        values[h] *= gain if u32(scale * u32(keys[h]) + shift) >= threshold else f32(0)
+
+
+@njit(**OPTIONS)
+def activate(inputs: Inputs, nodes: ndarray, hidden: ndarray) -> None:
+    for i, node in enumerate(nodes):
+        enc = inputs.enc[node // inputs.rows]
+        pred = inputs.pred[_pred_row(node, inputs.frames, inputs.rows)]
+        out = hidden[i]
+        if inputs.tanh:
+            for h in range(len(out)):
+                out[h] = tanh(enc[h] + pred[h])
+        else:
+            for h in range(len(out)):
+                total = enc[h] + pred[h]
+                out[h] = f32(0) if total < 0 else total
+        if inputs.threshold:
+            _drop(inputs, node, out)
+
+
+@njit(**OPTIONS)
+def scatter(
+    inputs: Inputs,
+    nodes: ndarray,
+    hidden: ndarray,
+    by_hidden: ndarray,
+    by_enc: ndarray,
+    first_enc_row: int,
+    by_pred: ndarray,
+    first_pred_row: int,
+) -> None:
+    """Takes `by_hidden` back through dropout and the activation, and adds it to both inputs."""
+    keep = f32(inputs.keep_probability)
+    for i, node in enumerate(nodes):
+        value, gradient = hidden[i], by_hidden[i]
+        if inputs.threshold:
+            _drop(inputs, node, gradient)
+        if inputs.tanh:
+            for h in range(len(value)):
+                gradient[h] *= f32(1) - (value[h] * keep) * (value[h] * keep)
+        else:
+            for h in range(len(value)):
+                gradient[h] *= f32(1) if value[h] > 0 else f32(0)
+        enc = by_enc[node // inputs.rows - first_enc_row]
+        pred = by_pred[_pred_row(node, inputs.frames, inputs.rows) - first_pred_row]
+        for h in range(len(value)):
+            enc[h] += gradient[h]
+            pred[h] += gradient[h]
+
+
+class Vocabulary(NamedTuple):
+    """Finds a node's two arcs among its logits."""
+
+    labels: ndarray
+    blank: int
+    frames: int
+    rows: int
+
+
+@njit(**OPTIONS)
+def score(
+    vocabulary: Vocabulary,
+    nodes: ndarray,
+    logits: ndarray,
+    positions: ndarray,
+    scores: tuple[ndarray, ndarray, ndarray],
+) -> None:
+    """`logits[positions[i]]` belongs to `nodes[i]`."""
+    blank_scores, label_scores, norms = scores
+    for i, node in enumerate(nodes):
+        row = logits[positions[i]]
+        label = vocabulary.labels[_pred_row(node, vocabulary.frames, vocabulary.rows)]
+        norm = log_sum_exp(row)
+        norms[node] = norm
+        blank_scores[node] = row[vocabulary.blank] - norm
+        label_scores[node] = row[label] - norm
+
+
+@njit(**OPTIONS)
+def differentiate(
+    vocabulary: Vocabulary,
+    nodes: ndarray,
+    logits: ndarray,
+    positions: ndarray,
+    weights: tuple[ndarray, ndarray, ndarray],
+    gradient: ndarray,
+    destinations: ndarray,
+) -> None:
+    """Writes the gradient of `logits[positions[i]]` to `gradient[destinations[i]]`."""
+    blank_weights, label_weights, norms = weights
+    for i, node in enumerate(nodes):
+        row, out = logits[positions[i]], gradient[destinations[i]]
+        weight, norm = blank_weights[node] + label_weights[node], norms[node]
+        for v in range(len(row)):
+            out[v] = weight * exp(row[v] - norm)
+        if abs(weight) < 1e-4:  # only then can a product come near the denormals
+            for v in range(len(row)):
+                out[v] = f32(0) if abs(out[v]) < f32(1e-30) else out[v]
+        label = vocabulary.labels[_pred_row(node, vocabulary.frames, vocabulary.rows)]
+        out[vocabulary.blank] -= blank_weights[node]
+        out[label] -= label_weights[node]
+
+
+@njit(cache=True, forceinline=True)
+def _occupancy(log_occupancy: float) -> float:
+    return 0.0 if log_occupancy < -69.0 else np.exp(log_occupancy)
+
+
+@njit(cache=True, nogil=True)
+def sum_paths(
+    blank: ndarray,
+    label: ndarray,
+    frames: int,
+    length: int,
+    one_per_frame: bool,
+    blank_occupancy: ndarray,
+    label_occupancy: ndarray,
+) -> float:
+    """One utterance's log-probability, in float64. Fills the occupancies, which start as zeros."""
+    advance = 1 if one_per_frame else 0  # frames that a label takes
+    alpha = np.full((frames + 1, length + 1), -np.inf)
+    alpha[0, 0] = 0.0
+    for t in range(frames):
+        for u in range(length + 1):
+            alpha[t + 1, u] = log_add(alpha[t + 1, u], alpha[t, u] + blank[t, u])
+            if u < length:
+                reached = alpha[t, u] + label[t, u]
+                alpha[t + advance, u + 1] = log_add(alpha[t + advance, u + 1], reached)
+    total = alpha[frames, length]
+    if total == -np.inf:
+        return total
+
+    later, beta = np.full(length + 1, -np.inf), np.empty(length + 1)
+    later[length] = 0.0
+    for t in range(frames - 1, -1, -1):
+        after_label = later if one_per_frame else beta
+        for u in range(length, -1, -1):
+            by_blank = blank[t, u] + later[u]
+            by_label = label[t, u] + after_label[u + 1] if u < length else -np.inf
+            beta[u] = log_add(by_blank, by_label)
+            blank_occupancy[t, u] = _occupancy(alpha[t, u] + by_blank - total)
+            label_occupancy[t, u] = _occupancy(alpha[t, u] + by_label - total)
+        later, beta = beta, later
+    return total

@@ -1,0 +1,178 @@
+"""The backend in plain tensor operations: for float64, for devices with no kernels of ours, and
+as the yardstick of the GPU's self-check. As lean as the others, but slower."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from elocute.loss import _dropout
+from elocute.loss._lattice import result_dtype, weighted_nodes
+from elocute.loss._types import Arcs, Gradients, Joiner, Scores
+
+_TILE_ELEMENTS = 2**23
+
+
+def empty_scores(grid: tuple[int, ...], like: Tensor) -> Scores:
+    return Scores(
+        *(like.new_full(grid, -torch.inf, dtype=result_dtype(like)) for _ in Scores._fields)
+    )
+
+
+def zero_gradients(joiner: Joiner) -> Gradients:
+    return Gradients(*(torch.zeros_like(x, dtype=result_dtype(x)) for x in joiner[:4]))
+
+
+def _tiles(nodes: Tensor, width: int) -> tuple[Tensor, ...]:
+    return nodes.split(max(1, _TILE_ELEMENTS // width))
+
+
+def _rows(nodes: Tensor, frames: int, rows: int) -> tuple[Tensor, Tensor]:
+    """Each node's row in the flattened `enc` and in the flattened `pred`."""
+    return nodes // rows, nodes // (frames * rows) * rows + nodes % rows
+
+
+def _activate(joiner: Joiner, nodes: Tensor) -> tuple[Tensor, Tensor]:
+    """The nodes' hidden vectors, and their derivatives by `enc + pred`."""
+    _, frames, rows = joiner.grid
+    enc_rows, pred_rows = _rows(nodes, frames, rows)
+    total = joiner.enc.flatten(0, 1)[enc_rows] + joiner.pred.flatten(0, 1)[pred_rows]
+    hidden = total.tanh() if joiner.tanh else total.relu()
+    slope = 1 - hidden * hidden if joiner.tanh else (total > 0).to(total.dtype)
+    if joiner.dropout:
+        seeds = joiner.seeds[enc_rows // frames]
+        keep = _dropout.keep_mask(
+            seeds, enc_rows % frames, nodes % rows, total.shape[1], joiner.dropout
+        )
+        hidden, slope = (x * keep / (1 - joiner.dropout) for x in (hidden, slope))
+    return hidden, slope
+
+
+def _logits(joiner: Joiner, hidden: Tensor) -> Tensor:
+    return functional.linear(hidden, joiner.weight, joiner.bias).to(result_dtype(hidden))
+
+
+def _labels_at(labels: Tensor, nodes: Tensor, grid: Tensor) -> Tensor:
+    return labels.flatten()[_rows(nodes, *grid.shape[1:])[1], None]
+
+
+def _score(logits: Tensor, labels: Tensor, blank: int, nodes: Tensor, scores: Scores) -> None:
+    norm = logits.logsumexp(1)
+    label = logits.gather(1, _labels_at(labels, nodes, scores.norm))[:, 0]
+    for target, values in zip(scores, (logits[:, blank] - norm, label - norm, norm), strict=True):
+        target.view(-1)[nodes] = values
+
+
+def _differentiate(
+    logits: Tensor, labels: Tensor, blank: int, nodes: Tensor, norm: Tensor, arcs: Arcs
+) -> Tensor:
+    by_blank, by_label, norms = (x.flatten()[nodes, None] for x in (*arcs, norm))
+    gradient = (logits - norms).exp_().mul_(by_blank + by_label)
+    gradient[:, blank] -= by_blank[:, 0]
+    return gradient.scatter_add_(1, _labels_at(labels, nodes, norm), -by_label)
+
+
+def score_nodes(joiner: Joiner, nodes: Tensor) -> Scores:
+    scores = empty_scores(joiner.grid, joiner.enc)
+    for tile in _tiles(nodes, max(joiner.weight.shape)):
+        hidden, _ = _activate(joiner, tile)
+        _score(_logits(joiner, hidden), joiner.labels, joiner.blank, tile, scores)
+    return scores
+
+
+def backpropagate(joiner: Joiner, nodes: Tensor, norm: Tensor, arcs: Arcs) -> Gradients:
+    gradients = zero_gradients(joiner)
+    weight = joiner.weight.to(norm.dtype)  # half precision would lose the small gradients
+    for tile in _tiles(nodes, max(weight.shape)):
+        hidden, slope = _activate(joiner, tile)
+        by_logits = _differentiate(
+            _logits(joiner, hidden), joiner.labels, joiner.blank, tile, norm, arcs
+        )
+        gradients.weight.addmm_(by_logits.T, hidden.to(norm.dtype))
+        gradients.bias.add_(by_logits.sum(0))
+        by_total = (by_logits @ weight).mul_(slope)
+        for target, rows in zip(gradients[:2], _rows(tile, *joiner.grid[1:]), strict=True):
+            target.flatten(0, 1).index_add_(0, rows, by_total)
+    return gradients
+
+
+def score_logits(logits: Tensor, labels: Tensor, blank: int, nodes: Tensor) -> Scores:
+    scores = empty_scores(logits.shape[:3], logits)
+    for tile in _tiles(nodes, logits.shape[3]):
+        _score(logits.flatten(0, 2)[tile].to(scores.norm.dtype), labels, blank, tile, scores)
+    return scores
+
+
+def logits_gradient(logits: Tensor, labels: Tensor, blank: int, norm: Tensor, arcs: Arcs) -> Tensor:
+    gradient = torch.zeros_like(logits)
+    for tile in _tiles(weighted_nodes(arcs), logits.shape[3]):
+        values = logits.flatten(0, 2)[tile].to(norm.dtype)
+        values = _differentiate(values, labels, blank, tile, norm, arcs)
+        gradient.flatten(0, 2)[tile] = values.to(logits.dtype)
+    return gradient
+
+
+class Steps:
+    """A lattice sheared so that every arc leads from one step to the next.
+
+    A step is an anti-diagonal, or a frame when each frame emits one symbol. Row u's blank arc stays
+    in row u and its label arc goes to row u + 1, so one recursion serves both topologies.
+    """
+
+    def __init__(
+        self, blank: Tensor, label: Tensor, frames: Tensor, lengths: Tensor, one_per_frame: bool
+    ) -> None:
+        batch, self._max_frames, rows = blank.shape
+        u = torch.arange(rows, device=blank.device)
+        self._shear = torch.zeros_like(u) if one_per_frame else u
+        count = self._max_frames + (0 if one_per_frame else rows - 1)
+        t = torch.arange(count, device=blank.device)[:, None] - self._shear
+        inside = (t >= 0) & (t < frames[:, None, None]) & (u <= lengths[:, None, None])
+        index = t.clamp(0, self._max_frames - 1).expand(batch, -1, -1)
+        wide = torch.float32 if blank.device.type == "mps" else torch.float64  # MPS has no float64
+        self.blank = blank.gather(1, index).to(wide).where(inside, -torch.inf)
+        has_label = inside & (u < lengths[:, None, None])
+        self.label = label.gather(1, index).to(wide).where(has_label, -torch.inf)
+        self.last = frames + (0 if one_per_frame else lengths)  # the step at which paths end
+        self.last_row = lengths
+
+    def forward(self, combine: Callable[[Tensor, Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+        """The score of reaching each node, [B, steps + 1, U + 1], and of reaching the end."""
+        alpha = torch.full_like(self.blank[:, 0], -torch.inf)
+        alpha[:, 0] = 0
+        history = [alpha]
+        for blank, label in zip(self.blank.unbind(1), self.label.unbind(1), strict=True):
+            alpha = combine(alpha + blank, (alpha + label).roll(1, 1))  # the last row has no label
+            history.append(alpha)
+        alphas = torch.stack(history, 1)
+        return alphas, alphas[torch.arange(len(alphas)), self.last, self.last_row]
+
+    def backward(self) -> Tensor:
+        """The score of the way on from each node of the step after: [B, steps, U + 1]."""
+        beta = torch.full_like(self.blank[:, 0], -torch.inf)
+        is_last_row = torch.arange(beta.shape[1], device=beta.device) == self.last_row[:, None]
+        history = []
+        for step in reversed(range(self.blank.shape[1])):
+            beta = beta.masked_fill(is_last_row & (self.last[:, None] == step + 1), 0)
+            history.append(beta)
+            beta = (beta + self.blank[:, step]).logaddexp(beta.roll(-1, 1) + self.label[:, step])
+        return torch.stack(history[::-1], 1)
+
+    def unshear(self, values: Tensor) -> Tensor:
+        steps = torch.arange(self._max_frames, device=values.device)[:, None] + self._shear
+        return values.gather(1, steps.expand(len(values), -1, -1))
+
+
+def sum_paths(
+    blank: Tensor, label: Tensor, frames: Tensor, lengths: Tensor, one_per_frame: bool
+) -> tuple[Tensor, Arcs]:
+    steps = Steps(blank, label, frames, lengths, one_per_frame)
+    alpha, total = steps.forward(torch.logaddexp)
+    beta = steps.backward()
+    before = alpha[:, :-1] - total.masked_fill(total == -torch.inf, 0)[:, None, None]
+    occupancies = (
+        steps.unshear((before + arc + after).exp().where(arc != -torch.inf, 0)).to(blank.dtype)
+        for arc, after in ((steps.blank, beta), (steps.label, beta.roll(-1, 2)))
+    )
+    return total.to(blank.dtype), Arcs(*occupancies)

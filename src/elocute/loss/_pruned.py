@@ -1,0 +1,153 @@
+"""The pruned loss (Kuang et al., 2022): a joiner that only adds logits finds where the alignments
+lie, and the real joiner is evaluated in a band around them."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from elocute.loss import _checks
+from elocute.loss._backends import backend_for
+from elocute.loss._fused import (
+    MEMORY_BUDGET,
+    SKIP_TOLERANCE,
+    Batch,
+    checked_batch,
+    checked_rules,
+    joiner_loss,
+)
+from elocute.loss._lattice import (
+    Rules,
+    reduce,
+    result_dtype,
+    scale_arcs,
+    weigh_arcs,
+    without_infinities,
+)
+from elocute.loss._operators import no_autocast
+from elocute.loss._types import Activation, Arcs, Reduction, Topology
+
+
+def pruned_transducer_loss(
+    enc: Tensor,
+    pred: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    targets: Tensor,
+    enc_lengths: Tensor,
+    target_lengths: Tensor,
+    *,
+    enc_logits: Tensor,
+    pred_logits: Tensor,
+    band: int = 5,
+    blank: int = 0,
+    activation: Activation = "relu",
+    reduction: Reduction = "mean",
+    topology: Topology = "standard",
+    dropout: float = 0.0,
+    fastemit: float = 0.0,
+    delay_penalty: float = 0.0,
+    zero_infinity: bool = False,
+    skip_tolerance: float = SKIP_TOLERANCE,
+    memory_budget: int = MEMORY_BUDGET,
+) -> tuple[Tensor, Tensor]:
+    """An upper bound on `transducer_loss`, whose cost grows with the band and not with U.
+
+    Args:
+        enc_logits: [B, T, V], the encoder's part of the cheap joiner `enc_logits + pred_logits`.
+        pred_logits: [B, U + 1, V], the predictor's part.
+        band: rows evaluated per frame, at least 2. It is widened for an utterance that would
+            otherwise have no alignment.
+
+    The other arguments are those of `transducer_loss`.
+
+    Returns:
+        The loss within the band, and the cheap joiner's loss. Train on a sum of both.
+    """
+    rules = checked_rules(topology, delay_penalty, fastemit, skip_tolerance)
+    batch = checked_batch(
+        enc, pred, weight, bias, targets, enc_lengths, target_lengths, blank, activation, dropout
+    )
+    if not isinstance(band, int) or band < 2:
+        raise ValueError(f"band must be a whole number, at least 2, not {band}")
+    size, frames, rows = batch.joiner.grid
+    classes = len(weight)
+    _checks.check_tensor("enc_logits", enc_logits, batch=size, frames=frames, vocabulary=classes)
+    _checks.check_tensor("pred_logits", pred_logits, batch=size, rows=rows, vocabulary=classes)
+
+    with no_autocast(enc):
+        scores = _additive_scores(enc_logits, pred_logits, batch)
+        cheap, *arcs = _lattice_losses(*scores, batch.frames, batch.lengths, *rules)
+        limits = _choose_band(arcs[0] + arcs[1], batch, band, rules.one_per_frame)
+    banded = joiner_loss(batch, rules, limits, reduction, zero_infinity, memory_budget)
+    return banded, reduce(without_infinities(cheap) if zero_infinity else cheap, reduction)
+
+
+def _additive_scores(enc: Tensor, pred: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    """Blank and label log-probabilities of `enc + pred`, whose normaliser is a matrix product."""
+
+    def shifted(logits: Tensor, counts: Tensor) -> Tensor:
+        padding = torch.arange(logits.shape[1], device=logits.device) >= counts[:, None]
+        logits = logits.to(result_dtype(logits)).masked_fill(padding[:, :, None], 0)
+        return logits - logits.detach().amax(2, keepdim=True)
+
+    enc, pred = shifted(enc, batch.frames), shifted(pred, batch.lengths + 1)
+    norm = (enc.exp() @ pred.exp().mT + torch.finfo(enc.dtype).tiny).log()
+    labels, blank = batch.joiner.labels, batch.joiner.blank
+    blank_logits = enc[:, :, blank, None] + pred[:, None, :, blank]
+    enc_labels = enc.gather(2, labels[:, None].expand(-1, enc.shape[1], -1))
+    return blank_logits - norm, enc_labels + pred.gather(2, labels[:, :, None]).mT - norm
+
+
+def _choose_band(occupancy: Tensor, batch: Batch, band: int, one_per_frame: bool) -> Tensor:
+    """[B, T, 2]: each frame's first row and the row past its last, holding a path end to end."""
+    frames, lengths = batch.frames[:, None], batch.lengths[:, None]
+    _, max_frames, rows = occupancy.shape
+    t, u = (torch.arange(size, device=frames.device) for size in (max_frames, rows))
+    width = ((lengths + frames - 1) // frames + 1).clamp_min(band)
+    climb = torch.ones_like(width) if one_per_frame else width - 1  # most rows gained per frame
+
+    below = torch.nn.functional.pad(occupancy.cumsum(2), (1, 0))
+    tops = (u + width).clamp_max(rows)[:, None].expand(-1, max_frames, -1)
+    first = (below.gather(2, tops) - below[:, :, :-1]).argmax(2)
+
+    # Start at row 0, end at row U, never descend, and never climb faster than a path can.
+    last = (lengths + 1 - width).clamp_min(0)
+    first = first.maximum(last - (frames - 1 - t) * climb).minimum(last.minimum(t * climb))
+    first = first.cummax(1).values
+    first = (first - t * climb).flip(1).cummax(1).values.flip(1) + t * climb
+    return torch.stack([first, first + width], 2)
+
+
+@torch.library.custom_op("elocute::lattice_losses", mutates_args=())
+def _lattice_losses(
+    blank: Tensor,
+    label: Tensor,
+    frames: Tensor,
+    lengths: Tensor,
+    one_per_frame: bool,
+    delay_penalty: float,
+    fastemit: float,
+    skip_tolerance: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    rules = Rules(one_per_frame, delay_penalty, fastemit, skip_tolerance)
+    blank, label = blank.detach().contiguous(), label.detach().contiguous()
+    losses, arcs = weigh_arcs(backend_for(blank), blank, label, frames, lengths, rules)
+    return losses, *arcs
+
+
+@_lattice_losses.register_fake
+def _(blank: Tensor, *_: Any) -> tuple[Tensor, ...]:
+    return tuple(blank.new_empty(shape) for shape in (blank.shape[:1], blank.shape, blank.shape))
+
+
+def _save_arcs(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(*output[1:])
+    ctx.mark_non_differentiable(*output[1:])
+
+
+def _arc_gradients(ctx: Any, scales: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+    return *scale_arcs(Arcs(*ctx.saved_tensors), -scales), *[None] * 6
+
+
+_lattice_losses.register_autograd(_arc_gradients, setup_context=_save_arcs)

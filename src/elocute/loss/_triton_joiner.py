@@ -1,0 +1,277 @@
+"""The joiner's GPU kernels, which work on a chunk of nodes.
+
+`hidden`, `weight`, `bias` and `by_logits` are padded to whole tiles (WIDTH units, CLASSES classes,
+the bias with -inf), so the products need no masks. Offsets that grow with the batch are 64-bit.
+"""
+
+import triton
+import triton.language as tl
+
+from elocute.loss import _dropout
+
+_MIX_FIRST = tl.constexpr(_dropout.MIX_FIRST)
+_MIX_SECOND = tl.constexpr(_dropout.MIX_SECOND)
+_GOLDEN = tl.constexpr(_dropout.GOLDEN)
+_LOG2_E = tl.constexpr(1.4426950408889634)
+
+# These change with every batch; a kernel specialised on them would compile again and again.
+kernel = triton.jit(
+    do_not_specialize=["count", "frames", "rows", "blank", "threshold", "start", "first_utterance"]
+)
+
+
+@triton.jit
+def pred_row(node: tl.tensor, frames: int, rows: int) -> tl.tensor:
+    return node // rows // frames * rows + node % rows
+
+
+@triton.jit
+def _mix(word: tl.tensor) -> tl.tensor:
+    word = (word ^ (word >> 16)) * _MIX_FIRST
+    word = (word ^ (word >> 15)) * _MIX_SECOND
+    return word ^ (word >> 16)
+
+
+@triton.jit
+def _node_keys(seeds: tl.tensor, node: tl.tensor, frames: int, rows: int) -> tl.tensor:
+    """The scale and shift of each node's dropout mask; `_dropout` defines them."""
+    seed = tl.load(seeds + node // rows // frames).to(tl.uint32)
+    t = (node // rows % frames).to(tl.uint32)
+    shift = _mix(_mix(_mix(seed) + t) + (node % rows).to(tl.uint32))
+    return (_mix(shift + _GOLDEN) | 1)[:, None], shift[:, None]
+
+
+@triton.jit
+def _kept(keys: tl.tensor, scale: tl.tensor, shift: tl.tensor, threshold: tl.tensor) -> tl.tensor:
+    return scale * tl.load(keys).to(tl.uint32)[None, :] + shift >= threshold.to(tl.uint32)
+
+
+@triton.jit
+def _chunk_rows(block: tl.tensor, BLOCK_M: tl.constexpr) -> tl.tensor:
+    return block.to(tl.int64) * BLOCK_M + tl.arange(0, BLOCK_M)
+
+
+@triton.jit
+def _product(
+    left: tl.tensor,
+    right: tl.tensor,
+    DEPTH: tl.constexpr,
+    RIGHT_STRIDE: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> tl.tensor:
+    """A tile of a product, from pointers to the starts of its rows and of its columns."""
+    k = tl.arange(0, BLOCK_K)
+    total = tl.zeros((left.shape[0], right.shape[0]), tl.float32)
+    left = left[:, None] + k[None, :]
+    right = right[None, :] + k[:, None] * RIGHT_STRIDE
+    for _ in range(DEPTH // BLOCK_K):
+        total = tl.dot(tl.load(left), tl.load(right), total, input_precision=PRECISION)
+        left += BLOCK_K
+        right += BLOCK_K * RIGHT_STRIDE
+    return total
+
+
+@kernel
+def activate(
+    enc: tl.tensor,
+    pred: tl.tensor,
+    seeds: tl.tensor,
+    unit_keys: tl.tensor,
+    nodes: tl.tensor,
+    hidden: tl.tensor,
+    count: int,
+    frames: int,
+    rows: int,
+    threshold: int,
+    gain: float,
+    UNITS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    TANH: tl.constexpr,
+    DROPOUT: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+) -> None:
+    """hidden = dropout(activation(enc + pred)), with zeros in the padding."""
+    i = _chunk_rows(tl.program_id(0), BLOCK_M)
+    node = tl.load(nodes + i, i < count, 0)
+    enc += (node // rows)[:, None] * UNITS
+    pred += pred_row(node, frames, rows)[:, None] * UNITS
+    if DROPOUT:
+        scale, shift = _node_keys(seeds, node, frames, rows)
+    for first in range(0, WIDTH, BLOCK_N):
+        h = first + tl.arange(0, BLOCK_N)
+        real = (i < count)[:, None] & (h < UNITS)[None, :]
+        value = tl.load(enc + h[None, :], real, 0).to(tl.float32)
+        value += tl.load(pred + h[None, :], real, 0).to(tl.float32)
+        value = 2 * tl.sigmoid(2 * value) - 1 if TANH else tl.where(value < 0, 0, value)
+        if DROPOUT:
+            value *= tl.where(_kept(unit_keys + h, scale, shift, threshold), gain, 0)
+        tl.store(hidden + i[:, None] * WIDTH + h[None, :], value.to(hidden.dtype.element_ty))
+
+
+@kernel
+def score(
+    hidden: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    labels: tl.tensor,
+    nodes: tl.tensor,
+    blank_scores: tl.tensor,
+    label_scores: tl.tensor,
+    norms: tl.tensor,
+    count: int,
+    frames: int,
+    rows: int,
+    blank: int,
+    WIDTH: tl.constexpr,
+    CLASSES: tl.constexpr,
+    PRECISION: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+) -> None:
+    """The output layer with an online log-sum-exp: the logits never leave the registers."""
+    i = _chunk_rows(tl.program_id(0), BLOCK_M)
+    node = tl.load(nodes + i, i < count, 0)
+    label = tl.load(labels + pred_row(node, frames, rows)).to(tl.int32)
+    peak = tl.full((BLOCK_M,), -1e30, tl.float32)
+    total = tl.zeros((BLOCK_M,), tl.float32)
+    blank_logit = tl.zeros((BLOCK_M,), tl.float32)
+    label_logit = tl.zeros((BLOCK_M,), tl.float32)
+    for first in range(0, CLASSES, BLOCK_N):
+        v = first + tl.arange(0, BLOCK_N)
+        logits = _product(hidden + i * WIDTH, weight + v * WIDTH, WIDTH, 1, BLOCK_K, PRECISION)
+        logits += tl.load(bias + v)[None, :]
+        label_logit += tl.sum(tl.where(v[None, :] == label[:, None], logits, 0), 1)
+        if first == blank // BLOCK_N * BLOCK_N:
+            blank_logit = tl.sum(tl.where(v[None, :] == blank, logits, 0), 1)
+        higher = tl.maximum(peak, tl.max(logits, 1))
+        total *= tl.exp(peak - higher)
+        total += tl.sum(tl.exp2(logits * _LOG2_E - (higher * _LOG2_E)[:, None]), 1)
+        peak = higher
+    norm = peak + tl.log(total)
+    tl.store(norms + node, norm, i < count)
+    tl.store(blank_scores + node, blank_logit - norm, i < count)
+    tl.store(label_scores + node, label_logit - norm, i < count)
+
+
+@kernel
+def differentiate(
+    hidden: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    labels: tl.tensor,
+    nodes: tl.tensor,
+    blank_arcs: tl.tensor,
+    label_arcs: tl.tensor,
+    norms: tl.tensor,
+    by_logits: tl.tensor,
+    by_bias: tl.tensor,
+    count: int,
+    frames: int,
+    rows: int,
+    blank: int,
+    WIDTH: tl.constexpr,
+    CLASSES: tl.constexpr,
+    GAIN: tl.constexpr,
+    PRECISION: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+) -> None:
+    """Computes logits again and writes GAIN times their gradient; `by_bias` has a row per block."""
+    block = tl.program_id(0) // (CLASSES // BLOCK_N)
+    i = _chunk_rows(block, BLOCK_M)
+    v = tl.program_id(0) % (CLASSES // BLOCK_N) * BLOCK_N + tl.arange(0, BLOCK_N)
+    node = tl.load(nodes + i, i < count, 0)
+    label = tl.load(labels + pred_row(node, frames, rows)).to(tl.int32)[:, None]
+    by_blank = tl.load(blank_arcs + node, i < count, 0)[:, None] * GAIN
+    by_label = tl.load(label_arcs + node, i < count, 0)[:, None] * GAIN
+    norm = tl.load(norms + node, i < count, float("inf"))[:, None]
+    logits = _product(hidden + i * WIDTH, weight + v * WIDTH, WIDTH, 1, BLOCK_K, PRECISION)
+    logits += tl.load(bias + v)[None, :]
+    gradient = (by_blank + by_label) * tl.exp2(logits * _LOG2_E - norm * _LOG2_E)
+    gradient -= tl.where(v[None, :] == blank, by_blank, tl.where(v[None, :] == label, by_label, 0))
+    tl.store(by_logits + i[:, None] * CLASSES + v[None, :], gradient.to(by_logits.dtype.element_ty))
+    by_bias += block.to(tl.int64) * CLASSES + v
+    tl.store(by_bias, tl.load(by_bias) + tl.sum(gradient, 0))
+
+
+@kernel
+def backproject(
+    by_logits: tl.tensor,
+    weight: tl.tensor,
+    seeds: tl.tensor,
+    unit_keys: tl.tensor,
+    nodes: tl.tensor,
+    hidden: tl.tensor,
+    count: int,
+    frames: int,
+    rows: int,
+    threshold: int,
+    gain: float,
+    WIDTH: tl.constexpr,
+    CLASSES: tl.constexpr,
+    TANH: tl.constexpr,
+    DROPOUT: tl.constexpr,
+    PRECISION: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+) -> None:
+    """Overwrites `hidden` with the gradient of `enc + pred`."""
+    i = _chunk_rows(tl.program_id(0) // (WIDTH // BLOCK_N), BLOCK_M)
+    h = tl.program_id(0) % (WIDTH // BLOCK_N) * BLOCK_N + tl.arange(0, BLOCK_N)
+    gradient = _product(by_logits + i * CLASSES, weight + h, CLASSES, WIDTH, BLOCK_K, PRECISION)
+    hidden += i[:, None] * WIDTH + h[None, :]
+    value = tl.load(hidden)
+    if TANH:
+        undropped = value.to(tl.float32) / gain
+        slope = gain * (1 - undropped * undropped)
+        if DROPOUT:
+            scale, shift = _node_keys(seeds, tl.load(nodes + i, i < count, 0), frames, rows)
+            slope = tl.where(_kept(unit_keys + h, scale, shift, threshold), slope, 0)
+    else:
+        slope = tl.where(value > 0, gain, 0)
+    tl.store(hidden, (gradient * slope).to(value.dtype))
+
+
+@kernel
+def collect(
+    by_total: tl.tensor,
+    positions: tl.tensor,
+    sums: tl.tensor,
+    start: int,
+    count: int,
+    first_utterance: int,
+    frames: int,
+    rows: int,
+    UNITS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    FOR_ENC: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+) -> None:
+    """Adds a chunk's gradients to one row of `enc`'s or `pred`'s.
+
+    Each row gathers its own nodes, by their `positions` in the node list, in a fixed order. Atomic
+    adds would be shorter, but would not give the same bits twice.
+    """
+    if FOR_ENC:
+        row = first_utterance.to(tl.int64) * frames + tl.program_id(0)
+        positions += row * rows
+        length, stride = rows, 1
+    else:
+        row = first_utterance.to(tl.int64) * rows + tl.program_id(0)
+        positions += row // rows * frames * rows + row % rows
+        length, stride = frames, rows
+    h = tl.program_id(1) * BLOCK_N + tl.arange(0, BLOCK_N)
+    total = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    for first in range(0, length, BLOCK_M):
+        along = first + tl.arange(0, BLOCK_M)
+        i = tl.load(positions + along.to(tl.int64) * stride, along < length, -1) - start
+        here = (i >= 0) & (i < count)
+        total += tl.load(by_total + i[:, None] * WIDTH + h[None, :], here[:, None], 0)
+    sums += row * UNITS + h
+    tl.store(sums, tl.load(sums, h < UNITS) + tl.sum(total, 0), h < UNITS)

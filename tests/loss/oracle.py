@@ -1,0 +1,107 @@
+"""What the losses are held against: whole logits and plain sums in float64, with none of our code."""
+
+import itertools
+from typing import NamedTuple
+
+import torch
+
+
+class Case(NamedTuple):
+    enc: torch.Tensor
+    pred: torch.Tensor
+    weight: torch.Tensor
+    bias: torch.Tensor
+    targets: torch.Tensor
+    enc_lengths: torch.Tensor
+    target_lengths: torch.Tensor
+
+    def to(self, device=None, dtype=None):
+        floats = (x.detach().to(device, dtype).clone().requires_grad_() for x in self[:4])
+        return Case(*floats, *(x.to(device) for x in self[4:]))
+
+    def logits(self, activation="relu"):
+        hidden = getattr(torch, activation)(self.enc[:, :, None] + self.pred[:, None])
+        return hidden @ self.weight.T + self.bias
+
+
+def make_case(frames, lengths, width=12, classes=7, blank=0, seed=0, scale=1.0):
+    generator = torch.Generator().manual_seed(seed)
+    batch = len(frames)
+
+    def normal(*shape):
+        return torch.randn(*shape, generator=generator)
+
+    targets = torch.randint(classes - 1, (batch, max(lengths)), generator=generator)
+    targets += targets >= blank % classes
+    return Case(
+        normal(batch, max(frames), width),
+        normal(batch, max(lengths) + 1, width),
+        normal(classes, width) * scale / width**0.5,
+        normal(classes),
+        targets,
+        torch.tensor(frames),
+        torch.tensor(lengths),
+    ).to()
+
+
+def alignments(frames, length, one_per_frame):
+    """Every way to give each label a frame."""
+    choose = itertools.combinations if one_per_frame else itertools.combinations_with_replacement
+    return list(choose(range(frames), length))
+
+
+def path_score(blank, label, emitted, one_per_frame):
+    score = sum(label[t, u] for u, t in enumerate(emitted))
+    for t in range(len(blank)):
+        if not (one_per_frame and t in emitted):
+            score = score + blank[t, sum(frame <= t for frame in emitted)]
+    return score
+
+
+def enumerate_paths(blank, label, one_per_frame):
+    paths = alignments(len(blank), label.shape[1], one_per_frame)
+    return torch.stack([path_score(blank, label, p, one_per_frame) for p in paths]).logsumexp(0)
+
+
+def recurse(blank, label, one_per_frame):
+    """The same sum a row at a time, for lattices too large to enumerate."""
+    assert not one_per_frame
+    waited = torch.nn.functional.pad(blank.cumsum(0), (0, 0, 1, 0))
+    alpha = waited[:-1, 0]
+    for u in range(label.shape[1]):
+        alpha = (alpha + label[:, u] - waited[:-1, u + 1]).logcumsumexp(0) + waited[:-1, u + 1]
+    return alpha[-1] + blank[-1, -1]
+
+
+def arc_scores(logits, case, b, blank=0):
+    frames, length = int(case.enc_lengths[b]), int(case.target_lengths[b])
+    log_probs = logits[b, :frames, : length + 1].log_softmax(2)
+    return log_probs[:, :, blank], log_probs[:, torch.arange(length), case.targets[b, :length]]
+
+
+def losses(
+    logits, case, blank=0, topology="standard", fastemit=0, delay_penalty=0, total=enumerate_paths
+):
+    results = []
+    for b in range(len(logits)):
+        blanks, labels = arc_scores(logits, case, b, blank)
+        labels = labels + fastemit * (labels - labels.detach())
+        t = torch.arange(len(blanks), dtype=logits.dtype, device=logits.device)
+        labels = labels + delay_penalty * ((len(t) - 1) / 2 - t)[:, None]
+        results.append(-total(blanks, labels, topology == "one_per_frame"))
+    return torch.stack(results)
+
+
+def relative_error(found, expected):
+    found, expected = (x.detach().cpu().double() for x in (found, expected))
+    return float((found - expected).norm() / expected.norm().clamp_min(1e-30))
+
+
+def assert_same(found, inputs, expected, reference, loss=1e-5, gradient=1e-4):
+    """Compares values, then gradients under unequal weights, one of them negative."""
+    assert relative_error(found, expected) < loss
+    weights = torch.linspace(-0.7, 2.0, found.numel()).reshape(found.shape)
+    ours = torch.autograd.grad(found, inputs, weights.to(found), retain_graph=True)
+    theirs = torch.autograd.grad(expected, reference, weights.to(expected), retain_graph=True)
+    errors = [relative_error(a, b) for a, b in zip(ours, theirs, strict=True)]
+    assert all(error < gradient for error in errors), errors
