@@ -1,0 +1,13 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+
+def command(
+    out: Annotated[Path, Option(metavar="RUN", help="The run's folder.")] = Path("runs/demo"),
+) -> None:
+    """Train and score a recogniser on synthetic speech, in a few minutes."""
+    from elocute.jobs.demo import run_demo
+
+    run_demo(out)

@@ -1,0 +1,47 @@
+"""How two configs differ, and which differences a run can resume under."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+from elocute.config.schema import Config
+from elocute.config.section import flatten
+
+_BREAKING = {
+    r"task|tokenizer\..*|features\..*|model\.(?!.*dropout$).*|loss\.mode|multitask\.share": (
+        "the saved weights would not fit"
+    ),
+    r"train\.seed|data\.(batch_size|batch_seconds|buckets)|multitask\..*|(final_)?weight|steps": (
+        "the place in the data would be lost"
+    ),
+    r"optim\.name|train\.freeze": "the optimizer's state would not fit",
+    r"train\.init_from_checkpoint_rules.*": "it applies only at the start of a run",
+}
+
+
+class Change(NamedTuple):
+    key: str
+    old: Any
+    new: Any
+
+    def __str__(self) -> str:
+        old, new = (json.dumps(value, ensure_ascii=False) for value in (self.old, self.new))
+        return f"{self.key}: {old} -> {new}"
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why a run cannot continue under this change, or None if it can."""
+        key = re.sub(r"^tasks\.[^.]+\.", "", self.key)
+        if key == "loss.ctc_weight" and bool(self.old) != bool(self.new):
+            return "the saved weights would not fit"
+        return next((why for keys, why in _BREAKING.items() if re.fullmatch(keys, key)), None)
+
+
+def settings(config: Config) -> dict[str, Any]:
+    return flatten(config.model_dump(mode="json"))
+
+
+def changes(old: Config, new: Config) -> list[Change]:
+    before, after = settings(old), settings(new)
+    pairs = (Change(key, before.get(key), after.get(key)) for key in before | after)
+    return [change for change in pairs if change.old != change.new]

@@ -1,0 +1,139 @@
+"""Text <-> token ids. Id 0 is the transducer's blank, and never stands for text."""
+
+import io
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Protocol
+
+import sentencepiece
+
+from elocute.config.task import TokenizerConfig
+from elocute.errors import ElocuteError
+from elocute.files import read_json, write_atomically
+
+BLANK = 0
+_CHARACTERS_VERSION = 1
+
+
+class Tokenizer(Protocol):
+    file_name: str
+    unknown: int
+
+    def __len__(self) -> int: ...
+    def encode(self, text: str) -> list[int]: ...
+    def decode(self, ids: Sequence[int]) -> str: ...
+    def to_bytes(self) -> bytes: ...
+
+
+class Characters:
+    file_name = "tokenizer.json"
+    unknown = 1
+
+    def __init__(self, characters: Iterable[str]) -> None:
+        self._symbols = ["", "", *characters]
+        self._ids = {symbol: id_ for id_, symbol in enumerate(self._symbols) if symbol}
+
+    def __len__(self) -> int:
+        return len(self._symbols)
+
+    def encode(self, text: str) -> list[int]:
+        return [self._ids.get(character, self.unknown) for character in text]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return " ".join("".join(self._symbols[id_] for id_ in ids).split())
+
+    def to_bytes(self) -> bytes:
+        stored = {"version": _CHARACTERS_VERSION, "characters": self._symbols[2:]}
+        return json.dumps(stored, ensure_ascii=False).encode()
+
+
+class WordPieces:
+    """Any SentencePiece model, with its ids moved up by one to make room for blank."""
+
+    file_name = "tokenizer.model"
+
+    def __init__(self, model: bytes) -> None:
+        self._model = model
+        self._processor = sentencepiece.SentencePieceProcessor()
+        self._processor.LoadFromSerializedProto(model)
+        self.unknown: int = self._processor.unk_id() + 1
+
+    def __len__(self) -> int:
+        return len(self._processor) + 1
+
+    def encode(self, text: str) -> list[int]:
+        return [id_ + 1 for id_ in self._processor.encode(text)]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return " ".join(self._processor.decode([id_ - 1 for id_ in ids]).split())
+
+    def to_bytes(self) -> bytes:
+        return self._model
+
+
+def train_tokenizer(config: TokenizerConfig, texts: Iterable[str], alphabet: set[str]) -> Tokenizer:
+    """`texts` may be a sample of the corpus; `alphabet` has every character in the whole of it."""
+    letters = sorted(alphabet - {" "})
+    if not letters:
+        raise ElocuteError("every training transcript is empty; there is nothing to learn")
+    if config.kind == "characters":
+        return Characters([" ", *letters])
+    if config.vocab_size < len(letters) + 3:
+        raise ElocuteError(
+            f"the transcripts have {len(letters):,} different characters, so tokenizer.vocab_size "
+            f"must be at least {len(letters) + 3}; raise it or set tokenizer.kind=characters"
+        )
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter([*filter(None, texts), *letters]),
+        model_writer=model,
+        model_type=config.kind,
+        vocab_size=config.vocab_size - 1,
+        hard_vocab_limit=False,
+        character_coverage=1.0,
+        required_chars="".join(letters),
+        normalization_rule_name="identity",
+        max_sentence_length=2**20,
+        bos_id=-1,
+        eos_id=-1,
+        num_threads=1,  # sums in another order would give another vocabulary
+        minloglevel=2,
+    )
+    return WordPieces(model.getvalue())
+
+
+def read_tokenizer(path: Path) -> Tokenizer:
+    try:
+        if path.suffix != ".json":
+            return WordPieces(path.read_bytes())
+        stored = read_json(path)
+        if stored["version"] > _CHARACTERS_VERSION:
+            raise ElocuteError(f"{path} was written by a newer elocute; upgrade to read it")
+        return Characters(stored["characters"])
+    except OSError as error:
+        raise ElocuteError(f"{path}: cannot be read: {error.strerror}") from None
+    except (RuntimeError, KeyError, TypeError, ValueError):
+        raise ElocuteError(
+            f"{path} is neither a SentencePiece model nor the tokenizer.json of an elocute run"
+        ) from None
+
+
+def save_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for kind in (Characters, WordPieces):
+        (folder / kind.file_name).unlink(missing_ok=True)
+    write_atomically(folder / tokenizer.file_name, tokenizer.to_bytes())
+
+
+def saved_tokenizer(folder: Path) -> Tokenizer:
+    characters = folder / Characters.file_name
+    return read_tokenizer(characters if characters.exists() else folder / WordPieces.file_name)
+
+
+def uncovered(tokenizer: Tokenizer, characters: Counter[str]) -> list[tuple[str, int]]:
+    """The characters that the tokenizer cannot write, commonest first."""
+    return [
+        pair for pair in characters.most_common() if tokenizer.unknown in tokenizer.encode(pair[0])
+    ]

@@ -1,0 +1,55 @@
+"""Loading ahead in other processes."""
+
+import os
+import signal
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, TypeVar
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+class _Jobs(Dataset[Any]):
+    def __init__(self, work: Callable[[Any], Any]) -> None:
+        self._work = work
+
+    def __getitem__(self, job: Any) -> Any:
+        return self._work(job)
+
+
+def _unchanged(result: Result) -> Result:
+    return result
+
+
+def _leave_signals_to_the_trainer(_: int) -> None:
+    """Terminals and schedulers signal every process of a job; the trainer needs time to save."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, signal.SIG_IGN)
+
+
+def default_workers(device: torch.device) -> int:
+    """On a CPU the cores are better spent on arithmetic."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return 0 if device.type == "cpu" else min(8, (cores or 1) - 1)
+
+
+def map_in_workers(
+    work: Callable[[Job], Result], jobs: Iterable[Job], workers: int, pin_memory: bool = False
+) -> Generator[Result, None, None]:
+    """`map`, in order. Closing the generator ends the workers."""
+    if not workers:
+        yield from map(work, jobs)
+        return
+    yield from DataLoader(
+        _Jobs(work),
+        batch_size=None,
+        sampler=jobs,
+        num_workers=workers,
+        collate_fn=_unchanged,
+        pin_memory=pin_memory,
+        worker_init_fn=_leave_signals_to_the_trainer,
+        generator=torch.Generator(),
+    )

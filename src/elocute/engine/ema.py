@@ -1,0 +1,52 @@
+"""An exponential moving average of the weights."""
+
+import contextlib
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+
+class MovingAverage:
+    """At update t the decay is `min(decay, (1 + t) / (10 + t))`, so the start is soon forgotten."""
+
+    def __init__(self, model: nn.Module, decay: float, covers_buffers: bool) -> None:
+        self._decay, self.updates = decay, 0
+        self._live: dict[str, Tensor] = {
+            name: p for name, p in model.named_parameters() if p.requires_grad
+        }
+        if covers_buffers:
+            stored = model.state_dict()
+            buffers = ((name, b) for name, b in model.named_buffers() if name in stored)
+            self._live |= {name: b for name, b in buffers if b.is_floating_point()}
+        self._averages = {name: value.detach().clone() for name, value in self._live.items()}
+
+    @torch.no_grad()
+    def update(self) -> None:
+        """Parameters that the step left without a gradient, as another task's, are passed over."""
+        decay = min(self._decay, (1 + self.updates) / (10 + self.updates))
+        names = [n for n, x in self._live.items() if x.grad is not None or not x.requires_grad]
+        averages, live = [self._averages[n] for n in names], [self._live[n] for n in names]
+        torch._foreach_lerp_(averages, live, 1 - decay)
+        self.updates += 1
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        """The model holds the averages meanwhile."""
+        self._swap()
+        try:
+            yield
+        finally:
+            self._swap()
+
+    @torch.no_grad()
+    def _swap(self) -> None:
+        # By copying: cuDNN's LSTM needs its weights to stay where they are.
+        for name, live in self._live.items():
+            own = live.clone()
+            live.copy_(self._averages[name])
+            self._averages[name] = own
+
+    def load(self, weights: dict[str, Tensor]) -> None:
+        for name, average in self._averages.items():
+            average.copy_(weights[name])

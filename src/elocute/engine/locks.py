@@ -1,0 +1,48 @@
+"""Locks that end with their process, however it dies.
+
+They are POSIX record locks. `flock`, which the lock libraries use, is inherited by forked data
+workers, and those outlive a killed trainer by some seconds and would keep its successor out.
+"""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from elocute.errors import ElocuteError
+from elocute.messages import log
+
+_TAKEN = (errno.EACCES, errno.EAGAIN)
+# Record locks do not bind their own process, and closing any descriptor of the file drops them.
+_held_here: set[Path] = set()
+
+
+@contextlib.contextmanager
+def locked(path: Path, refusal: str) -> Iterator[None]:
+    path = path.resolve()
+    if path in _held_here:
+        raise ElocuteError(refusal)
+    with path.open("wb") as file:
+        try:
+            os.lockf(file.fileno(), os.F_TLOCK, 0)
+        except OSError as error:
+            if error.errno in _TAKEN:
+                raise ElocuteError(refusal) from None
+            log.warning("%s cannot be locked (%s); start no second job there", path, error.strerror)
+        _held_here.add(path)
+        try:
+            yield
+        finally:
+            _held_here.discard(path)
+
+
+def is_locked(path: Path) -> bool:
+    if path.resolve() in _held_here:
+        return True
+    try:
+        with path.open("rb") as file:
+            os.lockf(file.fileno(), os.F_TEST, 0)
+    except OSError as error:
+        return error.errno in _TAKEN
+    return False

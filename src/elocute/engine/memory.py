@@ -1,0 +1,56 @@
+"""Tries the hardest batches before the first step, so that a run does not fail hours in."""
+
+from typing import Any
+
+import torch
+
+from elocute.engine.learner import Learner
+from elocute.errors import ElocuteError, listing
+from elocute.messages import log
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
+        isinstance(error, RuntimeError)
+        and any(sign in str(error) for sign in ("can't allocate memory", "out of memory"))
+    )
+
+
+def _fits(learner: Learner[Any], batch: Any) -> bool:
+    try:
+        # Stands in for the two moments, which the optimizer allocates at its first step.
+        moments = [
+            p.new_zeros(2, p.numel())
+            for p in learner.parameters
+            if p not in learner.optimizer.state
+        ]
+        learner.accumulate(batch)
+        del moments
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        return False
+    finally:
+        learner.optimizer.zero_grad()
+    return True
+
+
+def fit_in_memory(learner: Learner[Any], may_split: bool) -> None:
+    """Doubles `learner.micro_batches` until they fit, if it may. Leaves the model as it was."""
+    task, before = learner.task, learner.micro_batches
+    buffers = [(buffer, buffer.clone()) for buffer in task.model.buffers()]
+    for batch in task.hardest_batches():
+        names = task.names(batch)
+        while not _fits(learner, batch):
+            can_split = learner.micro_batches < len(names)
+            if not (can_split and may_split):
+                cure = "set train.micro_batches=auto" if can_split else "lower data.max_seconds"
+                raise ElocuteError(
+                    f"the hardest batch does not fit in memory on {learner.device} in "
+                    f"{learner.micro_batches} piece(s); {cure}. It holds:{listing(names, most=5)}"
+                )
+            learner.micro_batches = min(2 * learner.micro_batches, len(names))
+    for buffer, original in buffers:
+        buffer.copy_(original)
+    if learner.micro_batches != before:
+        log.info("Each batch is split into %d pieces, to fit in memory.", learner.micro_batches)

@@ -1,0 +1,121 @@
+"""Periodic work that watches the run without changing it: logging and validation."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import torch
+
+from elocute.engine.learner import Learner, StepReport
+from elocute.engine.metrics_log import Record
+from elocute.engine.position import Position
+from elocute.engine.run_folder import RunFolder
+from elocute.engine.sinks import Sink
+
+
+class Stateful(Protocol):
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+class Timing:
+    """Where one step's seconds went."""
+
+    def __init__(self, start: float, loaded: float, end: float) -> None:
+        self.data_seconds, self.compute_seconds = loaded - start, end - loaded
+
+
+class Observer(Stateful, Protocol):
+    def after_step(self, report: StepReport, timing: Timing) -> None: ...
+
+    def finish(self) -> None:
+        """Called when the run is complete, but not when a job leaves it unfinished."""
+
+
+class TrainingLog:
+    """Every so many steps, reports the means over those steps."""
+
+    def __init__(self, position: Position, every: int, unit: str, sinks: Sequence[Sink]) -> None:
+        self._position, self._every, self._unit, self._sinks = position, every, unit, sinks
+        self._means: dict[str, list[float]] = {}  # sum and count
+        self._totals: dict[str, float] = {}
+        self._lr = 0.0
+
+    def after_step(self, report: StepReport, timing: Timing) -> None:
+        for name, value in report.values.items():
+            total, count = self._means.get(name, (0.0, 0))
+            self._means[name] = [total + value, count + 1]
+        spent = {"work": report.work, "skipped_steps": int(not report.values), **vars(timing)}
+        self._totals = {name: self._totals.get(name, 0) + value for name, value in spent.items()}
+        self._lr = report.lr
+        if self._position.at_multiple(self._every):
+            self.finish()
+
+    def finish(self) -> None:
+        if not self._totals:
+            return
+        seconds = self._totals["data_seconds"] + self._totals["compute_seconds"]
+        record = {
+            "step": self._position.step,
+            "epoch": self._position.epoch,
+            "loss": math.nan,  # if every step was skipped
+            **{name: total / count for name, (total, count) in self._means.items()},
+            "lr": self._lr,
+            f"{self._unit}_per_second": self._totals.pop("work") / max(seconds, 1e-9),
+            **self._totals,
+        }
+        self._means, self._totals = {}, {}
+        for sink in self._sinks:
+            sink.training(record)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"means": self._means, "totals": self._totals, "lr": self._lr}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._means, self._totals, self._lr = (
+            dict(state["means"]),
+            dict(state["totals"]),
+            state["lr"],
+        )
+
+
+class Validation:
+    """Scores the averaged weights every so many steps, and at the end."""
+
+    def __init__(
+        self,
+        position: Position,
+        every: int,
+        learner: Learner[Any],
+        folder: RunFolder,
+        sinks: Sequence[Sink],
+    ) -> None:
+        self._position, self._every, self._learner = position, every, learner
+        self._folder, self._sinks = folder, sinks
+        self.history: list[Record] = []
+
+    def after_step(self, report: StepReport, timing: Timing) -> None:
+        if self._position.at_multiple(self._every):
+            self.finish()
+
+    def finish(self) -> None:
+        task, step = self._learner.task, self._position.step
+        if not task.can_validate or (self.history and self.history[-1]["step"] == step):
+            return
+        task.model.eval()
+        with self._learner.averaged(), torch.no_grad():
+            metrics, worst = task.validate()
+        task.model.train()
+        record: Record = {"step": step, "epoch": self._position.epoch}
+        record |= {f"valid_{name}": value for name, value in metrics.items()}
+        self.history.append(record)
+        self._folder.write_samples(step, worst)
+        for sink in self._sinks:
+            sink.validation(record, worst)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"history": self.history}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.history = list(state["history"])

@@ -1,0 +1,116 @@
+"""The layout of a run folder."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from elocute.config.engine import TRAINER_JOB
+from elocute.config.loading import read_draft
+from elocute.config.schema import Config
+from elocute.engine.checkpoints import CheckpointStore
+from elocute.engine.locks import is_locked, locked
+from elocute.engine.metrics_log import Record, read_records
+from elocute.engine.task import Sample
+from elocute.errors import ElocuteError
+from elocute.files import read_json, write_atomically
+
+FORMAT_VERSION = 1
+_OUR_NAMES = ("config.yaml", "metrics.jsonl", "checkpoints", "tokenizer.*", "tasks", "evaluations")
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.checkpoints = CheckpointStore(self.path / "checkpoints")
+        self.evaluations = self.path / "evaluations"
+        self.tensorboard = self.path / "tensorboard"
+        self.metrics = self.path / "metrics.jsonl"
+        self.config_file = self.path / "config.yaml"
+        self._record, self._samples = self.path / "run.json", self.path / "samples.json"
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def task_folder(self, name: str | None) -> Path:
+        """Where a task keeps its own files, such as its tokenizer."""
+        return self.path / "tasks" / name if name else self.path
+
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[None]:
+        """Makes the folder a run if it is none yet, and keeps other trainers out."""
+        if self.path.is_file():
+            raise ElocuteError(f"{self} is a file; give a folder for the run")
+        if not self._record.exists():
+            for foreign in (path for name in _OUR_NAMES for path in self.path.glob(name)):
+                raise ElocuteError(
+                    f"{self} is not an elocute run, and training would overwrite its "
+                    f"{foreign.name}; choose another folder"
+                )
+        self.path.mkdir(parents=True, exist_ok=True)
+        refusal = f"another trainer is using {self}; stop it, or choose another folder"
+        with locked(self.path / ".lock", refusal):
+            if not self._record.exists():
+                self._write_jobs([])
+            self.jobs()  # refuses a newer format before anything is touched
+            self.checkpoints.sweep()
+            yield
+
+    def is_training(self) -> bool:
+        return is_locked(self.path / ".lock")
+
+    def jobs(self) -> list[dict[str, Any]]:
+        """The provenance of each job that has trained here."""
+        if not self._record.exists():
+            raise ElocuteError(f"{self} is not an elocute run; give the folder that --out named")
+        record = read_json(self._record)
+        if not isinstance(record, dict) or not isinstance(record.get("version"), int):
+            raise ElocuteError(f"{self._record} is not elocute's; choose another folder")
+        if record["version"] > FORMAT_VERSION:
+            raise ElocuteError(f"{self} was written by a newer elocute; upgrade to read it")
+        return record["jobs"]
+
+    def _write_jobs(self, jobs: list[dict[str, Any]]) -> None:
+        record = {"version": FORMAT_VERSION, "jobs": jobs}
+        write_atomically(self._record, json.dumps(record, indent=2, default=str) + "\n")
+
+    def begin_job(self, config: Config, provenance: dict[str, Any]) -> None:
+        write_atomically(self.config_file, config.to_yaml())
+        self._write_jobs([*self.jobs(), provenance])
+
+    def config(self) -> Config:
+        if not self.jobs():
+            raise ElocuteError(f"{self} has not begun to train")
+        return read_draft(self.config_file, recipes={}).build()
+
+    def scores_file(self, job: str) -> Path:
+        return self.metrics if job == TRAINER_JOB else self.evaluations / f"{job}.jsonl"
+
+    def evaluator_lock(self, job: str) -> Path:
+        return self.evaluations / f".{job}.lock"
+
+    def scores(self, prefix: str) -> list[Record]:
+        """The validation lines of the trainer, or of each evaluator whose name starts so."""
+        files = (
+            [self.metrics] if prefix == TRAINER_JOB else self.evaluations.glob(f"{prefix}*.jsonl")
+        )
+        records = (record for file in sorted(files) for record in read_records(file))
+        return [record for record in records if any(key.startswith("valid_") for key in record)]
+
+    def unscored_after(self) -> int | None:
+        """The step up to which every running evaluator has scored; None if none is running."""
+        running = (lock.stem[1:] for lock in self.evaluations.glob(".*.lock") if is_locked(lock))
+        records = (read_records(self.scores_file(job)) for job in running)
+        return min((max((r["step"] for r in done), default=0) for done in records), default=None)
+
+    def write_samples(self, step: int, samples: list[Sample]) -> None:
+        stored = {"step": step, "samples": [sample._asdict() for sample in samples]}
+        write_atomically(self._samples, json.dumps(stored, indent=1))
+
+    def samples(self) -> tuple[int, list[Sample]]:
+        """The step of the last validation, and its worst examples."""
+        if not self._samples.exists():
+            return 0, []
+        stored = read_json(self._samples)
+        return stored["step"], [Sample(**sample) for sample in stored["samples"]]

@@ -1,0 +1,100 @@
+"""Reasons to stop. Each rule is a function of the position and the scores, so none has state."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import NamedTuple
+
+from elocute.config.engine import EarlyStopConfig, TrainConfig
+from elocute.engine.objective import Objective
+from elocute.engine.position import Position
+
+Costs = Callable[[], dict[int, float]]
+
+
+class Stop(NamedTuple):
+    reason: str
+    complete: bool  # if not, the same command continues the run
+    signal_number: int | None = None
+
+
+StopRule = Callable[[], Stop | None]
+
+
+def limits(config: TrainConfig, at: Position) -> StopRule:
+    def check() -> Stop | None:
+        if at.step >= at.total_steps:
+            return Stop("the last step is done", complete=True)
+        steps = at.step - at.job_first_step
+        epochs = at.step // at.steps_per_epoch - at.job_first_step // at.steps_per_epoch
+        for key, done in (
+            ("job_steps", steps),
+            ("job_epochs", epochs),
+            ("job_seconds", at.job_seconds),
+        ):
+            limit = getattr(config, key)
+            if steps and limit and done >= limit:
+                return Stop(f"train.{key} is reached", complete=False)
+        return None
+
+    return check
+
+
+def target(objective: Objective, value: float, costs: Costs) -> StopRule:
+    def check() -> Stop | None:
+        if any(cost <= objective.cost(value) for cost in costs().values()):
+            return Stop(f"{objective.key} has reached its target, {value:g}", complete=True)
+        return None
+
+    return check
+
+
+def early_stop(config: EarlyStopConfig, objective: Objective, costs: Costs) -> StopRule:
+    def check() -> Stop | None:
+        best_step, best, step = None, 0.0, 0
+        for step, cost in costs().items():
+            if best_step is None or cost + config.tolerance < best:
+                best_step, best = step, cost
+        if best_step is not None and step - best_step > config.window and step >= config.min_steps:
+            return Stop(f"{objective.key} has not improved since step {best_step:,}", complete=True)
+        return None
+
+    return check
+
+
+class Signals:
+    """SIGTERM and Ctrl-C ask to save and stop after the step; SIGUSR1 asks to save and go on."""
+
+    def __init__(self) -> None:
+        self._stop: Stop | None = None
+        self._save = False
+
+    def stop_rule(self) -> Stop | None:
+        return self._stop
+
+    def take_save_request(self) -> bool:
+        if not self._save:
+            return False
+        self._save = False
+        return True
+
+    def _handle(self, number: int, _: FrameType | None) -> None:
+        if number == signal.SIGUSR1:
+            self._save = True
+        elif self._stop and number == signal.SIGINT:
+            raise KeyboardInterrupt  # a second Ctrl-C does not wait
+        else:
+            self._stop = Stop(f"{signal.Signals(number).name} was received", False, number)
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[None]:
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1) if on_main_thread else ()
+        before = {number: signal.signal(number, self._handle) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)

@@ -1,0 +1,73 @@
+"""What the engine asks of a task."""
+
+from collections.abc import Generator, Mapping, Sequence
+from typing import NamedTuple, Protocol, TypeVar
+
+from torch import Tensor, nn
+
+Batch = TypeVar("Batch")
+
+
+class Term(NamedTuple):
+    """A loss term adds `weight * sum / total`; `total` counts what is summed in the global batch."""
+
+    weight: float
+    total: float
+
+
+class Sample(NamedTuple):
+    """One evaluated example, for people to look at."""
+
+    name: str
+    reference: str
+    output: str
+    errors: int
+
+
+class Evaluation(NamedTuple):
+    metrics: dict[str, float]
+    worst: list[Sample]
+
+
+class Task(Protocol[Batch]):
+    @property
+    def model(self) -> nn.Module: ...
+
+    @property
+    def steps_per_epoch(self) -> int: ...
+
+    @property
+    def metrics(self) -> Mapping[str, bool]:
+        """What `validate` reports, the main one first, and whether lower is better."""
+
+    @property
+    def work_unit(self) -> str:
+        """What `work` counts, as a key of the log: `audio_seconds`."""
+
+    @property
+    def can_validate(self) -> bool: ...
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the training data: a run resumes only on the data that it began with."""
+
+    def batches(self, first_step: int) -> Generator[Batch, None, None]:
+        """Global batches without end. Which one a step (from 0) gets depends on nothing else."""
+
+    def hardest_batches(self) -> Sequence[Batch]:
+        """Those that need the most memory."""
+
+    def terms(self, batch: Batch) -> dict[str, Term]:
+        """Known before the model runs, so that each piece is scaled as the whole batch would be."""
+
+    def split(self, batch: Batch, pieces: int) -> Sequence[Batch]:
+        """At most this many non-empty pieces."""
+
+    def loss_sums(self, piece: Batch) -> dict[str, Tensor]: ...
+
+    def names(self, batch: Batch) -> list[str]:
+        """Where each example came from."""
+
+    def work(self, batch: Batch) -> float: ...
+
+    def validate(self) -> Evaluation: ...

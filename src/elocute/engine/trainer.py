@@ -1,0 +1,175 @@
+"""The loop, and the wiring of its parts."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from elocute.config.engine import TRAINER_JOB
+from elocute.config.schema import Config
+from elocute.engine import stopping
+from elocute.engine.checkpoints import Checkpoint
+from elocute.engine.learner import Learner
+from elocute.engine.memory import fit_in_memory
+from elocute.engine.metrics_log import Record, drop_records_after
+from elocute.engine.objective import Objective
+from elocute.engine.observers import Observer, Stateful, Timing, TrainingLog, Validation
+from elocute.engine.position import Position
+from elocute.engine.run_folder import RunFolder
+from elocute.engine.saving import Saver
+from elocute.engine.sinks import ConsoleSink, FileSink, Sink, TensorBoardSink
+from elocute.engine.stopping import Stop, StopRule
+from elocute.engine.task import Task
+from elocute.errors import ElocuteError
+
+_BAR_EVERY = 5
+
+
+class Trainer:
+    def __init__(
+        self,
+        task: Task[Any],
+        config: Config,
+        folder: RunFolder,
+        device: torch.device,
+        resume_from: Checkpoint | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._task, self._config, self._folder = task, config, folder
+        train = config.train
+        total_steps = train.max_steps or train.epochs * task.steps_per_epoch
+        self.position = at = Position(total_steps, task.steps_per_epoch, clock)
+        self.learner = Learner(task, config, at, device)
+        self.objective = Objective.named(train.metric, task.metrics, "train.metric")
+        self.best_after_step = (config.checkpoint.best_from_epoch - 1) * task.steps_per_epoch
+        self._signals = stopping.Signals()
+        self._console = ConsoleSink(at, task.work_unit)
+        self._tensorboard = (
+            TensorBoardSink(folder.tensorboard) if train.summary_interval_steps else None
+        )
+
+        sinks: list[Sink] = [FileSink(folder.metrics), self._console]
+        logs = {
+            "log": TrainingLog(
+                at, train.log_every, task.work_unit, sinks[: 1 if self._console.is_live else 2]
+            )
+        }
+        if self._console.is_live:
+            logs["bar"] = TrainingLog(at, _BAR_EVERY, task.work_unit, [self._console])
+        if self._tensorboard:
+            every = train.summary_interval_steps
+            logs["summaries"] = TrainingLog(at, every, task.work_unit, [self._tensorboard])
+            sinks.append(self._tensorboard)
+        every = task.steps_per_epoch if train.eval_every is None else train.eval_every
+        self._validation = Validation(at, every, self.learner, folder, sinks)
+        self._observers: list[Observer] = [*logs.values(), self._validation]
+        self._saver = Saver(config.checkpoint, at, folder, self._ranking)
+        self.stop_rules = self._stop_rules()
+
+        self._parts: dict[str, Stateful] = {
+            "position": at,
+            "learner": self.learner,
+            "validation": self._validation,
+            "saver": self._saver,
+            **logs,
+        }
+        self._was_complete = False
+        if resume_from:
+            self._restore(resume_from)
+
+    def run(self) -> Stop:
+        """Trains until a rule says to stop, and leaves a checkpoint of that step."""
+        at = self.position
+        drop_records_after(self._folder.metrics, at.step)
+        stop = self._should_stop()
+        if stop and self._was_complete:
+            return stop
+        self._task.model.train()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self._signals.installed())
+            if self._tensorboard:
+                stack.enter_context(self._tensorboard.opened(at.step))
+            fit_in_memory(self.learner, may_split=self._config.train.micro_batches == "auto")
+            stack.enter_context(self._console)
+            batches = stack.enter_context(contextlib.closing(self._task.batches(at.step)))
+
+            while not stop:
+                start = at.clock()
+                batch = next(batches)
+                loaded = at.clock()
+                report = self.learner.step(batch)
+                timing = Timing(start, loaded, at.clock())
+                for observer in self._observers:
+                    observer.after_step(report, timing)
+                stop = self._should_stop()
+                if not stop and self._should_save():
+                    self._saver.save(self._snapshot, is_last=False)
+
+            for observer in self._observers if stop.complete else ():
+                observer.finish()
+            self._saver.save(lambda: self._snapshot(stop.complete), is_last=True)
+        return stop
+
+    def scores(self, job: str) -> list[Record]:
+        return self._validation.history if job == TRAINER_JOB else self._folder.scores(job)
+
+    def _should_stop(self) -> Stop | None:
+        return next(filter(None, (rule() for rule in self.stop_rules)), None)
+
+    def _should_save(self) -> bool:
+        if self._signals.take_save_request():
+            return True
+        if self.learner.skipped_in_a_row > 1:
+            return False  # the weights may have diverged, and must not push good ones out
+        history = self._validation.history
+        return self._saver.is_due(bool(history) and history[-1]["step"] == self.position.step)
+
+    def _ranking(self) -> list[int]:
+        scores = self.scores(self._config.reporting_job)
+        return self.objective.ranking(scores, self.best_after_step)
+
+    def _stop_rules(self) -> list[StopRule]:
+        train, rules = self._config.train, []
+        if train.target is not None:
+            costs = self._costs(self.objective, self._config.reporting_job, "train.target")
+            rules.append(stopping.target(self.objective, train.target, costs))
+        if (early := train.early_stop).window:
+            name = early.metric or train.metric
+            objective = Objective.named(name, self._task.metrics, "train.early_stop.metric")
+            costs = self._costs(objective, early.job, "train.early_stop")
+            rules.append(stopping.early_stop(early, objective, costs))
+        return [*rules, stopping.limits(train, self.position), self._signals.stop_rule]
+
+    def _costs(self, objective: Objective, job: str, setting: str) -> stopping.Costs:
+        if job == TRAINER_JOB and (
+            not self._task.can_validate or self._config.train.eval_every == 0
+        ):
+            raise ElocuteError(
+                f"{setting} needs validation during training: give data.valid or "
+                "data.valid_share, and a train.eval_every above 0"
+            )
+        return lambda: objective.costs(self.scores(job))
+
+    def _snapshot(self, complete: bool = False) -> Checkpoint:
+        state = {
+            "complete": complete,
+            "data": self._task.fingerprint,
+            "config": self._config.model_dump(mode="json"),
+            **{name: part.state_dict() for name, part in self._parts.items()},
+        }
+        return Checkpoint(state, self.learner.tensors())
+
+    def _restore(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.state["data"] != self._task.fingerprint:
+            raise ElocuteError(
+                f"the training data is not what {self._folder} began with, so the run cannot "
+                "continue. Restore the data, or start a new run from this one's weights with "
+                "train.init_from_checkpoint_rules."
+            )
+        self.learner.load_tensors(checkpoint.tensors)
+        for name, part in self._parts.items():
+            if name in checkpoint.state:  # the bar and the summaries may be new
+                part.load_state_dict(checkpoint.state[name])
+        self._was_complete = checkpoint.state["complete"]

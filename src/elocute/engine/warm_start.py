@@ -1,0 +1,91 @@
+"""A new run's first weights: loading some from other checkpoints, and freezing some."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import safetensors.torch
+from torch import Tensor, nn
+
+from elocute.config.engine import InitRules
+from elocute.engine.checkpoints import read_weights
+from elocute.engine.run_folder import RunFolder
+from elocute.engine.selection import select_weights
+from elocute.errors import ElocuteError, suggestion
+
+_SETTING = "train.init_from_checkpoint_rules"
+
+
+def _read(path: Path) -> dict[str, Tensor]:
+    if path.is_dir():
+        is_checkpoint = (path / "state.json").exists()
+        return read_weights(path) if is_checkpoint else select_weights(RunFolder(path))
+    try:
+        return safetensors.torch.load_file(path)
+    except (OSError, safetensors.SafetensorError):
+        problem = "is not a safetensors file" if path.exists() else "does not exist"
+        raise ElocuteError(
+            f"{_SETTING}: {path} {problem}; give a run, a checkpoint or a .safetensors file"
+        ) from None
+
+
+def _source_name(name: str, rules: InitRules) -> str | None:
+    if any(re.match(pattern, name) for pattern in rules.ignore):
+        return None
+    for pattern, template in rules.rules:
+        if match := re.match(pattern, name):
+            try:
+                return template % match.groups()
+            except (TypeError, ValueError):
+                raise ElocuteError(
+                    f"{_SETTING}: {template!r} needs one %s for each group of {pattern!r}"
+                ) from None
+    return None
+
+
+def warm_start(model: nn.Module, sources: Mapping[Path, InitRules]) -> dict[str, str | None]:
+    """Returns where each of the model's tensors came from; None if it stayed fresh."""
+    own = model.state_dict()
+    origins: dict[str, str | None] = dict.fromkeys(own)
+    for path, rules in sources.items():
+        wanted = {name: source for name in own if (source := _source_name(name, rules))}
+        if not wanted:
+            raise ElocuteError(
+                f"{_SETTING}: the rules for {path} match none of the model's names, which look "
+                f"like {next(iter(own))}"
+            )
+        stored = _read(path)
+        for name, source in wanted.items():
+            if origins[name]:
+                raise ElocuteError(
+                    f"{_SETTING}: {name} would come from both {origins[name]} and {path}; "
+                    "add it to one's `ignore`"
+                )
+            if source not in stored:
+                raise ElocuteError(
+                    f"{_SETTING}: {path} has no {source} for {name}; change the rule or add the "
+                    f"name to `ignore`.{suggestion(source, stored)}"
+                )
+            if stored[source].shape != own[name].shape:
+                raise ElocuteError(
+                    f"{_SETTING}: {name} is {list(own[name].shape)} here but {source} in {path} is "
+                    f"{list(stored[source].shape)}; add it to `ignore`"
+                )
+            own[name].copy_(stored[source])
+            origins[name] = f"{path}: {source}"
+    return origins
+
+
+def freeze(model: nn.Module, patterns: list[str]) -> None:
+    parameters = dict(model.named_parameters(remove_duplicate=False))
+    for pattern in patterns:
+        matched = [parameters[name] for name in parameters if re.match(pattern, name)]
+        if not matched:
+            raise ElocuteError(
+                f"train.freeze: {pattern!r} matches no parameter; the names look like "
+                f"{next(iter(parameters))}"
+            )
+        for parameter in matched:
+            parameter.requires_grad_(False)
+    if not any(parameter.requires_grad for parameter in parameters.values()):
+        raise ElocuteError("train.freeze covers every parameter, so nothing would be trained")

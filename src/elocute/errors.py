@@ -1,0 +1,32 @@
+"""Faults that the user can mend, and the wording that their messages share."""
+
+import difflib
+import importlib
+from collections.abc import Iterable, Sequence
+from types import ModuleType
+
+
+class ElocuteError(Exception):
+    """A fault in a file, a flag or a config. The message says where it is and what to do."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(word, list(choices), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def listing(items: Sequence[str], total: int | None = None, most: int = 10) -> str:
+    """The first few items, each on an indented line of its own."""
+    rest = (total or len(items)) - len(items[:most])
+    lines = [*items[:most], *([f"... and {rest:,} more"] if rest else [])]
+    return "".join(f"\n  {line}" for line in lines)
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ElocuteError(
+            f"{purpose} needs the {extra} extra: pip install 'elocute[{extra}]' "
+            f"(in a clone: pip install '.[{extra}]')"
+        ) from error

@@ -1,0 +1,119 @@
+"""Starts a run, or resumes it."""
+
+import signal
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from elocute.config.changes import changes
+from elocute.config.schema import Config
+from elocute.engine.devices import choose_device, deterministic_algorithms, seed_generators
+from elocute.engine.multitask import MultiTask
+from elocute.engine.run_folder import RunFolder
+from elocute.engine.selection import newest_whole_checkpoint
+from elocute.engine.stopping import Stop, StopRule
+from elocute.engine.summary import model_summary, warm_start_summary
+from elocute.engine.task import Task
+from elocute.engine.trainer import Trainer
+from elocute.engine.warm_start import freeze, warm_start
+from elocute.errors import ElocuteError, listing
+from elocute.jobs.configs import Source, resolve
+from elocute.messages import log
+from elocute.tasks.asr.task import RecognitionTask
+
+
+def train(recipe_or_config: Source, *overrides: str, out: str | Path) -> Path:
+    """Trains into the folder `out`, resuming the run that is there, and returns the folder.
+
+    Args:
+        recipe_or_config: a recipe's name, a YAML file, or a mapping with the same keys.
+        overrides: settings such as "data.train=train.jsonl".
+
+    Raises:
+        ElocuteError: for a fault in the config, the data or the folder.
+    """
+    folder = RunFolder(out)
+    run_training(*resolve(recipe_or_config, overrides), folder)
+    return folder.path
+
+
+def run_training(
+    config: Config,
+    provenance: dict[str, Any],
+    folder: RunFolder,
+    extra_rule: Callable[[Trainer], StopRule] | None = None,
+) -> Stop:
+    device = choose_device(config.train.device)
+    with folder.claim(), deterministic_algorithms(config.train.deterministic):
+        trainer = _prepare(config, provenance, folder, device)
+        if extra_rule:
+            trainer.stop_rules.append(extra_rule(trainer))
+        stop = trainer.run()
+    outcome = "is complete" if stop.complete else "is saved; the same command continues it"
+    log.info(
+        "Stopped at step %s: %s. %s %s.", f"{trainer.position.step:,}", stop.reason, folder, outcome
+    )
+    if stop.signal_number:
+        signal.raise_signal(stop.signal_number)  # now that the run is safe, it has its usual effect
+    return stop
+
+
+def build_task(config: Config, folder: RunFolder, device: torch.device, is_new: bool) -> Task[Any]:
+    seed = config.train.seed
+    seed_generators(seed, 0, device)
+    if not config.tasks:
+        return RecognitionTask(config, seed, folder.task_folder(None), device, is_new)
+    tasks = {}
+    for name, own in config.tasks.items():
+        log.info("Task %s:", name)
+        tasks[name] = RecognitionTask(own, seed, folder.task_folder(name), device, is_new)
+    return MultiTask(tasks, config)
+
+
+def _prepare(
+    config: Config, provenance: dict[str, Any], folder: RunFolder, device: torch.device
+) -> Trainer:
+    checkpoint = newest_whole_checkpoint(folder)
+    if checkpoint:
+        _check_changes(Config.model_validate(checkpoint.state["config"]), config, folder)
+    task = build_task(config, folder, device, is_new=checkpoint is None)
+    if checkpoint is None and config.train.init_from_checkpoint_rules:
+        origins = warm_start(task.model, config.train.init_from_checkpoint_rules)
+        log.info("%s", warm_start_summary(origins))
+    freeze(task.model, config.train.freeze)
+    trainer = Trainer(task, config, folder, device, checkpoint)
+
+    at, precision = trainer.position, str(trainer.learner.dtype).removeprefix("torch.")
+    log.info("%s", model_summary(task.model))
+    start = f"Resuming after step {at.step:,} of" if checkpoint else "Training for"
+    log.info("%s %s steps on %s in %s.", start, f"{at.total_steps:,}", device, precision)
+    facts = {
+        "first_step": at.step,
+        "device": str(device),
+        "precision": precision,
+        "threads": torch.get_num_threads(),
+        "best": {"objective": trainer.objective, "after_step": trainer.best_after_step},
+    }
+    for earlier in folder.jobs()[-1:] if checkpoint else ():
+        for key in ("device", "precision", "threads"):
+            if earlier[key] != facts[key]:
+                log.warning(
+                    "%s: %s before, %s now; the result will differ by rounding from an unbroken "
+                    "run's",
+                    *(key, earlier[key], facts[key]),
+                )
+    folder.begin_job(config, provenance | facts)
+    return trainer
+
+
+def _check_changes(old: Config, new: Config, folder: RunFolder) -> None:
+    found = changes(old, new)
+    if refused := [f"{change} ({change.obstacle})" for change in found if change.obstacle]:
+        raise ElocuteError(
+            f"{folder} cannot continue under this config; undo these changes, or choose another "
+            f"folder:{listing(refused)}"
+        )
+    if found:
+        log.info("The config has changed:%s", listing(list(map(str, found)), most=len(found)))

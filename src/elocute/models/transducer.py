@@ -1,0 +1,54 @@
+"""Encoder, predictor and joiner."""
+
+import torch
+from torch import Tensor, nn
+
+from elocute.config.task import JoinerConfig, TaskConfig
+from elocute.models.conformer import ConformerEncoder
+from elocute.models.predictors import PREDICTORS
+
+
+class Joiner(nn.Module):
+    """Training never calls `forward`: the fused loss takes the two projections and `output`."""
+
+    def __init__(
+        self, config: JoinerConfig, encoder_width: int, predictor_width: int, classes: int
+    ) -> None:
+        super().__init__()
+        self.activation = config.activation
+        self.from_encoder = nn.Linear(encoder_width, config.width)
+        self.from_predictor = nn.Linear(predictor_width, config.width)
+        self.output = nn.Linear(config.width, classes)
+
+    def forward(self, enc: Tensor, pred: Tensor) -> Tensor:
+        """Logits, from inputs that are projected already."""
+        total = enc + pred
+        return self.output(total.tanh() if self.activation == "tanh" else total.relu())
+
+
+class Transducer(nn.Module):
+    def __init__(self, config: TaskConfig, classes: int) -> None:
+        super().__init__()
+        model = config.model
+        widths = model.encoder.width, model.predictor.width
+        self.encoder = ConformerEncoder(model.encoder, config.features.mel_bins, model.dropout)
+        self.predictor = PREDICTORS[model.predictor.kind](model.predictor, classes, model.dropout)
+        self.joiner = Joiner(model.joiner, *widths, classes)
+        self._history_dropout = model.predictor.history_dropout if model.dropout else 0.0
+        self._joiner_dropout = model.joiner.dropout if model.dropout else 0.0
+
+        # Heads that only training uses.
+        pruned = config.loss.mode == "pruned"
+        self.ctc = nn.Linear(widths[0], classes) if config.loss.ctc_weight else None
+        self.cheap_joiner = nn.ModuleList(nn.Linear(width, classes) for width in widths if pruned)
+
+    @property
+    def joiner_dropout(self) -> float:
+        return self._joiner_dropout if self.training else 0.0
+
+    def predict(self, tokens: Tensor) -> Tensor:
+        predicted = self.predictor(tokens)
+        if self.training and self._history_dropout:
+            draws = torch.rand(*predicted.shape[:2], 1, device=predicted.device)
+            predicted = predicted * (draws >= self._history_dropout)
+        return predicted

@@ -1,0 +1,39 @@
+# A recogniser for up to a few hours of speech, which trains on a laptop's CPU.
+data:
+  batch_size: 8
+augment:
+  frequency_masks: 2
+  frequency_width: 15
+  time_masks: 4
+  time_share: 0.05
+tokenizer:
+  kind: bpe
+  vocab_size: 256
+model:
+  dropout: 0.1
+  encoder:
+    normalize: utterance
+    subsampling_channels: 32
+    blocks: 4
+    width: 96
+    heads: 4
+    kernel_size: 15
+  predictor:
+    width: 64
+    context: 1
+    history_dropout: 0.3
+  joiner:
+    width: 128
+loss:
+  topology: one_per_frame
+  ctc_weight: 0.5
+optim:
+  lr: 2e-3
+  weight_decay: 0.05
+train:
+  epochs: 60
+  log_every: 100
+  eval_every: 500
+  ema_decay: 0.998
+checkpoint:
+  every_seconds: 60

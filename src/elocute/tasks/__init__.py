@@ -1,0 +1,1 @@
+"""Tasks: a model, its data, its loss and its metrics."""
