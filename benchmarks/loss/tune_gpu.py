@@ -10,30 +10,13 @@ from elocute.loss import _gpu
 from elocute.loss._gpu import Tile
 
 PRODUCT_TILES = [
-    Tile(128, 128, 64, 4, 3),
-    Tile(128, 128, 64, 8, 3),
-    Tile(128, 128, 32, 4, 4),
-    Tile(128, 128, 32, 8, 5),
     Tile(128, 256, 64, 8, 3),
-    Tile(128, 256, 64, 8, 4),
-    Tile(256, 128, 64, 8, 4),
-    Tile(64, 256, 32, 4, 4),
-    Tile(64, 128, 64, 4, 3),
+    Tile(128, 256, 32, 8, 6),
+    Tile(128, 256, 128, 8, 2),
+    Tile(128, 128, 64, 4, 3),
+    Tile(128, 128, 128, 8, 3),
 ]
-PASS_TILES = [
-    Tile(rows, 128, 0, warps, 1)
-    for rows, warps in [
-        (16, 4),
-        (32, 4),
-        (8, 4),
-        (8, 2),
-        (16, 2),
-        (16, 1),
-        (8, 1),
-        (64, 8),
-        (32, 2),
-    ]
-]
+PASS_TILES = [Tile(m, 128, 0, warps, 1) for m, warps in [(8, 1), (16, 2), (4, 1), (32, 4), (8, 2)]]
 
 
 def kernel_milliseconds(step: contenders.Step, repeats: int = 5) -> Counter[str]:
@@ -53,10 +36,10 @@ def main() -> None:
     for name, milliseconds in times.most_common(12):
         print(f"{milliseconds:7.2f} {name[:100]}")
     for product, other in zip(PRODUCT_TILES, PASS_TILES, strict=True):
-        _gpu.HALF_TILES = dict.fromkeys(_gpu.HALF_TILES, product)
+        _gpu.HOPPER_TILE = _gpu.HALF_TILE = product
         _gpu.PASS_TILES = dict.fromkeys(_gpu.PASS_TILES, other)
         times = kernel_milliseconds(step)
-        for tile, names in ((product, _gpu.HALF_TILES), (other, _gpu.PASS_TILES)):
+        for tile, names in ((product, ("score", "differentiate")), (other, _gpu.PASS_TILES)):
             print(tuple(tile), *(f"{name} {times[name]:.2f}" for name in names), end="; ")
         print(flush=True)
 

@@ -43,6 +43,7 @@ def compile_only(kernel, grid, *arguments, **constants):
 
 def main():
     _gpu._launch = compile_only
+    _gpu._is_hopper = lambda _: sys.argv[1] == "90"
     for dtype, tanh in ((torch.float16, False), (torch.bfloat16, True), (torch.float32, False)):
         case = make_case([3], [2], width=640, classes=1024).to(dtype=dtype)
         labels, nodes = torch.ones(1, 3, dtype=torch.int64), torch.arange(9)

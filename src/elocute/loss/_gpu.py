@@ -1,6 +1,7 @@
 """The GPU backend: sizes the tiles and launches the Triton kernels, a chunk of nodes at a time."""
 
 import contextlib
+import ctypes
 from typing import Any, NamedTuple
 
 import torch
@@ -12,8 +13,8 @@ from elocute.loss import _dropout, _triton_joiner, _triton_lattice
 from elocute.loss._portable import empty_scores, zero_gradients
 from elocute.loss._types import Arcs, Gradients, Joiner, Scores
 
-WORKSPACE_BYTES = 256 * 2**20
-_ROW_MULTIPLE = 256  # every kernel's BLOCK_M divides this
+WORKSPACE_BYTES = 512 * 2**20
+_ROW_MULTIPLE = 128  # every kernel's BLOCK_M divides this
 # Most of a logit's gradient would underflow in float16, so it travels multiplied by this.
 _FLOAT16_GAIN = 1024.0
 
@@ -26,14 +27,16 @@ class Tile(NamedTuple):
     stages: int
 
 
-# Each fits in 99 KiB of shared memory, the least that a GPU since Ampere gives a block.
-HALF_TILES = {
-    "score": Tile(128, 128, 64, 4, 3),
-    "differentiate": Tile(128, 128, 64, 4, 3),
-    "backproject": Tile(128, 128, 64, 4, 3),
-}
+HOPPER_TILE = Tile(128, 256, 64, 8, 4)
+# These two fit in 99 KiB of shared memory, the least that a GPU since Ampere gives a block.
+HALF_TILE = Tile(128, 128, 64, 4, 3)
 FLOAT_TILE = Tile(64, 64, 32, 4, 3)
-PASS_TILES = {"activate": Tile(16, 128, 0, 4, 1), "collect": Tile(32, 128, 0, 4, 1)}
+PASS_TILES = {"activate": Tile(16, 128, 0, 4, 1), "collect": Tile(16, 128, 0, 1, 1)}
+
+
+def _is_hopper(tensor: Tensor) -> bool:
+    is_nvidia = tensor.is_cuda and not torch.version.hip
+    return is_nvidia and torch.cuda.get_device_capability(tensor.device)[0] == 9
 
 
 def _launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
@@ -63,13 +66,14 @@ class _Chunks:
         self.bias = functional.pad(joiner.bias.float(), (0, extra), value=-torch.inf)
         self.lattice = joiner.grid[1:]
         self.keys = (joiner.seeds, _dropout.unit_keys(self.width, joiner.enc.device))
-        self.dropout = (_dropout.threshold(joiner.dropout), 1 / (1 - joiner.dropout))
-        self.activation = {"TANH": joiner.tanh, "DROPOUT": joiner.dropout > 0}
+        threshold = ctypes.c_int32(_dropout.threshold(joiner.dropout)).value  # the same bits
+        self.dropout = (threshold, 1 / (1 - joiner.dropout))
         allows_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
         exact = "ieee" if torch.version.hip else "tf32x3"
         self.precision = exact if self.weight.dtype == torch.float32 and not allows_tf32 else None
 
-        row_bytes = (self.width + self.classes * keeps_gradient) * self.weight.element_size()
+        columns = 2 * self.width + self.classes if keeps_gradient else self.width
+        row_bytes = columns * self.weight.element_size()
         self.size = max(1, WORKSPACE_BYTES // row_bytes // _ROW_MULTIPLE) * _ROW_MULTIPLE
         if self.weight.is_cuda:  # whole waves of blocks, so that no processor idles in the last
             processors = torch.cuda.get_device_properties(self.weight.device).multi_processor_count
@@ -82,15 +86,16 @@ class _Chunks:
     def padded_rows(count: int) -> int:
         return cdiv(count, _ROW_MULTIPLE) * _ROW_MULTIPLE
 
-    def product_options(self, name: str, columns: int, depth: int) -> dict[str, Any]:
-        tile = FLOAT_TILE if self.weight.dtype == torch.float32 else HALF_TILES[name]
+    def product_options(self) -> dict[str, Any]:
+        half_tile = HOPPER_TILE if _is_hopper(self.weight) else HALF_TILE
+        tile = FLOAT_TILE if self.weight.dtype == torch.float32 else half_tile
         return {
             "WIDTH": self.width,
             "CLASSES": self.classes,
             "PRECISION": self.precision,
             "BLOCK_M": tile.m,
-            "BLOCK_N": _block(tile.n, columns),
-            "BLOCK_K": _block(tile.k, depth),
+            "BLOCK_N": _block(tile.n, self.classes),
+            "BLOCK_K": _block(tile.k, self.width),
             "num_warps": tile.warps,
             "num_stages": tile.stages,
         }
@@ -99,6 +104,8 @@ class _Chunks:
         tile = PASS_TILES[name]
         return {
             "UNITS": self.units,
+            "TANH": self.joiner.tanh,
+            "DROPOUT": self.joiner.dropout > 0,
             "WIDTH": self.width,
             "BLOCK_M": tile.m,
             "BLOCK_N": _block(tile.n, self.width),
@@ -112,7 +119,6 @@ class _Chunks:
             (len(hidden) // options["BLOCK_M"],),
             *(self.joiner.enc, self.joiner.pred, *self.keys, nodes, hidden),
             *(len(nodes), *self.lattice, *self.dropout),
-            **self.activation,
             **options,
         )
         return hidden
@@ -123,7 +129,7 @@ def score_nodes(joiner: Joiner, nodes: Tensor) -> Scores:
     if not len(nodes):
         return scores
     chunks = _Chunks(joiner, len(nodes), keeps_gradient=False)
-    options = chunks.product_options("score", chunks.classes, chunks.width)
+    options = chunks.product_options()
     for part in nodes.split(chunks.size):
         _launch(
             _triton_joiner.score,
@@ -149,8 +155,7 @@ def backpropagate(joiner: Joiner, nodes: Tensor, norm: Tensor, arcs: Arcs) -> Gr
     _, frames, rows = joiner.grid
     classes, units = joiner.weight.shape
     gain = _FLOAT16_GAIN if joiner.enc.dtype == torch.float16 else 1.0
-    forward = chunks.product_options("differentiate", chunks.classes, chunks.width)
-    backward = chunks.product_options("backproject", chunks.width, chunks.classes)
+    product = chunks.product_options()
     collect = chunks.pass_options("collect")
 
     parts = nodes.split(chunks.size)
@@ -158,33 +163,29 @@ def backpropagate(joiner: Joiner, nodes: Tensor, norm: Tensor, arcs: Arcs) -> Gr
     positions = nodes.new_full((norm.numel(),), -1)
     positions[nodes] = torch.arange(len(nodes), device=nodes.device)
     by_logits = chunks.weight.new_empty(chunks.size, chunks.classes)
-    by_bias = norm.new_zeros(chunks.size // forward["BLOCK_M"], chunks.classes)
+    by_hidden = torch.empty_like(chunks.hidden)
+    by_bias = norm.new_zeros(chunks.size // product["BLOCK_M"], chunks.classes)
 
     for index, part in enumerate(parts):
         hidden, sizes = chunks.activate(part), (len(part), frames, rows)
         _launch(
             _triton_joiner.differentiate,
-            (len(hidden) // forward["BLOCK_M"] * (chunks.classes // forward["BLOCK_N"]),),
+            (len(hidden) // product["BLOCK_M"],),
             *(hidden, chunks.weight, chunks.bias, joiner.labels, part, *arcs, norm),
             *(by_logits, by_bias, *sizes, joiner.blank),
             GAIN=gain,
-            **forward,
+            **product,
         )
-        gradients.weight.add_(_float_product(by_logits[: len(hidden)].T, hidden)[:classes, :units])
-        _launch(
-            _triton_joiner.backproject,
-            (len(hidden) // backward["BLOCK_M"] * (chunks.width // backward["BLOCK_N"]),),
-            *(by_logits, chunks.weight, *chunks.keys, part, hidden, *sizes, *chunks.dropout),
-            **chunks.activation,
-            **backward,
-        )
+        gradient = by_logits[: len(hidden)]
+        gradients.weight.add_(_float_product(gradient.T, hidden)[:classes, :units])
+        torch.mm(gradient, chunks.weight, out=by_hidden[: len(hidden)])
         utterances = firsts[index + 1] + 1 - firsts[index]
         for sums in (gradients.enc, gradients.pred):
             _launch(
                 _triton_joiner.collect,
                 (utterances * sums.shape[1], chunks.width // collect["BLOCK_N"]),
-                *(hidden, positions, sums, index * chunks.size, len(part), firsts[index]),
-                *(frames, rows),
+                *(hidden, by_hidden, *chunks.keys, positions, sums),
+                *(index * chunks.size, len(part), firsts[index], frames, rows, *chunks.dropout),
                 FOR_ENC=sums is gradients.enc,
                 **collect,
             )

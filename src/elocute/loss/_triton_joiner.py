@@ -47,29 +47,32 @@ def _kept(keys: tl.tensor, scale: tl.tensor, shift: tl.tensor, threshold: tl.ten
 
 
 @triton.jit
-def _chunk_rows(block: tl.tensor, BLOCK_M: tl.constexpr) -> tl.tensor:
-    return block.to(tl.int64) * BLOCK_M + tl.arange(0, BLOCK_M)
+def _chunk_rows(BLOCK_M: tl.constexpr) -> tl.tensor:
+    return tl.program_id(0).to(tl.int64) * BLOCK_M + tl.arange(0, BLOCK_M)
 
 
 @triton.jit
-def _product(
-    left: tl.tensor,
-    right: tl.tensor,
-    DEPTH: tl.constexpr,
-    RIGHT_STRIDE: tl.constexpr,
-    BLOCK_K: tl.constexpr,
+def _logits(
+    hidden: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    first: tl.tensor,
+    WIDTH: tl.constexpr,
     PRECISION: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
 ) -> tl.tensor:
-    """A tile of a product, from pointers to the starts of its rows and of its columns."""
-    k = tl.arange(0, BLOCK_K)
-    total = tl.zeros((left.shape[0], right.shape[0]), tl.float32)
-    left = left[:, None] + k[None, :]
-    right = right[None, :] + k[:, None] * RIGHT_STRIDE
-    for _ in range(DEPTH // BLOCK_K):
-        total = tl.dot(tl.load(left), tl.load(right), total, input_precision=PRECISION)
-        left += BLOCK_K
-        right += BLOCK_K * RIGHT_STRIDE
-    return total
+    """This program's nodes by the classes from `first` on."""
+    hidden += tl.program_id(0).to(tl.int64) * BLOCK_M * WIDTH
+    weight += tl.cast(first, tl.int64) * WIDTH
+    left = tl.arange(0, BLOCK_M)[:, None] * WIDTH + tl.arange(0, BLOCK_K)[None, :]
+    right = tl.arange(0, BLOCK_N)[None, :] * WIDTH + tl.arange(0, BLOCK_K)[:, None]
+    total = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    for k in range(0, WIDTH, BLOCK_K):
+        a, b = tl.load(hidden + k + left), tl.load(weight + k + right)
+        total = tl.dot(a, b, total, input_precision=PRECISION)
+    return total + tl.load(bias + first + tl.arange(0, BLOCK_N))[None, :]
 
 
 @kernel
@@ -93,7 +96,7 @@ def activate(
     BLOCK_N: tl.constexpr,
 ) -> None:
     """hidden = dropout(activation(enc + pred)), with zeros in the padding."""
-    i = _chunk_rows(tl.program_id(0), BLOCK_M)
+    i = _chunk_rows(BLOCK_M)
     node = tl.load(nodes + i, i < count, 0)
     enc += (node // rows)[:, None] * UNITS
     pred += pred_row(node, frames, rows)[:, None] * UNITS
@@ -132,7 +135,7 @@ def score(
     BLOCK_K: tl.constexpr,
 ) -> None:
     """The output layer with an online log-sum-exp: the logits never leave the registers."""
-    i = _chunk_rows(tl.program_id(0), BLOCK_M)
+    i = _chunk_rows(BLOCK_M)
     node = tl.load(nodes + i, i < count, 0)
     label = tl.load(labels + pred_row(node, frames, rows)).to(tl.int32)
     peak = tl.full((BLOCK_M,), -1e30, tl.float32)
@@ -141,8 +144,7 @@ def score(
     label_logit = tl.zeros((BLOCK_M,), tl.float32)
     for first in range(0, CLASSES, BLOCK_N):
         v = first + tl.arange(0, BLOCK_N)
-        logits = _product(hidden + i * WIDTH, weight + v * WIDTH, WIDTH, 1, BLOCK_K, PRECISION)
-        logits += tl.load(bias + v)[None, :]
+        logits = _logits(hidden, weight, bias, first, WIDTH, PRECISION, BLOCK_M, BLOCK_N, BLOCK_K)
         label_logit += tl.sum(tl.where(v[None, :] == label[:, None], logits, 0), 1)
         if first == blank // BLOCK_N * BLOCK_N:
             blank_logit = tl.sum(tl.where(v[None, :] == blank, logits, 0), 1)
@@ -181,65 +183,32 @@ def differentiate(
     BLOCK_K: tl.constexpr,
 ) -> None:
     """Computes logits again and writes GAIN times their gradient; `by_bias` has a row per block."""
-    block = tl.program_id(0) // (CLASSES // BLOCK_N)
-    i = _chunk_rows(block, BLOCK_M)
-    v = tl.program_id(0) % (CLASSES // BLOCK_N) * BLOCK_N + tl.arange(0, BLOCK_N)
+    i = _chunk_rows(BLOCK_M)
+    by_bias += tl.program_id(0).to(tl.int64) * CLASSES
     node = tl.load(nodes + i, i < count, 0)
     label = tl.load(labels + pred_row(node, frames, rows)).to(tl.int32)[:, None]
     by_blank = tl.load(blank_arcs + node, i < count, 0)[:, None] * GAIN
     by_label = tl.load(label_arcs + node, i < count, 0)[:, None] * GAIN
     norm = tl.load(norms + node, i < count, float("inf"))[:, None]
-    logits = _product(hidden + i * WIDTH, weight + v * WIDTH, WIDTH, 1, BLOCK_K, PRECISION)
-    logits += tl.load(bias + v)[None, :]
-    gradient = (by_blank + by_label) * tl.exp2(logits * _LOG2_E - norm * _LOG2_E)
-    gradient -= tl.where(v[None, :] == blank, by_blank, tl.where(v[None, :] == label, by_label, 0))
-    tl.store(by_logits + i[:, None] * CLASSES + v[None, :], gradient.to(by_logits.dtype.element_ty))
-    by_bias += block.to(tl.int64) * CLASSES + v
-    tl.store(by_bias, tl.load(by_bias) + tl.sum(gradient, 0))
-
-
-@kernel
-def backproject(
-    by_logits: tl.tensor,
-    weight: tl.tensor,
-    seeds: tl.tensor,
-    unit_keys: tl.tensor,
-    nodes: tl.tensor,
-    hidden: tl.tensor,
-    count: int,
-    frames: int,
-    rows: int,
-    threshold: int,
-    gain: float,
-    WIDTH: tl.constexpr,
-    CLASSES: tl.constexpr,
-    TANH: tl.constexpr,
-    DROPOUT: tl.constexpr,
-    PRECISION: tl.constexpr,
-    BLOCK_M: tl.constexpr,
-    BLOCK_N: tl.constexpr,
-    BLOCK_K: tl.constexpr,
-) -> None:
-    """Overwrites `hidden` with the gradient of `enc + pred`."""
-    i = _chunk_rows(tl.program_id(0) // (WIDTH // BLOCK_N), BLOCK_M)
-    h = tl.program_id(0) % (WIDTH // BLOCK_N) * BLOCK_N + tl.arange(0, BLOCK_N)
-    gradient = _product(by_logits + i * CLASSES, weight + h, CLASSES, WIDTH, BLOCK_K, PRECISION)
-    hidden += i[:, None] * WIDTH + h[None, :]
-    value = tl.load(hidden)
-    if TANH:
-        undropped = value.to(tl.float32) / gain
-        slope = gain * (1 - undropped * undropped)
-        if DROPOUT:
-            scale, shift = _node_keys(seeds, tl.load(nodes + i, i < count, 0), frames, rows)
-            slope = tl.where(_kept(unit_keys + h, scale, shift, threshold), slope, 0)
-    else:
-        slope = tl.where(value > 0, gain, 0)
-    tl.store(hidden, (gradient * slope).to(value.dtype))
+    by_logits += tl.program_id(0).to(tl.int64) * BLOCK_M * CLASSES
+    for first in range(0, CLASSES, BLOCK_N):
+        v = first + tl.arange(0, BLOCK_N)
+        logits = _logits(hidden, weight, bias, first, WIDTH, PRECISION, BLOCK_M, BLOCK_N, BLOCK_K)
+        gradient = (by_blank + by_label) * tl.exp2(logits * _LOG2_E - norm * _LOG2_E)
+        gradient -= tl.where(v[None, :] == label, by_label, 0)
+        if first == blank // BLOCK_N * BLOCK_N:
+            gradient -= tl.where(v[None, :] == blank, by_blank, 0)
+        offsets = tl.arange(0, BLOCK_M)[:, None] * CLASSES + v[None, :]
+        tl.store(by_logits + offsets, gradient.to(by_logits.dtype.element_ty))
+        tl.store(by_bias + v, tl.load(by_bias + v) + tl.sum(gradient, 0))
 
 
 @kernel
 def collect(
-    by_total: tl.tensor,
+    hidden: tl.tensor,
+    by_hidden: tl.tensor,
+    seeds: tl.tensor,
+    unit_keys: tl.tensor,
     positions: tl.tensor,
     sums: tl.tensor,
     start: int,
@@ -247,31 +216,46 @@ def collect(
     first_utterance: int,
     frames: int,
     rows: int,
+    threshold: int,
+    gain: float,
     UNITS: tl.constexpr,
     WIDTH: tl.constexpr,
+    TANH: tl.constexpr,
+    DROPOUT: tl.constexpr,
     FOR_ENC: tl.constexpr,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
 ) -> None:
-    """Adds a chunk's gradients to one row of `enc`'s or `pred`'s.
+    """Takes `by_hidden` back through dropout and the activation, into a row of `enc` or `pred`.
 
     Each row gathers its own nodes, by their `positions` in the node list, in a fixed order. Atomic
     adds would be shorter, but would not give the same bits twice.
     """
     if FOR_ENC:
         row = first_utterance.to(tl.int64) * frames + tl.program_id(0)
-        positions += row * rows
-        length, stride = rows, 1
+        origin, length, stride = row * rows, rows, 1
     else:
         row = first_utterance.to(tl.int64) * rows + tl.program_id(0)
-        positions += row // rows * frames * rows + row % rows
-        length, stride = frames, rows
+        origin, length, stride = row // rows * frames * rows + row % rows, frames, rows
     h = tl.program_id(1) * BLOCK_N + tl.arange(0, BLOCK_N)
     total = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     for first in range(0, length, BLOCK_M):
         along = first + tl.arange(0, BLOCK_M)
-        i = tl.load(positions + along.to(tl.int64) * stride, along < length, -1) - start
+        node = origin + along.to(tl.int64) * stride
+        i = tl.load(positions + node, along < length, -1) - start
         here = (i >= 0) & (i < count)
-        total += tl.load(by_total + i[:, None] * WIDTH + h[None, :], here[:, None], 0)
+        if tl.max(here.to(tl.int32)) > 0:
+            offsets = i[:, None] * WIDTH + h[None, :]
+            value = tl.load(hidden + offsets, here[:, None], 0)
+            gradient = tl.load(by_hidden + offsets, here[:, None], 0)
+            if TANH:
+                undropped = value.to(tl.float32) / gain
+                slope = 1 - undropped * undropped
+                if DROPOUT:
+                    scale, shift = _node_keys(seeds, tl.where(here, node, origin), frames, rows)
+                    slope = tl.where(_kept(unit_keys + h, scale, shift, threshold), slope, 0)
+                total += gradient * slope
+            else:
+                total += tl.where(value > 0, gradient, 0).to(tl.float32)
     sums += row * UNITS + h
-    tl.store(sums, tl.load(sums, h < UNITS) + tl.sum(total, 0), h < UNITS)
+    tl.store(sums, tl.load(sums, h < UNITS) + gain * tl.sum(total, 0), h < UNITS)

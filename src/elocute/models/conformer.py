@@ -4,6 +4,8 @@ An utterance's output does not depend on what is padded beside it: the subsampli
 the last frame, and attention and the depthwise convolution are masked.
 """
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -58,12 +60,28 @@ class Subsampling(nn.Module):
         self.first = nn.Conv2d(1, channels, 3, stride=2)
         self.second = nn.Conv2d(channels, channels, 3, stride=2)
         self.output = nn.Linear(channels * ((bins - 3) // 4), width)
+        self.norm = nn.LayerNorm(width)
+        for layer in (self.first, self.second, self.output):
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+            nn.init.zeros_(cast(Tensor, layer.bias))
 
     def forward(self, features: Tensor) -> Tensor:
         shortfall = max(_RECEPTIVE_FIELD - features.shape[1], 0)
         image = functional.pad(features, (0, 0, 0, shortfall))[..., None].permute(0, 3, 1, 2)
         image = self.second(self.first(image).relu_()).relu_()  # channels stay last in memory
-        return self.output(image.permute(0, 2, 3, 1).flatten(2))
+        return self.norm(self.output(image.permute(0, 2, 3, 1).flatten(2)))
+
+
+def _branch_output(inputs: int, width: int) -> nn.Linear:
+    """Starts at zero, so that each block starts as the identity.
+
+    Otherwise attention's averages drown what tells one frame from the next, and on a small corpus
+    the model can sit for thousands of steps without finding any alignment.
+    """
+    layer = nn.Linear(inputs, width)
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
 
 
 def _feed_forward(width: int, expansion: int) -> nn.Module:
@@ -71,7 +89,7 @@ def _feed_forward(width: int, expansion: int) -> nn.Module:
         nn.LayerNorm(width),
         nn.Linear(width, expansion * width),
         nn.SiLU(),
-        nn.Linear(expansion * width, width),
+        _branch_output(expansion * width, width),
     )
 
 
@@ -89,7 +107,7 @@ class SelfAttention(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.query_key = nn.Linear(width, 2 * width)
         self.value = nn.Linear(width, width)
-        self.output = nn.Linear(width, width)
+        self.output = _branch_output(width, width)
 
     def forward(self, x: Tensor, visible: Tensor, rotation: tuple[Tensor, Tensor]) -> Tensor:
         x = self.norm(x)
@@ -110,7 +128,7 @@ class Convolution(nn.Module):
             width, width, (1, kernel_size), padding=(0, kernel_size // 2), groups=width
         )
         self.depthwise_norm = nn.LayerNorm(width)
-        self.output = nn.Linear(width, width)
+        self.output = _branch_output(width, width)
 
     def forward(self, x: Tensor, padding: Tensor) -> Tensor:
         x = functional.glu(self.gated(self.norm(x))).masked_fill(padding, 0)

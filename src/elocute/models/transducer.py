@@ -1,5 +1,7 @@
 """Encoder, predictor and joiner."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -45,6 +47,18 @@ class Transducer(nn.Module):
     @property
     def joiner_dropout(self) -> float:
         return self._joiner_dropout if self.training else 0.0
+
+    @torch.no_grad()
+    def start_from_prior(self, counts: Tensor) -> None:
+        """Sets the output biases to how often each symbol occurs, blank included.
+
+        Otherwise the first steps teach the encoder to say "blank" whatever it hears, and on a small
+        corpus it may never recover.
+        """
+        log_prior = (counts + 1).log() - (counts + 1).log().mean()
+        for head in (self.joiner.output, self.ctc, *self.cheap_joiner[:1]):
+            if head is not None:
+                cast(nn.Linear, head).bias.copy_(log_prior)
 
     def predict(self, tokens: Tensor) -> Tensor:
         predicted = self.predictor(tokens)

@@ -13,7 +13,7 @@ model:
   dropout: 0.1
   encoder:
     normalize: utterance
-    subsampling_channels: 32
+    subsampling_channels: 16
     blocks: 4
     width: 96
     heads: 4

@@ -8,14 +8,14 @@ import torch
 from elocute.config.task import DataConfig, TaskConfig
 from elocute.data.batching import Request, load_batch
 from elocute.data.corpus import Corpus
-from elocute.data.tokenizers import Tokenizer, read_tokenizer, train_tokenizer, uncovered
+from elocute.data.tokenizers import BLANK, Tokenizer, read_tokenizer, train_tokenizer, uncovered
 from elocute.errors import ElocuteError, listing
 from elocute.messages import log
 from elocute.tasks.asr.losses import alignable
 from elocute.tasks.asr.recognizer import Recognizer
 
-_TOKENIZER_SENTENCES = 200_000
-_STATISTICS_UTTERANCES = 300
+_TEXT_UTTERANCES = 200_000
+_FEATURE_UTTERANCES = 300
 
 
 def read_corpora(config: DataConfig) -> tuple[Corpus, Corpus]:
@@ -46,7 +46,7 @@ def make_tokenizer(config: TaskConfig, corpus: Corpus) -> Tokenizer:
     if config.tokenizer.path:
         tokenizer = read_tokenizer(config.tokenizer.path)
     else:
-        texts = (example.text for example in corpus.sample(_TOKENIZER_SENTENCES))
+        texts = (example.text for example in corpus.sample(_TEXT_UTTERANCES))
         tokenizer = train_tokenizer(config.tokenizer, texts, set(characters))
     if missing := uncovered(tokenizer, characters):
         log.warning(
@@ -83,11 +83,21 @@ def usable_examples(model: Recognizer, corpus: Corpus) -> tuple[Corpus, np.ndarr
     return corpus.select(usable), tokens[usable]
 
 
-def fit_normalizer(model: Recognizer, corpus: Corpus) -> None:
+def fit_statistics(model: Recognizer, corpus: Corpus) -> None:
+    """Gives a new model the features' mean and deviation, and the symbols' frequencies."""
     utterances = []
-    for example in corpus.sample(_STATISTICS_UTTERANCES):
+    for example in corpus.sample(_FEATURE_UTTERANCES):
         batch = load_batch([Request(example, [])], model.sample_rate)
         if batch.examples:
             utterances.append(model.filterbank(batch.audio, batch.audio_lengths)[0][0])
     if utterances:
         model.encoder.normalizer.fit(utterances)
+
+    sample = corpus.sample(_TEXT_UTTERANCES)
+    tokens = Counter(token for example in sample for token in model.tokenizer.encode(example.text))
+    frames = int(model.encoded_lengths(torch.from_numpy(sample.seconds * model.sample_rate)).sum())
+    one_per_frame = model.config.loss.topology == "one_per_frame"
+    tokens[BLANK] = max(frames - tokens.total(), 0) if one_per_frame else frames
+    model.start_from_prior(
+        torch.tensor([float(tokens[id_]) for id_ in range(len(model.tokenizer))])
+    )

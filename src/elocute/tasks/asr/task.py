@@ -37,7 +37,7 @@ class RecognitionTask:
         self.model = Recognizer(config, saved_tokenizer(folder))
         self._train, self._token_counts = preparation.usable_examples(self.model, corpus)
         if is_new:
-            preparation.fit_normalizer(self.model, self._train)
+            preparation.fit_statistics(self.model, self._train)
         self.model.to(device)
 
         data = config.data

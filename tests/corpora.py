@@ -1,0 +1,59 @@
+"""Small corpora for the tests: made of tones, or the real ones if they are at hand."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+WORDS = {"do": 400, "re": 900, "mi": 1700, "fa": 3000}
+SMALL_MODEL = (
+    "model.encoder.blocks=1",
+    "model.encoder.width=32",
+    "model.encoder.subsampling_channels=4",
+    "model.joiner.width=32",
+    "model.predictor.width=16",
+    "data.batch_size=4",
+    "train.device=cpu",
+)
+
+
+def real_data(name):
+    root = Path(os.environ.get("ELOCUTE_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not (root / name).exists():
+        pytest.skip(f"needs the corpus {name} under $ELOCUTE_TEST_DATA")
+    return root / name
+
+
+def sing(text, rate=16_000, seed=0):
+    """Each word is a tone of its own pitch."""
+    generator = np.random.default_rng(seed)
+    pieces = [np.zeros(rate // 10)]
+    for word in text.split():
+        t = np.arange(int(rate * generator.uniform(0.15, 0.25))) / rate
+        pieces += [0.3 * np.sin(2 * np.pi * WORDS[word] * t) * np.hanning(len(t)), pieces[0]]
+    samples = np.concatenate(pieces)
+    return (samples + generator.normal(0, 0.002, len(samples))).astype(np.float32)
+
+
+def write_manifest(path, entries):
+    path.write_text("".join(json.dumps(entry) + "\n" for entry in entries))
+    return path
+
+
+def tone_corpus(folder, count, seed=0):
+    folder.mkdir(parents=True, exist_ok=True)
+    generator, entries = np.random.default_rng(seed), []
+    for index in range(count):
+        text = " ".join(generator.choice(list(WORDS), generator.integers(1, 5)))
+        soundfile.write(folder / f"{index}.wav", sing(text, seed=seed + index), 16_000)
+        entries.append({"audio_filepath": f"{index}.wav", "text": text, "speaker": index % 14})
+    return write_manifest(folder / "manifest.jsonl", entries)
+
+
+def entries_of(manifest):
+    """Its entries, with paths that hold anywhere."""
+    entries = map(json.loads, manifest.read_text().splitlines())
+    return [e | {"audio_filepath": str(manifest.parent / e["audio_filepath"])} for e in entries]
