@@ -1,4 +1,4 @@
-"""One contender in a process of its own, measured on request. Reads CPU memory as Linux gives it."""
+"""One contender in a process of its own, measured on request. CPU memory needs Linux."""
 
 import ctypes
 import time

@@ -16,6 +16,13 @@ from elocute.errors import ElocuteError
 MAX_LINE_CHARACTERS = 2**22
 
 
+def expand_home(name: str | Path) -> Path:
+    try:
+        return Path(name).expanduser()
+    except RuntimeError:  # `~draft.wav` names no user
+        return Path(name)
+
+
 def _encoding(start: bytes) -> str:
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"

@@ -1,4 +1,4 @@
-"""What the losses are held against: whole logits and plain sums in float64, with none of our code."""
+"""What the losses are held against: whole logits and plain sums, with none of our code."""
 
 import itertools
 from typing import NamedTuple

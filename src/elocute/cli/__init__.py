@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from elocute import __version__
-from elocute.cli import demo, evaluate, train, transcribe
+from elocute.cli import demo, evaluate, report, train, transcribe, tune
 from elocute.errors import ElocuteError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -14,6 +14,8 @@ app.command("demo")(demo.command)
 app.command("train")(train.command)
 app.command("eval")(evaluate.command)
 app.command("transcribe")(transcribe.command)
+app.command("report")(report.command)
+app.command("tune")(tune.command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,7 +1,7 @@
 """Recipes, files and `key=value` overrides -> a checked Config."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
@@ -13,7 +13,7 @@ from elocute.config.schema import Config
 from elocute.config.section import flatten, merge
 from elocute.config.yaml_files import parse_yaml
 from elocute.errors import ElocuteError, listing, suggestion
-from elocute.files import read_text
+from elocute.files import expand_home, read_text
 
 COMMAND_LINE = "command line"
 ALIASES = {
@@ -34,6 +34,7 @@ class Draft:
     tree: dict[str, Any] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
     files: list[str] = field(default_factory=list)
+    notes: dict[str, Any] = field(default_factory=dict)  # for the provenance
 
     def set(self, key: str, value: Any, origin: str, folder: Path | None = None) -> None:
         """`folder` is what relative paths start from, if not the working directory."""
@@ -114,7 +115,7 @@ def _is_union_member(part: str | int) -> bool:
 def _under(folder: Path, value: Any) -> Any:
     if isinstance(value, list):
         return [_under(folder, item) for item in value]
-    return str(folder / Path(value).expanduser()) if isinstance(value, str) else value
+    return str(folder / expand_home(value)) if isinstance(value, str) else value
 
 
 def parse_value(text: str, key: str) -> Any:
@@ -148,47 +149,56 @@ def _nearest_key(unknown: str) -> str:
     return suggestion(unknown, keys)
 
 
-def read_draft(source: str | Path | Mapping[str, Any], recipes: Mapping[str, Path]) -> Draft:
-    """`source` is a recipe's name, a YAML file or a mapping; the last two may say `extends`."""
-    draft = Draft()
-    if isinstance(source, Mapping):
-        _apply(draft, source, "config", {}, Path.cwd(), recipes, ())
-    else:
-        _apply_file(draft, str(source), Path.cwd(), recipes, ())
-    return draft
+@dataclass(frozen=True)
+class Loader:
+    recipes: Mapping[str, Path] = field(default_factory=dict)
+    foreign: Mapping[str, Callable[[Draft, Path], None]] = field(default_factory=dict)
+    """Readers of other programs' files, by suffix."""
 
+    def read(self, source: str | Path | Mapping[str, Any]) -> Draft:
+        """`source` is a recipe's name, a file or a mapping; the last two may say `extends`."""
+        draft = Draft()
+        if isinstance(source, Mapping):
+            self._apply(draft, source, {}, ())
+        else:
+            self._apply_file(draft, str(source), ())
+        return draft
 
-def _apply_file(
-    draft: Draft, name: str, folder: Path, recipes: Mapping[str, Path], chain: tuple[Path, ...]
-) -> None:
-    path = (recipes.get(name) or folder / Path(name).expanduser()).resolve()
-    if not path.is_file():
-        where = f"{chain[-1]}: extends: " if chain else ""
-        raise ElocuteError(
-            f"{where}{name} is neither a file nor a recipe.{suggestion(name, recipes)} "
-            f"The recipes are: {', '.join(recipes)}."
-        )
-    if path in chain:
-        raise ElocuteError(f"{chain[-1]}: extending {name} leads back to this file; break the loop")
-    tree, lines = parse_yaml(read_text(path), str(path))
-    if not isinstance(tree, Mapping):
-        raise ElocuteError(
-            f"{path}:1: a config holds keys and values, as `extends: conformer-tiny`"
-        )
-    _apply(draft, tree, str(path), lines, path.parent, recipes, (*chain, path))
-    draft.files.append(str(path))
+    def _apply_file(self, draft: Draft, name: str, chain: tuple[Path, ...]) -> None:
+        """`chain` holds the files that led here."""
+        folder = chain[-1].parent if chain else Path.cwd()
+        path = (self.recipes.get(name) or folder / expand_home(name)).resolve()
+        if not path.is_file():
+            where = f"{chain[-1]}: extends: " if chain else ""
+            raise ElocuteError(
+                f"{where}{name} is neither a file nor a recipe.{suggestion(name, self.recipes)} "
+                f"The recipes are: {', '.join(self.recipes)}."
+            )
+        if path in chain:
+            raise ElocuteError(f"{chain[-1]}: extending {name} leads back here; break the loop")
+        if path.suffix in self.foreign:
+            self.foreign[path.suffix](draft, path)
+        else:
+            tree, lines = parse_yaml(read_text(path), str(path))
+            if not isinstance(tree, Mapping):
+                raise ElocuteError(
+                    f"{path}:1: a config holds lines such as `extends: conformer-tiny`"
+                )
+            self._apply(draft, tree, lines, (*chain, path))
+        draft.files.append(str(path))
 
-
-def _apply(
-    draft: Draft,
-    tree: Mapping[str, Any],
-    source: str,
-    lines: Mapping[str, int],
-    folder: Path,
-    recipes: Mapping[str, Path],
-    chain: tuple[Path, ...],
-) -> None:
-    parents = tree.get("extends") or []
-    for parent in parents if isinstance(parents, list) else [parents]:
-        _apply_file(draft, str(parent), folder, recipes, chain)
-    draft.update({key: tree[key] for key in tree if key != "extends"}, source, lines, folder)
+    def _apply(
+        self,
+        draft: Draft,
+        tree: Mapping[str, Any],
+        lines: Mapping[str, int],
+        chain: tuple[Path, ...],
+    ) -> None:
+        parents = tree.get("extends") or []
+        for parent in parents if isinstance(parents, list) else [parents]:
+            self._apply_file(draft, str(parent), chain)
+        own = {key: value for key, value in tree.items() if key != "extends"}
+        if chain:
+            draft.update(own, str(chain[-1]), lines, chain[-1].parent)
+        else:
+            draft.update(own, "config")

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from elocute.files import expand_home
+
 
 class Section(BaseModel):
     model_config = ConfigDict(
@@ -20,7 +22,7 @@ def _listed(value: Any) -> Any:
 
 
 def _absolute(path: Path) -> Path:
-    return path.expanduser().resolve()
+    return expand_home(path).resolve()
 
 
 OneOrMore = BeforeValidator(_listed)

@@ -101,7 +101,7 @@ class PredictorConfig(Section):
     layers: Size = 1
     """Layers of an LSTM predictor."""
     history_dropout: Share = 0.0
-    """How often the joiner must do without the predictor, which then cannot learn texts by heart."""
+    """How often the joiner must do without the predictor, lest that learn texts by heart."""
 
 
 class JoinerConfig(Section):

@@ -21,7 +21,7 @@ def _opened(path: str) -> Iterator[soundfile.SoundFile]:
             raise ElocuteError(f"there is no audio file {path}") from None
         detail = str(getattr(error, "error_string", error)).removeprefix("Error : ").rstrip(".")
         raise ElocuteError(
-            f"{path} cannot be decoded ({detail}); it is damaged, or needs converting to WAV or FLAC"
+            f"{path} cannot be decoded ({detail}); replace it, or convert it to WAV or FLAC"
         ) from None
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from elocute.data.example import Example, Problem, clean_text
 from elocute.errors import ElocuteError
-from elocute.files import read_lines
+from elocute.files import expand_home, read_lines
 
 _AUDIO_KEYS = ("audio_filepath", "audio_path", "audio", "path")
 _TEXT_KEYS = ("text", "transcript", "sentence")
@@ -80,10 +80,10 @@ def _locate(name: str, folders: tuple[Path, ...]) -> str:
     for spelling in dict.fromkeys((name, name.strip().replace("\\", "/"))):
         for folder in folders:
             try:
-                path = folder / Path(spelling).expanduser()
+                path = folder / expand_home(spelling)
                 if path.is_file():
                     return str(path)
-            except (OSError, RuntimeError):  # too long a name, or `~` and no such user
+            except OSError:  # too long a name
                 continue
     where = "" if Path(name).is_absolute() else " beside the manifest or in the working directory"
     raise ValueError(f"there is no audio file {name}{where}; correct the path or remove the line")

@@ -20,6 +20,10 @@ from elocute.messages import log
 Tensors = dict[str, Tensor]
 
 
+class Diverged(ElocuteError):
+    """Too many steps in a row were skipped."""
+
+
 class StepReport(NamedTuple):
     values: dict[str, float]  # the loss, its terms and the gradient's norm; empty if skipped
     lr: float
@@ -99,7 +103,7 @@ class Learner(Generic[Batch]):
         log.warning("step %d is skipped: %s%s", self._position.step, reason, listing(names))
         self.skipped_in_a_row += 1
         if self.skipped_in_a_row >= self._config.train.max_skipped_steps:
-            raise ElocuteError(
+            raise Diverged(
                 f"{self.skipped_in_a_row} steps in a row were skipped, up to step "
                 f"{self._position.step}; the checkpoints from before them are intact. Mend the "
                 "examples named above, or lower optim.lr, and run the same command again."

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from elocute.config.engine import TRAINER_JOB
-from elocute.config.loading import read_draft
+from elocute.config.loading import Loader
 from elocute.config.schema import Config
 from elocute.engine.checkpoints import CheckpointStore
 from elocute.engine.locks import is_locked, locked
 from elocute.engine.metrics_log import Record, read_records
 from elocute.engine.task import Sample
 from elocute.errors import ElocuteError
-from elocute.files import read_json, write_atomically
+from elocute.files import expand_home, read_json, write_atomically
 
 FORMAT_VERSION = 1
 _OUR_NAMES = ("config.yaml", "metrics.jsonl", "checkpoints", "tokenizer.*", "tasks", "evaluations")
@@ -22,7 +22,7 @@ _OUR_NAMES = ("config.yaml", "metrics.jsonl", "checkpoints", "tokenizer.*", "tas
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = expand_home(path)
         self.checkpoints = CheckpointStore(self.path / "checkpoints")
         self.evaluations = self.path / "evaluations"
         self.tensorboard = self.path / "tensorboard"
@@ -82,7 +82,7 @@ class RunFolder:
     def config(self) -> Config:
         if not self.jobs():
             raise ElocuteError(f"{self} has not begun to train")
-        return read_draft(self.config_file, recipes={}).build()
+        return Loader().read(self.config_file).build()
 
     def scores_file(self, job: str) -> Path:
         return self.metrics if job == TRAINER_JOB else self.evaluations / f"{job}.jsonl"

@@ -9,7 +9,7 @@ Batch = TypeVar("Batch")
 
 
 class Term(NamedTuple):
-    """A loss term adds `weight * sum / total`; `total` counts what is summed in the global batch."""
+    """A loss term adds `weight * sum / total`; `total` is the global batch's count."""
 
     weight: float
     total: float

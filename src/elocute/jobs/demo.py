@@ -17,11 +17,11 @@ from elocute.jobs.training import train
 from elocute.tasks.asr.evaluation import evaluate
 
 _RATE = 16_000
-_NUMBERS = "one two three four five six seven eight nine ten".split()
+_NUMBERS = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"]
 _ACTIONS = ["turn on", "turn off", "open", "close", "start", "stop"]
 _THINGS = ["lights", "radio", "window", "heater", "garage", "music"]
 _ACCENTS = ["en-us", "en", "en-gb-x-rp", "en-029"]
-_UNHEARD_VOICES = "m2 f4 Andy linda paul steph".split()
+_UNHEARD_VOICES = ["m2", "f4", "Andy", "linda", "paul", "steph"]
 _HEARD_VOICES = (
     "m1 m3 m4 m5 m6 m7 f1 f2 f3 f5 Alex Annie Denis Gene Lee Mario Michael aunty belinda boris "
     "edward grandpa john max klatt klatt2 robert travis"
@@ -71,8 +71,8 @@ def synthesise(manifest: Path, voices: list[str], utterances_each: int) -> None:
 def run_demo(out: Path) -> None:
     heard, unheard = out / "corpus" / "train.jsonl", out / "corpus" / "test.jsonl"
     print(
-        "This demo's speech is synthetic (eSpeak NG) and its vocabulary is tiny, so its score says\n"
-        "nothing about real speech. It shows the steps.\n\n"
+        "This demo's speech is synthetic (eSpeak NG) and its vocabulary is tiny, so its score\n"
+        "says nothing about real speech. It shows the steps.\n\n"
         f"1. Synthesising commands in {len(_HEARD_VOICES) + len(_UNHEARD_VOICES)} voices.",
         flush=True,
     )

@@ -24,7 +24,7 @@ def node_mask(
     one_per_frame: bool = False,
     band: Tensor | None = None,
 ) -> Tensor:
-    """bool [B, T, U + 1]: the nodes on some path. `band` [B, T, 2] is each frame's range of rows."""
+    """bool [B, T, U + 1]: the nodes on some path. `band` [B, T, 2] has each frame's rows."""
     t = torch.arange(grid[1], device=frames.device)[:, None]
     u = torch.arange(grid[2], device=frames.device)
     frames, lengths = frames[:, None, None], lengths[:, None, None]

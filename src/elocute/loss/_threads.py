@@ -31,7 +31,7 @@ def _parallel_region() -> Any:
 
 
 def map_ranges(work: Callable[[int, int], Result], count: int, grain: int) -> list[Result]:
-    """Cuts `range(count)` into even parts of at least `grain`, and calls `work(start, stop)` on each.
+    """Calls `work(start, stop)` on even parts of `range(count)`, each at least `grain` long.
 
     The cut depends only on the arguments and the thread count, so sums over the results repeat.
     """

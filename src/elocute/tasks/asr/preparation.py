@@ -50,7 +50,7 @@ def make_tokenizer(config: TaskConfig, corpus: Corpus) -> Tokenizer:
         tokenizer = train_tokenizer(config.tokenizer, texts, set(characters))
     if missing := uncovered(tokenizer, characters):
         log.warning(
-            "the tokenizer lacks characters of the training text, so the model cannot write them:%s",
+            "the tokenizer lacks characters of the training text, which cannot be learnt:%s",
             listing([f"{character!r} x {count:,}" for character, count in missing], most=30),
         )
     return tokenizer

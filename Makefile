@@ -1,0 +1,60 @@
+PYTHON ?= python3
+VENV ?= .venv
+PEERS ?= .venv-peers
+# Real corpora for the slow tests and the benchmarks; those that need one skip without it.
+export ELOCUTE_TEST_DATA ?= $(abspath ../shared/data)
+BIN := $(VENV)/bin
+IN_PEERS := PYTHONPATH=src:. $(PEERS)/bin/python
+
+.PHONY: demo test test-slow test-gpu lint docs bench bench-gpu bench-engine
+
+demo: $(VENV)/.demo
+	$(BIN)/elocute demo
+
+test: $(VENV)/.dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8
+
+test-slow: $(VENV)/.dev $(PEERS)/.installed
+	$(IN_PEERS) -m pytest -q tests/loss/test_logits.py -k torchaudio
+	$(BIN)/pytest -q -m slow
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+docs: $(VENV)/.dev
+	$(BIN)/python -m tests.config.reference > docs/config.md
+
+bench: $(PEERS)/.installed $(VENV)/.demo
+	mkdir -p build
+	$(BIN)/python -m benchmarks.loss.trained $(ELOCUTE_TEST_DATA)/an4 build
+	$(IN_PEERS) -m benchmarks.loss --trained build/trained.npz --json build/loss.json
+	$(IN_PEERS) -m benchmarks.loss.plot build/loss.json build/loss.svg
+
+bench-engine: $(VENV)/.demo
+	$(BIN)/python -m benchmarks.engine $(ELOCUTE_TEST_DATA)/an4/train.jsonl
+
+# These two use the machine's own Python, which should have a CUDA build of torch, and pytest.
+test-gpu:
+	$(PYTHON) -c 'import torch; torch.cuda.init()'
+	$(PYTHON) -m pytest -q -m gpu tests/loss tests/asr/test_gpu.py
+
+bench-gpu:
+	PYTHONPATH=src $(PYTHON) -m benchmarks.loss --shapes gpu
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[demo]'
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.demo
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[demo,tensorboard,tune,dev]'
+	touch $@
+
+$(PEERS)/.installed: benchmarks/install_peers.sh
+	PYTHON=$(PYTHON) benchmarks/install_peers.sh $(PEERS)
+	touch $@

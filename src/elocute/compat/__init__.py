@@ -1,0 +1,1 @@
+"""Other programs' flags and files -> settings. There is no training logic here."""

@@ -1,0 +1,179 @@
+"""Searches config keys with Optuna. Each trial is an ordinary run."""
+
+import contextlib
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from elocute.config.engine import TRAINER_JOB
+from elocute.config.loading import schema_keys
+from elocute.config.schema import Config
+from elocute.engine.learner import Diverged
+from elocute.engine.locks import locked
+from elocute.engine.objective import Objective
+from elocute.engine.run_folder import RunFolder
+from elocute.engine.stopping import Stop, StopRule
+from elocute.engine.trainer import Trainer
+from elocute.errors import ElocuteError, import_extra
+from elocute.files import write_atomically
+from elocute.jobs.configs import Source, resolve
+from elocute.jobs.training import run_training
+from elocute.messages import log
+
+_PRUNED = Stop("the trial is behind the median of the others", complete=True)
+_TRIALS_BEFORE_PRUNING = 3
+
+
+class BestTrial(NamedTuple):
+    run: Path
+    metric: str
+    value: float
+    settings: list[str]
+
+
+def parse_search(optuna: Any, text: str) -> tuple[str, Any]:
+    key, _, values = text.partition("=")
+    span = re.fullmatch(r"(log:)?([-+.\deE]+?)\.\.([-+.\deE]+)", values)
+    try:
+        if span:
+            field = schema_keys().get(re.sub(r"^tasks\.[^.]+\.", "tasks.*.", key))
+            is_whole = field is not None and re.search(r"\bint\b", str(field.annotation))
+            kinds = optuna.distributions
+            kind, number = (
+                (kinds.IntDistribution, int) if is_whole else (kinds.FloatDistribution, float)
+            )
+            return key, kind(number(span[2]), number(span[3]), log=bool(span[1]))
+        choices = re.split(r",(?![^\[]*\])", values)  # not at the commas within a list
+        if len(choices) > 1:
+            return key, optuna.distributions.CategoricalDistribution(choices)
+        problem = "there is nothing to choose from"
+    except ValueError as error:
+        problem = str(error).rstrip(".")
+    raise ElocuteError(
+        f"--search {text}: {problem}; write KEY=LOW..HIGH, KEY=log:LOW..HIGH or KEY=A,B,C"
+    )
+
+
+def tune(
+    source: Source, overrides: list[str], search: list[str], trials: int, out: Path
+) -> BestTrial:
+    optuna = import_extra("optuna", "tune", "elocute tune")
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    state = optuna.trial.TrialState
+    space = dict(parse_search(optuna, text) for text in search)
+    for key, values in space.items():  # a wrong key or value should not wait for its trial
+        for value in getattr(values, "choices", None) or (values.low, values.high):
+            config, _ = resolve(source, [*overrides, f"{key}={value}"])
+
+    out.mkdir(parents=True, exist_ok=True)
+    with locked(out / ".lock", f"another search is using {out}; stop it, or choose another folder"):
+        study = optuna.create_study(
+            study_name="elocute",
+            storage=f"sqlite:///{out / 'study.db'}",
+            load_if_exists=True,
+            pruner=optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING),
+        )
+        _check_same_search(
+            study, {"source": str(source), "overrides": overrides, "search": search}, out
+        )
+        while True:
+            # A trial that was interrupted is still "running", and goes on from its checkpoint.
+            running = study.get_trials(states=[state.RUNNING])
+            if not running and len(study.trials) >= trials:
+                break
+            study.sampler = optuna.samplers.TPESampler(
+                seed=(config.train.seed + len(study.trials)) % 2**32
+            )
+            trial = optuna.Trial(study, running[0]._trial_id) if running else study.ask()
+            for key, values in space.items():
+                _suggest(trial, key, values)
+            log.info("Trial %d: %s", trial.number, " ".join(_settings(trial)))
+            try:
+                cost = _run_trial(trial, *resolve(source, [*overrides, *_settings(trial)]), out)
+                study.tell(trial, cost, state.PRUNED if cost is None else state.COMPLETE)
+            except Diverged as error:
+                log.warning("trial %d failed: %s", trial.number, str(error).split(";")[0])
+                study.tell(trial, state=state.FAIL)
+        if not study.get_trials(states=[state.COMPLETE]):
+            raise ElocuteError("every trial diverged; search lower values of optim.lr")
+        best = study.best_trial
+        folder, objective = _folder(out, best), Objective(*best.user_attrs["objective"])
+        write_atomically(out / "best.yaml", folder.config().to_yaml())
+        return BestTrial(folder.path, objective.key, objective.cost(best.value), _settings(best))
+
+
+def _check_same_search(study: Any, search: dict[str, Any], out: Path) -> None:
+    if study.user_attrs.get("search", search) != search:
+        raise ElocuteError(
+            f"{out} holds another search, {study.user_attrs['search']}; choose a new folder"
+        )
+    study.set_user_attr("search", search)
+    study.set_user_attr("version", 1)
+
+
+def _suggest(trial: Any, key: str, values: Any) -> None:
+    if hasattr(values, "choices"):
+        trial.suggest_categorical(key, values.choices)
+    else:
+        suggest = trial.suggest_int if isinstance(values.low, int) else trial.suggest_float
+        suggest(key, values.low, values.high, log=values.log)
+
+
+def _settings(trial: Any) -> list[str]:
+    return [f"{key}={value}" for key, value in trial.params.items()]
+
+
+def _folder(out: Path, trial: Any) -> RunFolder:
+    return RunFolder(out / f"trial-{trial.number:03d}")
+
+
+@contextlib.contextmanager
+def _evaluator(folder: RunFolder, config: Config) -> Iterator[None]:
+    """Runs the reporting job beside the trainer, unless the trainer is that job."""
+    if config.reporting_job == TRAINER_JOB:
+        yield
+        return
+    command = [sys.executable, "-m", "elocute", "eval", str(folder), "--follow"]
+    command += ["--job", config.reporting_job, "--device", config.train.device]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        try:
+            yield
+            if process.wait():
+                raise ElocuteError(f"the evaluator of {folder} failed; its error is above")
+        finally:
+            process.terminate()
+
+
+def _run_trial(trial: Any, config: Config, provenance: dict[str, Any], out: Path) -> float | None:
+    """The best of the reporting job's scores, as a cost; None if the trial was pruned."""
+    folder = _folder(out, trial)
+    reported = set(trial.study.trials[trial.number].intermediate_values)
+
+    def pruning(trainer: Trainer) -> StopRule:
+        trial.set_user_attr("objective", trainer.objective)
+
+        def check() -> Stop | None:
+            for step, cost in trainer.objective.costs(trainer.scores(config.reporting_job)).items():
+                if step not in reported:
+                    reported.add(step)
+                    trial.report(cost, step)
+                    if trial.should_prune():
+                        trial.set_user_attr("pruned", True)
+                        return _PRUNED
+            return None
+
+        return check
+
+    if not trial.user_attrs.get("pruned"):
+        with _evaluator(folder, config):
+            if not (stop := run_training(config, provenance, folder, pruning)).complete:
+                raise ElocuteError(f"{stop.reason}; the same command continues the search")
+    if trial.user_attrs.get("pruned"):
+        return None
+    costs = Objective(*trial.user_attrs["objective"]).costs(folder.scores(config.reporting_job))
+    if not costs:
+        raise ElocuteError(f"{folder} was never scored; give data.valid or data.valid_share")
+    return min(costs.values())

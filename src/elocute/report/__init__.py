@@ -1,0 +1,1 @@
+"""Runs -> one HTML page, which has no script and loads nothing."""

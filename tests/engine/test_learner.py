@@ -1,0 +1,140 @@
+import copy
+import math
+
+import pytest
+import torch
+
+from elocute.engine.ema import MovingAverage
+from elocute.engine.learner import Diverged, Learner
+from elocute.engine.position import Position
+from elocute.engine.schedule import learning_rate
+from elocute.errors import ElocuteError
+from tests.engine.toy import ToyTask, logged, run_toy, saved_steps, toy_config
+
+
+def learner_for(task, *overrides):
+    return Learner(task, toy_config(*overrides), Position(20, 5), torch.device("cpu"))
+
+
+@pytest.mark.parametrize("pieces", [1, 2, 3, 50])
+def test_steps_equal_a_plain_loop_however_the_batch_is_split(tmp_path, pieces):
+    settings = ("optim.clip_norm=2", "optim.weight_decay=0.1", f"train.micro_batches={pieces}")
+    trainer, _ = run_toy(tmp_path, *settings, task=ToyTask(dropout=0))
+
+    plain = ToyTask(dropout=0)
+    weights, biases = ([getattr(x, name) for x in plain.model[::2]] for name in ("weight", "bias"))
+    groups = [{"params": weights, "weight_decay": 0.1}, {"params": biases, "weight_decay": 0}]
+    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98))
+    for step in range(1, 21):
+        for group in groups:
+            cosine = (1 + math.cos(math.pi * (step - 5) / 16)) / 2
+            group["lr"] = 0.05 * (step / 4 if step <= 4 else cosine)
+        rows = plain.batch(step)[0]
+        errors = plain.model(rows)[:, 0] - rows.sum(1)
+        (errors.square().mean() + 0.5 * errors[rows[:, 0] > 0].abs().mean()).backward()
+        torch.nn.utils.clip_grad_norm_(plain.model.parameters(), 2)
+        optimizer.step()
+        optimizer.zero_grad()
+    torch.testing.assert_close(trainer.learner.task.model.state_dict(), plain.model.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("schedule", "expected"),
+    [
+        ("constant", [0.5, 1, 1, 1]),
+        ("linear", [0.5, 1, 0.6, 0.208]),
+        ("cosine", [0.5, 1, 0.6, 0.2002]),
+        ("inverse_sqrt", [0.5, 1, (10 / 61) ** 0.5, (10 / 110) ** 0.5]),
+    ],
+)
+def test_schedules(schedule, expected):
+    settings = ("optim.lr=1", "optim.min_lr=0.2", "optim.warmup_steps=10")
+    config = toy_config(f"optim.schedule={schedule}", *settings).optim
+    rates = [learning_rate(config, step, 110) for step in (5, 10, 61, 110)]
+    assert rates == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_half_precision_learns(tmp_path, precision, capsys):
+    trainer, _ = run_toy(tmp_path, f"train.precision={precision}", "train.max_steps=80")
+    assert trainer.scores("trainer")[-1]["valid_error"] < 0.5
+    assert "warning" not in capsys.readouterr().err  # finding the loss scale is no fault
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_non_finite_step_changes_nothing_and_names_the_example(capsys, precision):
+    task = ToyTask(poisoned=[13])
+    learner = learner_for(task, "train.ema_decay=0.9", f"train.precision={precision}")
+    for step in range(1, 13):
+        learner.step(task.batch(step))
+    before, scale = learner.tensors(), learner.scaler.get_scale()
+    assert before["optimizer"]
+    assert learner.step(task.batch(13)).values == {}
+    torch.testing.assert_close(learner.tensors(), before, rtol=0, atol=0)
+    assert learner.scaler.get_scale() == scale
+    warning = capsys.readouterr().err
+    assert "row 2 of step 13" in warning
+    assert "row 1" not in warning
+
+
+def test_too_many_skips_end_the_run_with_its_good_checkpoint(tmp_path):
+    settings = ("train.max_skipped_steps=5", "checkpoint.every_steps=2", "checkpoint.keep_last=1")
+    with pytest.raises(Diverged, match="5 steps in a row"):
+        run_toy(tmp_path, *settings, task=ToyTask(poisoned=[2, 4, *range(7, 20)]))
+    assert saved_steps(tmp_path) == [6]
+    assert [r["step"] for r in logged(tmp_path) if r.get("skipped_steps")] == [2, 4, 7, 8, 9, 10]
+
+
+@pytest.mark.parametrize("covers_buffers", [False, True])
+def test_the_moving_average_follows_its_formula(covers_buffers):
+    model = torch.nn.BatchNorm1d(2)
+    average = MovingAverage(model, 0.5, covers_buffers)
+    expected = copy.deepcopy(model.state_dict())
+    for t in range(15):
+        model(torch.randn(4, 2)).square().sum().backward()
+        for parameter in model.parameters():
+            parameter.data += torch.randn(2)
+        average.update()
+        decay = min(0.5, (1 + t) / (10 + t))
+        for name, value in model.state_dict().items():
+            covered = name in ("weight", "bias") or (covers_buffers and "running" in name)
+            expected[name] = decay * expected[name] + (1 - decay) * value if covered else value.clone()
+    live = copy.deepcopy(model.state_dict())
+    with average.applied():
+        torch.testing.assert_close(model.state_dict(), expected)
+    torch.testing.assert_close(model.state_dict(), live, rtol=0, atol=0)
+
+
+def test_validation_scores_the_average(tmp_path):
+    trainer, _ = run_toy(tmp_path, "train.ema_decay=0.9")
+    task, tensors = ToyTask(dropout=0), trainer.learner.tensors()
+    errors = {}
+    for group in ("ema", "model"):
+        task.model.load_state_dict(tensors[group])
+        errors[group] = task.validate().metrics["error"]
+    assert trainer.scores("trainer")[-1]["valid_error"] == errors["ema"] != errors["model"]
+
+
+class Hungry(ToyTask):
+    most_rows = 2
+
+    def loss_sums(self, piece):
+        if len(piece[0]) > self.most_rows and torch.is_grad_enabled():
+            torch.empty(2**60, dtype=torch.uint8)
+        return super().loss_sums(piece)
+
+
+def test_auto_finds_a_split_that_fits_and_keeps_it_on_resuming(tmp_path):
+    trainer, _ = run_toy(tmp_path, "train.micro_batches=auto", "train.job_steps=3", task=Hungry())
+    assert trainer.learner.micro_batches == 4
+    assert run_toy(tmp_path, "train.micro_batches=auto")[0].learner.micro_batches == 4
+
+
+def test_what_cannot_fit_is_named_before_the_first_step(tmp_path):
+    task = Hungry()
+    with pytest.raises(ElocuteError, match=r"(?s)micro_batches=auto.*row 0"):
+        run_toy(tmp_path, task=task)
+    task.most_rows = 0
+    with pytest.raises(ElocuteError, match=r"lower data\.max_seconds"):
+        run_toy(tmp_path, "train.micro_batches=auto", task=task)
+    assert task.step == 0

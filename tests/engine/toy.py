@@ -1,0 +1,100 @@
+"""A task that is no recogniser, and a clock that only steps move."""
+
+import itertools
+
+import torch
+from torch import nn
+
+from elocute.engine.metrics_log import read_records
+from elocute.engine.run_folder import RunFolder
+from elocute.engine.selection import newest_whole_checkpoint
+from elocute.engine.task import Evaluation, Sample, Term
+from elocute.engine.trainer import Trainer
+from elocute.jobs.configs import draft_of
+
+BASE = {
+    "optim": {"lr": 0.05, "warmup_steps": 4},
+    "train": {"max_steps": 20, "log_every": 1, "eval_every": 5},
+    "checkpoint": {"every_seconds": None, "keep_best": 0},
+}
+
+
+def toy_config(*overrides):
+    return draft_of(BASE, overrides).build()
+
+
+class ToyTask:
+    """Regression, with a second term on the rows whose first input is positive."""
+
+    steps_per_epoch, work_unit, can_validate, fingerprint = 5, "rows", True, "toy"
+    metrics = {"error": True, "accuracy": False}  # noqa: RUF012
+
+    def __init__(self, dropout=0.2, scores=None, poisoned=(), on_step=None, seconds_per_step=1):
+        torch.manual_seed(0)
+        self.model = nn.Sequential(nn.Linear(3, 8), nn.Dropout(dropout), nn.Linear(8, 1))
+        self.scores, self.poisoned, self.on_step = scores, poisoned, on_step
+        self.step, self.now, self.seconds_per_step = 0, 0.0, seconds_per_step
+
+    def batch(self, step):
+        rows = torch.randn(7, 3, generator=torch.Generator().manual_seed(step))
+        if step in self.poisoned:
+            rows[2, 1] = torch.nan
+        return rows, [f"row {i} of step {step}" for i in range(7)]
+
+    def batches(self, first_step):
+        for self.step in itertools.count(first_step + 1):
+            self.now += self.seconds_per_step
+            if self.on_step:
+                self.on_step(self.step)
+            yield self.batch(self.step)
+
+    def hardest_batches(self):
+        return [self.batch(0)]
+
+    def terms(self, batch):
+        return {"all": Term(1.0, len(batch[0])), "some": Term(0.5, int((batch[0][:, 0] > 0).sum()))}
+
+    def split(self, batch, pieces):
+        parts = torch.arange(len(batch[0])).tensor_split(pieces)
+        return [(batch[0][part], [batch[1][i] for i in part]) for part in parts if len(part)]
+
+    def loss_sums(self, piece):
+        errors = self.model(piece[0])[:, 0] - piece[0].sum(1)
+        return {"all": errors.square().sum(), "some": errors[piece[0][:, 0] > 0].abs().sum()}
+
+    def names(self, batch):
+        return batch[1]
+
+    def work(self, batch):
+        return len(batch[0])
+
+    def validate(self):
+        error = self.loss_sums(self.batch(-1))["all"].item()
+        error = self.scores[self.step] if self.scores else error
+        return Evaluation({"error": error, "accuracy": 1 - error}, [Sample("x", "a", "b", 1)])
+
+
+def run_toy(path, *overrides, task=None):
+    """Trains or resumes; gives the trainer and why it stopped."""
+    task, folder, config = task or ToyTask(), RunFolder(path), toy_config(*overrides)
+    with folder.claim():
+        checkpoint = newest_whole_checkpoint(folder)
+        trainer = Trainer(task, config, folder, torch.device("cpu"), checkpoint, lambda: task.now)
+        best = {"objective": trainer.objective, "after_step": trainer.best_after_step}
+        folder.begin_job(config, {"best": best})
+        return trainer, trainer.run()
+
+
+def saved_steps(path):
+    return RunFolder(path).checkpoints.steps()
+
+
+def logged(path):
+    """The log without its timings."""
+    records = read_records(RunFolder(path).metrics)
+    return [{key: x for key, x in record.items() if "second" not in key} for record in records]
+
+
+def final_files(path):
+    folder = RunFolder(path).checkpoints.path(saved_steps(path)[-1])
+    return {file.name: file.read_bytes() for file in folder.glob("*.safetensors")}
