@@ -98,7 +98,9 @@ def test_the_moving_average_follows_its_formula(covers_buffers):
         decay = min(0.5, (1 + t) / (10 + t))
         for name, value in model.state_dict().items():
             covered = name in ("weight", "bias") or (covers_buffers and "running" in name)
-            expected[name] = decay * expected[name] + (1 - decay) * value if covered else value.clone()
+            expected[name] = (
+                decay * expected[name] + (1 - decay) * value if covered else value.clone()
+            )
     live = copy.deepcopy(model.state_dict())
     with average.applied():
         torch.testing.assert_close(model.state_dict(), expected)

@@ -16,7 +16,8 @@ def pair(*overrides):
 
 
 @pytest.mark.parametrize(
-    ("schedule", "halfway", "late"), [("constant", 0.25, 0.25), ("exponential", 1 / 3, 0.5), ("sigmoid", 0.3, 0.5)]
+    ("schedule", "halfway", "late"),
+    [("constant", 0.25, 0.25), ("exponential", 1 / 3, 0.5), ("sigmoid", 0.3, 0.5)],
 )
 def test_tasks_are_drawn_by_their_weights(schedule, halfway, late):
     settings = (f"multitask.schedule={schedule}", "multitask.alpha=1e-6", "tasks.a.final_weight=1")

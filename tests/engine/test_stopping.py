@@ -90,7 +90,9 @@ def test_tensorboard_gets_what_the_log_gets(tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     for _ in range(2):
-        run_toy(tmp_path, "train.summary_interval_steps=4", "train.log_every=4", "train.job_steps=10")
+        run_toy(
+            tmp_path, "train.summary_interval_steps=4", "train.log_every=4", "train.job_steps=10"
+        )
     events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     for tag, key in (("train/grad_norm", "grad_norm"), ("valid/error", "valid_error")):
         expected = {record["step"]: record[key] for record in logged(tmp_path) if key in record}

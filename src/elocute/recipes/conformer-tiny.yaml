@@ -3,7 +3,7 @@ data:
   batch_size: 8
 augment:
   frequency_masks: 2
-  frequency_width: 15
+  frequency_width: 8
   time_masks: 4
   time_share: 0.05
 tokenizer:
@@ -12,9 +12,9 @@ tokenizer:
 model:
   dropout: 0.1
   encoder:
-    normalize: utterance
-    subsampling_channels: 16
-    blocks: 4
+    normalize: global
+    subsampling_channels: 32
+    blocks: 2
     width: 96
     heads: 4
     kernel_size: 15
@@ -26,10 +26,10 @@ model:
     width: 128
 loss:
   topology: one_per_frame
-  ctc_weight: 0.5
+  ctc_weight: 1.0
 optim:
   lr: 2e-3
-  weight_decay: 0.05
+  weight_decay: 0.2
 train:
   epochs: 60
   log_every: 100

@@ -1,0 +1,84 @@
+from pathlib import Path
+
+import pytest
+
+from elocute.compat.lingvo import KEYS
+from elocute.config.engine import InitRules
+from elocute.errors import ElocuteError
+from elocute.jobs.configs import resolve
+
+PARAMS = r"""
+build_data.note : 'two
+lines: it\'s one value'
+cluster.worker.replicas : 4
+input.batch_size : 16
+input.bucket_upper_bound : [639, 1062, 1275]
+input.file_pattern : 'tfrecord:/data/train-*'
+model : 'asr.librispeech.Librispeech960Wpm@params/librispeech.py:210'
+reporting_job : 'evaler'
+task.cls : type/lingvo.tasks.asr.model/AsrModel
+task.train.early_stop.metric_history.jobname : 'eval_dev'
+task.train.early_stop.metric_history.metric : 'log_pplx'
+task.train.early_stop.tolerance : 0.01
+task.train.early_stop.window : 200
+task.train.ema_decay : 0.999
+train.early_stop : NoneType
+train.ema_decay : 0.0
+train.ema_decay_moving_vars : NoneType
+train.enqueue_max_steps : -1
+train.init_from_checkpoint_rules : {'/old.run': ([('student/(.*)', 'teacher/%s')], ['.*bias'])}
+train.max_steps : 4000000
+train.save_interval_seconds : 300
+train.save_keep_checkpoint_every_n_hours : 0.5
+train.save_max_to_keep : 100
+train.start_up_delay_steps : 200
+train.summary_interval_steps : 100
+train.tpu_device_order_mode : DeviceOrderMode.RING
+"""
+
+
+def test_params_load_as_config(tmp_path, capsys):
+    (tmp_path / "params.txt").write_text(PARAMS)
+    config, provenance = resolve({"extends": ["conformer-tiny", tmp_path / "params.txt"]})
+    train, checkpoint = config.train, config.checkpoint
+    assert (train.max_steps, train.ema_decay, train.job_steps) == (4_000_000, 0.999, None)
+    assert (checkpoint.every_seconds, checkpoint.keep_last, checkpoint.keep_every_hours) == (
+        300,
+        100,
+        0.5,
+    )
+    assert (config.data.batch_size, config.data.buckets, config.reporting_job) == (16, 3, "evaler")
+    early = train.early_stop
+    assert (early.window, early.tolerance, early.metric, early.job) == (
+        200,
+        0.01,
+        "loss",
+        "evaler_dev",
+    )
+    rules = InitRules(rules=[("student/(.*)", "teacher/%s")], ignore=[".*bias"])
+    assert train.init_from_checkpoint_rules == {Path("/old.run"): rules}
+    assert provenance["lingvo"]["build_data.note"] == "two\nlines: it's one value"
+    assert provenance["lingvo"]["model"].startswith("asr.librispeech")
+    unused = ["cluster.worker.replicas", "input.file_pattern", "task.cls"]
+    unused += ["train.start_up_delay_steps", "train.tpu_device_order_mode"]
+    assert capsys.readouterr().err.split()[-5:] == provenance["lingvo_unused"] == unused
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("# note\ntrain.max_steps 4", "params.txt:2: a line"),
+        ("model : 'open\n\n", "params.txt:1: the quote"),
+        ("\ntrain.ema_decay : 1.0", "params.txt:2: train.ema_decay should be less than 1"),
+        ("train.max_steps : __import__('os').getpid()", "should be a valid integer"),
+    ],
+)
+def test_a_wrong_line_is_named(tmp_path, text, message):
+    (tmp_path / "params.txt").write_text(text)
+    with pytest.raises(ElocuteError, match=message):
+        resolve(tmp_path / "params.txt")
+
+
+def test_the_docs_map_every_key():
+    page = (Path(__file__).parents[2] / "docs/lingvo.md").read_text()
+    assert [key for key in KEYS if f"`{key}`" not in page] == []

@@ -1,0 +1,72 @@
+import pytest
+import torch
+
+from elocute.data.batching import pad
+from elocute.data.tokenizers import Characters
+from elocute.jobs.configs import draft_of
+from elocute.models.decoding import greedy_search
+from elocute.tasks.asr.recognizer import Recognizer
+from tests.corpora import SMALL_MODEL, sing
+
+PREDICTORS = [
+    ("model.predictor.context=1",),
+    ("model.predictor.context=3",),
+    ("model.predictor.kind=lstm", "model.predictor.layers=2"),
+]
+
+
+def random_model(*overrides):
+    torch.manual_seed(0)
+    config = draft_of("conformer-tiny", [*SMALL_MODEL, *overrides]).build()
+    model = Recognizer(config, Characters("abc")).eval().requires_grad_(False)
+    for parameter in model.parameters():  # many start at zero, which would hide a leak
+        parameter += 0.2 * torch.randn_like(parameter)
+    return model
+
+
+@pytest.mark.parametrize("normalize", ["global", "utterance"])
+@pytest.mark.parametrize("kernel_size", [8, 15])
+def test_an_utterance_does_not_depend_on_its_neighbours(normalize, kernel_size):
+    settings = (f"model.encoder.normalize={normalize}", f"model.encoder.kernel_size={kernel_size}")
+    model = random_model(*settings, "model.encoder.blocks=2")
+    long = sing("do re mi fa " * 3)
+    waveforms = [long, *(long[:count] for count in (0, 100, 800, 1200, 7777, 8400, 9001))]
+    together, lengths = model(*pad(waveforms, torch.float32))
+    assert together.isfinite().all()
+    assert lengths[1:5].tolist() == [0, 0, 0, 1]
+    for row, length, waveform in zip(together, lengths, waveforms, strict=True):
+        alone, own_length = model(*pad([waveform], torch.float32))
+        assert own_length == length
+        assert alone.shape[1] == max(length, 1)
+        torch.testing.assert_close(row[:length], alone[0, :length], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("predictor", PREDICTORS)
+@pytest.mark.parametrize("limit", [1, 3])
+def test_batched_greedy_search_equals_the_textbook_loop(predictor, limit):
+    model = random_model(*predictor)
+    encoded, lengths = torch.randn(4, 25, 32), torch.tensor([25, 0, 9, 17])
+
+    def one(frames):
+        tokens = []
+        for frame in model.joiner.from_encoder(frames):
+            for _ in range(limit):
+                predicted = model.predictor(torch.tensor([tokens], dtype=torch.int64))[0, -1]
+                token = int(model.joiner(frame, model.joiner.from_predictor(predicted)).argmax())
+                if token < 2:  # blank or unknown
+                    break
+                tokens.append(token)
+        return tokens
+
+    expected = [one(frames[:length]) for frames, length in zip(encoded, lengths, strict=True)]
+    assert len(expected[0]) > 3
+    assert greedy_search(model, encoded, lengths, limit, unknown=1) == expected
+
+
+@pytest.mark.parametrize("predictor", PREDICTORS)
+def test_no_dropout_means_none_anywhere(predictor):
+    model = random_model(*predictor, "model.dropout=0", "model.joiner.dropout=0.5").train()
+    batch, tokens = pad([sing("do")], torch.float32), torch.full((8, 9), 2)
+    assert torch.equal(model(*batch)[0], model(*batch)[0])
+    assert torch.equal(model.predict(tokens), model.predict(tokens))
+    assert model.joiner_dropout == 0
