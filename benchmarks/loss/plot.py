@@ -7,7 +7,13 @@ from pathlib import Path
 from matplotlib import pyplot
 
 SHAPES = ["librispeech", "characters", "trained"]
-NAMES = ["elocute", "elocute, memory_budget=0", "torchaudio", "torchaudio, by utterance", "fast_rnnt"]
+NAMES = [
+    "elocute",
+    "elocute, memory_budget=0",
+    "torchaudio",
+    "torchaudio, by utterance",
+    "fast_rnnt",
+]
 COLOURS = ["#0072b2", "#56b4e9", "#999999", "#bbbbbb", "#777777"]
 
 

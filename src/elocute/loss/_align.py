@@ -9,7 +9,8 @@ from elocute.loss import _checks
 from elocute.loss._backends import backend_for
 from elocute.loss._fused import checked_batch
 from elocute.loss._lattice import node_indices, node_mask, result_dtype
-from elocute.loss._operators import JOINER_SCHEMA, no_autocast, operator, split_joiner
+from elocute.loss._opaque import operator
+from elocute.loss._operators import JOINER_SCHEMA, no_autocast, split_joiner
 from elocute.loss._portable import Steps
 from elocute.loss._types import Activation, Topology
 
@@ -44,7 +45,6 @@ def forced_align(
 
 
 @operator(
-    "best_paths",
     f"({JOINER_SCHEMA}, Tensor frames, Tensor lengths, bool one_per_frame) -> (Tensor, Tensor)",
 )
 def _best_paths(*arguments: Any) -> tuple[Tensor, Tensor]:

@@ -6,6 +6,7 @@ from typing import get_args
 import torch
 from torch import Tensor
 
+from elocute.loss._opaque import operator
 from elocute.loss._types import Activation, Reduction, Topology
 
 _CHOICES = {"activation": Activation, "reduction": Reduction, "topology": Topology}
@@ -75,7 +76,7 @@ def transcripts(
     return targets, frames, lengths
 
 
-@torch.library.custom_op("elocute::checked_labels", mutates_args=())
+@operator()
 def checked_labels(
     targets: Tensor,
     frames: Tensor,

@@ -16,6 +16,7 @@ from elocute.loss._lattice import (
     scale_arcs,
     weigh_arcs,
 )
+from elocute.loss._opaque import operator
 from elocute.loss._types import Arcs, Reduction, Scores
 
 
@@ -62,7 +63,7 @@ def _label_index(labels: Tensor, logits: Tensor) -> Tensor:
     return labels[:, None, :, None].expand(-1, logits.shape[1], -1, -1)
 
 
-@torch.library.custom_op("elocute::logit_losses", mutates_args=())
+@operator()
 def _logit_losses(
     logits: Tensor,
     labels: Tensor,
@@ -91,7 +92,7 @@ def _(logits: Tensor, *_: Any) -> tuple[Tensor, ...]:
     return tuple(logits.new_empty(logits.shape[:axes], dtype=dtype) for axes in (1, 3, 3, 3))
 
 
-@torch.library.custom_op("elocute::logit_gradients", mutates_args=())
+@operator()
 def _logit_gradients(
     logits: Tensor,
     labels: Tensor,
@@ -122,14 +123,13 @@ def _(logits: Tensor, *_: Any) -> Tensor:
     return logits.new_empty(logits.shape)
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.save_for_backward(*inputs[:2], *output[1:])
+def _save(ctx: Any, inputs: tuple[Any, ...], per_node: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(*inputs[:2], *per_node)
     ctx.options = inputs[4:]
-    ctx.mark_non_differentiable(*output[1:])
 
 
-def _backward(ctx: Any, scales: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-    return _logit_gradients(*ctx.saved_tensors, scales, *ctx.options), *[None] * 6
+def _backward(ctx: Any, scales: Tensor) -> list[Tensor]:
+    return [_logit_gradients(*ctx.saved_tensors, scales, *ctx.options)]
 
 
-_logit_losses.register_autograd(_backward, setup_context=_save)
+_logit_losses.register_autograd(_backward, _save)

@@ -18,6 +18,7 @@ from elocute.loss._lattice import (
     weighted_nodes,
     without_infinities,
 )
+from elocute.loss._opaque import operator
 from elocute.loss._portable import zero_gradients
 from elocute.loss._types import Arcs, Joiner
 
@@ -33,10 +34,6 @@ _JOINER_SIZE = len(Joiner._fields)
 _JOINER_TENSORS = 6
 
 
-def operator(name: str, schema: str) -> Any:
-    return torch.library.custom_op(f"elocute::{name}", mutates_args=(), schema=schema)
-
-
 def split_joiner(arguments: tuple[Any, ...]) -> tuple[Joiner, tuple[Any, ...]]:
     """Splits off the arguments that make the joiner."""
     tensors = (tensor.detach().contiguous() for tensor in arguments[:_JOINER_TENSORS])
@@ -48,9 +45,7 @@ def no_autocast(tensor: Tensor) -> torch.autocast:
     return torch.autocast(tensor.device.type, enabled=False)
 
 
-@operator(
-    "joiner_losses", f"({JOINER_SCHEMA}, {_LATTICE_SCHEMA}) -> (Tensor, Tensor, Tensor, Tensor)"
-)
+@operator(f"({JOINER_SCHEMA}, {_LATTICE_SCHEMA}) -> (Tensor, Tensor, Tensor, Tensor)")
 def joiner_losses(*arguments: Any) -> tuple[Tensor, ...]:
     """Each utterance's loss, then the three numbers per node that the backward pass needs."""
     joiner, (frames, lengths, band, *options) = split_joiner(arguments)
@@ -71,7 +66,6 @@ def _(enc: Tensor, pred: Tensor, *_: Any) -> tuple[Tensor, ...]:
 
 
 @operator(
-    "joiner_gradients",
     f"({JOINER_SCHEMA}, Tensor norm, Tensor blank_arcs, Tensor label_arcs, Tensor scales)"
     " -> (Tensor, Tensor, Tensor, Tensor)",
 )
@@ -90,24 +84,19 @@ def _(*arguments: Any) -> tuple[Tensor, ...]:
     return tuple(x.new_empty(x.shape, dtype=result_dtype(x)) for x in arguments[:4])
 
 
-def _save_nodes(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.save_for_backward(*inputs[:_JOINER_TENSORS], *output[1:])
+def _save_nodes(ctx: Any, inputs: tuple[Any, ...], per_node: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(*inputs[:_JOINER_TENSORS], *per_node)
     ctx.options = inputs[_JOINER_TENSORS:_JOINER_SIZE]
-    ctx.mark_non_differentiable(*output[1:])
-    ctx.set_materialize_grads(False)
 
 
-def _recompute(ctx: Any, scales: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+def _recompute(ctx: Any, scales: Tensor) -> tuple[Tensor, ...]:
     saved = ctx.saved_tensors
-    gradients = ()
-    if scales is not None:
-        gradients = _joiner_gradients(
-            *saved[:_JOINER_TENSORS], *ctx.options, *saved[_JOINER_TENSORS:], scales
-        )
-    return *gradients, *[None] * (len(ctx.needs_input_grad) - len(gradients))
+    return _joiner_gradients(
+        *saved[:_JOINER_TENSORS], *ctx.options, *saved[_JOINER_TENSORS:], scales
+    )
 
 
-joiner_losses.register_autograd(_recompute, setup_context=_save_nodes)
+joiner_losses.register_autograd(_recompute, _save_nodes)
 
 
 def _groups(node_counts: list[int], capacity: int) -> Iterator[slice]:
@@ -122,7 +111,6 @@ def _groups(node_counts: list[int], capacity: int) -> Iterator[slice]:
 
 
 @operator(
-    "joiner_loss_sum",
     f"({JOINER_SCHEMA}, {_LATTICE_SCHEMA}, bool zero_infinity, int budget)"
     " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
 )
@@ -162,16 +150,7 @@ def _(*arguments: Any) -> tuple[Tensor, ...]:
     return arguments[0].new_empty(()), *(x.new_empty(x.shape) for x in arguments[:4])
 
 
-def _save_gradients(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.save_for_backward(*output[1:])
-    ctx.mark_non_differentiable(*output[1:])
-    ctx.set_materialize_grads(False)
-
-
-@torch.autograd.function.once_differentiable
-def _rescale(ctx: Any, scale: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
-    gradients = [] if scale is None else [gradient * scale for gradient in ctx.saved_tensors]
-    return *gradients, *[None] * (len(ctx.needs_input_grad) - len(gradients))
-
-
-joiner_loss_sum.register_autograd(_rescale, setup_context=_save_gradients)
+joiner_loss_sum.register_autograd(
+    lambda ctx, scale: [gradient * scale for gradient in ctx.saved_tensors],
+    lambda ctx, _, gradients: ctx.save_for_backward(*gradients),
+)

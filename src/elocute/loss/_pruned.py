@@ -24,6 +24,7 @@ from elocute.loss._lattice import (
     weigh_arcs,
     without_infinities,
 )
+from elocute.loss._opaque import operator
 from elocute.loss._operators import no_autocast
 from elocute.loss._types import Activation, Arcs, Reduction, Topology
 
@@ -119,7 +120,7 @@ def _choose_band(occupancy: Tensor, batch: Batch, band: int, one_per_frame: bool
     return torch.stack([first, first + width], 2)
 
 
-@torch.library.custom_op("elocute::lattice_losses", mutates_args=())
+@operator()
 def _lattice_losses(
     blank: Tensor,
     label: Tensor,
@@ -141,13 +142,7 @@ def _(blank: Tensor, *_: Any) -> tuple[Tensor, ...]:
     return tuple(blank.new_empty(shape) for shape in (blank.shape[:1], blank.shape, blank.shape))
 
 
-def _save_arcs(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.save_for_backward(*output[1:])
-    ctx.mark_non_differentiable(*output[1:])
-
-
-def _arc_gradients(ctx: Any, scales: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-    return *scale_arcs(Arcs(*ctx.saved_tensors), -scales), *[None] * 6
-
-
-_lattice_losses.register_autograd(_arc_gradients, setup_context=_save_arcs)
+_lattice_losses.register_autograd(
+    lambda ctx, scales: scale_arcs(Arcs(*ctx.saved_tensors), -scales),
+    lambda ctx, _, arcs: ctx.save_for_backward(*arcs),
+)
