@@ -29,8 +29,9 @@ def _matrix(tensor: Tensor) -> ndarray:
     return tensor.numpy().reshape(-1, tensor.shape[-1])
 
 
-def _vocabulary(labels: Tensor, blank: int, grid: tuple[int, ...]) -> kernels.Vocabulary:
-    return kernels.Vocabulary(_flat(labels), blank, grid[1], grid[2])
+def _vocabulary_of(logits: Tensor, labels: Tensor, blank: int) -> kernels.Vocabulary:
+    no_bias = np.zeros(logits.shape[3], np.float32)
+    return kernels.Vocabulary(no_bias, _flat(labels), blank, logits.shape[1], logits.shape[2])
 
 
 class _Tiles:
@@ -43,8 +44,9 @@ class _Tiles:
     def __init__(self, joiner: Joiner) -> None:
         self.classes, self.width = joiner.weight.shape
         self.weight = torch.from_numpy(joiner.weight.numpy())
-        self.bias = torch.from_numpy(joiner.bias.numpy())
-        self.vocabulary = _vocabulary(joiner.labels, joiner.blank, joiner.grid)
+        self.vocabulary = kernels.Vocabulary(
+            joiner.bias.numpy(), _flat(joiner.labels), joiner.blank, *joiner.grid[1:]
+        )
         self.inputs = kernels.Inputs(
             _matrix(joiner.enc),
             _matrix(joiner.pred),
@@ -69,9 +71,7 @@ class _Tiles:
         return np.empty((self.size, width), np.float32)
 
     def project(self, hidden: ndarray, logits: ndarray) -> None:
-        torch.addmm(
-            self.bias, torch.from_numpy(hidden), self.weight.T, out=torch.from_numpy(logits)
-        )
+        torch.mm(torch.from_numpy(hidden), self.weight.T, out=torch.from_numpy(logits))
 
 
 def score_nodes(joiner: Joiner, nodes: Tensor, store: ndarray | None = None) -> Scores:
@@ -115,7 +115,10 @@ def backpropagate(
             first_pred, pred_stop = first_enc // frames * rows, (last_enc // frames + 1) * rows
             by_enc = np.zeros((last_enc + 1 - first_enc, tiles.width), np.float32)
             by_pred = np.zeros((pred_stop - first_pred, tiles.width), np.float32)
-            by_weight, by_bias = torch.zeros_like(tiles.weight), torch.zeros_like(tiles.bias)
+            by_weight, by_bias = (
+                torch.zeros_like(tiles.weight),
+                tiles.weight.new_zeros(tiles.classes),
+            )
             hidden, by_hidden = tiles.buffer(tiles.width), tiles.buffer(tiles.width)
             by_logits = tiles.buffer(tiles.classes)
             logits = tiles.buffer(tiles.classes) if store is None else store
@@ -174,7 +177,7 @@ def sum_paths(
 
 def score_logits(logits: Tensor, labels: Tensor, blank: int, nodes: Tensor) -> Scores:
     scores = empty_scores(logits.shape[:3], logits)
-    vocabulary, flat_scores = _vocabulary(labels, blank, logits.shape), tuple(map(_flat, scores))
+    vocabulary, flat_scores = _vocabulary_of(logits, labels, blank), tuple(map(_flat, scores))
     indices, values = nodes.numpy(), _matrix(logits)
 
     def score_range(start: int, stop: int) -> None:
@@ -186,7 +189,7 @@ def score_logits(logits: Tensor, labels: Tensor, blank: int, nodes: Tensor) -> S
 
 
 def logits_gradient(logits: Tensor, labels: Tensor, blank: int, norm: Tensor, arcs: Arcs) -> Tensor:
-    vocabulary = _vocabulary(labels, blank, logits.shape)
+    vocabulary = _vocabulary_of(logits, labels, blank)
     weights = (_flat(arcs.blank), _flat(arcs.label), _flat(norm))
     indices, values = weighted_nodes(arcs).numpy(), _matrix(logits)
     gradient = np.zeros(values.shape, np.float32)  # unlike torch's, pages stay untouched until used

@@ -31,7 +31,7 @@ HOPPER_TILE = Tile(128, 256, 64, 8, 4)
 # These two fit in 99 KiB of shared memory, the least that a GPU since Ampere gives a block.
 HALF_TILE = Tile(128, 128, 64, 4, 3)
 FLOAT_TILE = Tile(64, 64, 32, 4, 3)
-PASS_TILES = {"activate": Tile(16, 128, 0, 4, 1), "collect": Tile(16, 128, 0, 1, 1)}
+PASS_TILES = {"activate": Tile(16, 128, 0, 4, 1), "collect": Tile(16, 128, 0, 2, 1)}
 
 
 def _is_hopper(tensor: Tensor) -> bool:

@@ -108,6 +108,7 @@ def scatter(
 class Vocabulary(NamedTuple):
     """Finds a node's two arcs among its logits."""
 
+    bias: ndarray  # yet to be added to them: it costs less here than in the product
     labels: ndarray
     blank: int
     frames: int
@@ -124,13 +125,14 @@ def score(
 ) -> None:
     """`logits[positions[i]]` belongs to `nodes[i]`."""
     blank_scores, label_scores, norms = scores
+    bias, blank = vocabulary.bias, vocabulary.blank
     for i, node in enumerate(nodes):
         row = logits[positions[i]]
         label = vocabulary.labels[_pred_row(node, vocabulary.frames, vocabulary.rows)]
-        norm = log_sum_exp(row)
+        norm = log_sum_exp(row, bias)
         norms[node] = norm
-        blank_scores[node] = row[vocabulary.blank] - norm
-        label_scores[node] = row[label] - norm
+        blank_scores[node] = row[blank] + bias[blank] - norm
+        label_scores[node] = row[label] + bias[label] - norm
 
 
 @njit(**OPTIONS)
@@ -145,11 +147,12 @@ def differentiate(
 ) -> None:
     """Writes the gradient of `logits[positions[i]]` to `gradient[destinations[i]]`."""
     blank_weights, label_weights, norms = weights
+    bias = vocabulary.bias
     for i, node in enumerate(nodes):
         row, out = logits[positions[i]], gradient[destinations[i]]
         weight, norm = blank_weights[node] + label_weights[node], norms[node]
         for v in range(len(row)):
-            out[v] = weight * exp(row[v] - norm)
+            out[v] = weight * exp(row[v] + bias[v] - norm)
         if abs(weight) < 1e-4:  # only then can a product come near the denormals
             for v in range(len(row)):
                 out[v] = f32(0) if abs(out[v]) < f32(1e-30) else out[v]

@@ -65,15 +65,16 @@ def _ordered(bits: np.int32) -> np.int32:
 
 
 @njit(forceinline=True, **OPTIONS)
-def log_sum_exp(row: np.ndarray) -> np.float32:
+def log_sum_exp(row: np.ndarray, bias: np.ndarray) -> np.float32:
+    """Of `row + bias`."""
     # A float maximum vectorises only on a promise of no NaN; an integer one always does.
     top = i32(-(2**31))
     for v in range(len(row)):
-        top = max(top, _ordered(_bits_from_float(row[v])))
+        top = max(top, _ordered(_bits_from_float(row[v] + bias[v])))
     peak = _float_from_bits(_ordered(top))
     total = f32(0)
     for v in range(len(row)):
-        total += exp(row[v] - peak)
+        total += exp(row[v] + bias[v] - peak)
     return peak + np.log(total)
 
 

@@ -4,7 +4,7 @@ data:
 augment:
   frequency_masks: 2
   frequency_width: 8
-  time_masks: 4
+  time_masks: 6
   time_share: 0.05
 tokenizer:
   kind: bpe
@@ -12,12 +12,12 @@ tokenizer:
 model:
   dropout: 0.1
   encoder:
-    normalize: global
     subsampling_channels: 32
-    blocks: 2
+    blocks: 3
     width: 96
     heads: 4
-    kernel_size: 15
+    expansion: 2
+    kernel_size: 9
   predictor:
     width: 64
     context: 1
@@ -31,7 +31,7 @@ optim:
   lr: 2e-3
   weight_decay: 0.2
 train:
-  epochs: 60
+  epochs: 85
   log_every: 100
   eval_every: 500
   ema_decay: 0.998
