@@ -22,6 +22,14 @@ def listing(items: Sequence[str], total: int | None = None, most: int = 10) -> s
     return "".join(f"\n  {line}" for line in lines)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch has a class for it on CUDA only, so the message has to tell."""
+    return isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError)
+        and any(sign in str(error) for sign in ("can't allocate memory", "out of memory"))
+    )
+
+
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     try:
         return importlib.import_module(module)

@@ -56,7 +56,8 @@ def test_eval_and_transcribe_agree_and_the_model_has_learnt(run, unseen, elocute
     "options",
     [
         "loss.mode=pruned loss.band=2 loss.topology=standard loss.fastemit=0.01",
-        "model.predictor.kind=lstm model.joiner.activation=tanh loss.ctc_weight=0 data.batch_size=null data.batch_seconds=5",
+        "model.predictor.kind=lstm model.joiner.activation=tanh loss.ctc_weight=0 "
+        "data.batch_size=null data.batch_seconds=5",
     ],
 )
 def test_other_models_and_losses_learn(tmp_path, settings, unseen, options):
@@ -146,6 +147,11 @@ def test_two_recognisers_share_an_encoder(tmp_path, settings, unseen, elocute_cl
     assert len(pieces.tokenizer) != len(letters.tokenizer)
     scores = json.loads(elocute_cli("eval", tmp_path, "--task", "letters", "--json")[1])
     assert scores["loss"] == pytest.approx(logged(tmp_path)[-1]["valid_letters/loss"])
+    followed, own = (
+        json.loads(elocute_cli("eval", tmp_path, "--follow", "--json")[1]),
+        logged(tmp_path)[-1],
+    )
+    assert followed == pytest.approx({key: own[key] for key in own if key != "epoch"})
     assert "choose one of pieces, letters" in elocute_cli("eval", tmp_path)[2]
 
 
@@ -192,3 +198,36 @@ def test_an_interrupted_trial_goes_on_and_an_evaluator_can_report(tmp_path, sett
     assert (status, "Resuming after step 4" in err) == (0, True)
     best = min(r["valid_loss"] for r in RunFolder(tmp_path / "trial-000").scores("evaler"))
     assert f"valid_loss {best:.4g}" in out
+
+
+def test_a_trial_that_cannot_run_does_not_end_the_search(tmp_path, settings, elocute_cli):
+    search = ("--search", "model.encoder.width=8..800", "--trials", 2, "--out", tmp_path)
+    status, _, err = elocute_cli("tune", "conformer-tiny", *settings, *search)
+    assert (status, err.count("multiple of twice the heads")) == (1, 2)
+
+
+def test_weights_that_would_change_their_meaning_are_refused(tmp_path, run, manifest, settings):
+    entries = [entry | {"text": entry["text"].upper()} for entry in entries_of(manifest)]
+    shouted = write_manifest(tmp_path / "shouted.jsonl", entries)
+    for message, *overrides in (
+        (
+            "another vocabulary",
+            f"train.init_from_checkpoint_rules={{{run}: null}}",
+            f"data.train={shouted}",
+        ),
+        (
+            "same settings",
+            "multitask.share=encoder",
+            "tasks.a.weight=1",
+            "tasks.b.model.encoder.heads=2",
+        ),
+        (
+            "same tokenizer",
+            "multitask.share=joiner",
+            "tasks.a.weight=1",
+            f"tasks.b.data.train={shouted}",
+        ),
+        ("nothing to train", "train.freeze=a", "tasks.a.weight=1", "tasks.b.weight=1"),
+    ):
+        with pytest.raises(elocute.ElocuteError, match=message):
+            elocute.train("conformer-tiny", *settings, *overrides, out=tmp_path / message)

@@ -67,8 +67,10 @@ def test_resuming_shows_changes_and_refuses_what_cannot_continue(
     with pytest.raises(elocute.ElocuteError, match=r"model\.encoder\.width: 32 -> 64"):
         train("model.encoder.width=64")
     fewer = write_manifest(tmp_path / "fewer.jsonl", entries_of(manifest)[:-5])
-    with pytest.raises(elocute.ElocuteError, match="training data is not what"):
+    with pytest.raises(elocute.ElocuteError, match="data is not what"):
         train(f"data.train={fewer}")
+    with pytest.raises(elocute.ElocuteError, match="data is not what"):
+        train(f"data.valid={fewer}")
     assert (tmp_path / "run/config.yaml").read_text() == config
 
     moved = write_manifest(tmp_path / "moved.jsonl", entries_of(manifest))

@@ -6,7 +6,7 @@ import pytest
 from elocute.config.changes import changes
 from elocute.config.loading import schema_keys
 from elocute.errors import ElocuteError
-from elocute.jobs.configs import draft_of
+from elocute.jobs.configs import draft_of, resolve
 from elocute.recipes import RECIPES
 from tests.config import reference
 
@@ -114,3 +114,19 @@ def test_the_reference_page_is_current():
     assert all(field.description for field in schema_keys().values())
     page = Path(__file__).parents[2] / "docs/config.md"
     assert page.read_text() == reference.render(), "run `make docs`"
+
+
+@pytest.mark.parametrize(
+    ("overrides", "remark"),
+    [
+        ("data.batch_seconds=9", "data.batch_seconds has no effect, since data.batch_size is 8"),
+        ("train.early_stop.tolerance=1", "since train.early_stop.window is 0"),
+        ("tasks.a.loss.band=3 tasks.b.weight=2", "tasks.a.loss.band has no effect"),
+        ("model.dropout=0 tasks.a.model.dropout=0.2 tasks.b.model.dropout=0.3", "every task sets"),
+        ("data.batch_seconds=9 data.batch_size=null model.dropout=0 train.max_steps=5", ""),
+    ],
+)
+def test_a_setting_without_effect_says_so(capsys, overrides, remark):
+    resolve("conformer-tiny", overrides.split())
+    warnings = capsys.readouterr().err.splitlines()
+    assert [remark in line for line in warnings] == [True] * bool(remark)

@@ -172,3 +172,24 @@ def test_another_programs_files_are_not_overwritten(tmp_path):
     with pytest.raises(ElocuteError, match="not an elocute run"):
         run_toy(tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_a_run_with_no_whole_checkpoint_is_left_as_it_is(tmp_path):
+    run_toy(tmp_path)
+    (tmp_path / "checkpoints/step-00000020/optimizer.safetensors").unlink()
+    with pytest.raises(ElocuteError, match="no whole checkpoint"):
+        run_toy(tmp_path)
+    assert logged(tmp_path)[-1]["step"] == 20
+    assert select_weights(RunFolder(tmp_path))
+
+
+def test_going_back_forgets_an_evaluators_later_scores(tmp_path):
+    settings = (*EVERYTHING, "reporting_job=evaler", "train.target=0.1")
+    run_toy(tmp_path, *settings)
+    folder = RunFolder(tmp_path)
+    folder.evaluations.mkdir()
+    for step, error in ((16, 0.5), (20, 0.0)):
+        append_record(folder.scores_file("evaler"), {"step": step, "valid_error": error})
+    shutil.rmtree(folder.checkpoints.path(20))
+    assert run_toy(tmp_path, *settings)[0].position.step == 20
+    assert folder.scores("evaler") == [{"step": 16, "valid_error": 0.5}]

@@ -140,3 +140,10 @@ def test_what_cannot_fit_is_named_before_the_first_step(tmp_path):
     with pytest.raises(ElocuteError, match=r"lower data\.max_seconds"):
         run_toy(tmp_path, "train.micro_batches=auto", task=task)
     assert task.step == 0
+
+
+def test_validation_that_does_not_fit_costs_no_training(tmp_path, capsys):
+    task = ToyTask()
+    task.validate = lambda: torch.empty(2**60, dtype=torch.uint8)
+    assert run_toy(tmp_path, task=task)[1].complete
+    assert "step 5 is not validated" in capsys.readouterr().err

@@ -97,3 +97,9 @@ def test_tensorboard_gets_what_the_log_gets(tmp_path):
     for tag, key in (("train/grad_norm", "grad_norm"), ("valid/error", "valid_error")):
         expected = {record["step"]: record[key] for record in logged(tmp_path) if key in record}
         assert {e.step: e.value for e in events.Scalars(tag)} == pytest.approx(expected)
+
+
+def test_a_signal_in_the_last_step_is_not_swallowed(tmp_path):
+    task = ToyTask(on_step=lambda step: step == 20 and signal.raise_signal(signal.SIGTERM))
+    _, stop = run_toy(tmp_path, task=task)
+    assert (stop.complete, stop.signal_number) == (True, signal.SIGTERM)

@@ -1,13 +1,13 @@
 """The `elocute` command. Commands import what is heavy only when they run."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from elocute import __version__
 from elocute.cli import demo, evaluate, report, train, transcribe, tune
-from elocute.errors import ElocuteError
+from elocute.errors import ElocuteError, is_out_of_memory
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("demo")(demo.command)
@@ -33,13 +33,19 @@ def _options(
     """Train speech recognisers. Try `elocute demo`."""
 
 
+def _fail(message: str) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(1)
+
+
 def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="elocute")
     except ElocuteError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(1)
+        _fail(str(error))
     except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
-        print(f"error: {where}{error.strerror or error}", file=sys.stderr)
-        sys.exit(1)
+        _fail((f"{error.filename}: " if error.filename else "") + str(error.strerror or error))
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        _fail("out of memory; cut long recordings into utterances, or raise train.micro_batches")

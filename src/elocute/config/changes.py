@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 from elocute.config.schema import Config
 from elocute.config.section import flatten
 
+_OTHER_WEIGHTS = "the saved weights would not fit"
 _BREAKING = {
-    r"task|tokenizer\..*|features\..*|model\.(?!.*dropout$).*|loss\.mode|multitask\.share": (
-        "the saved weights would not fit"
-    ),
+    r"task|tokenizer\.(?!path).*|features\..*|model\.(?!.*dropout$).*": _OTHER_WEIGHTS,
+    r"loss\.mode|multitask\.share": _OTHER_WEIGHTS,
     r"train\.seed|data\.(batch_size|batch_seconds|buckets)|multitask\..*|(final_)?weight|steps": (
         "the place in the data would be lost"
     ),
     r"optim\.name|train\.freeze": "the optimizer's state would not fit",
-    r"train\.init_from_checkpoint_rules.*": "it applies only at the start of a run",
 }
+# A moved project changes these paths, and resuming reads neither.
+_READ_ONLY_AT_THE_START = r"(tasks\.[^.]+\.)?tokenizer\.path|train\.init_from_checkpoint_rules.*"
 
 
 class Change(NamedTuple):
@@ -26,14 +27,15 @@ class Change(NamedTuple):
 
     def __str__(self) -> str:
         old, new = (json.dumps(value, ensure_ascii=False) for value in (self.old, self.new))
-        return f"{self.key}: {old} -> {new}"
+        too_late = re.fullmatch(_READ_ONLY_AT_THE_START, self.key)
+        return f"{self.key}: {old} -> {new}" + (" (no effect once begun)" if too_late else "")
 
     @property
     def obstacle(self) -> str | None:
         """Why a run cannot continue under this change, or None if it can."""
         key = re.sub(r"^tasks\.[^.]+\.", "", self.key)
         if key == "loss.ctc_weight" and bool(self.old) != bool(self.new):
-            return "the saved weights would not fit"
+            return _OTHER_WEIGHTS
         return next((why for keys, why in _BREAKING.items() if re.fullmatch(keys, key)), None)
 
 

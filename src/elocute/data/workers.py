@@ -43,7 +43,7 @@ def map_in_workers(
     if not workers:
         yield from map(work, jobs)
         return
-    yield from DataLoader(
+    loader = DataLoader(
         _Jobs(work),
         batch_size=None,
         sampler=jobs,
@@ -53,3 +53,9 @@ def map_in_workers(
         worker_init_fn=_leave_signals_to_the_trainer,
         generator=torch.Generator(),
     )
+    results: Any = iter(loader)
+    try:
+        yield from results
+    finally:
+        # Not left to the collector: at exit Python would send them SIGTERM, and wait for ever.
+        results._shutdown_workers()

@@ -69,6 +69,8 @@ class Learner(Generic[Batch]):
                 sums = self.task.loss_sums(piece)
             means = {name: sums[name].float() / term.total for name, term in terms.items()}
             loss = torch.stack([terms[name].weight * mean for name, mean in means.items()]).sum()
+            if not loss.requires_grad:
+                raise ElocuteError(f"train.freeze leaves {', '.join(terms)} nothing to train")
             self.scaler.scale(loss).backward()
             for name, value in {"loss": loss, **{f"loss_{n}": x for n, x in means.items()}}.items():
                 totals[name] = totals.get(name, 0) + value.detach()
@@ -105,8 +107,8 @@ class Learner(Generic[Batch]):
         if self.skipped_in_a_row >= self._config.train.max_skipped_steps:
             raise Diverged(
                 f"{self.skipped_in_a_row} steps in a row were skipped, up to step "
-                f"{self._position.step}; the checkpoints from before them are intact. Mend the "
-                "examples named above, or lower optim.lr, and run the same command again."
+                f"{self._position.step}; the checkpoints from before them are intact. Lower "
+                "optim.lr, or mend the audio named above without changing its length, and resume."
             )
         return {}
 

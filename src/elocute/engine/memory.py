@@ -2,18 +2,13 @@
 
 from typing import Any
 
-import torch
-
 from elocute.engine.learner import Learner
-from elocute.errors import ElocuteError, listing
+from elocute.errors import ElocuteError, is_out_of_memory, listing
 from elocute.messages import log
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
-        isinstance(error, RuntimeError)
-        and any(sign in str(error) for sign in ("can't allocate memory", "out of memory"))
-    )
+class DoesNotFit(ElocuteError):
+    pass
 
 
 def _fits(learner: Learner[Any], batch: Any) -> bool:
@@ -45,7 +40,7 @@ def fit_in_memory(learner: Learner[Any], may_split: bool) -> None:
             can_split = learner.micro_batches < len(names)
             if not (can_split and may_split):
                 cure = "set train.micro_batches=auto" if can_split else "lower data.max_seconds"
-                raise ElocuteError(
+                raise DoesNotFit(
                     f"the hardest batch does not fit in memory on {learner.device} in "
                     f"{learner.micro_batches} piece(s); {cure}. It holds:{listing(names, most=5)}"
                 )

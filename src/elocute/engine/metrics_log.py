@@ -36,11 +36,11 @@ def drop_records_after(path: Path, step: int) -> None:
         for line in file:
             try:
                 if not line.endswith(b"\n") or json.loads(line)["step"] > step:
-                    break
+                    file.truncate(kept)
+                    return
             except (ValueError, KeyError, TypeError):
                 pass  # not ours, so not ours to remove
             kept += len(line)
-        file.truncate(kept)
 
 
 def append_record(path: Path, record: Record) -> None:

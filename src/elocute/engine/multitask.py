@@ -59,8 +59,19 @@ def _share(models: Mapping[str, nn.Module], path: str) -> None:
         models[name].set_submodule(path, models[owner].get_submodule(path))
 
 
+def combine(results: Mapping[str, Evaluation]) -> Evaluation:
+    """Each metric as `task/name`, and under its plain name the mean over the tasks."""
+    each = [result.metrics for result in results.values()]
+    common = (key for key in each[0] if all(key in own for own in each))
+    metrics = {key: sum(own[key] for own in each) / len(each) for key in common}
+    for name, result in results.items():
+        metrics |= {f"{name}/{key}": value for key, value in result.metrics.items()}
+    worst = [sample for result in results.values() for sample in result.worst]
+    return Evaluation(metrics, sorted(worst, key=lambda sample: -sample.errors))
+
+
 class MultiTask:
-    """Names of terms and metrics get `task/` before them; a metric's plain name is its mean."""
+    """The names of a task's terms get `task/` before them."""
 
     def __init__(self, tasks: Mapping[str, Task[Any]], config: Config) -> None:
         self._tasks, self._config = tasks, config
@@ -79,10 +90,8 @@ class MultiTask:
         self.fingerprint = " ".join(task.fingerprint for task in tasks.values())
         self._validated = {name: task for name, task in tasks.items() if task.can_validate}
         self.can_validate = bool(self._validated)
-        self._common = [
-            key for key in first.metrics if all(key in t.metrics for t in tasks.values())
-        ]
-        self.metrics = {key: first.metrics[key] for key in self._common} | {
+        common = [key for key in first.metrics if all(key in t.metrics for t in tasks.values())]
+        self.metrics = {key: first.metrics[key] for key in common} | {
             f"{name}/{key}": lower
             for name, task in self._validated.items()
             for key, lower in task.metrics.items()
@@ -123,12 +132,4 @@ class MultiTask:
         return self._tasks[batch[0]].work(batch[1])
 
     def validate(self) -> Evaluation:
-        results = {name: task.validate() for name, task in self._validated.items()}
-        metrics = {
-            key: sum(result.metrics[key] for result in results.values()) / len(results)
-            for key in self._common
-        }
-        for name, result in results.items():
-            metrics |= {f"{name}/{key}": value for key, value in result.metrics.items()}
-        worst = [sample for result in results.values() for sample in result.worst]
-        return Evaluation(metrics, sorted(worst, key=lambda sample: -sample.errors))
+        return combine({name: task.validate() for name, task in self._validated.items()})

@@ -11,6 +11,8 @@ from elocute.engine.metrics_log import Record
 from elocute.engine.position import Position
 from elocute.engine.run_folder import RunFolder
 from elocute.engine.sinks import Sink
+from elocute.errors import is_out_of_memory
+from elocute.messages import log
 
 
 class Stateful(Protocol):
@@ -104,9 +106,16 @@ class Validation:
         if not task.can_validate or (self.history and self.history[-1]["step"] == step):
             return
         task.model.eval()
-        with self._learner.averaged(), torch.no_grad():
-            metrics, worst = task.validate()
-        task.model.train()
+        try:
+            with self._learner.averaged(), torch.no_grad():
+                metrics, worst = task.validate()
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            log.warning("step %d is not validated: its longest examples do not fit in memory", step)
+            return
+        finally:
+            task.model.train()
         record: Record = {"step": step, "epoch": self._position.epoch}
         record |= {f"valid_{name}": value for name, value in metrics.items()}
         self.history.append(record)

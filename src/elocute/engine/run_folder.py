@@ -11,7 +11,7 @@ from elocute.config.loading import Loader
 from elocute.config.schema import Config
 from elocute.engine.checkpoints import CheckpointStore
 from elocute.engine.locks import is_locked, locked
-from elocute.engine.metrics_log import Record, read_records
+from elocute.engine.metrics_log import Record, drop_records_after, read_records
 from elocute.engine.task import Sample
 from elocute.errors import ElocuteError
 from elocute.files import expand_home, read_json, write_atomically
@@ -86,6 +86,11 @@ class RunFolder:
 
     def scores_file(self, job: str) -> Path:
         return self.metrics if job == TRAINER_JOB else self.evaluations / f"{job}.jsonl"
+
+    def forget_after(self, step: int) -> None:
+        """Drops the figures of steps that are about to be taken again."""
+        for path in (self.metrics, *self.evaluations.glob("*.jsonl")):
+            drop_records_after(path, step)
 
     def evaluator_lock(self, job: str) -> Path:
         return self.evaluations / f".{job}.lock"

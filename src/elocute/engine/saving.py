@@ -41,7 +41,7 @@ class Saver:
             or (just_validated and at.step in self._ranking()[: config.keep_best])
         )
 
-    def save(self, snapshot: Callable[[], Checkpoint], is_last: bool) -> None:
+    def save(self, snapshot: Callable[[], Checkpoint], is_last: bool, prune: bool) -> None:
         """Training outlives a failed save, unless it is the last: the disk may have room later."""
         step = self._position.step
         self._saved_at[step] = self._position.seconds
@@ -57,7 +57,8 @@ class Saver:
                 ) from None
             log.warning("%s; training goes on, and the earlier checkpoints are whole", problem)
         else:
-            self._prune()
+            if prune:
+                self._prune()
         self._last_save = self._position.job_seconds
 
     def _prune(self) -> None:

@@ -7,18 +7,27 @@ from torch import Tensor
 from elocute.engine.checkpoints import Checkpoint, DamagedCheckpoint, read_checkpoint, read_weights
 from elocute.engine.objective import Objective
 from elocute.engine.run_folder import RunFolder
-from elocute.errors import ElocuteError
+from elocute.errors import ElocuteError, listing
 from elocute.messages import log
 
 
 def newest_whole_checkpoint(folder: RunFolder) -> Checkpoint | None:
     """For the trainer, which holds the lock: the damaged ones that it passes are set aside."""
-    store = folder.checkpoints
+    store, damaged = folder.checkpoints, {}
     for step in reversed(store.steps()):
         try:
-            return read_checkpoint(store.path(step))
+            checkpoint = read_checkpoint(store.path(step))
         except DamagedCheckpoint as error:
-            log.warning("%s; the checkpoint is moved to %s", error, store.set_aside(step))
+            damaged[step] = str(error)
+            continue
+        for lost, reason in damaged.items():
+            log.warning("%s; the checkpoint is moved to %s", reason, store.set_aside(lost))
+        return checkpoint
+    if damaged:
+        raise ElocuteError(
+            f"{folder} has no whole checkpoint to resume from. Restore one, or delete "
+            f"{store.folder} to train from the start.{listing(list(damaged.values()))}"
+        )
     return None
 
 

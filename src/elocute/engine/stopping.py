@@ -17,7 +17,7 @@ Costs = Callable[[], dict[int, float]]
 class Stop(NamedTuple):
     reason: str
     complete: bool  # if not, the same command continues the run
-    signal_number: int | None = None
+    signal_number: int | None = None  # one that was held back until the run was saved
 
 
 StopRule = Callable[[], Stop | None]
@@ -68,11 +68,13 @@ class Signals:
     """SIGTERM and Ctrl-C ask to save and stop after the step; SIGUSR1 asks to save and go on."""
 
     def __init__(self) -> None:
-        self._stop: Stop | None = None
+        self.received: int | None = None
         self._save = False
 
     def stop_rule(self) -> Stop | None:
-        return self._stop
+        if self.received is None:
+            return None
+        return Stop(f"{signal.Signals(self.received).name} was received", complete=False)
 
     def take_save_request(self) -> bool:
         if not self._save:
@@ -83,10 +85,10 @@ class Signals:
     def _handle(self, number: int, _: FrameType | None) -> None:
         if number == signal.SIGUSR1:
             self._save = True
-        elif self._stop and number == signal.SIGINT:
+        elif self.received and number == signal.SIGINT:
             raise KeyboardInterrupt  # a second Ctrl-C does not wait
         else:
-            self._stop = Stop(f"{signal.Signals(number).name} was received", False, number)
+            self.received = number
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:

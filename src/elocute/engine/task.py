@@ -49,7 +49,7 @@ class Task(Protocol[Batch]):
 
     @property
     def fingerprint(self) -> str:
-        """Of the training data: a run resumes only on the data that it began with."""
+        """Of all its data: a run resumes only on the data that it began with."""
 
     def batches(self, first_step: int) -> Generator[Batch, None, None]:
         """Global batches without end. Which one a step (from 0) gets depends on nothing else."""

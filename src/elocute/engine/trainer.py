@@ -13,7 +13,7 @@ from elocute.engine import stopping
 from elocute.engine.checkpoints import Checkpoint
 from elocute.engine.learner import Learner
 from elocute.engine.memory import fit_in_memory
-from elocute.engine.metrics_log import Record, drop_records_after
+from elocute.engine.metrics_log import Record
 from elocute.engine.objective import Objective
 from elocute.engine.observers import Observer, Stateful, Timing, TrainingLog, Validation
 from elocute.engine.position import Position
@@ -82,7 +82,7 @@ class Trainer:
     def run(self) -> Stop:
         """Trains until a rule says to stop, and leaves a checkpoint of that step."""
         at = self.position
-        drop_records_after(self._folder.metrics, at.step)
+        self._folder.forget_after(at.step)
         stop = self._should_stop()
         if stop and self._was_complete:
             return stop
@@ -105,12 +105,14 @@ class Trainer:
                     observer.after_step(report, timing)
                 stop = self._should_stop()
                 if not stop and self._should_save():
-                    self._saver.save(self._snapshot, is_last=False)
+                    self._saver.save(self._snapshot, is_last=False, prune=self._is_healthy())
 
             for observer in self._observers if stop.complete else ():
                 observer.finish()
-            self._saver.save(lambda: self._snapshot(stop.complete), is_last=True)
-        return stop
+            self._saver.save(
+                lambda: self._snapshot(stop.complete), is_last=True, prune=self._is_healthy()
+            )
+        return stop._replace(signal_number=self._signals.received)
 
     def scores(self, job: str) -> list[Record]:
         return self._validation.history if job == TRAINER_JOB else self._folder.scores(job)
@@ -118,13 +120,17 @@ class Trainer:
     def _should_stop(self) -> Stop | None:
         return next(filter(None, (rule() for rule in self.stop_rules)), None)
 
+    def _is_healthy(self) -> bool:
+        """If not, the weights may have diverged, and must not push good checkpoints out."""
+        return self.learner.skipped_in_a_row < 2
+
     def _should_save(self) -> bool:
         if self._signals.take_save_request():
             return True
-        if self.learner.skipped_in_a_row > 1:
-            return False  # the weights may have diverged, and must not push good ones out
         history = self._validation.history
-        return self._saver.is_due(bool(history) and history[-1]["step"] == self.position.step)
+        return self._is_healthy() and self._saver.is_due(
+            bool(history) and history[-1]["step"] == self.position.step
+        )
 
     def _ranking(self) -> list[int]:
         scores = self.scores(self._config.reporting_job)
@@ -164,7 +170,7 @@ class Trainer:
     def _restore(self, checkpoint: Checkpoint) -> None:
         if checkpoint.state["data"] != self._task.fingerprint:
             raise ElocuteError(
-                f"the training data is not what {self._folder} began with, so the run cannot "
+                f"the data is not what {self._folder} began with, so the run cannot "
                 "continue. Restore the data, or start a new run from this one's weights with "
                 "train.init_from_checkpoint_rules."
             )

@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from elocute.compat.lingvo import apply_params
+from elocute.config.idle import idle_settings
 from elocute.config.loading import Draft, Loader
 from elocute.config.provenance import provenance
 from elocute.config.schema import Config
+from elocute.messages import log
 from elocute.recipes import RECIPES
 
 Source = str | Path | Mapping[str, Any]
@@ -21,4 +23,8 @@ def draft_of(source: Source, overrides: Iterable[str] = ()) -> Draft:
 
 def resolve(source: Source, overrides: Sequence[str] = ()) -> tuple[Config, dict[str, Any]]:
     draft = draft_of(source, overrides)
-    return draft.build(), {**provenance(draft.files), "overrides": overrides, **draft.notes}
+    config, shipped = draft.build(), tuple(map(str, RECIPES.values()))
+    own_keys = (key for key, origin in draft.origins.items() if not origin.startswith(shipped))
+    for remark in idle_settings(config, own_keys):
+        log.warning("%s", remark)
+    return config, {**provenance(draft.files), "overrides": overrides, **draft.notes}

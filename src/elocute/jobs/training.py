@@ -1,5 +1,6 @@
 """Starts a run, or resumes it."""
 
+import shlex
 import signal
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 
 from elocute.config.changes import changes
+from elocute.config.engine import TRAINER_JOB
 from elocute.config.schema import Config
 from elocute.engine.devices import choose_device, deterministic_algorithms, seed_generators
 from elocute.engine.multitask import MultiTask
@@ -21,6 +23,7 @@ from elocute.engine.warm_start import freeze, warm_start
 from elocute.errors import ElocuteError, listing
 from elocute.jobs.configs import Source, resolve
 from elocute.messages import log
+from elocute.tasks.asr import reuse
 from elocute.tasks.asr.task import RecognitionTask
 
 
@@ -69,6 +72,7 @@ def build_task(config: Config, folder: RunFolder, device: torch.device, is_new: 
     for name, own in config.tasks.items():
         log.info("Task %s:", name)
         tasks[name] = RecognitionTask(own, seed, folder.task_folder(name), device, is_new)
+    reuse.check_shared({name: task.model for name, task in tasks.items()}, config.multitask.share)
     return MultiTask(tasks, config)
 
 
@@ -81,6 +85,11 @@ def _prepare(
     task = build_task(config, folder, device, is_new=checkpoint is None)
     if checkpoint is None and config.train.init_from_checkpoint_rules:
         origins = warm_start(task.model, config.train.init_from_checkpoint_rules)
+        for source in config.train.init_from_checkpoint_rules:
+            loaded = [
+                name for name, origin in origins.items() if f"{origin}".startswith(f"{source}: ")
+            ]
+            reuse.check_vocabulary(task.model, source, loaded)
         log.info("%s", warm_start_summary(origins))
     freeze(task.model, config.train.freeze)
     trainer = Trainer(task, config, folder, device, checkpoint)
@@ -104,8 +113,19 @@ def _prepare(
                     "run's",
                     *(key, earlier[key], facts[key]),
                 )
+    _name_awaited_evaluators(config, folder)
     folder.begin_job(config, provenance | facts)
     return trainer
+
+
+def _name_awaited_evaluators(config: Config, folder: RunFolder) -> None:
+    early = config.train.early_stop
+    awaited = {"The best checkpoint and the target go": config.reporting_job}
+    awaited |= {"Early stopping goes": early.job} if early.window else {}
+    for what, job in awaited.items():
+        if job != TRAINER_JOB:
+            command = shlex.join(["elocute", "eval", str(folder), "--follow", "--job", job])
+            log.info("%s by an evaluator's scores, and will wait for one: %s", what, command)
 
 
 def _check_changes(old: Config, new: Config, folder: RunFolder) -> None:

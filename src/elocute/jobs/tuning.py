@@ -13,18 +13,23 @@ from elocute.config.loading import schema_keys
 from elocute.config.schema import Config
 from elocute.engine.learner import Diverged
 from elocute.engine.locks import locked
+from elocute.engine.memory import DoesNotFit
 from elocute.engine.objective import Objective
 from elocute.engine.run_folder import RunFolder
 from elocute.engine.stopping import Stop, StopRule
 from elocute.engine.trainer import Trainer
 from elocute.errors import ElocuteError, import_extra
 from elocute.files import write_atomically
-from elocute.jobs.configs import Source, resolve
+from elocute.jobs.configs import Source, draft_of, resolve
 from elocute.jobs.training import run_training
 from elocute.messages import log
 
 _PRUNED = Stop("the trial is behind the median of the others", complete=True)
 _TRIALS_BEFORE_PRUNING = 3
+
+
+class _Contradictory(ElocuteError):
+    """The values that were drawn do not make a valid config."""
 
 
 class BestTrial(NamedTuple):
@@ -66,7 +71,10 @@ def tune(
     space = dict(parse_search(optuna, text) for text in search)
     for key, values in space.items():  # a wrong key or value should not wait for its trial
         for value in getattr(values, "choices", None) or (values.low, values.high):
-            config, _ = resolve(source, [*overrides, f"{key}={value}"])
+            config = draft_of(source, [*overrides, f"{key}={value}"]).build()
+    at_fixed_steps = config.checkpoint.every_steps or config.checkpoint.every_epochs
+    if config.reporting_job != TRAINER_JOB and not at_fixed_steps:
+        log.warning("pruning compares scores at equal steps; set checkpoint.every_steps for it")
 
     out.mkdir(parents=True, exist_ok=True)
     with locked(out / ".lock", f"another search is using {out}; stop it, or choose another folder"):
@@ -92,13 +100,13 @@ def tune(
                 _suggest(trial, key, values)
             log.info("Trial %d: %s", trial.number, " ".join(_settings(trial)))
             try:
-                cost = _run_trial(trial, *resolve(source, [*overrides, *_settings(trial)]), out)
+                cost = _run_trial(trial, *_trial_config(source, overrides, trial), out)
                 study.tell(trial, cost, state.PRUNED if cost is None else state.COMPLETE)
-            except Diverged as error:
+            except (Diverged, DoesNotFit, _Contradictory) as error:
                 log.warning("trial %d failed: %s", trial.number, str(error).split(";")[0])
                 study.tell(trial, state=state.FAIL)
         if not study.get_trials(states=[state.COMPLETE]):
-            raise ElocuteError("every trial diverged; search lower values of optim.lr")
+            raise ElocuteError("every trial failed; the warnings above say why")
         best = study.best_trial
         folder, objective = _folder(out, best), Objective(*best.user_attrs["objective"])
         write_atomically(out / "best.yaml", folder.config().to_yaml())
@@ -124,6 +132,15 @@ def _suggest(trial: Any, key: str, values: Any) -> None:
 
 def _settings(trial: Any) -> list[str]:
     return [f"{key}={value}" for key, value in trial.params.items()]
+
+
+def _trial_config(
+    source: Source, overrides: list[str], trial: Any
+) -> tuple[Config, dict[str, Any]]:
+    try:
+        return resolve(source, [*overrides, *_settings(trial)])
+    except ElocuteError as error:
+        raise _Contradictory(str(error)) from None
 
 
 def _folder(out: Path, trial: Any) -> RunFolder:

@@ -2,4 +2,4 @@
 
 from pathlib import Path
 
-RECIPES = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
+RECIPES = {path.stem: path for path in sorted(Path(__file__).resolve().parent.glob("*.yaml"))}

@@ -46,7 +46,7 @@ class RecognitionTask:
         )
         self.steps_per_epoch = self._sampler.steps_per_epoch
         self.can_validate = len(self._valid) > 0
-        self.fingerprint = self._train.fingerprint()
+        self.fingerprint = self._train.fingerprint() + self._valid.fingerprint()
         self._load = functools.partial(load_batch, sample_rate=config.features.sample_rate)
 
     def _requests(self, epoch: int, indices: np.ndarray) -> list[Request]:
