@@ -79,7 +79,7 @@ class Draft:
         try:
             return Config.model_validate(self.tree)
         except ValidationError as error:
-            problems = {}
+            problems: dict[str, str] = {}
             for details in error.errors():
                 key, text = self._explain(details)
                 problems.setdefault(key, text)  # a union reports once for each of its members

@@ -53,7 +53,9 @@ def _best_paths(*arguments: Any) -> tuple[Tensor, Tensor]:
         nodes = node_indices(node_mask(joiner.grid, frames, lengths, one_per_frame))
         scores = backend_for(joiner.enc).score_nodes(joiner, nodes)
     # What is left is many small steps in a row, which suit the CPU.
-    steps = Steps(*(x.cpu() for x in (scores.blank, scores.label, frames, lengths)), one_per_frame)
+    steps = Steps(
+        scores.blank.cpu(), scores.label.cpu(), frames.cpu(), lengths.cpu(), one_per_frame
+    )
     best, totals = steps.forward(torch.maximum)
     by_label = ((best[:, :-1] + steps.label).roll(1, 2) > best[:, :-1] + steps.blank).numpy()
     emitted = torch.full((len(totals), joiner.grid[2] - 1), -1)

@@ -213,7 +213,7 @@ def collect(
     sums: tl.tensor,
     start: int,
     count: int,
-    first_utterance: int,
+    first_utterance: tl.tensor,
     frames: int,
     rows: int,
     threshold: int,

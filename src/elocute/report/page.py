@@ -104,12 +104,10 @@ def _configs(runs: list[_Run]) -> str:
 def mark_errors(reference: str, output: str) -> str:
     """The words, with what was missed struck out and what was added underlined."""
     said, heard, parts = reference.split(), output.split(), []
-    for operation, start, end, own_start, own_end in Levenshtein.opcodes(said, heard):
-        missed, added = (
-            escape(" ".join(said[start:end])),
-            escape(" ".join(heard[own_start:own_end])),
-        )
-        if operation == "equal":
+    for edit in Levenshtein.opcodes(said, heard):
+        missed = escape(" ".join(said[edit.src_start : edit.src_end]))
+        added = escape(" ".join(heard[edit.dest_start : edit.dest_end]))
+        if edit.tag == "equal":
             parts.append(missed)
         else:
             parts += [
