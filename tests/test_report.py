@@ -6,6 +6,7 @@ from html.parser import HTMLParser
 import pytest
 
 from elocute.engine.run_folder import RunFolder
+from elocute.engine.sinks import is_error_rate
 from elocute.engine.task import Sample
 from elocute.report.page import mark_errors
 from tests.engine.toy import ToyTask, run_toy
@@ -66,3 +67,8 @@ def test_a_browser_sees_the_same(report, tmp_path):
 def test_errors_are_marked_word_by_word():
     expected = "<del>a</del> b c <del>d</del> <ins>x</ins> e f <ins>g</ins>"
     assert mark_errors("a b c d e f", "b c x e f g") == expected
+
+
+def test_only_error_rates_are_percentages():
+    keys = ["valid_wer", "valid_a/cer", "loss_transducer", "valid_loss"]
+    assert list(map(is_error_rate, keys)) == [True, True, False, False]

@@ -1,9 +1,11 @@
 import pytest
 import torch
 
+from elocute.config.task import EncoderConfig
 from elocute.data.batching import pad
 from elocute.data.tokenizers import Characters
 from elocute.jobs.configs import draft_of
+from elocute.models.conformer import ConformerEncoder
 from elocute.models.decoding import greedy_search
 from elocute.tasks.asr.recognizer import Recognizer
 from tests.corpora import SMALL_MODEL, sing
@@ -70,3 +72,12 @@ def test_no_dropout_means_none_anywhere(predictor):
     assert torch.equal(model(*batch)[0], model(*batch)[0])
     assert torch.equal(model.predict(tokens), model.predict(tokens))
     assert model.joiner_dropout == 0
+
+
+def test_a_deep_new_encoder_has_a_tame_gradient_at_masked_frames():
+    torch.manual_seed(0)
+    encoder = ConformerEncoder(EncoderConfig(width=32, subsampling_channels=4), 80, dropout=0)
+    masked = (torch.arange(60) > 30)[None, :, None]
+    encoded, _ = encoder(torch.randn(1, 60, 80), torch.tensor([60]), masked)
+    (encoded * torch.randn_like(encoded)).mean().backward()
+    assert torch.nn.utils.get_total_norm([p.grad for p in encoder.parameters()]) < 100

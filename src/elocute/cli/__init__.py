@@ -1,5 +1,6 @@
 """The `elocute` command. Commands import what is heavy only when they run."""
 
+import io
 import sys
 from typing import Annotated, NoReturn
 
@@ -39,6 +40,10 @@ def _fail(message: str) -> NoReturn:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(
+            errors="backslashreplace"
+        )  # the locale may lack a transcript's letters
     try:
         app(arguments, prog_name="elocute")
     except ElocuteError as error:

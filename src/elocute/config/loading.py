@@ -176,8 +176,8 @@ class Loader:
             )
         if path in chain:
             raise ElocuteError(f"{chain[-1]}: extending {name} leads back here; break the loop")
-        if path.suffix in self.foreign:
-            self.foreign[path.suffix](draft, path)
+        if path.suffix.lower() in self.foreign:
+            self.foreign[path.suffix.lower()](draft, path)
         else:
             tree, lines = parse_yaml(read_text(path), str(path))
             if not isinstance(tree, Mapping):

@@ -21,6 +21,10 @@ def read_manifest(path: Path) -> Iterator[Example | Problem]:
         raise ElocuteError(f"{path} is a folder; give a manifest with lines such as {_SAMPLE}")
     folders = (path.absolute().parent, Path.cwd())
     for number, line in read_lines(path):
+        if number == 1 and line.lstrip().startswith("["):
+            raise ElocuteError(
+                f"{path}:1: this is one JSON array; write an object per line, as {_SAMPLE}"
+            )
         if line.strip():
             origin = f"{path}:{number}"
             try:

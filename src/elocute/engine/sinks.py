@@ -1,6 +1,7 @@
 """Where figures go: `metrics.jsonl`, the terminal and TensorBoard."""
 
 import datetime
+import re
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -20,12 +21,16 @@ class Sink(Protocol):
     def validation(self, record: Record, worst: list[Sample]) -> None: ...
 
 
+def is_error_rate(key: str) -> bool:
+    return re.split("[_/]", key)[-1] in ("wer", "cer")
+
+
 def format_scores(metrics: dict[str, Any]) -> str:
     """`WER 4.2%, loss 1.32`."""
     parts = []
     for key, value in metrics.items():
         task, _, name = key.removeprefix("valid_").rpartition("/")
-        text = f"{name.upper()} {value:.1%}" if name in ("wer", "cer") else f"{name} {value:.3g}"
+        text = f"{name.upper()} {value:.1%}" if is_error_rate(name) else f"{name} {value:.3g}"
         parts.append(f"{task} {text}".strip())
     return ", ".join(parts)
 

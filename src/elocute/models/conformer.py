@@ -63,7 +63,10 @@ class Subsampling(nn.Module):
         self.norm = nn.LayerNorm(width)
         for layer in (self.first, self.second, self.output):
             nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-            nn.init.zeros_(cast(Tensor, layer.bias))
+        # The last bias stays random. With none, a masked frame would reach every LayerNorm as
+        # zeros, and each would multiply its gradient by 300.
+        for convolution in (self.first, self.second):
+            nn.init.zeros_(cast(Tensor, convolution.bias))
 
     def forward(self, features: Tensor) -> Tensor:
         shortfall = max(_RECEPTIVE_FIELD - features.shape[1], 0)

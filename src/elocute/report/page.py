@@ -12,7 +12,7 @@ from rapidfuzz.distance import Levenshtein
 from elocute.config.changes import settings
 from elocute.engine.metrics_log import Record, read_records
 from elocute.engine.run_folder import RunFolder
-from elocute.engine.sinks import format_scores
+from elocute.engine.sinks import format_scores, is_error_rate
 from elocute.report.charts import Series, colour, line_chart
 
 _NOT_CHARTED = {"step", "epoch", "data_seconds", "compute_seconds", "skipped_steps"}
@@ -79,7 +79,7 @@ def _curves(runs: list[_Run]) -> str:
                 line = Series(f"{run.folder} {job}".strip(), run.colour, found, dashed=bool(job))
                 charts.setdefault(key, []).append(line)
     order = sorted(charts, key=lambda key: not key.startswith("valid_"))
-    figures = (line_chart(key, charts[key], key.endswith(("wer", "cer"))) for key in order)
+    figures = (line_chart(key, charts[key], is_error_rate(key)) for key in order)
     note = "<p>Dashed lines are evaluators'.</p>" if any(run.evaluators for run in runs) else ""
     return f'<h2>Curves, by step</h2>{note}<div class="charts">{"".join(figures)}</div>'
 
