@@ -42,16 +42,11 @@ class Worker:
 
     def values(self) -> list[np.ndarray]:
         """The loss and the joiner's gradients, with dropout off."""
-        results = self.results if not self.on_gpu else None
-        if results is None:
-            del self.step
-            results = self.prepare(replace(self.inputs, dropout=0.0))()
-        values = [x.double().cpu().numpy() for x in results if x.dim() < 4]
-        del results
-        self.results = ()
         if self.on_gpu:
-            self.step = self.prepare(self.inputs)
-            torch.cuda.empty_cache()
+            self.results = self.prepare(replace(self.inputs, dropout=0.0))()
+        values = [x.double().cpu().numpy() for x in self.results if x.dim() < 4]
+        self.results = ()
+        torch.cuda.empty_cache()
         return values
 
     def seconds(self) -> float:

@@ -80,10 +80,12 @@ def test_awkward_utterances_are_named_and_training_goes_on(tmp_path, manifest, s
         "longer than": ["endless"],
         "too short for their text": ["hurried"],
         "not finite": ["nan"],
+        "holds NaN": ["nan"],
     }.items():
         warning = next(text for text in warnings if reason in text)
         assert [name for name in clips if f"/{name}.wav" in warning] == names
     assert [r["skipped_steps"] for r in logged(tmp_path / "run") if "loss" in r] == [1, 1]
+    assert logged(tmp_path / "run")[-1]["valid_loss"] > 0
     model = elocute.load(tmp_path / "run")
     assert all(tensor.isfinite().all() for tensor in model.state_dict().values())
     assert model.transcribe([tmp_path / "empty.wav", tmp_path / "click.wav"]) == ["", ""]

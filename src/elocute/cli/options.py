@@ -17,7 +17,7 @@ Overrides = Annotated[
 ]
 Run = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
 Json = Annotated[bool, Option("--json", help="Write JSON to stdout.")]
-Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1, mps, ...")]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1, ...")]
 Checkpoint = Annotated[str, Option(help="last, best, or a step.")]
 Average = Annotated[int, Option(min=1, help="Average this many of the last or best checkpoints.")]
 TaskName = Annotated[str | None, Option(help="Which task's model, if the run has several.")]

@@ -91,7 +91,7 @@ class TrainConfig(Section):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """Decides the initial weights, the order of the data, augmentation and dropout."""
     device: str = "auto"
-    """`auto`, `cpu`, `cuda`, `cuda:1`, `mps`, ..."""
+    """`cpu`, `cuda`, `cuda:1`, ...; `auto` is CUDA if there is any, and otherwise the CPU."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """`auto` is bf16 on a GPU that has it, fp16 on another CUDA GPU, and fp32 elsewhere."""
     deterministic: bool = False

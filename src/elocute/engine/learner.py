@@ -79,7 +79,7 @@ class Learner(Generic[Batch]):
     def _update(self, losses: Tensors, batch: Batch) -> dict[str, float]:
         self.scaler.unscale_(self.optimizer)
         gradients = [p.grad for p in self.parameters if p.grad is not None]
-        norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
+        norm = torch.nn.utils.get_total_norm(gradients)
         numbers = torch.stack([*losses.values(), norm]).tolist()  # one wait for the device
         values = dict(zip([*losses, "grad_norm"], numbers, strict=True))
         if not all(map(math.isfinite, numbers)):

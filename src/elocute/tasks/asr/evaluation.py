@@ -28,7 +28,10 @@ def evaluate(model: Recognizer, corpus: Corpus) -> Evaluation:
         batch = load_batch(requests, model.sample_rate)
         for problem in batch.unreadable:
             log.warning("%s. It is scored as if nothing was heard.", problem)
-        outputs = {}
+        is_finite = batch.audio.isfinite().all(1)
+        for row in (~is_finite).nonzero()[:, 0].tolist():
+            log.warning("%s holds NaN. It is scored as if nothing was heard.", batch.examples[row])
+        batch, outputs = batch.select(is_finite.nonzero()[:, 0]), {}
         if batch.examples:
             encoded, frames = model(batch.audio, batch.audio_lengths)
             outputs = dict(zip(batch.examples, model.decode(encoded, frames), strict=True))
