@@ -1,15 +1,19 @@
 """Reading text as people save it, and writing files that appear whole or not at all."""
 
 import codecs
+import contextlib
+import glob
 import gzip
 import io
 import itertools
 import json
 import os
+import re
+import uuid
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from elocute.errors import ElocuteError
 
@@ -31,29 +35,58 @@ def _encoding(start: bytes) -> str:
     return "utf-8-sig"
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Numbered lines, without their endings, of a UTF-8 or UTF-16 file that may be gzipped."""
-    number = 0
+def decode_text(data: bytes) -> str:
+    return data.decode(_encoding(data))
+
+
+@contextlib.contextmanager
+def _opened_text(path: Path) -> Iterator[io.TextIOWrapper]:
+    """UTF-8 or UTF-16, perhaps gzipped. Bytes that are not text come as lone surrogates."""
     try:
         with path.open("rb") as raw:
             stream: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-            text = io.TextIOWrapper(stream, _encoding(stream.peek(2)), errors="surrogateescape")
-            for number in itertools.count(1):
-                line = text.readline(MAX_LINE_CHARACTERS)
-                if not line:
-                    return
-                if len(line) == MAX_LINE_CHARACTERS:
-                    raise ElocuteError(
-                        f"{path}:{number}: the line is over {MAX_LINE_CHARACTERS:,} characters long"
-                    )
-                line.encode()  # fails on the bytes that were not text, now that their line is known
-                yield number, line.rstrip("\n").lstrip("\ufeff")
+            yield io.TextIOWrapper(stream, _encoding(stream.peek(2)), errors="surrogateescape")
     except UnicodeError:
-        raise ElocuteError(f"{path}:{number}: this is not UTF-8 text; save it as UTF-8") from None
+        raise ElocuteError(f"{path}: this is not UTF-8 text; save it as UTF-8") from None
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise ElocuteError(f"{path}: the gzip data is damaged ({error}); copy it again") from None
     except OSError as error:
         raise ElocuteError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Numbered lines, without their endings."""
+    with _opened_text(path) as text:
+        for number in itertools.count(1):
+            line = text.readline(MAX_LINE_CHARACTERS)
+            if not line:
+                return
+            if len(line) == MAX_LINE_CHARACTERS:
+                raise ElocuteError(
+                    f"{path}:{number}: the line is over {MAX_LINE_CHARACTERS:,} characters long"
+                )
+            if not line.isascii() and re.search("[\ud800-\udfff]", line):
+                raise ElocuteError(f"{path}:{number}: this is not UTF-8 text; save it as UTF-8")
+            yield number, line.rstrip("\n").lstrip("\ufeff")
+
+
+def read_blocks(path: Path) -> Iterator[str]:
+    with _opened_text(path) as text:
+        while block := text.read(2**16):
+            yield block
+
+
+def expand_pattern(path: Path) -> list[Path]:
+    """The path itself if it exists; else those that match its `*` or its `{000..123}`."""
+    if path.exists():
+        return [path]
+    if span := re.fullmatch(r"(.*)\{(\d{1,7})\.\.(\d{1,7})\}(.*)", str(path)):
+        numbers = range(int(span[2]), int(span[3]) + 1)
+        names = (f"{span[1]}{number:0{len(span[2])}d}{span[4]}" for number in numbers)
+        return [found for name in names for found in expand_pattern(Path(name))]
+    if matches := sorted(glob.glob(str(path), recursive=True)):  # noqa: PTH207
+        return [Path(match) for match in matches]
+    raise ElocuteError(f"{path}: there is no such file or folder")
 
 
 def read_text(path: Path) -> str:
@@ -90,3 +123,18 @@ def write_atomically(path: Path, data: bytes | str) -> None:
     write_synced(partial, data.encode() if isinstance(data, str) else data)
     partial.replace(path)
     sync_folder(path.parent)
+
+
+@contextlib.contextmanager
+def appearing_whole(path: Path) -> Iterator[BinaryIO]:
+    """A file to write, which gets its name at the end. Several processes may race to make it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -68,7 +68,10 @@ class ToyTask:
     def work(self, batch):
         return len(batch[0])
 
-    def validate(self):
+    def blocks(self):
+        return []
+
+    def validate(self, model, share):
         error = self.loss_sums(self.batch(-1))["all"].item()
         error = self.scores[self.step] if self.scores else error
         return Evaluation({"error": error, "accuracy": 1 - error}, [Sample("x", "a", "b", 1)])

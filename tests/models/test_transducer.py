@@ -1,12 +1,12 @@
 import pytest
 import torch
+from elocute.models.decoding import greedy_search
 
 from elocute.config.task import EncoderConfig
 from elocute.data.batching import pad
 from elocute.data.tokenizers import Characters
 from elocute.jobs.configs import draft_of
 from elocute.models.conformer import ConformerEncoder
-from elocute.models.decoding import greedy_search
 from elocute.tasks.asr.recognizer import Recognizer
 from tests.corpora import SMALL_MODEL, sing
 

@@ -7,7 +7,18 @@ from typing import Annotated, NoReturn
 import typer
 
 from elocute import __version__
-from elocute.cli import demo, evaluate, report, train, transcribe, tune
+from elocute.cli import (
+    align,
+    check,
+    convert,
+    demo,
+    evaluate,
+    old_programs,
+    report,
+    train,
+    transcribe,
+    tune,
+)
 from elocute.errors import ElocuteError, is_out_of_memory
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -15,8 +26,13 @@ app.command("demo")(demo.command)
 app.command("train")(train.command)
 app.command("eval")(evaluate.command)
 app.command("transcribe")(transcribe.command)
+app.command("check")(check.command)
+app.command("align")(align.command)
+app.command("convert")(convert.command)
 app.command("report")(report.command)
 app.command("tune")(tune.command)
+app.command("mlperf-rnnt", context_settings=old_programs.OWN_FLAGS)(old_programs.mlperf_rnnt)
+app.command("tfasr", context_settings=old_programs.OWN_FLAGS)(old_programs.tfasr)
 
 
 def _print_version(wanted: bool) -> None:

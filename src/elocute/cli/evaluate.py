@@ -3,46 +3,65 @@ from typing import Annotated
 
 from typer import Option
 
-from elocute.cli.options import Average, Checkpoint, Device, Json, Run, TaskName
+from elocute.cli import options
 from elocute.errors import ElocuteError
 
 
 def command(
-    run: Run,
+    run: options.Run,
     data: Annotated[
         list[Path] | None,
-        Option(metavar="PATH", help="A manifest. Without one, the run's validation data."),
+        Option(metavar="PATH", help="A corpus. Without one, the run's validation data."),
     ] = None,
-    as_json: Json = False,
+    as_json: options.Json = False,
+    details: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a JSON line for each example here.")
+    ] = None,
+    normalize: Annotated[
+        bool, Option("--normalize", help="Ignore case and punctuation in error rates.")
+    ] = False,
+    beam: options.Beam = None,
+    hot_word: options.HotWords = None,
+    hot_words: options.HotWordsFile = None,
+    root: options.Root = None,
+    allow_commands: options.AllowCommands = False,
     follow: Annotated[
         bool, Option("--follow", help="Score each new checkpoint until the run is complete.")
     ] = False,
     job: Annotated[
         str | None, Option(help="With --follow: the name to file scores under. [default: evaler]")
     ] = None,
-    checkpoint: Checkpoint = "last",
-    average: Average = 1,
-    task: TaskName = None,
-    device: Device = "auto",
+    checkpoint: options.Checkpoint = "last",
+    average: options.Average = 1,
+    task: options.TaskName = None,
+    device: options.Device = "auto",
 ) -> None:
     """Score a run on a corpus."""
-    if follow and (checkpoint, average) != ("last", 1):
-        raise ElocuteError("--follow scores every checkpoint; leave out --checkpoint and --average")
+    if follow and (checkpoint, average, details) != ("last", 1, None):
+        raise ElocuteError(
+            "--follow scores every checkpoint; leave out --checkpoint, --average and --details"
+        )
     if job and not follow:
         raise ElocuteError("--job names a following evaluator; add --follow")
 
     from elocute.engine.metrics_log import to_json
     from elocute.engine.run_folder import RunFolder
-    from elocute.engine.sinks import format_scores
+    from elocute.engine.sinks import format_details, format_scores
     from elocute.jobs import evaluating
+    from elocute.jobs.loading import load
 
+    phrases = options.hot_words_of(hot_word, hot_words)
+    scoring = evaluating.Scoring(data or [], root, allow_commands, normalize, beam, phrases)
     if follow:
-        for record in evaluating.follow(RunFolder(run), data, job or "evaler", device, task):
+        for record in evaluating.follow(RunFolder(run), scoring, job or "evaler", device, task):
             scores = format_scores({key: x for key, x in record.items() if key != "step"})
             print(to_json(record) if as_json else f"step {record['step']:,}: {scores}", flush=True)
         return
-    metrics, corpus = evaluating.score_run(RunFolder(run), data, device, checkpoint, average, task)
+    model = load(run, device=device, checkpoint=checkpoint, average=average, task=task)
+    result = scoring.scorer(model)()
+    if details:
+        details.write_text("".join(f"{to_json(dict(row))}\n" for row in result.rows))
     if as_json:
-        print(to_json({**metrics, "utterances": len(corpus)}))
+        print(to_json({**result.metrics, **result.details}))
     else:
-        print(f"{format_scores(metrics)} on {corpus}")
+        print(f"{format_scores(result.metrics)}\n{format_details(result.details)}")

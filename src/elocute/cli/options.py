@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from elocute.files import read_lines
 from elocute.recipes import RECIPES
 
 Recipe = Annotated[
@@ -21,3 +22,17 @@ Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1, ...")]
 Checkpoint = Annotated[str, Option(help="last, best, or a step.")]
 Average = Annotated[int, Option(min=1, help="Average this many of the last or best checkpoints.")]
 TaskName = Annotated[str | None, Option(help="Which task's model, if the run has several.")]
+Beam = Annotated[int | None, Option(min=1, help="Hypotheses to keep. [default: the run's]")]
+HotWords = Annotated[
+    list[str] | None, Option("--hot-word", help="A word or phrase to favour; may be repeated.")
+]
+HotWordsFile = Annotated[Path | None, Option(metavar="FILE", help="Such phrases, one to a line.")]
+Root = Annotated[Path | None, Option(metavar="DIR", help="Where relative audio paths start.")]
+AllowCommands = Annotated[
+    bool, Option("--allow-commands", help="Run the shell commands in a Kaldi wav.scp.")
+]
+
+
+def hot_words_of(phrases: list[str] | None, file: Path | None) -> list[str] | None:
+    listed = [line for _, line in read_lines(file) if line.strip()] if file else []
+    return [*(phrases or []), *listed] or None

@@ -8,16 +8,18 @@ from elocute.config.schema import Config
 from elocute.config.section import flatten
 
 _OTHER_WEIGHTS = "the saved weights would not fit"
+_OTHER_ORDER = "the place in the data would be lost"
 _BREAKING = {
-    r"task|tokenizer\.(?!path).*|features\..*|model\.(?!.*dropout$).*": _OTHER_WEIGHTS,
+    r"task|tokenizer\.(?!path).*|features\.(?!on_cpu).*|model\.(?!init|.*dropout$).*": _OTHER_WEIGHTS,
     r"loss\.mode|multitask\.share": _OTHER_WEIGHTS,
-    r"train\.seed|data\.(batch_size|batch_seconds|buckets)|multitask\..*|(final_)?weight|steps": (
-        "the place in the data would be lost"
-    ),
+    r"train\.seed|data\.(batch_size|batch_seconds|buckets|chunk_size|weights)": _OTHER_ORDER,
+    r"multitask\..*|(final_)?weight|steps": _OTHER_ORDER,
     r"optim\.name|train\.freeze": "the optimizer's state would not fit",
 }
-# A moved project changes these paths, and resuming reads neither.
-_READ_ONLY_AT_THE_START = r"(tasks\.[^.]+\.)?tokenizer\.path|train\.init_from_checkpoint_rules.*"
+# A moved project changes these paths, and resuming reads none.
+_READ_ONLY_AT_THE_START = (
+    r"(tasks\.[^.]+\.)?(tokenizer\.path|model\.init)|train\.(init_from_checkpoint|continue_init).*"
+)
 
 
 class Change(NamedTuple):

@@ -34,26 +34,40 @@ Decay = Annotated[float, Field(lt=1)]
 
 
 class OptimConfig(Section):
-    name: Literal["adamw"] = "adamw"
+    name: Literal["adamw", "lamb", "rmsprop"] = "adamw"
     """The optimizer."""
     lr: Positive = 1e-3
     """The peak learning rate."""
     betas: tuple[Share, Share] = (0.9, 0.98)
-    """Decay rates of the two moments."""
+    """Decay rates of the two moments. RMSprop keeps only the second."""
     eps: Positive = 1e-8
     """Added to the root of the second moment."""
     weight_decay: Amount = 0.01
-    """On matrices and kernels; biases and norms are spared."""
+    """Decoupled from the gradient, except in RMSprop."""
+    decay_vectors: bool = False
+    """Decay biases and norms too, and not only matrices and kernels."""
+    lr_factors: list[tuple[Regex, Amount]] = []
+    """Pairs of a pattern of parameters and a factor on their rate. The first match counts."""
     clip_norm: Positive | None = 5.0
     """Limit on the norm of the whole gradient."""
-    schedule: Literal["cosine", "linear", "inverse_sqrt", "constant"] = "cosine"
-    """What the rate does after the warm-up."""
+    schedule: Literal[
+        "cosine", "linear", "inverse_sqrt", "constant", "exponential", "transformer", "bert"
+    ] = "cosine"
+    """What the rate does after the warm-up; the formulas are in [Runs](runs.md#optimizers)."""
     warmup_steps: Count | None = None
-    """Steps of linear warm-up. If null, `warmup_share` decides."""
+    """Steps of linear warm-up. If null, `warmup_epochs` or else `warmup_share` decides."""
+    warmup_epochs: Count | None = None
+    """The warm-up in epochs."""
     warmup_share: Share = 0.1
     """The warm-up as a share of the run."""
     min_lr: Amount = 0.0
     """Where the decay ends."""
+    max_lr: Positive | None = None
+    """A ceiling on the rate."""
+    hold_epochs: Count = 0
+    """`exponential`: epochs at the peak."""
+    epoch_decay: Annotated[float, Field(gt=0, le=1)] = 0.935
+    """`exponential`: the factor for each epoch after those."""
 
 
 class EarlyStopConfig(Section):
@@ -88,12 +102,14 @@ class TrainConfig(Section):
     """Passes over the training data."""
     max_steps: Size | None = None
     """When given, the run is this long, whatever `epochs` says."""
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    """Decides the initial weights, the order of the data, augmentation and dropout."""
+    seed: Annotated[int, Field(ge=-1, lt=2**63)] = 0
+    """Decides the initial weights, the order of the data, augmentation and dropout. -1 draws
+    one, which the run keeps."""
     device: str = "auto"
     """`cpu`, `cuda`, `cuda:1`, ...; `auto` is CUDA if there is any, and otherwise the CPU."""
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """`auto` is bf16 on a GPU that has it, fp16 on another CUDA GPU, and fp32 elsewhere."""
+    precision: Literal["auto", "fp32", "bf16", "fp16", "amp"] = "auto"
+    """`auto` is bf16 on a GPU that has it, fp16 on another CUDA GPU, and fp32 elsewhere. `amp` is
+    fp16 on any CUDA GPU."""
     deterministic: bool = False
     """Use repeatable GPU algorithms only, so that resuming is bit-exact there too."""
     micro_batches: Size | Literal["auto"] = 1
@@ -101,13 +117,19 @@ class TrainConfig(Section):
     log_every: Size = 50
     """Steps between training lines in `metrics.jsonl`."""
     eval_every: Count | None = None
-    """Steps between validations. If null, each epoch; 0 validates at the end only."""
+    """Steps between validations. If null, `eval_epochs` decides; 0 validates at the end only."""
+    eval_epochs: Size = 1
+    """Epochs between validations."""
     summary_interval_steps: Count = 0
     """Steps between TensorBoard summaries. 0 writes none."""
     ema_decay: Decay = 0.0
     """Keeps a moving average of the weights, for evaluation and inference. Off at 0 or below."""
     ema_decay_moving_vars: bool = False
     """Average floating-point buffers too."""
+    ema_ramp: bool = True
+    """Start with a low decay, so that the first weights are soon forgotten."""
+    continue_init: bool = False
+    """Take the optimizer's state, the moving average and the step from `model.init` too."""
     init_from_checkpoint_rules: dict[Location, InitRules] = {}
     """Which weights a new run takes from which runs, checkpoints or safetensors files."""
     freeze: Annotated[list[Regex], OneOrMore] = []

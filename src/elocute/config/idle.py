@@ -1,27 +1,63 @@
 """Settings that are valid, but that another setting leaves without effect."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from elocute.config.changes import settings
 from elocute.config.loading import schema_keys
 from elocute.config.schema import Config
 
+
+def _among(*values: Any) -> Callable[[Any], bool]:
+    return lambda value: value in values
+
+
+_UNSET = _among(None)
 # A pattern of keys -> the setting that they depend on, and whether its value gives them effect.
-_NEEDS: dict[str, tuple[str, Any]] = {
-    r"data\.batch_seconds": ("data.batch_size", lambda size: size is None),
+_NEEDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    r"data\.batch_seconds": ("data.batch_size", _UNSET),
     r"data\.valid_share": ("data.valid", lambda paths: not paths),
-    r"tokenizer\.(kind|vocab_size)": ("tokenizer.path", lambda path: path is None),
+    r"data\.cache": ("features.trainable", _among(False)),
+    r"features\.(window_ms|hop_ms|fft_size|preemphasis)": (
+        "features.kind",
+        _among("mlperf", "tfasr"),
+    ),
+    r"features\.dither": ("features.kind", _among("mlperf")),
+    r"features\.(normalize_peak|spectrum)": ("features.kind", _among("tfasr")),
+    r"features\.trainable": ("features.kind", _among("wav2vec2")),
+    r"features\.(on_cpu|mel_bins)": ("features.kind", lambda kind: kind != "wav2vec2"),
+    r"augment\.speeds": ("augment.stretch", _UNSET),
+    r"augment\.noise_.*": ("augment.noise", bool),
+    r"augment\.reverb_.*": ("augment.reverb", bool),
+    r"tokenizer\.(kind|vocab_size|alphabet)": ("tokenizer.path", _UNSET),
+    r"tokenizer\.(vocab_size|kind)": ("tokenizer.alphabet", _UNSET),
     r"tokenizer\.vocab_size": ("tokenizer.kind", lambda kind: kind != "characters"),
+    r"tokenizer\.inherit|train\.continue_init": ("model.init", bool),
     r"model\.\w+\.\w*dropout": ("model.dropout", bool),
-    r"model\.predictor\.context": ("model.predictor.kind", lambda kind: kind == "stateless"),
-    r"model\.predictor\.layers": ("model.predictor.kind", lambda kind: kind == "lstm"),
+    r"model\.encoder\.lstm\..*": ("model.encoder.kind", _among("lstm")),
+    r"model\.encoder\.tfasr\..*": ("model.encoder.kind", _among("tfasr")),
+    r"model\.encoder\.(subsampling_channels|blocks|heads|expansion|kernel_size)": (
+        "model.encoder.kind",
+        _among("conformer", "tfasr"),
+    ),
+    r"model\.encoder\.chunk_frames": ("model.encoder.kind", _among("conformer")),
+    r"model\.encoder\.left_frames": ("model.encoder.chunk_frames", bool),
+    r"model\.predictor\.context": ("model.predictor.kind", _among("stateless")),
+    r"model\.predictor\.layers": ("model.predictor.kind", lambda kind: kind != "stateless"),
+    r"model\.predictor\.(embedding_width|cell|layer_norm|projection_width)": (
+        "model.predictor.kind",
+        _among("tfasr"),
+    ),
+    r"decode\.hot_word_bonus": ("decode.hot_words", bool),
+    r"optim\.(hold_epochs|epoch_decay)": ("optim.schedule", _among("exponential")),
+    r"optim\.warmup_share": ("optim.warmup_epochs", _UNSET),
+    r"train\.eval_epochs": ("train.eval_every", _UNSET),
     r"loss\.(band|cheap_weight)": ("loss.mode", lambda mode: mode == "pruned"),
-    r"optim\.warmup_share": ("optim.warmup_steps", lambda steps: steps is None),
+    r"optim\.warmup_(share|epochs)": ("optim.warmup_steps", _UNSET),
     r"optim\.min_lr": ("optim.schedule", lambda schedule: schedule != "constant"),
-    r"train\.epochs": ("train.max_steps", lambda steps: steps is None),
-    r"train\.ema_decay_moving_vars": ("train.ema_decay", lambda decay: decay > 0),
+    r"train\.epochs": ("train.max_steps", _UNSET),
+    r"train\.ema_(decay_moving_vars|ramp)": ("train.ema_decay", lambda decay: decay > 0),
     r"train\.early_stop\..*": ("train.early_stop.window", bool),
     r"checkpoint\.best_from_epoch": ("checkpoint.keep_best", bool),
     r"multitask\.alpha|final_weight": (

@@ -24,7 +24,9 @@ ALIASES = {
 }
 _OFF_UNLESS_POSITIVE = ("train.enqueue_max_steps", "train.save_keep_checkpoint_every_n_hours")
 _KEYED_BY_PATH = "train.init_from_checkpoint_rules"
-_PATH_KEYS = re.compile(r"(tasks\.[^.]+\.)?(data\.train|data\.valid|tokenizer\.path)")
+_PATH_KEYS = re.compile(
+    r"(tasks\.[^.]+\.)?(data\.(train|valid|root)|tokenizer\.path|augment\.(noise|reverb))"
+)
 
 
 @dataclass
@@ -45,6 +47,8 @@ class Draft:
             value = {_under(folder, path): rules for path, rules in value.items()}
         elif folder and _PATH_KEYS.fullmatch(key):
             value = _under(folder, value)
+        elif folder and key.endswith("model.init") and (folder / str(value)).exists():
+            value = _under(folder, value)  # otherwise it may be a hub's name
         for part in reversed(key.split(".")):
             value = {part: value}
         self.tree = merge(self.tree, value)

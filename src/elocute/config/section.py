@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from elocute.errors import ElocuteError
 from elocute.files import expand_home
 
 
@@ -13,6 +14,19 @@ class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+
+AnySection = TypeVar("AnySection", bound=Section)
+
+
+def revised(section: AnySection, **changes: Any) -> AnySection:
+    """A checked copy, with those of the changes that are not None."""
+    given = {key: value for key, value in changes.items() if value is not None}
+    try:
+        return section.model_validate(section.model_dump() | given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ElocuteError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
 
 
 def _listed(value: Any) -> Any:
@@ -32,6 +46,7 @@ Size = Annotated[int, Field(gt=0)]
 Amount = Annotated[float, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
+Probability = Annotated[float, Field(ge=0, le=1)]
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

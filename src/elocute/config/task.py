@@ -1,124 +1,12 @@
-"""The sections that say what is learnt: data, features, model and loss."""
+"""The sections that say what is learnt, and all of a task's sections together."""
 
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from elocute.config.section import (
-    Amount,
-    Count,
-    Location,
-    OneOrMore,
-    Positive,
-    Section,
-    Share,
-    Size,
-)
-
-
-class DataConfig(Section):
-    train: Annotated[list[Location], OneOrMore] = []
-    """The training manifest, or a list of them."""
-    valid: Annotated[list[Location], OneOrMore] = []
-    """Validation manifests. Without any, `valid_share` of the training data is held out."""
-    valid_share: Share = 0.05
-    """Held out as whole speakers where there are enough of them. 0 trains on everything."""
-    batch_size: Size | None = None
-    """Utterances in the global batch. If null, `batch_seconds` decides."""
-    batch_seconds: Positive = 200
-    """Seconds of audio, padding included, in the global batch."""
-    buckets: Size = 8
-    """A batch is drawn from one of this many groups of similar length; 1 is a plain shuffle."""
-    min_seconds: Amount = 0.1
-    """Shorter utterances are left out of training, with a warning."""
-    max_seconds: Positive = 40
-    """Longer utterances are left out of training, with a warning."""
-    workers: Count | None = None
-    """Processes that read audio. If null: none on a CPU, up to 8 beside a GPU."""
-
-
-class FeaturesConfig(Section):
-    sample_rate: Annotated[int, Field(ge=4000, le=192_000)] = 16_000
-    """Audio is resampled to this."""
-    mel_bins: Annotated[int, Field(ge=7, le=256)] = 80
-    """Bins of Kaldi's log-mel filterbank."""
-
-
-class AugmentConfig(Section):
-    speeds: Annotated[list[Annotated[float, Field(ge=0.5, le=2)]], OneOrMore] = [0.9, 1.0, 1.1]
-    """Each utterance is played at one of these speeds."""
-    frequency_masks: Count = 2
-    """SpecAugment: bands of bins that are masked."""
-    frequency_width: Count = 27
-    """The most bins in one band."""
-    time_masks: Count = 10
-    """SpecAugment: spans of frames that are masked."""
-    time_share: Share = 0.05
-    """The longest span, as a share of the utterance."""
-
-
-class TokenizerConfig(Section):
-    kind: Literal["unigram", "bpe", "characters"] = "unigram"
-    """What is trained on the transcripts: one of SentencePiece's two models, or characters."""
-    vocab_size: Annotated[int, Field(ge=4)] = 512
-    """An upper limit on word pieces, blank included. Characters are never limited."""
-    path: Location | None = None
-    """A SentencePiece model, or a run's `tokenizer.json`, to use in place of training one."""
-
-
-class EncoderConfig(Section):
-    normalize: Literal["global", "utterance"] = "global"
-    """Whose mean is taken from the features: the training set's, or each utterance's own."""
-    subsampling_channels: Size = 64
-    """Channels of the two convolutions that cut the frame rate by four."""
-    blocks: Size = 16
-    """Conformer blocks."""
-    width: Size = 144
-    """Width of the blocks."""
-    heads: Size = 4
-    """Attention heads."""
-    expansion: Size = 4
-    """How many times wider the feed-forward layers are."""
-    kernel_size: Size = 31
-    """Frames that the depthwise convolution spans."""
-
-    @model_validator(mode="after")
-    def _heads_divide_width(self) -> Self:
-        if self.width % (2 * self.heads):
-            raise ValueError(
-                f"width ({self.width}) must be a multiple of twice the heads ({self.heads})"
-            )
-        return self
-
-
-class PredictorConfig(Section):
-    kind: Literal["stateless", "lstm"] = "stateless"
-    """A stateless predictor sees the last few tokens only."""
-    width: Size = 320
-    """Width of the embedding and the layers."""
-    context: Size = 2
-    """Tokens that a stateless predictor sees."""
-    layers: Size = 1
-    """Layers of an LSTM predictor."""
-    history_dropout: Share = 0.0
-    """How often the joiner must do without the predictor, lest that learn texts by heart."""
-
-
-class JoinerConfig(Section):
-    width: Size = 320
-    """Width at which encoder and predictor are added."""
-    activation: Literal["relu", "tanh"] = "relu"
-    """Applied to their sum."""
-    dropout: Share = 0.0
-    """Applied after the activation."""
-
-
-class ModelConfig(Section):
-    dropout: Share = 0.1
-    """In the encoder and the predictor. 0 turns off every other dropout too."""
-    encoder: EncoderConfig = EncoderConfig()
-    predictor: PredictorConfig = PredictorConfig()
-    joiner: JoinerConfig = JoinerConfig()
+from elocute.config.data import AugmentConfig, DataConfig, FeaturesConfig, TokenizerConfig
+from elocute.config.model import ModelConfig
+from elocute.config.section import Amount, OneOrMore, Positive, Section, Share, Size
 
 
 class LossConfig(Section):
@@ -144,7 +32,19 @@ class LossConfig(Section):
 
 class DecodeConfig(Section):
     max_symbols_per_frame: Size = 1
-    """Greedy decoding moves on after this many tokens. sherpa-onnx allows one."""
+    """Decoding moves on after this many tokens. sherpa-onnx allows one."""
+    max_tokens: Size | None = None
+    """Decoding ends after this many tokens of an utterance."""
+    beam: Annotated[int, Field(ge=1, le=256)] = 1
+    """Hypotheses kept by the search. 1 is greedy."""
+    hot_words: Annotated[list[str], OneOrMore] = []
+    """Words and phrases that a beam search favours."""
+    hot_word_bonus: Amount = 2.0
+    """Log-probability added for each of their tokens."""
+    whole_seconds: Positive = 40
+    """Longer audio is cut at its quietest moments, and decoded piece by piece."""
+    piece_seconds: Annotated[float, Field(ge=1)] = 15
+    """The longest such piece."""
 
 
 class TaskConfig(Section):
@@ -164,4 +64,6 @@ class TaskConfig(Section):
             raise ValueError(
                 "decode.max_symbols_per_frame must be 1 with loss.topology=one_per_frame"
             )
+        if self.features.kind == "wav2vec2" and self.model.encoder.kind != "conformer":
+            raise ValueError("wav2vec2 feeds only model.encoder.kind=conformer")
         return self

@@ -1,8 +1,11 @@
 """Audio files -> mono float32 samples at a chosen rate."""
 
 import contextlib
+import io
+import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -10,14 +13,76 @@ import soxr
 
 from elocute.errors import ElocuteError
 
+SUFFIXES = frozenset(
+    ".wav .flac .ogg .oga .opus .mp3 .m4a .mp4 .aac .webm .wma .aif .aiff .au .caf .sph".split()
+)
+_MEMBER = re.compile(r"(.*?)#(\d+)\+(\d+)/.*", re.DOTALL)
+# By their first bytes. FFmpeg is told the format, lest it follow a playlist to other files.
+_CONTAINERS = {
+    rb"....ftyp": "mov",
+    rb"\x1aE\xdf\xa3": "matroska",
+    rb"0&\xb2u": "asf",
+    rb"\xff[\xf0\xf1\xf8\xf9]": "aac",
+    rb"NIST_1A": "nistsphere",
+}
+_SILENCE_WINDOW, _SILENCE_DB = 2048, 60
+
+
+def member(archive: Path | str, start: int, size: int, name: str) -> str:
+    """A path, for the functions here, to audio that lies within another file."""
+    return f"{archive}#{start}+{size}/{name}"
+
+
+def file_of(path: str) -> str:
+    return match[1] if (match := _MEMBER.fullmatch(path)) else path
+
+
+def file_bytes(path: str) -> bytes:
+    match = _MEMBER.fullmatch(path)
+    with Path(file_of(path)).open("rb") as file:
+        file.seek(int(match[2]) if match else 0)
+        return file.read(int(match[3]) if match else -1)
+
+
+def _through_ffmpeg(source: str | io.BytesIO) -> io.BytesIO | None:
+    """A WAV file's bytes, for the containers that libsndfile does not know."""
+    with Path(source).open("rb") if isinstance(source, str) else source as file:
+        file.seek(0)
+        start = file.read(8)
+        kind = next((k for sign, k in _CONTAINERS.items() if re.match(sign, start, re.S)), None)
+        if kind is None:
+            return None
+        import av
+
+        file.seek(0)
+        wav, to_float = io.BytesIO(), av.AudioResampler("fltp")
+        try:
+            with av.open(file, "r", format=kind) as container:
+                rate = container.streams.audio[0].rate
+                with soundfile.SoundFile(wav, "w", rate, 1, "FLOAT", format="W64") as out:
+                    for frame in container.decode(audio=0):
+                        for converted in to_float.resample(frame):
+                            out.write(converted.to_ndarray().mean(axis=0))
+        except (av.FFmpegError, IndexError, ValueError):
+            return None
+    wav.seek(0)
+    return wav
+
 
 @contextlib.contextmanager
 def _opened(path: str) -> Iterator[soundfile.SoundFile]:
     try:
-        with soundfile.SoundFile(path) as file:
+        source: Any = io.BytesIO(file_bytes(path)) if _MEMBER.fullmatch(path) else path
+        try:
+            file = soundfile.SoundFile(source)
+        except soundfile.SoundFileError:
+            if (wav := _through_ffmpeg(source)) is None:
+                raise
+            file = soundfile.SoundFile(wav)
+        with file:
             yield file
-    except (soundfile.SoundFileError, TypeError) as error:  # TypeError: headerless `.raw`
-        if not Path(path).is_file():
+    except (soundfile.SoundFileError, OSError, TypeError) as error:  # TypeError: headerless `.raw`
+        if not Path(file_of(path)).is_file():
             raise ElocuteError(f"there is no audio file {path}") from None
         detail = str(getattr(error, "error_string", error)).removeprefix("Error : ").rstrip(".")
         raise ElocuteError(
@@ -25,25 +90,34 @@ def _opened(path: str) -> Iterator[soundfile.SoundFile]:
         ) from None
 
 
-def _span(file: soundfile.SoundFile, offset: float, duration: float | None) -> tuple[int, int]:
-    start = round(offset * file.samplerate)
-    if start and start >= file.frames:
-        raise ElocuteError(
-            f"the offset, {offset:g} s, is past the end of {file.name}, "
-            f"which lasts {file.frames / file.samplerate:g} s"
-        )
-    available = file.frames - start
-    return start, available if duration is None else min(
-        available, round(duration * file.samplerate)
-    )
+@contextlib.contextmanager
+def _at_span(
+    path: str, offset: float, duration: float | None
+) -> Iterator[tuple[soundfile.SoundFile, int]]:
+    """The file, at the span's start, and the span's samples."""
+    with _opened(path) as file:
+        start = round(offset * file.samplerate)
+        if start and start >= file.frames:
+            raise ElocuteError(
+                f"the offset, {offset:g} s, is past the end of {path}, "
+                f"which lasts {file.frames / file.samplerate:g} s"
+            )
+        if start:
+            file.seek(start)
+        wanted = file.frames if duration is None else round(duration * file.samplerate)
+        yield file, min(file.frames - start, wanted)
+
+
+def _mono(file: soundfile.SoundFile, count: int) -> np.ndarray:
+    channels = file.read(count, dtype="float32", always_2d=True)
+    return channels[:, 0] if channels.shape[1] == 1 else channels.mean(axis=1)
 
 
 def probe(path: str, offset: float = 0.0, duration: float | None = None) -> tuple[float, int, int]:
     """Seconds, sample rate and channels. Decodes the last sample, which a truncated file lacks."""
-    with _opened(path) as file:
-        start, count = _span(file, offset, duration)
+    with _at_span(path, offset, duration) as (file, count):
         if count and file.seekable() and file.format != "MP3":  # an MP3's length is an estimate
-            file.seek(start + count - 1)
+            file.seek(count - 1, soundfile.SEEK_CUR)
             file.read(1)
         return count / file.samplerate, file.samplerate, file.channels
 
@@ -51,11 +125,48 @@ def probe(path: str, offset: float = 0.0, duration: float | None = None) -> tupl
 def read_audio(
     path: str, rate: int, offset: float = 0.0, duration: float | None = None, speed: float = 1.0
 ) -> np.ndarray:
-    with _opened(path) as file:
-        start, count = _span(file, offset, duration)
-        if start:
-            file.seek(start)
-        channels = file.read(count, dtype="float32", always_2d=True)
-        own_rate = file.samplerate * speed
-    samples = channels[:, 0] if channels.shape[1] == 1 else channels.mean(axis=1)
+    with _at_span(path, offset, duration) as (file, count):
+        samples, own_rate = _mono(file, count), file.samplerate * speed
     return samples if own_rate == rate else soxr.resample(samples, own_rate, rate)
+
+
+def read_blocks(
+    path: str, rate: int, offset: float = 0.0, duration: float | None = None
+) -> Iterator[np.ndarray]:
+    """As `read_audio`, but ten seconds at a time."""
+    with _at_span(path, offset, duration) as (file, count):
+        resampler, size = soxr.ResampleStream(file.samplerate, rate, 1), 10 * file.samplerate
+        for done in range(0, count, size):
+            block = _mono(file, min(size, count - done))
+            is_last = done + size >= count
+            yield block if file.samplerate == rate else resampler.resample_chunk(block, is_last)
+
+
+def moving_power(samples: np.ndarray, window: int) -> np.ndarray:
+    """The mean square of each run of `window` samples."""
+    totals = np.concatenate([[0], np.cumsum(np.square(samples, dtype=np.float64))])
+    return (totals[window:] - totals[:-window]) / window
+
+
+def sounding(samples: np.ndarray) -> slice:
+    """Where the audio is, without the silence at its two ends."""
+    if len(samples) <= _SILENCE_WINDOW:
+        return slice(0, len(samples))
+    power = moving_power(samples, _SILENCE_WINDOW)
+    loud = np.flatnonzero(~(power < power.max() * 10 ** (-_SILENCE_DB / 10)))
+    return slice(int(loud[0]), int(loud[-1]) + _SILENCE_WINDOW)
+
+
+def files_under(folder: Path) -> list[Path]:
+    """All of them, in a fixed order, but for hidden ones such as macOS's `._` files."""
+    found, seen, waiting = [], {folder.resolve()}, [folder]
+    while waiting:
+        for path in waiting.pop().iterdir():
+            if path.name.startswith("."):
+                continue
+            if not path.is_dir():
+                found.append(path)
+            elif path.resolve() not in seen:  # links may form a loop
+                seen.add(path.resolve())
+                waiting.append(path)
+    return sorted(found)

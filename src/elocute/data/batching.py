@@ -1,6 +1,7 @@
 """Examples -> padded tensors."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from elocute.data.audio import read_audio
-from elocute.data.augment import Augmentation
+from elocute.config.data import FeaturesConfig
+from elocute.data.audio import read_audio, sounding
+from elocute.data.augment import Augmentation, add_surroundings
 from elocute.data.example import Example, Problem
+from elocute.data.feature_cache import read_features
 from elocute.errors import ElocuteError
 
 
@@ -20,6 +23,7 @@ class Request(NamedTuple):
     example: Example
     tokens: list[int]
     augmentation: Augmentation | None = None
+    slot: Path | None = None  # in the feature cache
 
 
 class SpeechBatch(NamedTuple):
@@ -30,6 +34,7 @@ class SpeechBatch(NamedTuple):
     token_lengths: Tensor
     mask_draws: Tensor | None  # [B, masks, 2], for SpecAugment
     unreadable: list[Problem]  # requested, but not in the batch
+    cached: list[tuple[Path | None, Tensor | None]]  # each one's slot, and the features found there
 
     def select(self, rows: Tensor) -> "SpeechBatch":
         """Some of the utterances, with no more padding than they need."""
@@ -42,7 +47,14 @@ class SpeechBatch(NamedTuple):
             token_lengths,
             None if self.mask_draws is None else self.mask_draws[rows],
             [],
+            [self.cached[row] for row in rows.tolist()],
         )
+
+    def split(self, pieces: int) -> list["SpeechBatch"]:
+        if pieces == 1:
+            return [self] if self.examples else []
+        by_length = self.audio_lengths.argsort(stable=True)
+        return [self.select(rows) for rows in by_length.tensor_split(pieces) if len(rows)]
 
 
 def pad(rows: Sequence[np.ndarray | list[int]], dtype: torch.dtype) -> tuple[Tensor, Tensor]:
@@ -51,23 +63,35 @@ def pad(rows: Sequence[np.ndarray | list[int]], dtype: torch.dtype) -> tuple[Ten
     return padded, torch.tensor([len(row) for row in rows], dtype=torch.int64)
 
 
-def load_batch(requests: list[Request], sample_rate: int) -> SpeechBatch:
-    loaded, waveforms, unreadable = [], [], []
+def _waveform(request: Request, config: FeaturesConfig) -> np.ndarray:
+    example, augmentation, rate = request.example, request.augmentation, config.sample_rate
+    speed = augmentation.speed if augmentation else 1.0
+    samples = read_audio(example.audio, rate, example.offset, example.duration, speed)
+    if config.trim_silence:
+        samples = samples[sounding(samples)]
+    return add_surroundings(samples, rate, augmentation) if augmentation else samples
+
+
+def load_batch(requests: list[Request], config: FeaturesConfig) -> SpeechBatch:
+    """The audio of an utterance whose features are cached is not read."""
+    loaded, waveforms, lengths, cached, unreadable = [], [], [], [], []
     for request in requests:
-        example, _, augmentation = request
-        speed = augmentation.speed if augmentation else 1.0
+        found = read_features(request.slot) if request.slot else None
         try:
-            waveforms.append(
-                read_audio(example.audio, sample_rate, example.offset, example.duration, speed)
-            )
-            loaded.append(request)
+            waveforms.append(np.zeros(0, np.float32) if found else _waveform(request, config))
         except ElocuteError as error:
-            unreadable.append(Problem(example.origin, str(error)))
+            unreadable.append(Problem(request.example.origin, str(error)))
+            continue
+        loaded.append(request)
+        lengths.append(found[1] if found else len(waveforms[-1]))
+        cached.append((request.slot, found[0] if found else None))
     draws = [request.augmentation.draws for request in loaded if request.augmentation]
     return SpeechBatch(
         [request.example for request in loaded],
-        *pad(waveforms, torch.float32),
+        pad(waveforms, torch.float32)[0],
+        torch.tensor(lengths, dtype=torch.int64),
         *pad([request.tokens for request in loaded], torch.int64),
         torch.from_numpy(np.stack(draws)) if draws else None,
         unreadable,
+        cached,
     )

@@ -3,84 +3,115 @@
 import copy
 import hashlib
 import itertools
-import json
+import marshal
 import mmap
+import struct
 import tempfile
 import zlib
-from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
+from elocute.config.data import DataConfig
 from elocute.data import audio
-from elocute.data.example import Example, Problem
-from elocute.data.manifest import read_manifest
-from elocute.errors import ElocuteError, listing
+from elocute.data.example import Example, Problem, Problems, normalize_text
+from elocute.data.readers import read_corpus
+from elocute.data.readers.entries import TEXT_KEYS, Entries, ReadOptions
+from elocute.errors import ElocuteError
 
 _PROBED_TOGETHER = 256
 _MIN_SPEAKERS_TO_SPLIT = 10
-_Probed = tuple[Example, float, int, int]
+_MAX_REPEATS = 1000
+_ROW = np.dtype(
+    [
+        *[("start", "i8"), ("size", "u4"), ("source", "u4")],
+        *[("seconds", "f4"), ("speaker", "u4"), ("text", "u4")],  # the last two as checksums
+    ]
+)
+_PACKED_ROW = struct.Struct("=qIIfII")
+_Probed = tuple[Example, float, tuple[int, int] | None]
 
 
 def _probe(entry: Example | Problem) -> _Probed | Problem:
     if isinstance(entry, Problem):
         return entry
     try:
-        return entry, *audio.probe(entry.audio, entry.offset, entry.duration)
+        seconds, rate, channels = audio.probe(entry.audio, entry.offset, entry.duration)
     except ElocuteError as error:
         return Problem(entry.origin, str(error))
+    return entry, seconds, (rate, channels)
 
 
-def _probe_all(entries: Iterator[Example | Problem]) -> Iterator[_Probed | Problem]:
+def _probe_all(entries: Entries, open_first: int) -> Iterator[_Probed | Problem]:
+    def is_believed(number: int, entry: Example | Problem) -> bool:
+        return number >= open_first and bool(getattr(entry, "listed_seconds", None))
+
+    numbered = enumerate(entries)
     with ThreadPoolExecutor(4) as pool:  # hides the latency of network file systems
-        while chunk := list(itertools.islice(entries, _PROBED_TOGETHER)):
-            yield from pool.map(_probe, chunk)
+        while chunk := list(itertools.islice(numbered, _PROBED_TOGETHER)):
+            probed = pool.map(_probe, [pair[1] for pair in chunk if not is_believed(*pair)])
+            for number, entry in chunk:
+                if isinstance(entry, Example) and is_believed(number, entry):
+                    yield entry, entry.listed_seconds or 0.0, None
+                else:
+                    yield next(probed)
 
 
 class Corpus:
-    def __init__(self, paths: Iterable[Path]) -> None:
-        """Reads every line and opens every audio file; raises with all that is wrong with them."""
-        paths = list(paths)
+    def __init__(
+        self,
+        paths: Iterable[Path],
+        config: DataConfig | None = None,
+        text_keys: tuple[str, ...] = TEXT_KEYS,
+        on_problem: Callable[[Problem], None] | None = None,
+    ) -> None:
+        """Without `on_problem`, raises with all that is wrong with the entries and their audio."""
+        paths, config, problems = list(paths), config or DataConfig(), Problems()
+        self.config = config
+        options = ReadOptions(config.root, config.allow_commands, text_keys)
         self.formats: Counter[tuple[int, int]] = Counter()  # of sample rate and channels
-        starts, seconds, speakers = array("q"), array("f"), array("I")
-        problems: list[str] = []
-        problem_count = 0
+        rows = bytearray()
         with tempfile.TemporaryFile() as spool:
-            for item in _probe_all(itertools.chain.from_iterable(map(read_manifest, paths))):
-                if isinstance(item, Problem):
-                    problem_count += 1
-                    problems += [str(item)] if len(problems) < 10 else []
-                    continue
-                example, length, rate, channels = item
-                starts.append(spool.tell())
-                seconds.append(length)
-                speakers.append(zlib.crc32(ascii(example.speaker).encode()))
-                self.formats[rate, channels] += 1
-                spool.write(json.dumps(example).encode() + b"\n")
-            if problem_count == 1:
-                raise ElocuteError(problems[0])
-            if problem_count:
-                found = listing(problems, problem_count)
-                raise ElocuteError(f"{problem_count:,} entries cannot be used:{found}")
-            if not starts:
+            for source, path in enumerate(paths):
+                for item in _probe_all(read_corpus(path, options), config.open_first):
+                    if isinstance(item, Problem):
+                        (on_problem or problems.add)(item)
+                        continue
+                    example, seconds, audio_format = item
+                    text = normalize_text(example.text, config.lowercase, config.strip_punctuation)
+                    record = marshal.dumps((example.audio, text, *example[2:]))
+                    sums = zlib.crc32(ascii(example.speaker).encode()), zlib.crc32(text.encode())
+                    rows += _PACKED_ROW.pack(spool.tell(), len(record), source, seconds, *sums)
+                    spool.write(record)
+                    if audio_format:
+                        self.formats[audio_format] += 1
+            problems.raise_any()
+            if not rows and not on_problem:
                 raise ElocuteError(f"{', '.join(map(str, paths))}: no utterances are listed")
+            spool.write(b"\0")  # an empty file cannot be mapped
             spool.flush()
             self._records = mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ)
-        self._starts, self._speakers = np.asarray(starts), np.asarray(speakers)
-        self.seconds = np.asarray(seconds)
+        self._rows = np.frombuffer(rows, _ROW)
+
+    @property
+    def seconds(self) -> np.ndarray:
+        return self._rows["seconds"]
 
     def __len__(self) -> int:
-        return len(self._starts)
+        return len(self._rows)
 
     def __getitem__(self, index: int) -> Example:
-        start = int(self._starts[index])
-        return Example(*json.loads(self._records[start : self._records.find(b"\n", start)]))
+        start, size = self._rows[index].item()[:2]
+        return Example(*marshal.loads(self._records[start : start + size]))
 
     def __iter__(self) -> Iterator[Example]:
-        return (self[index] for index in range(len(self)))
+        for index in range(len(self)):
+            yield self[index]
+            if index % 2**14 == 2**14 - 1:  # or the pages that were read would count as ours
+                self._records.madvise(mmap.MADV_DONTNEED)
 
     def __str__(self) -> str:
         minutes = float(self.seconds.sum(dtype=np.float64)) / 60
@@ -90,8 +121,7 @@ class Corpus:
     def select(self, chosen: np.ndarray) -> "Corpus":
         """The examples at some indices, or under a mask."""
         subset = copy.copy(self)
-        subset._starts, subset._speakers = self._starts[chosen], self._speakers[chosen]
-        subset.seconds = self.seconds[chosen]
+        subset._rows = self._rows[chosen]
         return subset
 
     def sample(self, most: int) -> "Corpus":
@@ -106,19 +136,52 @@ class Corpus:
         wanted = max(round(share * len(self)), 1) if share and len(self) > 1 else 0
         wanted = min(wanted, len(self) - 1)
         generator = np.random.default_rng(0)
-        speakers, counts = np.unique(self._speakers, return_counts=True)
+        speakers, counts = np.unique(self._rows["speaker"], return_counts=True)
         order = generator.permutation(np.flatnonzero(counts <= 2 * wanted))
         totals = counts[order].cumsum()
         if len(speakers) >= _MIN_SPEAKERS_TO_SPLIT and len(order) and totals[-1] > wanted:
             last = min(int(totals.searchsorted(wanted)), len(speakers) - 2)
-            held_out = np.isin(self._speakers, speakers[order[: last + 1]])
+            held_out = np.isin(self._rows["speaker"], speakers[order[: last + 1]])
         else:
             held_out = generator.permutation(len(self)) < wanted
         return self.select(~held_out), self.select(held_out)
 
+    def weighted(self, weights: list[float]) -> np.ndarray:
+        """Indices in which each source has its share. None is left out, so some are repeated."""
+        own = [np.flatnonzero(self._rows["source"] == source) for source in range(len(weights))]
+        total = max(len(indices) / weight for indices, weight in zip(own, weights, strict=True))
+        if total * sum(weights) > _MAX_REPEATS * len(self):
+            raise ElocuteError(
+                f"data.weights would make an epoch over {_MAX_REPEATS:,} times the data; raise "
+                "the largest corpus's weight"
+            )
+        counts = (
+            round(total * weight) if len(x) else 0 for x, weight in zip(own, weights, strict=True)
+        )
+        return np.concatenate(
+            [x[np.arange(n) * len(x) // max(n, 1)] for x, n in zip(own, counts, strict=True)]
+        )
+
     def fingerprint(self) -> str:
         """Changes with the transcripts, their order or the audio's lengths, but not with paths."""
-        digest = hashlib.sha256(self.seconds.tobytes())
-        for example in self:
-            digest.update(f"{example.text}\n".encode())
-        return digest.hexdigest()
+        return hashlib.sha256(self.seconds.tobytes() + self._rows["text"].tobytes()).hexdigest()
+
+
+def read_corpora(
+    config: DataConfig, text_keys: tuple[str, ...] = TEXT_KEYS
+) -> tuple[Corpus, Corpus]:
+    """The training set, and the validation set, which may be empty."""
+    corpus = Corpus(config.training_paths(), config, text_keys)
+    if config.valid:
+        return corpus.split(0)[0], Corpus(config.valid, config, text_keys)
+    return corpus.split(config.valid_share)
+
+
+def read_scored(
+    config: DataConfig, paths: list[Path], text_keys: tuple[str, ...] = TEXT_KEYS
+) -> Corpus:
+    """The corpus at `paths` or, without any, the run's validation set."""
+    paths = paths or config.valid
+    if not paths and not (config.train and config.valid_share):
+        raise ElocuteError("the run has no validation data; give --data")
+    return Corpus(paths, config, text_keys) if paths else read_corpora(config, text_keys)[1]

@@ -1,25 +1,35 @@
 """Word and character error rates: edits over the reference's length, summed over a corpus."""
 
-from dataclasses import dataclass
+from array import array
+from collections import Counter
+from typing import NamedTuple
 
+import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+_RESAMPLES = 1000
 
-@dataclass
-class ErrorCounts:
-    word_edits: int = 0
-    words: int = 0
-    character_edits: int = 0
-    characters: int = 0
 
-    def add(self, reference: str, hypothesis: str) -> int:
-        """Counts one utterance, and returns its word edits."""
-        edits = Levenshtein.distance(reference.split(), hypothesis.split())
-        self.word_edits += edits
-        self.words += len(reference.split())
-        self.character_edits += Levenshtein.distance(reference, hypothesis)
-        self.characters += len(reference)
-        return edits
+class Errors(NamedTuple):
+    """One utterance's."""
+
+    substitutions: int
+    deletions: int
+    insertions: int
+    words: int
+    character_edits: int
+    characters: int
+
+    @classmethod
+    def between(cls, reference: str, hypothesis: str) -> "Errors":
+        words = reference.split()
+        edits = Counter(edit.tag for edit in Levenshtein.editops(words, hypothesis.split()))
+        characters = Levenshtein.distance(reference, hypothesis), len(reference)
+        return cls(edits["replace"], edits["delete"], edits["insert"], len(words), *characters)
+
+    @property
+    def word_edits(self) -> int:
+        return self.substitutions + self.deletions + self.insertions
 
     # With empty references only, each insertion counts as one.
     @property
@@ -29,3 +39,31 @@ class ErrorCounts:
     @property
     def cer(self) -> float:
         return self.character_edits / max(self.characters, 1)
+
+
+class ErrorCounts:
+    """A corpus's."""
+
+    def __init__(self) -> None:
+        self._flat = array("q")
+
+    def add(self, reference: str, hypothesis: str) -> Errors:
+        errors = Errors.between(reference, hypothesis)
+        self._flat.extend(errors)
+        return errors
+
+    def _table(self) -> np.ndarray:
+        return np.array(self._flat, np.int64).reshape(-1, len(Errors._fields))
+
+    def total(self) -> Errors:
+        return Errors(*self._table().sum(0).tolist())
+
+    def wer_interval(self) -> tuple[float, float]:
+        """The middle 95% of the WERs of corpora drawn, with replacement, from these utterances."""
+        kinds, counts = np.unique(self._table()[:, :4], axis=0, return_counts=True)
+        drawn = np.random.default_rng(0).multinomial(
+            counts.sum(), counts / counts.sum(), _RESAMPLES
+        )
+        rates = drawn @ kinds[:, :3].sum(1) / np.maximum(drawn @ kinds[:, 3], 1)
+        low, high = np.quantile(rates, [0.025, 0.975]).tolist()
+        return low, high

@@ -1,7 +1,12 @@
 """The record that every corpus reader yields."""
 
+import os
+import re
 import unicodedata
+from collections.abc import Iterable
 from typing import NamedTuple
+
+from elocute.errors import ElocuteError, listing
 
 
 class Example(NamedTuple):
@@ -13,9 +18,16 @@ class Example(NamedTuple):
     offset: float = 0.0
     duration: float | None = None  # None reads to the end
     speaker: str | None = None
+    listed_seconds: float | None = None  # what the corpus claims, which may be rounded
 
     def __str__(self) -> str:
-        return f"{self.origin} ({self.audio})"
+        return self.origin if self.origin == self.audio else f"{self.origin} ({self.audio})"
+
+
+def examples_of_files(paths: Iterable[str | os.PathLike[str]]) -> list[Example]:
+    if isinstance(paths, str | os.PathLike):
+        raise TypeError("give a list of paths, as [path]")
+    return [Example(name, "", name) for name in map(os.fspath, paths)]
 
 
 class Problem(NamedTuple):
@@ -28,6 +40,42 @@ class Problem(NamedTuple):
         return f"{self.origin}: {self.reason}"
 
 
+class Problems:
+    """Counts them all, and remembers the first few."""
+
+    def __init__(self) -> None:
+        self._first: list[str] = []
+        self._count = 0
+
+    def add(self, problem: Problem) -> None:
+        self._count += 1
+        self._first += [str(problem)] if len(self._first) < 10 else []
+
+    def raise_any(self) -> None:
+        if self._count == 1:
+            raise ElocuteError(self._first[0])
+        if self._count:
+            found = listing(self._first, self._count)
+            raise ElocuteError(f"{self._count:,} entries cannot be used:{found}")
+
+
 def clean_text(text: str) -> str:
     """Evens out what no listener could hear: spacing, and the way accents are encoded."""
     return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+class _PunctuationToSpace(dict[int, str]):
+    def __missing__(self, code: int) -> str:
+        character = chr(code).replace("\u2019", "'")
+        is_mark = unicodedata.category(character).startswith("P") and character != "'"
+        self[code] = " " if is_mark else character
+        return self[code]
+
+
+_PUNCTUATION = _PunctuationToSpace()
+
+
+def normalize_text(text: str, lowercase: bool, strip_punctuation: bool) -> str:
+    if strip_punctuation:
+        text = " ".join(re.sub(r"(?<!\w)'|'(?!\w)", " ", text.translate(_PUNCTUATION)).split())
+    return text.lower() if lowercase else text

@@ -1,70 +1,196 @@
-"""Kaldi's log-mel filterbank, batched, with the settings that sherpa-onnx uses by default."""
+"""Log-mel filterbanks, batched: Kaldi's, and those of the programs that elocute replaces."""
+
+import math
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+
+from elocute.config.data import FeaturesConfig
 
 _PREEMPHASIS = 0.97
 _LOW_HZ = 20
 _HZ_BELOW_NYQUIST = 400
+_DITHER_PERIOD = 2**16
 
 
 def _mel(hertz: Tensor) -> Tensor:
     return 1127 * torch.log1p(hertz / 700)
 
 
-def _mel_filters(bins: int, fft_size: int, rate: int) -> Tensor:
+def _mel_filters(bins: int, fft_size: int, rate: int, band: tuple[float, float]) -> Tensor:
     """[fft_size / 2 + 1, bins]: triangles that are straight on the mel scale."""
-    band = torch.tensor([_LOW_HZ, rate / 2 - _HZ_BELOW_NYQUIST], dtype=torch.float64)
-    low, high = _mel(band).tolist()
+    low, high = _mel(torch.tensor(band, dtype=torch.float64)).tolist()
     edges = torch.linspace(low, high, bins + 2, dtype=torch.float64)
     mels = _mel(torch.fft.rfftfreq(fft_size, 1 / rate, dtype=torch.float64))
     return (1 - (mels[:, None] - edges[1:-1]).abs() / (edges[1] - edges[0])).clamp_min(0).float()
 
 
-class Filterbank(nn.Module):
-    """25 ms frames every 10 ms, from samples in [-1, 1], with mirrored edges and no dither."""
+def _slaney_filters(bins: int, fft_size: int, rate: int) -> Tensor:
+    """Triangles of equal area, on a scale that is linear up to 1 kHz, which is 15 on it."""
+    step = math.log(6.4) / 27
+    top = 15 + math.log(rate / 2000) / step
+    scale = torch.linspace(0, top, bins + 2, dtype=torch.float64)
+    edges = torch.where(scale < 15, scale * 1000 / 15, 1000 * torch.exp((scale - 15) * step))
+    hertz = torch.fft.rfftfreq(fft_size, 1 / rate, dtype=torch.float64)[:, None]
+    rising, falling = (
+        (hertz - edges[:-2]) / edges.diff()[:-1],
+        (edges[2:] - hertz) / edges.diff()[1:],
+    )
+    return (rising.minimum(falling).clamp_min(0) * 2 / (edges[2:] - edges[:-2])).float()
+
+
+def _power(frames: Tensor, fft_size: int) -> Tensor:
+    spectrum = torch.fft.rfft(frames, fft_size)
+    return spectrum.real.square().addcmul_(spectrum.imag, spectrum.imag)
+
+
+class Frontend(nn.Module):
+    """Samples [B, N] and their lengths -> features [B, frames, bins] and theirs."""
+
+    sample_rate: int
+    bins: int
+    hop: int
+    frame_size: int
+
+    def frame_counts(self, sample_counts: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class Filterbank(Frontend):
+    """An utterance's features do not depend on its batch, and are always float32."""
 
     window: Tensor
     filters: Tensor
 
-    def __init__(self, sample_rate: int, mel_bins: int) -> None:
+    def __init__(self, config: FeaturesConfig) -> None:
         super().__init__()
-        self.sample_rate = sample_rate
-        self.frame_size, self.hop = sample_rate * 25 // 1000, sample_rate // 100
+        self.config, self.sample_rate, self.bins = config, config.sample_rate, config.mel_bins
+        own_sizes = config.kind == "kaldi"
+        self.frame_size = int(config.sample_rate * (25 if own_sizes else config.window_ms) / 1000)
+        self.hop = int(config.sample_rate * (10 if own_sizes else config.hop_ms) / 1000)
         self.fft_size = 1 << (self.frame_size - 1).bit_length()
-        povey = torch.hann_window(self.frame_size, periodic=False, dtype=torch.float64) ** 0.85
-        filters = _mel_filters(mel_bins, self.fft_size, sample_rate)
-        self.register_buffer("window", povey.float(), persistent=False)
-        self.register_buffer("filters", filters, persistent=False)
+        if config.fft_size and not own_sizes:
+            self.fft_size = config.fft_size
+
+    def _hold(self, **tensors: Tensor) -> None:
+        for name, tensor in tensors.items():
+            self.register_buffer(name, tensor.float(), persistent=False)
+
+    def forward(self, audio: Tensor, lengths: Tensor, first: int = 0) -> tuple[Tensor, Tensor]:
+        """`first` is the place of the first sample, in a stream."""
+        with torch.autocast(audio.device.type, enabled=False):
+            return self._features(audio.float(), lengths, first), self.frame_counts(lengths)
+
+    def _features(self, audio: Tensor, lengths: Tensor, first: int) -> Tensor:
+        raise NotImplementedError
+
+    def _mirrored_frames(self, audio: Tensor, lengths: Tensor, before: int, repeat: bool) -> Tensor:
+        """Mirrors each utterance at its own two ends, with or without repeating the end sample."""
+        frames = max(int(self.frame_counts(torch.tensor(audio.shape[1]))), 1)
+        extended = functional.pad(audio, (before, self.frame_size))
+        reach = torch.arange(self.frame_size, device=audio.device)
+        ends = lengths[:, None]
+        outside = torch.cat([(reach[:before] - before).expand(len(audio), -1), ends + reach], 1)
+        period = 2 * (ends - int(not repeat)).clamp_min(1)
+        mirrored = torch.minimum(outside % period, period - int(repeat) - outside % period)
+        extended.scatter_(1, outside + before, extended.gather(1, mirrored + before))
+        return extended.unfold(1, self.frame_size, self.hop)[:, :frames]
+
+
+class KaldiFilterbank(Filterbank):
+    """With sherpa-onnx's defaults: 25 ms frames every 10 ms, mirrored edges and no dither."""
+
+    def __init__(self, config: FeaturesConfig) -> None:
+        super().__init__(config)
+        band = _LOW_HZ, self.sample_rate / 2 - _HZ_BELOW_NYQUIST
+        self._hold(
+            window=torch.hann_window(self.frame_size, periodic=False, dtype=torch.float64) ** 0.85,
+            filters=_mel_filters(self.bins, self.fft_size, self.sample_rate, band),
+        )
 
     def frame_counts(self, sample_counts: Tensor) -> Tensor:
         return (sample_counts + self.hop // 2) // self.hop
 
-    def forward(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """[B, samples] -> [B, frames, bins], and each utterance's frames. Always in float32."""
-        with torch.autocast(audio.device.type, enabled=False):
-            frames = self._with_edges(audio.float(), lengths).unfold(1, self.frame_size, self.hop)
-            padded = frames.new_zeros(*frames.shape[:2], self.fft_size)
-            emphasised = padded[..., : self.frame_size]
-            # The window's first value is 0, so the first sample needs no rule of its own.
-            torch.add(
-                frames[..., 1:], frames[..., :-1], alpha=-_PREEMPHASIS, out=emphasised[..., 1:]
-            )
-            emphasised.sub_(frames.mean(2, keepdim=True), alpha=1 - _PREEMPHASIS).mul_(self.window)
-            spectrum = torch.fft.rfft(padded)
-            power = spectrum.real.square().addcmul_(spectrum.imag, spectrum.imag)
-            energies = (power @ self.filters).clamp_min_(torch.finfo(torch.float32).eps)
-            return energies.log_(), self.frame_counts(lengths)
-
-    def _with_edges(self, audio: Tensor, lengths: Tensor) -> Tensor:
-        """Mirrors each utterance at its own two ends, so that its neighbours play no part."""
+    def _features(self, audio: Tensor, lengths: Tensor, first: int) -> Tensor:
         before = self.frame_size // 2 - self.hop // 2
-        frames = max((audio.shape[1] + self.hop // 2) // self.hop, 1)
-        extended = nn.functional.pad(audio, (before, self.frame_size))
-        reach = torch.arange(self.frame_size, device=audio.device)
-        ends = lengths[:, None]
-        outside = torch.cat([(reach[:before] - before).expand(len(audio), -1), ends + reach], 1)
-        period = 2 * ends.clamp_min(1)
-        mirrored = torch.minimum(outside % period, period - 1 - outside % period)
-        extended.scatter_(1, outside + before, extended.gather(1, mirrored + before))
-        return extended[:, : (frames - 1) * self.hop + self.frame_size]
+        frames = self._mirrored_frames(audio, lengths, before, repeat=True)
+        padded = frames.new_zeros(*frames.shape[:2], self.fft_size)
+        emphasised = padded[..., : self.frame_size]
+        # The window's first value is 0, so the first sample needs no rule of its own.
+        torch.add(frames[..., 1:], frames[..., :-1], alpha=-_PREEMPHASIS, out=emphasised[..., 1:])
+        emphasised.sub_(frames.mean(2, keepdim=True), alpha=1 - _PREEMPHASIS).mul_(self.window)
+        energies = _power(padded, self.fft_size) @ self.filters
+        return energies.clamp_min_(torch.finfo(torch.float32).eps).log_()
+
+
+class MlperfFilterbank(Filterbank):
+    """DALI's: centred frames and Slaney's filters. The dither is the same noise each time."""
+
+    noise: Tensor
+
+    def __init__(self, config: FeaturesConfig) -> None:
+        super().__init__(config)
+        phases = (torch.arange(self.frame_size, dtype=torch.float64) + 0.5) / self.frame_size
+        noise = torch.randn(_DITHER_PERIOD, generator=torch.Generator().manual_seed(0))
+        self._hold(
+            window=torch.sin(math.pi * phases) ** 2,
+            filters=_slaney_filters(self.bins, self.fft_size, self.sample_rate),
+            noise=config.dither * noise,
+        )
+
+    def frame_counts(self, sample_counts: Tensor) -> Tensor:
+        return (sample_counts // self.hop + 1) * (sample_counts > 0)
+
+    def _features(self, audio: Tensor, lengths: Tensor, first: int) -> Tensor:
+        places = torch.arange(first, first + audio.shape[1], device=audio.device)
+        audio = audio + self.noise[places % _DITHER_PERIOD]
+        audio = audio - self.config.preemphasis * torch.cat([audio[:, :1], audio[:, :-1]], 1)
+        frames = self._mirrored_frames(audio, lengths, self.frame_size // 2, repeat=False)
+        return (_power(frames * self.window, self.fft_size) @ self.filters).clamp_min_(1e-20).log_()
+
+
+class TfasrFilterbank(Filterbank):
+    """Whole frames only, in decibels, down to 80 below the utterance's loudest."""
+
+    cosines: Tensor
+
+    def __init__(self, config: FeaturesConfig) -> None:
+        super().__init__(config)
+        filters = _mel_filters(
+            self.bins, self.fft_size, self.sample_rate, (0, self.sample_rate / 2)
+        )
+        order = torch.arange(self.bins, dtype=torch.float64)
+        cosines = torch.cos(math.pi * (order[:, None] + 0.5) * order / self.bins)
+        self._hold(
+            window=torch.hann_window(self.frame_size, dtype=torch.float64),
+            filters=torch.eye(len(filters)) if config.spectrum == "spectrogram" else filters,
+            cosines=cosines * math.sqrt(2 / self.bins),
+        )
+
+    def frame_counts(self, sample_counts: Tensor) -> Tensor:
+        return ((sample_counts - self.frame_size) // self.hop + 1).clamp_min(0)
+
+    def _features(self, audio: Tensor, lengths: Tensor, first: int) -> Tensor:
+        audio = functional.pad(audio, (0, max(self.frame_size - audio.shape[1], 0)))
+        audio = audio * (torch.arange(audio.shape[1], device=audio.device) < lengths[:, None])
+        if self.config.normalize_peak:
+            audio = audio / (audio.abs().amax(1, keepdim=True) + 1e-9)
+        audio = audio - self.config.preemphasis * functional.pad(audio[:, :-1], (1, 0))
+        frames = audio.unfold(1, self.frame_size, self.hop) * self.window
+        decibels = 10 * (_power(frames, self.fft_size) @ self.filters).clamp_min_(1e-10).log10_()
+        places = torch.arange(frames.shape[1], device=audio.device)
+        padding = (places >= self.frame_counts(lengths)[:, None])[..., None]
+        decibels = decibels.maximum(decibels.masked_fill(padding, -100).amax((1, 2), True) - 80)
+        return (
+            decibels @ self.cosines
+            if self.config.spectrum == "mfcc"
+            else decibels[..., : self.bins]
+        )
+
+
+FILTERBANKS: dict[str, type[Filterbank]] = {
+    "kaldi": KaldiFilterbank,
+    "mlperf": MlperfFilterbank,
+    "tfasr": TfasrFilterbank,
+}

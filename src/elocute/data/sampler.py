@@ -5,6 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from elocute.config.data import DataConfig
+from elocute.errors import ElocuteError
+
+_INFERENCE_BATCH_SECONDS = 200
+
 
 def batch_ends(seconds: np.ndarray, batch_size: int | None, batch_seconds: float) -> np.ndarray:
     """Where each batch ends, among examples whose lengths descend."""
@@ -15,6 +20,10 @@ def batch_ends(seconds: np.ndarray, batch_size: int | None, batch_seconds: float
         fitting = int(batch_seconds / max(float(seconds[ends[-1]]), 0.01))
         ends.append(min(ends[-1] + max(fitting, 1), len(seconds)))
     return np.array(ends[1:])
+
+
+def _generator(seed: int, epoch: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0, epoch)))
 
 
 class BucketSampler:
@@ -49,9 +58,7 @@ class BucketSampler:
         """The epoch and the example indices of every batch from `first_step` (from 0) on."""
         first_epoch, skipped = divmod(first_step, self.steps_per_epoch)
         for epoch in itertools.count(first_epoch):
-            generator = np.random.default_rng(
-                np.random.SeedSequence(self._seed, spawn_key=(0, epoch))
-            )
+            generator = _generator(self._seed, epoch)
             order = self._longest_first.copy()
             for start, stop in itertools.pairwise(self._pools):
                 generator.shuffle(order[start:stop])
@@ -67,3 +74,50 @@ class BucketSampler:
             pool[np.argsort(-costs[pool])[:size]] for pool, size in zip(pools, sizes, strict=True)
         )
         return max(worst, key=lambda batch: costs[batch].sum())
+
+
+class ChunkSampler:
+    """The MLPerf reference's order: chunks of similar length, shuffled, and joined into batches.
+
+    All batches are full, so each epoch leaves out a few examples at random.
+    """
+
+    def __init__(
+        self, lengths: np.ndarray, batch_size: int, chunk_size: int, buckets: int, seed: int
+    ) -> None:
+        if len(lengths) < batch_size:
+            raise ElocuteError(
+                f"there are {len(lengths):,} training examples, fewer than one batch of "
+                f"{batch_size:,}; lower the batch size"
+            )
+        self._buckets = np.array_split(np.argsort(lengths, kind="stable"), buckets)
+        self._batch_size, self._chunk_size, self._seed = batch_size, chunk_size, seed
+        self.steps_per_epoch = len(lengths) // batch_size
+
+    def batches(self, first_step: int) -> Iterator[tuple[int, np.ndarray]]:
+        first_epoch, skipped = divmod(first_step, self.steps_per_epoch)
+        for epoch in itertools.count(first_epoch):
+            generator = _generator(self._seed, epoch)
+            order = np.concatenate([generator.permutation(bucket) for bucket in self._buckets])
+            kept = generator.permutation(len(order)) < self.steps_per_epoch * self._batch_size
+            chunks = generator.permutation(order[kept].reshape(-1, self._chunk_size))
+            yield from ((epoch, batch) for batch in chunks.reshape(-1, self._batch_size)[skipped:])
+            skipped = 0
+
+    def heaviest(self, costs: np.ndarray) -> np.ndarray:
+        return np.argsort(-costs)[: self._batch_size]
+
+
+def build_sampler(
+    config: DataConfig, lengths: np.ndarray, seed: int
+) -> BucketSampler | ChunkSampler:
+    if config.chunk_size and config.batch_size:
+        return ChunkSampler(lengths, config.batch_size, config.chunk_size, config.buckets, seed)
+    return BucketSampler(lengths, config.batch_size, config.batch_seconds, config.buckets, seed)
+
+
+def inference_batches(seconds: np.ndarray, batch_size: int | None = None) -> list[np.ndarray]:
+    """Indices, grouped by length."""
+    order = np.argsort(-seconds, kind="stable")
+    ends = batch_ends(seconds[order], batch_size, _INFERENCE_BATCH_SECONDS)
+    return np.split(order, ends)[:-1] if len(order) else []

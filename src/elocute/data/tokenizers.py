@@ -3,17 +3,18 @@
 import io
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
 import sentencepiece
 
-from elocute.config.task import TokenizerConfig
+from elocute.config.data import TokenizerConfig
 from elocute.errors import ElocuteError
 from elocute.files import read_json, write_atomically
 
 BLANK = 0
+WORD_START = "\u2581"
 _CHARACTERS_VERSION = 1
 
 
@@ -24,28 +25,44 @@ class Tokenizer(Protocol):
     def __len__(self) -> int: ...
     def encode(self, text: str) -> list[int]: ...
     def decode(self, ids: Sequence[int]) -> str: ...
+    def covers(self, character: str) -> bool: ...
     def to_bytes(self) -> bytes: ...
+
+    def pieces(self) -> list[str]:
+        """Each id's spelling, with U+2581 for a space."""
 
 
 class Characters:
     file_name = "tokenizer.json"
-    unknown = 1
 
-    def __init__(self, characters: Iterable[str]) -> None:
-        self._symbols = ["", "", *characters]
+    def __init__(self, characters: Iterable[str], has_unknown: bool = True) -> None:
+        """Without an unknown token, other characters are left out."""
+        self.unknown = int(has_unknown)
+        self._symbols = [""] * (1 + has_unknown) + list(characters)
         self._ids = {symbol: id_ for id_, symbol in enumerate(self._symbols) if symbol}
 
     def __len__(self) -> int:
         return len(self._symbols)
 
     def encode(self, text: str) -> list[int]:
-        return [self._ids.get(character, self.unknown) for character in text]
+        return [id_ for character in text if (id_ := self._ids.get(character, self.unknown))]
+
+    def covers(self, character: str) -> bool:
+        return character in self._ids
+
+    def pieces(self) -> list[str]:
+        spelt = [symbol.replace(" ", WORD_START) or "<unk>" for symbol in self._symbols[1:]]
+        return ["<blk>", *spelt]
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join("".join(self._symbols[id_] for id_ in ids).split())
 
     def to_bytes(self) -> bytes:
-        stored = {"version": _CHARACTERS_VERSION, "characters": self._symbols[2:]}
+        stored = {
+            "version": _CHARACTERS_VERSION,
+            "characters": self._symbols[1 + self.unknown :],
+            "has_unknown": bool(self.unknown),
+        }
         return json.dumps(stored, ensure_ascii=False).encode()
 
 
@@ -69,12 +86,20 @@ class WordPieces:
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self._processor.decode([id_ - 1 for id_ in ids]).split())
 
+    def covers(self, character: str) -> bool:
+        return self.unknown not in self.encode(character)
+
+    def pieces(self) -> list[str]:
+        return ["<blk>", *map(self._processor.id_to_piece, range(len(self._processor)))]
+
     def to_bytes(self) -> bytes:
         return self._model
 
 
 def train_tokenizer(config: TokenizerConfig, texts: Iterable[str], alphabet: set[str]) -> Tokenizer:
     """`texts` may be a sample of the corpus; `alphabet` has every character in the whole of it."""
+    if config.alphabet:
+        return Characters(dict.fromkeys(config.alphabet), has_unknown=False)
     letters = sorted(alphabet - {" "})
     if not letters:
         raise ElocuteError("every training transcript is empty; there is nothing to learn")
@@ -111,13 +136,23 @@ def read_tokenizer(path: Path) -> Tokenizer:
         stored = read_json(path)
         if stored["version"] > _CHARACTERS_VERSION:
             raise ElocuteError(f"{path} was written by a newer elocute; upgrade to read it")
-        return Characters(stored["characters"])
+        return Characters(stored["characters"], stored["has_unknown"])
     except OSError as error:
         raise ElocuteError(f"{path}: cannot be read: {error.strerror}") from None
     except (RuntimeError, KeyError, TypeError, ValueError):
         raise ElocuteError(
             f"{path} is neither a SentencePiece model nor the tokenizer.json of an elocute run"
         ) from None
+
+
+def tokenizer_among(files: Mapping[str, bytes]) -> Tokenizer | None:
+    """That of a run whose files these are."""
+    if WordPieces.file_name in files:
+        return WordPieces(files[WordPieces.file_name])
+    if Characters.file_name in files:
+        stored = json.loads(files[Characters.file_name])
+        return Characters(stored["characters"], stored["has_unknown"])
+    return None
 
 
 def save_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:
@@ -134,6 +169,4 @@ def saved_tokenizer(folder: Path) -> Tokenizer:
 
 def uncovered(tokenizer: Tokenizer, characters: Counter[str]) -> list[tuple[str, int]]:
     """The characters that the tokenizer cannot write, commonest first."""
-    return [
-        pair for pair in characters.most_common() if tokenizer.unknown in tokenizer.encode(pair[0])
-    ]
+    return [pair for pair in characters.most_common() if not tokenizer.covers(pair[0])]

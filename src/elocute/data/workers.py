@@ -30,16 +30,17 @@ def _leave_signals_to_the_trainer(_: int) -> None:
         signal.signal(number, signal.SIG_IGN)
 
 
-def default_workers(device: torch.device) -> int:
+def _default_workers(device: torch.device) -> int:
     """On a CPU the cores are better spent on arithmetic."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return 0 if device.type == "cpu" else min(8, (cores or 1) - 1)
 
 
 def map_in_workers(
-    work: Callable[[Job], Result], jobs: Iterable[Job], workers: int, pin_memory: bool = False
+    work: Callable[[Job], Result], jobs: Iterable[Job], workers: int | None, device: torch.device
 ) -> Generator[Result, None, None]:
     """`map`, in order. Closing the generator ends the workers."""
+    workers = _default_workers(device) if workers is None else workers
     if not workers:
         yield from map(work, jobs)
         return
@@ -49,7 +50,7 @@ def map_in_workers(
         sampler=jobs,
         num_workers=workers,
         collate_fn=_unchanged,
-        pin_memory=pin_memory,
+        pin_memory=device.type == "cuda",
         worker_init_fn=_leave_signals_to_the_trainer,
         generator=torch.Generator(),
     )

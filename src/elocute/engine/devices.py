@@ -8,8 +8,10 @@ import numpy as np
 import torch
 
 from elocute.errors import ElocuteError
+from elocute.messages import log
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_DTYPES["amp"] = torch.float16
 
 
 def choose_device(name: str) -> torch.device:
@@ -25,7 +27,9 @@ def choose_device(name: str) -> torch.device:
 
 
 def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
-    if precision != "auto":
+    if precision == "amp" and device.type != "cuda":
+        log.warning("fp16 is asked for where there is a GPU; with none, training is in fp32")
+    elif precision != "auto":
         return _DTYPES[precision]
     if device.type != "cuda":
         return torch.float32

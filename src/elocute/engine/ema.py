@@ -6,16 +6,19 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
+from elocute.config.engine import TrainConfig
+from elocute.parallel.shards import local, spread_like
+
 
 class MovingAverage:
-    """At update t the decay is `min(decay, (1 + t) / (10 + t))`, so the start is soon forgotten."""
+    """With the ramp, the decay at update t is `min(decay, (1 + t) / (10 + t))`."""
 
-    def __init__(self, model: nn.Module, decay: float, covers_buffers: bool) -> None:
-        self._decay, self.updates = decay, 0
+    def __init__(self, model: nn.Module, config: TrainConfig) -> None:
+        self._decay, self._ramps, self.updates = config.ema_decay, config.ema_ramp, 0
         self._live: dict[str, Tensor] = {
             name: p for name, p in model.named_parameters() if p.requires_grad
         }
-        if covers_buffers:
+        if config.ema_decay_moving_vars:
             stored = model.state_dict()
             buffers = ((name, b) for name, b in model.named_buffers() if name in stored)
             self._live |= {name: b for name, b in buffers if b.is_floating_point()}
@@ -24,9 +27,9 @@ class MovingAverage:
     @torch.no_grad()
     def update(self) -> None:
         """Parameters that the step left without a gradient, as another task's, are passed over."""
-        decay = min(self._decay, (1 + self.updates) / (10 + self.updates))
+        decay = min(self._decay, (1 + self.updates) / (10 + self.updates) if self._ramps else 1)
         names = [n for n, x in self._live.items() if x.grad is not None or not x.requires_grad]
-        averages, live = [self._averages[n] for n in names], [self._live[n] for n in names]
+        averages, live = ([local(own[n]) for n in names] for own in (self._averages, self._live))
         torch._foreach_lerp_(averages, live, 1 - decay)
         self.updates += 1
 
@@ -49,4 +52,4 @@ class MovingAverage:
 
     def load(self, weights: dict[str, Tensor]) -> None:
         for name, average in self._averages.items():
-            average.copy_(weights[name])
+            average.copy_(spread_like(weights[name], average))

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Iterator
 from typing import Any, Generic, NamedTuple
 
 import torch
@@ -28,6 +29,7 @@ class StepReport(NamedTuple):
     values: dict[str, float]  # the loss, its terms and the gradient's norm; empty if skipped
     lr: float
     work: float
+    batch: Any = None
 
 
 class Learner(Generic[Batch]):
@@ -43,22 +45,24 @@ class Learner(Generic[Batch]):
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
         self.average = None
         if train.ema_decay > 0:
-            self.average = MovingAverage(task.model, train.ema_decay, train.ema_decay_moving_vars)
+            self.average = MovingAverage(task.model, train)
         self.skipped_in_a_row = 0
 
     def step(self, batch: Batch) -> StepReport:
         self._position.step += 1
         seed_generators(self._config.train.seed, self._position.step, self.device)
-        lr = learning_rate(self._config.optim, self._position.step, self._position.total_steps)
+        at = self._position
+        where = self._config.optim, at.step, at.total_steps, at.steps_per_epoch
+        lr = learning_rate(*where)
         for group in self.optimizer.param_groups:
-            group["lr"] = lr
+            group["lr"] = learning_rate(*where, group["lr_factor"])
 
         losses = self.accumulate(batch)
         values = (
             self._update(losses, batch) if losses else self._skip("no example could be used", [])
         )
         self.optimizer.zero_grad()
-        return StepReport(values, lr, self.task.work(batch))
+        return StepReport(values, lr, self.task.work(batch), batch)
 
     def accumulate(self, batch: Batch) -> Tensors:
         """Leaves the whole batch's gradient in the parameters; returns the loss and its terms."""
@@ -127,8 +131,14 @@ class Learner(Generic[Batch]):
             return contextlib.nullcontext()
         return torch.autocast(self.device.type, self.dtype)
 
-    def averaged(self) -> contextlib.AbstractContextManager[None]:
-        return self.average.applied() if self.average else contextlib.nullcontext()
+    @contextlib.contextmanager
+    def whole_model(self, averaged: bool) -> Iterator[Any]:
+        """The model in eval mode, perhaps with the moving average of its weights."""
+        with self.average.applied() if self.average and averaged else contextlib.nullcontext():
+            try:
+                yield self.task.model.eval()
+            finally:
+                self.task.model.train()
 
     def tensors(self) -> dict[str, Tensors]:
         """Copies on the CPU, by the name of the file that each group is saved in."""
@@ -165,6 +175,6 @@ class Learner(Generic[Batch]):
 
     def load_tensors(self, groups: dict[str, Tensors]) -> None:
         self.task.model.load_state_dict(groups["model"])
-        load_optimizer_tensors(self.optimizer, groups["optimizer"])
+        load_optimizer_tensors(self.optimizer, groups.get("optimizer", {}))
         if self.average:
             self.average.load(groups.get("ema", groups["model"]))

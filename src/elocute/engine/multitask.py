@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from elocute.config.schema import Config
 from elocute.engine.task import Evaluation, Task, Term
 from elocute.errors import ElocuteError
+from elocute.parallel.share import Share
 
 _BLOCK = 4096  # steps drawn at a time
 NamedBatch = tuple[str, Any]
@@ -131,5 +132,10 @@ class MultiTask:
     def work(self, batch: NamedBatch) -> float:
         return self._tasks[batch[0]].work(batch[1])
 
-    def validate(self) -> Evaluation:
-        return combine({name: task.validate() for name, task in self._validated.items()})
+    def validate(self, model: Any, share: Share) -> Evaluation:
+        return combine({n: task.validate(model[n], share) for n, task in self._validated.items()})
+
+    def blocks(self) -> list[nn.Module]:
+        return list(
+            dict.fromkeys(block for task in self._tasks.values() for block in task.blocks())
+        )

@@ -1,7 +1,7 @@
 """Periodic work that watches the run without changing it: logging and validation."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -10,9 +10,10 @@ from elocute.engine.learner import Learner, StepReport
 from elocute.engine.metrics_log import Record
 from elocute.engine.position import Position
 from elocute.engine.run_folder import RunFolder
-from elocute.engine.sinks import Sink
+from elocute.engine.sinks import Sink, ValidationSink
 from elocute.errors import is_out_of_memory
 from elocute.messages import log
+from elocute.parallel.share import WHOLE
 
 
 class Stateful(Protocol):
@@ -28,7 +29,7 @@ class Timing:
         self.data_seconds, self.compute_seconds = loaded - start, end - loaded
 
 
-class Observer(Stateful, Protocol):
+class Observer(Protocol):
     def after_step(self, report: StepReport, timing: Timing) -> None: ...
 
     def finish(self) -> None:
@@ -91,10 +92,11 @@ class Validation:
         every: int,
         learner: Learner[Any],
         folder: RunFolder,
-        sinks: Sequence[Sink],
+        sinks: Sequence[ValidationSink],
     ) -> None:
         self._position, self._every, self._learner = position, every, learner
-        self._folder, self._sinks = folder, sinks
+        self._folder, self.sinks = folder, list(sinks)
+        self.on_start: list[Callable[[], None]] = []
         self.history: list[Record] = []
 
     def after_step(self, report: StepReport, timing: Timing) -> None:
@@ -105,22 +107,21 @@ class Validation:
         task, step = self._learner.task, self._position.step
         if not task.can_validate or (self.history and self.history[-1]["step"] == step):
             return
-        task.model.eval()
+        for callback in self.on_start:
+            callback()
         try:
-            with self._learner.averaged(), torch.no_grad():
-                metrics, worst = task.validate()
+            with self._learner.whole_model(averaged=True) as model, torch.no_grad():
+                metrics, worst, details, _ = task.validate(model, WHOLE)
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
             log.warning("step %d is not validated: its longest examples do not fit in memory", step)
             return
-        finally:
-            task.model.train()
         record: Record = {"step": step, "epoch": self._position.epoch}
         record |= {f"valid_{name}": value for name, value in metrics.items()}
         self.history.append(record)
-        self._folder.write_samples(step, worst)
-        for sink in self._sinks:
+        self._folder.write_samples(step, worst, details)
+        for sink in self.sinks:
             sink.validation(record, worst)
 
     def state_dict(self) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -109,13 +109,14 @@ class RunFolder:
         records = (read_records(self.scores_file(job)) for job in running)
         return min((max((r["step"] for r in done), default=0) for done in records), default=None)
 
-    def write_samples(self, step: int, samples: list[Sample]) -> None:
+    def write_samples(self, step: int, samples: list[Sample], details: Mapping[str, Any]) -> None:
         stored = {"step": step, "samples": [sample._asdict() for sample in samples]}
+        stored["details"] = dict(details)
         write_atomically(self._samples, json.dumps(stored, indent=1))
 
-    def samples(self) -> tuple[int, list[Sample]]:
-        """The step of the last validation, and its worst examples."""
+    def samples(self) -> tuple[int, list[Sample], dict[str, Any]]:
+        """The step of the last validation, its worst examples and its details."""
         if not self._samples.exists():
-            return 0, []
+            return 0, [], {}
         stored = read_json(self._samples)
-        return stored["step"], [Sample(**sample) for sample in stored["samples"]]
+        return stored["step"], [Sample(**sample) for sample in stored["samples"]], stored["details"]

@@ -5,17 +5,43 @@ import math
 from elocute.config.engine import OptimConfig
 
 
-def learning_rate(config: OptimConfig, step: int, total_steps: int) -> float:
-    """The rate of update number `step`, counted from 1."""
-    warmup = config.warmup_steps
-    if warmup is None:
-        warmup = round(config.warmup_share * total_steps)
+def _warmup_steps(config: OptimConfig, total_steps: int, steps_per_epoch: int) -> int:
+    if config.warmup_steps is not None:
+        return config.warmup_steps
+    if config.warmup_epochs is not None:
+        return config.warmup_epochs * steps_per_epoch
+    return round(config.warmup_share * total_steps)
+
+
+def _exponential(config: OptimConfig, step: int, warmup: int, steps_per_epoch: int) -> float:
+    if step < warmup:
+        return (step + 1) / (warmup + 1)
+    past_hold = step - warmup - config.hold_epochs * steps_per_epoch
+    return config.epoch_decay ** max(-(-past_hold // steps_per_epoch), 0)
+
+
+def _rate(config: OptimConfig, peak: float, step: int, total: int, steps_per_epoch: int) -> float:
+    warmup, floor = _warmup_steps(config, total, steps_per_epoch), config.min_lr
+    if config.schedule == "exponential":
+        return max(peak * _exponential(config, step, warmup, steps_per_epoch), floor)
+    if config.schedule in ("transformer", "bert"):
+        step -= 1  # these count the updates that are already made
+    if config.schedule == "bert" and step >= warmup:
+        return floor + (peak - floor) * max(1 - step / total, 0)
     if step <= warmup:
-        return config.lr * step / warmup
+        return peak * step / max(warmup, 1)
     if config.schedule == "constant":
-        return config.lr
-    if config.schedule == "inverse_sqrt":
-        return max(config.lr * math.sqrt(max(warmup, 1) / step), config.min_lr)
-    done = (step - 1 - warmup) / (total_steps - warmup)  # so the last update still moves
+        return peak
+    if config.schedule in ("inverse_sqrt", "transformer"):
+        return max(peak * math.sqrt(max(warmup, 1) / step), floor)
+    done = (step - 1 - warmup) / (total - warmup)  # so the last update still moves
     left = 1 - done if config.schedule == "linear" else (1 + math.cos(math.pi * done)) / 2
-    return config.min_lr + (config.lr - config.min_lr) * left
+    return floor + (peak - floor) * left
+
+
+def learning_rate(
+    config: OptimConfig, step: int, total_steps: int, steps_per_epoch: int = 1, factor: float = 1.0
+) -> float:
+    """The rate of update number `step`, counted from 1. `factor` scales the peak."""
+    rate = _rate(config, factor * config.lr, step, total_steps, steps_per_epoch)
+    return min(rate, config.max_lr or math.inf)

@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,10 +16,12 @@ from elocute.errors import import_extra
 from elocute.messages import log
 
 
-class Sink(Protocol):
-    def training(self, record: Record) -> None: ...
-
+class ValidationSink(Protocol):
     def validation(self, record: Record, worst: list[Sample]) -> None: ...
+
+
+class Sink(ValidationSink, Protocol):
+    def training(self, record: Record) -> None: ...
 
 
 def is_error_rate(key: str) -> bool:
@@ -33,6 +36,15 @@ def format_scores(metrics: dict[str, Any]) -> str:
         text = f"{name.upper()} {value:.1%}" if is_error_rate(name) else f"{name} {value:.3g}"
         parts.append(f"{task} {text}".strip())
     return ", ".join(parts)
+
+
+def format_details(details: Mapping[str, Any]) -> str:
+    """`8 utterances, 12 words, ...`, and then a line for each interval."""
+    counts = [f"{x:,} {key.replace('_', ' ')}" for key, x in details.items() if isinstance(x, int)]
+    lines = [", ".join(counts)]
+    if interval := details.get("wer_interval"):
+        lines.append(f"WER's 95% bootstrap interval: {interval[0]:.1%} to {interval[1]:.1%}")
+    return "\n".join(lines)
 
 
 class FileSink:

@@ -1,11 +1,15 @@
 """What the engine asks of a task."""
 
 from collections.abc import Generator, Mapping, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from types import MappingProxyType
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from torch import Tensor, nn
 
+from elocute.parallel.share import Share
+
 Batch = TypeVar("Batch")
+WORST_SAMPLES = 20
 
 
 class Term(NamedTuple):
@@ -27,6 +31,8 @@ class Sample(NamedTuple):
 class Evaluation(NamedTuple):
     metrics: dict[str, float]
     worst: list[Sample]
+    details: Mapping[str, Any] = MappingProxyType({})  # for `eval` and the report, but not the log
+    rows: Sequence[Mapping[str, Any]] = ()  # one for each example
 
 
 class Task(Protocol[Batch]):
@@ -70,4 +76,8 @@ class Task(Protocol[Batch]):
 
     def work(self, batch: Batch) -> float: ...
 
-    def validate(self) -> Evaluation: ...
+    def validate(self, model: Any, share: Share) -> Evaluation:
+        """Scores `model`, which is the task's own or a copy. Each process does its share."""
+
+    def blocks(self) -> list[nn.Module]:
+        """The model's repeated parts: the units of sharding and of recomputation."""

@@ -11,7 +11,7 @@ from elocute.config.engine import TRAINER_JOB
 from elocute.config.schema import Config
 from elocute.engine import stopping
 from elocute.engine.checkpoints import Checkpoint
-from elocute.engine.learner import Learner
+from elocute.engine.learner import Learner, Tensors
 from elocute.engine.memory import fit_in_memory
 from elocute.engine.metrics_log import Record
 from elocute.engine.objective import Objective
@@ -37,7 +37,7 @@ class Trainer:
         resume_from: Checkpoint | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._task, self._config, self._folder = task, config, folder
+        self._task, self.config, self._folder = task, config, folder
         train = config.train
         total_steps = train.max_steps or train.epochs * task.steps_per_epoch
         self.position = at = Position(total_steps, task.steps_per_epoch, clock)
@@ -62,16 +62,20 @@ class Trainer:
             every = train.summary_interval_steps
             logs["summaries"] = TrainingLog(at, every, task.work_unit, [self._tensorboard])
             sinks.append(self._tensorboard)
-        every = task.steps_per_epoch if train.eval_every is None else train.eval_every
-        self._validation = Validation(at, every, self.learner, folder, sinks)
-        self._observers: list[Observer] = [*logs.values(), self._validation]
+        every = (
+            train.eval_epochs * task.steps_per_epoch
+            if train.eval_every is None
+            else train.eval_every
+        )
+        self.validation = Validation(at, every, self.learner, folder, sinks)
+        self.observers: list[Observer] = [*logs.values(), self.validation]
         self._saver = Saver(config.checkpoint, at, folder, self._ranking)
         self.stop_rules = self._stop_rules()
 
         self._parts: dict[str, Stateful] = {
             "position": at,
             "learner": self.learner,
-            "validation": self._validation,
+            "validation": self.validation,
             "saver": self._saver,
             **logs,
         }
@@ -91,7 +95,7 @@ class Trainer:
             stack.enter_context(self._signals.installed())
             if self._tensorboard:
                 stack.enter_context(self._tensorboard.opened(at.step))
-            fit_in_memory(self.learner, may_split=self._config.train.micro_batches == "auto")
+            fit_in_memory(self.learner, may_split=self.config.train.micro_batches == "auto")
             stack.enter_context(self._console)
             batches = stack.enter_context(contextlib.closing(self._task.batches(at.step)))
 
@@ -101,21 +105,30 @@ class Trainer:
                 loaded = at.clock()
                 report = self.learner.step(batch)
                 timing = Timing(start, loaded, at.clock())
-                for observer in self._observers:
+                for observer in self.observers:
                     observer.after_step(report, timing)
                 stop = self._should_stop()
                 if not stop and self._should_save():
                     self._saver.save(self._snapshot, is_last=False, prune=self._is_healthy())
 
-            for observer in self._observers if stop.complete else ():
+            for observer in self.observers if stop.complete else ():
                 observer.finish()
             self._saver.save(
                 lambda: self._snapshot(stop.complete), is_last=True, prune=self._is_healthy()
             )
         return stop._replace(signal_number=self._signals.received)
 
+    def continue_from(self, groups: dict[str, Tensors], step: int) -> None:
+        """Takes up another run's weights, moments and average, as if it had been this one."""
+        own = self._task.model.state_dict()
+        weights = {name: own | groups[name] for name in ("model", "ema") if name in groups}
+        self.learner.load_tensors(groups | weights)
+        if self.learner.average:
+            self.learner.average.updates = step
+        self.position.step = self.position.job_first_step = step
+
     def scores(self, job: str) -> list[Record]:
-        return self._validation.history if job == TRAINER_JOB else self._folder.scores(job)
+        return self.validation.history if job == TRAINER_JOB else self._folder.scores(job)
 
     def _should_stop(self) -> Stop | None:
         return next(filter(None, (rule() for rule in self.stop_rules)), None)
@@ -127,19 +140,19 @@ class Trainer:
     def _should_save(self) -> bool:
         if self._signals.take_save_request():
             return True
-        history = self._validation.history
+        history = self.validation.history
         return self._is_healthy() and self._saver.is_due(
             bool(history) and history[-1]["step"] == self.position.step
         )
 
     def _ranking(self) -> list[int]:
-        scores = self.scores(self._config.reporting_job)
+        scores = self.scores(self.config.reporting_job)
         return self.objective.ranking(scores, self.best_after_step)
 
     def _stop_rules(self) -> list[StopRule]:
-        train, rules = self._config.train, []
+        train, rules = self.config.train, []
         if train.target is not None:
-            costs = self._costs(self.objective, self._config.reporting_job, "train.target")
+            costs = self._costs(self.objective, self.config.reporting_job, "train.target")
             rules.append(stopping.target(self.objective, train.target, costs))
         if (early := train.early_stop).window:
             name = early.metric or train.metric
@@ -150,7 +163,7 @@ class Trainer:
 
     def _costs(self, objective: Objective, job: str, setting: str) -> stopping.Costs:
         if job == TRAINER_JOB and (
-            not self._task.can_validate or self._config.train.eval_every == 0
+            not self._task.can_validate or self.config.train.eval_every == 0
         ):
             raise ElocuteError(
                 f"{setting} needs validation during training: give data.valid or "
@@ -162,7 +175,7 @@ class Trainer:
         state = {
             "complete": complete,
             "data": self._task.fingerprint,
-            "config": self._config.model_dump(mode="json"),
+            "config": self.config.model_dump(mode="json"),
             **{name: part.state_dict() for name, part in self._parts.items()},
         }
         return Checkpoint(state, self.learner.tensors())
@@ -172,7 +185,7 @@ class Trainer:
             raise ElocuteError(
                 f"the data is not what {self._folder} began with, so the run cannot "
                 "continue. Restore the data, or start a new run from this one's weights with "
-                "train.init_from_checkpoint_rules."
+                "model.init."
             )
         self.learner.load_tensors(checkpoint.tensors)
         for name, part in self._parts.items():

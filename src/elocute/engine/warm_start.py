@@ -76,16 +76,25 @@ def warm_start(model: nn.Module, sources: Mapping[Path, InitRules]) -> dict[str,
     return origins
 
 
-def freeze(model: nn.Module, patterns: list[str]) -> None:
+def check_lr_factors(model: nn.Module, factors: list[tuple[str, float]]) -> None:
+    for pattern, _ in factors:
+        _matching(model, pattern, "optim.lr_factors")
+
+
+def _matching(model: nn.Module, pattern: str, setting: str) -> list[nn.Parameter]:
     parameters = dict(model.named_parameters(remove_duplicate=False))
+    matched = [parameters[name] for name in parameters if re.match(pattern, name)]
+    if not matched:
+        raise ElocuteError(
+            f"{setting}: {pattern!r} matches no parameter; the names look like "
+            f"{next(iter(parameters))}"
+        )
+    return matched
+
+
+def freeze(model: nn.Module, patterns: list[str]) -> None:
     for pattern in patterns:
-        matched = [parameters[name] for name in parameters if re.match(pattern, name)]
-        if not matched:
-            raise ElocuteError(
-                f"train.freeze: {pattern!r} matches no parameter; the names look like "
-                f"{next(iter(parameters))}"
-            )
-        for parameter in matched:
+        for parameter in _matching(model, pattern, "train.freeze"):
             parameter.requires_grad_(False)
-    if not any(parameter.requires_grad for parameter in parameters.values()):
+    if not any(parameter.requires_grad for parameter in model.parameters()):
         raise ElocuteError("train.freeze covers every parameter, so nothing would be trained")

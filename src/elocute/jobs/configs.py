@@ -22,7 +22,10 @@ def draft_of(source: Source, overrides: Iterable[str] = ()) -> Draft:
 
 
 def resolve(source: Source, overrides: Sequence[str] = ()) -> tuple[Config, dict[str, Any]]:
-    draft = draft_of(source, overrides)
+    return finish(draft_of(source, overrides), overrides)
+
+
+def finish(draft: Draft, overrides: Sequence[str]) -> tuple[Config, dict[str, Any]]:
     config, shipped = draft.build(), tuple(map(str, RECIPES.values()))
     own_keys = (key for key, origin in draft.origins.items() if not origin.startswith(shipped))
     for remark in idle_settings(config, own_keys):

@@ -12,9 +12,9 @@ import soxr
 from elocute.data.corpus import Corpus
 from elocute.data.synthesis import Synthesizer
 from elocute.files import write_atomically
+from elocute.jobs.evaluating import Scoring
 from elocute.jobs.loading import load
 from elocute.jobs.training import train
-from elocute.tasks.asr.evaluation import evaluate
 
 _RATE = 16_000
 _NUMBERS = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"]
@@ -84,7 +84,7 @@ def run_demo(out: Path) -> None:
 
     model, corpus = load(out, device="auto"), Corpus([unheard])
     print(f"3. Scoring {len(_UNHEARD_VOICES)} voices that it has not heard ({corpus}):")
-    print(f"WER {evaluate(model, corpus).metrics['wer']:.1%}")
+    print(f"WER {Scoring([unheard]).scorer(model)().metrics['wer']:.1%}")
     example = corpus[0]
     print(
         f"4. elocute transcribe {shlex.join([str(out), example.audio])}\n"

@@ -1,71 +1,75 @@
 """Scores a run: once, or as an evaluator job that takes its checkpoints as they appear."""
 
+import functools
 import re
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from elocute.config.engine import NAME_PATTERN, TRAINER_JOB
-from elocute.config.task import DataConfig
-from elocute.data.corpus import Corpus
+from elocute.config.section import revised
 from elocute.engine.checkpoints import DamagedCheckpoint, read_checkpoint
 from elocute.engine.devices import choose_device
 from elocute.engine.locks import locked
 from elocute.engine.metrics_log import Record, append_record, drop_records_after, read_records
 from elocute.engine.multitask import combine
 from elocute.engine.run_folder import RunFolder
+from elocute.engine.task import Evaluation
 from elocute.errors import ElocuteError
-from elocute.jobs.loading import blank_model, fill, load
+from elocute.jobs.loading import blank_model, fill
 from elocute.messages import log
-from elocute.tasks.asr.evaluation import evaluate
-from elocute.tasks.asr.preparation import read_corpora
+from elocute.tasks.kinds import kind_of
 
 _POLL_SECONDS = 0.5
 
 
-def _corpus(config: DataConfig, paths: list[Path] | None) -> Corpus:
-    corpus = Corpus(paths or config.valid) if paths or config.valid else read_corpora(config)[1]
-    if not len(corpus):
-        raise ElocuteError("the run has no validation data; give --data")
-    return corpus
+class Scoring(NamedTuple):
+    """What to score on, and how that differs from the run's own validation."""
 
+    data: list[Path]
+    root: Path | None = None
+    allow_commands: bool = False
+    normalize: bool = False
+    beam: int | None = None
+    hot_words: list[str] | None = None
 
-def score_run(
-    folder: RunFolder,
-    data: list[Path] | None,
-    device: str = "auto",
-    checkpoint: str | int = "last",
-    average: int = 1,
-    task: str | None = None,
-) -> tuple[dict[str, float], Corpus]:
-    model = load(folder.path, device=device, checkpoint=checkpoint, average=average, task=task)
-    corpus = _corpus(model.config.data, data)
-    return evaluate(model, corpus).metrics, corpus
+    def scorer(self, model: Any) -> Callable[[], Evaluation]:
+        """Reads the data now, and scores whatever weights the model has when called."""
+        config, kind, normalize = model.config, kind_of(model.config), self.normalize or None
+        if config.task != "asr" and (self.beam or self.hot_words or normalize):
+            raise ElocuteError("--beam, --hot-word and --normalize are for recognisers")
+        # A stored config is a file like any other, so it cannot allow commands.
+        reading = {"root": self.root, "allow_commands": self.allow_commands}
+        data = revised(config.data, **reading, lowercase=normalize, strip_punctuation=normalize)
+        decode = revised(config.decode, beam=self.beam, hot_words=self.hot_words)
+        model.config = config.model_copy(update={"data": data, "decode": decode})
+        return functools.partial(kind.score, model, kind.scored_data(model, self.data))
 
 
 def _scorer(
-    folder: RunFolder, data: list[Path] | None, device: str, task: str | None
+    folder: RunFolder, scoring: Scoring, device: str, task: str | None
 ) -> Callable[[dict[str, Tensor]], dict[str, float]]:
     """Weights -> metrics, named as the trainer names them. Without `task`, all tasks count."""
     names: list[str | None] = [task] if task else [*folder.config().tasks] or [None]
     models = {name: blank_model(folder, name).to(choose_device(device)) for name in names}
-    corpora = {name: _corpus(model.config.data, data) for name, model in models.items()}
+    scorers = {name: scoring.scorer(model) for name, model in models.items()}
 
-    def score(weights: dict[str, Tensor]) -> dict[str, float]:
+    def metrics(weights: dict[str, Tensor]) -> dict[str, float]:
         results = {}
         for name, model in models.items():
             fill(model, weights, folder, name)
-            results[name or ""] = evaluate(model, corpora[name])
+            results[name or ""] = scorers[name]()
         return (results.get("") or combine(results)).metrics
 
-    return score
+    return metrics
 
 
 def follow(
     folder: RunFolder,
-    data: list[Path] | None,
+    scoring: Scoring,
     job: str,
     device: str = "auto",
     task: str | None = None,
@@ -92,7 +96,7 @@ def follow(
         if done := scored_up_to():
             log.info("%s has scored up to step %d already; another --job starts afresh.", job, done)
         drop_records_after(scores_file, done)
-        score, damaged = _scorer(folder, data, device, task), set()
+        metrics, damaged = _scorer(folder, scoring, device, task), set()
         while True:
             steps, done = store.steps(), scored_up_to()
             for step in [step for step in steps if step > done] or steps[-1:]:
@@ -105,7 +109,10 @@ def follow(
                     damaged.add(step)
                     continue
                 for weights in groups.values():
-                    record = {"step": step, **{f"valid_{k}": x for k, x in score(weights).items()}}
+                    record = {
+                        "step": step,
+                        **{f"valid_{k}": x for k, x in metrics(weights).items()},
+                    }
                     append_record(scores_file, record)
                     yield record
                 if state["complete"] and not folder.is_training() and step == store.steps()[-1]:

@@ -1,15 +1,15 @@
 """A run folder -> a model."""
 
 from pathlib import Path
+from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from elocute.data.tokenizers import saved_tokenizer
 from elocute.engine.devices import choose_device
 from elocute.engine.run_folder import RunFolder
 from elocute.engine.selection import select_weights
 from elocute.errors import ElocuteError
-from elocute.tasks.asr.recognizer import Recognizer
+from elocute.tasks.kinds import kind_of
 
 
 def load(
@@ -19,7 +19,7 @@ def load(
     checkpoint: str | int = "last",
     average: int = 1,
     task: str | None = None,
-) -> Recognizer:
+) -> Any:
     """A run's model, in eval mode, with the moving average of its weights if it kept one.
 
     Args:
@@ -34,19 +34,24 @@ def load(
     return model.to(choose_device(device))
 
 
-def blank_model(folder: RunFolder, task: str | None) -> Recognizer:
+def expect_task(model: Any, run: str | Path, task: str, command: str) -> None:
+    if model.config.task != task:
+        raise ElocuteError(
+            f"{command} needs a run of the task {task}; {run} is of {model.config.task}"
+        )
+
+
+def blank_model(folder: RunFolder, task: str | None) -> Any:
     config = folder.config()
     if task not in (config.tasks or [None]):
         names = ", ".join(config.tasks)
         cure = f"choose one of {names}" if names else "name none"
         raise ElocuteError(f"{folder} has {len(config.tasks) or 1} task(s); for `task`, {cure}")
-    tokenizer = saved_tokenizer(folder.task_folder(task))
-    return Recognizer(config.tasks[task] if task else config, tokenizer).eval()
+    own = config.tasks[task] if task else config
+    return kind_of(own).blank_model(own, folder.task_folder(task)).eval()
 
 
-def fill(
-    model: Recognizer, weights: dict[str, Tensor], folder: RunFolder, task: str | None
-) -> None:
+def fill(model: nn.Module, weights: dict[str, Tensor], folder: RunFolder, task: str | None) -> None:
     prefix = f"{task}." if task else ""
     own = {name.removeprefix(prefix): x for name, x in weights.items() if name.startswith(prefix)}
     try:

@@ -15,16 +15,19 @@ from elocute.engine.devices import choose_device, deterministic_algorithms, seed
 from elocute.engine.multitask import MultiTask
 from elocute.engine.run_folder import RunFolder
 from elocute.engine.selection import newest_whole_checkpoint
-from elocute.engine.stopping import Stop, StopRule
+from elocute.engine.stopping import Stop
 from elocute.engine.summary import model_summary, warm_start_summary
 from elocute.engine.task import Task
 from elocute.engine.trainer import Trainer
-from elocute.engine.warm_start import freeze, warm_start
+from elocute.engine.warm_start import check_lr_factors, freeze, warm_start
 from elocute.errors import ElocuteError, listing
 from elocute.jobs.configs import Source, resolve
+from elocute.jobs.inheriting import inheriting, read_sources, settings_to_inherit, task_configs
 from elocute.messages import log
 from elocute.tasks.asr import reuse
-from elocute.tasks.asr.task import RecognitionTask
+from elocute.tasks.kinds import kind_of
+from elocute.tasks.setting import Setting
+from elocute.weights import source as weights
 
 
 def train(recipe_or_config: Source, *overrides: str, out: str | Path) -> Path:
@@ -46,13 +49,14 @@ def run_training(
     config: Config,
     provenance: dict[str, Any],
     folder: RunFolder,
-    extra_rule: Callable[[Trainer], StopRule] | None = None,
+    attach: Callable[[Trainer], None] | None = None,
 ) -> Stop:
+    """`attach` may give the trainer more observers and stop rules."""
     device = choose_device(config.train.device)
     with folder.claim(), deterministic_algorithms(config.train.deterministic):
         trainer = _prepare(config, provenance, folder, device)
-        if extra_rule:
-            trainer.stop_rules.append(extra_rule(trainer))
+        if attach:
+            attach(trainer)
         stop = trainer.run()
     outcome = "is complete" if stop.complete else "is saved; the same command continues it"
     log.info(
@@ -63,15 +67,23 @@ def run_training(
     return stop
 
 
-def build_task(config: Config, folder: RunFolder, device: torch.device, is_new: bool) -> Task[Any]:
-    seed = config.train.seed
+def build_task(
+    config: Config,
+    folder: RunFolder,
+    device: torch.device,
+    is_new: bool,
+    sources: dict[str | None, weights.Source] | None = None,
+) -> Task[Any]:
+    seed, tasks = config.train.seed, {}
     seed_generators(seed, 0, device)
+    for name, own in task_configs(config).items():
+        if name:
+            log.info("Task %s:", name)
+        source = (sources or {}).get(name)
+        setting = Setting(own, seed, folder.task_folder(name), device, is_new, source)
+        tasks[name or ""] = kind_of(own)(setting)
     if not config.tasks:
-        return RecognitionTask(config, seed, folder.task_folder(None), device, is_new)
-    tasks = {}
-    for name, own in config.tasks.items():
-        log.info("Task %s:", name)
-        tasks[name] = RecognitionTask(own, seed, folder.task_folder(name), device, is_new)
+        return tasks[""]
     reuse.check_shared({name: task.model for name, task in tasks.items()}, config.multitask.share)
     return MultiTask(tasks, config)
 
@@ -80,9 +92,20 @@ def _prepare(
     config: Config, provenance: dict[str, Any], folder: RunFolder, device: torch.device
 ) -> Trainer:
     checkpoint = newest_whole_checkpoint(folder)
+    if checkpoint and "config" not in checkpoint.state:
+        raise ElocuteError(
+            f"{folder} is a converted model; train a new run with model.init={folder}"
+        )
+    sources = {} if checkpoint else read_sources(config)
+    inherited = (
+        folder.jobs()[-1].get("inherited", {})
+        if checkpoint
+        else settings_to_inherit(config, sources)
+    )
+    config = inheriting(config, inherited)
     if checkpoint:
         _check_changes(Config.model_validate(checkpoint.state["config"]), config, folder)
-    task = build_task(config, folder, device, is_new=checkpoint is None)
+    task = build_task(config, folder, device, checkpoint is None, sources)
     if checkpoint is None and config.train.init_from_checkpoint_rules:
         origins = warm_start(task.model, config.train.init_from_checkpoint_rules)
         for source in config.train.init_from_checkpoint_rules:
@@ -92,14 +115,20 @@ def _prepare(
             reuse.check_vocabulary(task.model, source, loaded)
         log.info("%s", warm_start_summary(origins))
     freeze(task.model, config.train.freeze)
+    check_lr_factors(task.model, config.optim.lr_factors)
     trainer = Trainer(task, config, folder, device, checkpoint)
+    if config.train.continue_init and None in sources:
+        progress = sources[None].progress or weights.Progress({"model": {}})
+        step = progress.step if progress.epoch is None else progress.epoch * task.steps_per_epoch
+        trainer.continue_from(progress.groups, step)
 
     at, precision = trainer.position, str(trainer.learner.dtype).removeprefix("torch.")
     log.info("%s", model_summary(task.model))
-    start = f"Resuming after step {at.step:,} of" if checkpoint else "Training for"
+    start = f"Resuming after step {at.step:,} of" if at.step else "Training for"
     log.info("%s %s steps on %s in %s.", start, f"{at.total_steps:,}", device, precision)
     facts = {
         "first_step": at.step,
+        "inherited": inherited,
         "device": str(device),
         "precision": precision,
         "threads": torch.get_num_threads(),

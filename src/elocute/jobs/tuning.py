@@ -16,7 +16,7 @@ from elocute.engine.locks import locked
 from elocute.engine.memory import DoesNotFit
 from elocute.engine.objective import Objective
 from elocute.engine.run_folder import RunFolder
-from elocute.engine.stopping import Stop, StopRule
+from elocute.engine.stopping import Stop
 from elocute.engine.trainer import Trainer
 from elocute.errors import ElocuteError, import_extra
 from elocute.files import write_atomically
@@ -169,7 +169,7 @@ def _run_trial(trial: Any, config: Config, provenance: dict[str, Any], out: Path
     folder = _folder(out, trial)
     reported = set(trial.study.trials[trial.number].intermediate_values)
 
-    def pruning(trainer: Trainer) -> StopRule:
+    def pruning(trainer: Trainer) -> None:
         trial.set_user_attr("objective", trainer.objective)
 
         def check() -> Stop | None:
@@ -182,7 +182,7 @@ def _run_trial(trial: Any, config: Config, provenance: dict[str, Any], out: Path
                         return _PRUNED
             return None
 
-        return check
+        trainer.stop_rules.append(check)
 
     if not trial.user_attrs.get("pruned"):
         with _evaluator(folder, config):

@@ -10,46 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from elocute.config.task import EncoderConfig
+from elocute.config.model import EncoderConfig
+from elocute.models.encoder import Chunking, Encoder, branch_output, length_mask
 
-_MIN_DEVIATION = 1.0  # upsampled audio has bins that hold nothing but rounding noise
 _RECEPTIVE_FIELD = 7
-
-
-def length_mask(lengths: Tensor, size: int) -> Tensor:
-    return torch.arange(size, device=lengths.device) < lengths[:, None]
-
-
-def subsampled_lengths(lengths: Tensor) -> Tensor:
-    return ((lengths - 3) // 4).clamp_min(0)
-
-
-class Normalizer(nn.Module):
-    """Brings log-mel features to zero mean and unit deviation, and their padding to zero."""
-
-    mean: Tensor
-    deviation: Tensor
-
-    def __init__(self, bins: int, per_utterance: bool) -> None:
-        super().__init__()
-        self.per_utterance = per_utterance
-        self.register_buffer("mean", torch.zeros(bins))
-        self.register_buffer("deviation", torch.ones(bins))
-
-    def fit(self, utterances: list[Tensor]) -> None:
-        """Takes the statistics from some utterances' features, each [T, F]."""
-        frames = torch.cat([x - x.mean(0) if self.per_utterance else x for x in utterances])
-        frames = frames[frames.isfinite().all(1)]
-        if len(frames) > 1:
-            self.mean.copy_(frames.mean(0))
-            self.deviation.copy_(frames.std(0).clamp_min(_MIN_DEVIATION))
-
-    def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
-        padding = ~length_mask(lengths, features.shape[1])[:, :, None]
-        if self.per_utterance:
-            total = features.masked_fill(padding, 0).sum(1, keepdim=True)
-            features = features - total / lengths.clamp_min(1)[:, None, None]
-        return ((features - self.mean) / self.deviation).masked_fill(padding, 0)
+Rotation = tuple[Tensor, Tensor]
 
 
 class Subsampling(nn.Module):
@@ -69,22 +34,23 @@ class Subsampling(nn.Module):
             nn.init.zeros_(cast(Tensor, convolution.bias))
 
     def forward(self, features: Tensor) -> Tensor:
-        shortfall = max(_RECEPTIVE_FIELD - features.shape[1], 0)
+        shortfall = torch.sym_max(_RECEPTIVE_FIELD - features.shape[1], 0)
         image = functional.pad(features, (0, 0, 0, shortfall))[..., None].permute(0, 3, 1, 2)
         image = self.second(self.first(image).relu_()).relu_()  # channels stay last in memory
         return self.norm(self.output(image.permute(0, 2, 3, 1).flatten(2)))
 
 
-def _branch_output(inputs: int, width: int) -> nn.Linear:
-    """Starts at zero, so that each block starts as the identity.
+class Pairing(nn.Module):
+    """Joins a pretrained encoder's 20 ms frames in pairs."""
 
-    Otherwise attention's averages drown what tells one frame from the next, and on a small corpus
-    the model can sit for thousands of steps without finding any alignment.
-    """
-    layer = nn.Linear(inputs, width)
-    nn.init.zeros_(layer.weight)
-    nn.init.zeros_(layer.bias)
-    return layer
+    def __init__(self, bins: int, width: int) -> None:
+        super().__init__()
+        self.output = nn.Linear(2 * bins, width)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, features: Tensor) -> Tensor:
+        even = functional.pad(features, (0, 0, 0, features.shape[1] % 2))
+        return self.norm(self.output(even.unflatten(1, (-1, 2)).flatten(2)))
 
 
 def _feed_forward(width: int, expansion: int) -> nn.Module:
@@ -92,11 +58,11 @@ def _feed_forward(width: int, expansion: int) -> nn.Module:
         nn.LayerNorm(width),
         nn.Linear(width, expansion * width),
         nn.SiLU(),
-        _branch_output(expansion * width, width),
+        branch_output(expansion * width, width),
     )
 
 
-def _rotation(frames: int, head_width: int, device: torch.device) -> tuple[Tensor, Tensor]:
+def _rotation(frames: int, head_width: int, device: torch.device) -> Rotation:
     """Cosines and signed sines, [T, 1, 1, head_width], for pairs half a head apart."""
     rates = 10_000 ** -(torch.arange(0, head_width, 2, device=device) / head_width)
     angles = torch.arange(frames, device=device)[:, None, None, None] * rates
@@ -110,34 +76,46 @@ class SelfAttention(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.query_key = nn.Linear(width, 2 * width)
         self.value = nn.Linear(width, width)
-        self.output = _branch_output(width, width)
+        self.output = branch_output(width, width)
 
-    def forward(self, x: Tensor, visible: Tensor, rotation: tuple[Tensor, Tensor]) -> Tensor:
-        x = self.norm(x)
+    def forward(
+        self, x: Tensor, visible: Tensor, rotation: Rotation, past: Tensor | None = None
+    ) -> Tensor:
+        """`past` holds earlier inputs, which are attended to as well."""
+        x = self.norm(x if past is None else torch.cat([past, x], 1))
         value = self.value(x).unflatten(2, (-1, self.head_width)).transpose(1, 2)
         both = self.query_key(x).unflatten(2, (2, -1, self.head_width))
         both = torch.addcmul(both * rotation[0], both.roll(self.head_width // 2, 4), rotation[1])
         query, key = both.to(value.dtype).permute(2, 0, 3, 1, 4).unbind(0)
+        query = query if past is None else query[:, :, past.shape[1] :]
         attended = functional.scaled_dot_product_attention(query, key, value, visible)
         return self.output(attended.transpose(1, 2).flatten(2))
 
 
 class Convolution(nn.Module):
-    def __init__(self, width: int, kernel_size: int) -> None:
+    def __init__(self, width: int, kernel_size: int, causal: bool) -> None:
         super().__init__()
+        self.history = kernel_size - 1 if causal else 0
         self.norm = nn.LayerNorm(width)
         self.gated = nn.Linear(width, 2 * width)
-        self.depthwise = nn.Conv2d(
-            width, width, (1, kernel_size), padding=(0, kernel_size // 2), groups=width
-        )
+        padding = 0, 0 if causal else kernel_size // 2
+        self.depthwise = nn.Conv2d(width, width, (1, kernel_size), padding=padding, groups=width)
         self.depthwise_norm = nn.LayerNorm(width)
-        self.output = _branch_output(width, width)
+        self.output = branch_output(width, width)
+
+    def gate(self, x: Tensor) -> Tensor:
+        return functional.glu(self.gated(self.norm(x)))
+
+    def mix(self, gated: Tensor, frames: int) -> Tensor:
+        # As an image with channels last, [B, T, C] needs no copy in either direction.
+        mixed = self.depthwise(gated[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(1)
+        return self.output(functional.silu(self.depthwise_norm(mixed[:, :frames])))
 
     def forward(self, x: Tensor, padding: Tensor) -> Tensor:
-        x = functional.glu(self.gated(self.norm(x))).masked_fill(padding, 0)
-        # As an image with channels last, [B, T, C] needs no copy in either direction.
-        mixed = self.depthwise(x[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(1)
-        return self.output(functional.silu(self.depthwise_norm(mixed[:, : x.shape[1]])))
+        gated = self.gate(x).masked_fill(padding, 0)
+        if self.history:
+            gated = functional.pad(gated, (0, 0, self.history, 0))
+        return self.mix(gated, x.shape[1])
 
 
 class ConformerBlock(nn.Module):
@@ -145,41 +123,84 @@ class ConformerBlock(nn.Module):
         super().__init__()
         self.first_feed_forward = _feed_forward(config.width, config.expansion)
         self.attention = SelfAttention(config.width, config.heads)
-        self.convolution = Convolution(config.width, config.kernel_size)
+        self.convolution = Convolution(config.width, config.kernel_size, bool(config.chunk_frames))
         self.second_feed_forward = _feed_forward(config.width, config.expansion)
         self.norm = nn.LayerNorm(config.width)
         self.dropout = nn.Dropout(dropout)
 
-    def forward(
-        self, x: Tensor, padding: Tensor, visible: Tensor, rotation: tuple[Tensor, Tensor]
-    ) -> Tensor:
+    def forward(self, x: Tensor, padding: Tensor, visible: Tensor, rotation: Rotation) -> Tensor:
         x = x.add(self.dropout(self.first_feed_forward(x)), alpha=0.5)
         x = x + self.dropout(self.attention(x, visible, rotation))
         x = x + self.dropout(self.convolution(x, padding))
         x = x.add(self.dropout(self.second_feed_forward(x)), alpha=0.5)
         return self.norm(x)
 
+    def step(
+        self, x: Tensor, attended: Tensor, gated: Tensor, visible: Tensor, rotation: Rotation
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """As `forward`, given what attention and the convolution saw last; returns those anew."""
+        frames = x.shape[1]
+        before = x.add(self.first_feed_forward(x), alpha=0.5)
+        x = before + self.attention(before, visible, rotation, attended)
+        gated = torch.cat([gated, self.convolution.gate(x)], 1)
+        x = x + self.convolution.mix(gated, frames)
+        x = self.norm(x.add(self.second_feed_forward(x), alpha=0.5))
+        return x, torch.cat([attended, before], 1)[:, frames:], gated[:, frames:]
 
-class ConformerEncoder(nn.Module):
-    def __init__(self, config: EncoderConfig, bins: int, dropout: float) -> None:
-        super().__init__()
-        self.head_width = config.width // config.heads
-        self.normalizer = Normalizer(bins, config.normalize == "utterance")
-        self.subsampling = Subsampling(bins, config.subsampling_channels, config.width)
+
+class ConformerEncoder(Encoder):
+    def __init__(
+        self, config: EncoderConfig, bins: int, dropout: float, pretrained_input: bool = False
+    ) -> None:
+        super().__init__(bins, config.normalize)
+        self.config, self.width = config, config.width
+        self.stride, self._head_width = 2 if pretrained_input else 4, config.width // config.heads
+        self.subsampling = (
+            Pairing(bins, config.width)
+            if pretrained_input
+            else Subsampling(bins, config.subsampling_channels, config.width)
+        )
         self.dropout = nn.Dropout(dropout)
         self.blocks = nn.ModuleList(ConformerBlock(config, dropout) for _ in range(config.blocks))
+        if config.chunk_frames and not pretrained_input:
+            self.chunking = Chunking(4 * config.chunk_frames + 3, 4 * config.chunk_frames)
 
-    def forward(
-        self, features: Tensor, lengths: Tensor, masked: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """[B, T, F] -> [B, T / 4, width], and its lengths. `masked` is what SpecAugment hides."""
-        features = self.normalizer(features, lengths)
-        if masked is not None:
-            features = features.masked_fill(masked, 0)
-        x, lengths = self.dropout(self.subsampling(features)), subsampled_lengths(lengths)
-        real = length_mask(lengths.clamp_min(1), x.shape[1])  # attention needs one key at least
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        return (lengths + 1) // 2 if self.stride == 2 else ((lengths - 3).clamp_min(0) // 4)
+
+    def encode(self, normalized: Tensor, lengths: Tensor) -> Tensor:
+        x = self.dropout(self.subsampling(normalized))
+        # Attention needs one key at least.
+        real = length_mask(self.output_lengths(lengths).clamp_min(1), x.shape[1])
         padding, visible = ~real[:, :, None], real[:, None, None, :]
-        rotation = _rotation(x.shape[1], self.head_width, x.device)
+        if chunk := self.config.chunk_frames:
+            keys = torch.arange(x.shape[1], device=x.device)
+            ahead = keys - (keys // chunk * chunk)[:, None]  # of the start of the query's chunk
+            near = (ahead < chunk) & (ahead >= -self.config.left_frames)
+            visible = (visible & near) | (keys == keys[:, None])
+        rotation = _rotation(x.shape[1], self._head_width, x.device)
         for block in self.blocks:
             x = block(x, padding, visible, rotation)
-        return x, lengths
+        return x
+
+    def initial_state(self, batch: int) -> tuple[Tensor, ...]:
+        """Laid out as sherpa-onnx has it: two caches, and the feature frames that have passed."""
+        zeros, config = self.normalizer.mean.new_zeros, self.config
+        sizes = config.left_frames, config.kernel_size - 1
+        caches = (zeros(config.blocks, size, batch, config.width) for size in sizes)
+        return *caches, zeros(batch, dtype=torch.int64)
+
+    def step(self, normalized: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+        *caches, passed = state
+        x, left = self.subsampling(normalized), self.config.left_frames
+        keys = torch.arange(left + x.shape[1], device=x.device)
+        visible = (keys >= left - passed[:, None] // self.stride)[:, None, None, :]
+        rotation, seen = _rotation(len(keys), self._head_width, x.device), []
+        for index, block in enumerate(self.blocks):
+            own = (cache[index].transpose(0, 1) for cache in caches)
+            x, *renewed = cast(ConformerBlock, block).step(
+                x, next(own), next(own), visible, rotation
+            )
+            seen.append(renewed)
+        attended, gated = (torch.stack(cache).transpose(1, 2) for cache in zip(*seen, strict=True))
+        return x, attended, gated, passed + self.stride * x.shape[1]

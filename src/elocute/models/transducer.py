@@ -5,9 +5,13 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from elocute.config.task import JoinerConfig, TaskConfig
-from elocute.models.conformer import ConformerEncoder
-from elocute.models.predictors import PREDICTORS
+from elocute.config.model import JoinerConfig
+from elocute.config.task import TaskConfig
+from elocute.data.features import Frontend
+from elocute.data.tokenizers import Tokenizer
+from elocute.models.lstm import initialize_lstm
+from elocute.models.predictors import PREDICTORS, LSTMPredictor
+from elocute.models.speech import SpeechModel
 
 
 class Joiner(nn.Module):
@@ -28,13 +32,17 @@ class Joiner(nn.Module):
         return self.output(total.tanh() if self.activation == "tanh" else total.relu())
 
 
-class Transducer(nn.Module):
-    def __init__(self, config: TaskConfig, classes: int) -> None:
-        super().__init__()
-        model = config.model
-        widths = model.encoder.width, model.predictor.width
-        self.encoder = ConformerEncoder(model.encoder, config.features.mel_bins, model.dropout)
-        self.predictor = PREDICTORS[model.predictor.kind](model.predictor, classes, model.dropout)
+class Transducer(SpeechModel):
+    def __init__(
+        self, config: TaskConfig, tokenizer: Tokenizer, frontend: Frontend | None = None
+    ) -> None:
+        super().__init__(config, frontend)
+        self.tokenizer, model, classes = tokenizer, config.model, len(tokenizer)
+        dropout = model.rate(model.predictor.dropout)
+        self.predictor = PREDICTORS[model.predictor.kind](model.predictor, classes, dropout)
+        if isinstance(self.predictor, LSTMPredictor):
+            initialize_lstm(self.predictor.lstm, model.lstm_init)
+        widths = self.encoder.width, self.predictor.width
         self.joiner = Joiner(model.joiner, *widths, classes)
         self._history_dropout = model.predictor.history_dropout if model.dropout else 0.0
         self._joiner_dropout = model.joiner.dropout if model.dropout else 0.0

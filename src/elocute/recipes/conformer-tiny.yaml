@@ -27,6 +27,8 @@ model:
 loss:
   topology: one_per_frame
   ctc_weight: 1.0
+decode:
+  piece_seconds: 8
 optim:
   lr: 2e-3
   weight_decay: 0.2

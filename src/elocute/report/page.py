@@ -117,7 +117,7 @@ def mark_errors(reference: str, output: str) -> str:
 
 
 def _worst(run: _Run) -> str:
-    step, samples = run.folder.samples()
+    step, samples, _ = run.folder.samples()
     rows = [
         (str(s.errors), mark_errors(s.reference, s.output), f"<small>{escape(s.name)}</small>")
         for s in samples

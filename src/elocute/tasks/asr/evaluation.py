@@ -2,50 +2,77 @@
 
 import heapq
 import math
+from collections.abc import Iterator
 
+import numpy as np
 import torch
 
-from elocute.data.batching import Request, load_batch
 from elocute.data.corpus import Corpus
 from elocute.data.error_rates import ErrorCounts
-from elocute.engine.task import Evaluation, Sample
+from elocute.data.example import normalize_text
+from elocute.data.sampler import inference_batches
+from elocute.engine.task import WORST_SAMPLES, Evaluation, Sample
+from elocute.errors import ElocuteError
 from elocute.messages import log
+from elocute.parallel.share import WHOLE, Share
+from elocute.tasks.asr.decoder import Decoder, Transcript
 from elocute.tasks.asr.losses import alignable, transducer_sums
-from elocute.tasks.asr.recognizer import Recognizer, inference_batches
+from elocute.tasks.speech import load_for_scoring
 
 METRICS = {"wer": True, "cer": True, "loss": True}
-_WORST = 20
+_Decoded = tuple[dict[int, Transcript], float, int]  # with a sum of losses, and their number
+
+
+def _short(decoder: Decoder, corpus: Corpus, indices: np.ndarray) -> _Decoded:
+    model = decoder.model
+    batch, indices = load_for_scoring(model, corpus, indices, model.tokenizer.encode)
+    if not batch.examples:
+        return {}, 0.0, 0
+    encoded, frames = model.encode(batch)
+    found = dict(zip(indices.tolist(), decoder.from_frames(encoded, frames), strict=True))
+    rows = alignable(model, batch.audio_lengths, batch.token_lengths).nonzero()[:, 0]
+    if not len(rows):
+        return found, 0.0, 0
+    sums = transducer_sums(model, batch.select(rows), encoded[rows], frames[rows], False)
+    return found, sums["transducer"].item(), len(rows)
 
 
 @torch.no_grad()
-def evaluate(model: Recognizer, corpus: Corpus) -> Evaluation:
-    """Error rates against the text as written, and the exact loss per alignable utterance."""
-    errors, loss, scored = ErrorCounts(), 0.0, 0
-    worst: list[Sample] = []
-    for indices in inference_batches(corpus.seconds):
-        examples = [corpus[index] for index in indices]
-        requests = [Request(example, model.tokenizer.encode(example.text)) for example in examples]
-        batch = load_batch(requests, model.sample_rate)
-        for problem in batch.unreadable:
-            log.warning("%s. It is scored as if nothing was heard.", problem)
-        is_finite = batch.audio.isfinite().all(1)
-        for row in (~is_finite).nonzero()[:, 0].tolist():
-            log.warning("%s holds NaN. It is scored as if nothing was heard.", batch.examples[row])
-        batch, outputs = batch.select(is_finite.nonzero()[:, 0]), {}
-        if batch.examples:
-            encoded, frames = model(batch.audio, batch.audio_lengths)
-            outputs = dict(zip(batch.examples, model.decode(encoded, frames), strict=True))
-            rows = alignable(model, batch.audio_lengths, batch.token_lengths).nonzero()[:, 0]
-            if len(rows):
-                sums = transducer_sums(
-                    model, batch.select(rows), encoded[rows], frames[rows], False
-                )
-                loss, scored = loss + sums["transducer"].item(), scored + len(rows)
-        for example in examples:
-            output = outputs.get(example, "")
-            worst.append(
-                Sample(str(example), example.text, output, errors.add(example.text, output))
+def decode_corpus(decoder: Decoder, corpus: Corpus, share: Share = WHOLE) -> Iterator[_Decoded]:
+    is_long = corpus.seconds > decoder.config.whole_seconds
+    for index in share.of(np.flatnonzero(is_long)).tolist():
+        try:
+            yield {index: decoder.from_long(corpus[index])}, 0.0, 0
+        except ElocuteError as error:
+            log.warning(
+                "%s: %s. It is scored as if nothing was heard.", corpus[index].origin, error
             )
-        worst = heapq.nlargest(_WORST, worst, key=lambda sample: sample.errors)
-    metrics = {"wer": errors.wer, "cer": errors.cer, "loss": loss / scored if scored else math.nan}
-    return Evaluation(metrics, worst)
+    short, size = np.flatnonzero(~is_long), decoder.model.config.data.valid_batch_size
+    for batch in share.of(inference_batches(corpus.seconds[short], size)):
+        yield _short(decoder, corpus, short[batch])
+
+
+def evaluate(decoder: Decoder, corpus: Corpus, share: Share = WHOLE) -> Evaluation:
+    """Error rates against the text as written, and the exact loss per alignable utterance."""
+    own = [
+        ({index: transcript.text for index, transcript in found.items()}, loss, count)
+        for found, loss, count in decode_corpus(decoder, corpus, share)
+    ]
+    parts = [part for parts in share.gather(own) for part in parts]
+    texts = {index: text for found, _, _ in parts for index, text in found.items()}
+    loss, scored = (sum(part[column] for part in parts) for column in (1, 2))
+    counts, data, rows, samples = ErrorCounts(), corpus.config, [], []
+    for index, example in enumerate(corpus):
+        output = normalize_text(texts.get(index, ""), data.lowercase, data.strip_punctuation)
+        errors = counts.add(example.text, output)
+        samples.append(Sample(str(example), example.text, output, errors.word_edits))
+        row = {"origin": example.origin, "path": example.audio, "reference": example.text}
+        rows.append(row | {"text": output} | dict(list(errors._asdict().items())[:4]))
+    total = counts.total()
+    return Evaluation(
+        {"wer": total.wer, "cer": total.cer, "loss": loss / scored if scored else math.nan},
+        heapq.nlargest(WORST_SAMPLES, samples, key=lambda sample: sample.errors),
+        dict(list(total._asdict().items())[:4])
+        | {"wer_interval": counts.wer_interval(), "utterances": len(corpus)},
+        rows,
+    )

@@ -10,11 +10,11 @@ from elocute.data.batching import SpeechBatch
 from elocute.data.tokenizers import BLANK
 from elocute.engine.task import Term
 from elocute.loss import pruned_transducer_loss, transducer_loss
-from elocute.models.conformer import length_mask
-from elocute.tasks.asr.recognizer import Recognizer
+from elocute.models.encoder import length_mask
+from elocute.models.transducer import Transducer
 
 
-def alignable(model: Recognizer, sample_counts: Tensor, token_counts: Tensor) -> Tensor:
+def alignable(model: Transducer, sample_counts: Tensor, token_counts: Tensor) -> Tensor:
     """Which utterances have enough frames for the transducer to emit their tokens."""
     one_per_frame = model.config.loss.topology == "one_per_frame"
     return model.encoded_lengths(sample_counts) >= (
@@ -22,14 +22,14 @@ def alignable(model: Recognizer, sample_counts: Tensor, token_counts: Tensor) ->
     )
 
 
-def _ctc_alignable(model: Recognizer, batch: SpeechBatch) -> Tensor:
+def _ctc_alignable(model: Transducer, batch: SpeechBatch) -> Tensor:
     """CTC needs a frame for each token, and a blank between two that are equal."""
     tokens, lengths = batch.tokens, batch.token_lengths
     repeats = (tokens[:, 1:] == tokens[:, :-1]) & length_mask(lengths, tokens.shape[1])[:, 1:]
     return model.encoded_lengths(batch.audio_lengths) >= lengths + repeats.sum(1)
 
 
-def loss_terms(model: Recognizer, batch: SpeechBatch) -> dict[str, Term]:
+def loss_terms(model: Transducer, batch: SpeechBatch) -> dict[str, Term]:
     config, utterances = model.config.loss, len(batch.examples)
     terms = {"transducer": Term(1.0, utterances)}
     if config.mode == "pruned":
@@ -40,7 +40,7 @@ def loss_terms(model: Recognizer, batch: SpeechBatch) -> dict[str, Term]:
 
 
 def transducer_sums(
-    model: Recognizer, batch: SpeechBatch, encoded: Tensor, frames: Tensor, pruned: bool
+    model: Transducer, batch: SpeechBatch, encoded: Tensor, frames: Tensor, pruned: bool
 ) -> dict[str, Tensor]:
     config, joiner = model.config.loss, model.joiner
     tokens, lengths = (
@@ -72,8 +72,8 @@ def transducer_sums(
     return {"transducer": banded, "cheap": cheap}
 
 
-def loss_sums(model: Recognizer, batch: SpeechBatch) -> dict[str, Tensor]:
-    encoded, frames = model(batch.audio, batch.audio_lengths, batch.mask_draws)
+def loss_sums(model: Transducer, batch: SpeechBatch) -> dict[str, Tensor]:
+    encoded, frames = model.encode(batch)
     sums = transducer_sums(model, batch, encoded, frames, model.config.loss.mode == "pruned")
     if model.ctc is not None:
         log_probs = model.ctc(encoded).float().log_softmax(2).transpose(0, 1)

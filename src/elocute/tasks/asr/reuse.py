@@ -13,6 +13,10 @@ from elocute.tasks.asr.recognizer import Recognizer
 _INDEXED_BY_TOKEN = r"predictor\.embedding|joiner\.output|ctc|cheap_joiner"
 
 
+def is_indexed_by_token(name: str) -> bool:
+    return bool(re.match(_INDEXED_BY_TOKEN, name))
+
+
 def check_shared(models: Mapping[str, Recognizer], paths: list[str]) -> None:
     """Each task's model is rebuilt from its own config for inference, so those must agree."""
     for path in paths:

@@ -1,0 +1,21 @@
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit
+
+from elocute.cli import options
+
+
+def command(
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="A corpus, in any format.")],
+    as_json: options.Json = False,
+    root: options.Root = None,
+    allow_commands: options.AllowCommands = False,
+) -> None:
+    """Decode a whole corpus, and report its size and every problem. Fails if there is one."""
+    from elocute.jobs.checking import check_corpus, describe
+
+    findings = check_corpus(paths, root, allow_commands)
+    print(json.dumps(findings) if as_json else describe(findings))
+    raise Exit(1 if findings["problems"] else 0)

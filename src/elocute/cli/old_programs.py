@@ -1,0 +1,27 @@
+"""The programs that elocute replaces. Each parses its own flags."""
+
+from typer import Context
+
+OWN_FLAGS = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
+
+
+def mlperf_rnnt(context: Context) -> None:
+    """The MLPerf RNN-T reference's train.py, with its own flags."""
+    from elocute.compat.mlperf import parser
+
+    flags = parser().parse_args(context.args)
+
+    from elocute.jobs.old_programs import run_mlperf
+
+    run_mlperf(flags)
+
+
+def tfasr(context: Context) -> None:
+    """TensorFlowASR's train_conformer.py, with its own flags."""
+    from elocute.compat.tfasr import parser
+
+    flags = parser().parse_args(context.args)
+
+    from elocute.jobs.old_programs import run_tfasr
+
+    run_tfasr(flags)

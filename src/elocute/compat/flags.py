@@ -1,0 +1,40 @@
+"""What the old programs' command lines have in common."""
+
+import argparse
+import importlib.util
+from collections.abc import Mapping
+
+from elocute.config.loading import Draft
+from elocute.messages import log
+
+
+def new_parser(command: str, description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        f"elocute {command}",
+        description=description,
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
+    own = parser.add_argument_group("elocute's own")
+    own.add_argument(
+        "--print_config",
+        "--print-config",
+        action="store_true",
+        help="print the config for `elocute train`, and stop",
+    )
+    own.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="override a config key"
+    )
+    return parser
+
+
+def copy_flags(draft: Draft, flags: argparse.Namespace, keys: Mapping[str, str]) -> None:
+    for flag, key in keys.items():
+        draft.set(key, getattr(flags, flag), f"--{flag}")
+
+
+def want_summaries(draft: Draft, every: int, origin: str) -> None:
+    """The old programs write them unasked, so a missing extra is no reason to stop."""
+    if importlib.util.find_spec("tensorboard"):
+        draft.set("train.summary_interval_steps", every, origin)
+    else:
+        log.info("For TensorBoard summaries: pip install 'elocute[tensorboard]'")

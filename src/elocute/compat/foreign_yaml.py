@@ -1,0 +1,68 @@
+"""Another program's YAML, read with the line of each key at hand."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from elocute.config.loading import Draft
+from elocute.config.yaml_files import parse_yaml
+from elocute.errors import ElocuteError, suggestion
+from elocute.files import read_text
+from elocute.messages import log
+
+REQUIRED: Any = object()
+
+
+class Foreign:
+    def __init__(self, values: Any, path: Path, lines: Mapping[str, int], prefix: str = "") -> None:
+        self._path, self._lines, self._prefix = path, lines, prefix
+        if not isinstance(values, Mapping | None):
+            raise self.error("", "should hold keys and values")
+        self.values = {str(key): value for key, value in (values or {}).items()}
+
+    @classmethod
+    def read(cls, path: Path) -> "Foreign":
+        tree, lines = parse_yaml(read_text(path), str(path))
+        return cls(tree, path, lines)
+
+    def origin(self, key: str) -> str:
+        name = self._prefix + key
+        line = self._lines.get(name) or self._lines.get(self._prefix[:-1], 1)
+        return f"{self._path}:{line}: {name.rstrip('.')}".removesuffix(": ")
+
+    def error(self, key: str, problem: str) -> ElocuteError:
+        return ElocuteError(f"{self.origin(key)} {problem}")
+
+    def get(self, key: str, default: Any = REQUIRED) -> Any:
+        if key not in self.values and default is REQUIRED:
+            raise self.error(key, "is missing; add it")
+        return self.values.get(key, default)
+
+    def number(self, key: str, default: Any = REQUIRED, positive: bool = False) -> Any:
+        value = self.get(key, default)
+        if not isinstance(value, int | float) or not 0 <= value < 1e12 or (positive and not value):
+            raise self.error(key, f"should be a {'positive ' * positive}number, not {value!r}")
+        return value
+
+    def choice(self, key: str, meanings: Mapping[str, Any], default: Any = REQUIRED) -> Any:
+        value = str(self.get(key, default))
+        if value not in meanings:
+            raise self.error(key, f"is {value}; use one of {', '.join(meanings)}")
+        return meanings[value]
+
+    def section(self, key: str, default: Any = REQUIRED) -> "Foreign":
+        return Foreign(self.get(key, default), self._path, self._lines, f"{self._prefix}{key}.")
+
+    def refuse_others(self, known: Iterable[str]) -> None:
+        known = list(known)
+        for key in sorted(self.values.keys() - set(known)):
+            raise self.error(key, f"is an unknown key.{suggestion(key, known)}")
+
+    def without_effect(self, key: str, why: str) -> None:
+        log.warning("%s has no effect: %s", self.origin(key), why)
+
+    def copy(self, draft: Draft, keys: Mapping[str, tuple[str, Any]], also: str = "") -> None:
+        """`keys` maps theirs to ours and a default. Any other key, unless in `also`, is refused."""
+        self.refuse_others([*keys, *also.split()])
+        for theirs, (ours, default) in keys.items():
+            draft.set(ours, self.get(theirs, default), self.origin(theirs))

@@ -1,0 +1,64 @@
+"""JSON objects from a file of lines or from one array, without holding the whole file."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from elocute.data.example import Problem
+from elocute.errors import ElocuteError
+from elocute.files import MAX_LINE_CHARACTERS, read_blocks, read_lines
+
+Entry = tuple[str, dict[str, Any]]
+_BETWEEN_ITEMS = re.compile(r"[\s,\[\]\ufeff]*")
+
+
+def first_character(path: Path) -> str:
+    return next((text[0] for block in read_blocks(path) if (text := block.lstrip())), "")
+
+
+def _entry(origin: str, value: Any, sample: str) -> Entry | Problem:
+    if not isinstance(value, dict):
+        return Problem(origin, f"not a JSON object; each entry should look like {sample}")
+    return origin, {key.strip().lower(): x for key, x in value.items() if x is not None}
+
+
+def _array_items(path: Path) -> Iterator[tuple[str, Any]]:
+    decoder, blocks = json.JSONDecoder(), read_blocks(path)
+    text, at, line, count, closed = "", 0, 1, 0, False
+    while True:
+        start = _BETWEEN_ITEMS.match(text, at).end()  # type: ignore[union-attr]
+        closed = closed or "]" in text[at:start]
+        line, at = line + text.count("\n", at, start), start
+        try:
+            value, end = decoder.raw_decode(text, at)
+        except (ValueError, RecursionError) as error:
+            if len(text) - at < MAX_LINE_CHARACTERS and (more := next(blocks, "")):
+                text, at = text[at:] + more, 0
+                continue
+            if closed and at == len(text):
+                return
+            line += text.count("\n", at, getattr(error, "pos", at))
+            detail = getattr(error, "msg", "too large").removesuffix(" at")
+            raise ElocuteError(f"{path}:{line}: not JSON ({detail}); mend or replace it") from None
+        count += 1
+        yield f"{path}:{line}: item {count}", value
+        line, at, closed = line + text.count("\n", at, end), end, False
+
+
+def read_json_entries(path: Path, sample: str) -> Iterator[Entry | Problem]:
+    """Keys are lower-cased, and nulls dropped. `sample` shows users what an entry is like."""
+    if first_character(path) == "[":
+        yield from (_entry(origin, value, sample) for origin, value in _array_items(path))
+        return
+    for number, line in read_lines(path):
+        if not line.strip():
+            continue
+        try:
+            yield _entry(f"{path}:{number}", json.loads(line), sample)
+        except (ValueError, RecursionError) as error:
+            detail = getattr(error, "msg", "too large").removesuffix(" at")
+            yield Problem(
+                f"{path}:{number}", f"not JSON ({detail}); each line should look like {sample}"
+            )

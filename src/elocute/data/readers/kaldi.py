@@ -1,0 +1,99 @@
+"""A Kaldi data folder: `wav.scp` and `text`, and perhaps `segments` and `utt2spk`."""
+
+import functools
+import re
+import subprocess
+from pathlib import Path
+
+from elocute.data.audio import member
+from elocute.data.cache import cache_path, stamp
+from elocute.data.example import Example, Problem, clean_text
+from elocute.data.readers.entries import Entries, Locator, ReadOptions, seconds_of
+from elocute.errors import ElocuteError
+from elocute.files import appearing_whole, read_lines
+
+
+def read_keyed(path: Path) -> dict[str, tuple[str, str]]:
+    """Lines of a key and a value -> the value and its origin, by key."""
+    found: dict[str, tuple[str, str]] = {}
+    for number, line in read_lines(path):
+        if line.strip():
+            key, *rest = line.split(None, 1)
+            if key in found:
+                raise ElocuteError(f"{path}:{number}: {key} is on {found[key][1]} too; keep one")
+            found[key] = "".join(rest).strip(), f"{path}:{number}"
+    return found
+
+
+def _output_of(command: str, listing: Path) -> str:
+    """Runs once; the audio is kept until the listing changes."""
+    kept = cache_path("commands", stamp(listing), str(Path.cwd()), command)
+    if not kept.exists():
+        with appearing_whole(kept) as file:
+            done = subprocess.run(
+                command, shell=True, stdin=subprocess.DEVNULL, stdout=file, stderr=subprocess.PIPE
+            )
+            if done.returncode:
+                said = done.stderr.decode(errors="replace").strip()[-200:]
+                raise ValueError(f"the command failed with status {done.returncode}: {said}")
+    return str(kept)
+
+
+def _in_archive(path: str, start: int) -> str:
+    with Path(path).open("rb") as file:
+        file.seek(start)
+        head = file.read(8)
+    if head[:4] != b"RIFF":
+        raise ValueError(f"{path} has no WAV file at byte {start}")
+    return member(path, start, 8 + int.from_bytes(head[4:], "little"), "audio.wav")
+
+
+def _segment(line: str) -> tuple[str, float, float | None]:
+    parts = line.split()
+    if len(parts) != 3:
+        raise ValueError("a line of `segments` reads: utterance recording start end")
+    start = seconds_of({"start": parts[1]}, "start") or 0.0
+    end = None if re.fullmatch(r"-1(\.0*)?", parts[2]) else seconds_of({"end": parts[2]}, "end")
+    if end is not None and end <= start:
+        raise ValueError(f"it ends ({end:g} s) before it starts ({start:g} s)")
+    return parts[0], start, None if end is None else end - start
+
+
+def read_kaldi(folder: Path, options: ReadOptions) -> Entries:
+    listing = folder / "wav.scp"
+    recordings, texts = read_keyed(listing), read_keyed(folder / "text")
+    segments, speakers = (
+        read_keyed(path) if path.exists() else {}
+        for path in (folder / "segments", folder / "utt2spk")
+    )
+    locate = Locator(listing, options)
+
+    @functools.lru_cache(maxsize=16)
+    def audio_of(recording: str) -> str:
+        if recording not in recordings:
+            raise ValueError(f"{recording} is not in {listing}; add it there")
+        source, origin = recordings[recording]
+        if source.endswith("|") and not options.allow_commands:
+            raise ElocuteError(
+                f"{origin} is a shell command. If you trust the file, set "
+                "data.allow_commands=true, or give --allow-commands"
+            )
+        if source.endswith("|"):
+            return _output_of(source[:-1], listing)
+        archived = re.fullmatch(r"(.+):(\d{1,18})", source)
+        return _in_archive(locate(archived[1]), int(archived[2])) if archived else locate(source)
+
+    utterances = segments or recordings
+    for name, (line, origin) in utterances.items():
+        try:
+            if name not in texts:
+                raise ValueError(f"{name} is not in {folder / 'text'}; add it there")
+            recording, start, duration = _segment(line) if segments else (name, 0.0, None)
+            text, speaker = clean_text(texts[name][0]), speakers.get(name, (None,))[0]
+            yield Example(audio_of(recording), text, origin, start, duration, speaker, duration)
+        except ValueError as error:
+            yield Problem(origin, str(error))
+    for name, (_, origin) in texts.items():
+        if name not in utterances:
+            where = "segments" if segments else "wav.scp"
+            yield Problem(origin, f"{name} is not in {where}; add it there, or remove the line")

@@ -1,0 +1,80 @@
+"""Files that list utterances: NeMo's, MLPerf's and Lhotse's JSON, and tables."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from elocute.data.example import Example, Problem
+from elocute.data.json_entries import read_json_entries
+from elocute.data.readers.entries import (
+    AUDIO_KEYS,
+    SPEAKER_KEYS,
+    Entries,
+    Locator,
+    ReadOptions,
+    example_of,
+    seconds_of,
+)
+from elocute.data.tables import read_table
+
+_SAMPLE = '{"audio_filepath": "a.wav", "text": "hello"}'
+_TIMES = ("duration", "offset", "start", "end")
+
+
+def _mlperf_entry(item: dict[str, Any]) -> dict[str, Any]:
+    """The files are one utterance at several speeds; the reference reads the last."""
+    return {**item, "audio": item["files"][-1]["fname"], "duration": item.get("original_duration")}
+
+
+def _lhotse_entries(cut: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """One for each supervision."""
+    recording = cut.get("recording", {})
+    sources = recording.get("sources", [])
+    if len(sources) != 1 or sources[0]["type"] != "file" or recording.get("transforms"):
+        raise ValueError("only cuts of one plain audio file are read; use Lhotse's save_audios()")
+    if not cut.get("supervisions"):
+        raise ValueError("the cut has no supervision, and so no text; remove it")
+    for supervision in cut["supervisions"]:
+        start = (seconds_of(cut, "start") or 0.0) + supervision["start"]
+        is_whole = not start and supervision["duration"] == recording.get("duration")
+        own = {
+            key: supervision[key] for key in ("text", "speaker", "duration") if key in supervision
+        }
+        yield {**own, "audio": sources[0]["source"], "offset": None if is_whole else start}
+
+
+def _examples(
+    entry: dict[str, Any], origin: str, locate: Locator, options: ReadOptions
+) -> list[Example] | list[Problem]:
+    try:
+        if "supervisions" in entry or "tracks" in entry:
+            entries = list(_lhotse_entries(entry))
+        else:
+            entries = [_mlperf_entry(entry) if "files" in entry else entry]
+        return [example_of(own, origin, locate, options) for own in entries]
+    except ValueError as error:
+        return [Problem(origin, str(error))]
+    except (KeyError, IndexError, TypeError, AttributeError):
+        return [Problem(origin, "this is not a whole MLPerf item or Lhotse cut; write it again")]
+
+
+def read_json_manifest(path: Path, options: ReadOptions) -> Entries:
+    locate = Locator(path, options)
+    for found in read_json_entries(path, _SAMPLE):
+        if isinstance(found, Problem):
+            yield found
+        else:
+            yield from _examples(found[1], found[0], locate, options)
+
+
+def read_table_manifest(path: Path, options: ReadOptions) -> Entries:
+    locate, text = Locator(path, options), options.text_keys[0]
+    columns = {"audio": AUDIO_KEYS, text: options.text_keys, "speaker": SPEAKER_KEYS}
+    for found in read_table(path, columns | {key: (key,) for key in _TIMES}, ("audio", text)):
+        if isinstance(found, Problem):
+            yield found
+            continue
+        origin, row = found
+        times = {key: re.sub(r"^(\d+),(\d+)$", r"\1.\2", row[key]) for key in _TIMES if key in row}
+        yield from _examples(row | times, origin, locate, options)

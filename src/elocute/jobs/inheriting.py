@@ -1,0 +1,49 @@
+"""Settings that a run learns as it starts, and keeps: the shape of `model.init`, a drawn seed."""
+
+import secrets
+from typing import Any
+
+from elocute.config.changes import changes
+from elocute.config.loading import Draft
+from elocute.config.schema import Config
+from elocute.config.task import TaskConfig
+from elocute.errors import listing
+from elocute.messages import log
+from elocute.tasks.kinds import kind_of
+from elocute.weights.reading import read_source
+from elocute.weights.source import Source
+
+_LARGEST_DRAWN_SEED = 100_000
+
+
+def task_configs(config: Config) -> dict[str | None, TaskConfig]:
+    return {**config.tasks} or {None: config}
+
+
+def read_sources(config: Config) -> dict[str | None, Source]:
+    return {
+        name: read_source(own.model.init, config.train.continue_init)
+        for name, own in task_configs(config).items()
+        if own.model.init
+    }
+
+
+def settings_to_inherit(config: Config, sources: dict[str | None, Source]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, source in sources.items():
+        own, prefix = task_configs(config)[name], f"tasks.{name}." if name else ""
+        found |= {prefix + key: x for key, x in kind_of(own).inherited(own, source).items()}
+    if differences := [str(change) for change in changes(config, inheriting(config, found))]:
+        log.info("model.init decides these settings:%s", listing(differences, most=30))
+    if config.train.seed < 0:
+        found["train.seed"] = secrets.randbelow(_LARGEST_DRAWN_SEED + 1)
+        log.info("The seed is drawn: %d.", found["train.seed"])
+    return found
+
+
+def inheriting(config: Config, inherited: dict[str, Any]) -> Config:
+    draft = Draft(config.model_dump(mode="json"))
+    for key, value in inherited.items():
+        if key != "train.seed" or config.train.seed < 0:
+            draft.set(key, value, "model.init")
+    return draft.build()

@@ -1,0 +1,80 @@
+"""Runs what an old program's flags translate to."""
+
+import argparse
+import contextlib
+import glob
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from elocute.compat import mlperf, tfasr
+from elocute.config.loading import Draft
+from elocute.data.corpus import Corpus
+from elocute.data.readers.shards import write_tfrecords
+from elocute.engine.run_folder import RunFolder
+from elocute.engine.trainer import Trainer
+from elocute.errors import ElocuteError
+from elocute.jobs.configs import draft_of, finish
+from elocute.jobs.mlperf_logs import Fb5Log, JsonLog, MlperfLog
+from elocute.jobs.training import run_training
+from elocute.messages import log
+
+
+def _run(
+    draft: Draft,
+    flags: argparse.Namespace,
+    folder: RunFolder,
+    attach: Callable[[Trainer], None] | None = None,
+) -> None:
+    draft.override(flags.set)
+    config, provenance = finish(draft, flags.set)
+    if flags.print_config:
+        print(config.to_yaml(), end="")
+    else:
+        run_training(config, provenance, folder, attach)
+
+
+def run_mlperf(flags: argparse.Namespace) -> None:
+    began, draft, folder = time.time(), draft_of("rnnt-mlperf"), RunFolder(flags.output_dir)
+    if not flags.print_config and folder.checkpoints.steps() and not flags.resume:
+        raise ElocuteError(f"{folder} holds a run; add --resume, or choose another --output_dir")
+    theirs = folder.path.glob("RNN-T_epoch*_checkpoint.pt") if flags.resume else ()
+    for newest in sorted(theirs, key=lambda path: (len(path.name), path.name))[-1:]:
+        flags.ckpt = str(newest)
+    mlperf.translate(flags, draft)
+    with contextlib.ExitStack() as logs:
+
+        def attach(trainer: Trainer) -> None:
+            JsonLog(trainer, flags)
+            if flags.mlperf:
+                logs.callback(MlperfLog(trainer, folder.path / "RNNT.log", began).close)
+            if flags.fb5logger:
+                logs.callback(Fb5Log(trainer, Path(flags.fb5logger), flags.fb5config).close)
+
+        _run(draft, flags, folder, attach)
+
+
+def _use_tfrecords(draft: Draft, folder: Path, may_write: bool) -> None:
+    data = draft.build().data
+    for stage, key, tables in (
+        ("train", "data.train", data.train),
+        ("eval", "data.valid", data.valid),
+    ):
+        pattern = f"{stage}*.tfrecord"
+        if tables and may_write and not any(folder.glob(pattern)):
+            log.info("Writing the %s shards in %s.", stage, folder)
+            write_tfrecords(list(Corpus(tables, data)), folder, stage)
+        if any(folder.glob(pattern)):
+            draft.set(key, f"{glob.escape(str(folder))}/{pattern}", "--tfrecords")
+
+
+def run_tfasr(flags: argparse.Namespace) -> None:
+    draft, gpus = Draft(), flags.devices if torch.cuda.is_available() else []
+    if len(flags.devices) > 1 and not gpus:
+        log.warning("--devices has no effect: there is no GPU")
+    folders = tfasr.translate(flags, draft, gpus)
+    if folders.tfrecords:
+        _use_tfrecords(draft, folders.tfrecords, may_write=not flags.print_config)
+    _run(draft, flags, RunFolder(folders.out))

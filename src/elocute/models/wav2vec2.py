@@ -1,0 +1,51 @@
+"""A pretrained wav2vec2 encoder, in the place of a filterbank."""
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
+
+from elocute.config.data import FeaturesConfig
+from elocute.data.features import Frontend
+from elocute.errors import import_extra
+
+SETTINGS_FILE = "wav2vec2.json"
+
+
+class Wav2Vec2Frontend(Frontend):
+    def __init__(self, config: FeaturesConfig, settings: dict[str, Any], dropout: bool) -> None:
+        """`settings` is its `config.json`, with the preprocessor's `do_normalize`."""
+        super().__init__()
+        transformers = import_extra("transformers", "hub", "a wav2vec2 encoder")
+        # Its own masking draws from numpy's global generator, which would spoil resuming.
+        fixed = {"mask_time_prob": 0.0, "mask_feature_prob": 0.0, "layerdrop": 0.0}
+        own = transformers.Wav2Vec2Config(**settings | fixed)
+        self.model = transformers.Wav2Vec2Model(own).requires_grad_(config.trainable)
+        self.model.feature_extractor._freeze_parameters()
+        self._drops_out = config.trainable and dropout
+        self._normalizes = settings.get("do_normalize", True)
+        self.sample_rate, self.bins, self.hop, self.frame_size = 16_000, own.hidden_size, 1, 1
+        for kernel, stride in zip(own.conv_kernel, own.conv_stride, strict=True):
+            self.frame_size += (kernel - 1) * self.hop
+            self.hop *= stride
+        self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(mode and self._drops_out)
+
+    def frame_counts(self, sample_counts: Tensor) -> Tensor:
+        return ((sample_counts - self.frame_size) // self.hop + 1).clamp_min(0)
+
+    def forward(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """One utterance at a time: its first layer normalises over time, padding included."""
+        features = []
+        for row, length in zip(audio, lengths.tolist(), strict=True):
+            samples = functional.pad(row[:length], (0, max(self.frame_size - length, 0)))
+            if self._normalizes:
+                samples = functional.layer_norm(samples, samples.shape, eps=1e-7)
+            features.append(self.model(samples[None]).last_hidden_state[0])
+        return pad_sequence(features, batch_first=True).to(torch.float32), self.frame_counts(
+            lengths
+        )

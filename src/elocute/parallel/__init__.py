@@ -1,0 +1,1 @@
+"""Several processes on one run: strategies, the device mesh, sharding and launching."""

@@ -1,0 +1,1 @@
+"""Other runs and other programs' checkpoints -> named tensors, and the settings they imply."""

@@ -1,0 +1,70 @@
+"""Hugging Face's folders, and its hub."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from elocute.errors import ElocuteError, import_extra
+from elocute.files import read_json
+from elocute.models.wav2vec2 import SETTINGS_FILE
+from elocute.weights.source import Source, Tensors
+from elocute.weights.torch_files import read_torch_file
+
+_SMALL_FILES = ["config.json", "*_config.json", "vocab.txt", "*.index.json"]
+_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+
+
+def download(name: str) -> Path:
+    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name) or (
+        "/" in name and Path(name).parent.is_dir()
+    ):
+        raise ElocuteError(f"{name}: there is no such file or folder")
+    hub = import_extra("huggingface_hub", "hub", f"{name} is no local path, and the hub")
+    try:
+        for pattern in _WEIGHTS:
+            folder = Path(hub.snapshot_download(name, allow_patterns=[*_SMALL_FILES, pattern]))
+            if any(folder.glob(pattern)):
+                break
+    except Exception as error:  # the hub's client has many kinds
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:150]
+        raise ElocuteError(
+            f"{name} is no file or folder, and the hub does not give it ({reason})"
+        ) from None
+    return folder
+
+
+def optional_json(path: Path) -> dict[str, Any]:
+    stored = read_json(path) if path.exists() else {}
+    if not isinstance(stored, dict):
+        raise ElocuteError(f"{path}:1: it should hold a JSON object")
+    return stored
+
+
+def read_tensors(folder: Path) -> Tensors:
+    for pattern in _WEIGHTS:
+        if files := sorted(folder.glob(pattern)):
+            return {name: x for file in files for name, x in read_torch_file(file).items()}
+    raise ElocuteError(f"{folder} has no model.safetensors and no pytorch_model.bin")
+
+
+def from_wav2vec2(name: str, folder: Path) -> Source:
+    preprocessor = optional_json(folder / "preprocessor_config.json")
+    settings = optional_json(folder / "config.json")
+    settings["do_normalize"] = preprocessor.get("do_normalize", True)
+    tensors, origins = read_tensors(folder), {}
+    for theirs in tensors:
+        own = theirs.removeprefix("wav2vec2.")
+        own = re.sub(
+            r"weight_([gv])$", lambda m: f"parametrizations.weight.original{'gv'.index(m[1])}", own
+        )
+        if own.startswith(("feature_extractor.", "feature_projection.", "encoder.")):
+            origins[f"frontend.model.{own}"] = theirs
+    return Source(
+        name,
+        listens=True,
+        settings={"features.kind": "wav2vec2", "features.sample_rate": 16_000},
+        weights={ours: tensors[theirs] for ours, theirs in origins.items()},
+        files={SETTINGS_FILE: json.dumps(settings).encode()},
+        origins=origins,
+    )

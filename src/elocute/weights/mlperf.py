@@ -1,0 +1,90 @@
+"""The MLPerf RNN-T reference's checkpoints. Its blank is the last class, and ours the first."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from elocute.errors import ElocuteError
+from elocute.weights.source import Progress, Source, Tensors
+
+ALPHABET = " abcdefghijklmnopqrstuvwxyz'"
+# In the order of the reference's optimizer.
+_PREFIXES = {
+    "encoder.pre_rnn.lstm.": "encoder.first.",
+    "encoder.post_rnn.lstm.": "encoder.second.",
+    "prediction.embed.": "predictor.embedding.",
+    "prediction.dec_rnn.lstm.": "predictor.lstm.",
+    "joint_enc.": "joiner.from_encoder.",
+    "joint_pred.": "joiner.from_predictor.",
+    "joint_net.2.": "joiner.output.",
+}
+
+
+def _origins(path: Path, names: list[str]) -> dict[str, str]:
+    origins = {}
+    for theirs, ours in _PREFIXES.items():
+        own = [name for name in names if name.startswith(theirs)]
+        if not own:
+            raise ElocuteError(f"{path} has no {theirs}*; it is not the MLPerf RNN-T's checkpoint")
+        origins |= {ours + name.removeprefix(theirs): name for name in own}
+    return origins
+
+
+def _with_blank_first(name: str, tensor: Tensor) -> Tensor:
+    return (tensor.roll(1, 0) if name.startswith("joiner.output.") else tensor).float()
+
+
+def _optimizer(stored: dict[str, Any], names: list[str]) -> Tensors:
+    slots = [(group, key) for group in stored["param_groups"] for key in group["params"]]
+    tensors = {}
+    for name, (group, key) in zip(names, slots, strict=True):
+        if state := stored["state"].get(key):
+            tensors[f"{name}.step"] = torch.tensor(float(state.get("step", group.get("step", 0))))
+            for moment in ("exp_avg", "exp_avg_sq"):
+                tensors[f"{name}.{moment}"] = _with_blank_first(name, state[moment])
+    return tensors
+
+
+def _shape(weights: Tensors) -> dict[str, Any]:
+    def layers(prefix: str) -> int:
+        return sum(bool(re.match(rf"{prefix}\.weight_ih", name)) for name in weights)
+
+    joiner_width, width = weights["joiner.from_encoder.weight"].shape
+    return {
+        "model.encoder.width": width,
+        "model.encoder.lstm.layers": [layers("encoder.first"), layers("encoder.second")],
+        "model.encoder.lstm.time_stack": weights["encoder.second.weight_ih_l0"].shape[1] // width,
+        "model.predictor.width": weights["predictor.embedding.weight"].shape[1],
+        "model.predictor.layers": layers("predictor.lstm"),
+        "model.joiner.width": joiner_width,
+    }
+
+
+def from_mlperf(path: Path, stored: dict[str, Any]) -> Source:
+    try:
+        raw = {name.removeprefix("module."): x for name, x in stored["state_dict"].items()}
+        averaged = stored.get("ema_state_dict") or {}
+        averaged = raw | {name.removeprefix("module."): x for name, x in averaged.items()}
+        origins = _origins(path, list(raw))
+        model, ema = (
+            {ours: _with_blank_first(ours, tensors[theirs]) for ours, theirs in origins.items()}
+            for tensors in (raw, averaged)
+        )
+        groups = {"model": model, "ema": ema}
+        if stored.get("optimizer"):
+            groups["optimizer"] = _optimizer(stored["optimizer"], list(origins))
+        return Source(
+            str(path),
+            listens=True,
+            settings=_shape(ema),
+            weights=ema,
+            origins=origins,
+            skipped=[name for name in raw if name not in origins.values()],
+            recipe="rnnt-mlperf",
+            progress=Progress(groups, epoch=int(stored.get("epoch", 0))),
+        )
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
+        raise ElocuteError(f"{path} is not a whole MLPerf RNN-T checkpoint ({error})") from None

@@ -1,0 +1,67 @@
+"""A model from elsewhere, under this project's names."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from elocute.errors import ElocuteError, listing
+from elocute.files import write_atomically
+from elocute.messages import log
+from elocute.models.wav2vec2 import SETTINGS_FILE
+
+Tensors = dict[str, Tensor]
+
+
+class Progress(NamedTuple):
+    """What it takes to go on training where the source stopped."""
+
+    groups: dict[str, Tensors]  # as in a checkpoint: model, optimizer, ema
+    step: int = 0
+    epoch: int | None = None  # where given, the step is the end of this epoch
+
+
+@dataclass
+class Source:
+    name: str
+    listens: bool
+    settings: dict[str, Any]  # the dotted config keys that its weights depend on
+    weights: Tensors
+    files: dict[str, bytes] = field(default_factory=dict)  # its tokenizer and the like
+    origins: dict[str, str] = field(default_factory=dict)  # our names -> its own
+    skipped: list[str] = field(default_factory=list)
+    recipe: str | None = None  # that describes it, if it can be a run by itself
+    progress: Progress | None = None
+
+    def copy_frontend(self, folder: Path) -> None:
+        if SETTINGS_FILE in self.files:
+            folder.mkdir(parents=True, exist_ok=True)
+            write_atomically(folder / SETTINGS_FILE, self.files[SETTINGS_FILE])
+
+    def fill(self, model: nn.Module, weights: Mapping[str, Tensor] | None = None) -> list[str]:
+        """Loads those of the weights that the model has, and returns the names that stay fresh.
+
+        Each layer is loaded whole or not at all.
+        """
+        own, weights = model.state_dict(), self.weights if weights is None else weights
+        common = own.keys() & weights.keys()
+        parts = {name.rpartition(".")[0] for name in common}
+        fresh = [name for name in own if name not in weights]
+        for name in own:
+            theirs = self.origins.get(name, name)
+            if name in common and weights[name].shape != own[name].shape:
+                raise ElocuteError(
+                    f"{self.name}: {theirs} has the shape {list(weights[name].shape)}, but the "
+                    f"config and the vocabulary call for {list(own[name].shape)}"
+                )
+            if name in fresh and name.rpartition(".")[0] in parts:
+                raise ElocuteError(f"{self.name} has no tensor for {name}; is it whole?")
+        if not common:
+            raise ElocuteError(f"{self.name} has none of this model's tensors")
+        model.load_state_dict({name: weights[name] for name in common}, strict=False)
+        modules = list(dict.fromkeys(".".join(name.split(".")[:-1][:2]) or name for name in fresh))
+        new = f"; these are new:{listing(modules)}" if modules else "."
+        log.info("%d of %d tensors come from %s%s", len(common), len(own), self.name, new)
+        return fresh

@@ -1,0 +1,30 @@
+"""Files that `torch.save` or safetensors wrote. No code in them is run."""
+
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from elocute.errors import ElocuteError
+
+
+def read_torch_file(path: Path) -> Any:
+    try:
+        if path.suffix == ".safetensors":
+            return safetensors.torch.load_file(path)
+        if zipfile.is_zipfile(path):  # torch itself ignores the checksums
+            with zipfile.ZipFile(path) as archive:
+                if all(entry.CRC for entry in archive.infolist() if entry.file_size) and (
+                    damaged := archive.testzip()
+                ):
+                    raise ValueError(f"{damaged} does not match its checksum")
+        with warnings.catch_warnings(action="ignore"):
+            return torch.load(path, "cpu", weights_only=True)
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0].split(". ")[0]
+        raise ElocuteError(
+            f"{path} is damaged, or holds more than tensors ({reason[:100]}); copy it again"
+        ) from None
