@@ -52,7 +52,7 @@ $(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/python
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.demo
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[demo,hub,tensorboard,tune,dev]'
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[demo,hub,onnx,tensorboard,tune,dev]'
 	touch $@
 
 $(PEERS)/.installed: benchmarks/install_peers.sh

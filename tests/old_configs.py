@@ -53,8 +53,13 @@ rnnt:
 SMALL_MLPERF = {
     "input_train": {"spec_augment": {"max_freq": 10, "time_masks": 4}},
     "rnnt": {
-        "enc_n_hid": 160, "enc_pre_rnn_layers": 1, "enc_post_rnn_layers": 1,
-        "pred_n_hid": 32, "pred_rnn_layers": 1, "joint_n_hid": 128, "joint_dropout": 0.1,
+        "enc_n_hid": 160,
+        "enc_pre_rnn_layers": 1,
+        "enc_post_rnn_layers": 1,
+        "pred_n_hid": 32,
+        "pred_rnn_layers": 1,
+        "joint_n_hid": 128,
+        "joint_dropout": 0.1,
     },
 }
 SMALL_MLPERF_FLAGS = (
@@ -117,8 +122,13 @@ learning_config:
 SMALL_TFASR = {
     "model_config": {
         "subsampling": {"filters": 16},
-        "dmodel": 64, "num_blocks": 2, "head_size": 16, "kernel_size": 16,
-        "embed_dim": 16, "rnn_units": 32, "joint_dim": 96,
+        "dmodel": 64,
+        "num_blocks": 2,
+        "head_size": 16,
+        "kernel_size": 16,
+        "embed_dim": 16,
+        "rnn_units": 32,
+        "joint_dim": 96,
     },
     "learning_config": {
         "augmentations": {

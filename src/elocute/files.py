@@ -98,8 +98,17 @@ def read_json(path: Path) -> Any:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise ElocuteError(
-            f"{path}:{error.lineno}: damaged ({error.msg}); restore it from a copy"
+            f"{path}:{error.lineno}: not JSON ({error.msg}); mend it, or restore it from a copy"
         ) from None
+    except (ValueError, RecursionError):
+        raise ElocuteError(f"{path}: its JSON is too deep, or has too long a number") from None
+
+
+def read_json_object(path: Path, optional: bool = False) -> dict[str, Any]:
+    stored = {} if optional and not path.exists() else read_json(path)
+    if not isinstance(stored, dict):
+        raise ElocuteError(f"{path}:1: it should hold a JSON object")
+    return stored
 
 
 def write_synced(path: Path, data: bytes) -> None:

@@ -10,9 +10,12 @@ from elocute import __version__
 from elocute.cli import (
     align,
     check,
+    classify,
     convert,
     demo,
     evaluate,
+    export,
+    fill_mask,
     old_programs,
     report,
     train,
@@ -26,6 +29,9 @@ app.command("demo")(demo.command)
 app.command("train")(train.command)
 app.command("eval")(evaluate.command)
 app.command("transcribe")(transcribe.command)
+app.command("classify")(classify.command)
+app.command("fill-mask")(fill_mask.command)
+app.command("export")(export.command)
 app.command("check")(check.command)
 app.command("align")(align.command)
 app.command("convert")(convert.command)
@@ -33,6 +39,7 @@ app.command("report")(report.command)
 app.command("tune")(tune.command)
 app.command("mlperf-rnnt", context_settings=old_programs.OWN_FLAGS)(old_programs.mlperf_rnnt)
 app.command("tfasr", context_settings=old_programs.OWN_FLAGS)(old_programs.tfasr)
+app.command("ernie", context_settings=old_programs.OWN_FLAGS)(old_programs.ernie)
 
 
 def _print_version(wanted: bool) -> None:
@@ -47,7 +54,7 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Train speech recognisers. Try `elocute demo`."""
+    """Train speech and language models. Try `elocute demo`."""
 
 
 def _fail(message: str) -> NoReturn:

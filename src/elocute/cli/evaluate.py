@@ -23,6 +23,8 @@ def command(
     beam: options.Beam = None,
     hot_word: options.HotWords = None,
     hot_words: options.HotWordsFile = None,
+    rescore: options.Rescore = None,
+    rescore_weight: options.RescoreWeight = None,
     root: options.Root = None,
     allow_commands: options.AllowCommands = False,
     follow: Annotated[
@@ -37,9 +39,10 @@ def command(
     device: options.Device = "auto",
 ) -> None:
     """Score a run on a corpus."""
-    if follow and (checkpoint, average, details) != ("last", 1, None):
+    if follow and (checkpoint, average, details, rescore) != ("last", 1, None, None):
         raise ElocuteError(
-            "--follow scores every checkpoint; leave out --checkpoint, --average and --details"
+            "--follow scores every checkpoint; leave out --checkpoint, --average, --details and "
+            "--rescore"
         )
     if job and not follow:
         raise ElocuteError("--job names a following evaluator; add --follow")
@@ -48,7 +51,7 @@ def command(
     from elocute.engine.run_folder import RunFolder
     from elocute.engine.sinks import format_details, format_scores
     from elocute.jobs import evaluating
-    from elocute.jobs.loading import load
+    from elocute.jobs.loading import expect_task, load
 
     phrases = options.hot_words_of(hot_word, hot_words)
     scoring = evaluating.Scoring(data or [], root, allow_commands, normalize, beam, phrases)
@@ -58,7 +61,11 @@ def command(
             print(to_json(record) if as_json else f"step {record['step']:,}: {scores}", flush=True)
         return
     model = load(run, device=device, checkpoint=checkpoint, average=average, task=task)
-    result = scoring.scorer(model)()
+    if rescore or rescore_weight is not None:
+        expect_task(model, run, "asr", "--rescore")
+        result = scoring.rescored(model, run, rescore, rescore_weight)
+    else:
+        result = scoring.scorer(model)()
     if details:
         details.write_text("".join(f"{to_json(dict(row))}\n" for row in result.rows))
     if as_json:

@@ -25,3 +25,14 @@ def tfasr(context: Context) -> None:
     from elocute.jobs.old_programs import run_tfasr
 
     run_tfasr(flags)
+
+
+def ernie(context: Context) -> None:
+    """ERNIE's pretraining on Paddle Fleet, with its own flags."""
+    from elocute.compat.ernie import parser
+
+    flags = parser().parse_args(context.args)
+
+    from elocute.jobs.old_programs import run_ernie
+
+    run_ernie(flags)

@@ -27,6 +27,12 @@ HotWords = Annotated[
     list[str] | None, Option("--hot-word", help="A word or phrase to favour; may be repeated.")
 ]
 HotWordsFile = Annotated[Path | None, Option(metavar="FILE", help="Such phrases, one to a line.")]
+Rescore = Annotated[
+    Path | None, Option(metavar="RUN", help="Re-rank the beam with this pretrained model.")
+]
+RescoreWeight = Annotated[
+    float | None, Option(min=0, help="Its weight. [default: tuned on the validation data]")
+]
 Root = Annotated[Path | None, Option(metavar="DIR", help="Where relative audio paths start.")]
 AllowCommands = Annotated[
     bool, Option("--allow-commands", help="Run the shell commands in a Kaldi wav.scp.")

@@ -43,6 +43,8 @@ def command(
     nbest: Annotated[int | None, Option(min=1, help="Give this many alternatives.")] = None,
     hot_word: options.HotWords = None,
     hot_words: options.HotWordsFile = None,
+    rescore: options.Rescore = None,
+    rescore_weight: options.RescoreWeight = None,
     checkpoint: options.Checkpoint = "last",
     average: options.Average = 1,
     task: options.TaskName = None,
@@ -61,13 +63,15 @@ def command(
     from elocute.data.example import examples_of_files
     from elocute.data.subtitles import to_subtitles
     from elocute.jobs.loading import expect_task, load
+    from elocute.jobs.rescoring import with_rescoring
     from elocute.tasks.asr.decoder import Decoder
 
     model = load(run, device=device, checkpoint=checkpoint, average=average, task=task)
     expect_task(model, run, "asr", "transcribe")
     beam = max(beam or model.config.decode.beam, nbest, 2) if nbest else beam
     phrases = options.hot_words_of(hot_word, hot_words)
-    decoder = Decoder(model, revised(model.config.decode, beam=beam, hot_words=phrases))
+    decode = revised(model.config.decode, beam=beam, hot_words=phrases)
+    decoder = Decoder(model, *with_rescoring(model, run, decode, rescore, rescore_weight))
     for start in range(0, len(audio), _FILES_AT_A_TIME):
         paths = audio[start : start + _FILES_AT_A_TIME]
         for path, found in zip(paths, decoder.from_files(examples_of_files(paths)), strict=True):

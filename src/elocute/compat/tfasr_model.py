@@ -11,14 +11,24 @@ from elocute.files import expand_home, read_lines
 _ALPHABET = " abcdefghijklmnopqrstuvwxyz'"
 # What the original's own config.yml has, which stands in for a section that is left out.
 _STOCK_SPEECH = {
-    "sample_rate": 16_000, "frame_ms": 25, "stride_ms": 10, "num_feature_bins": 80,
-    "feature_type": "log_mel_spectrogram", "preemphasis": 0.97, "normalize_signal": True,
-    "normalize_feature": True, "normalize_per_feature": False,
+    "sample_rate": 16_000,
+    "frame_ms": 25,
+    "stride_ms": 10,
+    "num_feature_bins": 80,
+    "feature_type": "log_mel_spectrogram",
+    "preemphasis": 0.97,
+    "normalize_signal": True,
+    "normalize_feature": True,
+    "normalize_per_feature": False,
 }
 _STOCK_MODEL = {
     "subsampling": {"type": "conv2d", "filters": 144, "kernel_size": 3, "strides": 2},
-    "positional_encoding": "sinusoid_concat", "dmodel": 144, "dropout": 0.1,
-    "embed_dim": 320, "embed_dropout": 0.1, "joint_dim": 320,
+    "positional_encoding": "sinusoid_concat",
+    "dmodel": 144,
+    "dropout": 0.1,
+    "embed_dim": 320,
+    "embed_dropout": 0.1,
+    "joint_dim": 320,
 }
 _SPEECH = {
     "sample_rate": ("features.sample_rate", REQUIRED),

@@ -10,9 +10,11 @@ from elocute.config.section import flatten
 _OTHER_WEIGHTS = "the saved weights would not fit"
 _OTHER_ORDER = "the place in the data would be lost"
 _BREAKING = {
-    r"task|tokenizer\.(?!path).*|features\.(?!on_cpu).*|model\.(?!init|.*dropout$).*": _OTHER_WEIGHTS,
+    r"task|tokenizer\.(?!path).*|features\.(?!on_cpu).*": _OTHER_WEIGHTS,
+    r"model\.(?!init|.*dropout$).*|classify\.(model|labels|embedding_width)": _OTHER_WEIGHTS,
+    r"pretrain\.sentence_task": _OTHER_WEIGHTS,
     r"loss\.mode|multitask\.share": _OTHER_WEIGHTS,
-    r"train\.seed|data\.(batch_size|batch_seconds|buckets|chunk_size|weights)": _OTHER_ORDER,
+    r"train\.seed|data\.(batch_size|batch_seconds|buckets|chunk_size|weights|shuffle)": _OTHER_ORDER,
     r"multitask\..*|(final_)?weight|steps": _OTHER_ORDER,
     r"optim\.name|train\.freeze": "the optimizer's state would not fit",
 }

@@ -41,11 +41,11 @@ class DataConfig(Section):
     strip_punctuation: bool = False
     """Remove punctuation likewise, except apostrophes within words."""
     batch_size: Size | None = None
-    """Examples in the global batch. If null, `batch_seconds` decides."""
+    """Examples in the global batch. If null, `batch_seconds` decides; for text, 32."""
     batch_seconds: Positive = 200
     """Seconds of audio, padding included, in the global batch."""
     valid_batch_size: Size | None = None
-    """Examples scored at a time. If null, 200 seconds of audio."""
+    """Examples scored at a time. If null, 200 seconds of audio, or 64 texts."""
     buckets: Size = 8
     """A batch is drawn from one of this many groups of similar length; 1 is a plain shuffle."""
     chunk_size: Size | None = None
@@ -54,6 +54,10 @@ class DataConfig(Section):
     """Shorter utterances are left out of training, with a warning."""
     max_seconds: Positive = 40
     """Longer utterances are left out of training, with a warning."""
+    max_length: Annotated[int, Field(ge=8)] = 128
+    """Text: the most tokens in a row, special ones included."""
+    shuffle: bool = True
+    """If false, every epoch takes the examples in the order given."""
     workers: Count | None = None
     """Processes that load batches. If null: none on a CPU, up to 8 beside a GPU."""
     cache: bool = False
@@ -158,7 +162,9 @@ class TokenizerConfig(Section):
     vocab_size: Annotated[int, Field(ge=4)] = 512
     """An upper limit on word pieces, blank included. Characters are never limited."""
     path: Location | None = None
-    """A SentencePiece model, or a run's `tokenizer.json`, to use in place of training one."""
+    """A SentencePiece model, a run's `tokenizer.json` or a `vocab.txt`, in place of training one."""
+    lowercase: bool = True
+    """Text: lower-case it first, and for WordPiece strip its accents."""
     alphabet: str | None = None
     """The characters, in order, to use in place of training a tokenizer. Others are left out."""
     inherit: bool | Literal["auto"] = "auto"

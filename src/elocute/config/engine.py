@@ -36,8 +36,8 @@ Decay = Annotated[float, Field(lt=1)]
 class OptimConfig(Section):
     name: Literal["adamw", "lamb", "rmsprop"] = "adamw"
     """The optimizer."""
-    lr: Positive = 1e-3
-    """The peak learning rate."""
+    lr: Amount = 1e-3
+    """The peak learning rate. 0 lets a classifier choose one that suits its model."""
     betas: tuple[Share, Share] = (0.9, 0.98)
     """Decay rates of the two moments. RMSprop keeps only the second."""
     eps: Positive = 1e-8
@@ -102,6 +102,8 @@ class TrainConfig(Section):
     """Passes over the training data."""
     max_steps: Size | None = None
     """When given, the run is this long, whatever `epochs` says."""
+    max_epochs: Size | None = None
+    """End the run after this many epochs, even if the schedule has not ended."""
     seed: Annotated[int, Field(ge=-1, lt=2**63)] = 0
     """Decides the initial weights, the order of the data, augmentation and dropout. -1 draws
     one, which the run keeps."""
@@ -128,6 +130,14 @@ class TrainConfig(Section):
     """Average floating-point buffers too."""
     ema_ramp: bool = True
     """Start with a low decay, so that the first weights are soon forgotten."""
+    first_step: Count | None = None
+    """A new run counts on from this step."""
+    class_weights: dict[str, Amount] | Literal["balanced"] | None = None
+    """Classifiers: each class's weight in the loss, by name. Others have 1."""
+    recompute: bool = False
+    """Keep only each block's input, and compute the rest again in the backward pass."""
+    offload: bool = False
+    """Hold what is kept for the backward pass in the host's memory."""
     continue_init: bool = False
     """Take the optimizer's state, the moving average and the step from `model.init` too."""
     init_from_checkpoint_rules: dict[Location, InitRules] = {}

@@ -33,6 +33,8 @@ _NEEDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     r"tokenizer\.(kind|vocab_size|alphabet)": ("tokenizer.path", _UNSET),
     r"tokenizer\.(vocab_size|kind)": ("tokenizer.alphabet", _UNSET),
     r"tokenizer\.vocab_size": ("tokenizer.kind", lambda kind: kind != "characters"),
+    r"pretrain\.phrases": ("pretrain.masking", _among("word", "span")),
+    r"data\.buckets": ("data.shuffle", bool),
     r"tokenizer\.inherit|train\.continue_init": ("model.init", bool),
     r"model\.\w+\.\w*dropout": ("model.dropout", bool),
     r"model\.encoder\.lstm\..*": ("model.encoder.kind", _among("lstm")),
@@ -69,6 +71,23 @@ _NEEDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
 }
 
 
+_LISTENS, _READS = ("asr", "audio"), ("pretrain", "bert", "words")
+# A pattern of keys -> the kinds of task that use them.
+_USED_BY = {
+    r"(loss|decode)\..*|model\.(predictor|joiner)\..*|tokenizer\.(kind|alphabet)": ("asr",),
+    r"(features|augment)\..*|model\.(encoder|lstm_init)\..*": _LISTENS,
+    r"data\.(weights|root|allow_commands|open_first|cache|buckets|\w+_seconds)": _LISTENS,
+    r"data\.(lowercase|strip_punctuation)|tokenizer\.inherit": ("asr",),
+    r"tokenizer\..*": ("asr", *_READS),
+    r"data\.max_length|tokenizer\.lowercase": _READS,
+    r"model\.bert\..*": ("pretrain", "bert"),
+    r"pretrain\..*": ("pretrain",),
+    r"classify\..*|train\.class_weights": ("words", "bert", "audio"),
+    r"classify\.embedding_width": ("words",),
+    r"classify\.text_column": ("words", "bert"),
+}
+
+
 def idle_settings(config: Config, keys: Iterable[str]) -> Iterator[str]:
     """Says why, for each of `keys` that is off its default and yet changes nothing."""
     values, fields = settings(config), schema_keys()
@@ -81,6 +100,12 @@ def idle_settings(config: Config, keys: Iterable[str]) -> Iterator[str]:
         own = [values.get(f"tasks.{other}.{key}", values[key]) for other in config.tasks]
         if own and values[key] not in own:
             yield f"{key} has no effect, since every task sets its own"
+        users = [config.tasks[task.split(".")[1]]] if task else [*config.tasks.values()] or [config]
+        kinds = {user.kind for user in users}
+        kinds |= {"bert" for user in users if user.kind == "words" and user.model.init}
+        if any(re.fullmatch(keys, name) and not kinds & {*by} for keys, by in _USED_BY.items()):
+            yield f"{key} has no effect, since this task's model does not use it"
+            continue
         for pattern, (needed, gives_effect) in _NEEDS.items():
             if re.fullmatch(pattern, name):
                 value = values.get(task + needed, values.get(needed))

@@ -24,8 +24,9 @@ ALIASES = {
 }
 _OFF_UNLESS_POSITIVE = ("train.enqueue_max_steps", "train.save_keep_checkpoint_every_n_hours")
 _KEYED_BY_PATH = "train.init_from_checkpoint_rules"
+_FREE_KEYS = (_KEYED_BY_PATH, "train.class_weights")  # their own keys may hold dots
 _PATH_KEYS = re.compile(
-    r"(tasks\.[^.]+\.)?(data\.(train|valid|root)|tokenizer\.path|augment\.(noise|reverb))"
+    r"(tasks\.[^.]+\.)?(data\.(train|valid|root)|tokenizer\.path|augment\.(noise|reverb)|pretrain\.phrases)"
 )
 
 
@@ -47,6 +48,8 @@ class Draft:
             value = {_under(folder, path): rules for path, rules in value.items()}
         elif folder and _PATH_KEYS.fullmatch(key):
             value = _under(folder, value)
+        elif key == "train.class_weights" and isinstance(value, Mapping):
+            value = {str(label): weight for label, weight in value.items()}
         elif folder and key.endswith("model.init") and (folder / str(value)).exists():
             value = _under(folder, value)  # otherwise it may be a hub's name
         for part in reversed(key.split(".")):
@@ -64,7 +67,7 @@ class Draft:
     ) -> None:
         for name, value in tree.items():
             key = f"{prefix}{name}"
-            if isinstance(value, Mapping) and value and key != _KEYED_BY_PATH:
+            if isinstance(value, Mapping) and value and key not in _FREE_KEYS:
                 self.update(value, source, lines, folder, f"{key}.")
             else:
                 origin = f"{source}:{lines[key]}" if lines and key in lines else source
@@ -113,7 +116,7 @@ class Draft:
 
 
 def _is_union_member(part: str | int) -> bool:
-    return str(part).startswith(("constrained-", "literal[", "function-", "[key]"))
+    return str(part).startswith(("constrained-", "literal[", "function-", "dict[", "[key]"))
 
 
 def _under(folder: Path, value: Any) -> Any:

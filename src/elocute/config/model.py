@@ -119,6 +119,67 @@ class LSTMInitConfig(Section):
     """Then multiplies all of the LSTM's weights and biases."""
 
 
+class BertConfig(Section):
+    layers: Size = 12
+    """Transformer layers, counting each use of a shared one."""
+    width: Size = 768
+    """Their width."""
+    heads: Size = 12
+    """Attention heads."""
+    feed_forward_width: Size | None = None
+    """If null, four times `width`."""
+    embedding_width: Size | None = None
+    """If given, the embeddings are this narrow, and a linear layer lifts them."""
+    vocab_size: Size | None = None
+    """Rows of the word embedding, if more than the vocabulary has."""
+    max_positions: Size = 512
+    """Rows of the position embedding."""
+    types: Size = 2
+    """Rows of the sentence-type embedding."""
+    activation: Literal["gelu", "gelu_tanh", "relu"] = "gelu"
+    """In the feed-forward layers and the token head."""
+    pre_norm: bool = False
+    """Normalise before each branch, and not after it."""
+    embedding_norm: bool = True
+    """Normalise the embeddings' sum."""
+    epsilon: Positive = 1e-12
+    """Of every LayerNorm."""
+    sharing: Literal["repeat_layers", "repeat_block"] = "repeat_layers"
+    """Each layer is applied `shared_layers` times, or one block of that many over and over."""
+    shared_layers: Size = 1
+    """See `sharing`. With `repeat_layers`, 1 shares nothing."""
+    tied: bool = True
+    """The token head's matrix is the word embedding."""
+    init_deviation: Positive = 0.02
+    """Of the truncated normal distribution that weights are drawn from."""
+    init_local: bool = False
+    """Start with sinusoids for positions, and with heads that attend to their neighbours."""
+    hidden_dropout: Share | None = None
+    """On the embeddings and each branch. If null, `model.dropout`."""
+    attention_dropout: Share | None = None
+    """On the attention weights. If null, `model.dropout`."""
+    token_head: bool = True
+    """Have the masked-LM head. A converted checkpoint may lack it."""
+    answer_head: bool = False
+    """Have SQuAD's head, as a converted checkpoint may."""
+    label_classes: Count = 0
+    """The classes of a converted checkpoint's classifier head."""
+
+    @model_validator(mode="after")
+    def _divides(self) -> Self:
+        for whole, part in (("width", "heads"), ("layers", "shared_layers")):
+            if getattr(self, whole) % getattr(self, part):
+                raise ValueError(f"{whole} ({getattr(self, whole)}) must be a multiple of {part}")
+        return self
+
+    @property
+    def layer_order(self) -> list[int]:
+        """Which distinct layer each use is."""
+        if self.sharing == "repeat_block":
+            return [use % self.shared_layers for use in range(self.layers)]
+        return [use // self.shared_layers for use in range(self.layers)]
+
+
 class ModelConfig(Section):
     init: Annotated[str, AfterValidator(_absolute_if_local)] | None = None
     """A run, another program's checkpoint or a hub name: gives the shape and the first weights."""
@@ -128,6 +189,7 @@ class ModelConfig(Section):
     predictor: PredictorConfig = PredictorConfig()
     joiner: JoinerConfig = JoinerConfig()
     lstm_init: LSTMInitConfig = LSTMInitConfig()
+    bert: BertConfig = BertConfig()
 
     def rate(self, own: float | None) -> float:
         """The dropout of a part whose own setting is `own`."""

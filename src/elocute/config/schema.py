@@ -14,6 +14,7 @@ from elocute.config.engine import (
     OptimConfig,
     TrainConfig,
 )
+from elocute.config.parallel import ParallelConfig
 from elocute.config.section import Amount, OneOrMore, Section, Size, merge
 from elocute.config.task import TaskConfig
 
@@ -46,6 +47,7 @@ class Config(TaskConfig):
     optim: OptimConfig = OptimConfig()
     train: TrainConfig = TrainConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
+    parallel: ParallelConfig = ParallelConfig()
     reporting_job: Name = TRAINER_JOB
     """Whose scores are a tuning trial's result: the jobs whose names start with this."""
     tasks: dict[Name, SubtaskConfig] = {}

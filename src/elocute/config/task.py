@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from elocute.config.data import AugmentConfig, DataConfig, FeaturesConfig, TokenizerConfig
 from elocute.config.model import ModelConfig
-from elocute.config.section import Amount, OneOrMore, Positive, Section, Share, Size
+from elocute.config.section import Amount, Location, OneOrMore, Positive, Section, Share, Size
 
 
 class LossConfig(Section):
@@ -47,9 +47,35 @@ class DecodeConfig(Section):
     """The longest such piece."""
 
 
+class PretrainConfig(Section):
+    masking: Literal["token", "word", "span"] = "word"
+    """What is masked together. A span is one, two or three words, with odds of 6 : 3 : 2."""
+    mask_share: Annotated[float, Field(gt=0, lt=1)] = 0.15
+    """The share of a row's tokens that is predicted."""
+    phrases: Location | None = None
+    """Phrases and entities, one to a line, each of which counts as one word in plain text."""
+    sentence_task: Literal["none", "next_sentence", "reorder"] = "next_sentence"
+    """BERT's two-way task, or ERNIE's 33-way one."""
+
+
+class ClassifyConfig(Section):
+    model: Literal["words", "bert", "audio"] = "words"
+    """Averaged word embeddings, a BERT, or a speech encoder. `model.init` implies its kind."""
+    text_column: str | None = None
+    """If null, one with a usual name, such as `text` or `sentence`."""
+    label_column: str | None = None
+    """If null, `label`, `class` or `category`."""
+    labels: list[str] = []
+    """The classes, in order. If empty, those in the training data, sorted."""
+    embedding_width: Size = 16
+    """`words`: width of the embedding and the hidden layer."""
+    focal_gamma: Amount = 0.0
+    """The focal loss's exponent. 0 is cross-entropy."""
+
+
 class TaskConfig(Section):
-    task: Literal["asr"] = "asr"
-    """What is trained: `asr` is a transducer speech recogniser."""
+    task: Literal["asr", "pretrain", "classify"] = "asr"
+    """What is trained: a transducer recogniser, a masked language model, or a classifier."""
     data: DataConfig = DataConfig()
     features: FeaturesConfig = FeaturesConfig()
     augment: AugmentConfig = AugmentConfig()
@@ -57,6 +83,13 @@ class TaskConfig(Section):
     model: ModelConfig = ModelConfig()
     loss: LossConfig = LossConfig()
     decode: DecodeConfig = DecodeConfig()
+    pretrain: PretrainConfig = PretrainConfig()
+    classify: ClassifyConfig = ClassifyConfig()
+
+    @property
+    def kind(self) -> str:
+        """`asr`, `pretrain`, or the classifier's model."""
+        return self.classify.model if self.task == "classify" else self.task
 
     @model_validator(mode="after")
     def _decodes_as_it_trains(self) -> Self:

@@ -20,10 +20,10 @@ from elocute.data import audio
 from elocute.data.example import Example, Problem, Problems, normalize_text
 from elocute.data.readers import read_corpus
 from elocute.data.readers.entries import TEXT_KEYS, Entries, ReadOptions
+from elocute.data.splitting import held_out
 from elocute.errors import ElocuteError
 
 _PROBED_TOGETHER = 256
-_MIN_SPEAKERS_TO_SPLIT = 10
 _MAX_REPEATS = 1000
 _ROW = np.dtype(
     [
@@ -129,22 +129,9 @@ class Corpus:
         return self.select(np.linspace(0, len(self) - 1, min(most, len(self))).astype(np.int64))
 
     def split(self, share: float) -> tuple["Corpus", "Corpus"]:
-        """The rest, and about `share` held out: as whole speakers where there are enough.
-
-        The seed plays no part, so that runs on one corpus are validated alike.
-        """
-        wanted = max(round(share * len(self)), 1) if share and len(self) > 1 else 0
-        wanted = min(wanted, len(self) - 1)
-        generator = np.random.default_rng(0)
-        speakers, counts = np.unique(self._rows["speaker"], return_counts=True)
-        order = generator.permutation(np.flatnonzero(counts <= 2 * wanted))
-        totals = counts[order].cumsum()
-        if len(speakers) >= _MIN_SPEAKERS_TO_SPLIT and len(order) and totals[-1] > wanted:
-            last = min(int(totals.searchsorted(wanted)), len(speakers) - 2)
-            held_out = np.isin(self._rows["speaker"], speakers[order[: last + 1]])
-        else:
-            held_out = generator.permutation(len(self)) < wanted
-        return self.select(~held_out), self.select(held_out)
+        """The rest, and about `share` held out."""
+        chosen = held_out(self._rows["speaker"], share)
+        return self.select(~chosen), self.select(chosen)
 
     def weighted(self, weights: list[float]) -> np.ndarray:
         """Indices in which each source has its share. None is left out, so some are repeated."""

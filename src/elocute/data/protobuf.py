@@ -43,10 +43,10 @@ def single(data: Any, number: int, default: Any = b"") -> Any:
     return (repeated(data, number) or [default])[-1]
 
 
+def varint(value: int) -> bytes:
+    groups = [value >> shift & 0x7F for shift in range(0, max(value.bit_length(), 1), 7)]
+    return bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]])
+
+
 def delimited(number: int, payload: bytes) -> bytes:
-    """Writes a field of bytes, whose number is under 16."""
-    head, size = bytearray([number * 8 + 2]), len(payload)
-    while size >= 0x80:
-        head.append(size & 0x7F | 0x80)
-        size >>= 7
-    return bytes([*head, size]) + payload
+    return varint(number * 8 + 2) + varint(len(payload)) + payload

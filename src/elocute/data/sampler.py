@@ -9,6 +9,7 @@ from elocute.config.data import DataConfig
 from elocute.errors import ElocuteError
 
 _INFERENCE_BATCH_SECONDS = 200
+_TEXT_BATCH, _INFERENCE_TEXTS = 32, 64
 
 
 def batch_ends(seconds: np.ndarray, batch_size: int | None, batch_seconds: float) -> np.ndarray:
@@ -108,12 +109,47 @@ class ChunkSampler:
         return np.argsort(-costs)[: self._batch_size]
 
 
-def build_sampler(
-    config: DataConfig, lengths: np.ndarray, seed: int
-) -> BucketSampler | ChunkSampler:
+class OrderedSampler:
+    """The same batches in every epoch."""
+
+    def __init__(self, count: int, batch_size: int, whole_only: bool) -> None:
+        self._starts = np.arange(0, max(count - whole_only * (batch_size - 1), 1), batch_size)
+        self._count, self._batch_size, self.steps_per_epoch = count, batch_size, len(self._starts)
+
+    def _batch(self, start: int) -> np.ndarray:
+        return np.arange(start, min(start + self._batch_size, self._count))
+
+    def batches(self, first_step: int) -> Iterator[tuple[int, np.ndarray]]:
+        for step in itertools.count(first_step):
+            epoch, place = divmod(step, self.steps_per_epoch)
+            yield epoch, self._batch(self._starts[place])
+
+    def heaviest(self, costs: np.ndarray) -> np.ndarray:
+        return self._batch(self._starts[np.add.reduceat(costs, self._starts).argmax()])
+
+
+Sampler = BucketSampler | ChunkSampler | OrderedSampler
+
+
+def build_sampler(config: DataConfig, lengths: np.ndarray, seed: int) -> Sampler:
+    if not config.shuffle:
+        if not config.batch_size:
+            raise ElocuteError("data.shuffle=false needs data.batch_size")
+        return OrderedSampler(len(lengths), config.batch_size, bool(config.chunk_size))
     if config.chunk_size and config.batch_size:
         return ChunkSampler(lengths, config.batch_size, config.chunk_size, config.buckets, seed)
     return BucketSampler(lengths, config.batch_size, config.batch_seconds, config.buckets, seed)
+
+
+def text_sampler(config: DataConfig, lengths: np.ndarray, seed: int) -> Sampler:
+    """Rows are packed, so there is nothing to gain from buckets."""
+    changes = {"batch_size": config.batch_size or _TEXT_BATCH, "buckets": 1}
+    return build_sampler(config.model_copy(update=changes), lengths, seed)
+
+
+def text_batches(count: int, batch_size: int | None) -> list[np.ndarray]:
+    size = batch_size or _INFERENCE_TEXTS
+    return [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 def inference_batches(seconds: np.ndarray, batch_size: int | None = None) -> list[np.ndarray]:

@@ -1,6 +1,8 @@
 """TFRecord files and the `Example` messages in them, without TensorFlow."""
 
+import contextlib
 import itertools
+import re
 import struct
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -32,6 +34,14 @@ def masked_crc(data: bytes) -> int:
 
 def _is_head(head: bytes) -> bool:
     return len(head) == _HEAD.size and masked_crc(head[:8]) == _HEAD.unpack(head)[1]
+
+
+def is_tfrecord(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(2**12)
+    with contextlib.suppress(zlib.error):
+        start = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(start, _HEAD.size)
+    return _is_head(start[: _HEAD.size]) or bool(re.search(r"\.tf_?records?\b", path.name))
 
 
 def read_records(path: Path) -> Iterator[Record]:

@@ -24,8 +24,8 @@ class Sink(ValidationSink, Protocol):
     def training(self, record: Record) -> None: ...
 
 
-def is_error_rate(key: str) -> bool:
-    return re.split("[_/]", key)[-1] in ("wer", "cer")
+def is_rate(key: str) -> bool:
+    return re.split("[_/]", key)[-1] in ("wer", "cer", "accuracy")
 
 
 def format_scores(metrics: dict[str, Any]) -> str:
@@ -33,7 +33,8 @@ def format_scores(metrics: dict[str, Any]) -> str:
     parts = []
     for key, value in metrics.items():
         task, _, name = key.removeprefix("valid_").rpartition("/")
-        text = f"{name.upper()} {value:.1%}" if is_error_rate(name) else f"{name} {value:.3g}"
+        name = name.upper() if name in ("wer", "cer", "f1") else name
+        text = f"{name} {value:.1%}" if is_rate(key) else f"{name} {value:.3g}"
         parts.append(f"{task} {text}".strip())
     return ", ".join(parts)
 
@@ -44,6 +45,14 @@ def format_details(details: Mapping[str, Any]) -> str:
     lines = [", ".join(counts)]
     if interval := details.get("wer_interval"):
         lines.append(f"WER's 95% bootstrap interval: {interval[0]:.1%} to {interval[1]:.1%}")
+    if classes := details.get("classes"):
+        width = max(map(len, classes))
+        lines.append(f"{'':{width}}  precision  recall     F1  taken for each class, in this order")
+        lines += [
+            f"{name:{width}}  {x['precision']:9.3f}  {x['recall']:6.3f}  {x['f1']:.3f} "
+            + "".join(f"{count:6}" for count in row)
+            for (name, x), row in zip(classes.items(), details["confusion"], strict=True)
+        ]
     return "\n".join(lines)
 
 

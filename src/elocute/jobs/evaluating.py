@@ -20,7 +20,10 @@ from elocute.engine.run_folder import RunFolder
 from elocute.engine.task import Evaluation
 from elocute.errors import ElocuteError
 from elocute.jobs.loading import blank_model, fill
+from elocute.jobs.rescoring import with_rescoring
 from elocute.messages import log
+from elocute.tasks.asr.decoder import Decoder
+from elocute.tasks.asr.evaluation import evaluate
 from elocute.tasks.kinds import kind_of
 
 _POLL_SECONDS = 0.5
@@ -38,7 +41,17 @@ class Scoring(NamedTuple):
 
     def scorer(self, model: Any) -> Callable[[], Evaluation]:
         """Reads the data now, and scores whatever weights the model has when called."""
-        config, kind, normalize = model.config, kind_of(model.config), self.normalize or None
+        return functools.partial(kind_of(model.config).score, model, self._read(model))
+
+    def rescored(
+        self, model: Any, run: Path, language: Path | None, weight: float | None
+    ) -> Evaluation:
+        corpus = self._read(model)
+        decoder = Decoder(model, *with_rescoring(model, run, model.config.decode, language, weight))
+        return evaluate(decoder, corpus)
+
+    def _read(self, model: Any) -> Any:
+        config, normalize = model.config, self.normalize or None
         if config.task != "asr" and (self.beam or self.hot_words or normalize):
             raise ElocuteError("--beam, --hot-word and --normalize are for recognisers")
         # A stored config is a file like any other, so it cannot allow commands.
@@ -46,7 +59,7 @@ class Scoring(NamedTuple):
         data = revised(config.data, **reading, lowercase=normalize, strip_punctuation=normalize)
         decode = revised(config.decode, beam=self.beam, hot_words=self.hot_words)
         model.config = config.model_copy(update={"data": data, "decode": decode})
-        return functools.partial(kind.score, model, kind.scored_data(model, self.data))
+        return kind_of(config).scored_data(model, self.data)
 
 
 def _scorer(

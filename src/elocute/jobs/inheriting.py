@@ -7,7 +7,7 @@ from elocute.config.changes import changes
 from elocute.config.loading import Draft
 from elocute.config.schema import Config
 from elocute.config.task import TaskConfig
-from elocute.errors import listing
+from elocute.errors import ElocuteError, listing
 from elocute.messages import log
 from elocute.tasks.kinds import kind_of
 from elocute.weights.reading import read_source
@@ -28,6 +28,15 @@ def read_sources(config: Config) -> dict[str | None, Source]:
     }
 
 
+def _suitable_rate(config: Config) -> float:
+    """A pretrained encoder wants a lower rate, and the lower the wider it is."""
+    if config.task != "classify" or config.tasks:
+        raise ElocuteError("optim.lr is 0, which only a classifier can replace; give a rate")
+    if config.kind == "bert":
+        return 0.025 / config.model.bert.width
+    return 5e-3 if config.kind == "words" else 1e-3 if config.model.init else 2e-3
+
+
 def settings_to_inherit(config: Config, sources: dict[str | None, Source]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, source in sources.items():
@@ -35,6 +44,9 @@ def settings_to_inherit(config: Config, sources: dict[str | None, Source]) -> di
         found |= {prefix + key: x for key, x in kind_of(own).inherited(own, source).items()}
     if differences := [str(change) for change in changes(config, inheriting(config, found))]:
         log.info("model.init decides these settings:%s", listing(differences, most=30))
+    if not config.optim.lr:
+        found["optim.lr"] = _suitable_rate(inheriting(config, found))
+        log.info("The peak learning rate is %.2g, which suits this model.", found["optim.lr"])
     if config.train.seed < 0:
         found["train.seed"] = secrets.randbelow(_LARGEST_DRAWN_SEED + 1)
         log.info("The seed is drawn: %d.", found["train.seed"])
@@ -43,7 +55,8 @@ def settings_to_inherit(config: Config, sources: dict[str | None, Source]) -> di
 
 def inheriting(config: Config, inherited: dict[str, Any]) -> Config:
     draft = Draft(config.model_dump(mode="json"))
+    is_open = {"train.seed": config.train.seed < 0, "optim.lr": not config.optim.lr}
     for key, value in inherited.items():
-        if key != "train.seed" or config.train.seed < 0:
+        if is_open.get(key, True):
             draft.set(key, value, "model.init")
     return draft.build()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from elocute.compat import mlperf, tfasr
+from elocute.compat import ernie, mlperf, tfasr
 from elocute.config.loading import Draft
 from elocute.data.corpus import Corpus
 from elocute.data.readers.shards import write_tfrecords
@@ -20,6 +20,7 @@ from elocute.jobs.configs import draft_of, finish
 from elocute.jobs.mlperf_logs import Fb5Log, JsonLog, MlperfLog
 from elocute.jobs.training import run_training
 from elocute.messages import log
+from elocute.parallel.environment import current_launch
 
 
 def _run(
@@ -78,3 +79,11 @@ def run_tfasr(flags: argparse.Namespace) -> None:
     if folders.tfrecords:
         _use_tfrecords(draft, folders.tfrecords, may_write=not flags.print_config)
     _run(draft, flags, RunFolder(folders.out))
+
+
+def run_ernie(flags: argparse.Namespace) -> None:
+    launch, draft = current_launch(), Draft()
+    if not flags.print_config and not (launch and launch.rank):
+        print(ernie.arguments_text(flags), flush=True)
+    ernie.translate(flags, draft, launch.processes if launch else 1)
+    _run(draft, flags, RunFolder(flags.output_dir))

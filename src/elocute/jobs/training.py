@@ -80,7 +80,15 @@ def build_task(
         if name:
             log.info("Task %s:", name)
         source = (sources or {}).get(name)
-        setting = Setting(own, seed, folder.task_folder(name), device, is_new, source)
+        setting = Setting(
+            own,
+            seed,
+            folder.task_folder(name),
+            device,
+            is_new,
+            source,
+            class_weights=config.train.class_weights,
+        )
         tasks[name or ""] = kind_of(own)(setting)
     if not config.tasks:
         return tasks[""]
@@ -121,6 +129,8 @@ def _prepare(
         progress = sources[None].progress or weights.Progress({"model": {}})
         step = progress.step if progress.epoch is None else progress.epoch * task.steps_per_epoch
         trainer.continue_from(progress.groups, step)
+    if not checkpoint and config.train.first_step is not None:
+        trainer.position.step = trainer.position.job_first_step = config.train.first_step
 
     at, precision = trainer.position, str(trainer.learner.dtype).removeprefix("torch.")
     log.info("%s", model_summary(task.model))

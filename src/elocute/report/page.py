@@ -12,7 +12,7 @@ from rapidfuzz.distance import Levenshtein
 from elocute.config.changes import settings
 from elocute.engine.metrics_log import Record, read_records
 from elocute.engine.run_folder import RunFolder
-from elocute.engine.sinks import format_scores, is_error_rate
+from elocute.engine.sinks import format_scores, is_rate
 from elocute.report.charts import Series, colour, line_chart
 
 _NOT_CHARTED = {"step", "epoch", "data_seconds", "compute_seconds", "skipped_steps"}
@@ -79,7 +79,7 @@ def _curves(runs: list[_Run]) -> str:
                 line = Series(f"{run.folder} {job}".strip(), run.colour, found, dashed=bool(job))
                 charts.setdefault(key, []).append(line)
     order = sorted(charts, key=lambda key: not key.startswith("valid_"))
-    figures = (line_chart(key, charts[key], is_error_rate(key)) for key in order)
+    figures = (line_chart(key, charts[key], is_rate(key)) for key in order)
     note = "<p>Dashed lines are evaluators'.</p>" if any(run.evaluators for run in runs) else ""
     return f'<h2>Curves, by step</h2>{note}<div class="charts">{"".join(figures)}</div>'
 
@@ -116,6 +116,22 @@ def mark_errors(reference: str, output: str) -> str:
     return " ".join(parts)
 
 
+def _classes(run: _Run) -> str:
+    step, _, details = run.folder.samples()
+    if "classes" not in details:
+        return ""
+    names = list(map(escape, details["classes"]))
+    rows = (
+        [name, *(f"{own[key]:.3f}" for key in ("precision", "recall", "f1"))]
+        + [f"<b>{x:d}</b>" if place == row else f"{x:d}" for place, x in enumerate(counts)]
+        for row, (name, own, counts) in enumerate(
+            zip(names, details["classes"].values(), details["confusion"], strict=True)
+        )
+    )
+    head = ["Class", "Precision", "Recall", "F1", *(f"Taken for {name}" for name in names)]
+    return f"<h2>Classes of {run.heading} at step {step:,}</h2>{_table(head, rows)}"
+
+
 def _worst(run: _Run) -> str:
     step, samples, _ = run.folder.samples()
     rows = [
@@ -137,5 +153,6 @@ def render(folders: list[RunFolder]) -> str:
         """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; """
         """style-src 'unsafe-inline'">"""
         f"<title>elocute report</title><style>{style}</style><h1>elocute report</h1>"
-        f"{_overview(runs)}{_curves(runs)}{_configs(runs)}{''.join(map(_worst, runs))}</html>\n"
+        f"{_overview(runs)}{_curves(runs)}{_configs(runs)}"
+        f"{''.join(_classes(run) + _worst(run) for run in runs)}</html>\n"
     )

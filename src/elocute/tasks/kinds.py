@@ -6,6 +6,9 @@ from typing import Any, Protocol
 from elocute.config.task import TaskConfig
 from elocute.engine.task import Evaluation, Task
 from elocute.tasks.asr.task import RecognitionTask
+from elocute.tasks.classify.audio import AudioClassificationTask
+from elocute.tasks.classify.text import TextClassificationTask
+from elocute.tasks.pretrain.task import PretrainingTask
 from elocute.tasks.setting import Setting
 from elocute.weights.source import Source
 
@@ -28,4 +31,11 @@ class TaskKind(Protocol):
 
 
 def kind_of(config: TaskConfig) -> TaskKind:
-    return RecognitionTask
+    kinds: dict[str, TaskKind] = {
+        "asr": RecognitionTask,
+        "pretrain": PretrainingTask,
+        "words": TextClassificationTask,
+        "bert": TextClassificationTask,
+        "audio": AudioClassificationTask,
+    }
+    return kinds[config.kind]

@@ -3,10 +3,9 @@
 import json
 import re
 from pathlib import Path
-from typing import Any
 
 from elocute.errors import ElocuteError, import_extra
-from elocute.files import read_json
+from elocute.files import read_json_object
 from elocute.models.wav2vec2 import SETTINGS_FILE
 from elocute.weights.source import Source, Tensors
 from elocute.weights.torch_files import read_torch_file
@@ -34,23 +33,17 @@ def download(name: str) -> Path:
     return folder
 
 
-def optional_json(path: Path) -> dict[str, Any]:
-    stored = read_json(path) if path.exists() else {}
-    if not isinstance(stored, dict):
-        raise ElocuteError(f"{path}:1: it should hold a JSON object")
-    return stored
+def weight_files(folder: Path) -> list[Path]:
+    return next(filter(None, (sorted(folder.glob(pattern)) for pattern in _WEIGHTS)), [])
 
 
 def read_tensors(folder: Path) -> Tensors:
-    for pattern in _WEIGHTS:
-        if files := sorted(folder.glob(pattern)):
-            return {name: x for file in files for name, x in read_torch_file(file).items()}
-    raise ElocuteError(f"{folder} has no model.safetensors and no pytorch_model.bin")
+    return {name: x for file in weight_files(folder) for name, x in read_torch_file(file).items()}
 
 
 def from_wav2vec2(name: str, folder: Path) -> Source:
-    preprocessor = optional_json(folder / "preprocessor_config.json")
-    settings = optional_json(folder / "config.json")
+    preprocessor = read_json_object(folder / "preprocessor_config.json", optional=True)
+    settings = read_json_object(folder / "config.json")
     settings["do_normalize"] = preprocessor.get("do_normalize", True)
     tensors, origins = read_tensors(folder), {}
     for theirs in tensors:

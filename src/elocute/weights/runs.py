@@ -13,7 +13,7 @@ from elocute.weights.source import Progress, Source
 _SPEECH_SHAPE = (
     r"features\.(?!on_cpu|trainable).*|model\.(encoder|predictor|joiner)\.(?!.*dropout).*"
 )
-_TEXT_SHAPE = r"model\.bert\.(?!.*dropout).*|tokenizer\.lowercase"
+_TEXT_SHAPE = r"model\.bert\.(?!.*dropout|init_).*|tokenizer\.lowercase|classify\.embedding_width"
 _OWN_FILES = ("tokenizer.*", "wav2vec2.json", "vocab.txt", "labels.json")
 
 

@@ -1,5 +1,6 @@
 """A model from elsewhere, under this project's names."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,7 @@ from elocute.files import write_atomically
 from elocute.messages import log
 from elocute.models.wav2vec2 import SETTINGS_FILE
 
+_ESSENTIAL = r"bert\.(?!pooler)|frontend\."
 Tensors = dict[str, Tensor]
 
 
@@ -40,12 +42,19 @@ class Source:
             folder.mkdir(parents=True, exist_ok=True)
             write_atomically(folder / SETTINGS_FILE, self.files[SETTINGS_FILE])
 
-    def fill(self, model: nn.Module, weights: Mapping[str, Tensor] | None = None) -> list[str]:
+    def fill(
+        self, model: nn.Module, weights: Mapping[str, Tensor] | None = None, replaceable: str = ""
+    ) -> list[str]:
         """Loads those of the weights that the model has, and returns the names that stay fresh.
 
-        Each layer is loaded whole or not at all.
+        Each layer is loaded whole or not at all. The `replaceable` one may be of another size.
         """
-        own, weights = model.state_dict(), self.weights if weights is None else weights
+        own = model.state_dict()
+        weights = {
+            name: x
+            for name, x in (self.weights if weights is None else weights).items()
+            if name in own and (name.split(".")[0] != replaceable or x.shape == own[name].shape)
+        }
         common = own.keys() & weights.keys()
         parts = {name.rpartition(".")[0] for name in common}
         fresh = [name for name in own if name not in weights]
@@ -56,7 +65,7 @@ class Source:
                     f"{self.name}: {theirs} has the shape {list(weights[name].shape)}, but the "
                     f"config and the vocabulary call for {list(own[name].shape)}"
                 )
-            if name in fresh and name.rpartition(".")[0] in parts:
+            if name in fresh and (name.rpartition(".")[0] in parts or re.match(_ESSENTIAL, name)):
                 raise ElocuteError(f"{self.name} has no tensor for {name}; is it whole?")
         if not common:
             raise ElocuteError(f"{self.name} has none of this model's tensors")

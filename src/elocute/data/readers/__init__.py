@@ -6,10 +6,11 @@ from pathlib import Path
 from elocute.data.audio import SUFFIXES, files_under
 from elocute.data.json_entries import first_character
 from elocute.data.readers import folders
-from elocute.data.readers.entries import LABEL_KEYS, Entries, ReadOptions
+from elocute.data.readers.entries import TEXT_KEYS, Entries, ReadOptions
 from elocute.data.readers.kaldi import read_kaldi
 from elocute.data.readers.manifests import read_json_manifest, read_table_manifest
 from elocute.data.readers.shards import read_tar, read_tfrecords
+from elocute.data.tfrecord import is_tfrecord
 from elocute.errors import ElocuteError
 from elocute.files import expand_pattern
 from elocute.messages import log
@@ -27,7 +28,7 @@ def read_corpus(path: Path, options: ReadOptions) -> Entries:
 def _read(path: Path, options: ReadOptions) -> Entries:
     if _TAR.search(path.name):
         return read_tar(path, options)
-    if _TFRECORD.search(path.name):
+    if is_tfrecord(path):
         return read_tfrecords(path, options)
     if path.name == "wav.scp":
         return read_kaldi(path.parent, options)
@@ -49,7 +50,7 @@ def _read_folder(folder: Path, options: ReadOptions) -> Entries:
         return (entry for shard in shards for entry in _read(shard, options))
     if any(file.name.endswith(".trans.txt") for file in files):
         return folders.read_librispeech(files)
-    pairs, has_classes = folders.transcripts_beside(files), options.text_keys == LABEL_KEYS
+    pairs, has_classes = folders.transcripts_beside(files), options.text_keys != TEXT_KEYS
     if any(pairs.values()) and not has_classes:
         return folders.read_pairs(pairs)
     manifests = [file for file in files if file.parent == folder and _MANIFEST.search(file.name)]

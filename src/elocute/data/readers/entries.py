@@ -55,7 +55,7 @@ def string_of(entry: Mapping[str, Any], keys: tuple[str, ...]) -> str:
     else:
         raise ValueError(f'"{keys[0]}" is missing; the line has {", ".join(entry) or "no keys"}')
     value = entry[key]
-    if key in LABEL_KEYS and isinstance(value, int):
+    if key not in TEXT_KEYS + AUDIO_KEYS and isinstance(value, int):  # a label
         return str(value)
     if not isinstance(value, str):
         raise ValueError(f'"{key}" should be a string in quotes, not {str(value)[:40]}')

@@ -1,0 +1,25 @@
+import json
+from typing import Annotated
+
+from typer import Argument
+
+from elocute.cli import options
+
+
+def command(
+    run: options.Run,
+    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Texts, or audio files.")],
+    as_json: options.Json = False,
+    checkpoint: options.Checkpoint = "last",
+    average: options.Average = 1,
+    task: options.TaskName = None,
+    device: options.Device = "auto",
+) -> None:
+    """Label texts or audio files."""
+    from elocute.jobs.loading import expect_task, load
+
+    model = load(run, device=device, checkpoint=checkpoint, average=average, task=task)
+    expect_task(model, run, "classify", "classify")
+    for given, (label, scores) in zip(inputs, model.classify(inputs), strict=True):
+        record = {"input": given, "label": label, "scores": scores}
+        print(json.dumps(record) if as_json else f"{label}\t{scores[label]:.1%}\t{given}")

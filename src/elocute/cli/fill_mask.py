@@ -1,0 +1,30 @@
+import json
+from typing import Annotated
+
+from typer import Argument, Option
+
+from elocute.cli import options
+
+
+def command(
+    run: options.Run,
+    texts: Annotated[list[str], Argument(metavar="TEXT...", help="Each with a [MASK] or more.")],
+    top: Annotated[int, Option(min=1, help="Tokens to list for each gap.")] = 5,
+    as_json: options.Json = False,
+    checkpoint: options.Checkpoint = "last",
+    task: options.TaskName = None,
+    device: options.Device = "auto",
+) -> None:
+    """Guess the tokens behind [MASK]."""
+    from elocute.jobs.loading import expect_task, load
+
+    model = load(run, device=device, checkpoint=checkpoint, task=task)
+    expect_task(model, run, "pretrain", "fill-mask")
+    for text in texts:
+        gaps = model.fill_mask(text, top)
+        if as_json:
+            masks = [[{"token": token, "score": x} for token, x in gap] for gap in gaps]
+            print(json.dumps({"text": text, "masks": masks}))
+        else:
+            lines = (", ".join(f"{token} {x:.1%}" for token, x in gap) for gap in gaps)
+            print(text, *lines, sep="\n  ")

@@ -1,0 +1,21 @@
+"""Which examples are held out for validation."""
+
+import numpy as np
+
+_MIN_GROUPS = 10
+
+
+def held_out(groups: np.ndarray, share: float) -> np.ndarray:
+    """A mask of about `share` of the examples: whole speakers or documents, if there are enough.
+
+    The seed plays no part, so that runs on one corpus are validated alike.
+    """
+    wanted = min(max(round(share * len(groups)), 1), len(groups) - 1) if share else 0
+    generator = np.random.default_rng(0)
+    names, counts = np.unique(groups, return_counts=True)
+    order = generator.permutation(np.flatnonzero(counts <= 2 * wanted))
+    totals = counts[order].cumsum()
+    if len(names) >= _MIN_GROUPS and len(order) and totals[-1] > wanted:
+        last = min(int(totals.searchsorted(wanted)), len(names) - 2)
+        return np.isin(groups, names[order[: last + 1]])
+    return generator.permutation(len(groups)) < wanted

@@ -1,0 +1,1 @@
+"""Text: vocabularies, pretraining corpora, and rows for a language model."""

@@ -1,0 +1,65 @@
+"""Texts with labels, from tables and JSON lines."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from elocute.config.task import ClassifyConfig
+from elocute.data.example import Problem, Problems, clean_text
+from elocute.data.json_entries import first_character, read_json_entries
+from elocute.data.readers.entries import LABEL_KEYS, TEXT_KEYS, string_of
+from elocute.data.tables import column_name, read_table
+from elocute.errors import ElocuteError
+from elocute.files import expand_pattern
+
+_TEXT_KEYS = (*TEXT_KEYS, "message", "review", "content", "comment")
+
+
+class LabelledText(NamedTuple):
+    text: str
+    label: str
+    origin: str
+
+
+def label_keys(config: ClassifyConfig) -> tuple[str, ...]:
+    own = config.label_column
+    return (column_name(own), own.strip().lower()) if own else LABEL_KEYS
+
+
+def _read(path: Path, config: ClassifyConfig) -> Iterator[LabelledText | Problem]:
+    own = config.text_column
+    keys = {"text": (column_name(own), own.strip().lower()) if own else _TEXT_KEYS}
+    keys["label"] = label_keys(config)
+    if path.is_dir():
+        raise ElocuteError(f"{path} is a folder; give a table of texts, or use audio-classifier")
+    is_json = re.search(r"\.jsonl?(\.gz)?$", path.name) or first_character(path) == "{"
+    sample = '{"text": "fine", "label": "good"}'
+    for found in read_json_entries(path, sample) if is_json else read_table(path, keys, [*keys]):
+        if isinstance(found, Problem):
+            yield found
+            continue
+        origin, entry = found
+        try:
+            text, label = (
+                string_of(entry, own if is_json else (key,)) for key, own in keys.items()
+            )
+            if not label.strip():
+                raise ValueError("the label is empty; give one, or remove the row")
+            yield LabelledText(clean_text(text), clean_text(label), origin)
+        except ValueError as error:
+            yield Problem(origin, str(error))
+
+
+def read_labelled(paths: Iterable[Path], config: ClassifyConfig) -> list[LabelledText]:
+    paths, problems, texts = list(paths), Problems(), []
+    for file in (own for path in paths for own in expand_pattern(path)):
+        for item in _read(file, config):
+            if isinstance(item, Problem):
+                problems.add(item)
+            else:
+                texts.append(item)
+    problems.raise_any()
+    if not texts:
+        raise ElocuteError(f"{', '.join(map(str, paths))}: there are no rows")
+    return texts

@@ -1,0 +1,224 @@
+"""Pretraining corpora -> documents of token ids, or rows that are ready made."""
+
+import gzip
+import itertools
+import math
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from elocute.data.audio import files_under
+from elocute.data.example import Problem
+from elocute.data.json_entries import read_json_entries
+from elocute.data.readers.entries import TEXT_KEYS, string_of
+from elocute.data.text.wordpiece import Vocabulary
+from elocute.data.tfrecord import (
+    MAX_RECORD_BYTES,
+    is_tfrecord,
+    parse_example,
+    parse_feature_lists,
+    read_records,
+)
+from elocute.errors import ElocuteError
+from elocute.files import expand_pattern, read_lines
+
+_SAMPLE_LINE = re.compile(r"[\d -]+(;[\d -]*){2,}")
+_LIST_LINE = re.compile(r"(.+\.gz)\t(\d*\.?\d+)\s*")
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[\"'(\[]?[^\W\da-z])|(?<=[\u3002\uff01\uff1f])")
+
+
+class Sentence(NamedTuple):
+    ids: list[int]
+    starts_word: list[bool]
+    starts_document: bool
+
+
+class ReadyRow(NamedTuple):
+    """With its special tokens in place."""
+
+    ids: list[int]
+    starts_word: list[bool]
+    types: list[int]
+    is_random: bool  # the second sentence does not follow the first
+
+
+class TextFile(NamedTuple):
+    path: Path
+    format: str  # plain, json, ernie, fleet or bert
+    word_share: float = math.nan  # how often whole words are masked, if a list file says
+
+
+def _format(path: Path) -> str:
+    if is_tfrecord(path):
+        return "bert"
+    with path.open("rb") as file:
+        try:
+            start = gzip.GzipFile(fileobj=file).read(5) if file.peek(2)[:2] == b"\x1f\x8b" else b""
+        except (OSError, EOFError, zlib.error):
+            start = b""  # reading it will say so
+    if start[3:4] == b"\0" and start[4:] in (b"\n", b"\x12") and start[:2] != b"\xff\xfe":
+        return "fleet"
+    if re.search(r"\.jsonl?(\.gz)?$", path.name):
+        return "json"
+    first = next((line for _, line in read_lines(path) if line.strip()), "")
+    if _LIST_LINE.fullmatch(first):
+        return "list"
+    return "ernie" if _SAMPLE_LINE.fullmatch(first.strip()) else "plain"
+
+
+def _listed(path: Path) -> Iterator[TextFile]:
+    for number, line in read_lines(path):
+        if not line.strip():
+            continue
+        if not (match := _LIST_LINE.fullmatch(line)):
+            raise ElocuteError(f"{path}:{number}: write a .gz file, a tab and a probability")
+        places = (path.parent / match[1], Path(match[1]), path.parent / Path(match[1]).name)
+        if not (file := next((place for place in places if place.is_file()), None)):
+            raise ElocuteError(f"{path}:{number}: there is no {match[1]}; correct the path")
+        yield TextFile(file.resolve(), "ernie", min(float(match[2]), 1))
+
+
+def text_files(paths: Iterable[Path]) -> list[TextFile]:
+    """A folder stands for all its files."""
+    found: dict[Path, TextFile] = {}
+    for path in (own for pattern in paths for own in expand_pattern(pattern)):
+        for file in files_under(path) if path.is_dir() else [path]:
+            if (kind := _format(file)) == "list":
+                found |= {own.path: own for own in _listed(file)}
+            else:
+                found.setdefault(file.resolve(), TextFile(file.resolve(), kind))
+    return list(found.values())
+
+
+def lines_of(file: TextFile) -> Iterator[str]:
+    """Plain text, in which a blank line ends a document."""
+    if file.format == "plain":
+        yield from (line for _, line in read_lines(file.path))
+        return
+    if file.format != "json":
+        raise ElocuteError(f"{file.path} holds token ids; give its vocabulary as tokenizer.path")
+    for entry in read_json_entries(file.path, '{"text": "a document"}'):
+        if isinstance(entry, Problem):
+            raise ElocuteError(str(entry))
+        try:
+            yield from (*filter(str.strip, string_of(entry[1], TEXT_KEYS).split("\n")), "")
+        except ValueError as error:
+            raise ElocuteError(f"{entry[0]}: {error}") from None
+
+
+class Phrases:
+    def __init__(self, path: Path | None, vocabulary: Vocabulary) -> None:
+        self._known = (
+            {tuple(vocabulary.encode(line)) for _, line in read_lines(path)} if path else set()
+        )
+        self._lengths = sorted({len(phrase) for phrase in self._known} - {0, 1}, reverse=True)
+
+    def join(self, ids: list[int], starts_word: list[bool]) -> list[bool]:
+        """Makes one word of the longest phrase at each place."""
+        for at in range(len(ids)) if self._lengths else ():
+            for length in self._lengths if starts_word[at] else ():
+                end = at + length
+                ends_word = end == len(ids) or (end < len(ids) and starts_word[end])
+                if ends_word and tuple(ids[at:end]) in self._known:
+                    starts_word[at + 1 : end] = [False] * (length - 1)
+                    break
+        return starts_word
+
+
+def _plain(file: TextFile, vocabulary: Vocabulary, phrases: Phrases) -> Iterator[Sentence]:
+    is_first = True
+    for line in lines_of(file):
+        is_first |= not line.strip()
+        for ids in filter(None, map(vocabulary.encode, _SENTENCE_END.split(line))):
+            yield Sentence(ids, phrases.join(ids, (~vocabulary.continues[ids]).tolist()), is_first)
+            is_first = False
+
+
+def _fleet(path: Path) -> Iterator[tuple[str, Sentence]]:
+    with gzip.open(path) as file:
+        for number in itertools.count(1):
+            origin = f"{path}: record {number}"
+            try:
+                if not (head := file.read(4)):
+                    return
+                size = int.from_bytes(head, "little")
+                if len(head) < 4 or size > MAX_RECORD_BYTES or len(data := file.read(size)) < size:
+                    raise ValueError
+                lists = parse_feature_lists(data)
+                for place, (ids, segs) in enumerate(zip(lists["txt"], lists["segs"], strict=True)):
+                    before = [None, *segs[:-1]]
+                    starts = [s not in (-1, b) for _, s, b in zip(ids, segs, before, strict=False)]
+                    if len(ids) != len(segs):
+                        raise ValueError
+                    yield origin, Sentence(ids, starts, not place)
+            except (ValueError, KeyError, EOFError, zlib.error, gzip.BadGzipFile):
+                raise ElocuteError(
+                    f"{origin} is damaged or cut short; copy the file again"
+                ) from None
+
+
+def _ernie(path: Path) -> Iterator[tuple[str, ReadyRow]]:
+    for number, line in read_lines(path):
+        if not line.strip():
+            continue
+        try:
+            ids, types, places, segs, (label,) = ([*map(int, x.split())] for x in line.split(";"))
+            if (
+                not len(ids) == len(types) == len(segs)
+                or places != [*range(len(ids))]
+                or label >> 1
+            ):
+                raise ValueError
+        except ValueError:
+            raise ElocuteError(
+                f"{path}:{number}: write ids;types;positions;segs;label, the first four equally "
+                "long, positions from 0 on, and the label 0 or 1"
+            ) from None
+        yield f"{path}:{number}", ReadyRow(ids, [seg != 1 for seg in segs], types, label == 0)
+
+
+def _bert(path: Path, vocabulary: Vocabulary) -> Iterator[tuple[str, ReadyRow]]:
+    """The masks are undone, to be drawn afresh."""
+    for record in read_records(path):
+        try:
+            features = parse_example(record.data)
+            length, ids = sum(features["input_mask"]), features["input_ids"]
+            masks = (features[f"masked_lm_{key}"] for key in ("positions", "ids", "weights"))
+            for place, id_, weight in zip(*masks, strict=True):
+                ids[place] = id_ if weight else ids[place]
+            ids, types = ids[:length], features["segment_ids"][:length]
+            starts = ~vocabulary.continues.take(ids, mode="clip")
+            is_random = bool(features["next_sentence_labels"][0])
+            if len(types) != len(ids):
+                raise ValueError
+        except (ValueError, KeyError, IndexError, TypeError):
+            raise ElocuteError(
+                f"{record.origin} is not one of BERT's pretraining examples"
+            ) from None
+        yield record.origin, ReadyRow(ids, starts.tolist(), types, is_random)
+
+
+def read_text_file(
+    file: TextFile, vocabulary: Vocabulary, phrases: Phrases, types: int
+) -> Iterator[Sentence | ReadyRow]:
+    if file.format in ("plain", "json"):
+        yield from _plain(file, vocabulary, phrases)
+        return
+    items: Iterator[tuple[str, Sentence | ReadyRow]] = (
+        _bert(file.path, vocabulary)
+        if file.format == "bert"
+        else (_fleet(file.path) if file.format == "fleet" else _ernie(file.path))
+    )
+    for origin, item in items:
+        for kind, values, limit in (
+            ("token id", item.ids, len(vocabulary)),
+            ("sentence type", getattr(item, "types", ()), types),
+        ):
+            for wrong in (x for x in values if not (isinstance(x, int) and 0 <= x < limit)):
+                raise ElocuteError(
+                    f"{origin} has the {kind} {wrong}, and the model only {limit:,}; use the "
+                    "vocabulary and the config that the data was made for"
+                )
+        yield item

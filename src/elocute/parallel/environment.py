@@ -1,0 +1,86 @@
+"""Whether this process is one of a launch's: torchrun's, Slurm's or `TF_CONFIG`'s."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from elocute.errors import ElocuteError
+
+_FIRST_SLURM_PORT, _SLURM_PORTS = 20_000, 10_000
+
+
+class Launch(NamedTuple):
+    rank: int
+    processes: int
+    local_rank: int
+    host: str  # where the processes meet
+    port: int
+    store_exists: bool = False  # if not, rank 0 opens it
+    attempt: str = "0"  # counts torchrun's restarts
+    servers: int = 0  # `ps` tasks, which come first
+
+
+def first_slurm_host(nodes: str) -> str:
+    """`gpu[03-05,09],cpu1` -> `gpu03`."""
+    return re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodes).split(",")[0]
+
+
+def _from_tf_config(text: str) -> Launch:
+    try:
+        stored = json.loads(text)
+        cluster, task = stored["cluster"], stored["task"]
+        tasks = [
+            (kind, i)
+            for kind in ("ps", "chief", "worker")
+            for i in range(len(cluster.get(kind, [])))
+        ]
+        hosts = [cluster[kind][index].rpartition(":") for kind, index in tasks]
+        rank = tasks.index((task["type"], int(task["index"])))
+        local_rank = [host for host, _, _ in hosts[:rank]].count(hosts[rank][0])
+        return Launch(
+            rank,
+            len(tasks),
+            local_rank,
+            hosts[0][0],
+            int(hosts[0][2]),
+            servers=len(cluster.get("ps", [])),
+        )
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise ElocuteError(
+            'TF_CONFIG should look like {"cluster": {"worker": ["host:port", ...]}, "task": '
+            '{"type": "worker", "index": 0}}, and its task be a chief, worker or ps of that cluster'
+        ) from None
+
+
+def _from_variables(variables: Mapping[str, str]) -> Launch | None:
+    if "WORLD_SIZE" in variables:
+        return Launch(
+            *(int(variables[name]) for name in ("RANK", "WORLD_SIZE")),
+            int(variables.get("LOCAL_RANK", 0)),
+            variables["MASTER_ADDR"],
+            int(variables["MASTER_PORT"]),
+            variables.get("TORCHELASTIC_USE_AGENT_STORE") == "True",
+            variables.get("TORCHELASTIC_RESTART_COUNT", "0"),
+        )
+    if "SLURM_STEP_NUM_TASKS" in variables:  # under srun, and not just within a batch script
+        port = _FIRST_SLURM_PORT + int(variables["SLURM_JOB_ID"]) % _SLURM_PORTS
+        return Launch(
+            *(int(variables[f"SLURM_{name}"]) for name in ("PROCID", "STEP_NUM_TASKS", "LOCALID")),
+            variables.get("MASTER_ADDR") or first_slurm_host(variables["SLURM_STEP_NODELIST"]),
+            int(variables.get("MASTER_PORT", port)),
+        )
+    return _from_tf_config(variables["TF_CONFIG"]) if variables.get("TF_CONFIG") else None
+
+
+def current_launch(variables: Mapping[str, str] = os.environ) -> Launch | None:
+    if variables.get("WORLD_SIZE") == "1":
+        return None
+    try:
+        launch = _from_variables(variables)
+    except (KeyError, ValueError) as error:
+        raise ElocuteError(
+            f"the launcher's variables are incomplete ({error}); use torchrun"
+        ) from None
+    return launch if launch and launch.processes > 1 else None

@@ -1,0 +1,13 @@
+# Averaged word embeddings; or, with model.init=A_BERT, that BERT fine-tuned.
+task: classify
+data:
+  batch_size: 32
+tokenizer:
+  vocab_size: 10000
+optim:
+  lr: 0
+  betas: [0.9, 0.999]
+  clip_norm: 1
+  schedule: linear
+train:
+  epochs: 4

@@ -1,0 +1,1 @@
+"""Pretraining BERT and ERNIE, and using what they learn."""

@@ -1,0 +1,103 @@
+"""Paddle's files: `paddle.save`'s pickles, and Fluid's file for each variable."""
+
+import math
+import pickle
+import struct
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from elocute.data.protobuf import repeated, single, varint
+from elocute.errors import ElocuteError
+from elocute.files import write_atomically
+
+_FLUID_DTYPES = {2: "<i4", 3: "<i8", 4: "<f2", 5: "<f4", 6: "<f8"}
+_FLUID_FLOAT = 5
+
+
+class _Described:
+    """Stands in for numpy's arrays and dtypes, so that not even numpy acts on a pickle's word."""
+
+    arguments: tuple[Any, ...] = ()
+    state: Any = None
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def tensor(self) -> Tensor:
+        _, shape, dtype, is_fortran, data = self.state
+        code = dtype.arguments[0]
+        if code not in ("f2", "f4", "f8", "i4", "i8", "u2") or dtype.state[1] != "<":
+            raise ValueError(f"an array is of the type {code}")
+        array = np.frombuffer(data.encode("latin1") if isinstance(data, str) else data, f"<{code}")
+        tensor = torch.from_numpy(array.reshape(shape, order="F" if is_fortran else "C").copy())
+        return tensor.view(torch.bfloat16) if code == "u2" else tensor
+
+
+class _ArraysOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if module.split(".")[0] == "numpy" and name in ("_reconstruct", "ndarray", "dtype"):
+            return _Described
+        if (module, name) == ("collections", "OrderedDict"):
+            return dict
+        if (module, name) == ("_codecs", "encode"):  # how old protocols spell bytes
+            return lambda text, _: text.encode("latin1")
+        raise pickle.UnpicklingError(f"it asks for {module}.{name}")
+
+
+def read_pdparams(path: Path) -> dict[str, Tensor]:
+    with path.open("rb") as file:
+        try:
+            stored = _ArraysOnly(file, encoding="latin1").load()
+            return {
+                str(name): x.tensor() for name, x in stored.items() if isinstance(x, _Described)
+            }
+        except Exception as error:  # a damaged pickle can raise nearly anything
+            raise ElocuteError(
+                f"{path} is damaged, or holds more than arrays ({str(error)[:100]}); copy it again"
+            ) from None
+
+
+class FluidFolder(Mapping[str, Tensor]):
+    def __init__(self, folder: Path) -> None:
+        self._files = {path.name: path for path in sorted(folder.iterdir()) if path.is_file()}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._files
+
+    def __getitem__(self, name: str) -> Tensor:
+        data = self._files[name].read_bytes()
+        try:
+            *zeros, size = struct.unpack_from("<IQIi", data)  # two versions, and no sequence levels
+            description = data[20 : 20 + size]
+            shape = repeated(description, 2)
+            array = np.frombuffer(data, _FLUID_DTYPES[single(description, 1)], offset=20 + size)
+            if any(zeros) or len(array) != math.prod(shape):
+                raise ValueError
+            return torch.from_numpy(array.reshape(shape).copy())
+        except (ValueError, KeyError, TypeError, struct.error):
+            raise ElocuteError(
+                f"{self._files[name]} is damaged or cut short; copy it again"
+            ) from None
+
+
+def write_fluid_folder(folder: Path, tensors: Mapping[str, Tensor]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, tensor in tensors.items():
+        dimensions = b"".join(b"\x10" + varint(size) for size in tensor.shape)
+        description = b"\x08" + varint(_FLUID_FLOAT) + dimensions
+        head = struct.pack("<IQIi", 0, 0, 0, len(description)) + description
+        write_atomically(folder / name, head + tensor.float().contiguous().numpy().tobytes())
