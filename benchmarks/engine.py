@@ -18,7 +18,7 @@ from elocute.engine.run_folder import RunFolder
 from elocute.engine.schedule import learning_rate
 from elocute.engine.trainer import Trainer
 from elocute.jobs.configs import resolve
-from elocute.jobs.training import build_task
+from elocute.jobs.preparing import build_task
 from elocute.tasks.asr.losses import loss_sums
 
 WARM_UP = 10

@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 import pytest
 
 from elocute.engine.run_folder import RunFolder
-from elocute.engine.sinks import is_error_rate
+from elocute.engine.sinks import is_rate
 from elocute.engine.task import Sample
 from elocute.report.page import mark_errors
 from tests.engine.toy import ToyTask, run_toy
@@ -71,4 +71,4 @@ def test_errors_are_marked_word_by_word():
 
 def test_only_error_rates_are_percentages():
     keys = ["valid_wer", "valid_a/cer", "loss_transducer", "valid_loss"]
-    assert list(map(is_error_rate, keys)) == [True, True, False, False]
+    assert list(map(is_rate, keys)) == [True, True, False, False]

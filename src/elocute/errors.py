@@ -1,8 +1,10 @@
 """Faults that the user can mend, and the wording that their messages share."""
 
+import contextlib
 import difflib
 import importlib
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from types import ModuleType
 
 
@@ -28,6 +30,32 @@ def is_out_of_memory(error: BaseException) -> bool:
         isinstance(error, RuntimeError)
         and any(sign in str(error) for sign in ("can't allocate memory", "out of memory"))
     )
+
+
+def is_lost_contact(error: RuntimeError) -> bool:
+    """gloo has no class for it either."""
+    signs = ("by peer", "Timed out", "Broken pipe", "closed", "pair closure")
+    return type(error).__name__.startswith("Dist") or (
+        "gloo" in str(error) and any(sign in str(error) for sign in signs)
+    )
+
+
+@contextlib.contextmanager
+def exiting_on_error() -> Iterator[None]:
+    """Turns the faults that a user can mend into one line and a failing status."""
+    try:
+        yield
+        return
+    except ElocuteError as error:
+        message = str(error)
+    except OSError as error:
+        message = (f"{error.filename}: " if error.filename else "") + str(error.strerror or error)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        message = "out of memory; cut long recordings into utterances, or raise train.micro_batches"
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(1)
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

@@ -1,7 +1,9 @@
 """The `elocute` logger. It writes to stderr, so that stdout holds nothing but results."""
 
+import contextlib
 import logging
 import sys
+from collections.abc import Iterator
 
 
 class _Stderr(logging.Handler):
@@ -18,3 +20,14 @@ log = logging.getLogger("elocute")
 log.addHandler(_Stderr())
 log.setLevel(logging.INFO)
 log.propagate = False
+
+
+@contextlib.contextmanager
+def only_errors() -> Iterator[None]:
+    """For a process that would only repeat what the leader says."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)

@@ -12,7 +12,7 @@ from elocute.engine.learner import Learner
 from elocute.engine.position import Position
 from elocute.engine.run_folder import RunFolder
 from elocute.jobs.configs import draft_of
-from elocute.jobs.training import build_task
+from elocute.jobs.preparing import build_task
 from tests.corpora import entries_of, sing, write_manifest
 from tests.engine.toy import logged
 

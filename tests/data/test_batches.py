@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from elocute.config.task import AugmentConfig
-from elocute.data.augment import draw_augmentation, spec_augment_mask
+from elocute.config.data import AugmentConfig
+from elocute.data.augment import Augmenter, spec_augment_mask
 from elocute.data.sampler import BucketSampler
 
 SECONDS = np.append(np.random.default_rng(0).uniform(0.5, 10, 502), 120).astype(np.float32)
@@ -48,7 +48,7 @@ def test_buckets_cut_padding():
 
 def test_masks_keep_to_their_limits_whatever_the_padding():
     config = AugmentConfig(frequency_masks=1, frequency_width=9, time_masks=1, time_share=0.1)
-    drawn = [draw_augmentation(config, 0, 0, index) for index in range(400)]
+    drawn = [Augmenter(config, 0).draw(0, index) for index in range(400)]
     assert {augmentation.speed for augmentation in drawn} == {0.9, 1.0, 1.1}
     draws, lengths = torch.from_numpy(np.stack([a.draws for a in drawn])), torch.full((400,), 60)
     masks = spec_augment_mask((400, 100, 80), lengths, draws, config)

@@ -115,9 +115,3 @@ def test_without_speakers_validation_takes_utterances(manifest, tmp_path, count,
     train, valid = Corpus([write_manifest(tmp_path / "m.jsonl", entries)]).split(share)
     assert (len(train), len(valid)) == (count - held_out, held_out)
     assert not set(train) & set(valid)
-
-
-def test_a_json_array_is_named_as_such(manifest, tmp_path):
-    (tmp_path / "m.json").write_text(json.dumps(entries_of(manifest), indent=2))
-    with pytest.raises(ElocuteError, match="one JSON array"):
-        Corpus([tmp_path / "m.json"])

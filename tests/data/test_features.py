@@ -3,9 +3,10 @@ import numpy as np
 import pytest
 import torch
 
+from elocute.config.data import FeaturesConfig
 from elocute.data.audio import read_audio
 from elocute.data.batching import pad
-from elocute.data.features import Filterbank
+from elocute.data.features import KaldiFilterbank
 from tests.corpora import real_data, sing
 
 
@@ -25,7 +26,9 @@ def kaldi_fbank(samples, rate, bins):
 def assert_matches_kaldi(waveforms, rate=16_000, bins=80):
     audio, lengths = pad(waveforms, torch.float32)
     audio[torch.arange(audio.shape[1]) >= lengths[:, None]] = 0.5
-    features, frames = Filterbank(rate, bins)(audio, lengths)
+    features, frames = KaldiFilterbank(FeaturesConfig(sample_rate=rate, mel_bins=bins))(
+        audio, lengths
+    )
     for row, count, samples in zip(features, frames, waveforms, strict=True):
         np.testing.assert_allclose(row[:count], kaldi_fbank(samples, rate, bins), atol=5e-3)
 
@@ -44,7 +47,7 @@ def test_real_speech_matches_kaldi():
 
 
 def test_autocast_does_not_touch_the_features():
-    batch, filterbank = pad([sing("mi")], torch.float32), Filterbank(16_000, 80)
+    batch, filterbank = pad([sing("mi")], torch.float32), KaldiFilterbank(FeaturesConfig())
     with torch.autocast("cpu", torch.bfloat16):
         found = filterbank(*batch)[0]
     assert torch.equal(found, filterbank(*batch)[0])

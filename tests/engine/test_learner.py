@@ -67,11 +67,11 @@ def test_a_non_finite_step_changes_nothing_and_names_the_example(capsys, precisi
     learner = learner_for(task, "train.ema_decay=0.9", f"train.precision={precision}")
     for step in range(1, 13):
         learner.step(task.batch(step))
-    before, scale = learner.tensors(), learner.scaler.get_scale()
+    before, scale = learner.state.tensors(), learner.scale.value
     assert before["optimizer"]
     assert learner.step(task.batch(13)).values == {}
-    torch.testing.assert_close(learner.tensors(), before, rtol=0, atol=0)
-    assert learner.scaler.get_scale() == scale
+    torch.testing.assert_close(learner.state.tensors(), before, rtol=0, atol=0)
+    assert learner.scale.value == scale
     warning = capsys.readouterr().err
     assert "row 2 of step 13" in warning
     assert "row 1" not in warning
@@ -109,7 +109,7 @@ def test_the_moving_average_follows_its_formula(covers_buffers):
 
 def test_validation_scores_the_average(tmp_path):
     trainer, _ = run_toy(tmp_path, "train.ema_decay=0.9")
-    task, tensors = ToyTask(dropout=0), trainer.learner.tensors()
+    task, tensors = ToyTask(dropout=0), trainer.learner.state.tensors()
     errors = {}
     for group in ("ema", "model"):
         task.model.load_state_dict(tensors[group])

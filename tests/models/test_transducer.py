@@ -1,12 +1,13 @@
 import pytest
 import torch
-from elocute.models.decoding import greedy_search
 
-from elocute.config.task import EncoderConfig
+from elocute.config.model import EncoderConfig
+from elocute.config.task import DecodeConfig
 from elocute.data.batching import pad
 from elocute.data.tokenizers import Characters
 from elocute.jobs.configs import draft_of
 from elocute.models.conformer import ConformerEncoder
+from elocute.models.greedy import GreedySearch
 from elocute.tasks.asr.recognizer import Recognizer
 from tests.corpora import SMALL_MODEL, sing
 
@@ -62,7 +63,8 @@ def test_batched_greedy_search_equals_the_textbook_loop(predictor, limit):
 
     expected = [one(frames[:length]) for frames, length in zip(encoded, lengths, strict=True)]
     assert len(expected[0]) > 3
-    assert greedy_search(model, encoded, lengths, limit, unknown=1) == expected
+    search = GreedySearch(model, DecodeConfig(max_symbols_per_frame=limit), 4)
+    assert [found.tokens for found in search.advance(encoded, lengths)] == expected
 
 
 @pytest.mark.parametrize("predictor", PREDICTORS)

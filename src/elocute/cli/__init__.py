@@ -2,7 +2,7 @@
 
 import io
 import sys
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
@@ -22,7 +22,7 @@ from elocute.cli import (
     transcribe,
     tune,
 )
-from elocute.errors import ElocuteError, is_out_of_memory
+from elocute.errors import exiting_on_error
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("demo")(demo.command)
@@ -40,6 +40,7 @@ app.command("tune")(tune.command)
 app.command("mlperf-rnnt", context_settings=old_programs.OWN_FLAGS)(old_programs.mlperf_rnnt)
 app.command("tfasr", context_settings=old_programs.OWN_FLAGS)(old_programs.tfasr)
 app.command("ernie", context_settings=old_programs.OWN_FLAGS)(old_programs.ernie)
+app.command("launch", context_settings=old_programs.OWN_FLAGS)(old_programs.launch)
 
 
 def _print_version(wanted: bool) -> None:
@@ -57,23 +58,9 @@ def _options(
     """Train speech and language models. Try `elocute demo`."""
 
 
-def _fail(message: str) -> NoReturn:
-    print(f"error: {message}", file=sys.stderr)
-    sys.exit(1)
-
-
 def main(arguments: list[str] | None = None) -> None:
+    # The locale may lack a transcript's letters.
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(
-            errors="backslashreplace"
-        )  # the locale may lack a transcript's letters
-    try:
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with exiting_on_error():
         app(arguments, prog_name="elocute")
-    except ElocuteError as error:
-        _fail(str(error))
-    except OSError as error:
-        _fail((f"{error.filename}: " if error.filename else "") + str(error.strerror or error))
-    except (MemoryError, RuntimeError) as error:
-        if not is_out_of_memory(error):
-            raise
-        _fail("out of memory; cut long recordings into utterances, or raise train.micro_batches")

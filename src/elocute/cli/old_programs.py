@@ -36,3 +36,14 @@ def ernie(context: Context) -> None:
     from elocute.jobs.old_programs import run_ernie
 
     run_ernie(flags)
+
+
+def launch(context: Context) -> None:
+    """Run a command on several GPUs or nodes, with the flags of ERNIE's launcher."""
+    from elocute.compat.launcher import parser
+
+    flags = parser().parse_args(context.args)
+
+    from elocute.jobs import launching
+
+    launching.launch(flags)

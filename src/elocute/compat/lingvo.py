@@ -13,6 +13,8 @@ from elocute.messages import log
 
 _QUOTED = re.compile(r"""(['"])((?:\\.|(?!\1)[^\\])*)\1""", re.DOTALL)
 _PROVENANCE = re.compile(r"model|build_data(\..*)?")
+_WORKER_KEYS = ("replicas", "gpus_per_replica", "tpus_per_replica")
+_CLUSTER = ("cluster.mode", *(f"cluster.worker.{key}" for key in _WORKER_KEYS))
 _METRICS = {"log_pplx": "loss", "norm_wer": "wer"}
 _SAME_NAME = (
     *ALIASES,
@@ -32,6 +34,24 @@ def _same(value: Any) -> Any:
     return value
 
 
+def _order_mode(value: Any) -> str:
+    modes = {"0": "auto", "1": "ring", "2": "mesh"}
+    return modes.get(str(value), str(value).rpartition(".")[2])
+
+
+def _parallel(values: dict[str, Any]) -> dict[str, Any]:
+    """The `cluster` keys decide this together."""
+    replicas, gpus, tpus = (
+        count if isinstance(count := values.get(f"cluster.worker.{key}"), int) else 0
+        for key in _WORKER_KEYS
+    )
+    if tpus:
+        return {"strategy": "tpu"}
+    if replicas > 1 and values.get("cluster.mode") == "async":
+        return {"strategy": "parameter_server", "dp": replicas}
+    return {"dp": processes} if (processes := max(replicas, 1) * max(gpus, 1)) > 1 else {}
+
+
 def _manifest(pattern: Any) -> str | None:
     path = re.sub(r"^\w{2,}:", "", str(pattern))
     return path if path.endswith((".jsonl", ".jsonl.gz", ".json")) else None
@@ -48,6 +68,7 @@ KEYS: dict[str, tuple[str, Callable[[Any], Any]]] = {
         "train.early_stop.job",
         lambda folder: re.sub(r"^eval_", "evaler_", str(folder)),
     ),
+    "train.tpu_device_order_mode": ("parallel.tpu_device_order_mode", _order_mode),
     "input.file_pattern": ("data.train", _manifest),
     "input.batch_size": ("data.batch_size", lambda size: size or None),
     "input.bucket_upper_bound": (
@@ -96,12 +117,15 @@ def apply_params(draft: Draft, path: Path) -> None:
             draft.notes.setdefault("lingvo", {})[key] = value
         elif value is None and ours == "train.save_max_to_keep":
             draft.set(ours, 0, f"{path}:{line}")
-        elif value is None:
+        elif value is None or key in _CLUSTER:
             continue
         elif ours and (translated := translate(value)) is not None:
             draft.set(ours, translated, f"{path}:{line}", path.parent)
         else:
             unused.append(key)
+    draft.update(
+        _parallel({key: value for key, value, _ in entries}), str(path), prefix="parallel."
+    )
     if unused:
         draft.notes["lingvo_unused"] = unused
         log.warning(

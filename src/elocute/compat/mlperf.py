@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import os
 from pathlib import Path
 from typing import Any
 
@@ -78,8 +77,8 @@ def parser() -> argparse.ArgumentParser:
     return flags
 
 
-def _batches(draft: Draft, flags: argparse.Namespace) -> None:
-    pieces, processes = flags.grad_accumulation_steps, int(os.environ.get("WORLD_SIZE", 1))
+def _batches(draft: Draft, flags: argparse.Namespace, processes: int) -> None:
+    pieces = flags.grad_accumulation_steps
     if pieces < 1 or flags.batch_size % pieces:
         raise ElocuteError(
             f"--grad_accumulation_steps ({pieces}) must divide --batch_size ({flags.batch_size})"
@@ -88,7 +87,7 @@ def _batches(draft: Draft, flags: argparse.Namespace) -> None:
     draft.set("data.chunk_size", flags.batch_size // pieces * processes, "--batch_size")
 
 
-def translate(flags: argparse.Namespace, draft: Draft) -> None:
+def translate(flags: argparse.Namespace, draft: Draft, processes: int) -> None:
     """`draft` holds the recipe rnnt-mlperf."""
     if flags.model_config.endswith(".toml"):
         raise ElocuteError("--model_config takes the reference's YAML, and not TOML")
@@ -96,7 +95,7 @@ def translate(flags: argparse.Namespace, draft: Draft) -> None:
         raise ElocuteError("--prediction_frequency must be a multiple of --log_frequency")
     apply_model_yaml(draft, Path(flags.model_config))
     copy_flags(draft, flags, {name: key for name, (_, _, key, _) in _COPIED.items()})
-    _batches(draft, flags)
+    _batches(draft, flags, processes)
     root = Path(flags.dataset_dir)
     settings = {
         "--dataset_dir": ("data.root", str(root)),
@@ -123,4 +122,6 @@ def translate(flags: argparse.Namespace, draft: Draft) -> None:
     copy_flags(
         draft, flags, {f: key for f, key in overriding.items() if getattr(flags, f) is not None}
     )
+    if flags.local_rank and processes == 1:
+        draft.set("parallel.devices", flags.local_rank, "--local_rank")
     want_summaries(draft, flags.log_frequency, "--log_frequency")

@@ -35,6 +35,8 @@ _NEEDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     r"tokenizer\.vocab_size": ("tokenizer.kind", lambda kind: kind != "characters"),
     r"pretrain\.phrases": ("pretrain.masking", _among("word", "span")),
     r"data\.buckets": ("data.shuffle", bool),
+    r"parallel\.tpu.*": ("parallel.strategy", _among("tpu")),
+    r"parallel\.start_up_delay_steps": ("parallel.strategy", _among("parameter_server")),
     r"tokenizer\.inherit|train\.continue_init": ("model.init", bool),
     r"model\.\w+\.\w*dropout": ("model.dropout", bool),
     r"model\.encoder\.lstm\..*": ("model.encoder.kind", _among("lstm")),

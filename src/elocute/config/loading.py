@@ -21,6 +21,9 @@ ALIASES = {
     "train.save_max_to_keep": "checkpoint.keep_last",
     "train.save_keep_checkpoint_every_n_hours": "checkpoint.keep_every_hours",
     "train.enqueue_max_steps": "train.job_steps",
+    "train.start_up_delay_steps": "parallel.start_up_delay_steps",
+    "train.tpu_steps_per_loop": "parallel.tpu_steps_per_loop",
+    "train.tpu_device_order_mode": "parallel.tpu_device_order_mode",
 }
 _OFF_UNLESS_POSITIVE = ("train.enqueue_max_steps", "train.save_keep_checkpoint_every_n_hours")
 _KEYED_BY_PATH = "train.init_from_checkpoint_rules"

@@ -33,7 +33,8 @@ def _leave_signals_to_the_trainer(_: int) -> None:
 def _default_workers(device: torch.device) -> int:
     """On a CPU the cores are better spent on arithmetic."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return 0 if device.type == "cpu" else min(8, (cores or 1) - 1)
+    each = (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return 0 if device.type == "cpu" else min(8, max(each - 1, 0))
 
 
 def map_in_workers(

@@ -1,6 +1,7 @@
 """Checkpoints on disk: a folder each, of safetensors and JSON, with a checksum of every file."""
 
 import hashlib
+import itertools
 import json
 import re
 import shutil
@@ -13,10 +14,11 @@ from torch import Tensor
 
 from elocute.errors import ElocuteError
 from elocute.files import sync_folder, write_synced
+from elocute.parallel.share import WHOLE, Share
 
 FORMAT_VERSION = 1
 _STATE, _SUMS = "state.json", "SHA256SUMS"
-_SUM_LINE = re.compile(rb"([0-9a-f]{64})  ([a-z]+\.(?:json|safetensors))\n")
+_SUM_LINE = re.compile(rb"([0-9a-f]{64})  ([a-z]+(?:-\d+)?\.(?:json|safetensors))\n")
 
 
 class DamagedCheckpoint(ElocuteError):
@@ -26,6 +28,10 @@ class DamagedCheckpoint(ElocuteError):
 class Checkpoint(NamedTuple):
     state: dict[str, Any]
     tensors: dict[str, dict[str, Tensor]]
+
+
+def _file_name(group: str, share: Share) -> str:
+    return f"{group}.safetensors" if share.count == 1 else f"{group}-{share.index:05d}.safetensors"
 
 
 def _read_checked(path: Path, sums: dict[str, str]) -> bytes:
@@ -48,10 +54,14 @@ def read_checkpoint(folder: Path, first_of: Iterable[str] | None = None) -> Chec
         groups = state["groups"]
         if first_of is not None:
             groups = [group for group in first_of if group in groups][:1]
-        files = {group: _read_checked(folder / f"{group}.safetensors", sums) for group in groups}
+        tensors: dict[str, dict[str, Tensor]] = {group: {} for group in groups}
+        shards = state.get("shards", 1)
+        for group, shard in itertools.product(groups, range(shards)):
+            data = _read_checked(folder / _file_name(group, Share(shard, shards)), sums)
+            tensors[group] |= safetensors.torch.load(data)
     except FileNotFoundError as error:
         raise DamagedCheckpoint(f"{error.filename} is missing") from None
-    return Checkpoint(state, {group: safetensors.torch.load(data) for group, data in files.items()})
+    return Checkpoint(state, tensors)
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
@@ -72,16 +82,29 @@ class CheckpointStore:
         found = (re.fullmatch(r"step-(\d{8,})", path.name) for path in self.folder.glob("step-*"))
         return sorted(int(match[1]) for match in found if match)
 
-    def write(self, step: int, checkpoint: Checkpoint) -> None:
-        """The folder gets its name last, so it is there whole or not at all."""
+    def write(self, step: int, checkpoint: Checkpoint, share: Share = WHOLE) -> None:
+        """Each process writes its own tensors. The folder gets its name last, from the first."""
         partial = self.folder / f".writing-{step}"
+        outcome: str | OSError = ""
         try:
-            partial.mkdir(parents=True)
-            sums = ""
-            for name, data in _files(checkpoint):
-                write_synced(partial / name, data)
-                sums += f"{hashlib.sha256(data).hexdigest()}  {name}\n"
-            write_synced(partial / _SUMS, sums.encode())
+            partial.mkdir(parents=True, exist_ok=True)
+            outcome = "".join(_write_summed(partial / n, x) for n, x in _files(checkpoint, share))
+        except OSError as error:
+            outcome = error
+        outcomes, failure = share.gather(outcome), None
+        try:
+            if not share.index:
+                self._complete(step, partial, outcomes)
+        except OSError as error:
+            failure = error
+        if failure := share.gather(failure)[0]:
+            raise failure
+
+    def _complete(self, step: int, partial: Path, outcomes: list[str | OSError]) -> None:
+        try:
+            for failure in (outcome for outcome in outcomes if isinstance(outcome, OSError)):
+                raise failure
+            write_synced(partial / _SUMS, "".join(map(str, outcomes)).encode())
             sync_folder(partial)
             if self.path(step).exists():
                 self.path(step).rename(self.folder / f".deleting-{step}")
@@ -107,8 +130,14 @@ class CheckpointStore:
                 shutil.rmtree(leftover, ignore_errors=True)
 
 
-def _files(checkpoint: Checkpoint) -> Iterator[tuple[str, bytes]]:
+def _write_summed(path: Path, data: bytes) -> str:
+    write_synced(path, data)
+    return f"{hashlib.sha256(data).hexdigest()}  {path.name}\n"
+
+
+def _files(checkpoint: Checkpoint, share: Share) -> Iterator[tuple[str, bytes]]:
     for group, tensors in checkpoint.tensors.items():
-        yield f"{group}.safetensors", safetensors.torch.save(tensors)
-    state = {**checkpoint.state, "version": FORMAT_VERSION, "groups": list(checkpoint.tensors)}
-    yield _STATE, json.dumps(state).encode()
+        yield _file_name(group, share), safetensors.torch.save(tensors)
+    if not share.index:
+        layout = {"version": FORMAT_VERSION, "groups": [*checkpoint.tensors], "shards": share.count}
+        yield _STATE, json.dumps(checkpoint.state | layout).encode()

@@ -36,9 +36,10 @@ def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
 
 
-def seed_generators(seed: int, step: int, device: torch.device) -> None:
+def seed_generators(seed: int, step: int, device: torch.device, stream: int = 0) -> None:
     """Gives each step its own random stream, so that no generator's state needs saving."""
-    value = int(np.random.SeedSequence(seed, spawn_key=(2, step)).generate_state(1, np.uint64)[0])
+    key = (2, step, stream) if stream else (2, step)
+    value = int(np.random.SeedSequence(seed, spawn_key=key).generate_state(1, np.uint64)[0])
     if device.type == "cpu":
         torch.default_generator.manual_seed(value)  # much quicker than seeding every device
     else:

@@ -51,5 +51,7 @@ class MovingAverage:
             self._averages[name] = own
 
     def load(self, weights: dict[str, Tensor]) -> None:
+        """What `weights` lacks starts from the model's own."""
         for name, average in self._averages.items():
-            average.copy_(spread_like(weights[name], average))
+            own = spread_like(weights[name], average) if name in weights else self._live[name]
+            average.copy_(own.detach())

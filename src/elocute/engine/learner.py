@@ -1,8 +1,9 @@
 """One optimizer step: micro-batches, precision, clipping, and what to do about NaN."""
 
 import contextlib
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any, Generic, NamedTuple
 
 import torch
@@ -10,13 +11,15 @@ from torch import Tensor
 
 from elocute.config.schema import Config
 from elocute.engine.devices import choose_dtype, seed_generators
-from elocute.engine.ema import MovingAverage
-from elocute.engine.optimizer import build_optimizer, load_optimizer_tensors, optimizer_tensors
+from elocute.engine.loss_scale import LossScale
+from elocute.engine.model_state import ModelState
 from elocute.engine.position import Position
 from elocute.engine.schedule import learning_rate
-from elocute.engine.task import Batch, Task
+from elocute.engine.task import Batch, Task, Term
 from elocute.errors import ElocuteError, listing
 from elocute.messages import log
+from elocute.parallel.shards import local, norms
+from elocute.parallel.team import SOLO, Team
 
 Tensors = dict[str, Tensor]
 
@@ -29,84 +32,145 @@ class StepReport(NamedTuple):
     values: dict[str, float]  # the loss, its terms and the gradient's norm; empty if skipped
     lr: float
     work: float
-    batch: Any = None
+    batch: Any = None  # this process's part
+    steps: int = 1  # that `values` are the means of; 0 if they have not been read yet
+    skipped: int = 0
 
 
 class Learner(Generic[Batch]):
     def __init__(
-        self, task: Task[Batch], config: Config, position: Position, device: torch.device
+        self,
+        task: Task[Batch],
+        config: Config,
+        position: Position,
+        device: torch.device,
+        team: Team = SOLO,
     ) -> None:
-        self.task, self.device, self._config, self._position = task, device, config, position
-        train = config.train
+        self.task, self.device, self.team = task, device, team
+        self._config, self._position, train = config, position, config.train
         self.dtype = choose_dtype(train.precision, device)
+        self.state = ModelState(task, config, device, team)
+        self.optimizer, self.parameters = self.state.optimizer, self.state.parameters
         self.micro_batches = 1 if train.micro_batches == "auto" else train.micro_batches
-        self.optimizer = build_optimizer(config.optim, task.model)
-        self.parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
-        self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
-        self.average = None
-        if train.ema_decay > 0:
-            self.average = MovingAverage(task.model, train)
+        self.scale = LossScale(self.dtype == torch.float16)
         self.skipped_in_a_row = 0
+        self._replicas = team.across("dp", "shard").count
+        self._stream = team.across("dp", "shard", "pp").index  # tensor-parallel peers draw alike
+        # Which processes a total is taken from, so that each part of it counts once.
+        self._counts_data = team.place("tp") == 0 and team.place("pp") == team.degree("pp") - 1
+        self._counts_norm = team.across("dp", "shard", "tp").index == 0
+        if train.offload and device.type != "cuda":
+            log.warning("train.offload has no effect without a GPU")
+
+    def batches(self, first_step: int) -> Generator[Batch, None, None]:
+        return self.task.batches(first_step)
 
     def step(self, batch: Batch) -> StepReport:
-        self._position.step += 1
-        seed_generators(self._config.train.seed, self._position.step, self.device)
-        at = self._position
-        where = self._config.optim, at.step, at.total_steps, at.steps_per_epoch
-        lr = learning_rate(*where)
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate(*where, group["lr_factor"])
-
-        losses = self.accumulate(batch)
+        lr = self._begin_step()
+        terms, work = self._global_terms(batch)
         values = (
-            self._update(losses, batch) if losses else self._skip("no example could be used", [])
+            self._update(self.accumulate(batch, terms), batch)
+            if terms
+            else self._skip("no example could be used", [])
         )
         self.optimizer.zero_grad()
-        return StepReport(values, lr, self.task.work(batch), batch)
+        return StepReport(values, lr, work, batch, skipped=int(not values))
 
-    def accumulate(self, batch: Batch) -> Tensors:
-        """Leaves the whole batch's gradient in the parameters; returns the loss and its terms."""
-        terms = {name: term for name, term in self.task.terms(batch).items() if term.total}
-        totals: Tensors = {}
-        for piece in self.task.split(batch, self.micro_batches) if terms else ():
-            with self._autocast():
-                sums = self.task.loss_sums(piece)
-            means = {name: sums[name].float() / term.total for name, term in terms.items()}
-            loss = torch.stack([terms[name].weight * mean for name, mean in means.items()]).sum()
-            if not loss.requires_grad:
-                raise ElocuteError(f"train.freeze leaves {', '.join(terms)} nothing to train")
-            self.scaler.scale(loss).backward()
-            for name, value in {"loss": loss, **{f"loss_{n}": x for n, x in means.items()}}.items():
-                totals[name] = totals.get(name, 0) + value.detach()
-        return totals
+    def _begin_step(self) -> float:
+        at = self._position
+        at.step += 1
+        seed_generators(self._config.train.seed, at.step, self.device, self._stream)
+        where = self._config.optim, at.step, at.total_steps, at.steps_per_epoch
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate(*where, group["lr_factor"])
+        return learning_rate(*where)
+
+    def _global_terms(self, batch: Batch) -> tuple[dict[str, Term], float]:
+        terms = self.task.terms(batch)
+        own = [self.task.work(batch), *(term.total for term in terms.values())]
+        work, *totals = self.team.total([x * self._counts_data for x in own])
+        pairs = zip(terms.items(), totals, strict=True)
+        return {name: Term(term.weight, total) for (name, term), total in pairs if total}, work
+
+    def accumulate(self, batch: Batch, terms: dict[str, Term] | None = None) -> Tensors:
+        """Leaves the gradient in the parameters; returns this process's part of the loss's terms.
+
+        Without the global batch's `terms`, `batch` is taken as all of it.
+        """
+        alone = terms is None
+        counts = terms or {name: x for name, x in self.task.terms(batch).items() if x.total}
+        wanted = max(self.micro_batches, self.state.layout.fewest_pieces)
+        pieces = list(self.task.split(batch, wanted)) if counts else []
+        real, found = len(pieces), {}
+        if self.team.mesh and real < wanted:  # the others would wait for this process for ever
+            pieces += [self._stand_ins[tuple(self.task.terms(batch))]] * (wanted - real)
+
+        def weigh(index: int, sums: Tensors) -> Tensor:
+            means = {name: sums[name].float() / term.total for name, term in counts.items()}
+            loss = torch.stack([counts[name].weight * mean for name, mean in means.items()]).sum()
+            if torch.is_grad_enabled() and not loss.requires_grad:
+                raise ElocuteError(f"train.freeze leaves {', '.join(counts)} nothing to train")
+            found[index] = torch.stack([loss, *means.values()]).detach() * (index < real)
+            # The processes' gradients are averaged, and should be summed.
+            return loss * (self.scale.value * self._replicas * (index < real))
+
+        self.state.layout.backward(pieces, weigh, self._computing, alone)
+        totals = sum(found.values(), torch.zeros(len(counts) + 1, device=self.device))
+        return dict(zip(["loss", *(f"loss_{name}" for name in counts)], totals, strict=True))
+
+    @functools.cached_property
+    def _stand_ins(self) -> dict[tuple[str, ...], Batch]:
+        """One example of each kind of batch, known by its terms."""
+        task = self.task
+        return {
+            tuple(task.terms(x)): task.split(x, len(task.names(x)))[0]
+            for x in task.hardest_batches()
+        }
+
+    def _gradients(self) -> tuple[list[Tensor], Tensor]:
+        """The local parts, unscaled, and the squared norm of this stage's whole gradient."""
+        used = [p for p in self.parameters if p.grad is not None]
+        gradients = [local(p.grad) for p in used]
+        if not used:
+            return [], torch.zeros((), device=self.device)
+        if self.scale.enabled:
+            torch._foreach_mul_(gradients, 1 / self.scale.value)
+        squares = norms(gradients, used).square()
+        for tied in map(self.task.model.get_parameter, self.state.layout.tied):
+            squares[[p is tied for p in used]] = 0
+        return gradients, squares.sum()
 
     def _update(self, losses: Tensors, batch: Batch) -> dict[str, float]:
-        self.scaler.unscale_(self.optimizer)
-        gradients = [p.grad for p in self.parameters if p.grad is not None]
-        norm = torch.nn.utils.get_total_norm(gradients)
-        numbers = torch.stack([*losses.values(), norm]).tolist()  # one wait for the device
-        values = dict(zip([*losses, "grad_norm"], numbers, strict=True))
-        if not all(map(math.isfinite, numbers)):
-            overflow = math.isfinite(values["loss"]) and self.scaler.get_scale() > 1
+        gradients, square = self._gradients()
+        *own, own_square = torch.stack(
+            [*losses.values(), square]
+        ).tolist()  # one wait for the device
+        *numbers, total_square = self.team.total(
+            [
+                *(x if self._counts_data else 0.0 for x in own),
+                own_square if self._counts_norm else 0.0,
+            ]
+        )
+        values = dict(zip(losses, numbers, strict=True)) | {"grad_norm": math.sqrt(total_square)}
+        if not all(map(math.isfinite, values.values())):
             # fp16 finds its scale by overshooting. A bad example is no reason to lower it.
-            self.scaler.update(None if overflow else self.scaler.get_scale())
-            return (
-                {}
-                if overflow
-                else self._skip("the loss or its gradient is not finite", self._culprits(batch))
+            if math.isfinite(values["loss"]) and self.scale.back_off():
+                return {}
+            is_ours = not math.isfinite(own[0]) or math.isfinite(values["loss"])
+            return self._skip(
+                "the loss or its gradient is not finite", self._culprits(batch) if is_ours else []
             )
         limit = self._config.optim.clip_norm
-        if limit is not None and values["grad_norm"] > limit:
+        if gradients and limit is not None and values["grad_norm"] > limit:
             torch._foreach_mul_(gradients, limit / values["grad_norm"])
-        self.optimizer.step()
-        self.scaler.update()
-        if self.average:
-            self.average.update()
+        self.state.update()
+        self.scale.after_good_step()
         self.skipped_in_a_row = 0
         return values
 
     def _skip(self, reason: str, names: list[str]) -> dict[str, float]:
-        log.warning("step %d is skipped: %s%s", self._position.step, reason, listing(names))
+        if names or self.team.is_leader:
+            log.warning("step %d is skipped: %s%s", self._position.step, reason, listing(names))
         self.skipped_in_a_row += 1
         if self.skipped_in_a_row >= self._config.train.max_skipped_steps:
             raise Diverged(
@@ -120,61 +184,36 @@ class Learner(Generic[Batch]):
     def _culprits(self, batch: Batch) -> list[str]:
         """The examples whose loss is not finite even alone; failing that, all of them."""
         names, culprits = self.task.names(batch), []
-        for single in self.task.split(batch, len(names)):
-            with self._autocast():
+        for single in (
+            self.task.split(batch, len(names)) if names and self.state.layout.is_whole else ()
+        ):
+            with self._computing():
                 if not all(x.isfinite() for x in self.task.loss_sums(single).values()):
                     culprits += self.task.names(single)
         return culprits or names
 
-    def _autocast(self) -> contextlib.AbstractContextManager[Any]:
-        if self.dtype == torch.float32:
-            return contextlib.nullcontext()
-        return torch.autocast(self.device.type, self.dtype)
-
     @contextlib.contextmanager
-    def whole_model(self, averaged: bool) -> Iterator[Any]:
-        """The model in eval mode, perhaps with the moving average of its weights."""
-        with self.average.applied() if self.average and averaged else contextlib.nullcontext():
-            try:
-                yield self.task.model.eval()
-            finally:
-                self.task.model.train()
-
-    def tensors(self) -> dict[str, Tensors]:
-        """Copies on the CPU, by the name of the file that each group is saved in."""
-
-        def copied(tensors: Tensors) -> Tensors:
-            contiguous = torch.contiguous_format
-            return {n: x.to("cpu", copy=True, memory_format=contiguous) for n, x in tensors.items()}
-
-        groups = {
-            "model": copied(self.task.model.state_dict()),
-            "optimizer": copied(optimizer_tensors(self.optimizer)),
-        }
-        if self.average:
-            with self.average.applied():
-                groups["ema"] = copied(self.task.model.state_dict())
-        return groups
+    def _computing(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if self.dtype != torch.float32:
+                stack.enter_context(torch.autocast(self.device.type, self.dtype))
+            if self._config.train.offload:
+                stack.enter_context(torch.autograd.graph.save_on_cpu(self.device.type == "cuda"))
+            yield
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "scaler": self.scaler.state_dict(),
-            "ema_updates": self.average.updates if self.average else 0,
+            "scale": [self.scale.value, self.scale.good_steps] if self.scale.enabled else None,
+            "ema_updates": self.state.average.updates if self.state.average else 0,
             "micro_batches": self.micro_batches,
             "skipped_in_a_row": self.skipped_in_a_row,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["scaler"]:
-            self.scaler.load_state_dict(state["scaler"])
-        if self.average:
-            self.average.updates = state["ema_updates"]
+        if state["scale"] and self.scale.enabled:
+            self.scale.value, self.scale.good_steps = state["scale"]
+        if self.state.average:
+            self.state.average.updates = state["ema_updates"]
         if self._config.train.micro_batches == "auto":
             self.micro_batches = state["micro_batches"]
         self.skipped_in_a_row = state["skipped_in_a_row"]
-
-    def load_tensors(self, groups: dict[str, Tensors]) -> None:
-        self.task.model.load_state_dict(groups["model"])
-        load_optimizer_tensors(self.optimizer, groups.get("optimizer", {}))
-        if self.average:
-            self.average.load(groups.get("ema", groups["model"]))

@@ -13,7 +13,6 @@ from elocute.engine.run_folder import RunFolder
 from elocute.engine.sinks import Sink, ValidationSink
 from elocute.errors import is_out_of_memory
 from elocute.messages import log
-from elocute.parallel.share import WHOLE
 
 
 class Stateful(Protocol):
@@ -48,8 +47,8 @@ class TrainingLog:
     def after_step(self, report: StepReport, timing: Timing) -> None:
         for name, value in report.values.items():
             total, count = self._means.get(name, (0.0, 0))
-            self._means[name] = [total + value, count + 1]
-        spent = {"work": report.work, "skipped_steps": int(not report.values), **vars(timing)}
+            self._means[name] = [total + value * report.steps, count + report.steps]
+        spent = {"work": report.work, "skipped_steps": report.skipped, **vars(timing)}
         self._totals = {name: self._totals.get(name, 0) + value for name, value in spent.items()}
         self._lr = report.lr
         if self._position.at_multiple(self._every):
@@ -107,20 +106,23 @@ class Validation:
         task, step = self._learner.task, self._position.step
         if not task.can_validate or (self.history and self.history[-1]["step"] == step):
             return
+        state, team = self._learner.state, self._learner.team
         for callback in self.on_start:
             callback()
         try:
-            with self._learner.whole_model(averaged=True) as model, torch.no_grad():
-                metrics, worst, details, _ = task.validate(model, WHOLE)
+            state.share_buffers()
+            with state.whole_model(averaged=True) as model, torch.no_grad():
+                metrics, worst, details, _ = task.validate(model, team.everyone)
         except Exception as error:
-            if not is_out_of_memory(error):
+            if team.mesh or not is_out_of_memory(error):
                 raise
             log.warning("step %d is not validated: its longest examples do not fit in memory", step)
             return
         record: Record = {"step": step, "epoch": self._position.epoch}
         record |= {f"valid_{name}": value for name, value in metrics.items()}
         self.history.append(record)
-        self._folder.write_samples(step, worst, details)
+        if team.is_leader:
+            self._folder.write_samples(step, worst, details)
         for sink in self.sinks:
             sink.validation(record, worst)
 

@@ -10,6 +10,7 @@ from elocute.engine.position import Position
 from elocute.engine.run_folder import RunFolder
 from elocute.errors import ElocuteError
 from elocute.messages import log
+from elocute.parallel.share import Share
 
 
 class Saver:
@@ -19,6 +20,7 @@ class Saver:
         position: Position,
         folder: RunFolder,
         ranking: Callable[[], list[int]],
+        share: Share,
     ) -> None:
         """`ranking` gives the steps that may count as the best, the best first."""
         self._config, self._position, self._folder, self._ranking = (
@@ -27,6 +29,7 @@ class Saver:
             folder,
             ranking,
         )
+        self._share = share
         self._milestones = {epoch * position.steps_per_epoch for epoch in config.milestones}
         self._saved_at: dict[int, float] = {}  # training seconds, by step
         self._last_save = position.job_seconds
@@ -47,7 +50,7 @@ class Saver:
         self._saved_at[step] = self._position.seconds
         try:
             sync(self._folder.metrics)  # the log must never be behind a checkpoint
-            self._folder.checkpoints.write(step, snapshot())
+            self._folder.checkpoints.write(step, snapshot(), self._share)
         except OSError as error:
             problem = f"step {step:,} could not be saved in {self._folder} ({error.strerror})"
             if is_last:
@@ -57,7 +60,7 @@ class Saver:
                 ) from None
             log.warning("%s; training goes on, and the earlier checkpoints are whole", problem)
         else:
-            if prune:
+            if prune and not self._share.index:
                 self._prune()
         self._last_save = self._position.job_seconds
 

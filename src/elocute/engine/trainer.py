@@ -25,6 +25,7 @@ from elocute.engine.task import Task
 from elocute.errors import ElocuteError
 
 _BAR_EVERY = 5
+LearnerMaker = Callable[[Task[Any], Config, Position, torch.device], Learner[Any]]
 
 
 class Trainer:
@@ -36,21 +37,25 @@ class Trainer:
         device: torch.device,
         resume_from: Checkpoint | None = None,
         clock: Callable[[], float] = time.monotonic,
+        make_learner: LearnerMaker = Learner,
     ) -> None:
         self._task, self.config, self._folder = task, config, folder
         train = config.train
         total_steps = train.max_steps or train.epochs * task.steps_per_epoch
         self.position = at = Position(total_steps, task.steps_per_epoch, clock)
-        self.learner = Learner(task, config, at, device)
+        self.learner = make_learner(task, config, at, device)
+        self._team = team = self.learner.team
         self.objective = Objective.named(train.metric, task.metrics, "train.metric")
         self.best_after_step = (config.checkpoint.best_from_epoch - 1) * task.steps_per_epoch
         self._signals = stopping.Signals()
-        self._console = ConsoleSink(at, task.work_unit)
+        self._console = ConsoleSink(at, task.work_unit, may_draw=team.is_leader)
         self._tensorboard = (
-            TensorBoardSink(folder.tensorboard) if train.summary_interval_steps else None
+            TensorBoardSink(folder.tensorboard)
+            if train.summary_interval_steps and team.is_leader
+            else None
         )
 
-        sinks: list[Sink] = [FileSink(folder.metrics), self._console]
+        sinks: list[Sink] = [FileSink(folder.metrics), self._console] if team.is_leader else []
         logs = {
             "log": TrainingLog(
                 at, train.log_every, task.work_unit, sinks[: 1 if self._console.is_live else 2]
@@ -69,7 +74,7 @@ class Trainer:
         )
         self.validation = Validation(at, every, self.learner, folder, sinks)
         self.observers: list[Observer] = [*logs.values(), self.validation]
-        self._saver = Saver(config.checkpoint, at, folder, self._ranking)
+        self._saver = Saver(config.checkpoint, at, folder, self._ranking, team.everyone)
         self.stop_rules = self._stop_rules()
 
         self._parts: dict[str, Stateful] = {
@@ -86,8 +91,9 @@ class Trainer:
     def run(self) -> Stop:
         """Trains until a rule says to stop, and leaves a checkpoint of that step."""
         at = self.position
-        self._folder.forget_after(at.step)
-        stop = self._should_stop()
+        if self._team.is_leader:
+            self._folder.forget_after(at.step)
+        stop, _ = self._agreed(self._should_stop(), False)
         if stop and self._was_complete:
             return stop
         self._task.model.train()
@@ -97,7 +103,7 @@ class Trainer:
                 stack.enter_context(self._tensorboard.opened(at.step))
             fit_in_memory(self.learner, may_split=self.config.train.micro_batches == "auto")
             stack.enter_context(self._console)
-            batches = stack.enter_context(contextlib.closing(self._task.batches(at.step)))
+            batches = stack.enter_context(contextlib.closing(self.learner.batches(at.step)))
 
             while not stop:
                 start = at.clock()
@@ -107,8 +113,8 @@ class Trainer:
                 timing = Timing(start, loaded, at.clock())
                 for observer in self.observers:
                     observer.after_step(report, timing)
-                stop = self._should_stop()
-                if not stop and self._should_save():
+                stop, is_due = self._agreed(self._should_stop(), self._should_save())
+                if is_due and not stop:
                     self._saver.save(self._snapshot, is_last=False, prune=self._is_healthy())
 
             for observer in self.observers if stop.complete else ():
@@ -120,11 +126,9 @@ class Trainer:
 
     def continue_from(self, groups: dict[str, Tensors], step: int) -> None:
         """Takes up another run's weights, moments and average, as if it had been this one."""
-        own = self._task.model.state_dict()
-        weights = {name: own | groups[name] for name in ("model", "ema") if name in groups}
-        self.learner.load_tensors(groups | weights)
-        if self.learner.average:
-            self.learner.average.updates = step
+        self.learner.state.load(groups)
+        if self.learner.state.average:
+            self.learner.state.average.updates = step
         self.position.step = self.position.job_first_step = step
 
     def scores(self, job: str) -> list[Record]:
@@ -132,6 +136,11 @@ class Trainer:
 
     def _should_stop(self) -> Stop | None:
         return next(filter(None, (rule() for rule in self.stop_rules)), None)
+
+    def _agreed(self, stop: Stop | None, save: bool) -> tuple[Stop | None, bool]:
+        """Clocks and signals differ between the processes; any one of them decides for all."""
+        stops, saves = self._team.total([stop is not None, save])
+        return next(filter(None, self._team.everyone.gather(stop))) if stops else None, bool(saves)
 
     def _is_healthy(self) -> bool:
         """If not, the weights may have diverged, and must not push good checkpoints out."""
@@ -178,7 +187,7 @@ class Trainer:
             "config": self.config.model_dump(mode="json"),
             **{name: part.state_dict() for name, part in self._parts.items()},
         }
-        return Checkpoint(state, self.learner.tensors())
+        return Checkpoint(state, self.learner.state.tensors())
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         if checkpoint.state["data"] != self._task.fingerprint:
@@ -187,7 +196,7 @@ class Trainer:
                 "continue. Restore the data, or start a new run from this one's weights with "
                 "model.init."
             )
-        self.learner.load_tensors(checkpoint.tensors)
+        self.learner.state.load(checkpoint.tensors)
         for name, part in self._parts.items():
             if name in checkpoint.state:  # the bar and the summaries may be new
                 part.load_state_dict(checkpoint.state[name])

@@ -13,7 +13,7 @@ from elocute.tasks.kinds import kind_of
 from elocute.weights.reading import read_source
 from elocute.weights.source import Source
 
-_LARGEST_DRAWN_SEED = 100_000
+LARGEST_DRAWN_SEED = 100_000
 
 
 def task_configs(config: Config) -> dict[str | None, TaskConfig]:
@@ -48,7 +48,7 @@ def settings_to_inherit(config: Config, sources: dict[str | None, Source]) -> di
         found["optim.lr"] = _suitable_rate(inheriting(config, found))
         log.info("The peak learning rate is %.2g, which suits this model.", found["optim.lr"])
     if config.train.seed < 0:
-        found["train.seed"] = secrets.randbelow(_LARGEST_DRAWN_SEED + 1)
+        found["train.seed"] = secrets.randbelow(LARGEST_DRAWN_SEED + 1)
         log.info("The seed is drawn: %d.", found["train.seed"])
     return found
 

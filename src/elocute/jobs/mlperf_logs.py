@@ -166,7 +166,7 @@ class JsonLog:
     @torch.no_grad()
     def _training_wer(self, batch: Any) -> float:
         piece, counts = batch.split(self._flags.grad_accumulation_steps)[-1], ErrorCounts()
-        with self._trainer.learner.whole_model(averaged=False) as model:
+        with self._trainer.learner.state.whole_model(averaged=False) as model:
             found = Decoder(model).from_frames(*model.encode(piece))
         for example, transcript in zip(piece.examples, found, strict=True):
             counts.add(example.text, transcript.text)
@@ -180,14 +180,22 @@ class JsonLog:
         )
         took = timing.data_seconds + timing.compute_seconds
         self._epoch_seconds, self._epoch_steps = self._epoch_seconds + took, self._epoch_steps + 1
-        if at.at_multiple(flags.log_frequency) and report.values and report.batch.examples:
+        if (
+            at.at_multiple(flags.log_frequency)
+            and report.values
+            and report.batch
+            and report.batch.examples
+        ):
             model: Any = self._trainer.learner.task.model
             frames = model.frontend.frame_counts(report.batch.audio_lengths)
             spliced = -(-frames // model.encoder.config.splice_stride)
             data = {"loss": report.values["loss"], "throughput": size / took, "took": took}
             data["grad-norm"] = report.values["grad_norm"] if flags.log_norm else 0.0
             data |= {"seq-len-min": int(spliced.min()), "seq-len-max": int(spliced.max())}
-            if at.at_multiple(flags.prediction_frequency or 1):
+            if (
+                at.at_multiple(flags.prediction_frequency or 1)
+                and self._trainer.learner.state.layout.is_whole
+            ):
                 data["wer"] = 100 * self._training_wer(report.batch)
             step = [at.epoch, (at.step - 1) % at.steps_per_epoch + 1, at.steps_per_epoch]
             self._write(step, {f"train_{k}": x for k, x in (data | {"lrate": report.lr}).items()})

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import glob
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -39,12 +40,16 @@ def _run(
 
 def run_mlperf(flags: argparse.Namespace) -> None:
     began, draft, folder = time.time(), draft_of("rnnt-mlperf"), RunFolder(flags.output_dir)
-    if not flags.print_config and folder.checkpoints.steps() and not flags.resume:
+    if flags.local_rank is not None:  # as torch.distributed.launch gives it
+        os.environ.setdefault("LOCAL_RANK", str(flags.local_rank))
+    launch = current_launch()
+    may_resume = flags.resume or flags.print_config or (launch and launch.attempt != "0")
+    if folder.checkpoints.steps() and not may_resume:
         raise ElocuteError(f"{folder} holds a run; add --resume, or choose another --output_dir")
     theirs = folder.path.glob("RNN-T_epoch*_checkpoint.pt") if flags.resume else ()
     for newest in sorted(theirs, key=lambda path: (len(path.name), path.name))[-1:]:
         flags.ckpt = str(newest)
-    mlperf.translate(flags, draft)
+    mlperf.translate(flags, draft, launch.processes if launch else 1)
     with contextlib.ExitStack() as logs:
 
         def attach(trainer: Trainer) -> None:

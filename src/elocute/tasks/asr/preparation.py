@@ -18,7 +18,7 @@ from elocute.data.tokenizers import (
 from elocute.errors import listing
 from elocute.messages import log
 from elocute.models.transducer import Transducer
-from elocute.tasks.asr.reuse import is_indexed_by_token
+from elocute.tasks.reuse import is_indexed_by_token
 from elocute.weights.source import Source
 
 _TEXT_UTTERANCES = 200_000

@@ -1,0 +1,122 @@
+"""Runs a command in every process of a launch, with one seed."""
+
+import argparse
+import json
+import os
+import secrets
+from pathlib import Path
+
+import torch
+
+from elocute.compat import ernie, mlperf, tfasr
+from elocute.errors import ElocuteError, listing
+from elocute.files import read_json, write_atomically
+from elocute.jobs.configs import draft_of
+from elocute.jobs.inheriting import LARGEST_DRAWN_SEED
+from elocute.messages import log
+from elocute.parallel.agent import Agent
+
+_PORT, _TAIL_BYTES = 6170, 2000
+_PARSERS = {"ernie": ernie.parser, "mlperf-rnnt": mlperf.parser, "tfasr": tfasr.parser}
+
+
+def _without_seed(arguments: list[str]) -> tuple[list[str], int | None]:
+    own = argparse.ArgumentParser("elocute launch", add_help=False, allow_abbrev=False)
+    own.add_argument("--random_seed", type=int)
+    found, rest = own.parse_known_args(arguments)
+    return rest, found.random_seed
+
+
+def _our_command(name: str, arguments: list[str], seed: int | None) -> list[str]:
+    """Checked now, and not in every process. A run draws its own seed, and keeps it."""
+    if name == "train":
+        own = argparse.ArgumentParser("elocute launch train")
+        own.add_argument("--out", required=True)
+        own.add_argument("settings", nargs="+")
+        recipe, *overrides = own.parse_intermixed_args(arguments).settings
+        (draft := draft_of(recipe, overrides)).build()
+        has_seed, setter = "train.seed" in draft.origins, []
+    else:
+        _PARSERS[name]().parse_args(arguments)
+        has_seed, setter = any(x.startswith(("--seed", "train.seed")) for x in arguments), ["--set"]
+    seeding = (
+        [] if has_seed and seed is None else [*setter, f"train.seed={-1 if seed is None else seed}"]
+    )
+    return ["-m", "elocute", name, *arguments, *seeding]
+
+
+def _scripts_seed(agent: Agent, node: int, kept: Path | None) -> int:
+    if not node:
+        seed = (
+            read_json(kept) if kept and kept.exists() else secrets.randbelow(LARGEST_DRAWN_SEED + 1)
+        )
+        if kept:
+            write_atomically(kept, json.dumps(seed))
+        agent.store.set("seed", str(seed))
+    return int(agent.store.get("seed"))
+
+
+def _node(flags: argparse.Namespace) -> int:
+    nodes, address, node = flags.node_ips, flags.current_node_ip, flags.node_id
+    if node is None:
+        node = nodes.index(address) if address in nodes else 0
+    if not 0 <= node < len(nodes) or address not in (None, nodes[node]):
+        raise ElocuteError(f"--node_id and --current_node_ip must name one of {','.join(nodes)}")
+    return node
+
+
+def _gpus(flags: argparse.Namespace) -> list[str]:
+    """Each local process's."""
+    selected = flags.selected_gpus or [str(index) for index in range(torch.cuda.device_count())]
+    processes = max(len(selected), 1) if flags.nproc_per_node is None else flags.nproc_per_node
+    if processes < 1 or (selected and processes > len(selected)):
+        raise ElocuteError(
+            f"--nproc_per_node must be 1 or more, and at most the {len(selected)} GPUs"
+        )
+    each = len(selected) // processes
+    return [",".join(selected[index * each : (index + 1) * each]) for index in range(processes)]
+
+
+def _last_words(path: Path) -> list[str]:
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - _TAIL_BYTES, 0))
+        return file.read().decode(errors="replace").splitlines()[-10:]
+
+
+def launch(flags: argparse.Namespace) -> None:
+    name, *arguments = [flags.training_script, *flags.arguments][
+        flags.training_script == "elocute" :
+    ] or [""]
+    arguments, seed = _without_seed(arguments)
+    seed, node, gpus = flags.random_seed if seed is None else seed, _node(flags), _gpus(flags)
+    if name in ("train", *_PARSERS):
+        command = _our_command(name, arguments, seed)
+    elif Path(name).is_file():
+        command = [name, *arguments]
+    else:
+        raise ElocuteError(f"{name} is no file, and is not train, {', '.join(_PARSERS)}")
+    if flags.print_config:
+        print(ernie.arguments_text(flags), flush=True)
+    logs = flags.split_log_path and str(Path(flags.split_log_path) / f"{flags.log_prefix}job.log.")
+    if logs:
+        Path(logs).parent.mkdir(parents=True, exist_ok=True)
+        log.info("The processes write to %s*; the first shows the progress.", logs)
+    if flags.selected_gpus:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(own.split(",")[0] for own in gpus)
+
+    port = flags.master_port or (_PORT if len(flags.node_ips) > 1 else 0)
+    agent = Agent(flags.node_ips[0], port, node, len(flags.node_ips))
+    if command[0] != "-m":
+        kept = Path(logs).with_name(f"{flags.log_prefix}random_seed") if logs else None
+        command += [
+            "--random_seed",
+            str(_scripts_seed(agent, node, kept) if seed in (None, -1) else seed),
+        ]
+    plan = {"command": command, "logs": logs, "nodes": flags.node_ips, "gpus": gpus}
+    wrapper = ["-m", "elocute.parallel.launched", json.dumps(plan)]
+    if failures := agent.run(wrapper, len(gpus), flags.max_restarts):
+        reports = (
+            f"process {rank} ended with status {status}{listing(_last_words(Path(f'{logs}{rank}')) if logs else [])}"
+            for rank, status in failures.items()
+        )
+        raise ElocuteError("\n".join(reports))

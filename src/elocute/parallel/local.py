@@ -1,0 +1,73 @@
+"""More processes on this machine. The one that starts them is the first of them."""
+
+import contextlib
+import datetime
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+
+import torch
+
+from elocute.messages import log
+from elocute.parallel.environment import Launch
+from elocute.parallel.stores import loopback_variables, serve
+
+_HOST, _GRACE_SECONDS = "127.0.0.1", 10
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def read_brief() -> str:
+    """For a started process: what it was told. From now on it ends if its starter does."""
+    brief = sys.stdin.readline()
+
+    def watch() -> None:
+        os.read(0, 1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+    return brief
+
+
+def _watch(rank: int, child: subprocess.Popen[bytes], over: threading.Event) -> None:
+    """The trainer notices a loss at its next exchange; on a GPU that may wait for ever."""
+    if child.wait() and not over.wait(_GRACE_SECONDS):
+        log.error("process %d ended with status %d, so the run stops", rank, child.returncode)
+        os._exit(1)
+
+
+@contextlib.contextmanager
+def local_processes(count: int, module: str, brief: str, all_needed: bool) -> Iterator[Launch]:
+    """Runs `module` in the others, with the one-line `brief`. None of them outlives this."""
+    store = serve(_HOST, 0, datetime.timedelta(minutes=5))
+    before = torch.get_num_threads()
+    threads = before if "OMP_NUM_THREADS" in os.environ else max(usable_cores() // count, 1)
+    variables = {**os.environ, **loopback_variables(), "OMP_NUM_THREADS": str(threads)}
+    variables |= {"MASTER_ADDR": _HOST, "MASTER_PORT": str(store.port), "WORLD_SIZE": str(count)}
+    children, over = [], threading.Event()
+    try:
+        for rank in range(1, count):
+            child = subprocess.Popen(
+                [sys.executable, "-P", "-m", module],
+                stdin=subprocess.PIPE,
+                env=variables | {"RANK": str(rank), "LOCAL_RANK": str(rank)},
+                start_new_session=True,  # a terminal's Ctrl-C is for the first, which tells the rest
+            )
+            children.append(child)
+            if child.stdin:
+                child.stdin.write(f"{brief}\n".encode())
+                child.stdin.flush()
+            if all_needed:
+                threading.Thread(target=_watch, args=(rank, child, over), daemon=True).start()
+        torch.set_num_threads(threads)
+        yield Launch(0, count, 0, _HOST, store.port, store_exists=True)
+    finally:
+        over.set()
+        torch.set_num_threads(before)
+        for child in children:
+            child.kill()
+            child.communicate()

@@ -1,0 +1,87 @@
+"""A model in stages, on torch's one-forward-one-backward schedule."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol, runtime_checkable
+
+import torch
+from torch import Tensor, distributed
+from torch.nn import functional
+
+from elocute.errors import ElocuteError
+from elocute.parallel.layouts import Context, Divisible, Sharded, Sums, Weigh
+from elocute.parallel.shards import local
+from elocute.parallel.team import Team
+
+_TOKENS_STEP = 256
+
+
+@runtime_checkable
+class Staged(Protocol):
+    """What a pipeline asks of a task. Every stage is given the same pieces."""
+
+    def keep_stage(self, index: int, count: int) -> list[str]:
+        """Drops the other stages' modules. Returns the parameters that both ends keep."""
+
+    def stage_shape(self, piece: Any) -> tuple[int, int]:
+        """Of what passes from stage to stage."""
+
+    def stage_forward(self, piece: Any, x: Tensor) -> Tensor | Sums:
+        """The first stage ignores `x`; the last returns the loss's sums."""
+
+
+class Pipeline(Sharded):
+    def __init__(self, task: Divisible, team: Team, device: torch.device) -> None:
+        if not isinstance(task, Staged):
+            raise ElocuteError("parallel.pp is for pretraining one model; use parallel.shard")
+        self._staged, self._device, self._group = task, device, team.mesh.get_group("pp")
+        self._index, self.fewest_pieces = team.place("pp"), team.degree("pp")
+        self._is_last = self._index == self.fewest_pieces - 1
+        self._ends_hold = task.keep_stage(self._index, self.fewest_pieces)
+        self.tied = self._ends_hold if self._is_last else ()
+        super().__init__(task, team)
+        # Every process takes part in making every group.
+        pairs = team.mesh.mesh.movedim(1, -1)[..., [0, -1]].reshape(-1, 2).tolist()
+        self._ends = distributed.new_subgroups_by_enumeration(pairs)[0]
+        self._shape = 0, 0, 0
+        self._schedule: Any = None
+
+    def _make_room(self, pieces: int, tokens: int, width: int) -> None:
+        """torch's stages have fixed shapes, so activations travel padded to the most so far."""
+        from torch.distributed.pipelining import PipelineStage, Schedule1F1B
+
+        if pieces == self._shape[0] and tokens <= self._shape[1]:
+            return
+        self._shape = pieces, -(-tokens // _TOKENS_STEP) * _TOKENS_STEP, width
+        passed = torch.empty(1, *self._shape[1:], device=self._device, requires_grad=True)
+        stage = PipelineStage(
+            self._root,
+            self._index,
+            self.fewest_pieces,
+            self._device,
+            input_args=passed if self._index else passed.new_empty(1, 0, 0).detach(),
+            output_args=passed.new_empty(1).requires_grad_() if self._is_last else passed,
+            group=self._group,
+        )
+        self._schedule = Schedule1F1B(stage, pieces, lambda loss, _: loss.sum(), scale_grads=False)
+
+    def backward(
+        self, pieces: Sequence[Any], weigh: Weigh, context: Context, alone: bool = False
+    ) -> None:
+        shapes = [self._staged.stage_shape(piece) for piece in pieces]
+        self._make_room(len(pieces), *max(shapes))
+
+        def work(x: Tensor, number: Tensor) -> Tensor:
+            index = int(number)
+            with context():
+                out = self._staged.stage_forward(pieces[index], x[0, : shapes[index][0]])
+            if isinstance(out, dict):
+                return weigh(index, out)[None]
+            return functional.pad(out.float(), (0, 0, 0, self._shape[1] - len(out)))[None]
+
+        self._root.work = work
+        numbers = torch.arange(len(pieces))
+        inputs = () if self._index else (torch.empty(len(pieces), 0, 0, device=self._device),)
+        self._schedule.step(*inputs, target=numbers if self._is_last else None, number=numbers)
+        for name in self._ends_hold:
+            if (gradient := self.task.model.get_parameter(name).grad) is not None:
+                distributed.all_reduce(local(gradient), group=self._ends)
