@@ -32,7 +32,9 @@ def report(tmp_path, elocute_cli):
     runs = tmp_path / "<i>first", tmp_path / "second"
     run_toy(runs[0], task=ToyTask(poisoned=[3]))
     run_toy(runs[1], "optim.lr=0.01", "train.max_steps=1", "data.train=<u>.jsonl")
-    RunFolder(runs[0]).write_samples(20, [Sample("<b>name", f"{MARKUP} a b c", "a b c nothing", 5)])
+    RunFolder(runs[0]).write_samples(
+        20, [Sample("<b>name", f"{MARKUP} a b c", "a b c nothing", 5)], {}
+    )
     assert elocute_cli("report", *runs, "--out", tmp_path / "report.html")[0] == 0
     return tmp_path / "report.html"
 

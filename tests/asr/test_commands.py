@@ -91,8 +91,7 @@ def test_help_imports_nothing_heavy():
     [
         ("train conformer-tiny --out {tmp}/r", "add data.train=PATH"),
         ("train conformer-tiny data.trian=x --out {tmp}/r", "Did you mean data.train?"),
-        ("train conformer-tiny data.train={tmp}/none --out {tmp}/r", "none: cannot be read"),
-        ("train conformer-tiny data.train={tmp} --out {tmp}/r", "is a folder"),
+        ("train conformer-tiny data.train={tmp}/none --out {tmp}/r", "none: there is no such file"),
         ("train conformer-tiny data.train={bad} --out {tmp}/r", "bad.jsonl:1: there is no audio"),
         ("train conformer-tiny data.train={good} data.valid={bad} --out {tmp}/r", "bad.jsonl:1"),
         ("train conformer-tiny data.train={good} train.device=gpu --out {tmp}/r", "device 'gpu'"),

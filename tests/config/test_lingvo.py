@@ -59,9 +59,9 @@ def test_params_load_as_config(tmp_path, capsys):
     assert train.init_from_checkpoint_rules == {Path("/old.run"): rules}
     assert provenance["lingvo"]["build_data.note"] == "two\nlines: it's one value"
     assert provenance["lingvo"]["model"].startswith("asr.librispeech")
-    unused = ["cluster.worker.replicas", "input.file_pattern", "task.cls"]
-    unused += ["train.start_up_delay_steps", "train.tpu_device_order_mode"]
-    assert capsys.readouterr().err.split()[-5:] == provenance["lingvo_unused"] == unused
+    assert (config.parallel.dp, config.parallel.tpu_device_order_mode) == (4, "ring")
+    assert provenance["lingvo_unused"] == ["input.file_pattern", "task.cls"]
+    assert "\n  input.file_pattern\n  task.cls\n" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -57,10 +57,20 @@ def test_error_rates_equal_jiwers():
     )
     for pair in zip(said, heard, strict=True):
         counts.add(*pair)
-    assert (counts.wer, counts.cer) == (jiwer.wer(said, heard), jiwer.cer(said, heard))
+    total, theirs = counts.total(), jiwer.process_words(said, heard)
+    assert (total.wer, total.cer) == (theirs.wer, jiwer.cer(said, heard))
+    assert total[:3] == (theirs.substitutions, theirs.deletions, theirs.insertions)
+
+
+def test_the_interval_is_that_of_resampling_utterances():
+    counts = ErrorCounts()
+    for index in range(400):
+        counts.add("a", "b" if index % 5 == 0 else "a")
+    margin = 1.96 * (0.2 * 0.8 / 400) ** 0.5
+    assert counts.wer_interval() == pytest.approx((0.2 - margin, 0.2 + margin), abs=0.005)
 
 
 def test_empty_references_count_insertions():
     counts = ErrorCounts()
     counts.add("", "two words")
-    assert counts.wer == 2
+    assert counts.total().wer == 2

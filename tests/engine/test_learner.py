@@ -4,6 +4,7 @@ import math
 import pytest
 import torch
 
+from elocute.config.engine import TrainConfig
 from elocute.engine.ema import MovingAverage
 from elocute.engine.learner import Diverged, Learner
 from elocute.engine.position import Position
@@ -88,7 +89,7 @@ def test_too_many_skips_end_the_run_with_its_good_checkpoint(tmp_path):
 @pytest.mark.parametrize("covers_buffers", [False, True])
 def test_the_moving_average_follows_its_formula(covers_buffers):
     model = torch.nn.BatchNorm1d(2)
-    average = MovingAverage(model, 0.5, covers_buffers)
+    average = MovingAverage(model, TrainConfig(ema_decay=0.5, ema_decay_moving_vars=covers_buffers))
     expected = copy.deepcopy(model.state_dict())
     for t in range(15):
         model(torch.randn(4, 2)).square().sum().backward()
@@ -113,7 +114,7 @@ def test_validation_scores_the_average(tmp_path):
     errors = {}
     for group in ("ema", "model"):
         task.model.load_state_dict(tensors[group])
-        errors[group] = task.validate().metrics["error"]
+        errors[group] = task.validate(task.model, None).metrics["error"]
     assert trainer.scores("trainer")[-1]["valid_error"] == errors["ema"] != errors["model"]
 
 
@@ -144,6 +145,6 @@ def test_what_cannot_fit_is_named_before_the_first_step(tmp_path):
 
 def test_validation_that_does_not_fit_costs_no_training(tmp_path, capsys):
     task = ToyTask()
-    task.validate = lambda: torch.empty(2**60, dtype=torch.uint8)
+    task.validate = lambda *_: torch.empty(2**60, dtype=torch.uint8)
     assert run_toy(tmp_path, task=task)[1].complete
     assert "step 5 is not validated" in capsys.readouterr().err

@@ -40,11 +40,6 @@ def _slaney_filters(bins: int, fft_size: int, rate: int) -> Tensor:
     return (rising.minimum(falling).clamp_min(0) * 2 / (edges[2:] - edges[:-2])).float()
 
 
-def _power(frames: Tensor, fft_size: int) -> Tensor:
-    spectrum = torch.fft.rfft(frames, fft_size)
-    return spectrum.real.square().addcmul_(spectrum.imag, spectrum.imag)
-
-
 class Frontend(nn.Module):
     """Samples [B, N] and their lengths -> features [B, frames, bins] and theirs."""
 
@@ -62,6 +57,7 @@ class Filterbank(Frontend):
 
     window: Tensor
     filters: Tensor
+    basis: Tensor | None
 
     def __init__(self, config: FeaturesConfig) -> None:
         super().__init__()
@@ -72,6 +68,22 @@ class Filterbank(Frontend):
         self.fft_size = 1 << (self.frame_size - 1).bit_length()
         if config.fft_size and not own_sizes:
             self.fft_size = config.fft_size
+        self.register_buffer("basis", None, persistent=False)
+
+    def use_plain_operations(self) -> None:
+        """For runtimes with no FFT and no scatter: all before the square is one matrix."""
+        spectra = torch.fft.rfft(self._windowed(torch.eye(self.frame_size)), self.fft_size)
+        self.basis = torch.cat([spectra.real, spectra.imag], 1)
+
+    def _windowed(self, frames: Tensor) -> Tensor:
+        return frames * self.window
+
+    def _energies(self, frames: Tensor) -> Tensor:
+        if self.basis is None:
+            spectrum = torch.fft.rfft(self._windowed(frames), self.fft_size)
+            return spectrum.real.square().addcmul_(spectrum.imag, spectrum.imag) @ self.filters
+        squares, half = (frames @ self.basis).square(), len(self.filters)
+        return (squares[..., :half] + squares[..., half:]) @ self.filters
 
     def _hold(self, **tensors: Tensor) -> None:
         for name, tensor in tensors.items():
@@ -87,7 +99,9 @@ class Filterbank(Frontend):
 
     def _mirrored_frames(self, audio: Tensor, lengths: Tensor, before: int, repeat: bool) -> Tensor:
         """Mirrors each utterance at its own two ends, with or without repeating the end sample."""
-        frames = max(int(self.frame_counts(torch.tensor(audio.shape[1]))), 1)
+        frames = (audio.shape[1] + (self.hop // 2 if repeat else self.hop)) // self.hop
+        if self.basis is not None:
+            return self._gathered_frames(audio, lengths, frames, before, repeat)
         extended = functional.pad(audio, (before, self.frame_size))
         reach = torch.arange(self.frame_size, device=audio.device)
         ends = lengths[:, None]
@@ -95,7 +109,19 @@ class Filterbank(Frontend):
         period = 2 * (ends - int(not repeat)).clamp_min(1)
         mirrored = torch.minimum(outside % period, period - int(repeat) - outside % period)
         extended.scatter_(1, outside + before, extended.gather(1, mirrored + before))
-        return extended.unfold(1, self.frame_size, self.hop)[:, :frames]
+        return extended.unfold(1, self.frame_size, self.hop)[:, : max(frames, 1)]
+
+    def _gathered_frames(
+        self, audio: Tensor, lengths: Tensor, frames: int, before: int, repeat: bool
+    ) -> Tensor:
+        """Mirrors once only, which is enough for anything longer than a frame."""
+        starts = torch.arange(frames, dtype=lengths.dtype) * self.hop - before
+        places = (starts[:, None] + torch.arange(self.frame_size, dtype=lengths.dtype)).reshape(
+            1, -1
+        )
+        places = places.maximum(-places - int(repeat))
+        places = places.minimum(2 * lengths[:, None] - 2 + int(repeat) - places).clamp_min(0)
+        return audio.gather(1, places.long()).reshape(audio.shape[0], -1, self.frame_size)
 
 
 class KaldiFilterbank(Filterbank):
@@ -112,15 +138,17 @@ class KaldiFilterbank(Filterbank):
     def frame_counts(self, sample_counts: Tensor) -> Tensor:
         return (sample_counts + self.hop // 2) // self.hop
 
-    def _features(self, audio: Tensor, lengths: Tensor, first: int) -> Tensor:
-        before = self.frame_size // 2 - self.hop // 2
-        frames = self._mirrored_frames(audio, lengths, before, repeat=True)
-        padded = frames.new_zeros(*frames.shape[:2], self.fft_size)
+    def _windowed(self, frames: Tensor) -> Tensor:
+        padded = frames.new_zeros(*frames.shape[:-1], self.fft_size)
         emphasised = padded[..., : self.frame_size]
         # The window's first value is 0, so the first sample needs no rule of its own.
         torch.add(frames[..., 1:], frames[..., :-1], alpha=-_PREEMPHASIS, out=emphasised[..., 1:])
-        emphasised.sub_(frames.mean(2, keepdim=True), alpha=1 - _PREEMPHASIS).mul_(self.window)
-        energies = _power(padded, self.fft_size) @ self.filters
+        emphasised.sub_(frames.mean(-1, keepdim=True), alpha=1 - _PREEMPHASIS).mul_(self.window)
+        return padded
+
+    def _features(self, audio: Tensor, lengths: Tensor, first: int) -> Tensor:
+        before = self.frame_size // 2 - self.hop // 2
+        energies = self._energies(self._mirrored_frames(audio, lengths, before, repeat=True))
         return energies.clamp_min_(torch.finfo(torch.float32).eps).log_()
 
 
@@ -147,7 +175,7 @@ class MlperfFilterbank(Filterbank):
         audio = audio + self.noise[places % _DITHER_PERIOD]
         audio = audio - self.config.preemphasis * torch.cat([audio[:, :1], audio[:, :-1]], 1)
         frames = self._mirrored_frames(audio, lengths, self.frame_size // 2, repeat=False)
-        return (_power(frames * self.window, self.fft_size) @ self.filters).clamp_min_(1e-20).log_()
+        return self._energies(frames).clamp_min_(1e-20).log_()
 
 
 class TfasrFilterbank(Filterbank):
@@ -172,13 +200,18 @@ class TfasrFilterbank(Filterbank):
         return ((sample_counts - self.frame_size) // self.hop + 1).clamp_min(0)
 
     def _features(self, audio: Tensor, lengths: Tensor, first: int) -> Tensor:
-        audio = functional.pad(audio, (0, max(self.frame_size - audio.shape[1], 0)))
+        if self.basis is None:
+            audio = functional.pad(audio, (0, max(self.frame_size - audio.shape[1], 0)))
         audio = audio * (torch.arange(audio.shape[1], device=audio.device) < lengths[:, None])
         if self.config.normalize_peak:
             audio = audio / (audio.abs().amax(1, keepdim=True) + 1e-9)
         audio = audio - self.config.preemphasis * functional.pad(audio[:, :-1], (1, 0))
-        frames = audio.unfold(1, self.frame_size, self.hop) * self.window
-        decibels = 10 * (_power(frames, self.fft_size) @ self.filters).clamp_min_(1e-10).log10_()
+        if self.basis is None:
+            frames = audio.unfold(1, self.frame_size, self.hop)
+        else:
+            count = (audio.shape[1] - self.frame_size) // self.hop + 1
+            frames = self._gathered_frames(audio, lengths, count, 0, repeat=True)
+        decibels = 10 * self._energies(frames).clamp_min_(1e-10).log10_()
         places = torch.arange(frames.shape[1], device=audio.device)
         padding = (places >= self.frame_counts(lengths)[:, None])[..., None]
         decibels = decibels.maximum(decibels.masked_fill(padding, -100).amax((1, 2), True) - 80)

@@ -195,7 +195,7 @@ class ConformerEncoder(Encoder):
         x, left = self.subsampling(normalized), self.config.left_frames
         keys = torch.arange(left + x.shape[1], device=x.device)
         visible = (keys >= left - passed[:, None] // self.stride)[:, None, None, :]
-        rotation, seen = _rotation(len(keys), self._head_width, x.device), []
+        rotation, seen = _rotation(left + x.shape[1], self._head_width, x.device), []
         for index, block in enumerate(self.blocks):
             own = (cache[index].transpose(0, 1) for cache in caches)
             x, *renewed = cast(ConformerBlock, block).step(

@@ -38,14 +38,18 @@ class Wav2Vec2Frontend(Frontend):
     def frame_counts(self, sample_counts: Tensor) -> Tensor:
         return ((sample_counts - self.frame_size) // self.hop + 1).clamp_min(0)
 
+    def encode_whole(self, audio: Tensor) -> Tensor:
+        if self._normalizes:
+            audio = audio - audio.mean(1, keepdim=True)
+            audio = audio / (audio.square().mean(1, keepdim=True) + 1e-7).sqrt()
+        return self.model(audio).last_hidden_state
+
     def forward(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """One utterance at a time: its first layer normalises over time, padding included."""
         features = []
         for row, length in zip(audio, lengths.tolist(), strict=True):
             samples = functional.pad(row[:length], (0, max(self.frame_size - length, 0)))
-            if self._normalizes:
-                samples = functional.layer_norm(samples, samples.shape, eps=1e-7)
-            features.append(self.model(samples[None]).last_hidden_state[0])
+            features.append(self.encode_whole(samples[None])[0])
         return pad_sequence(features, batch_first=True).to(torch.float32), self.frame_counts(
             lengths
         )

@@ -1,0 +1,106 @@
+"""ONNX files, checked in ONNX Runtime."""
+
+import logging
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from elocute.errors import import_extra
+from elocute.export import graphs
+from elocute.export.companions import write_companions
+from elocute.export.comparison import Findings
+
+_OPSET, _TRACED, _TRIED = 18, (2, 7), ((1, 4), (3, 23), (5, 38))
+
+
+def _trace(graph: graphs.Graph, path: Path) -> None:
+    # torch.export unrolls a recurrent layer, which would fix the length; the older tracer does not.
+    inputs, is_recurrent = (
+        graph.sample(*_TRACED),
+        any(isinstance(x, nn.RNNBase) for x in graph.module.modules()),
+    )
+    varying = tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in graph.inputs.values())
+    options: dict[str, Any] = (
+        {"dynamo": False, "dynamic_axes": graph.inputs | graph.outputs}
+        if is_recurrent
+        else {
+            "dynamo": True,
+            "dynamic_shapes": (varying,),
+            "external_data": False,
+            "verbose": False,
+        }
+    )
+    names: dict[str, Any] = {"input_names": [*graph.inputs], "output_names": [*graph.outputs]}
+    torch.onnx.export(graph.module.eval(), inputs, path, opset_version=_OPSET, **names, **options)
+
+
+def _quantize(path: Path) -> None:
+    """Matrices and embeddings. A filterbank keeps its floats: speech spans too many decibels."""
+    import onnx
+    from onnxruntime import quantization
+
+    model = onnx.load(path)
+    del model.graph.value_info[:]  # the quantizer infers them again, and trips over old ones
+    spared = [x.name for x in model.graph.node if any("frontend" in name for name in x.input)]
+    kinds = ["MatMul", "Gemm", "Gather", "LSTM"]
+    quantization.quantize_dynamic(
+        model, path, kinds, per_channel=True, reduce_range=True, nodes_to_exclude=spared
+    )
+
+
+def write_graph(
+    graph: graphs.Graph,
+    folder: Path,
+    int8: bool,
+    findings: Findings,
+    metadata: Mapping[str, Any] | None = None,
+) -> None:
+    onnx, runtime, _ = (
+        import_extra(x, "onnx", "This export") for x in ("onnx", "onnxruntime", "onnxscript")
+    )
+    path, int8 = folder / f"{graph.name}.onnx", int8 and graph.is_quantizable
+    logging.disable(logging.WARNING)  # the exporter's remarks are for its own developers
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            _trace(graph, path)
+            if int8:
+                _quantize(path)
+    finally:
+        logging.disable(logging.NOTSET)
+    model = onnx.load(path)
+    for node in model.graph.node:
+        del node.metadata_props[:]  # stack traces, with this machine's paths
+    for value in (*model.graph.input, *model.graph.output):
+        for axis, name in (graph.inputs | graph.outputs)[value.name].items():
+            value.type.tensor_type.shape.dim[axis].dim_param = name
+    onnx.helper.set_model_props(model, {key: str(x) for key, x in (metadata or {}).items()})
+    onnx.save(model, path)
+
+    options = runtime.SessionOptions()
+    options.log_severity_level = 3
+    session, pairs = runtime.InferenceSession(path, options, ["CPUExecutionProvider"]), []
+    for inputs in (graph.sample(*size) for size in _TRIED):
+        feed = {name: x.numpy() for name, x in zip(graph.inputs, inputs, strict=True)}
+        pairs += zip(session.run(None, feed), graph.module(*inputs), strict=True)
+    findings.compare(path.name, "ONNX Runtime", pairs, exact=not int8)
+
+
+def write(model: Any, folder: Path, int8: bool) -> Findings:
+    makers = {
+        "asr": (
+            graphs.features_graph,
+            graphs.encoder_graph,
+            graphs.decoder_graph,
+            graphs.joiner_graph,
+        ),
+        "pretrain": (graphs.language_graph,),
+        "classify": (graphs.classifier_graph,),
+    }
+    findings = Findings(facts=write_companions(model, folder))
+    for make in makers[model.config.task]:
+        write_graph(make(model), folder, int8, findings)
+    return findings
