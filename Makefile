@@ -12,7 +12,7 @@ demo: $(VENV)/.demo
 	$(BIN)/elocute demo
 
 test: $(VENV)/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile --maxprocesses 8
 
 test-slow: $(VENV)/.dev $(PEERS)/.installed
 	$(IN_PEERS) -m pytest -q tests/loss/test_logits.py -k torchaudio

@@ -20,6 +20,25 @@ SMALL_MODEL = (
 )
 
 
+LEARNS_TONES = (
+    *("train.max_steps=400", "optim.lr=1e-2", "train.ema_decay=0", "data.valid_share=0.2"),
+    *("augment.frequency_masks=0", "augment.time_masks=0", "decode.piece_seconds=2"),
+)
+SMALL_BERT = (
+    *("model.bert.width=32", "model.bert.max_positions=40", "model.bert.types=4"),
+    *("data.max_length=32", "data.batch_size=16", "tokenizer.vocab_size=100", "train.device=cpu"),
+)
+PHRASES = ("do re mi fa", "the cat sat down", "a dog ran home", "birds sing", "rain fell all night")
+
+
+def story_file(path):
+    """Documents of stock phrases, so that any word follows from its neighbours."""
+    generator = np.random.default_rng(0)
+    documents = (generator.choice(PHRASES, generator.integers(3, 20)) for _ in range(60))
+    path.write_text("\n".join("".join(f"{line} .\n" for line in lines) for lines in documents))
+    return path
+
+
 def real_data(name):
     root = Path(os.environ.get("ELOCUTE_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
     if not (root / name).exists():
@@ -57,3 +76,23 @@ def entries_of(manifest):
     """Its entries, with paths that hold anywhere."""
     entries = map(json.loads, manifest.read_text().splitlines())
     return [e | {"audio_filepath": str(manifest.parent / e["audio_filepath"])} for e in entries]
+
+
+def topic_table(path):
+    topics = {"<b>pets": PHRASES[1:3], "music": PHRASES[::3], "weather": PHRASES[4:]}
+    generator, fillers = np.random.default_rng(0), ["so", "well", "then", "oh", "now"]
+    rows = (
+        f'"{generator.choice(fillers)}, {generator.choice(phrases)} {generator.choice(fillers)}",{label}\n'
+        for _ in range(40)
+        for label, phrases in topics.items()
+    )
+    path.write_text("text,label\n" + "".join(rows))
+    return path
+
+
+def sound_folder(folder):
+    for word in list(WORDS)[:3]:
+        (folder / word).mkdir(parents=True)
+        for take in range(8):
+            soundfile.write(folder / word / f"{take}.wav", sing(word, seed=take), 16_000)
+    return folder

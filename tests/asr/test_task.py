@@ -8,13 +8,15 @@ import soundfile
 import torch
 
 import elocute
+from elocute.data.audio import read_audio
+from elocute.data.batching import pad
 from elocute.engine.learner import Learner
 from elocute.engine.position import Position
 from elocute.engine.run_folder import RunFolder
 from elocute.jobs.configs import draft_of
 from elocute.jobs.preparing import build_task
 from tests.corpora import entries_of, sing, write_manifest
-from tests.engine.toy import logged
+from tests.engine.toy import final_files, logged
 
 CPU = torch.device("cpu")
 
@@ -108,3 +110,61 @@ def test_characters_that_a_given_tokenizer_lacks_are_listed(tmp_path, manifest, 
     given = f"tokenizer.path={tmp_path / 'first/tokenizer.model'}"
     make_task(tmp_path / "second", *settings, data, given, "data.valid_share=0")
     assert "'5' x 6\n  'Ü' x 3" in capsys.readouterr().err
+
+
+def test_the_feature_cache_spares_the_audio_and_changes_no_bit(tmp_path, settings, monkeypatch):
+    cached = (*settings, "data.cache=true", "train.max_steps=25", "data.valid_share=0")
+    elocute.train("conformer-tiny", *cached, out=tmp_path / "cold")
+    reads = []
+    monkeypatch.setattr(
+        "elocute.data.batching.read_audio", lambda *x: reads.append(x) or read_audio(*x)
+    )
+    elocute.train("conformer-tiny", *cached, out=tmp_path / "warm")
+    assert len(reads) <= 12  # the hardest batches
+    assert final_files(tmp_path / "warm") == final_files(tmp_path / "cold")
+    elocute.train("conformer-tiny", *cached, "data.cache=false", out=tmp_path / "plain")
+    assert logged(tmp_path / "plain")[-1] == pytest.approx(logged(tmp_path / "cold")[-1], rel=1e-3)
+
+
+@pytest.mark.parametrize(("word", "keeps_tokenizer"), [("do", True), ("dö", False)])
+def test_fine_tuning_takes_the_shape_and_the_known_tokens(
+    tmp_path, manifest, tone_run, word, keeps_tokenizer
+):
+    entries = [x | {"text": x["text"].replace("do", word)} for x in entries_of(manifest)]
+    source = shutil.copytree(tone_run, tmp_path / "source")
+    settings = [f"data.train={write_manifest(tmp_path / 'm.jsonl', entries)}", "optim.lr=1e-9"]
+    settings += [f"model.init={source}", "train.max_steps=2", "train.job_steps=1"]
+    elocute.train("conformer-tiny", *settings, out=tmp_path / "run")
+    shutil.rmtree(source)  # resuming does not need it
+    old, new = (
+        elocute.load(tone_run),
+        elocute.load(elocute.train("conformer-tiny", *settings, out=tmp_path / "run")),
+    )
+    assert (new.tokenizer.pieces() == old.tokenizer.pieces()) == keeps_tokenizer
+    torch.testing.assert_close(new.encoder.state_dict(), old.encoder.state_dict())
+    rows = [model.joiner.output.weight[model.tokenizer.encode("re mi")] for model in (old, new)]
+    torch.testing.assert_close(*rows)
+
+
+def test_a_wav2vec2_encoder_is_transformers_own_and_stays_frozen(tmp_path, settings, elocute_cli):
+    import transformers
+
+    sizes = {
+        "hidden_size": 16,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "conv_dim": [4] * 7,
+    }
+    theirs = transformers.Wav2Vec2ForCTC(transformers.Wav2Vec2Config(**sizes)).eval()
+    theirs.save_pretrained(tmp_path / "hub")
+    run = elocute.train(
+        "conformer-tiny", *settings, f"model.init={tmp_path / 'hub'}", out=tmp_path / "run"
+    )
+    shutil.rmtree(tmp_path / "hub")
+    clips = [sing("do re"), sing("mi")]
+    found, frames = elocute.load(run).features(*pad(clips, torch.float32))
+    inputs = transformers.Wav2Vec2FeatureExtractor()(
+        clips[1], sampling_rate=16_000, return_tensors="pt"
+    )
+    expected = theirs.wav2vec2(inputs.input_values).last_hidden_state[0]
+    torch.testing.assert_close(found[1, : frames[1]], expected, atol=1e-4, rtol=0)

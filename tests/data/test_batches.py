@@ -6,7 +6,7 @@ import torch
 
 from elocute.config.data import AugmentConfig
 from elocute.data.augment import Augmenter, spec_augment_mask
-from elocute.data.sampler import BucketSampler
+from elocute.data.sampler import BucketSampler, ChunkSampler
 
 SECONDS = np.append(np.random.default_rng(0).uniform(0.5, 10, 502), 120).astype(np.float32)
 
@@ -56,3 +56,26 @@ def test_masks_keep_to_their_limits_whatever_the_padding():
     assert set(masks.all(2).sum(1).tolist()) == set(range(7))
     assert masks.all(2).any(0).tolist() == [True] * 60 + [False] * 40
     assert torch.equal(masks[:, :60], spec_augment_mask((400, 60, 80), lengths, draws, config))
+
+
+def test_chunks_are_of_one_length_and_batches_are_full():
+    sampler = ChunkSampler(SECONDS[:502], 16, 4, buckets=6, seed=1)
+    batches = take(sampler, 0, 2 * 31)
+    assert sampler.steps_per_epoch == 31
+    assert take(sampler, 29, 5) == batches[29:34]
+    first = np.array([batch for epoch, batch in batches if epoch == 0])
+    assert (first.shape, len(set(first.flat))) == ((31, 16), 496)
+    assert (
+        np.ptp(SECONDS[first.reshape(-1, 4)], axis=1).mean()
+        < 1.6
+        < 4
+        < np.ptp(SECONDS[first], axis=1).mean()
+    )
+
+
+def test_spans_drawn_in_frames_pile_up_at_their_cap():
+    config = AugmentConfig(frequency_masks=0, time_masks=1, time_width=100, time_share=0.05)
+    draws = torch.from_numpy(np.stack([Augmenter(config, 0).draw(0, i).draws for i in range(400)]))
+    widths = spec_augment_mask((400, 200, 80), torch.full((400,), 200), draws, config).all(2).sum(1)
+    assert widths.max() == 10
+    assert (widths == 10).float().mean() == pytest.approx(91 / 101, abs=0.05)

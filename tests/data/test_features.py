@@ -1,12 +1,16 @@
 import kaldi_native_fbank as knf
+import librosa
 import numpy as np
 import pytest
+import scipy
+import soundfile
 import torch
 
-from elocute.config.data import FeaturesConfig
-from elocute.data.audio import read_audio
+from elocute.config.data import AugmentConfig, FeaturesConfig
+from elocute.data.audio import read_audio, sounding
+from elocute.data.augment import Augmenter, add_surroundings
 from elocute.data.batching import pad
-from elocute.data.features import KaldiFilterbank
+from elocute.data.features import KaldiFilterbank, MlperfFilterbank, TfasrFilterbank
 from tests.corpora import real_data, sing
 
 
@@ -51,3 +55,78 @@ def test_autocast_does_not_touch_the_features():
     with torch.autocast("cpu", torch.bfloat16):
         found = filterbank(*batch)[0]
     assert torch.equal(found, filterbank(*batch)[0])
+
+
+def ragged(filterbank):
+    """Each utterance's samples, and its features in one batch."""
+    waveforms = [sing("do fa re"), sing("mi")[:3217], sing("re")[:4800]]
+    features, frames = filterbank(*pad(waveforms, torch.float32))
+    return [
+        (x.astype(float), row[:n].numpy())
+        for x, row, n in zip(waveforms, features, frames, strict=True)
+    ]
+
+
+def test_mlperfs_features_match_librosa():
+    window = 0.5 * (1 - np.cos(2 * np.pi * (np.arange(320) + 0.5) / 320))
+    for samples, found in ragged(MlperfFilterbank(FeaturesConfig(kind="mlperf", window_ms=20))):
+        emphasised = samples - 0.97 * np.append(samples[0], samples[:-1])
+        power = librosa.feature.melspectrogram(
+            y=emphasised,
+            sr=16_000,
+            n_fft=512,
+            hop_length=160,
+            win_length=320,
+            window=window,
+            pad_mode="reflect",
+            n_mels=80,
+        )
+        np.testing.assert_allclose(found, np.log(power.T), atol=5e-3)
+
+
+@pytest.mark.parametrize("spectrum", ["log_mel", "spectrogram", "mfcc"])
+def test_tfasrs_features_follow_their_description(spectrum):
+    def mel(hertz):
+        return 1127 * np.log1p(hertz / 700)
+
+    edges, bins = np.linspace(0, mel(8000), 82), mel(np.linspace(0, 8000, 257))
+    filters = np.stack([np.interp(bins, edges[i : i + 3], [0, 1, 0]) for i in range(80)], 1)
+    for samples, found in ragged(TfasrFilterbank(FeaturesConfig(kind="tfasr", spectrum=spectrum))):
+        samples = scipy.signal.lfilter([1, -0.97], 1, samples / np.abs(samples).max())
+        frames = librosa.util.frame(samples, frame_length=400, hop_length=160).T
+        power = np.abs(np.fft.rfft(frames * scipy.signal.get_window("hann", 400), 512)) ** 2
+        expected = librosa.power_to_db(power if spectrum == "spectrogram" else power @ filters)[
+            :, :80
+        ]
+        expected = scipy.fft.dct(expected) / np.sqrt(160) if spectrum == "mfcc" else expected
+        np.testing.assert_allclose(found, expected, atol=2e-2)
+
+
+def test_silence_is_trimmed_at_both_ends():
+    samples = np.pad(np.full(3000, 0.5), (9000, 7000)) + 1e-5
+    assert sounding(samples) == slice(9000 - 2047, 12_000 + 2047)
+
+
+def test_noise_has_its_level_and_an_echo_keeps_the_timing(tmp_path):
+    speech, response = sing("do re"), np.zeros(900)
+    response[[100, 500]] = 1, 0.5
+    for name, samples in {
+        "noise": np.random.default_rng(0).normal(0, 0.1, 5000),
+        "room": response,
+    }.items():
+        (tmp_path / name).mkdir()
+        soundfile.write(tmp_path / name / "a.wav", samples, 16_000, "FLOAT")
+
+    def augmented(**settings):
+        drawn = Augmenter(
+            AugmentConfig(noise_probability=1, reverb_probability=1, **settings), 0
+        ).draw(0, 0)
+        return add_surroundings(speech, 16_000, drawn)
+
+    added = augmented(noise=tmp_path / "noise", noise_snr_db=(12, 12)) - speech
+    assert 10 * np.log10(np.square(speech).sum() / np.square(added).sum()) == pytest.approx(
+        12, abs=0.01
+    )
+    expected = speech + 0.5 * np.pad(speech, (400, 0))[: len(speech)]
+    expected *= np.linalg.norm(speech) / np.linalg.norm(expected)
+    np.testing.assert_allclose(augmented(reverb=tmp_path / "room"), expected, atol=1e-5)

@@ -15,7 +15,27 @@ PREDICTORS = [
     ("model.predictor.context=1",),
     ("model.predictor.context=3",),
     ("model.predictor.kind=lstm", "model.predictor.layers=2"),
+    ("model.predictor.kind=mlperf", "model.predictor.layers=2"),
+    (
+        "model.predictor.kind=tfasr",
+        "model.predictor.layers=2",
+        "model.predictor.projection_width=9",
+    ),
+    ("model.predictor.kind=tfasr", "model.predictor.cell=gru", "model.predictor.embedding_width=7"),
 ]
+TFASR = ("features.kind=tfasr", "model.encoder.kind=tfasr", "model.encoder.normalize=utterance_all")
+ENCODERS = {
+    "conformer": (),
+    "even kernel": ("model.encoder.kernel_size=8", "model.encoder.normalize=utterance"),
+    "streaming": ("model.encoder.chunk_frames=3", "model.encoder.left_frames=4"),
+    "lstm": (
+        "features.kind=mlperf",
+        "model.encoder.kind=lstm",
+        "model.encoder.normalize=utterance_bins",
+    ),
+    "tfasr": (*TFASR, "model.encoder.kernel_size=8"),
+    "vgg": (*TFASR, "model.encoder.tfasr={vgg_channels: [2, 3], relative: false}"),
+}
 
 
 def random_model(*overrides):
@@ -27,16 +47,14 @@ def random_model(*overrides):
     return model
 
 
-@pytest.mark.parametrize("normalize", ["global", "utterance"])
-@pytest.mark.parametrize("kernel_size", [8, 15])
-def test_an_utterance_does_not_depend_on_its_neighbours(normalize, kernel_size):
-    settings = (f"model.encoder.normalize={normalize}", f"model.encoder.kernel_size={kernel_size}")
-    model = random_model(*settings, "model.encoder.blocks=2")
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_an_utterance_does_not_depend_on_its_neighbours(encoder):
+    model = random_model(*ENCODERS[encoder], "model.encoder.blocks=2")
     long = sing("do re mi fa " * 3)
     waveforms = [long, *(long[:count] for count in (0, 100, 800, 1200, 7777, 8400, 9001))]
     together, lengths = model(*pad(waveforms, torch.float32))
     assert together.isfinite().all()
-    assert lengths[1:5].tolist() == [0, 0, 0, 1]
+    assert lengths[1] == 0 < lengths[4]
     for row, length, waveform in zip(together, lengths, waveforms, strict=True):
         alone, own_length = model(*pad([waveform], torch.float32))
         assert own_length == length
@@ -83,3 +101,20 @@ def test_a_deep_new_encoder_has_a_tame_gradient_at_masked_frames():
     encoded, _ = encoder(torch.randn(1, 60, 80), torch.tensor([60]), masked)
     (encoded * torch.randn_like(encoded)).mean().backward()
     assert torch.nn.utils.get_total_norm([p.grad for p in encoder.parameters()]) < 100
+
+
+@pytest.mark.parametrize(
+    ("recipe", "shape", "millions"),
+    [
+        ("conformer-s", (16, 144, 4), 8.7),
+        ("conformer-m", (16, 256, 4), 27.3),
+        ("conformer-l", (17, 512, 8), 114.9),
+    ],
+)
+def test_recipes_have_the_published_encoders(recipe, shape, millions):
+    """Relative positions would add a matrix to each block; rotary ones have none."""
+    own = draft_of(recipe).build().model.encoder
+    with torch.device("meta"):
+        size = sum(p.numel() for p in ConformerEncoder(own, 80, 0).parameters())
+    assert (own.blocks, own.width, own.heads, own.kernel_size) == (*shape, 32)
+    assert (size + own.blocks * own.width**2) / 1e6 == pytest.approx(millions, rel=0.01)

@@ -60,9 +60,13 @@ def _encoder_metadata(model: Any) -> dict[str, Any]:
         return metadata
     window, shift = model.encoder.chunking
     return metadata | {
-        "T": window, "decode_chunk_len": shift, "pad_length": window - shift,
-        "num_encoder_layers": own.blocks, "encoder_dim": own.width,
-        "left_context": own.left_frames, "cnn_module_kernel": own.kernel_size,
+        "T": window,
+        "decode_chunk_len": shift,
+        "pad_length": window - shift,
+        "num_encoder_layers": own.blocks,
+        "encoder_dim": own.width,
+        "left_context": own.left_frames,
+        "cnn_module_kernel": own.kernel_size,
     }
 
 

@@ -25,9 +25,12 @@ def resolve(source: Source, overrides: Sequence[str] = ()) -> tuple[Config, dict
     return finish(draft_of(source, overrides), overrides)
 
 
-def finish(draft: Draft, overrides: Sequence[str]) -> tuple[Config, dict[str, Any]]:
+def finish(
+    draft: Draft, overrides: Sequence[str], quietly: bool = False
+) -> tuple[Config, dict[str, Any]]:
+    """`quietly` is for a draft whose keys the user has not written."""
     config, shipped = draft.build(), tuple(map(str, RECIPES.values()))
     own_keys = (key for key, origin in draft.origins.items() if not origin.startswith(shipped))
-    for remark in idle_settings(config, own_keys):
+    for remark in idle_settings(config, () if quietly else own_keys):
         log.warning("%s", remark)
     return config, {**provenance(draft.files), "overrides": overrides, **draft.notes}

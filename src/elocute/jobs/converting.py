@@ -82,7 +82,9 @@ def to_run(
 ) -> str:
     """Returns the table of what became of each tensor."""
     folder = RunFolder(out)
-    config, provenance = finish(_draft(source, overrides, model_config), overrides)
+    config, provenance = finish(
+        _draft(source, overrides, model_config), overrides, quietly=not overrides
+    )
     files = _mlperf_tokenizer(source, config) if source.listens else _text_files(source, config)
     with folder.claim():
         if folder.checkpoints.steps():

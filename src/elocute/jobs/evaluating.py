@@ -38,6 +38,7 @@ class Scoring(NamedTuple):
     normalize: bool = False
     beam: int | None = None
     hot_words: list[str] | None = None
+    batch_size: int | None = None
 
     def scorer(self, model: Any) -> Callable[[], Evaluation]:
         """Reads the data now, and scores whatever weights the model has when called."""
@@ -55,7 +56,11 @@ class Scoring(NamedTuple):
         if config.task != "asr" and (self.beam or self.hot_words or normalize):
             raise ElocuteError("--beam, --hot-word and --normalize are for recognisers")
         # A stored config is a file like any other, so it cannot allow commands.
-        reading = {"root": self.root, "allow_commands": self.allow_commands}
+        reading = {
+            "root": self.root,
+            "allow_commands": self.allow_commands,
+            "valid_batch_size": self.batch_size,
+        }
         data = revised(config.data, **reading, lowercase=normalize, strip_punctuation=normalize)
         decode = revised(config.decode, beam=self.beam, hot_words=self.hot_words)
         model.config = config.model_copy(update={"data": data, "decode": decode})

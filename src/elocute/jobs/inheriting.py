@@ -33,8 +33,8 @@ def _suitable_rate(config: Config) -> float:
     if config.task != "classify" or config.tasks:
         raise ElocuteError("optim.lr is 0, which only a classifier can replace; give a rate")
     if config.kind == "bert":
-        return 0.025 / config.model.bert.width
-    return 5e-3 if config.kind == "words" else 1e-3 if config.model.init else 2e-3
+        return 0.0128 / config.model.bert.width
+    return 1e-3 if config.kind == "words" or config.model.init else 2e-3
 
 
 def settings_to_inherit(config: Config, sources: dict[str | None, Source]) -> dict[str, Any]:

@@ -43,9 +43,10 @@ class _Tiles:
 
     def __init__(self, joiner: Joiner) -> None:
         self.classes, self.width = joiner.weight.shape
-        self.weight = torch.from_numpy(joiner.weight.numpy())
+        # `.numpy()` would pin the parameters' storage, which FSDP must be able to free.
+        self.weight, bias = joiner.weight.detach(), joiner.bias.detach().clone().numpy()
         self.vocabulary = kernels.Vocabulary(
-            joiner.bias.numpy(), _flat(joiner.labels), joiner.blank, *joiner.grid[1:]
+            bias, _flat(joiner.labels), joiner.blank, *joiner.grid[1:]
         )
         self.inputs = kernels.Inputs(
             _matrix(joiner.enc),

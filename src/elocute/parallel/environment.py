@@ -20,6 +20,7 @@ class Launch(NamedTuple):
     store_exists: bool = False  # if not, rank 0 opens it
     attempt: str = "0"  # counts torchrun's restarts
     servers: int = 0  # `ps` tasks, which come first
+    is_for_one_run: bool = False
 
 
 def first_slurm_host(nodes: str) -> str:

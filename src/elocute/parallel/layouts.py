@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -31,10 +32,11 @@ class Divisible(Protocol):
 class Root(nn.Module):
     """torch's wrappers act on `forward`, and a task calls its model's parts as it likes."""
 
+    work: Callable[..., Any]
+
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
-        self.work: Callable[..., Any] = model
 
     def forward(self, *inputs: Tensor, **named: Tensor) -> Any:
         return self.work(*inputs, **named)
@@ -61,13 +63,9 @@ class Layout:
     ) -> None:
         """With `alone`, gradients need not be shared."""
         for index, piece in enumerate(pieces):
-            with self._sharing(index == len(pieces) - 1 and not alone):
-                with context():
-                    sums = self._forward(piece)
-                weigh(index, sums).backward()
-
-    def _sharing(self, now: bool) -> contextlib.AbstractContextManager[Any]:
-        return contextlib.nullcontext()
+            with context():
+                sums = self._forward(piece)
+            weigh(index, sums).backward()
 
     def _forward(self, piece: Any) -> Sums:
         return self.task.loss_sums(piece)
@@ -76,20 +74,31 @@ class Layout:
 class Replicated(Layout):
     """The whole model in each process."""
 
-    def __init__(self, task: Divisible) -> None:
-        super().__init__(task)
-        self._root = Root(task.model)
-        # This also keeps its buckets as they are, and so the order of the sums after a resume.
-        self._wrapped = nn.parallel.DistributedDataParallel(
-            self._root, find_unused_parameters=True, broadcast_buffers=False, init_sync=False
-        )
+    @functools.cached_property
+    def _wrapped(self) -> nn.parallel.DistributedDataParallel:
+        """Not before the first step: DDP would remember which parameters a trial had used."""
+        root = Root(self.task.model)
+        # Looking for unused parameters also fixes DDP's buckets, and so the order of its sums
+        # after a resume. It complains if it finds none.
+        root.unused = nn.Parameter(next(root.parameters()).new_zeros(1))
+        warnings.filterwarnings("ignore", "Grad strides do not match")  # on axes of size 1
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            return nn.parallel.DistributedDataParallel(
+                root, find_unused_parameters=True, broadcast_buffers=False, init_sync=False
+            )
 
-    def _sharing(self, now: bool) -> contextlib.AbstractContextManager[Any]:
-        return contextlib.nullcontext() if now else self._wrapped.no_sync()
-
-    def _forward(self, piece: Any) -> Sums:
-        self._root.work = lambda _: self.task.loss_sums(piece)
-        return self._wrapped(torch.empty(0))
+    def backward(
+        self, pieces: Sequence[Any], weigh: Weigh, context: Context, alone: bool = False
+    ) -> None:
+        if alone:
+            super().backward(pieces, weigh, context)
+            return
+        for index, piece in enumerate(pieces):
+            self._wrapped.module.work = lambda _, piece=piece: self.task.loss_sums(piece)
+            with self._wrapped.no_sync() if index < len(pieces) - 1 else contextlib.nullcontext():
+                with context():
+                    sums = self._wrapped(torch.empty(0))
+                weigh(index, sums).backward()
 
 
 class Sharded(Layout):

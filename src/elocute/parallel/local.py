@@ -48,6 +48,7 @@ def local_processes(count: int, module: str, brief: str, all_needed: bool) -> It
     threads = before if "OMP_NUM_THREADS" in os.environ else max(usable_cores() // count, 1)
     variables = {**os.environ, **loopback_variables(), "OMP_NUM_THREADS": str(threads)}
     variables |= {"MASTER_ADDR": _HOST, "MASTER_PORT": str(store.port), "WORLD_SIZE": str(count)}
+    variables |= {"LOCAL_WORLD_SIZE": str(count), "TORCHELASTIC_RESTART_COUNT": "0"}
     children, over = [], threading.Event()
     try:
         for rank in range(1, count):
@@ -64,7 +65,7 @@ def local_processes(count: int, module: str, brief: str, all_needed: bool) -> It
             if all_needed:
                 threading.Thread(target=_watch, args=(rank, child, over), daemon=True).start()
         torch.set_num_threads(threads)
-        yield Launch(0, count, 0, _HOST, store.port, store_exists=True)
+        yield Launch(0, count, 0, _HOST, store.port, store_exists=True, is_for_one_run=True)
     finally:
         over.set()
         torch.set_num_threads(before)

@@ -2,6 +2,7 @@
 
 import datetime
 import ipaddress
+import itertools
 import os
 import socket
 import sys
@@ -10,6 +11,8 @@ from torch import distributed
 
 from elocute.errors import ElocuteError
 from elocute.parallel.environment import Launch
+
+_RUNS = itertools.count()  # a launched script may train several times
 
 
 def is_loopback(host: str) -> bool:
@@ -46,4 +49,5 @@ def connect(launch: Launch, timeout: datetime.timedelta) -> distributed.Store:
     else:
         store = distributed.TCPStore(launch.host, launch.port, None, False, timeout)
     # torchrun's store outlives a restart, with the addresses of the processes that died.
-    return distributed.PrefixStore(f"attempt {launch.attempt}", store)
+    run = 0 if launch.is_for_one_run else next(_RUNS)
+    return distributed.PrefixStore(f"attempt {launch.attempt}, run {run}", store)

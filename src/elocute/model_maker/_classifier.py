@@ -1,0 +1,141 @@
+"""What the text and audio classifiers share: a dataset in memory, and a model that is a run."""
+
+import json
+import random
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from elocute.engine.run_folder import RunFolder
+from elocute.engine.task import Evaluation
+from elocute.export import export
+from elocute.jobs.configs import draft_of, finish
+from elocute.jobs.evaluating import Scoring
+from elocute.jobs.loading import load
+from elocute.jobs.training import run_training
+from elocute.messages import log
+from elocute.model_maker._hparams import BaseHParams, settings_of
+from elocute.model_maker.quantization import QuantizationConfig
+
+_FORMATS = {".tflite": "litert", ".onnx": "onnx"}
+
+
+class LabelledData:
+    _input_key: str
+
+    def __init__(self, pairs: list[tuple[str, str]], label_names: list[str] | None = None) -> None:
+        """Each pair is an input and its label."""
+        self._pairs = pairs
+        self.label_names = label_names or sorted({label for _, label in pairs})
+
+    @classmethod
+    def _shuffled(cls, pairs: list[tuple[str, str]], shuffle: bool) -> Self:
+        """Always into the same order, so that a script splits alike each time and can resume."""
+        return cls(random.Random(0).sample(pairs, len(pairs)) if shuffle else pairs)
+
+    def __len__(self) -> int:
+        return len(self._pairs)
+
+    @property
+    def size(self) -> int:
+        return len(self)
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.label_names)
+
+    def split(self, fraction: float) -> tuple[Self, Self]:
+        """The first `fraction` of the examples, and the rest."""
+        if not 0 < fraction < 1:
+            raise ValueError(f"the fraction must lie between 0 and 1, and is {fraction}")
+        cut, kind = int(len(self) * fraction), type(self)
+        return kind(self._pairs[:cut], self.label_names), kind(self._pairs[cut:], self.label_names)
+
+    def _write(self, path: Path) -> Path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lines = (json.dumps({self._input_key: x, "label": label}) for x, label in self._pairs)
+        path.write_text("".join(f"{line}\n" for line in lines))
+        return path
+
+
+class Classifier:
+    def __init__(self, export_dir: str | Path) -> None:
+        """Opens one that `create` has made."""
+        self._folder = Path(export_dir)
+        self.run = self._folder / "run"
+        self._model = load(self.run, device="auto")
+
+    @classmethod
+    def _trained(
+        cls,
+        recipe: str,
+        train: LabelledData,
+        valid: LabelledData | None,
+        hparams: BaseHParams,
+        settings: Mapping[str, Any],
+    ) -> Self:
+        if valid is not None and valid.label_names != train.label_names:
+            raise ValueError(
+                f"the two sets' labels differ: {train.label_names}, {valid.label_names}"
+            )
+        own, folder = settings_of(hparams, train.label_names, len(train)), Path(hparams.export_dir)
+        own["data.train"] = train._write(folder / "data" / "train.jsonl")
+        own |= (
+            {"data.valid": valid._write(folder / "data" / "valid.jsonl")}
+            if valid
+            else {"data.valid_share": 0}
+        )
+        draft = draft_of(recipe)
+        for key, value in (own | dict(settings)).items():
+            draft.set(key, value, "hparams")
+        run_training(*finish(draft, [], quietly=True), RunFolder(folder / "run"))
+        return cls(folder)
+
+    def _scored(self, data: LabelledData, batch_size: int) -> Evaluation:
+        with tempfile.TemporaryDirectory() as scratch:
+            scoring = Scoring([data._write(Path(scratch) / "data.jsonl")], batch_size=batch_size)
+            return scoring.scorer(self._model)()
+
+    def evaluate(self, data: LabelledData, batch_size: int = 32, return_dict: bool = False) -> Any:
+        """[loss, accuracy]; or a dict with those, `f1`, each class's figures and `confusion`."""
+        metrics, _, details, _ = self._scored(data, batch_size)
+        return {**metrics, **details} if return_dict else [metrics["loss"], metrics["accuracy"]]
+
+    def confusion_matrix(self, data: LabelledData, batch_size: int = 32) -> list[list[int]]:
+        """A row for each true class."""
+        return self._scored(data, batch_size).details["confusion"]
+
+    def classify(self, inputs: list[Any]) -> list[Any]:
+        """Each input's `label` and `scores`."""
+        return self._model.classify(inputs)
+
+    def export_model(
+        self,
+        model_name: str = "model.tflite",
+        quantization_config: QuantizationConfig | None = None,
+    ) -> Path:
+        """Writes a `.tflite` or `.onnx` file in `export_dir`, with its labels and vocabulary."""
+        if (suffix := Path(model_name).suffix) not in _FORMATS:
+            raise ValueError(
+                f"model_name should end in {' or '.join(_FORMATS)}, unlike {model_name!r}"
+            )
+        with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+            report = export(
+                load(self.run), _FORMATS[suffix], Path(scratch), bool(quantization_config)
+            )
+            for file in list(Path(scratch).iterdir()):
+                file.replace(self._folder / (model_name if file.suffix == suffix else file.name))
+        log.info(
+            "%s",
+            report.replace(f"{scratch}/model{suffix}", f"{scratch}/{model_name}").replace(
+                scratch, str(self._folder)
+            ),
+        )
+        return self._folder / model_name
+
+    def export_labels(self, export_dir: str | Path, label_filename: str = "labels.txt") -> None:
+        Path(export_dir).mkdir(parents=True, exist_ok=True)
+        (Path(export_dir) / label_filename).write_text(
+            "\n".join(self._model.labels), encoding="utf-8"
+        )

@@ -1,0 +1,88 @@
+"""The hyperparameters that all the classifiers share."""
+
+import contextlib
+import tempfile
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from elocute.config.parallel import check_strategy
+
+
+def _fresh_folder() -> str:
+    return str(Path(tempfile.gettempdir()) / f"elocute-{uuid.uuid4().hex[:12]}")
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """The keys of the same names under `parallel`."""
+
+    strategy: str
+    num_gpus: int
+    tpu: str
+
+    def scope(self) -> contextlib.AbstractContextManager[None]:
+        """Does nothing: `create` applies the strategy itself."""
+        return contextlib.nullcontext()
+
+
+@dataclass
+class BaseHParams:
+    """A `learning_rate` of 0 picks one that suits the model. `export_dir` is made when needed."""
+
+    learning_rate: float
+    batch_size: int
+    epochs: int
+    steps_per_epoch: int | None = None
+    class_weights: Mapping[int, float] | Mapping[str, float] | Literal["balanced"] | None = None
+    shuffle: bool = False
+    export_dir: str = field(default_factory=_fresh_folder)
+    distribution_strategy: str = "off"
+    num_gpus: int = 0
+    tpu: str = ""
+
+    def __post_init__(self) -> None:
+        self.get_strategy()
+
+    def get_strategy(self) -> Strategy:
+        name = check_strategy(self.distribution_strategy, self.num_gpus)
+        return Strategy(name, self.num_gpus, self.tpu)
+
+
+def _weights_by_name(hparams: BaseHParams, labels: list[str]) -> Any:
+    if not isinstance(hparams.class_weights, Mapping):
+        return hparams.class_weights
+    names: dict[Any, str] = dict(enumerate(labels)) | {label: label for label in labels}
+    for key in hparams.class_weights.keys() - names.keys():
+        raise ValueError(
+            f"class_weights has {key!r}, which is neither a place in {labels} nor in it"
+        )
+    return {names[key]: weight for key, weight in hparams.class_weights.items()}
+
+
+def settings_of(hparams: BaseHParams, labels: list[str], examples: int) -> dict[str, Any]:
+    if examples < hparams.batch_size:
+        raise ValueError(
+            f"there are {examples} training examples, but batch_size is {hparams.batch_size}"
+        )
+    strategy = hparams.get_strategy()
+    steps = hparams.steps_per_epoch or examples // max(hparams.batch_size, 1)
+    hparams.steps_per_epoch = steps
+    finds_gpus = strategy.strategy not in ("one_device", "mirrored")
+    return {
+        "classify.labels": labels,
+        "data.batch_size": hparams.batch_size,
+        "data.chunk_size": hparams.batch_size,
+        "data.buckets": 1,
+        "data.shuffle": hparams.shuffle,
+        "optim.lr": hparams.learning_rate,
+        "optim.lr_factors": [],
+        "train.max_steps": steps * hparams.epochs,
+        "train.eval_every": steps,
+        "train.class_weights": _weights_by_name(hparams, labels),
+        "parallel.strategy": strategy.strategy,
+        "parallel.num_gpus": (strategy.num_gpus or None) if finds_gpus else strategy.num_gpus,
+        "parallel.tpu": strategy.tpu,
+    }

@@ -1,0 +1,172 @@
+"""Text classifiers: averaged word embeddings, or a fine-tuned BERT."""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from elocute.data.example import Problem, Problems, clean_text
+from elocute.data.tables import column_name, named_rows, split_rows
+from elocute.data.text.words import SPECIALS
+from elocute.files import read_lines
+from elocute.messages import log
+from elocute.model_maker._classifier import Classifier, LabelledData
+from elocute.model_maker._hparams import BaseHParams
+
+__all__ = [
+    "AverageWordEmbeddingHParams",
+    "AverageWordEmbeddingModelOptions",
+    "BertHParams",
+    "BertModelOptions",
+    "BertOptimizer",
+    "CSVParams",
+    "Dataset",
+    "SupportedModels",
+    "TextClassifier",
+    "TextClassifierOptions",
+]
+
+
+@dataclass
+class CSVParams:
+    """With `fieldnames`, the first row is data."""
+
+    text_column: str
+    label_column: str
+    fieldnames: Sequence[str] | None = None
+    delimiter: str = ","
+    quotechar: str = '"'
+
+
+class Dataset(LabelledData):
+    _input_key = "text"
+
+    @classmethod
+    def from_csv(cls, filename: str | Path, csv_params: CSVParams, shuffle: bool = True) -> Self:
+        path, problems, pairs = Path(filename), Problems(), []
+        rows = split_rows(path, read_lines(path), csv_params.delimiter, csv_params.quotechar)
+        header = csv_params.fieldnames or next((cells for _, cells in rows if any(cells)), [])
+        names, places = list(map(column_name, header)), {}
+        for key, wanted in (("text", csv_params.text_column), ("label", csv_params.label_column)):
+            if column_name(wanted) not in names:
+                raise KeyError(f"{path} has no column {wanted!r}; it has {list(header)}")
+            places[key] = names.index(column_name(wanted))
+        for row in named_rows(path, rows, len(names), places):
+            if isinstance(row, Problem) or not row[1]["label"]:
+                problems.add(
+                    row if isinstance(row, Problem) else Problem(row[0], "the label is empty")
+                )
+            else:
+                pairs.append((row[1]["text"], clean_text(row[1]["label"])))
+        problems.raise_any()
+        return cls._shuffled(pairs, shuffle)
+
+
+class SupportedModels(enum.Enum):
+    AVERAGE_WORD_EMBEDDING_CLASSIFIER = "words"
+    BERT_CLASSIFIER = "bert"
+    MOBILEBERT_CLASSIFIER = "mobilebert"
+
+
+class BertOptimizer(enum.Enum):
+    ADAMW = "adamw"
+    LAMB = "lamb"
+
+
+@dataclass
+class AverageWordEmbeddingHParams(BaseHParams):
+    learning_rate: float = 0
+    batch_size: int = 32
+    epochs: int = 10
+
+
+@dataclass
+class BertHParams(BaseHParams):
+    learning_rate: float = 0
+    batch_size: int = 48
+    epochs: int = 2
+    end_learning_rate: float = 0.0
+    optimizer: BertOptimizer = BertOptimizer.ADAMW
+    weight_decay: float = 0.01
+    gamma: float = 2.0
+
+
+@dataclass
+class AverageWordEmbeddingModelOptions:
+    seq_len: int = 256
+    wordvec_dim: int = 16
+    do_lower_case: bool = True
+    vocab_size: int = 10_000
+    dropout_rate: float = 0.2
+
+
+@dataclass
+class BertModelOptions:
+    """`init` is `model.init`. The default is about MobileBERT's size."""
+
+    seq_len: int = 128
+    do_fine_tuning: bool = True
+    dropout_rate: float = 0.1
+    init: str = "google/bert_uncased_L-4_H-512_A-8"
+
+
+@dataclass
+class TextClassifierOptions:
+    supported_model: SupportedModels
+    hparams: BaseHParams | None = None
+    model_options: AverageWordEmbeddingModelOptions | BertModelOptions | None = None
+
+
+def _word_settings(
+    options: AverageWordEmbeddingModelOptions, hparams: BaseHParams
+) -> dict[str, Any]:
+    rmsprop = {
+        "name": "rmsprop",
+        "lr": hparams.learning_rate or 1e-3,
+        "betas": [0, 0.9],
+        "eps": 1e-7,
+    }
+    steady = {"schedule": "constant", "warmup_steps": 0, "weight_decay": 0, "clip_norm": None}
+    return {
+        "optim": rmsprop | steady,
+        "classify.embedding_width": options.wordvec_dim,
+        "tokenizer.lowercase": options.do_lower_case,
+        "tokenizer.vocab_size": options.vocab_size + len(SPECIALS),
+    }
+
+
+def _bert_settings(options: BertModelOptions, hparams: BaseHParams) -> dict[str, Any]:
+    own = hparams if isinstance(hparams, BertHParams) else BertHParams()
+    optim = {"name": own.optimizer.value, "schedule": "bert", "eps": 1e-6}
+    return {
+        "optim": optim | {"min_lr": own.end_learning_rate, "weight_decay": own.weight_decay},
+        "classify.focal_gamma": own.gamma,
+        "model.init": options.init,
+        "train.freeze": [] if options.do_fine_tuning else ["bert"],
+    }
+
+
+class TextClassifier(Classifier):
+    @classmethod
+    def create(
+        cls, train_data: Dataset, validation_data: Dataset | None, options: TextClassifierOptions
+    ) -> Self:
+        """Trains. With the same `export_dir`, the same call again resumes."""
+        is_words = options.supported_model is SupportedModels.AVERAGE_WORD_EMBEDDING_CLASSIFIER
+        own = options.model_options or (
+            AverageWordEmbeddingModelOptions() if is_words else BertModelOptions()
+        )
+        if isinstance(own, AverageWordEmbeddingModelOptions) != is_words:
+            raise ValueError(f"{type(own).__name__} is not for {options.supported_model.name}")
+        hparams = options.hparams or (
+            AverageWordEmbeddingHParams() if is_words else BertHParams(epochs=3)
+        )
+        if isinstance(own, BertModelOptions):
+            settings = _bert_settings(own, hparams)
+            if options.supported_model is SupportedModels.MOBILEBERT_CLASSIFIER:
+                log.warning("MobileBERT is not here; %s is used in its place", own.init)
+        else:
+            settings = _word_settings(own, hparams)
+        settings |= {"data.max_length": own.seq_len, "model.dropout": own.dropout_rate}
+        return cls._trained("text-classifier", train_data, validation_data, hparams, settings)

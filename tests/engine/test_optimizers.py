@@ -1,0 +1,109 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from elocute.config.engine import OptimConfig
+from elocute.engine.optimizer import build_optimizer
+from elocute.engine.schedule import learning_rate
+from tests.engine.toy import ToyTask, logged, run_toy
+
+
+@pytest.mark.parametrize("factor", [1, 0.1])
+def test_mlperfs_schedule_at_every_step(factor):
+    config = OptimConfig(
+        schedule="exponential", lr=4e-3, warmup_epochs=6, hold_epochs=40, min_lr=1e-5
+    )
+    for step in range(1, 150 * 7 + 1):
+        epoch = (step + 6) // 7
+        share = (step + 1) / 43 if step < 42 else 1 if step < 46 * 7 else 0.935 ** (epoch - 46)
+        expected = max(share * 4e-3 * factor, 1e-5)
+        assert learning_rate(config, step, 700, 7, factor) == pytest.approx(expected, rel=1e-12)
+
+
+def test_berts_schedule_at_every_step():
+    config = OptimConfig(schedule="bert", lr=1e-4, warmup_steps=10)
+    expected = [1e-4 * (t / 10 if t < 10 else 1 - t / 100) for t in range(100)]
+    assert [learning_rate(config, t + 1, 100) for t in range(100)] == pytest.approx(expected)
+
+
+def trained(model, optimizer):
+    for step in range(12):
+        inputs = torch.randn(9, 5, generator=torch.Generator().manual_seed(step))
+        optimizer.zero_grad()
+        (model(inputs) - inputs[:, :2]).square().mean().backward()
+        for group in optimizer.param_groups:
+            group["lr"] = 0.03
+        optimizer.step()
+    return model.state_dict()
+
+
+@pytest.fixture
+def model():
+    torch.manual_seed(0)
+    return torch.nn.Sequential(torch.nn.Linear(5, 7), torch.nn.Tanh(), torch.nn.Linear(7, 2))
+
+
+LAMB = OptimConfig(name="lamb", betas=(0.9, 0.999), eps=1e-9, weight_decay=0.1, decay_vectors=True)
+
+
+class Stepper(torch.optim.Optimizer):
+    """Takes its updates from a function of float64 arrays: the weights and their gradients."""
+
+    def __init__(self, model, updates):
+        super().__init__(model.parameters(), {})
+        self.updates = updates
+
+    def step(self):
+        own = self.param_groups[0]["params"]
+        arrays = ([x.detach().double().numpy() for x in y] for y in (own, [p.grad for p in own]))
+        for parameter, update in zip(own, self.updates(*arrays), strict=True):
+            parameter.data += torch.tensor(np.array(update))
+
+
+def test_lamb_follows_its_formula(model):
+    twin, history = copy.deepcopy(model), []
+
+    def updates(weights, gradients):
+        history.insert(0, gradients)
+        for index, weight in enumerate(weights):
+            past, ages = np.array([own[index] for own in history]), np.arange(len(history))
+            first, second = np.average(past, 0, 0.9**ages), np.average(past**2, 0, 0.999**ages)
+            direction = first / (np.sqrt(second) + 1e-9) + 0.1 * weight
+            yield -0.03 * direction * np.linalg.norm(weight) / np.linalg.norm(direction)
+
+    ours = trained(model, build_optimizer(LAMB, model))
+    torch.testing.assert_close(ours, trained(twin, Stepper(twin, updates)))
+
+
+@pytest.mark.slow
+def test_lamb_matches_optax(model):
+    twin, theirs = copy.deepcopy(model), pytest.importorskip("optax").lamb(0.03, eps=1e-9, weight_decay=0.1)
+    states = [theirs.init([p.detach().numpy() for p in twin.parameters()])]
+
+    def updates(weights, gradients):
+        found, states[0] = theirs.update(gradients, states[0], weights)
+        return found
+
+    ours = trained(model, build_optimizer(LAMB, model))
+    torch.testing.assert_close(ours, trained(twin, Stepper(twin, updates)))
+
+
+def test_lamb_without_decay_is_adam(model):
+    twin = copy.deepcopy(model)
+    ours = build_optimizer(OptimConfig(name="lamb", weight_decay=0), model)
+    theirs = torch.optim.Adam(twin.parameters(), betas=(0.9, 0.98))
+    torch.testing.assert_close(trained(model, ours), trained(twin, theirs))
+
+
+def test_a_factor_of_zero_holds_its_parameters(tmp_path):
+    before = ToyTask().model.state_dict()
+    trainer, _ = run_toy(tmp_path, "optim.lr_factors=[['2', 0]]", "train.max_epochs=3")
+    moved = [
+        n
+        for n, x in trainer.learner.task.model.state_dict().items()
+        if not torch.equal(x, before[n])
+    ]
+    assert moved == ["0.weight", "0.bias"]
+    assert logged(tmp_path)[-1]["step"] == 15

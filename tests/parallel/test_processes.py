@@ -1,0 +1,204 @@
+"""Starting, losing and restarting processes, all on loopback."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import sys
+import time
+
+import psutil
+import pytest
+
+import elocute
+from elocute.engine.metrics_log import read_records
+from elocute.errors import ElocuteError
+from elocute.jobs.configs import draft_of
+from elocute.jobs.strategies import processes_to_start
+from elocute.parallel.environment import Launch, current_launch
+from tests.corpora import SMALL_BERT
+from tests.engine.toy import final_files, logged
+
+ELOCUTE = [sys.executable, "-m", "elocute"]
+
+
+@pytest.fixture
+def bert(text_file):
+    return ["bert-tiny", f"data.train={text_file}", *SMALL_BERT, "train.log_every=1"]
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts a command; whatever is left of it ends with the test."""
+    jobs = []
+
+    def run(*command, **variables):
+        with (tmp_path / f"output{len(jobs)}").open("w") as log:
+            environment = os.environ | {"OMP_NUM_THREADS": "1"} | variables
+            jobs.append(psutil.Popen([*map(str, command)], stdout=log, stderr=log, env=environment))
+        jobs[-1].output = (tmp_path / f"output{len(jobs) - 1}").read_text
+        return jobs[-1]
+
+    yield run
+    for job in jobs:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for process in (*job.children(recursive=True), job):
+                process.kill()
+            job.wait()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_until(condition, job):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert job.poll() is None, job.output()
+        assert time.monotonic() < deadline, job.output()
+        time.sleep(0.02)
+
+
+def wait_for_step(run, step, job):
+    wait_until(lambda: len(read_records(run / "metrics.jsonl")) >= step, job)
+
+
+def assert_gone(processes):
+    _, alive = psutil.wait_procs(processes, timeout=5)
+    assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+
+
+def assert_loopback_only(processes):
+    sockets = [
+        x for process in processes for x in process.net_connections() if x.status == "LISTEN"
+    ]
+    assert {x.laddr.ip for x in sockets} == {"127.0.0.1"}
+
+
+def test_two_agents_restart_to_an_unbroken_runs_weights(tmp_path, bert, start):
+    settings = [*bert, "train.max_steps=150", "checkpoint.every_steps=10", "train.ema_decay=0.9"]
+    flags = ["--node_ips=127.0.0.1,127.0.0.1", f"--master_port={free_port()}", "--max_restarts=1"]
+    flags += [f"--split_log_path={tmp_path}", "train", *settings, "--out", tmp_path / "killed"]
+    agents = [start(*ELOCUTE, "launch", f"--node_id={node}", *flags) for node in (0, 1)]
+    wait_for_step(tmp_path / "killed", 25, agents[0])
+    assert_loopback_only([x for agent in agents for x in (agent, *agent.children())])
+    agents[1].children()[0].kill()
+    assert [agent.wait(180) for agent in agents] == [0, 0], agents[0].output()
+
+    jobs = json.loads((tmp_path / "killed/run.json").read_text())["jobs"]
+    assert [job["first_step"] > 0 for job in jobs] == [False, True]
+    seed = f"train.seed={jobs[0]['inherited']['train.seed']}"
+    whole = start(*ELOCUTE, "train", *settings, seed, "parallel.dp=2", "--out", tmp_path / "whole")
+    assert whole.wait(180) == 0, whole.output()
+    assert len(final_files(tmp_path / "whole")) == 6
+    assert final_files(tmp_path / "killed") == final_files(tmp_path / "whole")
+    assert logged(tmp_path / "killed") == logged(tmp_path / "whole")
+
+
+@pytest.mark.parametrize("victim", ["follower", "leader", "signal"])
+def test_mirrored_processes_end_together(tmp_path, bert, start, victim):
+    mirrored = ["parallel.strategy=MIRRORED", "parallel.num_gpus=2", "train.max_steps=100000"]
+    job = start(*ELOCUTE, "train", *bert, *mirrored, "--out", tmp_path / "run")
+    wait_for_step(tmp_path / "run", 3, job)
+    (follower,) = job.children()
+    assert_loopback_only([job, follower])
+    (follower if victim == "follower" else job).send_signal(
+        signal.SIGTERM if victim == "signal" else signal.SIGKILL
+    )
+    assert job.wait(30) != 0
+    assert_gone([follower])
+    assert "Traceback" not in job.output()
+    assert ("lost contact" in job.output()) or victim != "follower"
+    if victim == "signal":
+        assert elocute.load(tmp_path / "run", checkpoint=logged(tmp_path / "run")[-1]["step"])
+
+
+def test_a_launch_reports_the_failure_and_gives_all_one_seed(tmp_path, start):
+    (tmp_path / "script.py").write_text(
+        "import os, pathlib, sys, time\n"
+        "print(sys.argv[1:], os.environ['PADDLE_TRAINERS_NUM'], os.environ['FLAGS_selected_gpus'])\n"
+        "ready = pathlib.Path(__file__).with_name(str(os.getppid()))\n"
+        "if os.environ['PADDLE_TRAINER_ID'] == '0':\n    ready.touch()\n    time.sleep(600)\n"
+        "while not ready.exists():\n    time.sleep(0.05)\n"
+        "sys.exit('the disk is on fire')\n"
+    )
+    flags = [f"--split_log_path={tmp_path}", "--log_prefix=a_", "--selected_gpus=3,5"]
+    for _ in range(2):
+        job = start(*ELOCUTE, "launch", *flags, tmp_path / "script.py", "--random_seed=-1", "-x")
+        assert job.wait(60) == 1
+        assert "process 1 ended with status 1" in job.output()
+        assert "the disk is on fire" in job.output()
+    seed = (tmp_path / "a_random_seed").read_text()
+    for rank, gpu in enumerate((3, 5)):
+        line = f"['-x', '--random_seed', '{seed}'] 2 {gpu}"
+        assert (tmp_path / f"a_job.log.{rank}").read_text().count(line) == 2
+
+
+def test_a_parameter_server_outlives_a_worker(tmp_path, bert, start):
+    cluster = {"ps": [f"127.0.0.1:{free_port()}"], "worker": ["127.0.0.1:1", "127.0.0.1:2"]}
+    settings = [*bert, "parallel.strategy=parameter_server", "train.start_up_delay_steps=20"]
+    server, first, second = (
+        start(
+            *(*ELOCUTE, "train", *settings, "train.max_steps=300", "--out", tmp_path / "run"),
+            TF_CONFIG=json.dumps({"cluster": cluster, "task": {"type": kind, "index": index}}),
+        )
+        for kind, index in (("ps", 0), ("worker", 0), ("worker", 1))
+    )
+    metrics = tmp_path / "run/metrics.jsonl"
+    wait_until(lambda: any(x.get("staleness") for x in read_records(metrics)), server)
+    first.kill()
+    assert (server.wait(180), second.wait(30)) == (0, 0), server.output()
+    assert "Worker 1 starts after step 20." in server.output()
+    assert "worker 0 is lost" in server.output()
+    *steps, scores = logged(tmp_path / "run")
+    assert [x["step"] for x in steps] == list(range(1, 301))
+    assert not any(x["staleness"] for x in steps[:20])
+    assert scores["valid_mlm_loss"] < scores["valid_unigram_loss"] - 1
+    assert elocute.load(tmp_path / "run", checkpoint=300).fill_mask("[MASK]")
+
+
+@pytest.mark.parametrize(
+    ("settings", "processes"),
+    [
+        ("", 1),
+        ("strategy=One_Device num_gpus=1", 1),
+        ("strategy=mirrored num_gpus=0", 1),
+        ("strategy=mirrored num_gpus=4 tp=2", 4),
+        ("shard=2 tp=2", 4),
+        ("dp=3 pp=2", 6),
+        ("strategy=parameter_server dp=2", 3),
+    ],
+)
+def test_how_many_processes_start(settings, processes):
+    config = draft_of("bert-tiny", [f"parallel.{x}" for x in settings.split()]).build()
+    assert processes_to_start(config) == processes
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("strategy=off num_gpus=2", "num_gpus is 2"),
+        ("strategy=one_device tp=2", "no degree above 1"),
+        ("strategy=Ring", "unknown strategy 'ring'"),
+        ("num_gpus=-1", "greater than or equal to 0"),
+        ("num_gpus=3 tp=2", "there are 3 processes"),
+        ("strategy=tpu tpu=grpc://host:8470", "on that TPU VM"),
+    ],
+)
+def test_impossible_combinations(tmp_path, bert, settings, message):
+    with pytest.raises(ElocuteError, match=message):
+        elocute.train(*bert, *(f"parallel.{x}" for x in settings.split()), out=tmp_path)
+
+
+def test_launches_are_recognised():
+    slurm = {"PROCID": "9", "STEP_NUM_TASKS": "16", "LOCALID": "1", "JOB_ID": "12345"}
+    slurm = {f"SLURM_{key}": x for key, x in (slurm | {"STEP_NODELIST": "gpu[03-04,9],x"}).items()}
+    assert current_launch(slurm) == Launch(9, 16, 1, "gpu03", 22_345)
+    assert current_launch({"SLURM_NTASKS": "16", "SLURM_PROCID": "0"}) is None
+    cluster = {"worker": ["a:2", "b:1", "b:2"], "chief": ["a:1"]}
+    tf_config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": 2}})
+    assert current_launch({"TF_CONFIG": tf_config}) == Launch(3, 4, 1, "a", 1)
+    with pytest.raises(ElocuteError, match="TF_CONFIG should look like"):
+        current_launch({"TF_CONFIG": "{}"})

@@ -1,0 +1,86 @@
+import json
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import elocute
+from elocute.data.text.rows import pack, plain_row
+from elocute.data.text.wordpiece import Vocabulary
+from elocute.jobs.configs import draft_of
+from elocute.models.language import LanguageModel
+from tests.corpora import SMALL_BERT
+from tests.engine.toy import final_files, logged
+from tests.text.corpora import TOKENS
+
+
+@pytest.mark.parametrize("few_shapes", [False, True])
+@pytest.mark.parametrize(
+    "shape", ["{}", "{pre_norm: true, embedding_width: 8, layers: 4, shared_layers: 2}"]
+)
+def test_packed_rows_give_what_each_row_gives_alone(shape, few_shapes):
+    config = draft_of("bert-tiny", [*SMALL_BERT, f"model.bert={shape}"]).build()
+    model, draw = LanguageModel(config, Vocabulary(TOKENS, True)).eval(), np.random.default_rng(0)
+    rows = [
+        plain_row("", draw.integers(55, size=n))._replace(
+            places=np.array([1, n - 1]), targets=np.zeros(2)
+        )
+        for n in (9, 2, 17)
+    ]
+    packed = pack(rows, few_shapes)
+    found = model.wanted_outputs(packed).split([len(packed.targets), len(packed.labels)])
+    alone = [model(torch.from_numpy(row.ids)[None]).sequence_output[0] for row in rows]
+    torch.testing.assert_close(
+        found[0][:6], torch.cat([x[row.places] for x, row in zip(alone, rows, strict=True)])
+    )
+    torch.testing.assert_close(found[1][:3], torch.stack([x[0] for x in alone]))
+    assert len(packed.ids) == (32 if few_shapes else 28)
+
+
+def test_layers_are_shared_in_ernies_two_ways():
+    def order(sharing):
+        shape = f"model.bert={{layers: 6, shared_layers: 2, sharing: {sharing}}}"
+        return draft_of("bert-tiny", [shape]).build().model.bert.layer_order
+
+    assert (order("repeat_layers"), order("repeat_block")) == (
+        [0, 0, 1, 1, 2, 2],
+        [0, 1, 0, 1, 0, 1],
+    )
+
+
+def test_a_trained_model_beats_unigrams_and_fills_masks(bert_run, text_file, elocute_cli):
+    scores = json.loads(elocute_cli("eval", bert_run, "--data", text_file, "--json")[1])
+    assert scores["mlm_loss"] < scores["unigram_loss"] - 2
+    found = json.loads(
+        elocute_cli(
+            "fill-mask", bert_run, "A [MASK] ran home . rain fell [MASK] night .", "--json"
+        )[1]
+    )
+    assert [gap[0]["token"] for gap in found["masks"]] == ["dog", "all"]
+    assert "there is no [MASK]" in elocute_cli("fill-mask", bert_run, "no gap")[2]
+    assert "needs a run of the task asr" in elocute_cli("transcribe", bert_run, "a.wav")[2]
+    right, wrong = elocute.load(bert_run).pseudo_log_likelihoods(
+        ["the cat sat down .", "the sat cat down ."]
+    )
+    assert right > wrong + 3
+
+
+def test_resuming_recomputation_and_workers_change_no_bit(tmp_path, text_file):
+    settings = (f"data.train={text_file}", *SMALL_BERT, "train.max_steps=12", "optim.name=lamb")
+    elocute.train("bert-tiny", *settings, out=tmp_path / "whole")
+    for more in ("train.recompute=true", "data.workers=2", "train.offload=true"):
+        elocute.train("bert-tiny", *settings, "train.job_steps=5", more, out=tmp_path / "parts")
+    assert final_files(tmp_path / "parts") == final_files(tmp_path / "whole")
+
+
+def test_two_tokens_of_chinese_have_a_finite_loss(tmp_path):
+    (tmp_path / "a.txt").write_text("你好\n")
+    settings = (
+        f"data.train={tmp_path / 'a.txt'}",
+        *SMALL_BERT,
+        "train.max_steps=5",
+        "train.log_every=1",
+    )
+    records = logged(elocute.train("bert-tiny", *settings, out=tmp_path / "run"))
+    assert [math.isfinite(record["loss"]) for record in records] == [True] * 5
