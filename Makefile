@@ -6,7 +6,7 @@ export ELOCUTE_TEST_DATA ?= $(abspath ../shared/data)
 BIN := $(VENV)/bin
 IN_PEERS := PYTHONPATH=src:. $(PEERS)/bin/python
 
-.PHONY: demo test test-slow test-gpu lint docs bench bench-gpu bench-engine
+.PHONY: demo test test-slow test-gpu lint docs bench bench-gpu bench-training
 
 demo: $(VENV)/.demo
 	$(BIN)/elocute demo
@@ -14,9 +14,11 @@ demo: $(VENV)/.demo
 test: $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile --maxprocesses 8
 
-test-slow: $(VENV)/.dev $(PEERS)/.installed
+test-slow: $(VENV)/.dev $(PEERS)/.installed .venv-litert/.ready .venv-tpu/.ready .venv-paddle/.ready
 	$(IN_PEERS) -m pytest -q tests/loss/test_logits.py -k torchaudio
-	$(BIN)/pytest -q -m slow
+	.venv-litert/bin/pytest -q -m slow tests/export/test_litert.py tests/engine/test_optimizers.py
+	.venv-tpu/bin/pytest -q -m slow tests/parallel/test_xla.py
+	PADDLE_PYTHON=$(abspath .venv-paddle/bin/python) $(BIN)/pytest -q -m slow
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -33,8 +35,12 @@ bench: $(PEERS)/.installed $(VENV)/.demo
 	$(IN_PEERS) -m benchmarks.loss --trained build/trained.npz --json build/loss.json
 	$(IN_PEERS) -m benchmarks.loss.plot build/loss.json build/loss.svg
 
-bench-engine: $(VENV)/.demo
+bench-training: $(VENV)/.dev $(PEERS)/.installed
 	$(BIN)/python -m benchmarks.engine $(ELOCUTE_TEST_DATA)/an4/train.jsonl
+	$(IN_PEERS) -m benchmarks.mlperf_step
+	$(BIN)/python -m benchmarks.start_up
+	$(BIN)/python -m benchmarks.pretraining $(ELOCUTE_TEST_DATA)/wikitext/train.txt
+	$(BIN)/python -m benchmarks.data_parallel $(ELOCUTE_TEST_DATA)/wikitext/train.txt
 
 # These two use the machine's own Python, which should have a CUDA build of torch, and pytest.
 test-gpu:
@@ -57,4 +63,13 @@ $(VENV)/.dev: $(VENV)/.demo
 
 $(PEERS)/.installed: benchmarks/install_peers.sh
 	PYTHON=$(PYTHON) benchmarks/install_peers.sh $(PEERS)
+	touch $@
+
+# These cannot share an environment with the rest.
+PACKAGES_litert := -c constraints.txt -e '.[litert,hub]' pytest optax
+PACKAGES_tpu := -e '.[tpu]' pytest
+PACKAGES_paddle := paddlepaddle setuptools
+.venv-%/.ready: pyproject.toml
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/pip install --quiet $(PACKAGES_$*)
 	touch $@

@@ -5,7 +5,7 @@ set -euo pipefail
 environment=$(realpath -m "$1")
 "${PYTHON:-python3}" -m venv "$environment"
 export PATH="$environment/bin:$PATH"
-pip install --quiet torch==2.11.0 torchaudio==2.11.0 numba matplotlib pytest pybind11 setuptools wheel
+pip install --quiet torch==2.11.0 torchaudio==2.11.0 -e "$(dirname "$0")/.." matplotlib pytest pybind11 setuptools wheel
 
 # fast_rnnt ships as source, and its build would download an old pybind11: point it at ours.
 source=$(mktemp -d)

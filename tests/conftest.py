@@ -23,11 +23,19 @@ def text_file(tmp_path_factory):
 def tone_run(tmp_path_factory, manifest):
     """A recogniser that has learnt the tones."""
     import elocute
-    from tests.corpora import LEARNS_TONES, SMALL_MODEL
+    from tests.corpora import LEARNS_TONES, SMALL_MODEL, tone_corpus
 
-    out = tmp_path_factory.mktemp("tone_run")
+    out, train = (
+        tmp_path_factory.mktemp("tone_run"),
+        tone_corpus(tmp_path_factory.mktemp("more"), 300, 99),
+    )
     return elocute.train(
-        "conformer-tiny", f"data.train={manifest}", *SMALL_MODEL, *LEARNS_TONES, out=out
+        "conformer-tiny",
+        f"data.train={train}",
+        f"data.valid={manifest}",
+        *SMALL_MODEL,
+        *LEARNS_TONES,
+        out=out,
     )
 
 
@@ -37,7 +45,13 @@ def bert_run(tmp_path_factory, text_file):
     import elocute
     from tests.corpora import SMALL_BERT
 
-    settings = (f"data.train={text_file}", *SMALL_BERT, "train.max_steps=300", "optim.lr=1e-2")
+    settings = (
+        f"data.train={text_file}",
+        *SMALL_BERT,
+        "train.max_steps=300",
+        "optim.lr=5e-3",
+        "model.bert.width=64",
+    )
     return elocute.train("bert-tiny", *settings, out=tmp_path_factory.mktemp("bert_run"))
 
 

@@ -21,7 +21,7 @@ SMALL_MODEL = (
 
 
 LEARNS_TONES = (
-    *("train.max_steps=400", "optim.lr=1e-2", "train.ema_decay=0", "data.valid_share=0.2"),
+    *("train.max_steps=600", "optim.lr=1e-2", "train.ema_decay=0"),
     *("augment.frequency_masks=0", "augment.time_masks=0", "decode.piece_seconds=2"),
 )
 SMALL_BERT = (
@@ -80,9 +80,9 @@ def entries_of(manifest):
 
 def topic_table(path):
     topics = {"<b>pets": PHRASES[1:3], "music": PHRASES[::3], "weather": PHRASES[4:]}
-    generator, fillers = np.random.default_rng(0), ["so", "well", "then", "oh", "now"]
+    draw, fillers = np.random.default_rng(0).choice, ["so", "well", "then", "oh", "now"]
     rows = (
-        f'"{generator.choice(fillers)}, {generator.choice(phrases)} {generator.choice(fillers)}",{label}\n'
+        f'"{draw(fillers)}, {draw(phrases)} {draw(fillers)}",{label}\n'
         for _ in range(40)
         for label, phrases in topics.items()
     )

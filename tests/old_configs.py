@@ -10,7 +10,8 @@ from elocute.data.corpus import Corpus
 MLPERF = """\
 tokenizer:
   sentpiece_model: null
-  labels: [" ", a, b, c, d, e, f, g, h, i, j, k, l, m, "n", o, p, q, r, s, t, u, v, w, x, "y", z, "'"]
+  labels: [" ", a, b, c, d, e, f, g, h, i, j, k, l, m, "n",
+           o, p, q, r, s, t, u, v, w, x, "y", z, "'"]
 input_val:
   audio_dataset: &val_dataset
     sample_rate: 16000
@@ -35,7 +36,8 @@ input_train:
     speed_perturbation: {min_rate: 0.85, max_rate: 1.15, p: 1.0}
   filterbank_features: *val_features
   frame_splicing: *val_splicing
-  spec_augment: {freq_masks: 2, min_freq: 0, max_freq: 20, time_masks: 10, min_time: 0, max_time: 0.03}
+  spec_augment: {freq_masks: 2, min_freq: 0, max_freq: 20, time_masks: 10, min_time: 0,
+                 max_time: 0.03}
 rnnt:
   in_feats: 240
   enc_n_hid: 1024

@@ -1,6 +1,5 @@
 """One contender in a process of its own, measured on request. CPU memory needs Linux."""
 
-import ctypes
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -10,11 +9,7 @@ import torch
 
 from benchmarks.loss import shapes
 from benchmarks.loss.contenders import CONTENDERS
-
-
-def _resident(key: str) -> int:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(key))
+from benchmarks.memory import with_peak_bytes
 
 
 class Worker:
@@ -34,11 +29,8 @@ class Worker:
             peak = torch.cuda.max_memory_allocated() - before
             torch.cuda.empty_cache()
             return peak
-        ctypes.CDLL(None).malloc_trim(0)
-        Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-        before = _resident("VmRSS")
-        self.results = self.step()
-        return _resident("VmHWM") - before
+        self.results, peak = with_peak_bytes(self.step)
+        return peak
 
     def values(self) -> list[np.ndarray]:
         """The loss and the joiner's gradients, with dropout off."""

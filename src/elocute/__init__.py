@@ -1,4 +1,4 @@
-"""Train speech recognisers in PyTorch.
+"""Train speech and language models in PyTorch.
 
 The names here load on first use, so that `elocute.loss` and `elocute --help` import nothing else.
 """

@@ -9,10 +9,19 @@ from tests.engine.toy import logged, saved_steps
 from tests.text.corpora import TOKENS, write_fleet
 
 CONFIG = {
-    "hidden_size": 16, "num_hidden_layers": 4, "num_attention_heads": 2, "emb_size": 8,
-    "emb_mapping_in": True, "vocab_size": 64, "max_position_embeddings": 32,
-    "sent_type_vocab_size": 4, "hidden_act": "gelu.approximate", "hidden_dropout_prob": 0.0,
-    "attention_probs_dropout_prob": 0.0, "param_share": "outer_share", "n_layer_per_block": 2,
+    "hidden_size": 16,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 2,
+    "emb_size": 8,
+    "emb_mapping_in": True,
+    "vocab_size": 64,
+    "max_position_embeddings": 32,
+    "sent_type_vocab_size": 4,
+    "hidden_act": "gelu.approximate",
+    "hidden_dropout_prob": 0.0,
+    "attention_probs_dropout_prob": 0.0,
+    "param_share": "outer_share",
+    "n_layer_per_block": 2,
 }
 SHORT = "--max_seq_len 32 --global_bsz 8 --micro_bsz 4 --num_train_steps 6 --warmup_steps 2".split()
 

@@ -66,7 +66,7 @@ def test_lstms_start_as_the_references():
 
 
 def test_logs_pass_the_checker_and_a_job_resumes(mlperf, tmp_path):
-    flags = "--batch_size 4 --grad_acc 2 --lr 0.03 --warmup_epochs 1 --ema 0.5 --log_frequency 8".split()
+    flags = "--batch_size 4 --grad_acc 2 --lr 0.03 --warmup 1 --ema 0.5 --log_freq 8".split()
     flags += ["--epochs", 30, "--val_frequency", 10, "--target", 0.9, "--mlperf", "--log_norm"]
     flags += ["--fb5logger", tmp_path / "fb5/log", "--keep_milestones", 1]
     wider = [

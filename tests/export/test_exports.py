@@ -38,6 +38,7 @@ def test_sherpa_onnx_hears_what_we_hear(
         run = elocute.train(
             "conformer-streaming",
             f"data.train={manifest}",
+            f"data.valid={manifest}",
             *SMALL_MODEL,
             *LEARNS_TONES,
             *own,
@@ -46,7 +47,7 @@ def test_sherpa_onnx_hears_what_we_hear(
     status, out, _ = elocute_cli(
         "export", run, "--format", "sherpa-onnx", "--out", tmp_path / "out", *flags
     )
-    assert (status, "recogniser: 9 of 9" in out) == (0, True), out
+    assert (status, "recogniser: 20 of 20" in out) == (0, True), out
     paths = [x["audio_filepath"] for x in entries_of(manifest)[:12]]
     quiet = sing("")[:1500].repeat(3 * streaming)
     clips = [np.append(read_audio(path, 16_000), quiet) for path in paths]

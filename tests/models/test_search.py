@@ -92,22 +92,25 @@ STREAMING = [
 
 
 @pytest.mark.parametrize("settings", STREAMING)
-def test_a_stream_gives_the_whole_files_tokens_however_it_is_cut(settings):
+def test_a_stream_gives_the_whole_files_frames_and_tokens_however_it_is_cut(settings):
     model, draw, speech = (
         random_model(*settings),
         np.random.default_rng(0),
         sing("do re mi fa " * 2),
     )
     model.joiner.output.bias[:2] = -9  # so that every frame shows in the text
+    frames = []
+    model.joiner.from_encoder.register_forward_pre_hook(lambda _, inputs: frames.append(inputs[0]))
     for length in (0, 50, 700, 5000, 12_345, 12_800, len(speech)):
-        (expected,) = Decoder(model).from_frames(*model(*pad([speech[:length]], torch.float32)))
-        stream = model.stream()
+        whole, count = model(*pad([speech[:length]], torch.float32))
+        (expected,) = Decoder(model).from_frames(whole, count)
+        stream, frames[:] = model.stream(), [whole[:, :0]]
         cuts = np.sort(draw.integers(0, length + 1, 12))
         partial = [stream.accept(piece) for piece in np.split(speech[:length], cuts)]
         assert (stream.finish(), stream.words) == expected[:2]
+        torch.testing.assert_close(torch.cat(frames, 1), whole[:, :count], atol=1e-4, rtol=0)
         assert all(expected.text.startswith(text) for text in partial)
-    assert len(set(expected.text)) > 1
-    assert len(partial[-1]) > 0.8 * len(expected.text)
+    assert len(partial[-1]) > 0.8 * len(expected.text) > 20
 
 
 def test_a_model_that_looks_ahead_refuses_to_stream():

@@ -118,7 +118,7 @@ def test_mirrored_processes_end_together(tmp_path, bert, start, victim):
 def test_a_launch_reports_the_failure_and_gives_all_one_seed(tmp_path, start):
     (tmp_path / "script.py").write_text(
         "import os, pathlib, sys, time\n"
-        "print(sys.argv[1:], os.environ['PADDLE_TRAINERS_NUM'], os.environ['FLAGS_selected_gpus'])\n"
+        "print(sys.argv[1:], *map(os.getenv, ('PADDLE_TRAINERS_NUM', 'FLAGS_selected_gpus')))\n"
         "ready = pathlib.Path(__file__).with_name(str(os.getppid()))\n"
         "if os.environ['PADDLE_TRAINER_ID'] == '0':\n    ready.touch()\n    time.sleep(600)\n"
         "while not ready.exists():\n    time.sleep(0.05)\n"

@@ -97,7 +97,7 @@ def test_paddle_reads_our_variables_and_writes_the_same_bytes(fluid, tmp_path):
         pytest.skip("needs $PADDLE_PYTHON, a Python that has paddlepaddle")
     script = (
         "import os, numpy, paddle\n"
-        "found = {name: numpy.array(paddle.load(f'params/{name}')) for name in os.listdir('params')}\n"
+        "found = {x: numpy.array(paddle.load(f'params/{x}')) for x in os.listdir('params')}\n"
         "numpy.savez('found.npz', **found)\n"
         "for name, x in found.items():\n"
         "    paddle.save(paddle.to_tensor(x), f'theirs/{name}', use_binary_format=True)\n"

@@ -12,7 +12,7 @@ def _names(text: str) -> list[str]:
 def parser() -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(
         "elocute launch",
-        description="Runs a command in several processes on each node, with ERNIE's launcher's flags.",
+        description="Runs a command in several processes, with the flags of ERNIE's launcher.",
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     add = flags.add_argument

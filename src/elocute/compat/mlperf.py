@@ -65,8 +65,8 @@ def parser() -> argparse.ArgumentParser:
     add("--output_dir", required=True, help="the run's folder")
     add("--train_manifests", required=True, nargs="+", help="JSON manifests")
     add("--val_manifests", required=True, nargs="+", help="JSON manifests")
-    for name, (kind, default, *_, meaning) in {**_COPIED, **_OTHERS}.items():
-        add(f"--{name}", type=kind, default=default, help=meaning)
+    for name, (kind, default, *_, meaning) in (*_COPIED.items(), *_OTHERS.items()):
+        add(f"--{name}", type=kind, default=default, help=str(meaning))
     for name, meaning in _SWITCHES.items():
         add(f"--{name}", action="store_true", help=meaning)
     add("--amp", "--fp16", action="store_true", help="fp16, with a scaled loss")

@@ -14,8 +14,8 @@ _BREAKING = {
     r"model\.(?!init|.*dropout$).*|classify\.(model|labels|embedding_width)": _OTHER_WEIGHTS,
     r"pretrain\.sentence_task": _OTHER_WEIGHTS,
     r"loss\.mode|multitask\.share": _OTHER_WEIGHTS,
-    r"train\.seed|data\.(batch_size|batch_seconds|buckets|chunk_size|weights|shuffle)": _OTHER_ORDER,
-    r"multitask\..*|(final_)?weight|steps": _OTHER_ORDER,
+    r"data\.(batch_size|batch_seconds|buckets|chunk_size|weights|shuffle)": _OTHER_ORDER,
+    r"train\.seed|multitask\..*|(final_)?weight|steps": _OTHER_ORDER,
     r"optim\.name|train\.freeze": "the optimizer's state would not fit",
 }
 # A moved project changes these paths, and resuming reads none.

@@ -162,7 +162,7 @@ class TokenizerConfig(Section):
     vocab_size: Annotated[int, Field(ge=4)] = 512
     """An upper limit on word pieces, blank included. Characters are never limited."""
     path: Location | None = None
-    """A SentencePiece model, a run's `tokenizer.json` or a `vocab.txt`, in place of training one."""
+    """A SentencePiece model, a run's `tokenizer.json` or a `vocab.txt`, to use as it is."""
     lowercase: bool = True
     """Text: lower-case it first, and for WordPiece strip its accents."""
     alphabet: str | None = None

@@ -7,6 +7,7 @@ from typing import Any
 from elocute.config.changes import settings
 from elocute.config.loading import schema_keys
 from elocute.config.schema import Config
+from elocute.config.task import TaskConfig
 
 
 def _among(*values: Any) -> Callable[[Any], bool]:
@@ -102,7 +103,8 @@ def idle_settings(config: Config, keys: Iterable[str]) -> Iterator[str]:
         own = [values.get(f"tasks.{other}.{key}", values[key]) for other in config.tasks]
         if own and values[key] not in own:
             yield f"{key} has no effect, since every task sets its own"
-        users = [config.tasks[task.split(".")[1]]] if task else [*config.tasks.values()] or [config]
+        everyone: list[TaskConfig] = [*config.tasks.values()]
+        users = [config.tasks[task.split(".")[1]]] if task else everyone or [config]
         kinds = {user.kind for user in users}
         kinds |= {"bert" for user in users if user.kind == "words" and user.model.init}
         if any(re.fullmatch(keys, name) and not kinds & {*by} for keys, by in _USED_BY.items()):

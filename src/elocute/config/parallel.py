@@ -41,7 +41,7 @@ class ParallelConfig(Section):
         ],
         BeforeValidator(_strategy),
     ] = "auto"
-    """In any letter case. `auto` joins a launch, or else starts the processes that the degrees need."""
+    """In any letter case. `auto` joins a launch, or else starts what the degrees need."""
     num_gpus: Count | None = None
     """GPUs on this machine to use. With `one_device` or `mirrored`, 0 means the CPU."""
     devices: Annotated[list[Count], OneOrMore] = []

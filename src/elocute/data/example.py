@@ -27,7 +27,7 @@ class Example(NamedTuple):
 def examples_of_files(paths: Iterable[str | os.PathLike[str]]) -> list[Example]:
     if isinstance(paths, str | os.PathLike):
         raise TypeError("give a list of paths, as [path]")
-    return [Example(name, "", name) for name in map(os.fspath, paths)]
+    return [Example(os.fspath(path), "", os.fspath(path)) for path in paths]
 
 
 class Problem(NamedTuple):

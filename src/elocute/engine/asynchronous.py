@@ -1,4 +1,4 @@
-"""A parameter server, which is the trainer, and workers that send it gradients when they have them."""
+"""A parameter server, which is the trainer, and workers that send it gradients as they go."""
 
 import contextlib
 import queue
@@ -79,11 +79,8 @@ class ServerLearner(Learner[Any]):
             threading.Thread(target=self._serve, args=pair, daemon=True)
             for pair in enumerate(replies)
         ]
-        waiting, working, delay = (
-            list(range(self._workers)),
-            set(),
-            self._config.parallel.start_up_delay_steps,
-        )
+        waiting, delay = list(range(self._workers)), self._config.parallel.start_up_delay_steps
+        working: set[int] = set()
         for thread in threads:
             thread.start()
         try:

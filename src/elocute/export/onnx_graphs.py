@@ -82,7 +82,8 @@ def write_graph(
 
     options = runtime.SessionOptions()
     options.log_severity_level = 3
-    session, pairs = runtime.InferenceSession(path, options, ["CPUExecutionProvider"]), []
+    session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    pairs: list[tuple[Any, torch.Tensor]] = []
     for inputs in (graph.sample(*size) for size in _TRIED):
         feed = {name: x.numpy() for name, x in zip(graph.inputs, inputs, strict=True)}
         pairs += zip(session.run(None, feed), graph.module(*inputs), strict=True)

@@ -17,7 +17,7 @@ LARGEST_DRAWN_SEED = 100_000
 
 
 def task_configs(config: Config) -> dict[str | None, TaskConfig]:
-    return {**config.tasks} or {None: config}
+    return dict(config.tasks.items()) if config.tasks else {None: config}
 
 
 def read_sources(config: Config) -> dict[str | None, Source]:

@@ -77,7 +77,9 @@ def _gpus(flags: argparse.Namespace) -> list[str]:
     return [",".join(selected[index * each : (index + 1) * each]) for index in range(processes)]
 
 
-def _last_words(path: Path) -> list[str]:
+def _last_words(logs: str, rank: int) -> list[str]:
+    if not logs or not (path := Path(f"{logs}{rank}")).exists():
+        return []
     with path.open("rb") as file:
         file.seek(max(path.stat().st_size - _TAIL_BYTES, 0))
         return file.read().decode(errors="replace").splitlines()[-10:]
@@ -115,8 +117,9 @@ def launch(flags: argparse.Namespace) -> None:
     plan = {"command": command, "logs": logs, "nodes": flags.node_ips, "gpus": gpus}
     wrapper = ["-m", "elocute.parallel.launched", json.dumps(plan)]
     if failures := agent.run(wrapper, len(gpus), flags.max_restarts):
-        reports = (
-            f"process {rank} ended with status {status}{listing(_last_words(Path(f'{logs}{rank}')) if logs else [])}"
-            for rank, status in failures.items()
+        raise ElocuteError(
+            "\n".join(
+                f"process {rank} ended with status {status}{listing(_last_words(logs, rank))}"
+                for rank, status in failures.items()
+            )
         )
-        raise ElocuteError("\n".join(reports))

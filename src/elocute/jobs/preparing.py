@@ -1,4 +1,4 @@
-"""All that comes before the first step: the task, its first weights or its checkpoint, the trainer."""
+"""What comes before the first step: the task, its first weights or its checkpoint, a trainer."""
 
 import contextlib
 import shlex

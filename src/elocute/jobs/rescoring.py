@@ -40,7 +40,7 @@ def _tune(model: Any, language: Any, config: DecodeConfig) -> float:
         corpus = read_scored(data, []).sample(_TUNING_UTTERANCES)
     except ElocuteError as error:
         raise ElocuteError(
-            f"the weight is tuned on the run's validation data; give --rescore-weight, since {error}"
+            f"give --rescore-weight, since it cannot be tuned on validation data: {error}"
         ) from None
     errors = np.zeros(len(_WEIGHTS), np.int64)
     for found, _, _ in decode_corpus(Decoder(model, config), corpus):
@@ -53,7 +53,7 @@ def _tune(model: Any, language: Any, config: DecodeConfig) -> float:
             ]
     best = int(errors.argmin())
     log.info(
-        "On %s of validation data, the weight %g gives %d word errors, against %d without rescoring.",
+        "On %s of validation data, the weight %g gives %d word errors, and none gives %d.",
         *(corpus, _WEIGHTS[best], errors[best], errors[0]),
     )
     return _WEIGHTS[best]

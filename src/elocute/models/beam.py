@@ -1,7 +1,7 @@
 """Beam search for a whole batch at once.
 
-At each turn every hypothesis takes one symbol, from its own frame. With one symbol per frame that is
-sherpa-onnx's "modified" beam search; with more, it is alignment-length synchronous decoding.
+At each turn every hypothesis takes one symbol, from its own frame. With one symbol per frame that
+is sherpa-onnx's "modified" beam search; with more, it is alignment-length synchronous decoding.
 """
 
 import math

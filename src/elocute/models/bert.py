@@ -70,8 +70,11 @@ class Layer(nn.Module):
             )
             return projected.reshape(sizes).transpose(1, 2)
 
+        query, key, value = (heads(own(x)) for own in (self.query, self.key, self.value))
         attended = functional.scaled_dot_product_attention(
-            *(heads(projection(x)) for projection in (self.query, self.key, self.value)),
+            query,
+            key,
+            value,
             attn_mask=None if rows.visible is None else rows.visible[:, None, None, :],
             dropout_p=self._attention_dropout if self.training else 0.0,
         )
@@ -125,7 +128,7 @@ class Bert(nn.Module):
 
     @torch.no_grad()
     def _start_local(self) -> None:
-        """From random positions, a small model takes very long to learn which tokens are neighbours.
+        """From random positions, a small model is slow to learn which tokens are neighbours.
 
         So the first columns hold sinusoids alone, and in every layer each head's queries are those
         turned by a few places: it starts by attending to the token at that distance.

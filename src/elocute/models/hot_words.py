@@ -1,4 +1,4 @@
-"""An automaton that pays a search for each token of a phrase, and takes it back if left unfinished."""
+"""Pays a search for each token of a phrase, and takes it back if the phrase is left unfinished."""
 
 from collections import deque
 from collections.abc import Iterable

@@ -20,7 +20,7 @@ def initialize_lstm(lstm: nn.LSTM, config: LSTMInitConfig) -> None:
             parameter[forget] = config.forget_bias
         elif config.forget_bias is not None and name.startswith("bias_hh"):
             parameter[forget] *= config.hidden_bias_scale
-        parameter *= config.scale
+        parameter.mul_(config.scale)
 
 
 def _joined(x: Tensor, size: int, stride: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""torchrun's agent, which starts a node's processes, stops all if one fails, and may restart them."""
+"""torchrun's agent: starts a node's processes, stops all if one fails, and may restart them."""
 
 import datetime
 import logging

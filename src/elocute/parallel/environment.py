@@ -58,7 +58,8 @@ def _from_tf_config(text: str) -> Launch:
 def _from_variables(variables: Mapping[str, str]) -> Launch | None:
     if "WORLD_SIZE" in variables:
         return Launch(
-            *(int(variables[name]) for name in ("RANK", "WORLD_SIZE")),
+            int(variables["RANK"]),
+            int(variables["WORLD_SIZE"]),
             int(variables.get("LOCAL_RANK", 0)),
             variables["MASTER_ADDR"],
             int(variables["MASTER_PORT"]),
@@ -68,7 +69,9 @@ def _from_variables(variables: Mapping[str, str]) -> Launch | None:
     if "SLURM_STEP_NUM_TASKS" in variables:  # under srun, and not just within a batch script
         port = _FIRST_SLURM_PORT + int(variables["SLURM_JOB_ID"]) % _SLURM_PORTS
         return Launch(
-            *(int(variables[f"SLURM_{name}"]) for name in ("PROCID", "STEP_NUM_TASKS", "LOCALID")),
+            int(variables["SLURM_PROCID"]),
+            int(variables["SLURM_STEP_NUM_TASKS"]),
+            int(variables["SLURM_LOCALID"]),
             variables.get("MASTER_ADDR") or first_slurm_host(variables["SLURM_STEP_NODELIST"]),
             int(variables.get("MASTER_PORT", port)),
         )

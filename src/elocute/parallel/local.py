@@ -56,7 +56,7 @@ def local_processes(count: int, module: str, brief: str, all_needed: bool) -> It
                 [sys.executable, "-P", "-m", module],
                 stdin=subprocess.PIPE,
                 env=variables | {"RANK": str(rank), "LOCAL_RANK": str(rank)},
-                start_new_session=True,  # a terminal's Ctrl-C is for the first, which tells the rest
+                start_new_session=True,  # Ctrl-C is for the first, which tells the rest
             )
             children.append(child)
             if child.stdin:

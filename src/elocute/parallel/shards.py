@@ -11,7 +11,7 @@ from torch import Tensor, distributed
 def mesh_of(tensor: Tensor) -> Any:
     # Without importing DTensor, which takes a second and which one process never needs.
     module = sys.modules.get("torch.distributed.tensor")
-    return tensor.device_mesh if module and isinstance(tensor, module.DTensor) else None  # type: ignore[attr-defined]
+    return tensor.device_mesh if module and isinstance(tensor, module.DTensor) else None
 
 
 def local(tensor: Any) -> Tensor:

@@ -62,7 +62,7 @@ def _oriented(tensor: Tensor, name: Name) -> Tensor:
 
 def _fluid_progress(stored: Mapping[str, Tensor], found: list[Name], weights: Tensors) -> Progress:
     step = int(stored[_FLUID_STEP].flatten()[0]) + 1 if _FLUID_STEP in stored else 0
-    optimizer = {}
+    optimizer: Tensors = {}
     for name in found:
         slots = {"exp_avg": f"{name.theirs}_moment1_0", "exp_avg_sq": f"{name.theirs}_moment2_0"}
         if step and all(slot in stored for slot in slots.values()):

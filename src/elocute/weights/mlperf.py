@@ -24,7 +24,7 @@ _PREFIXES = {
 
 
 def _origins(path: Path, names: list[str]) -> dict[str, str]:
-    origins = {}
+    origins: dict[str, str] = {}
     for theirs, ours in _PREFIXES.items():
         own = [name for name in names if name.startswith(theirs)]
         if not own:

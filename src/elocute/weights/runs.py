@@ -27,9 +27,7 @@ def read_run(path: Path, with_progress: bool) -> Source:
     folder = RunFolder(path.parents[1] if is_checkpoint else path)
     config = folder.config()
     if config.tasks:
-        raise ElocuteError(
-            f"{folder} has several tasks; take weights from it with train.init_from_checkpoint_rules"
-        )
+        raise ElocuteError(f"{folder} has several tasks; use train.init_from_checkpoint_rules")
     weights = select_weights(folder, int(path.name.rpartition("-")[2]) if is_checkpoint else "last")
     listens = "encoder.normalizer.mean" in weights
     shape = _SPEECH_SHAPE if listens else _TEXT_SHAPE

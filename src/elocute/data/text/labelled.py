@@ -29,8 +29,8 @@ def label_keys(config: ClassifyConfig) -> tuple[str, ...]:
 
 def _read(path: Path, config: ClassifyConfig) -> Iterator[LabelledText | Problem]:
     own = config.text_column
-    keys = {"text": (column_name(own), own.strip().lower()) if own else _TEXT_KEYS}
-    keys["label"] = label_keys(config)
+    text_keys = (column_name(own), own.strip().lower()) if own else _TEXT_KEYS
+    keys = {"text": text_keys, "label": label_keys(config)}
     if path.is_dir():
         raise ElocuteError(f"{path} is a folder; give a table of texts, or use audio-classifier")
     is_json = re.search(r"\.jsonl?(\.gz)?$", path.name) or first_character(path) == "{"

@@ -157,4 +157,5 @@ class TextCorpus:
         return self.select(~chosen), self.select(chosen)
 
     def fingerprint(self) -> str:
-        return f"{len(self)} {hashlib.sha256(ascii([x.facts for x in self._stored]).encode()).hexdigest()}"
+        facts = len(self), [stored.facts for stored in self._stored]
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()

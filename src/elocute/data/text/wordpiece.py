@@ -25,7 +25,7 @@ def _normalizer(lowercase: bool) -> tokenizers.normalizers.Normalizer:
 
 
 class Vocabulary:
-    """One of SentencePiece's, as ERNIE's may be, is read as the WordPiece one of the same pieces."""
+    """SentencePiece's pieces, which ERNIE's may have, are matched as WordPiece's are."""
 
     def __init__(self, tokens: Sequence[str], lowercase: bool, origin: str = FILE_NAME) -> None:
         self.tokens, self.lowercase = list(tokens), lowercase

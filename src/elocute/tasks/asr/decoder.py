@@ -128,7 +128,9 @@ class Decoder:
     def from_files(self, examples: Sequence[Example]) -> list[Transcript]:
         seconds = np.array([probe(x.audio, x.offset, x.duration)[0] for x in examples])
         is_long, rate = seconds > self.config.whole_seconds, self.model.sample_rate
-        found = {index: self.from_long(examples[index]) for index in np.flatnonzero(is_long)}
+        found = {
+            index: self.from_long(examples[index]) for index in np.flatnonzero(is_long).tolist()
+        }
 
         def clips(indices: np.ndarray) -> Iterator[tuple[str, float, np.ndarray]]:
             for x in map(examples.__getitem__, indices):

@@ -60,7 +60,7 @@ def evaluate(decoder: Decoder, corpus: Corpus, share: Share = WHOLE) -> Evaluati
     ]
     parts = [part for parts in share.gather(own) for part in parts]
     texts = {index: text for found, _, _ in parts for index, text in found.items()}
-    loss, scored = (sum(part[column] for part in parts) for column in (1, 2))
+    loss, scored = sum(part[1] for part in parts), sum(part[2] for part in parts)
     counts, data, rows, samples = ErrorCounts(), corpus.config, [], []
     for index, example in enumerate(corpus):
         output = normalize_text(texts.get(index, ""), data.lowercase, data.strip_punctuation)

@@ -74,7 +74,7 @@ class Stream:
         return self._decoder.words(self._search.hypotheses[0], self._frames)
 
     def accept(self, samples: ArrayLike) -> str:
-        """Takes any number of mono samples, as floats in [-1, 1] or int16; returns the text so far."""
+        """Takes mono samples, as floats in [-1, 1] or as int16; returns the text so far."""
         array = np.asarray(samples)
         array = array / 32768 if array.dtype == np.int16 else array
         if array.ndim != 1 or array.dtype.kind != "f" or not np.isfinite(array).all():

@@ -33,7 +33,8 @@ class AudioClassifier(AudioModel):
     @torch.no_grad()
     def classify(self, paths: Iterable[str | os.PathLike[str]]) -> list[classes.Prediction]:
         """Each audio file's `label`, and the `scores` of all the classes."""
-        examples, found = examples_of_files(paths), {}
+        examples = examples_of_files(paths)
+        found: dict[int, classes.Prediction] = {}
         for indices in inference_batches(np.array([probe(x.audio)[0] for x in examples])):
             batch = load_batch([Request(examples[i], []) for i in indices], self.config.features)
             for problem in batch.unreadable:

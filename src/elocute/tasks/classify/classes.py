@@ -61,7 +61,7 @@ def start_from_source(setting: Setting, model: torch.nn.Module, labels: list[str
 
 
 class ClassLoss:
-    """The sum of `weight * (1 - p) ** gamma * -log(p)`, which the engine divides by the examples."""
+    """The sum of `weight * (1 - p) ** gamma * -log(p)` over the examples."""
 
     def __init__(self, setting: Setting, labels: list[str], seen: Sequence[str]) -> None:
         counts, given = Counter(seen), setting.class_weights or {}

@@ -43,7 +43,9 @@ def evaluate(
         "support": support,
     }
     outputs = [labels[guess] if guess >= 0 else "" for guess in guesses]
-    wrong = heapq.nlargest(WORST_SAMPLES, np.flatnonzero(guesses != truth), losses.__getitem__)
+    wrong = heapq.nlargest(
+        WORST_SAMPLES, np.flatnonzero(guesses != truth).tolist(), losses.__getitem__
+    )
     return Evaluation(
         {
             "accuracy": float(right.sum() / len(truth)),

@@ -1,0 +1,101 @@
+"""A whole rnnt-mlperf step: elocute's, and the same model's in a plain loop with torchaudio's loss.
+
+Both compute the same features, and have the same LAMB and moving average. Each has its own process,
+and they take turns.
+"""
+
+import json
+import multiprocessing
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import torch
+from torch.nn import functional
+
+from benchmarks.memory import with_peak_bytes
+from elocute.engine.learner import Learner
+from elocute.engine.position import Position
+from elocute.engine.run_folder import RunFolder
+from elocute.jobs.configs import draft_of
+from elocute.jobs.preparing import build_task
+from elocute.messages import only_errors
+
+FRAMES, LABELS = (250, 240, 225, 210, 200, 190, 170, 150), (68, 55, 62, 50, 58, 44, 47, 36)
+ALPHABET, ROUNDS = "".join(map(chr, range(0x4E00, 0x4E00 + 1023))), 3
+_step: Callable[[], float]
+
+
+def write_corpus(folder: Path) -> None:
+    draw, lines = np.random.default_rng(0), []
+    for frames, labels in zip(FRAMES, LABELS, strict=True):
+        soundfile.write(folder / f"{frames}.wav", draw.normal(0, 0.1, frames * 960 - 160), 16_000)
+        text = "".join(draw.choice(list(ALPHABET), labels))
+        lines.append(json.dumps({"audio_filepath": f"{frames}.wav", "text": text}) + "\n")
+    (folder / "m.jsonl").write_text("".join(lines))
+
+
+def plain_step(learner: Learner, batch) -> float:
+    import torchaudio
+
+    model = learner.task.model
+    encoded, frames = model.encode(batch)
+    enc = model.joiner.from_encoder(encoded)
+    pred = model.joiner.from_predictor(model.predictor(batch.tokens))
+    logits = model.joiner.output(functional.dropout((enc[:, :, None] + pred[:, None]).relu(), 0.3))
+    counts = (x.int() for x in (batch.tokens, frames, batch.token_lengths))
+    loss = torchaudio.functional.rnnt_loss(logits, *counts, blank=0)
+    del logits
+    loss.backward()
+    torch.nn.utils.clip_grad_norm_(learner.parameters, 1)
+    learner.state.update()
+    learner.optimizer.zero_grad()
+    return loss.item()
+
+
+def start(folder: Path, name: str) -> float:
+    """Takes a first step, which makes the optimizer's state, and returns its loss."""
+    global _step
+    settings = [f"data.train={folder / 'm.jsonl'}", "data.batch_size=8", "data.valid_share=0"]
+    settings += [f"tokenizer.alphabet={ALPHABET}", "augment.stretch=null"]
+    config, device = draft_of("rnnt-mlperf", settings).build(), torch.device("cpu")
+    with only_errors():
+        task = build_task(config, RunFolder(folder / name), device, is_new=True)
+    learner, batch = Learner(task, config, Position(10**6, 10**4), device), next(task.batches(0))
+
+    def _step() -> float:
+        return (
+            learner.step(batch).values["loss"] if name == "elocute" else plain_step(learner, batch)
+        )
+
+    return _step()
+
+
+def measure() -> tuple[float, int]:
+    began = time.perf_counter()
+    peak = with_peak_bytes(_step)[1]
+    return time.perf_counter() - began, peak
+
+
+def main(folder: Path) -> None:
+    write_corpus(folder)
+    context = multiprocessing.get_context("spawn")
+    pools = {name: ProcessPoolExecutor(1, context) for name in ("elocute", "plain")}
+    losses = {name: pool.submit(start, folder, name).result() for name, pool in pools.items()}
+    rounds = [[pool.submit(measure).result() for pool in pools.values()] for _ in range(ROUNDS)]
+    found = [
+        list(map(statistics.median, zip(*own, strict=True))) for own in zip(*rounds, strict=True)
+    ]
+    for name, (seconds, peak) in zip(pools, found, strict=True):
+        print(f"{name}: {seconds:.2f} s, {peak / 2**20:,.0f} MiB, first loss {losses[name]:.1f}")
+    print(f"speed x {found[1][0] / found[0][0]:.2f}, memory x {found[0][1] / found[1][1]:.2f}")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

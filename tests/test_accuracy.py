@@ -1,0 +1,85 @@
+"""The accuracy that docs/performance.md reports, on real speech and in the demo."""
+
+import json
+import re
+
+import jiwer
+import pytest
+
+import elocute
+from elocute.data.audio import read_audio
+from elocute.data.corpus import Corpus
+from elocute.export.sherpa_runner import transcripts
+from tests import old_configs as old
+from tests.corpora import real_data
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def wer_after_training(tmp_path, elocute_cli):
+    def run(train, test, *overrides):
+        out = tmp_path / f"run{len(list(tmp_path.glob('run*')))}"
+        elocute_cli("train", "conformer-tiny", f"data.train={train}", *overrides, "--out", out)
+        return json.loads(elocute_cli("eval", out, "--data", test, "--json")[1])["wer"]
+
+    return run
+
+
+def test_an4_exact_pruned_searched_and_exported(wer_after_training, tmp_path, elocute_cli):
+    manifests, run = (real_data("an4/train.jsonl"), real_data("an4/test.jsonl")), tmp_path / "run0"
+    exact = wer_after_training(*manifests)
+    assert exact <= 0.10
+    assert wer_after_training(*manifests, "loss.mode=pruned") <= exact + 0.02
+    beam = elocute_cli("eval", run, "--data", manifests[1], "--beam", "4", "--json")[1]
+    assert json.loads(beam)["wer"] <= exact
+
+    corpus, found = Corpus([manifests[1]]), []
+    for flags in ([], ["--quantize", "int8"]):
+        elocute_cli("export", run, "--format", "sherpa-onnx", "--out", tmp_path / "out", *flags)
+        clips = (read_audio(example.audio, 16_000) for example in corpus)
+        found.append(list(transcripts(tmp_path / "out", clips, 16_000, 80, streaming=False)))
+    ours = elocute.load(run).transcribe([example.audio for example in corpus])
+    assert sum(a == b for a, b in zip(ours, found[0], strict=True)) >= 0.98 * len(corpus)
+    assert jiwer.wer([example.text for example in corpus], found[1]) <= exact + 0.01
+
+
+def test_digits(wer_after_training):
+    assert wer_after_training(real_data("digits/train"), real_data("digits/test")) <= 0.10
+
+
+def test_wav2vec2_beats_five_epochs_from_scratch(wer_after_training):
+    manifests = real_data("an4/train.jsonl"), real_data("an4/test.jsonl")
+    pretrained = ("model.init=facebook/wav2vec2-base-960h", "data.cache=true", "augment.speeds=1")
+    found = [wer_after_training(*manifests, "train.epochs=5", *own) for own in (pretrained, ())]
+    assert found[0] < found[1]
+
+
+def test_the_old_command_lines(tmp_path, elocute_cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    old.write_old_manifests(real_data("an4/train.jsonl"), tmp_path)
+    old.write_config(tmp_path / "model.yaml", old.MLPERF, old.SMALL_MLPERF)
+    old.write_config(tmp_path / "config.yml", old.TFASR, old.SMALL_TFASR)
+    files = (
+        "--model_config model.yaml --dataset_dir . --output_dir mlperf --train_manifests train.json"
+    )
+    elocute_cli(
+        "mlperf-rnnt", *old.SMALL_MLPERF_FLAGS, *files.split(), "--val_manifests", "valid.json"
+    )
+    elocute_cli("tfasr", "--tfrecords", "--cache")
+    for run in ("mlperf", "run"):
+        scores = elocute_cli("eval", run, "--data", real_data("an4/test.jsonl"), "--json")[1]
+        assert json.loads(scores)["wer"] <= 0.30
+
+
+def test_bert_tiny_beats_unigrams(tmp_path, elocute_cli):
+    data = f"data.train={real_data('wikitext')}", f"data.valid={real_data('wikitext/valid.txt')}"
+    elocute_cli("train", "bert-tiny", *data, "--out", tmp_path)
+    scores = json.loads(elocute_cli("eval", tmp_path, "--json")[1])
+    assert scores["mlm_loss"] <= scores["unigram_loss"] - 1
+
+
+def test_demo(tmp_path, elocute_cli):
+    status, out, _ = elocute_cli("demo", "--out", tmp_path)
+    assert (status, "synthetic" in out) == (0, True)
+    assert float(re.search(r"^WER ([\d.]+)%$", out, re.MULTILINE)[1]) <= 10
