@@ -26,6 +26,7 @@ WARM_UP = 10
 
 def measure(manifest: Path, steps: int, ema_decay: float, folder: RunFolder) -> str:
     settings = [f"data.train={manifest}", f"train.max_steps={steps + 1}", "train.eval_every=0"]
+    settings.append("data.cache=false")  # or whichever goes first would fill it for the other
     config, _ = resolve("conformer-tiny", [*settings, f"train.ema_decay={ema_decay}"])
     device = torch.device("cpu")
     task = build_task(config, folder, device, is_new=True)

@@ -16,6 +16,7 @@ SMALL_MODEL = (
     "model.joiner.width=32",
     "model.predictor.width=16",
     "data.batch_size=4",
+    "data.cache=false",
     "train.device=cpu",
 )
 

@@ -10,10 +10,12 @@ import torch
 
 import elocute
 from elocute.data.audio import read_audio
+from elocute.data.batching import pad
 from elocute.errors import ElocuteError
 from elocute.export import export
 from elocute.export.comparison import Findings
 from elocute.export.sherpa_runner import transcripts
+from elocute.tasks.asr.decoder import Decoder
 from tests.corpora import LEARNS_TONES, SMALL_MODEL, entries_of, sing, sound_folder
 from tests.models.test_transducer import ENCODERS, random_model
 
@@ -48,10 +50,9 @@ def test_sherpa_onnx_hears_what_we_hear(
         "export", run, "--format", "sherpa-onnx", "--out", tmp_path / "out", *flags
     )
     assert (status, "recogniser: 20 of 20" in out) == (0, True), out
-    paths = [x["audio_filepath"] for x in entries_of(manifest)[:12]]
-    quiet = sing("")[:1500].repeat(3 * streaming)
-    clips = [np.append(read_audio(path, 16_000), quiet) for path in paths]
-    expected = elocute.load(run).transcribe(paths)
+    clips = [read_audio(x["audio_filepath"], 16_000) for x in entries_of(manifest)[:12]]
+    clips, model = [np.append(clip, sing("").repeat(3)) for clip in clips], elocute.load(run)
+    expected = [x.text for x in Decoder(model).from_frames(*model(*pad(clips, torch.float32)))]
     assert list(transcripts(tmp_path / "out", clips, 16_000, 80, streaming)) == expected
     assert all(expected)
 

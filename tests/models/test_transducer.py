@@ -7,6 +7,7 @@ from elocute.data.batching import pad
 from elocute.data.tokenizers import Characters
 from elocute.jobs.configs import draft_of
 from elocute.models.conformer import ConformerEncoder
+from elocute.models.dropout import Dropout
 from elocute.models.greedy import GreedySearch
 from elocute.tasks.asr.recognizer import Recognizer
 from tests.corpora import SMALL_MODEL, sing
@@ -118,3 +119,11 @@ def test_recipes_have_the_published_encoders(recipe, shape, millions):
         size = sum(p.numel() for p in ConformerEncoder(own, 80, 0).parameters())
     assert (own.blocks, own.width, own.heads, own.kernel_size) == (*shape, 32)
     assert (size + own.blocks * own.width**2) / 1e6 == pytest.approx(millions, rel=0.01)
+
+
+def test_dropout_keeps_its_share_and_the_mean():
+    torch.manual_seed(0)
+    dropped = Dropout(0.3)(torch.ones(501, 399))
+    assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.7], rel=1e-4)
+    for offset in range(4):  # each quarter of a draw
+        assert dropped.flatten()[offset::4].mean().item() == pytest.approx(1, abs=0.01)

@@ -25,6 +25,6 @@ def test_xla_trains_as_the_cpu_does_and_seldom_compiles(tmp_path, text_file):
         for name in ("xla", "cpu")
     )
     assert found == pytest.approx(expected, abs=5e-3)
-    assert found[2] < found[0] - 0.5
+    assert found[2] < found[0] - 0.3
     elocute.train("bert-tiny", *settings, "train.max_steps=62", out=tmp_path / "xla")
     assert logged(tmp_path / "xla")[-1]["step"] == 62

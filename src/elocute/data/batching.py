@@ -1,13 +1,11 @@
 """Examples -> padded tensors."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from elocute.config.data import FeaturesConfig
 from elocute.data.audio import read_audio, sounding
@@ -16,6 +14,8 @@ from elocute.data.example import Example, Problem
 from elocute.data.feature_cache import read_features
 from elocute.errors import ElocuteError
 
+_ARRAY_TYPES = {torch.float32: np.float32, torch.int64: np.int64}
+
 
 class Request(NamedTuple):
     """All that a worker needs to load one utterance."""
@@ -23,7 +23,7 @@ class Request(NamedTuple):
     example: Example
     tokens: list[int]
     augmentation: Augmentation | None = None
-    slot: Path | None = None  # in the feature cache
+    slot: str | None = None  # in the feature cache
 
 
 class SpeechBatch(NamedTuple):
@@ -34,7 +34,7 @@ class SpeechBatch(NamedTuple):
     token_lengths: Tensor
     mask_draws: Tensor | None  # [B, masks, 2], for SpecAugment
     unreadable: list[Problem]  # requested, but not in the batch
-    cached: list[tuple[Path | None, Tensor | None]]  # each one's slot, and the features found there
+    cached: list[tuple[str | None, Tensor | None]]  # each one's slot, and the features found there
 
     def select(self, rows: Tensor) -> "SpeechBatch":
         """Some of the utterances, with no more padding than they need."""
@@ -58,9 +58,10 @@ class SpeechBatch(NamedTuple):
 
 
 def pad(rows: Sequence[np.ndarray | list[int]], dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    tensors = [torch.as_tensor(row, dtype=dtype) for row in rows]
-    padded = pad_sequence(tensors, batch_first=True) if tensors else torch.zeros(0, 0, dtype=dtype)
-    return padded, torch.tensor([len(row) for row in rows], dtype=torch.int64)
+    padded = np.zeros((len(rows), max(map(len, rows), default=0)), _ARRAY_TYPES[dtype])
+    for place, row in zip(padded, rows, strict=True):
+        place[: len(row)] = row
+    return torch.from_numpy(padded), torch.tensor([len(row) for row in rows], dtype=torch.int64)
 
 
 def _waveform(request: Request, config: FeaturesConfig) -> np.ndarray:

@@ -12,17 +12,23 @@ from elocute.files import appearing_whole
 _BLOCK = 2**20
 
 
-def cache_path(kind: str, *key: object) -> Path:
+def cache_root() -> Path:
     home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    root = Path(os.environ.get("ELOCUTE_CACHE") or Path(home) / "elocute").absolute()
-    digest = hashlib.sha256(ascii(key).encode()).hexdigest()
-    return root / kind / digest[:2] / digest[2:32]
+    return Path(os.environ.get("ELOCUTE_CACHE") or Path(home) / "elocute").absolute()
+
+
+def digest(*key: object) -> str:
+    return hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
+
+
+def cache_path(kind: str, *key: object) -> Path:
+    return cache_root() / kind / digest(*key)
 
 
 def stamp(path: Path | str) -> tuple[str, int, int]:
-    """Changes when the file does."""
-    status = Path(path).stat()
-    return str(Path(path).resolve()), status.st_size, status.st_mtime_ns
+    """Changes when the file at this absolute path does. It is asked for at every example."""
+    status = os.stat(path)  # noqa: PTH116
+    return str(path), status.st_size, status.st_mtime_ns
 
 
 def inflate(path: Path) -> Iterator[bytes]:
@@ -46,7 +52,7 @@ def inflate(path: Path) -> Iterator[bytes]:
 
 def inflated_copy(path: Path) -> Path:
     """Compressed shards cannot be read at random, so each is inflated once."""
-    copy = cache_path("inflated", stamp(path))
+    copy = cache_path("inflated", stamp(path.resolve()))
     if not copy.exists():
         with appearing_whole(copy) as file:
             file.writelines(inflate(path))

@@ -1,27 +1,30 @@
 """Features on disk: a file for each utterance at each speed."""
 
+import functools
+import struct
 from pathlib import Path
 
-import safetensors
-import safetensors.torch
+import numpy as np
 import torch
 from torch import Tensor
 
 from elocute.data.audio import file_of
 from elocute.data.augment import Augmentation
-from elocute.data.cache import cache_path, stamp
+from elocute.data.cache import cache_path, cache_root, digest, stamp
 from elocute.data.example import Example
 from elocute.files import appearing_whole
+from elocute.messages import log
 
 _VERSION = 1
+_HEAD = struct.Struct("<4q")  # the version, samples, frames and bins; then come float32s
 
 
 class FeatureCache:
     def __init__(self, identity: object, speeds: list[float]) -> None:
         """`identity` stands for all that the features depend on, but for the audio."""
-        self._identity, self._speeds = identity, {1.0, *speeds}
+        self._folder, self._speeds = cache_path("features", _VERSION, identity), {1.0, *speeds}
 
-    def slot(self, example: Example, augmentation: Augmentation | None) -> Path | None:
+    def slot(self, example: Example, augmentation: Augmentation | None) -> str | None:
         """None for audio that will never sound the same again, or that is gone."""
         speed = augmentation.speed if augmentation else 1.0
         if speed not in self._speeds or (
@@ -32,19 +35,32 @@ class FeatureCache:
             source = stamp(file_of(example.audio)), example.audio, example.offset, example.duration
         except OSError:
             return None
-        return cache_path("features", _VERSION, self._identity, source, speed)
+        name = digest(source, speed)
+        return f"{self._folder}/{name[:2]}/{name[2:]}"
 
 
-def read_features(slot: Path) -> tuple[Tensor, int] | None:
+def read_features(slot: str) -> tuple[Tensor, int] | None:
     """The features, and the number of samples that gave them."""
     try:
-        stored = safetensors.torch.load(slot.read_bytes())
-    except (OSError, safetensors.SafetensorError):
+        with open(slot, "rb", buffering=0) as file:  # noqa: PTH123 (pathlib would double the time)
+            _, samples, frames, bins = _HEAD.unpack(file.read(_HEAD.size))
+            features = np.empty((frames, bins), np.float32)
+            is_whole = file.readinto(features.data) == features.nbytes
+    except (OSError, ValueError, MemoryError, struct.error):
         return None
-    return stored["features"], int(stored["samples"])
+    return (torch.from_numpy(features), samples) if is_whole else None
 
 
-def write_features(slot: Path, features: Tensor, samples: int) -> None:
-    stored = {"features": features.cpu().contiguous(), "samples": torch.tensor(samples)}
-    with appearing_whole(slot) as file:
-        file.write(safetensors.torch.save(stored))
+def write_features(slot: str, features: Tensor, samples: int) -> None:
+    try:
+        with appearing_whole(Path(slot)) as file:
+            file.write(
+                _HEAD.pack(_VERSION, samples, *features.shape) + features.cpu().numpy().tobytes()
+            )
+    except OSError as error:
+        _warn_once(error.strerror)
+
+
+@functools.cache
+def _warn_once(reason: str | None) -> None:
+    log.warning("features cannot be kept in %s (%s); training is slower", cache_root(), reason)

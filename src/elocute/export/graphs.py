@@ -32,6 +32,7 @@ class Graph(NamedTuple):
     outputs: dict[str, Axes]
     sample: Callable[[int, int], tuple[Tensor, ...]]  # inputs of a batch size and a length
     is_quantizable: bool = True
+    is_recurrent: bool = False
 
 
 def _lengths(batch: int, longest: int) -> Tensor:
@@ -95,6 +96,7 @@ def encoder_graph(model: Any) -> Graph:
         {"x": {0: "batch", 1: "frames"}, "x_lens": _BATCH},
         {"encoder_out": {0: "batch", 1: "encoded"}, "encoder_out_lens": _BATCH},
         lambda batch, n: (_feature_frames(model, batch, 5 * n), _lengths(batch, 5 * n)),
+        is_recurrent=model.config.model.encoder.kind == "lstm",
     )
 
 
@@ -149,7 +151,14 @@ def decoder_graph(model: Any) -> Graph:
         return token, predictor.step(token, None)[1].contiguous()
 
     outputs = {"decoder_out": _BATCH, "new_state": _BATCH}
-    return Graph("decoder", _Part(model, step), {"y": _BATCH, "state": _BATCH}, outputs, sample)
+    return Graph(
+        "decoder",
+        _Part(model, step),
+        {"y": _BATCH, "state": _BATCH},
+        outputs,
+        sample,
+        is_recurrent=True,
+    )
 
 
 def joiner_graph(model: Any) -> Graph:
@@ -195,4 +204,11 @@ def classifier_graph(model: Any) -> Graph:
         )
     inputs = {"audio": {0: "batch", 1: "samples"}, "audio_lens": _BATCH}
     part = _Part(_with_plain_filterbank(model), scores)
-    return Graph("model", part, inputs, {"scores": _BATCH}, _waveforms(model))
+    return Graph(
+        "model",
+        part,
+        inputs,
+        {"scores": _BATCH},
+        _waveforms(model),
+        is_recurrent=model.config.model.encoder.kind == "lstm",
+    )

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
 from elocute.errors import import_extra
 from elocute.export import graphs
@@ -19,14 +18,11 @@ _OPSET, _TRACED, _TRIED = 18, (2, 7), ((1, 4), (3, 23), (5, 38))
 
 def _trace(graph: graphs.Graph, path: Path) -> None:
     # torch.export unrolls a recurrent layer, which would fix the length; the older tracer does not.
-    inputs, is_recurrent = (
-        graph.sample(*_TRACED),
-        any(isinstance(x, nn.RNNBase) for x in graph.module.modules()),
-    )
+    inputs = graph.sample(*_TRACED)
     varying = tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in graph.inputs.values())
     options: dict[str, Any] = (
         {"dynamo": False, "dynamic_axes": graph.inputs | graph.outputs}
-        if is_recurrent
+        if graph.is_recurrent
         else {
             "dynamo": True,
             "dynamic_shapes": (varying,),

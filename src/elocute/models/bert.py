@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from elocute.config.model import BertConfig, ModelConfig
+from elocute.models.dropout import Dropout
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
@@ -36,7 +37,7 @@ class Embeddings(nn.Module):
         self.positions = nn.Embedding(config.max_positions, width)
         self.types = nn.Embedding(config.types, width)
         self.norm = nn.LayerNorm(width, config.epsilon) if config.embedding_norm else nn.Identity()
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.lift = nn.Linear(width, config.width) if config.embedding_width else nn.Identity()
 
     def forward(self, ids: Tensor, types: Tensor, positions: Tensor) -> Tensor:
@@ -54,7 +55,7 @@ class Layer(nn.Module):
         self.expand = nn.Linear(width, config.feed_forward_width or 4 * width)
         self.contract = nn.Linear(config.feed_forward_width or 4 * width, width)
         self.feed_forward_norm = nn.LayerNorm(width, config.epsilon)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def _attend(self, x: Tensor, rows: Rows, wanted: Tensor | None) -> Tensor:
         def heads(projected: Tensor) -> Tensor:

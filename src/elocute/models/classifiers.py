@@ -9,6 +9,7 @@ from elocute.data.features import Frontend
 from elocute.data.text.rows import Packed
 from elocute.data.text.wordpiece import Vocabulary
 from elocute.data.text.words import WordVocabulary
+from elocute.models.dropout import Dropout
 from elocute.models.encoder import length_mask
 from elocute.models.language import LanguageModel
 from elocute.models.speech import SpeechModel
@@ -26,7 +27,7 @@ class WordModel(nn.Module):
         self.max_length = config.data.max_length
         self.words = nn.Embedding(len(vocabulary), width)
         self.hidden = nn.Linear(width, width)
-        self.dropout = nn.Dropout(config.model.dropout)
+        self.dropout = Dropout(config.model.dropout)
         self.classifier = nn.Linear(width, classes)
         nn.init.uniform_(self.words.weight, -0.05, 0.05)
         for layer in (self.hidden, self.classifier):
@@ -53,7 +54,7 @@ class BertClassifierModel(LanguageModel):
 
     def __init__(self, config: TaskConfig, vocabulary: Vocabulary, classes: int) -> None:
         super().__init__(config, vocabulary, classes)
-        self.dropout = nn.Dropout(config.model.dropout)
+        self.dropout = Dropout(config.model.dropout)
 
     def logits(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         return self.classifier(self(input_ids, None, attention_mask).pooled_output)
@@ -66,7 +67,7 @@ class BertClassifierModel(LanguageModel):
 class AudioModel(SpeechModel):
     def __init__(self, config: TaskConfig, classes: int, frontend: Frontend | None) -> None:
         super().__init__(config, frontend)
-        self.dropout = nn.Dropout(config.model.dropout)
+        self.dropout = Dropout(config.model.dropout)
         self.classifier = nn.Linear(self.encoder.width, classes)
 
     def _from_frames(self, encoded: Tensor, frames: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from elocute.config.model import EncoderConfig
+from elocute.models.dropout import Dropout
 from elocute.models.encoder import Chunking, Encoder, branch_output, length_mask
 
 _RECEPTIVE_FIELD = 7
@@ -126,7 +127,7 @@ class ConformerBlock(nn.Module):
         self.convolution = Convolution(config.width, config.kernel_size, bool(config.chunk_frames))
         self.second_feed_forward = _feed_forward(config.width, config.expansion)
         self.norm = nn.LayerNorm(config.width)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, padding: Tensor, visible: Tensor, rotation: Rotation) -> Tensor:
         x = x.add(self.dropout(self.first_feed_forward(x)), alpha=0.5)
@@ -160,7 +161,7 @@ class ConformerEncoder(Encoder):
             if pretrained_input
             else Subsampling(bins, config.subsampling_channels, config.width)
         )
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.blocks = nn.ModuleList(ConformerBlock(config, dropout) for _ in range(config.blocks))
         if config.chunk_frames and not pretrained_input:
             self.chunking = Chunking(4 * config.chunk_frames + 3, 4 * config.chunk_frames)

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from elocute.config.model import EncoderConfig, LSTMInitConfig
+from elocute.models.dropout import Dropout
 from elocute.models.encoder import Chunking, Encoder, length_mask
 
 
@@ -40,7 +41,7 @@ class LSTMEncoder(Encoder):
         self.chunking = Chunking(2 * self.stride + overlap, 2 * self.stride)
         self.first = stacked_lstm(own.splice * bins, self.width, own.layers[0], dropout)
         self.second = stacked_lstm(own.time_stack * self.width, self.width, own.layers[1], dropout)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         for lstm in (self.first, self.second):
             initialize_lstm(lstm, init)
 

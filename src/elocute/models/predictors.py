@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from elocute.config.model import PredictorConfig
 from elocute.data.tokenizers import BLANK
+from elocute.models.dropout import Dropout
 from elocute.models.lstm import stacked_lstm
 
 _NOTHING = -1  # what sherpa-onnx puts before the first blank
@@ -23,7 +24,7 @@ class StatelessPredictor(nn.Module):
         self.context, self.width = config.context, config.width
         self.embedding = nn.Embedding(classes, config.width)
         self.mix = nn.Linear(config.context * config.width, config.width)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def from_context(self, context: Tensor) -> Tensor:
         embedded = self.embedding(context.clamp_min(0)) * (context != _NOTHING)[..., None]
@@ -54,7 +55,7 @@ class LSTMPredictor(nn.Module):
         self.width = config.width
         self.embedding = nn.Embedding(classes, config.width)
         self.lstm = stacked_lstm(config.width, config.width, config.layers, dropout)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, tokens: Tensor) -> Tensor:
         embedded = self.embedding(functional.pad(tokens, (1, 0), value=BLANK))
@@ -119,7 +120,7 @@ class TfasrPredictor(nn.Module):
         self.width, first = config.projection_width or config.width, config.embedding_width
         self.embedding = nn.Embedding(classes, first or config.width)
         nn.init.xavier_uniform_(self.embedding.weight)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         inputs = [self.embedding.embedding_dim] + [self.width] * (config.layers - 1)
         self.layers: Any = nn.Sequential(*(_KerasLayer(config, width) for width in inputs))
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from elocute.config.model import EncoderConfig
+from elocute.models.dropout import Dropout
 from elocute.models.encoder import Encoder, branch_output, length_mask
 
 _EPSILON, _MOMENTUM = 1e-3, 0.01  # Keras's
@@ -52,7 +53,7 @@ class _Stage(nn.Module):
 def _sinusoids(positions: Tensor, width: int, order: str) -> Tensor:
     angles = positions[:, None] * 10_000 ** -(torch.arange(0, width, 2).to(positions) / width)
     table = torch.stack([angles.sin(), angles.cos()], 2 if order == "interleaved" else 1)
-    return table.flatten(1) * (order != "none")
+    return table.flatten(1) * float(order != "none")
 
 
 class _Attention(nn.Module):
@@ -120,7 +121,7 @@ def _feed_forward(config: EncoderConfig, dropout: float) -> nn.Module:
         nn.LayerNorm(config.width, _EPSILON),
         _glorot(nn.Linear(config.width, wide)),
         nn.SiLU(),
-        nn.Dropout(dropout),
+        Dropout(dropout),
         branch_output(wide, config.width),
     )
 
@@ -134,7 +135,7 @@ class _Block(nn.Module):
         self.convolution = _Convolution(config.width, config.kernel_size)
         self.second_feed_forward = _feed_forward(config, dropout)
         self.norm = nn.LayerNorm(config.width, _EPSILON)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, real: Tensor) -> Tensor:
         x = x.add(self.dropout(self.first_feed_forward(x)), alpha=self.scale)
@@ -152,7 +153,7 @@ class TfasrEncoder(Encoder):
         sizes = own.subsampling_kernel, own.subsampling_stride, bool(own.vgg_channels)
         self.stages = nn.ModuleList([_Stage(1, first, *sizes), _Stage(first, second, *sizes)])
         self.input = _glorot(nn.Linear(second * math.ceil(bins / self.stride), config.width))
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.blocks = nn.ModuleList(_Block(config, dropout) for _ in range(config.blocks))
 
     def output_lengths(self, lengths: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 # A recogniser for up to a few hours of speech, which trains on a laptop's CPU.
 data:
   batch_size: 8
+  cache: true
 augment:
   frequency_masks: 2
   frequency_width: 8
@@ -33,7 +34,7 @@ optim:
   lr: 2e-3
   weight_decay: 0.2
 train:
-  epochs: 85
+  epochs: 72
   log_every: 100
   eval_every: 500
   ema_decay: 0.998

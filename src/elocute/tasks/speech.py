@@ -4,7 +4,6 @@ import contextlib
 import functools
 import hashlib
 from collections.abc import Callable, Generator
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from elocute.data.augment import Augmentation, Augmenter
 from elocute.data.batching import Request, SpeechBatch, load_batch
+from elocute.data.cache import cache_root
 from elocute.data.corpus import Corpus
 from elocute.data.example import Example
 from elocute.data.feature_cache import FeatureCache
@@ -83,6 +83,7 @@ def _feature_cache(model: SpeechModel) -> FeatureCache | None:
         log.warning(
             "data.cache has no effect: with augment.stretch no utterance sounds the same twice"
         )
+    log.info("Features are kept under %s, which may be deleted at any time.", cache_root())
     weights = hashlib.sha256()
     for tensor in model.frontend.state_dict().values():
         weights.update(tensor.cpu().contiguous().numpy().data)
@@ -132,7 +133,7 @@ class SpeechFeed:
         if utterances:
             self._model.encoder.normalizer.fit(utterances)
 
-    def _slot(self, example: Example, augmentation: Augmentation | None) -> Path | None:
+    def _slot(self, example: Example, augmentation: Augmentation | None) -> str | None:
         return self._cache.slot(example, augmentation) if self._cache else None
 
     def _requests(self, epoch: int, indices: np.ndarray) -> list[Request]:

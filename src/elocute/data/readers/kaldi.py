@@ -27,7 +27,7 @@ def read_keyed(path: Path) -> dict[str, tuple[str, str]]:
 
 def _output_of(command: str, listing: Path) -> str:
     """Runs once; the audio is kept until the listing changes."""
-    kept = cache_path("commands", stamp(listing), str(Path.cwd()), command)
+    kept = cache_path("commands", stamp(listing.resolve()), str(Path.cwd()), command)
     if not kept.exists():
         with appearing_whole(kept) as file:
             done = subprocess.run(
