@@ -1,9 +1,5 @@
 """A classifier as a `.tflite` file. LiteRT fixes shapes, so an input is padded and has a mask."""
 
-import contextlib
-import io
-import logging
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +9,7 @@ from torch.nn import functional
 from elocute.errors import ElocuteError, import_extra
 from elocute.export.companions import write_companions
 from elocute.export.comparison import Findings
+from elocute.export.converters import converting
 from elocute.export.graphs import Graph, classifier_graph
 
 _DEFAULT_SECONDS = 5
@@ -60,15 +57,11 @@ def write(model: Any, folder: Path, int8: bool, seconds: float | None) -> Findin
     )
     module, findings = _Named(graph).eval(), Findings(facts=write_companions(model, folder))
     findings.facts["input_length"] = size
-    logging.disable(logging.WARNING)  # the converter's remarks are for its own developers
-    try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-            converter = import_extra("litert_torch", "litert", "This export")
-            converter.convert(module, sample_kwargs=_padded(graph, 7, size)).export(str(path))
-            if int8:
-                _quantize(path)
-    finally:
-        logging.disable(logging.NOTSET)
+    with converting("LiteRT"):
+        converter = import_extra("litert_torch", "litert", "This export")
+        converter.convert(module, sample_kwargs=_padded(graph, 7, size)).export(str(path))
+        if int8:
+            _quantize(path)
 
     from ai_edge_litert.interpreter import Interpreter
 

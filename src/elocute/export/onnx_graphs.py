@@ -1,7 +1,5 @@
 """ONNX files, checked in ONNX Runtime."""
 
-import logging
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ from elocute.errors import import_extra
 from elocute.export import graphs
 from elocute.export.companions import write_companions
 from elocute.export.comparison import Findings
+from elocute.export.converters import converting
 
 _OPSET, _TRACED, _TRIED = 18, (2, 7), ((1, 4), (3, 23), (5, 38))
 
@@ -59,14 +58,10 @@ def write_graph(
         import_extra(x, "onnx", "This export") for x in ("onnx", "onnxruntime", "onnxscript")
     )
     path, int8 = folder / f"{graph.name}.onnx", int8 and graph.is_quantizable
-    logging.disable(logging.WARNING)  # the exporter's remarks are for its own developers
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            _trace(graph, path)
-            if int8:
-                _quantize(path)
-    finally:
-        logging.disable(logging.NOTSET)
+    with converting("ONNX"):
+        _trace(graph, path)
+        if int8:
+            _quantize(path)
     model = onnx.load(path)
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths

@@ -130,10 +130,10 @@ class ConformerBlock(nn.Module):
         self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, padding: Tensor, visible: Tensor, rotation: Rotation) -> Tensor:
-        x = x.add(self.dropout(self.first_feed_forward(x)), alpha=0.5)
+        x = x + 0.5 * self.dropout(self.first_feed_forward(x))
         x = x + self.dropout(self.attention(x, visible, rotation))
         x = x + self.dropout(self.convolution(x, padding))
-        x = x.add(self.dropout(self.second_feed_forward(x)), alpha=0.5)
+        x = x + 0.5 * self.dropout(self.second_feed_forward(x))
         return self.norm(x)
 
     def step(
@@ -141,11 +141,11 @@ class ConformerBlock(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """As `forward`, given what attention and the convolution saw last; returns those anew."""
         frames = x.shape[1]
-        before = x.add(self.first_feed_forward(x), alpha=0.5)
+        before = x + 0.5 * self.first_feed_forward(x)
         x = before + self.attention(before, visible, rotation, attended)
         gated = torch.cat([gated, self.convolution.gate(x)], 1)
         x = x + self.convolution.mix(gated, frames)
-        x = self.norm(x.add(self.second_feed_forward(x), alpha=0.5))
+        x = self.norm(x + 0.5 * self.second_feed_forward(x))
         return x, torch.cat([attended, before], 1)[:, frames:], gated[:, frames:]
 
 

@@ -138,10 +138,10 @@ class _Block(nn.Module):
         self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, real: Tensor) -> Tensor:
-        x = x.add(self.dropout(self.first_feed_forward(x)), alpha=self.scale)
+        x = x + self.scale * self.dropout(self.first_feed_forward(x))
         x = x + self.dropout(self.attention(x, real))
         x = x + self.dropout(self.convolution(x, real))
-        return self.norm(x.add(self.dropout(self.second_feed_forward(x)), alpha=self.scale))
+        return self.norm(x + self.scale * self.dropout(self.second_feed_forward(x)))
 
 
 class TfasrEncoder(Encoder):
