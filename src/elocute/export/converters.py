@@ -1,0 +1,25 @@
+"""Other people's converters, which talk a lot and fail in many ways."""
+
+import contextlib
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+
+from elocute.errors import ElocuteError
+
+
+@contextlib.contextmanager
+def converting(runtime: str) -> Iterator[None]:
+    """Their remarks are for their own developers; a failure becomes a refusal, with its reason."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+            yield
+    except (ElocuteError, OSError):
+        raise
+    except Exception as error:
+        reason = (str(error.__cause__ or error).strip().splitlines() or [repr(error)])[0][:200]
+        raise ElocuteError(f"{runtime} cannot hold this model: {reason}") from error
+    finally:
+        logging.disable(logging.NOTSET)
