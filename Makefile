@@ -6,7 +6,7 @@ export ELOCUTE_TEST_DATA ?= $(abspath ../shared/data)
 BIN := $(VENV)/bin
 IN_PEERS := PYTHONPATH=src:. $(PEERS)/bin/python
 
-.PHONY: demo test test-slow test-gpu lint docs bench bench-gpu bench-training
+.PHONY: demo test test-slow test-gpu fuzz lint docs bench bench-gpu bench-training
 
 demo: $(VENV)/.demo
 	$(BIN)/elocute demo
@@ -19,6 +19,12 @@ test-slow: $(VENV)/.dev $(PEERS)/.installed .venv-litert/.ready .venv-tpu/.ready
 	.venv-litert/bin/pytest -q -m slow tests/export/test_litert.py tests/engine/test_optimizers.py
 	.venv-tpu/bin/pytest -q -m slow tests/parallel/test_xla.py
 	PADDLE_PYTHON=$(abspath .venv-paddle/bin/python) $(BIN)/pytest -q -m slow
+
+FUZZ_SECONDS ?= 60
+fuzz: $(VENV)/.dev
+	$(BIN)/pip install --quiet atheris
+	for name in $$($(BIN)/python -m tests.fuzz); do \
+	    $(BIN)/python -m tests.fuzz $$name -max_total_time=$(FUZZ_SECONDS) || exit; done
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

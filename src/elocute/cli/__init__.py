@@ -18,6 +18,7 @@ from elocute.cli import (
     fill_mask,
     old_programs,
     report,
+    schema,
     train,
     transcribe,
     tune,
@@ -36,6 +37,7 @@ app.command("check")(check.command)
 app.command("align")(align.command)
 app.command("convert")(convert.command)
 app.command("report")(report.command)
+app.command("schema")(schema.command)
 app.command("tune")(tune.command)
 app.command("mlperf-rnnt", context_settings=old_programs.OWN_FLAGS)(old_programs.mlperf_rnnt)
 app.command("tfasr", context_settings=old_programs.OWN_FLAGS)(old_programs.tfasr)

@@ -98,8 +98,8 @@ class InitRules(Section):
 
 
 class TrainConfig(Section):
-    epochs: Size = 30
-    """Passes over the training data."""
+    epochs: Size | Literal["auto"] = 30
+    """Passes over the training data. `auto` is 5, or as many as it takes to make 1,000 steps."""
     max_steps: Size | None = None
     """When given, the run is this long, whatever `epochs` says."""
     max_epochs: Size | None = None
@@ -157,6 +157,10 @@ class TrainConfig(Section):
     """Likewise, after this much time."""
     max_skipped_steps: Size = 20
     """Fail after this many steps in a row with a non-finite loss or gradient."""
+
+    def total_steps(self, steps_per_epoch: int) -> int:
+        epochs = max(5, -(-1000 // steps_per_epoch)) if self.epochs == "auto" else self.epochs
+        return self.max_steps or epochs * steps_per_epoch
 
 
 class CheckpointConfig(Section):

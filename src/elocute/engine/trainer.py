@@ -41,7 +41,7 @@ class Trainer:
     ) -> None:
         self._task, self.config, self._folder = task, config, folder
         train = config.train
-        total_steps = train.max_steps or train.epochs * task.steps_per_epoch
+        total_steps = train.total_steps(task.steps_per_epoch)
         self.position = at = Position(total_steps, task.steps_per_epoch, clock)
         self.learner = make_learner(task, config, at, device)
         self._team = team = self.learner.team

@@ -13,4 +13,6 @@ optim:
   clip_norm: 1
   schedule: linear
 train:
-  epochs: 5
+  epochs: auto
+  log_every: 100
+  eval_every: 200

@@ -1,0 +1,207 @@
+"""A target for each parser of ours: any bytes give a result or an ElocuteError.
+
+`test_fuzz` gives each some seeded mutations; `python -m tests.fuzz NAME [libFuzzer's flags]` runs
+one under atheris, and with no name lists them.
+"""
+
+import contextlib
+import gzip
+import inspect
+import json
+import os
+import pickle
+import struct
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from elocute.compat.mlperf_yaml import apply_model_yaml
+from elocute.compat.tfasr import parser, translate
+from elocute.config.loading import Draft
+from elocute.config.task import ClassifyConfig
+from elocute.data.protobuf import delimited, varint
+from elocute.data.readers import read_corpus
+from elocute.data.readers.entries import ReadOptions
+from elocute.data.subtitles import read_cues
+from elocute.data.text.labelled import read_labelled
+from elocute.data.text.sources import Phrases, read_text_file, text_files
+from elocute.data.text.wordpiece import Vocabulary, read_vocabulary
+from elocute.data.tfrecord import bytes_example, masked_crc, write_records
+from elocute.errors import ElocuteError
+from elocute.jobs.configs import draft_of
+from elocute.messages import only_errors
+from elocute.weights.paddle import FluidFolder, read_pdparams
+from elocute.weights.tensorflow import Bundle
+from tests.old_configs import MLPERF, TFASR
+from tests.text.corpora import TOKENS
+
+WORDS = Vocabulary(TOKENS, True)
+
+
+def corpus(path):
+    list(read_corpus(path, ReadOptions()))
+
+
+def kaldi(path):
+    for name, text in {"wav.scp": "r a.wav", "text": "u hi"}.items():
+        path.with_name(name).write_text(text)
+    corpus(path.parent)
+
+
+def pretraining(path):
+    for file in text_files([path]):
+        list(read_text_file(file, WORDS, Phrases(None, WORDS), 2))
+
+
+def in_a_record(read):
+    """With its checksums made right, so that the damage reaches the parser."""
+    return lambda path: (write_records(path, [path.read_bytes()]), read(path))
+
+
+def fleet(path):
+    data = path.read_bytes()
+    path.write_bytes(gzip.compress(len(data).to_bytes(4, "little") + data))
+    pretraining(path)
+
+
+def table_block(entries):
+    rows = (b"\0" + varint(len(key)) + varint(len(x)) + key + x for key, x in entries.items())
+    return b"".join(rows) + struct.pack("<II", 0, 1) + b"\0"
+
+
+def tensorflow(path):
+    block = path.read_bytes() or b"\0"
+    index = table_block({b"z": b"\0" + varint(len(block) - 1)})
+    summed = b"".join(x + struct.pack("<I", masked_crc(x)) for x in (block, index))
+    footer = (b"\0\0" + varint(len(block) + 4) + varint(len(index) - 1)).ljust(40, b"\0")
+    path.write_bytes(summed + footer + bytes.fromhex("57fb808b247547db"))
+    path.with_suffix(".data-00000-of-00001").write_bytes(bytes(8))
+    with contextlib.suppress(FileNotFoundError):  # another shard, which the command reports
+        dict(Bundle(path.with_suffix("")))
+
+
+def mlperf_yaml(path):
+    apply_model_yaml(draft := draft_of("rnnt-mlperf"), path)
+    draft.build()
+
+
+def tfasr_yaml(path):
+    translate(parser().parse_args(["--config", str(path)]), draft := Draft(), [])
+    draft.build()
+
+
+def integers(*values):
+    return delimited(3, delimited(1, b"".join(map(varint, values))))
+
+
+def entries(**features):
+    return b"".join(
+        delimited(1, delimited(1, key.encode()) + delimited(2, x)) for key, x in features.items()
+    )
+
+
+BERT = {
+    key: integers(1, 1) for key in "input_ids input_mask segment_ids next_sentence_labels".split()
+}
+BERT |= {f"masked_lm_{key}": integers(1) for key in ("positions", "ids", "weights")}
+CUT = {"recording": {"sources": [{"type": "file", "source": "a.wav"}]}, "start": 1}
+CUT["supervisions"] = [{"start": 0, "duration": 1, "text": "hi"}]
+ITEM = {"files": [{"fname": "a.wav"}], "transcript": "hi", "original_duration": 1}
+TENSOR = b"\x08\x01\x12\x04\x12\x02\x08\x02\x28\x08\x35" + struct.pack("<I", masked_crc(bytes(8)))
+# Each one's file name, a good sample, and how it is read.
+TARGETS = {
+    "lines": (
+        "m.jsonl",
+        f'{{"path": "a.wav", "text": "hi", "offset": 1}}\n{json.dumps(CUT)}',
+        corpus,
+    ),
+    "array": ("m.json", json.dumps([ITEM, ITEM]), corpus),
+    "table": ("m.csv", 'path,text,start,end\na.wav,"hi, you",1,2\n', corpus),
+    "kaldi": ("segments", "u r 0.5 1.5\n", kaldi),
+    "subtitles": (
+        "a.srt",
+        "1\n00:00:01,000 --> 00:00:02,000\n<i>hi</i>\n",
+        lambda x: [*read_cues(x)],
+    ),
+    "labelled": ("t.tsv", 'text\tlabel\n"hi"\t1\n', lambda x: read_labelled([x], ClassifyConfig())),
+    "vocabulary": (
+        "v.txt",
+        "".join(f"{x}\t{i}\n" for i, x in enumerate(TOKENS[:7])),
+        lambda x: read_vocabulary(x, True),
+    ),
+    "speech_records": (
+        "a.tfrecord",
+        bytes_example({"path": b"a", "audio": b"RIFF", "transcript": b"hi"}),
+        in_a_record(corpus),
+    ),
+    "bert_records": ("a.tfrecord", delimited(1, entries(**BERT)), in_a_record(pretraining)),
+    "fleet": (
+        "part",
+        delimited(2, entries(txt=delimited(1, integers(5, 6)), segs=delimited(1, integers(0, 1)))),
+        fleet,
+    ),
+    "ernie": ("a.txt", "2 7 3;0 0 0;0 1 2;-1 0 -1;1\n", pretraining),
+    "tensorflow": ("a.index", table_block({b"": b"\x08\x01", b"x": TENSOR}), tensorflow),
+    "pdparams": ("a.pdparams", pickle.dumps({"x": np.ones((1, 2), np.float32)}), read_pdparams),
+    "fluid": (
+        "x",
+        struct.pack("<IQIi", 0, 0, 0, 4) + b"\x08\x05\x10\x02" + bytes(8),
+        lambda x: FluidFolder(x.parent)["x"],
+    ),
+    "config": (
+        "c.yaml",
+        "extends: conformer-tiny\noptim: &a {lr: 1e-3}\ndata:\n  train: [a]\n",
+        lambda x: draft_of(x).build(),
+    ),
+    "lingvo": (
+        "params.txt",
+        "train.max_steps : 5\nmodel : 'a\\'b'\ninput.file_pattern : 'a.json'\n",
+        lambda x: draft_of(x).build(),
+    ),
+    "mlperf_yaml": ("m.yaml", MLPERF, mlperf_yaml),
+    "tfasr_yaml": ("c.yml", TFASR, tfasr_yaml),
+}
+
+
+def sample_of(name):
+    sample = TARGETS[name][1]
+    return sample.encode() if isinstance(sample, str) else sample
+
+
+def accepts(name, data, folder):
+    file_name, _, read = TARGETS[name]
+    (folder / "a.wav").touch()
+    (folder / file_name).write_bytes(data)
+    try:
+        with only_errors():
+            read(folder / file_name)
+    except ElocuteError:
+        return False
+    return True
+
+
+def fuzz(name, flags):
+    import atheris
+
+    for module_name, module in list(sys.modules.items()):
+        for owner in (module, *vars(module).values()) if module_name.startswith("elocute.") else ():
+            for value in vars(owner).values() if owner is module or inspect.isclass(owner) else ():
+                if inspect.isfunction(value) and value.__module__ == module_name:
+                    atheris.instrument_func(value)
+    folder = Path(tempfile.mkdtemp())
+    os.environ["ELOCUTE_CACHE"] = str(folder / "cache")
+    for own in ("seeds", "files"):
+        (folder / own).mkdir()
+    (folder / "seeds/sample").write_bytes(sample_of(name))
+
+    def try_one(data):
+        accepts(name, data, folder / "files")
+
+    atheris.Setup([name, str(folder / "seeds"), *flags], try_one)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    fuzz(sys.argv[1], sys.argv[2:]) if sys.argv[1:] else print(*TARGETS)

@@ -1,0 +1,27 @@
+import random
+
+import pytest
+
+from tests.fuzz import TARGETS, accepts, sample_of
+
+PIECES = [
+    *(bytes([x]) for x in b"\0\x01\x08\x0a\x12\x80\xff\"'[]{}:,;-*&\t "),
+    b"",
+    b"9" * 25,
+    b"[1]",
+    b"{a: 1}",
+    b"null",
+    b"1e999",
+]
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_damage_gives_a_result_or_a_plain_error(tmp_path, name):
+    draw, sample = random.Random(0), sample_of(name)
+    assert accepts(name, sample, tmp_path)
+    for _ in range(150):
+        data = bytearray(sample)
+        for _ in range(draw.randint(1, 2)):
+            at = draw.randrange(len(data))
+            data[at : at + draw.choice([0, 1, 1, 4])] = draw.choice(PIECES)
+        accepts(name, bytes(data), tmp_path)
