@@ -17,6 +17,7 @@ from elocute.jobs.configs import draft_of
 from elocute.jobs.preparing import build_task
 from tests.corpora import entries_of, sing, write_manifest
 from tests.engine.toy import final_files, logged
+from tests.models.test_transducer import ENCODERS
 
 CPU = torch.device("cpu")
 
@@ -168,3 +169,14 @@ def test_a_wav2vec2_encoder_is_transformers_own_and_stays_frozen(tmp_path, setti
     )
     expected = theirs.wav2vec2(inputs.input_values).last_hidden_state[0]
     torch.testing.assert_close(found[1, : frames[1]], expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("encoder", ["streaming", "lstm", "tfasr"])
+def test_each_encoder_takes_steps_in_bf16_and_resumes_exactly(tmp_path, settings, encoder):
+    own = (*settings, *ENCODERS[encoder], "train.precision=bf16", "train.recompute=true")
+    own += (f"model.predictor.kind={encoder.replace('streaming', 'stateless')}",)
+    elocute.train("conformer-tiny", *own, out=tmp_path / "whole")
+    for _ in range(2):
+        elocute.train("conformer-tiny", *own, "train.job_steps=3", out=tmp_path / "parts")
+    assert final_files(tmp_path / "parts") == final_files(tmp_path / "whole")
+    assert logged(tmp_path / "whole")[0]["skipped_steps"] == 0

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 import torch
@@ -112,3 +113,21 @@ def test_a_run_and_its_continuation_from_paddles_files(ernie, elocute_cli, tmp_p
 def test_mistakes(ernie, flags, message):
     status, _, err = ernie(*SHORT, *flags.split())
     assert (status, message in err) == (1, True), err
+
+
+def test_a_converted_bert_can_start_a_run_with_another_sentence_task(ernie, elocute_cli, tmp_path):
+    ernie(*SHORT)
+    shutil.copy("config/ernie_config.json", tmp_path)
+    elocute_cli("convert", "output", "--fluid_params_dir", "params")
+    assert (
+        elocute_cli("convert", "params", "tokenizer.path=config/vocab.txt", "--out", "converted")[0]
+        == 0
+    )
+    assert (
+        ernie(*SHORT, "--use_sop", "t", "--init_checkpoint", "converted", "--output_dir", "next")[0]
+        == 0
+    )
+    assert (
+        logged(tmp_path / "next")[0]["step"],
+        elocute.load("next").sentence_head.out_features,
+    ) == (1, 33)

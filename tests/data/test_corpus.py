@@ -19,6 +19,9 @@ from tests.corpora import entries_of, sing, write_manifest
         ("a.wav", 8_000, 1, "ULAW"),
         ("a.wav", 44_100, 2, "PCM_24"),
         ("a.wav", 96_000, 6, "FLOAT"),
+        ("a.wav", 11_025, 1, "PCM_U8"),
+        ("a.wav", 32_000, 1, "PCM_32"),
+        ("a.sph", 8_000, 2, "PCM_16"),
         ("a.flac", 22_050, 2, None),
         ("a.ogg", 48_000, 1, None),
         ("a.mp3", 44_100, 2, None),
@@ -27,7 +30,9 @@ from tests.corpora import entries_of, sing, write_manifest
 def test_any_audio_becomes_the_same_mono_samples(tmp_path, name, rate, channels, subtype):
     original = sing("do mi")
     stored = np.tile(soxr.resample(original, 16_000, rate)[:, None], channels)
-    soundfile.write(tmp_path / name, stored, rate, subtype)
+    soundfile.write(
+        tmp_path / name, stored, rate, subtype, format="NIST" if "sph" in name else None
+    )
     entry = {"audio_filepath": name, "text": "do mi", "duration": 9}
     corpus = Corpus([write_manifest(tmp_path / "m.jsonl", [entry])])
     assert corpus.seconds[0] == pytest.approx(len(original) / 16_000, abs=1e-3)

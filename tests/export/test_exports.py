@@ -55,6 +55,8 @@ def test_sherpa_onnx_hears_what_we_hear(
     expected = [x.text for x in Decoder(model).from_frames(*model(*pad(clips, torch.float32)))]
     assert list(transcripts(tmp_path / "out", clips, 16_000, 80, streaming)) == expected
     assert all(expected)
+    short = [clips[0][:count] for count in (0, 100, 800)]
+    assert list(transcripts(tmp_path / "out", short, 16_000, 80, streaming)) == [""] * 3
 
 
 @pytest.mark.parametrize(("encoder", "predictor"), [("lstm", "mlperf"), ("tfasr", "tfasr")])

@@ -163,7 +163,9 @@ def saved(folder, architecture, **settings):
         kind.config_class(vocab_size=len(TOKENS), initializer_range=0.3, **sizes, **settings)
     ).eval()
     model.save_pretrained(folder)
-    (folder / "vocab.txt").write_text("\n".join(TOKENS))
+    transformers.BertTokenizer({token: id_ for id_, token in enumerate(TOKENS)}).save_pretrained(
+        folder
+    )
     return model
 
 

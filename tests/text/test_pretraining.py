@@ -66,8 +66,15 @@ def test_a_trained_model_beats_unigrams_and_fills_masks(bert_run, text_file, elo
     assert right > wrong + 3
 
 
-def test_resuming_recomputation_and_workers_change_no_bit(tmp_path, text_file):
-    settings = (f"data.train={text_file}", *SMALL_BERT, "train.max_steps=12", "optim.name=lamb")
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_resuming_recomputation_and_workers_change_no_bit(tmp_path, text_file, precision):
+    settings = (
+        f"train.precision={precision}",
+        f"data.train={text_file}",
+        *SMALL_BERT,
+        "train.max_steps=12",
+        "optim.name=lamb",
+    )
     elocute.train("bert-tiny", *settings, out=tmp_path / "whole")
     for more in ("train.recompute=true", "data.workers=2", "train.offload=true"):
         elocute.train("bert-tiny", *settings, "train.job_steps=5", more, out=tmp_path / "parts")

@@ -1,5 +1,6 @@
 """The MLPerf RNN-T reference's model YAML."""
 
+import math
 from pathlib import Path
 
 from elocute.compat.foreign_yaml import REQUIRED, Foreign
@@ -85,7 +86,7 @@ def _audio(draft: Draft, audio: Foreign) -> None:
     )
     draft.set(
         "data.max_seconds",
-        min(audio.get("max_duration", None) or 1e9, 1e9),
+        1e9 if (limit := audio.get("max_duration", None)) in (None, math.inf) else limit,
         audio.origin("max_duration"),
     )
     speed = audio.section("speed_perturbation", None)

@@ -55,7 +55,7 @@ def _tokens(model: Any, batch: int, length: int) -> tuple[Tensor, Tensor]:
 
 def _with_plain_filterbank(model: Any) -> Any:
     model = copy.deepcopy(model)
-    model.frontend.use_plain_operations()
+    model.use_plain_operations()
     return model
 
 

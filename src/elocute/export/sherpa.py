@@ -104,7 +104,12 @@ def _compare_transcripts(model: Any, folder: Path, findings: Findings, int8: boo
             f"sherpa-onnx refuses the export: {done.stderr.decode(errors='replace')[-300:]}"
         )
     greedy = Decoder(model, revised(model.config.decode, beam=1, hot_words=[]))
-    ours = greedy.from_frames(*model(*pad(clips, torch.float32)))
+    features, frames = model.features(*pad(clips, torch.float32))
+    encoded, lengths = model.encoder(features, frames)
+    if chunking:
+        chunks = (frames - chunking.window - 1) // chunking.shift + 1
+        lengths = chunks * model.config.model.encoder.chunk_frames
+    ours = greedy.from_frames(encoded, lengths)
     same = sum(  # it drops the spaces between Chinese characters
         "".join(theirs.split()) == "".join(own.text.split())
         for theirs, own in zip(json.loads(done.stdout.splitlines()[-1]), ours, strict=True)

@@ -69,7 +69,7 @@ def _new_task(
             reuse.check_vocabulary(task.model, path, loaded)
         log.info("%s", warm_start_summary(origins))
     progress = sources[None].progress if config.train.continue_init and None in sources else None
-    return task, inherited, progress
+    return task, inherited, progress and progress.fitting(task.model)
 
 
 def _leaders_start(

@@ -1,5 +1,7 @@
 """The MLPerf reference's encoder: two stacks of LSTMs, with fewer and wider frames between them."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -9,8 +11,18 @@ from elocute.models.dropout import Dropout
 from elocute.models.encoder import Chunking, Encoder, length_mask
 
 
+class LSTM(nn.LSTM):
+    """In float32 on a CPU: torch fails there under autocast, unless the processor has bf16."""
+
+    def forward(self, x: Any, state: Any = None) -> Any:  # type: ignore[override]
+        if not (x.is_cpu and torch.is_autocast_enabled("cpu")):
+            return super().forward(x, state)
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(x.float(), state)
+
+
 def stacked_lstm(inputs: int, width: int, layers: int, dropout: float) -> nn.LSTM:
-    return nn.LSTM(inputs, width, layers, batch_first=True, dropout=dropout if layers > 1 else 0.0)
+    return LSTM(inputs, width, layers, batch_first=True, dropout=dropout if layers > 1 else 0.0)
 
 
 @torch.no_grad()

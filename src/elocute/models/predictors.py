@@ -13,7 +13,7 @@ from torch.nn import functional
 from elocute.config.model import PredictorConfig
 from elocute.data.tokenizers import BLANK
 from elocute.models.dropout import Dropout
-from elocute.models.lstm import stacked_lstm
+from elocute.models.lstm import LSTM, stacked_lstm
 
 _NOTHING = -1  # what sherpa-onnx puts before the first blank
 
@@ -86,7 +86,7 @@ class _KerasLayer(nn.Module):
 
     def __init__(self, config: PredictorConfig, inputs: int) -> None:
         super().__init__()
-        kind = {"lstm": nn.LSTM, "gru": nn.GRU, "rnn": nn.RNN}[config.cell]
+        kind = {"lstm": LSTM, "gru": nn.GRU, "rnn": nn.RNN}[config.cell]
         self.cell: Any = kind(inputs, config.width, batch_first=True)
         nn.init.xavier_uniform_(self.cell.weight_ih_l0)
         nn.init.orthogonal_(self.cell.weight_hh_l0)

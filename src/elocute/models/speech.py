@@ -1,6 +1,7 @@
 """Samples -> features -> encoder frames: the start of every model that listens."""
 
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +11,7 @@ from elocute.config.task import TaskConfig
 from elocute.data.augment import spec_augment_mask
 from elocute.data.batching import SpeechBatch
 from elocute.data.feature_cache import write_features
-from elocute.data.features import FILTERBANKS, Frontend
+from elocute.data.features import FILTERBANKS, Filterbank, Frontend
 from elocute.files import read_json
 from elocute.models.conformer import ConformerEncoder
 from elocute.models.encoder import Encoder
@@ -58,6 +59,11 @@ class SpeechModel(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.encoder.normalizer.mean.device
+
+    def use_plain_operations(self) -> None:
+        """For export. The frontend must be a filterbank."""
+        self._cpu_frontend = ()
+        cast(Filterbank, self.frontend).use_plain_operations()
 
     def encoded_lengths(self, sample_counts: Tensor) -> Tensor:
         return self.encoder.output_lengths(self.frontend.frame_counts(sample_counts))

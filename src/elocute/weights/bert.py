@@ -11,7 +11,7 @@ from torch import Tensor
 
 from elocute.config.loading import Draft
 from elocute.data.text.masking import ORDERS
-from elocute.data.text.wordpiece import FILE_NAME, read_vocabulary
+from elocute.data.text.wordpiece import FILE_NAME, Vocabulary, read_tokens
 from elocute.errors import ElocuteError
 from elocute.files import read_json_object
 from elocute.weights.bert_json import shape_settings
@@ -76,9 +76,19 @@ def _beside(folder: Path, *file_names: str) -> Path | None:
     return next((path for path in paths if path.is_file()), None)
 
 
+def _tokens(folder: Path) -> list[str] | None:
+    if (path := folder / "tokenizer.json").is_file() and not (folder / FILE_NAME).is_file():
+        try:  # newer versions of transformers save only this
+            ids = read_json_object(path)["model"]["vocab"]
+            return sorted(ids, key=ids.__getitem__)
+        except (KeyError, TypeError):
+            raise ElocuteError(f"{path} has no WordPiece vocabulary; add a {FILE_NAME}") from None
+    return read_tokens(listed) if (listed := _beside(folder, FILE_NAME)) else None
+
+
 def _vocabulary(source: Source, folder: Path) -> None:
-    if path := _beside(folder, FILE_NAME):
-        vocabulary = read_vocabulary(path, True)
+    if tokens := _tokens(folder):
+        vocabulary = Vocabulary(tokens, True, f"the vocabulary in {folder}")
         source.files[FILE_NAME] = vocabulary.to_bytes()
         capitals = sum(bool(re.fullmatch("[A-Z][a-z]+", token)) for token in vocabulary.tokens)
         stated = read_json_object(folder / "tokenizer_config.json", optional=True)

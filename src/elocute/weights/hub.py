@@ -10,7 +10,7 @@ from elocute.models.wav2vec2 import SETTINGS_FILE
 from elocute.weights.source import Source, Tensors
 from elocute.weights.torch_files import read_torch_file
 
-_SMALL_FILES = ["config.json", "*_config.json", "vocab.txt", "*.index.json"]
+_SMALL_FILES = ["config.json", "*_config.json", "vocab.txt", "tokenizer.json", "*.index.json"]
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 
 

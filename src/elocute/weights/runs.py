@@ -41,5 +41,7 @@ def read_run(path: Path, with_progress: bool) -> Source:
     if with_progress:
         store = folder.checkpoints
         state, groups = read_checkpoint(path if is_checkpoint else store.path(store.steps()[-1]))
-        source.progress = Progress(groups, state["position"]["step"])
+        source.progress = Progress(
+            groups, state.get("position", {}).get("step", 0)
+        )  # none if converted
     return source

@@ -24,6 +24,17 @@ class Progress(NamedTuple):
     step: int = 0
     epoch: int | None = None  # where given, the step is the end of this epoch
 
+    def fitting(self, model: nn.Module) -> "Progress":
+        """Without what belongs to a layer that the model has in another size."""
+        own = model.state_dict()
+        stored = self.groups["model"].items()
+        misfits = tuple(name for name, x in stored if name in own and x.shape != own[name].shape)
+        groups = {
+            group: {name: x for name, x in tensors.items() if not name.startswith(misfits)}
+            for group, tensors in self.groups.items()
+        }
+        return self._replace(groups=groups)
+
 
 @dataclass
 class Source:

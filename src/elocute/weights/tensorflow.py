@@ -103,14 +103,21 @@ class Bundle(Mapping[str, Tensor]):
         return name in self._entries
 
     def __getitem__(self, name: str) -> Tensor:
-        entry = self._entries[name]
+        try:
+            return self._read(name, self._entries[name])
+        except (ValueError, TypeError, RuntimeError, OverflowError, MemoryError):
+            raise ElocuteError(
+                f"{self._prefix}.index is damaged at {name}; copy it again"
+            ) from None
+
+    def _read(self, name: str, entry: bytes) -> Tensor:
         if repeated(entry, 7) or single(entry, 1, 0) not in _DTYPES:
             raise ElocuteError(f"{self._prefix}: {name} is partitioned, or is not numbers")
         shard, offset, size = (single(entry, number, 0) for number in (3, 4, 5))
         path = Path(f"{self._prefix}.data-{shard:05d}-of-{self._shards:05d}")
         with path.open("rb") as file:
-            file.seek(offset)
-            data = file.read(size)
+            file.seek(min(offset, path.stat().st_size))
+            data = file.read(min(size, path.stat().st_size))
         if struct.pack("<I", masked_crc(data)) != single(entry, 6):
             raise ElocuteError(f"{path} is damaged or cut short at {name}; copy it again")
         shape = [single(dimension, 1, 0) for dimension in repeated(single(entry, 2), 2)]
