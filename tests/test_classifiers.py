@@ -178,3 +178,16 @@ def test_hparams():
     ):
         with pytest.raises(ValueError, match=message):
             BaseHParams(0.1, 2, 3, distribution_strategy=name, num_gpus=gpus)
+
+
+def test_likely_slips_in_a_table_are_pointed_out(tmp_path, capsys):
+    (tmp_path / "t.csv").write_text("text,label\na,ham\nb,spam\n,Spam.\n")
+    elocute.train(
+        "text-classifier",
+        f"data.train={tmp_path / 't.csv'}",
+        "train.max_steps=1",
+        out=tmp_path / "run",
+    )
+    warnings = capsys.readouterr().err
+    assert "'Spam.' and 'spam' are two classes" in warnings
+    assert f"1 text(s) are empty:\n  {tmp_path / 't.csv'}:4" in warnings

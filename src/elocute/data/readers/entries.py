@@ -60,7 +60,7 @@ def string_of(entry: Mapping[str, Any], keys: tuple[str, ...]) -> str:
     if not isinstance(value, str):
         raise ValueError(f'"{key}" should be a string in quotes, not {str(value)[:40]}')
     if "\0" in value or value.encode(errors="ignore").decode() != value:
-        raise ValueError(f'"{key}" has a \\u escape that is no character; write it as UTF-8')
+        raise ValueError(f'"{key}" holds a NUL, or a \\u escape that is no character; remove it')
     return value
 
 

@@ -10,8 +10,9 @@ from elocute.data.example import Problem, Problems, clean_text
 from elocute.data.json_entries import first_character, read_json_entries
 from elocute.data.readers.entries import LABEL_KEYS, TEXT_KEYS, string_of
 from elocute.data.tables import column_name, read_table
-from elocute.errors import ElocuteError
+from elocute.errors import ElocuteError, listing
 from elocute.files import expand_pattern
+from elocute.messages import log
 
 _TEXT_KEYS = (*TEXT_KEYS, "message", "review", "content", "comment")
 
@@ -62,4 +63,6 @@ def read_labelled(paths: Iterable[Path], config: ClassifyConfig) -> list[Labelle
     problems.raise_any()
     if not texts:
         raise ElocuteError(f"{', '.join(map(str, paths))}: there are no rows")
+    if empty := [item.origin for item in texts if not item.text]:
+        log.warning("%s text(s) are empty:%s", f"{len(empty):,}", listing(empty, most=3))
     return texts

@@ -1,6 +1,7 @@
 """A classifier's classes, their weights, and its loss."""
 
 import json
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -34,6 +35,13 @@ def write_labels(setting: Setting, seen: Iterable[str]) -> None:
     labels = setting.config.classify.labels or sorted(set(seen))
     if len(set(labels)) < max(len(labels), 2):
         raise ElocuteError(f"a classifier needs two classes or more, each once; there are {labels}")
+    spellings: dict[str, str] = {}
+    for label in labels:
+        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        if (first := spellings.setdefault(plain, label)) != label:
+            log.warning(
+                "%r and %r are two classes; if they are one, spell them alike", first, label
+            )
     setting.folder.mkdir(parents=True, exist_ok=True)
     write_atomically(setting.folder / FILE_NAME, json.dumps(labels))
 
