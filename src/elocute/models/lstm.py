@@ -14,7 +14,7 @@ from elocute.models.encoder import Chunking, Encoder, length_mask
 class LSTM(nn.LSTM):
     """In float32 on a CPU: torch fails there under autocast, unless the processor has bf16."""
 
-    def forward(self, x: Any, state: Any = None) -> Any:  # type: ignore[override]
+    def forward(self, x: Any, state: Any = None) -> Any:
         if not (x.is_cpu and torch.is_autocast_enabled("cpu")):
             return super().forward(x, state)
         with torch.autocast("cpu", enabled=False):
