@@ -51,7 +51,9 @@ def test_sherpa_onnx_hears_what_we_hear(
     )
     assert (status, "recogniser: 20 of 20" in out) == (0, True), out
     clips = [read_audio(x["audio_filepath"], 16_000) for x in entries_of(manifest)[:12]]
-    clips, model = [np.append(clip, sing("").repeat(3)) for clip in clips], elocute.load(run)
+    # Whole chunks of 16 frames, and the 4 more that the online recogniser waits for.
+    clips = [np.resize(clip, 160 * (16 * (len(clip) // 2560 + 1) + 4)) for clip in clips]
+    model = elocute.load(run)
     expected = [x.text for x in Decoder(model).from_frames(*model(*pad(clips, torch.float32)))]
     assert list(transcripts(tmp_path / "out", clips, 16_000, 80, streaming)) == expected
     assert all(expected)
