@@ -48,12 +48,9 @@ def test_the_references_defaults_are_the_recipe(mlperf, tmp_path):
         0.058,
     )
     for config in (printed, recipe):
-        with torch.device("meta"):
-            model = Recognizer(config, Characters(map(chr, range(1023)), has_unknown=False))
-        assert (sum(p.numel() for p in model.parameters()), len([*model.parameters()])) == (
-            49_006_080,
-            35,
-        )
+        model = Recognizer(config, Characters(map(chr, range(1023)), has_unknown=False))
+        sizes = [parameter.numel() for parameter in model.parameters()]
+        assert (sum(sizes), len(sizes)) == (49_006_080, 35)
 
 
 def test_lstms_start_as_the_references():
