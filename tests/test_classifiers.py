@@ -8,7 +8,9 @@ import sklearn.metrics
 import torch
 
 import elocute
+from elocute.config.task import ClassifyConfig
 from elocute.data.batching import pad
+from elocute.data.text.labelled import read_labelled
 from elocute.model_maker import BaseHParams, audio_classifier, text_classifier
 from tests.corpora import SMALL_MODEL, sing, sound_folder, topic_table
 from tests.engine.toy import logged
@@ -190,4 +192,10 @@ def test_likely_slips_in_a_table_are_pointed_out(tmp_path, capsys):
     )
     warnings = capsys.readouterr().err
     assert "'Spam.' and 'spam' are two classes" in warnings
+    assert "only one example each:\n  " in warnings
     assert f"1 text(s) are empty:\n  {tmp_path / 't.csv'}:4" in warnings
+
+
+def test_a_label_that_pandas_made_a_float(tmp_path):
+    (tmp_path / "t.jsonl").write_text('{"text": "a", "label": 1.0}\n{"text": "b", "label": 1}')
+    assert [x.label for x in read_labelled([tmp_path / "t.jsonl"], ClassifyConfig())] == ["1", "1"]

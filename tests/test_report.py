@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 import pytest
 
 from elocute.engine.run_folder import RunFolder
-from elocute.engine.sinks import is_rate
+from elocute.engine.scores import is_rate
 from elocute.engine.task import Sample
 from elocute.report.page import mark_errors
 from tests.engine.toy import ToyTask, run_toy

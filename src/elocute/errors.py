@@ -24,11 +24,16 @@ def listing(items: Sequence[str], total: int | None = None, most: int = 10) -> s
     return "".join(f"\n  {line}" for line in lines)
 
 
+def gist(error: BaseException, most: int = 150) -> str:
+    """The start of another library's message."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:most]
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """torch has a class for it on CUDA only, so the message has to tell."""
+    signs = ("can't allocate memory", "out of memory", "size calculation overflowed")
     return isinstance(error, MemoryError) or (
-        isinstance(error, RuntimeError)
-        and any(sign in str(error) for sign in ("can't allocate memory", "out of memory"))
+        isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
     )
 
 
@@ -48,12 +53,17 @@ def exiting_on_error() -> Iterator[None]:
         return
     except ElocuteError as error:
         message = str(error)
+    except FileExistsError as error:
+        message = f"{error.filename} is a file, where a folder is needed; choose another path"
     except OSError as error:
         message = (f"{error.filename}: " if error.filename else "") + str(error.strerror or error)
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
-        message = "out of memory; cut long recordings into utterances, or raise train.micro_batches"
+        message = (
+            "out of memory; cut long recordings into utterances, raise train.micro_batches, or "
+            "make the model smaller"
+        )
     print(f"error: {message}", file=sys.stderr)
     sys.exit(1)
 

@@ -18,6 +18,11 @@ from typing import Any, BinaryIO
 from elocute.errors import ElocuteError
 
 MAX_LINE_CHARACTERS = 2**22
+_NOT_TEXT = {
+    b"PK\x03\x04": "a workbook, a document or a zip archive; save it as CSV or text, or unpack it",
+    b"\xd0\xcf\x11\xe0": "a workbook or a document; save it as CSV or text",
+    b"PAR1": "a Parquet file; convert it to JSON lines",
+}
 
 
 def expand_home(name: str | Path) -> Path:
@@ -35,6 +40,11 @@ def _encoding(start: bytes) -> str:
     return "utf-8-sig"
 
 
+def is_text(string: str) -> bool:
+    """Python holds bytes that are not text as lone surrogates."""
+    return string.isascii() or not re.search("[\ud800-\udfff]", string)
+
+
 def decode_text(data: bytes) -> str:
     return data.decode(_encoding(data))
 
@@ -44,6 +54,8 @@ def _opened_text(path: Path) -> Iterator[io.TextIOWrapper]:
     """UTF-8 or UTF-16, perhaps gzipped. Bytes that are not text come as lone surrogates."""
     try:
         with path.open("rb") as raw:
+            if kind := _NOT_TEXT.get(raw.peek(4)[:4]):
+                raise ElocuteError(f"{path} is {kind}")
             stream: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
             yield io.TextIOWrapper(stream, _encoding(stream.peek(2)), errors="surrogateescape")
     except UnicodeError:
@@ -65,7 +77,7 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
                 raise ElocuteError(
                     f"{path}:{number}: the line is over {MAX_LINE_CHARACTERS:,} characters long"
                 )
-            if not line.isascii() and re.search("[\ud800-\udfff]", line):
+            if not is_text(line):
                 raise ElocuteError(f"{path}:{number}: this is not UTF-8 text; save it as UTF-8")
             yield number, line.rstrip("\n").lstrip("\ufeff")
 
@@ -104,11 +116,36 @@ def read_json(path: Path) -> Any:
         raise ElocuteError(f"{path}: its JSON is too deep, or has too long a number") from None
 
 
+def shaped(value: Any, shape: Any, path: Path) -> Any:
+    """What a file of ours holds, checked against a type."""
+    from pydantic import TypeAdapter, ValidationError  # `--help` does without it
+
+    try:
+        return TypeAdapter(shape).validate_python(value)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = "".join(f"[{part!r}]" for part in first["loc"])
+        raise ElocuteError(
+            f"{path}{where} is not as elocute wrote it ({first['msg'].lower()}); restore it from "
+            "a copy"
+        ) from None
+
+
+def read_stored(path: Path, shape: Any) -> Any:
+    return shaped(read_json(path), shape, path)
+
+
 def read_json_object(path: Path, optional: bool = False) -> dict[str, Any]:
     stored = {} if optional and not path.exists() else read_json(path)
     if not isinstance(stored, dict):
         raise ElocuteError(f"{path}:1: it should hold a JSON object")
     return stored
+
+
+def write_result(path: Path, text: str) -> None:
+    """To a file that the user named, which may be in a new folder, or be a pipe."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8", errors="replace")
 
 
 def write_synced(path: Path, data: bytes) -> None:
@@ -129,7 +166,7 @@ def sync_folder(path: Path) -> None:
 
 def write_atomically(path: Path, data: bytes | str) -> None:
     partial = path.with_name(f".{path.name}.partial")
-    write_synced(partial, data.encode() if isinstance(data, str) else data)
+    write_synced(partial, data.encode(errors="backslashreplace") if isinstance(data, str) else data)
     partial.replace(path)
     sync_folder(path.parent)
 

@@ -1,6 +1,7 @@
 import contextlib
 import itertools
 import shutil
+import types
 
 import numpy as np
 import pytest
@@ -82,6 +83,7 @@ def test_awkward_utterances_are_named_and_training_goes_on(tmp_path, manifest, s
         "shorter than": ["empty", "click"],
         "longer than": ["endless"],
         "too short for their text": ["hurried"],
+        "have no text": ["silent"],
         "not finite": ["nan"],
         "holds NaN": ["nan"],
     }.items():
@@ -125,6 +127,14 @@ def test_the_feature_cache_spares_the_audio_and_changes_no_bit(tmp_path, setting
     assert final_files(tmp_path / "warm") == final_files(tmp_path / "cold")
     elocute.train("conformer-tiny", *cached, "data.cache=false", out=tmp_path / "plain")
     assert logged(tmp_path / "plain")[-1] == pytest.approx(logged(tmp_path / "cold")[-1], rel=1e-3)
+
+
+def test_the_feature_cache_leaves_room_on_the_disk(tmp_path, settings, monkeypatch, capsys):
+    monkeypatch.setenv("ELOCUTE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("shutil.disk_usage", lambda _: types.SimpleNamespace(free=2**30))
+    elocute.train("conformer-tiny", *settings, "data.cache=true", out=tmp_path / "run")
+    assert capsys.readouterr().err.count("under 5 GiB is free") == 1
+    assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
 
 
 @pytest.mark.parametrize(("word", "keeps_tokenizer"), [("do", True), ("dö", False)])

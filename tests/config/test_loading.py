@@ -110,6 +110,14 @@ def test_which_changes_a_run_can_resume_under(override, allowed):
     assert (change.key, change.obstacle is None) == (override.partition("=")[0], allowed)
 
 
+def test_yes_and_numbers_may_be_labels_and_switches_still_take_yes(tmp_path):
+    text = "classify:\n\xa0 labels:\xa0[yes, off, 7]\ndata: {cache: yes}\nparallel: {strategy: off}"
+    (tmp_path / "c.yaml").write_text(text)
+    config = load(tmp_path / "c.yaml", "train.class_weights={yes: 2, 7: 3}")
+    assert (config.classify.labels, config.data.cache) == (["yes", "off", "7"], True)
+    assert (config.train.class_weights, config.parallel.strategy) == ({"yes": 2, "7": 3}, "off")
+
+
 def test_the_reference_page_is_current():
     assert all(field.description for field in schema_keys().values())
     page = Path(__file__).parents[2] / "docs/config.md"

@@ -55,6 +55,29 @@ def test_an_offset_marks_a_segment(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("columns", "cells", "span"),
+    [
+        ("offset,duration", ",0.5", (0, 0.5)),
+        ("offset,duration", ",", (0, None)),
+        ("start,end", ",0.5", (0, 0.5)),
+        ("offset,end", "0.25,0.5", (0.25, 0.25)),
+        ("start,end", "0.25,", (0.25, None)),
+    ],
+)
+def test_every_time_in_a_table_counts(tmp_path, columns, cells, span):
+    soundfile.write(tmp_path / "a.wav", sing("do re mi"), 16_000)
+    (tmp_path / "m.csv").write_text(f"path,text,{columns}\na.wav,do,{cells}\n")
+    assert Corpus([tmp_path / "m.csv"])[0][3:5] == span
+
+
+@pytest.mark.parametrize("names", [("\xe9.wav", "e\u0301.wav"), ("e\u0301.wav", "\xe9.wav")])
+def test_a_path_may_spell_its_accents_either_way(tmp_path, names):
+    soundfile.write(tmp_path / names[0], sing("do"), 16_000)
+    manifest = write_manifest(tmp_path / "m.jsonl", [{"path": names[1], "text": "do"}])
+    assert (tmp_path / names[0]).samefile(Corpus([manifest])[0].audio)
+
+
+@pytest.mark.parametrize(
     "save",
     [
         lambda text: text.encode("utf-8-sig"),
@@ -82,11 +105,13 @@ def test_manifests_as_people_save_them(tmp_path, save):
         (b'{"audio_filepath": "m.jsonl", "text": ""}', "cannot be decoded"),
         (b'{"audio_filepath": "a.flac", "text": "", "offset": 50}', "past the end"),
         (b'{"audio_filepath": "a.flac", "text": "", "offset": "1,5"}', "should be seconds"),
-        (b'{"audio_filepath": "a.flac", "txet": ""}', '"text" is missing; the line has'),
+        (b'{"audio_filepath": "a.flac", "txet": ""}', '"text" is missing; the entry has'),
         (b'{"audio_filepath": "a.flac", "text": 5}', "should be a string"),
         (b'{"audio_filepath": "a.flac", "text": "\\ud800"}', "no character"),
         (b'{"audio_filepath": "a.flac", "text": "caf\xe9"}', "save it as UTF-8"),
         (b'{"audio_filepath": "a.fl', "not JSON"),
+        (b'{"path": "a.flac", "text": "", "offset": 0.1, "start": 0.2}', "keep one"),
+        (b'{"files": [{"fname": "a.flac"}]}', '"transcript" is missing; the item has files'),
         (b"[1]", "not a JSON object"),
         pytest.param(b"[" * 100_000, "not JSON", id="deep"),
     ],

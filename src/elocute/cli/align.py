@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from elocute.cli import options
+from elocute.errors import ElocuteError
 
 
 def command(
@@ -22,6 +23,8 @@ def command(
     device: options.Device = "auto",
 ) -> None:
     """Cut long transcribed recordings into utterances, with a recogniser's help."""
+    if out.is_dir() or out.resolve() in [path.resolve() for path in paths]:
+        raise ElocuteError(f"--out {out} is a folder or an input; name a new file, as cut.jsonl")
     from elocute.config.data import DataConfig
     from elocute.data.corpus import Corpus
     from elocute.jobs.loading import expect_task, load

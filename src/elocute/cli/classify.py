@@ -8,7 +8,7 @@ from elocute.cli import options
 
 def command(
     run: options.Run,
-    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Texts, or audio files.")],
+    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Texts, or recordings.")],
     as_json: options.Json = False,
     checkpoint: options.Checkpoint = "last",
     average: options.Average = 1,
@@ -16,10 +16,13 @@ def command(
     device: options.Device = "auto",
 ) -> None:
     """Label texts or audio files."""
+    from elocute.jobs.inputs import recordings_at, results_of
     from elocute.jobs.loading import expect_task, load
 
     model = load(run, device=device, checkpoint=checkpoint, average=average, task=task)
     expect_task(model, run, "classify", "classify")
-    for given, (label, scores) in zip(inputs, model.classify(inputs), strict=True):
+    if model.config.kind == "audio":
+        inputs = recordings_at(inputs)
+    for given, (label, scores) in results_of(model.classify, inputs):
         record = {"input": given, "label": label, "scores": scores}
         print(json.dumps(record) if as_json else f"{label}\t{scores[label]:.1%}\t{given}")

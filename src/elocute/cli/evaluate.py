@@ -5,6 +5,7 @@ from typer import Option
 
 from elocute.cli import options
 from elocute.errors import ElocuteError
+from elocute.files import write_result
 
 
 def command(
@@ -49,9 +50,10 @@ def command(
 
     from elocute.engine.metrics_log import to_json
     from elocute.engine.run_folder import RunFolder
-    from elocute.engine.sinks import format_details, format_scores
+    from elocute.engine.scores import format_scores
     from elocute.jobs import evaluating
     from elocute.jobs.loading import expect_task, load
+    from elocute.report.details import format_details
 
     phrases = options.hot_words_of(hot_word, hot_words)
     scoring = evaluating.Scoring(data or [], root, allow_commands, normalize, beam, phrases)
@@ -67,7 +69,7 @@ def command(
     else:
         result = scoring.scorer(model)()
     if details:
-        details.write_text("".join(f"{to_json(dict(row))}\n" for row in result.rows))
+        write_result(details, "".join(f"{to_json(dict(row))}\n" for row in result.rows))
     if as_json:
         print(to_json({**result.metrics, **result.details}))
     else:

@@ -3,6 +3,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from elocute.files import write_result
+
 
 def command(
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="Runs to show side by side.")],
@@ -16,5 +18,5 @@ def command(
 
     page = render([RunFolder(run) for run in runs])
     out = out or runs[0] / "report.html"
-    out.write_text(page, encoding="utf-8", errors="replace")
+    write_result(out, page)
     print(out)

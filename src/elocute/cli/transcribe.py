@@ -6,11 +6,10 @@ from typer import Argument, Option
 
 from elocute.cli import options
 from elocute.errors import ElocuteError
+from elocute.files import write_result
 
 if TYPE_CHECKING:
     from elocute.tasks.asr.decoder import Transcript
-
-_FILES_AT_A_TIME = 256
 
 
 def _record(path: str, found: "Transcript", timestamps: bool, nbest: int | None) -> dict[str, Any]:
@@ -31,7 +30,7 @@ def _lines(record: dict[str, Any], named: bool) -> str:
 
 def command(
     run: options.Run,
-    audio: Annotated[list[str], Argument(metavar="AUDIO...", help="Audio files, of any length.")],
+    audio: Annotated[list[str], Argument(metavar="AUDIO...", help="Audio files, or folders.")],
     as_json: options.Json = False,
     timestamps: Annotated[bool, Option("--timestamps", help="Give each word's times.")] = False,
     srt: Annotated[bool, Option("--srt", help="Write SRT subtitles.")] = False,
@@ -51,6 +50,9 @@ def command(
     device: options.Device = "auto",
 ) -> None:
     """Write down what is said in audio files."""
+    from elocute.jobs.inputs import recordings_at, results_of
+
+    audio = recordings_at(audio)
     kinds = [kind for kind, wanted in (("srt", srt), ("vtt", vtt)) if wanted]
     if out and not kinds:
         raise ElocuteError("--out is for subtitles; add --srt or --vtt")
@@ -72,15 +74,14 @@ def command(
     phrases = options.hot_words_of(hot_word, hot_words)
     decode = revised(model.config.decode, beam=beam, hot_words=phrases)
     decoder = Decoder(model, *with_rescoring(model, run, decode, rescore, rescore_weight))
-    for start in range(0, len(audio), _FILES_AT_A_TIME):
-        paths = audio[start : start + _FILES_AT_A_TIME]
-        for path, found in zip(paths, decoder.from_files(examples_of_files(paths)), strict=True):
-            if kinds and not out:
-                print(to_subtitles(found.words, vtt))
-                return
-            for kind in kinds if out else ():
-                (folder := out or Path()).mkdir(parents=True, exist_ok=True)
-                subtitles = to_subtitles(found.words, kind == "vtt")
-                (folder / f"{Path(path).stem}.{kind}").write_text(subtitles, encoding="utf-8")
-            record = _record(path, found, timestamps, nbest)
-            print(json.dumps(record) if as_json else _lines(record, len(audio) > 1), flush=True)
+    for path, found in results_of(lambda x: decoder.from_files(examples_of_files(x)), audio):
+        if kinds and not out:
+            print(to_subtitles(found.words, vtt))
+            return
+        if out:
+            for kind in kinds:
+                write_result(
+                    out / f"{Path(path).stem}.{kind}", to_subtitles(found.words, kind == "vtt")
+                )
+        record = _record(path, found, timestamps, nbest)
+        print(json.dumps(record) if as_json else _lines(record, len(audio) > 1), flush=True)

@@ -8,6 +8,7 @@ from elocute.compat.flags import copy_flags, new_parser, want_summaries
 from elocute.config.loading import Draft
 from elocute.errors import ElocuteError
 from elocute.messages import log
+from elocute.weights.bert_json import shape_settings, training_settings
 
 # Each flag's default, its config key if it is simply copied, and its meaning.
 _FLAGS: dict[str, tuple[Any, str, str]] = {
@@ -101,8 +102,6 @@ def _micro_batches(flags: argparse.Namespace, replicas: int) -> int:
 
 def translate(flags: argparse.Namespace, draft: Draft, processes: int) -> None:
     """`processes` were launched; with no degree given, they are all data-parallel."""
-    from elocute.weights.bert_json import shape_settings, training_settings
-
     alone = flags.num_dp * flags.num_mp * flags.num_pp * flags.num_sharding == 1
     replicas, file = processes if alone else flags.num_dp, Path(flags.ernie_config_file)
     passes = _micro_batches(flags, replicas)
@@ -112,22 +111,22 @@ def translate(flags: argparse.Namespace, draft: Draft, processes: int) -> None:
     draft.files.append(str(file.resolve()))
     copy_flags(draft, flags, {name: key for name, (_, key, _) in _FLAGS.items() if key})
     validates = flags.do_eval and flags.eval_steps > 0
-    for flag, (key, value) in {
-        "--init_checkpoint": ("model.init", flags.init_checkpoint or None),
-        "--init_checkpoint ": ("train.continue_init", bool(flags.init_checkpoint)),
-        "--micro_bsz": ("train.micro_batches", passes),
-        "--global_bsz": ("data.chunk_size", flags.global_bsz),
-        "--do_eval": ("data.valid_share", 0.05 if validates else 0),
-        "--eval_data_path": ("data.valid", flags.eval_data_path if validates else None),
-        "--eval_steps": ("train.eval_every", max(flags.eval_steps, 0)),
-        "--global_steps": ("train.first_step", flags.global_steps or None),
-        "--save_steps": ("checkpoint.every_steps", max(flags.save_steps, 0) or None),
-        "--use_lamb": ("optim.name", "lamb" if flags.use_lamb else "adamw"),
-        "--use_sop": ("pretrain.sentence_task", "reorder" if flags.use_sop else "none"),
-        "--use_amp": ("train.precision", "amp" if flags.use_amp else "fp32"),
-        "--num_dp": ("parallel.dp", replicas),
-    }.items():
-        draft.set(key, value, flag.strip())
+    for flag, key, value in (
+        ("--init_checkpoint", "model.init", flags.init_checkpoint or None),
+        ("--init_checkpoint", "train.continue_init", bool(flags.init_checkpoint)),
+        ("--micro_bsz", "train.micro_batches", passes),
+        ("--global_bsz", "data.chunk_size", flags.global_bsz),
+        ("--do_eval", "data.valid_share", 0.05 if validates else 0),
+        ("--eval_data_path", "data.valid", flags.eval_data_path if validates else None),
+        ("--eval_steps", "train.eval_every", max(flags.eval_steps, 0)),
+        ("--global_steps", "train.first_step", flags.global_steps or None),
+        ("--save_steps", "checkpoint.every_steps", max(flags.save_steps, 0) or None),
+        ("--use_lamb", "optim.name", "lamb" if flags.use_lamb else "adamw"),
+        ("--use_sop", "pretrain.sentence_task", "reorder" if flags.use_sop else "none"),
+        ("--use_amp", "train.precision", "amp" if flags.use_amp else "fp32"),
+        ("--num_dp", "parallel.dp", replicas),
+    ):
+        draft.set(key, value, flag)
     if flags.random_seed is not None:
         draft.set("train.seed", flags.random_seed, "--random_seed")
     want_summaries(draft, flags.log_steps, "--log_steps")

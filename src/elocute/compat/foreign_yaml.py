@@ -22,7 +22,7 @@ class Foreign:
 
     @classmethod
     def read(cls, path: Path) -> "Foreign":
-        tree, lines = parse_yaml(read_text(path), str(path))
+        tree, lines = parse_yaml(read_text(path), str(path), yes_is_true=True)
         return cls(tree, path, lines)
 
     def origin(self, key: str) -> str:
@@ -55,8 +55,9 @@ class Foreign:
 
     def refuse_others(self, known: Iterable[str]) -> None:
         known = list(known)
-        for key in sorted(self.values.keys() - set(known)):
-            raise self.error(key, f"is an unknown key.{suggestion(key, known)}")
+        for key in self.values:
+            if key not in known:
+                raise self.error(key, f"is an unknown key.{suggestion(key, known)}")
 
     def without_effect(self, key: str, why: str) -> None:
         log.warning("%s has no effect: %s", self.origin(key), why)

@@ -110,6 +110,8 @@ def parse_params(path: Path) -> Iterator[tuple[str, Any, int]]:
 def apply_params(draft: Draft, path: Path) -> None:
     # A single task has a copy of the `train.*` keys, which wins.
     entries = sorted(parse_params(path), key=lambda entry: entry[0].startswith("task.train."))
+    if not entries:
+        raise ElocuteError(f"{path}:1: it is empty; a params.txt has lines of `key : value`")
     unused = []
     for key, value, line in entries:
         ours, translate = KEYS.get(re.sub(r"^task\.(?=train\.)", "", key), (None, _same))

@@ -84,6 +84,8 @@ def apply_text(draft: Draft, root: Foreign) -> None:
     )
     file = text.get("vocabulary", None)
     alphabet = _read_alphabet(expand_home(str(file))) if file else _ALPHABET
+    if not alphabet:
+        raise text.error("vocabulary", f"names {file}, which lists no characters")
     draft.set("tokenizer.alphabet", alphabet, text.origin("vocabulary"))
     draft.set("data.lowercase", True, text.origin(""))
     if not text.get("blank_at_zero", True):

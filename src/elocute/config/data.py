@@ -19,6 +19,7 @@ from elocute.config.section import (
 from elocute.errors import ElocuteError
 
 Speed = Annotated[float, Field(ge=0.25, le=4)]
+Decibels = Annotated[float, Field(ge=-100, le=200)]
 
 
 class DataConfig(Section):
@@ -45,7 +46,7 @@ class DataConfig(Section):
     batch_seconds: Positive = 200
     """Seconds of audio, padding included, in the global batch."""
     valid_batch_size: Size | None = None
-    """Examples scored at a time. If null, 200 seconds of audio, or 64 texts."""
+    """Examples scored at a time. If null, 64 texts, or 100 s of audio (on a GPU, 200)."""
     buckets: Size = 8
     """A batch is drawn from one of this many groups of similar length; 1 is a plain shuffle."""
     chunk_size: Size | None = None
@@ -54,7 +55,7 @@ class DataConfig(Section):
     """Shorter utterances are left out of training, with a warning."""
     max_seconds: Positive = 40
     """Longer utterances are left out of training, with a warning."""
-    max_length: Annotated[int, Field(ge=8)] = 128
+    max_length: Annotated[Size, Field(ge=8)] = 128
     """Text: the most tokens in a row, special ones included."""
     shuffle: bool = True
     """If false, every epoch takes the examples in the order given."""
@@ -77,6 +78,12 @@ class DataConfig(Section):
         if not self.train:
             raise ElocuteError("there is no training data; add data.train=PATH to the command")
         return self.train
+
+    def scored_paths(self, given: list[Path]) -> list[Path]:
+        """Those given, or else `valid`. None at all means the part of `train` that is held out."""
+        if not (given or self.valid or (self.train and self.valid_share)):
+            raise ElocuteError("the run has no validation data; give --data")
+        return given or self.valid
 
 
 class FeaturesConfig(Section):
@@ -143,7 +150,7 @@ class AugmentConfig(Section):
     """Folders of recordings to mix in."""
     noise_probability: Probability = 0.5
     """How often."""
-    noise_snr_db: tuple[float, float] = (5, 20)
+    noise_snr_db: tuple[Decibels, Decibels] = (5, 20)
     """The range of the speech's level above the noise's."""
     reverb: Annotated[list[Location], OneOrMore] = []
     """Folders of room impulse responses."""
@@ -159,13 +166,13 @@ class AugmentConfig(Section):
 class TokenizerConfig(Section):
     kind: Literal["unigram", "bpe", "characters"] = "unigram"
     """What is trained on the transcripts: one of SentencePiece's two models, or characters."""
-    vocab_size: Annotated[int, Field(ge=4)] = 512
+    vocab_size: Annotated[Size, Field(ge=4, le=2**22)] = 512
     """An upper limit on word pieces, blank included. Characters are never limited."""
     path: Location | None = None
     """A SentencePiece model, a run's `tokenizer.json` or a `vocab.txt`, to use as it is."""
     lowercase: bool = True
     """Text: lower-case it first, and for WordPiece strip its accents."""
-    alphabet: str | None = None
+    alphabet: Annotated[str, Field(min_length=1)] | None = None
     """The characters, in order, to use in place of training a tokenizer. Others are left out."""
     inherit: bool | Literal["auto"] = "auto"
     """Keep the tokenizer of `model.init`. `auto` does if it can write all the training text."""

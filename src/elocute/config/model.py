@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from elocute.config.section import Amount, Count, Positive, Section, Share, Size
+from elocute.config.section import Amount, Count, Number, Positive, Section, Share, Size
 from elocute.files import expand_home
 
 
@@ -32,9 +32,9 @@ class TfasrEncoderConfig(Section):
     """The order of the sines and cosines."""
     vgg_channels: tuple[Size, Size] | None = None
     """If given, subsample with two VGG blocks of these widths."""
-    subsampling_kernel: Size = 3
+    subsampling_kernel: Annotated[Size, Field(ge=2)] = 3
     """Size of the subsampling's kernels."""
-    subsampling_stride: Size = 2
+    subsampling_stride: Annotated[Size, Field(le=8)] = 2
     """Stride of each of its two stages."""
     feed_forward_scale: Positive = 0.5
     """Weight of the feed-forward branches."""
@@ -111,7 +111,7 @@ class JoinerConfig(Section):
 
 
 class LSTMInitConfig(Section):
-    forget_bias: float | None = 1.0
+    forget_bias: Number | None = 1.0
     """The input bias of the forget gates. Null leaves both their biases as torch draws them."""
     hidden_bias_scale: Amount = 0.0
     """Multiplies their hidden bias."""

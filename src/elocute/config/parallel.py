@@ -24,7 +24,6 @@ def check_strategy(name: Any, num_gpus: int) -> str:
 
 
 def _strategy(name: Any) -> str:
-    name = "off" if name is False else name  # as YAML reads it
     return "auto" if str(name).lower() == "auto" else check_strategy(name, 0)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from elocute.config.engine import (
     TRAINER_JOB,
@@ -33,7 +33,7 @@ class SubtaskConfig(TaskConfig):
 
 
 class MultitaskConfig(Section):
-    share: Annotated[list[str], OneOrMore] = []
+    share: Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMore] = []
     """Modules that all tasks have in common, such as `encoder`."""
     schedule: Literal["constant", "exponential", "sigmoid", "round_robin", "sequential"] = (
         "constant"

@@ -9,10 +9,16 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from elocute.errors import ElocuteError
 from elocute.files import expand_home
 
+LARGEST = 10**12  # past this, products of settings overflow
+
 
 class Section(BaseModel):
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
     )
 
 
@@ -39,12 +45,20 @@ def _absolute(path: Path) -> Path:
     return expand_home(path).resolve()
 
 
+def _not_huge(number: float) -> float:
+    if abs(number) > LARGEST:
+        raise ValueError(f"{number} is too large; the limit is {LARGEST:.0e}")
+    return number
+
+
+_NotHuge = AfterValidator(_not_huge)
 OneOrMore = BeforeValidator(_listed)
 Location = Annotated[Path, AfterValidator(_absolute)]
-Count = Annotated[int, Field(ge=0)]
-Size = Annotated[int, Field(gt=0)]
-Amount = Annotated[float, Field(ge=0)]
-Positive = Annotated[float, Field(gt=0)]
+Count = Annotated[int, Field(ge=0), _NotHuge]
+Size = Annotated[int, Field(gt=0), _NotHuge]
+Amount = Annotated[float, Field(ge=0), _NotHuge]
+Positive = Annotated[float, Field(gt=0), _NotHuge]
+Number = Annotated[float, _NotHuge]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 

@@ -12,7 +12,7 @@ from elocute.config.section import Amount, Location, OneOrMore, Positive, Sectio
 class LossConfig(Section):
     mode: Literal["exact", "pruned"] = "exact"
     """`pruned` evaluates the joiner only in a band that a cheap joiner finds."""
-    band: Annotated[int, Field(ge=2)] = 5
+    band: Annotated[Size, Field(ge=2)] = 5
     """Pruned mode: label positions per frame."""
     cheap_weight: Positive = 0.5
     """Pruned mode: weight of the cheap joiner's loss."""
@@ -42,8 +42,8 @@ class DecodeConfig(Section):
     hot_word_bonus: Amount = 2.0
     """Log-probability added for each of their tokens."""
     whole_seconds: Positive = 40
-    """Longer audio is cut at its quietest moments, and decoded piece by piece."""
-    piece_seconds: Annotated[float, Field(ge=1)] = 15
+    """Longer audio is cut at its pauses, and decoded piece by piece."""
+    piece_seconds: Annotated[Positive, Field(ge=1)] = 15
     """The longest such piece."""
 
 

@@ -5,10 +5,12 @@ from typing import Any
 
 import yaml
 
-from elocute.errors import ElocuteError
+from elocute.errors import ElocuteError, gist
 
 MAX_NODES = 100_000  # with aliases expanded
 MAX_DEPTH = 30
+# What precedes a line's value. Text pasted from a web page has no-break spaces there.
+_LAYOUT = re.compile(r"^[ \xa0-]*([\w.]+:[ \xa0]*)?", re.MULTILINE)
 
 
 class _Loader(yaml.SafeLoader):
@@ -20,6 +22,17 @@ _Loader.add_implicit_resolver(
     re.compile(r"^[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"),
     list("-+.0123456789"),
 )
+
+
+class _WordsLoader(_Loader):
+    """And `yes` and `off` as words, which may be labels. The schema's switches take them too."""
+
+
+def _word_or_truth(loader: yaml.SafeLoader, node: Any) -> str | bool:
+    return {"true": True, "false": False}.get(str(node.value).lower(), node.value)
+
+
+_WordsLoader.add_constructor("tag:yaml.org,2002:bool", _word_or_truth)
 
 
 def _key_lines(root: yaml.Node, source: str) -> dict[str, int]:
@@ -45,10 +58,11 @@ def _key_lines(root: yaml.Node, source: str) -> dict[str, int]:
     raise RecursionError
 
 
-def parse_yaml(text: str, source: str) -> tuple[Any, dict[str, int]]:
+def parse_yaml(text: str, source: str, yes_is_true: bool = False) -> tuple[Any, dict[str, int]]:
     """The value, and the line of each dotted key in it."""
     try:
-        loader = _Loader(text)
+        text = _LAYOUT.sub(lambda match: match[0].replace("\xa0", " "), text)
+        loader = _Loader(text) if yes_is_true else _WordsLoader(text)
         root = loader.get_single_node()
         if root is None:
             return None, {}
@@ -58,8 +72,8 @@ def parse_yaml(text: str, source: str) -> tuple[Any, dict[str, int]]:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = " (indent with spaces)" if "'\\t'" in str(error.problem) else ""
         raise ElocuteError(f"{source}:{line}: not valid YAML: {error.problem}{hint}") from None
-    except (yaml.YAMLError, ValueError) as error:
-        raise ElocuteError(f"{source}: not valid YAML: {str(error).splitlines()[0]}") from None
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # from `!!int x`
+        raise ElocuteError(f"{source}: not valid YAML: {gist(error)}") from None
     except RecursionError:
         raise ElocuteError(
             f"{source}: too large for a config (over {MAX_NODES:,} values or {MAX_DEPTH} levels)"

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -74,7 +75,8 @@ def _opened(path: str) -> Iterator[soundfile.SoundFile]:
     try:
         source: Any = io.BytesIO(file_bytes(path)) if _MEMBER.fullmatch(path) else path
         try:
-            file = soundfile.SoundFile(source)
+            # As bytes, since a name from an old archive need not be UTF-8.
+            file = soundfile.SoundFile(os.fsencode(source) if isinstance(source, str) else source)
         except soundfile.SoundFileError:
             if (wav := _through_ffmpeg(source)) is None:
                 raise
@@ -170,3 +172,7 @@ def files_under(folder: Path) -> list[Path]:
                 seen.add(path.resolve())
                 waiting.append(path)
     return sorted(found)
+
+
+def recordings_among(files: list[Path]) -> list[Path]:
+    return [file for file in files if file.suffix.lower() in SUFFIXES]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from elocute.config.data import AugmentConfig
-from elocute.data.audio import SUFFIXES, files_under, probe, read_audio
+from elocute.data.audio import files_under, probe, read_audio, recordings_among
 from elocute.errors import ElocuteError
 
 _NO_MASK = -1
@@ -33,7 +33,7 @@ def _recordings(folders: Sequence[Path], key: str) -> list[str]:
     found = []
     for folder in folders:
         files = files_under(folder) if folder.is_dir() else [folder]
-        own = [str(file) for file in files if file.suffix.lower() in SUFFIXES]
+        own = list(map(str, recordings_among(files)))
         if not own:
             raise ElocuteError(f"augment.{key}: {folder} holds no audio files")
         for path in own:

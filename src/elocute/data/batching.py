@@ -51,10 +51,10 @@ class SpeechBatch(NamedTuple):
         )
 
     def split(self, pieces: int) -> list["SpeechBatch"]:
-        if pieces == 1:
+        if pieces == 1 or not self.examples:
             return [self] if self.examples else []
         by_length = self.audio_lengths.argsort(stable=True)
-        return [self.select(rows) for rows in by_length.tensor_split(pieces) if len(rows)]
+        return [self.select(rows) for rows in by_length.tensor_split(min(pieces, len(by_length)))]
 
 
 def pad(rows: Sequence[np.ndarray | list[int]], dtype: torch.dtype) -> tuple[Tensor, Tensor]:

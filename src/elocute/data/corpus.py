@@ -20,7 +20,7 @@ from elocute.data import audio
 from elocute.data.example import Example, Problem, Problems, normalize_text
 from elocute.data.readers import read_corpus
 from elocute.data.readers.entries import TEXT_KEYS, Entries, ReadOptions
-from elocute.data.splitting import held_out
+from elocute.data.splitting import expect_some, held_out
 from elocute.errors import ElocuteError
 
 _PROBED_TOGETHER = 256
@@ -168,7 +168,9 @@ def read_scored(
     config: DataConfig, paths: list[Path], text_keys: tuple[str, ...] = TEXT_KEYS
 ) -> Corpus:
     """The corpus at `paths` or, without any, the run's validation set."""
-    paths = paths or config.valid
-    if not paths and not (config.train and config.valid_share):
-        raise ElocuteError("the run has no validation data; give --data")
-    return Corpus(paths, config, text_keys) if paths else read_corpora(config, text_keys)[1]
+    paths = config.scored_paths(paths)
+    return (
+        Corpus(paths, config, text_keys)
+        if paths
+        else expect_some(read_corpora(config, text_keys)[1])
+    )

@@ -27,6 +27,10 @@ class Errors(NamedTuple):
         characters = Levenshtein.distance(reference, hypothesis), len(reference)
         return cls(edits["replace"], edits["delete"], edits["insert"], len(words), *characters)
 
+    def of_words(self) -> dict[str, int]:
+        names = ("substitutions", "deletions", "insertions", "words")
+        return {name: getattr(self, name) for name in names}
+
     @property
     def word_edits(self) -> int:
         return self.substitutions + self.deletions + self.insertions

@@ -1,6 +1,8 @@
 """Features on disk: a file for each utterance at each speed."""
 
+import errno
 import functools
+import shutil
 import struct
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from elocute.files import appearing_whole
 from elocute.messages import log
 
 _VERSION = 1
+_SPARED_BYTES = 5 * 2**30  # the disk may hold checkpoints too
 _HEAD = struct.Struct("<4q")  # the version, samples, frames and bins; then come float32s
 
 
@@ -54,6 +57,8 @@ def read_features(slot: str) -> tuple[Tensor, int] | None:
 def write_features(slot: str, features: Tensor, samples: int) -> None:
     try:
         with appearing_whole(Path(slot)) as file:
+            if shutil.disk_usage(file.name).free < _SPARED_BYTES:
+                raise OSError(errno.ENOSPC, f"under {_SPARED_BYTES >> 30} GiB is free")
             file.write(
                 _HEAD.pack(_VERSION, samples, *features.shape) + features.cpu().numpy().tobytes()
             )

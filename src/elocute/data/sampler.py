@@ -4,11 +4,12 @@ import itertools
 from collections.abc import Iterator
 
 import numpy as np
+import torch
 
 from elocute.config.data import DataConfig
 from elocute.errors import ElocuteError
 
-_INFERENCE_BATCH_SECONDS = 200
+_CPU_SECONDS, _GPU_SECONDS = 100, 200  # of audio in a batch, for inference
 _TEXT_BATCH, _INFERENCE_TEXTS = 32, 64
 
 
@@ -152,8 +153,12 @@ def text_batches(count: int, batch_size: int | None) -> list[np.ndarray]:
     return [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-def inference_batches(seconds: np.ndarray, batch_size: int | None = None) -> list[np.ndarray]:
+def inference_batches(
+    seconds: np.ndarray, device: torch.device, batch_size: int | None = None
+) -> list[np.ndarray]:
     """Indices, grouped by length."""
     order = np.argsort(-seconds, kind="stable")
-    ends = batch_ends(seconds[order], batch_size, _INFERENCE_BATCH_SECONDS)
+    ends = batch_ends(
+        seconds[order], batch_size, _CPU_SECONDS if device.type == "cpu" else _GPU_SECONDS
+    )
     return np.split(order, ends)[:-1] if len(order) else []

@@ -1,6 +1,13 @@
 """Which examples are held out for validation."""
 
+from collections.abc import Sized
+from typing import TypeVar
+
 import numpy as np
+
+from elocute.errors import ElocuteError
+
+Examples = TypeVar("Examples", bound=Sized)
 
 _MIN_GROUPS = 10
 
@@ -19,3 +26,9 @@ def held_out(groups: np.ndarray, share: float) -> np.ndarray:
         last = min(int(totals.searchsorted(wanted)), len(names) - 2)
         return np.isin(groups, names[order[: last + 1]])
     return generator.permutation(len(groups)) < wanted
+
+
+def expect_some(held: Examples) -> Examples:
+    if not len(held):
+        raise ElocuteError("the run had too little data to hold any out; give --data")
+    return held

@@ -52,14 +52,15 @@ def split_rows(
 
 def _find_header(
     path: Path, lines: Lines, columns: Mapping[str, Sequence[str]], required: Sequence[str]
-) -> tuple[str, list[str]]:
+) -> tuple[int, str, list[str]]:
+    """Its line, its separator and its names."""
     first = None
-    for _, line in itertools.islice(lines, _LINES_BEFORE_HEADER):
+    for number, line in itertools.islice(lines, _LINES_BEFORE_HEADER):
         first = first or line
         for separator in _SEPARATORS:
             names = [column_name(cell) for cell in line.split(separator)]
             if all(set(columns[key]) & set(names) for key in required):
-                return separator, names
+                return number, separator, names
     wanted = " and ".join(f"one of ({', '.join(columns[key])})" for key in required)
     raise ElocuteError(
         f"{path}:1: no header names {wanted}; add one. The file begins {(first or '')[:80]!r}"
@@ -88,14 +89,14 @@ def read_table(
 ) -> Iterator[Row | Problem]:
     """`columns` gives the header names that each key may go by, the likeliest first."""
     lines = read_lines(path)
-    separator, names = _find_header(path, lines, columns, required)
+    number, separator, names = _find_header(path, lines, columns, required)
     while not names[-1]:
         names.pop()
     places = {}
     for key, known in columns.items():
-        for name in [name for name in known if name in names][:1]:
+        if name := next((name for name in known if name in names), None):
             if names.count(name) > 1:
-                raise ElocuteError(f"{path}: two columns are named {name}; rename one")
+                raise ElocuteError(f"{path}:{number}: two columns are named {name}; rename one")
             places[key] = names.index(name)
     rows = split_rows(path, lines, separator)
     # Joined files repeat their header.

@@ -11,11 +11,12 @@ import sentencepiece
 
 from elocute.config.data import TokenizerConfig
 from elocute.errors import ElocuteError
-from elocute.files import read_json, write_atomically
+from elocute.files import is_text, write_atomically
 
 BLANK = 0
 WORD_START = "\u2581"
 _CHARACTERS_VERSION = 1
+_RESERVED = "\u2585"  # SentencePiece's own sign for the unknown
 
 
 class Tokenizer(Protocol):
@@ -87,7 +88,7 @@ class WordPieces:
         return " ".join(self._processor.decode([id_ - 1 for id_ in ids]).split())
 
     def covers(self, character: str) -> bool:
-        return self.unknown not in self.encode(character)
+        return is_text(character) and self.unknown not in self.encode(character)
 
     def pieces(self) -> list[str]:
         return ["<blk>", *map(self._processor.id_to_piece, range(len(self._processor)))]
@@ -110,6 +111,7 @@ def train_tokenizer(config: TokenizerConfig, texts: Iterable[str], alphabet: set
             f"the transcripts have {len(letters):,} different characters, so tokenizer.vocab_size "
             f"must be at least {len(letters) + 3}; raise it or set tokenizer.kind=characters"
         )
+    letters = [letter for letter in letters if letter != _RESERVED]
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter([*filter(None, texts), *letters]),
@@ -129,29 +131,32 @@ def train_tokenizer(config: TokenizerConfig, texts: Iterable[str], alphabet: set
     return WordPieces(model.getvalue())
 
 
-def read_tokenizer(path: Path) -> Tokenizer:
+def _from_bytes(data: bytes, is_json: bool, origin: str) -> Tokenizer:
     try:
-        if path.suffix != ".json":
-            return WordPieces(path.read_bytes())
-        stored = read_json(path)
+        if not is_json:
+            return WordPieces(data)
+        stored = json.loads(data)
         if stored["version"] > _CHARACTERS_VERSION:
-            raise ElocuteError(f"{path} was written by a newer elocute; upgrade to read it")
-        return Characters(stored["characters"], stored["has_unknown"])
-    except OSError as error:
-        raise ElocuteError(f"{path}: cannot be read: {error.strerror}") from None
+            raise ElocuteError(f"{origin} was written by a newer elocute; upgrade to read it")
+        return Characters("".join(stored["characters"]), bool(stored["has_unknown"]))
     except (RuntimeError, KeyError, TypeError, ValueError):
         raise ElocuteError(
-            f"{path} is neither a SentencePiece model nor the tokenizer.json of an elocute run"
+            f"{origin} is neither a SentencePiece model nor the tokenizer.json of an elocute run"
         ) from None
 
 
-def tokenizer_among(files: Mapping[str, bytes]) -> Tokenizer | None:
-    """That of a run whose files these are."""
-    if WordPieces.file_name in files:
-        return WordPieces(files[WordPieces.file_name])
-    if Characters.file_name in files:
-        stored = json.loads(files[Characters.file_name])
-        return Characters(stored["characters"], stored["has_unknown"])
+def read_tokenizer(path: Path) -> Tokenizer:
+    try:
+        return _from_bytes(path.read_bytes(), path.suffix == ".json", str(path))
+    except OSError as error:
+        raise ElocuteError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def tokenizer_among(files: Mapping[str, bytes], run: str) -> Tokenizer | None:
+    """That of the run whose files these are."""
+    for name in (WordPieces.file_name, Characters.file_name):
+        if name in files:
+            return _from_bytes(files[name], name == Characters.file_name, f"{run}: {name}")
     return None
 
 

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from elocute.machine import usable_cores
+
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
@@ -32,9 +34,11 @@ def _leave_signals_to_the_trainer(_: int) -> None:
 
 def _default_workers(device: torch.device) -> int:
     """On a CPU the cores are better spent on arithmetic."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    each = (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    return 0 if device.type == "cpu" else min(8, max(each - 1, 0))
+    if device.type == "cpu":
+        return 0
+    processes = os.environ.get("LOCAL_WORLD_SIZE", "")
+    each = usable_cores() // max(int(processes) if processes.isdecimal() else 1, 1)
+    return min(8, max(each - 1, 0))
 
 
 def map_in_workers(

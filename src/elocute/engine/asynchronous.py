@@ -49,9 +49,8 @@ class ServerLearner(Learner[Any]):
     ) -> None:
         super().__init__(task, config, position, device)
         self._store, self._workers = store, workers
-        self._arrivals: queue.Queue[_Gradient | int] = (
-            queue.Queue()
-        )  # a number: that worker is lost
+        # A number says that that worker is lost.
+        self._arrivals: queue.Queue[_Gradient | int] = queue.Queue()
 
     def _serve(self, worker: int, reply: "queue.Queue[tuple[int, Tensors] | None]") -> None:
         try:

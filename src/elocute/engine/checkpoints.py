@@ -64,6 +64,10 @@ def read_checkpoint(folder: Path, first_of: Iterable[str] | None = None) -> Chec
     return Checkpoint(state, tensors)
 
 
+def is_checkpoint(folder: Path) -> bool:
+    return (folder / _STATE).exists()
+
+
 def read_weights(folder: Path) -> dict[str, Tensor]:
     """The weights for inference: the moving average, if the run kept one."""
     return next(iter(read_checkpoint(folder, ("ema", "model")).tensors.values()))
@@ -102,8 +106,9 @@ class CheckpointStore:
 
     def _complete(self, step: int, partial: Path, outcomes: list[str | OSError]) -> None:
         try:
-            for failure in (outcome for outcome in outcomes if isinstance(outcome, OSError)):
-                raise failure
+            for outcome in outcomes:
+                if isinstance(outcome, OSError):
+                    raise outcome
             write_synced(partial / _SUMS, "".join(map(str, outcomes)).encode())
             sync_folder(partial)
             if self.path(step).exists():

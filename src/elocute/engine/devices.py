@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from elocute.errors import ElocuteError
+from elocute.errors import ElocuteError, gist
 from elocute.messages import log
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -21,7 +21,7 @@ def choose_device(name: str) -> torch.device:
         device = torch.device(name)
         torch.zeros(1, device=device).item()
     except Exception as error:  # each kind of device fails in its own way
-        reason = str(error).splitlines()[0].split(". ")[0][:100]
+        reason = gist(error, 100).split(". ")[0]
         raise ElocuteError(f"device {name!r} cannot be used ({reason}); try auto or cpu") from None
     return device
 

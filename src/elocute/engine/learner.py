@@ -142,15 +142,10 @@ class Learner(Generic[Batch]):
 
     def _update(self, losses: Tensors, batch: Batch) -> dict[str, float]:
         gradients, square = self._gradients()
-        *own, own_square = torch.stack(
-            [*losses.values(), square]
-        ).tolist()  # one wait for the device
-        *numbers, total_square = self.team.total(
-            [
-                *(x if self._counts_data else 0.0 for x in own),
-                own_square if self._counts_norm else 0.0,
-            ]
-        )
+        # The step's one wait for the device.
+        *own, own_square = torch.stack([*losses.values(), square]).tolist()
+        counted = [x if self._counts_data else 0.0 for x in own]
+        *numbers, total_square = self.team.total([*counted, own_square if self._counts_norm else 0])
         values = dict(zip(losses, numbers, strict=True)) | {"grad_norm": math.sqrt(total_square)}
         if not all(map(math.isfinite, values.values())):
             # fp16 finds its scale by overshooting. A bad example is no reason to lower it.
@@ -184,9 +179,9 @@ class Learner(Generic[Batch]):
     def _culprits(self, batch: Batch) -> list[str]:
         """The examples whose loss is not finite even alone; failing that, all of them."""
         names, culprits = self.task.names(batch), []
-        for single in (
-            self.task.split(batch, len(names)) if names and self.state.layout.is_whole else ()
-        ):
+        if not names or not self.state.layout.is_whole:
+            return names
+        for single in self.task.split(batch, len(names)):
             with self._computing():
                 if not all(x.isfinite() for x in self.task.loss_sums(single).values()):
                     culprits += self.task.names(single)

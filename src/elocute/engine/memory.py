@@ -39,9 +39,8 @@ def fit_in_memory(learner: Learner[Any], may_split: bool) -> None:
         names = task.names(batch)
         while not _fits(learner, batch):
             can_split = learner.micro_batches < len(names)
-            is_whole = (
-                learner.state.layout.is_whole
-            )  # torch's sharding cannot go on after a failure
+            # torch's sharding cannot go on after a failure.
+            is_whole = learner.state.layout.is_whole
             if not (can_split and may_split and is_whole):
                 cure = "set train.micro_batches=auto" if is_whole else "raise train.micro_batches"
                 cure = cure if can_split else "lower data.max_seconds or data.max_length"

@@ -9,22 +9,32 @@ from typing import Any
 Record = dict[str, Any]
 
 
-def to_json(record: Record) -> str:
+def _finite(record: Record) -> Record:
     """NaN and infinity become null: JSON has neither."""
-    return json.dumps(
-        {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in record.items()}
-    )
+    return {
+        k: None if isinstance(x, float) and not math.isfinite(x) else x for k, x in record.items()
+    }
+
+
+def to_json(record: Record) -> str:
+    return json.dumps(_finite(record))
+
+
+def _record(line: bytes) -> Record | None:
+    """The line's figures, if it has a step."""
+    try:
+        stored = json.loads(line)
+    except ValueError:
+        return None
+    if not isinstance(stored, dict) or not isinstance(stored.get("step"), int):
+        return None
+    return _finite({key: x for key, x in stored.items() if isinstance(x, int | float | None)})
 
 
 def read_records(path: Path) -> list[Record]:
     """Passes over a line that is still being written, or that a crash cut short."""
-    records = []
-    for line in path.read_bytes().splitlines() if path.exists() else ():
-        try:
-            records.append(json.loads(line))
-        except ValueError:
-            continue
-    return [record for record in records if isinstance(record, dict) and "step" in record]
+    lines = path.read_bytes().splitlines() if path.exists() else []
+    return list(filter(None, map(_record, lines)))
 
 
 def drop_records_after(path: Path, step: int) -> None:
@@ -34,12 +44,10 @@ def drop_records_after(path: Path, step: int) -> None:
     with path.open("r+b") as file:
         kept = 0
         for line in file:
-            try:
-                if not line.endswith(b"\n") or json.loads(line)["step"] > step:
-                    file.truncate(kept)
-                    return
-            except (ValueError, KeyError, TypeError):
-                pass  # not ours, so not ours to remove
+            record = _record(line)  # a line without one is not ours to remove
+            if not line.endswith(b"\n") or (record and record["step"] > step):
+                file.truncate(kept)
+                return
             kept += len(line)
 
 

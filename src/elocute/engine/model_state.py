@@ -12,6 +12,7 @@ from elocute.config.schema import Config
 from elocute.engine.ema import MovingAverage
 from elocute.engine.optimizer import build_optimizer, load_optimizer_tensors, optimizer_tensors
 from elocute.engine.task import Task
+from elocute.errors import ElocuteError
 from elocute.parallel import layouts
 from elocute.parallel.pipeline import Pipeline
 from elocute.parallel.shards import spread_like, whole
@@ -83,9 +84,9 @@ class ModelState:
 
     def share_buffers(self) -> None:
         """BatchNorm's statistics differ between the processes; the leader's are the run's."""
-        stored = (
-            self._model.state_dict() if self._team.mesh and self._team.degree("pp") == 1 else {}
-        )
+        if not self._team.mesh or self._team.degree("pp") > 1:
+            return
+        stored = self._model.state_dict()
         for name, buffer in self._model.named_buffers():
             if name in stored:
                 torch.distributed.broadcast(buffer, 0)
@@ -106,6 +107,12 @@ class ModelState:
     def load(self, groups: dict[str, Tensors]) -> None:
         """From whole tensors. Weights that they lack stay as they are."""
         own = self._model.state_dict()
+        for name, stored in groups["model"].items():
+            if name in own and stored.shape != own[name].shape:
+                raise ElocuteError(
+                    f"{name} is {list(stored.shape)} in the checkpoint but {list(own[name].shape)} "
+                    "in the model; undo any edit of the run's tokenizer, vocabulary or labels"
+                )
         given = {
             name: spread_like(x, own[name]) for name, x in groups["model"].items() if name in own
         }

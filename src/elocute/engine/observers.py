@@ -75,11 +75,9 @@ class TrainingLog:
         return {"means": self._means, "totals": self._totals, "lr": self._lr}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._means, self._totals, self._lr = (
-            dict(state["means"]),
-            dict(state["totals"]),
-            state["lr"],
-        )
+        self._means = dict(state["means"])
+        self._totals = dict(state["totals"])
+        self._lr = state["lr"]
 
 
 class Validation:

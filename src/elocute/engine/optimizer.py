@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from elocute.config.engine import OptimConfig
 from elocute.engine.lamb import Lamb
+from elocute.errors import ElocuteError
 from elocute.parallel.shards import mesh_of, spread_like
 
 
@@ -52,4 +53,10 @@ def load_optimizer_tensors(optimizer: torch.optim.Optimizer, tensors: dict[str, 
         name, _, slot = key.rpartition(".")
         if (index := indices.get(name)) is not None:  # or it is another pipeline stage's
             state.setdefault(index, {})[slot] = spread_like(value, parameters[index])
+    is_rmsprop = isinstance(optimizer, torch.optim.RMSprop)
+    if any(("square_avg" in slots) != is_rmsprop for slots in state.values()):
+        raise ElocuteError(
+            "train.continue_init: RMSprop's state and Adam's or LAMB's do not fit each other; keep "
+            "the optim.name that model.init was trained with"
+        )
     optimizer.load_state_dict({**optimizer.state_dict(), "state": state})

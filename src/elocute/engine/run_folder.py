@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from elocute.config.engine import TRAINER_JOB
 from elocute.config.loading import Loader
 from elocute.config.schema import Config
@@ -14,10 +16,42 @@ from elocute.engine.locks import is_locked, locked
 from elocute.engine.metrics_log import Record, drop_records_after, read_records
 from elocute.engine.task import Sample
 from elocute.errors import ElocuteError
-from elocute.files import expand_home, read_json, write_atomically
+from elocute.files import expand_home, read_json, read_stored, shaped, write_atomically
 
 FORMAT_VERSION = 1
 _OUR_NAMES = ("config.yaml", "metrics.jsonl", "checkpoints", "tokenizer.*", "tasks", "evaluations")
+
+
+class _Best(BaseModel):
+    objective: tuple[str, bool]
+    after_step: int
+
+
+class _Job(BaseModel):
+    """The part of a job's provenance that later commands rely on."""
+
+    inherited: dict[str, Any] = {}
+    best: _Best | None = None
+
+
+class _Record(BaseModel):
+    jobs: list[_Job]
+
+
+class _ClassScores(BaseModel):
+    precision: float
+    recall: float
+    f1: float
+
+
+class LastValidation(BaseModel):
+    class Details(BaseModel):
+        classes: dict[str, _ClassScores] = {}
+        confusion: list[list[int]] = []
+
+    step: int = 0
+    samples: list[Sample] = []
+    details: Details = Details()
 
 
 class RunFolder:
@@ -33,6 +67,9 @@ class RunFolder:
     def __str__(self) -> str:
         return str(self.path)
 
+    def exists(self) -> bool:
+        return self._record.exists()
+
     def task_folder(self, name: str | None) -> Path:
         """Where a task keeps its own files, such as its tokenizer."""
         return self.path / "tasks" / name if name else self.path
@@ -42,16 +79,16 @@ class RunFolder:
         """Makes the folder a run if it is none yet, and keeps other trainers out."""
         if self.path.is_file():
             raise ElocuteError(f"{self} is a file; give a folder for the run")
-        if not self._record.exists():
-            for foreign in (path for name in _OUR_NAMES for path in self.path.glob(name)):
-                raise ElocuteError(
-                    f"{self} is not an elocute run, and training would overwrite its "
-                    f"{foreign.name}; choose another folder"
-                )
+        taken = [path for name in _OUR_NAMES for path in self.path.glob(name)]
+        if taken and not self.exists():
+            raise ElocuteError(
+                f"{self} is not an elocute run, and training would overwrite its {taken[0].name}; "
+                "choose another folder"
+            )
         self.path.mkdir(parents=True, exist_ok=True)
         refusal = f"another trainer is using {self}; stop it, or choose another folder"
         with locked(self.path / ".lock", refusal):
-            if not self._record.exists():
+            if not self.exists():
                 self._write_jobs([])
             self.jobs()  # refuses a newer format before anything is touched
             self.checkpoints.sweep()
@@ -62,13 +99,14 @@ class RunFolder:
 
     def jobs(self) -> list[dict[str, Any]]:
         """The provenance of each job that has trained here."""
-        if not self._record.exists():
+        if not self.exists():
             raise ElocuteError(f"{self} is not an elocute run; give the folder that --out named")
         record = read_json(self._record)
         if not isinstance(record, dict) or not isinstance(record.get("version"), int):
             raise ElocuteError(f"{self._record} is not elocute's; choose another folder")
         if record["version"] > FORMAT_VERSION:
             raise ElocuteError(f"{self} was written by a newer elocute; upgrade to read it")
+        shaped(record, _Record, self._record)
         return record["jobs"]
 
     def _write_jobs(self, jobs: list[dict[str, Any]]) -> None:
@@ -114,9 +152,7 @@ class RunFolder:
         stored["details"] = dict(details)
         write_atomically(self._samples, json.dumps(stored, indent=1))
 
-    def samples(self) -> tuple[int, list[Sample], dict[str, Any]]:
-        """The step of the last validation, its worst examples and its details."""
+    def last_validation(self) -> LastValidation:
         if not self._samples.exists():
-            return 0, [], {}
-        stored = read_json(self._samples)
-        return stored["step"], [Sample(**sample) for sample in stored["samples"]], stored["details"]
+            return LastValidation()
+        return read_stored(self._samples, LastValidation)

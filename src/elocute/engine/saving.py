@@ -23,12 +23,10 @@ class Saver:
         share: Share,
     ) -> None:
         """`ranking` gives the steps that may count as the best, the best first."""
-        self._config, self._position, self._folder, self._ranking = (
-            config,
-            position,
-            folder,
-            ranking,
-        )
+        self._config = config
+        self._position = position
+        self._folder = folder
+        self._ranking = ranking
         self._share = share
         self._milestones = {epoch * position.steps_per_epoch for epoch in config.milestones}
         self._saved_at: dict[int, float] = {}  # training seconds, by step

@@ -39,9 +39,9 @@ def _candidates(folder: RunFolder, checkpoint: str | int) -> list[int]:
     if checkpoint == "last":
         return steps[::-1]
     if checkpoint == "best":
-        best = folder.jobs()[-1]["best"]
         scores = folder.scores(folder.config().reporting_job)
-        ranking = Objective(*best["objective"]).ranking(scores, best["after_step"])
+        best = folder.jobs()[-1].get("best")  # a converted model has none
+        ranking = Objective(*best["objective"]).ranking(scores, best["after_step"]) if best else []
         if not set(ranking) & set(steps):
             raise ElocuteError(f"no checkpoint of {folder} has been scored; use the last")
         return [step for step in ranking if step in steps]
@@ -73,6 +73,8 @@ def select_weights(
     mean: dict[str, Tensor] = {}
     for count in range(average):
         weights = next(readable, None)
+        if weights is None and not count:
+            raise ElocuteError(f"{folder} has no whole checkpoint; restore one from a copy")
         if weights is None:
             raise ElocuteError(
                 f"{folder} has only {count} usable checkpoint(s), not {average}; "

@@ -1,8 +1,6 @@
 """Where figures go: `metrics.jsonl`, the terminal and TensorBoard."""
 
 import datetime
-import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,6 +9,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from elocute.engine.metrics_log import Record, append_record
 from elocute.engine.position import Position
+from elocute.engine.scores import format_scores
 from elocute.engine.task import Sample
 from elocute.errors import import_extra
 from elocute.messages import log
@@ -22,38 +21,6 @@ class ValidationSink(Protocol):
 
 class Sink(ValidationSink, Protocol):
     def training(self, record: Record) -> None: ...
-
-
-def is_rate(key: str) -> bool:
-    return re.split("[_/]", key)[-1] in ("wer", "cer", "accuracy")
-
-
-def format_scores(metrics: dict[str, Any]) -> str:
-    """`WER 4.2%, loss 1.32`."""
-    parts = []
-    for key, value in metrics.items():
-        task, _, name = key.removeprefix("valid_").rpartition("/")
-        name = name.upper() if name in ("wer", "cer", "f1") else name
-        text = f"{name} {value:.1%}" if is_rate(key) else f"{name} {value:.3g}"
-        parts.append(f"{task} {text}".strip())
-    return ", ".join(parts)
-
-
-def format_details(details: Mapping[str, Any]) -> str:
-    """`8 utterances, 12 words, ...`, and then a line for each interval."""
-    counts = [f"{x:,} {key.replace('_', ' ')}" for key, x in details.items() if isinstance(x, int)]
-    lines = [", ".join(counts)]
-    if interval := details.get("wer_interval"):
-        lines.append(f"WER's 95% bootstrap interval: {interval[0]:.1%} to {interval[1]:.1%}")
-    if classes := details.get("classes"):
-        width = max(map(len, classes))
-        lines.append(f"{'':{width}}  precision  recall     F1  taken for each class, in this order")
-        lines += [
-            f"{name:{width}}  {x['precision']:9.3f}  {x['recall']:6.3f}  {x['f1']:.3f} "
-            + "".join(f"{count:6}" for count in row)
-            for (name, x), row in zip(classes.items(), details["confusion"], strict=True)
-        ]
-    return "\n".join(lines)
 
 
 class FileSink:
@@ -96,7 +63,7 @@ class ConsoleSink:
     def training(self, record: Record) -> None:
         at = self._position
         pace = at.job_seconds / max(at.step - at.job_first_step, 1)
-        left = datetime.timedelta(seconds=round(pace * (at.total_steps - at.step)))
+        left = datetime.timedelta(seconds=round(min(pace * (at.total_steps - at.step), 1e12)))
         unit = self._unit.replace("_seconds", " s")
         line = (
             f"step {at.step:,}/{at.total_steps:,}  epoch {at.epoch}  loss {record['loss']:.3f}  "

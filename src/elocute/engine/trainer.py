@@ -56,11 +56,9 @@ class Trainer:
         )
 
         sinks: list[Sink] = [FileSink(folder.metrics), self._console] if team.is_leader else []
-        logs = {
-            "log": TrainingLog(
-                at, train.log_every, task.work_unit, sinks[: 1 if self._console.is_live else 2]
-            )
-        }
+        # A bar has a quicker beat of its own.
+        line_sinks = [x for x in sinks if x is not self._console or not self._console.is_live]
+        logs = {"log": TrainingLog(at, train.log_every, task.work_unit, line_sinks)}
         if self._console.is_live:
             logs["bar"] = TrainingLog(at, _BAR_EVERY, task.work_unit, [self._console])
         if self._tensorboard:
@@ -117,8 +115,9 @@ class Trainer:
                 if is_due and not stop:
                     self._saver.save(self._snapshot, is_last=False, prune=self._is_healthy())
 
-            for observer in self.observers if stop.complete else ():
-                observer.finish()
+            if stop.complete:
+                for observer in self.observers:
+                    observer.finish()
             self._saver.save(
                 lambda: self._snapshot(stop.complete), is_last=True, prune=self._is_healthy()
             )

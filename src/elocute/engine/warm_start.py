@@ -8,7 +8,7 @@ import safetensors.torch
 from torch import Tensor, nn
 
 from elocute.config.engine import InitRules
-from elocute.engine.checkpoints import read_weights
+from elocute.engine.checkpoints import is_checkpoint, read_weights
 from elocute.engine.run_folder import RunFolder
 from elocute.engine.selection import select_weights
 from elocute.errors import ElocuteError, suggestion
@@ -18,8 +18,7 @@ _SETTING = "train.init_from_checkpoint_rules"
 
 def _read(path: Path) -> dict[str, Tensor]:
     if path.is_dir():
-        is_checkpoint = (path / "state.json").exists()
-        return read_weights(path) if is_checkpoint else select_weights(RunFolder(path))
+        return read_weights(path) if is_checkpoint(path) else select_weights(RunFolder(path))
     try:
         return safetensors.torch.load_file(path)
     except (OSError, safetensors.SafetensorError):

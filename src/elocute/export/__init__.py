@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from elocute import __version__
+from elocute.engine.run_folder import RunFolder
 from elocute.errors import ElocuteError
 from elocute.export import hugging_face, litert, onnx_graphs, sherpa
 from elocute.export.comparison import Findings
@@ -27,7 +28,7 @@ def _write(model: Any, kind: str, folder: Path, int8: bool, seconds: float | Non
 
 def export(model: Any, kind: str, out: Path, int8: bool, seconds: float | None = None) -> str:
     """Returns a report. Nothing is left in `out` by an export that fails."""
-    if out.is_file() or (out / "run.json").exists():
+    if out.is_file() or RunFolder(out).exists():
         raise ElocuteError(f"{out} is a file or a run; give a folder for the export")
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch, torch.no_grad():

@@ -5,7 +5,7 @@ from typing import Any
 
 import tokenizers
 
-from elocute.data.text.wordpiece import FILE_NAME, Vocabulary
+from elocute.data.text.wordpiece import VOCABULARY_FILE, Vocabulary
 from elocute.data.text.words import WORD_PATTERN
 
 
@@ -38,7 +38,7 @@ def write_companions(model: Any, folder: Path) -> dict[str, Any]:
             "sample_rate": model.sample_rate,
             "trim_silence": config.features.trim_silence,
         }
-    (folder / FILE_NAME).write_bytes(model.vocabulary.to_bytes())
+    (folder / VOCABULARY_FILE).write_bytes(model.vocabulary.to_bytes())
     if isinstance(model.vocabulary, Vocabulary):
         _write_wordpiece(model.vocabulary, folder / "tokenizer.json")
     else:

@@ -6,7 +6,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 
-from elocute.errors import ElocuteError
+from elocute.errors import ElocuteError, gist
 
 
 @contextlib.contextmanager
@@ -19,7 +19,7 @@ def converting(runtime: str) -> Iterator[None]:
     except (ElocuteError, OSError):
         raise
     except Exception as error:
-        reason = (str(error.__cause__ or error).strip().splitlines() or [repr(error)])[0][:200]
+        reason = gist(error.__cause__ or error, 200)
         raise ElocuteError(f"{runtime} cannot hold this model: {reason}") from error
     finally:
         logging.disable(logging.NOTSET)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from elocute.config.data import DataConfig
+from elocute.config.section import LARGEST
 from elocute.data.audio import read_blocks
 from elocute.data.corpus import Corpus
 from elocute.data.example import Example, Problem
@@ -51,7 +52,7 @@ def _listen(example: Example) -> tuple[str | None, list[str]]:
 def check_corpus(paths: list[Path], root: Path | None, allow_commands: bool) -> dict[str, Any]:
     problems: list[Problem] = []
     warnings: list[Problem] = []
-    config = DataConfig(root=root, allow_commands=allow_commands, open_first=sys.maxsize)
+    config = DataConfig(root=root, allow_commands=allow_commands, open_first=LARGEST)
     corpus = Corpus(paths, config, on_problem=problems.append)
     characters: Counter[str] = Counter()
     speakers, sound = set(), np.ones(len(corpus), bool)

@@ -1,5 +1,6 @@
 """Another program's checkpoint -> a run."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from torch import Tensor
 from elocute.compat.mlperf_yaml import apply_model_yaml
 from elocute.config.loading import Draft
 from elocute.config.schema import Config
-from elocute.data.text.wordpiece import FILE_NAME, read_vocabulary
+from elocute.data.text.wordpiece import VOCABULARY_FILE, read_vocabulary
 from elocute.data.tokenizers import Characters, read_tokenizer
 from elocute.engine.checkpoints import Checkpoint
 from elocute.engine.run_folder import RunFolder
@@ -46,9 +47,11 @@ def _mlperf_tokenizer(source: Source, config: Config) -> dict[str, bytes]:
 
 def _text_files(source: Source, config: Config) -> dict[str, bytes]:
     if path := config.tokenizer.path:
-        return source.files | {FILE_NAME: read_vocabulary(path, True).to_bytes()}
-    if FILE_NAME not in source.files:
-        raise ElocuteError(f"there is no {FILE_NAME} beside {source.name}; add tokenizer.path=FILE")
+        return source.files | {VOCABULARY_FILE: read_vocabulary(path, True).to_bytes()}
+    if VOCABULARY_FILE not in source.files:
+        raise ElocuteError(
+            f"there is no {VOCABULARY_FILE} beside {source.name}; add tokenizer.path=FILE"
+        )
     return source.files
 
 
@@ -73,6 +76,8 @@ def _draft(source: Source, overrides: list[str], model_config: Path | None) -> D
             draft.set("classify.model", "bert", source.name)
         else:
             draft.set("pretrain.sentence_task", sentence_task_of(source), source.name)
+    if any(re.match(r"tasks?[.=]", override) for override in overrides):
+        raise ElocuteError("a converted model keeps its task; train a new run with model.init")
     draft.override(overrides)
     return draft
 

@@ -53,11 +53,9 @@ def synthesise(manifest: Path, voices: list[str], utterances_each: int) -> None:
     for voice in voices:
         for take in range(utterances_each):
             text, name = _sentence(draw), f"audio/{voice}-{take:02d}.wav"
-            accent, speed, pitch = (
-                draw.choice(_ACCENTS),
-                draw.randint(140, 200),
-                draw.randint(30, 70),
-            )
+            accent = draw.choice(_ACCENTS)
+            speed = draw.randint(140, 200)
+            pitch = draw.randint(30, 70)
             speech = synthesizer.speak(text, f"{accent}+{voice}", speed, pitch)
             speech = np.pad(soxr.resample(speech, synthesizer.sample_rate, _RATE), _RATE // 10)
             speech = 0.5 * speech + noise.normal(0, draw.uniform(2e-4, 3e-3), len(speech))

@@ -9,12 +9,13 @@ from pathlib import Path
 import torch
 
 from elocute.compat import ernie, mlperf, tfasr
-from elocute.errors import ElocuteError, listing
-from elocute.files import read_json, write_atomically
+from elocute.errors import ElocuteError, gist, is_lost_contact, listing
+from elocute.files import read_stored, write_atomically
 from elocute.jobs.configs import draft_of
 from elocute.jobs.inheriting import LARGEST_DRAWN_SEED
 from elocute.messages import log
 from elocute.parallel.agent import Agent
+from elocute.parallel.environment import PORTS
 
 _PORT, _TAIL_BYTES = 6170, 2000
 _PARSERS = {"ernie": ernie.parser, "mlperf-rnnt": mlperf.parser, "tfasr": tfasr.parser}
@@ -47,9 +48,8 @@ def _our_command(name: str, arguments: list[str], seed: int | None) -> list[str]
 
 def _scripts_seed(agent: Agent, node: int, kept: Path | None) -> int:
     if not node:
-        seed = (
-            read_json(kept) if kept and kept.exists() else secrets.randbelow(LARGEST_DRAWN_SEED + 1)
-        )
+        drawn = secrets.randbelow(LARGEST_DRAWN_SEED + 1)
+        seed = read_stored(kept, int) if kept and kept.exists() else drawn
         if kept:
             write_atomically(kept, json.dumps(seed))
         agent.store.set("seed", str(seed))
@@ -61,7 +61,7 @@ def _node(flags: argparse.Namespace) -> int:
     if node is None:
         node = nodes.index(address) if address in nodes else 0
     if not 0 <= node < len(nodes) or address not in (None, nodes[node]):
-        raise ElocuteError(f"--node_id and --current_node_ip must name one of {','.join(nodes)}")
+        raise ElocuteError(f"--node_id and --current_node_ip must name one of --node_ips {nodes}")
     return node
 
 
@@ -86,9 +86,23 @@ def _last_words(logs: str, rank: int) -> list[str]:
 
 
 def launch(flags: argparse.Namespace) -> None:
-    name, *arguments = [flags.training_script, *flags.arguments][
-        flags.training_script == "elocute" :
-    ] or [""]
+    if (flags.master_port or 0) not in PORTS or flags.max_restarts < 0:
+        raise ElocuteError("--master_port must be below 65536, and --max_restarts 0 or more")
+    try:
+        _launch(flags)
+    except RuntimeError as error:
+        if not is_lost_contact(error):
+            raise
+        raise ElocuteError(
+            f"the nodes have not all met at {flags.node_ips[0]} ({gist(error)}); start each with "
+            "the same --node_ips and --master_port"
+        ) from None
+
+
+def _launch(flags: argparse.Namespace) -> None:
+    name, arguments = flags.training_script, flags.arguments
+    if name == "elocute" and arguments:
+        name, *arguments = arguments
     arguments, seed = _without_seed(arguments)
     seed, node, gpus = flags.random_seed if seed is None else seed, _node(flags), _gpus(flags)
     if name in ("train", *_PARSERS):

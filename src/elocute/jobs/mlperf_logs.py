@@ -173,11 +173,9 @@ class JsonLog:
         return counts.total().wer
 
     def after_step(self, report: StepReport, timing: Timing) -> None:
-        at, flags, size = (
-            self._trainer.position,
-            self._flags,
-            self._trainer.config.data.batch_size or 0,
-        )
+        at = self._trainer.position
+        flags = self._flags
+        size = self._trainer.config.data.batch_size or 0
         took = timing.data_seconds + timing.compute_seconds
         self._epoch_seconds, self._epoch_steps = self._epoch_seconds + took, self._epoch_steps + 1
         if (
@@ -188,7 +186,7 @@ class JsonLog:
         ):
             model: Any = self._trainer.learner.task.model
             frames = model.frontend.frame_counts(report.batch.audio_lengths)
-            spliced = -(-frames // model.encoder.config.splice_stride)
+            spliced = -(-frames // model.config.model.encoder.lstm.splice_stride)
             data = {"loss": report.values["loss"], "throughput": size / took, "took": took}
             data["grad-norm"] = report.values["grad_norm"] if flags.log_norm else 0.0
             data |= {"seq-len-min": int(spliced.min()), "seq-len-max": int(spliced.max())}

@@ -46,13 +46,16 @@ def run_mlperf(flags: argparse.Namespace) -> None:
     may_resume = flags.resume or flags.print_config or (launch and launch.attempt != "0")
     if folder.checkpoints.steps() and not may_resume:
         raise ElocuteError(f"{folder} holds a run; add --resume, or choose another --output_dir")
-    theirs = folder.path.glob("RNN-T_epoch*_checkpoint.pt") if flags.resume else ()
-    for newest in sorted(theirs, key=lambda path: (len(path.name), path.name))[-1:]:
-        flags.ckpt = str(newest)
+    if flags.resume and (theirs := list(folder.path.glob("RNN-T_epoch*_checkpoint.pt"))):
+        flags.ckpt = str(max(theirs, key=lambda path: (len(path.name), path.name)))
     mlperf.translate(flags, draft, launch.processes if launch else 1)
     with contextlib.ExitStack() as logs:
 
         def attach(trainer: Trainer) -> None:
+            if trainer.config.tasks or trainer.config.task != "asr":
+                raise ElocuteError(
+                    "mlperf-rnnt trains one recogniser; for other tasks use `elocute train`"
+                )
             JsonLog(trainer, flags)
             if flags.mlperf:
                 logs.callback(MlperfLog(trainer, folder.path / "RNNT.log", began).close)

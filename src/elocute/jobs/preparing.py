@@ -81,7 +81,8 @@ def _leaders_start(
         raise ElocuteError(
             f"{folder} is a converted model; train a new run with model.init={folder}"
         )
-    inherited = folder.jobs()[-1]["inherited"]
+    jobs = folder.jobs()
+    inherited = jobs[-1].get("inherited", {}) if jobs else {}
     config = inheriting(config, inherited)
     _check_changes(Config.model_validate(checkpoint.state["config"]), config, folder)
     return build_task(config, folder, device, False, share=share), inherited, checkpoint
@@ -104,10 +105,8 @@ def prepare(
     else:
         inherited, told = team.from_leader(({}, None))
         start = read_checkpoint(folder.checkpoints.path(told)) if isinstance(told, int) else told
-    config, checkpoint = (
-        inheriting(config, inherited),
-        start if isinstance(start, Checkpoint) else None,
-    )
+    config = inheriting(config, inherited)
+    checkpoint = start if isinstance(start, Checkpoint) else None
     with contextlib.nullcontext() if team.is_leader else only_errors():
         if not team.is_leader:
             task = build_task(config, folder, device, False, share=share)
@@ -123,6 +122,11 @@ def prepare(
         )
     if not checkpoint and config.train.first_step is not None:
         trainer.position.step = trainer.position.job_first_step = config.train.first_step
+    if not checkpoint and trainer.position.step >= trainer.position.total_steps:
+        raise ElocuteError(
+            f"the run would start after step {trainer.position.step:,} and end at step "
+            f"{trainer.position.total_steps:,}; raise train.max_steps or train.epochs"
+        )
     if team.is_leader:
         _begin_job(trainer, folder, provenance | {"inherited": inherited}, bool(checkpoint))
     return trainer
@@ -153,13 +157,14 @@ def _begin_job(
         "layout": layout,
         "best": {"objective": trainer.objective, "after_step": trainer.best_after_step},
     }
-    for earlier in folder.jobs()[-1:] if resumes else ():
-        for key in ("device", "precision", "threads", "layout"):
-            if earlier[key] != facts[key]:
-                log.warning(
-                    "%s: %s before, %s now; the result will not be an unbroken run's bit for bit",
-                    *(key, earlier[key], facts[key]),
-                )
+    jobs = folder.jobs()
+    earlier = jobs[-1] if resumes and jobs else {}
+    for key in ("device", "precision", "threads", "layout"):
+        if earlier.get(key, facts[key]) != facts[key]:
+            log.warning(
+                "%s: %s before, %s now; the result will not be an unbroken run's bit for bit",
+                *(key, earlier[key], facts[key]),
+            )
     _name_awaited_evaluators(trainer.config, folder)
     folder.begin_job(trainer.config, provenance | facts)
 

@@ -1,13 +1,11 @@
 """A pretrained language model re-ranks a recogniser's alternatives."""
 
 import functools
-import hashlib
 import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import nn
 
 from elocute.config.section import revised
 from elocute.config.task import DecodeConfig
@@ -16,21 +14,15 @@ from elocute.data.error_rates import Errors
 from elocute.data.example import normalize_text
 from elocute.engine.run_folder import RunFolder
 from elocute.errors import ElocuteError
-from elocute.files import read_json_object, write_atomically
+from elocute.files import read_json_object, shaped, write_atomically
 from elocute.jobs.loading import expect_task, load
 from elocute.messages import log
+from elocute.models.digest import weights_digest
 from elocute.tasks.asr.decoder import Decoder, Rescorer
 from elocute.tasks.asr.evaluation import decode_corpus
 
 _VERSION, _DEFAULT_BEAM, _TUNING_UTTERANCES = 1, 8, 1000
 _WEIGHTS = (0, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 0.7, 1, 1.5)
-
-
-def _digest(*models: nn.Module) -> str:
-    digest = hashlib.sha256()
-    for tensor in (x for model in models for x in model.state_dict().values()):
-        digest.update(tensor.cpu().contiguous().numpy().data)
-    return digest.hexdigest()
 
 
 def _tune(model: Any, language: Any, config: DecodeConfig) -> float:
@@ -62,8 +54,9 @@ def _tune(model: Any, language: Any, config: DecodeConfig) -> float:
 def _tuned_weight(model: Any, run: Path, language: Any, config: DecodeConfig) -> float:
     file = RunFolder(run).path / "rescoring.json"
     stored = read_json_object(file, optional=True)
-    known = stored.get("weights", {}) if stored.get("version") == _VERSION else {}
-    if (key := f"{_digest(model, language)} beam {config.beam}") not in known:
+    is_current = stored.get("version") == _VERSION
+    known = shaped(stored.get("weights"), dict[str, float], file) if is_current else {}
+    if (key := f"{weights_digest(model, language)} beam {config.beam}") not in known:
         known[key] = _tune(model, language, config)
         try:
             write_atomically(file, json.dumps({"version": _VERSION, "weights": known}, indent=1))

@@ -1,7 +1,9 @@
 """Searches config keys with Optuna. Each trial is an ordinary run."""
 
 import contextlib
+import functools
 import re
+import sqlite3
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -18,7 +20,7 @@ from elocute.engine.objective import Objective
 from elocute.engine.run_folder import RunFolder
 from elocute.engine.stopping import Stop
 from elocute.engine.trainer import Trainer
-from elocute.errors import ElocuteError, import_extra
+from elocute.errors import ElocuteError, gist, import_extra
 from elocute.files import write_atomically
 from elocute.jobs.configs import Source, draft_of, resolve
 from elocute.jobs.training import run_training
@@ -78,12 +80,7 @@ def tune(
 
     out.mkdir(parents=True, exist_ok=True)
     with locked(out / ".lock", f"another search is using {out}; stop it, or choose another folder"):
-        study = optuna.create_study(
-            study_name="elocute",
-            storage=f"sqlite:///{out / 'study.db'}",
-            load_if_exists=True,
-            pruner=optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING),
-        )
+        study = _study(optuna, out / "study.db")
         _check_same_search(
             study, {"source": str(source), "overrides": overrides, "search": search}, out
         )
@@ -111,6 +108,22 @@ def tune(
         folder, objective = _folder(out, best), Objective(*best.user_attrs["objective"])
         write_atomically(out / "best.yaml", folder.config().to_yaml())
         return BestTrial(folder.path, objective.key, objective.cost(best.value), _settings(best))
+
+
+def _study(optuna: Any, path: Path) -> Any:
+    # Not by a URL, in which a path's ? and % would mean something.
+    connection = {"creator": functools.partial(sqlite3.connect, path)}
+    try:
+        return optuna.create_study(
+            study_name="elocute",
+            storage=optuna.storages.RDBStorage("sqlite://", connection),
+            load_if_exists=True,
+            pruner=optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING),
+        )
+    except Exception as error:  # SQLAlchemy's, or Optuna's
+        raise ElocuteError(
+            f"{path} cannot be opened ({gist(error)}); restore it, or choose a new folder"
+        ) from None
 
 
 def _check_same_search(study: Any, search: dict[str, Any], out: Path) -> None:

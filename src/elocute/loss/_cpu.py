@@ -116,10 +116,8 @@ def backpropagate(
             first_pred, pred_stop = first_enc // frames * rows, (last_enc // frames + 1) * rows
             by_enc = np.zeros((last_enc + 1 - first_enc, tiles.width), np.float32)
             by_pred = np.zeros((pred_stop - first_pred, tiles.width), np.float32)
-            by_weight, by_bias = (
-                torch.zeros_like(tiles.weight),
-                tiles.weight.new_zeros(tiles.classes),
-            )
+            by_weight = torch.zeros_like(tiles.weight)
+            by_bias = tiles.weight.new_zeros(tiles.classes)
             hidden, by_hidden = tiles.buffer(tiles.width), tiles.buffer(tiles.width)
             by_logits = tiles.buffer(tiles.classes)
             logits = tiles.buffer(tiles.classes) if store is None else store

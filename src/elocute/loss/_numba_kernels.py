@@ -49,11 +49,9 @@ def _drop(inputs: Inputs, node: int, values: ndarray) -> None:
     b, t = divmod(node // inputs.rows, inputs.frames)
     mixed = _mix(_mix(_mix(inputs.seeds[b]) + t) + node % inputs.rows)
     shift, scale = u32(mixed), u32(_mix(mixed + GOLDEN) | 1)
-    threshold, gain, keys = (
-        u32(inputs.threshold),
-        f32(1 / inputs.keep_probability),
-        inputs.unit_keys,
-    )
+    threshold = u32(inputs.threshold)
+    gain = f32(1 / inputs.keep_probability)
+    keys = inputs.unit_keys
     for h in range(len(values)):
         values[h] *= gain if u32(scale * u32(keys[h]) + shift) >= threshold else f32(0)
 

@@ -55,9 +55,9 @@ def _weights_by_name(hparams: BaseHParams, labels: list[str]) -> Any:
     if not isinstance(hparams.class_weights, Mapping):
         return hparams.class_weights
     names: dict[Any, str] = dict(enumerate(labels)) | {label: label for label in labels}
-    for key in hparams.class_weights.keys() - names.keys():
+    if unknown := [key for key in hparams.class_weights if key not in names]:
         raise ValueError(
-            f"class_weights has {key!r}, which is neither a place in {labels} nor in it"
+            f"class_weights has {unknown[0]!r}, which is neither a place in {labels} nor in it"
         )
     return {names[key]: weight for key, weight in hparams.class_weights.items()}
 

@@ -52,10 +52,8 @@ def beam_search(
 ) -> list[list[Hypothesis]]:
     """Each utterance's hypotheses, the best first."""
     batch, beam, classes = len(encoded), config.beam, len(model.tokenizer)
-    enc, rows = (
-        model.joiner.from_encoder(encoded),
-        torch.arange(batch, device=encoded.device)[:, None],
-    )
+    enc = model.joiner.from_encoder(encoded)
+    rows = torch.arange(batch, device=encoded.device)[:, None]
     predicted, state = model.predictor.step(lengths.new_full((batch * beam,), BLANK), None)
     pred = model.joiner.from_predictor(predicted)
     scores = enc.new_full((batch, beam), -math.inf, dtype=torch.float32)

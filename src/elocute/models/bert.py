@@ -62,14 +62,9 @@ class Layer(nn.Module):
             if rows.to_rows is not None:
                 projected = projected.index_select(0, rows.to_rows.flatten())
                 projected = projected.unflatten(0, rows.to_rows.shape)
-            # However many heads this process holds.
-            sizes = (
-                projected.shape[0],
-                projected.shape[1],
-                -1,
-                self.config.width // self.config.heads,
-            )
-            return projected.reshape(sizes).transpose(1, 2)
+            # As many heads as this process holds.
+            head_width = self.config.width // self.config.heads
+            return projected.reshape(*projected.shape[:2], -1, head_width).transpose(1, 2)
 
         query, key, value = (heads(own(x)) for own in (self.query, self.key, self.value))
         attended = functional.scaled_dot_product_attention(

@@ -94,14 +94,11 @@ class _KerasLayer(nn.Module):
         nn.init.zeros_(self.cell.bias_hh_l0).requires_grad_(config.cell == "gru")  # Keras has one
         if config.cell == "lstm":
             nn.init.ones_(self.cell.bias_ih_l0[config.width : 2 * config.width])
-        self.after = nn.Sequential(
-            *([nn.LayerNorm(config.width, 1e-3)] if config.layer_norm else []),
-            *(
-                [nn.Linear(config.width, config.projection_width)]
-                if config.projection_width
-                else []
-            ),
-        )
+        self.after = nn.Sequential()
+        if config.layer_norm:
+            self.after.append(nn.LayerNorm(config.width, 1e-3))
+        if config.projection_width:
+            self.after.append(nn.Linear(config.width, config.projection_width))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.after(self.cell(x)[0])

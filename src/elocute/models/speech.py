@@ -12,19 +12,19 @@ from elocute.data.augment import spec_augment_mask
 from elocute.data.batching import SpeechBatch
 from elocute.data.feature_cache import write_features
 from elocute.data.features import FILTERBANKS, Filterbank, Frontend
-from elocute.files import read_json
+from elocute.files import read_json_object
 from elocute.models.conformer import ConformerEncoder
 from elocute.models.encoder import Encoder
 from elocute.models.lstm import LSTMEncoder
 from elocute.models.tfasr_conformer import TfasrEncoder
-from elocute.models.wav2vec2 import SETTINGS_FILE, Wav2Vec2Frontend
+from elocute.models.wav2vec2 import WAV2VEC2_FILE, Wav2Vec2Frontend
 
 
 def saved_frontend(config: TaskConfig, folder: Path) -> Frontend | None:
     """The one that a config alone does not describe."""
     if config.features.kind != "wav2vec2":
         return None
-    settings = read_json(folder / SETTINGS_FILE)
+    settings = read_json_object(folder / WAV2VEC2_FILE)
     return Wav2Vec2Frontend(config.features, settings, bool(config.model.dropout))
 
 

@@ -2,16 +2,15 @@
 
 from typing import Any, Self
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from elocute.config.data import FeaturesConfig
 from elocute.data.features import Frontend
-from elocute.errors import import_extra
+from elocute.errors import ElocuteError, gist, import_extra
 
-SETTINGS_FILE = "wav2vec2.json"
+WAV2VEC2_FILE = "wav2vec2.json"
 
 
 class Wav2Vec2Frontend(Frontend):
@@ -21,8 +20,13 @@ class Wav2Vec2Frontend(Frontend):
         transformers = import_extra("transformers", "hub", "a wav2vec2 encoder")
         # Its own masking draws from numpy's global generator, which would spoil resuming.
         fixed = {"mask_time_prob": 0.0, "mask_feature_prob": 0.0, "layerdrop": 0.0}
-        own = transformers.Wav2Vec2Config(**settings | fixed)
-        self.model = transformers.Wav2Vec2Model(own).requires_grad_(config.trainable)
+        try:
+            own = transformers.Wav2Vec2Config(**settings | fixed)
+            self.model = transformers.Wav2Vec2Model(own).requires_grad_(config.trainable)
+        except Exception as error:  # its checks raise several kinds
+            raise ElocuteError(
+                f"transformers refuses the wav2vec2 model's config ({gist(error)}); restore it"
+            ) from None
         self.model.feature_extractor._freeze_parameters()
         self._drops_out = config.trainable and dropout
         self._normalizes = settings.get("do_normalize", True)
@@ -50,6 +54,5 @@ class Wav2Vec2Frontend(Frontend):
         for row, length in zip(audio, lengths.tolist(), strict=True):
             samples = functional.pad(row[:length], (0, max(self.frame_size - length, 0)))
             features.append(self.encode_whole(samples[None])[0])
-        return pad_sequence(features, batch_first=True).to(torch.float32), self.frame_counts(
-            lengths
-        )
+        padded = pad_sequence(features, batch_first=True)
+        return padded.float(), self.frame_counts(lengths)

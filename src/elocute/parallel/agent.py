@@ -13,7 +13,7 @@ from torch.distributed.elastic.agent.server.local_elastic_agent import LocalElas
 from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, SignalException
 from torch.distributed.elastic.rendezvous.static_tcp_rendezvous import StaticTCPRendezvous
 
-from elocute.parallel.local import usable_cores
+from elocute.machine import usable_cores
 from elocute.parallel.stores import is_loopback, loopback_variables, serve
 
 _TIMEOUT_SECONDS = 900

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from elocute.errors import ElocuteError
 
+PORTS = range(2**16)
 _FIRST_SLURM_PORT, _SLURM_PORTS = 20_000, 10_000
 
 
@@ -87,4 +88,11 @@ def current_launch(variables: Mapping[str, str] = os.environ) -> Launch | None:
         raise ElocuteError(
             f"the launcher's variables are incomplete ({error}); use torchrun"
         ) from None
-    return launch if launch and launch.processes > 1 else None
+    if not launch or launch.processes < 2:
+        return None
+    if not (0 <= launch.rank < launch.processes and launch.port in PORTS):
+        raise ElocuteError(
+            f"the launcher's variables say process {launch.rank} of {launch.processes}, on port "
+            f"{launch.port}, which cannot be; use torchrun"
+        )
+    return launch

@@ -15,10 +15,8 @@ class Link:
     def __init__(
         self, store: distributed.Store, worker: int, is_server: bool, seconds: float
     ) -> None:
-        own, timeout = (
-            distributed.PrefixStore(f"link {worker}", store),
-            datetime.timedelta(seconds=seconds),
-        )
+        own = distributed.PrefixStore(f"link {worker}", store)
+        timeout = datetime.timedelta(seconds=seconds)
         self._peer = int(is_server)
         self._pair: Any = distributed.ProcessGroupGloo(own, 1 - self._peer, 2, timeout)
 
@@ -32,9 +30,11 @@ class Link:
             self._pair.send([part], self._peer, 0).wait()
 
     def receive(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        self._pair.recv([sizes := torch.zeros(2, dtype=torch.int64)], self._peer, 0).wait()
-        self._pair.recv(
-            [data := torch.empty(int(sizes[1]), dtype=torch.uint8)], self._peer, 0
-        ).wait()
+        sizes = self._received(torch.empty(2, dtype=torch.int64))
+        data = self._received(torch.empty(int(sizes[1]), dtype=torch.uint8))
         text, tensors = (part.numpy().tobytes() for part in data.tensor_split([int(sizes[0])]))
         return json.loads(text), safetensors.torch.load(tensors)
+
+    def _received(self, into: Tensor) -> Tensor:
+        self._pair.recv([into], self._peer, 0).wait()
+        return into

@@ -10,15 +10,12 @@ from collections.abc import Iterator
 
 import torch
 
+from elocute.machine import usable_cores
 from elocute.messages import log
 from elocute.parallel.environment import Launch
 from elocute.parallel.stores import loopback_variables, serve
 
 _HOST, _GRACE_SECONDS = "127.0.0.1", 10
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def read_brief() -> str:

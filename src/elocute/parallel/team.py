@@ -56,8 +56,9 @@ class Team:
         return totals.tolist()
 
     def copy_leaders(self, model: nn.Module) -> None:
-        for tensor in model.state_dict().values() if self.mesh else ():
-            distributed.broadcast(tensor, 0)
+        if self.mesh:
+            for tensor in model.state_dict().values():
+                distributed.broadcast(tensor, 0)
 
 
 SOLO = Team()

@@ -1,1 +1,1 @@
-"""Runs -> one HTML page, which has no script and loads nothing."""
+"""Results for people: a page about some runs, which has no script and loads nothing; and text."""

@@ -12,7 +12,7 @@ from rapidfuzz.distance import Levenshtein
 from elocute.config.changes import settings
 from elocute.engine.metrics_log import Record, read_records
 from elocute.engine.run_folder import RunFolder
-from elocute.engine.sinks import format_scores, is_rate
+from elocute.engine.scores import format_scores, is_rate
 from elocute.report.charts import Series, colour, line_chart
 
 _NOT_CHARTED = {"step", "epoch", "data_seconds", "compute_seconds", "skipped_steps"}
@@ -46,7 +46,7 @@ def _table(head: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
 def _overview(runs: list[_Run]) -> str:
     def row(run: _Run) -> list[str]:
         data, compute, skipped = (
-            sum(record.get(key, 0) for record in run.records)
+            sum(record.get(key) or 0 for record in run.records)
             for key in ("data_seconds", "compute_seconds", "skipped_steps")
         )
         scored = (
@@ -117,23 +117,22 @@ def mark_errors(reference: str, output: str) -> str:
 
 
 def _classes(run: _Run) -> str:
-    step, _, details = run.folder.samples()
-    if "classes" not in details:
+    last = run.folder.last_validation()
+    classes, confusion = last.details.classes, last.details.confusion
+    if not classes:
         return ""
-    names = list(map(escape, details["classes"]))
     rows = (
-        [name, *(f"{own[key]:.3f}" for key in ("precision", "recall", "f1"))]
-        + [f"<b>{x:d}</b>" if place == row else f"{x:d}" for place, x in enumerate(counts)]
-        for row, (name, own, counts) in enumerate(
-            zip(names, details["classes"].values(), details["confusion"], strict=True)
-        )
+        [escape(name), *(f"{x:.3f}" for x in (own.precision, own.recall, own.f1))]
+        + [f"<b>{x}</b>" if place == row else str(x) for place, x in enumerate(counts)]
+        for row, ((name, own), counts) in enumerate(zip(classes.items(), confusion, strict=False))
     )
-    head = ["Class", "Precision", "Recall", "F1", *(f"Taken for {name}" for name in names)]
-    return f"<h2>Classes of {run.heading} at step {step:,}</h2>{_table(head, rows)}"
+    head = ["Class", "Precision", "Recall", "F1", *(f"Taken for {escape(x)}" for x in classes)]
+    return f"<h2>Classes of {run.heading} at step {last.step:,}</h2>{_table(head, rows)}"
 
 
 def _worst(run: _Run) -> str:
-    step, samples, _ = run.folder.samples()
+    last = run.folder.last_validation()
+    step, samples = last.step, last.samples
     rows = [
         (str(s.errors), mark_errors(s.reference, s.output), f"<small>{escape(s.name)}</small>")
         for s in samples

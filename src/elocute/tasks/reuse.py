@@ -8,6 +8,7 @@ from typing import Any
 from torch import nn
 
 from elocute.data.tokenizers import saved_tokenizer
+from elocute.engine.run_folder import RunFolder
 from elocute.errors import ElocuteError
 from elocute.models.transducer import Transducer
 
@@ -41,9 +42,7 @@ def check_shared(models: Mapping[str, nn.Module], paths: list[str]) -> None:
 
 def check_vocabulary(model: nn.Module, source: Path, loaded: list[str]) -> None:
     """`loaded` names the tensors that came from `source`, a run or a path inside one."""
-    run = next(
-        (path for path in (source, *source.parents[:3]) if (path / "run.json").exists()), None
-    )
+    run = next((x for x in (source, *source.parents[:3]) if RunFolder(x).exists()), None)
     folders = {file.parent for file in run.rglob("tokenizer.*")} if run else set()
     theirs = {saved_tokenizer(folder).to_bytes() for folder in folders}
     for prefix, own in model.named_modules():

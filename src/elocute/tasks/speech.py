@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 from collections.abc import Callable, Generator
 
 import numpy as np
@@ -19,6 +18,7 @@ from elocute.data.sampler import build_sampler
 from elocute.data.workers import map_in_workers
 from elocute.errors import ElocuteError, listing
 from elocute.messages import log
+from elocute.models.digest import weights_digest
 from elocute.models.speech import SpeechModel
 from elocute.parallel.share import Share
 
@@ -53,11 +53,16 @@ def load_for_scoring(
     return batch, indices[[example in batch.examples for example in examples]]
 
 
+def fewest_samples(model: SpeechModel, corpus: Corpus) -> Tensor:
+    """Each utterance's, at the highest speed."""
+    rate = model.sample_rate / model.config.augment.speed_range[1]
+    return torch.from_numpy((corpus.seconds * rate).astype(np.int64) - 2)
+
+
 def _usable(model: SpeechModel, corpus: Corpus, counts: np.ndarray, fits: Fits) -> np.ndarray:
     """Says what it leaves out, and why."""
-    data, fastest = model.config.data, model.config.augment.speed_range[1]
-    fewest_samples = (corpus.seconds * (model.sample_rate / fastest)).astype(np.int64) - 2
-    crowded = ~fits(torch.from_numpy(fewest_samples), torch.from_numpy(counts)).numpy()
+    data = model.config.data
+    crowded = ~fits(fewest_samples(model, corpus), torch.from_numpy(counts)).numpy()
     usable = np.ones(len(corpus), bool)
     for reason, unfit in {
         f"shorter than data.min_seconds ({data.min_seconds:g})": corpus.seconds < data.min_seconds,
@@ -84,11 +89,8 @@ def _feature_cache(model: SpeechModel) -> FeatureCache | None:
             "data.cache has no effect: with augment.stretch no utterance sounds the same twice"
         )
     log.info("Features are kept under %s, which may be deleted at any time.", cache_root())
-    weights = hashlib.sha256()
-    for tensor in model.frontend.state_dict().values():
-        weights.update(tensor.cpu().contiguous().numpy().data)
     computed_by = model.device.type, torch.get_num_threads(), str(torch.__version__)
-    identity = config.features.model_dump_json(), weights.hexdigest(), computed_by
+    identity = config.features.model_dump_json(), weights_digest(model.frontend), computed_by
     return FeatureCache(identity, config.augment.speeds)
 
 
@@ -108,10 +110,10 @@ class SpeechFeed:
         data = model.config.data
         counts = np.fromiter((len(targets(x.text)) for x in corpus), np.int32, len(corpus))
         usable = _usable(model, corpus, counts, fits)
-        self.corpus, self._counts = corpus.select(usable), counts[usable]
+        self.corpus, self.target_counts = corpus.select(usable), counts[usable]
         if data.weights:
             drawn = self.corpus.weighted(data.weights)
-            self.corpus, self._counts = self.corpus.select(drawn), self._counts[drawn]
+            self.corpus, self.target_counts = self.corpus.select(drawn), self.target_counts[drawn]
             log.info("With data.weights, an epoch is %s.", self.corpus)
         self._sampler = build_sampler(data, self.corpus.seconds, seed)
         self.steps_per_epoch = self._sampler.steps_per_epoch
@@ -164,14 +166,15 @@ class SpeechFeed:
         """The most audio and the largest lattices, at the slowest speed."""
         seconds, speed = self.corpus.seconds, self._model.config.augment.speed_range[0]
         slowest = self._augmenter.draw(0, 0)._replace(speed=speed)
-        costs = (seconds, seconds**2, seconds * (self._counts + 1))
+        costs = (seconds, seconds**2, seconds * (self.target_counts + 1))
         distinct = sorted({tuple(sorted(self._sampler.heaviest(cost))) for cost in costs})
-        # Every process tries the first share, which is the largest.
-        requests = (self._requests(0, np.array(x[:: self._share.count])) for x in distinct)
-        return [
-            self._checked(self._load([r._replace(augmentation=slowest, slot=None) for r in batch]))
-            for batch in requests
-        ]
+        batches = []
+        for indices in distinct:
+            # Every process tries the first share, which is the largest.
+            examples = (self.corpus[index] for index in indices[:: self._share.count])
+            requests = [Request(x, self._targets(x.text), slowest) for x in examples]
+            batches.append(self._checked(self._load(requests)))
+        return batches
 
 
 class SpeechTask:

@@ -5,27 +5,41 @@ from collections.abc import Callable, Iterable
 from torch import nn
 
 from elocute.data.text.rows import Row, split_rows
-from elocute.data.text.wordpiece import FILE_NAME, read_vocabulary, train_vocabulary
+from elocute.data.text.wordpiece import VOCABULARY_FILE, read_vocabulary, train_vocabulary
 from elocute.errors import ElocuteError
 from elocute.files import write_atomically
+from elocute.messages import log
 from elocute.models.bert import COLUMN_WISE, ROW_WISE, Bert
 from elocute.tasks.setting import Setting
+
+_MOST_UNKNOWN = 0.1
 
 
 def write_vocabulary(setting: Setting, texts: Callable[[], Iterable[str]]) -> None:
     """That of `model.init`, the one given, or one trained on the texts."""
     own, source = setting.config.tokenizer, setting.source
-    stored = source.files.get(FILE_NAME) if source else None
+    stored = source.files.get(VOCABULARY_FILE) if source else None
     if own.path:
         given = read_vocabulary(own.path, own.lowercase).to_bytes()
         if source and stored not in (None, given):
             raise ElocuteError(f"{own.path} is not the vocabulary of {source.name}; use its own")
         stored = given
     elif source and stored is None:
-        raise ElocuteError(f"{source.name} has no {FILE_NAME}; give its own as tokenizer.path")
+        raise ElocuteError(
+            f"{source.name} has no {VOCABULARY_FILE}; give its own as tokenizer.path"
+        )
     setting.folder.mkdir(parents=True, exist_ok=True)
     data = stored or train_vocabulary(texts(), own.vocab_size, own.lowercase).to_bytes()
-    write_atomically(setting.folder / FILE_NAME, data)
+    write_atomically(setting.folder / VOCABULARY_FILE, data)
+
+
+def warn_of_unknown_words(unknown: int, tokens: int) -> None:
+    if unknown > _MOST_UNKNOWN * tokens:
+        log.warning(
+            "%s of the training text's tokens are unknown to the vocabulary; check the language, "
+            "the files' format and tokenizer.lowercase",
+            f"{unknown / tokens:.0%}",
+        )
 
 
 class TextTask:

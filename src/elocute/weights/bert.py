@@ -11,12 +11,12 @@ from torch import Tensor
 
 from elocute.config.loading import Draft
 from elocute.data.text.masking import ORDERS
-from elocute.data.text.wordpiece import FILE_NAME, Vocabulary, read_tokens
+from elocute.data.text.wordpiece import VOCABULARY_FILE, Vocabulary, read_tokens
 from elocute.errors import ElocuteError
 from elocute.files import read_json_object
 from elocute.weights.bert_json import shape_settings
 from elocute.weights.bert_names import LAYER_PREFIXES, Name, names
-from elocute.weights.source import Progress, Source, Tensors
+from elocute.weights.source import LABELS_FILE, Progress, Source, Tensors
 
 _CONFIG_FILES = ("bert_config.json", "ernie_config.json", "config.json", "model_config.json")
 _ALWAYS = r"bert\.(embeddings\.(words|positions|types)|layers)\."
@@ -77,19 +77,21 @@ def _beside(folder: Path, *file_names: str) -> Path | None:
 
 
 def _tokens(folder: Path) -> list[str] | None:
-    if (path := folder / "tokenizer.json").is_file() and not (folder / FILE_NAME).is_file():
+    if (path := folder / "tokenizer.json").is_file() and not (folder / VOCABULARY_FILE).is_file():
         try:  # newer versions of transformers save only this
             ids = read_json_object(path)["model"]["vocab"]
             return sorted(ids, key=ids.__getitem__)
         except (KeyError, TypeError):
-            raise ElocuteError(f"{path} has no WordPiece vocabulary; add a {FILE_NAME}") from None
-    return read_tokens(listed) if (listed := _beside(folder, FILE_NAME)) else None
+            raise ElocuteError(
+                f"{path} has no WordPiece vocabulary; add a {VOCABULARY_FILE}"
+            ) from None
+    return read_tokens(listed) if (listed := _beside(folder, VOCABULARY_FILE)) else None
 
 
 def _vocabulary(source: Source, folder: Path) -> None:
     if tokens := _tokens(folder):
         vocabulary = Vocabulary(tokens, True, f"the vocabulary in {folder}")
-        source.files[FILE_NAME] = vocabulary.to_bytes()
+        source.files[VOCABULARY_FILE] = vocabulary.to_bytes()
         capitals = sum(bool(re.fullmatch("[A-Z][a-z]+", token)) for token in vocabulary.tokens)
         stated = read_json_object(folder / "tokenizer_config.json", optional=True)
         source.settings["tokenizer.lowercase"] = stated.get("do_lower_case", not capitals)
@@ -135,9 +137,10 @@ def from_bert(where: str, dialect: str, stored: Mapping[str, Tensor], folder: Pa
     )
     _vocabulary(source, folder)
     if classes:
-        given = described.get("id2label") or {}
+        given = described.get("id2label")
+        given = given if isinstance(given, dict) else {}
         labels = [str(given.get(str(index), index)) for index in range(classes)]
-        source.files["labels.json"] = json.dumps(labels).encode()
+        source.files[LABELS_FILE] = json.dumps(labels).encode()
     return source
 
 

@@ -4,11 +4,11 @@ import json
 import re
 from pathlib import Path
 
-from elocute.errors import ElocuteError, import_extra
+from elocute.errors import ElocuteError, gist, import_extra
 from elocute.files import read_json_object
-from elocute.models.wav2vec2 import SETTINGS_FILE
+from elocute.models.wav2vec2 import WAV2VEC2_FILE
 from elocute.weights.source import Source, Tensors
-from elocute.weights.torch_files import read_torch_file
+from elocute.weights.torch_files import named_tensors, read_torch_file
 
 _SMALL_FILES = ["config.json", "*_config.json", "vocab.txt", "tokenizer.json", "*.index.json"]
 _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
@@ -26,9 +26,8 @@ def download(name: str) -> Path:
             if any(folder.glob(pattern)):
                 break
     except Exception as error:  # the hub's client has many kinds
-        reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:150]
         raise ElocuteError(
-            f"{name} is no file or folder, and the hub does not give it ({reason})"
+            f"{name} is no file or folder, and the hub does not give it ({gist(error)})"
         ) from None
     return folder
 
@@ -38,7 +37,10 @@ def weight_files(folder: Path) -> list[Path]:
 
 
 def read_tensors(folder: Path) -> Tensors:
-    return {name: x for file in weight_files(folder) for name, x in read_torch_file(file).items()}
+    tensors: Tensors = {}
+    for file in weight_files(folder):
+        tensors |= named_tensors(read_torch_file(file), file)
+    return tensors
 
 
 def from_wav2vec2(name: str, folder: Path) -> Source:
@@ -58,6 +60,6 @@ def from_wav2vec2(name: str, folder: Path) -> Source:
         listens=True,
         settings={"features.kind": "wav2vec2", "features.sample_rate": 16_000},
         weights={ours: tensors[theirs] for ours, theirs in origins.items()},
-        files={SETTINGS_FILE: json.dumps(settings).encode()},
+        files={WAV2VEC2_FILE: json.dumps(settings).encode()},
         origins=origins,
     )

@@ -11,26 +11,27 @@ from elocute.weights.paddle import FluidFolder, read_pdparams
 from elocute.weights.runs import is_run, read_run
 from elocute.weights.source import Source
 from elocute.weights.tensorflow import Bundle, checkpoint_prefix
-from elocute.weights.torch_files import read_torch_file
+from elocute.weights.torch_files import named_tensors, read_torch_file
 
 
 def _from_file(path: Path) -> Source:
     if path.suffix == ".pdparams":
         return from_bert(str(path), "paddlenlp", read_pdparams(path), path.parent)
     stored = read_torch_file(path)
-    if not isinstance(stored, dict):
-        raise ElocuteError(f"{path} holds no named tensors")
-    if "state_dict" in stored:
+    if isinstance(stored, dict) and "state_dict" in stored:
         return from_mlperf(path, stored)
-    return from_bert(str(path), "hf", stored, path.parent)
+    return from_bert(str(path), "hf", named_tensors(stored, path), path.parent)
 
 
 def _from_folder(name: str, folder: Path) -> Source:
     if not hub.weight_files(folder):
         if prefix := checkpoint_prefix(folder):
             return from_bert(str(prefix), "tf", Bundle(prefix), folder)
-        for pickled in sorted(folder.glob("*.pdparams"))[:1]:
-            return _from_file(pickled)
+        pickles = sorted(folder.glob("*.pdparams"))
+        if len(pickles) > 1:
+            raise ElocuteError(f"{name} holds several checkpoints; name one, as {pickles[0]}")
+        if pickles:
+            return _from_file(pickles[0])
         for own in (folder, folder / "params"):
             if (own / "word_embedding").is_file() or (own / "pos_embedding").is_file():
                 return from_bert(str(own), "fluid", FluidFolder(own), own)

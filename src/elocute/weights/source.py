@@ -1,5 +1,6 @@
 """A model from elsewhere, under this project's names."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,8 +12,9 @@ from torch import Tensor, nn
 from elocute.errors import ElocuteError, listing
 from elocute.files import write_atomically
 from elocute.messages import log
-from elocute.models.wav2vec2 import SETTINGS_FILE
+from elocute.models.wav2vec2 import WAV2VEC2_FILE
 
+LABELS_FILE = "labels.json"
 _ESSENTIAL = r"bert\.(?!pooler)|frontend\."
 Tensors = dict[str, Tensor]
 
@@ -48,15 +50,26 @@ class Source:
     recipe: str | None = None  # that describes it, if it can be a run by itself
     progress: Progress | None = None
 
+    @property
+    def has_normalizer(self) -> bool:
+        return "encoder.normalizer.mean" in self.weights
+
+    @property
+    def labels(self) -> Any:
+        try:
+            return json.loads(self.files.get(LABELS_FILE, "[]"))
+        except ValueError:
+            raise ElocuteError(f"the {LABELS_FILE} of {self.name} is damaged; restore it") from None
+
     def copy_frontend(self, folder: Path) -> None:
-        if SETTINGS_FILE in self.files:
+        if WAV2VEC2_FILE in self.files:
             folder.mkdir(parents=True, exist_ok=True)
-            write_atomically(folder / SETTINGS_FILE, self.files[SETTINGS_FILE])
+            write_atomically(folder / WAV2VEC2_FILE, self.files[WAV2VEC2_FILE])
 
     def fill(
         self, model: nn.Module, weights: Mapping[str, Tensor] | None = None, replaceable: str = ""
-    ) -> list[str]:
-        """Loads those of the weights that the model has, and returns the names that stay fresh.
+    ) -> None:
+        """Loads those of the weights that the model has, and says which layers stay fresh.
 
         Each layer is loaded whole or not at all. The `replaceable` one may be of another size.
         """
@@ -84,4 +97,3 @@ class Source:
         modules = list(dict.fromkeys(".".join(name.split(".")[:-1][:2]) or name for name in fresh))
         new = f"; these are new:{listing(modules)}" if modules else "."
         log.info("%d of %d tensors come from %s%s", len(common), len(own), self.name, new)
-        return fresh

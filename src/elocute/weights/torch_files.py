@@ -8,7 +8,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from elocute.errors import ElocuteError
+from elocute.errors import ElocuteError, gist
 
 
 def read_torch_file(path: Path) -> Any:
@@ -24,7 +24,15 @@ def read_torch_file(path: Path) -> Any:
         with warnings.catch_warnings(action="ignore"):
             return torch.load(path, "cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can raise nearly anything
-        reason = (str(error).strip().splitlines() or [type(error).__name__])[0].split(". ")[0]
+        reason = gist(error, 100).split(". ")[0]
         raise ElocuteError(
-            f"{path} is damaged, or holds more than tensors ({reason[:100]}); copy it again"
+            f"{path} is damaged, or holds more than tensors ({reason}); copy it again"
         ) from None
+
+
+def named_tensors(stored: Any, path: Path) -> dict[str, torch.Tensor]:
+    items = stored.items() if isinstance(stored, dict) else ()
+    tensors = {str(name): x for name, x in items if isinstance(x, torch.Tensor)}
+    if not tensors:
+        raise ElocuteError(f"{path} holds no named tensors; save the model's state_dict() alone")
+    return tensors

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from elocute.data.audio import SUFFIXES, files_under
+from elocute.data.audio import SUFFIXES, files_under, recordings_among
 from elocute.data.json_entries import first_character
 from elocute.data.readers import folders
 from elocute.data.readers.entries import TEXT_KEYS, Entries, ReadOptions
@@ -46,7 +46,7 @@ def _read_folder(folder: Path, options: ReadOptions) -> Entries:
         return read_kaldi(folder, options)
     files = files_under(folder)
     shards = [file for file in files if _TAR.search(file.name) or _TFRECORD.search(file.name)]
-    if shards and not folders.recordings_among(files):
+    if shards and not recordings_among(files):
         return (entry for shard in shards for entry in _read(shard, options))
     if any(file.name.endswith(".trans.txt") for file in files):
         return folders.read_librispeech(files)

@@ -2,12 +2,14 @@
 
 import math
 import os
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from elocute.data.example import Example, Problem, clean_text
+from elocute.files import is_text
 
 Entries = Iterator[Example | Problem]
 AUDIO_KEYS = (
@@ -26,6 +28,14 @@ class ReadOptions:
     text_keys: tuple[str, ...] = TEXT_KEYS
 
 
+def _spellings(name: str) -> Iterator[str]:
+    yield name
+    plain = os.path.expanduser(name.strip().replace("\\", "/"))  # noqa: PTH111
+    yield plain
+    if not plain.isascii():  # macOS parts accents from their letters
+        yield from (unicodedata.normalize(form, plain) for form in ("NFC", "NFD"))
+
+
 class Locator:
     """Looks under the root, beside the manifest, then in the working directory."""
 
@@ -37,7 +47,7 @@ class Locator:
 
     def __call__(self, name: str) -> str:
         # With strings: pathlib would take half of the time that a large manifest needs.
-        for spelling in (name, os.path.expanduser(name.strip().replace("\\", "/"))):  # noqa: PTH111
+        for spelling in _spellings(name):
             for folder in ("",) if spelling.startswith("/") else self._folders:
                 if os.path.isfile(folder + spelling):  # noqa: PTH113
                     return folder + spelling
@@ -53,13 +63,14 @@ def string_of(entry: Mapping[str, Any], keys: tuple[str, ...]) -> str:
         if key in entry:
             break
     else:
-        raise ValueError(f'"{keys[0]}" is missing; the line has {", ".join(entry) or "no keys"}')
+        raise ValueError(f'"{keys[0]}" is missing; the entry has {", ".join(entry) or "no keys"}')
     value = entry[key]
-    if key not in TEXT_KEYS + AUDIO_KEYS and isinstance(value, int):  # a label
-        return str(value)
+    if key not in TEXT_KEYS + AUDIO_KEYS:  # a label, which pandas may have made a float
+        value = int(value) if isinstance(value, float) and value.is_integer() else value
+        value = str(value) if isinstance(value, int) else value
     if not isinstance(value, str):
         raise ValueError(f'"{key}" should be a string in quotes, not {str(value)[:40]}')
-    if "\0" in value or value.encode(errors="ignore").decode() != value:
+    if "\0" in value or not (key in AUDIO_KEYS or is_text(value)):
         raise ValueError(f'"{key}" holds a NUL, or a \\u escape that is no character; remove it')
     return value
 
@@ -76,22 +87,28 @@ def seconds_of(entry: Mapping[str, Any], key: str) -> float | None:
     return value
 
 
-def example_of(
-    entry: Mapping[str, Any], origin: str, locate: Locator, options: ReadOptions
-) -> Example:
+def _span(entry: Mapping[str, Any]) -> tuple[float | None, float | None]:
+    """Where it starts, if it is a part of its file, and how long it is said to be."""
     offset, start, end = (seconds_of(entry, key) for key in ("offset", "start", "end"))
-    if offset is None and start is not None:
-        offset = start
+    if None not in (offset, start) and offset != start:
+        raise ValueError(f'"offset" is {offset:g} and "start" is {start:g}; keep one')
+    offset = start if offset is None else offset
+    if end is not None:
+        if end <= (offset or 0):
+            raise ValueError(f"it ends ({end:g} s) before it starts ({offset or 0:g} s)")
+        return offset or 0.0, end - (offset or 0)
     try:
-        duration = seconds_of(entry, "duration")
+        return offset, seconds_of(entry, "duration")
     except ValueError:
         if offset is not None:
             raise
-        duration = None  # the file itself will tell
-    if start is not None and end is not None:
-        if end <= start:
-            raise ValueError(f"it ends ({end:g} s) before it starts ({start:g} s)")
-        duration = end - start
+        return None, None  # the file itself will tell
+
+
+def example_of(
+    entry: Mapping[str, Any], origin: str, locate: Locator, options: ReadOptions
+) -> Example:
+    offset, duration = _span(entry)
     return Example(
         audio=locate(string_of(entry, AUDIO_KEYS)),
         text=clean_text(string_of(entry, options.text_keys)),

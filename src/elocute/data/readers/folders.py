@@ -2,19 +2,15 @@
 
 from pathlib import Path
 
-from elocute.data.audio import SUFFIXES
+from elocute.data.audio import recordings_among
 from elocute.data.example import Example, Problem, clean_text
 from elocute.data.readers.entries import Entries
 from elocute.data.readers.kaldi import read_keyed
 from elocute.data.subtitles import read_cues
 from elocute.errors import ElocuteError
-from elocute.files import read_text
+from elocute.files import is_text, read_text
 
 _TRANSCRIPTS = (".srt", ".vtt", ".txt")
-
-
-def recordings_among(files: list[Path]) -> list[Path]:
-    return [file for file in files if file.suffix.lower() in SUFFIXES]
 
 
 def read_librispeech(files: list[Path]) -> Entries:
@@ -59,7 +55,9 @@ def read_classes(folder: Path, files: list[Path]) -> Entries:
     """A recording's text is the name of the subfolder that it is in."""
     for recording in recordings_among(files):
         name, *below = recording.relative_to(folder).parts
-        if below:
-            yield Example(str(recording), clean_text(name), str(recording))
-        else:
+        if not below:
             yield Problem(str(recording), "it is in no class's folder; move it into one")
+        elif not is_text(name):
+            yield Problem(str(recording), "its folder's name is not UTF-8; rename the folder")
+        else:
+            yield Example(str(recording), clean_text(name), str(recording))

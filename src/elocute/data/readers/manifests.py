@@ -10,6 +10,7 @@ from elocute.data.json_entries import read_json_entries
 from elocute.data.readers.entries import (
     AUDIO_KEYS,
     SPEAKER_KEYS,
+    TEXT_KEYS,
     Entries,
     Locator,
     ReadOptions,
@@ -24,6 +25,8 @@ _TIMES = ("duration", "offset", "start", "end")
 
 def _mlperf_entry(item: dict[str, Any]) -> dict[str, Any]:
     """The files are one utterance at several speeds; the reference reads the last."""
+    if not item.keys() & set(TEXT_KEYS):
+        raise ValueError(f'"transcript" is missing; the item has {", ".join(item)}')
     return {**item, "audio": item["files"][-1]["fname"], "duration": item.get("original_duration")}
 
 
@@ -77,4 +80,7 @@ def read_table_manifest(path: Path, options: ReadOptions) -> Entries:
             continue
         origin, row = found
         times = {key: re.sub(r"^(\d+),(\d+)$", r"\1.\2", row[key]) for key in _TIMES if key in row}
+        starts = [key for key in ("offset", "start") if key in times]
+        if starts and not any(times[key] for key in starts):
+            times[starts[0]] = "0"  # so that its duration counts, as in the other rows
         yield from _examples(row | times, origin, locate, options)

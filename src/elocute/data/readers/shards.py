@@ -4,6 +4,7 @@ One pass over a shard finds where each recording lies, and training reads it fro
 """
 
 import json
+import os
 import tarfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -79,7 +80,7 @@ def read_tfrecords(path: Path, _: ReadOptions) -> Entries:
                 )
             (name,), (sound,), (text,) = (features[k] for k in ("path", "audio", "transcript"))
             start = record.start + record.data.index(sound)
-            where = audio.member(record.file.absolute(), start, len(sound), name.decode())
+            where = audio.member(record.file.absolute(), start, len(sound), os.fsdecode(name))
             yield Example(where, clean_text(text.decode()), record.origin)
         except (ValueError, KeyError, TypeError, AttributeError):
             yield Problem(record.origin, "it should hold `path`, `audio` and `transcript` as bytes")
@@ -93,7 +94,7 @@ def write_tfrecords(examples: Sequence[Example], folder: Path, stage: str) -> No
         records = (
             bytes_example(
                 {
-                    "path": example.audio.encode(),
+                    "path": os.fsencode(example.audio),
                     "audio": audio.file_bytes(example.audio),
                     "transcript": example.text.encode(),
                 }

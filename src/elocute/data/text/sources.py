@@ -24,7 +24,7 @@ from elocute.data.tfrecord import (
 from elocute.errors import ElocuteError
 from elocute.files import expand_pattern, read_lines
 
-_SAMPLE_LINE = re.compile(r"[\d -]+(;[\d -]*){2,}")
+_SAMPLE_LINE = re.compile(r"([\d-]+ [\d -]+;){2,}[\d ;-]*")
 _LIST_LINE = re.compile(r"(.+\.gz)\t(\d*\.?\d+)\s*")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[\"'(\[]?[^\W\da-z])|(?<=[\u3002\uff01\uff1f])")
 
@@ -62,10 +62,11 @@ def _format(path: Path) -> str:
         return "fleet"
     if re.search(r"\.jsonl?(\.gz)?$", path.name):
         return "json"
-    first = next((line for _, line in read_lines(path) if line.strip()), "")
-    if _LIST_LINE.fullmatch(first):
+    first = list(itertools.islice(filter(None, (x.strip() for _, x in read_lines(path))), 20))
+    if first and _LIST_LINE.fullmatch(first[0]):
         return "list"
-    return "ernie" if _SAMPLE_LINE.fullmatch(first.strip()) else "plain"
+    # Any of them: a file with a spoilt first line must not pass for prose.
+    return "ernie" if any(map(_SAMPLE_LINE.fullmatch, first)) else "plain"
 
 
 def _listed(path: Path) -> Iterator[TextFile]:
@@ -117,8 +118,12 @@ class Phrases:
 
     def join(self, ids: list[int], starts_word: list[bool]) -> list[bool]:
         """Makes one word of the longest phrase at each place."""
-        for at in range(len(ids)) if self._lengths else ():
-            for length in self._lengths if starts_word[at] else ():
+        if not self._lengths:
+            return starts_word
+        for at in range(len(ids)):
+            if not starts_word[at]:
+                continue
+            for length in self._lengths:
                 end = at + length
                 ends_word = end == len(ids) or (end < len(ids) and starts_word[end])
                 if ends_word and tuple(ids[at:end]) in self._known:
@@ -216,9 +221,9 @@ def read_text_file(
             ("token id", item.ids, len(vocabulary)),
             ("sentence type", getattr(item, "types", ()), types),
         ):
-            for wrong in (x for x in values if not (isinstance(x, int) and 0 <= x < limit)):
+            if wrong := [x for x in values if not (isinstance(x, int) and 0 <= x < limit)]:
                 raise ElocuteError(
-                    f"{origin} has the {kind} {wrong}, and the model only {limit:,}; use the "
+                    f"{origin} has the {kind} {wrong[0]}, and the model only {limit:,}; use the "
                     "vocabulary and the config that the data was made for"
                 )
         yield item

@@ -15,7 +15,7 @@ from elocute.data.tokenizers import WORD_START
 from elocute.errors import ElocuteError
 from elocute.files import read_lines
 
-FILE_NAME = "vocab.txt"
+VOCABULARY_FILE = "vocab.txt"
 _SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 _MOST_TOKENS = 2**22
 
@@ -27,7 +27,9 @@ def _normalizer(lowercase: bool) -> tokenizers.normalizers.Normalizer:
 class Vocabulary:
     """SentencePiece's pieces, which ERNIE's may have, are matched as WordPiece's are."""
 
-    def __init__(self, tokens: Sequence[str], lowercase: bool, origin: str = FILE_NAME) -> None:
+    def __init__(
+        self, tokens: Sequence[str], lowercase: bool, origin: str = VOCABULARY_FILE
+    ) -> None:
         self.tokens, self.lowercase = list(tokens), lowercase
         ids = {token: id_ for id_, token in enumerate(self.tokens)}
         specials = [ids.get(name, ids.get(f"<{name[1:-1].lower()}>")) for name in _SPECIALS]
@@ -77,7 +79,7 @@ def read_tokens(path: Path) -> list[str]:
         match = re.fullmatch(r"(.*)\t(\d{1,9})\s*", line)
         if not match or int(match[2]) in by_id or int(match[2]) >= _MOST_TOKENS:
             raise ElocuteError(f"{path}:{number}: write a token, a tab and an id of its own")
-        by_id[int(match[2])] = match[1]
+        by_id[int(match[2])] = match[1].strip(" ") or match[1]
     return [by_id.get(id_, f"[absent{id_}]") for id_ in range(max(by_id) + 1)]
 
 
@@ -118,12 +120,8 @@ def train_vocabulary(texts: Iterable[str], size: int, lowercase: bool) -> Vocabu
         spaced.update(normalizer.normalize_str(text).split())
     words: Counter[str] = Counter()
     for run, count in spaced.items():
-        words.update(
-            {
-                word: count * n
-                for word, n in Counter(x for x, _ in splitter.pre_tokenize_str(run)).items()
-            }
-        )
+        for word, _ in splitter.pre_tokenize_str(run):
+            words[word] += count
     if not words:
         raise ElocuteError("the training text is empty; there is nothing to learn")
     letters = {letter for word in words for letter in word}

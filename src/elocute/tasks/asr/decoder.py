@@ -1,5 +1,6 @@
 """Audio or encoder frames -> transcripts with word times."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -22,7 +23,7 @@ from elocute.models.greedy import GreedySearch, Hypothesis
 from elocute.models.hot_words import HotWords
 from elocute.models.transducer import Transducer
 
-_PIECES_AT_A_TIME = 16
+_PIECES_AT_A_TIME = 64
 _BEAM_FOR_HOT_WORDS = 4
 _WORD_TAIL_SECONDS = 0.3  # a token marks a moment within its sound, and not the end of it
 Rescorer = Callable[[list[tuple[str, float]]], list[float]]
@@ -43,10 +44,12 @@ class Decoder:
         self._starts_word = [piece.startswith(WORD_START) for piece in model.tokenizer.pieces()]
         if self.config.hot_words and self.config.beam == 1:
             self.config = self.config.model_copy(update={"beam": _BEAM_FOR_HOT_WORDS})
-        phrases = [tokens for phrase in self.config.hot_words for tokens in self._spellings(phrase)]
-        self._hot = HotWords(
-            phrases, len(model.tokenizer), self.config.hot_word_bonus, model.device
-        )
+        self._phrases = [x for phrase in self.config.hot_words for x in self._spellings(phrase)]
+
+    @functools.cached_property
+    def _hot(self) -> HotWords:
+        classes, bonus = len(self.model.tokenizer), self.config.hot_word_bonus
+        return HotWords(self._phrases, classes, bonus, self.model.device)
 
     def _spellings(self, phrase: str) -> list[list[int]]:
         data, tokenizer = self.model.config.data, self.model.tokenizer
@@ -117,7 +120,12 @@ class Decoder:
         blocks = read_blocks(example.audio, rate, example.offset, example.duration)
         pieces, parts = cut_at_pauses(blocks, rate, self.config.piece_seconds), []
         while some := list(itertools.islice(pieces, _PIECES_AT_A_TIME)):
-            parts += self._from_clips((example.audio, *piece) for piece in some)
+            found: dict[int, Transcript] = {}
+            seconds = np.array([len(samples) / rate for _, samples in some])
+            for batch in inference_batches(seconds, self.model.device):
+                clips = ((example.audio, *some[index]) for index in batch)
+                found.update(zip(batch, self._from_clips(clips), strict=True))
+            parts += [found[index] for index in range(len(some))]
         alternatives = []
         for rank in range(max(len(part.alternatives) for part in parts)):
             texts, scores = zip(*(part.alternatives[: rank + 1][-1] for part in parts), strict=True)
@@ -137,6 +145,6 @@ class Decoder:
                 yield x.audio, 0.0, read_audio(x.audio, rate, x.offset, x.duration)
 
         short = np.flatnonzero(~is_long)
-        for batch in inference_batches(seconds[short]):
+        for batch in inference_batches(seconds[short], self.model.device):
             found.update(zip(short[batch], self._from_clips(clips(short[batch])), strict=True))
         return [transcript for _, transcript in sorted(found.items())]

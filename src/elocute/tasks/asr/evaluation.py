@@ -48,7 +48,7 @@ def decode_corpus(decoder: Decoder, corpus: Corpus, share: Share = WHOLE) -> Ite
                 "%s: %s. It is scored as if nothing was heard.", corpus[index].origin, error
             )
     short, size = np.flatnonzero(~is_long), decoder.model.config.data.valid_batch_size
-    for batch in share.of(inference_batches(corpus.seconds[short], size)):
+    for batch in share.of(inference_batches(corpus.seconds[short], decoder.model.device, size)):
         yield _short(decoder, corpus, short[batch])
 
 
@@ -67,12 +67,11 @@ def evaluate(decoder: Decoder, corpus: Corpus, share: Share = WHOLE) -> Evaluati
         errors = counts.add(example.text, output)
         samples.append(Sample(str(example), example.text, output, errors.word_edits))
         row = {"origin": example.origin, "path": example.audio, "reference": example.text}
-        rows.append(row | {"text": output} | dict(list(errors._asdict().items())[:4]))
+        rows.append(row | {"text": output} | errors.of_words())
     total = counts.total()
     return Evaluation(
         {"wer": total.wer, "cer": total.cer, "loss": loss / scored if scored else math.nan},
         heapq.nlargest(WORST_SAMPLES, samples, key=lambda sample: sample.errors),
-        dict(list(total._asdict().items())[:4])
-        | {"wer_interval": counts.wer_interval(), "utterances": len(corpus)},
+        total.of_words() | {"wer_interval": counts.wer_interval(), "utterances": len(corpus)},
         rows,
     )

@@ -1,7 +1,9 @@
 """The recogniser's loss terms."""
 
+import itertools
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -9,9 +11,12 @@ from torch.nn import functional
 from elocute.data.batching import SpeechBatch
 from elocute.data.tokenizers import BLANK
 from elocute.engine.task import Term
+from elocute.errors import listing
 from elocute.loss import pruned_transducer_loss, transducer_loss
+from elocute.messages import log
 from elocute.models.encoder import length_mask
 from elocute.models.transducer import Transducer
+from elocute.tasks.speech import SpeechFeed, fewest_samples
 
 
 def alignable(model: Transducer, sample_counts: Tensor, token_counts: Tensor) -> Tensor:
@@ -27,6 +32,21 @@ def _ctc_alignable(model: Transducer, batch: SpeechBatch) -> Tensor:
     tokens, lengths = batch.tokens, batch.token_lengths
     repeats = (tokens[:, 1:] == tokens[:, :-1]) & length_mask(lengths, tokens.shape[1])[:, 1:]
     return model.encoded_lengths(batch.audio_lengths) >= lengths + repeats.sum(1)
+
+
+def warn_of_ctc_skips(model: Transducer, feed: SpeechFeed) -> None:
+    frames = model.encoded_lengths(fewest_samples(model, feed.corpus)).numpy()
+    skipped = []
+    # The rest fit, whatever their repeats.
+    for index in np.flatnonzero(frames < 2 * feed.target_counts).tolist():
+        tokens = model.tokenizer.encode((example := feed.corpus[index]).text)
+        if frames[index] < len(tokens) + sum(a == b for a, b in itertools.pairwise(tokens)):
+            skipped.append(str(example))
+    if skipped:
+        log.warning(
+            "the CTC loss skips %s utterance(s), which have too few frames for it:%s",
+            *(f"{len(skipped):,}", listing(skipped, most=3)),
+        )
 
 
 def loss_terms(model: Transducer, batch: SpeechBatch) -> dict[str, Term]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,6 +20,7 @@ from elocute.errors import listing
 from elocute.messages import log
 from elocute.models.transducer import Transducer
 from elocute.tasks.reuse import is_indexed_by_token
+from elocute.tasks.speech import SpeechFeed
 from elocute.weights.source import Source
 
 _TEXT_UTTERANCES = 200_000
@@ -29,7 +31,7 @@ def make_tokenizer(config: TaskConfig, corpus: Corpus, source: Source | None) ->
     for example in corpus:
         characters.update(example.text)
     own = config.tokenizer
-    inherited = tokenizer_among(source.files) if source and own.inherit else None
+    inherited = tokenizer_among(source.files, source.name) if source and own.inherit else None
     if own.path:
         tokenizer = read_tokenizer(own.path)
     elif inherited and (own.inherit is True or not uncovered(inherited, characters)):
@@ -45,6 +47,12 @@ def make_tokenizer(config: TaskConfig, corpus: Corpus, source: Source | None) ->
     return tokenizer
 
 
+def warn_of_empty_texts(feed: SpeechFeed) -> None:
+    if len(empty := np.flatnonzero(feed.target_counts == 0)):
+        names = listing([str(feed.corpus[index]) for index in empty[:3]], len(empty))
+        log.warning("%s utterance(s) have no text, and teach silence:%s", f"{len(empty):,}", names)
+
+
 def start_from_prior(model: Transducer, corpus: Corpus) -> None:
     sample = corpus.sample(_TEXT_UTTERANCES)
     tokens = Counter(token for example in sample for token in model.tokenizer.encode(example.text))
@@ -58,7 +66,7 @@ def start_from_prior(model: Transducer, corpus: Corpus) -> None:
 
 def in_own_vocabulary(model: Transducer, source: Source) -> dict[str, Tensor]:
     """The source's weights. Under a new vocabulary, the tokens that both have keep their rows."""
-    theirs = tokenizer_among(source.files)
+    theirs = tokenizer_among(source.files, source.name)
     if theirs is None or theirs.pieces() == model.tokenizer.pieces():
         return source.weights
     old_ids = {piece: id_ for id_, piece in enumerate(theirs.pieces())}

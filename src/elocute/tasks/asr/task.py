@@ -37,11 +37,14 @@ class RecognitionTask(SpeechTask):
         fits = functools.partial(losses.alignable, model)
         feed = SpeechFeed(model, corpus, model.tokenizer.encode, fits, setting.seed, setting.share)
         super().__init__(feed, valid, model.sample_rate)
+        preparation.warn_of_empty_texts(feed)
+        if config.loss.ctc_weight:
+            losses.warn_of_ctc_skips(model, feed)
         if setting.is_new:
             preparation.start_from_prior(model, feed.corpus)
             if source:
                 source.fill(model, preparation.in_own_vocabulary(model, source))
-            if not source or "encoder.normalizer.mean" not in source.weights:
+            if not (source and source.has_normalizer):
                 feed.fit_normalizer()
 
     @staticmethod

@@ -35,15 +35,15 @@ class AudioClassifier(AudioModel):
         """Each audio file's `label`, and the `scores` of all the classes."""
         examples = examples_of_files(paths)
         found: dict[int, classes.Prediction] = {}
-        for indices in inference_batches(np.array([probe(x.audio)[0] for x in examples])):
+        seconds = np.array([probe(x.audio)[0] for x in examples])
+        for indices in inference_batches(seconds, self.device):
             batch = load_batch([Request(examples[i], []) for i in indices], self.config.features)
-            for problem in batch.unreadable:
-                raise ElocuteError(problem.reason)
-            is_heard = batch.audio.isfinite().all(1) & (
-                self.encoded_lengths(batch.audio_lengths) > 0
-            )
-            for row in (~is_heard).nonzero()[:, 0].tolist():
-                raise ElocuteError(f"{batch.examples[row]} is too short to classify, or holds NaN")
+            if batch.unreadable:
+                raise ElocuteError(batch.unreadable[0].reason)
+            frames = self.encoded_lengths(batch.audio_lengths)
+            for example, audio, count in zip(batch.examples, batch.audio, frames, strict=True):
+                if not (count and audio.isfinite().all()):
+                    raise ElocuteError(f"{example} is too short to classify, or holds NaN")
             own = classes.predictions(self.batch_logits(batch), self.labels)
             found.update(zip(indices.tolist(), own, strict=True))
         return [found[index] for index in range(len(examples))]
@@ -53,7 +53,8 @@ class AudioClassifier(AudioModel):
 def _logits(
     model: AudioClassifier, corpus: Corpus, share: Share
 ) -> Iterator[tuple[np.ndarray, Tensor]]:
-    for indices in share.of(inference_batches(corpus.seconds, model.config.data.valid_batch_size)):
+    size = model.config.data.valid_batch_size
+    for indices in share.of(inference_batches(corpus.seconds, model.device, size)):
         batch, heard = load_for_scoring(model, corpus, indices, lambda _: [])
         if len(heard):
             yield heard, model.batch_logits(batch)
@@ -82,7 +83,7 @@ class AudioClassificationTask(SpeechTask):
 
         feed = SpeechFeed(model, corpus, ids.__getitem__, fits, setting.seed, setting.share)
         super().__init__(feed, valid, model.sample_rate)
-        if setting.is_new and not (source and "encoder.normalizer.mean" in source.weights):
+        if setting.is_new and not (source and source.has_normalizer):
             feed.fit_normalizer()
         self._loss = classes.ClassLoss(setting, model.labels, [x.text for x in feed.corpus])
 

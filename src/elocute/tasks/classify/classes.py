@@ -1,24 +1,25 @@
 """A classifier's classes, their weights, and its loss."""
 
 import json
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
+from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
 from elocute.data.example import Problem, Problems
 from elocute.data.text.rows import NO_LABEL
-from elocute.errors import ElocuteError, suggestion
-from elocute.files import read_json, write_atomically
+from elocute.errors import ElocuteError, listing, suggestion
+from elocute.files import read_stored, write_atomically
 from elocute.messages import log
 from elocute.tasks.setting import Setting
-
-FILE_NAME = "labels.json"
+from elocute.weights.source import LABELS_FILE
 
 
 class Prediction(NamedTuple):
@@ -37,17 +38,18 @@ def write_labels(setting: Setting, seen: Iterable[str]) -> None:
         raise ElocuteError(f"a classifier needs two classes or more, each once; there are {labels}")
     spellings: dict[str, str] = {}
     for label in labels:
-        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        plain = unicodedata.normalize("NFKC", label).casefold()
+        plain = re.sub(r"\.0*$", "", plain)
         if (first := spellings.setdefault(plain, label)) != label:
             log.warning(
                 "%r and %r are two classes; if they are one, spell them alike", first, label
             )
     setting.folder.mkdir(parents=True, exist_ok=True)
-    write_atomically(setting.folder / FILE_NAME, json.dumps(labels))
+    write_atomically(setting.folder / LABELS_FILE, json.dumps(labels))
 
 
 def saved_labels(folder: Path) -> list[str]:
-    return read_json(folder / FILE_NAME)
+    return read_stored(folder / LABELS_FILE, Annotated[list[str], Field(min_length=1)])
 
 
 def check_labels(pairs: Iterable[tuple[str, str]], labels: list[str]) -> None:
@@ -63,7 +65,7 @@ def check_labels(pairs: Iterable[tuple[str, str]], labels: list[str]) -> None:
 def start_from_source(setting: Setting, model: torch.nn.Module, labels: list[str]) -> None:
     """The source's own head is kept only if it is for the same classes."""
     if source := setting.source:
-        is_same = json.loads(source.files.get(FILE_NAME, "[]")) == labels
+        is_same = source.labels == labels
         kept = (name for name in source.weights if is_same or not name.startswith("classifier."))
         source.fill(model, {name: source.weights[name] for name in kept})
 
@@ -74,6 +76,8 @@ class ClassLoss:
     def __init__(self, setting: Setting, labels: list[str], seen: Sequence[str]) -> None:
         counts, given = Counter(seen), setting.class_weights or {}
         log.info("Classes: %s.", ", ".join(f"{name} {counts[name]:,}" for name in labels[:30]))
+        if lone := [name for name in labels if counts[name] == 1]:
+            log.warning("these classes have only one example each:%s", listing(lone))
         if isinstance(given, str):
             given = {name: len(seen) / (len(counts) * count) for name, count in counts.items()}
         check_labels(((name, "train.class_weights") for name in given), labels)

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from elocute.config.task import TaskConfig
 from elocute.data.sampler import text_batches, text_sampler
-from elocute.data.splitting import held_out
+from elocute.data.splitting import expect_some, held_out
 from elocute.data.text.labelled import LabelledText, read_labelled
 from elocute.data.text.rows import Row, pack, plain_row
-from elocute.data.text.wordpiece import FILE_NAME, read_tokens, read_vocabulary
+from elocute.data.text.wordpiece import VOCABULARY_FILE, read_tokens, read_vocabulary
 from elocute.data.text.words import WordVocabulary
 from elocute.engine.task import Evaluation, Term
 from elocute.errors import ElocuteError
@@ -24,7 +24,7 @@ from elocute.models.classifiers import BertClassifierModel, WordModel
 from elocute.parallel.share import WHOLE, Share
 from elocute.tasks.classify import classes, evaluation
 from elocute.tasks.setting import Setting
-from elocute.tasks.text import TextTask, write_vocabulary
+from elocute.tasks.text import TextTask, warn_of_unknown_words, write_vocabulary
 from elocute.weights.source import Source
 
 
@@ -66,15 +66,14 @@ def _read(config: TaskConfig) -> tuple[list[LabelledText], list[LabelledText]]:
 
 
 def _write_vocabulary(setting: Setting, texts: list[str]) -> None:
-    own = setting.config.tokenizer
-    if setting.config.kind == "bert":
-        write_vocabulary(setting, lambda: texts)
-    elif own.path:
+    own, is_bert = setting.config.tokenizer, setting.config.kind == "bert"
+    if own.path and not is_bert:
         raise ElocuteError("tokenizer.path is for a BERT; the word model counts its own words")
+    if is_bert or setting.source:
+        write_vocabulary(setting, lambda: texts)
     else:
-        stored = setting.source.files[FILE_NAME] if setting.source else None
         counted = WordVocabulary.of_commonest(texts, own.vocab_size, own.lowercase)
-        write_atomically(setting.folder / FILE_NAME, stored or counted.to_bytes())
+        write_atomically(setting.folder / VOCABULARY_FILE, counted.to_bytes())
 
 
 class TextClassificationTask(TextTask):
@@ -104,6 +103,9 @@ class TextClassificationTask(TextTask):
             for text, label, origin in train
         ]
         self._lengths = np.array([len(row.ids) for row in self._rows])
+        if config.kind == "bert":  # the word model leaves rare words out on purpose
+            unknown = sum(int((row.ids == model.vocabulary.unknown).sum()) for row in self._rows)
+            warn_of_unknown_words(unknown, int(self._lengths.sum()))
         if cut := int((self._lengths == model.max_length).sum()):
             log.warning(
                 "%s text(s) reach data.max_length (%d), and are cut there",
@@ -125,11 +127,9 @@ class TextClassificationTask(TextTask):
 
     @staticmethod
     def blank_model(config: TaskConfig, folder: Path) -> TextClassifier:
-        labels, file, lowercase = (
-            classes.saved_labels(folder),
-            folder / FILE_NAME,
-            config.tokenizer.lowercase,
-        )
+        labels = classes.saved_labels(folder)
+        file = folder / VOCABULARY_FILE
+        lowercase = config.tokenizer.lowercase
         model = (
             BertClassifier(config, read_vocabulary(file, lowercase), len(labels))
             if config.kind == "bert"
@@ -140,10 +140,9 @@ class TextClassificationTask(TextTask):
 
     @staticmethod
     def scored_data(model: TextClassifier, paths: list[Path]) -> list[LabelledText]:
-        config, paths = model.config, paths or model.config.data.valid
-        if not paths and not (config.data.train and config.data.valid_share):
-            raise ElocuteError("the run has no validation data; give --data")
-        texts = read_labelled(paths, config.classify) if paths else _read(config)[1]
+        config = model.config
+        paths = config.data.scored_paths(paths)
+        texts = read_labelled(paths, config.classify) if paths else expect_some(_read(config)[1])
         classes.check_labels((x[1:] for x in texts), model.labels)
         return texts
 

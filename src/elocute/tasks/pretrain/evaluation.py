@@ -5,37 +5,44 @@ import json
 import math
 from collections import Counter
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
+from elocute.config.section import Count
 from elocute.data.sampler import text_batches
 from elocute.data.text.masking import RowMaker
 from elocute.data.text.rows import NO_LABEL, Packed, Row, pack
 from elocute.data.text.store import TextCorpus
+from elocute.data.text.wordpiece import Vocabulary
 from elocute.engine.task import WORST_SAMPLES, Evaluation, Sample
-from elocute.files import read_json, write_atomically
+from elocute.files import read_stored, write_atomically
 from elocute.models.language import LanguageModel
 from elocute.parallel.share import Share
+from elocute.tasks.text import warn_of_unknown_words
 
 METRICS = {"mlm_loss": True, "mlm_accuracy": False, "loss": True, "sentence_accuracy": False}
 _COUNTS_FILE, _COUNTED_ROWS = "token_counts.json", 200_000
 
 
-def write_token_counts(corpus: TextCorpus, tokens: int, folder: Path) -> None:
-    counts = np.zeros(tokens, np.int64)
+def write_token_counts(corpus: TextCorpus, vocabulary: Vocabulary, folder: Path) -> None:
+    counts = np.zeros(len(vocabulary), np.int64)
     for index in range(0, len(corpus), -(-len(corpus) // _COUNTED_ROWS)):
         np.add.at(counts, corpus[index].ids, 1)
+    warn_of_unknown_words(int(counts[vocabulary.unknown]), int(counts.sum()))
     write_atomically(folder / _COUNTS_FILE, json.dumps(counts.tolist()))
 
 
-def unigram_model(folder: Path) -> Tensor | None:
+def unigram_model(folder: Path, tokens: int) -> Tensor | None:
     """Log-probabilities from the training text, with one added to each count."""
     if not (folder / _COUNTS_FILE).exists():
         return None
-    counts = torch.tensor(read_json(folder / _COUNTS_FILE), dtype=torch.float64) + 1
+    shape = Annotated[list[Count], Field(min_length=tokens, max_length=tokens)]
+    counts = torch.tensor(read_stored(folder / _COUNTS_FILE, shape), dtype=torch.float64) + 1
     return (counts / counts.sum()).log()
 
 

@@ -10,11 +10,12 @@ from torch import Tensor, nn
 
 from elocute.config.task import TaskConfig
 from elocute.data.sampler import text_sampler
+from elocute.data.splitting import expect_some
 from elocute.data.text.masking import RowMaker
 from elocute.data.text.rows import NO_LABEL, Packed, Row, pack
 from elocute.data.text.sources import TextFile, lines_of, text_files
 from elocute.data.text.store import TextCorpus
-from elocute.data.text.wordpiece import FILE_NAME, read_vocabulary
+from elocute.data.text.wordpiece import VOCABULARY_FILE, Vocabulary, read_vocabulary
 from elocute.data.workers import map_in_workers
 from elocute.engine.task import Evaluation, Term
 from elocute.errors import ElocuteError
@@ -37,11 +38,15 @@ def _files(config: TaskConfig) -> tuple[list[TextFile], list[TextFile]]:
     return [file for file in train if file.path not in held_out] or train, valid
 
 
-def _corpora(model: MaskedLanguageModel) -> tuple[TextCorpus, TextCorpus]:
-    config, (train, valid) = model.config, _files(model.config)
-    corpus = TextCorpus(train, config, model.vocabulary)
+def _vocabulary(config: TaskConfig, folder: Path) -> Vocabulary:
+    return read_vocabulary(folder / VOCABULARY_FILE, config.tokenizer.lowercase)
+
+
+def _corpora(config: TaskConfig, vocabulary: Vocabulary) -> tuple[TextCorpus, TextCorpus]:
+    train, valid = _files(config)
+    corpus = TextCorpus(train, config, vocabulary)
     if valid:
-        return corpus, TextCorpus(valid, config, model.vocabulary)
+        return corpus, TextCorpus(valid, config, vocabulary)
     return corpus.split(config.data.valid_share)
 
 
@@ -66,31 +71,27 @@ class PretrainingTask(TextTask):
             write_vocabulary(
                 setting, lambda: (x for file in _files(config)[0] for x in lines_of(file))
             )
-        self.model = model = self.blank_model(config, setting.folder)
-        self._train, self._valid = _corpora(model)
+        vocabulary = _vocabulary(config, setting.folder)
+        self._train, self._valid = _corpora(config, vocabulary)
         log.info("Training on %s; validating on %s.", self._train, self._valid or "nothing")
         if setting.is_new:
-            evaluation.write_token_counts(self._train, len(model.vocabulary), setting.folder)
-            model.unigram = unigram = evaluation.unigram_model(setting.folder)
-            if model.token_head is not None and unigram is not None:
-                model.token_head.bias.data[: len(unigram)] = unigram - unigram.min()
+            evaluation.write_token_counts(self._train, vocabulary, setting.folder)
+        self.model = model = self.blank_model(config, setting.folder)
+        if setting.is_new and model.token_head is not None and model.unigram is not None:
+            model.token_head.bias.data[: len(vocabulary)] = model.unigram - model.unigram.min()
         if source:
             source.fill(model, replaceable="sentence_head")
         model.to(setting.device)
 
-        self._maker, self._lengths = (
-            RowMaker(self._train, config, model.vocabulary),
-            self._train.column("length"),
-        )
+        self._maker = RowMaker(self._train, config, model.vocabulary)
+        self._lengths = self._train.column("length")
         self._sampler = text_sampler(config.data, self._lengths, setting.seed)
-        self.steps_per_epoch, self.can_validate = (
-            self._sampler.steps_per_epoch,
-            len(self._valid) > 0,
-        )
+        self.steps_per_epoch = self._sampler.steps_per_epoch
+        self.can_validate = len(self._valid) > 0
         self.fingerprint = self._train.fingerprint() + self._valid.fingerprint()
-        self.metrics = dict(
-            list(evaluation.METRICS.items())[: 3 + (config.pretrain.sentence_task != "none")]
-        )
+        self.metrics = dict(evaluation.METRICS)
+        if config.pretrain.sentence_task == "none":
+            del self.metrics["sentence_accuracy"]
         self._is_first_stage = self._is_last_stage = True
 
     @staticmethod
@@ -101,20 +102,16 @@ class PretrainingTask(TextTask):
 
     @staticmethod
     def blank_model(config: TaskConfig, folder: Path) -> MaskedLanguageModel:
-        model = MaskedLanguageModel(
-            config, read_vocabulary(folder / FILE_NAME, config.tokenizer.lowercase)
-        )
-        model.unigram = evaluation.unigram_model(folder)
+        vocabulary = _vocabulary(config, folder)
+        model = MaskedLanguageModel(config, vocabulary)
+        model.unigram = evaluation.unigram_model(folder, len(vocabulary))
         return model
 
     @staticmethod
     def scored_data(model: MaskedLanguageModel, paths: list[Path]) -> TextCorpus:
-        data = model.config.data
-        if paths or data.valid:
-            return TextCorpus(text_files(paths or data.valid), model.config, model.vocabulary)
-        if not data.train or not data.valid_share:
-            raise ElocuteError("the run has no validation data; give --data")
-        return _corpora(model)[1]
+        if paths := model.config.data.scored_paths(paths):
+            return TextCorpus(text_files(paths), model.config, model.vocabulary)
+        return expect_some(_corpora(model.config, model.vocabulary)[1])
 
     @staticmethod
     def score(model: MaskedLanguageModel, data: TextCorpus, share: Share = WHOLE) -> Evaluation:
