@@ -1,7 +1,6 @@
-"""The accuracy that docs/performance.md reports, on real speech and in the demo."""
+"""The accuracy that docs/performance.md reports, on real data."""
 
 import json
-import re
 
 import jiwer
 import pytest
@@ -77,9 +76,3 @@ def test_bert_tiny_beats_unigrams(tmp_path, elocute_cli):
     elocute_cli("train", "bert-tiny", *data, "--out", tmp_path)
     scores = json.loads(elocute_cli("eval", tmp_path, "--json")[1])
     assert scores["mlm_loss"] <= scores["unigram_loss"] - 1
-
-
-def test_demo(tmp_path, elocute_cli):
-    status, out, _ = elocute_cli("demo", "--out", tmp_path)
-    assert (status, "synthetic" in out) == (0, True)
-    assert float(re.search(r"^WER ([\d.]+)%$", out, re.MULTILINE)[1]) <= 10

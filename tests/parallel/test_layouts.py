@@ -5,7 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
 import torch
 
 import elocute
@@ -19,7 +21,7 @@ BERT_LAYOUTS = {
     4: ["dp=2 shard=2", "shard=2 tp=2", "tp=2 pp=2", "dp=2 pp=2"],
 }
 CASES = [(name, x) for name in ("adamw", "lamb") for own in BERT_LAYOUTS.values() for x in own]
-CASES += [(name, x) for name in ("asr", "words", "two tasks") for x in ("dp=2", "shard=2")]
+CASES += [(name, x) for name in ("asr", "nan", "words", "two tasks") for x in ("dp=2", "shard=2")]
 CASES += [("narrow", "pp=2"), ("narrow", "shard=2 tp=2"), ("resumed", "tp=2")]
 
 
@@ -41,6 +43,8 @@ def runs(tmp_path_factory, text_file, manifest):
     folder = tmp_path_factory.mktemp("layouts")
     # Five utterances in batches of four, and one to validate on, leave a process with nothing.
     few = [write_manifest(folder / f"{n}.jsonl", entries_of(manifest)[:n]) for n in (5, 1)]
+    soundfile.write(folder / "nan.wav", np.full(9000, np.nan), 16_000, "FLOAT")
+    spoilt = [*entries_of(manifest)[:9], {"audio_filepath": "nan.wav", "text": "do"}]
     (folder / "t.csv").write_text(
         "text,label\n" + "".join(f"w{i % 7} x{i},{i % 3}\n" for i in range(37))
     )
@@ -53,6 +57,11 @@ def runs(tmp_path_factory, text_file, manifest):
         "narrow": [*bert, *(f"model.bert.{x}" for x in narrow), "train.recompute=true"],
         "resumed": bert,
         "asr": [*asr, "optim.eps=1e-5"],
+        "nan": [
+            *asr,
+            *("optim.eps=1e-5", "data.batch_size=null", "data.batch_seconds=3"),
+            f"data.train={write_manifest(folder / 'spoilt.jsonl', spoilt)}",
+        ],
         "words": [
             "text-classifier",
             f"data.train={folder / 't.csv'}",
@@ -96,6 +105,12 @@ def assert_same_run(found, expected):
 @pytest.mark.parametrize(("name", "layout"), CASES)
 def test_a_layout_gives_one_processs_losses_and_scores(runs, name, layout):
     assert_same_run(runs / f"{name} {layout}", runs / name)
+
+
+def test_one_processs_nan_makes_all_skip_the_step(runs):
+    skipped = [record.get("skipped_steps") for record in logged(runs / "nan dp=2")]
+    assert 0 < skipped.count(1) < 10
+    assert all(x.isfinite().all() for x in elocute.load(runs / "nan dp=2").state_dict().values())
 
 
 def test_a_sharded_run_continues_in_one_process(runs):
