@@ -8,6 +8,7 @@ import soundfile
 
 import elocute
 from elocute.data.corpus import Corpus
+from elocute.data.pieces import cut_at_pauses
 from elocute.data.subtitles import Word, read_cues, to_subtitles
 from tests.corpora import WORDS, entries_of, sing, write_manifest
 
@@ -42,6 +43,18 @@ def test_a_long_file_is_cut_and_its_words_are_timed(tone_run, recital, elocute_c
             found["words"][0]["start"],
             found["words"][-1]["end"],
         )
+
+
+@pytest.mark.parametrize("block", [999, 10**6])
+def test_audio_is_cut_within_each_pause_and_else_where_it_is_quietest(block):
+    # Seconds, and their level. A short gap is no pause.
+    parts = [(2, 1), (0.8, 0.01), (1, 1), (0.2, 0), (1, 1), (1, 0), (4, 1), (0.2, 0.3), (3, 1)]
+    levels = np.concatenate([np.full(round(8000 * seconds), x) for seconds, x in parts])
+    samples = (levels * np.random.default_rng(0).normal(size=len(levels))).astype(np.float32)
+    blocks = (samples[at : at + block] for at in range(0, len(samples), block))
+    starts, pieces = zip(*cut_at_pauses(blocks, 8000, 6), strict=True)
+    assert starts == pytest.approx([0, 2.4, 5.5, 10.1], abs=0.02)
+    assert np.array_equal(np.concatenate(pieces), samples)
 
 
 def test_subtitles_keep_text_as_text():
