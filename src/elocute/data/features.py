@@ -12,6 +12,7 @@ _PREEMPHASIS = 0.97
 _LOW_HZ = 20
 _HZ_BELOW_NYQUIST = 400
 _DITHER_PERIOD = 2**16
+_CACHED_FRAMES = 512  # whose spectra stay in a CPU's cache
 
 
 def _mel(hertz: Tensor) -> Tensor:
@@ -33,10 +34,8 @@ def _slaney_filters(bins: int, fft_size: int, rate: int) -> Tensor:
     scale = torch.linspace(0, top, bins + 2, dtype=torch.float64)
     edges = torch.where(scale < 15, scale * 1000 / 15, 1000 * torch.exp((scale - 15) * step))
     hertz = torch.fft.rfftfreq(fft_size, 1 / rate, dtype=torch.float64)[:, None]
-    rising, falling = (
-        (hertz - edges[:-2]) / edges.diff()[:-1],
-        (edges[2:] - hertz) / edges.diff()[1:],
-    )
+    rising = (hertz - edges[:-2]) / edges.diff()[:-1]
+    falling = (edges[2:] - hertz) / edges.diff()[1:]
     return (rising.minimum(falling).clamp_min(0) * 2 / (edges[2:] - edges[:-2])).float()
 
 
@@ -78,10 +77,14 @@ class Filterbank(Frontend):
     def _windowed(self, frames: Tensor) -> Tensor:
         return frames * self.window
 
+    def _fft_energies(self, frames: Tensor) -> Tensor:
+        spectrum = torch.fft.rfft(self._windowed(frames), self.fft_size)
+        return spectrum.real.square().addcmul_(spectrum.imag, spectrum.imag) @ self.filters
+
     def _energies(self, frames: Tensor) -> Tensor:
         if self.basis is None:
-            spectrum = torch.fft.rfft(self._windowed(frames), self.fft_size)
-            return spectrum.real.square().addcmul_(spectrum.imag, spectrum.imag) @ self.filters
+            rows = max(_CACHED_FRAMES // frames.shape[1], 1) if frames.is_cpu else len(frames)
+            return torch.cat([self._fft_energies(part) for part in frames.split(rows)])
         squares, half = (frames @ self.basis).square(), len(self.filters)
         return (squares[..., :half] + squares[..., half:]) @ self.filters
 
