@@ -55,11 +55,9 @@ def measure(text: Path, size: str, folder: Path) -> str:
     config, device = draft_of("bert-tiny", settings).build(), torch.device("cpu")
     with only_errors():
         task = build_task(config, RunFolder(folder), device, is_new=True)
-    learner, source, again = (
-        Learner(task, config, Position(steps, steps), device),
-        task.batches(0),
-        task.batches(0),
-    )
+    learner = Learner(task, config, Position(steps, steps), device)
+    source = task.batches(0)
+    again = task.batches(0)
     batches, ours, theirs = [next(again) for _ in range(steps)], [], []
 
     class TakingTurns(transformers.TrainerCallback):

@@ -25,10 +25,8 @@ def tone_run(tmp_path_factory, manifest):
     import elocute
     from tests.corpora import LEARNS_TONES, SMALL_MODEL, tone_corpus
 
-    out, train = (
-        tmp_path_factory.mktemp("tone_run"),
-        tone_corpus(tmp_path_factory.mktemp("more"), 300, 99),
-    )
+    out = tmp_path_factory.mktemp("tone_run")
+    train = tone_corpus(tmp_path_factory.mktemp("more"), 300, 99)
     return elocute.train(
         "conformer-tiny",
         f"data.train={train}",

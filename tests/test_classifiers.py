@@ -124,11 +124,9 @@ def test_model_makers_calls(topics, tmp_path):
     model = text_classifier.TextClassifier.create(
         train, test, text_classifier.TextClassifierOptions(kind, hparams)
     )
-    assert (model.evaluate(test)[1], hparams.steps_per_epoch, logged(model.run)[-1]["step"]) == (
-        1,
-        9,
-        180,
-    )
+    assert model.evaluate(test)[1] == 1
+    assert hparams.steps_per_epoch == 9
+    assert logged(model.run)[-1]["step"] == 180
     assert elocute.load(model.run).config.train.class_weights == {"music": 2}
     assert model.export_model("topics.onnx").exists()
     assert (tmp_path / "out/labels.txt").read_text().split() == data.label_names
@@ -165,10 +163,8 @@ def test_model_makers_bert_and_audio(topics, sounds, bert_run, tone_run):
 
 
 def test_hparams():
-    first, second = (
-        BaseHParams(0.1, 2, 3),
-        BaseHParams(0.1, 2, 3, distribution_strategy="Mirrored", num_gpus=2),
-    )
+    first = BaseHParams(0.1, 2, 3)
+    second = BaseHParams(0.1, 2, 3, distribution_strategy="Mirrored", num_gpus=2)
     assert first.export_dir != second.export_dir
     assert not Path(first.export_dir).exists()
     assert (first.get_strategy().strategy, second.get_strategy().strategy) == ("off", "mirrored")

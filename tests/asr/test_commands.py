@@ -146,10 +146,8 @@ def test_two_recognisers_share_an_encoder(tmp_path, settings, unseen, elocute_cl
     assert len(pieces.tokenizer) != len(letters.tokenizer)
     scores = json.loads(elocute_cli("eval", tmp_path, "--task", "letters", "--json")[1])
     assert scores["loss"] == pytest.approx(logged(tmp_path)[-1]["valid_letters/loss"])
-    followed, own = (
-        json.loads(elocute_cli("eval", tmp_path, "--follow", "--json")[1]),
-        logged(tmp_path)[-1],
-    )
+    followed = json.loads(elocute_cli("eval", tmp_path, "--follow", "--json")[1])
+    own = logged(tmp_path)[-1]
     assert followed == pytest.approx({key: own[key] for key in own if key != "epoch"})
     assert "choose one of pieces, letters" in elocute_cli("eval", tmp_path)[2]
 

@@ -39,10 +39,8 @@ def test_a_long_file_is_cut_and_its_words_are_timed(tone_run, recital, elocute_c
     for name in ("recital.srt", "recital.vtt"):
         cues = [cue for _, cue in read_cues(tmp_path / name)]
         assert " ".join(cue.text for cue in cues) == found["text"]
-        assert (cues[0].start, cues[-1].end) == (
-            found["words"][0]["start"],
-            found["words"][-1]["end"],
-        )
+        assert cues[0].start == found["words"][0]["start"]
+        assert cues[-1].end == found["words"][-1]["end"]
 
 
 @pytest.mark.parametrize("block", [999, 10**6])

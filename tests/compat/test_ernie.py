@@ -46,28 +46,22 @@ def ernie(tmp_path, elocute_cli, monkeypatch):
 def test_defaults(ernie):
     config = yaml.safe_load(ernie("--print_config", "--use_lamb", "T", "--use_recompute", "yes")[1])
     train, optim = config["train"], config["optim"]
-    assert (config["data"]["batch_size"], train["micro_batches"], train["max_steps"]) == (
-        256,
-        16,
-        1_500_000,
-    )
-    assert (optim["name"], optim["warmup_steps"], train["seed"], train["recompute"]) == (
-        "lamb",
-        10_000,
-        2021,
-        False,
-    )
+    assert config["data"]["batch_size"] == 256
+    assert train["micro_batches"] == 16
+    assert train["max_steps"] == 1_500_000
+    assert optim["name"] == "lamb"
+    assert optim["warmup_steps"] == 10_000
+    assert train["seed"] == 2021
+    assert train["recompute"] is False
     assert config["model"]["bert"]["activation"] == "gelu_tanh"
 
 
 def test_a_run_and_its_continuation_from_paddles_files(ernie, elocute_cli, tmp_path):
     flags = [*SHORT, "--preln", "true", "--use_sop", "1"]
     status, out, _ = ernie(*flags, "--save_steps", 2, "--eval_steps", 3)
-    assert (status, "global_bsz: 8\n" in out, saved_steps(tmp_path / "output")) == (
-        0,
-        True,
-        [2, 3, 4, 6],
-    )
+    assert status == 0
+    assert "global_bsz: 8\n" in out
+    assert saved_steps(tmp_path / "output") == [2, 3, 4, 6]
     records = logged(tmp_path / "output")
     assert [x["lr"] for x in records if "lr" in x] == pytest.approx(
         [0, 5e-5, 4e-4 / 6, 3e-4 / 6, 2e-4 / 6, 1e-4 / 6]
@@ -127,7 +121,5 @@ def test_a_converted_bert_can_start_a_run_with_another_sentence_task(ernie, eloc
         ernie(*SHORT, "--use_sop", "t", "--init_checkpoint", "converted", "--output_dir", "next")[0]
         == 0
     )
-    assert (
-        logged(tmp_path / "next")[0]["step"],
-        elocute.load("next").sentence_head.out_features,
-    ) == (1, 33)
+    assert logged(tmp_path / "next")[0]["step"] == 1
+    assert elocute.load("next").sentence_head.out_features == 33

@@ -42,11 +42,9 @@ def test_the_references_defaults_are_the_recipe(mlperf, tmp_path):
     (tmp_path / "printed.yaml").write_text(out)
     printed, recipe = (draft_of(x).build() for x in (tmp_path / "printed.yaml", "rnnt-mlperf"))
     assert (status, err, printed.optim, printed.augment) == (0, "", recipe.optim, recipe.augment)
-    assert (printed.data.batch_size, printed.data.chunk_size, printed.train.target) == (
-        128,
-        16,
-        0.058,
-    )
+    assert printed.data.batch_size == 128
+    assert printed.data.chunk_size == 16
+    assert printed.train.target == 0.058
     for config in (printed, recipe):
         model = Recognizer(config, Characters(map(chr, range(1023)), has_unknown=False))
         sizes = [parameter.numel() for parameter in model.parameters()]
@@ -100,11 +98,9 @@ def test_logs_pass_the_checker_and_a_job_resumes(mlperf, tmp_path):
     records = [json.loads(line[5:]) for line in (run / "nvlog.json.1").read_text().splitlines()]
     assert records[-1]["data"]["dev_ema_wer"] == 100 * last["valid_wer"]
     first = next(x for x in records if x["step"] == [3, 8, 8])["data"]
-    assert (first["train_lrate"], first["train_grad-norm"] > 0, "train_wer" in first) == (
-        0.03,
-        True,
-        True,
-    )
+    assert first["train_lrate"] == 0.03
+    assert first["train_grad-norm"] > 0
+    assert "train_wer" in first
 
 
 @pytest.mark.parametrize(
@@ -172,11 +168,9 @@ def test_a_converted_checkpoint_gives_the_references_logits(reference, elocute_c
         "joint_net.2.weight --> joiner.output.weight [29, 10]"
         in elocute_cli("convert", path, "--out", tmp_path / "r")[1]
     )
-    ours, features, labels = (
-        elocute.load(tmp_path / "r"),
-        torch.randn(1, 36, 80),
-        torch.tensor([[27, 0, 5]]),
-    )
+    ours = elocute.load(tmp_path / "r")
+    features = torch.randn(1, 36, 80)
+    labels = torch.tensor([[27, 0, 5]])
     x = theirs.encoder.pre_rnn.lstm(features.reshape(12, 1, 240))[0]
     x = theirs.joint_enc(theirs.encoder.post_rnn.lstm(x.reshape(6, 1, 24))[0])
     y = torch.cat([torch.zeros(1, 1, 8), theirs.prediction.embed(labels.T)])

@@ -39,11 +39,9 @@ def test_the_stock_model_has_the_originals_size(tfasr, tmp_path):
     size = sum(p.numel() for p in model.parameters() if p.requires_grad)
     assert size - model.joiner.from_predictor.bias.numel() == 9_694_749
     assert model.tokenizer.encode(" az'") == [1, 2, 27, 28]
-    assert (config.data.batch_size, config.data.valid_batch_size, config.checkpoint.keep_last) == (
-        6,
-        6,
-        4,
-    )
+    assert config.data.batch_size == 6
+    assert config.data.valid_batch_size == 6
+    assert config.checkpoint.keep_last == 4
 
 
 @pytest.mark.parametrize("warmup", [100, 10_000])
@@ -58,10 +56,8 @@ def test_the_schedule_at_every_step(tfasr, tmp_path, warmup):
 
 def test_relative_attention_follows_its_formula():
     torch.manual_seed(0)
-    layer, x = (
-        _Attention(EncoderConfig(width=8, heads=2, tfasr={"head_width": 3})),
-        torch.randn(1, 5, 8),
-    )
+    layer = _Attention(EncoderConfig(width=8, heads=2, tfasr={"head_width": 3}))
+    x = torch.randn(1, 5, 8)
     for parameter in layer.parameters():
         parameter.data.normal_()
     q, k, v = (own(layer.norm(x[0])).view(5, 2, 3) for own in (layer.query, layer.key, layer.value))
@@ -94,11 +90,9 @@ def test_shards_are_written_once_and_the_run_resumes(tfasr, tmp_path):
 
     flags = ("--tfrecords", "--cache", "--max_ckpts", 2, "--devices", 0, 1, "--mxp")
     status, _, err = tfasr(*flags, changes=changes(1))
-    assert (status, "Model: " in err, "--devices has no effect" in err) == (
-        0,
-        True,
-        not torch.cuda.is_available(),
-    )
+    assert status == 0
+    assert "Model: " in err
+    assert ("--devices has no effect" in err) != torch.cuda.is_available()
     shards = {path: path.stat().st_mtime_ns for path in (tmp_path / "shards").iterdir()}
     assert {x.name for x in shards} == {
         f"{x}_{n}.tfrecord" for x in ("train", "eval") for n in range(1, 17)

@@ -42,19 +42,15 @@ def test_params_load_as_config(tmp_path, capsys):
     config, provenance = resolve({"extends": ["conformer-tiny", tmp_path / "params.txt"]})
     train, checkpoint = config.train, config.checkpoint
     assert (train.max_steps, train.ema_decay, train.job_steps) == (4_000_000, 0.999, None)
-    assert (checkpoint.every_seconds, checkpoint.keep_last, checkpoint.keep_every_hours) == (
-        300,
-        100,
-        0.5,
-    )
+    assert checkpoint.every_seconds == 300
+    assert checkpoint.keep_last == 100
+    assert checkpoint.keep_every_hours == 0.5
     assert (config.data.batch_size, config.data.buckets, config.reporting_job) == (16, 3, "evaler")
     early = train.early_stop
-    assert (early.window, early.tolerance, early.metric, early.job) == (
-        200,
-        0.01,
-        "loss",
-        "evaler_dev",
-    )
+    assert early.window == 200
+    assert early.tolerance == 0.01
+    assert early.metric == "loss"
+    assert early.job == "evaler_dev"
     rules = InitRules(rules=[("student/(.*)", "teacher/%s")], ignore=[".*bias"])
     assert train.init_from_checkpoint_rules == {Path("/old.run"): rules}
     assert provenance["lingvo"]["build_data.note"] == "two\nlines: it's one value"

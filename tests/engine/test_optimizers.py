@@ -79,10 +79,8 @@ def test_lamb_follows_its_formula(model):
 
 @pytest.mark.slow
 def test_lamb_matches_optax(model):
-    twin, theirs = (
-        copy.deepcopy(model),
-        pytest.importorskip("optax").lamb(0.03, eps=1e-9, weight_decay=0.1),
-    )
+    twin = copy.deepcopy(model)
+    theirs = pytest.importorskip("optax").lamb(0.03, eps=1e-9, weight_decay=0.1)
     states = [theirs.init([p.detach().numpy() for p in twin.parameters()])]
 
     def updates(weights, gradients):

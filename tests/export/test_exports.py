@@ -63,10 +63,8 @@ def test_sherpa_onnx_hears_what_we_hear(
 
 @pytest.mark.parametrize(("encoder", "predictor"), [("lstm", "mlperf"), ("tfasr", "tfasr")])
 def test_the_old_programs_models_decode_from_plain_onnx(tmp_path, encoder, predictor):
-    model, clip = (
-        random_model(*ENCODERS[encoder], f"model.predictor.kind={predictor}"),
-        sing("do re mi fa"),
-    )
+    model = random_model(*ENCODERS[encoder], f"model.predictor.kind={predictor}")
+    clip = sing("do re mi fa")
     with pytest.raises(ElocuteError, match="computes Kaldi's features"):
         export(model, "sherpa-onnx", tmp_path / "out", False)
     assert not list(tmp_path.iterdir())

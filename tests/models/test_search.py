@@ -50,11 +50,9 @@ def every_sequence(model, frames, limit, most):
 @pytest.mark.parametrize("predictor", PREDICTORS[1:3])
 @pytest.mark.parametrize("limit", [1, 9])
 def test_a_wide_beam_sums_every_alignment(predictor, limit):
-    model, encoded, lengths = (
-        random_model(*predictor),
-        torch.randn(3, 4, 32),
-        torch.tensor([4, 0, 2]),
-    )
+    model = random_model(*predictor)
+    encoded = torch.randn(3, 4, 32)
+    lengths = torch.tensor([4, 0, 2])
     config = DecodeConfig(beam=128, max_symbols_per_frame=limit, max_tokens=3)
     found = beam_search(model, config, HotWords([], 5, 0, CPU), encoded, lengths)
     for hypotheses, frames, length in zip(found, encoded, lengths, strict=True):
@@ -93,11 +91,9 @@ STREAMING = [
 
 @pytest.mark.parametrize("settings", STREAMING)
 def test_a_stream_gives_the_whole_files_frames_and_tokens_however_it_is_cut(settings):
-    model, draw, speech = (
-        random_model(*settings),
-        np.random.default_rng(0),
-        sing("do re mi fa " * 2),
-    )
+    model = random_model(*settings)
+    draw = np.random.default_rng(0)
+    speech = sing("do re mi fa " * 2)
     model.joiner.output.bias[:2] = -9  # so that every frame shows in the text
     frames = []
     model.joiner.from_encoder.register_forward_pre_hook(lambda _, inputs: frames.append(inputs[0]))

@@ -27,10 +27,8 @@ def convert(elocute_cli, tmp_path):
 
 
 def assert_gives(run, expected_file):
-    model, expected = (
-        elocute.load(run),
-        {k: torch.from_numpy(x) for k, x in np.load(expected_file).items()},
-    )
+    model = elocute.load(run)
+    expected = {k: torch.from_numpy(x) for k, x in np.load(expected_file).items()}
     sequence, pooled = model(*(expected[name] for name in INPUTS))
     real = expected["attention_mask"].bool()
     found = [
@@ -51,11 +49,9 @@ def assert_gives(run, expected_file):
 @pytest.mark.parametrize("name", ["tf-bert", "tf-bert/bert_model.ckpt.index", "ernie-pdparams"])
 def test_real_checkpoints_give_their_tools_outputs(convert, tmp_path, name):
     status, out, err = convert(real_data(f"formats/{name}"))
-    assert (status, "--> bert.layers.1.expand.weight [128, 32]" in out, "warning" in err) == (
-        0,
-        True,
-        False,
-    )
+    assert status == 0
+    assert "--> bert.layers.1.expand.weight [128, 32]" in out
+    assert "warning" not in err
     assert ("adam_m is skipped" in out) == name.startswith("tf")
     assert_gives(tmp_path / "run", real_data(f"formats/{name.split('/')[0]}/expected.npz"))
 

@@ -43,10 +43,8 @@ def test_layers_are_shared_in_ernies_two_ways():
         shape = f"model.bert={{layers: 6, shared_layers: 2, sharing: {sharing}}}"
         return draft_of("bert-tiny", [shape]).build().model.bert.layer_order
 
-    assert (order("repeat_layers"), order("repeat_block")) == (
-        [0, 0, 1, 1, 2, 2],
-        [0, 1, 0, 1, 0, 1],
-    )
+    assert order("repeat_layers") == [0, 0, 1, 1, 2, 2]
+    assert order("repeat_block") == [0, 1, 0, 1, 0, 1]
 
 
 def test_a_trained_model_beats_unigrams_and_fills_masks(bert_run, text_file, elocute_cli):

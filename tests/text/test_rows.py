@@ -76,11 +76,9 @@ def test_fleets_format(tmp_path):
     path = write_fleet(
         tmp_path / "part", [[([5, 6, 7, 8, 9, 10, 11], [0, 6, 9, 9, -1, 16, 16]), ([12], [16])]]
     )
-    (chunk,) = (prepared(path)[0][0],)
-    assert (chunk.ids.tolist(), (chunk.flags & WORD).tolist()) == (
-        list(range(5, 13)),
-        [1, 1, 1, 0, 0, 1, 0, 1],
-    )
+    chunk = prepared(path)[0][0]
+    assert chunk.ids.tolist() == list(range(5, 13))
+    assert (chunk.flags & WORD).tolist() == [1, 1, 1, 0, 0, 1, 0, 1]
     with pytest.raises(ElocuteError, match="record 1 has the token id 99"):
         prepared(write_fleet(tmp_path / "other", [[([99], [0])]]))
     path.write_bytes(path.read_bytes()[:-12])
@@ -109,10 +107,8 @@ def test_masks_have_their_shares_and_keep_units_whole(tmp_path, masking):
     rows = [maker.row(0, epoch, 0) for epoch in range(300)]
     assert len({tuple(row.places) for row in rows}) > 290
     assert maker.row(0, 7, 0).ids.tolist() == rows[7].ids.tolist()
-    shown, targets = (
-        np.concatenate([row.ids[row.places] for row in rows]),
-        np.concatenate([row.targets for row in rows]),
-    )
+    shown = np.concatenate([row.ids[row.places] for row in rows])
+    targets = np.concatenate([row.targets for row in rows])
     assert len(targets) / (300 * 120) == pytest.approx(0.15, abs=0.005)
     assert ((shown == WORDS.mask).mean(), (shown == targets).mean()) == pytest.approx(
         (0.8, 0.1), abs=0.02
