@@ -1,6 +1,8 @@
 """The accuracy that docs/performance.md reports, on real data."""
 
 import json
+import re
+import statistics
 
 import jiwer
 import pytest
@@ -18,7 +20,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def wer_after_training(tmp_path, elocute_cli):
     def run(train, test, *overrides):
-        out = tmp_path / f"run{len(list(tmp_path.glob('run*')))}"
+        out = tmp_path / re.sub(r"\W", "_", " ".join(["run", *overrides]))
         elocute_cli("train", "conformer-tiny", f"data.train={train}", *overrides, "--out", out)
         return json.loads(elocute_cli("eval", out, "--data", test, "--json")[1])["wer"]
 
@@ -26,9 +28,10 @@ def wer_after_training(tmp_path, elocute_cli):
 
 
 def test_an4_exact_pruned_searched_and_exported(wer_after_training, tmp_path, elocute_cli):
-    manifests, run = (real_data("an4/train.jsonl"), real_data("an4/test.jsonl")), tmp_path / "run0"
+    manifests, run = (real_data("an4/train.jsonl"), real_data("an4/test.jsonl")), tmp_path / "run"
     exact = wer_after_training(*manifests)
-    assert exact <= 0.10
+    others = [wer_after_training(*manifests, f"train.seed={seed}") for seed in (1, 2)]
+    assert statistics.median([exact, *others]) <= 0.074
     assert wer_after_training(*manifests, "loss.mode=pruned") <= exact + 0.02
     beam = elocute_cli("eval", run, "--data", manifests[1], "--beam", "4", "--json")[1]
     assert json.loads(beam)["wer"] <= exact

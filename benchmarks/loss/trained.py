@@ -40,7 +40,7 @@ if __name__ == "__main__":
     parser.add_argument("an4", type=Path, help="a folder with train.jsonl and test.jsonl")
     parser.add_argument("out", type=Path, help="a folder for the run and for trained.npz")
     options = parser.parse_args()
-    settings = ("loss.topology=standard", "train.epochs=15")
+    settings = ("loss.topology=standard", "train.epochs=15", "model.joiner.width=128")
     data = f"data.train={options.an4 / 'train.jsonl'}"
     run = elocute.train("conformer-tiny", data, *settings, out=options.out / "an4")
     export(run, options.an4 / "test.jsonl", options.out / "trained.npz")

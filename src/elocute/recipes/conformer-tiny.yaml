@@ -1,6 +1,7 @@
 # A recogniser for up to a few hours of speech, which trains on a laptop's CPU.
 data:
   batch_size: 8
+  buckets: 16
   cache: true
 augment:
   frequency_masks: 2
@@ -13,7 +14,7 @@ tokenizer:
 model:
   dropout: 0.1
   encoder:
-    subsampling_channels: 32
+    subsampling_channels: 16
     blocks: 3
     width: 96
     heads: 4
@@ -24,7 +25,7 @@ model:
     context: 1
     history_dropout: 0.3
   joiner:
-    width: 128
+    width: 96
 loss:
   topology: one_per_frame
   ctc_weight: 1.0
@@ -34,7 +35,7 @@ optim:
   lr: 2e-3
   weight_decay: 0.2
 train:
-  epochs: 64
+  epochs: 60
   log_every: 100
   eval_every: 500
   ema_decay: 0.998
