@@ -133,7 +133,7 @@ def test_the_feature_cache_leaves_room_on_the_disk(tmp_path, settings, monkeypat
     monkeypatch.setenv("ELOCUTE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("shutil.disk_usage", lambda _: types.SimpleNamespace(free=2**30))
     elocute.train("conformer-tiny", *settings, "data.cache=true", out=tmp_path / "run")
-    assert capsys.readouterr().err.count("under 5 GiB is free") == 1
+    assert capsys.readouterr().err.count("under 2 GiB is free") == 1
     assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
 
 
@@ -147,10 +147,8 @@ def test_fine_tuning_takes_the_shape_and_the_known_tokens(
     settings += [f"model.init={source}", "train.max_steps=2", "train.job_steps=1"]
     elocute.train("conformer-tiny", *settings, out=tmp_path / "run")
     shutil.rmtree(source)  # resuming does not need it
-    old, new = (
-        elocute.load(tone_run),
-        elocute.load(elocute.train("conformer-tiny", *settings, out=tmp_path / "run")),
-    )
+    old = elocute.load(tone_run)
+    new = elocute.load(elocute.train("conformer-tiny", *settings, out=tmp_path / "run"))
     assert (new.tokenizer.pieces() == old.tokenizer.pieces()) == keeps_tokenizer
     torch.testing.assert_close(new.encoder.state_dict(), old.encoder.state_dict())
     rows = [model.joiner.output.weight[model.tokenizer.encode("re mi")] for model in (old, new)]

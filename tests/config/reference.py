@@ -24,8 +24,8 @@ optim:
 ```
 
 On the command line, paths are relative to the working directory, `null` unsets a key, and a list is
-`[a,b]`. An unknown key is refused, with the nearest right one. `elocute schema` prints a JSON
-schema for editors.
+`[a,b]`. `yes`, `no`, `on` and `off` set a switch, and are words anywhere else. An unknown key is
+refused, with the nearest right one. `elocute schema` prints a JSON schema for editors.
 
 The defaults below describe a Conformer of 16 blocks of width 144; recipes change them. Under
 `tasks.NAME`, every key from `task` to `classify` may be set too.

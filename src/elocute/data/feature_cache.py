@@ -18,7 +18,7 @@ from elocute.files import appearing_whole
 from elocute.messages import log
 
 _VERSION = 1
-_SPARED_BYTES = 5 * 2**30  # the disk may hold checkpoints too
+_SPARED_BYTES = 2 * 2**30  # the disk may hold checkpoints too
 _HEAD = struct.Struct("<4q")  # the version, samples, frames and bins; then come float32s
 
 
