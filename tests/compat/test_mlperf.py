@@ -200,6 +200,12 @@ def test_ckpt_goes_on_with_the_epoch_the_moments_and_the_average(reference, mlpe
     assert (state["complete"], logged(tmp_path / "run")[-1]["step"]) == (True, 16)
 
 
+def test_a_checkpoint_from_beyond_the_last_epoch_is_refused(reference, mlperf):
+    status, _, err = mlperf("--batch_size", 8, "--epochs", 2, "--ckpt", reference[0])
+    assert status == 1
+    assert "would start after step 12 and end at step 8" in err
+
+
 def test_a_checkpoint_that_is_damaged_or_holds_code_is_refused(reference, elocute_cli, tmp_path):
     path, model, *_ = reference
     data = bytearray(path.read_bytes())

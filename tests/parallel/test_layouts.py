@@ -98,6 +98,8 @@ def assert_same_run(found, expected):
     ours, theirs = logged(found), logged(expected)
     assert len(ours) == len(theirs) == 22
     for record, wanted in zip(ours, theirs, strict=True):
+        if wanted.get("loss", 0) is None:  # a skipped step
+            assert record.pop("loss") is wanted.pop("loss")
         assert record == pytest.approx(wanted, abs=1e-4, rel=1e-4)
         assert record.get("loss", 0) == pytest.approx(wanted.get("loss", 0), abs=1e-4)
 

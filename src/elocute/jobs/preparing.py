@@ -122,7 +122,9 @@ def prepare(
         )
     if not checkpoint and config.train.first_step is not None:
         trainer.position.step = trainer.position.job_first_step = config.train.first_step
-    if not checkpoint and trainer.position.step >= trainer.position.total_steps:
+    # Another program's run may be taken over at its very end, with no step left.
+    fewest_steps = 0 if isinstance(start, Progress) else 1
+    if not checkpoint and trainer.position.total_steps - trainer.position.step < fewest_steps:
         raise ElocuteError(
             f"the run would start after step {trainer.position.step:,} and end at step "
             f"{trainer.position.total_steps:,}; raise train.max_steps or train.epochs"
