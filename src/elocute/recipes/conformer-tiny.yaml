@@ -35,7 +35,7 @@ optim:
   lr: 2e-3
   weight_decay: 0.2
 train:
-  epochs: 60
+  epochs: 50
   log_every: 100
   eval_every: 500
   ema_decay: 0.998
