@@ -199,7 +199,7 @@ def fuzz(name, flags):
     def try_one(data):
         accepts(name, data, folder / "files")
 
-    atheris.Setup([name, str(folder / "seeds"), *flags], try_one)
+    atheris.Setup([name, str(folder / "seeds"), f"-artifact_prefix={folder}/", *flags], try_one)
     atheris.Fuzz()
 
 

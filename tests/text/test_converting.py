@@ -147,6 +147,21 @@ def test_a_pickle_may_hold_arrays_only(convert, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.parametrize(
+    ("opcode", "width", "cause"),
+    [
+        (pickle.LONG_BINPUT, 4, "a size in it is impossible"),
+        (pickle.FRAME, 8, "a size in it is impossible"),
+        (pickle.BINBYTES, 4, "but only 1 remain"),
+        (pickle.BYTEARRAY8, 8, "but only 1 remain"),
+    ],
+)
+def test_a_pickles_sizes_are_checked_before_use(convert, tmp_path, opcode, width, cause):
+    size = (2**24).to_bytes(width, "little")
+    (tmp_path / "a.pdparams").write_bytes(b"\x80\x05}" + opcode + size + pickle.STOP)
+    assert cause in convert(tmp_path / "a.pdparams")[2]
+
+
 def saved(folder, architecture, **settings):
     sizes = {
         "hidden_size": 16,

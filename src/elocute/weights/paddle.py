@@ -1,11 +1,13 @@
 """Paddle's files: `paddle.save`'s pickles, and Fluid's file for each variable."""
 
 import math
+import mmap
 import pickle
+import pickletools
 import struct
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 import numpy as np
 import torch
@@ -52,9 +54,19 @@ class _ArraysOnly(pickle.Unpickler):
         raise pickle.UnpicklingError(f"it asks for {module}.{name}")
 
 
+def _check_sizes(file: IO[bytes]) -> None:
+    """The unpickler allocates whatever a length or an index asks for: gigabytes, for a bad bit."""
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:  # reads stop at its end
+        for count, (opcode, argument, _) in enumerate(pickletools.genops(cast(IO[bytes], data))):
+            most = count if opcode.name.endswith("PUT") else len(data)
+            if opcode.name.endswith(("PUT", "FRAME")) and cast(int, argument) > most:
+                raise pickle.UnpicklingError("a size in it is impossible")
+
+
 def read_pdparams(path: Path) -> dict[str, Tensor]:
     with path.open("rb") as file:
         try:
+            _check_sizes(file)
             stored = _ArraysOnly(file, encoding="latin1").load()
             return {
                 str(name): x.tensor() for name, x in stored.items() if isinstance(x, _Described)
