@@ -103,7 +103,8 @@ def _micro_batches(flags: argparse.Namespace, replicas: int) -> int:
 def translate(flags: argparse.Namespace, draft: Draft, processes: int) -> None:
     """`processes` were launched; with no degree given, they are all data-parallel."""
     alone = flags.num_dp * flags.num_mp * flags.num_pp * flags.num_sharding == 1
-    replicas, file = processes if alone else flags.num_dp, Path(flags.ernie_config_file)
+    replicas = processes if alone else flags.num_dp
+    file = Path(flags.ernie_config_file)
     passes = _micro_batches(flags, replicas)
     draft.update(_FIXED, "ernie")
     for key, value in (shape_settings(file) | training_settings(file)).items():

@@ -15,7 +15,9 @@ REQUIRED: Any = object()
 
 class Foreign:
     def __init__(self, values: Any, path: Path, lines: Mapping[str, int], prefix: str = "") -> None:
-        self._path, self._lines, self._prefix = path, lines, prefix
+        self._path = path
+        self._lines = lines
+        self._prefix = prefix
         if not isinstance(values, Mapping | None):
             raise self.error("", "should hold keys and values")
         self.values = {str(key): value for key, value in (values or {}).items()}

@@ -99,7 +99,8 @@ def _audio(draft: Draft, audio: Foreign) -> None:
 
 def _masks(draft: Draft, masks: Foreign) -> None:
     masks.copy(draft, _MASKS, also="time_masks max_time noise_magnitude")
-    count, longest = masks.number("time_masks", 0), masks.number("max_time", 10)
+    count = masks.number("time_masks", 0)
+    longest = masks.number("max_time", 10)
     for key, value in {
         "time_masks": _MOST_TIME_MASKS if 0 < count < 1 else count,
         "time_masks_per_frame": count if 0 < count < 1 else None,
@@ -115,7 +116,8 @@ def apply_model_yaml(draft: Draft, path: Path) -> None:
     """On top of the recipe rnnt-mlperf."""
     root = Foreign.read(path)
     root.refuse_others(["tokenizer", "input_val", "input_train", "rnnt"])
-    train, model = root.section("input_train"), root.section("rnnt")
+    train = root.section("input_train")
+    model = root.section("rnnt")
     train.refuse_others(
         "audio_dataset filterbank_features frame_splicing spec_augment cutout_augment".split()
     )

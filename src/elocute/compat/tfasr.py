@@ -108,7 +108,8 @@ def translate(flags: argparse.Namespace, draft: Draft, gpus: list[int]) -> Folde
     )
     _augmentations(draft, learning.section("augmentations", None))
     _optimizer(draft, learning.section("optimizer_config"), width)
-    running, dataset = learning.section("running_config"), learning.section("dataset_config")
+    running = learning.section("running_config")
+    dataset = learning.section("dataset_config")
     running.copy(draft, _RUNNING, also="batch_size outdir")
     want_summaries(draft, running.get("log_interval_steps"), running.origin("log_interval_steps"))
     paths = {"train_paths": ("data.train", REQUIRED), "eval_paths": ("data.valid", None)}

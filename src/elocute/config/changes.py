@@ -48,6 +48,7 @@ def settings(config: Config) -> dict[str, Any]:
 
 
 def changes(old: Config, new: Config) -> list[Change]:
-    before, after = settings(old), settings(new)
+    before = settings(old)
+    after = settings(new)
     pairs = (Change(key, before.get(key), after.get(key)) for key in before | after)
     return [change for change in pairs if change.old != change.new]

@@ -74,7 +74,8 @@ _NEEDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
 }
 
 
-_LISTENS, _READS = ("asr", "audio"), ("pretrain", "bert", "words")
+_LISTENS = ("asr", "audio")
+_READS = ("pretrain", "bert", "words")
 # A pattern of keys -> the kinds of task that use them.
 _USED_BY = {
     r"(loss|decode)\..*|model\.(predictor|joiner)\..*|tokenizer\.(kind|alphabet)": ("asr",),
@@ -93,7 +94,8 @@ _USED_BY = {
 
 def idle_settings(config: Config, keys: Iterable[str]) -> Iterator[str]:
     """Says why, for each of `keys` that is off its default and yet changes nothing."""
-    values, fields = settings(config), schema_keys()
+    values = settings(config)
+    fields = schema_keys()
     for key in keys:
         task = match[0] if (match := re.match(r"tasks\.[^.]+\.", key)) else ""
         name = key.removeprefix(task)

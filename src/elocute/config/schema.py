@@ -72,7 +72,8 @@ class Config(TaskConfig):
             raise ValueError("a run with `tasks` or `multitask` needs at least two `tasks`")
         for name, task in self.tasks.items():
             for key in ("ema_decay", "ema_decay_moving_vars"):
-                own, common = getattr(task, key), getattr(self.train, key)
+                own = getattr(task, key)
+                common = getattr(self.train, key)
                 if own is not None and max(own, 0) != max(common, 0):
                     raise ValueError(
                         f"tasks.{name}.{key} is {own} but train.{key} is {common}; the run keeps "

@@ -48,7 +48,8 @@ def _key_lines(root: yaml.Node, source: str) -> dict[str, int]:
             waiting += [(item, f"{prefix}{i}.", depth + 1) for i, item in enumerate(node.value)]
         elif isinstance(node, yaml.MappingNode):
             for key, value in node.value:
-                name, line = f"{prefix}{key.value}", key.start_mark.line + 1
+                name = f"{prefix}{key.value}"
+                line = key.start_mark.line + 1
                 if name in lines and key.value != "<<":
                     raise ElocuteError(
                         f"{source}:{line}: {name} is set on line {lines[name]} too; keep one"

@@ -26,7 +26,8 @@ _CONTAINERS = {
     rb"\xff[\xf0\xf1\xf8\xf9]": "aac",
     rb"NIST_1A": "nistsphere",
 }
-_SILENCE_WINDOW, _SILENCE_DB = 2048, 60
+_SILENCE_WINDOW = 2048
+_SILENCE_DB = 60
 
 
 def member(archive: Path | str, start: int, size: int, name: str) -> str:
@@ -56,7 +57,8 @@ def _through_ffmpeg(source: str | io.BytesIO) -> io.BytesIO | None:
         import av
 
         file.seek(0)
-        wav, to_float = io.BytesIO(), av.AudioResampler("fltp")
+        wav = io.BytesIO()
+        to_float = av.AudioResampler("fltp")
         try:
             with av.open(file, "r", format=kind) as container:
                 rate = container.streams.audio[0].rate
@@ -128,7 +130,8 @@ def read_audio(
     path: str, rate: int, offset: float = 0.0, duration: float | None = None, speed: float = 1.0
 ) -> np.ndarray:
     with _at_span(path, offset, duration) as (file, count):
-        samples, own_rate = _mono(file, count), file.samplerate * speed
+        samples = _mono(file, count)
+        own_rate = file.samplerate * speed
     return samples if own_rate == rate else soxr.resample(samples, own_rate, rate)
 
 
@@ -137,7 +140,8 @@ def read_blocks(
 ) -> Iterator[np.ndarray]:
     """As `read_audio`, but ten seconds at a time."""
     with _at_span(path, offset, duration) as (file, count):
-        resampler, size = soxr.ResampleStream(file.samplerate, rate, 1), 10 * file.samplerate
+        resampler = soxr.ResampleStream(file.samplerate, rate, 1)
+        size = 10 * file.samplerate
         for done in range(0, count, size):
             block = _mono(file, min(size, count - done))
             is_last = done + size >= count
@@ -161,7 +165,9 @@ def sounding(samples: np.ndarray) -> slice:
 
 def files_under(folder: Path) -> list[Path]:
     """All of them, in a fixed order, but for hidden ones such as macOS's `._` files."""
-    found, seen, waiting = [], {folder.resolve()}, [folder]
+    found = []
+    seen = {folder.resolve()}
+    waiting = [folder]
     while waiting:
         for path in waiting.pop().iterdir():
             if path.name.startswith("."):

@@ -45,7 +45,8 @@ def _recordings(folders: Sequence[Path], key: str) -> list[str]:
 
 class Augmenter:
     def __init__(self, config: AugmentConfig, seed: int) -> None:
-        self._config, self._seed = config, seed
+        self._config = config
+        self._seed = seed
         self._noises = _recordings(config.noise, "noise")
         self._rooms = _recordings(config.reverb, "reverb")
 
@@ -85,7 +86,8 @@ def add_surroundings(samples: np.ndarray, rate: int, augmentation: Augmentation)
     """The speech keeps its level, its length and its timing."""
     if augmentation.room and len(samples):
         response = read_audio(augmentation.room, rate, 0, _LONGEST_ECHO_SECONDS)
-        size, direct = 1 << (len(samples) + len(response)).bit_length(), np.abs(response).argmax()
+        size = 1 << (len(samples) + len(response)).bit_length()
+        direct = np.abs(response).argmax()
         echoed = np.fft.irfft(np.fft.rfft(samples, size) * np.fft.rfft(response, size), size)
         echoed = echoed[direct : direct + len(samples)]
         samples = (echoed * (_level(samples) / _level(echoed))).astype(np.float32)

@@ -38,7 +38,8 @@ class SpeechBatch(NamedTuple):
 
     def select(self, rows: Tensor) -> "SpeechBatch":
         """Some of the utterances, with no more padding than they need."""
-        audio_lengths, token_lengths = self.audio_lengths[rows], self.token_lengths[rows]
+        audio_lengths = self.audio_lengths[rows]
+        token_lengths = self.token_lengths[rows]
         return SpeechBatch(
             [self.examples[row] for row in rows.tolist()],
             self.audio[rows, : max(audio_lengths.tolist(), default=0)],
@@ -65,7 +66,9 @@ def pad(rows: Sequence[np.ndarray | list[int]], dtype: torch.dtype) -> tuple[Ten
 
 
 def _waveform(request: Request, config: FeaturesConfig) -> np.ndarray:
-    example, augmentation, rate = request.example, request.augmentation, config.sample_rate
+    example = request.example
+    augmentation = request.augmentation
+    rate = config.sample_rate
     speed = augmentation.speed if augmentation else 1.0
     samples = read_audio(example.audio, rate, example.offset, example.duration, speed)
     if config.trim_silence:
@@ -75,7 +78,11 @@ def _waveform(request: Request, config: FeaturesConfig) -> np.ndarray:
 
 def load_batch(requests: list[Request], config: FeaturesConfig) -> SpeechBatch:
     """The audio of an utterance whose features are cached is not read."""
-    loaded, waveforms, lengths, cached, unreadable = [], [], [], [], []
+    loaded = []
+    waveforms = []
+    lengths = []
+    cached = []
+    unreadable = []
     for request in requests:
         found = read_features(request.slot) if request.slot else None
         try:

@@ -69,7 +69,9 @@ class Corpus:
         on_problem: Callable[[Problem], None] | None = None,
     ) -> None:
         """Without `on_problem`, raises with all that is wrong with the entries and their audio."""
-        paths, config, problems = list(paths), config or DataConfig(), Problems()
+        paths = list(paths)
+        config = config or DataConfig()
+        problems = Problems()
         self.config = config
         options = ReadOptions(config.root, config.allow_commands, text_keys)
         self.formats: Counter[tuple[int, int]] = Counter()  # of sample rate and channels

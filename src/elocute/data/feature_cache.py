@@ -25,7 +25,8 @@ _HEAD = struct.Struct("<4q")  # the version, samples, frames and bins; then come
 class FeatureCache:
     def __init__(self, identity: object, speeds: list[float]) -> None:
         """`identity` stands for all that the features depend on, but for the audio."""
-        self._folder, self._speeds = cache_path("features", _VERSION, identity), {1.0, *speeds}
+        self._folder = cache_path("features", _VERSION, identity)
+        self._speeds = {1.0, *speeds}
 
     def slot(self, example: Example, augmentation: Augmentation | None) -> str | None:
         """None for audio that will never sound the same again, or that is gone."""

@@ -60,7 +60,9 @@ class Filterbank(Frontend):
 
     def __init__(self, config: FeaturesConfig) -> None:
         super().__init__()
-        self.config, self.sample_rate, self.bins = config, config.sample_rate, config.mel_bins
+        self.config = config
+        self.sample_rate = config.sample_rate
+        self.bins = config.mel_bins
         own_sizes = config.kind == "kaldi"
         self.frame_size = int(config.sample_rate * (25 if own_sizes else config.window_ms) / 1000)
         self.hop = int(config.sample_rate * (10 if own_sizes else config.hop_ms) / 1000)
@@ -85,7 +87,8 @@ class Filterbank(Frontend):
         if self.basis is None:
             rows = max(_CACHED_FRAMES // frames.shape[1], 1) if frames.is_cpu else len(frames)
             return torch.cat([self._fft_energies(part) for part in frames.split(rows)])
-        squares, half = (frames @ self.basis).square(), len(self.filters)
+        squares = (frames @ self.basis).square()
+        half = len(self.filters)
         return (squares[..., :half] + squares[..., half:]) @ self.filters
 
     def _hold(self, **tensors: Tensor) -> None:

@@ -25,17 +25,24 @@ def _entry(origin: str, value: Any, sample: str) -> Entry | Problem:
 
 
 def _array_items(path: Path) -> Iterator[tuple[str, Any]]:
-    decoder, blocks = json.JSONDecoder(), read_blocks(path)
-    text, at, line, count, closed = "", 0, 1, 0, False
+    decoder = json.JSONDecoder()
+    blocks = read_blocks(path)
+    text = ""
+    at = 0
+    line = 1
+    count = 0
+    closed = False
     while True:
         start = _BETWEEN_ITEMS.match(text, at).end()  # type: ignore[union-attr]
         closed = closed or "]" in text[at:start]
-        line, at = line + text.count("\n", at, start), start
+        line = line + text.count("\n", at, start)
+        at = start
         try:
             value, end = decoder.raw_decode(text, at)
         except (ValueError, RecursionError) as error:
             if len(text) - at < MAX_LINE_CHARACTERS and (more := next(blocks, "")):
-                text, at = text[at:] + more, 0
+                text = text[at:] + more
+                at = 0
                 continue
             if closed and at == len(text):
                 return
@@ -44,7 +51,9 @@ def _array_items(path: Path) -> Iterator[tuple[str, Any]]:
             raise ElocuteError(f"{path}:{line}: not JSON ({detail}); mend or replace it") from None
         count += 1
         yield f"{path}:{line}: item {count}", value
-        line, at, closed = line + text.count("\n", at, end), end, False
+        line = line + text.count("\n", at, end)
+        at = end
+        closed = False
 
 
 def read_json_entries(path: Path, sample: str) -> Iterator[Entry | Problem]:

@@ -20,7 +20,8 @@ def quietest(samples: np.ndarray, rate: int) -> int:
 
 def _first_pause(samples: np.ndarray, rate: int) -> int | None:
     """The middle of the first pause that has sound both before and after it."""
-    tick, window = rate // _TICKS_A_SECOND, int(_PAUSE_SECONDS * _TICKS_A_SECOND)
+    tick = rate // _TICKS_A_SECOND
+    window = int(_PAUSE_SECONDS * _TICKS_A_SECOND)
     ticks = samples[: len(samples) // tick * tick].reshape(-1, tick)
     if len(ticks) <= window:
         return None
@@ -38,15 +39,19 @@ def cut_at_pauses(
 
     Where no pause comes soon enough, the cut is at the quietest moment.
     """
-    longest, start, held = int(longest_seconds * rate), 0, np.zeros(0, np.float32)
+    longest = int(longest_seconds * rate)
+    start = 0
+    held = np.zeros(0, np.float32)
     for block in blocks:
         held = np.concatenate([held, block])
         while len(held) > longest:
             end = _first_pause(held[:longest], rate)
             end = end or longest // 4 + quietest(held[longest // 4 : longest], rate)
             yield start / rate, held[:end]
-            start, held = start + end, held[end:]
+            start = start + end
+            held = held[end:]
     while end := _first_pause(held, rate):
         yield start / rate, held[:end]
-        start, held = start + end, held[end:]
+        start = start + end
+        held = held[end:]
     yield start / rate, held

@@ -10,7 +10,8 @@ from elocute.config.data import DataConfig
 from elocute.errors import ElocuteError
 
 _CPU_SECONDS, _GPU_SECONDS = 100, 200  # of audio in a batch, for inference
-_TEXT_BATCH, _INFERENCE_TEXTS = 32, 64
+_TEXT_BATCH = 32
+_INFERENCE_TEXTS = 64
 
 
 def batch_ends(seconds: np.ndarray, batch_size: int | None, batch_seconds: float) -> np.ndarray:
@@ -93,7 +94,9 @@ class ChunkSampler:
                 f"{batch_size:,}; lower the batch size"
             )
         self._buckets = np.array_split(np.argsort(lengths, kind="stable"), buckets)
-        self._batch_size, self._chunk_size, self._seed = batch_size, chunk_size, seed
+        self._batch_size = batch_size
+        self._chunk_size = chunk_size
+        self._seed = seed
         self.steps_per_epoch = len(lengths) // batch_size
 
     def batches(self, first_step: int) -> Iterator[tuple[int, np.ndarray]]:
@@ -115,7 +118,9 @@ class OrderedSampler:
 
     def __init__(self, count: int, batch_size: int, whole_only: bool) -> None:
         self._starts = np.arange(0, max(count - whole_only * (batch_size - 1), 1), batch_size)
-        self._count, self._batch_size, self.steps_per_epoch = count, batch_size, len(self._starts)
+        self._count = count
+        self._batch_size = batch_size
+        self.steps_per_epoch = len(self._starts)
 
     def _batch(self, start: int) -> np.ndarray:
         return np.arange(start, min(start + self._batch_size, self._count))

@@ -12,7 +12,9 @@ from elocute.files import read_lines
 _TIME = r"(?:(\d{1,4}):)?(\d{1,2}):(\d{1,2}(?:[.,]\d+)?)"
 _SPAN = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}(\s.*)?")
 _MARKUP = re.compile(r"</?(?:[biuvc]|font|ruby|rt|lang)\b[^>]*>|<[\d:.]+>|\{\\[^}]*\}", re.I)
-_CUE_SECONDS, _CUE_CHARACTERS, _PAUSE_SECONDS = 6, 42, 0.8
+_CUE_SECONDS = 6
+_CUE_CHARACTERS = 42
+_PAUSE_SECONDS = 0.8
 
 
 class Word(NamedTuple):
@@ -35,7 +37,8 @@ def read_cues(path: Path) -> Iterator[tuple[int, Word]]:
         if "-->" in line:
             if not (span := _SPAN.fullmatch(line)):
                 raise ElocuteError(f"{path}:{number}: write times as 00:01:02,500 --> 00:01:04,000")
-            start, end = _seconds(*span.groups()[:3]), _seconds(*span.groups()[3:6])
+            start = _seconds(*span.groups()[:3])
+            end = _seconds(*span.groups()[3:6])
             if end <= start:
                 raise ElocuteError(f"{path}:{number}: the cue ends before it starts; correct it")
             if text and text[-1].isdigit():  # this cue's number, with no blank line before it

@@ -7,7 +7,11 @@ import numpy as np
 
 from elocute.errors import ElocuteError, import_extra
 
-_SYNCHRONOUS, _DO_NOT_EXIT, _RATE, _PITCH, _UTF8 = 2, 0x8000, 1, 3, 1
+_SYNCHRONOUS = 2
+_DO_NOT_EXIT = 0x8000
+_RATE = 1
+_PITCH = 3
+_UTF8 = 1
 _Receiver = ctypes.CFUNCTYPE(
     ctypes.c_int, ctypes.POINTER(ctypes.c_short), ctypes.c_int, ctypes.c_void_p
 )
@@ -40,7 +44,8 @@ class Synthesizer:
             raise ElocuteError(f"eSpeak NG has no voice {voice}; reinstall the demo extra")
         self._library.espeak_SetParameter(_RATE, words_per_minute, 0)
         self._library.espeak_SetParameter(_PITCH, pitch, 0)
-        self._pieces, encoded = [], text.encode()
+        self._pieces = []
+        encoded = text.encode()
         size = ctypes.c_size_t(len(encoded) + 1)
         self._library.espeak_Synth(encoded, size, 0, 1, 0, _UTF8, None, None)
         return np.concatenate(self._pieces).astype(np.float32) / 32768

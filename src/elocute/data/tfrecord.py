@@ -51,13 +51,15 @@ def read_records(path: Path) -> Iterator[Record]:
     plain = inflated_copy(path) if head[:1] in (b"\x78", b"\x1f") and not _is_head(head) else path
     with plain.open("rb") as file:
         for number in itertools.count(1):
-            origin, head = f"{path}: record {number}", file.read(_HEAD.size)
+            origin = f"{path}: record {number}"
+            head = file.read(_HEAD.size)
             if not head:
                 return
             damaged = ElocuteError(f"{origin} is damaged or cut short; copy the file again")
             if not _is_head(head):
                 raise damaged
-            size, start = _HEAD.unpack(head)[0], file.tell()
+            size = _HEAD.unpack(head)[0]
+            start = file.tell()
             if size > MAX_RECORD_BYTES:
                 raise ElocuteError(f"{origin} is over 1 GiB; write smaller records")
             data = file.read(size)
@@ -101,7 +103,8 @@ def _feature(data: Any) -> list[Any]:
 
 def _entries(message: bytes) -> Iterator[tuple[str, bytes]]:
     for entry in repeated(message, 1):
-        key, value = single(entry, 1), single(entry, 2)
+        key = single(entry, 1)
+        value = single(entry, 2)
         if not isinstance(key, bytes) or not isinstance(value, bytes):
             raise ValueError("a feature has no name or no value")
         yield key.decode(), value

@@ -48,7 +48,8 @@ class ServerLearner(Learner[Any]):
         workers: int,
     ) -> None:
         super().__init__(task, config, position, device)
-        self._store, self._workers = store, workers
+        self._store = store
+        self._workers = workers
         # A number says that that worker is lost.
         self._arrivals: queue.Queue[_Gradient | int] = queue.Queue()
 
@@ -78,7 +79,8 @@ class ServerLearner(Learner[Any]):
             threading.Thread(target=self._serve, args=pair, daemon=True)
             for pair in enumerate(replies)
         ]
-        waiting, delay = list(range(self._workers)), self._config.parallel.start_up_delay_steps
+        waiting = list(range(self._workers))
+        delay = self._config.parallel.start_up_delay_steps
         working: set[int] = set()
         for thread in threads:
             thread.start()
@@ -93,7 +95,8 @@ class ServerLearner(Learner[Any]):
                     replies[worker].put(self._weights())
                 if isinstance(arrival := self._arrivals.get(), int):
                     log.warning("worker %d is lost; the others go on", arrival)
-                    waiting, working = [x for x in waiting if x != arrival], working - {arrival}
+                    waiting = [x for x in waiting if x != arrival]
+                    working = working - {arrival}
                     continue
                 yield arrival
                 arrival.reply.put(self._weights())
@@ -107,7 +110,8 @@ class ServerLearner(Learner[Any]):
                 thread.join(5 * _HEARTBEAT_SECONDS)
 
     def step(self, batch: _Gradient) -> StepReport:
-        lr, facts = self._begin_step(), batch.facts
+        lr = self._begin_step()
+        facts = batch.facts
         self.scale.value = 1.0  # each worker scales its own loss, and sends the gradient unscaled
         for name, parameter in self.task.model.named_parameters():
             parameter.grad = batch.tensors[name].to(self.device) if name in batch.tensors else None
@@ -126,7 +130,8 @@ class ServerLearner(Learner[Any]):
 class WorkerLearner(Learner[Any]):
     def work_for(self, store: distributed.Store, worker: int) -> None:
         """Until the server says to stop."""
-        model, train = self.task.model.train(), self._config.train
+        model = self.task.model.train()
+        train = self._config.train
         link = Link(store, worker, False, self._config.parallel.timeout_seconds)
         fit_in_memory(self, may_split=train.micro_batches == "auto")
         with contextlib.ExitStack() as stack:
@@ -148,7 +153,8 @@ class WorkerLearner(Learner[Any]):
     def _gradient_of(self, batch: Any) -> dict[str, float]:
         while True:
             self.optimizer.zero_grad()
-            losses, (_, square) = self.accumulate(batch), self._gradients()
+            losses = self.accumulate(batch)
+            _, square = self._gradients()
             if square.isfinite() or not losses["loss"].isfinite() or not self.scale.back_off():
                 self.scale.after_good_step()
                 return {name: loss.item() for name, loss in losses.items()}

@@ -17,7 +17,8 @@ from elocute.files import sync_folder, write_synced
 from elocute.parallel.share import WHOLE, Share
 
 FORMAT_VERSION = 1
-_STATE, _SUMS = "state.json", "SHA256SUMS"
+_STATE = "state.json"
+_SUMS = "SHA256SUMS"
 _SUM_LINE = re.compile(rb"([0-9a-f]{64})  ([a-z]+(?:-\d+)?\.(?:json|safetensors))\n")
 
 
@@ -95,7 +96,8 @@ class CheckpointStore:
             outcome = "".join(_write_summed(partial / n, x) for n, x in _files(checkpoint, share))
         except OSError as error:
             outcome = error
-        outcomes, failure = share.gather(outcome), None
+        outcomes = share.gather(outcome)
+        failure = None
         try:
             if not share.index:
                 self._complete(step, partial, outcomes)

@@ -14,7 +14,9 @@ class MovingAverage:
     """With the ramp, the decay at update t is `min(decay, (1 + t) / (10 + t))`."""
 
     def __init__(self, model: nn.Module, config: TrainConfig) -> None:
-        self._decay, self._ramps, self.updates = config.ema_decay, config.ema_ramp, 0
+        self._decay = config.ema_decay
+        self._ramps = config.ema_ramp
+        self.updates = 0
         self._live: dict[str, Tensor] = {
             name: p for name, p in model.named_parameters() if p.requires_grad
         }

@@ -21,13 +21,15 @@ class Lamb(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            some, size = [], 0
+            some = []
+            size = 0
             for parameter in (p for p in group["params"] if p.grad is not None):
                 some.append(parameter)
                 size += parameter.numel()
                 if size >= _VALUES_AT_A_TIME:
                     self._update(some, group)
-                    some, size = [], 0
+                    some = []
+                    size = 0
             if some:
                 self._update(some, group)
 
@@ -37,8 +39,10 @@ class Lamb(torch.optim.Optimizer):
                 moments = {name: torch.zeros_like(p) for name in ("exp_avg", "exp_avg_sq")}
                 self.state[p] = {"step": torch.zeros(()), **moments}
             self.state[p]["step"] += 1
-        states, (beta1, beta2) = [self.state[p] for p in parameters], group["betas"]
-        weights, gradients = [local(p) for p in parameters], [local(p.grad) for p in parameters]
+        states = [self.state[p] for p in parameters]
+        beta1, beta2 = group["betas"]
+        weights = [local(p) for p in parameters]
+        gradients = [local(p.grad) for p in parameters]
         first, second = ([local(s[name]) for s in states] for name in ("exp_avg", "exp_avg_sq"))
         steps = [float(state["step"]) for state in states]
 

@@ -46,11 +46,16 @@ class Learner(Generic[Batch]):
         device: torch.device,
         team: Team = SOLO,
     ) -> None:
-        self.task, self.device, self.team = task, device, team
-        self._config, self._position, train = config, position, config.train
+        self.task = task
+        self.device = device
+        self.team = team
+        self._config = config
+        self._position = position
+        train = config.train
         self.dtype = choose_dtype(train.precision, device)
         self.state = ModelState(task, config, device, team)
-        self.optimizer, self.parameters = self.state.optimizer, self.state.parameters
+        self.optimizer = self.state.optimizer
+        self.parameters = self.state.parameters
         self.micro_batches = 1 if train.micro_batches == "auto" else train.micro_batches
         self.scale = LossScale(self.dtype == torch.float16)
         self.skipped_in_a_row = 0
@@ -101,7 +106,8 @@ class Learner(Generic[Batch]):
         counts = terms or {name: x for name, x in self.task.terms(batch).items() if x.total}
         wanted = max(self.micro_batches, self.state.layout.fewest_pieces)
         pieces = list(self.task.split(batch, wanted)) if counts else []
-        real, found = len(pieces), {}
+        real = len(pieces)
+        found = {}
         if self.team.mesh and real < wanted:  # the others would wait for this process for ever
             pieces += [self._stand_ins[tuple(self.task.terms(batch))]] * (wanted - real)
 
@@ -178,7 +184,8 @@ class Learner(Generic[Batch]):
     @torch.no_grad()
     def _culprits(self, batch: Batch) -> list[str]:
         """The examples whose loss is not finite even alone; failing that, all of them."""
-        names, culprits = self.task.names(batch), []
+        names = self.task.names(batch)
+        culprits = []
         if not names or not self.state.layout.is_whole:
             return names
         for single in self.task.split(batch, len(names)):

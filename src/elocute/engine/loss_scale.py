@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-_FIRST_SCALE, _STEPS_BEFORE_DOUBLING = 2.0**16, 2000
+_FIRST_SCALE = 2.0**16
+_STEPS_BEFORE_DOUBLING = 2000
 
 
 @dataclass
@@ -18,11 +19,13 @@ class LossScale:
     def after_good_step(self) -> None:
         self.good_steps += self.enabled
         if self.good_steps == _STEPS_BEFORE_DOUBLING:
-            self.value, self.good_steps = 2 * self.value, 0
+            self.value = 2 * self.value
+            self.good_steps = 0
 
     def back_off(self) -> bool:
         """Whether a lower scale is left to try."""
         if self.value <= 1:
             return False
-        self.value, self.good_steps = self.value / 2, 0
+        self.value = self.value / 2
+        self.good_steps = 0
         return True

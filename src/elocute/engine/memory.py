@@ -33,7 +33,8 @@ def _fits(learner: Learner[Any], batch: Any) -> bool:
 
 def fit_in_memory(learner: Learner[Any], may_split: bool) -> None:
     """Doubles `learner.micro_batches` until they fit, if it may. Leaves the model as it was."""
-    task, before = learner.task, learner.micro_batches
+    task = learner.task
+    before = learner.micro_batches
     buffers = [(buffer, buffer.clone()) for buffer in task.model.buffers()]
     for batch in task.hardest_batches():
         names = task.names(batch)

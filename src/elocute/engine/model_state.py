@@ -24,7 +24,8 @@ Tensors = dict[str, Tensor]
 
 def _gathered(tensors: Tensors, share: Share) -> Tensors:
     """Whole copies on the CPU, of this process's share of the names."""
-    names, kept = sorted(tensors), {}
+    names = sorted(tensors)
+    kept = {}
     own = set(share.of(names))
     for name in names:
         tensor = whole(tensors[name])
@@ -35,7 +36,9 @@ def _gathered(tensors: Tensors, share: Share) -> Tensors:
 
 class ModelState:
     def __init__(self, task: Task[Any], config: Config, device: torch.device, team: Team) -> None:
-        self._model, self._device, self._team = task.model, device, team
+        self._model = task.model
+        self._device = device
+        self._team = team
         is_divided = team.everyone.count > team.degree("dp")
         # Validation runs on a plain copy, which waits in the host's memory.
         self._plain = copy.deepcopy(task.model).cpu().eval() if is_divided else None

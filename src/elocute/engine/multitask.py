@@ -19,7 +19,8 @@ NamedBatch = tuple[str, Any]
 
 def task_choices(config: Config, block: int) -> np.ndarray:
     """The index of the task that each step of a block trains."""
-    tasks, schedule = list(config.tasks.values()), config.multitask.schedule
+    tasks = list(config.tasks.values())
+    schedule = config.multitask.schedule
     steps = np.arange(block * _BLOCK, (block + 1) * _BLOCK)
     if schedule == "round_robin":
         return steps % len(tasks)
@@ -75,7 +76,8 @@ class MultiTask:
     """The names of a task's terms get `task/` before them."""
 
     def __init__(self, tasks: Mapping[str, Task[Any]], config: Config) -> None:
-        self._tasks, self._config = tasks, config
+        self._tasks = tasks
+        self._config = config
         models = {name: task.model for name, task in tasks.items()}
         for path in config.multitask.share:
             _share(models, path)

@@ -25,7 +25,8 @@ class Timing:
     """Where one step's seconds went."""
 
     def __init__(self, start: float, loaded: float, end: float) -> None:
-        self.data_seconds, self.compute_seconds = loaded - start, end - loaded
+        self.data_seconds = loaded - start
+        self.compute_seconds = end - loaded
 
 
 class Observer(Protocol):
@@ -39,7 +40,10 @@ class TrainingLog:
     """Every so many steps, reports the means over those steps."""
 
     def __init__(self, position: Position, every: int, unit: str, sinks: Sequence[Sink]) -> None:
-        self._position, self._every, self._unit, self._sinks = position, every, unit, sinks
+        self._position = position
+        self._every = every
+        self._unit = unit
+        self._sinks = sinks
         self._means: dict[str, list[float]] = {}  # sum and count
         self._totals: dict[str, float] = {}
         self._lr = 0.0
@@ -67,7 +71,8 @@ class TrainingLog:
             f"{self._unit}_per_second": self._totals.pop("work") / max(seconds, 1e-9),
             **self._totals,
         }
-        self._means, self._totals = {}, {}
+        self._means = {}
+        self._totals = {}
         for sink in self._sinks:
             sink.training(record)
 
@@ -91,8 +96,11 @@ class Validation:
         folder: RunFolder,
         sinks: Sequence[ValidationSink],
     ) -> None:
-        self._position, self._every, self._learner = position, every, learner
-        self._folder, self.sinks = folder, list(sinks)
+        self._position = position
+        self._every = every
+        self._learner = learner
+        self._folder = folder
+        self.sinks = list(sinks)
         self.on_start: list[Callable[[], None]] = []
         self.history: list[Record] = []
 
@@ -101,10 +109,12 @@ class Validation:
             self.finish()
 
     def finish(self) -> None:
-        task, step = self._learner.task, self._position.step
+        task = self._learner.task
+        step = self._position.step
         if not task.can_validate or (self.history and self.history[-1]["step"] == step):
             return
-        state, team = self._learner.state, self._learner.team
+        state = self._learner.state
+        team = self._learner.team
         for callback in self.on_start:
             callback()
         try:

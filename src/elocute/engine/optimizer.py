@@ -40,7 +40,8 @@ def _names(optimizer: torch.optim.Optimizer) -> list[str]:
 
 
 def optimizer_tensors(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
-    names, state = _names(optimizer), optimizer.state_dict()["state"]
+    names = _names(optimizer)
+    state = optimizer.state_dict()["state"]
     return {f"{names[i]}.{slot}": value for i in state for slot, value in state[i].items()}
 
 

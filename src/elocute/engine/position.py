@@ -9,10 +9,13 @@ class Position:
     def __init__(
         self, total_steps: int, steps_per_epoch: int, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self.total_steps, self.steps_per_epoch, self.clock = total_steps, steps_per_epoch, clock
+        self.total_steps = total_steps
+        self.steps_per_epoch = steps_per_epoch
+        self.clock = clock
         self.step = 0  # steps done
         self.job_first_step = 0
-        self._job_start, self._earlier_seconds = clock(), 0.0
+        self._job_start = clock()
+        self._earlier_seconds = 0.0
 
     @property
     def epoch(self) -> int:

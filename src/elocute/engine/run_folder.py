@@ -62,7 +62,8 @@ class RunFolder:
         self.tensorboard = self.path / "tensorboard"
         self.metrics = self.path / "metrics.jsonl"
         self.config_file = self.path / "config.yaml"
-        self._record, self._samples = self.path / "run.json", self.path / "samples.json"
+        self._record = self.path / "run.json"
+        self._samples = self.path / "samples.json"
 
     def __str__(self) -> str:
         return str(self.path)

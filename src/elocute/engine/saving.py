@@ -33,7 +33,8 @@ class Saver:
         self._last_save = position.job_seconds
 
     def is_due(self, just_validated: bool) -> bool:
-        config, at = self._config, self._position
+        config = self._config
+        at = self._position
         return (
             at.at_multiple(config.every_steps)
             or at.at_multiple((config.every_epochs or 0) * at.steps_per_epoch)
@@ -63,7 +64,8 @@ class Saver:
         self._last_save = self._position.job_seconds
 
     def _prune(self) -> None:
-        config, store = self._config, self._folder.checkpoints
+        config = self._config
+        store = self._folder.checkpoints
         steps = store.steps()
         # Asked before the ranking is, so that a score cannot arrive unseen between the two.
         scored_up_to = self._folder.unscored_after()

@@ -21,7 +21,8 @@ def _exponential(config: OptimConfig, step: int, warmup: int, steps_per_epoch: i
 
 
 def _rate(config: OptimConfig, peak: float, step: int, total: int, steps_per_epoch: int) -> float:
-    warmup, floor = _warmup_steps(config, total, steps_per_epoch), config.min_lr
+    warmup = _warmup_steps(config, total, steps_per_epoch)
+    floor = config.min_lr
     if config.schedule == "exponential":
         return max(peak * _exponential(config, step, warmup, steps_per_epoch), floor)
     if config.schedule in ("transformer", "bert"):

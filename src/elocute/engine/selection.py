@@ -13,7 +13,8 @@ from elocute.messages import log
 
 def newest_whole_checkpoint(folder: RunFolder) -> Checkpoint | None:
     """For the trainer, which holds the lock: the damaged ones that it passes are set aside."""
-    store, damaged = folder.checkpoints, {}
+    store = folder.checkpoints
+    damaged = {}
     for step in reversed(store.steps()):
         try:
             checkpoint = read_checkpoint(store.path(step))

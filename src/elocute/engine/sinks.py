@@ -38,7 +38,8 @@ class ConsoleSink:
     """A bar on a terminal, and plain lines anywhere else."""
 
     def __init__(self, position: Position, work_unit: str, may_draw: bool = True) -> None:
-        self._position, self._unit = position, work_unit
+        self._position = position
+        self._unit = work_unit
         console = Console(stderr=True)
         self.is_live = may_draw and console.is_terminal and not console.is_dumb_terminal
         self._bar = Progress(

@@ -55,10 +55,13 @@ def target(objective: Objective, value: float, costs: Costs) -> StopRule:
 
 def early_stop(config: EarlyStopConfig, objective: Objective, costs: Costs) -> StopRule:
     def check() -> Stop | None:
-        best_step, best, step = None, 0.0, 0
+        best_step = None
+        best = 0.0
+        step = 0
         for step, cost in costs().items():
             if best_step is None or cost + config.tolerance < best:
-                best_step, best = step, cost
+                best_step = step
+                best = cost
         if best_step is not None and step - best_step > config.window and step >= config.min_steps:
             return Stop(f"{objective.key} has not improved since step {best_step:,}", complete=True)
         return None

@@ -39,7 +39,9 @@ class Trainer:
         clock: Callable[[], float] = time.monotonic,
         make_learner: LearnerMaker = Learner,
     ) -> None:
-        self._task, self.config, self._folder = task, config, folder
+        self._task = task
+        self.config = config
+        self._folder = folder
         train = config.train
         total_steps = train.total_steps(task.steps_per_epoch)
         self.position = at = Position(total_steps, task.steps_per_epoch, clock)
@@ -158,7 +160,8 @@ class Trainer:
         return self.objective.ranking(scores, self.best_after_step)
 
     def _stop_rules(self) -> list[StopRule]:
-        train, rules = self.config.train, []
+        train = self.config.train
+        rules = []
         if train.target is not None:
             costs = self._costs(self.objective, self.config.reporting_job, "train.target")
             rules.append(stopping.target(self.objective, train.target, costs))

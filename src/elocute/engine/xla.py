@@ -25,13 +25,15 @@ class XlaLearner(Learner[Any]):
         self._xla.manual_seed(torch.initial_seed() % 2**63)
         losses = self.accumulate(batch)
         gradients, square = self._gradients()
-        norm, limit = square.sqrt(), self._config.optim.clip_norm
+        norm = square.sqrt()
+        limit = self._config.optim.clip_norm
         self._update_if((norm + losses["loss"]).isfinite(), gradients, (limit or math.inf) / norm)
         self.optimizer.zero_grad()
         self._unread.append(losses | {"grad_norm": norm})
         self._xla.sync()
 
-        at, report = self._position, StepReport({}, lr, self.task.work(batch), batch, steps=0)
+        at = self._position
+        report = StepReport({}, lr, self.task.work(batch), batch, steps=0)
         is_due = len(self._unread) >= self._config.parallel.tpu_steps_per_loop
         if is_due or at.at_multiple(self._config.train.log_every) or at.step >= at.total_steps:
             return self._read(report)
@@ -50,7 +52,8 @@ class XlaLearner(Learner[Any]):
             tensor.copy_(torch.where(is_finite, tensor, old))
 
     def _read(self, report: StepReport) -> StepReport:
-        steps, good = [{name: x.item() for name, x in own.items()} for own in self._unread], []
+        steps = [{name: x.item() for name, x in own.items()} for own in self._unread]
+        good = []
         self._unread = []
         for values in steps:
             if all(map(math.isfinite, values.values())):

@@ -25,7 +25,8 @@ def _write_wordpiece(vocabulary: Vocabulary, path: Path) -> None:
 
 def write_companions(model: Any, folder: Path) -> dict[str, Any]:
     """Returns what export.json should say of them."""
-    config, facts = model.config, {"task": model.config.task}
+    config = model.config
+    facts = {"task": model.config.task}
     if config.task == "classify":
         _write_lines(folder / "labels.txt", model.labels)
     if config.task == "asr":

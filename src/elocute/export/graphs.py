@@ -18,7 +18,8 @@ _BATCH: Axes = {0: "batch"}
 class _Part(nn.Module):
     def __init__(self, model: nn.Module, function: Callable[..., Any]) -> None:
         super().__init__()
-        self.model, self._function = model, function
+        self.model = model
+        self._function = function
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         outputs = self._function(self.model, *inputs)
@@ -109,7 +110,8 @@ def streaming_encoder_graph(model: Any) -> Graph:
         return model.joiner.from_encoder(encoded), *caches
 
     def sample(batch: int, _: int) -> tuple[Tensor, ...]:
-        (window, shift), (*caches, _) = model.encoder.chunking, model.encoder.initial_state(batch)
+        window, shift = model.encoder.chunking
+        *caches, _ = model.encoder.initial_state(batch)
         return (
             _feature_frames(model, batch, window),
             *map(torch.randn_like, caches),
@@ -128,7 +130,8 @@ def streaming_encoder_graph(model: Any) -> Graph:
 
 
 def decoder_graph(model: Any) -> Graph:
-    predictor, classes = model.predictor, len(model.tokenizer)
+    predictor = model.predictor
+    classes = len(model.tokenizer)
     if isinstance(predictor, StatelessPredictor):
         return Graph(
             "decoder",

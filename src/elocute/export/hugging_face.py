@@ -60,7 +60,8 @@ def _unshared(model: Any, kept: tuple[str, ...]) -> Tensors:
 
 
 def _config(model: Any, architecture: str) -> dict[str, Any]:
-    settings, own = model.config.model, model.config.model.bert
+    settings = model.config.model
+    own = model.config.model.bert
     config = {theirs: getattr(own, ours) for theirs, ours in SIZES.items()} | {
         "architectures": [architecture],
         "model_type": "bert",
@@ -86,7 +87,8 @@ def _config(model: Any, architecture: str) -> dict[str, Any]:
 def write(model: Any, folder: Path, int8: bool) -> Findings:
     _refuse_others(model, int8)
     transformers = import_extra("transformers", "hub", "This export")
-    findings, words = Findings(facts=write_companions(model, folder)), model.vocabulary
+    findings = Findings(facts=write_companions(model, folder))
+    words = model.vocabulary
     architecture, kept = _architecture(model, findings)
     tensors = in_dialect(_unshared(model, kept), "hf", model.config.model.bert.layers)
     if "cls.predictions.decoder.weight" in tensors:

@@ -20,7 +20,8 @@ class _Named(nn.Module):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()
-        self.inner, self._names = graph.module, list(graph.inputs)
+        self.inner = graph.module
+        self._names = list(graph.inputs)
 
     def forward(self, **inputs: Tensor) -> dict[str, Tensor]:
         return {"scores": self.inner(*(inputs[name] for name in self._names))[0]}
@@ -50,12 +51,14 @@ def write(model: Any, folder: Path, int8: bool, seconds: float | None) -> Findin
         raise ElocuteError(
             "LiteRT's shapes are fixed, which suits only classifiers; use --format onnx"
         )
-    graph, path = classifier_graph(model), folder / "model.tflite"
+    graph = classifier_graph(model)
+    path = folder / "model.tflite"
     is_audio = model.config.kind == "audio"
     size = (
         round((seconds or _DEFAULT_SECONDS) * model.sample_rate) if is_audio else model.max_length
     )
-    module, findings = _Named(graph).eval(), Findings(facts=write_companions(model, folder))
+    module = _Named(graph).eval()
+    findings = Findings(facts=write_companions(model, folder))
     findings.facts["input_length"] = size
     with converting("LiteRT"):
         converter = import_extra("litert_torch", "litert", "This export")
@@ -65,7 +68,8 @@ def write(model: Any, folder: Path, int8: bool, seconds: float | None) -> Findin
 
     from ai_edge_litert.interpreter import Interpreter
 
-    run, pairs = Interpreter(model_path=str(path)).get_signature_runner(), []
+    run = Interpreter(model_path=str(path)).get_signature_runner()
+    pairs = []
     for inputs in (_padded(graph, length, size) for length in (4, 23, 38)):
         found = run(**{name: x.numpy() for name, x in inputs.items()})
         pairs.append((found["scores"], module(**inputs)["scores"]))

@@ -12,7 +12,9 @@ from elocute.export.companions import write_companions
 from elocute.export.comparison import Findings
 from elocute.export.converters import converting
 
-_OPSET, _TRACED, _TRIED = 18, (2, 7), ((1, 4), (3, 23), (5, 38))
+_OPSET = 18
+_TRACED = (2, 7)
+_TRIED = ((1, 4), (3, 23), (5, 38))
 
 
 def _trace(graph: graphs.Graph, path: Path) -> None:
@@ -57,7 +59,8 @@ def write_graph(
     onnx, runtime, _ = (
         import_extra(x, "onnx", "This export") for x in ("onnx", "onnxruntime", "onnxscript")
     )
-    path, int8 = folder / f"{graph.name}.onnx", int8 and graph.is_quantizable
+    path = folder / f"{graph.name}.onnx"
+    int8 = int8 and graph.is_quantizable
     with converting("ONNX"):
         _trace(graph, path)
         if int8:

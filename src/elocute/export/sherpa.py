@@ -55,7 +55,8 @@ def _refuse_others(model: Any) -> None:
 
 
 def _encoder_metadata(model: Any) -> dict[str, Any]:
-    own, metadata = model.config.model.encoder, {"model_type": "conformer"}
+    own = model.config.model.encoder
+    metadata = {"model_type": "conformer"}
     if not model.encoder.chunking:
         return metadata
     window, shift = model.encoder.chunking

@@ -15,23 +15,28 @@ from elocute.data.corpus import Corpus
 from elocute.data.example import Example, Problem
 from elocute.errors import ElocuteError, listing
 
-_RATE, _AT_A_TIME = 16_000, 256
+_RATE = 16_000
+_AT_A_TIME = 256
 _MOST_CHARACTERS_A_SECOND = 40
 _LISTING_SLACK_SECONDS = 0.25
 
 
 def _listen(example: Example) -> tuple[str | None, list[str]]:
     """What makes the example useless, if anything; and what only looks wrong."""
-    count, peak = 0, np.float32(0)
+    count = 0
+    peak = np.float32(0)
     try:
         for block in read_blocks(example.audio, _RATE, example.offset, example.duration):
-            count, peak = count + len(block), np.maximum(peak, np.abs(block).max(initial=0))
+            count = count + len(block)
+            peak = np.maximum(peak, np.abs(block).max(initial=0))
     except ElocuteError as error:
         return str(error), []
     if not count or not np.isfinite(peak):
         fault = "samples that are not numbers" if count else "no samples"
         return f"{example.audio} holds {fault}; export it again", []
-    seconds, listed, limits = count / _RATE, example.listed_seconds, DataConfig()
+    seconds = count / _RATE
+    listed = example.listed_seconds
+    limits = DataConfig()
     doubts = {
         "the transcript is empty": not example.text,
         "the audio is silent": not peak,
@@ -55,7 +60,8 @@ def check_corpus(paths: list[Path], root: Path | None, allow_commands: bool) -> 
     config = DataConfig(root=root, allow_commands=allow_commands, open_first=LARGEST)
     corpus = Corpus(paths, config, on_problem=problems.append)
     characters: Counter[str] = Counter()
-    speakers, sound = set(), np.ones(len(corpus), bool)
+    speakers = set()
+    sound = np.ones(len(corpus), bool)
     first_listed: dict[int, int] = {}
     with ThreadPoolExecutor(4) as pool:
         for start in range(0, len(corpus), _AT_A_TIME):

@@ -29,7 +29,8 @@ def finish(
     draft: Draft, overrides: Sequence[str], quietly: bool = False
 ) -> tuple[Config, dict[str, Any]]:
     """`quietly` is for a draft whose keys the user has not written."""
-    config, shipped = draft.build(), tuple(map(str, RECIPES.values()))
+    config = draft.build()
+    shipped = tuple(map(str, RECIPES.values()))
     own_keys = (key for key, origin in draft.origins.items() if not origin.startswith(shipped))
     for remark in idle_settings(config, () if quietly else own_keys):
         log.warning("%s", remark)

@@ -33,7 +33,8 @@ def renaming_table(
 
 def _mlperf_tokenizer(source: Source, config: Config) -> dict[str, bytes]:
     """Such a checkpoint has none of its own."""
-    own, classes = config.tokenizer, len(source.weights["joiner.output.bias"])
+    own = config.tokenizer
+    classes = len(source.weights["joiner.output.bias"])
     tokenizer = (
         read_tokenizer(own.path) if own.path else Characters(own.alphabet or ALPHABET, False)
     )

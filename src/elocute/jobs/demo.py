@@ -46,13 +46,15 @@ def synthesise(manifest: Path, voices: list[str], utterances_each: int) -> None:
     """The manifest is written last: if it is there, so is all the audio."""
     if manifest.exists():
         return
-    synthesizer, draw = Synthesizer(), random.Random(manifest.stem)
+    synthesizer = Synthesizer()
+    draw = random.Random(manifest.stem)
     noise = np.random.default_rng(0)
     (manifest.parent / "audio").mkdir(parents=True, exist_ok=True)
     lines = []
     for voice in voices:
         for take in range(utterances_each):
-            text, name = _sentence(draw), f"audio/{voice}-{take:02d}.wav"
+            text = _sentence(draw)
+            name = f"audio/{voice}-{take:02d}.wav"
             accent = draw.choice(_ACCENTS)
             speed = draw.randint(140, 200)
             pitch = draw.randint(30, 70)
@@ -67,7 +69,8 @@ def synthesise(manifest: Path, voices: list[str], utterances_each: int) -> None:
 
 
 def run_demo(out: Path) -> None:
-    heard, unheard = out / "corpus" / "train.jsonl", out / "corpus" / "test.jsonl"
+    heard = out / "corpus" / "train.jsonl"
+    unheard = out / "corpus" / "test.jsonl"
     print(
         "This demo's speech is synthetic (eSpeak NG) and its vocabulary is tiny, so its score\n"
         "says nothing about real speech. It shows the steps.\n\n"
@@ -80,7 +83,8 @@ def run_demo(out: Path) -> None:
     print("2. Training. Stop it whenever you like: the same command resumes.", flush=True)
     train("conformer-tiny", f"data.train={heard.absolute()}", *_SETTINGS, out=out)
 
-    model, corpus = load(out, device="auto"), Corpus([unheard])
+    model = load(out, device="auto")
+    corpus = Corpus([unheard])
     print(f"3. Scoring {len(_UNHEARD_VOICES)} voices that it has not heard ({corpus}):")
     print(f"WER {Scoring([unheard]).scorer(model)().metrics['wer']:.1%}")
     example = corpus[0]

@@ -52,7 +52,8 @@ class Scoring(NamedTuple):
         return evaluate(decoder, corpus)
 
     def _read(self, model: Any) -> Any:
-        config, normalize = model.config, self.normalize or None
+        config = model.config
+        normalize = self.normalize or None
         if config.task != "asr" and (self.beam or self.hot_words or normalize):
             raise ElocuteError("--beam, --hot-word and --normalize are for recognisers")
         # A stored config is a file like any other, so it cannot allow commands.
@@ -103,7 +104,8 @@ def follow(
     while not folder.config_file.exists() or not folder.jobs():
         time.sleep(_POLL_SECONDS)
     folder.evaluations.mkdir(exist_ok=True)
-    scores_file, store = folder.scores_file(job), folder.checkpoints
+    scores_file = folder.scores_file(job)
+    store = folder.checkpoints
 
     def scored_up_to() -> int:  # read afresh, since a trainer that goes back drops scores
         return max((record["step"] for record in read_records(scores_file)), default=0)
@@ -114,9 +116,11 @@ def follow(
         if done := scored_up_to():
             log.info("%s has scored up to step %d already; another --job starts afresh.", job, done)
         drop_records_after(scores_file, done)
-        metrics, damaged = _scorer(folder, scoring, device, task), set()
+        metrics = _scorer(folder, scoring, device, task)
+        damaged = set()
         while True:
-            steps, done = store.steps(), scored_up_to()
+            steps = store.steps()
+            done = scored_up_to()
             for step in [step for step in steps if step > done] or steps[-1:]:
                 try:
                     wanted = ("ema", "model") if step > done else ()

@@ -40,7 +40,8 @@ def _suitable_rate(config: Config) -> float:
 def settings_to_inherit(config: Config, sources: dict[str | None, Source]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, source in sources.items():
-        own, prefix = task_configs(config)[name], f"tasks.{name}." if name else ""
+        own = task_configs(config)[name]
+        prefix = f"tasks.{name}." if name else ""
         found |= {prefix + key: x for key, x in kind_of(own).inherited(own, source).items()}
     if differences := [str(change) for change in changes(config, inheriting(config, found))]:
         log.info("model.init decides these settings:%s", listing(differences, most=30))

@@ -17,7 +17,8 @@ from elocute.messages import log
 from elocute.parallel.agent import Agent
 from elocute.parallel.environment import PORTS
 
-_PORT, _TAIL_BYTES = 6170, 2000
+_PORT = 6170
+_TAIL_BYTES = 2000
 _PARSERS = {"ernie": ernie.parser, "mlperf-rnnt": mlperf.parser, "tfasr": tfasr.parser}
 
 
@@ -36,10 +37,12 @@ def _our_command(name: str, arguments: list[str], seed: int | None) -> list[str]
         own.add_argument("settings", nargs="+")
         recipe, *overrides = own.parse_intermixed_args(arguments).settings
         (draft := draft_of(recipe, overrides)).build()
-        has_seed, setter = "train.seed" in draft.origins, []
+        has_seed = "train.seed" in draft.origins
+        setter = []
     else:
         _PARSERS[name]().parse_args(arguments)
-        has_seed, setter = any(x.startswith(("--seed", "train.seed")) for x in arguments), ["--set"]
+        has_seed = any(x.startswith(("--seed", "train.seed")) for x in arguments)
+        setter = ["--set"]
     seeding = (
         [] if has_seed and seed is None else [*setter, f"train.seed={-1 if seed is None else seed}"]
     )
@@ -57,7 +60,9 @@ def _scripts_seed(agent: Agent, node: int, kept: Path | None) -> int:
 
 
 def _node(flags: argparse.Namespace) -> int:
-    nodes, address, node = flags.node_ips, flags.current_node_ip, flags.node_id
+    nodes = flags.node_ips
+    address = flags.current_node_ip
+    node = flags.node_id
     if node is None:
         node = nodes.index(address) if address in nodes else 0
     if not 0 <= node < len(nodes) or address not in (None, nodes[node]):
@@ -100,11 +105,14 @@ def launch(flags: argparse.Namespace) -> None:
 
 
 def _launch(flags: argparse.Namespace) -> None:
-    name, arguments = flags.training_script, flags.arguments
+    name = flags.training_script
+    arguments = flags.arguments
     if name == "elocute" and arguments:
         name, *arguments = arguments
     arguments, seed = _without_seed(arguments)
-    seed, node, gpus = flags.random_seed if seed is None else seed, _node(flags), _gpus(flags)
+    seed = flags.random_seed if seed is None else seed
+    node = _node(flags)
+    gpus = _gpus(flags)
     if name in ("train", *_PARSERS):
         command = _our_command(name, arguments, seed)
     elif Path(name).is_file():

@@ -35,7 +35,9 @@ def _append(path: Path, line: str) -> None:
 
 
 def _hyperparameters(config: Config, sizes: tuple[int, int]) -> dict[str, Any]:
-    augment, optim, stretch = config.augment, config.optim, config.augment.stretch or (1.0, 1.0)
+    augment = config.augment
+    optim = config.optim
+    stretch = config.augment.stretch or (1.0, 1.0)
     return {
         "data_train_max_duration": config.data.max_seconds,
         "data_speed_perturbaton_max": stretch[1],  # the checker's own spelling
@@ -73,8 +75,12 @@ class MlperfLog:
     """For the open division. Each job writes a log of its own."""
 
     def __init__(self, trainer: Trainer, path: Path, began: float) -> None:
-        self._path, self._at, config = _fresh(path), trainer.position, trainer.config
-        self._target, self._reached, self._epoch = config.train.target, False, 0
+        self._path = _fresh(path)
+        self._at = trainer.position
+        config = trainer.config
+        self._target = config.train.target
+        self._reached = False
+        self._epoch = 0
         self._event("cache_clear", False, began)  # the rules want the event; no cache is dropped
         self._event("init_start", None, began)
         self._event("seed", config.train.seed)
@@ -141,8 +147,12 @@ class JsonLog:
         first = Path(flags.log_file or Path(flags.output_dir) / "nvlog.json")
         names = (Path(f"{first}.{number}") if number else first for number in itertools.count())
         self._path = _fresh(next(name for name in names if not name.exists()))
-        self._trainer, self._flags, self._began = trainer, flags, time.time()
-        self._epoch_seconds, self._epoch_steps, self._validation_began = 0.0, 0, 0.0
+        self._trainer = trainer
+        self._flags = flags
+        self._began = time.time()
+        self._epoch_seconds = 0.0
+        self._epoch_steps = 0
+        self._validation_began = 0.0
         for name, value in vars(flags).items():
             self._write("PARAMETER", {name: value})
         trainer.observers.insert(0, self)
@@ -165,7 +175,8 @@ class JsonLog:
 
     @torch.no_grad()
     def _training_wer(self, batch: Any) -> float:
-        piece, counts = batch.split(self._flags.grad_accumulation_steps)[-1], ErrorCounts()
+        piece = batch.split(self._flags.grad_accumulation_steps)[-1]
+        counts = ErrorCounts()
         with self._trainer.learner.state.whole_model(averaged=False) as model:
             found = Decoder(model).from_frames(*model.encode(piece))
         for example, transcript in zip(piece.examples, found, strict=True):
@@ -177,7 +188,8 @@ class JsonLog:
         flags = self._flags
         size = self._trainer.config.data.batch_size or 0
         took = timing.data_seconds + timing.compute_seconds
-        self._epoch_seconds, self._epoch_steps = self._epoch_seconds + took, self._epoch_steps + 1
+        self._epoch_seconds = self._epoch_seconds + took
+        self._epoch_steps = self._epoch_steps + 1
         if (
             at.at_multiple(flags.log_frequency)
             and report.values
@@ -202,7 +214,8 @@ class JsonLog:
             self._write(
                 [at.epoch], {"train_avg_throughput": speed, "train_avg_took": self._epoch_seconds}
             )
-            self._epoch_seconds, self._epoch_steps = 0.0, 0
+            self._epoch_seconds = 0.0
+            self._epoch_steps = 0
 
     def _start_validation(self) -> None:
         self._validation_began = time.time()
@@ -220,7 +233,8 @@ class Fb5Log:
     """Counts optimizer steps and global batches, so that its score is the true rate."""
 
     def __init__(self, trainer: Trainer, path: Path, label: str) -> None:
-        self._path, self._trainer = _fresh(path), trainer
+        self._path = _fresh(path)
+        self._trainer = trainer
         header = {"benchmark": "RNN-T", "implementation": "OOTB", "mode": "train", "config": label}
         self._write("header", **header, score_metric="exps")
         self._write("run_start", time_ms=1000 * time.time())
@@ -229,6 +243,7 @@ class Fb5Log:
         _append(self._path, json.dumps({**values, "key": key}))
 
     def close(self) -> None:
-        at, size = self._trainer.position, self._trainer.config.data.batch_size
+        at = self._trainer.position
+        size = self._trainer.config.data.batch_size
         steps = at.step - at.job_first_step
         self._write("run_stop", time_ms=1000 * time.time(), num_batches=steps, batch_size=size)

@@ -39,7 +39,9 @@ def _run(
 
 
 def run_mlperf(flags: argparse.Namespace) -> None:
-    began, draft, folder = time.time(), draft_of("rnnt-mlperf"), RunFolder(flags.output_dir)
+    began = time.time()
+    draft = draft_of("rnnt-mlperf")
+    folder = RunFolder(flags.output_dir)
     if flags.local_rank is not None:  # as torch.distributed.launch gives it
         os.environ.setdefault("LOCAL_RANK", str(flags.local_rank))
     launch = current_launch()
@@ -80,7 +82,8 @@ def _use_tfrecords(draft: Draft, folder: Path, may_write: bool) -> None:
 
 
 def run_tfasr(flags: argparse.Namespace) -> None:
-    draft, gpus = Draft(), flags.devices if torch.cuda.is_available() else []
+    draft = Draft()
+    gpus = flags.devices if torch.cuda.is_available() else []
     if len(flags.devices) > 1 and not gpus:
         log.warning("--devices has no effect: there is no GPU")
     folders = tfasr.translate(flags, draft, gpus)
@@ -90,7 +93,8 @@ def run_tfasr(flags: argparse.Namespace) -> None:
 
 
 def run_ernie(flags: argparse.Namespace) -> None:
-    launch, draft = current_launch(), Draft()
+    launch = current_launch()
+    draft = Draft()
     if not flags.print_config and not (launch and launch.rank):
         print(ernie.arguments_text(flags), flush=True)
     ernie.translate(flags, draft, launch.processes if launch else 1)

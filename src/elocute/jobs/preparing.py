@@ -37,12 +37,14 @@ def build_task(
     sources: dict[str | None, Source] | None = None,
     share: Share = WHOLE,
 ) -> Task[Any]:
-    train, tasks = config.train, {}
+    train = config.train
+    tasks = {}
     seed_generators(train.seed, 0, device)
     for name, own in task_configs(config).items():
         if name:
             log.info("Task %s:", name)
-        where, source = folder.task_folder(name), (sources or {}).get(name)
+        where = folder.task_folder(name)
+        source = (sources or {}).get(name)
         setting = Setting(
             own, train.seed, where, device, is_new, source, share, train.class_weights
         )
@@ -97,7 +99,8 @@ def prepare(
     make_learner: LearnerMaker,
 ) -> Trainer:
     """The leader goes first, and writes what the others read."""
-    share, start = team.across("dp", "shard"), None
+    share = team.across("dp", "shard")
+    start = None
     if team.is_leader:
         task, inherited, start = _leaders_start(config, folder, device, share)
         step = start.state["position"]["step"] if isinstance(start, Checkpoint) else None
@@ -137,8 +140,10 @@ def prepare(
 def _begin_job(
     trainer: Trainer, folder: RunFolder, provenance: dict[str, Any], resumes: bool
 ) -> None:
-    at, learner = trainer.position, trainer.learner
-    precision, team = str(learner.dtype).removeprefix("torch."), learner.team
+    at = trainer.position
+    learner = trainer.learner
+    precision = str(learner.dtype).removeprefix("torch.")
+    team = learner.team
     layout = (
         " ".join(f"{axis}={n}" for axis in AXES if (n := team.degree(axis)) > 1) or "one process"
     )

@@ -21,7 +21,9 @@ from elocute.models.digest import weights_digest
 from elocute.tasks.asr.decoder import Decoder, Rescorer
 from elocute.tasks.asr.evaluation import decode_corpus
 
-_VERSION, _DEFAULT_BEAM, _TUNING_UTTERANCES = 1, 8, 1000
+_VERSION = 1
+_DEFAULT_BEAM = 8
+_TUNING_UTTERANCES = 1000
 _WEIGHTS = (0, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 0.7, 1, 1.5)
 
 

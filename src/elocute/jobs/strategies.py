@@ -51,7 +51,8 @@ def _tpu(config: Config) -> torch.device:
 
 
 def device_for(config: Config, launch: Launch | None) -> torch.device:
-    own, name = config.parallel, config.train.device
+    own = config.parallel
+    name = config.train.device
     if own.strategy == "tpu":
         return _tpu(config)
     is_server = own.strategy == "parameter_server" and launch and not launch.rank

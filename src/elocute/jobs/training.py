@@ -49,7 +49,8 @@ def train(recipe_or_config: Source, *overrides: str, out: str | Path) -> Path:
 
 @contextlib.contextmanager
 def _launched(config: Config, folder: RunFolder) -> Iterator[Launch | None]:
-    launch, count = current_launch(), strategies.processes_to_start(config)
+    launch = current_launch()
+    count = strategies.processes_to_start(config)
     is_async = config.parallel.strategy == "parameter_server"
     try:
         if launch or count == 1:
@@ -72,7 +73,8 @@ def _launched(config: Config, folder: RunFolder) -> Iterator[Launch | None]:
 
 
 def _work_for_server(launch: Launch, store: Any, folder: RunFolder, device: torch.device) -> None:
-    config, worker = Config.model_validate_json(store.get("config")), launch.rank - 1
+    config = Config.model_validate_json(store.get("config"))
+    worker = launch.rank - 1
     # A seed of its own gives each worker its own order of the data.
     own = config.train.model_copy(update={"seed": config.train.seed + worker})
     with only_errors():
@@ -93,7 +95,9 @@ def run_training(
             stack.enter_context(folder.claim())
         launch = stack.enter_context(_launched(config, folder))
         stack.enter_context(deterministic_algorithms(config.train.deterministic))
-        device, team, store = strategies.device_for(config, launch), SOLO, None
+        device = strategies.device_for(config, launch)
+        team = SOLO
+        store = None
         make_learner: LearnerMaker = XlaLearner if device.type == "xla" else Learner
         if launch and config.parallel.strategy == "parameter_server":
             store = connect(launch, datetime.timedelta(seconds=config.parallel.timeout_seconds))

@@ -105,7 +105,8 @@ def tune(
         if not study.get_trials(states=[state.COMPLETE]):
             raise ElocuteError("every trial failed; the warnings above say why")
         best = study.best_trial
-        folder, objective = _folder(out, best), Objective(*best.user_attrs["objective"])
+        folder = _folder(out, best)
+        objective = Objective(*best.user_attrs["objective"])
         write_atomically(out / "best.yaml", folder.config().to_yaml())
         return BestTrial(folder.path, objective.key, objective.cost(best.value), _settings(best))
 

@@ -44,7 +44,8 @@ class _Tiles:
     def __init__(self, joiner: Joiner) -> None:
         self.classes, self.width = joiner.weight.shape
         # `.numpy()` would pin the parameters' storage, which FSDP must be able to free.
-        self.weight, bias = joiner.weight.detach(), joiner.bias.detach().clone().numpy()
+        self.weight = joiner.weight.detach()
+        bias = joiner.bias.detach().clone().numpy()
         self.vocabulary = kernels.Vocabulary(
             bias, _flat(joiner.labels), joiner.blank, *joiner.grid[1:]
         )
@@ -77,12 +78,14 @@ class _Tiles:
 
 def score_nodes(joiner: Joiner, nodes: Tensor, store: ndarray | None = None) -> Scores:
     """`store` [N, V] receives the logits of the first N nodes, for `backpropagate`."""
-    tiles, indices = _Tiles(joiner), nodes.numpy()
+    tiles = _Tiles(joiner)
+    indices = nodes.numpy()
     scores = empty_scores(joiner.grid, joiner.enc)
     flat_scores = tuple(map(_flat, scores))
 
     def score_range(start: int, stop: int) -> None:
-        hidden, scratch = tiles.buffer(tiles.width), tiles.buffer(tiles.classes)
+        hidden = tiles.buffer(tiles.width)
+        scratch = tiles.buffer(tiles.classes)
         stored = start if store is None else min(max(len(store), start), stop)
         for first, last, kept in ((start, stored, store), (stored, stop, None)):
             for tile, size in tiles.cut(first, last) if first < last else ():
@@ -104,7 +107,8 @@ def backpropagate(
     into: Gradients | None = None,
 ) -> Gradients:
     """`stored` is a set of nodes and their logits. The gradients are added to `into`, if given."""
-    tiles, indices = _Tiles(joiner), nodes.numpy()
+    tiles = _Tiles(joiner)
+    indices = nodes.numpy()
     weights = (_flat(arcs.blank), _flat(arcs.label), _flat(norm))
     _, frames, rows = joiner.grid
     gradients = into or zero_gradients(joiner)
@@ -112,13 +116,16 @@ def backpropagate(
     def run(indices: ndarray, store: ndarray | None, positions: ndarray) -> None:
         def backpropagate_range(start: int, stop: int) -> tuple[int, int, list[ndarray]]:
             # Sums of the thread's own, over just the rows that its nodes touch.
-            first_enc, last_enc = indices[start] // rows, indices[stop - 1] // rows
-            first_pred, pred_stop = first_enc // frames * rows, (last_enc // frames + 1) * rows
+            first_enc = indices[start] // rows
+            last_enc = indices[stop - 1] // rows
+            first_pred = first_enc // frames * rows
+            pred_stop = (last_enc // frames + 1) * rows
             by_enc = np.zeros((last_enc + 1 - first_enc, tiles.width), np.float32)
             by_pred = np.zeros((pred_stop - first_pred, tiles.width), np.float32)
             by_weight = torch.zeros_like(tiles.weight)
             by_bias = tiles.weight.new_zeros(tiles.classes)
-            hidden, by_hidden = tiles.buffer(tiles.width), tiles.buffer(tiles.width)
+            hidden = tiles.buffer(tiles.width)
+            by_hidden = tiles.buffer(tiles.width)
             by_logits = tiles.buffer(tiles.classes)
             logits = tiles.buffer(tiles.classes) if store is None else store
             for tile, size in tiles.cut(start, stop):
@@ -176,8 +183,10 @@ def sum_paths(
 
 def score_logits(logits: Tensor, labels: Tensor, blank: int, nodes: Tensor) -> Scores:
     scores = empty_scores(logits.shape[:3], logits)
-    vocabulary, flat_scores = _vocabulary_of(logits, labels, blank), tuple(map(_flat, scores))
-    indices, values = nodes.numpy(), _matrix(logits)
+    vocabulary = _vocabulary_of(logits, labels, blank)
+    flat_scores = tuple(map(_flat, scores))
+    indices = nodes.numpy()
+    values = _matrix(logits)
 
     def score_range(start: int, stop: int) -> None:
         part = indices[start:stop]
@@ -190,7 +199,8 @@ def score_logits(logits: Tensor, labels: Tensor, blank: int, nodes: Tensor) -> S
 def logits_gradient(logits: Tensor, labels: Tensor, blank: int, norm: Tensor, arcs: Arcs) -> Tensor:
     vocabulary = _vocabulary_of(logits, labels, blank)
     weights = (_flat(arcs.blank), _flat(arcs.label), _flat(norm))
-    indices, values = weighted_nodes(arcs).numpy(), _matrix(logits)
+    indices = weighted_nodes(arcs).numpy()
+    values = _matrix(logits)
     gradient = np.zeros(values.shape, np.float32)  # unlike torch's, pages stay untouched until used
 
     def differentiate_range(start: int, stop: int) -> None:

@@ -60,7 +60,8 @@ class _Chunks:
     def __init__(self, joiner: Joiner, node_count: int, keeps_gradient: bool) -> None:
         self.joiner = joiner
         classes, self.units = joiner.weight.shape
-        self.classes, self.width = _padded(classes), _padded(self.units)
+        self.classes = _padded(classes)
+        self.width = _padded(self.units)
         extra = self.classes - classes
         self.weight = functional.pad(joiner.weight, (0, self.width - self.units, 0, extra))
         self.bias = functional.pad(joiner.bias.float(), (0, extra), value=-torch.inf)
@@ -113,7 +114,8 @@ class _Chunks:
         }
 
     def activate(self, nodes: Tensor) -> Tensor:
-        hidden, options = self.hidden[: self.padded_rows(len(nodes))], self.pass_options("activate")
+        hidden = self.hidden[: self.padded_rows(len(nodes))]
+        options = self.pass_options("activate")
         _launch(
             _triton_joiner.activate,
             (len(hidden) // options["BLOCK_M"],),
@@ -167,7 +169,8 @@ def backpropagate(joiner: Joiner, nodes: Tensor, norm: Tensor, arcs: Arcs) -> Gr
     by_bias = norm.new_zeros(chunks.size // product["BLOCK_M"], chunks.classes)
 
     for index, part in enumerate(parts):
-        hidden, sizes = chunks.activate(part), (len(part), frames, rows)
+        hidden = chunks.activate(part)
+        sizes = (len(part), frames, rows)
         _launch(
             _triton_joiner.differentiate,
             (len(hidden) // product["BLOCK_M"],),
@@ -197,7 +200,8 @@ def sum_paths(
     blank: Tensor, label: Tensor, frames: Tensor, lengths: Tensor, one_per_frame: bool
 ) -> tuple[Tensor, Arcs]:
     arcs = Arcs(torch.zeros_like(blank), torch.zeros_like(blank))
-    totals, alphas = blank.new_empty(len(blank)), torch.empty_like(blank, dtype=torch.float64)
+    totals = blank.new_empty(len(blank))
+    alphas = torch.empty_like(blank, dtype=torch.float64)
     lanes = max(32, next_power_of_2(blank.shape[2]))
     _launch(
         _triton_lattice.sum_paths,
@@ -216,7 +220,8 @@ def _row_options(classes: int) -> dict[str, int]:
 
 
 def score_logits(logits: Tensor, labels: Tensor, blank: int, nodes: Tensor) -> Scores:
-    scores, options = empty_scores(logits.shape[:3], logits), _row_options(logits.shape[3])
+    scores = empty_scores(logits.shape[:3], logits)
+    options = _row_options(logits.shape[3])
     _launch(
         _triton_lattice.score_logits,
         (cdiv(len(nodes), options["BLOCK_M"]),),
@@ -227,7 +232,8 @@ def score_logits(logits: Tensor, labels: Tensor, blank: int, nodes: Tensor) -> S
 
 
 def logits_gradient(logits: Tensor, labels: Tensor, blank: int, norm: Tensor, arcs: Arcs) -> Tensor:
-    gradient, options = torch.empty_like(logits), _row_options(logits.shape[3])
+    gradient = torch.empty_like(logits)
+    options = _row_options(logits.shape[3])
     _launch(
         _triton_lattice.logits_gradient,
         (cdiv(norm.numel(), options["BLOCK_M"]),),

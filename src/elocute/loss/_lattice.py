@@ -27,7 +27,8 @@ def node_mask(
     """bool [B, T, U + 1]: the nodes on some path. `band` [B, T, 2] has each frame's rows."""
     t = torch.arange(grid[1], device=frames.device)[:, None]
     u = torch.arange(grid[2], device=frames.device)
-    frames, lengths = frames[:, None, None], lengths[:, None, None]
+    frames = frames[:, None, None]
+    lengths = lengths[:, None, None]
     mask = (t < frames) & (u <= lengths)
     if one_per_frame:
         mask &= (u <= t) & (lengths - u <= frames - t)

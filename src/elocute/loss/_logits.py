@@ -74,7 +74,8 @@ def _logit_losses(
     normalise: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     logits = logits.detach().contiguous()
-    backend, dtype = backend_for(logits), result_dtype(logits)
+    backend = backend_for(logits)
+    dtype = result_dtype(logits)
     if normalise:
         size, max_frames, rows, _ = logits.shape
         nodes = node_indices(node_mask((size, max_frames, rows), frames, lengths))
@@ -104,7 +105,8 @@ def _logit_gradients(
     clamp: float,
     normalise: bool,
 ) -> Tensor:
-    logits, arcs = logits.detach().contiguous(), Arcs(blank_arcs, label_arcs)
+    logits = logits.detach().contiguous()
+    arcs = Arcs(blank_arcs, label_arcs)
     if clamp <= 0:  # otherwise the scale must come after the clamp, in a pass of its own
         arcs = scale_arcs(arcs, scales)
     if normalise:

@@ -49,7 +49,8 @@ def no_autocast(tensor: Tensor) -> torch.autocast:
 def joiner_losses(*arguments: Any) -> tuple[Tensor, ...]:
     """Each utterance's loss, then the three numbers per node that the backward pass needs."""
     joiner, (frames, lengths, band, *options) = split_joiner(arguments)
-    backend, rules = backend_for(joiner.enc), Rules(*options)
+    backend = backend_for(joiner.enc)
+    rules = Rules(*options)
     with no_autocast(joiner.enc):
         nodes = node_indices(node_mask(joiner.grid, frames, lengths, rules.one_per_frame, band))
         scores = backend.score_nodes(joiner, nodes)
@@ -101,11 +102,13 @@ joiner_losses.register_autograd(_recompute, _save_nodes)
 
 def _groups(node_counts: list[int], capacity: int) -> Iterator[slice]:
     """Runs of utterances whose nodes fit `capacity` together; a longer one stands alone."""
-    start, total = 0, 0
+    start = 0
+    total = 0
     for b, count in enumerate(node_counts):
         if b > start and total + count > capacity:
             yield slice(start, b)
-            start, total = b, 0
+            start = b
+            total = 0
         total += count
     yield slice(start, len(node_counts))
 
@@ -123,16 +126,19 @@ def joiner_loss_sum(*arguments: Any) -> tuple[Tensor, ...]:
     from elocute.loss import _cpu  # numba is imported on first use
 
     joiner, (frames, lengths, band, *options, zero_infinity, budget) = split_joiner(arguments)
-    rules, classes = Rules(*options), len(joiner.weight)
+    rules = Rules(*options)
+    classes = len(joiner.weight)
     mask = node_mask(joiner.grid, frames, lengths, rules.one_per_frame, band)
     counts = mask.sum((1, 2)).tolist()
     groups = list(_groups(counts, budget // (4 * classes)))
     capacity = min(budget // (4 * classes), max(sum(counts[group]) for group in groups))
     store = np.empty((capacity, classes), np.float32)
-    losses, totals = [], zero_gradients(joiner)
+    losses = []
+    totals = zero_gradients(joiner)
     with no_autocast(joiner.enc):
         for group in groups:
-            part, nodes = joiner.select(group), node_indices(mask[group])
+            part = joiner.select(group)
+            nodes = node_indices(mask[group])
             scores = _cpu.score_nodes(part, nodes, store)
             part_losses, arcs = weigh_arcs(
                 _cpu, scores.blank, scores.label, frames[group], lengths[group], rules

@@ -92,9 +92,11 @@ def _additive_scores(enc: Tensor, pred: Tensor, batch: Batch) -> tuple[Tensor, T
         logits = logits.to(result_dtype(logits)).masked_fill(padding[:, :, None], 0)
         return logits - logits.detach().amax(2, keepdim=True)
 
-    enc, pred = shifted(enc, batch.frames), shifted(pred, batch.lengths + 1)
+    enc = shifted(enc, batch.frames)
+    pred = shifted(pred, batch.lengths + 1)
     norm = (enc.exp() @ pred.exp().mT + torch.finfo(enc.dtype).tiny).log()
-    labels, blank = batch.joiner.labels, batch.joiner.blank
+    labels = batch.joiner.labels
+    blank = batch.joiner.blank
     blank_logits = enc[:, :, blank, None] + pred[:, None, :, blank]
     enc_labels = enc.gather(2, labels[:, None].expand(-1, enc.shape[1], -1))
     return blank_logits - norm, enc_labels + pred.gather(2, labels[:, :, None]).mT - norm
@@ -102,7 +104,8 @@ def _additive_scores(enc: Tensor, pred: Tensor, batch: Batch) -> tuple[Tensor, T
 
 def _choose_band(occupancy: Tensor, batch: Batch, band: int, one_per_frame: bool) -> Tensor:
     """[B, T, 2]: each frame's first row and the row past its last, holding a path end to end."""
-    frames, lengths = batch.frames[:, None], batch.lengths[:, None]
+    frames = batch.frames[:, None]
+    lengths = batch.lengths[:, None]
     _, max_frames, rows = occupancy.shape
     t, u = (torch.arange(size, device=frames.device) for size in (max_frames, rows))
     width = ((lengths + frames - 1) // frames + 1).clamp_min(band)
@@ -132,7 +135,8 @@ def _lattice_losses(
     skip_tolerance: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
     rules = Rules(one_per_frame, delay_penalty, fastemit, skip_tolerance)
-    blank, label = blank.detach().contiguous(), label.detach().contiguous()
+    blank = blank.detach().contiguous()
+    label = label.detach().contiguous()
     losses, arcs = weigh_arcs(backend_for(blank), blank, label, frames, lengths, rules)
     return losses, *arcs
 

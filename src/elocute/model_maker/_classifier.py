@@ -49,7 +49,8 @@ class LabelledData:
         """The first `fraction` of the examples, and the rest."""
         if not 0 < fraction < 1:
             raise ValueError(f"the fraction must lie between 0 and 1, and is {fraction}")
-        cut, kind = int(len(self) * fraction), type(self)
+        cut = int(len(self) * fraction)
+        kind = type(self)
         return kind(self._pairs[:cut], self.label_names), kind(self._pairs[cut:], self.label_names)
 
     def _write(self, path: Path) -> Path:
@@ -79,7 +80,8 @@ class Classifier:
             raise ValueError(
                 f"the two sets' labels differ: {train.label_names}, {valid.label_names}"
             )
-        own, folder = settings_of(hparams, train.label_names, len(train)), Path(hparams.export_dir)
+        own = settings_of(hparams, train.label_names, len(train))
+        folder = Path(hparams.export_dir)
         own["data.train"] = train._write(folder / "data" / "train.jsonl")
         own |= (
             {"data.valid": valid._write(folder / "data" / "valid.jsonl")}

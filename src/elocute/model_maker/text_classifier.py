@@ -44,10 +44,13 @@ class Dataset(LabelledData):
 
     @classmethod
     def from_csv(cls, filename: str | Path, csv_params: CSVParams, shuffle: bool = True) -> Self:
-        path, problems, pairs = Path(filename), Problems(), []
+        path = Path(filename)
+        problems = Problems()
+        pairs = []
         rows = split_rows(path, read_lines(path), csv_params.delimiter, csv_params.quotechar)
         header = csv_params.fieldnames or next((cells for _, cells in rows if any(cells)), [])
-        names, places = list(map(column_name, header)), {}
+        names = list(map(column_name, header))
+        places = {}
         for key, wanted in (("text", csv_params.text_column), ("label", csv_params.label_column)):
             if column_name(wanted) not in names:
                 raise KeyError(f"{path} has no column {wanted!r}; it has {list(header)}")

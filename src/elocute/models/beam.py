@@ -51,7 +51,9 @@ def beam_search(
     model: Transducer, config: DecodeConfig, hot: HotWords, encoded: Tensor, lengths: Tensor
 ) -> list[list[Hypothesis]]:
     """Each utterance's hypotheses, the best first."""
-    batch, beam, classes = len(encoded), config.beam, len(model.tokenizer)
+    batch = len(encoded)
+    beam = config.beam
+    classes = len(model.tokenizer)
     enc = model.joiner.from_encoder(encoded)
     rows = torch.arange(batch, device=encoded.device)[:, None]
     predicted, state = model.predictor.step(lengths.new_full((batch * beam,), BLANK), None)
@@ -59,7 +61,8 @@ def beam_search(
     scores = enc.new_full((batch, beam), -math.inf, dtype=torch.float32)
     scores[:, 0] = 0
     # For each hypothesis: its frame, tokens at that frame, all tokens, their hash, the hot state.
-    facts, turns = lengths.new_zeros(5, batch, beam), []
+    facts = lengths.new_zeros(5, batch, beam)
+    turns = []
     while (going := (facts[0] < lengths[:, None]) & (scores > -math.inf)).any():
         logits = model.joiner(
             enc[rows, facts[0].clamp_max(enc.shape[1] - 1)], pred.view(batch, beam, -1)
@@ -72,7 +75,8 @@ def beam_search(
 
         # Twice the beam, since each candidate may have a twin.
         scores, chosen = (scores[..., None] + steps).flatten(1).topk(2 * beam)
-        parent, token = chosen // classes, chosen % classes
+        parent = chosen // classes
+        token = chosen % classes
         frame, repeats, count, digest, hot_state = facts[:, rows, parent]
         is_label = token != BLANK
         repeats = (repeats + 1) % config.max_symbols_per_frame * is_label
@@ -82,11 +86,14 @@ def beam_search(
         facts = torch.stack(
             [moved, repeats, count + is_label, digest, hot.following[hot_state, token]]
         )
-        facts, turn = facts[:, rows, kept], torch.stack([parent, token, frame])[:, rows, kept]
+        facts = facts[:, rows, kept]
+        turn = torch.stack([parent, token, frame])[:, rows, kept]
         turns.append(turn)
 
-        order, token = (rows * beam + turn[0]).flatten(), turn[1].flatten()
-        state, pred = state[order], pred[order]
+        order = (rows * beam + turn[0]).flatten()
+        token = turn[1].flatten()
+        state = state[order]
+        pred = pred[order]
         if len(fed := (token != BLANK).nonzero()[:, 0]):
             predicted, state[fed] = model.predictor.step(token[fed], state[fed])
             pred[fed] = model.joiner.from_predictor(predicted)

@@ -18,7 +18,8 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": functional.relu,
 }
 # Each layer's matrices, by the axis along which tensor parallelism cuts them.
-COLUMN_WISE, ROW_WISE = ("query", "key", "value", "expand"), ("attention_output", "contract")
+COLUMN_WISE = ("query", "key", "value", "expand")
+ROW_WISE = ("attention_output", "contract")
 
 
 class Rows(NamedTuple):
@@ -48,7 +49,9 @@ class Embeddings(nn.Module):
 class Layer(nn.Module):
     def __init__(self, config: BertConfig, dropout: float, attention_dropout: float) -> None:
         super().__init__()
-        self.config, self._attention_dropout, width = config, attention_dropout, config.width
+        self.config = config
+        self._attention_dropout = attention_dropout
+        width = config.width
         self.query, self.key, self.value = (nn.Linear(width, width) for _ in range(3))
         self.attention_output = nn.Linear(width, width)
         self.attention_norm = nn.LayerNorm(width, config.epsilon)
@@ -129,7 +132,8 @@ class Bert(nn.Module):
         So the first columns hold sinusoids alone, and in every layer each head's queries are those
         turned by a few places: it starts by attending to the token at that distance.
         """
-        config, embeddings = self.config, self.embeddings
+        config = self.config
+        embeddings = self.embeddings
         head = config.width // config.heads
         pairs = min(head // 2, embeddings.words.embedding_dim // 8)
         rates = math.pi / 2 * 32 ** -(torch.arange(pairs) / pairs)
@@ -145,7 +149,8 @@ class Bert(nn.Module):
         for depth, layer in enumerate(self.layers.values()):
             for index, top in enumerate(range(0, config.width, head)):
                 turns = (1 + (index // 2 + depth) % 3) * (-1) ** index * rates
-                cos, sin = turns.cos().diag(), turns.sin().diag()
+                cos = turns.cos().diag()
+                sin = turns.sin().diag()
                 rotation = torch.cat([torch.cat([cos, -sin], 1), torch.cat([sin, cos], 1)])
                 for name, matrix in (("query", rotation), ("key", torch.eye(2 * pairs))):
                     getattr(layer, name).weight[top : top + 2 * pairs, : 2 * pairs] = gain * matrix

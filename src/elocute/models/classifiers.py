@@ -23,7 +23,9 @@ def _mean(x: Tensor, real: Tensor) -> Tensor:
 class WordModel(nn.Module):
     def __init__(self, config: TaskConfig, vocabulary: WordVocabulary, classes: int) -> None:
         super().__init__()
-        self.config, self.vocabulary, width = config, vocabulary, config.classify.embedding_width
+        self.config = config
+        self.vocabulary = vocabulary
+        width = config.classify.embedding_width
         self.max_length = config.data.max_length
         self.words = nn.Embedding(len(vocabulary), width)
         self.hidden = nn.Linear(width, width)

@@ -154,8 +154,10 @@ class ConformerEncoder(Encoder):
         self, config: EncoderConfig, bins: int, dropout: float, pretrained_input: bool = False
     ) -> None:
         super().__init__(bins, config.normalize)
-        self.config, self.width = config, config.width
-        self.stride, self._head_width = 2 if pretrained_input else 4, config.width // config.heads
+        self.config = config
+        self.width = config.width
+        self.stride = 2 if pretrained_input else 4
+        self._head_width = config.width // config.heads
         self.subsampling = (
             Pairing(bins, config.width)
             if pretrained_input
@@ -173,7 +175,8 @@ class ConformerEncoder(Encoder):
         x = self.dropout(self.subsampling(normalized))
         # Attention needs one key at least.
         real = length_mask(self.output_lengths(lengths).clamp_min(1), x.shape[1])
-        padding, visible = ~real[:, :, None], real[:, None, None, :]
+        padding = ~real[:, :, None]
+        visible = real[:, None, None, :]
         if chunk := self.config.chunk_frames:
             keys = torch.arange(x.shape[1], device=x.device)
             ahead = keys - (keys // chunk * chunk)[:, None]  # of the start of the query's chunk
@@ -186,17 +189,20 @@ class ConformerEncoder(Encoder):
 
     def initial_state(self, batch: int) -> tuple[Tensor, ...]:
         """Laid out as sherpa-onnx has it: two caches, and the feature frames that have passed."""
-        zeros, config = self.normalizer.mean.new_zeros, self.config
+        zeros = self.normalizer.mean.new_zeros
+        config = self.config
         sizes = config.left_frames, config.kernel_size - 1
         caches = (zeros(config.blocks, size, batch, config.width) for size in sizes)
         return *caches, zeros(batch, dtype=torch.int64)
 
     def step(self, normalized: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         *caches, passed = state
-        x, left = self.subsampling(normalized), self.config.left_frames
+        x = self.subsampling(normalized)
+        left = self.config.left_frames
         keys = torch.arange(left + x.shape[1], device=x.device)
         visible = (keys >= left - passed[:, None] // self.stride)[:, None, None, :]
-        rotation, seen = _rotation(left + x.shape[1], self._head_width, x.device), []
+        rotation = _rotation(left + x.shape[1], self._head_width, x.device)
+        seen = []
         for index, block in enumerate(self.blocks):
             own = (cache[index].transpose(0, 1) for cache in caches)
             x, *renewed = cast(ConformerBlock, block).step(

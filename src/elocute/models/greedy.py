@@ -28,7 +28,9 @@ class GreedySearch:
 
     @torch.no_grad()
     def __init__(self, model: Transducer, config: DecodeConfig, batch: int) -> None:
-        self._model, self._config, self._frames_done = model, config, 0
+        self._model = model
+        self._config = config
+        self._frames_done = 0
         blanks = torch.full((batch,), BLANK, device=model.device)
         predicted, self._state = model.predictor.step(blanks, None)
         self._pred = model.joiner.from_predictor(predicted)
@@ -37,9 +39,12 @@ class GreedySearch:
 
     @torch.no_grad()
     def advance(self, encoded: Tensor, lengths: Tensor) -> list[Hypothesis]:
-        model, enc = self._model, self._model.joiner.from_encoder(encoded)
+        model = self._model
+        enc = self._model.joiner.from_encoder(encoded)
         ahead = torch.arange(_LOOK_AHEAD.get(enc.device.type, 4), device=enc.device)
-        frame, repeats, emitted = torch.zeros_like(lengths), torch.zeros_like(lengths), []
+        frame = torch.zeros_like(lengths)
+        repeats = torch.zeros_like(lengths)
+        emitted = []
         while len(rows := ((frame < lengths) & (self._room > 0)).nonzero()[:, 0]):
             tried = frame[rows, None] + ahead
             window = enc[rows[:, None], tried.clamp_max(enc.shape[1] - 1)]
@@ -50,7 +55,8 @@ class GreedySearch:
             repeats[rows] *= blanks == 0
             found = (blanks < len(ahead)).nonzero()[:, 0]
             if len(found):
-                rows, token = rows[found], best[found, blanks[found]]
+                rows = rows[found]
+                token = best[found, blanks[found]]
                 emitted.append(torch.stack([rows, token, frame[rows] + self._frames_done], 1))
                 predicted, self._state[rows] = model.predictor.step(token, self._state[rows])
                 self._pred[rows] = model.joiner.from_predictor(predicted)

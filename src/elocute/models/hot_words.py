@@ -39,9 +39,12 @@ class HotWords:
             gain[state] = depth[following[state]] - owed[state]
             for token, child in children[state].items():
                 waiting.append((child, int(following[state, token]) if state else 0))
-                following[state, token], gain[state, token] = child, 1
+                following[state, token] = child
+                gain[state, token] = 1
                 depth[child] = depth[state] + 1
                 owed[child] = 0 if child in complete else owed[state] + 1
-        following[:, BLANK], gain[:, BLANK] = torch.arange(len(children)), 0
+        following[:, BLANK] = torch.arange(len(children))
+        gain[:, BLANK] = 0
         self.following = following.to(device)
-        self.gain, self.owed = bonus * gain.to(device), bonus * owed.to(device)
+        self.gain = bonus * gain.to(device)
+        self.owed = bonus * owed.to(device)

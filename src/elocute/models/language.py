@@ -23,7 +23,8 @@ class BertOutput(NamedTuple):
 class TokenHead(nn.Module):
     def __init__(self, config: BertConfig, tokens: int) -> None:
         super().__init__()
-        self._activation, width = config.activation, config.embedding_width or config.width
+        self._activation = config.activation
+        width = config.embedding_width or config.width
         self.transform = nn.Linear(config.width, width)
         self.norm = nn.LayerNorm(width, config.epsilon)
         self.words = None if config.tied else nn.Embedding(tokens, width)
@@ -38,7 +39,9 @@ class LanguageModel(nn.Module):
     def __init__(self, config: TaskConfig, vocabulary: Vocabulary, classes: int = 0) -> None:
         """With `classes`, it has a classifier's head and no other."""
         super().__init__()
-        self.config, self.vocabulary, own = config, vocabulary, config.model.bert
+        self.config = config
+        self.vocabulary = vocabulary
+        own = config.model.bert
         tokens = own.vocab_size or len(vocabulary)
         if tokens < len(vocabulary):
             raise ElocuteError(

@@ -47,7 +47,8 @@ class LSTMEncoder(Encoder):
         self, config: EncoderConfig, bins: int, dropout: float, init: LSTMInitConfig
     ) -> None:
         super().__init__(bins, config.normalize)
-        self.config, self.width = (own := config.lstm), config.width
+        self.config = (own := config.lstm)
+        self.width = config.width
         self.stride = own.splice_stride * own.time_stack
         overlap = max(own.splice - own.splice_stride, 0)
         self.chunking = Chunking(2 * self.stride + overlap, 2 * self.stride)
@@ -61,7 +62,8 @@ class LSTMEncoder(Encoder):
         return (lengths + self.stride - 1) // self.stride
 
     def encode(self, normalized: Tensor, lengths: Tensor) -> Tensor:
-        stride, stack = self.config.splice_stride, self.config.time_stack
+        stride = self.config.splice_stride
+        stack = self.config.time_stack
         x = self.dropout(self.first(_joined(normalized, self.config.splice, stride))[0])
         # So that an odd last frame is joined with zeros, whatever is beside it in the batch.
         x = x * length_mask((lengths + stride - 1) // stride, x.shape[1])[:, :, None]

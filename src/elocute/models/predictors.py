@@ -21,7 +21,8 @@ _NOTHING = -1  # what sherpa-onnx puts before the first blank
 class StatelessPredictor(nn.Module):
     def __init__(self, config: PredictorConfig, classes: int, dropout: float) -> None:
         super().__init__()
-        self.context, self.width = config.context, config.width
+        self.context = config.context
+        self.width = config.width
         self.embedding = nn.Embedding(classes, config.width)
         self.mix = nn.Linear(config.context * config.width, config.width)
         self.dropout = Dropout(dropout)
@@ -114,7 +115,8 @@ class _KerasLayer(nn.Module):
 class TfasrPredictor(nn.Module):
     def __init__(self, config: PredictorConfig, classes: int, dropout: float) -> None:
         super().__init__()
-        self.width, first = config.projection_width or config.width, config.embedding_width
+        self.width = config.projection_width or config.width
+        first = config.embedding_width
         self.embedding = nn.Embedding(classes, first or config.width)
         nn.init.xavier_uniform_(self.embedding.weight)
         self.dropout = Dropout(dropout)
@@ -127,7 +129,8 @@ class TfasrPredictor(nn.Module):
         )
 
     def step(self, token: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
-        x, states = self.embedding(token), []
+        x = self.embedding(token)
+        states = []
         for index, layer in enumerate(self.layers):
             x, own = layer.step(x, None if state is None else state[:, index])
             states.append(own)

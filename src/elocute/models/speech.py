@@ -41,7 +41,8 @@ def _encoder(config: TaskConfig, bins: int) -> Encoder:
 class SpeechModel(nn.Module):
     def __init__(self, config: TaskConfig, frontend: Frontend | None = None) -> None:
         super().__init__()
-        self.config, features = config, config.features
+        self.config = config
+        features = config.features
         self.frontend = frontend or FILTERBANKS[features.kind](features)
         # In a tuple, which does not follow the model to another device.
         stays = features.on_cpu and not frontend

@@ -32,7 +32,9 @@ class _Stage(nn.Module):
 
     def __init__(self, inputs: int, channels: int, kernel: int, stride: int, vgg: bool) -> None:
         super().__init__()
-        self.kernel, self.stride, self.vgg = kernel, stride, vgg
+        self.kernel = kernel
+        self.stride = stride
+        self.vgg = vgg
         self.convolutions = nn.ModuleList(
             _glorot(nn.Conv2d(width, channels, kernel, 1 if vgg else stride))
             for width in ((inputs, channels) if vgg else (inputs,))
@@ -59,7 +61,8 @@ def _sinusoids(positions: Tensor, width: int, order: str) -> Tensor:
 class _Attention(nn.Module):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
-        self.config, width = config.tfasr, config.width
+        self.config = config.tfasr
+        width = config.width
         self.shape = config.heads, config.tfasr.head_width
         self.norm = nn.LayerNorm(width, _EPSILON)
         self.query, self.key, self.value = (
@@ -147,8 +150,10 @@ class _Block(nn.Module):
 class TfasrEncoder(Encoder):
     def __init__(self, config: EncoderConfig, bins: int, dropout: float) -> None:
         super().__init__(bins, config.normalize)
-        own, self.width = config.tfasr, config.width
-        self._stage_stride, self.stride = own.subsampling_stride, own.subsampling_stride**2
+        own = config.tfasr
+        self.width = config.width
+        self._stage_stride = own.subsampling_stride
+        self.stride = own.subsampling_stride**2
         first, second = own.vgg_channels or (config.subsampling_channels,) * 2
         sizes = own.subsampling_kernel, own.subsampling_stride, bool(own.vgg_channels)
         self.stages = nn.ModuleList([_Stage(1, first, *sizes), _Stage(first, second, *sizes)])
@@ -162,7 +167,8 @@ class TfasrEncoder(Encoder):
     def encode(self, normalized: Tensor, lengths: Tensor) -> Tensor:
         image = normalized[..., None].permute(0, 3, 1, 2)
         for stage in self.stages:
-            image, lengths = stage(image, lengths), _shrunk(lengths, self._stage_stride)
+            image = stage(image, lengths)
+            lengths = _shrunk(lengths, self._stage_stride)
         x = self.dropout(self.input(image.permute(0, 2, 3, 1).flatten(2)))
         real = length_mask(lengths.clamp_min(1), x.shape[1])
         for block in self.blocks:

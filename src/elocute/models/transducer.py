@@ -37,7 +37,9 @@ class Transducer(SpeechModel):
         self, config: TaskConfig, tokenizer: Tokenizer, frontend: Frontend | None = None
     ) -> None:
         super().__init__(config, frontend)
-        self.tokenizer, model, classes = tokenizer, config.model, len(tokenizer)
+        self.tokenizer = tokenizer
+        model = config.model
+        classes = len(tokenizer)
         dropout = model.rate(model.predictor.dropout)
         self.predictor = PREDICTORS[model.predictor.kind](model.predictor, classes, dropout)
         if isinstance(self.predictor, LSTMPredictor):

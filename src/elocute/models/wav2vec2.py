@@ -30,7 +30,10 @@ class Wav2Vec2Frontend(Frontend):
         self.model.feature_extractor._freeze_parameters()
         self._drops_out = config.trainable and dropout
         self._normalizes = settings.get("do_normalize", True)
-        self.sample_rate, self.bins, self.hop, self.frame_size = 16_000, own.hidden_size, 1, 1
+        self.sample_rate = 16_000
+        self.bins = own.hidden_size
+        self.hop = 1
+        self.frame_size = 1
         for kernel, stride in zip(own.conv_kernel, own.conv_stride, strict=True):
             self.frame_size += (kernel - 1) * self.hop
             self.hop *= stride

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from elocute.errors import ElocuteError
 
 PORTS = range(2**16)
-_FIRST_SLURM_PORT, _SLURM_PORTS = 20_000, 10_000
+_FIRST_SLURM_PORT = 20_000
+_SLURM_PORTS = 10_000
 
 
 class Launch(NamedTuple):
@@ -32,7 +33,8 @@ def first_slurm_host(nodes: str) -> str:
 def _from_tf_config(text: str) -> Launch:
     try:
         stored = json.loads(text)
-        cluster, task = stored["cluster"], stored["task"]
+        cluster = stored["cluster"]
+        task = stored["task"]
         tasks = [
             (kind, i)
             for kind in ("ps", "chief", "worker")

@@ -15,7 +15,8 @@ from elocute.messages import log
 from elocute.parallel.environment import Launch
 from elocute.parallel.stores import loopback_variables, serve
 
-_HOST, _GRACE_SECONDS = "127.0.0.1", 10
+_HOST = "127.0.0.1"
+_GRACE_SECONDS = 10
 
 
 def read_brief() -> str:
@@ -46,7 +47,8 @@ def local_processes(count: int, module: str, brief: str, all_needed: bool) -> It
     variables = {**os.environ, **loopback_variables(), "OMP_NUM_THREADS": str(threads)}
     variables |= {"MASTER_ADDR": _HOST, "MASTER_PORT": str(store.port), "WORLD_SIZE": str(count)}
     variables |= {"LOCAL_WORLD_SIZE": str(count), "TORCHELASTIC_RESTART_COUNT": "0"}
-    children, over = [], threading.Event()
+    children = []
+    over = threading.Event()
     try:
         for rank in range(1, count):
             child = subprocess.Popen(

@@ -33,8 +33,11 @@ class Pipeline(Sharded):
     def __init__(self, task: Divisible, team: Team, device: torch.device) -> None:
         if not isinstance(task, Staged):
             raise ElocuteError("parallel.pp is for pretraining one model; use parallel.shard")
-        self._staged, self._device, self._group = task, device, team.mesh.get_group("pp")
-        self._index, self.fewest_pieces = team.place("pp"), team.degree("pp")
+        self._staged = task
+        self._device = device
+        self._group = team.mesh.get_group("pp")
+        self._index = team.place("pp")
+        self.fewest_pieces = team.degree("pp")
         self._is_last = self._index == self.fewest_pieces - 1
         self._ends_hold = task.keep_stage(self._index, self.fewest_pieces)
         self.tied = self._ends_hold if self._is_last else ()

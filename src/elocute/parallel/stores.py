@@ -35,7 +35,8 @@ def serve(host: str, port: int, timeout: datetime.timedelta) -> distributed.TCPS
         raise ElocuteError(
             f"port {port} cannot be used ({error.strerror}); choose another"
         ) from None
-    port, descriptor = listener.getsockname()[1], listener.detach()
+    port = listener.getsockname()[1]
+    descriptor = listener.detach()
     return distributed.TCPStore(
         host, port, None, True, timeout, wait_for_workers=False, master_listen_fd=descriptor
     )

@@ -37,9 +37,11 @@ class Team:
 
     def across(self, *axes: str) -> Share:
         """This process's number among those that differ from it along these axes only."""
-        index, count = 0, 1
+        index = 0
+        count = 1
         for axis in axes:
-            index, count = index * self.degree(axis) + self.place(axis), count * self.degree(axis)
+            index = index * self.degree(axis) + self.place(axis)
+            count = count * self.degree(axis)
         return Share(index, count)
 
     def from_leader(self, value: Value) -> Value:

@@ -4,7 +4,12 @@ import math
 from html import escape
 from typing import NamedTuple
 
-_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 420, 220, 56, 20, 10, 24
+_WIDTH = 420
+_HEIGHT = 220
+_LEFT = 56
+_RIGHT = 20
+_TOP = 10
+_BOTTOM = 24
 _MOST_POINTS = 400
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#777777")
 
@@ -42,7 +47,8 @@ def line_chart(title: str, series: list[Series], percent: bool = False) -> str:
     values = [y for line in series for _, y in line.points]
     logarithmic = min(values) > 0 and max(values) > 20 * min(values) and title != "lr"
     height = math.log10 if logarithmic else float
-    low, high = height(min(values)), height(max(values))
+    low = height(min(values))
+    high = height(max(values))
     across = _ticks(0, max(5, *(x for line in series for x, _ in line.points)))
     up: list[float] = (
         [*range(math.floor(low), math.ceil(high) + 1)] if logarithmic else _ticks(low, high)
@@ -56,7 +62,8 @@ def line_chart(title: str, series: list[Series], percent: bool = False) -> str:
 
     parts = []
     for tick in up:
-        y, value = place(0, tick)[1], 10**tick if logarithmic else tick
+        y = place(0, tick)[1]
+        value = 10**tick if logarithmic else tick
         label = f"{100 * value:.4g}%" if percent else f"{value:.4g}"
         parts.append(f'<path class="grid" d="M{_LEFT} {y}H{_WIDTH - _RIGHT}"/>')
         parts.append(f'<text x="{_LEFT - 6}" y="{y + 4}" text-anchor="end">{label}</text>')

@@ -103,7 +103,9 @@ def _configs(runs: list[_Run]) -> str:
 
 def mark_errors(reference: str, output: str) -> str:
     """The words, with what was missed struck out and what was added underlined."""
-    said, heard, parts = reference.split(), output.split(), []
+    said = reference.split()
+    heard = output.split()
+    parts = []
     for edit in Levenshtein.opcodes(said, heard):
         missed = escape(" ".join(said[edit.src_start : edit.src_end]))
         added = escape(" ".join(heard[edit.dest_start : edit.dest_end]))
@@ -118,7 +120,8 @@ def mark_errors(reference: str, output: str) -> str:
 
 def _classes(run: _Run) -> str:
     last = run.folder.last_validation()
-    classes, confusion = last.details.classes, last.details.confusion
+    classes = last.details.classes
+    confusion = last.details.confusion
     if not classes:
         return ""
     rows = (
@@ -132,7 +135,8 @@ def _classes(run: _Run) -> str:
 
 def _worst(run: _Run) -> str:
     last = run.folder.last_validation()
-    step, samples = last.step, last.samples
+    step = last.step
+    samples = last.samples
     rows = [
         (str(s.errors), mark_errors(s.reference, s.output), f"<small>{escape(s.name)}</small>")
         for s in samples

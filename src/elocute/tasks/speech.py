@@ -106,14 +106,19 @@ class SpeechFeed:
         seed: int,
         share: Share,
     ) -> None:
-        self._model, self._targets, self._fits, self._share = model, targets, fits, share
+        self._model = model
+        self._targets = targets
+        self._fits = fits
+        self._share = share
         data = model.config.data
         counts = np.fromiter((len(targets(x.text)) for x in corpus), np.int32, len(corpus))
         usable = _usable(model, corpus, counts, fits)
-        self.corpus, self.target_counts = corpus.select(usable), counts[usable]
+        self.corpus = corpus.select(usable)
+        self.target_counts = counts[usable]
         if data.weights:
             drawn = self.corpus.weighted(data.weights)
-            self.corpus, self.target_counts = self.corpus.select(drawn), self.target_counts[drawn]
+            self.corpus = self.corpus.select(drawn)
+            self.target_counts = self.target_counts[drawn]
             log.info("With data.weights, an epoch is %s.", self.corpus)
         self._sampler = build_sampler(data, self.corpus.seconds, seed)
         self.steps_per_epoch = self._sampler.steps_per_epoch
@@ -164,7 +169,8 @@ class SpeechFeed:
 
     def hardest_batches(self) -> list[SpeechBatch]:
         """The most audio and the largest lattices, at the slowest speed."""
-        seconds, speed = self.corpus.seconds, self._model.config.augment.speed_range[0]
+        seconds = self.corpus.seconds
+        speed = self._model.config.augment.speed_range[0]
         slowest = self._augmenter.draw(0, 0)._replace(speed=speed)
         costs = (seconds, seconds**2, seconds * (self.target_counts + 1))
         distinct = sorted({tuple(sorted(self._sampler.heaviest(cost))) for cost in costs})
@@ -183,8 +189,11 @@ class SpeechTask:
     work_unit = "audio_seconds"
 
     def __init__(self, feed: SpeechFeed, valid: Corpus, sample_rate: int) -> None:
-        self._feed, self._valid, self._sample_rate = feed, valid, sample_rate
-        self.steps_per_epoch, self.can_validate = feed.steps_per_epoch, len(valid) > 0
+        self._feed = feed
+        self._valid = valid
+        self._sample_rate = sample_rate
+        self.steps_per_epoch = feed.steps_per_epoch
+        self.can_validate = len(valid) > 0
         self.fingerprint = feed.corpus.fingerprint() + valid.fingerprint()
         self.sizes = len(feed.corpus), len(valid)
 

@@ -17,7 +17,8 @@ _MOST_UNKNOWN = 0.1
 
 def write_vocabulary(setting: Setting, texts: Callable[[], Iterable[str]]) -> None:
     """That of `model.init`, the one given, or one trained on the texts."""
-    own, source = setting.config.tokenizer, setting.source
+    own = setting.config.tokenizer
+    source = setting.source
     stored = source.files.get(VOCABULARY_FILE) if source else None
     if own.path:
         given = read_vocabulary(own.path, own.lowercase).to_bytes()

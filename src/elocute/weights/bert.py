@@ -21,7 +21,8 @@ from elocute.weights.source import LABELS_FILE, Progress, Source, Tensors
 _CONFIG_FILES = ("bert_config.json", "ernie_config.json", "config.json", "model_config.json")
 _ALWAYS = r"bert\.(embeddings\.(words|positions|types)|layers)\."
 _FLUID_STEP = "@LR_DECAY_COUNTER@"
-_WORDS, _OUTPUT_WORDS = "bert.embeddings.words.weight", "token_head.words.weight"
+_WORDS = "bert.embeddings.words.weight"
+_OUTPUT_WORDS = "token_head.words.weight"
 
 
 def _usual(name: str, dialect: str) -> str:
@@ -100,9 +101,11 @@ def _vocabulary(source: Source, folder: Path) -> None:
 def from_bert(where: str, dialect: str, stored: Mapping[str, Tensor], folder: Path) -> Source:
     """`folder`, or the one above it, may have the config and the vocabulary."""
     settings: dict[str, Any] = {}
-    layers, described = None, {}
+    layers = None
+    described = {}
     if config_file := _beside(folder, *_CONFIG_FILES):
-        settings, draft = shape_settings(config_file, gelu_is_tanh=dialect == "tf"), Draft()
+        settings = shape_settings(config_file, gelu_is_tanh=dialect == "tf")
+        draft = Draft()
         for key, value in settings.items():
             draft.set(key, value, str(config_file))
         layers = len(set(draft.build().model.bert.layer_order))

@@ -74,9 +74,12 @@ class Name(NamedTuple):
 
 
 def names(dialect: str, layers: int) -> Iterator[Name]:
-    words, column = _TABLE.split(), DIALECTS.index(dialect)
+    words = _TABLE.split()
+    column = DIALECTS.index(dialect)
     for start in range(0, len(words), 2 + len(DIALECTS)):
-        ours, kind, theirs = words[start], words[start + 1], words[start + 2 + column]
+        ours = words[start]
+        kind = words[start + 1]
+        theirs = words[start + 2 + column]
         is_whole_name = kind in ("matrix", "bias")
         endings = _ENDINGS[kind][1 + column if column < 2 else int(is_whole_name)]
         for layer in range(layers if "@" in ours else int(theirs != "-")):

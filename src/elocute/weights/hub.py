@@ -47,7 +47,8 @@ def from_wav2vec2(name: str, folder: Path) -> Source:
     preprocessor = read_json_object(folder / "preprocessor_config.json", optional=True)
     settings = read_json_object(folder / "config.json")
     settings["do_normalize"] = preprocessor.get("do_normalize", True)
-    tensors, origins = read_tensors(folder), {}
+    tensors = read_tensors(folder)
+    origins = {}
     for theirs in tensors:
         own = theirs.removeprefix("wav2vec2.")
         own = re.sub(

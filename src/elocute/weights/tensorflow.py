@@ -13,7 +13,8 @@ from elocute.data.tfrecord import masked_crc
 from elocute.errors import ElocuteError
 from elocute.files import read_text
 
-_MAGIC, _FOOTER = bytes.fromhex("57fb808b247547db"), 48
+_MAGIC = bytes.fromhex("57fb808b247547db")
+_FOOTER = 48
 _DTYPES = {1: torch.float32, 2: torch.float64, 3: torch.int32, 9: torch.int64}
 _DTYPES |= {14: torch.bfloat16, 19: torch.float16}
 
@@ -36,9 +37,11 @@ def checkpoint_prefix(path: Path) -> Path | None:
 
 
 def unsnappy(data: bytes) -> bytes:
-    (size, at), out = read_varint(data, 0), bytearray()
+    size, at = read_varint(data, 0)
+    out = bytearray()
     while at < len(data):
-        kind, length = data[at] & 3, data[at] >> 2
+        kind = data[at] & 3
+        length = data[at] >> 2
         extra = (max(length - 59, 0), 1, 2, 4)[kind]
         operand = int.from_bytes(data[at + 1 : at + 1 + extra], "little")
         at += 1 + extra
@@ -64,7 +67,9 @@ def _block(table: bytes, handle: bytes) -> Iterator[tuple[bytes, bytes]]:
     if table[end + 1 : end + 5] != struct.pack("<I", masked_crc(table[start : end + 1])):
         raise ValueError("a block does not match its checksum")
     data = unsnappy(table[start:end]) if table[end] else table[start:end]
-    key, at, end = b"", 0, len(data) - 4 - 4 * int.from_bytes(data[-4:], "little")
+    key = b""
+    at = 0
+    end = len(data) - 4 - 4 * int.from_bytes(data[-4:], "little")
     while at < end:
         shared, at = read_varint(data, at)
         fresh, at = read_varint(data, at)
@@ -78,7 +83,8 @@ class Bundle(Mapping[str, Tensor]):
     """A tensor is read when it is asked for, so the optimizer's never are."""
 
     def __init__(self, prefix: Path) -> None:
-        self._prefix, table = prefix, Path(f"{prefix}.index").read_bytes()
+        self._prefix = prefix
+        table = Path(f"{prefix}.index").read_bytes()
         try:
             if len(table) < _FOOTER or not table.endswith(_MAGIC):
                 raise ValueError("it lacks the table's ending")

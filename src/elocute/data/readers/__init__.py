@@ -50,7 +50,8 @@ def _read_folder(folder: Path, options: ReadOptions) -> Entries:
         return (entry for shard in shards for entry in _read(shard, options))
     if any(file.name.endswith(".trans.txt") for file in files):
         return folders.read_librispeech(files)
-    pairs, has_classes = folders.transcripts_beside(files), options.text_keys != TEXT_KEYS
+    pairs = folders.transcripts_beside(files)
+    has_classes = options.text_keys != TEXT_KEYS
     if any(pairs.values()) and not has_classes:
         return folders.read_pairs(pairs)
     manifests = [file for file in files if file.parent == folder and _MANIFEST.search(file.name)]

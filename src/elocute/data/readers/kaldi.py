@@ -61,7 +61,8 @@ def _segment(line: str) -> tuple[str, float, float | None]:
 
 def read_kaldi(folder: Path, options: ReadOptions) -> Entries:
     listing = folder / "wav.scp"
-    recordings, texts = read_keyed(listing), read_keyed(folder / "text")
+    recordings = read_keyed(listing)
+    texts = read_keyed(folder / "text")
     segments, speakers = (
         read_keyed(path) if path.exists() else {}
         for path in (folder / "segments", folder / "utt2spk")
@@ -89,7 +90,8 @@ def read_kaldi(folder: Path, options: ReadOptions) -> Entries:
             if name not in texts:
                 raise ValueError(f"{name} is not in {folder / 'text'}; add it there")
             recording, start, duration = _segment(line) if segments else (name, 0.0, None)
-            text, speaker = clean_text(texts[name][0]), speakers.get(name, (None,))[0]
+            text = clean_text(texts[name][0])
+            speaker = speakers.get(name, (None,))[0]
             yield Example(audio_of(recording), text, origin, start, duration, speaker, duration)
         except ValueError as error:
             yield Problem(origin, str(error))

@@ -72,7 +72,8 @@ def read_json_manifest(path: Path, options: ReadOptions) -> Entries:
 
 
 def read_table_manifest(path: Path, options: ReadOptions) -> Entries:
-    locate, text = Locator(path, options), options.text_keys[0]
+    locate = Locator(path, options)
+    text = options.text_keys[0]
     columns = {"audio": AUDIO_KEYS, text: options.text_keys, "speaker": SPEAKER_KEYS}
     for found in read_table(path, columns | {key: (key,) for key in _TIMES}, ("audio", text)):
         if isinstance(found, Problem):

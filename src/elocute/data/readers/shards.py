@@ -58,7 +58,8 @@ def read_tar(path: Path, options: ReadOptions) -> Entries:
         return audio.member(plain, entry.offset_data, entry.size, entry.name)
 
     for key, entry in recordings.items():
-        origin, beside = f"{path}: {entry.name}", texts.get(key, {})
+        origin = f"{path}: {entry.name}"
+        beside = texts.get(key, {})
         if not (source := beside.get("txt") or beside.get("json")):
             yield Problem(origin, f"the shard has no {key}.txt or {key}.json; add its transcript")
             continue

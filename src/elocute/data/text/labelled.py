@@ -53,7 +53,9 @@ def _read(path: Path, config: ClassifyConfig) -> Iterator[LabelledText | Problem
 
 
 def read_labelled(paths: Iterable[Path], config: ClassifyConfig) -> list[LabelledText]:
-    paths, problems, texts = list(paths), Problems(), []
+    paths = list(paths)
+    problems = Problems()
+    texts = []
     for file in (own for path in paths for own in expand_pattern(path)):
         for item in _read(file, config):
             if isinstance(item, Problem):

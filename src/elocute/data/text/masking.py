@@ -25,8 +25,11 @@ def _parts(chunk: Chunk, most: int, random: np.random.Generator) -> list[Part]:
 
 class RowMaker:
     def __init__(self, corpus: TextCorpus, config: TaskConfig, vocabulary: Vocabulary) -> None:
-        self._corpus, self._config, self._vocabulary = corpus, config.pretrain, vocabulary
-        self._types, self._max_length = config.model.bert.types, config.data.max_length
+        self._corpus = corpus
+        self._config = config.pretrain
+        self._vocabulary = vocabulary
+        self._types = config.model.bert.types
+        self._max_length = config.data.max_length
         self._is_special = np.isin(np.arange(len(vocabulary)), vocabulary.specials)
         self._ordinary = np.flatnonzero(~self._is_special)
         self._has_negatives = bool((corpus.column("label") == 1).any())
@@ -77,7 +80,8 @@ class RowMaker:
         if how == "span":
             sizes = _SPAN_ODDS.searchsorted(random.random(units[-1] + 1)) + 1
             units = sizes.cumsum().searchsorted(units, "right")
-        order, sizes = random.permutation(units[-1] + 1), np.bincount(units)
+        order = random.permutation(units[-1] + 1)
+        sizes = np.bincount(units)
         is_short = sizes[order].cumsum() - sizes[order] / 2 < self._config.mask_share * len(units)
         chosen = np.zeros(len(sizes), bool)
         chosen[order[: max(int(is_short.sum()), 1)]] = True
@@ -85,10 +89,14 @@ class RowMaker:
 
     def row(self, seed: int, epoch: int, index: int) -> Row:
         random = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(1, epoch, index)))
-        chunk, vocabulary, task = self._corpus[index], self._vocabulary, self._config.sentence_task
+        chunk = self._corpus[index]
+        vocabulary = self._vocabulary
+        task = self._config.sentence_task
         is_ready = task == "none" or (task == "next_sentence" and self._has_negatives)
         if chunk.label != RUNNING_TEXT and is_ready:
-            ids, flags, types = chunk.ids.astype(np.int64), chunk.flags, chunk.flags >> TYPE_SHIFT
+            ids = chunk.ids.astype(np.int64)
+            flags = chunk.flags
+            types = chunk.flags >> TYPE_SHIFT
             label = NO_LABEL if task == "none" else chunk.label
         else:
             parts, label = self._arranged(chunk, random)
@@ -101,7 +109,8 @@ class RowMaker:
         if not math.isnan(chunk.word_share):
             how = "word" if random.random() < chunk.word_share else "token"
         places = self._places(ids, (flags & WORD).astype(bool), how, random)
-        targets, fate = ids[places], random.random(len(places))
+        targets = ids[places]
+        fate = random.random(len(places))
         strangers = self._ordinary[random.integers(len(self._ordinary), size=len(places))]
         ids[places] = np.where(
             fate < 0.8, vocabulary.mask, np.where(fate < 0.9, strangers, targets)

@@ -56,7 +56,8 @@ def pack(rows: Sequence[Row], few_shapes: bool = False) -> Packed:
 
     own_lengths = np.array([len(row.ids) for row in rows])
     own_starts = own_lengths.cumsum() - own_lengths
-    lengths, starts = filled(own_lengths, 1), filled(own_starts)
+    lengths = filled(own_lengths, 1)
+    starts = filled(own_starts)
     columns = np.arange(_rounded(int(lengths.max())) if few_shapes else lengths.max())
     visible = columns < lengths[:, None]
     real = np.flatnonzero(visible[: len(rows)])

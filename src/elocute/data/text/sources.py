@@ -189,11 +189,13 @@ def _bert(path: Path, vocabulary: Vocabulary) -> Iterator[tuple[str, ReadyRow]]:
     for record in read_records(path):
         try:
             features = parse_example(record.data)
-            length, ids = sum(features["input_mask"]), features["input_ids"]
+            length = sum(features["input_mask"])
+            ids = features["input_ids"]
             masks = (features[f"masked_lm_{key}"] for key in ("positions", "ids", "weights"))
             for place, id_, weight in zip(*masks, strict=True):
                 ids[place] = id_ if weight else ids[place]
-            ids, types = ids[:length], features["segment_ids"][:length]
+            ids = ids[:length]
+            types = features["segment_ids"][:length]
             starts = ~vocabulary.continues.take(ids, mode="clip")
             is_random = bool(features["next_sentence_labels"][0])
             if len(types) != len(ids):

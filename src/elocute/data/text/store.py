@@ -37,7 +37,8 @@ class Chunk(NamedTuple):
 
 def _tokens(ids: list[int], flags: np.ndarray) -> np.ndarray:
     tokens = np.empty(len(ids), _TOKEN)
-    tokens["id"], tokens["flags"] = ids, flags
+    tokens["id"] = ids
+    tokens["flags"] = flags
     return tokens
 
 
@@ -88,7 +89,9 @@ def _write(path: Path, chunks: Iterable[tuple[np.ndarray, int, int]], max_length
 
 class _Stored:
     def __init__(self, file: TextFile, config: TaskConfig, vocabulary: Vocabulary) -> None:
-        length, own, self.file = config.data.max_length, config.pretrain, file
+        length = config.data.max_length
+        own = config.pretrain
+        self.file = file
         room = length - (5 if own.sentence_task == "reorder" else 3)
         types = min(config.model.bert.types, 256 >> TYPE_SHIFT)
         words = hashlib.sha256(vocabulary.to_bytes()).hexdigest(), vocabulary.lowercase

@@ -30,7 +30,8 @@ class Vocabulary:
     def __init__(
         self, tokens: Sequence[str], lowercase: bool, origin: str = VOCABULARY_FILE
     ) -> None:
-        self.tokens, self.lowercase = list(tokens), lowercase
+        self.tokens = list(tokens)
+        self.lowercase = lowercase
         ids = {token: id_ for id_, token in enumerate(self.tokens)}
         specials = [ids.get(name, ids.get(f"<{name[1:-1].lower()}>")) for name in _SPECIALS]
         specials[1] = specials[0] if specials[1] is None else specials[1]
@@ -114,7 +115,8 @@ def _merges(words: Counter[str], size: int) -> list[str]:
 
 def train_vocabulary(texts: Iterable[str], size: int, lowercase: bool) -> Vocabulary:
     """`size` is an upper limit."""
-    normalizer, splitter = _normalizer(lowercase), tokenizers.pre_tokenizers.BertPreTokenizer()
+    normalizer = _normalizer(lowercase)
+    splitter = tokenizers.pre_tokenizers.BertPreTokenizer()
     spaced: Counter[str] = Counter()
     for text in texts:
         spaced.update(normalizer.normalize_str(text).split())

@@ -16,7 +16,8 @@ class WordVocabulary:
     pad, start, unknown = range(3)
 
     def __init__(self, tokens: Sequence[str], lowercase: bool) -> None:
-        self.tokens, self.lowercase = list(tokens), lowercase
+        self.tokens = list(tokens)
+        self.lowercase = lowercase
         self._ids = {token: id_ for id_, token in enumerate(tokens)}
 
     @classmethod

@@ -47,7 +47,8 @@ def _possible_cuts(written: list[str], heard: list[Word]) -> Iterator[_Cut]:
 
 def _chosen(cuts: list[_Cut], max_seconds: float) -> list[_Cut]:
     """The first and the last, and as many between them as it takes."""
-    kept, waiting = {0, len(cuts) - 1}, [(0, len(cuts) - 1)]
+    kept = {0, len(cuts) - 1}
+    waiting = [(0, len(cuts) - 1)]
     while waiting:
         first, last = waiting.pop()
         if last - first > 1 and cuts[last].latest - cuts[first].earliest > max_seconds:
@@ -67,7 +68,9 @@ def _chosen(cuts: list[_Cut], max_seconds: float) -> list[_Cut]:
 def _utterances(
     decoder: Decoder, example: Example, seconds: float, max_seconds: float
 ) -> Iterator[dict[str, Any]]:
-    written, heard, rate = example.text.split(), decoder.from_long(example).words, 16_000
+    written = example.text.split()
+    heard = decoder.from_long(example).words
+    rate = 16_000
     ends = _Cut(0, 0, 0, 0), _Cut(len(written), len(heard), seconds, seconds)
     cuts = _chosen([ends[0], *_possible_cuts(written, heard), ends[1]], max_seconds)
 
@@ -95,7 +98,8 @@ def write_utterances(
     model: Transducer, corpus: Corpus, out: Path, max_seconds: float, max_wer: float
 ) -> str:
     """Writes the manifest, and beside it one of the doubtful utterances. Says what is in them."""
-    decoder, doubtful = Decoder(model), out.with_suffix(".doubtful.jsonl")
+    decoder = Decoder(model)
+    doubtful = out.with_suffix(".doubtful.jsonl")
     found: dict[Path, list[dict[str, Any]]] = {out: [], doubtful: []}
     out.parent.mkdir(parents=True, exist_ok=True)
     for example, seconds in zip(corpus, corpus.seconds.tolist(), strict=True):

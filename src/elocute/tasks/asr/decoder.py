@@ -40,7 +40,9 @@ class Decoder:
         self, model: Transducer, config: DecodeConfig | None = None, rescore: Rescorer | None = None
     ) -> None:
         """`rescore` gives new scores to an utterance's alternatives."""
-        self.model, self.config, self._rescore = model, config or model.config.decode, rescore
+        self.model = model
+        self.config = config or model.config.decode
+        self._rescore = rescore
         self._starts_word = [piece.startswith(WORD_START) for piece in model.tokenizer.pieces()]
         if self.config.hot_words and self.config.beam == 1:
             self.config = self.config.model_copy(update={"beam": _BEAM_FOR_HOT_WORDS})
@@ -48,11 +50,13 @@ class Decoder:
 
     @functools.cached_property
     def _hot(self) -> HotWords:
-        classes, bonus = len(self.model.tokenizer), self.config.hot_word_bonus
+        classes = len(self.model.tokenizer)
+        bonus = self.config.hot_word_bonus
         return HotWords(self._phrases, classes, bonus, self.model.device)
 
     def _spellings(self, phrase: str) -> list[list[int]]:
-        data, tokenizer = self.model.config.data, self.model.tokenizer
+        data = self.model.config.data
+        tokenizer = self.model.tokenizer
         text = normalize_text(clean_text(phrase), data.lowercase, data.strip_punctuation)
         for spelling in (text, text.lower(), text.upper()):
             if all(map(tokenizer.covers, spelling)):
@@ -64,7 +68,8 @@ class Decoder:
         )
 
     def words(self, hypothesis: Hypothesis, frames: int, start: float = 0.0) -> list[Word]:
-        tokens, seconds = hypothesis.tokens, self.model.frame_seconds
+        tokens = hypothesis.tokens
+        seconds = self.model.frame_seconds
         times = [start + seconds * frame for frame in (*hypothesis.frames, frames)]
         firsts = [i for i, token in enumerate(tokens) if not i or self._starts_word[token]]
         words = []
@@ -104,7 +109,9 @@ class Decoder:
     @torch.no_grad()
     def _from_clips(self, clips: Iterable[tuple[str, float, np.ndarray]]) -> list[Transcript]:
         """Each clip is a name, a start and samples."""
-        starts, waveforms, trims = [], [], self.model.config.features.trim_silence
+        starts = []
+        waveforms = []
+        trims = self.model.config.features.trim_silence
         for name, start, samples in clips:
             if not np.isfinite(samples).all():
                 raise ElocuteError(f"{name} holds samples that are not numbers; export it again")
@@ -118,7 +125,8 @@ class Decoder:
         """Piece by piece. Alternative k joins each piece's kth, or its last."""
         rate = self.model.sample_rate
         blocks = read_blocks(example.audio, rate, example.offset, example.duration)
-        pieces, parts = cut_at_pauses(blocks, rate, self.config.piece_seconds), []
+        pieces = cut_at_pauses(blocks, rate, self.config.piece_seconds)
+        parts = []
         while some := list(itertools.islice(pieces, _PIECES_AT_A_TIME)):
             found: dict[int, Transcript] = {}
             seconds = np.array([len(samples) / rate for _, samples in some])
@@ -135,7 +143,8 @@ class Decoder:
 
     def from_files(self, examples: Sequence[Example]) -> list[Transcript]:
         seconds = np.array([probe(x.audio, x.offset, x.duration)[0] for x in examples])
-        is_long, rate = seconds > self.config.whole_seconds, self.model.sample_rate
+        is_long = seconds > self.config.whole_seconds
+        rate = self.model.sample_rate
         found = {
             index: self.from_long(examples[index]) for index in np.flatnonzero(is_long).tolist()
         }

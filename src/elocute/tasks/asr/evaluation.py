@@ -47,7 +47,8 @@ def decode_corpus(decoder: Decoder, corpus: Corpus, share: Share = WHOLE) -> Ite
             log.warning(
                 "%s: %s. It is scored as if nothing was heard.", corpus[index].origin, error
             )
-    short, size = np.flatnonzero(~is_long), decoder.model.config.data.valid_batch_size
+    short = np.flatnonzero(~is_long)
+    size = decoder.model.config.data.valid_batch_size
     for batch in share.of(inference_batches(corpus.seconds[short], decoder.model.device, size)):
         yield _short(decoder, corpus, short[batch])
 
@@ -60,8 +61,12 @@ def evaluate(decoder: Decoder, corpus: Corpus, share: Share = WHOLE) -> Evaluati
     ]
     parts = [part for parts in share.gather(own) for part in parts]
     texts = {index: text for found, _, _ in parts for index, text in found.items()}
-    loss, scored = sum(part[1] for part in parts), sum(part[2] for part in parts)
-    counts, data, rows, samples = ErrorCounts(), corpus.config, [], []
+    loss = sum(part[1] for part in parts)
+    scored = sum(part[2] for part in parts)
+    counts = ErrorCounts()
+    data = corpus.config
+    rows = []
+    samples = []
     for index, example in enumerate(corpus):
         output = normalize_text(texts.get(index, ""), data.lowercase, data.strip_punctuation)
         errors = counts.add(example.text, output)

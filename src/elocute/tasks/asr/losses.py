@@ -29,7 +29,8 @@ def alignable(model: Transducer, sample_counts: Tensor, token_counts: Tensor) ->
 
 def _ctc_alignable(model: Transducer, batch: SpeechBatch) -> Tensor:
     """CTC needs a frame for each token, and a blank between two that are equal."""
-    tokens, lengths = batch.tokens, batch.token_lengths
+    tokens = batch.tokens
+    lengths = batch.token_lengths
     repeats = (tokens[:, 1:] == tokens[:, :-1]) & length_mask(lengths, tokens.shape[1])[:, 1:]
     return model.encoded_lengths(batch.audio_lengths) >= lengths + repeats.sum(1)
 
@@ -50,7 +51,8 @@ def warn_of_ctc_skips(model: Transducer, feed: SpeechFeed) -> None:
 
 
 def loss_terms(model: Transducer, batch: SpeechBatch) -> dict[str, Term]:
-    config, utterances = model.config.loss, len(batch.examples)
+    config = model.config.loss
+    utterances = len(batch.examples)
     terms = {"transducer": Term(1.0, utterances)}
     if config.mode == "pruned":
         terms["cheap"] = Term(config.cheap_weight, utterances)
@@ -62,12 +64,14 @@ def loss_terms(model: Transducer, batch: SpeechBatch) -> dict[str, Term]:
 def transducer_sums(
     model: Transducer, batch: SpeechBatch, encoded: Tensor, frames: Tensor, pruned: bool
 ) -> dict[str, Tensor]:
-    config, joiner = model.config.loss, model.joiner
+    config = model.config.loss
+    joiner = model.joiner
     tokens, lengths = (
         x.to(model.device, non_blocking=True) for x in (batch.tokens, batch.token_lengths)
     )
     predicted = model.predict(tokens)
-    enc, pred = joiner.from_encoder(encoded), joiner.from_predictor(predicted)
+    enc = joiner.from_encoder(encoded)
+    pred = joiner.from_predictor(predicted)
     arguments = (enc, pred, joiner.output.weight, joiner.output.bias, tokens, frames, lengths)
     options: dict[str, Any] = {
         "blank": BLANK,

@@ -74,7 +74,8 @@ def in_own_vocabulary(model: Transducer, source: Source) -> dict[str, Tensor]:
     log.info(
         "The vocabulary is new; %d of its %d tokens are known.", len(pairs), len(model.tokenizer)
     )
-    weights, own = dict(source.weights), model.state_dict()
+    weights = dict(source.weights)
+    own = model.state_dict()
     for name in filter(is_indexed_by_token, weights.keys() & own.keys()):
         lacks_blank = len(model.tokenizer) - len(own[name])
         new, old = (torch.tensor(pairs, dtype=torch.int64)[lacks_blank:] - lacks_blank).T

@@ -19,7 +19,8 @@ class _FeatureStream:
     """Gives the whole file's frames, by computing a few more at each end and dropping them."""
 
     def __init__(self, filterbank: Filterbank) -> None:
-        self._filterbank, self._hop = filterbank, filterbank.hop
+        self._filterbank = filterbank
+        self._hop = filterbank.hop
         self._margin = filterbank.frame_size // filterbank.hop + 1
         self._held = filterbank.window.new_zeros(0)
         self._first_frame = self._frames_done = 0
@@ -34,7 +35,8 @@ class _FeatureStream:
         ready = features[0, self._frames_done - self._first_frame : end]
         self._frames_done += len(ready)
         passed = max(self._frames_done - self._margin - self._first_frame, 0)
-        self._held, self._first_frame = self._held[passed * self._hop :], self._first_frame + passed
+        self._held = self._held[passed * self._hop :]
+        self._first_frame = self._first_frame + passed
         return ready
 
 
@@ -42,7 +44,8 @@ class Stream:
     """One utterance. Decodes greedily, in memory that grows only with the text."""
 
     def __init__(self, model: Transducer, sample_rate: int | None = None) -> None:
-        normalize, features = model.config.model.encoder.normalize, model.config.features
+        normalize = model.config.model.encoder.normalize
+        features = model.config.features
         chunking = model.encoder.chunking
         if not chunking or not isinstance(model.frontend, Filterbank) or features.kind == "tfasr":
             raise ElocuteError("this model needs whole utterances; train conformer-streaming")
@@ -55,11 +58,14 @@ class Stream:
                 "this model normalises by each whole utterance; a stream uses the training set's "
                 "statistics, so its text may differ"
             )
-        self._model, self._chunking, self._decoder = model, chunking, Decoder(model)
+        self._model = model
+        self._chunking = chunking
+        self._decoder = Decoder(model)
         self._features = _FeatureStream(model.frontend)
         self._waiting = model.frontend.window.new_zeros(0, model.frontend.bins)
         self._state = model.encoder.initial_state(1)
-        self._search, self._frames = GreedySearch(model, model.config.decode, 1), 0
+        self._search = GreedySearch(model, model.config.decode, 1)
+        self._frames = 0
         self._resampler = None
         if sample_rate not in (None, model.sample_rate):
             self._resampler = soxr.ResampleStream(sample_rate, model.sample_rate, 1)
@@ -92,7 +98,8 @@ class Stream:
         self._is_finished = is_last
         if self._resampler:
             samples = self._resampler.resample_chunk(samples, is_last)
-        encoder, (window, shift) = self._model.encoder, self._chunking
+        encoder = self._model.encoder
+        window, shift = self._chunking
         features = self._features.accept(torch.from_numpy(samples), is_last)
         normalized = (features - encoder.normalizer.mean) / encoder.normalizer.deviation
         self._waiting = torch.cat([self._waiting, normalized])
@@ -105,5 +112,6 @@ class Stream:
 
     def _decode(self, window: Tensor) -> None:
         encoded, *state = self._model.encoder.step(window[None], *self._state)
-        self._state, self._frames = tuple(state), self._frames + encoded.shape[1]
+        self._state = tuple(state)
+        self._frames = self._frames + encoded.shape[1]
         self._search.advance(encoded, torch.tensor([encoded.shape[1]], device=encoded.device))

@@ -26,7 +26,8 @@ class RecognitionTask(SpeechTask):
     metrics = evaluation.METRICS
 
     def __init__(self, setting: Setting) -> None:
-        config, source = setting.config, setting.source
+        config = setting.config
+        source = setting.source
         corpus, valid = read_corpora(config.data)
         describe(corpus, valid, config.features.sample_rate)
         if setting.is_new:

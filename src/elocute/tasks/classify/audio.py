@@ -64,7 +64,8 @@ class AudioClassificationTask(SpeechTask):
     metrics = evaluation.METRICS
 
     def __init__(self, setting: Setting) -> None:
-        config, source = setting.config, setting.source
+        config = setting.config
+        source = setting.source
         corpus, valid = read_corpora(config.data, label_keys(config.classify))
         describe(corpus, valid, config.features.sample_rate)
         if setting.is_new:

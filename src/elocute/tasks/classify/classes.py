@@ -54,7 +54,8 @@ def saved_labels(folder: Path) -> list[str]:
 
 def check_labels(pairs: Iterable[tuple[str, str]], labels: list[str]) -> None:
     """Each pair is a label and its origin."""
-    problems, known = Problems(), set(labels)
+    problems = Problems()
+    known = set(labels)
     for label, origin in pairs:
         if label not in known:
             reason = f"{label!r} is not one of the model's classes ({', '.join(labels[:20])})."
@@ -74,7 +75,8 @@ class ClassLoss:
     """The sum of `weight * (1 - p) ** gamma * -log(p)` over the examples."""
 
     def __init__(self, setting: Setting, labels: list[str], seen: Sequence[str]) -> None:
-        counts, given = Counter(seen), setting.class_weights or {}
+        counts = Counter(seen)
+        given = setting.class_weights or {}
         log.info("Classes: %s.", ", ".join(f"{name} {counts[name]:,}" for name in labels[:30]))
         if lone := [name for name in labels if counts[name] == 1]:
             log.warning("these classes have only one example each:%s", listing(lone))

@@ -25,16 +25,19 @@ def evaluate(
     """
     ids = {label: id_ for id_, label in enumerate(labels)}
     truth = np.array([ids[label] for _, _, label in examples])
-    logits, is_scored = torch.zeros(len(truth), len(labels)), np.zeros(len(truth), bool)
+    logits = torch.zeros(len(truth), len(labels))
+    is_scored = np.zeros(len(truth), bool)
     for part in share.gather([(indices, x.float().cpu()) for indices, x in scored]):
         for indices, own in part:
-            logits[indices], is_scored[indices] = own, True
+            logits[indices] = own
+            is_scored[indices] = True
     guesses = np.where(is_scored, logits.argmax(1).numpy(), -1)
     losses = -logits.log_softmax(1).numpy()[np.arange(len(truth)), truth].astype(np.float64)
 
     confusion = np.zeros((len(labels), len(labels)), np.int64)
     np.add.at(confusion, (truth[is_scored], guesses[is_scored]), 1)
-    right, guessed = confusion.diagonal(), confusion.sum(0)
+    right = confusion.diagonal()
+    guessed = confusion.sum(0)
     support = np.bincount(truth, minlength=len(labels))
     columns = {
         "precision": right / guessed.clip(1),

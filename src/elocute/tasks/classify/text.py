@@ -66,7 +66,8 @@ def _read(config: TaskConfig) -> tuple[list[LabelledText], list[LabelledText]]:
 
 
 def _write_vocabulary(setting: Setting, texts: list[str]) -> None:
-    own, is_bert = setting.config.tokenizer, setting.config.kind == "bert"
+    own = setting.config.tokenizer
+    is_bert = setting.config.kind == "bert"
     if own.path and not is_bert:
         raise ElocuteError("tokenizer.path is for a BERT; the word model counts its own words")
     if is_bert or setting.source:
@@ -81,7 +82,8 @@ class TextClassificationTask(TextTask):
     model: TextClassifier
 
     def __init__(self, setting: Setting) -> None:
-        self._setting, config = setting, setting.config
+        self._setting = setting
+        config = setting.config
         train, self._valid = _read(config)
         log.info(
             "Training on %s texts; validating on %s.",
@@ -114,7 +116,8 @@ class TextClassificationTask(TextTask):
             )
         self._loss = classes.ClassLoss(setting, model.labels, [x.label for x in train])
         self._sampler = text_sampler(config.data, self._lengths, setting.seed)
-        self.steps_per_epoch, self.can_validate = self._sampler.steps_per_epoch, bool(self._valid)
+        self.steps_per_epoch = self._sampler.steps_per_epoch
+        self.can_validate = bool(self._valid)
         self.fingerprint = sha256(ascii([x[:2] for x in train + self._valid]).encode()).hexdigest()
 
     @staticmethod

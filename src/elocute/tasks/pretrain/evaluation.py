@@ -26,7 +26,8 @@ from elocute.parallel.share import Share
 from elocute.tasks.text import warn_of_unknown_words
 
 METRICS = {"mlm_loss": True, "mlm_accuracy": False, "loss": True, "sentence_accuracy": False}
-_COUNTS_FILE, _COUNTED_ROWS = "token_counts.json", 200_000
+_COUNTS_FILE = "token_counts.json"
+_COUNTED_ROWS = 200_000
 
 
 def write_token_counts(corpus: TextCorpus, vocabulary: Vocabulary, folder: Path) -> None:

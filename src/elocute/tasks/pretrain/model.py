@@ -11,7 +11,8 @@ from elocute.data.text.rows import Row, pack, plain_row
 from elocute.errors import ElocuteError
 from elocute.models.language import LanguageModel
 
-_MASK, _ROWS_AT_A_TIME = "[MASK]", 64
+_MASK = "[MASK]"
+_ROWS_AT_A_TIME = 64
 
 
 class MaskedLanguageModel(LanguageModel):
@@ -25,7 +26,8 @@ class MaskedLanguageModel(LanguageModel):
     @torch.no_grad()
     def fill_mask(self, text: str, top: int = 5) -> list[list[tuple[str, float]]]:
         """For each `[MASK]` in the text, the likeliest tokens and their probabilities."""
-        words, limit = self.vocabulary, self.config.model.bert.max_positions
+        words = self.vocabulary
+        limit = self.config.model.bert.max_positions
         if _MASK not in text:
             raise ElocuteError(f"there is no {_MASK} in {text[:60]!r}; put one for each gap")
         ids = [
@@ -47,7 +49,8 @@ class MaskedLanguageModel(LanguageModel):
     @torch.no_grad()
     def pseudo_log_likelihoods(self, texts: Sequence[str]) -> list[float]:
         """For each text, the sum of each token's log-probability given all the others."""
-        words, room = self.vocabulary, self.max_length - 2
+        words = self.vocabulary
+        room = self.max_length - 2
 
         def masked(ids: list[int], place: int) -> Row:
             start = max(min(place - room // 2, len(ids) - room), 0)
@@ -57,7 +60,8 @@ class MaskedLanguageModel(LanguageModel):
                 places=np.array([place - start + 1]), targets=np.array([ids[place]])
             )
 
-        encoded, totals = map(words.encode, texts), [0.0] * len(texts)
+        encoded = map(words.encode, texts)
+        totals = [0.0] * len(texts)
         jobs = (
             (owner, masked(ids, at)) for owner, ids in enumerate(encoded) for at in range(len(ids))
         )

@@ -33,7 +33,8 @@ _TIED = "bert.embeddings.words.weight"
 
 def _files(config: TaskConfig) -> tuple[list[TextFile], list[TextFile]]:
     """A validation file is left out of a training folder that holds it."""
-    train, valid = text_files(config.data.training_paths()), text_files(config.data.valid)
+    train = text_files(config.data.training_paths())
+    valid = text_files(config.data.valid)
     held_out = {file.path for file in valid}
     return [file for file in train if file.path not in held_out] or train, valid
 
@@ -51,7 +52,8 @@ def _corpora(config: TaskConfig, vocabulary: Vocabulary) -> tuple[TextCorpus, Te
 
 
 def _check(config: TaskConfig) -> None:
-    bert, task = config.model.bert, config.pretrain.sentence_task
+    bert = config.model.bert
+    task = config.pretrain.sentence_task
     if config.data.max_length > bert.max_positions:
         raise ElocuteError(
             f"data.max_length is {config.data.max_length}, but the model has {bert.max_positions} "
@@ -65,7 +67,9 @@ class PretrainingTask(TextTask):
     model: MaskedLanguageModel
 
     def __init__(self, setting: Setting) -> None:
-        self._setting, config, source = setting, setting.config, setting.source
+        self._setting = setting
+        config = setting.config
+        source = setting.source
         _check(config)
         if setting.is_new:
             write_vocabulary(
@@ -122,7 +126,8 @@ class PretrainingTask(TextTask):
         return [self._maker.row(self._setting.seed, job[0], index) for index in own]
 
     def batches(self, first_step: int) -> Generator[list[Row], None, None]:
-        jobs, setting = self._sampler.batches(first_step), self._setting
+        jobs = self._sampler.batches(first_step)
+        setting = self._setting
         loaded = map_in_workers(self._rows, jobs, setting.config.data.workers, setting.device)
         with contextlib.closing(loaded):
             yield from loaded
@@ -154,7 +159,8 @@ class PretrainingTask(TextTask):
 
     def keep_stage(self, index: int, count: int) -> list[str]:
         model: Any = self.model
-        bert, names = model.bert, list(model.bert.layers)
+        bert = model.bert
+        names = list(model.bert.layers)
         if len(names) < count or bert.order != sorted(bert.order, key=int):
             raise ElocuteError(
                 f"parallel.pp ({count}) needs that many distinct layers, and no repeated block"
@@ -162,14 +168,16 @@ class PretrainingTask(TextTask):
         own = np.array_split(names, count)[index].tolist()
         bert.layers = nn.ModuleDict({name: bert.layers[name] for name in own})
         bert.order = [name for name in bert.order if name in own]
-        self._is_first_stage, self._is_last_stage = index == 0, index == count - 1
+        self._is_first_stage = index == 0
+        self._is_last_stage = index == count - 1
         is_tied = bert.config.tied and (self._is_first_stage or self._is_last_stage)
         if not self._is_first_stage:
             words = bert.embeddings.words if is_tied else None
             bert.embeddings = nn.Module()
             bert.embeddings.words = words
         if not self._is_last_stage:
-            bert.final_norm, bert.pooler = nn.Identity(), None
+            bert.final_norm = nn.Identity()
+            bert.pooler = None
             model.token_head = model.sentence_head = model.answer_head = model.classifier = None
         return [_TIED] if is_tied else []
 
@@ -177,7 +185,8 @@ class PretrainingTask(TextTask):
         return int(self.work(piece)), self._setting.config.model.bert.width
 
     def stage_forward(self, piece: list[Row], x: Tensor) -> Tensor | dict[str, Tensor]:
-        bert, packed = self.model.bert, self._packed(piece)
+        bert = self.model.bert
+        packed = self._packed(piece)
         if self._is_first_stage:
             x = bert.embeddings(packed.ids, packed.types, packed.positions)
         if not self._is_last_stage:
