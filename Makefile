@@ -5,14 +5,18 @@ PEERS ?= .venv-peers
 export ELOCUTE_TEST_DATA ?= $(abspath ../shared/data)
 BIN := $(VENV)/bin
 IN_PEERS := PYTHONPATH=src:. $(PEERS)/bin/python
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile --maxprocesses 8
 
-.PHONY: demo test test-slow test-gpu fuzz lint docs bench bench-gpu bench-training
+.PHONY: demo test test-thorough test-slow test-gpu fuzz lint docs bench bench-gpu bench-training
 
 demo: $(VENV)/.demo
 	$(BIN)/elocute demo
 
 test: $(VENV)/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile --maxprocesses 8
+	$(PYTEST) -m 'not slow and not thorough'
+
+test-thorough: $(VENV)/.dev
+	$(PYTEST) -m 'thorough and not slow'
 
 test-slow: $(VENV)/.dev $(PEERS)/.installed .venv-litert/.ready .venv-tpu/.ready .venv-paddle/.ready
 	$(IN_PEERS) -m pytest -q tests/loss/test_logits.py -k torchaudio
@@ -51,7 +55,7 @@ bench-training: $(VENV)/.dev $(PEERS)/.installed
 # These two use the machine's own Python, which should have a CUDA build of torch, and pytest.
 test-gpu:
 	$(PYTHON) -c 'import torch; torch.cuda.init()'
-	$(PYTHON) -m pytest -q -m gpu tests/loss tests/asr/test_gpu.py
+	$(PYTHON) -m pytest -q -m gpu tests/loss tests/speech/test_gpu.py
 
 bench-gpu:
 	PYTHONPATH=src $(PYTHON) -m benchmarks.loss --shapes gpu
@@ -64,7 +68,7 @@ $(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/python
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.demo
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[demo,hub,onnx,tensorboard,tune,dev]'
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[demo,hub,mlflow,onnx,tensorboard,tune,wandb,dev]'
 	touch $@
 
 $(PEERS)/.installed: benchmarks/install_peers.sh

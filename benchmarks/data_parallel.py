@@ -7,14 +7,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from elocute.engine.metrics_log import read_records
+from elocute.store.metrics_log import read_records
 
 ROUNDS = 3
 
 
 def tokens_per_second(text: str, *runs: list[str]) -> float:
     command = [sys.executable, "-m", "elocute", "train", "bert-tiny", f"data.train={text}"]
-    command += ["train.max_steps=70", "train.log_every=10", "data.valid_share=0"]
+    command += ["train.max_steps=70", "train.log_every=10", "data.valid_fraction=0"]
     with tempfile.TemporaryDirectory() as scratch:
         folders = [Path(scratch) / str(index) for index in range(len(runs))]
         options = {"env": os.environ | {"OMP_NUM_THREADS": "1"}, "stderr": subprocess.DEVNULL}

@@ -13,13 +13,13 @@ from pathlib import Path
 
 import torch
 
-from elocute.engine.optimizer import build_optimizer
-from elocute.engine.run_folder import RunFolder
+from elocute.engine.optimizers.state import build_optimizer
+from elocute.store.folder import RunFolder
 from elocute.engine.schedule import learning_rate
 from elocute.engine.trainer import Trainer
-from elocute.jobs.configs import resolve
-from elocute.jobs.preparing import build_task
-from elocute.tasks.asr.losses import loss_sums
+from elocute.run.drafting import resolve
+from elocute.run.starting import build_task
+from elocute.speech.asr.losses import loss_sums
 
 WARM_UP = 10
 

@@ -19,11 +19,11 @@ import torch
 from torch.nn import functional
 
 from benchmarks.memory import with_peak_bytes
-from elocute.engine.learner import Learner
+from elocute.engine.step import TrainStep
 from elocute.engine.position import Position
-from elocute.engine.run_folder import RunFolder
-from elocute.jobs.configs import draft_of
-from elocute.jobs.preparing import build_task
+from elocute.store.folder import RunFolder
+from elocute.run.drafting import draft_of
+from elocute.run.starting import build_task
 from elocute.messages import only_errors
 
 FRAMES, LABELS = (250, 240, 225, 210, 200, 190, 170, 150), (68, 55, 62, 50, 58, 44, 47, 36)
@@ -40,10 +40,10 @@ def write_corpus(folder: Path) -> None:
     (folder / "m.jsonl").write_text("".join(lines))
 
 
-def plain_step(learner: Learner, batch) -> float:
+def plain_step(train_step: TrainStep, batch) -> float:
     import torchaudio
 
-    model = learner.task.model
+    model = train_step.task.model
     encoded, frames = model.encode(batch)
     enc = model.joiner.from_encoder(encoded)
     pred = model.joiner.from_predictor(model.predictor(batch.tokens))
@@ -52,25 +52,25 @@ def plain_step(learner: Learner, batch) -> float:
     loss = torchaudio.functional.rnnt_loss(logits, *counts, blank=0)
     del logits
     loss.backward()
-    torch.nn.utils.clip_grad_norm_(learner.parameters, 1)
-    learner.state.update()
-    learner.optimizer.zero_grad()
+    torch.nn.utils.clip_grad_norm_(train_step.parameters, 1)
+    train_step.state.update()
+    train_step.optimizer.zero_grad()
     return loss.item()
 
 
 def start(folder: Path, name: str) -> float:
     """Takes a first step, which makes the optimizer's state, and returns its loss."""
     global _step
-    settings = [f"data.train={folder / 'm.jsonl'}", "data.batch_size=8", "data.valid_share=0"]
+    settings = [f"data.train={folder / 'm.jsonl'}", "data.batch_size=8", "data.valid_fraction=0"]
     settings += [f"tokenizer.alphabet={ALPHABET}", "augment.stretch=null"]
     config, device = draft_of("rnnt-mlperf", settings).build(), torch.device("cpu")
     with only_errors():
         task = build_task(config, RunFolder(folder / name), device, is_new=True)
-    learner, batch = Learner(task, config, Position(10**6, 10**4), device), next(task.batches(0))
+    train_step, batch = TrainStep(task, config, Position(10**6, 10**4), device), next(task.batches(0))
 
     def _step() -> float:
         return (
-            learner.step(batch).values["loss"] if name == "elocute" else plain_step(learner, batch)
+            train_step.step(batch).values["loss"] if name == "elocute" else plain_step(train_step, batch)
         )
 
     return _step()

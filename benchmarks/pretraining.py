@@ -16,11 +16,11 @@ import torch
 import transformers
 from huggingface_hub import hf_hub_download
 
-from elocute.engine.learner import Learner
+from elocute.engine.step import TrainStep
 from elocute.engine.position import Position
-from elocute.engine.run_folder import RunFolder
-from elocute.jobs.configs import draft_of
-from elocute.jobs.preparing import build_task
+from elocute.store.folder import RunFolder
+from elocute.run.drafting import draft_of
+from elocute.run.starting import build_task
 from elocute.messages import only_errors
 
 SIZES = {"tiny": (2, 128, 2, 32, 22), "base": (12, 768, 12, 16, 8)}  # and batch size, and steps
@@ -55,7 +55,7 @@ def measure(text: Path, size: str, folder: Path) -> str:
     config, device = draft_of("bert-tiny", settings).build(), torch.device("cpu")
     with only_errors():
         task = build_task(config, RunFolder(folder), device, is_new=True)
-    learner = Learner(task, config, Position(steps, steps), device)
+    train_step = TrainStep(task, config, Position(steps, steps), device)
     source = task.batches(0)
     again = task.batches(0)
     batches, ours, theirs = [next(again) for _ in range(steps)], [], []
@@ -65,7 +65,7 @@ def measure(text: Path, size: str, folder: Path) -> str:
 
         def on_step_end(self, *_, **__):
             theirs.append((middle := time.perf_counter()) - self.began)
-            learner.step(next(source))
+            train_step.step(next(source))
             self.began = time.perf_counter()
             ours.append(self.began - middle)
 

@@ -2,6 +2,7 @@ import os
 
 import pytest
 import torch
+from filelock import FileLock
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined
@@ -13,51 +14,72 @@ def own_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def text_file(tmp_path_factory):
-    from tests.corpora import story_file
+def made_once(tmp_path_factory):
+    """Gives a folder that `make(folder)` has filled, once for all of pytest's workers."""
+    root = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        root = root.parent
 
-    return story_file(tmp_path_factory.mktemp("text") / "stories.txt")
+    def folder_of(name, make):
+        folder = root / f"shared-{name}"
+        done = root / f"shared-{name}.done"
+        with FileLock(root / f"shared-{name}.lock"):
+            if not done.exists():
+                folder.mkdir(exist_ok=True)
+                make(folder)
+                done.touch()
+        return folder
+
+    return folder_of
 
 
 @pytest.fixture(scope="session")
-def tone_run(tmp_path_factory, manifest):
-    """A recogniser that has learnt the tones."""
+def text_file(made_once):
+    from tests.corpora import story_file  # not at the top: the loss's tests need no soundfile
+
+    return made_once("text", lambda folder: story_file(folder / "stories.txt")) / "stories.txt"
+
+
+@pytest.fixture(scope="session")
+def manifest(made_once):
+    from tests.corpora import tone_corpus
+
+    return made_once("tones", lambda folder: tone_corpus(folder, 42)) / "manifest.jsonl"
+
+
+@pytest.fixture
+def settings(manifest):
+    """For a few steps of a small recogniser."""
+    from tests.corpora import SMALL_MODEL
+
+    return (f"data.train={manifest}", *SMALL_MODEL, "train.max_steps=6")
+
+
+@pytest.fixture(scope="session")
+def tone_run(made_once, manifest):
+    """A transducer that has learnt the tones, and so has its auxiliary CTC head."""
     import elocute
     from tests.corpora import LEARNS_TONES, SMALL_MODEL, tone_corpus
 
-    out = tmp_path_factory.mktemp("tone_run")
-    train = tone_corpus(tmp_path_factory.mktemp("more"), 300, 99)
-    return elocute.train(
-        "conformer-tiny",
-        f"data.train={train}",
-        f"data.valid={manifest}",
-        *SMALL_MODEL,
-        *LEARNS_TONES,
-        out=out,
-    )
+    def make(folder):
+        data = f"data.train={tone_corpus(folder / 'more', 300, 99)}", f"data.valid={manifest}"
+        elocute.train("conformer-tiny", *data, *SMALL_MODEL, *LEARNS_TONES, out=folder / "run")
+
+    return made_once("tone-run", make) / "run"
 
 
 @pytest.fixture(scope="session")
-def bert_run(tmp_path_factory, text_file):
+def bert_run(made_once, text_file):
     """A language model that has learnt the stories."""
     import elocute
     from tests.corpora import SMALL_BERT
 
-    settings = (
-        f"data.train={text_file}",
-        *SMALL_BERT,
-        "train.max_steps=300",
-        "optim.lr=5e-3",
-        "model.bert.width=64",
-    )
-    return elocute.train("bert-tiny", *settings, out=tmp_path_factory.mktemp("bert_run"))
+    settings = (*SMALL_BERT, "train.max_steps=300", "optim.lr=5e-3", "model.bert.width=64")
 
+    def make(folder):
+        elocute.train("bert-tiny", f"data.train={text_file}", *settings, out=folder)
 
-@pytest.fixture(scope="session")
-def manifest(tmp_path_factory):
-    from tests.corpora import tone_corpus  # not at the top: the loss's tests need no soundfile
-
-    return tone_corpus(tmp_path_factory.mktemp("tones"), 42)
+    return made_once("bert-run", make)
 
 
 @pytest.fixture

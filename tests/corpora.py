@@ -23,7 +23,7 @@ SMALL_MODEL = (
 
 LEARNS_TONES = (
     *("train.max_steps=600", "optim.lr=1e-2", "train.ema_decay=0"),
-    *("augment.frequency_masks=0", "augment.time_masks=0", "decode.piece_seconds=2"),
+    *("augment.frequency_masks=0", "augment.time_masks=0", "decode.segment_seconds=2"),
 )
 SMALL_BERT = (
     *("model.bert.width=32", "model.bert.max_positions=40", "model.bert.types=4"),

@@ -30,10 +30,10 @@ from elocute.data.text.sources import Phrases, read_text_file, text_files
 from elocute.data.text.wordpiece import Vocabulary, read_vocabulary
 from elocute.data.tfrecord import bytes_example, masked_crc, write_records
 from elocute.errors import ElocuteError
-from elocute.jobs.configs import draft_of
+from elocute.run.drafting import draft_of
 from elocute.messages import only_errors
-from elocute.weights.paddle import FluidFolder, read_pdparams
-from elocute.weights.tensorflow import Bundle
+from elocute.text.importers.paddle import FluidFolder, read_pdparams
+from elocute.text.importers.tensorflow import Bundle
 from tests.old_configs import MLPERF, TFASR
 from tests.text.corpora import TOKENS
 

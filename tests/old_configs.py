@@ -152,9 +152,9 @@ def write_config(path, text, *changes):
     return path
 
 
-def write_old_manifests(manifest, folder, valid_share=0.05):
+def write_old_manifests(manifest, folder, valid_fraction=0.05):
     """train and valid, each as MLPerf's .json and TensorFlowASR's .tsv."""
-    for name, corpus in zip(("train", "valid"), Corpus([manifest]).split(valid_share), strict=True):
+    for name, corpus in zip(("train", "valid"), Corpus([manifest]).split(valid_fraction), strict=True):
         rows = [(x.audio, s, x.text) for x, s in zip(corpus, corpus.seconds.tolist(), strict=True)]
         items = [
             {"files": [{"fname": path, "speed": 1}], "original_duration": s, "transcript": text}

@@ -10,7 +10,7 @@ import pytest
 import elocute
 from elocute.data.audio import read_audio
 from elocute.data.corpus import Corpus
-from elocute.export.sherpa_runner import transcripts
+from elocute.speech.exporters.sherpa_runner import transcripts
 from tests import old_configs as old
 from tests.corpora import real_data
 

@@ -40,14 +40,14 @@ def test_the_loss_is_the_weighted_sum_over_the_batch_size(tmp_path, given, weigh
     (tmp_path / "t.jsonl").write_text("\n".join(rows))
     settings = [
         f"data.train={tmp_path / 't.jsonl'}",
-        "data.valid_share=0",
+        "data.valid_fraction=0",
         "model.dropout=0",
         "optim.lr=1e-12",
     ]
     settings += [
         f"train.class_weights={given}",
         f"classify.focal_gamma={gamma}",
-        "train.micro_batches=3",
+        "train.gradient_accumulation_steps=3",
     ]
     run = elocute.train("text-classifier", *settings, "train.max_steps=1", out=tmp_path / "run")
     found = elocute.load(run).classify(texts)

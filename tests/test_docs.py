@@ -10,10 +10,10 @@ import jsonschema
 import pytest
 
 from elocute.compat import ernie, launcher, mlperf, tfasr
-from elocute.config.json_schema import json_schema
+from elocute.run.json_schema import json_schema
 from elocute.config.yaml_files import parse_yaml
-from elocute.jobs.configs import draft_of
-from elocute.recipes import RECIPES
+from elocute.run.drafting import draft_of
+from elocute.run.recipes import RECIPES
 from tests import corpora, old_configs
 from tests.compat.test_ernie import CONFIG
 from tests.compat.test_mlperf import TINY

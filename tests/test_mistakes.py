@@ -13,8 +13,8 @@ import torch
 import elocute
 from elocute.config.loading import schema_keys
 from elocute.errors import ElocuteError
-from elocute.jobs.configs import draft_of
-from elocute.parallel.environment import current_launch
+from elocute.run.drafting import draft_of
+from elocute.engine.parallel.environment import current_launch
 from tests.corpora import SMALL_BERT, SMALL_MODEL, entries_of, topic_table, write_manifest
 
 LATIN = os.fsdecode(b"caf\xe9")
@@ -134,7 +134,7 @@ def test_impossible_launch_variables(rank, port):
 
 
 def test_a_node_that_waits_in_vain(run, monkeypatch):
-    monkeypatch.setattr("elocute.parallel.agent._TIMEOUT_SECONDS", 1)
+    monkeypatch.setattr("elocute.compat.agent._TIMEOUT_SECONDS", 1)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         nodes = f"--node_ips 127.0.0.1,127.0.0.1 --node_id 1 --master_port {deaf.getsockname()[1]}"

@@ -13,7 +13,7 @@ import elocute
 from elocute.data.audio import read_audio
 from elocute.export import export
 from elocute.loss import transducer_loss
-from tests.asr.test_task import first_batches, make_task
+from tests.speech.test_task import first_batches, make_task
 from tests.corpora import SMALL_MODEL, entries_of, sing, write_manifest
 from tests.engine.toy import logged
 from tests.export.test_exports import run_graph
@@ -22,7 +22,7 @@ from tests.loss import oracle
 
 def train(folder, entries, *overrides):
     data = f"data.train={write_manifest(folder / 'm.jsonl', entries)}"
-    brief = ("train.max_steps=4", "data.valid_share=0")
+    brief = ("train.max_steps=4", "data.valid_fraction=0")
     return elocute.train("conformer-tiny", data, *SMALL_MODEL, *brief, *overrides, out=folder / "r")
 
 
@@ -78,7 +78,7 @@ def test_mixed_formats_get_one_summary_and_one_duration(tmp_path, capsys):
         soundfile.write(tmp_path / f"{rate}.wav", stored, rate)
         entries.append({"audio_filepath": f"{rate}.wav", "text": "do re"})
     data = f"data.train={write_manifest(tmp_path / 'm.jsonl', entries)}"
-    task, _ = make_task(tmp_path, data, *SMALL_MODEL, "data.valid_share=0", "augment.speeds=1")
+    task, _ = make_task(tmp_path, data, *SMALL_MODEL, "data.valid_fraction=0", "augment.speeds=1")
     lengths = first_batches(task, 0, 1)[0].audio_lengths.tolist()
     assert lengths == pytest.approx([len(clip)] * 3, abs=2)
     summary = "Converted to 16,000 Hz mono: 1 at 44,100 Hz with 2 channels, 1 at 8,000 Hz.\n"

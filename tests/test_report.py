@@ -5,10 +5,10 @@ from html.parser import HTMLParser
 
 import pytest
 
-from elocute.engine.run_folder import RunFolder
-from elocute.engine.scores import is_rate
-from elocute.engine.task import Sample
-from elocute.report.page import mark_errors
+from elocute.store.folder import RunFolder
+from elocute.task.evaluation import is_rate
+from elocute.task.training import Sample
+from elocute.run.report.page import mark_errors
 from tests.engine.toy import ToyTask, run_toy
 
 MARKUP = "<script>document.title='ran'</script> <img src=x> &amp; \"q\""

@@ -1,20 +1,115 @@
 """Train speech and language models in PyTorch.
 
 The names here load on first use, so that `elocute.loss` and `elocute --help` import nothing else.
+`elocute.extend` has the classes from which users make components of their own.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from elocute.classification.classes import Prediction
+    from elocute.compat.commands import run_old_program
+    from elocute.data.subtitles import Word
+    from elocute.engine.callbacks import Callback, TrainingState
     from elocute.errors import ElocuteError
-    from elocute.jobs.loading import load
-    from elocute.jobs.training import train
+    from elocute.plugins import load_plugin
+    from elocute.registry import register
+    from elocute.run.checking import check
+    from elocute.run.converting import convert
+    from elocute.run.decoding import align, transcribe
+    from elocute.run.demo import demo
+    from elocute.run.describing import info
+    from elocute.run.evaluating import evaluate, follow
+    from elocute.run.exporting import Export, export
+    from elocute.run.json_schema import schema
+    from elocute.run.loading import load
+    from elocute.run.recipes import recipes
+    from elocute.run.report.page import report
+    from elocute.run.template import init
+    from elocute.run.training import train
+    from elocute.run.tuning import BestTrial, tune
+    from elocute.speech.asr.decoder import Transcript
+    from elocute.speech.asr.recognizer import Recognizer
+    from elocute.speech.asr.streaming import Stream
+    from elocute.speech.classification.model import AudioClassifier
+    from elocute.task.evaluation import Evaluation, Sample
+    from elocute.text.classification.base import TextClassifier
+    from elocute.text.pretraining.model import MaskedLanguageModel
 
-__version__ = "0.1.0"
-__all__ = ["ElocuteError", "load", "train"]
-
-_HOMES = {"ElocuteError": "errors", "load": "jobs.loading", "train": "jobs.training"}
+__version__ = "0.2.0.dev0"
+__all__ = [
+    "AudioClassifier",
+    "BestTrial",
+    "Callback",
+    "ElocuteError",
+    "Evaluation",
+    "Export",
+    "MaskedLanguageModel",
+    "Prediction",
+    "Recognizer",
+    "Sample",
+    "Stream",
+    "TextClassifier",
+    "TrainingState",
+    "Transcript",
+    "Word",
+    "align",
+    "check",
+    "convert",
+    "demo",
+    "evaluate",
+    "export",
+    "follow",
+    "info",
+    "init",
+    "load",
+    "load_plugin",
+    "recipes",
+    "register",
+    "report",
+    "run_old_program",
+    "schema",
+    "train",
+    "transcribe",
+    "tune",
+]
+_HOMES = {
+    "AudioClassifier": "speech.classification.model",
+    "BestTrial": "run.tuning",
+    "Callback": "engine.callbacks",
+    "ElocuteError": "errors",
+    "Evaluation": "task.evaluation",
+    "Export": "run.exporting",
+    "MaskedLanguageModel": "text.pretraining.model",
+    "Prediction": "classification.classes",
+    "Recognizer": "speech.asr.recognizer",
+    "Sample": "task.evaluation",
+    "Stream": "speech.asr.streaming",
+    "TextClassifier": "text.classification.base",
+    "TrainingState": "engine.callbacks",
+    "Transcript": "speech.asr.decoder",
+    "Word": "data.subtitles",
+    "align": "run.decoding",
+    "check": "run.checking",
+    "convert": "run.converting",
+    "demo": "run.demo",
+    "evaluate": "run.evaluating",
+    "export": "run.exporting",
+    "follow": "run.evaluating",
+    "info": "run.describing",
+    "init": "run.template",
+    "load": "run.loading",
+    "load_plugin": "plugins",
+    "recipes": "run.recipes",
+    "register": "registry",
+    "report": "run.report.page",
+    "run_old_program": "compat.commands",
+    "schema": "run.json_schema",
+    "train": "run.training",
+    "transcribe": "run.decoding",
+    "tune": "run.tuning",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -61,8 +61,8 @@ def exiting_on_error() -> Iterator[None]:
         if not is_out_of_memory(error):
             raise
         message = (
-            "out of memory; cut long recordings into utterances, raise train.micro_batches, or "
-            "make the model smaller"
+            "out of memory; cut long recordings into utterances, raise "
+            "train.gradient_accumulation_steps, or make the model smaller"
         )
     print(f"error: {message}", file=sys.stderr)
     sys.exit(1)

@@ -11,7 +11,7 @@ import os
 import re
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -95,7 +95,7 @@ def expand_pattern(path: Path) -> list[Path]:
     if span := re.fullmatch(r"(.*)\{(\d{1,7})\.\.(\d{1,7})\}(.*)", str(path)):
         numbers = range(int(span[2]), int(span[3]) + 1)
         names = (f"{span[1]}{number:0{len(span[2])}d}{span[4]}" for number in numbers)
-        return [found for name in names for found in expand_pattern(Path(name))]
+        return [match for name in names for match in expand_pattern(Path(name))]
     if matches := sorted(glob.glob(str(path), recursive=True)):  # noqa: PTH207
         return [Path(match) for match in matches]
     raise ElocuteError(f"{path}: there is no such file or folder")
@@ -146,6 +146,10 @@ def write_result(path: Path, text: str) -> None:
     """To a file that the user named, which may be in a new folder, or be a pipe."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, encoding="utf-8", errors="replace")
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
 
 
 def write_synced(path: Path, data: bytes) -> None:

@@ -24,10 +24,15 @@ log.propagate = False
 
 @contextlib.contextmanager
 def only_errors() -> Iterator[None]:
-    """For a process that would only repeat what the leader says."""
+    """For a process that would only repeat what rank 0 says."""
     level = log.level
     log.setLevel(logging.ERROR)
     try:
         yield
     finally:
         log.setLevel(level)
+
+
+def printable(text: str) -> str:
+    """With the characters that a terminal would act on spelt out."""
+    return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)

@@ -9,9 +9,9 @@ from torch import nn
 
 import elocute
 from elocute.data.tokenizers import Characters
-from elocute.engine.checkpoints import read_checkpoint
-from elocute.jobs.configs import draft_of
-from elocute.tasks.asr.recognizer import Recognizer
+from elocute.store.checkpoints import read_checkpoint
+from elocute.run.drafting import draft_of
+from elocute.speech.asr.recognizer import Recognizer
 from tests.engine.toy import logged
 from tests.old_configs import MLPERF, write_config, write_old_manifests
 

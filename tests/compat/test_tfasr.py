@@ -7,9 +7,9 @@ import elocute
 from elocute.config.model import EncoderConfig
 from elocute.data.tokenizers import train_tokenizer
 from elocute.engine.schedule import learning_rate
-from elocute.jobs.configs import draft_of
-from elocute.models.tfasr_conformer import _Attention
-from elocute.tasks.asr.recognizer import Recognizer
+from elocute.run.drafting import draft_of
+from elocute.speech.encoders.tfasr import _Attention
+from elocute.speech.asr.recognizer import Recognizer
 from tests.engine.toy import logged, saved_steps
 from tests.old_configs import SMALL_TFASR, TFASR, write_config, write_old_manifests
 

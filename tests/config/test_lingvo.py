@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from elocute.compat.lingvo import KEYS
-from elocute.config.engine import InitRules
+from elocute.engine.config import InitRules
 from elocute.errors import ElocuteError
-from elocute.jobs.configs import resolve
+from elocute.run.drafting import resolve
 
 PARAMS = r"""
 build_data.note : 'two

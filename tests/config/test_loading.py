@@ -6,8 +6,8 @@ import pytest
 from elocute.config.changes import changes
 from elocute.config.loading import schema_keys
 from elocute.errors import ElocuteError
-from elocute.jobs.configs import draft_of, resolve
-from elocute.recipes import RECIPES
+from elocute.run.drafting import draft_of, resolve
+from elocute.run.recipes import RECIPES
 from tests.config import reference
 
 
@@ -52,7 +52,7 @@ def test_a_resolved_config_reads_back_the_same(tmp_path, recipe, encoding):
         ("optim.lr=fast", "optim.lr should be a valid number"),
         ("optim.lr=nan", "optim.lr should be a finite number"),
         ("train.ema_decay=1", "train.ema_decay should be less than 1"),
-        ("train.micro_batches=0", "train.micro_batches should be greater than 0, not '0'"),
+        ("train.gradient_accumulation_steps=0", "train.gradient_accumulation_steps should be greater than 0, not '0'"),
         ("model=3", "model is a section"),
         ("model.encoder.heads=5", "multiple of twice the heads (5)"),
         ("train.freeze=(", "is not a regular expression"),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from elocute.config.data import AugmentConfig
+from elocute.data.config import AugmentConfig
 from elocute.data.augment import Augmenter, spec_augment_mask
 from elocute.data.sampler import BucketSampler, ChunkSampler
 
@@ -47,7 +47,7 @@ def test_buckets_cut_padding():
 
 
 def test_masks_keep_to_their_limits_whatever_the_padding():
-    config = AugmentConfig(frequency_masks=1, frequency_width=9, time_masks=1, time_share=0.1)
+    config = AugmentConfig(frequency_masks=1, frequency_width=9, time_masks=1, time_fraction=0.1)
     drawn = [Augmenter(config, 0).draw(0, index) for index in range(400)]
     assert {augmentation.speed for augmentation in drawn} == {0.9, 1.0, 1.1}
     draws, lengths = torch.from_numpy(np.stack([a.draws for a in drawn])), torch.full((400,), 60)
@@ -74,7 +74,7 @@ def test_chunks_are_of_one_length_and_batches_are_full():
 
 
 def test_spans_drawn_in_frames_pile_up_at_their_cap():
-    config = AugmentConfig(frequency_masks=0, time_masks=1, time_width=100, time_share=0.05)
+    config = AugmentConfig(frequency_masks=0, time_masks=1, time_width=100, time_fraction=0.05)
     draws = torch.from_numpy(np.stack([Augmenter(config, 0).draw(0, i).draws for i in range(400)]))
     widths = spec_augment_mask((400, 200, 80), torch.full((400,), 200), draws, config).all(2).sum(1)
     assert widths.max() == 10

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from elocute.config.data import DataConfig
+from elocute.data.config import DataConfig
 from elocute.data.audio import read_audio, read_blocks
 from elocute.data.corpus import Corpus
 from elocute.data.example import normalize_text

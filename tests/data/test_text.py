@@ -4,7 +4,7 @@ from collections import Counter
 import jiwer
 import pytest
 
-from elocute.config.data import TokenizerConfig
+from elocute.data.config import TokenizerConfig
 from elocute.data.error_rates import ErrorCounts
 from elocute.data.tokenizers import (
     BLANK,

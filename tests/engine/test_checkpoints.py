@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from elocute.engine import checkpoints
-from elocute.engine.checkpoints import read_weights
-from elocute.engine.locks import locked
-from elocute.engine.metrics_log import append_record
-from elocute.engine.run_folder import RunFolder
-from elocute.engine.selection import select_weights
+from elocute.store.checkpoints import read_weights
+from elocute.store.locks import locked
+from elocute.store.metrics_log import append_record
+from elocute.store.folder import RunFolder
+from elocute.store.selection import select_weights
 from elocute.errors import ElocuteError
 from tests.engine.toy import ToyTask, final_files, logged, run_toy, saved_steps
 
@@ -155,7 +155,7 @@ def test_averaging(tmp_path, checkpoint, count, steps):
 
 def test_the_lock_keeps_out_a_second_trainer_but_dies_with_the_first(tmp_path):
     program = (
-        "import sys, pathlib, elocute.engine.locks as locks\n"
+        "import sys, pathlib, elocute.store.locks as locks\n"
         "with locks.locked(pathlib.Path(sys.argv[1]), ''): print(flush=True); input()"
     )
     command = [sys.executable, "-c", program, tmp_path / ".lock"]

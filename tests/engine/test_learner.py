@@ -4,9 +4,9 @@ import math
 import pytest
 import torch
 
-from elocute.config.engine import TrainConfig
+from elocute.engine.config import TrainConfig
 from elocute.engine.ema import MovingAverage
-from elocute.engine.learner import Diverged, Learner
+from elocute.engine.step import Diverged, TrainStep
 from elocute.engine.position import Position
 from elocute.engine.schedule import learning_rate
 from elocute.errors import ElocuteError
@@ -14,12 +14,12 @@ from tests.engine.toy import ToyTask, logged, run_toy, saved_steps, toy_config
 
 
 def learner_for(task, *overrides):
-    return Learner(task, toy_config(*overrides), Position(20, 5), torch.device("cpu"))
+    return TrainStep(task, toy_config(*overrides), Position(20, 5), torch.device("cpu"))
 
 
 @pytest.mark.parametrize("pieces", [1, 2, 3, 50])
 def test_steps_equal_a_plain_loop_however_the_batch_is_split(tmp_path, pieces):
-    settings = ("optim.clip_norm=2", "optim.weight_decay=0.1", f"train.micro_batches={pieces}")
+    settings = ("optim.clip_norm=2", "optim.weight_decay=0.1", f"train.gradient_accumulation_steps={pieces}")
     trainer, _ = run_toy(tmp_path, *settings, task=ToyTask(dropout=0))
 
     plain = ToyTask(dropout=0)
@@ -36,7 +36,7 @@ def test_steps_equal_a_plain_loop_however_the_batch_is_split(tmp_path, pieces):
         torch.nn.utils.clip_grad_norm_(plain.model.parameters(), 2)
         optimizer.step()
         optimizer.zero_grad()
-    torch.testing.assert_close(trainer.learner.task.model.state_dict(), plain.model.state_dict())
+    torch.testing.assert_close(trainer.train_step.task.model.state_dict(), plain.model.state_dict())
 
 
 @pytest.mark.parametrize(
@@ -65,14 +65,14 @@ def test_half_precision_learns(tmp_path, precision, capsys):
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_a_non_finite_step_changes_nothing_and_names_the_example(capsys, precision):
     task = ToyTask(poisoned=[13])
-    learner = learner_for(task, "train.ema_decay=0.9", f"train.precision={precision}")
+    train_step = learner_for(task, "train.ema_decay=0.9", f"train.precision={precision}")
     for step in range(1, 13):
-        learner.step(task.batch(step))
-    before, scale = learner.state.tensors(), learner.scale.value
+        train_step.step(task.batch(step))
+    before, scale = train_step.state.tensors(), train_step.scale.value
     assert before["optimizer"]
-    assert learner.step(task.batch(13)).values == {}
-    torch.testing.assert_close(learner.state.tensors(), before, rtol=0, atol=0)
-    assert learner.scale.value == scale
+    assert train_step.step(task.batch(13)).values == {}
+    torch.testing.assert_close(train_step.state.tensors(), before, rtol=0, atol=0)
+    assert train_step.scale.value == scale
     warning = capsys.readouterr().err
     assert "row 2 of step 13" in warning
     assert "row 1" not in warning
@@ -110,7 +110,7 @@ def test_the_moving_average_follows_its_formula(covers_buffers):
 
 def test_validation_scores_the_average(tmp_path):
     trainer, _ = run_toy(tmp_path, "train.ema_decay=0.9")
-    task, tensors = ToyTask(dropout=0), trainer.learner.state.tensors()
+    task, tensors = ToyTask(dropout=0), trainer.train_step.state.tensors()
     errors = {}
     for group in ("ema", "model"):
         task.model.load_state_dict(tensors[group])
@@ -128,9 +128,9 @@ class Hungry(ToyTask):
 
 
 def test_auto_finds_a_split_that_fits_and_keeps_it_on_resuming(tmp_path):
-    trainer, _ = run_toy(tmp_path, "train.micro_batches=auto", "train.job_steps=3", task=Hungry())
-    assert trainer.learner.micro_batches == 4
-    assert run_toy(tmp_path, "train.micro_batches=auto")[0].learner.micro_batches == 4
+    trainer, _ = run_toy(tmp_path, "train.gradient_accumulation_steps=auto", "train.job_steps=3", task=Hungry())
+    assert trainer.train_step.micro_batches == 4
+    assert run_toy(tmp_path, "train.gradient_accumulation_steps=auto")[0].train_step.micro_batches == 4
 
 
 def test_what_cannot_fit_is_named_before_the_first_step(tmp_path):
@@ -139,7 +139,7 @@ def test_what_cannot_fit_is_named_before_the_first_step(tmp_path):
         run_toy(tmp_path, task=task)
     task.most_rows = 0
     with pytest.raises(ElocuteError, match=r"lower data\.max_seconds"):
-        run_toy(tmp_path, "train.micro_batches=auto", task=task)
+        run_toy(tmp_path, "train.gradient_accumulation_steps=auto", task=task)
     assert task.step == 0
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from elocute.config.engine import OptimConfig
-from elocute.engine.optimizer import build_optimizer
+from elocute.engine.config import OptimConfig
+from elocute.engine.optimizers.state import build_optimizer
 from elocute.engine.schedule import learning_rate
 from tests.engine.toy import ToyTask, logged, run_toy
 
@@ -103,7 +103,7 @@ def test_a_factor_of_zero_holds_its_parameters(tmp_path):
     trainer, _ = run_toy(tmp_path, "optim.lr_factors=[['2', 0]]", "train.max_epochs=3")
     moved = [
         n
-        for n, x in trainer.learner.task.model.state_dict().items()
+        for n, x in trainer.train_step.task.model.state_dict().items()
         if not torch.equal(x, before[n])
     ]
     assert moved == ["0.weight", "0.bias"]

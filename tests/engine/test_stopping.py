@@ -2,8 +2,8 @@ import signal
 
 import pytest
 
-from elocute.engine.metrics_log import append_record
-from elocute.engine.run_folder import RunFolder
+from elocute.store.metrics_log import append_record
+from elocute.store.folder import RunFolder
 from elocute.errors import ElocuteError
 from tests.engine.toy import ToyTask, logged, run_toy, saved_steps
 

@@ -2,8 +2,8 @@ import pytest
 import safetensors.torch
 import torch
 
-from elocute.config.engine import InitRules
-from elocute.engine.warm_start import freeze, warm_start
+from elocute.engine.config import InitRules
+from elocute.run.warm_start import freeze, warm_start
 from elocute.errors import ElocuteError
 from tests.engine.toy import ToyTask, run_toy
 
@@ -16,7 +16,7 @@ def teacher(tmp_path):
 
 
 def test_rules_rename_and_ignore_over_several_checkpoints(tmp_path, teacher):
-    trained = run_toy(tmp_path / "run")[0].learner.task.model
+    trained = run_toy(tmp_path / "run")[0].train_step.task.model
     model, fresh = ToyTask().model, ToyTask().model
     sources = {
         tmp_path / "run": InitRules(ignore=["2", r"0\.b"]),

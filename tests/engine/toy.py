@@ -5,12 +5,14 @@ import itertools
 import torch
 from torch import nn
 
-from elocute.engine.metrics_log import read_records
-from elocute.engine.run_folder import RunFolder
-from elocute.engine.selection import newest_whole_checkpoint
-from elocute.engine.task import Evaluation, Sample, Term
 from elocute.engine.trainer import Trainer
-from elocute.jobs.configs import draft_of
+from elocute.run.config import build_config
+from elocute.run.drafting import draft_of
+from elocute.store.folder import RunFolder
+from elocute.store.metrics_log import read_records
+from elocute.store.selection import newest_whole_checkpoint
+from elocute.task.evaluation import Evaluation, Sample
+from elocute.task.training import Task, Term
 
 BASE = {
     "optim": {"lr": 0.05, "warmup_steps": 4},
@@ -20,14 +22,14 @@ BASE = {
 
 
 def toy_config(*overrides):
-    return draft_of(BASE, overrides).build()
+    return build_config(draft_of(BASE, overrides)).engine
 
 
-class ToyTask:
+class ToyTask(Task):
     """Regression, with a second term on the rows whose first input is positive."""
 
     steps_per_epoch, work_unit, can_validate, fingerprint = 5, "rows", True, "toy"
-    metrics = {"error": True, "accuracy": False}  # noqa: RUF012
+    metrics = {"error": "min", "accuracy": "max"}
 
     def __init__(self, dropout=0.2, scores=None, poisoned=(), on_step=None, seconds_per_step=1):
         torch.manual_seed(0)
@@ -54,37 +56,42 @@ class ToyTask:
     def terms(self, batch):
         return {"all": Term(1.0, len(batch[0])), "some": Term(0.5, int((batch[0][:, 0] > 0).sum()))}
 
-    def split(self, batch, pieces):
-        parts = torch.arange(len(batch[0])).tensor_split(pieces)
+    def split(self, batch, count):
+        parts = torch.arange(len(batch[0])).tensor_split(count)
         return [(batch[0][part], [batch[1][i] for i in part]) for part in parts if len(part)]
 
-    def loss_sums(self, piece):
-        errors = self.model(piece[0])[:, 0] - piece[0].sum(1)
-        return {"all": errors.square().sum(), "some": errors[piece[0][:, 0] > 0].abs().sum()}
+    def loss_sums(self, micro_batch):
+        errors = self.model(micro_batch[0])[:, 0] - micro_batch[0].sum(1)
+        return {"all": errors.square().sum(), "some": errors[micro_batch[0][:, 0] > 0].abs().sum()}
 
     def names(self, batch):
         return batch[1]
 
-    def work(self, batch):
-        return len(batch[0])
-
-    def blocks(self):
-        return []
-
-    def validate(self, model, share):
+    def validate(self, model, shard):
         error = self.loss_sums(self.batch(-1))["all"].item()
         error = self.scores[self.step] if self.scores else error
         return Evaluation({"error": error, "accuracy": 1 - error}, [Sample("x", "a", "b", 1)])
 
 
-def run_toy(path, *overrides, task=None):
+def run_toy(path, *overrides, task=None, callbacks=()):
     """Trains or resumes; gives the trainer and why it stopped."""
-    task, folder, config = task or ToyTask(), RunFolder(path), toy_config(*overrides)
+    task = task or ToyTask()
+    folder = RunFolder(path)
+    config = build_config(draft_of(BASE, overrides))
     with folder.claim():
-        checkpoint = newest_whole_checkpoint(folder)
-        trainer = Trainer(task, config, folder, torch.device("cpu"), checkpoint, lambda: task.now)
+        trainer = Trainer(
+            task,
+            config.engine,
+            folder,
+            torch.device("cpu"),
+            settings=config.settings(),
+            callbacks=callbacks,
+            clock=lambda: task.now,
+        )
+        if checkpoint := newest_whole_checkpoint(folder):
+            trainer.restore(checkpoint)
         best = {"objective": trainer.objective, "after_step": trainer.best_after_step}
-        folder.begin_job(config, {"best": best})
+        folder.begin_job(config.to_yaml(), config.beginnings(), {"best": best})
         return trainer, trainer.run()
 
 

@@ -13,11 +13,11 @@ from elocute.data.audio import read_audio
 from elocute.data.batching import pad
 from elocute.errors import ElocuteError
 from elocute.export import export
-from elocute.export.comparison import Findings
-from elocute.export.sherpa_runner import transcripts
-from elocute.tasks.asr.decoder import Decoder
+from elocute.exporters.comparison import Findings
+from elocute.speech.exporters.sherpa_runner import transcripts
+from elocute.speech.asr.decoder import Decoder
 from tests.corpora import LEARNS_TONES, SMALL_MODEL, entries_of, sing, sound_folder
-from tests.models.test_transducer import ENCODERS, random_model
+from tests.speech.test_transducer import ENCODERS, random_model
 
 
 def run_graph(path, **inputs):

@@ -53,8 +53,8 @@ def runs(tmp_path_factory, text_file, manifest):
     narrow = ("embedding_width=16", "pre_norm=true", "layers=4", "shared_layers=2")
     settings = {
         "adamw": bert,
-        "lamb": [*bert, "optim.name=lamb", "optim.lr=2e-2", "train.micro_batches=3"],
-        "narrow": [*bert, *(f"model.bert.{x}" for x in narrow), "train.recompute=true"],
+        "lamb": [*bert, "optim.name=lamb", "optim.lr=2e-2", "train.gradient_accumulation_steps=3"],
+        "narrow": [*bert, *(f"model.bert.{x}" for x in narrow), "train.activation_checkpointing=true"],
         "resumed": bert,
         "asr": [*asr, "optim.eps=1e-5"],
         "nan": [
@@ -77,7 +77,7 @@ def runs(tmp_path_factory, text_file, manifest):
     }
     for processes in (2, 4):
         first = {
-            folder / name: [*bert, "parallel.shard=2", "train.job_steps=8"]
+            folder / name: [*bert, "parallel.fsdp=2", "train.job_steps=8"]
             for name in ("resumed tp=2", "resumed")
         }
         own = [case for case in CASES if 2 ** len(case[1].split()) == processes]

@@ -12,11 +12,11 @@ import psutil
 import pytest
 
 import elocute
-from elocute.engine.metrics_log import read_records
+from elocute.store.metrics_log import read_records
 from elocute.errors import ElocuteError
-from elocute.jobs.configs import draft_of
-from elocute.jobs.strategies import processes_to_start
-from elocute.parallel.environment import Launch, current_launch
+from elocute.run.drafting import draft_of
+from elocute.engine.parallel.placement import processes_to_start
+from elocute.engine.parallel.environment import Launch, current_launch
 from tests.corpora import SMALL_BERT
 from tests.engine.toy import final_files, logged
 

@@ -13,8 +13,8 @@ import torch
 import transformers
 
 import elocute
-from elocute.weights.paddle import FluidFolder
-from elocute.weights.tensorflow import Bundle, unsnappy
+from elocute.text.importers.paddle import FluidFolder
+from elocute.text.importers.tensorflow import Bundle, unsnappy
 from tests.corpora import real_data
 from tests.text.corpora import TOKENS
 

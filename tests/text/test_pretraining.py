@@ -8,8 +8,8 @@ import torch
 import elocute
 from elocute.data.text.rows import pack, plain_row
 from elocute.data.text.wordpiece import Vocabulary
-from elocute.jobs.configs import draft_of
-from elocute.models.language import LanguageModel
+from elocute.run.drafting import draft_of
+from elocute.text.language import LanguageModel
 from tests.corpora import SMALL_BERT
 from tests.engine.toy import final_files, logged
 from tests.text.corpora import TOKENS
@@ -74,7 +74,7 @@ def test_resuming_recomputation_and_workers_change_no_bit(tmp_path, text_file, p
         "optim.name=lamb",
     )
     elocute.train("bert-tiny", *settings, out=tmp_path / "whole")
-    for more in ("train.recompute=true", "data.workers=2", "train.offload=true"):
+    for more in ("train.activation_checkpointing=true", "data.workers=2", "train.offload=true"):
         elocute.train("bert-tiny", *settings, "train.job_steps=5", more, out=tmp_path / "parts")
     assert final_files(tmp_path / "parts") == final_files(tmp_path / "whole")
 

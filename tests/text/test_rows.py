@@ -7,13 +7,13 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from elocute.data.text.masking import ORDERS, RowMaker
+from elocute.text.pretraining.masking import ORDERS, RowMaker
 from elocute.data.text.sources import text_files
-from elocute.data.text.store import WORD, TextCorpus
+from elocute.text.pretraining.corpus import WORD, TextCorpus
 from elocute.data.text.wordpiece import Vocabulary, read_vocabulary, train_vocabulary
 from elocute.data.tfrecord import parse_example, read_records
 from elocute.errors import ElocuteError
-from elocute.jobs.configs import draft_of
+from elocute.run.drafting import draft_of
 from tests.corpora import real_data
 from tests.text.corpora import TOKENS, write_fleet
 

@@ -16,7 +16,10 @@ from elocute.cli import (
     evaluate,
     export,
     fill_mask,
+    info,
+    init,
     old_programs,
+    recipes,
     report,
     schema,
     train,
@@ -27,7 +30,10 @@ from elocute.errors import exiting_on_error
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("demo")(demo.command)
+app.command("recipes")(recipes.command)
+app.command("init")(init.command)
 app.command("train")(train.command)
+app.command("info")(info.command)
 app.command("eval")(evaluate.command)
 app.command("transcribe")(transcribe.command)
 app.command("classify")(classify.command)
@@ -39,10 +45,10 @@ app.command("convert")(convert.command)
 app.command("report")(report.command)
 app.command("schema")(schema.command)
 app.command("tune")(tune.command)
-app.command("mlperf-rnnt", context_settings=old_programs.OWN_FLAGS)(old_programs.mlperf_rnnt)
-app.command("tfasr", context_settings=old_programs.OWN_FLAGS)(old_programs.tfasr)
-app.command("ernie", context_settings=old_programs.OWN_FLAGS)(old_programs.ernie)
-app.command("launch", context_settings=old_programs.OWN_FLAGS)(old_programs.launch)
+for name, description in old_programs.DESCRIPTIONS.items():
+    app.command(name, help=description, context_settings=old_programs.OWN_FLAGS)(
+        old_programs.command
+    )
 
 
 def _print_version(wanted: bool) -> None:

@@ -4,7 +4,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 from elocute.cli import options
-from elocute.errors import ElocuteError
 
 
 def command(
@@ -21,16 +20,20 @@ def command(
     allow_commands: options.AllowCommands = False,
     task: options.TaskName = None,
     device: options.Device = "auto",
+    plugins: options.Plugins = None,
 ) -> None:
     """Cut long transcribed recordings into utterances, with a recogniser's help."""
-    if out.is_dir() or out.resolve() in [path.resolve() for path in paths]:
-        raise ElocuteError(f"--out {out} is a folder or an input; name a new file, as cut.jsonl")
-    from elocute.config.data import DataConfig
-    from elocute.data.corpus import Corpus
-    from elocute.jobs.loading import expect_task, load
-    from elocute.tasks.asr.aligning import write_utterances
+    from elocute.run.decoding import align
+    from elocute.run.loading import load
 
     model = load(run, device=device, task=task)
-    expect_task(model, run, "asr", "align")
-    corpus = Corpus(paths, DataConfig(root=root, allow_commands=allow_commands))
-    print(write_utterances(model, corpus, out, max_seconds, max_wer))
+    manifests = align(
+        model,
+        paths,
+        out,
+        max_seconds=max_seconds,
+        max_wer=max_wer,
+        root=root,
+        allow_commands=allow_commands,
+    )
+    print(*manifests, sep="\n")

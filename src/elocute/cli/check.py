@@ -12,10 +12,11 @@ def command(
     as_json: options.Json = False,
     root: options.Root = None,
     allow_commands: options.AllowCommands = False,
+    plugins: options.Plugins = None,
 ) -> None:
     """Decode a whole corpus, and report its size and every problem. Fails if there is one."""
-    from elocute.jobs.checking import check_corpus, describe
+    from elocute.run.checking import check, describe
 
-    findings = check_corpus(paths, root, allow_commands)
+    findings = check(paths, root=root, allow_commands=allow_commands)
     print(json.dumps(findings) if as_json else describe(findings))
     raise Exit(1 if findings["problems"] else 0)

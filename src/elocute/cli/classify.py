@@ -14,14 +14,15 @@ def command(
     average: options.Average = 1,
     task: options.TaskName = None,
     device: options.Device = "auto",
+    plugins: options.Plugins = None,
 ) -> None:
     """Label texts or audio files."""
-    from elocute.jobs.inputs import recordings_at, results_of
-    from elocute.jobs.loading import expect_task, load
+    from elocute.cli.inputs import recordings_at, results_of
+    from elocute.run.loading import expect_method, load
 
     model = load(run, device=device, checkpoint=checkpoint, average=average, task=task)
-    expect_task(model, run, "classify", "classify")
-    if model.config.kind == "audio":
+    expect_method(model, "classify", "classify", "a classifier")
+    if hasattr(model, "sample_rate"):
         inputs = recordings_at(inputs)
     for given, (label, scores) in results_of(model.classify, inputs):
         record = {"input": given, "label": label, "scores": scores}

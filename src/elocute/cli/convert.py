@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from elocute.cli.options import Overrides
+from elocute.cli import options
 from elocute.errors import ElocuteError
 
 
@@ -11,7 +11,7 @@ def command(
     source: Annotated[
         str | None, Argument(metavar="SOURCE", help="A checkpoint, a folder or a hub name.")
     ] = None,
-    overrides: Overrides = None,
+    overrides: options.Overrides = None,
     out: Annotated[Path | None, Option(metavar="RUN", help="The run to make.")] = None,
     model_config: Annotated[
         Path | None,
@@ -24,6 +24,7 @@ def command(
         Path | None,
         Option("--fluid_params_dir", metavar="DIR", help="Write a BERT as Paddle's variables."),
     ] = None,
+    plugins: options.Plugins = None,
 ) -> None:
     """Turn a TensorFlow, Paddle, Hugging Face or MLPerf checkpoint into a run."""
     name = source or init_tf_checkpoint
@@ -32,11 +33,15 @@ def command(
             "write `convert SOURCE --out RUN`, or `convert --init_tf_checkpoint PREFIX "
             "--fluid_params_dir DIR`"
         )
-    from elocute.jobs import converting
-    from elocute.weights.reading import read_source
+    from elocute.importers.base import read_source
+    from elocute.run.converting import renaming_table, to_run
+    from elocute.store.folder import RunFolder
 
-    found = read_source(name)
+    model = read_source(name)
     if out:
-        print(converting.to_run(found, out, overrides or [], model_config))
+        to_run(model, RunFolder(out), overrides or [], model_config)
+        print(renaming_table(model.origins, model.weights, model.skipped))
     if fluid_params_dir:
-        print(converting.to_fluid(found, fluid_params_dir))
+        from elocute.compat.fluid import to_fluid
+
+        print(to_fluid(model, fluid_params_dir))

@@ -8,6 +8,6 @@ def command(
     out: Annotated[Path, Option(metavar="RUN", help="The run's folder.")] = Path("runs/demo"),
 ) -> None:
     """Train and score a recogniser on synthetic speech, in a few minutes."""
-    from elocute.jobs.demo import run_demo
+    from elocute.run.demo import demo
 
-    run_demo(out)
+    demo(out)

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -34,10 +34,12 @@ def command(
     job: Annotated[
         str | None, Option(help="With --follow: the name to file scores under. [default: evaler]")
     ] = None,
+    head: options.Head = None,
     checkpoint: options.Checkpoint = "last",
     average: options.Average = 1,
     task: options.TaskName = None,
     device: options.Device = "auto",
+    plugins: options.Plugins = None,
 ) -> None:
     """Score a run on a corpus."""
     if follow and (checkpoint, average, details, rescore) != ("last", 1, None, None):
@@ -48,26 +50,32 @@ def command(
     if job and not follow:
         raise ElocuteError("--job names a following evaluator; add --follow")
 
-    from elocute.engine.metrics_log import to_json
-    from elocute.engine.run_folder import RunFolder
-    from elocute.engine.scores import format_scores
-    from elocute.jobs import evaluating
-    from elocute.jobs.loading import expect_task, load
-    from elocute.report.details import format_details
+    from elocute.run import evaluating
+    from elocute.run.loading import load
+    from elocute.run.report.details import format_details
+    from elocute.store.metrics_log import to_json
+    from elocute.task.evaluation import format_scores
 
-    phrases = options.hot_words_of(hot_word, hot_words)
-    scoring = evaluating.Scoring(data or [], root, allow_commands, normalize, beam, phrases)
+    scoring: dict[str, Any] = {
+        "root": root,
+        "allow_commands": allow_commands,
+        "normalize": normalize,
+        "beam": beam,
+        "hot_words": options.hot_words_of(hot_word, hot_words),
+        "head": head,
+    }
     if follow:
-        for record in evaluating.follow(RunFolder(run), scoring, job or "evaler", device, task):
+        job = job or "evaler"
+        for record in evaluating.follow(
+            run, data or None, job=job, device=device, task=task, **scoring
+        ):
             scores = format_scores({key: x for key, x in record.items() if key != "step"})
             print(to_json(record) if as_json else f"step {record['step']:,}: {scores}", flush=True)
         return
     model = load(run, device=device, checkpoint=checkpoint, average=average, task=task)
-    if rescore or rescore_weight is not None:
-        expect_task(model, run, "asr", "--rescore")
-        result = scoring.rescored(model, run, rescore, rescore_weight)
-    else:
-        result = scoring.scorer(model)()
+    result = evaluating.evaluate(
+        model, data or None, rescore=rescore, rescore_weight=rescore_weight, **scoring
+    )
     if details:
         write_result(details, "".join(f"{to_json(dict(row))}\n" for row in result.rows))
     if as_json:

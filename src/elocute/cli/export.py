@@ -5,13 +5,9 @@ from typing import Annotated
 from typer import Option
 
 from elocute.cli import options
+from elocute.components import EXPORTERS
 
-
-class Format(enum.StrEnum):
-    onnx = "onnx"
-    sherpa_onnx = "sherpa-onnx"
-    litert = "litert"
-    hf = "hf"
+_FORMATS = ", ".join(EXPORTERS.built_in_names())
 
 
 class Quantization(enum.StrEnum):
@@ -20,20 +16,24 @@ class Quantization(enum.StrEnum):
 
 def command(
     run: options.Run,
-    kind: Annotated[Format, Option("--format", help="The runtime to export for.")],
+    kind: Annotated[
+        str, Option("--format", metavar="FORMAT", help=f"One of: {_FORMATS}; or a plugin's.")
+    ],
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
     quantize: Annotated[Quantization | None, Option(help="Store the weights so.")] = None,
     seconds: Annotated[
         float | None,
         Option(min=0.1, max=600, help="litert: the audio input's length. [default: 5]"),
     ] = None,
+    head: options.Head = None,
     checkpoint: options.Checkpoint = "last",
     average: options.Average = 1,
     task: options.TaskName = None,
+    plugins: options.Plugins = None,
 ) -> None:
     """Write a model for another runtime, run it there, and compare it with PyTorch."""
-    from elocute.export import export
-    from elocute.jobs.loading import load
+    from elocute.run.exporting import export
+    from elocute.run.loading import load
 
     model = load(run, checkpoint=checkpoint, average=average, task=task)
-    print(export(model, kind.value, out, bool(quantize), seconds))
+    print(export(model, kind, out, quantize=quantize, seconds=seconds, head=head))

@@ -14,12 +14,13 @@ def command(
     checkpoint: options.Checkpoint = "last",
     task: options.TaskName = None,
     device: options.Device = "auto",
+    plugins: options.Plugins = None,
 ) -> None:
     """Guess the tokens behind [MASK]."""
-    from elocute.jobs.loading import expect_task, load
+    from elocute.run.loading import expect_method, load
 
     model = load(run, device=device, checkpoint=checkpoint, task=task)
-    expect_task(model, run, "pretrain", "fill-mask")
+    expect_method(model, "fill_mask", "fill-mask", "a pretrained model")
     for text in texts:
         gaps = model.fill_mask(text, top)
         if as_json:

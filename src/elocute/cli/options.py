@@ -6,7 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from elocute.files import read_lines
-from elocute.recipes import RECIPES
+from elocute.plugins import load_plugin
+from elocute.run.recipes import RECIPES
 
 Recipe = Annotated[
     str,
@@ -36,6 +37,26 @@ RescoreWeight = Annotated[
 Root = Annotated[Path | None, Option(metavar="DIR", help="Where relative audio paths start.")]
 AllowCommands = Annotated[
     bool, Option("--allow-commands", help="Run the shell commands in a Kaldi wav.scp.")
+]
+Head = Annotated[
+    str | None, Option(metavar="KIND", help="Which head decodes, as ctc. [default: the main one]")
+]
+
+
+def _load_plugins(files: list[Path] | None) -> None:
+    for file in files or ():
+        load_plugin(file)
+
+
+# Loaded as the options are parsed, so a command need do nothing with it.
+Plugins = Annotated[
+    list[Path] | None,
+    Option(
+        "--plugin",
+        metavar="FILE",
+        help="Run this Python file, which registers components; may be repeated.",
+        callback=_load_plugins,
+    ),
 ]
 
 

@@ -3,8 +3,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from elocute.files import write_result
-
 
 def command(
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="Runs to show side by side.")],
@@ -13,10 +11,6 @@ def command(
     ] = None,
 ) -> None:
     """Write one self-contained HTML page about some runs."""
-    from elocute.engine.run_folder import RunFolder
-    from elocute.report.page import render
+    from elocute.run.report.page import report
 
-    page = render([RunFolder(run) for run in runs])
-    out = out or runs[0] / "report.html"
-    write_result(out, page)
-    print(out)
+    print(report(runs, out))

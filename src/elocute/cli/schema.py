@@ -1,8 +1,12 @@
 import json
 
+from elocute.cli import options
 
-def command() -> None:
+
+def command(
+    plugins: options.Plugins = None,
+) -> None:
     """Print the JSON schema of a config file, for editors."""
-    from elocute.config.json_schema import json_schema
+    from elocute.run.json_schema import schema
 
-    print(json.dumps(json_schema(), indent=2))
+    print(json.dumps(schema(), indent=2))

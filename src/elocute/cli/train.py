@@ -3,20 +3,16 @@ from typing import Annotated
 
 from typer import Option
 
-from elocute.cli.options import Overrides, Recipe
+from elocute.cli import options
 
 
 def command(
-    recipe: Recipe,
+    recipe: options.Recipe,
     out: Annotated[Path, Option(metavar="RUN", help="The run's folder.")],
-    overrides: Overrides = None,
+    overrides: options.Overrides = None,
+    plugins: options.Plugins = None,
 ) -> None:
     """Train a model. The same command again resumes."""
-    from elocute.jobs.configs import resolve
+    from elocute.run.training import train
 
-    config, provenance = resolve(recipe, overrides or ())  # a typo need not wait for torch
-
-    from elocute.engine.run_folder import RunFolder
-    from elocute.jobs.training import run_training
-
-    run_training(config, provenance, RunFolder(out))
+    train(recipe, *(overrides or ()), out=out)

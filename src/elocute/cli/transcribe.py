@@ -1,4 +1,5 @@
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,15 +10,19 @@ from elocute.errors import ElocuteError
 from elocute.files import write_result
 
 if TYPE_CHECKING:
-    from elocute.tasks.asr.decoder import Transcript
+    from elocute.speech.asr.decoder import Transcript
 
 
-def _record(path: str, found: "Transcript", timestamps: bool, nbest: int | None) -> dict[str, Any]:
-    record: dict[str, Any] = {"path": path, "text": found.text}
+def _record(
+    path: str, transcript: "Transcript", timestamps: bool, nbest: int | None
+) -> dict[str, Any]:
+    record: dict[str, Any] = {"path": path, "text": transcript.text}
     if timestamps:
-        record["words"] = [{"word": text, "start": a, "end": b} for text, a, b in found.words]
+        record["words"] = [{"word": text, "start": a, "end": b} for text, a, b in transcript.words]
     if nbest:
-        record["nbest"] = [{"text": text, "score": x} for text, x in found.alternatives[:nbest]]
+        record["nbest"] = [
+            {"text": text, "score": x} for text, x in transcript.alternatives[:nbest]
+        ]
     return record
 
 
@@ -44,13 +49,15 @@ def command(
     hot_words: options.HotWordsFile = None,
     rescore: options.Rescore = None,
     rescore_weight: options.RescoreWeight = None,
+    head: options.Head = None,
     checkpoint: options.Checkpoint = "last",
     average: options.Average = 1,
     task: options.TaskName = None,
     device: options.Device = "auto",
+    plugins: options.Plugins = None,
 ) -> None:
     """Write down what is said in audio files."""
-    from elocute.jobs.inputs import recordings_at, results_of
+    from elocute.cli.inputs import recordings_at, results_of
 
     audio = recordings_at(audio)
     kinds = [kind for kind, wanted in (("srt", srt), ("vtt", vtt)) if wanted]
@@ -62,26 +69,27 @@ def command(
         raise ElocuteError("two of the files have one name, and so would their subtitles")
 
     from elocute.config.section import revised
-    from elocute.data.example import examples_of_files
-    from elocute.data.subtitles import to_subtitles
-    from elocute.jobs.loading import expect_task, load
-    from elocute.jobs.rescoring import with_rescoring
-    from elocute.tasks.asr.decoder import Decoder
+    from elocute.data.recordings import FileRecording
+    from elocute.run.decoding import build_decoder, recognizer_config
+    from elocute.run.loading import load
 
     model = load(run, device=device, checkpoint=checkpoint, average=average, task=task)
-    expect_task(model, run, "asr", "transcribe")
-    beam = max(beam or model.config.decode.beam, nbest, 2) if nbest else beam
+    config = recognizer_config(model, "transcribe")
+    beam = max(beam or config.decode.beam, nbest, 2) if nbest else beam
     phrases = options.hot_words_of(hot_word, hot_words)
-    decode = revised(model.config.decode, beam=beam, hot_words=phrases)
-    decoder = Decoder(model, *with_rescoring(model, run, decode, rescore, rescore_weight))
-    for path, found in results_of(lambda x: decoder.from_files(examples_of_files(x)), audio):
+    decode = revised(config.decode, beam=beam, hot_words=phrases, head=head)
+    decoder = build_decoder(model, revised(config, decode=decode), rescore, rescore_weight)
+
+    def recognize(paths: Sequence[str]) -> list["Transcript"]:
+        return decoder.from_recordings([FileRecording(path) for path in paths])
+
+    for path, transcript in results_of(recognize, audio):
+        subtitles = {"srt": transcript.srt, "vtt": transcript.vtt}
         if kinds and not out:
-            print(to_subtitles(found.words, vtt))
+            print(subtitles[kinds[0]]())
             return
         if out:
             for kind in kinds:
-                write_result(
-                    out / f"{Path(path).stem}.{kind}", to_subtitles(found.words, kind == "vtt")
-                )
-        record = _record(path, found, timestamps, nbest)
+                write_result(out / f"{Path(path).stem}.{kind}", subtitles[kind]())
+        record = _record(path, transcript, timestamps, nbest)
         print(json.dumps(record) if as_json else _lines(record, len(audio) > 1), flush=True)

@@ -3,21 +3,22 @@ from typing import Annotated
 
 from typer import Option
 
-from elocute.cli.options import Overrides, Recipe
+from elocute.cli import options
 
 
 def command(
-    recipe: Recipe,
+    recipe: options.Recipe,
     search: Annotated[
         list[str],
         Option(metavar="KEY=VALUES", help="A key to search: 0..0.3, log:1e-4..1e-2 or a,b,c."),
     ],
     out: Annotated[Path, Option(metavar="DIR", help="The study's folder; each trial is a run.")],
-    overrides: Overrides = None,
+    overrides: options.Overrides = None,
     trials: Annotated[int, Option(min=1, help="Trials in all.")] = 20,
+    plugins: options.Plugins = None,
 ) -> None:
     """Search config keys for the best score. The same command again resumes."""
-    from elocute.jobs.tuning import tune
+    from elocute.run.tuning import tune
 
-    best = tune(recipe, overrides or [], search, trials, out)
+    best = tune(recipe, *(overrides or ()), search=search, trials=trials, out=out)
     print(f"Best: {best.run}, with {best.metric} {best.value:.4g}: {' '.join(best.settings)}")

@@ -1,1 +1,1 @@
-"""Other programs' flags and files -> settings. There is no training logic here."""
+"""All that exists only for the programs that elocute replaces: their flags, files and logs."""

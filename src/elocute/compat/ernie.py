@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from elocute.compat.flags import copy_flags, new_parser, want_summaries
-from elocute.config.loading import Draft
+from elocute.config.draft import Draft
 from elocute.errors import ElocuteError
 from elocute.messages import log
-from elocute.weights.bert_json import shape_settings, training_settings
+from elocute.text.importers.bert_json import shape_settings, training_settings
 
 # Each flag's default, its config key if it is simply copied, and its meaning.
 _FLAGS: dict[str, tuple[Any, str, str]] = {
@@ -40,12 +40,16 @@ _FLAGS: dict[str, tuple[Any, str, str]] = {
     "use_sharding": (False, "", "allows num_sharding, num_mp and num_pp above 1"),
     "use_hybrid_dp": (True, "", "allows num_dp above 1 beside those"),
     "use_amp": (True, "", "fp16, with a scaled loss, on a GPU"),
-    "use_recompute": (True, "train.recompute", "compute each layer again in the backward pass"),
+    "use_recompute": (
+        True,
+        "train.activation_checkpointing",
+        "compute each layer again in the backward pass",
+    ),
     "use_offload": (False, "train.offload", "hold activations in the host's memory"),
     "grad_merge": (0, "", "forward passes for each step; 0 derives it"),
     "num_mp": (1, "parallel.tp", "the tensor-parallel degree"),
     "num_pp": (1, "parallel.pp", "the pipeline degree"),
-    "num_sharding": (1, "parallel.shard", "the sharding degree"),
+    "num_sharding": (1, "parallel.fsdp", "the sharding degree"),
     "num_dp": (1, "", "the data-parallel degree"),
 }
 _FIXED = {
@@ -115,9 +119,9 @@ def translate(flags: argparse.Namespace, draft: Draft, processes: int) -> None:
     for flag, key, value in (
         ("--init_checkpoint", "model.init", flags.init_checkpoint or None),
         ("--init_checkpoint", "train.continue_init", bool(flags.init_checkpoint)),
-        ("--micro_bsz", "train.micro_batches", passes),
+        ("--micro_bsz", "train.gradient_accumulation_steps", passes),
         ("--global_bsz", "data.chunk_size", flags.global_bsz),
-        ("--do_eval", "data.valid_share", 0.05 if validates else 0),
+        ("--do_eval", "data.valid_fraction", 0.05 if validates else 0),
         ("--eval_data_path", "data.valid", flags.eval_data_path if validates else None),
         ("--eval_steps", "train.eval_every", max(flags.eval_steps, 0)),
         ("--global_steps", "train.first_step", flags.global_steps or None),

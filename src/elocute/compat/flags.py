@@ -4,7 +4,7 @@ import argparse
 import importlib.util
 from collections.abc import Mapping
 
-from elocute.config.loading import Draft
+from elocute.config.draft import Draft
 from elocute.messages import log
 
 
@@ -14,15 +14,18 @@ def new_parser(command: str, description: str) -> argparse.ArgumentParser:
         description=description,
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
-    own = parser.add_argument_group("elocute's own")
-    own.add_argument(
+    ours = parser.add_argument_group("elocute's own")
+    ours.add_argument(
         "--print_config",
         "--print-config",
         action="store_true",
         help="print the config for `elocute train`, and stop",
     )
-    own.add_argument(
+    ours.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="override a config key"
+    )
+    ours.add_argument(
+        "--plugin", action="append", default=[], metavar="FILE", help="a file of components to run"
     )
     return parser
 

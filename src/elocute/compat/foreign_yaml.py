@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from elocute.config.loading import Draft
+from elocute.config.draft import Draft
 from elocute.config.yaml_files import parse_yaml
 from elocute.errors import ElocuteError, suggestion
 from elocute.files import read_text

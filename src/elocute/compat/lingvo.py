@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from elocute.config.loading import ALIASES, Draft
+from elocute.config.draft import Draft
+from elocute.config.released import LINGVO_ALIASES
 from elocute.errors import ElocuteError, listing
 from elocute.files import read_lines
 from elocute.messages import log
@@ -17,7 +18,7 @@ _WORKER_KEYS = ("replicas", "gpus_per_replica", "tpus_per_replica")
 _CLUSTER = ("cluster.mode", *(f"cluster.worker.{key}" for key in _WORKER_KEYS))
 _METRICS = {"log_pplx": "loss", "norm_wer": "wer"}
 _SAME_NAME = (
-    *ALIASES,
+    *LINGVO_ALIASES,
     "reporting_job",
     "train.max_steps",
     "train.ema_decay",
@@ -125,9 +126,7 @@ def apply_params(draft: Draft, path: Path) -> None:
             draft.set(ours, translated, f"{path}:{line}", path.parent)
         else:
             unused.append(key)
-    draft.update(
-        _parallel({key: value for key, value, _ in entries}), str(path), prefix="parallel."
-    )
+    draft.set("parallel", _parallel({key: value for key, value, _ in entries}), str(path))
     if unused:
         draft.notes["lingvo_unused"] = unused
         log.warning(

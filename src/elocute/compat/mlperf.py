@@ -7,7 +7,7 @@ from typing import Any
 
 from elocute.compat.flags import copy_flags, new_parser, want_summaries
 from elocute.compat.mlperf_yaml import apply_model_yaml
-from elocute.config.loading import Draft
+from elocute.config.draft import Draft
 from elocute.errors import ElocuteError
 
 # Each flag's type, default, config key and meaning.
@@ -17,7 +17,12 @@ _COPIED: dict[str, tuple[type, Any, str, str]] = {
     "hold_epochs": (int, 40, "optim.hold_epochs", "epochs at the peak rate"),
     "target": (float, 0.058, "train.target", "stop at this WER, a fraction"),
     "weights_init_scale": (float, 0.5, "model.lstm_init.scale", "scales the LSTMs' first weights"),
-    "grad_accumulation_steps": (int, 8, "train.micro_batches", "pieces that a batch is cut into"),
+    "grad_accumulation_steps": (
+        int,
+        8,
+        "train.gradient_accumulation_steps",
+        "micro-batches that a batch is cut into",
+    ),
     "val_batch_size": (int, 2, "data.valid_batch_size", "utterances scored at a time"),
     "lr": (float, 4e-3, "optim.lr", "the peak rate"),
     "min_lr": (float, 1e-5, "optim.min_lr", "the lowest rate"),
@@ -78,13 +83,14 @@ def parser() -> argparse.ArgumentParser:
 
 
 def _batches(draft: Draft, flags: argparse.Namespace, processes: int) -> None:
-    pieces = flags.grad_accumulation_steps
-    if pieces < 1 or flags.batch_size % pieces:
+    micro_batches = flags.grad_accumulation_steps
+    if micro_batches < 1 or flags.batch_size % micro_batches:
         raise ElocuteError(
-            f"--grad_accumulation_steps ({pieces}) must divide --batch_size ({flags.batch_size})"
+            f"--grad_accumulation_steps ({micro_batches}) must divide --batch_size "
+            f"({flags.batch_size})"
         )
     draft.set("data.batch_size", flags.batch_size * processes, "--batch_size")
-    draft.set("data.chunk_size", flags.batch_size // pieces * processes, "--batch_size")
+    draft.set("data.chunk_size", flags.batch_size // micro_batches * processes, "--batch_size")
 
 
 def translate(flags: argparse.Namespace, draft: Draft, processes: int) -> None:

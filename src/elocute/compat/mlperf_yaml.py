@@ -4,18 +4,18 @@ import math
 from pathlib import Path
 
 from elocute.compat.foreign_yaml import REQUIRED, Foreign
-from elocute.config.loading import Draft
+from elocute.config.draft import Draft
 
 _MOST_TIME_MASKS = 200
 _MODEL = {
     "enc_n_hid": ("model.encoder.width", REQUIRED),
-    "enc_stack_time_factor": ("model.encoder.lstm.time_stack", REQUIRED),
+    "enc_stack_time_factor": ("model.encoder.time_stack", REQUIRED),
     "enc_dropout": ("model.encoder.dropout", REQUIRED),
-    "pred_n_hid": ("model.predictor.width", REQUIRED),
-    "pred_rnn_layers": ("model.predictor.layers", REQUIRED),
-    "pred_dropout": ("model.predictor.dropout", REQUIRED),
-    "joint_n_hid": ("model.joiner.width", REQUIRED),
-    "joint_dropout": ("model.joiner.dropout", REQUIRED),
+    "pred_n_hid": ("model.head.predictor.width", REQUIRED),
+    "pred_rnn_layers": ("model.head.predictor.layers", REQUIRED),
+    "pred_dropout": ("model.head.predictor.dropout", REQUIRED),
+    "joint_n_hid": ("model.head.joiner.width", REQUIRED),
+    "joint_dropout": ("model.head.joiner.dropout", REQUIRED),
     "forget_gate_bias": ("model.lstm_init.forget_bias", REQUIRED),
     "hidden_hidden_bias_scale": ("model.lstm_init.hidden_bias_scale", 0.0),
     "weights_init_scale": ("model.lstm_init.scale", 1.0),
@@ -35,8 +35,8 @@ _FILTERBANK = {
 _FIXED = {"normalize": "per_feature", "window": "hann", "preemph": 0.97, "lowfreq": 0}
 _FIXED |= {"highfreq": None, "log": True}
 _SPLICING = {
-    "frame_stacking": ("model.encoder.lstm.splice", 1),
-    "frame_subsampling": ("model.encoder.lstm.splice_stride", 1),
+    "frame_stacking": ("model.encoder.splice", 1),
+    "frame_subsampling": ("model.encoder.splice_stride", 1),
 }
 _MASKS = {
     "freq_masks": ("augment.frequency_masks", 0),
@@ -104,7 +104,7 @@ def _masks(draft: Draft, masks: Foreign) -> None:
     for key, value in {
         "time_masks": _MOST_TIME_MASKS if 0 < count < 1 else count,
         "time_masks_per_frame": count if 0 < count < 1 else None,
-        "time_share": longest if 0 < longest < 1 else 1.0,
+        "time_fraction": longest if 0 < longest < 1 else 1.0,
         "time_width": None if 0 < longest < 1 else longest,
     }.items():
         draft.set(f"augment.{key}", value, masks.origin(""))
@@ -130,7 +130,7 @@ def apply_model_yaml(draft: Draft, path: Path) -> None:
 
     layers = ["enc_pre_rnn_layers", "enc_post_rnn_layers"]
     model.copy(draft, _MODEL, also=" ".join(["in_feats", *layers, *_LR_FACTORS]))
-    draft.set("model.encoder.lstm.layers", list(map(model.get, layers)), model.origin(layers[0]))
+    draft.set("model.encoder.layers", list(map(model.get, layers)), model.origin(layers[0]))
     factors = [[part, model.get(key)] for key, part in _LR_FACTORS.items() if key in model.values]
     draft.set("optim.lr_factors", factors, model.origin(""))
     bins = train.section("filterbank_features").number("n_filt", 64)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from elocute.compat import tfasr_model
 from elocute.compat.flags import new_parser, want_summaries
 from elocute.compat.foreign_yaml import REQUIRED, Foreign
-from elocute.config.loading import Draft
+from elocute.config.draft import Draft
 from elocute.files import expand_home
 
 _RUNNING = {
@@ -15,7 +15,7 @@ _RUNNING = {
     "log_interval_steps": ("train.log_every", REQUIRED),
     "eval_interval_steps": ("train.eval_every", REQUIRED),
     "save_interval_steps": ("checkpoint.every_steps", REQUIRED),
-    "accumulation_steps": ("train.micro_batches", 1),
+    "accumulation_steps": ("train.gradient_accumulation_steps", 1),
 }
 _MASKINGS = {
     "freq_masking": {
@@ -25,14 +25,14 @@ _MASKINGS = {
     "time_masking": {
         "num_masks": ("augment.time_masks", 1),
         "mask_factor": ("augment.time_width", 100),
-        "p_upperbound": ("augment.time_share", 1),
+        "p_upperbound": ("augment.time_fraction", 1),
     },
 }
 _WAVEFORM_ENTRIES = "noise speed masking cropping loudness pitch shift vtlp".split()
 _FIXED = {
     "augment": {"speeds": [1.0], "frequency_masks": 0, "time_masks": 0},
     "data": {"buckets": 1, "min_seconds": 0, "max_seconds": 1e9, "root": "."},
-    "decode": {"max_symbols_per_frame": 10},
+    "model": {"head": {"max_symbols_per_frame": 10}},
     "optim": {"schedule": "transformer", "weight_decay": 0, "clip_norm": None},
 }
 
@@ -115,7 +115,7 @@ def translate(flags: argparse.Namespace, draft: Draft, gpus: list[int]) -> Folde
     paths = {"train_paths": ("data.train", REQUIRED), "eval_paths": ("data.valid", None)}
     dataset.copy(draft, paths, also="test_paths tfrecords_dir")
     if not dataset.get("eval_paths", None):
-        draft.set("data.valid_share", 0, dataset.origin("eval_paths"))
+        draft.set("data.valid_fraction", 0, dataset.origin("eval_paths"))
 
     each = flags.tbs or running.number("batch_size", positive=True)
     for key, value, origin in (

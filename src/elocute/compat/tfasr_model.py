@@ -5,7 +5,7 @@ import unicodedata
 from pathlib import Path
 
 from elocute.compat.foreign_yaml import REQUIRED, Foreign
-from elocute.config.loading import Draft
+from elocute.config.draft import Draft
 from elocute.files import expand_home, read_lines
 
 _ALPHABET = " abcdefghijklmnopqrstuvwxyz'"
@@ -41,19 +41,19 @@ _SPECTRA = {"log_mel_spectrogram": "log_mel", "spectrogram": "spectrogram", "mfc
 _MODEL = {
     "dmodel": ("model.encoder.width", REQUIRED),
     "num_blocks": ("model.encoder.blocks", 16),
-    "head_size": ("model.encoder.tfasr.head_width", 36),
+    "head_size": ("model.encoder.head_width", 36),
     "num_heads": ("model.encoder.heads", 4),
     "kernel_size": ("model.encoder.kernel_size", 32),
-    "fc_factor": ("model.encoder.tfasr.feed_forward_scale", 0.5),
+    "fc_factor": ("model.encoder.feed_forward_scale", 0.5),
     "dropout": ("model.encoder.dropout", 0),
-    "embed_dim": ("model.predictor.embedding_width", 512),
-    "embed_dropout": ("model.predictor.dropout", 0),
-    "num_rnns": ("model.predictor.layers", 1),
-    "rnn_units": ("model.predictor.width", 320),
-    "rnn_type": ("model.predictor.cell", "lstm"),
-    "layer_norm": ("model.predictor.layer_norm", True),
-    "joint_dim": ("model.joiner.width", 1024),
-    "joint_activation": ("model.joiner.activation", "tanh"),
+    "embed_dim": ("model.head.predictor.embedding_width", 512),
+    "embed_dropout": ("model.head.predictor.dropout", 0),
+    "num_rnns": ("model.head.predictor.layers", 1),
+    "rnn_units": ("model.head.predictor.width", 320),
+    "rnn_type": ("model.head.predictor.cell", "lstm"),
+    "layer_norm": ("model.head.predictor.layer_norm", True),
+    "joint_dim": ("model.head.joiner.width", 1024),
+    "joint_activation": ("model.head.joiner.activation", "tanh"),
 }
 _POSITIONS = {"sinusoid": "interleaved", "sinusoid_concat": "concatenated", "subsampling": "none"}
 
@@ -101,22 +101,20 @@ def apply_model(draft: Draft, root: Foreign) -> float:
     model.copy(draft, _MODEL, also=others)
     for key, value in {
         "encoder.kind": "tfasr",
-        "encoder.tfasr.positions": model.choice("positional_encoding", _POSITIONS, "sinusoid"),
-        "encoder.tfasr.relative": model.choice(
-            "mha_type", {"relmha": True, "mha": False}, "relmha"
-        ),
-        "predictor.kind": "tfasr",
-        "predictor.projection_width": model.get("projection_units", 0) or None,
+        "encoder.positions": model.choice("positional_encoding", _POSITIONS, "sinusoid"),
+        "encoder.relative": model.choice("mha_type", {"relmha": True, "mha": False}, "relmha"),
+        "head.predictor.kind": "tfasr",
+        "head.predictor.projection_width": model.get("projection_units", 0) or None,
     }.items():
         draft.set(f"model.{key}", value, model.origin(""))
 
     subsampling = model.section("subsampling")
     is_vgg = subsampling.choice("type", {"conv2d": False, "vgg": True}, "conv2d")
     keys = {
-        "kernel_size": ("model.encoder.tfasr.subsampling_kernel", 3),
-        "strides": ("model.encoder.tfasr.subsampling_stride", 2),
+        "kernel_size": ("model.encoder.subsampling_kernel", 3),
+        "strides": ("model.encoder.subsampling_stride", 2),
         "filters": (
-            ("model.encoder.tfasr.vgg_channels", [32, 64])
+            ("model.encoder.vgg_channels", [32, 64])
             if is_vgg
             else ("model.encoder.subsampling_channels", REQUIRED)
         ),

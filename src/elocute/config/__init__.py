@@ -1,1 +1,1 @@
-"""The typed config: its schema, how it is loaded, and what may change when a run resumes."""
+"""What typed configs are made of, and how settings from recipes, files and flags become one."""

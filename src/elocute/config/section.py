@@ -1,25 +1,76 @@
-"""What the sections of the schema are made of."""
+"""Sections, components, and the types of their keys."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    ValidationError,
+    model_validator,
+)
 
+from elocute.config.marks import Effect
 from elocute.errors import ElocuteError
 from elocute.files import expand_home
+from elocute.registry import NAME_PATTERN, Registry
 
 LARGEST = 10**12  # past this, products of settings overflow
 
 
-class Section(BaseModel):
+class Checked(BaseModel):
+    """Typed values that do not change, with unknown keys refused."""
+
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
         use_attribute_docstrings=True,
+        defer_build=True,  # most commands use few of them
     )
+
+
+class Section(Checked):
+    """A group of config keys. A field's docstring describes its key."""
+
+    default_effect: ClassVar[Effect | None] = None  # for fields without a mark
+
+
+class Component(Section):
+    """A section that comes in kinds, each a registered subclass with its own keys.
+
+    A family's base class names the `registry`. The default of its `kind_key` is the default kind.
+    """
+
+    registry: ClassVar[Registry]
+    kind_key: ClassVar[str] = "kind"
+
+    @classmethod
+    def default_kind(cls) -> str:
+        return cls.model_fields[cls.kind_key].default
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _as_its_kind(cls, value: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        if not isinstance(value, Mapping):
+            return handler(value)
+        kind = value.get(cls.kind_key) or cls.registry.name_of(cls) or cls.default_kind()
+        named = {**value, cls.kind_key: kind}
+        chosen = cls.registry.get(kind)
+        is_subclass = chosen is not cls and issubclass(chosen, cls)
+        return chosen.model_validate(named) if is_subclass else handler(named)
+
+
+def nested() -> Any:
+    """The default of a field that is a section: that section's own defaults."""
+    return Field(default={}, validate_default=True)
 
 
 AnySection = TypeVar("AnySection", bound=Section)
@@ -29,10 +80,12 @@ def revised(section: AnySection, **changes: Any) -> AnySection:
     """A checked copy, with those of the changes that are not None."""
     given = {key: value for key, value in changes.items() if value is not None}
     try:
-        return section.model_validate(section.model_dump() | given)
+        return section.model_validate(dict(section) | given)
     except ValidationError as error:
         first = error.errors()[0]
-        raise ElocuteError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        where = ".".join(map(str, first["loc"]))
+        problem = first["msg"].removeprefix("Value error, ")
+        raise ElocuteError(f"{where}: {problem}" if where else problem) from None
 
 
 def _listed(value: Any) -> Any:
@@ -51,32 +104,23 @@ def _not_huge(number: float) -> float:
     return number
 
 
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
+    return pattern
+
+
 _NotHuge = AfterValidator(_not_huge)
 OneOrMore = BeforeValidator(_listed)
 Location = Annotated[Path, AfterValidator(_absolute)]
+Name = Annotated[str, Field(pattern=NAME_PATTERN)]
+Regex = Annotated[str, AfterValidator(_compiles)]
 Count = Annotated[int, Field(ge=0), _NotHuge]
 Size = Annotated[int, Field(gt=0), _NotHuge]
 Amount = Annotated[float, Field(ge=0), _NotHuge]
 Positive = Annotated[float, Field(gt=0), _NotHuge]
 Number = Annotated[float, _NotHuge]
-Share = Annotated[float, Field(ge=0, lt=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
 Probability = Annotated[float, Field(ge=0, le=1)]
-
-
-def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Mappings merge key by key; anything else, a list too, is replaced."""
-    merged = dict(base)
-    for key, value in changes.items():
-        both_nest = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
-        merged[key] = merge(base[key], value) if both_nest else value
-    return merged
-
-
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
-    for key, value in tree.items():
-        if isinstance(value, Mapping) and value:
-            flat.update(flatten(value, f"{prefix}{key}."))
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat

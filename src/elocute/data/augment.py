@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from elocute.config.data import AugmentConfig
 from elocute.data.audio import files_under, probe, read_audio, recordings_among
+from elocute.data.config import AugmentConfig
 from elocute.errors import ElocuteError
 
 _NO_MASK = -1
@@ -126,7 +126,7 @@ def spec_augment_mask(
     )
     bands = _covered(for_bins, widths, all_bins, bins)
 
-    longest = (extent * config.time_share).floor()
+    longest = (extent * config.time_fraction).floor()
     drawn_up_to = longest if config.time_width is None else extent.clamp_max(config.time_width)
     widths = _widths(for_frames, config.min_time_width, drawn_up_to).minimum(longest)
     if config.time_masks_per_frame is not None:

@@ -1,20 +1,19 @@
 """Examples -> padded tensors."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from elocute.config.data import FeaturesConfig
 from elocute.data.audio import read_audio, sounding
 from elocute.data.augment import Augmentation, add_surroundings
 from elocute.data.example import Example, Problem
 from elocute.data.feature_cache import read_features
+from elocute.data.padding import pad
 from elocute.errors import ElocuteError
 
-_ARRAY_TYPES = {torch.float32: np.float32, torch.int64: np.int64}
+_NO_SAMPLES = np.zeros(0, np.float32)
 
 
 class Request(NamedTuple):
@@ -34,7 +33,9 @@ class SpeechBatch(NamedTuple):
     token_lengths: Tensor
     mask_draws: Tensor | None  # [B, masks, 2], for SpecAugment
     unreadable: list[Problem]  # requested, but not in the batch
-    cached: list[tuple[str | None, Tensor | None]]  # each one's slot, and the features found there
+    cached: list[
+        tuple[str | None, Tensor | None]
+    ]  # each one's slot, and the features that it holds
 
     def select(self, rows: Tensor) -> "SpeechBatch":
         """Some of the utterances, with no more padding than they need."""
@@ -51,32 +52,28 @@ class SpeechBatch(NamedTuple):
             [self.cached[row] for row in rows.tolist()],
         )
 
-    def split(self, pieces: int) -> list["SpeechBatch"]:
-        if pieces == 1 or not self.examples:
+    def token_lists(self) -> list[list[int]]:
+        rows = zip(self.tokens.tolist(), self.token_lengths.tolist(), strict=True)
+        return [tokens[:length] for tokens, length in rows]
+
+    def split(self, count: int) -> list["SpeechBatch"]:
+        if count == 1 or not self.examples:
             return [self] if self.examples else []
         by_length = self.audio_lengths.argsort(stable=True)
-        return [self.select(rows) for rows in by_length.tensor_split(min(pieces, len(by_length)))]
+        return [self.select(rows) for rows in by_length.tensor_split(min(count, len(by_length)))]
 
 
-def pad(rows: Sequence[np.ndarray | list[int]], dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    padded = np.zeros((len(rows), max(map(len, rows), default=0)), _ARRAY_TYPES[dtype])
-    for place, row in zip(padded, rows, strict=True):
-        place[: len(row)] = row
-    return torch.from_numpy(padded), torch.tensor([len(row) for row in rows], dtype=torch.int64)
-
-
-def _waveform(request: Request, config: FeaturesConfig) -> np.ndarray:
+def _waveform(request: Request, rate: int, trim_silence: bool) -> np.ndarray:
     example = request.example
     augmentation = request.augmentation
-    rate = config.sample_rate
     speed = augmentation.speed if augmentation else 1.0
     samples = read_audio(example.audio, rate, example.offset, example.duration, speed)
-    if config.trim_silence:
+    if trim_silence:
         samples = samples[sounding(samples)]
     return add_surroundings(samples, rate, augmentation) if augmentation else samples
 
 
-def load_batch(requests: list[Request], config: FeaturesConfig) -> SpeechBatch:
+def load_batch(requests: list[Request], sample_rate: int, trim_silence: bool) -> SpeechBatch:
     """The audio of an utterance whose features are cached is not read."""
     loaded = []
     waveforms = []
@@ -84,15 +81,17 @@ def load_batch(requests: list[Request], config: FeaturesConfig) -> SpeechBatch:
     cached = []
     unreadable = []
     for request in requests:
-        found = read_features(request.slot) if request.slot else None
+        stored = read_features(request.slot) if request.slot else None
         try:
-            waveforms.append(np.zeros(0, np.float32) if found else _waveform(request, config))
+            samples = _NO_SAMPLES if stored else _waveform(request, sample_rate, trim_silence)
         except ElocuteError as error:
             unreadable.append(Problem(request.example.origin, str(error)))
             continue
         loaded.append(request)
-        lengths.append(found[1] if found else len(waveforms[-1]))
-        cached.append((request.slot, found[0] if found else None))
+        features, length = stored or (None, len(samples))
+        waveforms.append(samples)
+        lengths.append(length)
+        cached.append((request.slot, features))
     draws = [request.augmentation.draws for request in loaded if request.augmentation]
     return SpeechBatch(
         [request.example for request in loaded],

@@ -15,10 +15,10 @@ from pathlib import Path
 
 import numpy as np
 
-from elocute.config.data import DataConfig
 from elocute.data import audio
+from elocute.data.config import AudioDataConfig
 from elocute.data.example import Example, Problem, Problems, normalize_text
-from elocute.data.readers import read_corpus
+from elocute.data.readers.base import read_corpus
 from elocute.data.readers.entries import TEXT_KEYS, Entries, ReadOptions
 from elocute.data.splitting import expect_some, held_out
 from elocute.errors import ElocuteError
@@ -64,13 +64,13 @@ class Corpus:
     def __init__(
         self,
         paths: Iterable[Path],
-        config: DataConfig | None = None,
+        config: AudioDataConfig | None = None,
         text_keys: tuple[str, ...] = TEXT_KEYS,
         on_problem: Callable[[Problem], None] | None = None,
     ) -> None:
         """Without `on_problem`, raises with all that is wrong with the entries and their audio."""
         paths = list(paths)
-        config = config or DataConfig()
+        config = config or AudioDataConfig()
         problems = Problems()
         self.config = config
         options = ReadOptions(config.root, config.allow_commands, text_keys)
@@ -130,13 +130,13 @@ class Corpus:
         """Up to `most` examples, spread evenly."""
         return self.select(np.linspace(0, len(self) - 1, min(most, len(self))).astype(np.int64))
 
-    def split(self, share: float) -> tuple["Corpus", "Corpus"]:
-        """The rest, and about `share` held out."""
-        chosen = held_out(self._rows["speaker"], share)
+    def split(self, fraction: float) -> tuple["Corpus", "Corpus"]:
+        """The rest, and about `fraction` held out."""
+        chosen = held_out(self._rows["speaker"], fraction)
         return self.select(~chosen), self.select(chosen)
 
     def weighted(self, weights: list[float]) -> np.ndarray:
-        """Indices in which each source has its share. None is left out, so some are repeated."""
+        """Indices in which each source has its weight. None is left out, so some are repeated."""
         own = [np.flatnonzero(self._rows["source"] == source) for source in range(len(weights))]
         total = max(len(indices) / weight for indices, weight in zip(own, weights, strict=True))
         if total * sum(weights) > _MAX_REPEATS * len(self):
@@ -157,17 +157,17 @@ class Corpus:
 
 
 def read_corpora(
-    config: DataConfig, text_keys: tuple[str, ...] = TEXT_KEYS
+    config: AudioDataConfig, text_keys: tuple[str, ...] = TEXT_KEYS
 ) -> tuple[Corpus, Corpus]:
     """The training set, and the validation set, which may be empty."""
     corpus = Corpus(config.training_paths(), config, text_keys)
     if config.valid:
         return corpus.split(0)[0], Corpus(config.valid, config, text_keys)
-    return corpus.split(config.valid_share)
+    return corpus.split(config.valid_fraction)
 
 
 def read_scored(
-    config: DataConfig, paths: list[Path], text_keys: tuple[str, ...] = TEXT_KEYS
+    config: AudioDataConfig, paths: list[Path], text_keys: tuple[str, ...] = TEXT_KEYS
 ) -> Corpus:
     """The corpus at `paths` or, without any, the run's validation set."""
     paths = config.scored_paths(paths)

@@ -1,16 +1,14 @@
 """The record that every corpus reader yields."""
 
-import os
 import re
 import unicodedata
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from elocute.errors import ElocuteError, listing
 
 
 class Example(NamedTuple):
-    """One utterance, described without loading it."""
+    """One utterance, described without loading it. Times are in seconds."""
 
     audio: str
     text: str
@@ -22,12 +20,6 @@ class Example(NamedTuple):
 
     def __str__(self) -> str:
         return self.origin if self.origin == self.audio else f"{self.origin} ({self.audio})"
-
-
-def examples_of_files(paths: Iterable[str | os.PathLike[str]]) -> list[Example]:
-    if isinstance(paths, str | os.PathLike):
-        raise TypeError("give a list of paths, as [path]")
-    return [Example(os.fspath(path), "", os.fspath(path)) for path in paths]
 
 
 class Problem(NamedTuple):

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from elocute.config.data import DataConfig
+from elocute.data.config import DataConfig
 from elocute.errors import ElocuteError
 
-_CPU_SECONDS, _GPU_SECONDS = 100, 200  # of audio in a batch, for inference
-_TEXT_BATCH = 32
-_INFERENCE_TEXTS = 64
+_CPU_SECONDS = 100  # of audio in a batch, for inference
+_GPU_SECONDS = 200
+_PLAIN_BATCH = 32
+_PLAIN_INFERENCE_BATCH = 64
 
 
 def batch_ends(seconds: np.ndarray, batch_size: int | None, batch_seconds: float) -> np.ndarray:
@@ -137,24 +138,27 @@ class OrderedSampler:
 Sampler = BucketSampler | ChunkSampler | OrderedSampler
 
 
-def build_sampler(config: DataConfig, lengths: np.ndarray, seed: int) -> Sampler:
+def build_sampler(
+    config: DataConfig, lengths: np.ndarray, seed: int, buckets: int, batch_seconds: float
+) -> Sampler:
     if not config.shuffle:
         if not config.batch_size:
             raise ElocuteError("data.shuffle=false needs data.batch_size")
         return OrderedSampler(len(lengths), config.batch_size, bool(config.chunk_size))
     if config.chunk_size and config.batch_size:
-        return ChunkSampler(lengths, config.batch_size, config.chunk_size, config.buckets, seed)
-    return BucketSampler(lengths, config.batch_size, config.batch_seconds, config.buckets, seed)
+        return ChunkSampler(lengths, config.batch_size, config.chunk_size, buckets, seed)
+    return BucketSampler(lengths, config.batch_size, batch_seconds, buckets, seed)
 
 
-def text_sampler(config: DataConfig, lengths: np.ndarray, seed: int) -> Sampler:
-    """Rows are packed, so there is nothing to gain from buckets."""
-    changes = {"batch_size": config.batch_size or _TEXT_BATCH, "buckets": 1}
-    return build_sampler(config.model_copy(update=changes), lengths, seed)
+def plain_sampler(config: DataConfig, lengths: np.ndarray, seed: int) -> Sampler:
+    """For examples that are not padded, which gain nothing from buckets."""
+    sized = config.model_copy(update={"batch_size": config.batch_size or _PLAIN_BATCH})
+    return build_sampler(sized, lengths, seed, buckets=1, batch_seconds=0)
 
 
-def text_batches(count: int, batch_size: int | None) -> list[np.ndarray]:
-    size = batch_size or _INFERENCE_TEXTS
+def plain_batches(count: int, batch_size: int | None) -> list[np.ndarray]:
+    """Indices in their order, for inference."""
+    size = batch_size or _PLAIN_INFERENCE_BATCH
     return [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
 
 

@@ -12,12 +12,12 @@ Examples = TypeVar("Examples", bound=Sized)
 _MIN_GROUPS = 10
 
 
-def held_out(groups: np.ndarray, share: float) -> np.ndarray:
-    """A mask of about `share` of the examples: whole speakers or documents, if there are enough.
+def held_out(groups: np.ndarray, fraction: float) -> np.ndarray:
+    """A mask of about `fraction` of the examples: whole speakers or documents, if there are enough.
 
     The seed plays no part, so that runs on one corpus are validated alike.
     """
-    wanted = min(max(round(share * len(groups)), 1), len(groups) - 1) if share else 0
+    wanted = min(max(round(fraction * len(groups)), 1), len(groups) - 1) if fraction else 0
     generator = np.random.default_rng(0)
     names, counts = np.unique(groups, return_counts=True)
     order = generator.permutation(np.flatnonzero(counts <= 2 * wanted))

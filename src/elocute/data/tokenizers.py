@@ -1,15 +1,17 @@
-"""Text <-> token ids. Id 0 is the transducer's blank, and never stands for text."""
+"""Text <-> token ids. Id 0 is blank, and never stands for text."""
 
 import io
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Annotated, Literal, Protocol
 
 import sentencepiece
+from pydantic import Field
 
-from elocute.config.data import TokenizerConfig
+from elocute.config.marks import COMMON, FIXED, START, Needs, unless, unset
+from elocute.config.section import Location, Section, Size
 from elocute.errors import ElocuteError
 from elocute.files import is_text, write_atomically
 
@@ -17,9 +19,29 @@ BLANK = 0
 WORD_START = "\u2581"
 _CHARACTERS_VERSION = 1
 _RESERVED = "\u2585"  # SentencePiece's own sign for the unknown
+_IS_TRAINED = unset("path"), unset("alphabet")
+
+
+class TokenizerConfig(Section):
+    default_effect = FIXED
+
+    kind: Annotated[Literal["unigram", "bpe", "characters"], *_IS_TRAINED] = "unigram"
+    """What is trained on the transcripts: one of SentencePiece's two models, or characters."""
+    vocab_size: Annotated[
+        Size, Field(ge=4, le=2**22), COMMON, *_IS_TRAINED, unless("kind", "characters")
+    ] = 512
+    """An upper limit on word pieces, blank included."""
+    path: Annotated[Location | None, START] = None
+    """A SentencePiece model or a run's `tokenizer.json`, to use as it is."""
+    alphabet: Annotated[Annotated[str, Field(min_length=1)] | None, unset("path")] = None
+    """The characters, in order, to use in place of training a tokenizer. Others are left out."""
+    inherit: Annotated[bool | Literal["auto"], Needs("model.init")] = "auto"
+    """Keep the tokenizer of `model.init`. `auto` does if it can write all the training text."""
 
 
 class Tokenizer(Protocol):
+    """Text <-> token ids. Its length counts blank, which is id 0."""
+
     file_name: str
     unknown: int
 

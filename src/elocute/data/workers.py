@@ -58,6 +58,8 @@ def map_in_workers(
         pin_memory=device.type == "cuda",
         worker_init_fn=_leave_signals_to_the_trainer,
         generator=torch.Generator(),
+        # Any other start method would run the user's script again in each worker.
+        multiprocessing_context="fork",
     )
     results: Any = iter(loader)
     try:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from elocute.config.engine import TrainConfig
-from elocute.parallel.shards import local, spread_like
+from elocute.engine.config import TrainConfig
+from elocute.engine.parallel.dtensors import local, spread_like
 
 
 class MovingAverage:
@@ -31,7 +31,8 @@ class MovingAverage:
         """Parameters that the step left without a gradient, as another task's, are passed over."""
         decay = min(self._decay, (1 + self.updates) / (10 + self.updates) if self._ramps else 1)
         names = [n for n, x in self._live.items() if x.grad is not None or not x.requires_grad]
-        averages, live = ([local(own[n]) for n in names] for own in (self._averages, self._live))
+        averages = [local(self._averages[name]) for name in names]
+        live = [local(self._live[name]) for name in names]
         torch._foreach_lerp_(averages, live, 1 - decay)
         self.updates += 1
 
@@ -48,12 +49,12 @@ class MovingAverage:
     def _swap(self) -> None:
         # By copying: cuDNN's LSTM needs its weights to stay where they are.
         for name, live in self._live.items():
-            own = live.clone()
+            held = live.clone()
             live.copy_(self._averages[name])
-            self._averages[name] = own
+            self._averages[name] = held
 
     def load(self, weights: dict[str, Tensor]) -> None:
         """What `weights` lacks starts from the model's own."""
         for name, average in self._averages.items():
-            own = spread_like(weights[name], average) if name in weights else self._live[name]
-            average.copy_(own.detach())
+            value = spread_like(weights[name], average) if name in weights else self._live[name]
+            average.copy_(value.detach())

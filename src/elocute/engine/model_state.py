@@ -8,57 +8,60 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from elocute.config.schema import Config
+from elocute.engine.config import EngineConfig
 from elocute.engine.ema import MovingAverage
-from elocute.engine.optimizer import build_optimizer, load_optimizer_tensors, optimizer_tensors
-from elocute.engine.task import Task
+from elocute.engine.optimizers.state import OptimizerState
+from elocute.engine.parallel import strategies
+from elocute.engine.parallel.dtensors import spread_like, whole
+from elocute.engine.parallel.mesh import Mesh
+from elocute.engine.parallel.pipeline import Pipeline
 from elocute.errors import ElocuteError
-from elocute.parallel import layouts
-from elocute.parallel.pipeline import Pipeline
-from elocute.parallel.shards import spread_like, whole
-from elocute.parallel.share import WHOLE, Share
-from elocute.parallel.team import Team
+from elocute.shard import WHOLE, Shard
+from elocute.task.training import Task
 
 Tensors = dict[str, Tensor]
 
 
-def _gathered(tensors: Tensors, share: Share) -> Tensors:
-    """Whole copies on the CPU, of this process's share of the names."""
+def _gathered(tensors: Tensors, shard: Shard) -> Tensors:
+    """Whole copies on the CPU, of this process's shard of the names."""
     names = sorted(tensors)
     kept = {}
-    own = set(share.of(names))
+    mine = set(shard.of(names))
     for name in names:
         tensor = whole(tensors[name])
-        if name in own:
+        if name in mine:
             kept[name] = tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
     return kept
 
 
 class ModelState:
-    def __init__(self, task: Task[Any], config: Config, device: torch.device, team: Team) -> None:
+    def __init__(
+        self, task: Task[Any], config: EngineConfig, device: torch.device, mesh: Mesh
+    ) -> None:
         self._model = task.model
         self._device = device
-        self._team = team
-        is_divided = team.everyone.count > team.degree("dp")
+        self._mesh = mesh
+        is_divided = mesh.world.count > mesh.size("dp")
         # Validation runs on a plain copy, which waits in the host's memory.
         self._plain = copy.deepcopy(task.model).cpu().eval() if is_divided else None
-        if config.train.recompute:
-            layouts.recompute(task.blocks())
-        self.layout: layouts.Layout
-        if team.degree("pp") > 1:
-            self.layout = Pipeline(task, team, device)
+        if config.train.activation_checkpointing:
+            strategies.checkpoint_activations(task.blocks())
+        self.strategy: strategies.Strategy
+        if mesh.size("pp") > 1:
+            self.strategy = Pipeline(task, mesh, device)
         elif is_divided:
-            self.layout = layouts.Sharded(task, team)
+            self.strategy = strategies.Sharded(task, mesh)
         else:
-            self.layout = layouts.Replicated(task) if team.mesh else layouts.Layout(task)
-        self.optimizer = build_optimizer(config.optim, task.model)
-        self.parameters = [p for group in self.optimizer.param_groups for p in group["params"]]
+            self.strategy = (
+                strategies.DataParallel(task) if mesh.devices else strategies.Strategy(task)
+            )
+        self.optimizer_state = OptimizerState(config.optim, task.model)
         self.average = (
             MovingAverage(task.model, config.train) if config.train.ema_decay > 0 else None
         )
 
     def update(self) -> None:
-        self.optimizer.step()
+        self.optimizer_state.optimizer.step()
         if self.average:
             self.average.update()
 
@@ -76,18 +79,20 @@ class ModelState:
                     self._model.train()
             return
         with self._averaged(averaged):
-            own = _gathered(self._model.state_dict(), WHOLE)
-        team = self._team
-        stages = Share(team.place("pp"), team.degree("pp"), team.mesh.get_group("pp")).gather(own)
+            stage_weights = _gathered(self._model.state_dict(), WHOLE)
+        mesh = self._mesh
+        stages = Shard(mesh.rank_along("pp"), mesh.size("pp"), mesh.devices.get_group("pp")).gather(
+            stage_weights
+        )
         self._plain.load_state_dict({name: x for stage in stages for name, x in stage.items()})
         try:
             yield self._plain.to(self._device)
         finally:
             self._plain.cpu()
 
-    def share_buffers(self) -> None:
-        """BatchNorm's statistics differ between the processes; the leader's are the run's."""
-        if not self._team.mesh or self._team.degree("pp") > 1:
+    def broadcast_buffers(self) -> None:
+        """BatchNorm's statistics differ between the processes; rank 0's are the run's."""
+        if not self._mesh.devices or self._mesh.size("pp") > 1:
             return
         stored = self._model.state_dict()
         for name, buffer in self._model.named_buffers():
@@ -96,30 +101,33 @@ class ModelState:
 
     def tensors(self) -> dict[str, Tensors]:
         """This process's part of a checkpoint, by the name of each group's file."""
-        self.share_buffers()
-        share = self._team.across("dp", "shard", "tp")
+        self.broadcast_buffers()
+        shard = self._mesh.across("dp", "fsdp", "tp")
         groups = {
-            "model": _gathered(self._model.state_dict(), share),
-            "optimizer": _gathered(optimizer_tensors(self.optimizer), share),
+            "model": _gathered(self._model.state_dict(), shard),
+            "optimizer": _gathered(self.optimizer_state.tensors(), shard),
         }
         if self.average:
             with self.average.applied():
-                groups["ema"] = _gathered(self._model.state_dict(), share)
+                groups["ema"] = _gathered(self._model.state_dict(), shard)
         return groups
 
     def load(self, groups: dict[str, Tensors]) -> None:
         """From whole tensors. Weights that they lack stay as they are."""
-        own = self._model.state_dict()
+        current = self._model.state_dict()
         for name, stored in groups["model"].items():
-            if name in own and stored.shape != own[name].shape:
+            if name in current and stored.shape != current[name].shape:
                 raise ElocuteError(
-                    f"{name} is {list(stored.shape)} in the checkpoint but {list(own[name].shape)} "
-                    "in the model; undo any edit of the run's tokenizer, vocabulary or labels"
+                    f"{name} is {list(stored.shape)} in the checkpoint but "
+                    f"{list(current[name].shape)} in the model; undo any edit of the run's "
+                    "tokenizer, vocabulary or labels"
                 )
         given = {
-            name: spread_like(x, own[name]) for name, x in groups["model"].items() if name in own
+            name: spread_like(x, current[name])
+            for name, x in groups["model"].items()
+            if name in current
         }
         self._model.load_state_dict(given, strict=False)
-        load_optimizer_tensors(self.optimizer, groups.get("optimizer", {}))
+        self.optimizer_state.load(groups.get("optimizer", {}))
         if self.average:
             self.average.load(groups.get("ema", {}))

@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from elocute.config.schema import Config
-from elocute.engine.task import Evaluation, Task, Term
+from elocute.engine.config import EngineConfig
 from elocute.errors import ElocuteError
-from elocute.parallel.share import Share
+from elocute.shard import Shard
+from elocute.task.evaluation import Evaluation, combine
+from elocute.task.training import Task, Term
 
 _BLOCK = 4096  # steps drawn at a time
 NamedBatch = tuple[str, Any]
 
 
-def task_choices(config: Config, block: int) -> np.ndarray:
+def task_choices(config: EngineConfig, block: int) -> np.ndarray:
     """The index of the task that each step of a block trains."""
     tasks = list(config.tasks.values())
     schedule = config.multitask.schedule
@@ -61,21 +62,10 @@ def _share(models: Mapping[str, nn.Module], path: str) -> None:
         models[name].set_submodule(path, models[owner].get_submodule(path))
 
 
-def combine(results: Mapping[str, Evaluation]) -> Evaluation:
-    """Each metric as `task/name`, and under its plain name the mean over the tasks."""
-    each = [result.metrics for result in results.values()]
-    common = (key for key in each[0] if all(key in own for own in each))
-    metrics = {key: sum(own[key] for own in each) / len(each) for key in common}
-    for name, result in results.items():
-        metrics |= {f"{name}/{key}": value for key, value in result.metrics.items()}
-    worst = [sample for result in results.values() for sample in result.worst]
-    return Evaluation(metrics, sorted(worst, key=lambda sample: -sample.errors))
-
-
-class MultiTask:
+class MultiTask(Task[NamedBatch]):
     """The names of a task's terms get `task/` before them."""
 
-    def __init__(self, tasks: Mapping[str, Task[Any]], config: Config) -> None:
+    def __init__(self, tasks: Mapping[str, Task[Any]], config: EngineConfig) -> None:
         self._tasks = tasks
         self._config = config
         models = {name: task.model for name, task in tasks.items()}
@@ -95,9 +85,9 @@ class MultiTask:
         self.can_validate = bool(self._validated)
         common = [key for key in first.metrics if all(key in t.metrics for t in tasks.values())]
         self.metrics = {key: first.metrics[key] for key in common} | {
-            f"{name}/{key}": lower
+            f"{name}/{key}": direction
             for name, task in self._validated.items()
-            for key, lower in task.metrics.items()
+            for key, direction in task.metrics.items()
         }
 
     def batches(self, first_step: int) -> Generator[NamedBatch, None, None]:
@@ -117,16 +107,18 @@ class MultiTask:
         return [(name, b) for name, task in self._tasks.items() for b in task.hardest_batches()]
 
     def terms(self, batch: NamedBatch) -> dict[str, Term]:
-        name, own = batch
-        return {f"{name}/{key}": term for key, term in self._tasks[name].terms(own).items()}
+        name, examples = batch
+        return {f"{name}/{key}": term for key, term in self._tasks[name].terms(examples).items()}
 
-    def split(self, batch: NamedBatch, pieces: int) -> list[NamedBatch]:
-        name, own = batch
-        return [(name, piece) for piece in self._tasks[name].split(own, pieces)]
+    def split(self, batch: NamedBatch, count: int) -> list[NamedBatch]:
+        name, examples = batch
+        return [(name, part) for part in self._tasks[name].split(examples, count)]
 
-    def loss_sums(self, piece: NamedBatch) -> dict[str, Tensor]:
-        name, own = piece
-        return {f"{name}/{key}": total for key, total in self._tasks[name].loss_sums(own).items()}
+    def loss_sums(self, micro_batch: NamedBatch) -> dict[str, Tensor]:
+        name, examples = micro_batch
+        return {
+            f"{name}/{key}": total for key, total in self._tasks[name].loss_sums(examples).items()
+        }
 
     def names(self, batch: NamedBatch) -> list[str]:
         return self._tasks[batch[0]].names(batch[1])
@@ -134,8 +126,8 @@ class MultiTask:
     def work(self, batch: NamedBatch) -> float:
         return self._tasks[batch[0]].work(batch[1])
 
-    def validate(self, model: Any, share: Share) -> Evaluation:
-        return combine({n: task.validate(model[n], share) for n, task in self._validated.items()})
+    def validate(self, model: Any, shard: Shard) -> Evaluation:
+        return combine({n: task.validate(model[n], shard) for n, task in self._validated.items()})
 
     def blocks(self) -> list[nn.Module]:
         return list(

@@ -6,13 +6,13 @@ from typing import Any, Protocol
 
 import torch
 
-from elocute.engine.learner import Learner, StepReport
-from elocute.engine.metrics_log import Record
+from elocute.engine.loggers.base import Logger
 from elocute.engine.position import Position
-from elocute.engine.run_folder import RunFolder
-from elocute.engine.sinks import Sink, ValidationSink
+from elocute.engine.step import StepReport, TrainStep
 from elocute.errors import is_out_of_memory
 from elocute.messages import log
+from elocute.store.folder import RunFolder
+from elocute.store.metrics_log import Record
 
 
 class Stateful(Protocol):
@@ -39,11 +39,13 @@ class Observer(Protocol):
 class TrainingLog:
     """Every so many steps, reports the means over those steps."""
 
-    def __init__(self, position: Position, every: int, unit: str, sinks: Sequence[Sink]) -> None:
+    def __init__(
+        self, position: Position, every: int, unit: str, loggers: Sequence[Logger]
+    ) -> None:
         self._position = position
         self._every = every
         self._unit = unit
-        self._sinks = sinks
+        self._loggers = loggers
         self._means: dict[str, list[float]] = {}  # sum and count
         self._totals: dict[str, float] = {}
         self._lr = 0.0
@@ -73,8 +75,8 @@ class TrainingLog:
         }
         self._means = {}
         self._totals = {}
-        for sink in self._sinks:
-            sink.training(record)
+        for logger in self._loggers:
+            logger.training(record)
 
     def state_dict(self) -> dict[str, Any]:
         return {"means": self._means, "totals": self._totals, "lr": self._lr}
@@ -92,15 +94,15 @@ class Validation:
         self,
         position: Position,
         every: int,
-        learner: Learner[Any],
+        train_step: TrainStep[Any],
         folder: RunFolder,
-        sinks: Sequence[ValidationSink],
+        loggers: Sequence[Logger],
     ) -> None:
         self._position = position
         self._every = every
-        self._learner = learner
+        self._train_step = train_step
         self._folder = folder
-        self.sinks = list(sinks)
+        self.loggers = list(loggers)
         self.on_start: list[Callable[[], None]] = []
         self.history: list[Record] = []
 
@@ -109,30 +111,30 @@ class Validation:
             self.finish()
 
     def finish(self) -> None:
-        task = self._learner.task
+        task = self._train_step.task
         step = self._position.step
         if not task.can_validate or (self.history and self.history[-1]["step"] == step):
             return
-        state = self._learner.state
-        team = self._learner.team
+        state = self._train_step.state
+        mesh = self._train_step.mesh
         for callback in self.on_start:
             callback()
         try:
-            state.share_buffers()
+            state.broadcast_buffers()
             with state.whole_model(averaged=True) as model, torch.no_grad():
-                metrics, worst, details, _ = task.validate(model, team.everyone)
+                metrics, worst, details, _ = task.validate(model, mesh.world)
         except Exception as error:
-            if team.mesh or not is_out_of_memory(error):
+            if mesh.devices or not is_out_of_memory(error):
                 raise
             log.warning("step %d is not validated: its longest examples do not fit in memory", step)
             return
         record: Record = {"step": step, "epoch": self._position.epoch}
         record |= {f"valid_{name}": value for name, value in metrics.items()}
         self.history.append(record)
-        if team.is_leader:
+        if mesh.is_rank_zero:
             self._folder.write_samples(step, worst, details)
-        for sink in self.sinks:
-            sink.validation(record, worst)
+        for logger in self.loggers:
+            logger.validation(record, worst)
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": self.history}

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from elocute.config.engine import CheckpointConfig
-from elocute.engine.checkpoints import Checkpoint
-from elocute.engine.metrics_log import sync
+from elocute.engine.config import CheckpointConfig
 from elocute.engine.position import Position
-from elocute.engine.run_folder import RunFolder
 from elocute.errors import ElocuteError
 from elocute.messages import log
-from elocute.parallel.share import Share
+from elocute.shard import Shard
+from elocute.store.checkpoints import Checkpoint
+from elocute.store.folder import RunFolder
+from elocute.store.metrics_log import sync
 
 
 class Saver:
@@ -20,14 +20,14 @@ class Saver:
         position: Position,
         folder: RunFolder,
         ranking: Callable[[], list[int]],
-        share: Share,
+        shard: Shard,
     ) -> None:
         """`ranking` gives the steps that may count as the best, the best first."""
         self._config = config
         self._position = position
         self._folder = folder
         self._ranking = ranking
-        self._share = share
+        self._shard = shard
         self._milestones = {epoch * position.steps_per_epoch for epoch in config.milestones}
         self._saved_at: dict[int, float] = {}  # training seconds, by step
         self._last_save = position.job_seconds
@@ -43,13 +43,13 @@ class Saver:
             or (just_validated and at.step in self._ranking()[: config.keep_best])
         )
 
-    def save(self, snapshot: Callable[[], Checkpoint], is_last: bool, prune: bool) -> None:
-        """Training outlives a failed save, unless it is the last: the disk may have room later."""
+    def save(self, snapshot: Callable[[], Checkpoint], is_last: bool, prune: bool) -> bool:
+        """Whether it worked. Only the last save must: before it, the disk may have room later."""
         step = self._position.step
         self._saved_at[step] = self._position.seconds
         try:
             sync(self._folder.metrics)  # the log must never be behind a checkpoint
-            self._folder.checkpoints.write(step, snapshot(), self._share)
+            self._folder.checkpoints.write(step, snapshot(), self._shard)
         except OSError as error:
             problem = f"step {step:,} could not be saved in {self._folder} ({error.strerror})"
             if is_last:
@@ -58,10 +58,13 @@ class Saver:
                     "command again."
                 ) from None
             log.warning("%s; training goes on, and the earlier checkpoints are whole", problem)
+            return False
         else:
-            if prune and not self._share.index:
+            if prune and not self._shard.index:
                 self._prune()
-        self._last_save = self._position.job_seconds
+            return True
+        finally:
+            self._last_save = self._position.job_seconds
 
     def _prune(self) -> None:
         config = self._config

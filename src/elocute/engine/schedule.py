@@ -2,25 +2,27 @@
 
 import math
 
-from elocute.config.engine import OptimConfig
+from elocute.engine.optimizers.base import OptimizerConfig
 
 
-def _warmup_steps(config: OptimConfig, total_steps: int, steps_per_epoch: int) -> int:
+def _warmup_steps(config: OptimizerConfig, total_steps: int, steps_per_epoch: int) -> int:
     if config.warmup_steps is not None:
         return config.warmup_steps
     if config.warmup_epochs is not None:
         return config.warmup_epochs * steps_per_epoch
-    return round(config.warmup_share * total_steps)
+    return round(config.warmup_fraction * total_steps)
 
 
-def _exponential(config: OptimConfig, step: int, warmup: int, steps_per_epoch: int) -> float:
+def _exponential(config: OptimizerConfig, step: int, warmup: int, steps_per_epoch: int) -> float:
     if step < warmup:
         return (step + 1) / (warmup + 1)
     past_hold = step - warmup - config.hold_epochs * steps_per_epoch
     return config.epoch_decay ** max(-(-past_hold // steps_per_epoch), 0)
 
 
-def _rate(config: OptimConfig, peak: float, step: int, total: int, steps_per_epoch: int) -> float:
+def _rate(
+    config: OptimizerConfig, peak: float, step: int, total: int, steps_per_epoch: int
+) -> float:
     warmup = _warmup_steps(config, total, steps_per_epoch)
     floor = config.min_lr
     if config.schedule == "exponential":
@@ -41,7 +43,11 @@ def _rate(config: OptimConfig, peak: float, step: int, total: int, steps_per_epo
 
 
 def learning_rate(
-    config: OptimConfig, step: int, total_steps: int, steps_per_epoch: int = 1, factor: float = 1.0
+    config: OptimizerConfig,
+    step: int,
+    total_steps: int,
+    steps_per_epoch: int = 1,
+    factor: float = 1.0,
 ) -> float:
     """The rate of update number `step`, counted from 1. `factor` scales the peak."""
     rate = _rate(config, factor * config.lr, step, total_steps, steps_per_epoch)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import NamedTuple
 
-from elocute.config.engine import EarlyStopConfig, TrainConfig
-from elocute.engine.objective import Objective
+from elocute.engine.config import EarlyStopConfig, TrainConfig
 from elocute.engine.position import Position
+from elocute.store.objective import Objective
 
 Costs = Callable[[], dict[int, float]]
 

@@ -1,135 +1,156 @@
 """The loop, and the wiring of its parts."""
 
 import contextlib
+import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from elocute.config.engine import TRAINER_JOB
-from elocute.config.schema import Config
+from elocute.config.trees import unflatten
 from elocute.engine import stopping
-from elocute.engine.checkpoints import Checkpoint
-from elocute.engine.learner import Learner, Tensors
+from elocute.engine.callbacks import Callback, Callbacks, TrainingState
+from elocute.engine.config import EngineConfig
+from elocute.engine.loggers.base import Logger
+from elocute.engine.loggers.local import ConsoleLogger, FileLogger, TensorBoardLogger
 from elocute.engine.memory import fit_in_memory
-from elocute.engine.metrics_log import Record
-from elocute.engine.objective import Objective
 from elocute.engine.observers import Observer, Stateful, Timing, TrainingLog, Validation
 from elocute.engine.position import Position
-from elocute.engine.run_folder import RunFolder
 from elocute.engine.saving import Saver
-from elocute.engine.sinks import ConsoleSink, FileSink, Sink, TensorBoardSink
+from elocute.engine.step import Tensors, TrainStep
 from elocute.engine.stopping import Stop, StopRule
-from elocute.engine.task import Task
 from elocute.errors import ElocuteError
+from elocute.store.checkpoints import Checkpoint
+from elocute.store.folder import TRAINER_JOB, RunFolder
+from elocute.store.metrics_log import Record
+from elocute.store.objective import Objective
+from elocute.task.training import Task
 
 _BAR_EVERY = 5
-LearnerMaker = Callable[[Task[Any], Config, Position, torch.device], Learner[Any]]
+StepMaker = Callable[[Task[Any], EngineConfig, Position, torch.device], TrainStep[Any]]
 
 
 class Trainer:
     def __init__(
         self,
         task: Task[Any],
-        config: Config,
+        config: EngineConfig,
         folder: RunFolder,
         device: torch.device,
-        resume_from: Checkpoint | None = None,
+        *,
+        settings: Mapping[str, Any] | None = None,
+        callbacks: Sequence[Callback] = (),
         clock: Callable[[], float] = time.monotonic,
-        make_learner: LearnerMaker = Learner,
+        make_step: StepMaker = TrainStep,
     ) -> None:
-        self._task = task
+        """`settings` are the whole run's, the task's too, for checkpoints and loggers to keep."""
+        self.task = task
         self.config = config
+        self.settings = settings or {}
         self._folder = folder
-        train = config.train
-        total_steps = train.total_steps(task.steps_per_epoch)
-        self.position = at = Position(total_steps, task.steps_per_epoch, clock)
-        self.learner = make_learner(task, config, at, device)
-        self._team = team = self.learner.team
-        self.objective = Objective.named(train.metric, task.metrics, "train.metric")
+        total_steps = config.train.total_steps(task.steps_per_epoch)
+        self.position = Position(total_steps, task.steps_per_epoch, clock)
+        self.train_step = make_step(task, config, self.position, device)
+        self._mesh = self.train_step.mesh
+        self.objective = Objective.named(config.train.metric, task.metrics, "train.metric")
         self.best_after_step = (config.checkpoint.best_from_epoch - 1) * task.steps_per_epoch
         self._signals = stopping.Signals()
-        self._console = ConsoleSink(at, task.work_unit, may_draw=team.is_leader)
-        self._tensorboard = (
-            TensorBoardSink(folder.tensorboard)
-            if train.summary_interval_steps and team.is_leader
-            else None
+        state = TrainingState(task.model, folder.path, self.position)
+        self._callbacks = Callbacks(callbacks if self._mesh.is_rank_zero else (), state)
+        self._loggers, logs = self._logging()
+        every = config.train.eval_every
+        if every is None:
+            every = config.train.eval_epochs * task.steps_per_epoch
+        self.validation = Validation(self.position, every, self.train_step, folder, self._loggers)
+        self.observers: list[Observer] = [self._callbacks, *logs.values(), self.validation]
+        self._saver = Saver(
+            config.checkpoint, self.position, folder, self._ranking, self._mesh.world
         )
-
-        sinks: list[Sink] = [FileSink(folder.metrics), self._console] if team.is_leader else []
-        # A bar has a quicker beat of its own.
-        line_sinks = [x for x in sinks if x is not self._console or not self._console.is_live]
-        logs = {"log": TrainingLog(at, train.log_every, task.work_unit, line_sinks)}
-        if self._console.is_live:
-            logs["bar"] = TrainingLog(at, _BAR_EVERY, task.work_unit, [self._console])
-        if self._tensorboard:
-            every = train.summary_interval_steps
-            logs["summaries"] = TrainingLog(at, every, task.work_unit, [self._tensorboard])
-            sinks.append(self._tensorboard)
-        every = (
-            train.eval_epochs * task.steps_per_epoch
-            if train.eval_every is None
-            else train.eval_every
-        )
-        self.validation = Validation(at, every, self.learner, folder, sinks)
-        self.observers: list[Observer] = [*logs.values(), self.validation]
-        self._saver = Saver(config.checkpoint, at, folder, self._ranking, team.everyone)
         self.stop_rules = self._stop_rules()
-
         self._parts: dict[str, Stateful] = {
-            "position": at,
-            "learner": self.learner,
+            "position": self.position,
+            "train_step": self.train_step,
             "validation": self.validation,
             "saver": self._saver,
+            "callbacks": self._callbacks,
             **logs,
         }
         self._was_complete = False
-        if resume_from:
-            self._restore(resume_from)
 
     def run(self) -> Stop:
         """Trains until a rule says to stop, and leaves a checkpoint of that step."""
-        at = self.position
-        if self._team.is_leader:
-            self._folder.forget_after(at.step)
+        position = self.position
+        if self._mesh.is_rank_zero:
+            self._folder.forget_after(position.step)
         stop, _ = self._agreed(self._should_stop(), False)
         if stop and self._was_complete:
             return stop
-        self._task.model.train()
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(self._signals.installed())
-            if self._tensorboard:
-                stack.enter_context(self._tensorboard.opened(at.step))
-            fit_in_memory(self.learner, may_split=self.config.train.micro_batches == "auto")
-            stack.enter_context(self._console)
-            batches = stack.enter_context(contextlib.closing(self.learner.batches(at.step)))
-
+        with self._job() as batches:
             while not stop:
-                start = at.clock()
+                start = position.clock()
                 batch = next(batches)
-                loaded = at.clock()
-                report = self.learner.step(batch)
-                timing = Timing(start, loaded, at.clock())
+                loaded = position.clock()
+                report = self.train_step.run(batch)
+                timing = Timing(start, loaded, position.clock())
                 for observer in self.observers:
                     observer.after_step(report, timing)
-                stop, is_due = self._agreed(self._should_stop(), self._should_save())
-                if is_due and not stop:
-                    self._saver.save(self._snapshot, is_last=False, prune=self._is_healthy())
-
+                stop, wants_save = self._agreed(self._should_stop(), self._should_save())
+                if wants_save and not stop:
+                    self._save(stop=None)
             if stop.complete:
                 for observer in self.observers:
                     observer.finish()
-            self._saver.save(
-                lambda: self._snapshot(stop.complete), is_last=True, prune=self._is_healthy()
-            )
+            self._save(stop)
         return stop._replace(signal_number=self._signals.received)
+
+    @contextlib.contextmanager
+    def _job(self) -> Iterator[Iterator[Any]]:
+        """Opens all that lasts as long as the loop, and gives the batches."""
+        step = self.position.step
+        self.task.model.train()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self._signals.installed())
+            may_split = self.config.train.gradient_accumulation_steps == "auto"
+            fit_in_memory(self.train_step, may_split)
+            for logger in self._loggers:
+                stack.enter_context(logger.opened(self._folder.path, self.settings, step))
+            self._callbacks.call("on_start")
+            yield stack.enter_context(contextlib.closing(self.train_step.batches(step)))
+            self._callbacks.call("on_end")
+
+    def _logging(self) -> tuple[list[Logger], dict[str, TrainingLog]]:
+        """Every logger, and by name the logs that feed them training lines, each at its pace."""
+        train = self.config.train
+
+        def log(every: int, *loggers: Logger) -> TrainingLog:
+            return TrainingLog(self.position, every, self.task.work_unit, loggers)
+
+        if not self._mesh.is_rank_zero:
+            return [], {"log": log(train.log_every)}
+        console = ConsoleLogger(self.position, self.task.work_unit)
+        trackers = [config.build() for config in self.config.loggers.values()]
+        loggers = [FileLogger(self._folder.metrics), *trackers, self._callbacks]
+        if console.is_live:
+            logs = {"log": log(train.log_every, *loggers), "bar": log(_BAR_EVERY, console)}
+        else:
+            logs = {"log": log(train.log_every, console, *loggers)}
+        if train.summary_interval_steps:
+            loggers.append(TensorBoardLogger(self._folder.tensorboard))
+            logs["summaries"] = log(train.summary_interval_steps, loggers[-1])
+        return [console, *loggers], logs
+
+    def _save(self, stop: Stop | None) -> None:
+        """`stop` is given if this is the job's last save."""
+        snapshot = functools.partial(self._snapshot, complete=bool(stop and stop.complete))
+        if self._saver.save(snapshot, is_last=stop is not None, prune=self._is_healthy()):
+            self._callbacks.call("on_save", self._folder.checkpoints.path(self.position.step))
 
     def continue_from(self, groups: dict[str, Tensors], step: int) -> None:
         """Takes up another run's weights, moments and average, as if it had been this one."""
-        self.learner.state.load(groups)
-        if self.learner.state.average:
-            self.learner.state.average.updates = step
+        self.train_step.state.load(groups)
+        if self.train_step.state.average:
+            self.train_step.state.average.updates = step
         self.position.step = self.position.job_first_step = step
 
     def scores(self, job: str) -> list[Record]:
@@ -140,15 +161,16 @@ class Trainer:
 
     def _agreed(self, stop: Stop | None, save: bool) -> tuple[Stop | None, bool]:
         """Clocks and signals differ between the processes; any one of them decides for all."""
-        stops, saves = self._team.total([stop is not None, save])
-        return next(filter(None, self._team.everyone.gather(stop))) if stops else None, bool(saves)
+        stops, saves = self._mesh.total([stop is not None, save])
+        return next(filter(None, self._mesh.world.gather(stop))) if stops else None, bool(saves)
 
     def _is_healthy(self) -> bool:
         """If not, the weights may have diverged, and must not push good checkpoints out."""
-        return self.learner.skipped_in_a_row < 2
+        return self.train_step.skipped_in_a_row < 2
 
     def _should_save(self) -> bool:
-        if self._signals.take_save_request():
+        requests = self._signals.take_save_request(), self._callbacks.take_save_request()
+        if any(requests):
             return True
         history = self.validation.history
         return self._is_healthy() and self._saver.is_due(
@@ -167,38 +189,37 @@ class Trainer:
             rules.append(stopping.target(self.objective, train.target, costs))
         if (early := train.early_stop).window:
             name = early.metric or train.metric
-            objective = Objective.named(name, self._task.metrics, "train.early_stop.metric")
+            objective = Objective.named(name, self.task.metrics, "train.early_stop.metric")
             costs = self._costs(objective, early.job, "train.early_stop")
             rules.append(stopping.early_stop(early, objective, costs))
-        return [*rules, stopping.limits(train, self.position), self._signals.stop_rule]
+        rules.append(stopping.limits(train, self.position))
+        return [*rules, self._callbacks.stop_rule, self._signals.stop_rule]
 
     def _costs(self, objective: Objective, job: str, setting: str) -> stopping.Costs:
-        if job == TRAINER_JOB and (
-            not self._task.can_validate or self.config.train.eval_every == 0
-        ):
+        if job == TRAINER_JOB and (not self.task.can_validate or self.config.train.eval_every == 0):
             raise ElocuteError(
                 f"{setting} needs validation during training: give data.valid or "
-                "data.valid_share, and a train.eval_every above 0"
+                "data.valid_fraction, and a train.eval_every above 0"
             )
         return lambda: objective.costs(self.scores(job))
 
-    def _snapshot(self, complete: bool = False) -> Checkpoint:
+    def _snapshot(self, complete: bool) -> Checkpoint:
         state = {
             "complete": complete,
-            "data": self._task.fingerprint,
-            "config": self.config.model_dump(mode="json"),
+            "data": self.task.fingerprint,
+            "config": unflatten(self.settings),
             **{name: part.state_dict() for name, part in self._parts.items()},
         }
-        return Checkpoint(state, self.learner.state.tensors())
+        return Checkpoint(state, self.train_step.state.tensors())
 
-    def _restore(self, checkpoint: Checkpoint) -> None:
-        if checkpoint.state["data"] != self._task.fingerprint:
+    def restore(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.state["data"] != self.task.fingerprint:
             raise ElocuteError(
                 f"the data is not what {self._folder} began with, so the run cannot "
                 "continue. Restore the data, or start a new run from this one's weights with "
                 "model.init."
             )
-        self.learner.state.load(checkpoint.tensors)
+        self.train_step.state.load(checkpoint.tensors)
         for name, part in self._parts.items():
             if name in checkpoint.state:  # the bar and the summaries may be new
                 part.load_state_dict(checkpoint.state[name])

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from elocute.engine.learner import Learner, StepReport
+from elocute.engine.step import StepReport, TrainStep
 from elocute.errors import import_extra
 
 
@@ -14,13 +14,13 @@ def torch_xla() -> Any:
     return import_extra("torch_xla", "tpu", "parallel.strategy=tpu")
 
 
-class XlaLearner(Learner[Any]):
+class XlaStep(TrainStep[Any]):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._xla = torch_xla()
         self._unread: list[dict[str, Tensor]] = []
 
-    def step(self, batch: Any) -> StepReport:
+    def run(self, batch: Any) -> StepReport:
         lr = self._begin_step()
         self._xla.manual_seed(torch.initial_seed() % 2**63)
         losses = self.accumulate(batch)
@@ -44,7 +44,7 @@ class XlaLearner(Learner[Any]):
         """The device undoes a bad step by itself, since asking it would mean waiting for it."""
         for gradient in gradients:
             gradient.copy_(torch.where(is_finite, gradient * room.clamp_max(1), 0))
-        moments = [x for own in self.optimizer.state.values() for x in own.values() if x.dim()]
+        moments = [x for slots in self.optimizer.state.values() for x in slots.values() if x.dim()]
         held = [*self.parameters, *moments]
         before = [x.clone() for x in held]
         self.state.update()
@@ -52,7 +52,7 @@ class XlaLearner(Learner[Any]):
             tensor.copy_(torch.where(is_finite, tensor, old))
 
     def _read(self, report: StepReport) -> StepReport:
-        steps = [{name: x.item() for name, x in own.items()} for own in self._unread]
+        steps = [{name: x.item() for name, x in step.items()} for step in self._unread]
         good = []
         self._unread = []
         for values in steps:
@@ -61,6 +61,6 @@ class XlaLearner(Learner[Any]):
                 self.skipped_in_a_row = 0
             else:
                 self._skip(f"it, or one of the {len(steps) - 1} before it, was not finite", [])
-        columns = {name: [own[name] for own in good if name in own] for x in good for name in x}
+        columns = {name: [step[name] for step in good if name in step] for x in good for name in x}
         means = {name: sum(column) / len(column) for name, column in columns.items()}
         return report._replace(values=means, steps=len(good), skipped=len(steps) - len(good))

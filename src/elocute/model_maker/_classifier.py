@@ -7,16 +7,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from elocute.engine.run_folder import RunFolder
-from elocute.engine.task import Evaluation
-from elocute.export import export
-from elocute.jobs.configs import draft_of, finish
-from elocute.jobs.evaluating import Scoring
-from elocute.jobs.loading import load
-from elocute.jobs.training import run_training
+from elocute.config.draft import Author
+from elocute.devices import preserved_random_state
 from elocute.messages import log
 from elocute.model_maker._hparams import BaseHParams, settings_of
 from elocute.model_maker.quantization import QuantizationConfig
+from elocute.run.drafting import draft_of
+from elocute.run.evaluating import evaluate
+from elocute.run.exporting import export
+from elocute.run.loading import load
+from elocute.run.training import run_training
+from elocute.store.folder import RunFolder
+from elocute.task.evaluation import Evaluation
 
 _FORMATS = {".tflite": "litert", ".onnx": "onnx"}
 
@@ -80,24 +82,24 @@ class Classifier:
             raise ValueError(
                 f"the two sets' labels differ: {train.label_names}, {valid.label_names}"
             )
-        own = settings_of(hparams, train.label_names, len(train))
+        common = settings_of(hparams, train.label_names, len(train))
         folder = Path(hparams.export_dir)
-        own["data.train"] = train._write(folder / "data" / "train.jsonl")
-        own |= (
+        common["data.train"] = train._write(folder / "data" / "train.jsonl")
+        common |= (
             {"data.valid": valid._write(folder / "data" / "valid.jsonl")}
             if valid
-            else {"data.valid_share": 0}
+            else {"data.valid_fraction": 0}
         )
         draft = draft_of(recipe)
-        for key, value in (own | dict(settings)).items():
-            draft.set(key, value, "hparams")
-        run_training(*finish(draft, [], quietly=True), RunFolder(folder / "run"))
+        draft.update(common | dict(settings), "hparams", author=Author.RUN)
+        with preserved_random_state():
+            run_training(draft, RunFolder(folder / "run"))
         return cls(folder)
 
     def _scored(self, data: LabelledData, batch_size: int) -> Evaluation:
         with tempfile.TemporaryDirectory() as scratch:
-            scoring = Scoring([data._write(Path(scratch) / "data.jsonl")], batch_size=batch_size)
-            return scoring.scorer(self._model)()
+            path = data._write(Path(scratch) / "data.jsonl")
+            return evaluate(self._model, path, batch_size=batch_size)
 
     def evaluate(self, data: LabelledData, batch_size: int = 32, return_dict: bool = False) -> Any:
         """[loss, accuracy]; or a dict with those, `f1`, each class's figures and `confusion`."""
@@ -123,9 +125,8 @@ class Classifier:
                 f"model_name should end in {' or '.join(_FORMATS)}, unlike {model_name!r}"
             )
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-            report = export(
-                load(self.run), _FORMATS[suffix], Path(scratch), bool(quantization_config)
-            )
+            quantize = "int8" if quantization_config else None
+            report = str(export(self.run, _FORMATS[suffix], scratch, quantize=quantize))
             for file in list(Path(scratch).iterdir()):
                 file.replace(self._folder / (model_name if file.suffix == suffix else file.name))
         log.info(

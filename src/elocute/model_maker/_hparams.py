@@ -8,7 +8,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from elocute.config.parallel import check_strategy
+_STRATEGIES = ("off", "one_device", "mirrored", "multi_worker_mirrored", "parameter_server", "tpu")
+
+
+def _check_strategy(name: Any, num_gpus: int) -> str:
+    """Returns the name in lower case, or raises the ValueError that Model Maker would."""
+    if num_gpus < 0:
+        raise ValueError(f"num_gpus cannot be negative, and is {num_gpus}")
+    if not isinstance(name, str):
+        hint = "; YAML reads an unquoted off as false, so write 'off'" if name is False else ""
+        raise ValueError(f"the strategy must be a string, not {name!r}{hint}")
+    if (name := name.lower()) not in _STRATEGIES:
+        raise ValueError(f"unknown strategy {name!r}; choose one of {', '.join(_STRATEGIES)}")
+    if name in ("off", "one_device") and num_gpus > 1:
+        raise ValueError(f"the strategy {name} is for one device, but num_gpus is {num_gpus}")
+    return name
 
 
 def _fresh_folder() -> str:
@@ -47,7 +61,7 @@ class BaseHParams:
         self.get_strategy()
 
     def get_strategy(self) -> Strategy:
-        name = check_strategy(self.distribution_strategy, self.num_gpus)
+        name = _check_strategy(self.distribution_strategy, self.num_gpus)
         return Strategy(name, self.num_gpus, self.tpu)
 
 
@@ -75,13 +89,13 @@ def settings_of(hparams: BaseHParams, labels: list[str], examples: int) -> dict[
         "classify.labels": labels,
         "data.batch_size": hparams.batch_size,
         "data.chunk_size": hparams.batch_size,
-        "data.buckets": 1,
+        "data.buckets": 1,  # a text classifier has none, and drops this
         "data.shuffle": hparams.shuffle,
         "optim.lr": hparams.learning_rate,
         "optim.lr_factors": [],
         "train.max_steps": steps * hparams.epochs,
         "train.eval_every": steps,
-        "train.class_weights": _weights_by_name(hparams, labels),
+        "classify.class_weights": _weights_by_name(hparams, labels),
         "parallel.strategy": strategy.strategy,
         "parallel.num_gpus": (strategy.num_gpus or None) if finds_gpus else strategy.num_gpus,
         "parallel.tpu": strategy.tpu,

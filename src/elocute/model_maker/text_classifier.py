@@ -133,7 +133,7 @@ def _word_settings(
     steady = {"schedule": "constant", "warmup_steps": 0, "weight_decay": 0, "clip_norm": None}
     return {
         "optim": rmsprop | steady,
-        "classify.embedding_width": options.wordvec_dim,
+        "model.embedding_width": options.wordvec_dim,
         "tokenizer.lowercase": options.do_lower_case,
         "tokenizer.vocab_size": options.vocab_size + len(SPECIALS),
     }

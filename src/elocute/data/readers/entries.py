@@ -27,6 +27,11 @@ class ReadOptions:
     allow_commands: bool = False
     text_keys: tuple[str, ...] = TEXT_KEYS
 
+    @property
+    def wants_labels(self) -> bool:
+        """Whether each example's text is a class, and not a transcript."""
+        return self.text_keys != TEXT_KEYS
+
 
 def _spellings(name: str) -> Iterator[str]:
     yield name

@@ -1,31 +1,46 @@
 """Folders of recordings: with transcripts beside them, as in LibriSpeech, or one for each class."""
 
+import re
 from pathlib import Path
 
-from elocute.data.audio import recordings_among
+from elocute.data.audio import SUFFIXES, recordings_among
 from elocute.data.example import Example, Problem, clean_text
+from elocute.data.readers.base import CorpusPath, Reader, read_path
 from elocute.data.readers.entries import Entries
 from elocute.data.readers.kaldi import read_keyed
+from elocute.data.readers.tar import TAR_NAME
 from elocute.data.subtitles import read_cues
 from elocute.errors import ElocuteError
 from elocute.files import is_text, read_text
+from elocute.messages import log
 
 _TRANSCRIPTS = (".srt", ".vtt", ".txt")
+_TFRECORD_NAME = re.compile(r"\.tfrecords?\b", re.I)
+_MANIFEST_NAME = re.compile(r"\.(jsonl?|csv|tsv)(\.gz)?$", re.I)
 
 
-def read_librispeech(files: list[Path]) -> Entries:
-    unlisted = {file.with_suffix(""): file for file in recordings_among(files)}
-    for listing in (file for file in files if file.name.endswith(".trans.txt")):
-        for name, (text, origin) in read_keyed(listing).items():
-            if recording := unlisted.pop(listing.parent / name, None):
-                yield Example(str(recording), clean_text(text), origin, speaker=name.split("-")[0])
-            else:
-                yield Problem(origin, f"there is no {name}.flac beside it; remove the line")
-    for recording in unlisted.values():
-        yield Problem(str(recording), "no .trans.txt beside it lists it; add it there")
+class LibriSpeechReader(Reader):
+    """A `.trans.txt` in each folder of recordings."""
+
+    def recognizes(self, corpus: CorpusPath) -> bool:
+        return any(file.name.endswith(".trans.txt") for file in corpus.files)
+
+    def read(self, corpus: CorpusPath) -> Entries:
+        files = corpus.files
+        unlisted = {file.with_suffix(""): file for file in recordings_among(files)}
+        for listing in (file for file in files if file.name.endswith(".trans.txt")):
+            for name, (text, origin) in read_keyed(listing).items():
+                if recording := unlisted.pop(listing.parent / name, None):
+                    yield Example(
+                        str(recording), clean_text(text), origin, speaker=name.split("-")[0]
+                    )
+                else:
+                    yield Problem(origin, f"there is no {name}.flac beside it; remove the line")
+        for recording in unlisted.values():
+            yield Problem(str(recording), "no .trans.txt beside it lists it; add it there")
 
 
-def transcripts_beside(files: list[Path]) -> dict[Path, Path | None]:
+def _transcripts_beside(files: list[Path]) -> dict[Path, Path | None]:
     """For each recording `a.wav`: `a.srt`, `a.vtt`, `a.txt` or `a.wav.txt`."""
     known = {(file.with_suffix(""), file.suffix.lower()): file for file in files}
     found: dict[Path, Path | None] = {}
@@ -35,7 +50,7 @@ def transcripts_beside(files: list[Path]) -> dict[Path, Path | None]:
     return found
 
 
-def read_pairs(pairs: dict[Path, Path | None]) -> Entries:
+def _read_pairs(pairs: dict[Path, Path | None]) -> Entries:
     for recording, transcript in pairs.items():
         try:
             if transcript is None:
@@ -51,13 +66,73 @@ def read_pairs(pairs: dict[Path, Path | None]) -> Entries:
             yield Problem(origin, reason)
 
 
-def read_classes(folder: Path, files: list[Path]) -> Entries:
+class ClassFoldersReader(Reader):
     """A recording's text is the name of the subfolder that it is in."""
-    for recording in recordings_among(files):
-        name, *below = recording.relative_to(folder).parts
-        if not below:
-            yield Problem(str(recording), "it is in no class's folder; move it into one")
-        elif not is_text(name):
-            yield Problem(str(recording), "its folder's name is not UTF-8; rename the folder")
-        else:
-            yield Example(str(recording), clean_text(name), str(recording))
+
+    def recognizes(self, corpus: CorpusPath) -> bool:
+        places = (file.relative_to(corpus.path).parts for file in recordings_among(corpus.files))
+        return len({parts[0] for parts in places if len(parts) > 1}) > 1
+
+    def read(self, corpus: CorpusPath) -> Entries:
+        folder = corpus.path
+        if not corpus.options.wants_labels:
+            log.warning("%s has no transcripts; its subfolders' names are taken as such", folder)
+        for recording in recordings_among(corpus.files):
+            name, *below = recording.relative_to(folder).parts
+            if not below:
+                yield Problem(str(recording), "it is in no class's folder; move it into one")
+            elif not is_text(name):
+                yield Problem(str(recording), "its folder's name is not UTF-8; rename the folder")
+            else:
+                yield Example(str(recording), clean_text(name), str(recording))
+
+
+class TranscriptsReader(Reader):
+    """One recording, or a folder of them, each with a transcript or subtitles beside it."""
+
+    def recognizes(self, corpus: CorpusPath) -> bool:
+        if not corpus.path.is_dir():
+            return corpus.path.suffix.lower() in SUFFIXES
+        return not corpus.options.wants_labels and any(_transcripts_beside(corpus.files).values())
+
+    def read(self, corpus: CorpusPath) -> Entries:
+        if corpus.path.is_dir():
+            return _read_pairs(_transcripts_beside(corpus.files))
+        recording = corpus.path.absolute()
+        neighbours = [file for file in recording.parent.iterdir() if file.is_file()]
+        return _read_pairs({recording: _transcripts_beside(neighbours)[recording]})
+
+
+def _shards(corpus: CorpusPath) -> list[Path]:
+    return [x for x in corpus.files if TAR_NAME.search(x.name) or _TFRECORD_NAME.search(x.name)]
+
+
+class ShardFolderReader(Reader):
+    """A folder of tar or TFRecord shards."""
+
+    def recognizes(self, corpus: CorpusPath) -> bool:
+        return bool(_shards(corpus)) and not recordings_among(corpus.files)
+
+    def read(self, corpus: CorpusPath) -> Entries:
+        for shard in _shards(corpus):
+            yield from read_path(shard, corpus.options)
+
+
+def _manifests(corpus: CorpusPath) -> list[Path]:
+    return [x for x in corpus.files if x.parent == corpus.path and _MANIFEST_NAME.search(x.name)]
+
+
+class ManifestFolderReader(Reader):
+    """A folder with one manifest in it."""
+
+    def recognizes(self, corpus: CorpusPath) -> bool:
+        return bool(_manifests(corpus))
+
+    def read(self, corpus: CorpusPath) -> Entries:
+        manifests = _manifests(corpus)
+        if len(manifests) > 1:
+            names = ", ".join(file.name for file in manifests[:10])
+            raise ElocuteError(
+                f"{corpus.path} holds several manifests ({names}); name the one to read"
+            )
+        return read_path(manifests[0], corpus.options)

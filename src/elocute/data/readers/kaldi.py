@@ -8,6 +8,7 @@ from pathlib import Path
 from elocute.data.audio import member
 from elocute.data.cache import cache_path, stamp
 from elocute.data.example import Example, Problem, clean_text
+from elocute.data.readers.base import CorpusPath, Reader
 from elocute.data.readers.entries import Entries, Locator, ReadOptions, seconds_of
 from elocute.errors import ElocuteError
 from elocute.files import appearing_whole, read_lines
@@ -59,7 +60,7 @@ def _segment(line: str) -> tuple[str, float, float | None]:
     return parts[0], start, None if end is None else end - start
 
 
-def read_kaldi(folder: Path, options: ReadOptions) -> Entries:
+def _read_folder(folder: Path, options: ReadOptions) -> Entries:
     listing = folder / "wav.scp"
     recordings = read_keyed(listing)
     texts = read_keyed(folder / "text")
@@ -99,3 +100,14 @@ def read_kaldi(folder: Path, options: ReadOptions) -> Entries:
         if name not in utterances:
             where = "segments" if segments else "wav.scp"
             yield Problem(origin, f"{name} is not in {where}; add it there, or remove the line")
+
+
+class KaldiReader(Reader):
+    """Takes the folder, or its `wav.scp`."""
+
+    def recognizes(self, corpus: CorpusPath) -> bool:
+        return corpus.path.name == "wav.scp" or (corpus.path / "wav.scp").exists()
+
+    def read(self, corpus: CorpusPath) -> Entries:
+        folder = corpus.path if corpus.path.is_dir() else corpus.path.parent
+        return _read_folder(folder, corpus.options)

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from elocute.data.example import Example, Problem
-from elocute.data.json_entries import read_json_entries
+from elocute.data.json_entries import first_character, read_json_entries
+from elocute.data.readers.base import CorpusPath, Reader
 from elocute.data.readers.entries import (
     AUDIO_KEYS,
     SPEAKER_KEYS,
@@ -62,26 +62,45 @@ def _examples(
         return [Problem(origin, "this is not a whole MLPerf item or Lhotse cut; write it again")]
 
 
-def read_json_manifest(path: Path, options: ReadOptions) -> Entries:
-    locate = Locator(path, options)
-    for found in read_json_entries(path, _SAMPLE):
-        if isinstance(found, Problem):
-            yield found
-        else:
-            yield from _examples(found[1], found[0], locate, options)
+class JsonReader(Reader):
+    """JSON lines, or one JSON array."""
+
+    def recognizes(self, corpus: CorpusPath) -> bool:
+        if corpus.path.is_dir():
+            return False
+        has_suffix = re.search(r"\.jsonl?(\.gz)?$", corpus.path.name, re.I)
+        return bool(has_suffix) or first_character(corpus.path) in "{["
+
+    def read(self, corpus: CorpusPath) -> Entries:
+        path = corpus.path
+        locate = Locator(path, corpus.options)
+        for found in read_json_entries(path, _SAMPLE):
+            if isinstance(found, Problem):
+                yield found
+            else:
+                yield from _examples(found[1], found[0], locate, corpus.options)
 
 
-def read_table_manifest(path: Path, options: ReadOptions) -> Entries:
-    locate = Locator(path, options)
-    text = options.text_keys[0]
-    columns = {"audio": AUDIO_KEYS, text: options.text_keys, "speaker": SPEAKER_KEYS}
-    for found in read_table(path, columns | {key: (key,) for key in _TIMES}, ("audio", text)):
-        if isinstance(found, Problem):
-            yield found
-            continue
-        origin, row = found
-        times = {key: re.sub(r"^(\d+),(\d+)$", r"\1.\2", row[key]) for key in _TIMES if key in row}
-        starts = [key for key in ("offset", "start") if key in times]
-        if starts and not any(times[key] for key in starts):
-            times[starts[0]] = "0"  # so that its duration counts, as in the other rows
-        yield from _examples(row | times, origin, locate, options)
+class TableReader(Reader):
+    """CSV or TSV. It takes any file that no other reader does."""
+
+    def recognizes(self, corpus: CorpusPath) -> bool:
+        return not corpus.path.is_dir()
+
+    def read(self, corpus: CorpusPath) -> Entries:
+        path = corpus.path
+        locate = Locator(path, corpus.options)
+        text = corpus.options.text_keys[0]
+        columns = {"audio": AUDIO_KEYS, text: corpus.options.text_keys, "speaker": SPEAKER_KEYS}
+        for found in read_table(path, columns | {key: (key,) for key in _TIMES}, ("audio", text)):
+            if isinstance(found, Problem):
+                yield found
+                continue
+            origin, row = found
+            times = {
+                key: re.sub(r"^(\d+),(\d+)$", r"\1.\2", row[key]) for key in _TIMES if key in row
+            }
+            starts = [key for key in ("offset", "start") if key in times]
+            if starts and not any(times[key] for key in starts):
+                times[starts[0]] = "0"  # so that its duration counts, as in the other rows
+            yield from _examples(row | times, origin, locate, corpus.options)

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from elocute.config.task import ClassifyConfig
 from elocute.data.example import Problem, Problems, clean_text
 from elocute.data.json_entries import first_character, read_json_entries
 from elocute.data.readers.entries import LABEL_KEYS, TEXT_KEYS, string_of
@@ -23,15 +22,15 @@ class LabelledText(NamedTuple):
     origin: str
 
 
-def label_keys(config: ClassifyConfig) -> tuple[str, ...]:
-    own = config.label_column
-    return (column_name(own), own.strip().lower()) if own else LABEL_KEYS
+def _spellings(column: str) -> tuple[str, ...]:
+    return column_name(column), column.strip().lower()
 
 
-def _read(path: Path, config: ClassifyConfig) -> Iterator[LabelledText | Problem]:
-    own = config.text_column
-    text_keys = (column_name(own), own.strip().lower()) if own else _TEXT_KEYS
-    keys = {"text": text_keys, "label": label_keys(config)}
+def label_keys(column: str | None) -> tuple[str, ...]:
+    return _spellings(column) if column else LABEL_KEYS
+
+
+def _read(path: Path, keys: dict[str, tuple[str, ...]]) -> Iterator[LabelledText | Problem]:
     if path.is_dir():
         raise ElocuteError(f"{path} is a folder; give a table of texts, or use audio-classifier")
     is_json = re.search(r"\.jsonl?(\.gz)?$", path.name) or first_character(path) == "{"
@@ -52,12 +51,16 @@ def _read(path: Path, config: ClassifyConfig) -> Iterator[LabelledText | Problem
             yield Problem(origin, str(error))
 
 
-def read_labelled(paths: Iterable[Path], config: ClassifyConfig) -> list[LabelledText]:
+def read_labelled(
+    paths: Iterable[Path], text_column: str | None = None, label_column: str | None = None
+) -> list[LabelledText]:
+    text_keys = _spellings(text_column) if text_column else _TEXT_KEYS
+    keys = {"text": text_keys, "label": label_keys(label_column)}
     paths = list(paths)
     problems = Problems()
     texts = []
     for file in (own for path in paths for own in expand_pattern(path)):
-        for item in _read(file, config):
+        for item in _read(file, keys):
             if isinstance(item, Problem):
                 problems.add(item)
             else:

@@ -32,7 +32,7 @@ class Packed(NamedTuple):
     positions: Tensor
     to_rows: Tensor  # [B, L]: the token at each place; at padding, any token
     from_rows: Tensor  # [N]: each token's place in B * L
-    visible: Tensor | None  # [B, L]; None if no row is short
+    attention_mask: Tensor | None  # [B, L]; None if no row is short
     wanted: Tensor  # [M + B]: the tokens to predict, and then each row's first
     targets: Tensor  # [M]
     labels: Tensor  # [B]
@@ -59,8 +59,8 @@ def pack(rows: Sequence[Row], few_shapes: bool = False) -> Packed:
     lengths = filled(own_lengths, 1)
     starts = filled(own_starts)
     columns = np.arange(_rounded(int(lengths.max())) if few_shapes else lengths.max())
-    visible = columns < lengths[:, None]
-    real = np.flatnonzero(visible[: len(rows)])
+    attention_mask = columns < lengths[:, None]
+    real = np.flatnonzero(attention_mask[: len(rows)])
     places = np.concatenate(
         [row.places + start for row, start in zip(rows, own_starts, strict=True)]
     )
@@ -69,9 +69,9 @@ def pack(rows: Sequence[Row], few_shapes: bool = False) -> Packed:
     )
     arrays = (
         *map(filled, (ids, types, real % len(columns))),
-        starts[:, None] + columns * visible,
+        starts[:, None] + columns * attention_mask,
         filled(real),
-        None if visible.all() and not few_shapes else visible,
+        None if attention_mask.all() and not few_shapes else attention_mask,
         np.concatenate([filled(places), starts]),
         filled(targets, NO_LABEL),
         filled(np.array([row.label for row in rows]), NO_LABEL),
@@ -79,5 +79,5 @@ def pack(rows: Sequence[Row], few_shapes: bool = False) -> Packed:
     return Packed._make(x if x is None else torch.from_numpy(x) for x in arrays)
 
 
-def split_rows(rows: list[Row], pieces: int) -> list[list[Row]]:
-    return [rows[piece::pieces] for piece in range(min(pieces, len(rows)))]
+def split_rows(rows: list[Row], count: int) -> list[list[Row]]:
+    return [rows[first::count] for first in range(min(count, len(rows)))]

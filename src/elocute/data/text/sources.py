@@ -47,7 +47,7 @@ class ReadyRow(NamedTuple):
 class TextFile(NamedTuple):
     path: Path
     format: str  # plain, json, ernie, fleet or bert
-    word_share: float = math.nan  # how often whole words are masked, if a list file says
+    word_probability: float = math.nan  # how often whole words are masked, if a list file says
 
 
 def _format(path: Path) -> str:

@@ -1,0 +1,1 @@
+"""What the classifiers of text and of audio have in common."""

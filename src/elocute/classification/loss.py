@@ -1,0 +1,41 @@
+"""A classifier's loss."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from elocute.classification.classes import check_labels
+from elocute.classification.config import ClassifyConfig
+from elocute.data.text.rows import NO_LABEL
+from elocute.errors import listing
+from elocute.messages import log
+
+
+class ClassLoss:
+    """The sum of `weight * (1 - p) ** gamma * -log(p)` over the examples."""
+
+    def __init__(
+        self, config: ClassifyConfig, labels: list[str], seen: Sequence[str], device: torch.device
+    ) -> None:
+        counts = Counter(seen)
+        given = config.class_weights or {}
+        log.info("Classes: %s.", ", ".join(f"{name} {counts[name]:,}" for name in labels[:30]))
+        if lone := [name for name in labels if counts[name] == 1]:
+            log.warning("these classes have only one example each:%s", listing(lone))
+        if isinstance(given, str):
+            given = {name: len(seen) / (len(counts) * count) for name, count in counts.items()}
+        check_labels(((name, "classify.class_weights") for name in given), labels)
+        weights = [float(given.get(name, 1)) for name in labels]
+        self._weights = torch.tensor(weights, device=device)
+        self._gamma = config.focal_gamma
+
+    def __call__(self, logits: Tensor, targets: Tensor) -> Tensor:
+        losses = functional.cross_entropy(
+            logits.float(), targets, ignore_index=NO_LABEL, reduction="none"
+        )
+        if self._gamma:
+            losses = losses * (-torch.expm1(-losses)).clamp_min(1e-7) ** self._gamma
+        return (losses * self._weights[targets]).sum()

@@ -1,0 +1,20 @@
+import json
+from typing import Annotated
+
+from typer import Argument
+
+from elocute.cli import options
+
+
+def command(
+    model: Annotated[
+        str, Argument(metavar="MODEL", help="A run, another program's checkpoint or a hub name.")
+    ],
+    as_json: options.Json = False,
+    plugins: options.Plugins = None,
+) -> None:
+    """Say what a model is, how large, and how far it has trained."""
+    from elocute.run.describing import describe, info
+
+    facts = info(model)
+    print(json.dumps(facts) if as_json else describe(facts))

@@ -1,0 +1,51 @@
+"""The files that a model is asked about."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from elocute.data.audio import files_under, recordings_among
+from elocute.errors import ElocuteError
+from elocute.messages import log
+
+Result = TypeVar("Result")
+
+_AT_A_TIME = 256
+
+
+def recordings_at(names: Sequence[str]) -> list[str]:
+    """A folder stands for all the recordings under it."""
+    recordings = []
+    for name in names:
+        if not name or not Path(name).is_dir():
+            recordings.append(name)
+        elif within := recordings_among(files_under(Path(name))):
+            recordings += map(str, within)
+        else:
+            raise ElocuteError(f"{name} holds no audio files")
+    return recordings
+
+
+def results_of(
+    work: Callable[[Sequence[str]], list[Result]], inputs: Sequence[str]
+) -> Iterator[tuple[str, Result]]:
+    """Each input with its result. A bad one is reported, and fails the command at the end."""
+    failures = 0
+
+    def attempt(some: Sequence[str]) -> list[tuple[str, Result]]:
+        nonlocal failures
+        try:
+            return list(zip(some, work(some), strict=True))
+        except ElocuteError as error:
+            if len(inputs) == 1:
+                raise
+            if len(some) > 1:
+                return attempt(some[: len(some) // 2]) + attempt(some[len(some) // 2 :])
+            log.error("%s", error)
+            failures += 1
+            return []
+
+    for start in range(0, len(inputs), _AT_A_TIME):
+        yield from attempt(inputs[start : start + _AT_A_TIME])
+    if failures:
+        raise ElocuteError(f"{failures:,} of {len(inputs):,} files are left out; see above")

@@ -1,0 +1,37 @@
+"""Writes a BERT as Paddle Fluid's variables, as ERNIE's converter does."""
+
+import struct
+from collections.abc import Mapping
+from pathlib import Path
+
+from torch import Tensor
+
+from elocute.data.protobuf import varint
+from elocute.errors import ElocuteError
+from elocute.files import write_atomically
+from elocute.importers.source import Source
+from elocute.run.converting import renaming_table
+from elocute.text.importers.bert import in_dialect
+from elocute.text.importers.bert_names import names
+
+_FLUID_FLOAT = 5
+
+
+def write_fluid_folder(folder: Path, tensors: Mapping[str, Tensor]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, tensor in tensors.items():
+        dimensions = b"".join(b"\x10" + varint(size) for size in tensor.shape)
+        description = b"\x08" + varint(_FLUID_FLOAT) + dimensions
+        head = struct.pack("<IQIi", 0, 0, 0, len(description)) + description
+        write_atomically(folder / name, head + tensor.float().contiguous().numpy().tobytes())
+
+
+def to_fluid(source: Source, folder: Path) -> str:
+    """Returns the table of what became of each tensor."""
+    layers = len({name.split(".")[2] for name in source.weights if name.startswith("bert.layers.")})
+    if not layers:
+        raise ElocuteError(f"{source.name} is not a BERT, so it has no Fluid form")
+    tensors = in_dialect(source.weights, "fluid", layers)
+    write_fluid_folder(folder, tensors)
+    origins = {x.theirs: source.origins.get(x.ours, x.ours) for x in names("fluid", layers)}
+    return renaming_table({name: origins[name] for name in tensors}, tensors, source.skipped)

@@ -1,0 +1,154 @@
+"""Runs a command in every process of a launch, with one seed."""
+
+import argparse
+import json
+import os
+import secrets
+from pathlib import Path
+
+import torch
+
+from elocute.compat import ernie, mlperf, tfasr
+from elocute.compat.agent import Agent
+from elocute.engine.parallel.environment import PORTS
+from elocute.errors import ElocuteError, gist, is_lost_contact, listing
+from elocute.files import read_stored, write_atomically
+from elocute.messages import log
+from elocute.plugins import load_plugin
+from elocute.run.config import build_config
+from elocute.run.drafting import draft_of
+from elocute.run.inheriting import LARGEST_DRAWN_SEED
+
+_PORT = 6170
+_TAIL_BYTES = 2000
+_PARSERS = {"ernie": ernie.parser, "mlperf-rnnt": mlperf.parser, "tfasr": tfasr.parser}
+
+
+def _without_seed(arguments: list[str]) -> tuple[list[str], int | None]:
+    parser = argparse.ArgumentParser("elocute launch", add_help=False, allow_abbrev=False)
+    parser.add_argument("--random_seed", type=int)
+    flags, rest = parser.parse_known_args(arguments)
+    return rest, flags.random_seed
+
+
+def _our_command(name: str, arguments: list[str], seed: int | None) -> list[str]:
+    """Checked now, and not in every process. A run draws its own seed, and keeps it."""
+    if name == "train":
+        parser = argparse.ArgumentParser("elocute launch train")
+        parser.add_argument("--out", required=True)
+        parser.add_argument("settings", nargs="+")
+        parser.add_argument("--plugin", action="append", default=[])
+        flags = parser.parse_intermixed_args(arguments)
+        for file in flags.plugin:
+            load_plugin(file)
+        recipe, *overrides = flags.settings
+        draft = draft_of(recipe, overrides)
+        build_config(draft)
+        has_seed = "train.seed" in draft.values()
+        setter = []
+    else:
+        _PARSERS[name]().parse_args(arguments)
+        has_seed = any(x.startswith(("--seed", "train.seed")) for x in arguments)
+        setter = ["--set"]
+    seeding = (
+        [] if has_seed and seed is None else [*setter, f"train.seed={-1 if seed is None else seed}"]
+    )
+    return ["-m", "elocute", name, *arguments, *seeding]
+
+
+def _scripts_seed(agent: Agent, node: int, kept: Path | None) -> int:
+    if not node:
+        drawn = secrets.randbelow(LARGEST_DRAWN_SEED + 1)
+        seed = read_stored(kept, int) if kept and kept.exists() else drawn
+        if kept:
+            write_atomically(kept, json.dumps(seed))
+        agent.store.set("seed", str(seed))
+    return int(agent.store.get("seed"))
+
+
+def _node(flags: argparse.Namespace) -> int:
+    nodes = flags.node_ips
+    address = flags.current_node_ip
+    node = flags.node_id
+    if node is None:
+        node = nodes.index(address) if address in nodes else 0
+    if not 0 <= node < len(nodes) or address not in (None, nodes[node]):
+        raise ElocuteError(f"--node_id and --current_node_ip must name one of --node_ips {nodes}")
+    return node
+
+
+def _gpus(flags: argparse.Namespace) -> list[str]:
+    """Each local process's."""
+    selected = flags.selected_gpus or [str(index) for index in range(torch.cuda.device_count())]
+    processes = max(len(selected), 1) if flags.nproc_per_node is None else flags.nproc_per_node
+    if processes < 1 or (selected and processes > len(selected)):
+        raise ElocuteError(
+            f"--nproc_per_node must be 1 or more, and at most the {len(selected)} GPUs"
+        )
+    each = len(selected) // processes
+    return [",".join(selected[index * each : (index + 1) * each]) for index in range(processes)]
+
+
+def _last_words(logs: str, rank: int) -> list[str]:
+    if not logs or not (path := Path(f"{logs}{rank}")).exists():
+        return []
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - _TAIL_BYTES, 0))
+        return file.read().decode(errors="replace").splitlines()[-10:]
+
+
+def launch(flags: argparse.Namespace) -> None:
+    if (flags.master_port or 0) not in PORTS or flags.max_restarts < 0:
+        raise ElocuteError("--master_port must be below 65536, and --max_restarts 0 or more")
+    try:
+        _launch(flags)
+    except RuntimeError as error:
+        if not is_lost_contact(error):
+            raise
+        raise ElocuteError(
+            f"the nodes have not all met at {flags.node_ips[0]} ({gist(error)}); start each with "
+            "the same --node_ips and --master_port"
+        ) from None
+
+
+def _launch(flags: argparse.Namespace) -> None:
+    name = flags.training_script
+    arguments = flags.arguments
+    if name == "elocute" and arguments:
+        name, *arguments = arguments
+    arguments, seed = _without_seed(arguments)
+    seed = flags.random_seed if seed is None else seed
+    node = _node(flags)
+    gpus = _gpus(flags)
+    if name in ("train", *_PARSERS):
+        command = _our_command(name, arguments, seed)
+    elif Path(name).is_file():
+        command = [name, *arguments]
+    else:
+        raise ElocuteError(f"{name} is no file, and is not train, {', '.join(_PARSERS)}")
+    if flags.print_config:
+        print(ernie.arguments_text(flags), flush=True)
+    logs = flags.split_log_path and str(Path(flags.split_log_path) / f"{flags.log_prefix}job.log.")
+    if logs:
+        Path(logs).parent.mkdir(parents=True, exist_ok=True)
+        log.info("The processes write to %s*; the first shows the progress.", logs)
+    if flags.selected_gpus:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(group.split(",")[0] for group in gpus)
+
+    port = flags.master_port or (_PORT if len(flags.node_ips) > 1 else 0)
+    agent = Agent(flags.node_ips[0], port, node, len(flags.node_ips))
+    if command[0] != "-m":
+        kept = Path(logs).with_name(f"{flags.log_prefix}random_seed") if logs else None
+        command += [
+            "--random_seed",
+            str(_scripts_seed(agent, node, kept) if seed in (None, -1) else seed),
+        ]
+    plan = {"command": command, "logs": logs, "nodes": flags.node_ips, "gpus": gpus}
+    wrapper = ["-m", "elocute.compat.launched", json.dumps(plan)]
+    if failures := agent.run(wrapper, len(gpus), flags.max_restarts):
+        raise ElocuteError(
+            "\n".join(
+                f"process {rank} ended with status {status}{listing(_last_words(logs, rank))}"
+                for rank, status in failures.items()
+            )
+        )

@@ -1,0 +1,106 @@
+"""Runs what an old program's flags translate to."""
+
+import argparse
+import contextlib
+import glob
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import cast
+
+import torch
+
+from elocute.compat import ernie, mlperf, tfasr
+from elocute.compat.mlperf_logs import Fb5Log, JsonLog, MlperfLog
+from elocute.compat.tfasr_shards import write_tfrecords
+from elocute.config.draft import Draft
+from elocute.data.corpus import Corpus
+from elocute.engine.parallel.environment import current_launch
+from elocute.engine.trainer import Trainer
+from elocute.errors import ElocuteError
+from elocute.messages import log
+from elocute.run.config import build_config
+from elocute.run.drafting import draft_of
+from elocute.run.training import run_training
+from elocute.speech.asr.config import AsrConfig
+from elocute.speech.asr.task import RecognitionTask
+from elocute.store.folder import RunFolder
+
+
+def _run(
+    draft: Draft,
+    flags: argparse.Namespace,
+    folder: RunFolder,
+    attach: Callable[[Trainer], None] | None = None,
+) -> None:
+    draft.override(flags.set)
+    if flags.print_config:
+        config = build_config(draft)
+        config.warn_of_idle_settings()
+        print(config.to_yaml(), end="")
+    else:
+        run_training(draft, folder, attach)
+
+
+def run_mlperf(flags: argparse.Namespace) -> None:
+    began = time.time()
+    draft = draft_of("rnnt-mlperf")
+    folder = RunFolder(flags.output_dir)
+    if flags.local_rank is not None:  # as torch.distributed.launch gives it
+        os.environ.setdefault("LOCAL_RANK", str(flags.local_rank))
+    launch = current_launch()
+    may_resume = flags.resume or flags.print_config or (launch and launch.attempt != "0")
+    if folder.checkpoints.steps() and not may_resume:
+        raise ElocuteError(f"{folder} holds a run; add --resume, or choose another --output_dir")
+    if flags.resume and (theirs := list(folder.path.glob("RNN-T_epoch*_checkpoint.pt"))):
+        flags.ckpt = str(max(theirs, key=lambda path: (len(path.name), path.name)))
+    mlperf.translate(flags, draft, launch.processes if launch else 1)
+    with contextlib.ExitStack() as logs:
+
+        def attach(trainer: Trainer) -> None:
+            if not isinstance(trainer.task, RecognitionTask):
+                raise ElocuteError(
+                    "mlperf-rnnt trains one recogniser; for other tasks use `elocute train`"
+                )
+            JsonLog(trainer, flags)
+            if flags.mlperf:
+                logs.callback(MlperfLog(trainer, folder.path / "RNNT.log", began).close)
+            if flags.fb5logger:
+                logs.callback(Fb5Log(trainer, Path(flags.fb5logger), flags.fb5config).close)
+
+        _run(draft, flags, folder, attach)
+
+
+def _use_tfrecords(draft: Draft, folder: Path, may_write: bool) -> None:
+    data = cast(AsrConfig, build_config(draft).task).data
+    for stage, key, tables in (
+        ("train", "data.train", data.train),
+        ("eval", "data.valid", data.valid),
+    ):
+        pattern = f"{stage}*.tfrecord"
+        if tables and may_write and not any(folder.glob(pattern)):
+            log.info("Writing the %s shards in %s.", stage, folder)
+            write_tfrecords(list(Corpus(tables, data)), folder, stage)
+        if any(folder.glob(pattern)):
+            draft.set(key, f"{glob.escape(str(folder))}/{pattern}", "--tfrecords")
+
+
+def run_tfasr(flags: argparse.Namespace) -> None:
+    draft = Draft()
+    gpus = flags.devices if torch.cuda.is_available() else []
+    if len(flags.devices) > 1 and not gpus:
+        log.warning("--devices has no effect: there is no GPU")
+    folders = tfasr.translate(flags, draft, gpus)
+    if folders.tfrecords:
+        _use_tfrecords(draft, folders.tfrecords, may_write=not flags.print_config)
+    _run(draft, flags, RunFolder(folders.out))
+
+
+def run_ernie(flags: argparse.Namespace) -> None:
+    launch = current_launch()
+    draft = Draft()
+    if not flags.print_config and not (launch and launch.rank):
+        print(ernie.arguments_text(flags), flush=True)
+    ernie.translate(flags, draft, launch.processes if launch else 1)
+    _run(draft, flags, RunFolder(flags.output_dir))

@@ -1,0 +1,109 @@
+"""Every built-in component. A new one is its own file, and one line here."""
+
+from elocute.registry import Registry
+
+TASKS = Registry(
+    "task",
+    {
+        "asr": "speech.asr.config:AsrConfig",
+        "pretrain": "text.pretraining.config:PretrainingConfig",
+        "classify_text": "text.classification.config:TextClassificationConfig",
+        "classify_audio": "speech.classification.config:AudioClassificationConfig",
+    },
+)
+FEATURES = Registry(
+    "feature extractor",
+    {
+        "kaldi": "speech.features.kaldi:KaldiConfig",
+        "mlperf": "speech.features.mlperf:MlperfFeaturesConfig",
+        "tfasr": "speech.features.tfasr:TfasrFeaturesConfig",
+        "wav2vec2": "speech.features.wav2vec2:Wav2Vec2Config",
+    },
+)
+ENCODERS = Registry(
+    "encoder",
+    {
+        "conformer": "speech.encoders.conformer:ConformerConfig",
+        "lstm": "speech.encoders.lstm:LSTMEncoderConfig",
+        "tfasr": "speech.encoders.tfasr:TfasrEncoderConfig",
+    },
+)
+HEADS = Registry(
+    "head",
+    {
+        "transducer": "speech.heads.transducer.head:TransducerConfig",
+        "ctc": "speech.heads.ctc.head:CtcConfig",
+    },
+)
+PREDICTORS = Registry(
+    "predictor",
+    {
+        "stateless": "speech.heads.transducer.predictors:StatelessConfig",
+        "lstm": "speech.heads.transducer.predictors:LSTMPredictorConfig",
+        "mlperf": "speech.heads.transducer.predictors:MlperfPredictorConfig",
+        "tfasr": "speech.heads.transducer.tfasr_predictor:TfasrPredictorConfig",
+    },
+)
+TEXT_CLASSIFIERS = Registry(
+    "text classifier",
+    {
+        "words": "text.classification.words:WordModelConfig",
+        "bert": "text.classification.bert:BertClassifierConfig",
+    },
+)
+LOSS_TERMS = Registry("loss term", {})
+OPTIMIZERS = Registry(
+    "optimizer",
+    {
+        "adamw": "engine.optimizers.adamw:AdamWConfig",
+        "lamb": "engine.optimizers.lamb:LambConfig",
+        "rmsprop": "engine.optimizers.rmsprop:RMSpropConfig",
+    },
+)
+LOGGERS = Registry(
+    "logger",
+    {
+        "wandb": "engine.loggers.wandb:WandbConfig",
+        "mlflow": "engine.loggers.mlflow:MlflowConfig",
+    },
+)
+# Readers and importers are tried in this order, and the first that recognises a path takes it.
+READERS = Registry(
+    "corpus reader",
+    {
+        "kaldi": "data.readers.kaldi:KaldiReader",
+        "tar": "data.readers.tar:TarReader",
+        "tfrecord": "data.readers.tfrecords:TfrecordReader",
+        "shard-folder": "data.readers.folders:ShardFolderReader",
+        "librispeech": "data.readers.folders:LibriSpeechReader",
+        "transcripts": "data.readers.folders:TranscriptsReader",
+        "manifest-folder": "data.readers.folders:ManifestFolderReader",
+        "class-folders": "data.readers.folders:ClassFoldersReader",
+        "json": "data.readers.manifests:JsonReader",
+        "table": "data.readers.manifests:TableReader",
+    },
+)
+IMPORTERS = Registry(
+    "importer",
+    {
+        "run": "run.importer:RunImporter",
+        "wav2vec2": "speech.importers.wav2vec2:Wav2Vec2Importer",
+        "hf-bert": "text.importers.hugging_face:BertFolderImporter",
+        "tensorflow": "text.importers.tensorflow:TensorFlowImporter",
+        "paddle": "text.importers.paddle:PaddleImporter",
+        "fluid": "text.importers.paddle:FluidImporter",
+        "mlperf": "compat.mlperf_checkpoint:MlperfImporter",
+        "torch-bert": "text.importers.hugging_face:BertFileImporter",
+    },
+)
+EXPORTERS = Registry(
+    "export format",
+    {
+        "onnx": "exporters.onnx:OnnxExporter",
+        "sherpa-onnx": "speech.exporters.sherpa:SherpaExporter",
+        "litert": "exporters.litert:LiteRTExporter",
+        "hf": "text.exporters.hugging_face:HuggingFaceExporter",
+    },
+)
+# Other programs' config files, by suffix.
+CONFIG_READERS = {".txt": "elocute.compat.lingvo:apply_params"}

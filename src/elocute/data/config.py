@@ -1,0 +1,137 @@
+"""The sections that say what a model is fed: its data, and how audio is augmented."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from elocute.config.marks import COMMON, ORDER, Needs, unless, unset
+from elocute.config.section import (
+    Amount,
+    Count,
+    Fraction,
+    Location,
+    OneOrMore,
+    Positive,
+    Probability,
+    Section,
+    Size,
+)
+from elocute.errors import ElocuteError
+
+Speed = Annotated[float, Field(ge=0.25, le=4)]
+Decibels = Annotated[float, Field(ge=-100, le=200)]
+
+
+class DataConfig(Section):
+    """The keys under `data` that every task has."""
+
+    train: Annotated[list[Location], OneOrMore, COMMON] = []
+    """The training corpus, or a list of them: files, folders or patterns."""
+    valid: Annotated[list[Location], OneOrMore, COMMON] = []
+    """Validation corpora. Without any, `valid_fraction` of the training data is held out."""
+    valid_fraction: Annotated[Fraction, unset("valid")] = 0.05
+    """Held out as whole speakers or documents if there are enough. 0 trains on everything."""
+    batch_size: Annotated[Size | None, ORDER, COMMON] = None
+    """Examples in the global batch. If null, 32; for audio, `batch_seconds` decides."""
+    valid_batch_size: Size | None = None
+    """Examples scored at a time. If null, 64; for audio, 100 seconds (on a GPU, 200)."""
+    chunk_size: Annotated[Size | None, ORDER] = None
+    """Fill each batch with chunks of this size from any buckets, and drop an epoch's remainder."""
+    shuffle: Annotated[bool, ORDER] = True
+    """If false, every epoch takes the examples in the order given."""
+
+    @model_validator(mode="after")
+    def _chunks_fill_a_batch(self) -> Self:
+        if self.chunk_size and (not self.batch_size or self.batch_size % self.chunk_size):
+            raise ValueError(f"batch_size must be a multiple of chunk_size ({self.chunk_size})")
+        return self
+
+    def training_paths(self) -> list[Path]:
+        if not self.train:
+            raise ElocuteError("there is no training data; add data.train=PATH to the command")
+        return self.train
+
+    def scored_paths(self, given: list[Path]) -> list[Path]:
+        """Those given, or else `valid`. None at all means the part of `train` that is held out."""
+        if not (given or self.valid or (self.train and self.valid_fraction)):
+            raise ElocuteError("the run has no validation data; give --data")
+        return given or self.valid
+
+
+class AudioDataConfig(DataConfig):
+    weights: Annotated[list[Positive], OneOrMore, ORDER] = []
+    """How much of an epoch each training corpus makes up. If empty, as their sizes."""
+    root: Location | None = None
+    """Where relative audio paths are looked for first."""
+    allow_commands: bool = False
+    """Run the shell commands in a Kaldi `wav.scp`."""
+    open_first: Count = 20_000
+    """Audio files that are opened before training. After these, durations come from the manifest
+    and are not checked."""
+    lowercase: bool = False
+    """Lower-case the transcripts, for training and for error rates."""
+    strip_punctuation: bool = False
+    """Remove punctuation from the transcripts, except apostrophes within words."""
+    batch_seconds: Annotated[Positive, ORDER, unset("batch_size")] = 200
+    """Seconds of audio, padding included, in the global batch."""
+    buckets: Annotated[Size, ORDER, Needs("shuffle")] = 8
+    """A batch is drawn from one of this many groups of similar length; 1 is a plain shuffle."""
+    min_seconds: Amount = 0.1
+    """Shorter utterances are left out of training, with a warning."""
+    max_seconds: Positive = 40
+    """Longer utterances are left out of training, with a warning."""
+    workers: Count | None = None
+    """Processes that load batches. If null: none on a CPU, up to 8 beside a GPU."""
+    cache: Annotated[bool, unless("features.trainable", True)] = False
+    """Keep features on disk, from before SpecAugment."""
+
+    @model_validator(mode="after")
+    def _a_weight_for_each_corpus(self) -> Self:
+        if self.weights and len(self.weights) != len(self.train):
+            raise ValueError(
+                f"there are {len(self.weights)} weights for {len(self.train)} training corpora"
+            )
+        return self
+
+
+class AugmentConfig(Section):
+    speeds: Annotated[list[Speed], OneOrMore, unset("stretch")] = [0.9, 1.0, 1.1]
+    """Each utterance is played at one of these speeds."""
+    stretch: tuple[Speed, Speed] | None = None
+    """In place of `speeds`: each utterance's length is scaled by a factor from this range."""
+    frequency_masks: Count = 2
+    """SpecAugment: bands of bins that are masked."""
+    frequency_width: Count = 27
+    """The most bins in one band."""
+    min_frequency_width: Count = 0
+    """The fewest bins in one band."""
+    frequency_probability: Probability = 1.0
+    """How often an utterance gets bands at all."""
+    time_masks: Count = 10
+    """SpecAugment: spans of frames that are masked."""
+    time_masks_per_frame: Fraction | None = None
+    """If given, an utterance gets this many spans per frame, up to `time_masks`."""
+    time_fraction: Probability = 0.05
+    """The longest span, as a fraction of the utterance."""
+    time_width: Count | None = None
+    """If given, spans are drawn up to this many frames, and then cut to `time_fraction`."""
+    min_time_width: Count = 0
+    """The fewest frames in one span."""
+    time_probability: Probability = 1.0
+    """How often an utterance gets spans at all."""
+    noise: Annotated[list[Location], OneOrMore] = []
+    """Folders of recordings to mix in."""
+    noise_probability: Annotated[Probability, Needs("noise")] = 0.5
+    """How often one is mixed in."""
+    noise_snr_db: Annotated[tuple[Decibels, Decibels], Needs("noise")] = (5, 20)
+    """The range of the speech's level above the noise's."""
+    reverb: Annotated[list[Location], OneOrMore] = []
+    """Folders of room impulse responses."""
+    reverb_probability: Annotated[Probability, Needs("reverb")] = 0.5
+    """How often one is applied."""
+
+    @property
+    def speed_range(self) -> tuple[float, float]:
+        speeds = [1 / x for x in self.stretch] if self.stretch else self.speeds or [1.0]
+        return min(speeds), max(speeds)

@@ -1,0 +1,93 @@
+"""Audio that a model is asked about, whether it is in a file or in memory."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import soxr
+from torch import Tensor
+
+from elocute.data.audio import probe, read_audio, read_blocks
+from elocute.data.example import Example
+from elocute.data.samples import as_mono
+from elocute.errors import ElocuteError
+
+Samples = np.ndarray | Tensor
+Audio = str | os.PathLike[str] | Samples | tuple[Samples, int] | Mapping[str, Any]
+"""A file, samples, `(samples, sample_rate)`, or Hugging Face's `{"array", "sampling_rate"}`."""
+_BLOCK_SECONDS = 10
+_RATES = range(1000, 10**6)
+
+
+class Recording(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def seconds(self) -> float: ...
+
+    def read(self, rate: int) -> np.ndarray: ...
+
+    def blocks(self, rate: int) -> Iterator[np.ndarray]:
+        """As `read`, but a few seconds at a time."""
+
+
+@dataclass(frozen=True)
+class FileRecording:
+    name: str
+    offset: float = 0.0
+    duration: float | None = None
+
+    @classmethod
+    def of(cls, example: Example) -> "FileRecording":
+        return cls(example.audio, example.offset, example.duration)
+
+    def seconds(self) -> float:
+        return probe(self.name, self.offset, self.duration)[0]
+
+    def read(self, rate: int) -> np.ndarray:
+        return read_audio(self.name, rate, self.offset, self.duration)
+
+    def blocks(self, rate: int) -> Iterator[np.ndarray]:
+        return read_blocks(self.name, rate, self.offset, self.duration)
+
+
+@dataclass(frozen=True)
+class ArrayRecording:
+    name: str
+    samples: np.ndarray
+    rate: int
+
+    def seconds(self) -> float:
+        return len(self.samples) / self.rate
+
+    def read(self, rate: int) -> np.ndarray:
+        return self.samples if rate == self.rate else soxr.resample(self.samples, self.rate, rate)
+
+    def blocks(self, rate: int) -> Iterator[np.ndarray]:
+        samples = self.read(rate)
+        size = _BLOCK_SECONDS * rate
+        return (samples[start : start + size] for start in range(0, len(samples), size))
+
+
+def _recording(audio: Any, name: str, rate: Any) -> Recording:
+    if isinstance(audio, str | os.PathLike):
+        return FileRecording(os.fspath(audio))
+    if isinstance(audio, Mapping) and {"array", "sampling_rate"} <= audio.keys():
+        audio, rate = audio["array"], audio["sampling_rate"]
+    elif isinstance(audio, tuple) and len(audio) == 2:
+        audio, rate = audio
+    if np.ndim(rate) or rate not in _RATES:
+        raise ElocuteError(f"{name}: give (samples, sample_rate), with a rate such as 16000")
+    try:
+        return ArrayRecording(name, as_mono(audio), int(rate))
+    except ValueError as error:
+        raise ElocuteError(f"{name}: {error}") from None
+
+
+def recordings_of(audio: Iterable[Audio], rate: int) -> list[Recording]:
+    """`rate` is that of the arrays that do not state their own."""
+    if isinstance(audio, str | os.PathLike | np.ndarray | Tensor | Mapping):
+        raise TypeError("give a list of paths or arrays, as [path]")
+    return [_recording(x, f"the audio at index {index}", rate) for index, x in enumerate(audio)]

@@ -1,0 +1,100 @@
+"""The loggers that need no config: `metrics.jsonl`, the terminal and TensorBoard."""
+
+import contextlib
+import datetime
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from elocute.engine.loggers.base import Logger
+from elocute.engine.position import Position
+from elocute.errors import import_extra
+from elocute.messages import log
+from elocute.store.metrics_log import Record, append_record
+from elocute.task.evaluation import Sample, format_scores
+
+
+class FileLogger(Logger):
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def training(self, record: Record) -> None:
+        append_record(self._path, record)
+
+    def validation(self, record: Record, worst: Sequence[Sample]) -> None:
+        append_record(self._path, record)
+
+
+class ConsoleLogger(Logger):
+    """A bar on a terminal, and plain lines anywhere else."""
+
+    def __init__(self, position: Position, work_unit: str) -> None:
+        self._position = position
+        self._unit = work_unit
+        console = Console(stderr=True)
+        self.is_live = console.is_terminal and not console.is_dumb_terminal
+        self._bar = Progress(
+            BarColumn(bar_width=16),
+            TextColumn("{task.description}", markup=False),
+            console=console,
+            redirect_stdout=False,
+            refresh_per_second=2,
+            disable=not self.is_live,
+        )
+        self._row = self._bar.add_task("starting", total=position.total_steps)
+
+    @contextlib.contextmanager
+    def opened(self, folder: Path, settings: Mapping[str, Any], step: int) -> Iterator[None]:
+        with self._bar if self.is_live else contextlib.nullcontext():
+            yield
+
+    def training(self, record: Record) -> None:
+        at = self._position
+        pace = at.job_seconds / max(at.step - at.job_first_step, 1)
+        left = datetime.timedelta(seconds=round(min(pace * (at.total_steps - at.step), 1e12)))
+        unit = self._unit.replace("_seconds", " s")
+        line = (
+            f"step {at.step:,}/{at.total_steps:,}  epoch {at.epoch}  loss {record['loss']:.3f}  "
+            f"{record[f'{self._unit}_per_second']:,.0f} {unit}/s  {left} left"
+        )
+        if self.is_live:
+            self._bar.update(self._row, completed=at.step, description=line)
+        else:
+            log.info("%s", line)
+
+    def validation(self, record: Record, worst: Sequence[Sample]) -> None:
+        scores = format_scores({key: x for key, x in record.items() if key.startswith("valid_")})
+        log.info("step %s validation: %s", f"{record['step']:,}", scores)
+        if worst and worst[0].errors:
+            log.info("  worst: %.100r\n     as: %.100r", worst[0].reference, worst[0].output)
+
+
+class TensorBoardLogger(Logger):
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._module = import_extra(
+            "torch.utils.tensorboard", "tensorboard", "train.summary_interval_steps"
+        )
+
+    @contextlib.contextmanager
+    def opened(self, folder: Path, settings: Mapping[str, Any], step: int) -> Iterator[None]:
+        # TensorBoard forgets what it had after `step`.
+        with self._module.SummaryWriter(str(self._folder), purge_step=step + 1) as self._writer:
+            yield
+
+    def training(self, record: Record) -> None:
+        for key, value in record.items():
+            if key != "step":
+                group = "valid" if key.startswith("valid_") else "train"
+                tag = f"{group}/{key.removeprefix('valid_')}"
+                self._writer.add_scalar(tag, value, record["step"])
+
+    def validation(self, record: Record, worst: Sequence[Sample]) -> None:
+        self.training({key: x for key, x in record.items() if key.startswith(("valid_", "step"))})
+        # Indented, so that Markdown shows the transcripts as they are.
+        lines = (f"    {text!r}" for s in worst[:5] for text in (s.name, s.reference, s.output))
+        self._writer.add_text("valid/worst", "\n".join(lines), record["step"])
+        self._writer.flush()

@@ -1,0 +1,145 @@
+"""What the experiment trackers share: names, the run's id, and sending without waiting."""
+
+import json
+import queue
+import re
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from elocute.errors import ElocuteError, gist
+from elocute.files import read_json_object, shaped, write_atomically
+from elocute.messages import log
+from elocute.store.metrics_log import Record
+
+FORMAT_VERSION = 1
+PATIENCE_SECONDS = 30.0
+MOST_SAMPLES = 10
+_MAX_BACKLOG = 100_000
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
+
+T = TypeVar("T")
+
+
+class _Versioned(BaseModel):
+    version: int
+
+
+class _TrackedRun(BaseModel):
+    id: str
+
+
+def read_run_id(path: Path) -> str | None:
+    if not path.exists():
+        return None
+    stored = read_json_object(path)
+    if shaped(stored, _Versioned, path).version > FORMAT_VERSION:
+        raise ElocuteError(f"{path} was written by a newer elocute; upgrade to read it")
+    return shaped(stored, _TrackedRun, path).id
+
+
+def write_run_id(path: Path, run_id: str) -> None:
+    write_atomically(path, json.dumps({"version": FORMAT_VERSION, "id": run_id}) + "\n")
+
+
+def training_metrics(record: Record) -> dict[str, float]:
+    return {f"train/{key}": x for key, x in record.items() if key != "step" and x is not None}
+
+
+def validation_metrics(record: Record) -> dict[str, float]:
+    scores = {key: x for key, x in record.items() if key.startswith("valid_") and x is not None}
+    return {f"valid/{key.removeprefix('valid_')}": x for key, x in scores.items()}
+
+
+def encodable(text: str) -> str:
+    """A file's name need not be UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def without_credentials(text: str) -> str:
+    """A tracking URI may hold a password."""
+    return _CREDENTIALS.sub("***@", text)
+
+
+def shareable(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings as plain JSON values, fit for others to see."""
+
+    def cleaned(value: Any) -> Any:
+        return without_credentials(value) if isinstance(value, str) else value
+
+    plain = json.loads(json.dumps(dict(settings), default=str))
+    return {key: cleaned(value) for key, value in plain.items()}
+
+
+def reason(error: BaseException) -> str:
+    return gist(Exception(without_credentials(str(error)) or type(error).__name__)).rstrip(".")
+
+
+def promptly(call: Callable[[], T]) -> T:
+    """Gives up on a server long before its client would."""
+    future: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(call())
+        except Exception as error:
+            future.set_exception(error)
+
+    thread = threading.Thread(target=work, daemon=True)  # an executor's would hold up the exit
+    thread.start()
+    thread.join(PATIENCE_SECONDS)
+    if not future.done():
+        raise TimeoutError(f"no answer in {PATIENCE_SECONDS:g} seconds")
+    return future.result()
+
+
+class Sender:
+    """Makes a tracker's calls in order, on a thread, so that training never waits or fails."""
+
+    def __init__(self, tracker: str) -> None:
+        self._tracker = tracker
+        self._calls: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._delivered = 0
+        self._has_warned = False
+        self._is_abandoned = False
+        self._thread = threading.Thread(target=self._work, name=tracker, daemon=True)
+        self._thread.start()
+
+    def send(self, call: Callable[[], object]) -> None:
+        if self._calls.qsize() < _MAX_BACKLOG:
+            self._calls.put(call)
+        else:
+            self._warn("it has fallen far behind")
+
+    def close(self, *last_calls: Callable[[], object]) -> None:
+        """Waits for the backlog for as long as some of it gets through."""
+        for call in (*last_calls, None):
+            self._calls.put(call)
+        try:
+            while self._thread.is_alive():
+                before = self._delivered
+                self._thread.join(PATIENCE_SECONDS)
+                if self._thread.is_alive() and self._delivered == before:
+                    self._warn(f"no answer in {PATIENCE_SECONDS:g} seconds")
+                    return
+        finally:
+            self._is_abandoned = True
+
+    def _work(self) -> None:
+        while (call := self._calls.get()) and not self._is_abandoned:
+            try:
+                call()
+                self._delivered += 1
+            except Exception as error:  # the next call is still made: the server may come back
+                self._warn(reason(error))
+
+    def _warn(self, why: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "%s is missing some figures (%s); metrics.jsonl has them all", self._tracker, why
+            )

@@ -1,0 +1,1 @@
+"""The optimizers, and the saving of any optimizer's state."""

@@ -1,0 +1,95 @@
+"""What an optimizer's config is."""
+
+import re
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from elocute.components import OPTIMIZERS
+from elocute.config.marks import COMMON, OPTIMIZER_STATE, among, unless, unset
+from elocute.config.section import Amount, Component, Count, Fraction, Positive, Regex
+from elocute.engine.parallel.dtensors import mesh_of
+
+ParameterGroups = list[dict[str, Any]]
+
+
+class OptimizerConfig(Component):
+    """The keys under `optim`. Register a subclass to add an optimizer.
+
+    The engine sets each group's `lr` before every step, and saves all that the optimizer keeps in
+    `state` and `param_groups`: tensors, and values that JSON can hold.
+    """
+
+    registry = OPTIMIZERS
+    kind_key = "name"
+    state_slots: ClassVar[frozenset[str]] = frozenset()  # that a stored state must have
+
+    name: Annotated[str, OPTIMIZER_STATE] = "adamw"
+    """The optimizer."""
+    lr: Annotated[Amount, COMMON] = 1e-3
+    """The peak learning rate. 0 lets a classifier choose one that suits its model."""
+    weight_decay: Amount = 0.01
+    """Decoupled from the gradient, except in RMSprop."""
+    decay_vectors: bool = False
+    """Decay biases and norms too, and not only matrices and kernels."""
+    lr_factors: list[tuple[Regex, Amount]] = []
+    """Pairs of a pattern of parameters and a factor on their rate. The first match counts."""
+    clip_norm: Positive | None = 5.0
+    """Limit on the norm of the whole gradient."""
+    schedule: Literal[
+        "cosine", "linear", "inverse_sqrt", "constant", "exponential", "transformer", "bert"
+    ] = "cosine"
+    """What the rate does after the warm-up; the formulas are in [Runs](runs.md#optimizers)."""
+    warmup_steps: Count | None = None
+    """Steps of linear warm-up. If null, `warmup_epochs` or else `warmup_fraction` decides."""
+    warmup_epochs: Annotated[Count | None, unset("warmup_steps")] = None
+    """The warm-up in epochs."""
+    warmup_fraction: Annotated[Fraction, unset("warmup_steps"), unset("warmup_epochs")] = 0.1
+    """The warm-up as a fraction of the run."""
+    min_lr: Annotated[Amount, unless("schedule", "constant")] = 0.0
+    """Where the decay ends."""
+    max_lr: Positive | None = None
+    """A ceiling on the rate."""
+    hold_epochs: Annotated[Count, among("schedule", "exponential")] = 0
+    """`exponential`: epochs at the peak."""
+    epoch_decay: Annotated[float, Field(gt=0, le=1), among("schedule", "exponential")] = 0.935
+    """`exponential`: the factor for each epoch after those."""
+
+    def build(self, groups: ParameterGroups) -> Optimizer:
+        """Each group has its `params`, and their `lr` and `weight_decay`."""
+        raise NotImplementedError
+
+
+class MomentsConfig(OptimizerConfig):
+    """Of an optimizer that keeps running means of the gradient and of its square."""
+
+    state_slots = frozenset({"exp_avg", "exp_avg_sq"})
+
+    betas: tuple[Fraction, Fraction] = (0.9, 0.98)
+    """Decay rates of the two moments. RMSprop keeps only the second."""
+    eps: Positive = 1e-8
+    """Added to the root of the second moment."""
+
+
+def build_optimizer(config: OptimizerConfig, model: nn.Module) -> Optimizer:
+    groups: dict[tuple[float, float, Any], list[Tensor]] = {}
+    for name, parameter in model.named_parameters():
+        if not parameter.requires_grad:
+            continue
+        decay = config.weight_decay if parameter.dim() > 1 or config.decay_vectors else 0.0
+        factor = next((x for pattern, x in config.lr_factors if re.match(pattern, name)), 1.0)
+        # A fused kernel takes the tensors of one device mesh only.
+        groups.setdefault((decay, factor, mesh_of(parameter)), []).append(parameter)
+    return config.build(
+        [
+            {
+                "params": members,
+                "lr": factor * config.lr,
+                "weight_decay": decay,
+                "lr_factor": factor,
+            }
+            for (decay, factor, _), members in groups.items()
+        ]
+    )

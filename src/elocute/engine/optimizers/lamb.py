@@ -1,0 +1,67 @@
+"""LAMB (You et al., 2020), as Apex has it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from elocute.engine.optimizers.base import MomentsConfig, ParameterGroups
+from elocute.engine.parallel.dtensors import local, norms
+
+_VALUES_AT_A_TIME = 2**23  # bounds the memory that the updates take
+
+
+class LambConfig(MomentsConfig):
+    def build(self, groups: ParameterGroups) -> torch.optim.Optimizer:
+        return Lamb(groups, self.betas, self.eps)
+
+
+class Lamb(torch.optim.Optimizer):
+    """Adam's update, scaled for each tensor to the tensor's own norm, unless it has no decay."""
+
+    def __init__(self, groups: ParameterGroups, betas: tuple[float, float], eps: float) -> None:
+        super().__init__(groups, {"lr": 0.0, "betas": betas, "eps": eps})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            some = []
+            size = 0
+            for parameter in (p for p in group["params"] if p.grad is not None):
+                some.append(parameter)
+                size += parameter.numel()
+                if size >= _VALUES_AT_A_TIME:
+                    self._update(some, group)
+                    some = []
+                    size = 0
+            if some:
+                self._update(some, group)
+
+    def _update(self, parameters: list[Tensor], group: dict[str, Any]) -> None:
+        for p in parameters:
+            if not self.state[p]:
+                moments = {name: torch.zeros_like(p) for name in ("exp_avg", "exp_avg_sq")}
+                self.state[p] = {"step": torch.zeros(()), **moments}
+            self.state[p]["step"] += 1
+        states = [self.state[p] for p in parameters]
+        beta1, beta2 = group["betas"]
+        weights = [local(p) for p in parameters]
+        gradients = [local(p.grad) for p in parameters]
+        first, second = ([local(s[name]) for s in states] for name in ("exp_avg", "exp_avg_sq"))
+        steps = [float(state["step"]) for state in states]
+
+        torch._foreach_lerp_(first, gradients, 1 - beta1)
+        torch._foreach_mul_(second, beta2)
+        torch._foreach_addcmul_(second, gradients, gradients, 1 - beta2)
+        updates = torch._foreach_div(second, [1 - beta2**step for step in steps])
+        torch._foreach_sqrt_(updates)
+        torch._foreach_add_(updates, group["eps"])
+        torch._foreach_mul_(updates, [1 - beta1**step for step in steps])
+        torch._foreach_reciprocal_(updates)
+        torch._foreach_mul_(updates, first)
+        if group["weight_decay"]:
+            torch._foreach_add_(updates, weights, alpha=group["weight_decay"])
+            sizes, moved = norms([*weights, *updates], 2 * parameters).chunk(2)
+            ratios = torch.where((sizes > 0) & (moved > 0), sizes / moved, 1)
+            torch._foreach_mul_(updates, ratios.unbind())
+        torch._foreach_add_(weights, updates, alpha=-group["lr"])

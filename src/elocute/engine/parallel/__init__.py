@@ -1,0 +1,1 @@
+"""Several processes on one run: finding one another, the device mesh, and the strategies."""

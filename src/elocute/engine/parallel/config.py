@@ -1,0 +1,85 @@
+"""The section that says which processes and devices share a run."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, model_validator
+
+from elocute.config.marks import among
+from elocute.config.section import Count, OneOrMore, Positive, Section, Size
+
+# TensorFlow's names.
+STRATEGY_ALIASES = {
+    "off": "single",
+    "one_device": "single",
+    "mirrored": "ddp",
+    "multi_worker_mirrored": "ddp",
+}
+_ON_TPU = among("strategy", "tpu")
+
+
+class ParallelConfig(Section):
+    strategy: Literal["auto", "single", "ddp", "fsdp", "parameter_server", "tpu"] = "auto"
+    """How the processes train together. `auto` joins a launch, or else starts as many processes as
+    the sizes below need."""
+    num_gpus: Count | None = None
+    """GPUs on this machine to use. With `single`, `ddp` or `fsdp`, 0 means the CPU."""
+    devices: Annotated[list[Count], OneOrMore] = []
+    """Which GPU each local process takes. If empty, they take them in order."""
+    dp: Size | None = None
+    """Data-parallel copies of the model. If null, as many as the processes allow."""
+    fsdp: Size = 1
+    """Processes that share each copy's weights and optimizer state, and see different data.
+    With the strategy `fsdp`, 1 means all that there are."""
+    tp: Size = 1
+    """Tensor-parallel processes, which share each BERT layer's heads and feed-forward width."""
+    pp: Size = 1
+    """Pipeline stages, for pretraining."""
+    timeout_seconds: Positive = 1800
+    """How long a process waits for the others before it fails."""
+    start_up_delay_steps: Annotated[Count, among("strategy", "parameter_server")] = 200
+    """`parameter_server`: worker i starts at step i (i + 1) / 2 times this."""
+    tpu: Annotated[str, _ON_TPU] = ""
+    """`tpu`: empty or `local`. PJRT drives the chips of the machine that it runs on."""
+    tpu_steps_per_loop: Annotated[Size, _ON_TPU] = 1000
+    """`tpu`: the most steps between two readings of the losses by the host."""
+    tpu_device_order_mode: Annotated[
+        Literal["auto", "ring", "mesh"], BeforeValidator(lambda mode: str(mode).lower()), _ON_TPU
+    ] = "auto"
+    """`tpu`: how several chips would be ordered. One is used, so it has no effect."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_todays_words(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping) or "strategy" not in values:
+            return values
+        if values["strategy"] is False:
+            raise ValueError("YAML reads an unquoted off as false; write strategy: single")
+        name = str(values["strategy"]).lower()
+        values = {**values, "strategy": STRATEGY_ALIASES.get(name, name)}
+        if name in ("off", "multi_worker_mirrored") and str(values.get("num_gpus")) == "0":
+            del values["num_gpus"]  # under these two names, 0 does not mean the CPU
+        return values
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        gpus = max(self.num_gpus or 0, len(self.devices))
+        if self.strategy == "single" and gpus > 1:
+            raise ValueError(f"the strategy single is for one device, but num_gpus is {gpus}")
+        replicas = 1 if self.strategy == "parameter_server" else self.dp or 1
+        is_divided = replicas * self.model_processes > 1
+        if is_divided and self.strategy in ("single", "parameter_server", "tpu"):
+            raise ValueError(
+                f"the strategy {self.strategy} allows no size above 1; use ddp or fsdp"
+            )
+        return self
+
+    @property
+    def model_processes(self) -> int:
+        """Those that hold one copy of the model between them."""
+        return self.fsdp * self.tp * self.pp
+
+    @property
+    def shards_over_the_rest(self) -> bool:
+        """Whether FSDP takes all the processes that the other sizes leave."""
+        return self.strategy == "fsdp" and self.fsdp == 1

@@ -1,0 +1,35 @@
+"""The precision of training, and whether its algorithms are repeatable."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+import torch
+
+from elocute.messages import log
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_DTYPES["amp"] = torch.float16
+
+
+def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
+    if precision == "amp" and device.type != "cuda":
+        log.warning("fp16 is asked for where there is a GPU; with none, training is in fp32")
+    elif precision != "auto":
+        return _DTYPES[precision]
+    if device.type != "cuda":
+        return torch.float32
+    return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+
+
+@contextlib.contextmanager
+def deterministic_algorithms(enabled: bool) -> Iterator[None]:
+    if not enabled or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)

@@ -1,0 +1,1 @@
+"""A model -> files for another runtime, which are run there before they are handed over."""

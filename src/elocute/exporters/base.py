@@ -1,0 +1,29 @@
+"""What an exporter is."""
+
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from elocute.components import EXPORTERS
+from elocute.exporters.comparison import Findings
+from elocute.registry import Registry
+from elocute.task.config import TaskConfig
+
+
+class ExportOptions(NamedTuple):
+    """What `elocute export` was asked for, beside the format."""
+
+    int8: bool = False
+    seconds: float | None = None  # of the audio input, where shapes are fixed
+
+
+class Exporter:
+    """Writes one format. Its registered name is what `--format` takes."""
+
+    registry: ClassVar[Registry] = EXPORTERS
+    has_fixed_shapes: ClassVar[bool] = False
+
+    def write(
+        self, model: Any, config: TaskConfig, folder: Path, options: ExportOptions
+    ) -> Findings:
+        """Fills an empty folder, or raises an `ElocuteError` that says why it cannot."""
+        raise NotImplementedError

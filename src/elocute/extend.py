@@ -1,0 +1,68 @@
+"""The classes from which users make their own components. `elocute.register` names them."""
+
+from elocute.config.marks import FIXED, FREE, ORDER, SHAPE, Needs
+from elocute.config.section import Location, Section, nested
+from elocute.data.config import DataConfig
+from elocute.data.example import Example, Problem
+from elocute.data.readers.base import CorpusPath, Reader
+from elocute.data.tokenizers import BLANK, Tokenizer
+from elocute.engine.loggers.base import Logger, LoggerConfig
+from elocute.engine.optimizers.base import OptimizerConfig
+from elocute.exporters.base import Exporter, ExportOptions
+from elocute.exporters.comparison import Findings
+from elocute.importers.base import Importer, ModelPath
+from elocute.importers.source import Source
+from elocute.shard import Shard
+from elocute.speech.encoders.base import Encoder, EncoderConfig
+from elocute.speech.features.base import FeaturesConfig, Frontend
+from elocute.speech.heads.base import Head, HeadConfig
+from elocute.speech.search import DecodeConfig, Hypothesis
+from elocute.task.config import ModelConfig, TaskConfig
+from elocute.task.graph import Graph
+from elocute.task.loss_terms import LossTermConfig
+from elocute.task.simple import SimpleTaskConfig
+from elocute.task.training import Context, Task, Term
+
+__all__ = [
+    "BLANK",
+    "FIXED",
+    "FREE",
+    "ORDER",
+    "SHAPE",
+    "Context",
+    "CorpusPath",
+    "DataConfig",
+    "DecodeConfig",
+    "Encoder",
+    "EncoderConfig",
+    "Example",
+    "ExportOptions",
+    "Exporter",
+    "FeaturesConfig",
+    "Findings",
+    "Frontend",
+    "Graph",
+    "Head",
+    "HeadConfig",
+    "Hypothesis",
+    "Importer",
+    "Location",
+    "Logger",
+    "LoggerConfig",
+    "LossTermConfig",
+    "ModelConfig",
+    "ModelPath",
+    "Needs",
+    "OptimizerConfig",
+    "Problem",
+    "Reader",
+    "Section",
+    "Shard",
+    "SimpleTaskConfig",
+    "Source",
+    "Task",
+    "TaskConfig",
+    "Term",
+    "Tokenizer",
+    "nested",
+]

@@ -1,0 +1,73 @@
+"""What an importer is, and finding the one for a name."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from elocute.components import IMPORTERS
+from elocute.errors import ElocuteError
+from elocute.files import expand_home, read_json_object
+from elocute.importers import hub
+from elocute.importers.source import Source
+from elocute.importers.torch_files import read_torch_file
+from elocute.registry import Registry
+
+
+@dataclass
+class ModelPath:
+    """A path that may hold a model. What several importers need of it is read once."""
+
+    name: str  # as the user gave it
+    path: Path
+    with_progress: bool = False  # the optimizer's state is wanted too
+
+    @functools.cached_property
+    def model_type(self) -> str | None:
+        """That of a Hugging Face folder; None for anything else."""
+        if not (self.path.is_dir() and hub.weight_files(self.path)):
+            return None
+        return str(read_json_object(self.path / "config.json").get("model_type", "bert"))
+
+    @functools.cached_property
+    def torch_file(self) -> Any:
+        """What `torch.save` or safetensors wrote in this file."""
+        return read_torch_file(self.path)
+
+
+class Importer:
+    """Reads one kind of checkpoint. Users' importers are asked before the built-in ones."""
+
+    registry: ClassVar[Registry] = IMPORTERS
+
+    def recognizes(self, model: ModelPath) -> bool:
+        """Whether `model.path` is of this kind."""
+        raise NotImplementedError
+
+    def read(self, model: ModelPath) -> Source:
+        """Its weights under elocute's names, with the settings that they call for."""
+        raise NotImplementedError
+
+
+def _importer_for(model: ModelPath) -> Importer | None:
+    importers = (kind() for kind in IMPORTERS.in_order_of_trial())
+    return next((importer for importer in importers if importer.recognizes(model)), None)
+
+
+def read_source(name: str, with_progress: bool = False) -> Source:
+    """`name` is a path or, failing that, a name on the hub."""
+    model = ModelPath(name, expand_home(name), with_progress)
+    importer = _importer_for(model)
+    if not importer and not model.path.exists():
+        model = ModelPath(name, hub.download(name), with_progress)
+        importer = _importer_for(model)
+    if importer:
+        return importer.read(model)
+    if model.model_type:
+        raise ElocuteError(
+            f"{name} is a {model.model_type} model, which none of the importers takes "
+            f"({', '.join(IMPORTERS.names())})"
+        )
+    raise ElocuteError(
+        f"{name} holds no run, and no checkpoint of TensorFlow's, Paddle's or Hugging Face's"
+    )

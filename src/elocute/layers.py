@@ -1,0 +1,48 @@
+"""Small things that models of every kind use."""
+
+import hashlib
+
+import torch
+from torch import Tensor, nn
+
+_LEVELS = 2**16
+
+
+class Dropout(nn.Dropout):
+    """Quick on a CPU, where torch draws a random number for each value, one by one.
+
+    Cuts each 64 random bits into four draws. The rate is rounded to a multiple of 1 / 65,536.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and self.p and input.is_cpu):
+            return super().forward(input)
+        dropped = min(round(self.p * _LEVELS), _LEVELS - 1)
+        bits = torch.empty(-(-input.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        kept = bits.view(torch.int16)[: input.numel()].view(input.shape) >= dropped - _LEVELS // 2
+        return input * kept.to(input.dtype).mul_(_LEVELS / (_LEVELS - dropped))
+
+
+def dropout_rate(model_rate: float, part_rate: float | None) -> float:
+    """A part's own rate, if it has one. A model's rate of 0 turns off every dropout."""
+    return model_rate if part_rate is None or not model_rate else part_rate
+
+
+def length_mask(lengths: Tensor, size: int) -> Tensor:
+    """bool [B, size]: true within each row's length."""
+    return torch.arange(size, device=lengths.device) < lengths[:, None]
+
+
+def masked_mean(x: Tensor, mask: Tensor) -> Tensor:
+    """[B, T, width] -> [B, width], over the places where `mask` [B, T] is true."""
+    weights = mask.to(x.dtype)[:, :, None]
+    return (x * weights).sum(1) / weights.sum(1).clamp_min(1)
+
+
+def weights_digest(*modules: nn.Module) -> str:
+    """A name for some weights, under which what they give can be kept."""
+    digest = hashlib.sha256()
+    for module in modules:
+        for tensor in module.state_dict().values():
+            digest.update(tensor.cpu().contiguous().numpy().data)
+    return digest.hexdigest()

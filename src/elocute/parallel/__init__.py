@@ -1,1 +1,0 @@
-"""Several processes on one run: strategies, the device mesh, sharding and launching."""

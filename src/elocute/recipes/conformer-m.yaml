@@ -1,8 +1,0 @@
-# The medium encoder of Gulati et al. (2020).
-extends: conformer-s
-model:
-  encoder: {width: 256, subsampling_channels: 256}
-  predictor: {width: 640}
-  joiner: {width: 640}
-optim:
-  lr: 1.5e-3

@@ -1,6 +1,0 @@
-# conformer-tiny, decoding in chunks of 640 ms. `model.encoder.chunk_frames` makes any size stream.
-extends: conformer-tiny
-model:
-  encoder:
-    chunk_frames: 16
-    left_frames: 32

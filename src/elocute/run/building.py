@@ -1,0 +1,84 @@
+"""A config -> the task that the engine trains, stage by stage."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from elocute.devices import seed_generators
+from elocute.engine.multitask import MultiTask
+from elocute.errors import ElocuteError
+from elocute.messages import log
+from elocute.run.config import Config
+from elocute.run.inheriting import Sources
+from elocute.run.loading import Origin, set_origin
+from elocute.run.summary import warm_start_summary
+from elocute.run.warm_start import warm_start
+from elocute.shard import WHOLE, Shard
+from elocute.store.folder import RunFolder
+from elocute.task.training import Context, Task
+
+
+def build_task(
+    config: Config,
+    folder: RunFolder,
+    device: torch.device,
+    sources: Sources | None = None,
+    shard: Shard = WHOLE,
+    seed_offset: int = 0,
+) -> Task[Any]:
+    """`sources` is given for a new run, whose files and first weights are then made too."""
+    seed = config.engine.train.seed + seed_offset
+    seed_generators(seed, 0, device)
+    tasks = {}
+    for name, task_config in config.tasks.items():
+        if name:
+            log.info("Task %s:", name)
+        context = Context(seed, folder.task_folder(name), device, shard)
+        task = tasks[name or ""] = task_config.build_task(context)
+        if sources is not None:
+            context.folder.mkdir(parents=True, exist_ok=True)
+            task.prepare(sources.get(name))
+        model = task_config.build_model(context.folder).to(device)
+        set_origin(model, Origin(folder.path, task_config))
+        task.setup(model)
+        if sources is not None:
+            task.initialize(sources.get(name))
+    if None not in config.tasks:
+        _check_shared(config, tasks)
+    whole = tasks[""] if None in config.tasks else MultiTask(tasks, config.engine)
+    if sources is not None and config.engine.train.init_from_checkpoint_rules:
+        _borrow_weights(config, whole)
+    return whole
+
+
+def _check_shared(config: Config, tasks: dict[str, Task[Any]]) -> None:
+    """Each task's model is rebuilt from its own config for inference, so those must agree."""
+    for path in config.engine.multitask.share:
+        part = path.partition(".")[0]
+        first, *others = (
+            config.tasks[name].meaning_of(task.model, part) for name, task in tasks.items()
+        )
+        for meaning in others:
+            if differing := [key for key in first.keys() & meaning if first[key] != meaning[key]]:
+                raise ElocuteError(
+                    f"multitask.share: tasks that share {path} need the same "
+                    f"{' and the same '.join(sorted(differing))}"
+                )
+
+
+def _borrow_weights(config: Config, task: Task[Any]) -> None:
+    rules = config.engine.train.init_from_checkpoint_rules
+    origins = warm_start(task.model, rules)
+    for path in rules:
+        borrowed = [name for name, origin in origins.items() if origin and origin.path == path]
+        if run := _run_around(path):
+            for name, task_config in config.tasks.items():
+                prefix = f"{name}." if name else ""
+                names = [x.removeprefix(prefix) for x in borrowed if x.startswith(prefix)]
+                task_config.check_borrowed(task.model.get_submodule(name or ""), run, names, prefix)
+    log.info("%s", warm_start_summary(origins))
+
+
+def _run_around(path: Path) -> Path | None:
+    return next((x for x in (path, *path.parents[:3]) if RunFolder(x).exists()), None)

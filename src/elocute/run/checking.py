@@ -1,0 +1,119 @@
+"""What is in a corpus, and all that is wrong with it."""
+
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from elocute.config.section import LARGEST, revised
+from elocute.data.audio import read_blocks
+from elocute.data.config import AudioDataConfig
+from elocute.data.corpus import Corpus
+from elocute.data.example import Example, Problem
+from elocute.errors import ElocuteError, listing
+from elocute.run.drafting import Data, paths_of
+
+_RATE = 16_000
+_AT_A_TIME = 256
+_MOST_CHARACTERS_A_SECOND = 40
+_LISTING_SLACK_SECONDS = 0.25
+
+
+def _listen(example: Example) -> tuple[str | None, list[str]]:
+    """What makes the example useless, if anything; and what only looks wrong."""
+    count = 0
+    peak = np.float32(0)
+    try:
+        for block in read_blocks(example.audio, _RATE, example.offset, example.duration):
+            count = count + len(block)
+            peak = np.maximum(peak, np.abs(block).max(initial=0))
+    except ElocuteError as error:
+        return str(error), []
+    if not count or not np.isfinite(peak):
+        fault = "samples that are not numbers" if count else "no samples"
+        return f"{example.audio} holds {fault}; export it again", []
+    seconds = count / _RATE
+    listed = example.listed_seconds
+    limits = AudioDataConfig()
+    doubts = {
+        "the transcript is empty": not example.text,
+        "the audio is silent": not peak,
+        f"it lasts {seconds:.2f} s, not {listed} s as listed": (
+            listed is not None and abs(listed - seconds) > _LISTING_SLACK_SECONDS
+        ),
+        f"at {seconds:.2f} s it is too short to train on": seconds < limits.min_seconds,
+        f"at {seconds:.0f} s it is too long to train on; `elocute align` cuts it": (
+            seconds > limits.max_seconds
+        ),
+        f"{len(example.text)} characters cannot be said in {seconds:.2f} s": (
+            len(example.text) > _MOST_CHARACTERS_A_SECOND * seconds
+        ),
+    }
+    return None, [doubt for doubt, holds in doubts.items() if holds]
+
+
+def check(
+    data: Data, *, root: str | Path | None = None, allow_commands: bool = False
+) -> dict[str, Any]:
+    """Decodes a whole speech corpus. Returns what `elocute check --json` prints.
+
+    That has its `examples`, `hours` and the like, and lists of its `problems` and `warnings`.
+    """
+    paths = paths_of(data)
+    problems: list[Problem] = []
+    warnings: list[Problem] = []
+    config = revised(
+        AudioDataConfig(), root=root, allow_commands=allow_commands, open_first=LARGEST
+    )
+    corpus = Corpus(paths, config, on_problem=problems.append)
+    characters: Counter[str] = Counter()
+    speakers = set()
+    sound = np.ones(len(corpus), bool)
+    first_listed: dict[int, int] = {}
+    with ThreadPoolExecutor(4) as pool:
+        for start in range(0, len(corpus), _AT_A_TIME):
+            examples = list(corpus.select(np.arange(start, min(start + _AT_A_TIME, len(corpus)))))
+            for index, (fault, doubts) in enumerate(pool.map(_listen, examples), start):
+                example = examples[index - start]
+                if fault:
+                    problems.append(Problem(example.origin, fault))
+                    sound[index] = False
+                    continue
+                first = first_listed.setdefault(hash((example.audio, example.offset)), index)
+                doubts += [f"the audio is that of {corpus[first].origin}"] if first < index else []
+                warnings += [Problem(example.origin, doubt) for doubt in doubts]
+                characters.update(example.text)
+                speakers.add(example.speaker)
+    if not len(corpus) and not problems:
+        problems.append(Problem(", ".join(map(str, paths)), "no utterances are listed"))
+    seconds = corpus.seconds[sound].astype(np.float64)
+    quantiles = np.quantile(seconds, [0, 0.5, 0.95, 1]).round(3).tolist() if len(seconds) else []
+    return {
+        "examples": len(seconds),
+        "hours": float(seconds.sum()) / 3600,
+        "seconds": dict(zip(("min", "median", "p95", "max"), quantiles, strict=False)),
+        "speakers": len(speakers - {None}),
+        "formats": {f"{rate} Hz x {n}": count for (rate, n), count in corpus.formats.most_common()},
+        "characters": dict(characters.most_common()),
+        "problems": list(map(str, problems)),
+        "warnings": list(map(str, warnings)),
+    }
+
+
+def describe(findings: dict[str, Any]) -> str:
+    def counted(key: str, spell: str) -> str:
+        return ", ".join(spell.format(*pair) for pair in findings[key].items())
+
+    lines = [
+        f"{findings['examples']:,} examples, {findings['hours']:,.3f} hours, "
+        f"{findings['speakers']:,} named speakers",
+        f"Seconds: {counted('seconds', '{} {:g}')}",
+        f"Audio: {counted('formats', '{} channel(s): {:,}')}",
+        f"Characters: {counted('characters', '{!r} {:,}')}",
+    ]
+    for key in ("warnings", "problems"):
+        lines.append(f"{len(findings[key]):,} {key}{listing(findings[key], most=sys.maxsize)}")
+    return "\n".join(lines)

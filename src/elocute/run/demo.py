@@ -1,0 +1,101 @@
+"""From nothing to a scored recogniser, with no network and no dataset."""
+
+import json
+import random
+import shlex
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+
+from elocute.data.corpus import Corpus
+from elocute.files import write_atomically
+from elocute.run.evaluating import evaluate
+from elocute.run.loading import load
+from elocute.run.synthesis import Synthesizer
+from elocute.run.training import train
+
+_RATE = 16_000
+_NUMBERS = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"]
+_ACTIONS = ["turn on", "turn off", "open", "close", "start", "stop"]
+_THINGS = ["lights", "radio", "window", "heater", "garage", "music"]
+_ACCENTS = ["en-us", "en", "en-gb-x-rp", "en-029"]
+_UNHEARD_VOICES = ["m2", "f4", "Andy", "linda", "paul", "steph"]
+_HEARD_VOICES = (
+    "m1 m3 m4 m5 m6 m7 f1 f2 f3 f5 Alex Annie Denis Gene Lee Mario Michael aunty belinda boris "
+    "edward grandpa john max klatt klatt2 robert travis"
+).split()
+_SETTINGS = (
+    "train.max_steps=1200",
+    "train.eval_every=400",
+    "data.batch_size=8",
+    "model.encoder.blocks=2",
+    "optim.lr=3e-3",
+)
+
+
+def _sentence(draw: random.Random) -> str:
+    if draw.random() < 0.4:
+        return f"call {' '.join(draw.choices(_NUMBERS[:9], k=draw.randint(2, 4)))}"
+    command = f"{draw.choice(_ACTIONS)} the {draw.choice(_THINGS)}"
+    return f"{command} at {draw.choice(_NUMBERS)}" if draw.random() < 0.5 else command
+
+
+def synthesise(manifest: Path, voices: list[str], utterances_each: int) -> None:
+    """The manifest is written last: if it is there, so is all the audio."""
+    if manifest.exists():
+        return
+    synthesizer = Synthesizer()
+    draw = random.Random(manifest.stem)
+    noise = np.random.default_rng(0)
+    (manifest.parent / "audio").mkdir(parents=True, exist_ok=True)
+    lines = []
+    for voice in voices:
+        for take in range(utterances_each):
+            text = _sentence(draw)
+            name = f"audio/{voice}-{take:02d}.wav"
+            accent = draw.choice(_ACCENTS)
+            speed = draw.randint(140, 200)
+            pitch = draw.randint(30, 70)
+            speech = synthesizer.speak(text, f"{accent}+{voice}", speed, pitch)
+            speech = np.pad(soxr.resample(speech, synthesizer.sample_rate, _RATE), _RATE // 10)
+            speech = 0.5 * speech + noise.normal(0, draw.uniform(2e-4, 3e-3), len(speech))
+            soundfile.write(manifest.parent / name, speech, _RATE)
+            lines.append(
+                json.dumps({"audio_filepath": name, "text": text, "speaker": voice}) + "\n"
+            )
+    write_atomically(manifest, "".join(lines))
+
+
+def demo(out: str | Path = "runs/demo") -> None:
+    """Trains and scores a recogniser on synthetic speech, and prints each step."""
+    out = Path(out)
+    heard = out / "corpus" / "train.jsonl"
+    unheard = out / "corpus" / "test.jsonl"
+    print(
+        "This demo's speech is synthetic (eSpeak NG) and its vocabulary is tiny, so its score\n"
+        "says nothing about real speech. It shows the steps.\n\n"
+        f"1. Synthesising commands in {len(_HEARD_VOICES) + len(_UNHEARD_VOICES)} voices.",
+        flush=True,
+    )
+    synthesise(heard, _HEARD_VOICES, 40)
+    synthesise(unheard, _UNHEARD_VOICES, 25)
+
+    print("2. Training. Stop it whenever you like: the same command resumes.", flush=True)
+    train("conformer-tiny", f"data.train={heard.absolute()}", *_SETTINGS, out=out)
+
+    model = load(out, device="auto")
+    corpus = Corpus([unheard])
+    print(f"3. Scoring {len(_UNHEARD_VOICES)} voices that it has not heard ({corpus}):")
+    print(f"WER {evaluate(model, unheard).metrics['wer']:.1%}")
+    example = corpus[0]
+    print(
+        f"4. elocute transcribe {shlex.join([str(out), example.audio])}\n"
+        f"   said:  {example.text}\n"
+        f"   heard: {model.transcribe([example.audio])[0]}\n\n"
+        "For your own recordings, list them in a file with lines such as\n"
+        '  {"audio_filepath": "clips/001.wav", "text": "what is said in it"}\n'
+        "and run\n"
+        "  elocute train conformer-tiny data.train=train.jsonl --out runs/mine"
+    )

@@ -1,0 +1,185 @@
+"""Scores a model: once, or as an evaluator that takes a run's checkpoints as they appear."""
+
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from elocute.config.section import revised
+from elocute.devices import choose_device
+from elocute.errors import ElocuteError
+from elocute.messages import log
+from elocute.registry import NAME_PATTERN
+from elocute.run.decoding import build_decoder, recognizer_config
+from elocute.run.drafting import Data, paths_of
+from elocute.run.loading import ModelOrRun, blank_model, fill, opened, origin_of
+from elocute.run.task_configs import task_names
+from elocute.speech.asr.evaluation import corpus_scorer
+from elocute.store.checkpoints import DamagedCheckpoint, read_checkpoint
+from elocute.store.folder import TRAINER_JOB, RunFolder
+from elocute.store.locks import locked
+from elocute.store.metrics_log import Record, append_record, drop_records_after, read_records
+from elocute.task.config import Scorer
+from elocute.task.evaluation import Evaluation, combine
+
+_POLL_SECONDS = 0.5
+
+
+class _Scoring(NamedTuple):
+    """What to score on, and how that differs from the run's own validation."""
+
+    paths: list[Path]
+    root: str | Path | None
+    allow_commands: bool
+    batch_size: int | None
+    normalize: bool
+    beam: int | None
+    hot_words: Sequence[str] | None
+    head: str | None
+    rescore: ModelOrRun | None = None
+    rescore_weight: float | None = None
+
+    def scorer(self, model: Any) -> Scorer:
+        config = origin_of(model).config
+        # A stored config is a file like any other, so it cannot allow commands.
+        reading = {"root": self.root, "allow_commands": self.allow_commands}
+        reading = {key: x for key, x in reading.items() if key in type(config.data).model_fields}
+        data = revised(config.data, valid_batch_size=self.batch_size, **reading)
+        decoding = (self.normalize, self.beam, self.hot_words, self.head)
+        if not any(decoding) and self.rescore is None and self.rescore_weight is None:
+            return revised(config, data=data).scorer(model, self.paths)
+        asr = recognizer_config(model, "each of --beam, --hot-word, --head, --normalize, --rescore")
+        if self.normalize:
+            data = revised(data, lowercase=True, strip_punctuation=True)
+        decode = revised(asr.decode, beam=self.beam, hot_words=self.hot_words, head=self.head)
+        asr = revised(asr, data=data, decode=decode)
+        decoder = build_decoder(model, asr, self.rescore, self.rescore_weight)
+        return corpus_scorer(decoder, asr.data, self.paths)
+
+
+def evaluate(
+    model: ModelOrRun,
+    data: Data | None = None,
+    *,
+    root: str | Path | None = None,
+    allow_commands: bool = False,
+    batch_size: int | None = None,
+    normalize: bool = False,
+    beam: int | None = None,
+    hot_words: Sequence[str] | None = None,
+    head: str | None = None,
+    rescore: ModelOrRun | None = None,
+    rescore_weight: float | None = None,
+) -> Evaluation:
+    """Scores a model. The options from `normalize` on are for recognisers.
+
+    Args:
+        model: a run, or what `load` returned.
+        data: as for `train`. If not given, the run's validation data.
+        root: where relative audio paths start.
+        allow_commands: run the shell commands in a Kaldi `wav.scp`.
+        batch_size: examples scored at a time.
+        normalize: ignore case and punctuation in error rates.
+        beam: hypotheses to keep.
+        hot_words: words and phrases to favour.
+        head: which head decodes, such as "ctc".
+        rescore: a pretrained model that re-ranks each beam.
+        rescore_weight: its weight. If not given, it is tuned on the run's validation data.
+    """
+    paths = [] if data is None else paths_of(data)
+    scoring = _Scoring(paths, root, allow_commands, batch_size, normalize, beam, hot_words, head)
+    with opened(model) as module:
+        return scoring._replace(rescore=rescore, rescore_weight=rescore_weight).scorer(module)()
+
+
+def _weights_scorer(
+    folder: RunFolder, scoring: _Scoring, device: str, task: str | None
+) -> Callable[[dict[str, Tensor]], dict[str, float]]:
+    """Weights -> metrics, named as the trainer names them. Without `task`, all tasks count."""
+    names = [task] if task else task_names(folder.draft())
+    models = {name: blank_model(folder, name).to(choose_device(device)) for name in names}
+    scorers = {name: scoring.scorer(model) for name, model in models.items()}
+
+    def metrics(weights: dict[str, Tensor]) -> dict[str, float]:
+        results = {}
+        for name, model in models.items():
+            fill(model, weights, folder, name)
+            results[name or ""] = scorers[name]()
+        return (results.get("") or combine(results)).metrics
+
+    return metrics
+
+
+def follow(
+    run: str | Path,
+    data: Data | None = None,
+    *,
+    job: str = "evaler",
+    device: str = "auto",
+    task: str | None = None,
+    root: str | Path | None = None,
+    allow_commands: bool = False,
+    normalize: bool = False,
+    beam: int | None = None,
+    hot_words: Sequence[str] | None = None,
+    head: str | None = None,
+) -> Iterator[Record]:
+    """Yields each checkpoint's scores, oldest first, until the run is complete.
+
+    The scores are filed in the run under `job`, and the trainer deletes no checkpoint that is
+    waiting for them. The other options are those of `load` and `evaluate`.
+    """
+    paths = [] if data is None else paths_of(data)
+    scoring = _Scoring(paths, root, allow_commands, None, normalize, beam, hot_words, head)
+    return _follow(RunFolder(run), scoring, job, device, task)
+
+
+def _follow(
+    folder: RunFolder, scoring: _Scoring, job: str, device: str, task: str | None
+) -> Iterator[Record]:
+    if job == TRAINER_JOB or not re.fullmatch(NAME_PATTERN, job):
+        raise ElocuteError(f"{job!r} cannot name an evaluator; use a name such as evaler_dev")
+    if not folder.config_file.exists():
+        log.info("Waiting for a run to start in %s.", folder)
+    while not folder.config_file.exists() or not folder.jobs():
+        time.sleep(_POLL_SECONDS)
+    folder.evaluations.mkdir(exist_ok=True)
+    scores_file = folder.scores_file(job)
+    store = folder.checkpoints
+
+    def scored_up_to() -> int:  # read afresh, since a trainer that goes back drops scores
+        return max((record["step"] for record in read_records(scores_file)), default=0)
+
+    with locked(
+        folder.evaluator_lock(job), f"{job} is following {folder} already; use another --job"
+    ):
+        if done := scored_up_to():
+            log.info("%s has scored up to step %d already; another --job starts afresh.", job, done)
+        drop_records_after(scores_file, done)
+        metrics = _weights_scorer(folder, scoring, device, task)
+        damaged = set()
+        while True:
+            steps = store.steps()
+            done = scored_up_to()
+            for step in [step for step in steps if step > done] or steps[-1:]:
+                try:
+                    wanted = ("ema", "model") if step > done else ()
+                    state, groups = read_checkpoint(store.path(step), wanted)
+                except DamagedCheckpoint as error:
+                    if step not in damaged:
+                        log.warning("%s; that checkpoint is passed over", error)
+                    damaged.add(step)
+                    continue
+                for weights in groups.values():
+                    record = {
+                        "step": step,
+                        **{f"valid_{k}": x for k, x in metrics(weights).items()},
+                    }
+                    append_record(scores_file, record)
+                    yield record
+                if state["complete"] and not folder.is_training() and step == store.steps()[-1]:
+                    return
+            time.sleep(_POLL_SECONDS)

@@ -1,0 +1,81 @@
+"""Writes a model for another runtime."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from elocute import __version__
+from elocute.components import EXPORTERS
+from elocute.config.section import revised
+from elocute.errors import ElocuteError
+from elocute.exporters.base import ExportOptions
+from elocute.run.decoding import recognizer_config
+from elocute.run.loading import ModelOrRun, opened, origin_of
+from elocute.store.folder import RunFolder
+from elocute.task.config import SECONDS_REFUSAL
+
+FORMAT_VERSION = 1
+_RECORD = "export.json"
+
+
+class Export(NamedTuple):
+    """What `export` wrote. As a string, it is the report that the command prints."""
+
+    files: list[Path]
+    record: dict[str, Any]
+    """What `export.json` holds, such as the `differences` from PyTorch."""
+    remarks: list[str]
+
+    def __str__(self) -> str:
+        sizes = (f"{file}: {file.stat().st_size / 1e6:,.3f} MB" for file in self.files)
+        return "\n".join([*sizes, *self.remarks])
+
+
+def export(
+    model: ModelOrRun,
+    format: str,
+    out: str | Path,
+    *,
+    quantize: str | None = None,
+    seconds: float | None = None,
+    head: str | None = None,
+) -> Export:
+    """Writes a model in the folder `out`, runs it in its runtime, and compares it with PyTorch.
+
+    An export that fails leaves nothing in `out`.
+
+    Args:
+        model: a run, or what `load` returned, on the CPU.
+        format: "onnx", "sherpa-onnx", "litert" or "hf".
+        quantize: "int8", to store the weights so.
+        seconds: the length of the audio input, for a format whose shapes are fixed.
+        head: which of a recogniser's heads is exported, such as "ctc".
+    """
+    out = Path(out)
+    exporter = EXPORTERS.get(format)()
+    if quantize not in (None, "int8"):
+        raise ElocuteError(f"quantize is {quantize!r}; the only choice is int8")
+    if seconds and not exporter.has_fixed_shapes:
+        raise ElocuteError(SECONDS_REFUSAL)
+    if out.is_file() or RunFolder(out).exists():
+        raise ElocuteError(f"{out} is a file or a run; give a folder for the export")
+    options = ExportOptions(int8=bool(quantize), seconds=seconds)
+    record = {"version": FORMAT_VERSION, "elocute": __version__, "format": format}
+    with opened(model, "cpu") as module, torch.no_grad():
+        if not all(parameter.is_cpu for parameter in module.parameters()):
+            raise ElocuteError("a model is exported from the CPU; give model.cpu()")
+        config = origin_of(module).config
+        if head:
+            asr = recognizer_config(module, "--head")
+            config = revised(asr, decode=revised(asr.decode, head=head))
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch:
+            findings = exporter.write(module, config, Path(scratch), options)
+            record |= {"int8": options.int8} | findings.facts
+            (Path(scratch) / _RECORD).write_text(json.dumps(record, indent=2) + "\n")
+            out.mkdir(exist_ok=True)
+            files = [file.replace(out / file.name) for file in sorted(Path(scratch).iterdir())]
+    return Export(files, record, findings.lines)

@@ -1,0 +1,65 @@
+"""An earlier run as the start of a new one."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from elocute.config.keys import entries
+from elocute.config.marks import SHAPE
+from elocute.errors import ElocuteError
+from elocute.importers.base import Importer, ModelPath
+from elocute.importers.source import Progress, Source
+from elocute.run.loading import model_config
+from elocute.run.task_configs import task_names
+from elocute.store.checkpoints import is_checkpoint, read_checkpoint, read_weights
+from elocute.store.folder import RunFolder
+from elocute.store.selection import select_weights
+
+
+class _Files(Mapping[str, bytes]):
+    """Each is read when it is asked for: people keep all sorts of things in a run's folder."""
+
+    def __init__(self, paths: list[Path]) -> None:
+        self._paths = {path.name: path for path in paths}
+
+    def __getitem__(self, name: str) -> bytes:
+        return self._paths[name].read_bytes()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._paths)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+
+class RunImporter(Importer):
+    """Takes a run, or one of its checkpoints."""
+
+    def recognizes(self, model: ModelPath) -> bool:
+        return RunFolder(model.path).exists() or is_checkpoint(model.path)
+
+    def read(self, model: ModelPath) -> Source:
+        path = model.path
+        checkpoint = path if is_checkpoint(path) else None
+        folder = RunFolder(path.resolve().parent.parent if checkpoint else path)
+        if not folder.exists():
+            raise ElocuteError(
+                f"{path} is a checkpoint away from its run, which has its config; give the run, or "
+                "use train.init_from_checkpoint_rules"
+            )
+        if task_names(folder.draft()) != [None]:
+            raise ElocuteError(f"{folder} has several tasks; use train.init_from_checkpoint_rules")
+        config = model_config(folder, None)
+        weights = read_weights(checkpoint) if checkpoint else select_weights(folder)
+        source = Source(
+            str(path),
+            is_speech="encoder.normalizer.mean" in weights,
+            settings={entry.key: entry.value for entry in entries(config) if entry.effect == SHAPE},
+            weights=weights,
+            files=_Files(folder.task_files()),
+        )
+        if model.with_progress:
+            store = folder.checkpoints
+            state, groups = read_checkpoint(checkpoint or store.path(store.steps()[-1]))
+            step = state["position"]["step"] if "position" in state else 0  # or it was converted
+            source.progress = Progress(groups, step)
+        return source

@@ -1,0 +1,63 @@
+"""Settings that a run learns as it starts, and keeps: the shape of `model.init`, a drawn seed."""
+
+import secrets
+from typing import Any
+
+from elocute.config.changes import changes
+from elocute.config.draft import Draft
+from elocute.config.keys import settings_of
+from elocute.errors import ElocuteError, listing
+from elocute.importers.base import read_source
+from elocute.importers.source import Source
+from elocute.messages import log
+from elocute.run.config import Config, build_config
+from elocute.run.task_configs import prefix_of
+
+LARGEST_DRAWN_SEED = 100_000
+Sources = dict[str | None, Source]  # by task
+
+
+def read_sources(config: Config) -> Sources:
+    return {
+        name: read_source(task.model.init, config.engine.train.continue_init)
+        for name, task in config.tasks.items()
+        if task.model.init
+    }
+
+
+def _from_source(config: Config, name: str | None, source: Source) -> dict[str, Any]:
+    task = config.tasks[name]
+    prefix = prefix_of(name)
+    chosen = {key.removeprefix(prefix) for key in config.chosen_keys() if key.startswith(prefix)}
+    inherited = task.inherited(source, chosen)
+    if not source.required.items() <= settings_of(task).items():
+        raise ElocuteError(f"model.init: {source.name} needs the recipe {source.recipe}")
+    return {prefix + key: value for key, value in inherited.items()}
+
+
+def settings_to_inherit(draft: Draft, sources: Sources) -> dict[str, Any]:
+    asked = build_config(draft)
+    inherited: dict[str, Any] = {}
+    for name, source in sources.items():
+        inherited |= _from_source(asked, name, source)
+    config = build_config(draft.followed_by(inherited, "model.init"))
+    if differences := changes(asked.entries(), config.entries()):
+        log.info("model.init decides these settings:%s", listing([*map(str, differences)], most=30))
+    if not config.engine.optim.lr:
+        rate = config.task.suitable_learning_rate() if None in config.tasks else None
+        if not rate:
+            raise ElocuteError("optim.lr is 0, which only a classifier can replace; give a rate")
+        inherited["optim.lr"] = rate
+        log.info("The peak learning rate is %.2g, which suits this model.", rate)
+    if config.engine.train.seed < 0:
+        inherited["train.seed"] = secrets.randbelow(LARGEST_DRAWN_SEED + 1)
+        log.info("The seed is drawn: %d.", inherited["train.seed"])
+    return inherited
+
+
+def inheriting(draft: Draft, inherited: dict[str, Any]) -> Config:
+    """A seed or a rate that the run chose holds only while the user leaves it open."""
+    engine = build_config(draft).engine
+    is_open = {"train.seed": engine.train.seed < 0, "optim.lr": not engine.optim.lr}
+    in_force = {key: value for key, value in inherited.items() if is_open.get(key, True)}
+    return build_config(draft.followed_by(in_force, "model.init"))

@@ -1,0 +1,53 @@
+"""Where a job's config came from, and what it ran on."""
+
+import platform
+import subprocess
+import sys
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from elocute import __version__
+from elocute.config.draft import Draft
+from elocute.plugins import plugin_files
+
+_PACKAGES = ("torch", "numpy", "numba", "triton", "sentencepiece", "soundfile", "soxr")
+
+
+def _git(*arguments: str) -> str | None:
+    # A repository's own settings can name a file monitor, which git would run.
+    command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", *arguments]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=10, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return done.stdout.strip()
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def provenance(draft: Draft) -> dict[str, Any]:
+    commit = _git("rev-parse", "HEAD")
+    modified = bool(commit and _git("status", "--porcelain", "--untracked-files=no"))
+    return {
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "command": sys.argv,
+        "working_directory": str(Path.cwd()),
+        "config_files": draft.files,
+        "overrides": draft.overrides,
+        "plugins": list(map(str, plugin_files())),
+        "git": commit and {"commit": commit, "modified": modified},
+        "platform": platform.platform(),
+        "versions": {
+            "elocute": __version__,
+            "python": platform.python_version(),
+            **{package: _version(package) for package in _PACKAGES},
+        },
+        **draft.notes,
+    }

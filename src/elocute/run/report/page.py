@@ -1,0 +1,177 @@
+"""The report's sections. All text from a run passes through `escape`."""
+
+import datetime
+import json
+from collections.abc import Iterable, Sequence
+from html import escape
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rapidfuzz.distance import Levenshtein
+
+from elocute.files import write_result
+from elocute.run.report.charts import Series, colour, line_chart
+from elocute.store.folder import RunFolder
+from elocute.store.metrics_log import Record, read_records
+from elocute.task.evaluation import format_scores, is_rate
+
+_NOT_CHARTED = {"step", "epoch", "data_seconds", "compute_seconds", "skipped_steps"}
+
+
+class _Run(NamedTuple):
+    folder: RunFolder
+    colour: str
+    settings: dict[str, Any]
+    records: list[Record]
+    evaluators: dict[str, list[Record]]
+
+    @property
+    def heading(self) -> str:
+        return f'<span style="color:{self.colour}">&#9632;</span> {escape(str(self.folder))}'
+
+
+def _read(folder: RunFolder, index: int) -> _Run:
+    config = folder.draft().values()
+    evaluators = {f.stem: read_records(f) for f in sorted(folder.evaluations.glob("*.jsonl"))}
+    return _Run(folder, colour(index), config, read_records(folder.metrics), evaluators)
+
+
+def _table(head: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+    """The cells are HTML already."""
+    lines = ["".join(f"<th>{cell}</th>" for cell in head)]
+    lines += ["".join(f"<td>{cell}</td>" for cell in row) for row in rows]
+    return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
+
+
+def _overview(runs: list[_Run]) -> str:
+    def row(run: _Run) -> list[str]:
+        data, compute, skipped = (
+            sum(record.get(key) or 0 for record in run.records)
+            for key in ("data_seconds", "compute_seconds", "skipped_steps")
+        )
+        scored = (
+            {key: x for key, x in record.items() if key.startswith("valid_") and x is not None}
+            for record in reversed(run.records)
+        )
+        return [
+            run.heading,
+            f"{max((record['step'] for record in run.records), default=0):,}",
+            escape(format_scores(next(filter(None, scored), {}))),
+            str(datetime.timedelta(seconds=round(data + compute))),
+            f"{data / (data + compute):.1%}" if compute else "",
+            f"{skipped:,}",
+        ]
+
+    head = ("Run", "Steps", "Last validation", "Time in steps", "Waiting for data", "Skipped steps")
+    return _table(head, map(row, runs))
+
+
+def _curves(runs: list[_Run]) -> str:
+    charts: dict[str, list[Series]] = {}
+    for run in runs:
+        for job, records in [("", run.records), *run.evaluators.items()]:
+            points: dict[str, list[tuple[float, float]]] = {}
+            for record in records:
+                for key, value in record.items():
+                    if key not in _NOT_CHARTED and isinstance(value, int | float):
+                        points.setdefault(key, []).append((record["step"], value))
+            for key, curve in points.items():
+                line = Series(f"{run.folder} {job}".strip(), run.colour, curve, dashed=bool(job))
+                charts.setdefault(key, []).append(line)
+    order = sorted(charts, key=lambda key: not key.startswith("valid_"))
+    figures = (line_chart(key, charts[key], is_rate(key)) for key in order)
+    note = "<p>Dashed lines are evaluators'.</p>" if any(run.evaluators for run in runs) else ""
+    return f'<h2>Curves, by step</h2>{note}<div class="charts">{"".join(figures)}</div>'
+
+
+def _configs(runs: list[_Run]) -> str:
+    def table(keys: Iterable[str]) -> str:
+        rows = (
+            [key, *(json.dumps(run.settings.get(key), ensure_ascii=False) for run in runs)]
+            for key in keys
+        )
+        return _table(["Key", *(run.heading for run in runs)], (map(escape, row) for row in rows))
+
+    keys = list(dict.fromkeys(key for run in runs for key in run.settings))
+    differing = [k for k in keys if any(r.settings.get(k) != runs[0].settings.get(k) for r in runs)]
+    differences = table(differing) if differing else "<p>The runs' settings are the same.</p>"
+    return (
+        f"<h2>Settings</h2>{differences if len(runs) > 1 else ''}"
+        f"<details><summary>All settings</summary>{table(keys)}</details>"
+    )
+
+
+def mark_errors(reference: str, output: str) -> str:
+    """The words, with what was missed struck out and what was added underlined."""
+    said = reference.split()
+    heard = output.split()
+    parts = []
+    for edit in Levenshtein.opcodes(said, heard):
+        missed = escape(" ".join(said[edit.src_start : edit.src_end]))
+        added = escape(" ".join(heard[edit.dest_start : edit.dest_end]))
+        if edit.tag == "equal":
+            parts.append(missed)
+        else:
+            parts += [
+                f"<{tag}>{text}</{tag}>" for tag, text in (("del", missed), ("ins", added)) if text
+            ]
+    return " ".join(parts)
+
+
+def _classes(run: _Run) -> str:
+    last = run.folder.last_validation()
+    classes = last.details.classes
+    confusion = last.details.confusion
+    if not classes:
+        return ""
+    rows = (
+        [escape(name), *(f"{x:.3f}" for x in (scores.precision, scores.recall, scores.f1))]
+        + [f"<b>{x}</b>" if place == row else str(x) for place, x in enumerate(counts)]
+        for row, ((name, scores), counts) in enumerate(
+            zip(classes.items(), confusion, strict=False)
+        )
+    )
+    head = ["Class", "Precision", "Recall", "F1", *(f"Taken for {escape(x)}" for x in classes)]
+    return f"<h2>Classes of {run.heading} at step {last.step:,}</h2>{_table(head, rows)}"
+
+
+def _worst(run: _Run) -> str:
+    last = run.folder.last_validation()
+    step = last.step
+    samples = last.samples
+    rows = [
+        (str(s.errors), mark_errors(s.reference, s.output), f"<small>{escape(s.name)}</small>")
+        for s in samples
+        if s.errors
+    ]
+    head = ("Errors", "Words <del>missed</del> and <ins>added</ins>", "Example")
+    body = _table(head, rows) if rows else "<p>No errors.</p>"
+    return f"<h2>Worst examples of {run.heading} at step {step:,}</h2>{body}" if samples else ""
+
+
+def render(folders: list[RunFolder]) -> str:
+    runs = [_read(folder, index) for index, folder in enumerate(folders)]
+    style = Path(__file__).with_name("style.css").read_text()
+    return (
+        '<!doctype html><html lang="en"><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width">'
+        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; """
+        """style-src 'unsafe-inline'">"""
+        f"<title>elocute report</title><style>{style}</style><h1>elocute report</h1>"
+        f"{_overview(runs)}{_curves(runs)}{_configs(runs)}"
+        f"{''.join(_classes(run) + _worst(run) for run in runs)}</html>\n"
+    )
+
+
+def report(runs: str | Path | Sequence[str | Path], out: str | Path | None = None) -> Path:
+    """Writes one self-contained HTML page about a run, or several side by side.
+
+    Returns its path, which is `out`, or else `report.html` in the first run.
+    """
+    folders = [RunFolder(run) for run in ([runs] if isinstance(runs, str | Path) else runs)]
+    if not folders:
+        raise ValueError("give at least one run")
+    page = render(folders)
+    path = Path(out) if out else folders[0].path / "report.html"
+    write_result(path, page)
+    return path

@@ -1,0 +1,199 @@
+"""What comes before the first step: the config, the task, its weights, and a trainer."""
+
+import contextlib
+import shlex
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from elocute.config.changes import changes
+from elocute.config.draft import Draft
+from elocute.engine.callbacks import Callback
+from elocute.engine.config import EngineConfig
+from elocute.engine.parallel.mesh import AXES, Mesh
+from elocute.engine.trainer import StepMaker, Trainer
+from elocute.errors import ElocuteError, listing
+from elocute.importers.source import Progress
+from elocute.messages import log, only_errors
+from elocute.run.building import build_task
+from elocute.run.config import Config, build_config, stored_config
+from elocute.run.inheriting import inheriting, read_sources, settings_to_inherit
+from elocute.run.provenance import provenance
+from elocute.run.summary import model_summary
+from elocute.run.warm_start import check_lr_factors, freeze
+from elocute.shard import Shard
+from elocute.store.checkpoints import Checkpoint, read_checkpoint
+from elocute.store.folder import TRAINER_JOB, RunFolder
+from elocute.store.selection import newest_whole_checkpoint
+from elocute.task.training import Task
+
+
+class _Start(NamedTuple):
+    config: Config
+    task: Task[Any]
+    inherited: dict[str, Any]
+    checkpoint: Checkpoint | None = None  # of this run, which resumes
+    progress: Progress | None = None  # of another run, which this one takes over
+
+
+def as_it_began(draft: Draft, folder: RunFolder) -> Draft:
+    """If there is a run to resume, the draft under the recipes and defaults that it began with."""
+    if not (folder.exists() and folder.checkpoints.steps()):
+        return draft
+    began_with = folder.began_with()
+    return draft.as_begun(began_with.recipes, began_with.defaults)
+
+
+def _begin(draft: Draft, folder: RunFolder, device: torch.device, shard: Shard) -> _Start:
+    sources = read_sources(build_config(draft))
+    inherited = settings_to_inherit(draft, sources)
+    config = inheriting(draft, inherited)
+    config.warn_of_idle_settings()
+    task = build_task(config, folder, device, sources, shard)
+    continues = config.engine.train.continue_init and None in sources
+    progress = sources[None].progress if continues else None
+    return _Start(config, task, inherited, progress=progress and progress.fitting(task.model))
+
+
+def _resume(
+    draft: Draft, folder: RunFolder, device: torch.device, shard: Shard, checkpoint: Checkpoint
+) -> _Start:
+    if "config" not in checkpoint.state:
+        raise ElocuteError(
+            f"{folder} is a converted model; train a new run with model.init={folder}"
+        )
+    jobs = folder.jobs()
+    inherited = jobs[-1].get("inherited", {}) if jobs else {}
+    config = inheriting(draft, inherited)
+    config.warn_of_idle_settings()
+    before = stored_config(checkpoint.state["config"], f"the last checkpoint of {folder}")
+    _check_changes(before, config, folder)
+    return _Start(config, build_task(config, folder, device, shard=shard), inherited, checkpoint)
+
+
+def _start_on_every_rank(
+    draft: Draft, folder: RunFolder, device: torch.device, mesh: Mesh
+) -> _Start:
+    """Rank 0 goes first. It settles the config, and writes the files that the others read."""
+    shard = mesh.across("dp", "fsdp")
+    if mesh.is_rank_zero:
+        if checkpoint := newest_whole_checkpoint(folder):
+            start = _resume(draft, folder, device, shard, checkpoint)
+        else:
+            start = _begin(draft, folder, device, shard)
+        step = checkpoint.state["position"]["step"] if checkpoint else None
+        mesh.from_rank_zero((start.config.settings(), step, start.progress))
+        return start
+    no_news: Any = None
+    settings, step, progress = mesh.from_rank_zero(no_news)
+    config = stored_config(settings, "rank 0")
+    checkpoint = None if step is None else read_checkpoint(folder.checkpoints.path(step))
+    return _Start(config, build_task(config, folder, device, shard=shard), {}, checkpoint, progress)
+
+
+def start_trainer(
+    draft: Draft,
+    folder: RunFolder,
+    device: torch.device,
+    mesh: Mesh,
+    make_step: StepMaker,
+    callbacks: Sequence[Callback],
+) -> Trainer:
+    with contextlib.nullcontext() if mesh.is_rank_zero else only_errors():
+        start = _start_on_every_rank(draft, folder, device, mesh)
+        engine = start.config.engine
+        model = start.task.model
+        mesh.broadcast_weights(model)
+        freeze(model, engine.train.freeze)
+        check_lr_factors(model, engine.optim.lr_factors)
+        log.info("%s", model_summary(model))
+        trainer = Trainer(
+            start.task,
+            engine,
+            folder,
+            device,
+            settings=start.config.settings(),
+            callbacks=callbacks,
+            make_step=make_step,
+        )
+    if start.checkpoint:
+        trainer.restore(start.checkpoint)
+    else:
+        _set_first_step(trainer, start.progress)
+    if mesh.is_rank_zero:
+        facts = _job_facts(trainer)
+        if start.checkpoint and (jobs := folder.jobs()):
+            _warn_of_other_arithmetic(jobs[-1], facts)
+        _name_awaited_evaluators(engine, folder)
+        job = provenance(draft) | {"inherited": start.inherited} | facts
+        folder.begin_job(start.config.to_yaml(), start.config.beginnings(), job)
+    return trainer
+
+
+def _set_first_step(trainer: Trainer, progress: Progress | None) -> None:
+    position = trainer.position
+    if progress and progress.epoch is not None:
+        trainer.continue_from(progress.groups, progress.epoch * position.steps_per_epoch)
+    elif progress:
+        trainer.continue_from(progress.groups, progress.step)
+    if trainer.config.train.first_step is not None:
+        position.step = position.job_first_step = trainer.config.train.first_step
+    # Another program's run may be taken over at its very end, with no step left.
+    if position.total_steps - position.step < (0 if progress else 1):
+        raise ElocuteError(
+            f"the run would start after step {position.step:,} and end at step "
+            f"{position.total_steps:,}; raise train.max_steps or train.epochs"
+        )
+
+
+def _job_facts(trainer: Trainer) -> dict[str, Any]:
+    """Says how the job begins, and returns that for `run.json`."""
+    position = trainer.position
+    train_step = trainer.train_step
+    precision = str(train_step.dtype).removeprefix("torch.")
+    sizes = {axis: train_step.mesh.size(axis) for axis in AXES}
+    layout = " ".join(f"{axis}={size}" for axis, size in sizes.items() if size > 1) or "one process"
+    start = f"Resuming after step {position.step:,} of" if position.step else "Training for"
+    steps = f"{position.total_steps:,}"
+    log.info("%s %s steps on %s (%s) in %s.", start, steps, train_step.device, layout, precision)
+    return {
+        "first_step": position.step,
+        "device": train_step.device.type,
+        "precision": precision,
+        "threads": torch.get_num_threads(),
+        "layout": layout,
+        "best": {"objective": trainer.objective, "after_step": trainer.best_after_step},
+    }
+
+
+def _warn_of_other_arithmetic(before: dict[str, Any], now: dict[str, Any]) -> None:
+    for key in ("device", "precision", "threads", "layout"):
+        if before.get(key, now[key]) != now[key]:
+            log.warning(
+                "%s: %s before, %s now; the result will not be an unbroken run's bit for bit",
+                *(key, before[key], now[key]),
+            )
+
+
+def _name_awaited_evaluators(config: EngineConfig, folder: RunFolder) -> None:
+    early = config.train.early_stop
+    awaited = {"The best checkpoint and the target go": config.reporting_job}
+    awaited |= {"Early stopping goes": early.job} if early.window else {}
+    for what, job in awaited.items():
+        if job != TRAINER_JOB:
+            command = shlex.join(["elocute", "eval", str(folder), "--follow", "--job", job])
+            log.info("%s by an evaluator's scores, and will wait for one: %s", what, command)
+
+
+def _check_changes(old: Config, new: Config, folder: RunFolder) -> None:
+    differences = changes(old.entries(), new.entries())
+    if refused := [f"{change} ({change.obstacle})" for change in differences if change.obstacle]:
+        raise ElocuteError(
+            f"{folder} cannot continue under this config; undo these changes, or choose another "
+            f"folder:{listing(refused)}"
+        )
+    if differences:
+        log.info(
+            "The config has changed:%s", listing(list(map(str, differences)), most=len(differences))
+        )

@@ -1,0 +1,56 @@
+"""A short config to start editing from."""
+
+import json
+import textwrap
+from typing import Any
+
+from elocute.config.idle import idle_keys
+from elocute.config.keys import Entry
+from elocute.config.marks import COMMON
+from elocute.config.trees import unflatten
+from elocute.errors import ElocuteError, suggestion
+from elocute.run.config import build_config
+from elocute.run.drafting import draft_of
+from elocute.run.recipes import recipes
+
+_WIDTH = 100
+
+
+def _comment(text: str, indent: str) -> list[str]:
+    start = f"{indent}# "
+    return textwrap.wrap(
+        " ".join(text.split()), _WIDTH, initial_indent=start, subsequent_indent=start
+    )
+
+
+def _lines(tree: dict[str, Any], indent: str) -> list[str]:
+    lines = []
+    for name, node in tree.items():
+        if not indent:
+            lines.append("")
+        if isinstance(node, Entry):
+            lines += _comment(node.field.description or "", indent)
+            lines.append(f"{indent}{name}: {json.dumps(node.value).strip(chr(34))}")
+        else:
+            lines += [f"{indent}{name}:", *_lines(node, indent + "  ")]
+    return lines
+
+
+def init(recipe: str) -> str:
+    """A short, commented YAML config that extends a recipe, with the keys most often changed."""
+    known = recipes()
+    if recipe not in known:
+        raise ElocuteError(
+            f"there is no recipe {recipe}.{suggestion(recipe, known)} The recipes are: "
+            f"{', '.join(known)}."
+        )
+    entries = build_config(draft_of(recipe)).entries()
+    idle = idle_keys(entries)
+    common = {x.key: x for x in entries if COMMON in x.field.metadata and x.key not in idle}
+    heading = [
+        *_comment(known[recipe], ""),
+        "# Fill in data.train, then run: elocute train THIS_FILE --out runs/mine",
+        "# Paths are relative to this file. The manual's config reference has every other key.",
+        f"extends: {recipe}",
+    ]
+    return "\n".join([*heading, *_lines(unflatten(common), ""), ""])

@@ -1,0 +1,152 @@
+"""Starts a run, or resumes it, in as many processes as its strategy has."""
+
+import contextlib
+import datetime
+import functools
+import json
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from elocute.config.draft import Draft
+from elocute.config.loading import ConfigSource
+from elocute.devices import preserved_random_state
+from elocute.engine import placement
+from elocute.engine.callbacks import Callback
+from elocute.engine.config import EngineConfig
+from elocute.engine.parallel.environment import Launch, current_launch
+from elocute.engine.parallel.local import local_processes
+from elocute.engine.parallel.mesh import ONE_PROCESS, joined, mesh_shape
+from elocute.engine.parallel.stores import connect
+from elocute.engine.parameter_server import ServerStep, WorkerStep
+from elocute.engine.position import Position
+from elocute.engine.precision import deterministic_algorithms
+from elocute.engine.step import TrainStep
+from elocute.engine.stopping import Stop
+from elocute.engine.trainer import StepMaker, Trainer
+from elocute.engine.xla import XlaStep
+from elocute.errors import ElocuteError, is_lost_contact
+from elocute.messages import log, only_errors
+from elocute.run.building import build_task
+from elocute.run.children import start_child
+from elocute.run.config import build_config, stored_config
+from elocute.run.drafting import Data, draft_of, paths_of
+from elocute.run.starting import as_it_began, start_trainer
+from elocute.run.warm_start import freeze
+from elocute.store.folder import RunFolder
+
+
+def train(
+    recipe_or_config: ConfigSource,
+    *overrides: str,
+    out: str | Path,
+    data: Data | None = None,
+    valid_data: Data | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> Path:
+    """Trains into the folder `out`, resuming the run that is there, and returns the folder.
+
+    Args:
+        recipe_or_config: a recipe's name, a YAML file, or a mapping with the same keys.
+        overrides: settings such as "optim.lr=1e-3".
+        out: the run's folder.
+        data: stands for `data.train`. A path, a list of paths, a Hugging Face `Dataset`, or a
+            sequence of examples such as `{"audio": samples, "sample_rate": 16000, "text": "hi"}`.
+        valid_data: likewise, for `data.valid`.
+        callbacks: are told of each step, validation and checkpoint, and may stop the job.
+
+    Raises:
+        ElocuteError: for a fault in the config, the data or the folder.
+    """
+    if wrong := [callback for callback in callbacks if not isinstance(callback, Callback)]:
+        raise TypeError(f"a callback is an instance of elocute.Callback, unlike {wrong[0]!r}")
+    folder = RunFolder(out)
+    with preserved_random_state():
+        draft = draft_of(recipe_or_config, overrides)
+        for key, examples in (("data.train", data), ("data.valid", valid_data)):
+            if examples is not None:
+                draft.set(key, paths_of(examples), "elocute.train")
+        run_training(draft, folder, callbacks=callbacks)
+    return folder.path
+
+
+@contextlib.contextmanager
+def _launched(draft: Draft, config: EngineConfig, folder: RunFolder) -> Iterator[Launch | None]:
+    """Joins the launch that this process is in, or starts the others that the config needs."""
+    launch = current_launch()
+    count = placement.processes_to_start(config)
+    is_async = config.parallel.strategy == "parameter_server"
+    try:
+        if launch or count == 1:
+            if launch:
+                placement.check_launch(config, launch)
+            yield launch
+            return
+        if not is_async:
+            mesh_shape(config.parallel, count)  # a mismatch should not wait for the processes
+        start = functools.partial(start_child, functools.partial(run_training, draft, folder))
+        with local_processes(count, start, all_needed=not is_async) as launch:
+            yield launch
+    except RuntimeError as error:
+        if not launch or not is_lost_contact(error):
+            raise
+        raise ElocuteError(
+            f"process {launch.rank} has lost contact with another, whose error says why; the same "
+            "command resumes from the last checkpoint"
+        ) from None
+
+
+def _work_for_server(launch: Launch, store: Any, folder: RunFolder, device: torch.device) -> None:
+    config = stored_config(json.loads(store.get("config")), "the server")
+    worker = launch.rank - 1
+    with only_errors():  # a seed of its own gives each worker its own order of the data
+        task = build_task(config, folder, device, seed_offset=worker)
+    freeze(task.model, config.engine.train.freeze)
+    WorkerStep(task, config.engine, Position(1, 1), device).work_for(store, worker)
+
+
+def run_training(
+    asked: Draft,
+    folder: RunFolder,
+    attach: Callable[[Trainer], None] | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> Stop:
+    """`attach` may give the trainer of rank 0 more observers and stop rules."""
+    draft = as_it_began(asked, folder)
+    config = build_config(draft).engine
+    with contextlib.ExitStack() as stack:
+        outer = current_launch()
+        if not (outer and outer.rank):
+            stack.enter_context(folder.claim())
+        launch = stack.enter_context(_launched(asked, config, folder))
+        stack.enter_context(deterministic_algorithms(config.train.deterministic))
+        device = placement.device_for(config, launch)
+        stack.enter_context(preserved_random_state(device))
+        mesh = ONE_PROCESS
+        store = None
+        make_step: StepMaker = XlaStep if device.type == "xla" else TrainStep
+        if launch and config.parallel.strategy == "parameter_server":
+            store = connect(launch, datetime.timedelta(seconds=config.parallel.timeout_seconds))
+            if launch.rank:
+                _work_for_server(launch, store, folder, device)
+                return Stop("the server has stopped", complete=False)
+            make_step = functools.partial(ServerStep, store=store, workers=launch.processes - 1)
+        elif launch:
+            mesh = stack.enter_context(joined(config.parallel, launch, device))
+            make_step = functools.partial(TrainStep, mesh=mesh)
+        trainer = start_trainer(draft, folder, device, mesh, make_step, callbacks)
+        if store:
+            store.set("config", json.dumps(trainer.settings))
+        if attach and mesh.is_rank_zero:
+            attach(trainer)
+        stop = trainer.run()
+    if mesh.is_rank_zero:
+        outcome = "is complete" if stop.complete else "is saved; the same command continues it"
+        step = f"{trainer.position.step:,}"
+        log.info("Stopped at step %s: %s. %s %s.", step, stop.reason, folder, outcome)
+    if stop.signal_number:
+        signal.raise_signal(stop.signal_number)  # now that the run is safe, it has its usual effect
+    return stop

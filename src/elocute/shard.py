@@ -1,0 +1,33 @@
+"""One process's part of some work."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from torch import distributed
+
+Items = TypeVar("Items", list[Any], np.ndarray)
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Part `index` of `count`."""
+
+    index: int = 0
+    count: int = 1
+    group: Any = None  # the processes that hold the other parts
+
+    def of(self, items: Items) -> Items:
+        """This process's items."""
+        return items[self.index :: self.count]
+
+    def gather(self, result: Result) -> list[Result]:
+        """Every part's result, on every process."""
+        results = [result] * self.count
+        if self.count > 1:
+            distributed.all_gather_object(results, result, self.group)
+        return results
+
+
+WHOLE = Shard()

@@ -1,0 +1,131 @@
+"""The task `asr`: its config, and what the commands ask of it."""
+
+import functools
+import re
+from collections.abc import Container, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import ValidationInfo, field_validator, model_validator
+
+from elocute.config.keys import entries
+from elocute.config.marks import FIXED, FREE
+from elocute.config.section import Name, nested
+from elocute.data.example import normalize_text
+from elocute.data.tokenizers import BLANK, TokenizerConfig, saved_tokenizer
+from elocute.errors import ElocuteError
+from elocute.files import write_lines
+from elocute.importers.source import Source
+from elocute.speech.asr.recognizer import Recognizer
+from elocute.speech.config import SpeechModelConfig, SpeechTaskConfig
+from elocute.speech.heads.base import HeadConfig
+from elocute.speech.search import DecodeConfig
+from elocute.task.config import Scorer
+from elocute.task.graph import Graph
+from elocute.task.training import Context, Task
+
+
+class RecognizerConfig(SpeechModelConfig):
+    head: HeadConfig = nested()
+    aux_heads: Annotated[dict[Name, HeadConfig], FIXED] = {}
+    """Heads that train beside the main one, by kind: `model.aux_heads.ctc.weight=0.3`. Null removes
+    one, and so does making it the main head."""
+
+    @field_validator("aux_heads")
+    @classmethod
+    def _beside_the_main_head(
+        cls, heads: Mapping[str, HeadConfig], info: ValidationInfo
+    ) -> dict[str, HeadConfig]:
+        if misnamed := [name for name, head in heads.items() if head.kind != name]:
+            raise ValueError(f"{misnamed[0]} must be of the kind that it is named after")
+        main = info.data.get("head")
+        return {kind: head for kind, head in heads.items() if not main or kind != main.kind}
+
+    @property
+    def heads(self) -> dict[str, HeadConfig]:
+        return {self.head.kind: self.head, **self.aux_heads}
+
+
+class AsrConfig(SpeechTaskConfig):
+    model: RecognizerConfig = nested()
+    tokenizer: TokenizerConfig = nested()
+    decode: DecodeConfig = nested()
+
+    @model_validator(mode="after")
+    def _has_the_decoding_head(self) -> Self:
+        if self.decode.head not in (None, *self.model.heads):
+            kinds = ", ".join(self.model.heads)
+            raise ValueError(f"the model has no head {self.decode.head} to decode; it has {kinds}")
+        return self
+
+    def build_model(self, folder: Path) -> Recognizer:
+        tokenizer = saved_tokenizer(folder)
+        frontend, encoder = self.build_encoder(folder)
+        dropout = self.model.dropout
+        heads = [
+            head.build(encoder.width, tokenizer, dropout) for head in self.model.heads.values()
+        ]
+        normalize = functools.partial(
+            normalize_text,
+            lowercase=self.data.lowercase,
+            strip_punctuation=self.data.strip_punctuation,
+        )
+        return Recognizer(frontend, encoder, heads, tokenizer, self.decode, normalize)
+
+    def build_task(self, context: Context) -> Task[Any]:
+        from elocute.speech.asr.task import RecognitionTask  # inference imports no training
+
+        return RecognitionTask(self, context)
+
+    def scorer(self, model: Recognizer, paths: list[Path]) -> Scorer:
+        from elocute.speech.asr.evaluation import corpus_scorer
+
+        return corpus_scorer(model.decoder(self.decode), self.data, paths)
+
+    def inherited(self, source: Source, chosen: Container[str]) -> dict[str, Any]:
+        """Any head fits any encoder, so one that the user has chosen stays."""
+        if not source.is_speech:
+            raise ElocuteError(f"model.init: {source.name} is a text model; give a speech model")
+        kind = self.model.head.kind
+        if "model.head.kind" in chosen and source.settings.get("model.head.kind", kind) != kind:
+            return {
+                key: x for key, x in source.settings.items() if not key.startswith("model.head.")
+            }
+        return source.settings
+
+    def meaning_of(self, model: Recognizer, part: str) -> dict[str, Any]:
+        for kind, head in model.heads.items():
+            if part in head.modules_by_name():
+                # The keys of a section that is named after the part, or else all the head's.
+                section = getattr(self.model.heads[kind], part, self.model.heads[kind])
+                settings = {
+                    x.key: x.value for x in entries(section, effect=FIXED) if x.effect != FREE
+                }
+                return {"settings for it": settings, "tokenizer": model.tokenizer.to_bytes()}
+        return super().meaning_of(model, part)
+
+    def check_borrowed(
+        self, model: Recognizer, run: Path, names: Sequence[str], prefix: str
+    ) -> None:
+        folders = {file.parent for file in run.rglob("tokenizer.*")}
+        theirs = {saved_tokenizer(folder).to_bytes() for folder in folders}
+        starts = tuple(start for head in model.heads.values() for start in head.token_patterns())
+        is_foreign = theirs and model.tokenizer.to_bytes() not in theirs
+        if is_foreign and any(name.startswith(starts) for name in names):
+            pattern = f"{re.escape(prefix)}({'|'.join(map(re.escape, starts))})"
+            raise ElocuteError(
+                f"{run} has another vocabulary, so its token ids mean other things here. Set "
+                f"tokenizer.path to its tokenizer, or give its rules ignore: ['{pattern}']"
+            )
+
+    def graphs(self, model: Recognizer) -> list[Graph]:
+        return [model.frontend.graph(), *model.head(self.decode.head).graphs(model)]
+
+    def write_companions(self, model: Recognizer, folder: Path) -> dict[str, Any]:
+        tokenizer = model.tokenizer
+        head = model.head(self.decode.head)
+        lines = [f"{piece} {id_}" for id_, piece in enumerate(tokenizer.pieces())]
+        write_lines(folder / "tokens.txt", lines)
+        (folder / tokenizer.file_name).write_bytes(tokenizer.to_bytes())
+        facts = {"task": self.task, "head": head.kind, "blank": BLANK, **head.export_facts()}
+        return facts | super().write_companions(model, folder)

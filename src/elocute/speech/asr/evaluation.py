@@ -1,0 +1,107 @@
+"""Scores a recogniser on a corpus."""
+
+import functools
+import heapq
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from elocute.data.config import AudioDataConfig
+from elocute.data.corpus import Corpus, read_scored
+from elocute.data.error_rates import ErrorCounts
+from elocute.data.example import normalize_text
+from elocute.data.recordings import FileRecording
+from elocute.data.sampler import inference_batches
+from elocute.errors import ElocuteError
+from elocute.messages import log
+from elocute.shard import WHOLE, Shard
+from elocute.speech.asr.decoder import Decoder, Transcript
+from elocute.speech.encoding import encode, fitting_rows, load_for_scoring
+from elocute.task.config import Scorer
+from elocute.task.evaluation import WORST_SAMPLES, Evaluation, Metrics, Sample
+
+METRICS: Metrics = {"wer": "min", "cer": "min", "loss": "min"}
+
+
+class Decoded(NamedTuple):
+    transcripts: dict[int, Transcript]  # by index in the corpus
+    loss: float = 0.0  # summed over those that the head can spell
+    scored: int = 0  # how many those are
+
+
+def _decode_batch(decoder: Decoder, corpus: Corpus, indices: np.ndarray) -> Decoded:
+    model = decoder.model
+    batch, indices = load_for_scoring(model, corpus, indices, decoder.tokenizer.encode)
+    if not batch.examples:
+        return Decoded({})
+    frames, lengths = encode(model, batch)
+    transcripts = dict(zip(indices.tolist(), decoder.from_frames(frames, lengths), strict=True))
+    rows = fitting_rows(model, decoder.head.frames_needed, batch).nonzero()[:, 0]
+    if not len(rows):
+        return Decoded(transcripts)
+    fitting = batch.select(rows)
+    targets = fitting.tokens.to(model.device), fitting.token_lengths.to(model.device)
+    losses = decoder.head.loss(frames[rows], lengths[rows], *targets)
+    return Decoded(transcripts, losses.sum().item(), len(rows))
+
+
+@torch.no_grad()
+def decode_corpus(decoder: Decoder, corpus: Corpus, shard: Shard = WHOLE) -> Iterator[Decoded]:
+    is_long = corpus.seconds > decoder.config.whole_seconds
+    for index in shard.of(np.flatnonzero(is_long)).tolist():
+        try:
+            yield Decoded({index: decoder.from_long(FileRecording.of(corpus[index]))})
+        except ElocuteError as error:
+            log.warning(
+                "%s: %s. It is scored as if nothing was heard.", corpus[index].origin, error
+            )
+    short = np.flatnonzero(~is_long)
+    size = corpus.config.valid_batch_size
+    for batch in shard.of(inference_batches(corpus.seconds[short], decoder.model.device, size)):
+        yield _decode_batch(decoder, corpus, short[batch])
+
+
+def _texts_and_loss(decoder: Decoder, corpus: Corpus, shard: Shard) -> tuple[dict[int, str], float]:
+    """Of all the processes' shards."""
+    texts: dict[int, str] = {}
+    losses = []
+    scored = 0
+    for decoded in decode_corpus(decoder, corpus, shard):
+        texts |= {index: transcript.text for index, transcript in decoded.transcripts.items()}
+        losses.append(decoded.loss)
+        scored += decoded.scored
+    for others in shard.gather(dict(texts)):
+        texts |= others
+    loss = sum(shard.gather(sum(losses)))
+    scored = sum(shard.gather(scored))
+    return texts, loss / scored if scored else math.nan
+
+
+def evaluate(decoder: Decoder, corpus: Corpus, shard: Shard = WHOLE) -> Evaluation:
+    """Error rates against the text as written, and the exact loss per utterance that has one."""
+    texts, loss = _texts_and_loss(decoder, corpus, shard)
+    counts = ErrorCounts()
+    data = corpus.config
+    rows = []
+    samples = []
+    for index, example in enumerate(corpus):
+        output = normalize_text(texts.get(index, ""), data.lowercase, data.strip_punctuation)
+        errors = counts.add(example.text, output)
+        samples.append(Sample(str(example), example.text, output, errors.word_edits))
+        row = {"origin": example.origin, "path": example.audio, "reference": example.text}
+        rows.append(row | {"text": output} | errors.of_words())
+    total = counts.total()
+    return Evaluation(
+        {"wer": total.wer, "cer": total.cer, "loss": loss},
+        heapq.nlargest(WORST_SAMPLES, samples, key=lambda sample: sample.errors),
+        total.of_words() | {"wer_interval": counts.wer_interval(), "utterances": len(corpus)},
+        rows,
+    )
+
+
+def corpus_scorer(decoder: Decoder, data: AudioDataConfig, paths: list[Path]) -> Scorer:
+    return functools.partial(evaluate, decoder, read_scored(data, paths))

@@ -1,0 +1,43 @@
+"""A recogniser's loss terms: those of each of its heads."""
+
+from collections.abc import Iterable
+
+from torch import Tensor
+
+from elocute.data.batching import SpeechBatch
+from elocute.errors import ElocuteError
+from elocute.speech.encoding import fitting_rows
+from elocute.speech.heads.base import Head
+from elocute.speech.model import SpeechModel
+from elocute.task.training import Term
+
+
+def head_terms(model: SpeechModel, heads: Iterable[Head], batch: SpeechBatch) -> dict[str, Term]:
+    terms: dict[str, Term] = {}
+    for head in heads:
+        count = int(fitting_rows(model, head.frames_needed, batch).sum())
+        terms |= {name: Term(weight, count) for name, weight in head.term_weights().items()}
+    return terms
+
+
+def head_sums(
+    model: SpeechModel, heads: Iterable[Head], batch: SpeechBatch, frames: Tensor, lengths: Tensor
+) -> dict[str, Tensor]:
+    """An utterance that does not fit a head goes through it with no text, and counts for nothing.
+
+    Leaving it out could leave one process with no gradient for the head, which FSDP cannot take.
+    """
+    tokens = batch.tokens.to(model.device, non_blocking=True)
+    sums = {}
+    for head in heads:
+        fits = fitting_rows(model, head.frames_needed, batch)
+        token_lengths = (batch.token_lengths * fits).to(model.device, non_blocking=True)
+        counts = fits.to(model.device, non_blocking=True)
+        for name, losses in head.training_losses(frames, lengths, tokens, token_lengths).items():
+            if losses.shape != counts.shape:
+                raise ElocuteError(
+                    f"the head {head.kind} gives a loss of the shape {list(losses.shape)} for "
+                    f'{len(counts)} utterance(s); give one for each, as reduction="none" does'
+                )
+            sums[name] = (losses * counts).sum()
+    return sums

@@ -1,0 +1,75 @@
+"""A recogniser as it is trained."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from torch import Tensor
+
+from elocute.data.batching import SpeechBatch
+from elocute.data.tokenizers import save_tokenizer
+from elocute.importers.source import Source
+from elocute.shard import Shard
+from elocute.speech.asr import evaluation, losses, preparation
+from elocute.speech.asr.recognizer import Recognizer
+from elocute.speech.encoding import encode
+from elocute.speech.feed import warn_of
+from elocute.speech.heads.base import Head
+from elocute.speech.training import SpeechTask
+from elocute.task.evaluation import Evaluation
+from elocute.task.training import Term
+
+if TYPE_CHECKING:
+    from elocute.speech.asr.config import AsrConfig
+
+
+class RecognitionTask(SpeechTask):
+    config: "AsrConfig"
+    model: Recognizer
+    metrics = evaluation.METRICS
+
+    def prepare(self, source: Source | None) -> None:
+        super().prepare(source)
+        tokenizer = preparation.make_tokenizer(self.config.tokenizer, self.train_corpus, source)
+        save_tokenizer(tokenizer, self.context.folder)
+
+    def setup(self, model: Recognizer) -> None:
+        main, *auxiliary = model.heads.values()
+        self.lay_out(model, model.tokenizer.encode, main.frames_needed)
+        empty = np.flatnonzero(self.feed.target_counts == 0)
+        warn_of(self.feed.corpus, empty, "%s utterance(s) have no text, and teach silence")
+        for head in auxiliary:
+            self._warn_of_skips(head)
+
+    def _warn_of_skips(self, head: Head) -> None:
+        corpus = self.feed.corpus
+        frames = self.feed.fewest_frames(corpus)
+        # With two frames for each token any head fits, so those texts are not tokenised again.
+        doubtful = np.flatnonzero(frames < 2 * self.feed.target_counts)
+        texts = (example.text for example in corpus.select(doubtful))
+        needed = [head.frames_needed(self.model.tokenizer.encode(text)) for text in texts]
+        message = f"the {head.kind} loss skips %s utterance(s), which have too few frames for it"
+        warn_of(corpus, doubtful[frames[doubtful] < needed], message)
+
+    def initialize(self, source: Source | None) -> None:
+        preparation.start_from_prior(self.model, self.feed.corpus)
+        if source:
+            source.fill(self.model, preparation.in_own_vocabulary(self.model, source))
+        self.fit_normalizer(source)
+
+    def terms(self, batch: SpeechBatch) -> dict[str, Term]:
+        terms = losses.head_terms(self.model, self.model.heads.values(), batch)
+        return self.extra_terms.added_to(terms, len(batch.examples))
+
+    def loss_sums(self, micro_batch: SpeechBatch) -> dict[str, Tensor]:
+        model = self.model
+        frames, lengths = encode(model, micro_batch, self.config.augment)
+        sums = losses.head_sums(model, model.heads.values(), micro_batch, frames, lengths)
+        return sums | self.extra_terms.sums(
+            frames=frames,
+            frame_lengths=lengths,
+            tokens=micro_batch.tokens,
+            token_lengths=micro_batch.token_lengths,
+        )
+
+    def validate(self, model: Recognizer, shard: Shard) -> Evaluation:
+        return evaluation.evaluate(model.decoder(self.config.decode), self.valid_corpus, shard)

@@ -1,0 +1,59 @@
+"""The task `classify_audio`: its config, and what the commands ask of it."""
+
+from collections.abc import Container
+from pathlib import Path
+from typing import Any
+
+from elocute.classification.classes import export_labels, saved_labels
+from elocute.classification.config import ClassifyConfig
+from elocute.config.section import nested
+from elocute.errors import ElocuteError
+from elocute.importers.source import Source
+from elocute.speech.classification.model import AudioClassifier, classifier_graph
+from elocute.speech.config import SpeechTaskConfig
+from elocute.task.config import Scorer
+from elocute.task.graph import Graph
+from elocute.task.training import Context, Task
+
+_DEFAULT_SECONDS = 5
+
+
+class AudioClassificationConfig(SpeechTaskConfig):
+    classify: ClassifyConfig = nested()
+
+    def build_model(self, folder: Path) -> AudioClassifier:
+        labels = saved_labels(folder)
+        return AudioClassifier(*self.build_encoder(folder), labels, self.model.dropout)
+
+    def build_task(self, context: Context) -> Task[Any]:
+        from elocute.speech.classification.task import AudioClassificationTask  # only to train
+
+        return AudioClassificationTask(self, context)
+
+    def scorer(self, model: AudioClassifier, paths: list[Path]) -> Scorer:
+        from elocute.speech.classification.evaluation import corpus_scorer
+
+        return corpus_scorer(model, self.data, self.classify, paths)
+
+    def inherited(self, source: Source, chosen: Container[str]) -> dict[str, Any]:
+        if not source.is_speech or source.recipe:
+            raise ElocuteError(f"model.init: {source.name} is neither a speech run nor a wav2vec2")
+        return source.settings
+
+    def suitable_learning_rate(self) -> float:
+        """A pretrained encoder wants a lower one."""
+        return 1e-3 if self.model.init else 2e-3
+
+    def meaning_of(self, model: AudioClassifier, part: str) -> dict[str, Any]:
+        return (
+            {"classes": model.labels} if part == "classifier" else super().meaning_of(model, part)
+        )
+
+    def graphs(self, model: AudioClassifier) -> list[Graph]:
+        return [classifier_graph(model)]
+
+    def fixed_graph(self, model: AudioClassifier, seconds: float | None) -> tuple[Graph, int]:
+        return classifier_graph(model), round((seconds or _DEFAULT_SECONDS) * model.sample_rate)
+
+    def write_companions(self, model: AudioClassifier, folder: Path) -> dict[str, Any]:
+        return export_labels(model.labels, folder) | super().write_companions(model, folder)

@@ -1,0 +1,46 @@
+"""Scores an audio classifier on a corpus."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from elocute.classification import evaluation
+from elocute.classification.classes import check_labels
+from elocute.classification.config import ClassifyConfig
+from elocute.data.config import AudioDataConfig
+from elocute.data.corpus import Corpus, read_scored
+from elocute.data.sampler import inference_batches
+from elocute.data.text.labelled import label_keys
+from elocute.shard import WHOLE, Shard
+from elocute.speech.classification.model import AudioClassifier
+from elocute.speech.encoding import encode, load_for_scoring
+from elocute.task.config import Scorer
+from elocute.task.evaluation import Evaluation
+
+
+@torch.no_grad()
+def _logits(
+    model: AudioClassifier, corpus: Corpus, shard: Shard
+) -> Iterator[tuple[np.ndarray, Tensor]]:
+    size = corpus.config.valid_batch_size
+    for indices in shard.of(inference_batches(corpus.seconds, model.device, size)):
+        batch, heard = load_for_scoring(model, corpus, indices, lambda _: [])
+        if len(heard):
+            yield heard, model.frame_logits(*encode(model, batch))
+
+
+def evaluate(model: AudioClassifier, corpus: Corpus, shard: Shard = WHOLE) -> Evaluation:
+    examples = [evaluation.Labelled(x.origin, x.audio, x.text) for x in corpus]
+    return evaluation.evaluate(model.labels, examples, _logits(model, corpus, shard), shard)
+
+
+def corpus_scorer(
+    model: AudioClassifier, data: AudioDataConfig, classify: ClassifyConfig, paths: list[Path]
+) -> Scorer:
+    corpus = read_scored(data, paths, label_keys(classify.label_column))
+    check_labels(((example.text, example.origin) for example in corpus), model.labels)
+    return functools.partial(evaluate, model, corpus)

@@ -1,0 +1,79 @@
+"""An audio classifier: an encoder, its frames averaged over time, and a linear layer."""
+
+import copy
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from elocute.classification.classes import Prediction, predictions
+from elocute.data.padding import pad
+from elocute.data.recordings import Audio, Recording, recordings_of
+from elocute.data.sampler import inference_batches
+from elocute.errors import ElocuteError
+from elocute.layers import Dropout, length_mask, masked_mean
+from elocute.speech.encoders.base import Encoder
+from elocute.speech.features.base import Frontend
+from elocute.speech.model import SpeechModel
+from elocute.task.graph import BATCH_AXIS, Function, Graph
+
+
+class AudioClassifier(SpeechModel):
+    """Gives each recording one of its `labels`."""
+
+    def __init__(
+        self, frontend: Frontend, encoder: Encoder, labels: list[str], dropout: float
+    ) -> None:
+        super().__init__(frontend, encoder)
+        self.labels = labels
+        self.dropout = Dropout(dropout)
+        self.classifier = nn.Linear(encoder.width, len(labels))
+
+    def frame_logits(self, frames: Tensor, lengths: Tensor) -> Tensor:
+        mean = masked_mean(frames, length_mask(lengths, frames.shape[1]))
+        return self.classifier(self.dropout(mean))
+
+    def logits(self, audio: Tensor, lengths: Tensor) -> Tensor:
+        """Samples [B, N] and their lengths -> logits [B, classes]."""
+        return self.frame_logits(*self(audio, lengths))
+
+    def _waveform(self, recording: Recording) -> np.ndarray:
+        samples = recording.read(self.sample_rate)
+        samples = samples[self.heard_part(samples, recording.name)]
+        if not self.encoded_lengths(torch.tensor(len(samples))):
+            raise ElocuteError(f"{recording.name} is too short to classify")
+        return samples
+
+    @torch.no_grad()
+    def classify(
+        self, paths: Iterable[Audio], *, sample_rate: int | None = None
+    ) -> list[Prediction]:
+        """Each recording's `label`, and the `scores` of all the classes.
+
+        Args:
+            paths: audio files, arrays of samples, or `(samples, sample_rate)` pairs.
+            sample_rate: that of the bare arrays. By default, the model's.
+        """
+        recordings = recordings_of(paths, sample_rate or self.sample_rate)
+        seconds = np.array([recording.seconds() for recording in recordings])
+        results: dict[int, Prediction] = {}
+        for batch in inference_batches(seconds, self.device):
+            waveforms = [self._waveform(recordings[index]) for index in batch]
+            logits = self.logits(*pad(waveforms, torch.float32))
+            results.update(zip(batch.tolist(), predictions(logits, self.labels), strict=True))
+        return [results[index] for index in range(len(recordings))]
+
+
+def classifier_graph(model: AudioClassifier) -> Graph:
+    frontend = model.frontend.for_export()
+    plain = copy.deepcopy(model)
+    plain.frontend = frontend
+    return Graph(
+        "model",
+        Function(plain, lambda model, *inputs: model.logits(*inputs).softmax(1)),
+        {"audio": {0: "batch", 1: "samples"}, "audio_lens": BATCH_AXIS},
+        {"scores": BATCH_AXIS},
+        frontend.sample_audio,
+        is_recurrent=model.encoder.is_recurrent,
+    )

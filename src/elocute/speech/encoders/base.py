@@ -1,0 +1,110 @@
+"""What a speech encoder is."""
+
+from typing import Annotated, Literal, NamedTuple
+
+from torch import Tensor, nn
+
+from elocute.components import ENCODERS
+from elocute.config.marks import FREE, Needs
+from elocute.config.section import Component, Fraction
+from elocute.speech.encoders.normalizer import Normalizer
+from elocute.speech.features.base import Frontend
+
+
+class EncoderConfig(Component):
+    """The keys under `model.encoder`. Register a subclass to add an encoder.
+
+    Unless a field is marked otherwise, a run cannot resume under a change to it.
+    """
+
+    registry = ENCODERS
+
+    kind: str = "conformer"
+    """Our Conformer, the MLPerf LSTM stack, or TensorFlowASR's Conformer."""
+    normalize: Literal["global", "utterance", "utterance_bins", "utterance_all", "none"] = "global"
+    """By the training set's statistics; or by each utterance's mean, its mean and deviation in
+    each bin, or those over all bins."""
+    dropout: Annotated[Fraction | None, FREE, Needs("model.dropout")] = None
+    """If null, `model.dropout`."""
+
+    def build(self, frontend: Frontend, dropout: float) -> "Encoder":
+        """An encoder of features with `frontend.bins` values to a frame."""
+        raise NotImplementedError
+
+
+class Chunking(NamedTuple):
+    """A streaming encoder takes `window` feature frames at a time, and moves on by `shift`."""
+
+    window: int
+    shift: int
+
+
+class ConformerCaches(NamedTuple):
+    """Says that a stream's state is laid out as sherpa-onnx has a Conformer's."""
+
+    layers: int
+    left_frames: int
+    kernel_size: int
+
+
+class Encoder(nn.Module):
+    """A subclass sets `width` and `stride`, and defines `encode`.
+
+    An utterance's frames should not depend on what is padded beside it. One that can stream also
+    sets `chunking`, and defines `initial_state` and `step`.
+    """
+
+    width: int
+    stride: int = 1  # feature frames for each of its own
+    chunking: Chunking | None = None
+    caches: ConformerCaches | None = None
+
+    def __init__(self, config: EncoderConfig, frontend: Frontend) -> None:
+        super().__init__()
+        self.normalizer = Normalizer(frontend.bins, config.normalize)
+
+    def forward(
+        self, features: Tensor, lengths: Tensor, masked: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """[B, T, F] -> [B, T / stride, width], and its lengths. SpecAugment hides `masked`."""
+        features = self.normalizer(features, lengths)
+        if masked is not None:
+            features = features.masked_fill(masked, 0)
+        return self.encode(features, lengths), self.output_lengths(lengths)
+
+    def encode(self, normalized: Tensor, lengths: Tensor) -> Tensor:
+        """Features [B, T, F], which are zero past each length -> frames [B, T / stride, width]."""
+        raise NotImplementedError
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        """How many frames `encode` makes of each length. By default, it is rounded up."""
+        return (lengths + self.stride - 1) // self.stride
+
+    def blocks_to_shard(self) -> list[nn.Module]:
+        """The units of FSDP and of activation checkpointing: by default, those in `self.blocks`."""
+        return list(getattr(self, "blocks", []))
+
+    @property
+    def is_recurrent(self) -> bool:
+        """Such an encoder is traced in another way for export."""
+        return any(isinstance(module, nn.RNNBase) for module in self.modules())
+
+    def initial_state(self, batch: int) -> tuple[Tensor, ...]:
+        """What `step` is given at the start of a stream."""
+        raise NotImplementedError
+
+    def step(self, normalized: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+        """The frames of one window, or of a shorter last one, followed by the next state."""
+        raise NotImplementedError
+
+
+def branch_output(inputs: int, width: int) -> nn.Linear:
+    """Starts at zero, so that each block starts as the identity.
+
+    Otherwise attention's averages drown what tells one frame from the next, and on a small corpus
+    the model can sit for thousands of steps without finding any alignment.
+    """
+    layer = nn.Linear(inputs, width)
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer

@@ -1,0 +1,256 @@
+"""The Conformer encoder (Gulati et al., 2020), with rotary positions and no batch statistics.
+
+An utterance's output does not depend on what is padded beside it: the subsampling never looks past
+the last frame, and attention and the depthwise convolution are masked.
+"""
+
+from typing import Annotated, Self, cast
+
+import torch
+from pydantic import model_validator
+from torch import Tensor, nn
+from torch.nn import functional
+
+from elocute.config.marks import COMMON, Needs
+from elocute.config.section import Count, Size
+from elocute.layers import Dropout, length_mask
+from elocute.speech.encoders.base import (
+    Chunking,
+    ConformerCaches,
+    Encoder,
+    EncoderConfig,
+    branch_output,
+)
+from elocute.speech.features.base import Frontend
+
+_RECEPTIVE_FIELD = 7
+Rotation = tuple[Tensor, Tensor]
+
+
+class ConformerSizes(EncoderConfig):
+    subsampling_channels: Size = 64
+    """Channels of the two convolutions that cut the frame rate by four."""
+    blocks: Annotated[Size, COMMON] = 16
+    """Conformer blocks."""
+    width: Annotated[Size, COMMON] = 144
+    """Width of the blocks."""
+    heads: Size = 4
+    """Attention heads."""
+    expansion: Size = 4
+    """How many times wider the feed-forward layers are."""
+    kernel_size: Size = 31
+    """Frames that the depthwise convolution spans."""
+
+
+class ConformerConfig(ConformerSizes):
+    chunk_frames: Size | None = None
+    """Makes the encoder stream: it sees no further than the end of each such chunk."""
+    left_frames: Annotated[Count, Needs("chunk_frames")] = 64
+    """Frames before its chunk that a streaming encoder attends to."""
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % (2 * self.heads):
+            raise ValueError(
+                f"width ({self.width}) must be a multiple of twice the heads ({self.heads})"
+            )
+        return self
+
+    def build(self, frontend: Frontend, dropout: float) -> Encoder:
+        return ConformerEncoder(self, frontend, dropout)
+
+
+class Subsampling(nn.Module):
+    """Two unpadded convolutions of stride 2: a frame every 40 ms."""
+
+    def __init__(self, bins: int, channels: int, width: int) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(1, channels, 3, stride=2)
+        self.second = nn.Conv2d(channels, channels, 3, stride=2)
+        self.output = nn.Linear(channels * ((bins - 3) // 4), width)
+        self.norm = nn.LayerNorm(width)
+        for layer in (self.first, self.second, self.output):
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+        # The last bias stays random. With none, a masked frame would reach every LayerNorm as
+        # zeros, and each would multiply its gradient by 300.
+        for convolution in (self.first, self.second):
+            nn.init.zeros_(cast(Tensor, convolution.bias))
+
+    def forward(self, features: Tensor) -> Tensor:
+        shortfall = torch.sym_max(_RECEPTIVE_FIELD - features.shape[1], 0)
+        image = functional.pad(features, (0, 0, 0, shortfall))[..., None].permute(0, 3, 1, 2)
+        image = self.second(self.first(image).relu_()).relu_()  # channels stay last in memory
+        return self.norm(self.output(image.permute(0, 2, 3, 1).flatten(2)))
+
+
+class Pairing(nn.Module):
+    """Joins a pretrained encoder's 20 ms frames in pairs."""
+
+    def __init__(self, bins: int, width: int) -> None:
+        super().__init__()
+        self.output = nn.Linear(2 * bins, width)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, features: Tensor) -> Tensor:
+        even = functional.pad(features, (0, 0, 0, features.shape[1] % 2))
+        return self.norm(self.output(even.unflatten(1, (-1, 2)).flatten(2)))
+
+
+def _feed_forward(width: int, expansion: int) -> nn.Module:
+    return nn.Sequential(
+        nn.LayerNorm(width),
+        nn.Linear(width, expansion * width),
+        nn.SiLU(),
+        branch_output(expansion * width, width),
+    )
+
+
+def _rotation(frames: int, head_width: int, device: torch.device) -> Rotation:
+    """Cosines and signed sines, [T, 1, 1, head_width], for pairs half a head apart."""
+    rates = 10_000 ** -(torch.arange(0, head_width, 2, device=device) / head_width)
+    angles = torch.arange(frames, device=device)[:, None, None, None] * rates
+    return torch.cat([angles.cos()] * 2, 3), torch.cat([-angles.sin(), angles.sin()], 3)
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.head_width = width // heads
+        self.norm = nn.LayerNorm(width)
+        self.query_key = nn.Linear(width, 2 * width)
+        self.value = nn.Linear(width, width)
+        self.output = branch_output(width, width)
+
+    def forward(
+        self, x: Tensor, attention_mask: Tensor, rotation: Rotation, past: Tensor | None = None
+    ) -> Tensor:
+        """`past` holds earlier inputs, which are attended to as well."""
+        x = self.norm(x if past is None else torch.cat([past, x], 1))
+        value = self.value(x).unflatten(2, (-1, self.head_width)).transpose(1, 2)
+        both = self.query_key(x).unflatten(2, (2, -1, self.head_width))
+        both = torch.addcmul(both * rotation[0], both.roll(self.head_width // 2, 4), rotation[1])
+        query, key = both.to(value.dtype).permute(2, 0, 3, 1, 4).unbind(0)
+        query = query if past is None else query[:, :, past.shape[1] :]
+        attended = functional.scaled_dot_product_attention(query, key, value, attention_mask)
+        return self.output(attended.transpose(1, 2).flatten(2))
+
+
+class Convolution(nn.Module):
+    def __init__(self, width: int, kernel_size: int, causal: bool) -> None:
+        super().__init__()
+        self.history = kernel_size - 1 if causal else 0
+        self.norm = nn.LayerNorm(width)
+        self.gated = nn.Linear(width, 2 * width)
+        padding = 0, 0 if causal else kernel_size // 2
+        self.depthwise = nn.Conv2d(width, width, (1, kernel_size), padding=padding, groups=width)
+        self.depthwise_norm = nn.LayerNorm(width)
+        self.output = branch_output(width, width)
+
+    def gate(self, x: Tensor) -> Tensor:
+        return functional.glu(self.gated(self.norm(x)))
+
+    def mix(self, gated: Tensor, frames: int) -> Tensor:
+        # As an image with channels last, [B, T, C] needs no copy in either direction.
+        mixed = self.depthwise(gated[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(1)
+        return self.output(functional.silu(self.depthwise_norm(mixed[:, :frames])))
+
+    def forward(self, x: Tensor, padding: Tensor) -> Tensor:
+        gated = self.gate(x).masked_fill(padding, 0)
+        if self.history:
+            gated = functional.pad(gated, (0, 0, self.history, 0))
+        return self.mix(gated, x.shape[1])
+
+
+class ConformerBlock(nn.Module):
+    def __init__(self, config: ConformerConfig, dropout: float) -> None:
+        super().__init__()
+        self.first_feed_forward = _feed_forward(config.width, config.expansion)
+        self.attention = SelfAttention(config.width, config.heads)
+        self.convolution = Convolution(config.width, config.kernel_size, bool(config.chunk_frames))
+        self.second_feed_forward = _feed_forward(config.width, config.expansion)
+        self.norm = nn.LayerNorm(config.width)
+        self.dropout = Dropout(dropout)
+
+    def forward(
+        self, x: Tensor, padding: Tensor, attention_mask: Tensor, rotation: Rotation
+    ) -> Tensor:
+        x = x + 0.5 * self.dropout(self.first_feed_forward(x))
+        x = x + self.dropout(self.attention(x, attention_mask, rotation))
+        x = x + self.dropout(self.convolution(x, padding))
+        x = x + 0.5 * self.dropout(self.second_feed_forward(x))
+        return self.norm(x)
+
+    def step(
+        self, x: Tensor, attended: Tensor, gated: Tensor, attention_mask: Tensor, rotation: Rotation
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """As `forward`, given what attention and the convolution saw last; returns those anew."""
+        frames = x.shape[1]
+        before = x + 0.5 * self.first_feed_forward(x)
+        x = before + self.attention(before, attention_mask, rotation, attended)
+        gated = torch.cat([gated, self.convolution.gate(x)], 1)
+        x = x + self.convolution.mix(gated, frames)
+        x = self.norm(x + 0.5 * self.second_feed_forward(x))
+        return x, torch.cat([attended, before], 1)[:, frames:], gated[:, frames:]
+
+
+class ConformerEncoder(Encoder):
+    def __init__(self, config: ConformerConfig, frontend: Frontend, dropout: float) -> None:
+        super().__init__(config, frontend)
+        self.config = config
+        self.width = config.width
+        self.stride = 2 if frontend.is_pretrained else 4
+        self._head_width = config.width // config.heads
+        self.subsampling = (
+            Pairing(frontend.bins, config.width)
+            if frontend.is_pretrained
+            else Subsampling(frontend.bins, config.subsampling_channels, config.width)
+        )
+        self.dropout = Dropout(dropout)
+        self.blocks = nn.ModuleList(ConformerBlock(config, dropout) for _ in range(config.blocks))
+        if config.chunk_frames and not frontend.is_pretrained:
+            self.chunking = Chunking(4 * config.chunk_frames + 3, 4 * config.chunk_frames)
+            self.caches = ConformerCaches(config.blocks, config.left_frames, config.kernel_size)
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        return (lengths + 1) // 2 if self.stride == 2 else ((lengths - 3).clamp_min(0) // 4)
+
+    def encode(self, normalized: Tensor, lengths: Tensor) -> Tensor:
+        x = self.dropout(self.subsampling(normalized))
+        # Attention needs one key at least.
+        real = length_mask(self.output_lengths(lengths).clamp_min(1), x.shape[1])
+        padding = ~real[:, :, None]
+        attention_mask = real[:, None, None, :]
+        if chunk := self.config.chunk_frames:
+            keys = torch.arange(x.shape[1], device=x.device)
+            ahead = keys - (keys // chunk * chunk)[:, None]  # of the start of the query's chunk
+            near = (ahead < chunk) & (ahead >= -self.config.left_frames)
+            attention_mask = (attention_mask & near) | (keys == keys[:, None])
+        rotation = _rotation(x.shape[1], self._head_width, x.device)
+        for block in self.blocks:
+            x = block(x, padding, attention_mask, rotation)
+        return x
+
+    def initial_state(self, batch: int) -> tuple[Tensor, ...]:
+        """Laid out as sherpa-onnx has it: two caches, and the feature frames that have passed."""
+        zeros = self.normalizer.mean.new_zeros
+        config = self.config
+        sizes = config.left_frames, config.kernel_size - 1
+        caches = (zeros(config.blocks, size, batch, config.width) for size in sizes)
+        return *caches, zeros(batch, dtype=torch.int64)
+
+    def step(self, normalized: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+        *caches, passed = state
+        x = self.subsampling(normalized)
+        left = self.config.left_frames
+        keys = torch.arange(left + x.shape[1], device=x.device)
+        attention_mask = (keys >= left - passed[:, None] // self.stride)[:, None, None, :]
+        rotation = _rotation(left + x.shape[1], self._head_width, x.device)
+        seen = []
+        for index, block in enumerate(self.blocks):
+            attended, gated = (cache[index].transpose(0, 1) for cache in caches)
+            x, *renewed = cast(ConformerBlock, block).step(
+                x, attended, gated, attention_mask, rotation
+            )
+            seen.append(renewed)
+        attended, gated = (torch.stack(cache).transpose(1, 2) for cache in zip(*seen, strict=True))
+        return x, attended, gated, passed + self.stride * x.shape[1]

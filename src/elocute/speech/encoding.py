@@ -1,0 +1,72 @@
+"""A loaded batch -> encoder frames, by way of the feature cache and SpecAugment."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from elocute.data.augment import spec_augment_mask
+from elocute.data.batching import Request, SpeechBatch, load_batch
+from elocute.data.config import AugmentConfig
+from elocute.data.corpus import Corpus
+from elocute.data.feature_cache import write_features
+from elocute.messages import log
+from elocute.speech.model import SpeechModel
+
+Targets = Callable[[str], list[int]]  # an example's text -> its tokens, or its class
+FramesNeeded = Callable[[Sequence[int]], int]  # targets -> the fewest frames that can give them
+
+
+def batch_features(model: SpeechModel, batch: SpeechBatch) -> tuple[Tensor, Tensor]:
+    if not any(slot for slot, _ in batch.cached):
+        return model.features(batch.audio, batch.audio_lengths)
+    # Each alone and in float32, so that a miss and a hit give the same bits.
+    rows = []
+    for (slot, features), audio, length in zip(
+        batch.cached, batch.audio, batch.audio_lengths, strict=True
+    ):
+        if features is None:
+            with torch.autocast(model.device.type, enabled=False):
+                padded, _ = model.features(audio[None, :length], length[None])
+            features = padded[0]
+            if slot:
+                write_features(slot, features, int(length))
+        rows.append(features.to(model.device, non_blocking=True))
+    counts = model.frontend.frame_counts(batch.audio_lengths).to(model.device)
+    return pad_sequence(rows, batch_first=True), counts
+
+
+def encode(
+    model: SpeechModel, batch: SpeechBatch, augment: AugmentConfig | None = None
+) -> tuple[Tensor, Tensor]:
+    """The frames and their lengths. A training batch has drawn its masks under `augment`."""
+    features, counts = batch_features(model, batch)
+    masked = None
+    if augment and batch.mask_draws is not None:
+        draws = batch.mask_draws.to(model.device, non_blocking=True)
+        masked = spec_augment_mask(features.shape, counts, draws, augment)
+    return model.encoder(features, counts, masked)
+
+
+def load_for_scoring(
+    model: SpeechModel, corpus: Corpus, indices: np.ndarray, targets: Targets
+) -> tuple[SpeechBatch, np.ndarray]:
+    """Those of the examples that can be heard, and their indices."""
+    examples = [corpus[index] for index in indices]
+    requests = [Request(example, targets(example.text)) for example in examples]
+    batch = load_batch(requests, model.sample_rate, model.frontend.trims_silence)
+    for problem in batch.unreadable:
+        log.warning("%s. It is scored as if nothing was heard.", problem)
+    is_finite = batch.audio.isfinite().all(1)
+    for row in (~is_finite).nonzero()[:, 0].tolist():
+        log.warning("%s holds NaN. It is scored as if nothing was heard.", batch.examples[row])
+    batch = batch.select(is_finite.nonzero()[:, 0])
+    return batch, indices[[example in batch.examples for example in examples]]
+
+
+def fitting_rows(model: SpeechModel, frames_needed: FramesNeeded, batch: SpeechBatch) -> Tensor:
+    """bool [B]: which utterances have enough frames for their targets."""
+    needed = [frames_needed(tokens) for tokens in batch.token_lists()]
+    return model.encoded_lengths(batch.audio_lengths) >= torch.tensor(needed, dtype=torch.int64)

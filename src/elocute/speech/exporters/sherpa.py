@@ -1,0 +1,129 @@
+"""A recogniser for sherpa-onnx, offline or streaming. Its head says which graphs those are."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from elocute.config.section import revised
+from elocute.data.corpus import read_scored
+from elocute.data.padding import pad
+from elocute.data.recordings import FileRecording
+from elocute.errors import ElocuteError, import_extra
+from elocute.exporters.base import Exporter, ExportOptions
+from elocute.exporters.comparison import Findings
+from elocute.exporters.onnx import write_graph
+from elocute.speech.asr.config import AsrConfig
+from elocute.speech.asr.recognizer import Recognizer
+from elocute.speech.encoders.base import Chunking
+from elocute.speech.features.kaldi import KaldiFilterbank
+from elocute.speech.graphs import sherpa_refusal
+from elocute.task.config import TaskConfig
+
+_UTTERANCES = 20
+
+
+class SherpaExporter(Exporter):
+    def write(
+        self, model: Any, config: TaskConfig, folder: Path, options: ExportOptions
+    ) -> Findings:
+        if not isinstance(config, AsrConfig):
+            raise ElocuteError("sherpa-onnx takes recognisers; use --format onnx")
+        _refuse_others(model, config)
+        chunking = model.encoder.chunking if model.encoder.caches else None
+        constructor, graphs = model.head(config.decode.head).sherpa_model(model, bool(chunking))
+        import_extra("sherpa_onnx", "onnx", "This export")
+        findings = Findings(facts=config.write_companions(model, folder))
+        files = {keyword: f"{graph.name}.onnx" for keyword, graph in graphs.items()}
+        findings.facts |= {
+            "feature_dim": model.frontend.bins,
+            "streaming": bool(chunking),
+            "constructor": constructor,
+            "files": files | {"tokens": "tokens.txt"},
+        }
+        for graph in graphs.values():
+            write_graph(graph, folder, options.int8, findings)
+        _compare_transcripts(model, config, chunking, folder, findings, is_exact=not options.int8)
+        return findings
+
+
+def _refuse_others(model: Recognizer, config: AsrConfig) -> None:
+    caches = model.encoder.caches
+    if not isinstance(model.frontend, KaldiFilterbank):
+        raise sherpa_refusal(f"it computes Kaldi's features, not {config.features.kind}'s")
+    if config.features.trim_silence:
+        raise sherpa_refusal("it does not trim silence")
+    if caches and config.model.encoder.normalize not in ("global", "none"):
+        raise sherpa_refusal("a stream has no statistics of its own")
+    if caches and min(caches.left_frames, caches.kernel_size - 1) < 1:
+        raise sherpa_refusal("its caches cannot be empty")
+
+
+def _clips(config: AsrConfig) -> tuple[list[np.ndarray], str]:
+    """Audio to compare transcripts on, and what it is."""
+    rate = config.features.sample_rate
+    try:
+        corpus = read_scored(revised(config.data, allow_commands=False), [])
+        corpus = corpus.select(corpus.seconds <= config.decode.whole_seconds).sample(_UTTERANCES)
+        if clips := [FileRecording.of(example).read(rate) for example in corpus]:
+            return clips, "validation utterances"
+    except ElocuteError:
+        pass  # a run need not be beside its data
+    noise = np.random.default_rng(0).normal(0, 0.05, 3 * rate).astype(np.float32)
+    clips = [noise[: len(noise) // part] for part in (1, 2, 3)]
+    return clips, "clips of noise, for want of validation data,"
+
+
+def _their_texts(folder: Path, facts: dict[str, Any], clips: list[np.ndarray]) -> list[str]:
+    """From another process, since sherpa-onnx ends its own when it dislikes a model."""
+    runner = Path(__file__).with_name("sherpa_runner.py")
+    with tempfile.NamedTemporaryFile(suffix=".npz") as file:
+        np.savez(file.name, *clips)
+        command = [sys.executable, "-P", str(runner), str(folder), json.dumps(facts), file.name]
+        done = subprocess.run(command, capture_output=True)
+    if done.returncode:
+        raise ElocuteError(
+            f"sherpa-onnx refuses the export: {done.stderr.decode(errors='replace')[-300:]}"
+        )
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def _our_texts(
+    model: Recognizer, config: AsrConfig, chunking: Chunking | None, clips: list[np.ndarray]
+) -> list[str]:
+    features, counts = model.features(*pad(clips, torch.float32))
+    frames, lengths = model.encoder(features, counts)
+    if chunking:  # it decodes whole chunks only
+        chunks = (counts - chunking.window - 1) // chunking.shift + 1
+        lengths = chunks * chunking.shift // model.encoder.stride
+    greedy = model.decoder(revised(config.decode, beam=1, hot_words=[]))
+    return [transcript.text for transcript in greedy.from_frames(frames, lengths)]
+
+
+def _compare_transcripts(
+    model: Recognizer,
+    config: AsrConfig,
+    chunking: Chunking | None,
+    folder: Path,
+    findings: Findings,
+    is_exact: bool,
+) -> None:
+    clips, description = _clips(config)
+    if chunking:  # it never decodes a last, partial chunk
+        seconds = findings.facts["tail_padding_seconds"] = (chunking.window + 3) / 100
+        clips = [np.pad(clip, (0, int(seconds * model.sample_rate))) for clip in clips]
+    theirs = _their_texts(folder, findings.facts, clips)
+    ours = _our_texts(model, config, chunking, clips)
+    # It drops the spaces between Chinese characters.
+    same = sum("".join(a.split()) == "".join(b.split()) for a, b in zip(theirs, ours, strict=True))
+    findings.lines.append(
+        f"sherpa-onnx's {'online' if chunking else 'offline'} recogniser: {same} of {len(clips)} "
+        f"{description} give PyTorch's transcript"
+    )
+    if is_exact and 2 * same < len(clips):
+        raise ElocuteError(f"{findings.lines[-1]}, so it is not exported")

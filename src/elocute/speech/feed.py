@@ -1,0 +1,166 @@
+"""A speech task's training batches: which utterances can be used, and loading them."""
+
+import contextlib
+import functools
+from collections.abc import Generator
+
+import numpy as np
+import torch
+
+from elocute.config.keys import settings_of
+from elocute.data.augment import Augmentation, Augmenter
+from elocute.data.batching import Request, SpeechBatch, load_batch
+from elocute.data.cache import cache_root
+from elocute.data.corpus import Corpus
+from elocute.data.example import Example
+from elocute.data.feature_cache import FeatureCache
+from elocute.data.sampler import build_sampler
+from elocute.data.workers import map_in_workers
+from elocute.errors import ElocuteError, listing
+from elocute.layers import weights_digest
+from elocute.messages import log
+from elocute.speech.config import SpeechTaskConfig
+from elocute.speech.encoding import FramesNeeded, Targets, batch_features, fitting_rows
+from elocute.speech.model import SpeechModel
+from elocute.task.training import Context
+
+_FEATURE_UTTERANCES = 300
+
+
+def warn_of(corpus: Corpus, indices: np.ndarray, message: str) -> None:
+    """Names the first few. `message` has a `%s` for their number."""
+    if len(indices):
+        names = listing([str(corpus[index]) for index in indices[:3]], len(indices))
+        log.warning(f"{message}:%s", f"{len(indices):,}", names)
+
+
+class SpeechFeed:
+    """The training batches of one process."""
+
+    def __init__(
+        self,
+        config: SpeechTaskConfig,
+        context: Context,
+        model: SpeechModel,
+        corpus: Corpus,
+        targets: Targets,
+        frames_needed: FramesNeeded,
+    ) -> None:
+        self._config = config
+        self._shard = context.shard
+        self._model = model
+        self._targets = targets
+        self._frames_needed = frames_needed
+        self._frontend_learns = any(x.requires_grad for x in model.frontend.parameters())
+        data = config.data
+        every = (targets(example.text) for example in corpus)
+        sizes = np.fromiter(((len(x), frames_needed(x)) for x in every), "2i4", len(corpus))
+        target_counts, needed = sizes.T
+        chosen = np.flatnonzero(self._usable(corpus, needed))
+        if data.weights:
+            chosen = chosen[corpus.select(chosen).weighted(data.weights)]
+        self.corpus = corpus.select(chosen)
+        self.target_counts = target_counts[chosen]
+        if data.weights:
+            log.info("With data.weights, an epoch is %s.", self.corpus)
+        self._sampler = build_sampler(
+            data, self.corpus.seconds, context.seed, data.buckets, data.batch_seconds
+        )
+        self.steps_per_epoch = self._sampler.steps_per_epoch
+        self._augmenter = Augmenter(config.augment, context.seed)
+        self._load = functools.partial(
+            load_batch, sample_rate=model.sample_rate, trim_silence=config.features.trim_silence
+        )
+
+    def fewest_frames(self, corpus: Corpus) -> np.ndarray:
+        """Each utterance's, at the highest speed."""
+        rate = self._model.sample_rate / self._config.augment.speed_range[1]
+        samples = torch.from_numpy((corpus.seconds * rate).astype(np.int64) - 2)
+        return self._model.encoded_lengths(samples).numpy()
+
+    def _usable(self, corpus: Corpus, frames_needed: np.ndarray) -> np.ndarray:
+        """Says what it leaves out, and why."""
+        data = self._config.data
+        seconds = corpus.seconds
+        frame_rate = 1 / self._model.frame_seconds
+        unfit = {
+            f"shorter than data.min_seconds ({data.min_seconds:g})": seconds < data.min_seconds,
+            f"longer than data.max_seconds ({data.max_seconds:g})": seconds > data.max_seconds,
+            f"too short for their text, at {frame_rate:.3g} frames a second": (
+                self.fewest_frames(corpus) < frames_needed
+            ),
+        }
+        usable = np.ones(len(corpus), bool)
+        for reason, is_unfit in unfit.items():
+            indices = np.flatnonzero(is_unfit & usable)
+            warn_of(corpus, indices, f"%s utterance(s) are left out, being {reason}")
+            usable[indices] = False
+        if not usable.any():
+            raise ElocuteError("no utterance is left to train on; the warnings above say why")
+        return usable
+
+    @functools.cached_property
+    def _cache(self) -> FeatureCache | None:  # not before the model has its weights and its device
+        config = self._config
+        frontend = self._model.frontend
+        if not config.data.cache or self._frontend_learns:
+            return None
+        if config.augment.stretch:
+            log.warning(
+                "data.cache has no effect: with augment.stretch no utterance sounds the same twice"
+            )
+        log.info("Features are kept under %s, which may be deleted at any time.", cache_root())
+        computed_by = self._model.device.type, torch.get_num_threads(), str(torch.__version__)
+        identity = settings_of(config.features), weights_digest(frontend), computed_by
+        return FeatureCache(identity, config.augment.speeds)
+
+    @torch.no_grad()
+    def fit_normalizer(self) -> None:
+        utterances = []
+        for example in self.corpus.sample(_FEATURE_UTTERANCES):
+            batch = self._load([Request(example, [], None, self._slot(example, None))])
+            if batch.examples:
+                features, frames = batch_features(self._model, batch)
+                utterances.append(features[0, : int(frames)])
+        if utterances:
+            self._model.encoder.normalizer.fit(utterances)
+
+    def _slot(self, example: Example, augmentation: Augmentation | None) -> str | None:
+        return self._cache.slot(example, augmentation) if self._cache else None
+
+    def _requests(self, epoch: int, indices: np.ndarray) -> list[Request]:
+        pairs = ((self.corpus[i], self._augmenter.draw(epoch, i)) for i in indices.tolist())
+        return [Request(x, self._targets(x.text), how, self._slot(x, how)) for x, how in pairs]
+
+    def batches(self, first_step: int) -> Generator[SpeechBatch, None, None]:
+        drawn = self._sampler.batches(first_step)
+        jobs = (self._requests(epoch, self._shard.of(indices)) for epoch, indices in drawn)
+        loaded = map_in_workers(self._load, jobs, self._config.data.workers, self._model.device)
+        with contextlib.closing(loaded):
+            yield from map(self._checked, loaded)
+
+    def _checked(self, batch: SpeechBatch) -> SpeechBatch:
+        """Headers can mislead: a file may fail to decode, or hold less than it claims."""
+        for problem in batch.unreadable:
+            log.warning("%s. It is left out of this step.", problem)
+        fits = fitting_rows(self._model, self._frames_needed, batch)
+        for row in (~fits).nonzero()[:, 0].tolist():
+            log.warning(
+                "%s is too short for its text. It is left out of this step.", batch.examples[row]
+            )
+        return batch if fits.all() else batch.select(fits.nonzero()[:, 0])
+
+    def hardest_batches(self) -> list[SpeechBatch]:
+        """The most audio and the largest lattices, at the slowest speed."""
+        seconds = self.corpus.seconds
+        speed = self._config.augment.speed_range[0]
+        slowest = self._augmenter.draw(0, 0)._replace(speed=speed)
+        costs = (seconds, seconds**2, seconds * (self.target_counts + 1))
+        distinct = sorted({tuple(sorted(self._sampler.heaviest(cost))) for cost in costs})
+        batches = []
+        for indices in distinct:
+            # Every process tries the first shard, which is the largest.
+            examples = (self.corpus[index] for index in indices[:: self._shard.count])
+            requests = [Request(x, self._targets(x.text), slowest) for x in examples]
+            batches.append(self._checked(self._load(requests)))
+        return batches

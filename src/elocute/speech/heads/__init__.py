@@ -1,0 +1,1 @@
+"""Heads: encoder frames -> tokens. A head owns its loss, its searches and its export graphs."""

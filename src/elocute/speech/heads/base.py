@@ -1,0 +1,120 @@
+"""What a recogniser's head is."""
+
+from collections.abc import Sequence
+from typing import Annotated, ClassVar
+
+from torch import Tensor, nn
+
+from elocute.components import HEADS
+from elocute.config.marks import COMMON, FREE
+from elocute.config.section import Component, Positive
+from elocute.data.tokenizers import BLANK, Tokenizer
+from elocute.errors import ElocuteError
+from elocute.speech.graphs import SherpaModel, sherpa_refusal
+from elocute.speech.hot_words import HotWords
+from elocute.speech.model import SpeechModel
+from elocute.speech.search import DecodeConfig, Hypothesis, Search
+from elocute.task.graph import Graph
+
+
+class HeadConfig(Component):
+    """The keys under `model.head`, or `model.aux_heads.KIND`. Register a subclass to add a head."""
+
+    registry = HEADS
+
+    kind: Annotated[str, COMMON] = "transducer"
+    """What turns the encoder's frames into tokens: `transducer` or `ctc`."""
+    weight: Annotated[Positive, FREE] = 1.0
+    """Multiplies this head's loss."""
+
+    def build(self, width: int, tokenizer: Tokenizer, dropout: float) -> "Head":
+        """A head for frames of `width` values. `dropout` is the model's rate."""
+        raise NotImplementedError
+
+
+class Head(nn.Module):
+    """A subclass defines `loss` and `greedy_search`. The other methods add abilities.
+
+    Its parameters are named `KIND.*` in the recogniser. Token 0 is blank, which is never text.
+    """
+
+    is_flat: ClassVar[bool] = False  # its modules are named in the recogniser without `KIND.`
+    token_rows: ClassVar[tuple[str, ...]] = ()
+    """Its modules that have a row for each token. Under a new vocabulary the known tokens keep
+    their rows; a head that names none starts afresh."""
+
+    def __init__(self, config: HeadConfig) -> None:
+        super().__init__()
+        self.kind = config.kind
+        self.loss_weight = config.weight
+
+    def modules_by_name(self) -> dict[str, nn.Module]:
+        """What the recogniser holds of it."""
+        return dict(self.named_children()) if self.is_flat else {self.kind: self}
+
+    def token_patterns(self) -> list[str]:
+        """The starts of the names, in the recogniser, of tensors that depend on the vocabulary."""
+        prefix = "" if self.is_flat else f"{self.kind}."
+        return [f"{prefix}{name}." for name in self.token_rows] or [prefix]
+
+    def loss(
+        self, frames: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor
+    ) -> Tensor:
+        """Each utterance's loss [B], from padded frames [B, T, width] and tokens [B, U]."""
+        raise NotImplementedError
+
+    def term_weights(self) -> dict[str, float]:
+        """The loss terms that training uses, by their names in the log."""
+        return {self.kind: self.loss_weight}
+
+    def training_losses(
+        self, frames: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor
+    ) -> dict[str, Tensor]:
+        """Each of those terms, for each utterance. By default, just `loss`."""
+        return {self.kind: self.loss(frames, lengths, tokens, token_lengths)}
+
+    def frames_needed(self, tokens: Sequence[int]) -> int:
+        """The fewest frames that can spell these tokens. `loss` is never given fewer."""
+        return 1
+
+    def start_from_prior(self, token_counts: Tensor, frames: int) -> None:
+        """May set first weights from the training data: each token's count, and all the frames."""
+
+    def greedy_search(
+        self, frames: Tensor, lengths: Tensor, config: DecodeConfig
+    ) -> list[Hypothesis]:
+        """Each utterance's likeliest tokens. A head that can stream defines `start_search`."""
+        return self.start_search(len(frames), config).advance(frames, lengths)
+
+    def start_search(self, batch: int, config: DecodeConfig) -> Search:
+        """A greedy search that takes its frames chunk by chunk."""
+        raise ElocuteError(f"the head {self.kind} has no search that can stream")
+
+    def beam_search(
+        self, frames: Tensor, lengths: Tensor, config: DecodeConfig, hot_words: HotWords
+    ) -> list[list[Hypothesis]]:
+        """Each utterance's hypotheses with their scores, the best first."""
+        raise ElocuteError(f"the head {self.kind} has no beam search; use no beam or hot words")
+
+    def graphs(self, model: SpeechModel) -> list[Graph]:
+        """The graphs of an ONNX export, from the features on. `model` is the whole recogniser."""
+        raise ElocuteError(f"the head {self.kind} has no graphs to export")
+
+    def sherpa_model(self, model: SpeechModel, streaming: bool) -> SherpaModel:
+        """The graphs as sherpa-onnx wants them."""
+        raise sherpa_refusal(f"it has nothing like the head {self.kind}")
+
+    def export_facts(self) -> dict[str, int]:
+        """What `export.json` should say of how to decode."""
+        return {}
+
+
+def log_prior(token_counts: Tensor, blanks: int) -> Tensor:
+    """Output biases that give each symbol its frequency.
+
+    Without them the first steps teach the encoder to say "blank" whatever it hears, and on a small
+    corpus it may never recover.
+    """
+    counts = token_counts.clone()
+    counts[BLANK] = max(blanks, 0)
+    return (counts + 1).log() - (counts + 1).log().mean()

@@ -1,0 +1,110 @@
+"""A CTC recogniser as one exported graph, from features to log-probabilities."""
+
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from elocute.data.tokenizers import BLANK
+from elocute.speech.encoders.base import Chunking, ConformerCaches
+from elocute.speech.graphs import SherpaModel, encoder_graph, sample_features
+from elocute.speech.model import SpeechModel
+from elocute.task.graph import BATCH_AXIS, Axes, Function, Graph
+
+_SECOND_AXIS: Axes = {1: "batch"}
+# The state of a Zipformer with one layer, in sherpa-onnx's order.
+_ZIPFORMER_STATE = {
+    "cached_attn": _SECOND_AXIS,
+    "unused_nonlin_attn": _SECOND_AXIS,
+    "unused_val1": _SECOND_AXIS,
+    "unused_val2": _SECOND_AXIS,
+    "cached_conv": BATCH_AXIS,
+    "unused_conv2": BATCH_AXIS,
+    "unused_embed": BATCH_AXIS,
+    "processed_lens": BATCH_AXIS,
+}
+
+
+def _log_probs(model: Any, frames: Tensor) -> Tensor:
+    return model.ctc(frames).log_softmax(2)
+
+
+def _without_unknown(model: Any, frames: Tensor) -> Tensor:
+    """sherpa-onnx would print the unknown token, so blank takes its place where it wins."""
+    scores = _log_probs(model, frames)
+    unknown = model.tokenizer.unknown
+    if unknown == BLANK:
+        return scores
+    ids = torch.arange(scores.shape[2])
+    blank = torch.maximum(scores[..., BLANK, None], scores[..., unknown, None])
+    # Not a huge negative constant, which would widen the tolerance of the comparison with PyTorch.
+    lowest = scores.amin(2, keepdim=True)
+    return torch.where(ids == BLANK, blank, torch.where(ids == unknown, lowest, scores))
+
+
+def onnx_graph(model: SpeechModel) -> Graph:
+    return encoder_graph(model, "model", "log_probs", _log_probs)
+
+
+def _streaming_graph(model: SpeechModel) -> Graph:
+    """Of sherpa-onnx's streaming CTC models, only the Zipformer has Kaldi's features and batches.
+
+    So the Conformer poses as one Zipformer layer, two of whose caches hold those of all its blocks.
+    """
+    window, shift = cast(Chunking, model.encoder.chunking)
+    layers, left_frames, kernel_size = cast(ConformerCaches, model.encoder.caches)
+    width = model.encoder.width
+    convolution_frames = layers * (kernel_size - 1)
+
+    def step(model: Any, features: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
+        state = dict(zip(_ZIPFORMER_STATE, tensors, strict=True))
+        frames, attention, convolution, state["processed_lens"] = model.encoder.step(
+            model.encoder.normalizer.by_training_set(features),
+            state["cached_attn"].unflatten(2, (layers, -1)).permute(2, 0, 1, 3),
+            state["cached_conv"].unflatten(2, (layers, -1)).permute(2, 3, 0, 1),
+            state["processed_lens"],
+        )
+        state["cached_attn"] = attention.permute(1, 2, 0, 3).flatten(2)
+        state["cached_conv"] = convolution.permute(2, 3, 0, 1).flatten(2)
+        return _without_unknown(model, frames), *state.values()
+
+    def sample(batch: int, _: int) -> tuple[Tensor, ...]:
+        shapes = [
+            (left_frames, batch, layers * width),
+            (1, batch, left_frames, 3 * width // 4),
+            (left_frames, batch, 1),
+            (left_frames, batch, 1),
+            (batch, width, convolution_frames),
+            (batch, width, convolution_frames),
+            (batch, 128, 3, 19),
+        ]
+        features = sample_features(model, batch, window)
+        return features, *map(torch.randn, shapes), shift * torch.arange(batch)
+
+    return Graph(
+        "model",
+        Function(model, step),
+        {"x": BATCH_AXIS} | _ZIPFORMER_STATE,
+        {"log_probs": BATCH_AXIS} | {f"new_{name}": x for name, x in _ZIPFORMER_STATE.items()},
+        sample,
+        metadata={
+            "model_type": "zipformer2",
+            "T": window,
+            "decode_chunk_len": shift,
+            "num_encoder_layers": 1,
+            "num_heads": 1,
+            "left_context_len": left_frames,
+            "query_head_dims": layers * width,
+            "value_head_dims": 1,
+            "encoder_dims": width,
+            "cnn_module_kernels": 2 * convolution_frames,
+        },
+    )
+
+
+def sherpa_model(model: SpeechModel, streaming: bool) -> SherpaModel:
+    if streaming:
+        return SherpaModel("from_zipformer2_ctc", {"model": _streaming_graph(model)})
+    graph = encoder_graph(model, "model", "log_probs", _without_unknown)
+    graph = graph._replace(metadata={"model_type": "zipformer2_ctc"})
+    return SherpaModel("from_zipformer_ctc", {"model": graph})

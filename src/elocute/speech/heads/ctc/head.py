@@ -1,0 +1,84 @@
+"""The CTC head (Graves et al., 2006): one linear layer on the encoder's frames."""
+
+import operator
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from elocute.data.tokenizers import BLANK, Tokenizer
+from elocute.speech.graphs import SherpaModel
+from elocute.speech.heads.base import Head, HeadConfig, log_prior
+from elocute.speech.heads.ctc import graphs
+from elocute.speech.heads.ctc.search import GreedySearch, prefix_beam_search
+from elocute.speech.hot_words import HotWords
+from elocute.speech.model import SpeechModel
+from elocute.speech.search import DecodeConfig, Hypothesis, Search
+from elocute.task.graph import Graph
+
+
+class CtcConfig(HeadConfig):
+    def build(self, width: int, tokenizer: Tokenizer, dropout: float) -> Head:
+        return CtcHead(self, width, tokenizer)
+
+
+class CtcHead(Head):
+    is_flat = True
+    token_rows = ("ctc",)
+
+    def __init__(self, config: CtcConfig, width: int, tokenizer: Tokenizer) -> None:
+        super().__init__(config)
+        self.unknown = tokenizer.unknown
+        self.ctc = nn.Linear(width, len(tokenizer))
+
+    def log_probs(self, frames: Tensor) -> Tensor:
+        return self.ctc(frames).float().log_softmax(2)
+
+    def loss(
+        self, frames: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor
+    ) -> Tensor:
+        log_probs = self.log_probs(frames).transpose(0, 1)
+        # CUDA's CTC gradient is not repeatable, and other devices have no CTC at all.
+        if not log_probs.is_cuda or torch.are_deterministic_algorithms_enabled():
+            log_probs = log_probs.cpu()
+        tokens = functional.pad(tokens, (0, 1)).to(log_probs.device)  # it refuses no columns
+        losses = functional.ctc_loss(
+            log_probs, tokens, lengths.cpu(), token_lengths.cpu(), BLANK, reduction="none"
+        )
+        return losses.to(frames.device)
+
+    def frames_needed(self, tokens: Sequence[int]) -> int:
+        """One for each token, and a blank between two that are equal."""
+        return max(len(tokens) + sum(map(operator.eq, tokens, tokens[1:])), 1)
+
+    @torch.no_grad()
+    def start_from_prior(self, token_counts: Tensor, frames: int) -> None:
+        self.ctc.bias.copy_(log_prior(token_counts, frames - int(token_counts.sum())))
+
+    def start_search(self, batch: int, config: DecodeConfig) -> Search:
+        return _Search(self, GreedySearch(batch, self.unknown, config.max_tokens))
+
+    @torch.no_grad()
+    def beam_search(
+        self, frames: Tensor, lengths: Tensor, config: DecodeConfig, hot_words: HotWords
+    ) -> list[list[Hypothesis]]:
+        return prefix_beam_search(
+            self.log_probs(frames), lengths, config.beam, hot_words, self.unknown, config.max_tokens
+        )
+
+    def graphs(self, model: SpeechModel) -> list[Graph]:
+        return [graphs.onnx_graph(model)]
+
+    def sherpa_model(self, model: SpeechModel, streaming: bool) -> SherpaModel:
+        return graphs.sherpa_model(model, streaming)
+
+
+class _Search:
+    def __init__(self, head: CtcHead, search: GreedySearch) -> None:
+        self._head = head
+        self._search = search
+
+    @torch.no_grad()
+    def advance(self, frames: Tensor, lengths: Tensor) -> list[Hypothesis]:
+        return self._search.advance(self._head.log_probs(frames), lengths)

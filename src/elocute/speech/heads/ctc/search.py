@@ -1,0 +1,168 @@
+"""Greedy and prefix beam search over CTC log-probabilities. The unknown token counts as blank."""
+
+import math
+import sys
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from elocute.data.tokenizers import BLANK
+from elocute.speech.hot_words import HotWords
+from elocute.speech.search import Hypothesis
+
+_HASH_FACTOR = 6364136223846793005  # int64 wraps around
+_VACANT = -1  # the digest of a place in the beam that holds no prefix
+
+
+class GreedySearch:
+    """The likeliest symbol of each frame, for a batch, whole or chunk by chunk."""
+
+    def __init__(self, batch_size: int, unknown: int, max_tokens: int | None) -> None:
+        self._unknown = unknown
+        self._max_tokens = max_tokens or sys.maxsize
+        self._previous = torch.full((batch_size, 1), BLANK)
+        self._frames_done = torch.zeros(batch_size, 1, dtype=torch.int64)
+        self.hypotheses = [Hypothesis([], []) for _ in range(batch_size)]
+
+    def advance(self, log_probs: Tensor, lengths: Tensor) -> list[Hypothesis]:
+        symbols = log_probs.argmax(2).cpu()
+        symbols[symbols == self._unknown] = BLANK
+        ends = lengths.cpu().long()[:, None]
+        frames = torch.arange(symbols.shape[1])
+        joined = torch.cat([self._previous, symbols], 1)
+        starts = (symbols != BLANK) & (symbols != joined[:, :-1]) & (frames < ends)
+        rows = zip(self.hypotheses, symbols, self._frames_done + frames, starts, strict=True)
+        for hypothesis, tokens, token_frames, emitted in rows:
+            room = self._max_tokens - len(hypothesis.tokens)
+            hypothesis.tokens.extend(tokens[emitted].tolist()[:room])
+            hypothesis.frames.extend(token_frames[emitted].tolist()[:room])
+        self._previous = joined.gather(1, ends)
+        self._frames_done += ends
+        return self.hypotheses
+
+
+class _Prefixes(NamedTuple):
+    """Each field is [B, K]. A prefix has two states: its alignment ends in blank, or in `last`."""
+
+    digest: Tensor
+    parent_digest: Tensor  # of the prefix without its last token
+    last: Tensor
+    length: Tensor
+    hot_state: Tensor
+    bonus: Tensor
+
+    def take(self, places: Tensor) -> "_Prefixes":
+        return _Prefixes(*(field.gather(1, places) for field in self))
+
+
+def _candidates(
+    prefixes: _Prefixes, summed: Tensor, frame: Tensor, hot_words: HotWords, max_tokens: int
+) -> _Prefixes:
+    """The beam's K prefixes, then the K best extensions that it does not hold already."""
+    rows = torch.arange(len(frame), device=frame.device)[:, None]
+    bonus = prefixes.bonus.masked_fill(prefixes.length >= max_tokens, -math.inf)
+    scores = (summed.logsumexp(1) + bonus)[..., None] + frame[:, None]
+    repeated = summed[:, 0] + bonus + frame.gather(1, prefixes.last)  # needs a blank between
+    scores.scatter_(2, prefixes.last[..., None], repeated[..., None])
+    scores += hot_words.gain[prefixes.hot_state]
+    has_parent, parent = (prefixes.parent_digest[..., None] == prefixes.digest[:, None]).max(2)
+    scores[rows, parent, prefixes.last.where(has_parent, BLANK)] = -math.inf
+    scores[..., BLANK] = -math.inf
+
+    best, chosen = scores.flatten(1).topk(scores.shape[1])
+    parents = prefixes.take(chosen // frame.shape[1])
+    token = chosen % frame.shape[1]
+    extensions = _Prefixes(
+        digest=(parents.digest * _HASH_FACTOR + token).where(best > -math.inf, _VACANT),
+        parent_digest=parents.digest.where(best > -math.inf, _VACANT),
+        last=token,
+        length=parents.length + 1,
+        hot_state=hot_words.following[parents.hot_state, token],
+        bonus=parents.bonus + hot_words.gain[parents.hot_state, token],
+    )
+    return _Prefixes(*(torch.cat(pair, 1) for pair in zip(prefixes, extensions, strict=True)))
+
+
+def _symbols(prefixes: _Prefixes) -> Tensor:
+    """[B, 2K]: what each state emits."""
+    return torch.cat([torch.full_like(prefixes.last, BLANK), prefixes.last], 1)
+
+
+def _transitions(old: _Prefixes, new: _Prefixes, frame: Tensor) -> Tensor:
+    """[B, new states, old states]: the log-probability of each move at this frame."""
+    stays = new.digest[..., None] == old.digest[:, None]
+    grows = new.parent_digest[..., None] == old.digest[:, None]
+    differs = new.last[..., None] != old.last[:, None]
+    to_blank = torch.cat([stays, stays], 2)
+    to_label = torch.cat([grows, stays | (grows & differs)], 2)
+    emitted = frame.gather(1, _symbols(new))
+    return emitted[..., None].where(torch.cat([to_blank, to_label], 1), -math.inf)
+
+
+def _trace_back(steps: list[tuple[Tensor, Tensor]], state: Tensor) -> Tensor:
+    """[B, K, T] alignments, from each frame's symbols and backpointers."""
+    alignments = state.new_empty(*state.shape, len(steps))
+    for index, (symbols, origins) in reversed(list(enumerate(steps))):
+        alignments[..., index] = symbols.gather(1, state)
+        state = origins.gather(1, state)
+    return alignments.cpu()
+
+
+def _collapsed(alignment: Tensor, score: float) -> Hypothesis:
+    starts = (alignment != BLANK) & (alignment.diff(prepend=torch.tensor([BLANK])) != 0)
+    return Hypothesis(alignment[starts].tolist(), starts.nonzero()[:, 0].tolist(), score)
+
+
+@torch.no_grad()
+def prefix_beam_search(
+    log_probs: Tensor,
+    lengths: Tensor,
+    beam: int,
+    hot_words: HotWords,
+    unknown: int,
+    max_tokens: int | None,
+) -> list[list[Hypothesis]]:
+    """Each utterance's hypotheses, the best first.
+
+    A score sums over alignments. The frames are those of the likeliest one, since a prefix often
+    enters the beam well before its last token is spoken.
+    """
+    log_probs = log_probs.to(torch.promote_types(log_probs.dtype, torch.float32), copy=True)
+    if unknown != BLANK:
+        log_probs[..., BLANK] = log_probs[..., BLANK].logaddexp(log_probs[..., unknown])
+        log_probs[..., unknown] = -math.inf
+    # A certain blank changes no score, so an utterance that has ended needs no other care.
+    padding = torch.arange(log_probs.shape[1]) >= lengths.cpu()[:, None]
+    log_probs.masked_fill_(padding[..., None].to(log_probs.device), -math.inf)
+    log_probs[..., BLANK].masked_fill_(padding.to(log_probs.device), 0)
+
+    zeros = log_probs.new_zeros(len(log_probs), beam, dtype=torch.int64)
+    vacant = torch.full_like(zeros, _VACANT)
+    prefixes = _Prefixes(vacant.clone(), vacant, zeros, zeros, zeros, zeros.to(log_probs.dtype))
+    prefixes.digest[:, 0] = 0
+    summed = log_probs.new_full((len(log_probs), 2, beam), -math.inf)
+    summed[:, 0, 0] = 0
+    likeliest = summed.flatten(1)
+    steps = []
+    for frame in log_probs.unbind(1):
+        candidates = _candidates(prefixes, summed, frame, hot_words, max_tokens or sys.maxsize)
+        moves = _transitions(prefixes, candidates, frame)
+        summed = (moves + summed.flatten(1)[:, None]).logsumexp(2).unflatten(1, (2, -1))
+        likeliest, origins = (moves + likeliest[:, None]).max(2)
+        kept = (summed.logsumexp(1) + candidates.bonus).topk(beam).indices
+        kept_states = torch.cat([kept, kept + 2 * beam], 1)
+        prefixes = candidates.take(kept)
+        summed = summed.flatten(1).gather(1, kept_states).unflatten(1, (2, -1))
+        likeliest = likeliest.gather(1, kept_states)
+        steps.append((_symbols(prefixes), origins.gather(1, kept_states)))
+
+    scores = summed.logsumexp(1) + prefixes.bonus - hot_words.owed[prefixes.hot_state]
+    scores, order = scores.sort(dim=1, descending=True, stable=True)
+    ends_in_label = likeliest[:, beam:] > likeliest[:, :beam]
+    alignments = _trace_back(steps, order + beam * ends_in_label.gather(1, order))
+    return [
+        [_collapsed(path, score) for path, score in zip(*row, strict=True) if score > -math.inf]
+        or [Hypothesis([], [], -math.inf)]
+        for row in zip(alignments, scores.tolist(), strict=True)
+    ]

@@ -1,0 +1,1 @@
+"""The transducer: a predictor and a joiner."""

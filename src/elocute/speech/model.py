@@ -1,0 +1,57 @@
+"""Samples -> features -> encoder frames: the start of every model that listens."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from elocute.data.audio import sounding
+from elocute.errors import ElocuteError
+from elocute.speech.encoders.base import Encoder
+from elocute.speech.features.base import Frontend
+
+
+class SpeechModel(nn.Module):
+    """A `frontend` and an `encoder`."""
+
+    def __init__(self, frontend: Frontend, encoder: Encoder) -> None:
+        super().__init__()
+        self.frontend = frontend
+        self.encoder = encoder
+
+    @property
+    def sample_rate(self) -> int:
+        """Of the audio that `forward` takes."""
+        return self.frontend.sample_rate
+
+    @property
+    def frame_seconds(self) -> float:
+        """The time from one encoder frame to the next."""
+        return self.encoder.stride * self.frontend.hop / self.sample_rate
+
+    @property
+    def device(self) -> torch.device:
+        """Where the weights are."""
+        return self.encoder.normalizer.mean.device
+
+    def encoded_lengths(self, sample_counts: Tensor) -> Tensor:
+        """How many encoder frames each utterance gives."""
+        return self.encoder.output_lengths(self.frontend.frame_counts(sample_counts))
+
+    def features(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Samples [B, N] -> features [B, frames, bins], and their lengths."""
+        audio = audio if audio.shape[1] else audio.new_zeros(len(audio), 1)
+        device = self.frontend.input_device(self.device)
+        # A copy towards the CPU must be waited for.
+        inputs = (x.to(device, non_blocking=x.is_cpu) for x in (audio, lengths))
+        features, counts = self.frontend(*inputs)
+        return features.to(self.device), counts.to(self.device)
+
+    def forward(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Samples [B, N] at `sample_rate` -> encoder frames [B, T, width], and their lengths."""
+        return self.encoder(*self.features(audio, lengths))
+
+    def heard_part(self, samples: np.ndarray, name: str) -> slice:
+        """The part of a clip that the model should be given. `name` is for the error."""
+        if not np.isfinite(samples).all():
+            raise ElocuteError(f"{name} holds samples that are not numbers; export it again")
+        return sounding(samples) if self.frontend.trims_silence else slice(0, None)

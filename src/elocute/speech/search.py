@@ -1,0 +1,43 @@
+"""What the heads' searches have in common."""
+
+from typing import Annotated, NamedTuple, Protocol
+
+from pydantic import Field
+from torch import Tensor
+
+from elocute.config.marks import Needs
+from elocute.config.section import Amount, OneOrMore, Positive, Section, Size
+
+
+class DecodeConfig(Section):
+    """The keys under `decode`."""
+
+    head: str | None = None
+    """Which head decodes, such as an auxiliary `ctc`. If null, `model.head`."""
+    max_tokens: Size | None = None
+    """Decoding ends after this many tokens of an utterance."""
+    beam: Annotated[int, Field(ge=1, le=256)] = 1
+    """Hypotheses kept by the search. 1 is greedy."""
+    hot_words: Annotated[list[str], OneOrMore] = []
+    """Words and phrases that a beam search favours."""
+    hot_word_bonus: Annotated[Amount, Needs("hot_words")] = 2.0
+    """Log-probability added for each of their tokens."""
+    whole_seconds: Positive = 40
+    """Longer audio is cut at its pauses, and decoded segment by segment."""
+    segment_seconds: Annotated[Positive, Field(ge=1)] = 15
+    """The longest such segment."""
+
+
+class Hypothesis(NamedTuple):
+    """What a search has made of one utterance."""
+
+    tokens: list[int]
+    frames: list[int]  # where each token was emitted
+    score: float | None = None  # its log-probability, if the search sums one
+
+
+class Search(Protocol):
+    """A greedy search over a batch, which is given its frames whole or chunk by chunk."""
+
+    def advance(self, frames: Tensor, lengths: Tensor, /) -> list[Hypothesis]:
+        """Each utterance's hypothesis so far."""

@@ -1,0 +1,78 @@
+"""The part of a task that is the same whatever is learnt from the audio."""
+
+from collections.abc import Generator
+
+from torch import nn
+
+from elocute.data.batching import SpeechBatch
+from elocute.data.corpus import read_corpora
+from elocute.data.readers.entries import TEXT_KEYS
+from elocute.files import write_atomically
+from elocute.importers.source import Source
+from elocute.messages import log
+from elocute.speech.config import SpeechTaskConfig
+from elocute.speech.encoding import FramesNeeded, Targets
+from elocute.speech.feed import SpeechFeed
+from elocute.speech.model import SpeechModel
+from elocute.task.loss_terms import ExtraTerms
+from elocute.task.training import Context, Task
+
+
+class SpeechTask(Task[SpeechBatch]):
+    work_unit = "audio_seconds"
+
+    def __init__(
+        self, config: SpeechTaskConfig, context: Context, text_keys: tuple[str, ...] = TEXT_KEYS
+    ) -> None:
+        self.config = config
+        self.context = context
+        self.train_corpus, self.valid_corpus = read_corpora(config.data, text_keys)
+        self.can_validate = len(self.valid_corpus) > 0
+        valid = self.valid_corpus if self.can_validate else "nothing"
+        log.info("Training on %s; validating on %s.", self.train_corpus, valid)
+        sample_rate = config.features.sample_rate
+        converted = [
+            f"{count:,} at {rate:,} Hz" + (f" with {channels} channels" if channels > 1 else "")
+            for (rate, channels), count in self.train_corpus.formats.most_common()
+            if (rate, channels) != (sample_rate, 1)
+        ]
+        if converted:
+            log.info("Converted to %s Hz mono: %s.", f"{sample_rate:,}", ", ".join(converted))
+
+    def prepare(self, source: Source | None) -> None:
+        for name in self.config.features.files:
+            if source and name in source.files:
+                write_atomically(self.context.folder / name, source.files[name])
+
+    def lay_out(self, model: SpeechModel, targets: Targets, frames_needed: FramesNeeded) -> None:
+        """What a subclass's `setup` calls."""
+        self.model = model
+        self.extra_terms = ExtraTerms(self.config.loss_terms, model)
+        self.feed = SpeechFeed(
+            self.config, self.context, model, self.train_corpus, targets, frames_needed
+        )
+        self.steps_per_epoch = self.feed.steps_per_epoch
+        self.fingerprint = self.feed.corpus.fingerprint() + self.valid_corpus.fingerprint()
+
+    def fit_normalizer(self, source: Source | None) -> None:
+        """Unless the source has brought its own statistics."""
+        if not (source and "encoder.normalizer.mean" in source.weights):
+            self.feed.fit_normalizer()
+
+    def batches(self, first_step: int) -> Generator[SpeechBatch, None, None]:
+        return self.feed.batches(first_step)
+
+    def hardest_batches(self) -> list[SpeechBatch]:
+        return self.feed.hardest_batches()
+
+    def split(self, batch: SpeechBatch, count: int) -> list[SpeechBatch]:
+        return batch.split(count)
+
+    def names(self, batch: SpeechBatch) -> list[str]:
+        return [str(example) for example in batch.examples]
+
+    def work(self, batch: SpeechBatch) -> float:
+        return int(batch.audio_lengths.sum()) / self.config.features.sample_rate
+
+    def blocks(self) -> list[nn.Module]:
+        return self.model.encoder.blocks_to_shard()

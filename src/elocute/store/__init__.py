@@ -1,0 +1,1 @@
+"""What a run keeps on disk. The trainer writes it, and inference reads it."""

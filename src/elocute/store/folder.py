@@ -1,0 +1,190 @@
+"""The layout of a run folder."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from elocute.components import LOGGERS
+from elocute.config.draft import Draft
+from elocute.config.loading import Loader
+from elocute.errors import ElocuteError
+from elocute.files import expand_home, read_json, read_stored, shaped, write_atomically
+from elocute.store.checkpoints import CheckpointStore
+from elocute.store.locks import is_locked, locked
+from elocute.store.metrics_log import Record, drop_records_after, read_records
+from elocute.store.migrations import migrate_record
+from elocute.task.evaluation import Sample
+
+FORMAT_VERSION = 2
+TRAINER_JOB = "trainer"
+_OUR_NAMES = ("config.yaml", "metrics.jsonl", "checkpoints", "tokenizer.*", "tasks", "evaluations")
+_NOT_A_TASKS = ("config.yaml", "run.json", "metrics.jsonl", "samples.json", "rescoring.json")
+
+
+class _Best(BaseModel):
+    objective: tuple[str, bool]
+    after_step: int
+
+
+class _Job(BaseModel):
+    """The part of a job's provenance that later commands rely on."""
+
+    inherited: dict[str, Any] = {}
+    best: _Best | None = None
+    layout: str = ""
+
+
+class Beginnings(BaseModel):
+    """What a run keeps of elocute's own settings, since a later release may change them."""
+
+    recipes: dict[str, dict[str, Any]] = {}
+    defaults: dict[str, Any] = {}
+
+
+class _Record(BaseModel):
+    began_with: Beginnings = Beginnings()
+    jobs: list[_Job]
+
+
+class _ClassScores(BaseModel):
+    precision: float
+    recall: float
+    f1: float
+
+
+class LastValidation(BaseModel):
+    class Details(BaseModel):
+        classes: dict[str, _ClassScores] = {}
+        confusion: list[list[int]] = []
+
+    step: int = 0
+    samples: list[Sample] = []
+    details: Details = Details()
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = expand_home(path)
+        self.checkpoints = CheckpointStore(self.path / "checkpoints")
+        self.evaluations = self.path / "evaluations"
+        self.tensorboard = self.path / "tensorboard"
+        self.metrics = self.path / "metrics.jsonl"
+        self.config_file = self.path / "config.yaml"
+        self._record = self.path / "run.json"
+        self._samples = self.path / "samples.json"
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def exists(self) -> bool:
+        return self._record.exists()
+
+    def task_folder(self, name: str | None) -> Path:
+        """Where a task keeps its own files, such as its tokenizer."""
+        return self.path / "tasks" / name if name else self.path
+
+    def task_files(self) -> list[Path]:
+        """Those that the run's one task has prepared."""
+        others = {*_NOT_A_TASKS, "report.html", *(f"{name}.json" for name in LOGGERS.names())}
+        files = (path for path in sorted(self.path.iterdir()) if path.is_file())
+        return [file for file in files if file.name not in others and file.name[0] != "."]
+
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[None]:
+        """Makes the folder a run if it is none yet, and keeps other trainers out."""
+        if self.path.is_file():
+            raise ElocuteError(f"{self} is a file; give a folder for the run")
+        taken = [path for name in _OUR_NAMES for path in self.path.glob(name)]
+        if taken and not self.exists():
+            raise ElocuteError(
+                f"{self} is not an elocute run, and training would overwrite its {taken[0].name}; "
+                "choose another folder"
+            )
+        self.path.mkdir(parents=True, exist_ok=True)
+        refusal = f"another trainer is using {self}; stop it, or choose another folder"
+        with locked(self.path / ".lock", refusal):
+            if not self.exists():
+                self._write_record(Beginnings(), [])
+            self.jobs()  # refuses a newer format before anything is touched
+            self.checkpoints.sweep()
+            yield
+
+    def is_training(self) -> bool:
+        return is_locked(self.path / ".lock")
+
+    def _read_record(self) -> dict[str, Any]:
+        if not self.exists():
+            raise ElocuteError(f"{self} is not an elocute run; give the folder that --out named")
+        record = read_json(self._record)
+        if not isinstance(record, dict) or not isinstance(record.get("version"), int):
+            raise ElocuteError(f"{self._record} is not elocute's; choose another folder")
+        if record["version"] > FORMAT_VERSION:
+            raise ElocuteError(f"{self} was written by a newer elocute; upgrade to read it")
+        shaped(record, _Record, self._record)
+        return migrate_record(record)
+
+    def _write_record(self, began_with: Beginnings, jobs: list[dict[str, Any]]) -> None:
+        record = {"version": FORMAT_VERSION, "jobs": jobs, "began_with": began_with.model_dump()}
+        write_atomically(self._record, json.dumps(record, indent=2, default=str) + "\n")
+
+    def jobs(self) -> list[dict[str, Any]]:
+        """The provenance of each job that has trained here."""
+        return self._read_record()["jobs"]
+
+    def began_with(self) -> Beginnings:
+        return Beginnings.model_validate(self._read_record().get("began_with", {}))
+
+    def begin_job(self, config: str, began_with: Beginnings, provenance: dict[str, Any]) -> None:
+        """`config` is YAML."""
+        write_atomically(self.config_file, config)
+        self._write_record(began_with, [*self.jobs(), provenance])
+
+    def draft(self) -> Draft:
+        """The stored config, not yet checked: that would need the run's plugins."""
+        if not self.jobs():
+            raise ElocuteError(f"{self} has not begun to train")
+        return Loader().read(self.config_file)
+
+    def reporting_job(self) -> str:
+        return str(self.draft().values().get("reporting_job", TRAINER_JOB))
+
+    def scores_file(self, job: str) -> Path:
+        return self.metrics if job == TRAINER_JOB else self.evaluations / f"{job}.jsonl"
+
+    def forget_after(self, step: int) -> None:
+        """Drops the figures of steps that are about to be taken again."""
+        for path in (self.metrics, *self.evaluations.glob("*.jsonl")):
+            drop_records_after(path, step)
+
+    def evaluator_lock(self, job: str) -> Path:
+        return self.evaluations / f".{job}.lock"
+
+    def scores(self, prefix: str) -> list[Record]:
+        """The validation lines of the trainer, or of each evaluator whose name starts so."""
+        files = (
+            [self.metrics] if prefix == TRAINER_JOB else self.evaluations.glob(f"{prefix}*.jsonl")
+        )
+        records = (record for file in sorted(files) for record in read_records(file))
+        return [record for record in records if any(key.startswith("valid_") for key in record)]
+
+    def unscored_after(self) -> int | None:
+        """The step up to which every running evaluator has scored; None if none is running."""
+        running = (lock.stem[1:] for lock in self.evaluations.glob(".*.lock") if is_locked(lock))
+        records = (read_records(self.scores_file(job)) for job in running)
+        return min((max((r["step"] for r in done), default=0) for done in records), default=None)
+
+    def write_samples(
+        self, step: int, samples: Sequence[Sample], details: Mapping[str, Any]
+    ) -> None:
+        stored = {"step": step, "samples": [sample._asdict() for sample in samples]}
+        stored["details"] = dict(details)
+        write_atomically(self._samples, json.dumps(stored, indent=1))
+
+    def last_validation(self) -> LastValidation:
+        if not self._samples.exists():
+            return LastValidation()
+        return read_stored(self._samples, LastValidation)

@@ -1,0 +1,1 @@
+"""What a task is: to the commands, to the engine, and to whoever writes one."""

@@ -1,0 +1,58 @@
+"""The result of scoring a model."""
+
+import re
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
+
+WORST_SAMPLES = 20
+Metrics = Mapping[str, Literal["min", "max"]]
+"""The names of a task's scores, the main one first, and which way each is better."""
+
+
+class Sample(NamedTuple):
+    """One evaluated example, for people to look at."""
+
+    name: str
+    reference: str
+    output: str
+    errors: int
+
+
+class Evaluation(NamedTuple):
+    """What scoring a model on some data gives."""
+
+    metrics: dict[str, float]
+    """Such as `wer`. Rates are fractions."""
+    worst: Sequence[Sample] = ()
+    """The examples with the most errors."""
+    details: Mapping[str, Any] = MappingProxyType({})
+    """Counts and tables, which `eval` and the report show but the log does not."""
+    rows: Sequence[Mapping[str, Any]] = ()
+    """One for each example, as `eval --details` writes them."""
+
+
+def combine(results: Mapping[str, Evaluation]) -> Evaluation:
+    """Each task's metrics as `task/name`, and under their plain names the means over the tasks."""
+    by_task = [result.metrics for result in results.values()]
+    common = [key for key in by_task[0] if all(key in metrics for metrics in by_task)]
+    combined = {key: sum(metrics[key] for metrics in by_task) / len(by_task) for key in common}
+    for name, result in results.items():
+        combined |= {f"{name}/{key}": value for key, value in result.metrics.items()}
+    worst = [sample for result in results.values() for sample in result.worst]
+    return Evaluation(combined, sorted(worst, key=lambda sample: -sample.errors))
+
+
+def is_rate(key: str) -> bool:
+    return re.split("[_/]", key)[-1] in ("wer", "cer", "accuracy")
+
+
+def format_scores(metrics: dict[str, Any]) -> str:
+    """`WER 4.2%, loss 1.32`."""
+    parts = []
+    for key, value in metrics.items():
+        task, _, name = key.removeprefix("valid_").rpartition("/")
+        name = name.upper() if name in ("wer", "cer", "f1") else name
+        text = f"{name} {value:.1%}" if is_rate(key) else f"{name} {value:.3g}"
+        parts.append(f"{task} {text}".strip())
+    return ", ".join(parts)

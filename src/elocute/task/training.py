@@ -1,0 +1,103 @@
+"""A task as it is trained: all that the engine asks of it."""
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from elocute.importers.source import Source
+from elocute.shard import WHOLE, Shard
+from elocute.task.evaluation import Evaluation, Metrics
+
+Batch = TypeVar("Batch")
+
+
+@dataclass(frozen=True)
+class Context:
+    """Where, and as which process, a task is trained."""
+
+    seed: int
+    folder: Path  # for the task's own files, such as its tokenizer
+    device: torch.device
+    shard: Shard = WHOLE  # this process's part of each global batch
+
+
+class Term(NamedTuple):
+    """A loss term adds `weight * sum / total`, where `total` is summed over the global batch."""
+
+    weight: float
+    total: float
+
+
+class Task(Generic[Batch]):
+    """Data, a loss and metrics for a model. The constructor opens the data. Then come three stages:
+
+    1. `prepare` writes the task's files. It runs once for a run, on one process, with no model.
+    2. `setup` lays out the batches for a model that was built from those files.
+    3. `initialize` gives a new run's model its first weights.
+    """
+
+    model: Any  # an nn.Module, of the task's own class
+    steps_per_epoch: int
+    metrics: Metrics
+    work_unit: str = "examples"  # what `work` counts, as a key of the log
+    can_validate: bool
+    fingerprint: str  # of all its data: a run resumes only on the data that it began with
+
+    def prepare(self, source: Source | None) -> None:
+        """Writes what the model is built from, such as a tokenizer. `source` is `model.init`."""
+
+    def setup(self, model: Any) -> None:
+        """Takes the model, which is on its device, and sets the attributes above."""
+        self.model = model
+
+    def initialize(self, source: Source | None) -> None:
+        """Sets the first weights of a new run."""
+        if source:
+            source.fill(self.model)
+
+    def batches(self, first_step: int) -> Generator[Batch, None, None]:
+        """This process's part of each global batch, without end.
+
+        What a step (counted from 0) gets must depend on nothing but the step and the seed.
+        """
+        raise NotImplementedError
+
+    def hardest_batches(self) -> Sequence[Batch]:
+        """Those that need the most memory, and the same ones on every process."""
+        raise NotImplementedError
+
+    def terms(self, batch: Batch) -> dict[str, Term]:
+        """Known before the model runs, so that a micro-batch is scaled as the whole would be."""
+        raise NotImplementedError
+
+    def split(self, batch: Batch, count: int) -> Sequence[Batch]:
+        """At most `count` micro-batches, none of them empty."""
+        raise NotImplementedError
+
+    def loss_sums(self, micro_batch: Batch) -> dict[str, Tensor]:
+        """Each term's loss, summed over the micro-batch."""
+        raise NotImplementedError
+
+    def names(self, batch: Batch) -> list[str]:
+        """Where each example came from."""
+        raise NotImplementedError
+
+    def work(self, batch: Batch) -> float:
+        """How much the batch holds, in `work_unit`."""
+        return len(self.names(batch))
+
+    def validate(self, model: Any, shard: Shard) -> Evaluation:
+        """Scores `model`, which is the task's own or a copy. Each process does its shard."""
+        raise NotImplementedError
+
+    def blocks(self) -> list[nn.Module]:
+        """The model's repeated parts: the units of FSDP and of activation checkpointing."""
+        return []
+
+    def tensor_parallel_plan(self, size: int) -> dict[str, str] | None:
+        """Which layers of a block are cut by `column` and which by `row`, if any can be."""
+        return None

@@ -1,1 +1,0 @@
-"""Tasks: a model, its data, its loss and its metrics."""

@@ -1,1 +1,0 @@
-"""Classifiers of text and of audio."""

@@ -1,0 +1,1 @@
+"""Models that read: the BERT family, pretraining and classifiers."""

@@ -1,0 +1,67 @@
+"""BERT with its vocabulary."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from elocute.data.text.rows import Packed
+from elocute.data.text.wordpiece import Vocabulary
+from elocute.errors import ElocuteError
+from elocute.text.bert import Bert, BertConfig, Rows, initialize
+
+
+class BertOutput(NamedTuple):
+    """Each token's output, and the pooled output of each row."""
+
+    sequence_output: Tensor  # [B, L, width]
+    pooled_output: Tensor  # [B, width]
+
+
+class LanguageModel(nn.Module):
+    """A BERT with its `vocabulary`. A subclass adds its heads."""
+
+    def __init__(
+        self, config: BertConfig, vocabulary: Vocabulary, max_length: int, dropout: float
+    ) -> None:
+        super().__init__()
+        self.vocabulary = vocabulary
+        tokens = config.vocab_size or len(vocabulary)
+        if tokens < len(vocabulary):
+            raise ElocuteError(
+                f"the vocabulary has {len(vocabulary):,} tokens, but model.bert.vocab_size is "
+                f"{tokens:,}; use the model's own vocabulary"
+            )
+        self.max_length = min(max_length, config.max_positions)
+        self.bert = Bert(config, tokens, dropout)
+
+    def initialize_heads(self) -> None:
+        for module in self.children():
+            if module is not self.bert:
+                initialize(module, self.bert.config.init_deviation)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        token_type_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+    ) -> BertOutput:
+        """Each input is [B, L]. The mask is 1 at real tokens and 0 at padding."""
+        types = torch.zeros_like(input_ids) if token_type_ids is None else token_type_ids
+        positions = torch.arange(input_ids.shape[1], dtype=input_ids.dtype, device=input_ids.device)
+        rows = Rows(None, None, None if attention_mask is None else attention_mask != 0)
+        x = self.bert.transform(self.bert.embeddings(input_ids, types, positions), rows)
+        return BertOutput(x, self.bert.pool(x[:, 0]))
+
+    def wanted_outputs(self, packed: Packed) -> Tensor:
+        """[M + B, width]: those of `packed.wanted`."""
+        x = self.bert.embeddings(packed.ids, packed.types, packed.positions)
+        return self.bert.transform(x, rows_of(packed), packed.wanted)
+
+
+def rows_of(packed: Packed) -> Rows:
+    return Rows(packed.to_rows, packed.from_rows, packed.attention_mask)

@@ -1,0 +1,127 @@
+"""A chunk of text -> a row with a sentence task and masks, drawn from its own random stream."""
+
+import itertools
+import math
+
+import numpy as np
+
+from elocute.data.text.rows import NO_LABEL, Row
+from elocute.data.text.wordpiece import Vocabulary
+from elocute.text.pretraining.config import ORDERS, PretrainingConfig
+from elocute.text.pretraining.corpus import (
+    RUNNING_TEXT,
+    SENTENCE,
+    TYPE_SHIFT,
+    WORD,
+    Chunk,
+    TextCorpus,
+)
+
+_SPAN_ODDS = np.cumsum([6, 3]) / 11
+_TRIES_FOR_ANOTHER_DOCUMENT = 10
+Part = tuple[np.ndarray, np.ndarray]  # ids and flags
+
+
+def _parts(chunk: Chunk, most: int, random: np.random.Generator) -> list[Part]:
+    borders = np.flatnonzero(chunk.flags[1:] & SENTENCE) + 1
+    cuts = np.sort(random.permutation(borders)[: most - 1])
+    return list(zip(np.split(chunk.ids, cuts), np.split(chunk.flags, cuts), strict=True))
+
+
+class RowMaker:
+    def __init__(
+        self, corpus: TextCorpus, config: PretrainingConfig, vocabulary: Vocabulary
+    ) -> None:
+        self._corpus = corpus
+        self._config = config.pretrain
+        self._vocabulary = vocabulary
+        self._types = config.model.bert.types
+        self._max_length = config.data.max_length
+        self._is_special = np.isin(np.arange(len(vocabulary)), vocabulary.specials)
+        self._ordinary = np.flatnonzero(~self._is_special)
+        self._has_negatives = bool((corpus.column("label") == 1).any())
+
+    def _own_parts(self, chunk: Chunk, most: int, random: np.random.Generator) -> list[Part]:
+        if chunk.label == RUNNING_TEXT:
+            return _parts(chunk, most, random)
+        ends = np.flatnonzero(chunk.ids == self._vocabulary.separator).tolist() or [len(chunk.ids)]
+        spans = (slice(start + 1, end) for start, end in itertools.pairwise([0, *ends]))
+        return [(chunk.ids[span], chunk.flags[span]) for span in spans]
+
+    def _stranger(self, chunk: Chunk, length: int, random: np.random.Generator) -> Part:
+        """The end of another chunk, as a true second part is the end of its own."""
+        for _ in range(_TRIES_FOR_ANOTHER_DOCUMENT):
+            other = self._corpus[int(random.integers(len(self._corpus)))]
+            if other.document != chunk.document:
+                break
+        if other.label != RUNNING_TEXT:
+            ids, flags = self._own_parts(other, 2, random)[-1]
+            return ids[:length], flags[:length]
+        starts = np.flatnonzero(other.flags & SENTENCE)
+        start = next((x for x in starts if len(other.ids) - x <= length), max(starts, default=0))
+        return other.ids[start : start + length], other.flags[start : start + length]
+
+    def _arranged(self, chunk: Chunk, random: np.random.Generator) -> tuple[list[Part], int]:
+        task = self._config.sentence_task
+        if task == "reorder":
+            wanted = len(ORDERS[random.integers(len(ORDERS))])
+            parts = self._own_parts(chunk, wanted, random)[:4]
+            order = tuple(random.permutation(len(parts)).tolist())
+            return [parts[x] for x in order], NO_LABEL if chunk.label == 1 else ORDERS.index(order)
+        parts = self._own_parts(chunk, min(self._types, 2), random)
+        if task == "none" or len(parts) < 2:
+            return parts, NO_LABEL
+        if random.random() < 0.5:
+            return parts, 0
+        return [parts[0], self._stranger(chunk, self._max_length - 3 - len(parts[0][0]), random)], 1
+
+    def _places(
+        self, ids: np.ndarray, starts: np.ndarray, how: str, random: np.random.Generator
+    ) -> np.ndarray:
+        """Whole units, in a random order, for as long as they bring the count nearer its aim."""
+        candidates = np.flatnonzero(~self._is_special[ids])
+        if not len(candidates):
+            return candidates
+        starts = starts[candidates] | (np.diff(candidates, prepend=-2) > 1) | (how == "token")
+        units = starts.cumsum() - 1
+        if how == "span":
+            sizes = _SPAN_ODDS.searchsorted(random.random(units[-1] + 1)) + 1
+            units = sizes.cumsum().searchsorted(units, "right")
+        order = random.permutation(units[-1] + 1)
+        sizes = np.bincount(units)
+        is_short = sizes[order].cumsum() - sizes[order] / 2 < self._config.mask_fraction * len(
+            units
+        )
+        chosen = np.zeros(len(sizes), bool)
+        chosen[order[: max(int(is_short.sum()), 1)]] = True
+        return candidates[chosen[units]]
+
+    def row(self, seed: int, epoch: int, index: int) -> Row:
+        random = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(1, epoch, index)))
+        chunk = self._corpus[index]
+        vocabulary = self._vocabulary
+        task = self._config.sentence_task
+        is_ready = task == "none" or (task == "next_sentence" and self._has_negatives)
+        if chunk.label != RUNNING_TEXT and is_ready:
+            ids = chunk.ids.astype(np.int64)
+            flags = chunk.flags
+            types = chunk.flags >> TYPE_SHIFT
+            label = NO_LABEL if task == "none" else chunk.label
+        else:
+            parts, label = self._arranged(chunk, random)
+            ids = np.concatenate(
+                [[vocabulary.start], *(np.append(x, vocabulary.separator) for x, _ in parts)]
+            )
+            flags = np.concatenate([[WORD], *(np.append(x, WORD) for _, x in parts)])
+            types = np.append(0, np.repeat(np.arange(len(parts)), [len(x) + 1 for x, _ in parts]))
+        how: str = self._config.masking
+        if not math.isnan(chunk.word_probability):
+            how = "word" if random.random() < chunk.word_probability else "token"
+        places = self._places(ids, (flags & WORD).astype(bool), how, random)
+        targets = ids[places]
+        fate = random.random(len(places))
+        strangers = self._ordinary[random.integers(len(self._ordinary), size=len(places))]
+        ids[places] = np.where(
+            fate < 0.8, vocabulary.mask, np.where(fate < 0.9, strangers, targets)
+        )
+        return Row(self._corpus.name(index), ids, types.astype(np.int64), places, targets, label)

@@ -1,0 +1,174 @@
+"""A masked language model as it is trained."""
+
+import contextlib
+import functools
+from collections.abc import Generator
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from elocute.data.sampler import plain_sampler
+from elocute.data.text.rows import NO_LABEL, Packed, Row
+from elocute.data.text.sources import lines_of
+from elocute.data.workers import map_in_workers
+from elocute.errors import ElocuteError
+from elocute.importers.source import Source
+from elocute.messages import log
+from elocute.shard import Shard
+from elocute.task.evaluation import Evaluation
+from elocute.task.training import Context, Term
+from elocute.text.language import rows_of
+from elocute.text.pretraining import evaluation
+from elocute.text.pretraining.config import PretrainingConfig
+from elocute.text.pretraining.corpus import TextCorpus, corpus_files, read_corpora
+from elocute.text.pretraining.masking import RowMaker
+from elocute.text.pretraining.model import MaskedLanguageModel
+from elocute.text.pretraining.unigram import save_token_counts
+from elocute.text.training import TextTask
+from elocute.text.vocabulary import warn_of_unknown_words, write_vocabulary
+
+_TIED = "bert.embeddings.words.weight"
+_COUNTED_ROWS = 200_000
+
+
+def _check(config: PretrainingConfig) -> None:
+    bert = config.model.bert
+    task = config.pretrain.sentence_task
+    if config.data.max_length > bert.max_positions:
+        raise ElocuteError(
+            f"data.max_length is {config.data.max_length}, but the model has {bert.max_positions} "
+            "positions; lower it"
+        )
+    if bert.types < (needed := {"none": 1, "next_sentence": 2, "reorder": 4}[task]):
+        raise ElocuteError(f"pretrain.sentence_task={task} needs model.bert.types={needed} or more")
+
+
+class PretrainingTask(TextTask):
+    config: PretrainingConfig
+    model: MaskedLanguageModel
+
+    def __init__(self, config: PretrainingConfig, context: Context) -> None:
+        _check(config)
+        super().__init__(config, context)
+        self._has_sentence_task = config.pretrain.sentence_task != "none"
+        self.metrics = {
+            name: direction
+            for name, direction in evaluation.METRICS.items()
+            if self._has_sentence_task or name != "sentence_accuracy"
+        }
+        self._is_first_stage = self._is_last_stage = True
+
+    @functools.cached_property
+    def _corpora(self) -> tuple[TextCorpus, TextCorpus]:
+        """Not before `prepare`, since they are stored as token ids."""
+        return read_corpora(self.config, self.config.saved_vocabulary(self.context.folder))
+
+    def prepare(self, source: Source | None) -> None:
+        folder = self.context.folder
+        files, _ = corpus_files(self.config)
+        lines = (line for file in files for line in lines_of(file))
+        write_vocabulary(self.config.tokenizer, folder, source, lines)
+        vocabulary = self.config.saved_vocabulary(folder)
+        corpus, _ = self._corpora
+        counts = np.zeros(len(vocabulary), np.int64)
+        for index in range(0, len(corpus), -(-len(corpus) // _COUNTED_ROWS)):
+            np.add.at(counts, corpus[index].ids, 1)
+        warn_of_unknown_words(int(counts[vocabulary.unknown]), int(counts.sum()))
+        save_token_counts(counts, folder)
+
+    def setup(self, model: MaskedLanguageModel) -> None:
+        super().setup(model)
+        train, self._valid = self._corpora
+        log.info("Training on %s; validating on %s.", train, self._valid or "nothing")
+        self._maker = RowMaker(train, self.config, model.vocabulary)
+        self._lengths = train.column("length")
+        self._sampler = plain_sampler(self.config.data, self._lengths, self.context.seed)
+        self.steps_per_epoch = self._sampler.steps_per_epoch
+        self.can_validate = len(self._valid) > 0
+        self.fingerprint = train.fingerprint() + self._valid.fingerprint()
+
+    def initialize(self, source: Source | None) -> None:
+        model = self.model
+        if model.token_head is not None and model.unigram is not None:
+            model.token_head.bias.data[: len(model.unigram)] = model.unigram - model.unigram.min()
+        if source:
+            source.fill(model, replaceable="sentence_head")
+
+    def _rows(self, job: tuple[int, np.ndarray]) -> list[Row]:
+        epoch, indices = job
+        mine = self.context.shard.of(indices).tolist()
+        return [self._maker.row(self.context.seed, epoch, index) for index in mine]
+
+    def batches(self, first_step: int) -> Generator[list[Row], None, None]:
+        jobs = self._sampler.batches(first_step)
+        loaded = map_in_workers(self._rows, jobs, self.config.data.workers, self.context.device)
+        with contextlib.closing(loaded):
+            yield from loaded
+
+    def hardest_batches(self) -> list[list[Row]]:
+        longest = self._sampler.heaviest(self._lengths)[:: self.context.shard.count]
+        return [[self._maker.row(0, 0, index) for index in longest.tolist()]]
+
+    def terms(self, batch: list[Row]) -> dict[str, Term]:
+        terms = {"mlm": Term(1.0, sum(len(row.places) for row in batch))}
+        if self._has_sentence_task:
+            terms["sentence"] = Term(1.0, sum(row.label != NO_LABEL for row in batch))
+        return self.extra_terms.added_to(terms, len(batch))
+
+    def _sums(self, rows: list[Row], packed: Packed, outputs: Tensor) -> dict[str, Tensor]:
+        heads = evaluation.head_logits(self.model, packed, outputs, self._has_sentence_task)
+        sums = {name: evaluation.summed_loss(*predicted) for name, predicted in heads.items()}
+        if not self.config.loss_terms:  # the slices below would give XLA more shapes to compile
+            return sums
+        masked = sum(len(row.places) for row in rows)
+        return sums | self.extra_terms.sums(
+            first_tokens=outputs[len(packed.targets) :][: len(rows)],
+            token_logits=heads["mlm"].logits[:masked],
+            token_targets=packed.targets[:masked],
+        )
+
+    def loss_sums(self, micro_batch: list[Row]) -> dict[str, Tensor]:
+        packed = self.packed(micro_batch)
+        return self._sums(micro_batch, packed, self.model.wanted_outputs(packed))
+
+    def validate(self, model: MaskedLanguageModel, shard: Shard) -> Evaluation:
+        return evaluation.evaluate(model, self.config, self._valid, shard)
+
+    def keep_stage(self, index: int, count: int) -> list[str]:
+        model: Any = self.model
+        if self.config.loss_terms:
+            raise ElocuteError("a pipeline cannot run loss_terms; use parallel.fsdp")
+        bert = model.bert
+        names = list(model.bert.layers)
+        if len(names) < count or bert.order != sorted(bert.order, key=int):
+            raise ElocuteError(
+                f"parallel.pp ({count}) needs that many distinct layers, and no repeated block"
+            )
+        kept = np.array_split(names, count)[index].tolist()
+        bert.layers = nn.ModuleDict({name: bert.layers[name] for name in kept})
+        bert.order = [name for name in bert.order if name in kept]
+        self._is_first_stage = index == 0
+        self._is_last_stage = index == count - 1
+        is_tied = bert.config.tied and (self._is_first_stage or self._is_last_stage)
+        if not self._is_first_stage:
+            words = bert.embeddings.words if is_tied else None
+            bert.embeddings = nn.Module()
+            bert.embeddings.words = words
+        if not self._is_last_stage:
+            bert.final_norm = nn.Identity()
+            bert.pooler = None
+            model.token_head = model.sentence_head = model.answer_head = model.classifier = None
+        return [_TIED] if is_tied else []
+
+    def stage_shape(self, micro_batch: list[Row]) -> tuple[int, int]:
+        return int(self.work(micro_batch)), self.config.model.bert.width
+
+    def stage_forward(self, micro_batch: list[Row], x: Tensor) -> Tensor | dict[str, Tensor]:
+        bert = self.model.bert
+        packed = self.packed(micro_batch)
+        if self._is_first_stage:
+            x = bert.embeddings(packed.ids, packed.types, packed.positions)
+        if not self._is_last_stage:
+            return bert.transform(x, rows_of(packed))
+        return self._sums(micro_batch, packed, bert.transform(x, rows_of(packed), packed.wanted))

@@ -1,0 +1,300 @@
+import contextlib
+import importlib
+import json
+import math
+import os
+import random
+import socket
+import struct
+import sys
+import threading
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from elocute.engine.loggers import tracking
+from elocute.engine.loggers.mlflow import MlflowLogger
+from elocute.engine.loggers.wandb import WandbLogger
+from elocute.task.training import Sample
+from elocute.errors import ElocuteError
+
+SETTINGS = {
+    "optim.lr": 0.1,
+    "data.train": [Path("a.jsonl")],
+    "tracking_uri": "postgresql://ana:secret@db/runs",
+    "odd[key]": "x" * 7000,
+}
+WORST = [Sample("caf\udce9.wav", "<b>hello</b>", "yellow", 1)]
+ENDINGS = [(ValueError, 1, "FAILED"), (KeyboardInterrupt, 255, "KILLED")]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def home(tmp_path_factory):
+    """Nothing leaves this machine, or the test's folders. The clients are imported after this."""
+    home = tmp_path_factory.mktemp("trackers")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("WANDB_", "MLFLOW_"))]:
+            patch.delenv(name)
+        patch.setenv("WANDB_MODE", "offline")
+        patch.setenv("WANDB_ERROR_REPORTING", "false")
+        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        patch.setenv("DO_NOT_TRACK", "1")
+        for kind in ("CACHE", "CONFIG", "DATA"):
+            patch.setenv(f"WANDB_{kind}_DIR", str(home / kind.lower()))
+        patch.chdir(home)
+        yield home
+
+
+@pytest.fixture
+def warnings(monkeypatch):
+    lines = []
+    monkeypatch.setattr(tracking.log, "warning", lambda text, *args: lines.append(text % args))
+    return lines
+
+
+@pytest.fixture
+def uri(home):
+    return f"sqlite:///{home}/mlflow.db"
+
+
+@pytest.fixture
+def client(uri):
+    return importlib.import_module("mlflow").MlflowClient(uri)
+
+
+def wandb_logger(project="tests"):
+    return WandbLogger(project, None, None, "offline", ["tiny"])
+
+
+def run_id(folder, tracker):
+    return json.loads((folder / f"{tracker}.json").read_text())["id"]
+
+
+def two_jobs(make_logger, folder):
+    """The second goes back to step 1, as after a kill, and with another rate."""
+    with (logger := make_logger()).opened(folder, SETTINGS, 0):
+        logger.training({"step": 1, "loss": math.nan})
+        logger.training({"step": 2, "loss": 3.0})
+    with (logger := make_logger()).opened(folder, SETTINGS | {"optim.lr": 0.2}, 1):
+        logger.training({"step": 2, "loss": 2.0, "grad_norm": math.inf})
+        logger.validation({"step": 2, "epoch": 1, "valid_wer": 0.5, "valid_top@5": 1}, WORST)
+
+
+def wandb_records(path):
+    """A .wandb file is a LevelDB log of protobuf records, behind a header of 7 bytes."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    data = path.read_bytes()
+    at = 7
+    message = b""
+    while at + 7 <= len(data):
+        if (left := -at % 2**15) in range(1, 7):
+            at += left
+            continue
+        _, size, kind = struct.unpack_from("<IHB", data, at)
+        message += data[at + 7 : at + 7 + size]
+        at += 7 + size
+        if kind in (1, 4):  # whole, or the last part
+            yield Record.FromString(message)
+            message = b""
+
+
+def wandb_jobs(folder, kind):
+    files = sorted(folder.glob("wandb/offline-*/*.wandb"), key=lambda x: x.stat().st_mtime_ns)
+    return [[getattr(r, kind) for r in wandb_records(file) if r.HasField(kind)] for file in files]
+
+
+def values(items):
+    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
+
+
+def test_wandb_keeps_one_run_across_jobs(tmp_path, home, warnings, capfd):
+    two_jobs(wandb_logger, tmp_path)
+    assert not warnings
+    output = capfd.readouterr()
+    assert (output.out, "wandb:" in output.err) == ("", False)
+
+    runs = [records[0] for records in wandb_jobs(tmp_path, "run")]
+    assert [run.run_id for run in runs] == [run_id(tmp_path, "wandb")] * 2
+    assert (runs[0].project, runs[0].display_name) == ("tests", tmp_path.name)
+    assert runs[0].tags == ["tiny"]
+    assert [values(run.config.update)["optim.lr"] for run in runs] == [0.1, 0.2]
+    assert "secret" not in str(runs)
+
+    lines = [values(line.item) for job in wandb_jobs(tmp_path, "history") for line in job]
+    assert [line["step"] for line in lines] == [1, 2, 2, 2]
+    assert math.isnan(lines[0]["train/loss"])
+    assert [lines[1]["train/loss"], lines[2]["train/loss"], lines[3]["valid/wer"]] == [3, 2, 0.5]
+    axes = {x.glob_name: x.step_metric for x in wandb_jobs(tmp_path, "metric")[0]}
+    assert axes["train/*"] == axes["valid/*"] == "step"
+    (page,) = tmp_path.glob("wandb/offline-*/files/media/**/*.html")
+    assert "&lt;b&gt;hello" in page.read_text()
+    assert [end.exit_code for (end,) in wandb_jobs(tmp_path, "exit")] == [0, 0]
+    assert not [file for file in home.glob("data/**/*") if file.is_file()]
+
+
+def test_mlflow_keeps_one_run_across_jobs(tmp_path, uri, client, warnings):
+    two_jobs(lambda: MlflowLogger("across", uri, None), tmp_path)
+    assert not warnings
+    (run,) = client.search_runs([client.get_experiment_by_name("across").experiment_id])
+    assert run.info.run_id == run_id(tmp_path, "mlflow")
+    assert (run.info.status, run.info.run_name) == ("FINISHED", tmp_path.name)
+    assert (run.data.params["optim.lr"], run.data.tags["changed.optim.lr"]) == ("0.1", "0.2")
+    assert run.data.params["data.train"] == '["a.jsonl"]'
+    assert "secret" not in str(run.data.params)
+
+    losses = client.get_metric_history(run.info.run_id, "train/loss")
+    assert sorted(f"{x.step} {x.value}" for x in losses) == ["1 nan", "2 2.0", "2 3.0"]
+    assert (run.data.metrics["train/loss"], run.data.metrics["valid/wer"]) == (2, 0.5)
+    text = client.download_artifacts(run.info.run_id, "worst/step-000000002.txt", str(tmp_path))
+    assert "reference: <b>hello</b>" in Path(text).read_text()
+
+    with MlflowLogger("across", uri, None).opened(tmp_path, SETTINGS, 2):
+        assert client.get_run(run.info.run_id).info.status == "RUNNING"
+    assert client.get_run(run.info.run_id).data.tags["changed.optim.lr"] == "0.1"
+
+
+@pytest.mark.parametrize(("error", "exit_code", "status"), ENDINGS)
+def test_the_status_tells_of_an_exception(error, exit_code, status, tmp_path, uri, client):
+    with (
+        pytest.raises(error),
+        wandb_logger().opened(tmp_path, {}, 0),
+        MlflowLogger("tests", uri, "named").opened(tmp_path, {}, 0),
+    ):
+        raise error
+    assert wandb_jobs(tmp_path, "exit")[0][0].exit_code == exit_code
+    assert client.get_run(run_id(tmp_path, "mlflow")).info.status == status
+
+
+def test_global_state_is_left_alone(tmp_path, uri):
+    def state():
+        streams = sys.stdout, sys.stderr, sys.stdout.write, sys.stderr.write
+        return random.getstate(), dict(os.environ), streams, sys.exit, sys.excepthook
+
+    for logger in (wandb_logger(), MlflowLogger("tests", uri, None)):
+        before = state()
+        with logger.opened(tmp_path, SETTINGS, 0):
+            logger.validation({"step": 1, "valid_wer": 0.5}, WORST)
+            assert state()[2] == before[2]
+        assert state() == before
+
+
+def test_the_callers_wandb_run_goes_on(tmp_path, monkeypatch):
+    import wandb
+
+    monkeypatch.setattr(sys, "exit", sys.exit)
+    monkeypatch.setattr(sys, "excepthook", sys.excepthook)
+    (tmp_path / "theirs").mkdir()
+    with contextlib.ExitStack() as stack:
+        stack.callback(wandb.teardown)
+        theirs = stack.enter_context(wandb.init(dir=tmp_path / "theirs", mode="offline"))
+        with (logger := wandb_logger()).opened(tmp_path, {}, 0):
+            logger.training({"step": 1, "loss": 1.0})
+            assert wandb.run is theirs
+        wandb.log({"mine": 1})
+    (line,) = wandb_jobs(tmp_path / "theirs", "history")[0]
+    assert values(line.item)["mine"] == 1
+
+
+def test_the_callers_mlflow_run_goes_on(tmp_path, uri, client, monkeypatch):
+    import mlflow
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    with mlflow.start_run() as theirs:
+        with (logger := MlflowLogger("tests", None, None)).opened(tmp_path, {}, 0):
+            logger.training({"step": 1, "loss": 1.0})
+        assert mlflow.active_run() is theirs
+        assert client.get_run(theirs.info.run_id).info.status == "RUNNING"
+    assert not client.get_run(theirs.info.run_id).data.metrics
+    assert client.get_run(run_id(tmp_path, "mlflow")).data.metrics == {"train/loss": 1}
+
+
+def test_wandbs_death_costs_one_warning(tmp_path, warnings, monkeypatch):
+    monkeypatch.setattr(tracking, "PATIENCE_SECONDS", 3)
+    before = set(psutil.Process().children())
+    with (logger := wandb_logger()).opened(tmp_path, {}, 0):
+        (service,) = set(psutil.Process().children()) - before
+        service.kill()
+        for step in range(20):
+            logger.training({"step": step, "loss": 1.0})
+    assert len(warnings) == 1
+    with wandb_logger().opened(tmp_path, {}, 0):
+        pass
+    assert len(warnings) == 1
+
+
+def test_a_deleted_mlflow_run_costs_one_warning_and_is_replaced(tmp_path, uri, client, warnings):
+    with (logger := MlflowLogger("tests", uri, None)).opened(tmp_path, {}, 0):
+        client.delete_run(deleted := run_id(tmp_path, "mlflow"))
+        for step in range(5):
+            logger.training({"step": step, "loss": 1.0})
+    assert len(warnings) == 1
+    for gone in (deleted, "0" * 32):
+        tracking.write_run_id(tmp_path / "mlflow.json", gone)
+        with logger.opened(tmp_path, {}, 5):
+            assert run_id(tmp_path, "mlflow") != gone
+        assert gone in warnings[-1]
+
+
+def test_a_tracker_that_hangs_is_not_waited_for(warnings, monkeypatch):
+    monkeypatch.setattr(tracking, "PATIENCE_SECONDS", 0.2)
+    answer = threading.Event()
+    sender = tracking.Sender("Tracker")
+    for _ in range(1000):
+        sender.send(answer.wait)
+    sender.close()
+    answer.set()
+    assert len(warnings) == 1
+    assert "no answer" in warnings[0]
+
+
+def test_a_tracker_that_comes_back_slowly_gets_the_rest(warnings, monkeypatch):
+    monkeypatch.setattr(tracking, "PATIENCE_SECONDS", 0.5)
+    ended = threading.Event()
+    sender = tracking.Sender("Tracker")
+    for call in [lambda: 1 / 0] * 2 + [lambda: time.sleep(0.05)] * 15:
+        sender.send(call)
+    sender.close(ended.set)
+    assert ended.is_set()
+    assert len(warnings) == 1
+
+
+def test_a_tracker_that_cannot_start_gives_the_cure(tmp_path, monkeypatch):
+    def refusal(logger):
+        with pytest.raises(ElocuteError) as raised, logger.opened(tmp_path, {}, 0):
+            pass
+        assert "\n" not in str(raised.value)
+        assert "secret" not in str(raised.value)
+        return str(raised.value)
+
+    assert "check the project" in refusal(wandb_logger("no/slashes"))
+    assert "WANDB_SERVICE" not in os.environ
+    assert "sqlite:///" in refusal(MlflowLogger("tests", "nonsense://ana:secret@db", None))
+
+    monkeypatch.setattr(tracking, "PATIENCE_SECONDS", 0.5)
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        assert "no answer" in refusal(MlflowLogger("tests", address, None))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [('{"version": 2}', "newer elocute"), ('{"version": 1}', "not as elocute"), ("{", "not JSON")],
+)
+def test_a_bad_id_file_is_refused(text, message, tmp_path):
+    (tmp_path / "wandb.json").write_text(text)
+    with pytest.raises(ElocuteError, match=message), wandb_logger().opened(tmp_path, {}, 0):
+        pass
+
+
+def test_a_missing_client_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "wandb", None)
+    monkeypatch.setitem(sys.modules, "mlflow", None)
+    with pytest.raises(ElocuteError, match=r"elocute\[wandb\]"):
+        wandb_logger()
+    with pytest.raises(ElocuteError, match=r"elocute\[mlflow\]"):
+        MlflowLogger("tests", None, None)

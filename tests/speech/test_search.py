@@ -1,0 +1,114 @@
+"""Beam search against sums over every alignment, and streaming against whole utterances."""
+
+import itertools
+import math
+from collections import defaultdict
+
+import numpy as np
+import pytest
+import torch
+
+from elocute.config.task import DecodeConfig
+from elocute.data.batching import pad
+from elocute.errors import ElocuteError
+from elocute.speech.heads.transducer.beam import beam_search
+from elocute.speech.heads.transducer.greedy import GreedySearch
+from elocute.speech.hot_words import HotWords
+from elocute.speech.asr.decoder import Decoder
+from tests.corpora import sing
+from tests.speech.test_transducer import ENCODERS, PREDICTORS, random_model
+
+CPU = torch.device("cpu")
+
+
+def every_sequence(model, frames, limit, most):
+    """Each token sequence's probability, summed over its alignments."""
+    totals, enc = defaultdict(float), model.joiner.from_encoder(frames)
+
+    def walk(frame, tokens, repeats, chance):
+        if frame == len(enc):
+            totals[tokens] += chance
+            return
+        predicted = model.predictor(torch.tensor([tokens], dtype=torch.int64))[0, -1]
+        chances = (
+            model.joiner(enc[frame], model.joiner.from_predictor(predicted)).softmax(0).tolist()
+        )
+        walk(frame + 1, tokens, 0, chance * chances[0])
+        for token in (2, 3, 4) if len(tokens) < most else ():
+            moves = repeats + 1 == limit
+            walk(
+                frame + moves,
+                (*tokens, token),
+                0 if moves else repeats + 1,
+                chance * chances[token],
+            )
+
+    walk(0, (), 0, 1.0)
+    return {tokens: math.log(chance) for tokens, chance in totals.items()}
+
+
+@pytest.mark.parametrize("predictor", PREDICTORS[1:3])
+@pytest.mark.parametrize("limit", [1, 9])
+def test_a_wide_beam_sums_every_alignment(predictor, limit):
+    model = random_model(*predictor)
+    encoded = torch.randn(3, 4, 32)
+    lengths = torch.tensor([4, 0, 2])
+    config = DecodeConfig(beam=128, max_symbols_per_frame=limit, max_tokens=3)
+    found = beam_search(model, config, HotWords([], 5, 0, CPU), encoded, lengths)
+    for hypotheses, frames, length in zip(found, encoded, lengths, strict=True):
+        expected = every_sequence(model, frames[:length], limit, 3)
+        assert {tuple(x.tokens): x.score for x in hypotheses} == pytest.approx(expected, abs=1e-4)
+        assert [x.score for x in hypotheses] == sorted((x.score for x in hypotheses), reverse=True)
+
+
+def test_hot_words_earn_only_when_whole():
+    hot = HotWords([[1, 2, 3], [2, 4]], 5, 1.5, CPU)
+    for tokens in itertools.product(range(5), repeat=5):
+        state, earned = 0, 0.0
+        for token in tokens:
+            earned, state = earned + float(hot.gain[state, token]), hot.following[state, token]
+        text = "".join(map(str, tokens)).replace("0", "")
+        assert earned - hot.owed[state] == 1.5 * (3 * text.count("123") + 2 * text.count("24"))
+
+
+def test_greedy_search_stops_at_max_tokens():
+    model, encoded, lengths = random_model(), torch.randn(1, 40, 32), torch.tensor([40])
+    whole, cut = (
+        GreedySearch(model, DecodeConfig(max_tokens=n), 1).advance(encoded, lengths)[0]
+        for n in (None, 3)
+    )
+    assert len(whole.tokens) > 3
+    assert cut[:2] == (whole.tokens[:3], whole.frames[:3])
+
+
+STREAMING = [
+    ("model.encoder.chunk_frames=4", "model.encoder.left_frames=6", "model.encoder.blocks=2"),
+    ("model.encoder.chunk_frames=1", "model.encoder.left_frames=0"),
+    (*ENCODERS["lstm"], "model.encoder.normalize=global", "features.dither=1e-3"),
+    (*ENCODERS["lstm"], "model.encoder.normalize=global", "model.encoder.lstm.splice=5"),
+]
+
+
+@pytest.mark.parametrize("settings", STREAMING)
+def test_a_stream_gives_the_whole_files_frames_and_tokens_however_it_is_cut(settings):
+    model = random_model(*settings)
+    draw = np.random.default_rng(0)
+    speech = sing("do re mi fa " * 2)
+    model.joiner.output.bias[:2] = -9  # so that every frame shows in the text
+    frames = []
+    model.joiner.from_encoder.register_forward_pre_hook(lambda _, inputs: frames.append(inputs[0]))
+    for length in (0, 50, 700, 5000, 12_345, 12_800, len(speech)):
+        whole, count = model(*pad([speech[:length]], torch.float32))
+        (expected,) = Decoder(model).from_frames(whole, count)
+        stream, frames[:] = model.stream(), [whole[:, :0]]
+        cuts = np.sort(draw.integers(0, length + 1, 12))
+        partial = [stream.accept(piece) for piece in np.split(speech[:length], cuts)]
+        assert (stream.finish(), stream.words) == expected[:2]
+        torch.testing.assert_close(torch.cat(frames, 1), whole[:, :count], atol=1e-4, rtol=0)
+        assert all(expected.text.startswith(text) for text in partial)
+    assert len(partial[-1]) > 0.8 * len(expected.text) > 20
+
+
+def test_a_model_that_looks_ahead_refuses_to_stream():
+    with pytest.raises(ElocuteError, match="conformer-streaming"):
+        random_model().stream()
