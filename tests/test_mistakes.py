@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import socket
@@ -11,10 +12,10 @@ import pytest
 import torch
 
 import elocute
-from elocute.config.loading import schema_keys
-from elocute.errors import ElocuteError
-from elocute.run.drafting import draft_of
 from elocute.engine.parallel.environment import current_launch
+from elocute.errors import ElocuteError
+from elocute.run.config import all_possible_keys, build_config
+from elocute.run.drafting import draft_of
 from tests.corpora import SMALL_BERT, SMALL_MODEL, entries_of, topic_table, write_manifest
 
 LATIN = os.fsdecode(b"caf\xe9")
@@ -66,6 +67,13 @@ def assert_refused(outcome, message):
         (f"eval asr --hot-word {LATIN}", "cannot be written"),
         ("align asr one.jsonl --out one.jsonl", "is a folder or an input"),
         ("align asr one.jsonl --out .", "is a folder or an input"),
+        ("init conformer-tny", "Did you mean conformer-tiny?"),
+        ("init bert-tiny --out s.txt", "s.txt exists already"),
+        ("info ./nowhere", "no such file or folder"),
+        ("export asr --format onx --out o", "Did you mean onnx?"),
+        ("transcribe words a.wav", "needs a recogniser; words is a run of the task classify_text"),
+        ("eval bert --beam 4", "needs a recogniser"),
+        ("train ASR features=wav2vec2 --out o", "name one as model.init"),
         ("convert numbers.pt --out o", "holds no named tensors"),
         ("train ASR model.init=lone --out o", "a checkpoint away from its run"),
         ("train ASR train.first_step=5 --out o", "start after step 5 and end at step 2"),
@@ -118,12 +126,13 @@ def test_lines_of_others_in_the_metrics_are_passed_over(run, tmp_path):
 
 
 def test_no_number_is_large_enough_to_overflow():
-    fields = schema_keys().items()
-    numbers = [key for key, x in fields if type(x.default) in (int, float) and "*" not in key]
-    assert len(numbers) > 80
-    for key in numbers:
-        with pytest.raises(ElocuteError, match=key):
-            draft_of("conformer-tiny", [f"{key}={10**30}"]).build()
+    numbers = [x for x in all_possible_keys() if type(x.field.default) in (int, float)]
+    numbers = [x for x in numbers if not re.search(r"\*|aux_heads|loss_terms", x.key)]
+    assert len({number.key for number in numbers}) > 80
+    for key, _, choices in numbers:
+        draft = draft_of({}, [*(f"{name}={kind}" for name, kind in choices), f"{key}={10**30}"])
+        with pytest.raises(ElocuteError, match=rf"{key}(:.* too large| should be less)"):
+            build_config(draft)
 
 
 @pytest.mark.parametrize(("rank", "port"), [(2, 6170), (0, 99_999)])

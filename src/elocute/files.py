@@ -168,6 +168,15 @@ def sync_folder(path: Path) -> None:
         os.close(descriptor)
 
 
+def sync_files(folder: Path) -> None:
+    """Makes the files in a folder outlast a power cut, however they were written."""
+    for path in folder.iterdir():
+        if path.is_file() and not path.name.startswith("."):  # closing a lock would release it
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+    sync_folder(folder)
+
+
 def write_atomically(path: Path, data: bytes | str) -> None:
     partial = path.with_name(f".{path.name}.partial")
     write_synced(partial, data.encode(errors="backslashreplace") if isinstance(data, str) else data)

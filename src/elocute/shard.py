@@ -15,7 +15,9 @@ class Shard:
     """Part `index` of `count`."""
 
     index: int = 0
+    """From 0."""
     count: int = 1
+    """How many processes share the work."""
     group: Any = None  # the processes that hold the other parts
 
     def of(self, items: Items) -> Items:

@@ -5,7 +5,9 @@ import pytest
 from elocute.compat.lingvo import KEYS
 from elocute.engine.config import InitRules
 from elocute.errors import ElocuteError
-from elocute.run.drafting import resolve
+from elocute.run.config import build_config
+from elocute.run.drafting import draft_of
+from elocute.run.provenance import provenance
 
 PARAMS = r"""
 build_data.note : 'two
@@ -39,13 +41,17 @@ train.tpu_device_order_mode : DeviceOrderMode.RING
 
 def test_params_load_as_config(tmp_path, capsys):
     (tmp_path / "params.txt").write_text(PARAMS)
-    config, provenance = resolve({"extends": ["conformer-tiny", tmp_path / "params.txt"]})
-    train, checkpoint = config.train, config.checkpoint
+    draft = draft_of({"extends": ["conformer-tiny", tmp_path / "params.txt"]})
+    config = build_config(draft).engine
+    data = build_config(draft).task.data
+    recorded = provenance(draft)
+    train = config.train
+    checkpoint = config.checkpoint
     assert (train.max_steps, train.ema_decay, train.job_steps) == (4_000_000, 0.999, None)
     assert checkpoint.every_seconds == 300
     assert checkpoint.keep_last == 100
     assert checkpoint.keep_every_hours == 0.5
-    assert (config.data.batch_size, config.data.buckets, config.reporting_job) == (16, 3, "evaler")
+    assert (data.batch_size, data.buckets, config.reporting_job) == (16, 3, "evaler")
     early = train.early_stop
     assert early.window == 200
     assert early.tolerance == 0.01
@@ -53,10 +59,10 @@ def test_params_load_as_config(tmp_path, capsys):
     assert early.job == "evaler_dev"
     rules = InitRules(rules=[("student/(.*)", "teacher/%s")], ignore=[".*bias"])
     assert train.init_from_checkpoint_rules == {Path("/old.run"): rules}
-    assert provenance["lingvo"]["build_data.note"] == "two\nlines: it's one value"
-    assert provenance["lingvo"]["model"].startswith("asr.librispeech")
+    assert recorded["lingvo"]["build_data.note"] == "two\nlines: it's one value"
+    assert recorded["lingvo"]["model"].startswith("asr.librispeech")
     assert (config.parallel.dp, config.parallel.tpu_device_order_mode) == (4, "ring")
-    assert provenance["lingvo_unused"] == ["input.file_pattern", "task.cls"]
+    assert recorded["lingvo_unused"] == ["input.file_pattern", "task.cls"]
     assert "\n  input.file_pattern\n  task.cls\n" in capsys.readouterr().err
 
 
@@ -72,7 +78,7 @@ def test_params_load_as_config(tmp_path, capsys):
 def test_a_wrong_line_is_named(tmp_path, text, message):
     (tmp_path / "params.txt").write_text(text)
     with pytest.raises(ElocuteError, match=message):
-        resolve(tmp_path / "params.txt")
+        build_config(draft_of(tmp_path / "params.txt"))
 
 
 def test_the_docs_map_every_key():

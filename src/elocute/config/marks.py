@@ -32,13 +32,12 @@ FREE = Effect("free")
 
 @dataclass(frozen=True)
 class Needs:
-    """The key has an effect only if `holds` is true of another key's value.
-
-    A `key` without a dot is in the same section; any other is a whole dotted key.
-    """
+    """Marks a key that has an effect only under some values of another."""
 
     key: str
+    """The other key: a name in the same section, or a whole dotted key."""
     holds: Callable[[Any], bool] = bool
+    """Whether a value of it gives the marked key an effect."""
 
 
 def unset(key: str) -> Needs:

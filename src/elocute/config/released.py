@@ -67,7 +67,8 @@ def is_released(key: str) -> bool:
 
 def is_released_default(key: str, value: Any) -> bool:
     name = key.removeprefix(task_prefix(key))
-    return value == first_release().defaults.get(name, {})
+    default = first_release().defaults.get(name, {})
+    return value == default or (value is None and not default)
 
 
 def _is_zero(value: Any) -> bool:

@@ -115,6 +115,7 @@ def _compiles(pattern: str) -> str:
 _NotHuge = AfterValidator(_not_huge)
 OneOrMore = BeforeValidator(_listed)
 Location = Annotated[Path, AfterValidator(_absolute)]
+"""The type of a key that names a path. A relative one starts beside the file that gives it."""
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 Regex = Annotated[str, AfterValidator(_compiles)]
 Count = Annotated[int, Field(ge=0), _NotHuge]

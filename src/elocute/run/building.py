@@ -8,6 +8,7 @@ import torch
 from elocute.devices import seed_generators
 from elocute.engine.multitask import MultiTask
 from elocute.errors import ElocuteError
+from elocute.files import sync_files
 from elocute.messages import log
 from elocute.run.config import Config
 from elocute.run.inheriting import Sources
@@ -39,6 +40,7 @@ def build_task(
         if sources is not None:
             context.folder.mkdir(parents=True, exist_ok=True)
             task.prepare(sources.get(name))
+            sync_files(context.folder)
         model = task_config.build_model(context.folder).to(device)
         set_origin(model, Origin(folder.path, task_config))
         task.setup(model)

@@ -86,6 +86,9 @@ def align(
         max_wer: an utterance that the model hears with more errors goes to a second manifest.
         root: where relative audio paths start.
         allow_commands: run the shell commands in a Kaldi `wav.scp`.
+
+    Returns:
+        The manifests `kept` and `doubtful`, each with its `path`, `utterances` and `seconds`.
     """
     out = Path(out)
     paths = paths_of(data)

@@ -23,6 +23,10 @@ def _comment(text: str, indent: str) -> list[str]:
     )
 
 
+def _as_yaml(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
 def _lines(tree: dict[str, Any], indent: str) -> list[str]:
     lines = []
     for name, node in tree.items():
@@ -30,7 +34,7 @@ def _lines(tree: dict[str, Any], indent: str) -> list[str]:
             lines.append("")
         if isinstance(node, Entry):
             lines += _comment(node.field.description or "", indent)
-            lines.append(f"{indent}{name}: {json.dumps(node.value).strip(chr(34))}")
+            lines.append(f"{indent}{name}: {_as_yaml(node.value)}")
         else:
             lines += [f"{indent}{name}:", *_lines(node, indent + "  ")]
     return lines
@@ -46,7 +50,8 @@ def init(recipe: str) -> str:
         )
     entries = build_config(draft_of(recipe)).entries()
     idle = idle_keys(entries)
-    common = {x.key: x for x in entries if COMMON in x.field.metadata and x.key not in idle}
+    used = (x for x in entries if x.key not in idle and ".aux_heads." not in x.key)
+    common = {entry.key: entry for entry in used if COMMON in entry.field.metadata}
     heading = [
         *_comment(known[recipe], ""),
         "# Fill in data.train, then run: elocute train THIS_FILE --out runs/mine",

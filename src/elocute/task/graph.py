@@ -29,13 +29,19 @@ class Graph(NamedTuple):
     """One exported file: a module, its named inputs and outputs, and inputs to try it on."""
 
     name: str
+    """The file's, without a suffix."""
     module: nn.Module
-    inputs: dict[str, Axes]  # and which of their axes may vary
+    """Takes the inputs in order, and gives a tuple of the outputs."""
+    inputs: dict[str, Axes]
+    """Each one's name, and the names of those of its axes that may vary."""
     outputs: dict[str, Axes]
+    """Likewise."""
     sample: Sampler
+    """Makes inputs from a batch size and a length."""
     is_quantizable: bool = True
     is_recurrent: bool = False
-    metadata: Mapping[str, Any] = MappingProxyType({})  # stored in the file
+    metadata: Mapping[str, Any] = MappingProxyType({})
+    """Stored in the file."""
 
 
 def sample_lengths(batch: int, longest: int) -> Tensor:

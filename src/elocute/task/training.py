@@ -20,9 +20,13 @@ class Context:
     """Where, and as which process, a task is trained."""
 
     seed: int
-    folder: Path  # for the task's own files, such as its tokenizer
+    """Decides the order of the data, and whatever else is drawn for an example."""
+    folder: Path
+    """For the task's own files, such as its tokenizer."""
     device: torch.device
-    shard: Shard = WHOLE  # this process's part of each global batch
+    """Where the model is."""
+    shard: Shard = WHOLE
+    """This process's part of each global batch."""
 
 
 class Term(NamedTuple):
@@ -40,12 +44,18 @@ class Task(Generic[Batch]):
     3. `initialize` gives a new run's model its first weights.
     """
 
-    model: Any  # an nn.Module, of the task's own class
+    model: Any
+    """An `nn.Module`, of the task's own class."""
     steps_per_epoch: int
+    """Global batches in one pass over the data."""
     metrics: Metrics
-    work_unit: str = "examples"  # what `work` counts, as a key of the log
+    """What `validate` reports, the main one first, each with "min" or "max"."""
+    work_unit: str = "examples"
+    """What `work` counts, as a key of the log."""
     can_validate: bool
-    fingerprint: str  # of all its data: a run resumes only on the data that it began with
+    """Whether there is any validation data."""
+    fingerprint: str
+    """A digest of all its data. A run resumes only on the data that it began with."""
 
     def prepare(self, source: Source | None) -> None:
         """Writes what the model is built from, such as a tokenizer. `source` is `model.init`."""

@@ -1,4 +1,4 @@
-# A small Conformer for short clips; or, with model.init=RUN, that recogniser's encoder.
+# Classifies short clips, with a small Conformer or the encoder of model.init.
 task: classify_audio
 data:
   batch_size: 16

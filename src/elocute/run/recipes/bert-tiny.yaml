@@ -1,4 +1,4 @@
-# Two layers of width 128, for a few megabytes of text and a laptop's CPU.
+# Pretrains two BERT layers of width 128, for a few megabytes of text and a laptop's CPU.
 task: pretrain
 data:
   batch_size: 32

@@ -1,4 +1,4 @@
-# The medium encoder of Gulati et al. (2020).
+# The medium encoder of Gulati et al. (2020), for hundreds of hours of speech.
 extends: conformer-s
 model:
   encoder: {width: 256, subsampling_channels: 256}

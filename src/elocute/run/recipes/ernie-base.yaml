@@ -1,4 +1,4 @@
-# Twelve layers of width 768, with ERNIE's span masking and sentence reordering.
+# Pretrains twelve layers of width 768, with ERNIE's span masking and sentence reordering.
 task: pretrain
 data:
   batch_size: 256

@@ -1,4 +1,4 @@
-# Averaged word embeddings; or, with model.init=A_BERT, that BERT fine-tuned.
+# Classifies texts, with averaged word embeddings or the BERT of model.init.
 task: classify_text
 data:
   batch_size: 32
@@ -8,7 +8,7 @@ model:
   dropout: 0.3
 optim:
   lr: 0
-  lr_factors: [['(bert\.embeddings\.)?words', 5]]  # each word is seen only now and then
+  lr_factors: [['(.*\.)?words\.', 5]]  # each word is seen only now and then
   betas: [0.9, 0.999]
   clip_norm: 1
   schedule: linear
