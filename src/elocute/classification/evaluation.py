@@ -28,7 +28,7 @@ def evaluate(
 ) -> Evaluation:
     """`scored` gives indices and their logits. An example that gets no logits counts as wrong."""
     ids = {label: id_ for id_, label in enumerate(labels)}
-    truth = np.array([ids[label] for _, _, label in examples])
+    truth = np.array([ids[example.label] for example in examples])
     logits = torch.zeros(len(truth), len(labels))
     is_scored = np.zeros(len(truth), bool)
     for part in shard.gather([(indices, x.float().cpu()) for indices, x in scored]):
@@ -53,26 +53,22 @@ def evaluate(
     wrong = heapq.nlargest(
         WORST_SAMPLES, np.flatnonzero(guesses != truth).tolist(), losses.__getitem__
     )
-    return Evaluation(
-        {
-            "accuracy": float(right.sum() / len(truth)),
-            "f1": float(columns["f1"][guessed + support > 0].mean()),
-            "loss": float(losses.mean()),
-        },
-        [
-            Sample(f"{examples[i].origin}: {examples[i].given}", examples[i].label, outputs[i], 1)
-            for i in wrong
-        ],
-        {
-            "examples": len(truth),
-            "classes": {
-                label: {key: column[id_].item() for key, column in columns.items()}
-                for label, id_ in ids.items()
-            },
-            "confusion": confusion.tolist(),
-        },
-        [
-            {"origin": origin, "input": given, "reference": label, "label": output}
-            for (origin, given, label), output in zip(examples, outputs, strict=True)
-        ],
-    )
+    metrics = {
+        "accuracy": float(right.sum() / len(truth)),
+        "f1": float(columns["f1"][guessed + support > 0].mean()),
+        "loss": float(losses.mean()),
+    }
+    worst = [
+        Sample(f"{examples[i].origin}: {examples[i].given}", examples[i].label, outputs[i], 1)
+        for i in wrong
+    ]
+    by_class = {
+        label: {key: column[id_].item() for key, column in columns.items()}
+        for label, id_ in ids.items()
+    }
+    details = {"examples": len(truth), "classes": by_class, "confusion": confusion.tolist()}
+    rows = [
+        {"origin": origin, "input": given, "reference": label, "label": output}
+        for (origin, given, label), output in zip(examples, outputs, strict=True)
+    ]
+    return Evaluation(metrics, worst, details, rows)

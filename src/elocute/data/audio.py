@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import soundfile
@@ -18,7 +18,7 @@ SUFFIXES = frozenset(
     ".wav .flac .ogg .oga .opus .mp3 .m4a .mp4 .aac .webm .wma .aif .aiff .au .caf .sph".split()
 )
 _MEMBER = re.compile(r"(.*?)#(\d+)\+(\d+)/.*", re.DOTALL)
-# By their first bytes. FFmpeg is told the format, lest it follow a playlist to other files.
+# By their first bytes. FFmpeg is told the format, so that it never follows a playlist.
 _CONTAINERS = {
     rb"....ftyp": "mov",
     rb"\x1aE\xdf\xa3": "matroska",
@@ -28,6 +28,12 @@ _CONTAINERS = {
 }
 _SILENCE_WINDOW = 2048
 _SILENCE_DB = 60
+
+
+class AudioInfo(NamedTuple):
+    seconds: float
+    sample_rate: int
+    channels: int
 
 
 def member(archive: Path | str, start: int, size: int, name: str) -> str:
@@ -98,7 +104,7 @@ def _opened(path: str) -> Iterator[soundfile.SoundFile]:
 def _at_span(
     path: str, offset: float, duration: float | None
 ) -> Iterator[tuple[soundfile.SoundFile, int]]:
-    """The file, at the span's start, and the span's samples."""
+    """The file, positioned at the span's start, and the number of samples in the span."""
     with _opened(path) as file:
         start = round(offset * file.samplerate)
         if start and start >= file.frames:
@@ -117,13 +123,13 @@ def _mono(file: soundfile.SoundFile, count: int) -> np.ndarray:
     return channels[:, 0] if channels.shape[1] == 1 else channels.mean(axis=1)
 
 
-def probe(path: str, offset: float = 0.0, duration: float | None = None) -> tuple[float, int, int]:
-    """Seconds, sample rate and channels. Decodes the last sample, which a truncated file lacks."""
+def probe(path: str, offset: float = 0.0, duration: float | None = None) -> AudioInfo:
+    """Also decodes the last sample, so that a truncated file is noticed."""
     with _at_span(path, offset, duration) as (file, count):
         if count and file.seekable() and file.format != "MP3":  # an MP3's length is an estimate
             file.seek(count - 1, soundfile.SEEK_CUR)
             file.read(1)
-        return count / file.samplerate, file.samplerate, file.channels
+        return AudioInfo(count / file.samplerate, file.samplerate, file.channels)
 
 
 def read_audio(
@@ -131,8 +137,8 @@ def read_audio(
 ) -> np.ndarray:
     with _at_span(path, offset, duration) as (file, count):
         samples = _mono(file, count)
-        own_rate = file.samplerate * speed
-    return samples if own_rate == rate else soxr.resample(samples, own_rate, rate)
+        played_rate = file.samplerate * speed
+    return samples if played_rate == rate else soxr.resample(samples, played_rate, rate)
 
 
 def read_blocks(
@@ -164,8 +170,8 @@ def sounding(samples: np.ndarray) -> slice:
 
 
 def files_under(folder: Path) -> list[Path]:
-    """All of them, in a fixed order, but for hidden ones such as macOS's `._` files."""
-    found = []
+    """Every file, in a fixed order. Hidden ones, such as macOS's `._` files, are left out."""
+    files = []
     seen = {folder.resolve()}
     waiting = [folder]
     while waiting:
@@ -173,11 +179,11 @@ def files_under(folder: Path) -> list[Path]:
             if path.name.startswith("."):
                 continue
             if not path.is_dir():
-                found.append(path)
+                files.append(path)
             elif path.resolve() not in seen:  # links may form a loop
                 seen.add(path.resolve())
                 waiting.append(path)
-    return sorted(found)
+    return sorted(files)
 
 
 def recordings_among(files: list[Path]) -> list[Path]:

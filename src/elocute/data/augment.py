@@ -30,17 +30,17 @@ class Augmentation(NamedTuple):
 
 
 def _recordings(folders: Sequence[Path], key: str) -> list[str]:
-    found = []
+    recordings = []
     for folder in folders:
         files = files_under(folder) if folder.is_dir() else [folder]
-        own = list(map(str, recordings_among(files)))
-        if not own:
+        paths = list(map(str, recordings_among(files)))
+        if not paths:
             raise ElocuteError(f"augment.{key}: {folder} holds no audio files")
-        for path in own:
-            if not probe(path)[0]:
+        for path in paths:
+            if not probe(path).seconds:
                 raise ElocuteError(f"augment.{key}: {path} is empty; remove it")
-        found += own
-    return found
+        recordings += paths
+    return recordings
 
 
 class Augmenter:
@@ -63,19 +63,20 @@ class Augmenter:
             draws[: config.frequency_masks] = _NO_MASK
         if spans >= config.time_probability:
             draws[config.frequency_masks :] = _NO_MASK
-        found = Augmentation(
-            1 / _within(config.stretch, stretch) if config.stretch else speed, draws
-        )
+        if config.stretch:
+            speed = 1 / _within(config.stretch, stretch)
+        drawn = Augmentation(speed, draws)
         if self._noises and noisy < config.noise_probability:
             path = self._noises[int(noise * len(self._noises))]
-            found = found._replace(noise=Noise(path, place, _within(config.noise_snr_db, level)))
+            drawn = drawn._replace(noise=Noise(path, place, _within(config.noise_snr_db, level)))
         if self._rooms and echoing < config.reverb_probability:
-            found = found._replace(room=self._rooms[int(room * len(self._rooms))])
-        return found
+            drawn = drawn._replace(room=self._rooms[int(room * len(self._rooms))])
+        return drawn
 
 
 def _within(span: tuple[float, float], draw: float) -> float:
-    return span[0] + draw * (span[1] - span[0])
+    low, high = span
+    return low + draw * (high - low)
 
 
 def _level(samples: np.ndarray) -> float:
@@ -94,7 +95,7 @@ def add_surroundings(samples: np.ndarray, rate: int, augmentation: Augmentation)
     if augmentation.noise and len(samples):
         path, place, snr_db = augmentation.noise
         seconds = len(samples) / rate
-        offset = place * max(probe(path)[0] - seconds, 0)
+        offset = place * max(probe(path).seconds - seconds, 0)
         noise = np.resize(read_audio(path, rate, offset, seconds), len(samples))
         samples = samples + noise * (_level(samples) / _level(noise) * 10 ** (-snr_db / 20))
     return samples

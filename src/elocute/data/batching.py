@@ -25,6 +25,13 @@ class Request(NamedTuple):
     slot: str | None = None  # in the feature cache
 
 
+class CacheEntry(NamedTuple):
+    """An utterance's place in the feature cache."""
+
+    slot: str | None  # None if it is not to be cached
+    features: Tensor | None  # None if the slot is empty
+
+
 class SpeechBatch(NamedTuple):
     examples: list[Example]
     audio: Tensor  # [B, samples]
@@ -33,9 +40,7 @@ class SpeechBatch(NamedTuple):
     token_lengths: Tensor
     mask_draws: Tensor | None  # [B, masks, 2], for SpecAugment
     unreadable: list[Problem]  # requested, but not in the batch
-    cached: list[
-        tuple[str | None, Tensor | None]
-    ]  # each one's slot, and the features that it holds
+    cached: list[CacheEntry]
 
     def select(self, rows: Tensor) -> "SpeechBatch":
         """Some of the utterances, with no more padding than they need."""
@@ -91,7 +96,7 @@ def load_batch(requests: list[Request], sample_rate: int, trim_silence: bool) ->
         features, length = stored or (None, len(samples))
         waveforms.append(samples)
         lengths.append(length)
-        cached.append((request.slot, features))
+        cached.append(CacheEntry(request.slot, features))
     draws = [request.augmentation.draws for request in loaded if request.augmentation]
     return SpeechBatch(
         [request.example for request in loaded],

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,12 +28,22 @@ _PROBED_TOGETHER = 256
 _MAX_REPEATS = 1000
 _ROW = np.dtype(
     [
-        *[("start", "i8"), ("size", "u4"), ("source", "u4")],
-        *[("seconds", "f4"), ("speaker", "u4"), ("text", "u4")],  # the last two as checksums
+        ("start", "i8"),
+        ("size", "u4"),
+        ("source", "u4"),
+        ("seconds", "f4"),
+        ("speaker", "u4"),  # a checksum
+        ("text", "u4"),  # a checksum
     ]
 )
 _PACKED_ROW = struct.Struct("=qIIfII")
-_Probed = tuple[Example, float, tuple[int, int] | None]
+_EXAMPLES_BETWEEN_RELEASES = 2**14
+
+
+class _Probed(NamedTuple):
+    example: Example
+    seconds: float
+    audio_format: tuple[int, int] | None  # the sample rate and channels, if the file was opened
 
 
 def _probe(entry: Example | Problem) -> _Probed | Problem:
@@ -42,20 +53,21 @@ def _probe(entry: Example | Problem) -> _Probed | Problem:
         seconds, rate, channels = audio.probe(entry.audio, entry.offset, entry.duration)
     except ElocuteError as error:
         return Problem(entry.origin, str(error))
-    return entry, seconds, (rate, channels)
+    return _Probed(entry, seconds, (rate, channels))
 
 
 def _probe_all(entries: Entries, open_first: int) -> Iterator[_Probed | Problem]:
-    def is_believed(number: int, entry: Example | Problem) -> bool:
+    def uses_listed_duration(number: int, entry: Example | Problem) -> bool:
         return number >= open_first and bool(getattr(entry, "listed_seconds", None))
 
     numbered = enumerate(entries)
     with ThreadPoolExecutor(4) as pool:  # hides the latency of network file systems
         while chunk := list(itertools.islice(numbered, _PROBED_TOGETHER)):
-            probed = pool.map(_probe, [pair[1] for pair in chunk if not is_believed(*pair)])
+            to_open = [entry for number, entry in chunk if not uses_listed_duration(number, entry)]
+            probed = pool.map(_probe, to_open)
             for number, entry in chunk:
-                if isinstance(entry, Example) and is_believed(number, entry):
-                    yield entry, entry.listed_seconds or 0.0, None
+                if isinstance(entry, Example) and uses_listed_duration(number, entry):
+                    yield _Probed(entry, entry.listed_seconds or 0.0, None)
                 else:
                     yield next(probed)
 
@@ -84,7 +96,7 @@ class Corpus:
                         continue
                     example, seconds, audio_format = item
                     text = normalize_text(example.text, config.lowercase, config.strip_punctuation)
-                    record = marshal.dumps((example.audio, text, *example[2:]))
+                    record = marshal.dumps(tuple(example._replace(text=text)))
                     sums = zlib.crc32(ascii(example.speaker).encode()), zlib.crc32(text.encode())
                     rows += _PACKED_ROW.pack(spool.tell(), len(record), source, seconds, *sums)
                     spool.write(record)
@@ -106,13 +118,14 @@ class Corpus:
         return len(self._rows)
 
     def __getitem__(self, index: int) -> Example:
-        start, size = self._rows[index].item()[:2]
+        start, size, *_ = self._rows[index].item()
         return Example(*marshal.loads(self._records[start : start + size]))
 
     def __iter__(self) -> Iterator[Example]:
         for index in range(len(self)):
             yield self[index]
-            if index % 2**14 == 2**14 - 1:  # or the pages that were read would count as ours
+            if (index + 1) % _EXAMPLES_BETWEEN_RELEASES == 0:
+                # Otherwise the pages that were read would count towards this process's memory.
                 self._records.madvise(mmap.MADV_DONTNEED)
 
     def __str__(self) -> str:
@@ -137,19 +150,19 @@ class Corpus:
 
     def weighted(self, weights: list[float]) -> np.ndarray:
         """Indices in which each source has its weight. None is left out, so some are repeated."""
-        own = [np.flatnonzero(self._rows["source"] == source) for source in range(len(weights))]
-        total = max(len(indices) / weight for indices, weight in zip(own, weights, strict=True))
+        by_source = [np.flatnonzero(self._rows["source"] == i) for i in range(len(weights))]
+        sources = list(zip(by_source, weights, strict=True))
+        total = max(len(indices) / weight for indices, weight in sources)
         if total * sum(weights) > _MAX_REPEATS * len(self):
             raise ElocuteError(
                 f"data.weights would make an epoch over {_MAX_REPEATS:,} times the data; raise "
                 "the largest corpus's weight"
             )
-        counts = (
-            round(total * weight) if len(x) else 0 for x, weight in zip(own, weights, strict=True)
-        )
-        return np.concatenate(
-            [x[np.arange(n) * len(x) // max(n, 1)] for x, n in zip(own, counts, strict=True)]
-        )
+        repeated = []
+        for indices, weight in sources:
+            count = round(total * weight) if len(indices) else 0
+            repeated.append(indices[np.arange(count) * len(indices) // max(count, 1)])
+        return np.concatenate(repeated)
 
     def fingerprint(self) -> str:
         """Changes with the transcripts, their order or the audio's lengths, but not with paths."""
@@ -162,7 +175,7 @@ def read_corpora(
     """The training set, and the validation set, which may be empty."""
     corpus = Corpus(config.training_paths(), config, text_keys)
     if config.valid:
-        return corpus.split(0)[0], Corpus(config.valid, config, text_keys)
+        return corpus, Corpus(config.valid, config, text_keys)
     return corpus.split(config.valid_fraction)
 
 
@@ -171,8 +184,7 @@ def read_scored(
 ) -> Corpus:
     """The corpus at `paths` or, without any, the run's validation set."""
     paths = config.scored_paths(paths)
-    return (
-        Corpus(paths, config, text_keys)
-        if paths
-        else expect_some(read_corpora(config, text_keys)[1])
-    )
+    if paths:
+        return Corpus(paths, config, text_keys)
+    _, valid = read_corpora(config, text_keys)
+    return expect_some(valid)

@@ -8,10 +8,11 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 _RESAMPLES = 1000
+_WORD_FIELDS = ("substitutions", "deletions", "insertions", "words")  # the first of `Errors`
 
 
 class Errors(NamedTuple):
-    """One utterance's."""
+    """The errors in one utterance, or their sums over a corpus."""
 
     substitutions: int
     deletions: int
@@ -28,8 +29,7 @@ class Errors(NamedTuple):
         return cls(edits["replace"], edits["delete"], edits["insert"], len(words), *characters)
 
     def of_words(self) -> dict[str, int]:
-        names = ("substitutions", "deletions", "insertions", "words")
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in _WORD_FIELDS}
 
     @property
     def word_edits(self) -> int:
@@ -46,7 +46,7 @@ class Errors(NamedTuple):
 
 
 class ErrorCounts:
-    """A corpus's."""
+    """Collects the errors of each utterance in a corpus."""
 
     def __init__(self) -> None:
         self._flat = array("q")
@@ -64,10 +64,12 @@ class ErrorCounts:
 
     def wer_interval(self) -> tuple[float, float]:
         """The middle 95% of the WERs of corpora drawn, with replacement, from these utterances."""
-        kinds, counts = np.unique(self._table()[:, :4], axis=0, return_counts=True)
-        drawn = np.random.default_rng(0).multinomial(
-            counts.sum(), counts / counts.sum(), _RESAMPLES
-        )
-        rates = drawn @ kinds[:, :3].sum(1) / np.maximum(drawn @ kinds[:, 3], 1)
+        # Utterances with the same word counts are interchangeable, so they are drawn as one kind.
+        word_columns = self._table()[:, : len(_WORD_FIELDS)]
+        kinds, counts = np.unique(word_columns, axis=0, return_counts=True)
+        substitutions, deletions, insertions, words = kinds.T
+        generator = np.random.default_rng(0)
+        drawn = generator.multinomial(counts.sum(), counts / counts.sum(), _RESAMPLES)
+        rates = drawn @ (substitutions + deletions + insertions) / np.maximum(drawn @ words, 1)
         low, high = np.quantile(rates, [0.025, 0.975]).tolist()
         return low, high

@@ -41,14 +41,15 @@ class Problems:
 
     def add(self, problem: Problem) -> None:
         self._count += 1
-        self._first += [str(problem)] if len(self._first) < 10 else []
+        if len(self._first) < 10:
+            self._first.append(str(problem))
 
     def raise_any(self) -> None:
         if self._count == 1:
             raise ElocuteError(self._first[0])
         if self._count:
-            found = listing(self._first, self._count)
-            raise ElocuteError(f"{self._count:,} entries cannot be used:{found}")
+            first_few = listing(self._first, self._count)
+            raise ElocuteError(f"{self._count:,} entries cannot be used:{first_few}")
 
 
 def clean_text(text: str) -> str:

@@ -24,16 +24,15 @@ _HEAD = struct.Struct("<4q")  # the version, samples, frames and bins; then come
 
 class FeatureCache:
     def __init__(self, identity: object, speeds: list[float]) -> None:
-        """`identity` stands for all that the features depend on, but for the audio."""
+        """`identity` stands for everything except the audio that the features depend on."""
         self._folder = cache_path("features", _VERSION, identity)
         self._speeds = {1.0, *speeds}
 
     def slot(self, example: Example, augmentation: Augmentation | None) -> str | None:
         """None for audio that will never sound the same again, or that is gone."""
         speed = augmentation.speed if augmentation else 1.0
-        if speed not in self._speeds or (
-            augmentation and (augmentation.noise or augmentation.room)
-        ):
+        has_surroundings = augmentation and (augmentation.noise or augmentation.room)
+        if speed not in self._speeds or has_surroundings:
             return None
         try:
             source = stamp(file_of(example.audio)), example.audio, example.offset, example.duration
@@ -60,9 +59,8 @@ def write_features(slot: str, features: Tensor, samples: int) -> None:
         with appearing_whole(Path(slot)) as file:
             if shutil.disk_usage(file.name).free < _SPARED_BYTES:
                 raise OSError(errno.ENOSPC, f"under {_SPARED_BYTES >> 30} GiB is free")
-            file.write(
-                _HEAD.pack(_VERSION, samples, *features.shape) + features.cpu().numpy().tobytes()
-            )
+            head = _HEAD.pack(_VERSION, samples, *features.shape)
+            file.write(head + features.cpu().numpy().tobytes())
     except OSError as error:
         _warn_once(error.strerror)
 

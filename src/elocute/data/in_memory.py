@@ -55,7 +55,7 @@ def as_corpus(examples: Iterable[object]) -> Path:
         if not spool.tell():
             raise ElocuteError("there are no examples; if they come from a generator, make it anew")
         manifest = folder / f"{checksum.hexdigest()[:32]}.jsonl"
-        if not manifest.exists():  # or what was derived from it would look out of date
+        if not manifest.exists():  # rewriting it would invalidate what is cached from it
             spool.seek(0)
             with appearing_whole(manifest) as file:
                 shutil.copyfileobj(spool, file)
@@ -157,7 +157,7 @@ def _fields(value: Any) -> dict[Any, Any] | None:
 
 
 def _plain(key: str) -> str:
-    """As the readers see it."""
+    """The key as the corpus readers spell it."""
     return key.strip().lower()
 
 
@@ -183,13 +183,12 @@ def _line(example: object, folder: Path) -> bytes:
 
 def _member(key: str, value: object) -> str:
     try:
-        return json.dumps({key: value}, default=_for_json, ensure_ascii=False, allow_nan=False)[
-            1:-1
-        ]
+        text = json.dumps({key: value}, default=_for_json, ensure_ascii=False, allow_nan=False)
     except (TypeError, ValueError, RecursionError) as error:
         raise ValueError(
             f'"{key}" cannot be stored as JSON ({gist(error)}); convert it or remove it'
         ) from None
+    return text.removeprefix("{").removesuffix("}")
 
 
 def _for_json(value: object) -> object:
@@ -203,7 +202,7 @@ def _for_json(value: object) -> object:
 
 
 def _holds_audio(key: str, value: object) -> bool:
-    """Audio itself, as against its path or another column of such a name."""
+    """Whether the value is audio itself, and not a path or another column with such a name."""
     if isinstance(value, _AudioCell):
         return True
     if isinstance(value, Mapping) and "array" in value and value.keys() & set(_RATE_KEYS):
@@ -246,7 +245,7 @@ def _main_key(keys: list[str]) -> str:
 
 
 def _absolute(name: str | os.PathLike[str]) -> str:
-    """One that is not here is left as it is, for it may lie under `data.root`."""
+    """A path that does not exist is left as it is, since it may be relative to `data.root`."""
     name = os.fsdecode(name)
     path = expand_home(name)
     # Unlike Path.is_file, this takes any string, however long.
@@ -282,7 +281,7 @@ def _audio_path(audio: Any, entry: Mapping[str, Any], folder: Path) -> str:
 
 
 def _is_pair(samples: object, rate: object) -> bool:
-    """As against two channels."""
+    """Whether two items are samples and a rate, and not two channels."""
     has_axes = [isinstance(x, list | tuple) or getattr(x, "ndim", 0) > 0 for x in (samples, rate)]
     return has_axes == [True, False]
 

@@ -35,7 +35,7 @@ def _array_items(path: Path) -> Iterator[tuple[str, Any]]:
     while True:
         start = _BETWEEN_ITEMS.match(text, at).end()  # type: ignore[union-attr]
         closed = closed or "]" in text[at:start]
-        line = line + text.count("\n", at, start)
+        line += text.count("\n", at, start)
         at = start
         try:
             value, end = decoder.raw_decode(text, at)
@@ -51,7 +51,7 @@ def _array_items(path: Path) -> Iterator[tuple[str, Any]]:
             raise ElocuteError(f"{path}:{line}: not JSON ({detail}); mend or replace it") from None
         count += 1
         yield f"{path}:{line}: item {count}", value
-        line = line + text.count("\n", at, end)
+        line += text.count("\n", at, end)
         at = end
         closed = False
 

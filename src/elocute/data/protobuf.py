@@ -36,7 +36,7 @@ def fields(data: bytes) -> Iterator[tuple[int, Any]]:
 def repeated(data: Any, number: int) -> list[Any]:
     if not isinstance(data, bytes):
         raise ValueError("a number stands where a message should")
-    return [value for own, value in fields(data) if own == number]
+    return [value for field_number, value in fields(data) if field_number == number]
 
 
 def single(data: Any, number: int, default: Any = b"") -> Any:

@@ -71,14 +71,27 @@ class ArrayRecording:
         return (samples[start : start + size] for start in range(0, len(samples), size))
 
 
+def _is_rate(value: Any) -> bool:
+    if isinstance(value, np.ndarray | np.generic | Tensor) and not value.ndim:
+        value = value.item()
+    return isinstance(value, int | float) and value % 1 == 0 and int(value) in _RATES
+
+
 def _recording(audio: Any, name: str, rate: Any) -> Recording:
     if isinstance(audio, str | os.PathLike):
         return FileRecording(os.fspath(audio))
-    if isinstance(audio, Mapping) and {"array", "sampling_rate"} <= audio.keys():
+    if isinstance(audio, Mapping):
+        if not {"array", "sampling_rate"} <= audio.keys():
+            raise ElocuteError(f'{name}: a dict needs the keys "array" and "sampling_rate"')
         audio, rate = audio["array"], audio["sampling_rate"]
     elif isinstance(audio, tuple) and len(audio) == 2:
         audio, rate = audio
-    if np.ndim(rate) or rate not in _RATES:
+    elif isinstance(audio, bytes) or not hasattr(audio, "__len__"):
+        raise ElocuteError(
+            f"{name}: it is of type {type(audio).__name__}; give a path, an array of samples, or "
+            "(samples, sample_rate)"
+        )
+    if not _is_rate(rate):
         raise ElocuteError(f"{name}: give (samples, sample_rate), with a rate such as 16000")
     try:
         return ArrayRecording(name, as_mono(audio), int(rate))
@@ -88,6 +101,7 @@ def _recording(audio: Any, name: str, rate: Any) -> Recording:
 
 def recordings_of(audio: Iterable[Audio], rate: int) -> list[Recording]:
     """`rate` is that of the arrays that do not state their own."""
-    if isinstance(audio, str | os.PathLike | np.ndarray | Tensor | Mapping):
+    is_pair = isinstance(audio, tuple) and len(audio) == 2 and _is_rate(audio[1])
+    if is_pair or isinstance(audio, str | os.PathLike | np.ndarray | Tensor | Mapping):
         raise TypeError("give a list of paths or arrays, as [path]")
     return [_recording(x, f"the audio at index {index}", rate) for index, x in enumerate(audio)]

@@ -48,9 +48,8 @@ class BucketSampler:
     ) -> None:
         self._seed = seed
         self._longest_first = np.argsort(-seconds, kind="stable")
-        self._bounds = np.append(
-            0, batch_ends(seconds[self._longest_first], batch_size, batch_seconds)
-        )
+        ends = batch_ends(seconds[self._longest_first], batch_size, batch_seconds)
+        self._bounds = np.append(0, ends)
         self.steps_per_epoch = len(self._bounds) - 1
         buckets = min(buckets, self.steps_per_epoch)
         cuts = np.arange(buckets + 1) * self.steps_per_epoch // buckets
@@ -118,7 +117,8 @@ class OrderedSampler:
     """The same batches in every epoch."""
 
     def __init__(self, count: int, batch_size: int, whole_only: bool) -> None:
-        self._starts = np.arange(0, max(count - whole_only * (batch_size - 1), 1), batch_size)
+        smallest_batch = batch_size if whole_only else 1
+        self._starts = np.arange(0, max(count - smallest_batch + 1, 1), batch_size)
         self._count = count
         self._batch_size = batch_size
         self.steps_per_epoch = len(self._starts)
@@ -167,7 +167,6 @@ def inference_batches(
 ) -> list[np.ndarray]:
     """Indices, grouped by length."""
     order = np.argsort(-seconds, kind="stable")
-    ends = batch_ends(
-        seconds[order], batch_size, _CPU_SECONDS if device.type == "cpu" else _GPU_SECONDS
-    )
+    batch_seconds = _CPU_SECONDS if device.type == "cpu" else _GPU_SECONDS
+    ends = batch_ends(seconds[order], batch_size, batch_seconds)
     return np.split(order, ends)[:-1] if len(order) else []

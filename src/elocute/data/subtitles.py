@@ -25,25 +25,33 @@ class Word(NamedTuple):
     end: float
 
 
+class _Cue(NamedTuple):
+    line_number: int
+    start: float
+    end: float
+    lines: list[str]
+
+
 def _seconds(hours: str | None, minutes: str, seconds: str) -> float:
     return 3600 * int(hours or 0) + 60 * int(minutes) + float(seconds.replace(",", "."))
 
 
 def read_cues(path: Path) -> Iterator[tuple[int, Word]]:
     """Each cue, with the line that times it."""
-    cues: list[tuple[int, float, float, list[str]]] = []
+    cues: list[_Cue] = []
     text: list[str] = []
     for number, line in read_lines(path):
         if "-->" in line:
             if not (span := _SPAN.fullmatch(line)):
                 raise ElocuteError(f"{path}:{number}: write times as 00:01:02,500 --> 00:01:04,000")
-            start = _seconds(*span.groups()[:3])
-            end = _seconds(*span.groups()[3:6])
+            start = _seconds(*span.group(1, 2, 3))
+            end = _seconds(*span.group(4, 5, 6))
             if end <= start:
                 raise ElocuteError(f"{path}:{number}: the cue ends before it starts; correct it")
             if text and text[-1].isdigit():  # this cue's number, with no blank line before it
                 text.pop()
-            cues.append((number, start, end, text := []))
+            text = []
+            cues.append(_Cue(number, start, end, text))
         elif line.strip():
             text.append(line.strip())
         elif text:
@@ -75,7 +83,8 @@ def _clock(seconds: float, mark: str) -> str:
 
 
 def to_subtitles(words: Iterable[Word], vtt: bool) -> str:
-    blocks, mark = (["WEBVTT\n"], ".") if vtt else ([], ",")
+    blocks = ["WEBVTT\n"] if vtt else []
+    mark = "." if vtt else ","
     for number, cue in enumerate(_cues(words), 1):
         # SRT has no escapes: a zero-width space keeps a player from reading a tag or a time.
         text = html.escape(cue.text, False) if vtt else re.sub("(<|{|--)", "\\1\u200b", cue.text)

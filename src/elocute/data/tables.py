@@ -1,4 +1,4 @@
-"""CSV and TSV files, as spreadsheets and hands write them."""
+"""CSV and TSV files, as spreadsheets export them and as people write them by hand."""
 
 import csv
 import itertools
@@ -100,5 +100,6 @@ def read_table(
             places[key] = names.index(name)
     rows = split_rows(path, lines, separator)
     # Joined files repeat their header.
-    body = (row for row in rows if list(map(column_name, row[1][: len(names)])) != names)
-    return named_rows(path, body, len(names), places)
+    width = len(names)
+    body = ((line, cells) for line, cells in rows if list(map(column_name, cells[:width])) != names)
+    return named_rows(path, body, width, places)

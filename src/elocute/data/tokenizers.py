@@ -175,7 +175,7 @@ def read_tokenizer(path: Path) -> Tokenizer:
 
 
 def tokenizer_among(files: Mapping[str, bytes], run: str) -> Tokenizer | None:
-    """That of the run whose files these are."""
+    """The tokenizer among a run's files, if there is one."""
     for name in (WordPieces.file_name, Characters.file_name):
         if name in files:
             return _from_bytes(files[name], name == Characters.file_name, f"{run}: {name}")
@@ -196,4 +196,4 @@ def saved_tokenizer(folder: Path) -> Tokenizer:
 
 def uncovered(tokenizer: Tokenizer, characters: Counter[str]) -> list[tuple[str, int]]:
     """The characters that the tokenizer cannot write, commonest first."""
-    return [pair for pair in characters.most_common() if not tokenizer.covers(pair[0])]
+    return [(x, count) for x, count in characters.most_common() if not tokenizer.covers(x)]

@@ -65,5 +65,5 @@ def map_in_workers(
     try:
         yield from results
     finally:
-        # Not left to the collector: at exit Python would send them SIGTERM, and wait for ever.
+        # The workers ignore SIGTERM, so Python would wait for them for ever at exit.
         results._shutdown_workers()

@@ -27,7 +27,7 @@ class _Named(nn.Module):
 
 
 def _padded(graph: Graph, length: int, size: int) -> dict[str, Tensor]:
-    """Of `size` places, of which about `length` frames or tokens are real."""
+    """Sample inputs of about `length` frames or tokens, padded to `size`."""
     inputs = {}
     for name, x in zip(graph.inputs, graph.sample(1, length), strict=True):
         x = functional.pad(x, (0, size - x.shape[1])) if x.dim() == 2 else x.clamp_max(size)

@@ -13,6 +13,7 @@ from elocute.task.config import TaskConfig
 from elocute.task.graph import Graph
 
 _OPSET = 18
+# The batch size and length of the inputs that a graph is traced with, and then checked with.
 _TRACED = (2, 7)
 _TRIED = ((1, 4), (3, 23), (5, 38))
 
@@ -21,16 +22,16 @@ def _trace(graph: Graph, path: Path) -> None:
     # torch.export unrolls a recurrent layer, which would fix the length; the older tracer does not.
     inputs = graph.sample(*_TRACED)
     varying = tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in graph.inputs.values())
-    options: dict[str, Any] = (
-        {"dynamo": False, "dynamic_axes": graph.inputs | graph.outputs}
-        if graph.is_recurrent
-        else {
+    options: dict[str, Any]
+    if graph.is_recurrent:
+        options = {"dynamo": False, "dynamic_axes": graph.inputs | graph.outputs}
+    else:
+        options = {
             "dynamo": True,
             "dynamic_shapes": (varying,),
             "external_data": False,
             "verbose": False,
         }
-    )
     names: dict[str, Any] = {"input_names": [*graph.inputs], "output_names": [*graph.outputs]}
     torch.onnx.export(graph.module.eval(), inputs, path, opset_version=_OPSET, **names, **options)
 
@@ -49,12 +50,7 @@ def _quantize(path: Path) -> None:
     )
 
 
-def write_graph(
-    graph: Graph,
-    folder: Path,
-    int8: bool,
-    findings: Findings,
-) -> None:
+def write_graph(graph: Graph, folder: Path, int8: bool, findings: Findings) -> None:
     onnx, runtime, _ = (
         import_extra(x, "onnx", "This export") for x in ("onnx", "onnxruntime", "onnxscript")
     )
@@ -66,7 +62,7 @@ def write_graph(
             _quantize(path)
     model = onnx.load(path)
     for node in model.graph.node:
-        del node.metadata_props[:]  # stack traces, with this machine's paths
+        del node.metadata_props[:]  # stack traces, which hold local paths
     for value in (*model.graph.input, *model.graph.output):
         for axis, name in (graph.inputs | graph.outputs)[value.name].items():
             value.type.tensor_type.shape.dim[axis].dim_param = name

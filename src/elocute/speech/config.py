@@ -1,4 +1,4 @@
-"""The config that the tasks that listen have in common."""
+"""The config that all speech tasks have in common."""
 
 from pathlib import Path
 from typing import Any

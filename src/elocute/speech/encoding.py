@@ -20,13 +20,12 @@ FramesNeeded = Callable[[Sequence[int]], int]  # targets -> the fewest frames th
 
 
 def batch_features(model: SpeechModel, batch: SpeechBatch) -> tuple[Tensor, Tensor]:
-    if not any(slot for slot, _ in batch.cached):
+    if not any(entry.slot for entry in batch.cached):
         return model.features(batch.audio, batch.audio_lengths)
-    # Each alone and in float32, so that a miss and a hit give the same bits.
+    # Each utterance is computed alone and in float32, so a cache miss gives the same bits as a hit.
     rows = []
-    for (slot, features), audio, length in zip(
-        batch.cached, batch.audio, batch.audio_lengths, strict=True
-    ):
+    utterances = zip(batch.cached, batch.audio, batch.audio_lengths, strict=True)
+    for (slot, features), audio, length in utterances:
         if features is None:
             with torch.autocast(model.device.type, enabled=False):
                 padded, _ = model.features(audio[None, :length], length[None])
@@ -53,7 +52,7 @@ def encode(
 def load_for_scoring(
     model: SpeechModel, corpus: Corpus, indices: np.ndarray, targets: Targets
 ) -> tuple[SpeechBatch, np.ndarray]:
-    """Those of the examples that can be heard, and their indices."""
+    """A batch of the examples whose audio is readable and finite, and their indices."""
     examples = [corpus[index] for index in indices]
     requests = [Request(example, targets(example.text)) for example in examples]
     batch = load_batch(requests, model.sample_rate, model.frontend.trims_silence)

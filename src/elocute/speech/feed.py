@@ -73,13 +73,14 @@ class SpeechFeed:
         )
 
     def fewest_frames(self, corpus: Corpus) -> np.ndarray:
-        """Each utterance's, at the highest speed."""
-        rate = self._model.sample_rate / self._config.augment.speed_range[1]
+        """The encoder frames of each utterance when it is played at the highest speed."""
+        _, fastest = self._config.augment.speed_range
+        rate = self._model.sample_rate / fastest
         samples = torch.from_numpy((corpus.seconds * rate).astype(np.int64) - 2)
         return self._model.encoded_lengths(samples).numpy()
 
     def _usable(self, corpus: Corpus, frames_needed: np.ndarray) -> np.ndarray:
-        """Says what it leaves out, and why."""
+        """A mask of the utterances that can be trained on. Warns of the others, with the reason."""
         data = self._config.data
         seconds = corpus.seconds
         frame_rate = 1 / self._model.frame_seconds
@@ -100,7 +101,8 @@ class SpeechFeed:
         return usable
 
     @functools.cached_property
-    def _cache(self) -> FeatureCache | None:  # not before the model has its weights and its device
+    def _cache(self) -> FeatureCache | None:
+        """Made on first use, since its identity depends on the model's weights and device."""
         config = self._config
         frontend = self._model.frontend
         if not config.data.cache or self._frontend_learns:
@@ -153,7 +155,7 @@ class SpeechFeed:
     def hardest_batches(self) -> list[SpeechBatch]:
         """The most audio and the largest lattices, at the slowest speed."""
         seconds = self.corpus.seconds
-        speed = self._config.augment.speed_range[0]
+        speed, _ = self._config.augment.speed_range
         slowest = self._augmenter.draw(0, 0)._replace(speed=speed)
         costs = (seconds, seconds**2, seconds * (self.target_counts + 1))
         distinct = sorted({tuple(sorted(self._sampler.heaviest(cost))) for cost in costs})

@@ -1,4 +1,4 @@
-"""Samples -> features -> encoder frames: the start of every model that listens."""
+"""Samples -> features -> encoder frames: the start of every speech model."""
 
 import numpy as np
 import torch

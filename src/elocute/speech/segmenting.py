@@ -49,10 +49,10 @@ def cut_at_pauses(
             end = _first_pause(held[:longest], rate)
             end = end or longest // 4 + quietest(held[longest // 4 : longest], rate)
             yield start / rate, held[:end]
-            start = start + end
+            start += end
             held = held[end:]
     while end := _first_pause(held, rate):
         yield start / rate, held[:end]
-        start = start + end
+        start += end
         held = held[end:]
     yield start / rate, held

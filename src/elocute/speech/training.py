@@ -45,7 +45,7 @@ class SpeechTask(Task[SpeechBatch]):
                 write_atomically(self.context.folder / name, source.files[name])
 
     def lay_out(self, model: SpeechModel, targets: Targets, frames_needed: FramesNeeded) -> None:
-        """What a subclass's `setup` calls."""
+        """Sets the model and builds the feed. A subclass calls this from `setup`."""
         self.model = model
         self.extra_terms = ExtraTerms(self.config.loss_terms, model)
         self.feed = SpeechFeed(
@@ -55,7 +55,7 @@ class SpeechTask(Task[SpeechBatch]):
         self.fingerprint = self.feed.corpus.fingerprint() + self.valid_corpus.fingerprint()
 
     def fit_normalizer(self, source: Source | None) -> None:
-        """Unless the source has brought its own statistics."""
+        """Takes feature statistics from the training data, unless the source has brought some."""
         if not (source and "encoder.normalizer.mean" in source.weights):
             self.feed.fit_normalizer()
 

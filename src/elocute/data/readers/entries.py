@@ -37,7 +37,7 @@ def _spellings(name: str) -> Iterator[str]:
     yield name
     plain = os.path.expanduser(name.strip().replace("\\", "/"))  # noqa: PTH111
     yield plain
-    if not plain.isascii():  # macOS parts accents from their letters
+    if not plain.isascii():  # macOS stores accents apart from their letters
         yield from (unicodedata.normalize(form, plain) for form in ("NFC", "NFD"))
 
 
@@ -93,7 +93,7 @@ def seconds_of(entry: Mapping[str, Any], key: str) -> float | None:
 
 
 def _span(entry: Mapping[str, Any]) -> tuple[float | None, float | None]:
-    """Where it starts, if it is a part of its file, and how long it is said to be."""
+    """The entry's offset, if it is a segment of its file, and its listed duration."""
     offset, start, end = (seconds_of(entry, key) for key in ("offset", "start", "end"))
     if None not in (offset, start) and offset != start:
         raise ValueError(f'"offset" is {offset:g} and "start" is {start:g}; keep one')

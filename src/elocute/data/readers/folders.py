@@ -31,9 +31,8 @@ class LibriSpeechReader(Reader):
         for listing in (file for file in files if file.name.endswith(".trans.txt")):
             for name, (text, origin) in read_keyed(listing).items():
                 if recording := unlisted.pop(listing.parent / name, None):
-                    yield Example(
-                        str(recording), clean_text(text), origin, speaker=name.split("-")[0]
-                    )
+                    speaker = name.partition("-")[0]
+                    yield Example(str(recording), clean_text(text), origin, speaker=speaker)
                 else:
                     yield Problem(origin, f"there is no {name}.flac beside it; remove the line")
         for recording in unlisted.values():
@@ -43,11 +42,11 @@ class LibriSpeechReader(Reader):
 def _transcripts_beside(files: list[Path]) -> dict[Path, Path | None]:
     """For each recording `a.wav`: `a.srt`, `a.vtt`, `a.txt` or `a.wav.txt`."""
     known = {(file.with_suffix(""), file.suffix.lower()): file for file in files}
-    found: dict[Path, Path | None] = {}
+    transcripts: dict[Path, Path | None] = {}
     for recording in recordings_among(files):
         keys = ((stem, x) for x in _TRANSCRIPTS for stem in (recording.with_suffix(""), recording))
-        found[recording] = next((known[key] for key in keys if key in known), None)
-    return found
+        transcripts[recording] = next((known[key] for key in keys if key in known), None)
+    return transcripts
 
 
 def _read_pairs(pairs: dict[Path, Path | None]) -> Entries:

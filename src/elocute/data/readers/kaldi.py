@@ -4,6 +4,7 @@ import functools
 import re
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 from elocute.data.audio import member
 from elocute.data.cache import cache_path, stamp
@@ -14,16 +15,23 @@ from elocute.errors import ElocuteError
 from elocute.files import appearing_whole, read_lines
 
 
-def read_keyed(path: Path) -> dict[str, tuple[str, str]]:
-    """Lines of a key and a value -> the value and its origin, by key."""
-    found: dict[str, tuple[str, str]] = {}
+class KeyedLine(NamedTuple):
+    value: str
+    origin: str
+
+
+def read_keyed(path: Path) -> dict[str, KeyedLine]:
+    """Reads a file in which each line is a key and a value."""
+    lines: dict[str, KeyedLine] = {}
     for number, line in read_lines(path):
         if line.strip():
             key, *rest = line.split(None, 1)
-            if key in found:
-                raise ElocuteError(f"{path}:{number}: {key} is on {found[key][1]} too; keep one")
-            found[key] = "".join(rest).strip(), f"{path}:{number}"
-    return found
+            if key in lines:
+                raise ElocuteError(
+                    f"{path}:{number}: {key} is on {lines[key].origin} too; keep one"
+                )
+            lines[key] = KeyedLine("".join(rest).strip(), f"{path}:{number}")
+    return lines
 
 
 def _output_of(command: str, listing: Path) -> str:
@@ -53,11 +61,12 @@ def _segment(line: str) -> tuple[str, float, float | None]:
     parts = line.split()
     if len(parts) != 3:
         raise ValueError("a line of `segments` reads: utterance recording start end")
-    start = seconds_of({"start": parts[1]}, "start") or 0.0
-    end = None if re.fullmatch(r"-1(\.0*)?", parts[2]) else seconds_of({"end": parts[2]}, "end")
+    recording, start_text, end_text = parts
+    start = seconds_of({"start": start_text}, "start") or 0.0
+    end = None if re.fullmatch(r"-1(\.0*)?", end_text) else seconds_of({"end": end_text}, "end")
     if end is not None and end <= start:
         raise ValueError(f"it ends ({end:g} s) before it starts ({start:g} s)")
-    return parts[0], start, None if end is None else end - start
+    return recording, start, None if end is None else end - start
 
 
 def _read_folder(folder: Path, options: ReadOptions) -> Entries:
@@ -91,8 +100,8 @@ def _read_folder(folder: Path, options: ReadOptions) -> Entries:
             if name not in texts:
                 raise ValueError(f"{name} is not in {folder / 'text'}; add it there")
             recording, start, duration = _segment(line) if segments else (name, 0.0, None)
-            text = clean_text(texts[name][0])
-            speaker = speakers.get(name, (None,))[0]
+            text = clean_text(texts[name].value)
+            speaker = speakers[name].value if name in speakers else None
             yield Example(audio_of(recording), text, origin, start, duration, speaker, duration)
         except ValueError as error:
             yield Problem(origin, str(error))

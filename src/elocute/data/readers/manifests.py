@@ -20,6 +20,7 @@ from elocute.data.readers.entries import (
 from elocute.data.tables import read_table
 
 _SAMPLE = '{"audio_filepath": "a.wav", "text": "hello"}'
+_SUPERVISION_KEYS = ("text", "speaker", "duration")
 _TIMES = ("duration", "offset", "start", "end")
 
 
@@ -41,10 +42,8 @@ def _lhotse_entries(cut: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for supervision in cut["supervisions"]:
         start = (seconds_of(cut, "start") or 0.0) + supervision["start"]
         is_whole = not start and supervision["duration"] == recording.get("duration")
-        own = {
-            key: supervision[key] for key in ("text", "speaker", "duration") if key in supervision
-        }
-        yield {**own, "audio": sources[0]["source"], "offset": None if is_whole else start}
+        entry = {key: supervision[key] for key in _SUPERVISION_KEYS if key in supervision}
+        yield {**entry, "audio": sources[0]["source"], "offset": None if is_whole else start}
 
 
 def _examples(
@@ -55,7 +54,7 @@ def _examples(
             entries = list(_lhotse_entries(entry))
         else:
             entries = [_mlperf_entry(entry) if "files" in entry else entry]
-        return [example_of(own, origin, locate, options) for own in entries]
+        return [example_of(utterance, origin, locate, options) for utterance in entries]
     except ValueError as error:
         return [Problem(origin, str(error))]
     except (KeyError, IndexError, TypeError, AttributeError):
@@ -74,11 +73,12 @@ class JsonReader(Reader):
     def read(self, corpus: CorpusPath) -> Entries:
         path = corpus.path
         locate = Locator(path, corpus.options)
-        for found in read_json_entries(path, _SAMPLE):
-            if isinstance(found, Problem):
-                yield found
+        for item in read_json_entries(path, _SAMPLE):
+            if isinstance(item, Problem):
+                yield item
             else:
-                yield from _examples(found[1], found[0], locate, corpus.options)
+                origin, entry = item
+                yield from _examples(entry, origin, locate, corpus.options)
 
 
 class TableReader(Reader):
@@ -92,11 +92,11 @@ class TableReader(Reader):
         locate = Locator(path, corpus.options)
         text = corpus.options.text_keys[0]
         columns = {"audio": AUDIO_KEYS, text: corpus.options.text_keys, "speaker": SPEAKER_KEYS}
-        for found in read_table(path, columns | {key: (key,) for key in _TIMES}, ("audio", text)):
-            if isinstance(found, Problem):
-                yield found
+        for item in read_table(path, columns | {key: (key,) for key in _TIMES}, ("audio", text)):
+            if isinstance(item, Problem):
+                yield item
                 continue
-            origin, row = found
+            origin, row = item
             times = {
                 key: re.sub(r"^(\d+),(\d+)$", r"\1.\2", row[key]) for key in _TIMES if key in row
             }

@@ -1,5 +1,6 @@
 """Texts with labels, from tables and JSON lines."""
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -35,14 +36,15 @@ def _read(path: Path, keys: dict[str, tuple[str, ...]]) -> Iterator[LabelledText
         raise ElocuteError(f"{path} is a folder; give a table of texts, or use audio-classifier")
     is_json = re.search(r"\.jsonl?(\.gz)?$", path.name) or first_character(path) == "{"
     sample = '{"text": "fine", "label": "good"}'
-    for found in read_json_entries(path, sample) if is_json else read_table(path, keys, [*keys]):
-        if isinstance(found, Problem):
-            yield found
+    rows = read_json_entries(path, sample) if is_json else read_table(path, keys, [*keys])
+    for row in rows:
+        if isinstance(row, Problem):
+            yield row
             continue
-        origin, entry = found
+        origin, entry = row
         try:
             text, label = (
-                string_of(entry, own if is_json else (key,)) for key, own in keys.items()
+                string_of(entry, names if is_json else (key,)) for key, names in keys.items()
             )
             if not label.strip():
                 raise ValueError("the label is empty; give one, or remove the row")
@@ -59,7 +61,7 @@ def read_labelled(
     paths = list(paths)
     problems = Problems()
     texts = []
-    for file in (own for path in paths for own in expand_pattern(path)):
+    for file in itertools.chain.from_iterable(map(expand_pattern, paths)):
         for item in _read(file, keys):
             if isinstance(item, Problem):
                 problems.add(item)

@@ -54,15 +54,15 @@ def pack(rows: Sequence[Row], few_shapes: bool = False) -> Packed:
         extra = _rounded(len(values)) - len(values) if few_shapes else 0
         return np.concatenate([values, np.full(extra, filler)]).astype(np.int64)
 
-    own_lengths = np.array([len(row.ids) for row in rows])
-    own_starts = own_lengths.cumsum() - own_lengths
-    lengths = filled(own_lengths, 1)
-    starts = filled(own_starts)
+    row_lengths = np.array([len(row.ids) for row in rows])
+    row_starts = row_lengths.cumsum() - row_lengths
+    lengths = filled(row_lengths, 1)
+    starts = filled(row_starts)
     columns = np.arange(_rounded(int(lengths.max())) if few_shapes else lengths.max())
     attention_mask = columns < lengths[:, None]
     real = np.flatnonzero(attention_mask[: len(rows)])
     places = np.concatenate(
-        [row.places + start for row, start in zip(rows, own_starts, strict=True)]
+        [row.places + start for row, start in zip(rows, row_starts, strict=True)]
     )
     ids, types, targets = (
         np.concatenate([getattr(r, x) for r in rows]) for x in ("ids", "types", "targets")

@@ -65,7 +65,7 @@ def _format(path: Path) -> str:
     first = list(itertools.islice(filter(None, (x.strip() for _, x in read_lines(path))), 20))
     if first and _LIST_LINE.fullmatch(first[0]):
         return "list"
-    # Any of them: a file with a spoilt first line must not pass for prose.
+    # One matching line is enough, so a file with a damaged first line is not taken for prose.
     return "ernie" if any(map(_SAMPLE_LINE.fullmatch, first)) else "plain"
 
 
@@ -83,14 +83,14 @@ def _listed(path: Path) -> Iterator[TextFile]:
 
 def text_files(paths: Iterable[Path]) -> list[TextFile]:
     """A folder stands for all its files."""
-    found: dict[Path, TextFile] = {}
-    for path in (own for pattern in paths for own in expand_pattern(pattern)):
+    files: dict[Path, TextFile] = {}
+    for path in itertools.chain.from_iterable(map(expand_pattern, paths)):
         for file in files_under(path) if path.is_dir() else [path]:
             if (kind := _format(file)) == "list":
-                found |= {own.path: own for own in _listed(file)}
+                files |= {listed.path: listed for listed in _listed(file)}
             else:
-                found.setdefault(file.resolve(), TextFile(file.resolve(), kind))
-    return list(found.values())
+                files.setdefault(file.resolve(), TextFile(file.resolve(), kind))
+    return list(files.values())
 
 
 def lines_of(file: TextFile) -> Iterator[str]:
@@ -100,13 +100,14 @@ def lines_of(file: TextFile) -> Iterator[str]:
         return
     if file.format != "json":
         raise ElocuteError(f"{file.path} holds token ids; give its vocabulary as tokenizer.path")
-    for entry in read_json_entries(file.path, '{"text": "a document"}'):
-        if isinstance(entry, Problem):
-            raise ElocuteError(str(entry))
+    for item in read_json_entries(file.path, '{"text": "a document"}'):
+        if isinstance(item, Problem):
+            raise ElocuteError(str(item))
+        origin, entry = item
         try:
-            yield from (*filter(str.strip, string_of(entry[1], TEXT_KEYS).split("\n")), "")
+            yield from (*filter(str.strip, string_of(entry, TEXT_KEYS).split("\n")), "")
         except ValueError as error:
-            raise ElocuteError(f"{entry[0]}: {error}") from None
+            raise ElocuteError(f"{origin}: {error}") from None
 
 
 class Phrases:
@@ -170,11 +171,8 @@ def _ernie(path: Path) -> Iterator[tuple[str, ReadyRow]]:
             continue
         try:
             ids, types, places, segs, (label,) = ([*map(int, x.split())] for x in line.split(";"))
-            if (
-                not len(ids) == len(types) == len(segs)
-                or places != [*range(len(ids))]
-                or label >> 1
-            ):
+            are_equally_long = len(ids) == len(types) == len(segs)
+            if not are_equally_long or places != [*range(len(ids))] or label not in (0, 1):
                 raise ValueError
         except ValueError:
             raise ElocuteError(
@@ -213,11 +211,13 @@ def read_text_file(
     if file.format in ("plain", "json"):
         yield from _plain(file, vocabulary, phrases)
         return
-    items: Iterator[tuple[str, Sentence | ReadyRow]] = (
-        _bert(file.path, vocabulary)
-        if file.format == "bert"
-        else (_fleet(file.path) if file.format == "fleet" else _ernie(file.path))
-    )
+    items: Iterator[tuple[str, Sentence | ReadyRow]]
+    if file.format == "bert":
+        items = _bert(file.path, vocabulary)
+    elif file.format == "fleet":
+        items = _fleet(file.path)
+    else:
+        items = _ernie(file.path)
     for origin, item in items:
         for kind, values, limit in (
             ("token id", item.ids, len(vocabulary)),

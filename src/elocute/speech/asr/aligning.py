@@ -44,9 +44,9 @@ class AlignedManifests(NamedTuple):
 
 
 class _Cut(NamedTuple):
-    written: int  # words before it
-    heard: int
-    earliest: float
+    written: int  # words of the transcript before it
+    heard: int  # recognised words before it
+    earliest: float  # in seconds
     latest: float
 
 
@@ -55,16 +55,22 @@ def _plain(text: str) -> str:
 
 
 def _possible_cuts(written: list[str], heard: list[Word]) -> Iterator[_Cut]:
-    spoken = [(place, part) for place, word in enumerate(written) for part in _plain(word).split()]
-    parts = [part for _, part in spoken], [_plain(word.text) for word in heard]
-    for block in Levenshtein.editops(*parts).as_matching_blocks():
+    # Without its punctuation a written word may be several parts, and no cut falls between them.
+    parts = []
+    word_of_part = []
+    for index, word in enumerate(written):
+        for part in _plain(word).split():
+            parts.append(part)
+            word_of_part.append(index)
+    edits = Levenshtein.editops(parts, [_plain(word.text) for word in heard])
+    for block in edits.as_matching_blocks():
         for a, b in ((block.a + i, block.b + i) for i in range(1, block.size)):
-            if spoken[a - 1][0] != spoken[a][0]:
-                yield _Cut(spoken[a][0], b, heard[b - 1].end, heard[b].start)
+            if word_of_part[a - 1] != word_of_part[a]:
+                yield _Cut(word_of_part[a], b, heard[b - 1].end, heard[b].start)
 
 
 def _chosen(cuts: list[_Cut], max_seconds: float) -> list[_Cut]:
-    """The first and the last, and as many between them as it takes."""
+    """The first and last cuts, and enough between them to keep utterances under the limit."""
     kept = {0, len(cuts) - 1}
     waiting = [(0, len(cuts) - 1)]
     while waiting:
@@ -89,8 +95,8 @@ def _utterances(
     written = example.text.split()
     heard = decoder.from_long(FileRecording.of(example)).words
     rate = 16_000
-    ends = _Cut(0, 0, 0, 0), _Cut(len(written), len(heard), seconds, seconds)
-    cuts = _chosen([ends[0], *_possible_cuts(written, heard), ends[1]], max_seconds)
+    at_end = _Cut(len(written), len(heard), seconds, seconds)
+    cuts = _chosen([_Cut(0, 0, 0, 0), *_possible_cuts(written, heard), at_end], max_seconds)
 
     def moment(cut: _Cut) -> float:
         if cut.latest <= cut.earliest:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 from pydantic import ValidationInfo, field_validator, model_validator
 
 from elocute.config.keys import entries
-from elocute.config.marks import FIXED, FREE
+from elocute.config.marks import FIXED, FREE, SHAPE
 from elocute.config.section import Name, nested
 from elocute.data.example import normalize_text
 from elocute.data.tokenizers import BLANK, TokenizerConfig, saved_tokenizer
@@ -24,10 +24,13 @@ from elocute.task.config import Scorer
 from elocute.task.graph import Graph
 from elocute.task.training import Context, Task
 
+_MAIN_HEAD = "model.head."
+_AUX_HEADS = "model.aux_heads."
+
 
 class RecognizerConfig(SpeechModelConfig):
     head: HeadConfig = nested()
-    aux_heads: Annotated[dict[Name, HeadConfig], FIXED] = {}
+    aux_heads: Annotated[dict[Name, HeadConfig], SHAPE] = {}
     """Heads that train beside the main one, by kind: `model.aux_heads.ctc.weight=0.3`. Null removes
     one, and so does making it the main head."""
 
@@ -83,15 +86,36 @@ class AsrConfig(SpeechTaskConfig):
         return corpus_scorer(model.decoder(self.decode), self.data, paths)
 
     def inherited(self, source: Source, chosen: Container[str]) -> dict[str, Any]:
-        """Any head fits any encoder, so one that the user has chosen stays."""
+        """The main head is the source's, unless the user has chosen one.
+
+        A head that both models have takes the source's shape, whether it is main or auxiliary in
+        either. The source's other heads are left behind.
+        """
         if not source.is_speech:
             raise ElocuteError(f"model.init: {source.name} is a text model; give a speech model")
-        kind = self.model.head.kind
-        if "model.head.kind" in chosen and source.settings.get("model.head.kind", kind) != kind:
-            return {
-                key: x for key, x in source.settings.items() if not key.startswith("model.head.")
-            }
-        return source.settings
+        asked = self.model.head
+        their_main = source.settings.get(f"{_MAIN_HEAD}kind", asked.kind)
+        main = asked.kind if f"{_MAIN_HEAD}kind" in chosen else their_main
+        prefixes = {kind: f"{_AUX_HEADS}{kind}." for kind in self.model.aux_heads}
+        # The recipe's main head may be one that the user wants beside the source's.
+        as_auxiliary = f"{_AUX_HEADS}{asked.kind}."
+        if any(entry.key in chosen for entry in entries(asked, as_auxiliary)):
+            prefixes[asked.kind] = as_auxiliary
+        prefixes[main] = _MAIN_HEAD
+
+        settings = {}
+        for key, value in source.settings.items():
+            if key.startswith(_MAIN_HEAD):
+                kind, name = their_main, key.removeprefix(_MAIN_HEAD)
+            elif key.startswith(_AUX_HEADS):
+                kind, _, name = key.removeprefix(_AUX_HEADS).partition(".")
+            else:
+                settings[key] = value
+                continue
+            # An auxiliary head is named after its kind, so only the main one needs that key.
+            if kind in prefixes and (name != "kind" or kind == main):
+                settings[prefixes[kind] + name] = value
+        return settings
 
     def meaning_of(self, model: Recognizer, part: str) -> dict[str, Any]:
         for kind, head in model.heads.items():

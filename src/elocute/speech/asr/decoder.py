@@ -123,9 +123,10 @@ class Decoder:
                 scores[text] = float(np.logaddexp(scores.get(text, -np.inf), hypothesis.score))
         if self._rescore:
             scores = dict(zip(scores, self._rescore(list(scores.items())), strict=True))
-        ranked = sorted(scores.items(), key=lambda pair: -pair[1])
-        text = ranked[0][0] if ranked else next(iter(by_text))
-        return Transcript(text, self.words(by_text[text], frames, start), ranked)
+        ranked = sorted(scores, key=lambda text: -scores[text])
+        best = next(iter(ranked or by_text))
+        alternatives = [(text, scores[text]) for text in ranked]
+        return Transcript(best, self.words(by_text[best], frames, start), alternatives)
 
     @torch.no_grad()
     def _from_clips(self, clips: Iterable[_Clip]) -> list[Transcript]:
@@ -139,14 +140,17 @@ class Decoder:
         return self.from_frames(frames, lengths, starts)
 
     def _in_batches(self, seconds: np.ndarray, clip: Callable[[int], _Clip]) -> list[Transcript]:
-        """Of clips of these lengths, which are asked for by their indices."""
+        """Transcribes clips of these lengths. `clip(index)` loads one when its batch is due."""
         transcripts: dict[int, Transcript] = {}
         for batch in inference_batches(seconds, self.model.device):
             transcripts.update(zip(batch, self._from_clips(map(clip, batch)), strict=True))
         return [transcripts[index] for index in range(len(seconds))]
 
     def from_long(self, recording: Recording) -> Transcript:
-        """Segment by segment. Alternative k joins each segment's kth, or its last."""
+        """Transcribes a recording segment by segment.
+
+        Alternative k joins the kth alternative of each segment, or its last if it has fewer.
+        """
         rate = self.model.sample_rate
         segments = cut_at_pauses(recording.blocks(rate), rate, self.config.segment_seconds)
         clips = (_Clip(recording.name, start, samples) for start, samples in segments)

@@ -29,8 +29,8 @@ METRICS: Metrics = {"wer": "min", "cer": "min", "loss": "min"}
 
 class Decoded(NamedTuple):
     transcripts: dict[int, Transcript]  # by index in the corpus
-    loss: float = 0.0  # summed over those that the head can spell
-    scored: int = 0  # how many those are
+    loss: float = 0.0  # summed over the utterances that have enough frames for their text
+    scored: int = 0  # the number of such utterances
 
 
 def _decode_batch(decoder: Decoder, corpus: Corpus, indices: np.ndarray) -> Decoded:
@@ -66,7 +66,7 @@ def decode_corpus(decoder: Decoder, corpus: Corpus, shard: Shard = WHOLE) -> Ite
 
 
 def _texts_and_loss(decoder: Decoder, corpus: Corpus, shard: Shard) -> tuple[dict[int, str], float]:
-    """Of all the processes' shards."""
+    """The texts by index, and the mean loss, gathered from every rank's shard."""
     texts: dict[int, str] = {}
     losses = []
     scored = 0

@@ -23,7 +23,7 @@ def head_terms(model: SpeechModel, heads: Iterable[Head], batch: SpeechBatch) ->
 def head_sums(
     model: SpeechModel, heads: Iterable[Head], batch: SpeechBatch, frames: Tensor, lengths: Tensor
 ) -> dict[str, Tensor]:
-    """An utterance that does not fit a head goes through it with no text, and counts for nothing.
+    """An utterance with too few frames for a head is given an empty text and a weight of zero.
 
     Leaving it out could leave one process with no gradient for the head, which FSDP cannot take.
     """

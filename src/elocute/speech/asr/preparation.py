@@ -51,7 +51,7 @@ def start_from_prior(model: Recognizer, corpus: Corpus) -> None:
         head.start_from_prior(counts, frames)
 
 
-def in_own_vocabulary(model: Recognizer, source: Source) -> dict[str, Tensor]:
+def weights_for_vocabulary(model: Recognizer, source: Source) -> dict[str, Tensor]:
     """The source's weights. Under a new vocabulary, the tokens that both have keep their rows."""
     theirs = tokenizer_among(source.files, source.name)
     pieces = model.tokenizer.pieces()

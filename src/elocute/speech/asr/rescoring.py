@@ -27,7 +27,7 @@ LanguageModel = Any  # an nn.Module with `pseudo_log_likelihoods`
 
 
 def _tune(decoder: Decoder, language: LanguageModel, data: AudioDataConfig) -> float:
-    """The weight with the fewest errors on the run's validation data; of equals, the least."""
+    """The smallest of the weights that give the fewest errors on the run's validation data."""
     try:
         corpus = read_scored(revised(data, allow_commands=False), []).sample(_TUNING_UTTERANCES)
     except ElocuteError as error:
@@ -45,7 +45,10 @@ def _tune(decoder: Decoder, language: LanguageModel, data: AudioDataConfig) -> f
     best = int(errors.argmin())
     log.info(
         "On %s of validation data, the weight %g gives %d word errors, and none gives %d.",
-        *(corpus, _WEIGHTS[best], errors[best], errors[0]),
+        corpus,
+        _WEIGHTS[best],
+        errors[best],
+        errors[0],
     )
     return _WEIGHTS[best]
 
@@ -53,7 +56,7 @@ def _tune(decoder: Decoder, language: LanguageModel, data: AudioDataConfig) -> f
 def tuned_weight(
     decoder: Decoder, language: LanguageModel, data: AudioDataConfig, file: Path
 ) -> float:
-    """It is tuned once, and kept in `file`."""
+    """The language model's weight, which is tuned once and then kept in `file`."""
     stored = read_json_object(file, optional=True)
     is_current = stored.get("version") == _VERSION
     known = shaped(stored.get("weights"), dict[str, float], file) if is_current else {}

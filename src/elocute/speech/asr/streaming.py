@@ -90,6 +90,6 @@ class Stream:
     def _decode(self, window: Tensor) -> None:
         encoded, *state = self._encoder.step(window[None], *self._state)
         self._state = tuple(state)
-        self._frames = self._frames + encoded.shape[1]
+        self._frames += encoded.shape[1]
         lengths = torch.tensor([encoded.shape[1]], device=encoded.device)
         (self._hypothesis,) = self._search.advance(encoded, lengths)

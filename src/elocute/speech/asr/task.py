@@ -47,13 +47,13 @@ class RecognitionTask(SpeechTask):
         doubtful = np.flatnonzero(frames < 2 * self.feed.target_counts)
         texts = (example.text for example in corpus.select(doubtful))
         needed = [head.frames_needed(self.model.tokenizer.encode(text)) for text in texts]
-        message = f"the {head.kind} loss skips %s utterance(s), which have too few frames for it"
+        message = f"the {head.title} loss skips %s utterance(s), which have too few frames for it"
         warn_of(corpus, doubtful[frames[doubtful] < needed], message)
 
     def initialize(self, source: Source | None) -> None:
         preparation.start_from_prior(self.model, self.feed.corpus)
         if source:
-            source.fill(self.model, preparation.in_own_vocabulary(self.model, source))
+            source.fill(self.model, preparation.weights_for_vocabulary(self.model, source))
         self.fit_normalizer(source)
 
     def terms(self, batch: SpeechBatch) -> dict[str, Term]:

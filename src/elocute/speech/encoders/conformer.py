@@ -128,7 +128,8 @@ class SelfAttention(nn.Module):
         x = self.norm(x if past is None else torch.cat([past, x], 1))
         value = self.value(x).unflatten(2, (-1, self.head_width)).transpose(1, 2)
         both = self.query_key(x).unflatten(2, (2, -1, self.head_width))
-        both = torch.addcmul(both * rotation[0], both.roll(self.head_width // 2, 4), rotation[1])
+        cosines, sines = rotation
+        both = torch.addcmul(both * cosines, both.roll(self.head_width // 2, 4), sines)
         query, key = both.to(value.dtype).permute(2, 0, 3, 1, 4).unbind(0)
         query = query if past is None else query[:, :, past.shape[1] :]
         attended = functional.scaled_dot_product_attention(query, key, value, attention_mask)
@@ -183,7 +184,7 @@ class ConformerBlock(nn.Module):
     def step(
         self, x: Tensor, attended: Tensor, gated: Tensor, attention_mask: Tensor, rotation: Rotation
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """As `forward`, given what attention and the convolution saw last; returns those anew."""
+        """As `forward` for one chunk. Takes and returns the attention and convolution caches."""
         frames = x.shape[1]
         before = x + 0.5 * self.first_feed_forward(x)
         x = before + self.attention(before, attention_mask, rotation, attended)

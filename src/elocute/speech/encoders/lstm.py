@@ -45,12 +45,9 @@ class LSTMEncoder(Encoder):
         self.stride = config.splice_stride * config.time_stack
         overlap = max(config.splice - config.splice_stride, 0)
         self.chunking = Chunking(2 * self.stride + overlap, 2 * self.stride)
-        self.first = stacked_lstm(
-            config.splice * frontend.bins, self.width, config.layers[0], dropout
-        )
-        self.second = stacked_lstm(
-            config.time_stack * self.width, self.width, config.layers[1], dropout
-        )
+        before, after = config.layers
+        self.first = stacked_lstm(config.splice * frontend.bins, self.width, before, dropout)
+        self.second = stacked_lstm(config.time_stack * self.width, self.width, after, dropout)
         self.dropout = Dropout(dropout)
         for lstm in (self.first, self.second):
             initialize_lstm(lstm, config.init)

@@ -102,8 +102,8 @@ class _Attention(nn.Module):
         )
         if self.config.relative:
             self.position = _glorot(nn.Linear(width, math.prod(self.shape), bias=False))
-            self.content_bias = nn.Parameter(torch.zeros(config.heads, 1, self.shape[1]))
-            self.position_bias = nn.Parameter(torch.zeros(config.heads, 1, self.shape[1]))
+            self.content_bias = nn.Parameter(torch.zeros(config.heads, 1, self.config.head_width))
+            self.position_bias = nn.Parameter(torch.zeros(config.heads, 1, self.config.head_width))
         self.output = branch_output(math.prod(self.shape), width)
 
     def _heads(self, x: Tensor) -> Tensor:
@@ -111,7 +111,8 @@ class _Attention(nn.Module):
 
     def forward(self, x: Tensor, real: Tensor) -> Tensor:
         _, frames, width = x.shape
-        x, places = self.norm(x), torch.arange(frames, device=x.device)
+        x = self.norm(x)
+        places = torch.arange(frames, device=x.device)
         if not self.config.relative:
             x = x + _sinusoids(places.float(), width, self.config.positions)
         query, key, value = (self._heads(layer(x)) for layer in (self.query, self.key, self.value))
@@ -119,7 +120,9 @@ class _Attention(nn.Module):
         if self.config.relative:
             distances = torch.arange(1 - frames, frames, device=x.device).float()
             table = self._heads(self.position(_sinusoids(distances, width, self.config.positions)))
-            by_distance = (query + self.position_bias) @ table.mT / math.sqrt(self.shape[1])
+            by_distance = (
+                (query + self.position_bias) @ table.mT / math.sqrt(self.config.head_width)
+            )
             columns = (places[:, None] - places + frames - 1).expand(*query.shape[:2], -1, -1)
             bias = by_distance.gather(3, columns).masked_fill(~bias, -math.inf)
             query = (query + self.content_bias).to(key.dtype)

@@ -80,7 +80,7 @@ def _clips(config: AsrConfig) -> tuple[list[np.ndarray], str]:
 
 
 def _their_texts(folder: Path, facts: dict[str, Any], clips: list[np.ndarray]) -> list[str]:
-    """From another process, since sherpa-onnx ends its own when it dislikes a model."""
+    """Runs sherpa-onnx in another process, since it exits when it cannot load a model."""
     runner = Path(__file__).with_name("sherpa_runner.py")
     with tempfile.NamedTemporaryFile(suffix=".npz") as file:
         np.savez(file.name, *clips)
@@ -98,7 +98,7 @@ def _our_texts(
 ) -> list[str]:
     features, counts = model.features(*pad(clips, torch.float32))
     frames, lengths = model.encoder(features, counts)
-    if chunking:  # it decodes whole chunks only
+    if chunking:  # sherpa-onnx decodes whole chunks only
         chunks = (counts - chunking.window - 1) // chunking.shift + 1
         lengths = chunks * chunking.shift // model.encoder.stride
     greedy = model.decoder(revised(config.decode, beam=1, hot_words=[]))
@@ -114,12 +114,12 @@ def _compare_transcripts(
     is_exact: bool,
 ) -> None:
     clips, description = _clips(config)
-    if chunking:  # it never decodes a last, partial chunk
+    if chunking:  # sherpa-onnx never decodes a last, partial chunk
         seconds = findings.facts["tail_padding_seconds"] = (chunking.window + 3) / 100
         clips = [np.pad(clip, (0, int(seconds * model.sample_rate))) for clip in clips]
     theirs = _their_texts(folder, findings.facts, clips)
     ours = _our_texts(model, config, chunking, clips)
-    # It drops the spaces between Chinese characters.
+    # sherpa-onnx drops the spaces between Chinese characters.
     same = sum("".join(a.split()) == "".join(b.split()) for a, b in zip(theirs, ours, strict=True))
     findings.lines.append(
         f"sherpa-onnx's {'online' if chunking else 'offline'} recogniser: {same} of {len(clips)} "

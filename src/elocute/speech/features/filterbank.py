@@ -12,7 +12,7 @@ from elocute.config.marks import FREE
 from elocute.config.section import Fraction, Size
 from elocute.speech.features.base import FeaturesConfig, FeatureStream, Frontend
 
-_CACHED_FRAMES = 512  # whose spectra stay in a CPU's cache
+_CACHED_FRAMES = 512  # frames transformed at a time, so that their spectra fit a CPU's cache
 
 
 class FilterbankConfig(FeaturesConfig):
@@ -79,7 +79,7 @@ class Filterbank(Frontend):
         return self.window.device
 
     def for_export(self) -> Self:
-        """For runtimes with no FFT and no scatter: all before the square is one matrix."""
+        """For runtimes with no FFT and no scatter: the window and the FFT become one matrix."""
         plain = copy.deepcopy(self)
         spectra = torch.fft.rfft(self._windowed(torch.eye(self.frame_size)), self.fft_size)
         plain.basis = torch.cat([spectra.real, spectra.imag], 1)
@@ -134,9 +134,8 @@ class Filterbank(Frontend):
     ) -> Tensor:
         """Mirrors once only, which is enough for anything longer than a frame."""
         starts = torch.arange(frames, dtype=lengths.dtype) * self.hop - before
-        places = (starts[:, None] + torch.arange(self.frame_size, dtype=lengths.dtype)).reshape(
-            1, -1
-        )
+        offsets = torch.arange(self.frame_size, dtype=lengths.dtype)
+        places = (starts[:, None] + offsets).reshape(1, -1)
         places = places.maximum(-places - int(repeat))
         places = places.minimum(2 * lengths[:, None] - 2 + int(repeat) - places).clamp_min(0)
         return audio.gather(1, places.long()).reshape(audio.shape[0], -1, self.frame_size)
@@ -150,7 +149,8 @@ class _Stream:
         self._hop = filterbank.hop
         self._margin = filterbank.frame_size // filterbank.hop + 1
         self._held = filterbank.window.new_zeros(0)
-        self._first_frame = self._frames_done = 0
+        self._first_frame = 0
+        self._frames_done = 0
 
     def accept(self, samples: Tensor, is_last: bool) -> Tensor:
         self._held = torch.cat([self._held, samples.to(self._held)])
@@ -163,5 +163,5 @@ class _Stream:
         self._frames_done += len(ready)
         passed = max(self._frames_done - self._margin - self._first_frame, 0)
         self._held = self._held[passed * self._hop :]
-        self._first_frame = self._first_frame + passed
+        self._first_frame += passed
         return ready

@@ -5,11 +5,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from elocute.speech.features.filterbank import (
-    Filterbank,
-    FilterbankConfig,
-    mel_filters,
-)
+from elocute.speech.features.filterbank import Filterbank, FilterbankConfig, mel_filters
 
 _PREEMPHASIS = 0.97
 _LOW_HZ = 20

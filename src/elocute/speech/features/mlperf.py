@@ -7,10 +7,7 @@ import torch
 from torch import Tensor
 
 from elocute.config.section import Amount
-from elocute.speech.features.filterbank import (
-    Filterbank,
-    FramingConfig,
-)
+from elocute.speech.features.filterbank import Filterbank, FramingConfig
 
 _DITHER_PERIOD = 2**16
 

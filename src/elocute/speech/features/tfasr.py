@@ -8,11 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from elocute.speech.features.filterbank import (
-    Filterbank,
-    FramingConfig,
-    mel_filters,
-)
+from elocute.speech.features.filterbank import Filterbank, FramingConfig, mel_filters
 
 
 class TfasrFeaturesConfig(FramingConfig):
@@ -43,7 +39,7 @@ class TfasrFilterbank(Filterbank):
         )
 
     def stream(self) -> None:
-        """Each frame depends on the utterance's peak and on its loudest frame."""
+        """It cannot stream: each frame depends on the utterance's peak and its loudest frame."""
 
     def frame_counts(self, sample_counts: Tensor) -> Tensor:
         return ((sample_counts - self.frame_size) // self.hop + 1).clamp_min(0)
@@ -64,8 +60,6 @@ class TfasrFilterbank(Filterbank):
         places = torch.arange(frames.shape[1], device=audio.device)
         padding = (places >= self.frame_counts(lengths)[:, None])[..., None]
         decibels = decibels.maximum(decibels.masked_fill(padding, -100).amax((1, 2), True) - 80)
-        return (
-            decibels @ self.cosines
-            if self.config.spectrum == "mfcc"
-            else decibels[..., : self.bins]
-        )
+        if self.config.spectrum == "mfcc":
+            return decibels @ self.cosines
+        return decibels[..., : self.bins]

@@ -48,14 +48,21 @@ class Head(nn.Module):
         self.kind = config.kind
         self.loss_weight = config.weight
 
+    @property
+    def title(self) -> str:
+        """What messages call it."""
+        return self.kind
+
     def modules_by_name(self) -> dict[str, nn.Module]:
-        """What the recogniser holds of it."""
+        """Its modules, by the names that they have in the recogniser."""
         return dict(self.named_children()) if self.is_flat else {self.kind: self}
 
     def token_patterns(self) -> list[str]:
         """The starts of the names, in the recogniser, of tensors that depend on the vocabulary."""
+        if not self.token_rows:
+            return [f"{name}." for name in self.modules_by_name()]
         prefix = "" if self.is_flat else f"{self.kind}."
-        return [f"{prefix}{name}." for name in self.token_rows] or [prefix]
+        return [f"{prefix}{name}." for name in self.token_rows]
 
     def loss(
         self, frames: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor

@@ -32,6 +32,10 @@ class CtcHead(Head):
         self.unknown = tokenizer.unknown
         self.ctc = nn.Linear(width, len(tokenizer))
 
+    @property
+    def title(self) -> str:
+        return "CTC"
+
     def log_probs(self, frames: Tensor) -> Tensor:
         return self.ctc(frames).float().log_softmax(2)
 
@@ -42,7 +46,8 @@ class CtcHead(Head):
         # CUDA's CTC gradient is not repeatable, and other devices have no CTC at all.
         if not log_probs.is_cuda or torch.are_deterministic_algorithms_enabled():
             log_probs = log_probs.cpu()
-        tokens = functional.pad(tokens, (0, 1)).to(log_probs.device)  # it refuses no columns
+        # ctc_loss refuses a tensor with no columns, which a batch of empty texts would give.
+        tokens = functional.pad(tokens, (0, 1)).to(log_probs.device)
         losses = functional.ctc_loss(
             log_probs, tokens, lengths.cpu(), token_lengths.cpu(), BLANK, reduction="none"
         )

@@ -104,7 +104,7 @@ def beam_search(
         steps[..., model.unknown] = -math.inf
         steps[..., BLANK] = blank
 
-        # Twice the beam, since each candidate may have a twin.
+        # Twice the beam is kept here, since two candidates may merge into one.
         scores, chosen = (scores[..., None] + steps).flatten(1).topk(2 * size)
         parent = chosen // classes
         token = chosen % classes

@@ -43,7 +43,7 @@ class GreedySearch:
     @torch.no_grad()
     def advance(self, encoded: Tensor, lengths: Tensor) -> list[Hypothesis]:
         model = self._model
-        enc = self._model.joiner.from_encoder(encoded)
+        enc = model.joiner.from_encoder(encoded)
         ahead = torch.arange(_LOOK_AHEAD.get(enc.device.type, 4), device=enc.device)
         frame = torch.zeros_like(lengths)
         repeats = torch.zeros_like(lengths)

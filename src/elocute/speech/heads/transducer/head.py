@@ -158,9 +158,8 @@ class Transducer(Head):
     @torch.no_grad()
     def start_from_prior(self, token_counts: Tensor, frames: int) -> None:
         takes_frames = self.config.loss.topology == "one_per_frame"
-        prior = log_prior(
-            token_counts, frames - int(token_counts.sum()) if takes_frames else frames
-        )
+        blanks = frames - int(token_counts.sum()) if takes_frames else frames
+        prior = log_prior(token_counts, blanks)
         self.joiner.output.bias.copy_(prior)
         if self._is_pruned:
             cast(nn.Linear, self.cheap_joiner[0]).bias.copy_(prior)

@@ -39,7 +39,7 @@ class Predictor(nn.Module):
     width: int
 
     def step(self, token: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The same a token at a time, starting from blank. The state has the batch first."""
+        """As `forward`, one token at a time, starting from blank. The state has the batch first."""
         raise NotImplementedError
 
 
