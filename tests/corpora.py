@@ -97,3 +97,59 @@ def sound_folder(folder):
         for take in range(8):
             soundfile.write(folder / word / f"{take}.wav", sing(word, seed=take), 16_000)
     return folder
+
+
+def sherpa_transcripts(folder, clips):
+    """What the real sherpa-onnx hears in the clips, given the export in `folder`."""
+    from elocute.speech.exporters.sherpa_runner import transcripts
+
+    return list(transcripts(folder, json.loads((folder / "export.json").read_text()), clips))
+
+
+def recital_file(path, seconds):
+    """Writes that long a run of phrases; gives each one's text, start and end."""
+    draw, parts, phrases = np.random.default_rng(5), [], []
+    while (start := sum(map(len, parts)) / 16_000) < seconds:
+        text = " ".join(draw.permutation(list(WORDS))[: draw.integers(2, 4)])
+        parts += [sing(text, seed=len(parts)), draw.normal(0, 0.002, 3000)]
+        phrases.append((text, start, start + len(parts[-2]) / 16_000))
+    soundfile.write(path, np.concatenate(parts), 16_000)
+    return phrases
+
+
+def ctc_tone_run(made_once, manifest):
+    """A CTC recogniser that has learnt the tones."""
+    import elocute
+
+    def make(folder):
+        data = f"data.train={tone_corpus(folder / 'more', 300, 99)}", f"data.valid={manifest}"
+        settings = *SMALL_MODEL, *LEARNS_TONES, "model.head=ctc", "train.max_steps=400"
+        elocute.train("conformer-tiny", *data, *settings, out=folder / "run")
+
+    return made_once("ctc-tone-run", make) / "run"
+
+
+def streaming_tone_run(made_once, manifest):
+    """A streaming transducer of two blocks that has learnt the tones, as has its CTC head."""
+    import elocute
+
+    def make(folder):
+        data = f"data.train={manifest}", f"data.valid={manifest}"
+        settings = *SMALL_MODEL, *LEARNS_TONES, "train.max_steps=400", "model.encoder.blocks=2"
+        settings += "model.encoder.chunk_frames=4", "model.encoder.left_frames=6"
+        settings += ("model.head.predictor.context=2",)
+        elocute.train("conformer-streaming", *data, *settings, out=folder / "run")
+
+    return made_once("streaming-tone-run", make) / "run"
+
+
+def sound_run(made_once):
+    """An audio classifier, with the recordings that it has learnt in `sounds` beside it."""
+    import elocute
+
+    def make(folder):
+        data = f"data.train={sound_folder(folder / 'sounds')}"
+        settings = *SMALL_MODEL[:3], "train.max_steps=30"
+        elocute.train("audio-classifier", data, *settings, out=folder / "run")
+
+    return made_once("classifier-of-tones", make) / "run"

@@ -10,9 +10,8 @@ import pytest
 import elocute
 from elocute.data.audio import read_audio
 from elocute.data.corpus import Corpus
-from elocute.speech.exporters.sherpa_runner import transcripts
 from tests import old_configs as old
-from tests.corpora import real_data
+from tests.corpora import real_data, sherpa_transcripts
 
 pytestmark = pytest.mark.slow
 
@@ -32,18 +31,32 @@ def test_an4_exact_pruned_searched_and_exported(wer_after_training, tmp_path, el
     exact = wer_after_training(*manifests)
     others = [wer_after_training(*manifests, f"train.seed={seed}") for seed in (1, 2)]
     assert statistics.median([exact, *others]) <= 0.074
-    assert wer_after_training(*manifests, "loss.mode=pruned") <= exact + 0.02
+    assert wer_after_training(*manifests, "model.head.loss.mode=pruned") <= exact + 0.02
     beam = elocute_cli("eval", run, "--data", manifests[1], "--beam", "4", "--json")[1]
     assert json.loads(beam)["wer"] <= exact
 
-    corpus, found = Corpus([manifests[1]]), []
+    corpus, theirs = Corpus([manifests[1]]), []
     for flags in ([], ["--quantize", "int8"]):
         elocute_cli("export", run, "--format", "sherpa-onnx", "--out", tmp_path / "out", *flags)
         clips = (read_audio(example.audio, 16_000) for example in corpus)
-        found.append(list(transcripts(tmp_path / "out", clips, 16_000, 80, streaming=False)))
+        theirs.append(sherpa_transcripts(tmp_path / "out", clips))
     ours = elocute.load(run).transcribe([example.audio for example in corpus])
-    assert sum(a == b for a, b in zip(ours, found[0], strict=True)) >= 0.98 * len(corpus)
-    assert jiwer.wer([example.text for example in corpus], found[1]) <= exact + 0.01
+    assert sum(a == b for a, b in zip(ours, theirs[0], strict=True)) >= 0.98 * len(corpus)
+    assert jiwer.wer([example.text for example in corpus], theirs[1]) <= exact + 0.01
+
+
+def test_an4_with_a_ctc_head(tmp_path):
+    train, test = real_data("an4/train.jsonl"), real_data("an4/test.jsonl")
+    settings = f"data.train={train}", "model.head=ctc"
+    model = elocute.load(elocute.train("conformer-tiny", *settings, out=tmp_path / "run"))
+    corpus = Corpus([test])
+    clips = [read_audio(example.audio, 16_000) for example in corpus]
+    ours = model.transcribe(clips)
+    assert jiwer.wer([example.text for example in corpus], ours) <= 0.10
+
+    elocute.export(tmp_path / "run", "sherpa-onnx", tmp_path / "out")
+    theirs = sherpa_transcripts(tmp_path / "out", clips)
+    assert sum(a == b for a, b in zip(ours, theirs, strict=True)) >= 0.98 * len(corpus)
 
 
 def test_digits(wer_after_training):
@@ -53,8 +66,8 @@ def test_digits(wer_after_training):
 def test_wav2vec2_beats_five_epochs_from_scratch(wer_after_training):
     manifests = real_data("an4/train.jsonl"), real_data("an4/test.jsonl")
     pretrained = ("model.init=facebook/wav2vec2-base-960h", "data.cache=true", "augment.speeds=1")
-    found = [wer_after_training(*manifests, "train.epochs=5", *own) for own in (pretrained, ())]
-    assert found[0] < found[1]
+    wers = [wer_after_training(*manifests, "train.epochs=5", *start) for start in (pretrained, ())]
+    assert wers[0] < wers[1]
 
 
 def test_the_old_command_lines(tmp_path, elocute_cli, monkeypatch):

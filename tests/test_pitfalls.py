@@ -11,13 +11,12 @@ import torch
 
 import elocute
 from elocute.data.audio import read_audio
-from elocute.export import export
 from elocute.loss import transducer_loss
-from tests.speech.test_task import first_batches, make_task
 from tests.corpora import SMALL_MODEL, entries_of, sing, write_manifest
 from tests.engine.toy import logged
 from tests.export.test_exports import run_graph
 from tests.loss import oracle
+from tests.speech.test_task import first_batches, make_task
 
 
 def train(folder, entries, *overrides):
@@ -57,7 +56,7 @@ def test_a_huge_batch_gives_each_utterance_what_it_gets_alone(frames, lengths):
 def test_the_ctc_loss_counts_what_it_skips(tmp_path, manifest, capsys):
     entries = entries_of(manifest)[:4]
     entries[2]["text"] = "do " * 40
-    run = train(tmp_path, entries, "loss.topology=standard")
+    run = train(tmp_path, entries, "model.head.loss.topology=standard")
     assert "CTC loss skips 1 utterance(s)" in (err := capsys.readouterr().err)
     assert "m.jsonl:3 " in err
     assert logged(run)[-1]["skipped_steps"] == 0
@@ -103,8 +102,9 @@ def test_errors_are_counted_against_the_text_as_written(tmp_path, manifest, tone
     assert (scores["deletions"], scores["words"]) == (2, 2 + len(entry["text"].split()))
 
 
+@pytest.mark.thorough
 def test_very_short_audio_gives_an_onnx_export_no_frames(tmp_path, tone_run):
-    export(elocute.load(tone_run), "onnx", tmp_path, False)
+    elocute.export(tone_run, "onnx", tmp_path)
     for count in (0, 100, 800):
         audio = sing("do")[None, :count]
         x, x_lens = run_graph(tmp_path / "features.onnx", audio=audio, audio_lens=[count])

@@ -50,8 +50,8 @@ def test_an_offset_marks_a_segment(tmp_path):
     soundfile.write(tmp_path / "a.wav", original := sing("do re mi"), 16_000, "FLOAT")
     entry = {"audio_filepath": "a.wav", "text": "re", "offset": 0.25, "duration": 0.5}
     (example,) = Corpus([write_manifest(tmp_path / "m.jsonl", [entry])])
-    found = read_audio(example.audio, 16_000, example.offset, example.duration)
-    assert np.array_equal(found, original[4000:12_000])
+    samples = read_audio(example.audio, 16_000, example.offset, example.duration)
+    assert np.array_equal(samples, original[4000:12_000])
 
 
 @pytest.mark.parametrize(
@@ -93,8 +93,8 @@ def test_manifests_as_people_save_them(tmp_path, save):
     soundfile.write(tmp_path / "голос 1/a.wav", sing("do"), 16_000)
     line = '{"audio_filepath": "голос 1/a.wav", "text": " cafe\u0301 \u2028 noir"}\n'
     (tmp_path / "m.jsonl").write_bytes(save(2 * line))
-    found = [example[:2] for example in Corpus([tmp_path / "m.jsonl"])]
-    assert found == [(str(tmp_path / "голос 1/a.wav"), "café noir")] * 2
+    examples = [example[:2] for example in Corpus([tmp_path / "m.jsonl"])]
+    assert examples == [(str(tmp_path / "голос 1/a.wav"), "café noir")] * 2
 
 
 @pytest.mark.parametrize(
@@ -138,10 +138,12 @@ def test_validation_takes_whole_speakers(manifest):
 
 
 @pytest.mark.parametrize(
-    ("count", "share", "held_out"), [(40, 0.1, 4), (2, 0.9, 1), (1, 0.5, 0), (9, 0, 0)]
+    ("count", "fraction", "held_out"), [(40, 0.1, 4), (2, 0.9, 1), (1, 0.5, 0), (9, 0, 0)]
 )
-def test_without_speakers_validation_takes_utterances(manifest, tmp_path, count, share, held_out):
+def test_without_speakers_validation_takes_utterances(
+    manifest, tmp_path, count, fraction, held_out
+):
     entries = [entry | {"speaker": None} for entry in entries_of(manifest)[:count]]
-    train, valid = Corpus([write_manifest(tmp_path / "m.jsonl", entries)]).split(share)
+    train, valid = Corpus([write_manifest(tmp_path / "m.jsonl", entries)]).split(fraction)
     assert (len(train), len(valid)) == (count - held_out, held_out)
     assert not set(train) & set(valid)

@@ -14,11 +14,11 @@ import numpy as np
 import pytest
 import soundfile
 
-from elocute.data.config import DataConfig
+from elocute.compat.tfasr_shards import write_tfrecords
 from elocute.data.audio import read_audio, read_blocks
+from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import Corpus
 from elocute.data.example import normalize_text
-from elocute.data.readers.shards import write_tfrecords
 from elocute.data.tfrecord import bytes_example, masked_crc, parse_example, read_records
 from elocute.errors import ElocuteError
 from tests.corpora import real_data, sing, write_manifest
@@ -27,9 +27,9 @@ RATE = 16_000
 
 
 def heard(path, **options):
-    found = Corpus([path], DataConfig(**options))
+    corpus = Corpus([path], AudioDataConfig(**options))
     return sorted(
-        (x.text, read_audio(x.audio, RATE, x.offset, x.duration).tobytes()) for x in found
+        (x.text, read_audio(x.audio, RATE, x.offset, x.duration).tobytes()) for x in corpus
     )
 
 
@@ -114,10 +114,10 @@ def lhotse(folder, clips):
             "start": start,
             "recording": recording,
             "supervisions": [
-                {"start": a - start, "duration": b - a, "text": text} for a, b, text in own
+                {"start": a - start, "duration": b - a, "text": text} for a, b, text in supervised
             ],
         }
-        for start, own in ((0, spans[:1]), (shift, spans[1:]))
+        for start, supervised in ((0, spans[:1]), (shift, spans[1:]))
     ]
     return write_manifest(folder / "cuts.jsonl", cuts)
 
@@ -265,7 +265,7 @@ def test_a_path_is_sought_under_the_root_beside_the_manifest_and_here(tmp_path, 
     monkeypatch.chdir(places[2])
     manifest = nemo(places[1], [("a.wav", "do")])
     for place in places:
-        assert Corpus([manifest], DataConfig(root=places[0]))[0].audio == str(place / "a.wav")
+        assert Corpus([manifest], AudioDataConfig(root=places[0]))[0].audio == str(place / "a.wav")
         (place / "a.wav").unlink()
 
 
@@ -273,14 +273,14 @@ def test_past_the_first_files_a_listed_duration_is_believed(tmp_path):
     soundfile.write(tmp_path / "a.wav", np.zeros(RATE), RATE)
     entries = [{"audio_filepath": "a.wav", "text": "", "duration": x} for x in (7, 7, None)]
     manifest = write_manifest(tmp_path / "m.jsonl", entries)
-    assert Corpus([manifest], DataConfig(open_first=1)).seconds.tolist() == [1, 7, 1]
+    assert Corpus([manifest], AudioDataConfig(open_first=1)).seconds.tolist() == [1, 7, 1]
 
 
 def test_a_long_array_is_read_across_blocks(tmp_path, clips):
     texts = [f"number {index} ] }}" for index in range(1500)]
     plain = mlperf(tmp_path, [(clips[0][0], text) for text in texts])
     plain.write_bytes(gzip.compress(json.dumps(json.loads(plain.read_text())).encode()))
-    assert [example.text for example in Corpus([plain], DataConfig(open_first=0))] == texts
+    assert [example.text for example in Corpus([plain], AudioDataConfig(open_first=0))] == texts
 
 
 def test_weights_give_each_corpus_its_share(tmp_path, manifest, clips):
@@ -315,11 +315,11 @@ def test_check_reports_everything(tmp_path, elocute_cli):
         soundfile.write(tmp_path / f"{name}.wav", samples, RATE, "FLOAT")
     manifest = nemo(tmp_path, [(f"{name}.wav", "dö") for name in (*sounds, "a", *["gone"] * 12)])
     status, out, _ = elocute_cli("check", manifest, "--json")
-    found = json.loads(out)
-    assert (status, found["examples"], found["characters"]) == (1, 3, {"d": 3, "ö": 3})
-    assert found["hours"] == pytest.approx((1 + 2 * len(sounds["a"]) / RATE) / 3600)
-    assert sorted(int(x.split(":")[1]) for x in found["problems"]) == [2, *range(5, 17)]
-    assert [x.split(": ")[1][:17] for x in found["warnings"]] == [
+    report = json.loads(out)
+    assert (status, report["examples"], report["characters"]) == (1, 3, {"d": 3, "ö": 3})
+    assert report["hours"] == pytest.approx((1 + 2 * len(sounds["a"]) / RATE) / 3600)
+    assert sorted(int(x.split(":")[1]) for x in report["problems"]) == [2, *range(5, 17)]
+    assert [x.split(": ")[1][:17] for x in report["warnings"]] == [
         "the audio is sile",
         "the audio is that",
     ]

@@ -16,9 +16,8 @@ import pytest
 import soundfile
 import torch
 
-from elocute.data.config import DataConfig
-from elocute.config.task import ClassifyConfig
 from elocute.data.audio import read_audio
+from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import Corpus
 from elocute.data.in_memory import as_corpus
 from elocute.data.samples import as_mono
@@ -50,7 +49,7 @@ def entries(examples):
 
 
 def labelled(examples):
-    return [item[:2] for item in read_labelled([as_corpus(examples)], ClassifyConfig())]
+    return [item[:2] for item in read_labelled([as_corpus(examples)])]
 
 
 def assert_holds_the_wave(examples):
@@ -145,7 +144,7 @@ def test_a_file_is_not_copied_and_outlasts_a_change_of_folder(audio, tmp_path, m
 def test_a_path_may_lie_under_the_root(tmp_path):
     (tmp_path / "a.wav").write_bytes(encoded())
     manifest = as_corpus([{"path": "a.wav", "text": "hello"}])
-    assert len(Corpus([manifest], DataConfig(root=tmp_path))) == 1
+    assert len(Corpus([manifest], AudioDataConfig(root=tmp_path))) == 1
 
 
 def test_examples_may_be_dataclasses_named_tuples_and_strings():
@@ -206,6 +205,7 @@ def test_the_same_examples_are_written_once(cache):
     assert wav.exists()
 
 
+@pytest.mark.thorough
 def test_processes_may_race(cache):
     with multiprocessing.get_context("fork").Pool(3) as pool:
         (manifest,) = set(pool.map(as_corpus, [list(clips())] * 3))
@@ -315,6 +315,7 @@ def test_a_stream_need_not_know_its_features():
     assert labelled(stream.map(lambda row: {"label": "x"})) == [("a", "x")]
 
 
+@pytest.mark.thorough
 def test_other_libraries_are_not_imported():
     script = (
         "import sys; from elocute.data.in_memory import as_corpus; as_corpus(['a']); "

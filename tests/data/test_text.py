@@ -4,10 +4,10 @@ from collections import Counter
 import jiwer
 import pytest
 
-from elocute.data.config import TokenizerConfig
 from elocute.data.error_rates import ErrorCounts
 from elocute.data.tokenizers import (
     BLANK,
+    TokenizerConfig,
     read_tokenizer,
     save_tokenizer,
     saved_tokenizer,

@@ -10,13 +10,9 @@ import torch
 
 import elocute
 from elocute.data.audio import read_audio
-from elocute.data.batching import pad
 from elocute.errors import ElocuteError
-from elocute.export import export
 from elocute.exporters.comparison import Findings
-from elocute.speech.exporters.sherpa_runner import transcripts
-from elocute.speech.asr.decoder import Decoder
-from tests.corpora import LEARNS_TONES, SMALL_MODEL, entries_of, sing, sound_folder
+from tests.corpora import entries_of, sherpa_transcripts, sing, sound_run, streaming_tone_run
 from tests.speech.test_transducer import ENCODERS, random_model
 
 
@@ -26,49 +22,42 @@ def run_graph(path, **inputs):
     )
 
 
+def in_whole_chunks(clip):
+    """Whole chunks of 16 frames, and the 4 more that the online recogniser waits for."""
+    return np.resize(clip, 160 * (16 * (len(clip) // 2560 + 1) + 4))
+
+
 @pytest.mark.parametrize(("streaming", "flags"), [(False, ["--quantize", "int8"]), (True, [])])
+@pytest.mark.thorough
 def test_sherpa_onnx_hears_what_we_hear(
-    tmp_path, manifest, tone_run, elocute_cli, streaming, flags
+    tmp_path, made_once, manifest, tone_run, elocute_cli, streaming, flags
 ):
-    run = tone_run
-    if streaming:
-        own = (
-            "model.encoder.chunk_frames=4",
-            "model.encoder.left_frames=6",
-            "model.predictor.context=2",
-        )
-        run = elocute.train(
-            "conformer-streaming",
-            f"data.train={manifest}",
-            f"data.valid={manifest}",
-            *SMALL_MODEL,
-            *LEARNS_TONES,
-            *own,
-            out=tmp_path / "run",
-        )
+    run = streaming_tone_run(made_once, manifest) if streaming else tone_run
     status, out, _ = elocute_cli(
         "export", run, "--format", "sherpa-onnx", "--out", tmp_path / "out", *flags
     )
     assert (status, "recogniser: 20 of 20" in out) == (0, True), out
     clips = [read_audio(x["audio_filepath"], 16_000) for x in entries_of(manifest)[:12]]
-    # Whole chunks of 16 frames, and the 4 more that the online recogniser waits for.
-    clips = [np.resize(clip, 160 * (16 * (len(clip) // 2560 + 1) + 4)) for clip in clips]
-    model = elocute.load(run)
-    expected = [x.text for x in Decoder(model).from_frames(*model(*pad(clips, torch.float32)))]
-    assert list(transcripts(tmp_path / "out", clips, 16_000, 80, streaming)) == expected
+    clips = [in_whole_chunks(clip) for clip in clips]
+    expected = elocute.load(run).transcribe(clips)
+    assert sherpa_transcripts(tmp_path / "out", clips) == expected
     assert all(expected)
+    assert json.loads((tmp_path / "out/export.json").read_text())["streaming"] == streaming
     short = [clips[0][:count] for count in (0, 100, 800)]
-    assert list(transcripts(tmp_path / "out", short, 16_000, 80, streaming)) == [""] * 3
+    assert sherpa_transcripts(tmp_path / "out", short) == [""] * 3
 
 
-@pytest.mark.parametrize(("encoder", "predictor"), [("lstm", "mlperf"), ("tfasr", "tfasr")])
+@pytest.mark.parametrize(
+    ("encoder", "predictor"),
+    [("lstm", "mlperf"), pytest.param("tfasr", "tfasr", marks=pytest.mark.thorough)],
+)
 def test_the_old_programs_models_decode_from_plain_onnx(tmp_path, encoder, predictor):
-    model = random_model(*ENCODERS[encoder], f"model.predictor.kind={predictor}")
+    model = random_model(*ENCODERS[encoder], f"model.head.predictor.kind={predictor}")
     clip = sing("do re mi fa")
     with pytest.raises(ElocuteError, match="computes Kaldi's features"):
-        export(model, "sherpa-onnx", tmp_path / "out", False)
+        elocute.export(model, "sherpa-onnx", tmp_path / "out")
     assert not list(tmp_path.iterdir())
-    export(model, "onnx", tmp_path, False)
+    elocute.export(model, "onnx", tmp_path)
     x, x_lens = run_graph(tmp_path / "features.onnx", audio=[clip], audio_lens=[len(clip)])
     (frames,), _ = run_graph(tmp_path / "encoder.onnx", x=x, x_lens=x_lens)
     shape = onnxruntime.InferenceSession(tmp_path / "decoder.onnx").get_inputs()[1].shape[1:]
@@ -88,8 +77,9 @@ def test_the_old_programs_models_decode_from_plain_onnx(tmp_path, encoder, predi
     assert state.any()
 
 
+@pytest.mark.thorough
 def test_a_language_model_with_its_tokenizer(tmp_path, bert_run):
-    export(elocute.load(bert_run), "onnx", tmp_path, True)
+    elocute.export(elocute.load(bert_run), "onnx", tmp_path, quantize="int8")
     tokenizer = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
     encoded = tokenizer.encode("The cat [MASK] down.")
     inputs = {
@@ -104,26 +94,23 @@ def test_a_language_model_with_its_tokenizer(tmp_path, bert_run):
     assert json.loads((tmp_path / "export.json").read_text())["version"] == 1
     assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
     with pytest.raises(ElocuteError, match="suits only classifiers"):
-        export(elocute.load(bert_run), "litert", tmp_path, False)
+        elocute.export(elocute.load(bert_run), "litert", tmp_path)
 
 
-def test_an_audio_classifier_takes_samples(tmp_path):
-    settings = (
-        f"data.train={sound_folder(tmp_path / 'sounds')}",
-        *SMALL_MODEL[:3],
-        "train.max_steps=30",
-    )
-    model = elocute.load(elocute.train("audio-classifier", *settings, out=tmp_path / "run"))
-    export(model, "onnx", tmp_path / "out", True)
-    clip = read_audio(path := str(tmp_path / "sounds/re/3.wav"), 16_000)
+@pytest.mark.thorough
+def test_an_audio_classifier_takes_samples(tmp_path, made_once):
+    run = sound_run(made_once)
+    model = elocute.load(run)
+    elocute.export(model, "onnx", tmp_path / "out", quantize="int8")
+    clip = read_audio(path := str(run.parent / "sounds/re/3.wav"), 16_000)
     ((scores,),) = run_graph(
         tmp_path / "out/model.onnx", audio=[np.pad(clip, (0, 999))], audio_lens=[len(clip)]
     )
-    found = dict(zip((tmp_path / "out/labels.txt").read_text().split(), scores, strict=True))
-    assert found == pytest.approx(model.classify([path])[0].scores, abs=0.02)
+    by_label = dict(zip((tmp_path / "out/labels.txt").read_text().split(), scores, strict=True))
+    assert by_label == pytest.approx(model.classify([path])[0].scores, abs=0.02)
 
 
-@pytest.mark.parametrize("found", [[1.1, 2], [np.nan, 2], [1, 2, 3]])
-def test_an_export_that_differs_is_refused(found):
+@pytest.mark.parametrize("actual", [[1.1, 2], [np.nan, 2], [1, 2, 3]])
+def test_an_export_that_differs_is_refused(actual):
     with pytest.raises(ElocuteError, match="not exported"):
-        Findings().compare("a", "b", [(np.array(found), torch.tensor([1.0, 2]))], exact=True)
+        Findings().compare("a", "b", [(np.array(actual), torch.tensor([1.0, 2]))], exact=True)

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import elocute
-from elocute.config.task import ClassifyConfig
 from elocute.data.audio import read_audio
 from elocute.data.text.labelled import read_labelled
 from tests.corpora import real_data
@@ -19,7 +18,7 @@ BERT = "model.init=google/bert_uncased_L-2_H-128_A-2"
 def agreement(tmp_path, elocute_cli):
     interpreter = pytest.importorskip("ai_edge_litert.interpreter").Interpreter
 
-    def share_of_equal_labels(run, given, inputs_of, *flags):
+    def fraction_of_equal_labels(run, given, inputs_of, *flags):
         assert (
             elocute_cli("export", run, "--format", "litert", "--out", tmp_path / "out", *flags)[0]
             == 0
@@ -27,12 +26,12 @@ def agreement(tmp_path, elocute_cli):
         size = json.loads((tmp_path / "out/export.json").read_text())["input_length"]
         runner = interpreter(model_path=str(tmp_path / "out/model.tflite")).get_signature_runner()
         labels = (tmp_path / "out/labels.txt").read_text().split()
-        found = [labels[runner(**inputs_of(x, size))["scores"].argmax()] for x in given]
+        theirs = [labels[runner(**inputs_of(x, size))["scores"].argmax()] for x in given]
         return np.mean(
-            [a == b.label for a, b in zip(found, elocute.load(run).classify(given), strict=True)]
+            [a == b.label for a, b in zip(theirs, elocute.load(run).classify(given), strict=True)]
         )
 
-    return share_of_equal_labels
+    return fraction_of_equal_labels
 
 
 def accuracy(elocute_cli, run, data):
@@ -70,7 +69,7 @@ def test_sentiment(tmp_path, agreement, elocute_cli, start, least):
             "attention_mask": np.int32([np.arange(size) < len(ids)]),
         }
 
-    texts = [x.text for x in read_labelled([real_data("sst2/dev.tsv")], ClassifyConfig())]
+    texts = [x.text for x in read_labelled([real_data("sst2/dev.tsv")])]
     figures = [agreement(run, texts, inputs_of, *flags) for flags in ([], ["--quantize", "int8"])]
     print(figures, scores := accuracy(elocute_cli, run, "sst2/dev.tsv")["accuracy"])
     assert (figures[0] >= 0.99, figures[1] >= 0.98, scores >= least) == (True, True, True)

@@ -39,7 +39,9 @@ def arm(draw):
     """Sets a kill for a moment in a step, or in the writing, renaming or deleting of files."""
     kind = draw.choice(["step", "step", "fsync", "fsync", "rename", "unlink"])
     if kind == "step":
-        on_call(TrainStep, "step", draw.randint(1, 6), threading.Timer(draw.random() / 40, die).start)
+        on_call(
+            TrainStep, "run", draw.randint(1, 6), threading.Timer(draw.random() / 40, die).start
+        )
     else:
         on_call(os, kind, draw.randint(1, {"fsync": 24, "rename": 3, "unlink": 5}[kind]), die)
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import elocute
-from elocute.store.metrics_log import read_records
 from elocute.store.folder import RunFolder
+from elocute.store.metrics_log import read_records
 from tests.corpora import SMALL_MODEL, entries_of, tone_corpus, write_manifest
 from tests.engine.toy import logged, saved_steps
 
@@ -21,13 +21,16 @@ LEARNS = (
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
+def run(made_once):
     """A trained run that has been moved, and whose training data is gone."""
-    root = tmp_path_factory.mktemp("trained")
-    data = f"data.train={tone_corpus(root / 'corpus', 80)}"
-    elocute.train("conformer-tiny", data, *SMALL_MODEL, *LEARNS, out=root / "run")
-    shutil.rmtree(root / "corpus")
-    return (root / "run").rename(root / "moved")
+
+    def make(root):
+        data = f"data.train={tone_corpus(root / 'corpus', 80)}"
+        elocute.train("conformer-tiny", data, *SMALL_MODEL, *LEARNS, out=root / "run")
+        shutil.rmtree(root / "corpus")
+        (root / "run").rename(root / "moved")
+
+    return made_once("moved-run", make) / "moved"
 
 
 @pytest.fixture(scope="module")
@@ -55,11 +58,13 @@ def test_eval_and_transcribe_agree_and_the_model_has_learnt(run, unseen, elocute
 @pytest.mark.parametrize(
     "options",
     [
-        "loss.mode=pruned loss.band=2 loss.topology=standard loss.fastemit=0.01",
-        "model.predictor.kind=lstm model.joiner.activation=tanh loss.ctc_weight=0 "
+        "model.head.loss.mode=pruned model.head.loss.band=2 "
+        "model.head.loss.topology=standard model.head.loss.fastemit=0.01",
+        "model.head.predictor.kind=lstm model.head.joiner.activation=tanh model.aux_heads.ctc=null "
         "data.batch_size=null data.batch_seconds=5",
     ],
 )
+@pytest.mark.thorough
 def test_other_models_and_losses_learn(tmp_path, settings, unseen, options):
     elocute.train(
         "conformer-tiny", *settings, *LEARNS, *options.split(), f"data.valid={unseen}", out=tmp_path
@@ -147,11 +152,12 @@ def test_two_recognisers_share_an_encoder(tmp_path, settings, unseen, elocute_cl
     scores = json.loads(elocute_cli("eval", tmp_path, "--task", "letters", "--json")[1])
     assert scores["loss"] == pytest.approx(logged(tmp_path)[-1]["valid_letters/loss"])
     followed = json.loads(elocute_cli("eval", tmp_path, "--follow", "--json")[1])
-    own = logged(tmp_path)[-1]
-    assert followed == pytest.approx({key: own[key] for key in own if key != "epoch"})
+    by_trainer = logged(tmp_path)[-1]
+    assert followed == pytest.approx({key: by_trainer[key] for key in by_trainer if key != "epoch"})
     assert "choose one of pieces, letters" in elocute_cli("eval", tmp_path)[2]
 
 
+@pytest.mark.thorough
 def test_an_evaluator_scores_every_checkpoint_despite_retention(tmp_path, settings):
     options = ("train.max_steps=24", "checkpoint.every_steps=2", "train.eval_every=2")
     options = (*settings, *options, "checkpoint.keep_last=1", "checkpoint.keep_best=0")
@@ -166,15 +172,18 @@ def test_an_evaluator_scores_every_checkpoint_despite_retention(tmp_path, settin
         finally:
             evaluator.kill()
     assert printed == read_records(tmp_path / "evaluations/evaler.jsonl")
-    own = {record["step"]: record["valid_loss"] for record in RunFolder(tmp_path).scores("trainer")}
-    assert {r["step"]: r["valid_loss"] for r in printed} == pytest.approx(own, rel=1e-4)
-    assert len(own) == 12
+    by_trainer = {
+        record["step"]: record["valid_loss"] for record in RunFolder(tmp_path).scores("trainer")
+    }
+    assert {r["step"]: r["valid_loss"] for r in printed} == pytest.approx(by_trainer, rel=1e-4)
+    assert len(by_trainer) == 12
 
 
+@pytest.mark.thorough
 def test_tune_finds_the_better_value_prunes_and_resumes(tmp_path, settings, elocute_cli):
     command = ("tune", "conformer-tiny", *settings, "train.max_steps=24", "train.eval_every=8")
     command += ("train.metric=loss", "--search", "optim.lr=log:1e-6..1e-2", "--out", tmp_path)
-    command += ("--search", "model.predictor.context=1..2")
+    command += ("--search", "model.head.predictor.context=1..2")
     assert "continues the search" not in elocute_cli(*command, "--trials", 2)[2]
     status, out, err = elocute_cli(*command, "--trials", 7)
     assert (status, err.count("Trial ")) == (0, 5)

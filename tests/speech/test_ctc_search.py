@@ -10,8 +10,8 @@ import torch
 from torch.nn import functional
 
 from elocute.data.tokenizers import BLANK
-from elocute.models.hot_words import HotWords
 from elocute.speech.heads.ctc.search import GreedySearch, prefix_beam_search
+from elocute.speech.hot_words import HotWords
 
 UNKNOWN = 1
 
@@ -118,8 +118,8 @@ def test_greedy_in_chunks_is_greedy_on_the_whole(chunk, max_tokens):
     lengths = [40, 0, 17, 39]
     chunked = GreedySearch(4, UNKNOWN, max_tokens)
     for start in range(0, 50, chunk):  # the last chunks are empty
-        piece = log_probs[:, start : start + chunk]
-        chunked.advance(piece, (torch.tensor(lengths) - start).clamp(0, chunk))
+        frames = log_probs[:, start : start + chunk]
+        chunked.advance(frames, (torch.tensor(lengths) - start).clamp(0, chunk))
     assert chunked.hypotheses == greedy(log_probs, lengths, UNKNOWN, max_tokens)
     for hypothesis, row, length in zip(chunked.hypotheses, log_probs, lengths, strict=True):
         tokens, frames = collapse(row[:length].argmax(1).tolist(), UNKNOWN)

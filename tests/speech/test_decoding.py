@@ -8,39 +8,33 @@ import soundfile
 
 import elocute
 from elocute.data.corpus import Corpus
-from elocute.speech.segmenting import cut_at_pauses
 from elocute.data.subtitles import Word, read_cues, to_subtitles
-from tests.corpora import WORDS, entries_of, sing, write_manifest
+from elocute.speech.segmenting import cut_at_pauses
+from tests.corpora import entries_of, recital_file, sing, write_manifest
 
 
 @pytest.fixture(scope="module")
 def recital(tmp_path_factory):
     """A minute of phrases; each one's text, start and end."""
-    draw, parts, phrases = np.random.default_rng(5), [], []
-    while (start := sum(map(len, parts)) / 16_000) < 60:
-        text = " ".join(draw.permutation(list(WORDS))[: draw.integers(2, 4)])
-        parts += [sing(text, seed=len(parts)), draw.normal(0, 0.002, 3000)]
-        phrases.append((text, start, start + len(parts[-2]) / 16_000))
     path = tmp_path_factory.mktemp("recital") / "recital.flac"
-    soundfile.write(path, np.concatenate(parts), 16_000)
-    return path, phrases
+    return path, recital_file(path, 60)
 
 
 def test_a_long_file_is_cut_and_its_words_are_timed(tone_run, recital, elocute_cli, tmp_path):
     path, phrases = recital
     command = ["transcribe", tone_run, path, "--json", "--timestamps", "--nbest", "2"]
-    found = json.loads(elocute_cli(*command, "--srt", "--vtt", "--out", tmp_path)[1])
-    assert found["text"] == found["nbest"][0]["text"] != found["nbest"][1]["text"]
+    result = json.loads(elocute_cli(*command, "--srt", "--vtt", "--out", tmp_path)[1])
+    assert result["text"] == result["nbest"][0]["text"] != result["nbest"][1]["text"]
     within = (
-        " ".join(x["word"] for x in found["words"] if start - 0.1 <= x["start"] < end) == text
+        " ".join(x["word"] for x in result["words"] if start - 0.1 <= x["start"] < end) == text
         for text, start, end in phrases
     )
     assert sum(within) >= 0.9 * len(phrases)
     for name in ("recital.srt", "recital.vtt"):
         cues = [cue for _, cue in read_cues(tmp_path / name)]
-        assert " ".join(cue.text for cue in cues) == found["text"]
-        assert cues[0].start == found["words"][0]["start"]
-        assert cues[-1].end == found["words"][-1]["end"]
+        assert " ".join(cue.text for cue in cues) == result["text"]
+        assert cues[0].start == result["words"][0]["start"]
+        assert cues[-1].end == result["words"][-1]["end"]
 
 
 @pytest.mark.parametrize("block", [999, 10**6])
@@ -50,9 +44,9 @@ def test_audio_is_cut_within_each_pause_and_else_where_it_is_quietest(block):
     levels = np.concatenate([np.full(round(8000 * seconds), x) for seconds, x in parts])
     samples = (levels * np.random.default_rng(0).normal(size=len(levels))).astype(np.float32)
     blocks = (samples[at : at + block] for at in range(0, len(samples), block))
-    starts, pieces = zip(*cut_at_pauses(blocks, 8000, 6), strict=True)
+    starts, segments = zip(*cut_at_pauses(blocks, 8000, 6), strict=True)
     assert starts == pytest.approx([0, 2.4, 5.5, 10.1], abs=0.02)
-    assert np.array_equal(np.concatenate(pieces), samples)
+    assert np.array_equal(np.concatenate(segments), samples)
 
 
 def test_subtitles_keep_text_as_text():
@@ -114,7 +108,7 @@ def test_eval_accounts_for_every_error(tone_run, manifest, elocute_cli, tmp_path
     first, second, third = three["text"].split()
     texts = [three["text"], f"{first} x {third}", f"{first} {third}", f"x {three['text']} x"]
     data = write_manifest(tmp_path / "m.jsonl", [three | {"text": text} for text in texts])
-    found = json.loads(
+    result = json.loads(
         elocute_cli(
             "eval",
             tone_run,
@@ -128,8 +122,8 @@ def test_eval_accounts_for_every_error(tone_run, manifest, elocute_cli, tmp_path
         )[1]
     )
     kinds = ("substitutions", "insertions", "deletions", "words")
-    assert [found[kind] for kind in kinds] == [1, 1, 2, 13]
-    assert found["wer_interval"][0] < found["wer"] == 4 / 13 < found["wer_interval"][1]
+    assert [result[kind] for kind in kinds] == [1, 1, 2, 13]
+    assert result["wer_interval"][0] < result["wer"] == 4 / 13 < result["wer_interval"][1]
     rows = [json.loads(line) for line in (tmp_path / "rows").read_text().splitlines()]
     assert [(x["reference"], x["text"]) for x in rows] == [
         (text, f"{first} {second} {third}") for text in texts
@@ -146,7 +140,8 @@ def test_rescoring_is_tuned_once_and_follows_the_language_model(
     )["nbest"]
     likelihoods = elocute.load(bert_run).pseudo_log_likelihoods([x["text"] for x in plain])
     expected = {
-        x["text"]: x["score"] + 0.5 * own for x, own in zip(plain, likelihoods, strict=True)
+        x["text"]: x["score"] + 0.5 * likelihood
+        for x, likelihood in zip(plain, likelihoods, strict=True)
     }
     assert {x["text"]: x["score"] for x in rescored} == pytest.approx(expected, abs=1e-3)
     assert [x["text"] for x in rescored] == sorted(expected, key=expected.get, reverse=True)

@@ -6,11 +6,13 @@ import scipy
 import soundfile
 import torch
 
-from elocute.data.config import AugmentConfig, FeaturesConfig
 from elocute.data.audio import read_audio, sounding
 from elocute.data.augment import Augmenter, add_surroundings
-from elocute.data.batching import pad
-from elocute.speech.features.filterbank import KaldiFilterbank, MlperfFilterbank, TfasrFilterbank
+from elocute.data.config import AugmentConfig
+from elocute.data.padding import pad
+from elocute.speech.features.kaldi import KaldiConfig, KaldiFilterbank
+from elocute.speech.features.mlperf import MlperfFeaturesConfig, MlperfFilterbank
+from elocute.speech.features.tfasr import TfasrFeaturesConfig, TfasrFilterbank
 from tests.corpora import real_data, sing
 
 
@@ -30,9 +32,7 @@ def kaldi_fbank(samples, rate, bins):
 def assert_matches_kaldi(waveforms, rate=16_000, bins=80):
     audio, lengths = pad(waveforms, torch.float32)
     audio[torch.arange(audio.shape[1]) >= lengths[:, None]] = 0.5
-    features, frames = KaldiFilterbank(FeaturesConfig(sample_rate=rate, mel_bins=bins))(
-        audio, lengths
-    )
+    features, frames = KaldiFilterbank(KaldiConfig(sample_rate=rate, mel_bins=bins))(audio, lengths)
     for row, count, samples in zip(features, frames, waveforms, strict=True):
         np.testing.assert_allclose(row[:count], kaldi_fbank(samples, rate, bins), atol=5e-3)
 
@@ -51,10 +51,10 @@ def test_real_speech_matches_kaldi():
 
 
 def test_autocast_does_not_touch_the_features():
-    batch, filterbank = pad([sing("mi")], torch.float32), KaldiFilterbank(FeaturesConfig())
+    batch, filterbank = pad([sing("mi")], torch.float32), KaldiFilterbank(KaldiConfig())
     with torch.autocast("cpu", torch.bfloat16):
-        found = filterbank(*batch)[0]
-    assert torch.equal(found, filterbank(*batch)[0])
+        features = filterbank(*batch)[0]
+    assert torch.equal(features, filterbank(*batch)[0])
 
 
 def ragged(filterbank):
@@ -67,9 +67,10 @@ def ragged(filterbank):
     ]
 
 
+@pytest.mark.thorough
 def test_mlperfs_features_match_librosa():
     window = 0.5 * (1 - np.cos(2 * np.pi * (np.arange(320) + 0.5) / 320))
-    for samples, found in ragged(MlperfFilterbank(FeaturesConfig(kind="mlperf", window_ms=20))):
+    for samples, features in ragged(MlperfFilterbank(MlperfFeaturesConfig(window_ms=20))):
         emphasised = samples - 0.97 * np.append(samples[0], samples[:-1])
         power = librosa.feature.melspectrogram(
             y=emphasised,
@@ -81,7 +82,7 @@ def test_mlperfs_features_match_librosa():
             pad_mode="reflect",
             n_mels=80,
         )
-        np.testing.assert_allclose(found, np.log(power.T), atol=5e-3)
+        np.testing.assert_allclose(features, np.log(power.T), atol=5e-3)
 
 
 @pytest.mark.parametrize("spectrum", ["log_mel", "spectrogram", "mfcc"])
@@ -91,7 +92,7 @@ def test_tfasrs_features_follow_their_description(spectrum):
 
     edges, bins = np.linspace(0, mel(8000), 82), mel(np.linspace(0, 8000, 257))
     filters = np.stack([np.interp(bins, edges[i : i + 3], [0, 1, 0]) for i in range(80)], 1)
-    for samples, found in ragged(TfasrFilterbank(FeaturesConfig(kind="tfasr", spectrum=spectrum))):
+    for samples, features in ragged(TfasrFilterbank(TfasrFeaturesConfig(spectrum=spectrum))):
         samples = scipy.signal.lfilter([1, -0.97], 1, samples / np.abs(samples).max())
         frames = librosa.util.frame(samples, frame_length=400, hop_length=160).T
         power = np.abs(np.fft.rfft(frames * scipy.signal.get_window("hann", 400), 512)) ** 2
@@ -99,7 +100,7 @@ def test_tfasrs_features_follow_their_description(spectrum):
             :, :80
         ]
         expected = scipy.fft.dct(expected) / np.sqrt(160) if spectrum == "mfcc" else expected
-        np.testing.assert_allclose(found, expected, atol=2e-2)
+        np.testing.assert_allclose(features, expected, atol=2e-2)
 
 
 def test_silence_is_trimmed_at_both_ends():

@@ -11,7 +11,11 @@ def test_a_deterministic_run_resumes_to_the_same_bits(tmp_path, settings, precis
     from tests.engine.toy import final_files
 
     options = (*settings, "train.device=cuda", "train.deterministic=true", "train.max_steps=30")
-    options += (f"train.precision={precision}", f"loss.mode={mode}", "model.joiner.dropout=0.1")
+    options += (
+        f"train.precision={precision}",
+        f"model.head.loss.mode={mode}",
+        "model.head.joiner.dropout=0.1",
+    )
     whole = elocute.train("conformer-tiny", *options, out=tmp_path / "whole")
     for _ in range(2):
         parts = elocute.train(

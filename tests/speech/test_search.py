@@ -8,13 +8,10 @@ import numpy as np
 import pytest
 import torch
 
-from elocute.config.task import DecodeConfig
-from elocute.data.batching import pad
+from elocute.data.padding import pad
 from elocute.errors import ElocuteError
-from elocute.speech.heads.transducer.beam import beam_search
-from elocute.speech.heads.transducer.greedy import GreedySearch
 from elocute.speech.hot_words import HotWords
-from elocute.speech.asr.decoder import Decoder
+from elocute.speech.search import DecodeConfig
 from tests.corpora import sing
 from tests.speech.test_transducer import ENCODERS, PREDICTORS, random_model
 
@@ -50,12 +47,13 @@ def every_sequence(model, frames, limit, most):
 @pytest.mark.parametrize("predictor", PREDICTORS[1:3])
 @pytest.mark.parametrize("limit", [1, 9])
 def test_a_wide_beam_sums_every_alignment(predictor, limit):
-    model = random_model(*predictor)
+    standard = "model.head.loss.topology=standard"
+    model = random_model(*predictor, standard, f"model.head.max_symbols_per_frame={limit}")
     encoded = torch.randn(3, 4, 32)
     lengths = torch.tensor([4, 0, 2])
-    config = DecodeConfig(beam=128, max_symbols_per_frame=limit, max_tokens=3)
-    found = beam_search(model, config, HotWords([], 5, 0, CPU), encoded, lengths)
-    for hypotheses, frames, length in zip(found, encoded, lengths, strict=True):
+    config = DecodeConfig(beam=128, max_tokens=3)
+    beams = model.head().beam_search(encoded, lengths, config, HotWords([], 5, 0, CPU))
+    for hypotheses, frames, length in zip(beams, encoded, lengths, strict=True):
         expected = every_sequence(model, frames[:length], limit, 3)
         assert {tuple(x.tokens): x.score for x in hypotheses} == pytest.approx(expected, abs=1e-4)
         assert [x.score for x in hypotheses] == sorted((x.score for x in hypotheses), reverse=True)
@@ -74,7 +72,7 @@ def test_hot_words_earn_only_when_whole():
 def test_greedy_search_stops_at_max_tokens():
     model, encoded, lengths = random_model(), torch.randn(1, 40, 32), torch.tensor([40])
     whole, cut = (
-        GreedySearch(model, DecodeConfig(max_tokens=n), 1).advance(encoded, lengths)[0]
+        model.head().greedy_search(encoded, lengths, DecodeConfig(max_tokens=n))[0]
         for n in (None, 3)
     )
     assert len(whole.tokens) > 3
@@ -85,7 +83,7 @@ STREAMING = [
     ("model.encoder.chunk_frames=4", "model.encoder.left_frames=6", "model.encoder.blocks=2"),
     ("model.encoder.chunk_frames=1", "model.encoder.left_frames=0"),
     (*ENCODERS["lstm"], "model.encoder.normalize=global", "features.dither=1e-3"),
-    (*ENCODERS["lstm"], "model.encoder.normalize=global", "model.encoder.lstm.splice=5"),
+    (*ENCODERS["lstm"], "model.encoder.normalize=global", "model.encoder.splice=5"),
 ]
 
 
@@ -99,10 +97,10 @@ def test_a_stream_gives_the_whole_files_frames_and_tokens_however_it_is_cut(sett
     model.joiner.from_encoder.register_forward_pre_hook(lambda _, inputs: frames.append(inputs[0]))
     for length in (0, 50, 700, 5000, 12_345, 12_800, len(speech)):
         whole, count = model(*pad([speech[:length]], torch.float32))
-        (expected,) = Decoder(model).from_frames(whole, count)
+        (expected,) = model.decoder(model.decode).from_frames(whole, count)
         stream, frames[:] = model.stream(), [whole[:, :0]]
         cuts = np.sort(draw.integers(0, length + 1, 12))
-        partial = [stream.accept(piece) for piece in np.split(speech[:length], cuts)]
+        partial = [stream.accept(chunk) for chunk in np.split(speech[:length], cuts)]
         assert (stream.finish(), stream.words) == expected[:2]
         torch.testing.assert_close(torch.cat(frames, 1), whole[:, :count], atol=1e-4, rtol=0)
         assert all(expected.text.startswith(text) for text in partial)

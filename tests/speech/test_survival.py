@@ -10,9 +10,10 @@ import elocute
 from tests.corpora import entries_of, write_manifest
 from tests.engine.toy import final_files, logged, saved_steps
 
-EVERYTHING = ("data.workers=2", "model.joiner.dropout=0.1", "train.ema_decay=0.9")
+EVERYTHING = ("data.workers=2", "model.head.joiner.dropout=0.1", "train.ema_decay=0.9")
 
 
+@pytest.mark.thorough
 def test_twenty_kills_leave_the_same_bits(tmp_path, settings):
     options = ("train.max_steps=90", "train.log_every=2", "train.eval_every=7")
     options += ("checkpoint.every_steps=2", "checkpoint.keep_last=2")
@@ -40,6 +41,7 @@ def test_twenty_kills_leave_the_same_bits(tmp_path, settings):
 @pytest.mark.parametrize(
     ("number", "status"), [(signal.SIGTERM, -signal.SIGTERM), (signal.SIGINT, 130)]
 )
+@pytest.mark.thorough
 def test_a_signal_to_the_whole_job_saves_before_it_ends(tmp_path, settings, number, status):
     command = [sys.executable, "-m", "elocute", "train", "conformer-tiny", *settings, *EVERYTHING]
     command += ["train.max_steps=100000", "train.log_every=1", "--out", tmp_path]

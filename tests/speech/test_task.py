@@ -10,12 +10,13 @@ import torch
 
 import elocute
 from elocute.data.audio import read_audio
-from elocute.data.batching import pad
-from elocute.engine.step import TrainStep
+from elocute.data.padding import pad
 from elocute.engine.position import Position
-from elocute.store.folder import RunFolder
+from elocute.engine.step import TrainStep
+from elocute.run.building import build_task
+from elocute.run.config import build_config
 from elocute.run.drafting import draft_of
-from elocute.run.starting import build_task
+from elocute.store.folder import RunFolder
 from tests.corpora import entries_of, sing, write_manifest
 from tests.engine.toy import final_files, logged
 from tests.speech.test_transducer import ENCODERS
@@ -24,8 +25,8 @@ CPU = torch.device("cpu")
 
 
 def make_task(path, *overrides):
-    config = draft_of("conformer-tiny", overrides).build()
-    return build_task(config, RunFolder(path), CPU, is_new=True), config
+    config = build_config(draft_of("conformer-tiny", overrides))
+    return build_task(config, RunFolder(path), CPU, sources={}), config
 
 
 def first_batches(task, first, count):
@@ -33,6 +34,7 @@ def first_batches(task, first, count):
         return list(itertools.islice(batches, count))
 
 
+@pytest.mark.thorough
 def test_batches_do_not_depend_on_the_workers_or_the_starting_step(tmp_path, settings):
     alone = first_batches(make_task(tmp_path, *settings)[0], 0, 25)[3:]
     helped = first_batches(make_task(tmp_path, *settings, "data.workers=2")[0], 3, 22)
@@ -45,7 +47,11 @@ def test_micro_batches_give_the_whole_batchs_gradient(tmp_path, manifest, settin
     entries = entries_of(manifest)[:4]
     entries[0]["text"], entries[1]["text"] = "", "do " * 40  # the second is too long for CTC
     data = f"data.train={write_manifest(tmp_path / 'm.jsonl', entries)}"
-    options = (f"loss.mode={mode}", "loss.topology=standard", "loss.skip_tolerance=0")
+    options = (
+        f"model.head.loss.mode={mode}",
+        "model.head.loss.topology=standard",
+        "model.head.loss.skip_tolerance=0",
+    )
     task, config = make_task(
         tmp_path, *settings, data, *options, "model.dropout=0", "data.valid_fraction=0"
     )
@@ -53,7 +59,7 @@ def test_micro_batches_give_the_whole_batchs_gradient(tmp_path, manifest, settin
     assert (task.terms(batch)["transducer"].total, task.terms(batch)["ctc"].total) == (4, 3)
     for parameter in task.model.parameters():
         parameter.data += 0.05 * torch.randn_like(parameter)
-    train_step, results = TrainStep(task, config, Position(1, 1), CPU), []
+    train_step, results = TrainStep(task, config.engine, Position(1, 1), CPU), []
     for train_step.micro_batches in (1, 2, 4):
         task.model.zero_grad()
         results.append((train_step.accumulate(batch), [p.grad for p in train_step.parameters]))
@@ -171,20 +177,25 @@ def test_a_wav2vec2_encoder_is_transformers_own_and_stays_frozen(tmp_path, setti
     )
     shutil.rmtree(tmp_path / "hub")
     clips = [sing("do re"), sing("mi")]
-    found, frames = elocute.load(run).features(*pad(clips, torch.float32))
+    features, frames = elocute.load(run).features(*pad(clips, torch.float32))
     inputs = transformers.Wav2Vec2FeatureExtractor()(
         clips[1], sampling_rate=16_000, return_tensors="pt"
     )
     expected = theirs.wav2vec2(inputs.input_values).last_hidden_state[0]
-    torch.testing.assert_close(found[1, : frames[1]], expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(features[1, : frames[1]], expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("encoder", ["streaming", "lstm", "tfasr"])
 def test_each_encoder_takes_steps_in_bf16_and_resumes_exactly(tmp_path, settings, encoder):
-    own = (*settings, *ENCODERS[encoder], "train.precision=bf16", "train.activation_checkpointing=true")
-    own += (f"model.predictor.kind={encoder.replace('streaming', 'stateless')}",)
-    elocute.train("conformer-tiny", *own, out=tmp_path / "whole")
+    options = (
+        *settings,
+        *ENCODERS[encoder],
+        "train.precision=bf16",
+        "train.activation_checkpointing=true",
+    )
+    options += (f"model.head.predictor.kind={encoder.replace('streaming', 'stateless')}",)
+    elocute.train("conformer-tiny", *options, out=tmp_path / "whole")
     for _ in range(2):
-        elocute.train("conformer-tiny", *own, "train.job_steps=3", out=tmp_path / "parts")
+        elocute.train("conformer-tiny", *options, "train.job_steps=3", out=tmp_path / "parts")
     assert final_files(tmp_path / "parts") == final_files(tmp_path / "whole")
     assert logged(tmp_path / "whole")[0]["skipped_steps"] == 0

@@ -1,28 +1,36 @@
+import tempfile
+from pathlib import Path
+
 import pytest
 import torch
 
-from elocute.config.model import EncoderConfig
-from elocute.config.task import DecodeConfig
-from elocute.data.batching import pad
-from elocute.data.tokenizers import Characters
-from elocute.run.drafting import draft_of
-from elocute.speech.encoders.conformer import ConformerEncoder
+from elocute.data.padding import pad
+from elocute.data.tokenizers import Characters, save_tokenizer
 from elocute.layers import Dropout
-from elocute.speech.heads.transducer.greedy import GreedySearch
-from elocute.speech.asr.recognizer import Recognizer
+from elocute.run.config import build_config
+from elocute.run.drafting import draft_of
+from elocute.run.loading import Origin, set_origin
+from elocute.speech.encoders.conformer import ConformerConfig
+from elocute.speech.features.kaldi import KaldiConfig, KaldiFilterbank
+from elocute.speech.search import DecodeConfig
 from tests.corpora import SMALL_MODEL, sing
 
+KALDI = KaldiFilterbank(KaldiConfig())
 PREDICTORS = [
-    ("model.predictor.context=1",),
-    ("model.predictor.context=3",),
-    ("model.predictor.kind=lstm", "model.predictor.layers=2"),
-    ("model.predictor.kind=mlperf", "model.predictor.layers=2"),
+    ("model.head.predictor.context=1",),
+    ("model.head.predictor.context=3",),
+    ("model.head.predictor.kind=lstm", "model.head.predictor.layers=2"),
+    ("model.head.predictor.kind=mlperf", "model.head.predictor.layers=2"),
     (
-        "model.predictor.kind=tfasr",
-        "model.predictor.layers=2",
-        "model.predictor.projection_width=9",
+        "model.head.predictor.kind=tfasr",
+        "model.head.predictor.layers=2",
+        "model.head.predictor.projection_width=9",
     ),
-    ("model.predictor.kind=tfasr", "model.predictor.cell=gru", "model.predictor.embedding_width=7"),
+    (
+        "model.head.predictor.kind=tfasr",
+        "model.head.predictor.cell=gru",
+        "model.head.predictor.embedding_width=7",
+    ),
 ]
 TFASR = ("features.kind=tfasr", "model.encoder.kind=tfasr", "model.encoder.normalize=utterance_all")
 ENCODERS = {
@@ -35,14 +43,17 @@ ENCODERS = {
         "model.encoder.normalize=utterance_bins",
     ),
     "tfasr": (*TFASR, "model.encoder.kernel_size=8"),
-    "vgg": (*TFASR, "model.encoder.tfasr={vgg_channels: [2, 3], relative: false}"),
+    "vgg": (*TFASR, "model.encoder.vgg_channels=[2, 3]", "model.encoder.relative=false"),
 }
 
 
 def random_model(*overrides):
     torch.manual_seed(0)
-    config = draft_of("conformer-tiny", [*SMALL_MODEL, *overrides]).build()
-    model = Recognizer(config, Characters("abc")).eval().requires_grad_(False)
+    config = build_config(draft_of("conformer-tiny", [*SMALL_MODEL, *overrides])).task
+    with tempfile.TemporaryDirectory() as folder:
+        save_tokenizer(Characters("abc"), Path(folder))
+        model = config.build_model(Path(folder)).eval().requires_grad_(False)
+    set_origin(model, Origin(Path(folder), config))
     for parameter in model.parameters():  # many start at zero, which would hide a leak
         parameter += 0.2 * torch.randn_like(parameter)
     return model
@@ -57,8 +68,8 @@ def test_an_utterance_does_not_depend_on_its_neighbours(encoder):
     assert together.isfinite().all()
     assert lengths[1] == 0 < lengths[4]
     for row, length, waveform in zip(together, lengths, waveforms, strict=True):
-        alone, own_length = model(*pad([waveform], torch.float32))
-        assert own_length == length
+        alone, length_alone = model(*pad([waveform], torch.float32))
+        assert length_alone == length
         assert alone.shape[1] == max(length, 1)
         torch.testing.assert_close(row[:length], alone[0, :length], atol=1e-4, rtol=1e-4)
 
@@ -66,7 +77,8 @@ def test_an_utterance_does_not_depend_on_its_neighbours(encoder):
 @pytest.mark.parametrize("predictor", PREDICTORS)
 @pytest.mark.parametrize("limit", [1, 3])
 def test_batched_greedy_search_equals_the_textbook_loop(predictor, limit):
-    model = random_model(*predictor)
+    standard = "model.head.loss.topology=standard"
+    model = random_model(*predictor, standard, f"model.head.max_symbols_per_frame={limit}")
     encoded, lengths = torch.randn(4, 25, 32), torch.tensor([25, 0, 9, 17])
 
     def one(frames):
@@ -82,22 +94,22 @@ def test_batched_greedy_search_equals_the_textbook_loop(predictor, limit):
 
     expected = [one(frames[:length]) for frames, length in zip(encoded, lengths, strict=True)]
     assert len(expected[0]) > 3
-    search = GreedySearch(model, DecodeConfig(max_symbols_per_frame=limit), 4)
-    assert [found.tokens for found in search.advance(encoded, lengths)] == expected
+    hypotheses = model.head().greedy_search(encoded, lengths, DecodeConfig())
+    assert [hypothesis.tokens for hypothesis in hypotheses] == expected
 
 
 @pytest.mark.parametrize("predictor", PREDICTORS)
 def test_no_dropout_means_none_anywhere(predictor):
-    model = random_model(*predictor, "model.dropout=0", "model.joiner.dropout=0.5").train()
+    model = random_model(*predictor, "model.dropout=0", "model.head.joiner.dropout=0.5").train()
     batch, tokens = pad([sing("do")], torch.float32), torch.full((8, 9), 2)
     assert torch.equal(model(*batch)[0], model(*batch)[0])
-    assert torch.equal(model.predict(tokens), model.predict(tokens))
-    assert model.joiner_dropout == 0
+    assert torch.equal(model.head().predict(tokens), model.head().predict(tokens))
+    assert model.head().joiner_dropout == 0
 
 
 def test_a_deep_new_encoder_has_a_tame_gradient_at_masked_frames():
     torch.manual_seed(0)
-    encoder = ConformerEncoder(EncoderConfig(width=32, subsampling_channels=4), 80, dropout=0)
+    encoder = ConformerConfig(width=32, subsampling_channels=4).build(KALDI, dropout=0)
     masked = (torch.arange(60) > 30)[None, :, None]
     encoded, _ = encoder(torch.randn(1, 60, 80), torch.tensor([60]), masked)
     (encoded * torch.randn_like(encoded)).mean().backward()
@@ -114,14 +126,14 @@ def test_a_deep_new_encoder_has_a_tame_gradient_at_masked_frames():
 )
 def test_recipes_have_the_published_encoders(recipe, shape, millions):
     """Relative positions would add a matrix to each block; rotary ones have none."""
-    own = draft_of(recipe).build().model.encoder
+    config = build_config(draft_of(recipe)).task.model.encoder
     with torch.device("meta"):
-        size = sum(p.numel() for p in ConformerEncoder(own, 80, 0).parameters())
-    assert (own.blocks, own.width, own.heads, own.kernel_size) == (*shape, 32)
-    assert (size + own.blocks * own.width**2) / 1e6 == pytest.approx(millions, rel=0.01)
+        size = sum(p.numel() for p in config.build(KALDI, 0).parameters())
+    assert (config.blocks, config.width, config.heads, config.kernel_size) == (*shape, 32)
+    assert (size + config.blocks * config.width**2) / 1e6 == pytest.approx(millions, rel=0.01)
 
 
-def test_dropout_keeps_its_share_and_the_mean():
+def test_dropout_keeps_its_fraction_and_the_mean():
     torch.manual_seed(0)
     dropped = Dropout(0.3)(torch.ones(501, 399))
     assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.7], rel=1e-4)
