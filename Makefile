@@ -37,7 +37,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports --no-cache
 
 docs: $(VENV)/.dev
-	$(BIN)/python -m tests.config.reference > docs/config.md
+	$(BIN)/python -m tests.manual
 
 bench: $(PEERS)/.installed $(VENV)/.demo
 	mkdir -p build

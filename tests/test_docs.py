@@ -1,30 +1,34 @@
-"""The manual's commands, configs and snippets run, with the recipes cut down to a few steps."""
+"""The manual is current, and its examples run, with the recipes cut down to a few steps."""
 
 import json
 import re
 import shlex
 import shutil
-from pathlib import Path
 
 import jsonschema
 import pytest
 
+import elocute
+from elocute import registry
 from elocute.compat import ernie, launcher, mlperf, tfasr
-from elocute.run.json_schema import json_schema
 from elocute.config.yaml_files import parse_yaml
+from elocute.extend import EncoderConfig, LoggerConfig
+from elocute.run.config import all_possible_keys, build_config
 from elocute.run.drafting import draft_of
 from elocute.run.recipes import RECIPES
 from tests import corpora, old_configs
 from tests.compat.test_ernie import CONFIG
 from tests.compat.test_mlperf import TINY
+from tests.manual import DOCS, GENERATED
 
-ROOT = Path(__file__).parents[1]
-FIRST = ["README.md", "docs/pretraining.md"]  # they make the runs that the others use
+ROOT = DOCS.parent
+FIRST = ["README.md", "docs/training.md", "docs/pretraining.md"]  # they make the others' runs
 PAGES = list(
     dict.fromkeys(
-        [*FIRST, "CONTRIBUTING.md", *(f"docs/{x.name}" for x in sorted(ROOT.glob("docs/*.md")))]
+        [*FIRST, "CONTRIBUTING.md", *(f"docs/{x.name}" for x in sorted(DOCS.glob("*.md")))]
     )
 )
+RUN_ELSEWHERE = "docs/extending.md"  # by test_plugins.py
 BLOCK = re.compile(r"(<!-- not run: .* -->\n)?```(\w+)\n((?s:.*?))```")
 
 
@@ -37,7 +41,7 @@ def workplace(tmp_path_factory, manifest, text_file):
         corpora.write_manifest(folder / f"{name}.jsonl", entries)
     shutil.copy(entries[0]["audio_filepath"], folder / "clip.wav")
     shutil.copy(text_file, folder / "corpus.txt")
-    corpora.topic_table(folder / "reviews.csv")
+    corpora.topic_table(folder / "messages.csv")
     corpora.sound_folder(folder / "sounds")
     (folder / "long").mkdir()
     shutil.copy(folder / "clip.wav", folder / "long")
@@ -60,34 +64,88 @@ def workplace(tmp_path_factory, manifest, text_file):
                 "train": {"max_steps": 3},
                 "checkpoint": {"every_steps": 1},
             }
-            (folder / f"{name}.yaml").write_text(json.dumps(brief))
+            (folder / f"{name}.yaml").write_text(f"# {name}, briefly.\n{json.dumps(brief)}")
             patch.setitem(RECIPES, name, folder / f"{name}.yaml")
         yield folder
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_a_pages_examples_run_and_its_links_lead_somewhere(workplace, page, elocute_cli):
-    text = (ROOT / page).read_text()
-    for skipped, language, code in BLOCK.findall(text):
+def commands_in(language, code):
+    """Each `elocute` command's arguments, and the error that the manual shows for it, if any.
+
+    An `sh` block holds only commands. In a `text` block, each follows `$ ` and precedes its output.
+    """
+    code = code.replace("\\\n", "")
+    parts = code.splitlines() if language == "sh" else f"\n{code}".split("\n$ ")[1:]
+    for part in parts:
+        line, _, output = part.partition("\n")
+        words = shlex.split(line, comments=True)
+        if words[:1] == ["elocute"]:
+            arguments = [word for word in words[1:] if not word.startswith("train.max_steps=")]
+            yield arguments, output if output.startswith("error:") else None
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("page", [page for page in PAGES if page != RUN_ELSEWHERE])
+def test_a_pages_examples_run(workplace, page, elocute_cli):
+    namespace = {}  # a page's snippets build on one another
+    for skipped, language, code in BLOCK.findall((ROOT / page).read_text()):
         if language == "python":
-            exec(compile(code, page, "exec"), {}) if not skipped else compile(code, page, "exec")
+            program = compile(code, page, "exec")
+            if not skipped:
+                exec(program, namespace)
         elif language == "yaml":
-            jsonschema.validate(tree := parse_yaml(code, page)[0], json_schema())
-            draft_of(tree).build()
-        elif language == "sh" and not skipped:
-            commands = (
-                shlex.split(line, comments=True) for line in code.replace("\\\n", "").splitlines()
-            )
-            for command in (words[1:] for words in commands if words[:1] == ["elocute"]):
+            tree = parse_yaml(code, page)[0]
+            jsonschema.validate(tree, elocute.schema())
+            build_config(draft_of(tree))
+        elif language in ("sh", "text") and not skipped:
+            for command, error in commands_in(language, code):
                 status, _, err = elocute_cli(*command)
-                assert status == 0, (command, err)
-    for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", text):
+                assert bool(status) == bool(error), (command, err)
+                assert not error or " ".join(error.split()) in " ".join(err.split())
+
+
+def anchors_of(path):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", path.read_text()), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_pages_links_lead_somewhere(page):
+    prose = BLOCK.sub("", (ROOT / page).read_text())
+    for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", prose):
         path = (ROOT / page).parent / target if target else ROOT / page
         assert path.exists(), target
-        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-        assert not anchor or anchor in [
-            re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings
-        ]
+        assert not anchor or anchor in anchors_of(path), f"{target}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page for page in PAGES if page != "README.md" and f"]({page})" not in readme] == []
+
+
+@pytest.mark.parametrize("name", GENERATED)
+def test_a_generated_page_is_current(name):
+    assert (DOCS / name).read_text("utf-8") == GENERATED[name](), "run `make docs`"
+
+
+def test_plugins_stay_out_of_the_config_reference(monkeypatch):
+    before = GENERATED["config.md"]()
+    monkeypatch.setattr(registry, "_registered", {})
+
+    @elocute.register("outside")
+    class OutsideEncoder(EncoderConfig):
+        depth: int = 1
+
+    @elocute.register("outside")
+    class OutsideLogger(LoggerConfig):
+        address: str = ""
+
+    assert GENERATED["config.md"]() == before
+
+
+def test_every_key_is_described(monkeypatch):
+    monkeypatch.setattr(registry.Registry, "names", registry.Registry.built_in_names)
+    assert [x.key for x in all_possible_keys() if not x.field.description] == []
 
 
 @pytest.mark.parametrize(
@@ -95,7 +153,7 @@ def test_a_pages_examples_run_and_its_links_lead_somewhere(workplace, page, eloc
     [(mlperf, "mlperf-rnnt"), (tfasr, "tfasr"), (ernie, "ernie"), (launcher, "clusters")],
 )
 def test_every_flag_is_described(program, page):
-    text = (ROOT / f"docs/{page}.md").read_text()
+    text = (DOCS / f"{page}.md").read_text()
     flags = (
         action.option_strings[0]
         for action in program.parser()._actions[1:]
