@@ -19,8 +19,8 @@ def tokens_per_second(text: str, *runs: list[str]) -> float:
         folders = [Path(scratch) / str(index) for index in range(len(runs))]
         options = {"env": os.environ | {"OMP_NUM_THREADS": "1"}, "stderr": subprocess.DEVNULL}
         jobs = [
-            subprocess.Popen([*command, *own, "--out", out], **options)
-            for own, out in zip(runs, folders, strict=True)
+            subprocess.Popen([*command, *settings, "--out", out], **options)
+            for settings, out in zip(runs, folders, strict=True)
         ]
         if any([job.wait() for job in jobs]):  # noqa: C419
             sys.exit(f"this failed: {' '.join(command)}")

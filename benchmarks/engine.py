@@ -13,13 +13,15 @@ from pathlib import Path
 
 import torch
 
-from elocute.engine.optimizers.state import build_optimizer
-from elocute.store.folder import RunFolder
+from elocute.engine.optimizers.base import build_optimizer
 from elocute.engine.schedule import learning_rate
 from elocute.engine.trainer import Trainer
-from elocute.run.drafting import resolve
-from elocute.run.starting import build_task
-from elocute.speech.asr.losses import loss_sums
+from elocute.run.building import build_task
+from elocute.run.config import build_config
+from elocute.run.drafting import draft_of
+from elocute.speech.asr.losses import head_sums
+from elocute.speech.encoding import encode
+from elocute.store.folder import RunFolder
 
 WARM_UP = 10
 
@@ -27,23 +29,28 @@ WARM_UP = 10
 def measure(manifest: Path, steps: int, ema_decay: float, folder: RunFolder) -> str:
     settings = [f"data.train={manifest}", f"train.max_steps={steps + 1}", "train.eval_every=0"]
     settings.append("data.cache=false")  # or whichever goes first would fill it for the other
-    config, _ = resolve("conformer-tiny", [*settings, f"train.ema_decay={ema_decay}"])
+    config = build_config(draft_of("conformer-tiny", [*settings, f"train.ema_decay={ema_decay}"]))
+    optim = config.engine.optim
     device = torch.device("cpu")
-    task = build_task(config, folder, device, is_new=True)
+    task = build_task(config, folder, device, sources={})
     model = copy.deepcopy(task.model)
-    optimizer = build_optimizer(config.optim, model)
+    optimizer = build_optimizer(optim, model)
     average = torch.optim.swa_utils.AveragedModel(
         model, multi_avg_fn=torch.optim.swa_utils.get_ema_multi_avg_fn(ema_decay)
     )
-    source, bare, engine = task.batches(0), [], []
+    ctc_weight = config.task.model.aux_heads["ctc"].weight
+    source = task.batches(0)
+    bare = []
+    engine = []
 
     def bare_step(step, batch):
         start = time.perf_counter()
         for group in optimizer.param_groups:
-            group["lr"] = learning_rate(config.optim, step, steps + 1)
-        sums = loss_sums(model, batch)
-        ((sums["transducer"] + config.loss.ctc_weight * sums["ctc"]) / len(batch.audio)).backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), config.optim.clip_norm)
+            group["lr"] = learning_rate(optim, step, steps + 1)
+        frames, lengths = encode(model, batch, config.task.augment)
+        sums = head_sums(model, model.heads.values(), batch, frames, lengths)
+        ((sums["transducer"] + ctc_weight * sums["ctc"]) / len(batch.audio)).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), optim.clip_norm)
         optimizer.step()
         optimizer.zero_grad()
         if ema_decay:
@@ -61,7 +68,7 @@ def measure(manifest: Path, steps: int, ema_decay: float, folder: RunFolder) -> 
                 bare_step(step, batch)
 
     task.batches = taking_turns
-    Trainer(task, config, folder, device).run()
+    Trainer(task, config.engine, folder, device).run()
     ours, theirs = (statistics.mean(times[WARM_UP:steps]) for times in (engine, bare))
     return (
         f"EMA {'on' if ema_decay else 'off'}: engine {ours * 1e3:.1f} ms a step, "

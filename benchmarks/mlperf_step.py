@@ -19,12 +19,14 @@ import torch
 from torch.nn import functional
 
 from benchmarks.memory import with_peak_bytes
-from elocute.engine.step import TrainStep
 from elocute.engine.position import Position
-from elocute.store.folder import RunFolder
-from elocute.run.drafting import draft_of
-from elocute.run.starting import build_task
+from elocute.engine.step import TrainStep
 from elocute.messages import only_errors
+from elocute.run.building import build_task
+from elocute.run.config import build_config
+from elocute.run.drafting import draft_of
+from elocute.speech.encoding import encode
+from elocute.store.folder import RunFolder
 
 FRAMES, LABELS = (250, 240, 225, 210, 200, 190, 170, 150), (68, 55, 62, 50, 58, 44, 47, 36)
 ALPHABET, ROUNDS = "".join(map(chr, range(0x4E00, 0x4E00 + 1023))), 3
@@ -44,7 +46,7 @@ def plain_step(train_step: TrainStep, batch) -> float:
     import torchaudio
 
     model = train_step.task.model
-    encoded, frames = model.encode(batch)
+    encoded, frames = encode(model, batch, train_step.task.config.augment)
     enc = model.joiner.from_encoder(encoded)
     pred = model.joiner.from_predictor(model.predictor(batch.tokens))
     logits = model.joiner.output(functional.dropout((enc[:, :, None] + pred[:, None]).relu(), 0.3))
@@ -63,14 +65,18 @@ def start(folder: Path, name: str) -> float:
     global _step
     settings = [f"data.train={folder / 'm.jsonl'}", "data.batch_size=8", "data.valid_fraction=0"]
     settings += [f"tokenizer.alphabet={ALPHABET}", "augment.stretch=null"]
-    config, device = draft_of("rnnt-mlperf", settings).build(), torch.device("cpu")
+    config = build_config(draft_of("rnnt-mlperf", settings))
+    device = torch.device("cpu")
     with only_errors():
-        task = build_task(config, RunFolder(folder / name), device, is_new=True)
-    train_step, batch = TrainStep(task, config, Position(10**6, 10**4), device), next(task.batches(0))
+        task = build_task(config, RunFolder(folder / name), device, sources={})
+    train_step = TrainStep(task, config.engine, Position(10**6, 10**4), device)
+    batch = next(task.batches(0))
 
     def _step() -> float:
         return (
-            train_step.step(batch).values["loss"] if name == "elocute" else plain_step(train_step, batch)
+            train_step.run(batch).values["loss"]
+            if name == "elocute"
+            else plain_step(train_step, batch)
         )
 
     return _step()
@@ -88,12 +94,16 @@ def main(folder: Path) -> None:
     pools = {name: ProcessPoolExecutor(1, context) for name in ("elocute", "plain")}
     losses = {name: pool.submit(start, folder, name).result() for name, pool in pools.items()}
     rounds = [[pool.submit(measure).result() for pool in pools.values()] for _ in range(ROUNDS)]
-    found = [
-        list(map(statistics.median, zip(*own, strict=True))) for own in zip(*rounds, strict=True)
-    ]
-    for name, (seconds, peak) in zip(pools, found, strict=True):
-        print(f"{name}: {seconds:.2f} s, {peak / 2**20:,.0f} MiB, first loss {losses[name]:.1f}")
-    print(f"speed x {found[1][0] / found[0][0]:.2f}, memory x {found[0][1] / found[1][1]:.2f}")
+    seconds = {}
+    peaks = {}
+    for name, measurements in zip(pools, zip(*rounds, strict=True), strict=True):
+        seconds[name], peaks[name] = map(statistics.median, zip(*measurements, strict=True))
+        print(
+            f"{name}: {seconds[name]:.2f} s, {peaks[name] / 2**20:,.0f} MiB, "
+            f"first loss {losses[name]:.1f}"
+        )
+    speed = seconds["plain"] / seconds["elocute"]
+    print(f"speed x {speed:.2f}, memory x {peaks['elocute'] / peaks['plain']:.2f}")
 
 
 if __name__ == "__main__":

@@ -16,12 +16,13 @@ import torch
 import transformers
 from huggingface_hub import hf_hub_download
 
-from elocute.engine.step import TrainStep
 from elocute.engine.position import Position
-from elocute.store.folder import RunFolder
-from elocute.run.drafting import draft_of
-from elocute.run.starting import build_task
+from elocute.engine.step import TrainStep
 from elocute.messages import only_errors
+from elocute.run.building import build_task
+from elocute.run.config import build_config
+from elocute.run.drafting import draft_of
+from elocute.store.folder import RunFolder
 
 SIZES = {"tiny": (2, 128, 2, 32, 22), "base": (12, 768, 12, 16, 8)}  # and batch size, and steps
 WARM_UP = 2
@@ -52,10 +53,11 @@ def measure(text: Path, size: str, folder: Path) -> str:
     settings += [
         f"model.bert={{layers: {layers}, width: {width}, heads: {heads}, attention_dropout: 0.1}}"
     ]
-    config, device = draft_of("bert-tiny", settings).build(), torch.device("cpu")
+    config = build_config(draft_of("bert-tiny", settings))
+    device = torch.device("cpu")
     with only_errors():
-        task = build_task(config, RunFolder(folder), device, is_new=True)
-    train_step = TrainStep(task, config, Position(steps, steps), device)
+        task = build_task(config, RunFolder(folder), device, sources={})
+    train_step = TrainStep(task, config.engine, Position(steps, steps), device)
     source = task.batches(0)
     again = task.batches(0)
     batches, ours, theirs = [next(again) for _ in range(steps)], [], []
@@ -65,7 +67,7 @@ def measure(text: Path, size: str, folder: Path) -> str:
 
         def on_step_end(self, *_, **__):
             theirs.append((middle := time.perf_counter()) - self.began)
-            train_step.step(next(source))
+            train_step.run(next(source))
             self.began = time.perf_counter()
             ours.append(self.began - middle)
 

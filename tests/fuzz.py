@@ -19,10 +19,9 @@ import numpy as np
 
 from elocute.compat.mlperf_yaml import apply_model_yaml
 from elocute.compat.tfasr import parser, translate
-from elocute.config.loading import Draft
-from elocute.config.task import ClassifyConfig
+from elocute.config.draft import Draft
 from elocute.data.protobuf import delimited, varint
-from elocute.data.readers import read_corpus
+from elocute.data.readers.base import read_corpus
 from elocute.data.readers.entries import ReadOptions
 from elocute.data.subtitles import read_cues
 from elocute.data.text.labelled import read_labelled
@@ -30,8 +29,9 @@ from elocute.data.text.sources import Phrases, read_text_file, text_files
 from elocute.data.text.wordpiece import Vocabulary, read_vocabulary
 from elocute.data.tfrecord import bytes_example, masked_crc, write_records
 from elocute.errors import ElocuteError
-from elocute.run.drafting import draft_of
 from elocute.messages import only_errors
+from elocute.run.config import build_config
+from elocute.run.drafting import draft_of
 from elocute.text.importers.paddle import FluidFolder, read_pdparams
 from elocute.text.importers.tensorflow import Bundle
 from tests.old_configs import MLPERF, TFASR
@@ -84,12 +84,12 @@ def tensorflow(path):
 
 def mlperf_yaml(path):
     apply_model_yaml(draft := draft_of("rnnt-mlperf"), path)
-    draft.build()
+    build_config(draft)
 
 
 def tfasr_yaml(path):
     translate(parser().parse_args(["--config", str(path)]), draft := Draft(), [])
-    draft.build()
+    build_config(draft)
 
 
 def integers(*values):
@@ -125,7 +125,7 @@ TARGETS = {
         "1\n00:00:01,000 --> 00:00:02,000\n<i>hi</i>\n",
         lambda x: [*read_cues(x)],
     ),
-    "labelled": ("t.tsv", 'text\tlabel\n"hi"\t1\n', lambda x: read_labelled([x], ClassifyConfig())),
+    "labelled": ("t.tsv", 'text\tlabel\n"hi"\t1\n', lambda x: read_labelled([x])),
     "vocabulary": (
         "v.txt",
         "".join(f"{x}\t{i}\n" for i, x in enumerate(TOKENS[:7])),
@@ -153,12 +153,12 @@ TARGETS = {
     "config": (
         "c.yaml",
         "extends: conformer-tiny\noptim: &a {lr: 1e-3}\ndata:\n  train: [a]\n",
-        lambda x: draft_of(x).build(),
+        lambda x: build_config(draft_of(x)),
     ),
     "lingvo": (
         "params.txt",
         "train.max_steps : 5\nmodel : 'a\\'b'\ninput.file_pattern : 'a.json'\n",
-        lambda x: draft_of(x).build(),
+        lambda x: build_config(draft_of(x)),
     ),
     "mlperf_yaml": ("m.yaml", MLPERF, mlperf_yaml),
     "tfasr_yaml": ("c.yml", TFASR, tfasr_yaml),
@@ -192,8 +192,8 @@ def fuzz(name, flags):
                     atheris.instrument_func(value)
     folder = Path(tempfile.mkdtemp())
     os.environ["ELOCUTE_CACHE"] = str(folder / "cache")
-    for own in ("seeds", "files"):
-        (folder / own).mkdir()
+    for subfolder in ("seeds", "files"):
+        (folder / subfolder).mkdir()
     (folder / "seeds/sample").write_bytes(sample_of(name))
 
     def try_one(data):

@@ -4,7 +4,7 @@ import json
 
 import yaml
 
-from elocute.config.section import merge
+from elocute.config.trees import merge
 from elocute.data.corpus import Corpus
 
 MLPERF = """\
@@ -154,7 +154,9 @@ def write_config(path, text, *changes):
 
 def write_old_manifests(manifest, folder, valid_fraction=0.05):
     """train and valid, each as MLPerf's .json and TensorFlowASR's .tsv."""
-    for name, corpus in zip(("train", "valid"), Corpus([manifest]).split(valid_fraction), strict=True):
+    for name, corpus in zip(
+        ("train", "valid"), Corpus([manifest]).split(valid_fraction), strict=True
+    ):
         rows = [(x.audio, s, x.text) for x, s in zip(corpus, corpus.seconds.tolist(), strict=True)]
         items = [
             {"files": [{"fname": path, "speed": 1}], "original_duration": s, "transcript": text}

@@ -8,10 +8,10 @@ import sklearn.metrics
 import torch
 
 import elocute
-from elocute.config.task import ClassifyConfig
-from elocute.data.batching import pad
+from elocute.data.padding import pad
 from elocute.data.text.labelled import read_labelled
 from elocute.model_maker import BaseHParams, audio_classifier, text_classifier
+from elocute.run.loading import origin_of
 from tests.corpora import SMALL_MODEL, sing, sound_folder, topic_table
 from tests.engine.toy import logged
 
@@ -45,13 +45,15 @@ def test_the_loss_is_the_weighted_sum_over_the_batch_size(tmp_path, given, weigh
         "optim.lr=1e-12",
     ]
     settings += [
-        f"train.class_weights={given}",
+        f"classify.class_weights={given}",
         f"classify.focal_gamma={gamma}",
         "train.gradient_accumulation_steps=3",
     ]
     run = elocute.train("text-classifier", *settings, "train.max_steps=1", out=tmp_path / "run")
-    found = elocute.load(run).classify(texts)
-    right = np.array([[*x.scores.values()][label] for x, label in zip(found, labels, strict=True)])
+    predictions = elocute.load(run).classify(texts)
+    right = np.array(
+        [[*x.scores.values()][label] for x, label in zip(predictions, labels, strict=True)]
+    )
     expected = np.sum(np.take(weights, labels) * (1 - right) ** gamma * -np.log(right)) / 4
     assert logged(run)[0]["loss"] == pytest.approx(expected, rel=1e-5)
 
@@ -60,17 +62,17 @@ def test_figures_equal_scikit_learns(topics, tmp_path, elocute_cli):
     run = elocute.train(
         "text-classifier", f"data.train={topics}", "train.max_steps=6", out=tmp_path / "run"
     )
-    found = json.loads(
+    scores = json.loads(
         elocute_cli("eval", run, "--data", topics, "--json", "--details", tmp_path / "rows")[1]
     )
     rows = [json.loads(line) for line in (tmp_path / "rows").read_text().splitlines()]
     pairs = [[row[key] for row in rows] for key in ("reference", "label")]
-    assert 0.4 < found["accuracy"] == sklearn.metrics.accuracy_score(*pairs) < 1
-    assert found["confusion"] == sklearn.metrics.confusion_matrix(*pairs).tolist()
+    assert 0.4 < scores["accuracy"] == sklearn.metrics.accuracy_score(*pairs) < 1
+    assert scores["confusion"] == sklearn.metrics.confusion_matrix(*pairs).tolist()
     expected = np.transpose(
         sklearn.metrics.precision_recall_fscore_support(*pairs, zero_division=0)
     )
-    np.testing.assert_allclose([[*own.values()] for own in found["classes"].values()], expected)
+    np.testing.assert_allclose([[*row.values()] for row in scores["classes"].values()], expected)
     assert "precision" in elocute_cli("eval", run)[1]
     elocute_cli("report", run)
     assert "Taken for &lt;b&gt;pets" in (run / "report.html").read_text()
@@ -105,7 +107,7 @@ def test_audio_is_classified_whatever_is_beside_it(sounds, tone_run, tmp_path, p
     paths = sorted(sounds.glob("*/*.wav"))
     assert [x.label for x in model.classify(paths)] == [path.parent.name for path in paths]
     clips = [sing("do"), sing("mi re fa")]
-    together, alone = (model.logits(*pad(own, torch.float32))[0] for own in (clips, clips[:1]))
+    together, alone = (model.logits(*pad(batch, torch.float32))[0] for batch in (clips, clips[:1]))
     torch.testing.assert_close(together, alone, atol=1e-4, rtol=0)
     if pretrained:
         torch.testing.assert_close(
@@ -127,7 +129,7 @@ def test_model_makers_calls(topics, tmp_path):
     assert model.evaluate(test)[1] == 1
     assert hparams.steps_per_epoch == 9
     assert logged(model.run)[-1]["step"] == 180
-    assert elocute.load(model.run).config.train.class_weights == {"music": 2}
+    assert origin_of(elocute.load(model.run)).config.classify.class_weights == {"music": 2}
     assert model.export_model("topics.onnx").exists()
     assert (tmp_path / "out/labels.txt").read_text().split() == data.label_names
     with pytest.raises(ValueError, match="are 6 training examples, but batch_size is 10"):
@@ -151,14 +153,14 @@ def test_model_makers_bert_and_audio(topics, sounds, bert_run, tone_run):
     )
 
     clips = audio_classifier.Dataset.from_folder(sounds)
-    own = audio_classifier.AudioClassifierOptions(
+    audio_options = audio_classifier.AudioClassifierOptions(
         audio_classifier.HParams(5e-3, 6, 8), init=str(tone_run)
     )
     assert (
-        audio_classifier.AudioClassifier.create(clips, clips, own).confusion_matrix(clips)
+        audio_classifier.AudioClassifier.create(clips, clips, audio_options).confusion_matrix(clips)
         == (8 * np.eye(3)).tolist()
     )
-    for folder in (hparams.export_dir, own.hparams.export_dir):
+    for folder in (hparams.export_dir, audio_options.hparams.export_dir):
         shutil.rmtree(folder)
 
 
@@ -194,4 +196,4 @@ def test_likely_slips_in_a_table_are_pointed_out(tmp_path, capsys):
 
 def test_a_label_that_pandas_made_a_float(tmp_path):
     (tmp_path / "t.jsonl").write_text('{"text": "a", "label": 1.0}\n{"text": "b", "label": 1}')
-    assert [x.label for x in read_labelled([tmp_path / "t.jsonl"], ClassifyConfig())] == ["1", "1"]
+    assert [x.label for x in read_labelled([tmp_path / "t.jsonl"])] == ["1", "1"]

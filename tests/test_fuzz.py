@@ -4,7 +4,7 @@ import pytest
 
 from tests.fuzz import TARGETS, accepts, sample_of
 
-PIECES = [
+FRAGMENTS = [
     *(bytes([x]) for x in b"\0\x01\x08\x0a\x12\x80\xff\"'[]{}:,;-*&\t "),
     b"",
     b"9" * 25,
@@ -23,5 +23,5 @@ def test_damage_gives_a_result_or_a_plain_error(tmp_path, name):
         data = bytearray(sample)
         for _ in range(draw.randint(1, 2)):
             at = draw.randrange(len(data))
-            data[at : at + draw.choice([0, 1, 1, 4])] = draw.choice(PIECES)
+            data[at : at + draw.choice([0, 1, 1, 4])] = draw.choice(FRAGMENTS)
         accepts(name, bytes(data), tmp_path)

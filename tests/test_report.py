@@ -5,10 +5,9 @@ from html.parser import HTMLParser
 
 import pytest
 
-from elocute.store.folder import RunFolder
-from elocute.task.evaluation import is_rate
-from elocute.task.training import Sample
 from elocute.run.report.page import mark_errors
+from elocute.store.folder import RunFolder
+from elocute.task.evaluation import Sample, is_rate
 from tests.engine.toy import ToyTask, run_toy
 
 MARKUP = "<script>document.title='ran'</script> <img src=x> &amp; \"q\""
@@ -52,6 +51,7 @@ def test_the_page_holds_curves_differences_and_examples_as_text(report):
     check(Page(report.read_text()))
 
 
+@pytest.mark.thorough
 def test_a_browser_sees_the_same(report, tmp_path):
     browser = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
     if not browser:

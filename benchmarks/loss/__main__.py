@@ -37,10 +37,10 @@ def _obstacle(name: str, inputs: shapes.Inputs) -> str | None:
     return None
 
 
-def _errors(found: list[np.ndarray], expected: list[np.ndarray]) -> Row:
+def _errors(actual: list[np.ndarray], expected: list[np.ndarray]) -> Row:
     errors = [
         float(np.linalg.norm(a - b) / np.linalg.norm(b))
-        for a, b in zip(found, expected, strict=False)
+        for a, b in zip(actual, expected, strict=False)
     ]
     return {"loss_error": errors[0], "gradient_error": max(errors[1:], default=None)}
 
@@ -133,9 +133,9 @@ def main() -> None:
         if shape == "trained" and not options.trained:
             print("`trained` is left out: give --trained\n")
             continue
-        found = measure(shape, options.only, options.rounds, options.trained)
-        print(table(found), end="\n\n", flush=True)
-        rows += found
+        measured = measure(shape, options.only, options.rounds, options.trained)
+        print(table(measured), end="\n\n", flush=True)
+        rows += measured
         if options.json:
             options.json.write_text(json.dumps(rows, indent=1))
     sys.exit("\n".join(disagreements(rows)) or 0)

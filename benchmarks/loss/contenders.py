@@ -65,9 +65,9 @@ def float64(x: Inputs) -> Step:
         return scores[:, :, 0].clone(), scores[:, :-1].gather(2, labels)[:, :, 0]
 
     def loss(one: Inputs) -> Tensor:
-        pieces = one.enc[0].split(max(1, 30_000 // one.pred.shape[1]))
-        run = partial(checkpoint, arcs, use_reentrant=False) if len(pieces) > 1 else arcs
-        blank, label = map(torch.cat, zip(*(run(one, piece) for piece in pieces), strict=True))
+        chunks = one.enc[0].split(max(1, 30_000 // one.pred.shape[1]))
+        run = partial(checkpoint, arcs, use_reentrant=False) if len(chunks) > 1 else arcs
+        blank, label = map(torch.cat, zip(*(run(one, chunk) for chunk in chunks), strict=True))
         return -oracle.recurse(blank, label, one_per_frame=False)
 
     return _one_at_a_time(x.to(x.enc.device, torch.float64), loss)
@@ -90,7 +90,7 @@ def fast_rnnt_exact(x: Inputs) -> Step:
     return _step(lambda: fast_rnnt.rnnt_loss(_logits(x), **_fast_rnnt_arguments(x)), *x.parameters)
 
 
-def _cheap_logits(x: Inputs) -> list[Tensor]:
+def _simple_logits(x: Inputs) -> list[Tensor]:
     return [functional.linear(side, x.weight, x.bias) for side in (x.enc, x.pred)]
 
 
@@ -98,11 +98,11 @@ def fast_rnnt_pruned(x: Inputs) -> Step:
     import fast_rnnt
 
     def loss() -> Tensor:
-        common, (am, lm) = _fast_rnnt_arguments(x), _cheap_logits(x)
-        cheap, gradients = fast_rnnt.rnnt_loss_simple(lm, am, return_grad=True, **common)
+        common, (am, lm) = _fast_rnnt_arguments(x), _simple_logits(x)
+        simple, gradients = fast_rnnt.rnnt_loss_simple(lm, am, return_grad=True, **common)
         ranges = fast_rnnt.get_rnnt_prune_ranges(*gradients, common["boundary"], BAND)
         logits = _joint(x, *fast_rnnt.do_rnnt_pruning(x.enc, x.pred, ranges))
-        return fast_rnnt.rnnt_loss_pruned(logits, ranges=ranges, **common) + 0.5 * cheap
+        return fast_rnnt.rnnt_loss_pruned(logits, ranges=ranges, **common) + 0.5 * simple
 
     return _step(loss, *x.parameters)
 
@@ -118,11 +118,11 @@ def elocute_pruned(x: Inputs) -> Step:
     from elocute.loss import pruned_transducer_loss
 
     def loss() -> Tensor:
-        cheap_logits = dict(zip(("enc_logits", "pred_logits"), _cheap_logits(x), strict=True))
-        banded, cheap = pruned_transducer_loss(
-            *x.arguments, **cheap_logits, band=BAND, reduction="sum", dropout=x.dropout
+        simple_logits = dict(zip(("enc_logits", "pred_logits"), _simple_logits(x), strict=True))
+        banded, simple = pruned_transducer_loss(
+            *x.arguments, **simple_logits, band=BAND, reduction="sum", dropout=x.dropout
         )
-        return banded + 0.5 * cheap
+        return banded + 0.5 * simple
 
     return _step(loss, *x.parameters)
 
@@ -144,12 +144,12 @@ def elocute_on_logits(x: Inputs) -> Step:
 
 
 def floor(x: Inputs) -> Step:
-    """One product over the unpadded nodes, in large pieces, into memory that is mapped already."""
-    piece = min(x.nodes, 2**18 if x.enc.is_cuda else 2**14)
+    """One product over the unpadded nodes, in large chunks, into memory that is mapped already."""
+    chunk = min(x.nodes, 2**18 if x.enc.is_cuda else 2**14)
     weight = x.weight.detach()
-    hidden = torch.randn(piece, weight.shape[1]).relu().to(weight)
-    logits = weight.new_zeros(piece, len(weight))
-    sizes = [min(piece, x.nodes - start) for start in range(0, x.nodes, piece)]
+    hidden = torch.randn(chunk, weight.shape[1]).relu().to(weight)
+    logits = weight.new_zeros(chunk, len(weight))
+    sizes = [min(chunk, x.nodes - start) for start in range(0, x.nodes, chunk)]
 
     def step() -> tuple[Tensor, ...]:
         for size in sizes:

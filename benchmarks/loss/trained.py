@@ -8,8 +8,8 @@ import torch
 
 import elocute
 from elocute.data.audio import read_audio
-from elocute.data.batching import pad
 from elocute.data.corpus import Corpus
+from elocute.data.padding import pad
 
 UTTERANCES, JOINED = 8, 6
 
@@ -40,7 +40,11 @@ if __name__ == "__main__":
     parser.add_argument("an4", type=Path, help="a folder with train.jsonl and test.jsonl")
     parser.add_argument("out", type=Path, help="a folder for the run and for trained.npz")
     options = parser.parse_args()
-    settings = ("loss.topology=standard", "train.epochs=15", "model.joiner.width=128")
+    settings = (
+        "model.head.loss.topology=standard",
+        "train.epochs=15",
+        "model.head.joiner.width=128",
+    )
     data = f"data.train={options.an4 / 'train.jsonl'}"
     run = elocute.train("conformer-tiny", data, *settings, out=options.out / "an4")
     export(run, options.an4 / "test.jsonl", options.out / "trained.npz")

@@ -47,12 +47,12 @@ def test_defaults(ernie):
     config = yaml.safe_load(ernie("--print_config", "--use_lamb", "T", "--use_recompute", "yes")[1])
     train, optim = config["train"], config["optim"]
     assert config["data"]["batch_size"] == 256
-    assert train["micro_batches"] == 16
+    assert train["gradient_accumulation_steps"] == 16
     assert train["max_steps"] == 1_500_000
     assert optim["name"] == "lamb"
     assert optim["warmup_steps"] == 10_000
     assert train["seed"] == 2021
-    assert train["recompute"] is False
+    assert train["activation_checkpointing"] is False
     assert config["model"]["bert"]["activation"] == "gelu_tanh"
 
 

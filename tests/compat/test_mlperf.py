@@ -8,10 +8,10 @@ import yaml
 from torch import nn
 
 import elocute
-from elocute.data.tokenizers import Characters
-from elocute.store.checkpoints import read_checkpoint
+from elocute.data.tokenizers import Characters, save_tokenizer
+from elocute.run.config import build_config
 from elocute.run.drafting import draft_of
-from elocute.speech.asr.recognizer import Recognizer
+from elocute.store.checkpoints import read_checkpoint
 from tests.engine.toy import logged
 from tests.old_configs import MLPERF, write_config, write_old_manifests
 
@@ -40,26 +40,33 @@ def mlperf(tmp_path, manifest, elocute_cli):
 def test_the_references_defaults_are_the_recipe(mlperf, tmp_path):
     status, out, err = mlperf("--print_config", changes=())
     (tmp_path / "printed.yaml").write_text(out)
-    printed, recipe = (draft_of(x).build() for x in (tmp_path / "printed.yaml", "rnnt-mlperf"))
-    assert (status, err, printed.optim, printed.augment) == (0, "", recipe.optim, recipe.augment)
-    assert printed.data.batch_size == 128
-    assert printed.data.chunk_size == 16
-    assert printed.train.target == 0.058
+    printed, recipe = (
+        build_config(draft_of(x)) for x in (tmp_path / "printed.yaml", "rnnt-mlperf")
+    )
+    assert (status, err) == (0, "")
+    assert printed.engine.optim == recipe.engine.optim
+    assert printed.task.augment == recipe.task.augment
+    assert printed.task.data.batch_size == 128
+    assert printed.task.data.chunk_size == 16
+    assert printed.engine.train.target == 0.058
+    save_tokenizer(Characters(map(chr, range(1023)), has_unknown=False), tmp_path)
     for config in (printed, recipe):
-        model = Recognizer(config, Characters(map(chr, range(1023)), has_unknown=False))
+        model = config.task.build_model(tmp_path)
         sizes = [parameter.numel() for parameter in model.parameters()]
         assert (sum(sizes), len(sizes)) == (49_006_080, 35)
 
 
-def test_lstms_start_as_the_references():
-    settings = ["model.encoder.width=64", "model.predictor.width=64"]
-    model = Recognizer(draft_of("rnnt-mlperf", settings).build(), Characters("ab"))
+def test_lstms_start_as_the_references(tmp_path):
+    settings = ["model.encoder.width=64", "model.head.predictor.width=64"]
+    save_tokenizer(Characters("ab"), tmp_path)
+    model = build_config(draft_of("rnnt-mlperf", settings)).task.build_model(tmp_path)
     for lstm in (model.encoder.first, model.encoder.second, model.predictor.lstm):
         assert (lstm.bias_ih_l1[64:128] == 0.5).all()
         assert not lstm.bias_hh_l1[64:128].any()
         assert lstm.weight_hh_l0.abs().max().item() == pytest.approx(0.5 / 8, rel=0.01)
 
 
+@pytest.mark.thorough
 def test_logs_pass_the_checker_and_a_job_resumes(mlperf, tmp_path):
     flags = "--batch_size 4 --grad_acc 2 --lr 0.03 --warmup 1 --ema 0.5 --log_freq 8".split()
     flags += ["--epochs", 30, "--val_frequency", 10, "--target", 0.9, "--mlperf", "--log_norm"]
@@ -146,7 +153,7 @@ def reference(tmp_path):
     model, average = reference_model(), reference_model()
     parts = [["encoder"], ["prediction"], ["joint_enc", "joint_pred", "joint_net"]]
     optimizer = torch.optim.Adam(
-        [{"params": [p for x in own for p in model[x].parameters()]} for own in parts]
+        [{"params": [p for x in part for p in model[x].parameters()]} for part in parts]
     )
     sum(p.square().sum() for p in model.parameters()).backward()
     optimizer.step()
@@ -154,7 +161,7 @@ def reference(tmp_path):
     for group in stored["param_groups"]:  # Apex counts there
         group["step"] = 24
     stored["state"] = {
-        i: {k: x for k, x in own.items() if k != "step"} for i, own in stored["state"].items()
+        i: {k: x for k, x in slots.items() if k != "step"} for i, slots in stored["state"].items()
     }
     checkpoint = {"epoch": 3, "best_wer": 1e6, "amp": None, "optimizer": stored}
     checkpoint |= {"state_dict": model.state_dict(), "ema_state_dict": average.state_dict()}
@@ -178,8 +185,10 @@ def test_a_converted_checkpoint_gives_the_references_logits(reference, elocute_c
         x + theirs.joint_pred(theirs.prediction.dec_rnn.lstm(y)[0]).transpose(0, 1)
     )
     enc = ours.joiner.from_encoder(ours.encoder.encode(features, torch.tensor([36])))
-    found = ours.joiner(enc.transpose(0, 1), ours.joiner.from_predictor(ours.predictor(labels + 1)))
-    torch.testing.assert_close(found.roll(-1, 2), expected)
+    logits = ours.joiner(
+        enc.transpose(0, 1), ours.joiner.from_predictor(ours.predictor(labels + 1))
+    )
+    torch.testing.assert_close(logits.roll(-1, 2), expected)
     assert ours.tokenizer.decode((labels + 1)[0].tolist()) == "' e"
 
 

@@ -4,12 +4,11 @@ import pytest
 import torch
 
 import elocute
-from elocute.config.model import EncoderConfig
-from elocute.data.tokenizers import train_tokenizer
+from elocute.data.tokenizers import save_tokenizer, train_tokenizer
 from elocute.engine.schedule import learning_rate
+from elocute.run.config import build_config
 from elocute.run.drafting import draft_of
-from elocute.speech.encoders.tfasr import _Attention
-from elocute.speech.asr.recognizer import Recognizer
+from elocute.speech.encoders.tfasr import TfasrEncoderConfig, _Attention
 from tests.engine.toy import logged, saved_steps
 from tests.old_configs import SMALL_TFASR, TFASR, write_config, write_old_manifests
 
@@ -30,24 +29,25 @@ def printed(tfasr, tmp_path, *flags, changes=()):
     status, out, err = tfasr("--print_config", *flags, changes=changes)
     assert (status, err) == (0, "")
     (tmp_path / "printed.yaml").write_text(out)
-    return draft_of(tmp_path / "printed.yaml").build()
+    return build_config(draft_of(tmp_path / "printed.yaml"))
 
 
 def test_the_stock_model_has_the_originals_size(tfasr, tmp_path):
     config = printed(tfasr, tmp_path, "--tbs", 6, "--max_ckpts", 4)
-    model = Recognizer(config, train_tokenizer(config.tokenizer, [], set()))
+    save_tokenizer(train_tokenizer(config.task.tokenizer, [], set()), tmp_path)
+    model = config.task.build_model(tmp_path)
     size = sum(p.numel() for p in model.parameters() if p.requires_grad)
     assert size - model.joiner.from_predictor.bias.numel() == 9_694_749
     assert model.tokenizer.encode(" az'") == [1, 2, 27, 28]
-    assert config.data.batch_size == 6
-    assert config.data.valid_batch_size == 6
-    assert config.checkpoint.keep_last == 4
+    assert config.task.data.batch_size == 6
+    assert config.task.data.valid_batch_size == 6
+    assert config.engine.checkpoint.keep_last == 4
 
 
 @pytest.mark.parametrize("warmup", [100, 10_000])
 def test_the_schedule_at_every_step(tfasr, tmp_path, warmup):
     change = {"learning_config": {"optimizer_config": {"warmup_steps": warmup}}}
-    optim = printed(tfasr, tmp_path, changes=[change]).optim
+    optim = printed(tfasr, tmp_path, changes=[change]).engine.optim
     expected = [min(0.05, s**-0.5, s * warmup**-1.5) / 12 if s else 0 for s in range(2 * warmup)]
     assert [learning_rate(optim, s + 1, 10**6) for s in range(2 * warmup)] == pytest.approx(
         expected
@@ -56,11 +56,13 @@ def test_the_schedule_at_every_step(tfasr, tmp_path, warmup):
 
 def test_relative_attention_follows_its_formula():
     torch.manual_seed(0)
-    layer = _Attention(EncoderConfig(width=8, heads=2, tfasr={"head_width": 3}))
+    layer = _Attention(TfasrEncoderConfig(width=8, heads=2, head_width=3))
     x = torch.randn(1, 5, 8)
     for parameter in layer.parameters():
         parameter.data.normal_()
-    q, k, v = (own(layer.norm(x[0])).view(5, 2, 3) for own in (layer.query, layer.key, layer.value))
+    q, k, v = (
+        linear(layer.norm(x[0])).view(5, 2, 3) for linear in (layer.query, layer.key, layer.value)
+    )
     scores = torch.zeros(2, 5, 5)
     for i, j in ((i, j) for i in range(5) for j in range(5)):
         angles = (i - j) / 10_000 ** (torch.arange(0, 8, 2) / 8)

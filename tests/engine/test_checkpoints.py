@@ -8,13 +8,13 @@ import sys
 import pytest
 import torch
 
-from elocute.engine import checkpoints
+from elocute.errors import ElocuteError
+from elocute.store import checkpoints
 from elocute.store.checkpoints import read_weights
+from elocute.store.folder import RunFolder
 from elocute.store.locks import locked
 from elocute.store.metrics_log import append_record
-from elocute.store.folder import RunFolder
 from elocute.store.selection import select_weights
-from elocute.errors import ElocuteError
 from tests.engine.toy import ToyTask, final_files, logged, run_toy, saved_steps
 
 EVERYTHING = ("train.ema_decay=0.9", "train.log_every=3", "checkpoint.every_steps=4")
@@ -117,8 +117,8 @@ def test_what_is_saved_and_kept(tmp_path, settings, expected):
 
 
 def test_one_is_kept_for_each_span_of_training_time_across_jobs(tmp_path):
-    settings = ("train.save_interval_seconds=600", "train.save_max_to_keep=2", "train.job_steps=8")
-    settings += ("train.save_keep_checkpoint_every_n_hours=0.5",)
+    settings = ("checkpoint.every_seconds=600", "checkpoint.keep_last=2", "train.job_steps=8")
+    settings += ("checkpoint.keep_every_hours=0.5",)
     for _ in range(3):
         run_toy(tmp_path, *settings, task=ToyTask(seconds_per_step=601))
     assert saved_steps(tmp_path) == [3, 6, 9, 12, 15, 18, 19, 20]

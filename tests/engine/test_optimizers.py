@@ -4,26 +4,27 @@ import numpy as np
 import pytest
 import torch
 
-from elocute.engine.config import OptimConfig
-from elocute.engine.optimizers.state import build_optimizer
+from elocute.engine.optimizers.adamw import AdamWConfig
+from elocute.engine.optimizers.base import build_optimizer
+from elocute.engine.optimizers.lamb import LambConfig
 from elocute.engine.schedule import learning_rate
 from tests.engine.toy import ToyTask, logged, run_toy
 
 
 @pytest.mark.parametrize("factor", [1, 0.1])
 def test_mlperfs_schedule_at_every_step(factor):
-    config = OptimConfig(
+    config = AdamWConfig(
         schedule="exponential", lr=4e-3, warmup_epochs=6, hold_epochs=40, min_lr=1e-5
     )
     for step in range(1, 150 * 7 + 1):
         epoch = (step + 6) // 7
-        share = (step + 1) / 43 if step < 42 else 1 if step < 46 * 7 else 0.935 ** (epoch - 46)
-        expected = max(share * 4e-3 * factor, 1e-5)
+        fraction = (step + 1) / 43 if step < 42 else 1 if step < 46 * 7 else 0.935 ** (epoch - 46)
+        expected = max(fraction * 4e-3 * factor, 1e-5)
         assert learning_rate(config, step, 700, 7, factor) == pytest.approx(expected, rel=1e-12)
 
 
 def test_berts_schedule_at_every_step():
-    config = OptimConfig(schedule="bert", lr=1e-4, warmup_steps=10)
+    config = AdamWConfig(schedule="bert", lr=1e-4, warmup_steps=10)
     expected = [1e-4 * (t / 10 if t < 10 else 1 - t / 100) for t in range(100)]
     assert [learning_rate(config, t + 1, 100) for t in range(100)] == pytest.approx(expected)
 
@@ -45,7 +46,7 @@ def model():
     return torch.nn.Sequential(torch.nn.Linear(5, 7), torch.nn.Tanh(), torch.nn.Linear(7, 2))
 
 
-LAMB = OptimConfig(name="lamb", betas=(0.9, 0.999), eps=1e-9, weight_decay=0.1, decay_vectors=True)
+LAMB = LambConfig(betas=(0.9, 0.999), eps=1e-9, weight_decay=0.1, decay_vectors=True)
 
 
 class Stepper(torch.optim.Optimizer):
@@ -56,9 +57,12 @@ class Stepper(torch.optim.Optimizer):
         self.updates = updates
 
     def step(self):
-        own = self.param_groups[0]["params"]
-        arrays = ([x.detach().double().numpy() for x in y] for y in (own, [p.grad for p in own]))
-        for parameter, update in zip(own, self.updates(*arrays), strict=True):
+        parameters = self.param_groups[0]["params"]
+        arrays = (
+            [x.detach().double().numpy() for x in y]
+            for y in (parameters, [p.grad for p in parameters])
+        )
+        for parameter, update in zip(parameters, self.updates(*arrays), strict=True):
             parameter.data += torch.tensor(np.array(update))
 
 
@@ -68,7 +72,7 @@ def test_lamb_follows_its_formula(model):
     def updates(weights, gradients):
         history.insert(0, gradients)
         for index, weight in enumerate(weights):
-            past, ages = np.array([own[index] for own in history]), np.arange(len(history))
+            past, ages = np.array([earlier[index] for earlier in history]), np.arange(len(history))
             first, second = np.average(past, 0, 0.9**ages), np.average(past**2, 0, 0.999**ages)
             direction = first / (np.sqrt(second) + 1e-9) + 0.1 * weight
             yield -0.03 * direction * np.linalg.norm(weight) / np.linalg.norm(direction)
@@ -84,8 +88,8 @@ def test_lamb_matches_optax(model):
     states = [theirs.init([p.detach().numpy() for p in twin.parameters()])]
 
     def updates(weights, gradients):
-        found, states[0] = theirs.update(gradients, states[0], weights)
-        return found
+        changes, states[0] = theirs.update(gradients, states[0], weights)
+        return changes
 
     ours = trained(model, build_optimizer(LAMB, model))
     torch.testing.assert_close(ours, trained(twin, Stepper(twin, updates)))
@@ -93,7 +97,7 @@ def test_lamb_matches_optax(model):
 
 def test_lamb_without_decay_is_adam(model):
     twin = copy.deepcopy(model)
-    ours = build_optimizer(OptimConfig(name="lamb", weight_decay=0), model)
+    ours = build_optimizer(LambConfig(weight_decay=0), model)
     theirs = torch.optim.Adam(twin.parameters(), betas=(0.9, 0.98))
     torch.testing.assert_close(trained(model, ours), trained(twin, theirs))
 

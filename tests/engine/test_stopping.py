@@ -2,9 +2,9 @@ import signal
 
 import pytest
 
-from elocute.store.metrics_log import append_record
-from elocute.store.folder import RunFolder
 from elocute.errors import ElocuteError
+from elocute.store.folder import RunFolder
+from elocute.store.metrics_log import append_record
 from tests.engine.toy import ToyTask, logged, run_toy, saved_steps
 
 SCORES = {5: 1.0, 10: 0.9, 15: 0.95, 20: 0.9, 25: 0.91, 30: 0.5, 35: 0.6, 40: 0.7}

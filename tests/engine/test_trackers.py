@@ -14,11 +14,14 @@ from pathlib import Path
 import psutil
 import pytest
 
+import elocute
 from elocute.engine.loggers import tracking
-from elocute.engine.loggers.mlflow import MlflowLogger
-from elocute.engine.loggers.wandb import WandbLogger
-from elocute.task.training import Sample
+from elocute.engine.loggers.mlflow import MlflowConfig
+from elocute.engine.loggers.wandb import WandbConfig
 from elocute.errors import ElocuteError
+from elocute.task.evaluation import Sample
+from tests.corpora import topic_table
+from tests.engine.toy import logged
 
 SETTINGS = {
     "optim.lr": 0.1,
@@ -65,7 +68,11 @@ def client(uri):
 
 
 def wandb_logger(project="tests"):
-    return WandbLogger(project, None, None, "offline", ["tiny"])
+    return WandbConfig(project=project, mode="offline", tags=["tiny"]).build()
+
+
+def mlflow_logger(experiment, uri, name=None):
+    return MlflowConfig(experiment=experiment, tracking_uri=uri, name=name).build()
 
 
 def run_id(folder, tracker):
@@ -110,6 +117,7 @@ def values(items):
     return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
 
 
+@pytest.mark.thorough
 def test_wandb_keeps_one_run_across_jobs(tmp_path, home, warnings, capfd):
     two_jobs(wandb_logger, tmp_path)
     assert not warnings
@@ -136,7 +144,7 @@ def test_wandb_keeps_one_run_across_jobs(tmp_path, home, warnings, capfd):
 
 
 def test_mlflow_keeps_one_run_across_jobs(tmp_path, uri, client, warnings):
-    two_jobs(lambda: MlflowLogger("across", uri, None), tmp_path)
+    two_jobs(lambda: mlflow_logger("across", uri), tmp_path)
     assert not warnings
     (run,) = client.search_runs([client.get_experiment_by_name("across").experiment_id])
     assert run.info.run_id == run_id(tmp_path, "mlflow")
@@ -151,29 +159,31 @@ def test_mlflow_keeps_one_run_across_jobs(tmp_path, uri, client, warnings):
     text = client.download_artifacts(run.info.run_id, "worst/step-000000002.txt", str(tmp_path))
     assert "reference: <b>hello</b>" in Path(text).read_text()
 
-    with MlflowLogger("across", uri, None).opened(tmp_path, SETTINGS, 2):
+    with mlflow_logger("across", uri).opened(tmp_path, SETTINGS, 2):
         assert client.get_run(run.info.run_id).info.status == "RUNNING"
     assert client.get_run(run.info.run_id).data.tags["changed.optim.lr"] == "0.1"
 
 
 @pytest.mark.parametrize(("error", "exit_code", "status"), ENDINGS)
+@pytest.mark.thorough
 def test_the_status_tells_of_an_exception(error, exit_code, status, tmp_path, uri, client):
     with (
         pytest.raises(error),
         wandb_logger().opened(tmp_path, {}, 0),
-        MlflowLogger("tests", uri, "named").opened(tmp_path, {}, 0),
+        mlflow_logger("tests", uri, "named").opened(tmp_path, {}, 0),
     ):
         raise error
     assert wandb_jobs(tmp_path, "exit")[0][0].exit_code == exit_code
     assert client.get_run(run_id(tmp_path, "mlflow")).info.status == status
 
 
+@pytest.mark.thorough
 def test_global_state_is_left_alone(tmp_path, uri):
     def state():
         streams = sys.stdout, sys.stderr, sys.stdout.write, sys.stderr.write
         return random.getstate(), dict(os.environ), streams, sys.exit, sys.excepthook
 
-    for logger in (wandb_logger(), MlflowLogger("tests", uri, None)):
+    for logger in (wandb_logger(), mlflow_logger("tests", uri)):
         before = state()
         with logger.opened(tmp_path, SETTINGS, 0):
             logger.validation({"step": 1, "valid_wer": 0.5}, WORST)
@@ -181,6 +191,7 @@ def test_global_state_is_left_alone(tmp_path, uri):
         assert state() == before
 
 
+@pytest.mark.thorough
 def test_the_callers_wandb_run_goes_on(tmp_path, monkeypatch):
     import wandb
 
@@ -203,7 +214,7 @@ def test_the_callers_mlflow_run_goes_on(tmp_path, uri, client, monkeypatch):
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     with mlflow.start_run() as theirs:
-        with (logger := MlflowLogger("tests", None, None)).opened(tmp_path, {}, 0):
+        with (logger := mlflow_logger("tests", None)).opened(tmp_path, {}, 0):
             logger.training({"step": 1, "loss": 1.0})
         assert mlflow.active_run() is theirs
         assert client.get_run(theirs.info.run_id).info.status == "RUNNING"
@@ -211,6 +222,7 @@ def test_the_callers_mlflow_run_goes_on(tmp_path, uri, client, monkeypatch):
     assert client.get_run(run_id(tmp_path, "mlflow")).data.metrics == {"train/loss": 1}
 
 
+@pytest.mark.thorough
 def test_wandbs_death_costs_one_warning(tmp_path, warnings, monkeypatch):
     monkeypatch.setattr(tracking, "PATIENCE_SECONDS", 3)
     before = set(psutil.Process().children())
@@ -226,7 +238,7 @@ def test_wandbs_death_costs_one_warning(tmp_path, warnings, monkeypatch):
 
 
 def test_a_deleted_mlflow_run_costs_one_warning_and_is_replaced(tmp_path, uri, client, warnings):
-    with (logger := MlflowLogger("tests", uri, None)).opened(tmp_path, {}, 0):
+    with (logger := mlflow_logger("tests", uri)).opened(tmp_path, {}, 0):
         client.delete_run(deleted := run_id(tmp_path, "mlflow"))
         for step in range(5):
             logger.training({"step": step, "loss": 1.0})
@@ -261,6 +273,7 @@ def test_a_tracker_that_comes_back_slowly_gets_the_rest(warnings, monkeypatch):
     assert len(warnings) == 1
 
 
+@pytest.mark.thorough
 def test_a_tracker_that_cannot_start_gives_the_cure(tmp_path, monkeypatch):
     def refusal(logger):
         with pytest.raises(ElocuteError) as raised, logger.opened(tmp_path, {}, 0):
@@ -271,14 +284,15 @@ def test_a_tracker_that_cannot_start_gives_the_cure(tmp_path, monkeypatch):
 
     assert "check the project" in refusal(wandb_logger("no/slashes"))
     assert "WANDB_SERVICE" not in os.environ
-    assert "sqlite:///" in refusal(MlflowLogger("tests", "nonsense://ana:secret@db", None))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "nonsense://ana:secret@db")
+    assert "sqlite:///" in refusal(mlflow_logger("tests", None))
 
     monkeypatch.setattr(tracking, "PATIENCE_SECONDS", 0.5)
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"http://127.0.0.1:{silent.getsockname()[1]}"
-        assert "no answer" in refusal(MlflowLogger("tests", address, None))
+        assert "no answer" in refusal(mlflow_logger("tests", address))
 
 
 @pytest.mark.parametrize(
@@ -291,10 +305,58 @@ def test_a_bad_id_file_is_refused(text, message, tmp_path):
         pass
 
 
-def test_a_missing_client_names_its_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "wandb", None)
-    monkeypatch.setitem(sys.modules, "mlflow", None)
-    with pytest.raises(ElocuteError, match=r"elocute\[wandb\]"):
-        wandb_logger()
-    with pytest.raises(ElocuteError, match=r"elocute\[mlflow\]"):
-        MlflowLogger("tests", None, None)
+@pytest.fixture
+def train(tmp_path):
+    """Trains a small classifier into `tmp_path / "run"`."""
+    settings = [f"data.train={topic_table(tmp_path / 't.csv')}", "train.max_steps=6"]
+    settings += ["train.log_every=1", "train.eval_every=3"]
+    return lambda *more: elocute.train("text-classifier", *settings, *more, out=tmp_path / "run")
+
+
+def logged_by_step(run, key):
+    return {record["step"]: record[key] for record in logged(run) if key in record}
+
+
+def test_a_run_that_is_stopped_and_resumed_is_one_wandb_run(train, warnings):
+    for more in ("train.job_steps=4", "optim.lr=0.02"):
+        run = train("loggers=wandb", more)
+    assert not warnings
+    jobs = [records[0] for records in wandb_jobs(run, "run")]
+    assert [job.run_id for job in jobs] == [run_id(run, "wandb")] * 2
+    assert values(jobs[1].config.update)["optim.lr"] == 0.02
+    lines = [values(line.item) for job in wandb_jobs(run, "history") for line in job]
+    for theirs, ours in (("train/loss", "loss"), ("valid/accuracy", "valid_accuracy")):
+        sent = [(line["step"], line[theirs]) for line in lines if theirs in line]
+        assert sent == list(logged_by_step(run, ours).items())
+    assert list(logged_by_step(run, "loss")) == [1, 2, 3, 4, 5, 6]
+    assert [end.exit_code for (end,) in wandb_jobs(run, "exit")] == [0, 0]
+
+
+def test_a_run_that_is_stopped_and_resumed_is_one_mlflow_run(train, uri, client, warnings):
+    settings = f"loggers.mlflow.tracking_uri={uri}", "loggers.mlflow.experiment=trained"
+    for more in ("train.job_steps=4", "optim.lr=0.02"):
+        run = train("loggers=mlflow", *settings, more)
+    assert not warnings
+    (tracked,) = client.search_runs([client.get_experiment_by_name("trained").experiment_id])
+    assert (tracked.info.run_id, tracked.info.status) == (run_id(run, "mlflow"), "FINISHED")
+    assert tracked.data.params["train.max_steps"] == "6"
+    assert tracked.data.tags["changed.optim.lr"] == "0.02"
+    for theirs, ours in (("train/loss", "loss"), ("valid/accuracy", "valid_accuracy")):
+        history = client.get_metric_history(tracked.info.run_id, theirs)
+        assert sorted((x.step, x.value) for x in history) == list(logged_by_step(run, ours).items())
+    assert list(logged_by_step(run, "valid_accuracy")) == [3, 6]
+
+
+@pytest.mark.parametrize("tracker", ["wandb", "mlflow"])
+def test_a_missing_client_names_its_install_command(train, monkeypatch, tracker):
+    monkeypatch.setitem(sys.modules, tracker, None)
+    with pytest.raises(ElocuteError, match=rf"pip install 'elocute\[{tracker}\]'"):
+        train(f"loggers={tracker}")
+
+
+@pytest.mark.parametrize("address", ["nonsense://ana:secret@db", "nonsense://db?password=secret"])
+def test_a_password_in_the_config_is_refused_and_never_written(train, tmp_path, address):
+    with pytest.raises(ElocuteError, match="MLFLOW_TRACKING_URI") as raised:
+        train(f"loggers.mlflow.tracking_uri={address}")
+    assert "secret" not in str(raised.value)
+    assert not (tmp_path / "run").exists()

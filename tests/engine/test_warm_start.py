@@ -3,8 +3,8 @@ import safetensors.torch
 import torch
 
 from elocute.engine.config import InitRules
-from elocute.run.warm_start import freeze, warm_start
 from elocute.errors import ElocuteError
+from elocute.run.warm_start import TensorOrigin, freeze, warm_start
 from tests.engine.toy import ToyTask, run_toy
 
 
@@ -23,9 +23,9 @@ def test_rules_rename_and_ignore_over_several_checkpoints(tmp_path, teacher):
         teacher: InitRules(rules=[(r"2\.(w.*)", "teacher.%s"), (r"2\.weight()", "never%s")]),
     }
     assert warm_start(model, sources) == {
-        "0.weight": f"{tmp_path / 'run'}: 0.weight",
+        "0.weight": TensorOrigin(tmp_path / "run", "0.weight"),
         "0.bias": None,
-        "2.weight": f"{teacher}: teacher.weight",
+        "2.weight": TensorOrigin(teacher, "teacher.weight"),
         "2.bias": None,
     }
     expected = [trained[0].weight, fresh[0].bias, torch.ones(1, 8), fresh[2].bias]

@@ -92,16 +92,16 @@ def losses(
     return torch.stack(results)
 
 
-def relative_error(found, expected):
-    found, expected = (x.detach().cpu().double() for x in (found, expected))
-    return float((found - expected).norm() / expected.norm().clamp_min(1e-30))
+def relative_error(actual, expected):
+    actual, expected = (x.detach().cpu().double() for x in (actual, expected))
+    return float((actual - expected).norm() / expected.norm().clamp_min(1e-30))
 
 
-def assert_same(found, inputs, expected, reference, loss=1e-5, gradient=1e-4):
+def assert_same(actual, inputs, expected, reference, loss=1e-5, gradient=1e-4):
     """Compares values, then gradients under unequal weights, one of them negative."""
-    assert relative_error(found, expected) < loss
-    weights = torch.linspace(-0.7, 2.0, found.numel()).reshape(found.shape)
-    ours = torch.autograd.grad(found, inputs, weights.to(found), retain_graph=True)
+    assert relative_error(actual, expected) < loss
+    weights = torch.linspace(-0.7, 2.0, actual.numel()).reshape(actual.shape)
+    ours = torch.autograd.grad(actual, inputs, weights.to(actual), retain_graph=True)
     theirs = torch.autograd.grad(expected, reference, weights.to(expected), retain_graph=True)
     errors = [relative_error(a, b) for a, b in zip(ours, theirs, strict=True)]
     assert all(error < gradient for error in errors), errors

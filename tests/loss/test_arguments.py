@@ -56,9 +56,9 @@ def test_lengths_may_not_outrun_pred_or_targets():
     [("band", 1), ("enc_logits", torch.zeros(2, 5, 6)), ("pred_logits", torch.zeros(2, 3, 7))],
 )
 def test_a_wrong_pruning_argument_is_named(name, value):
-    cheap = {"enc_logits": torch.zeros(2, 5, 7), "pred_logits": torch.zeros(2, 4, 7)}
+    simple = {"enc_logits": torch.zeros(2, 5, 7), "pred_logits": torch.zeros(2, 4, 7)}
     with pytest.raises(ValueError, match=rf"^{name}\b"):
-        pruned_transducer_loss(*CASE, **{**cheap, name: value})
+        pruned_transducer_loss(*CASE, **{**simple, name: value})
 
 
 def test_rnnt_loss_uses_its_own_argument_names():

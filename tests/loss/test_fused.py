@@ -21,10 +21,10 @@ def check(case, device, activation="relu", total=oracle.enumerate_paths, ours=No
     reference, case = case.to(dtype=torch.float64), case.to(device)
     expected = oracle.losses(reference.logits(activation), reference, total=total, **options)
     for reduction, value in (("none", expected), ("mean", expected.mean())):
-        found = transducer_loss(
+        actual = transducer_loss(
             *case, activation=activation, reduction=reduction, **options, **(ours or {})
         )
-        assert_same(found, case[:4], value, reference[:4])
+        assert_same(actual, case[:4], value, reference[:4])
 
 
 @pytest.mark.parametrize("activation", ["relu", "tanh"])
@@ -104,9 +104,9 @@ def test_padding_is_never_read_and_gets_no_gradient(device, reduction):
     with torch.no_grad():
         dirty.enc[1, 3:] = dirty.pred[0, 2:] = torch.nan
         dirty.targets[0, 1:] = 10**9
-    found, expected = (transducer_loss(*case, reduction=reduction) for case in (dirty, clean))
-    assert_same(found, dirty[:4], expected, clean[:4], loss=1e-12, gradient=1e-6)
-    found.sum().backward()
+    actual, expected = (transducer_loss(*case, reduction=reduction) for case in (dirty, clean))
+    assert_same(actual, dirty[:4], expected, clean[:4], loss=1e-12, gradient=1e-6)
+    actual.sum().backward()
     assert not dirty.enc.grad[1, 3:].any()
     assert not dirty.pred.grad[0, 2:].any()
 
@@ -129,8 +129,8 @@ def test_an_utterance_with_no_alignment(device, reduction):
     options = {"topology": "one_per_frame", "reduction": reduction}
     assert transducer_loss(*case, **options).sum() == torch.inf
     second = oracle.Case(case.enc[1:], case.pred[1:], *case[2:4], *(x[1:] for x in case[4:]))
-    found = transducer_loss(*case, zero_infinity=True, **options).sum()
-    assert_same(found, case[:4], transducer_loss(*second, **options).sum(), case[:4])
+    actual = transducer_loss(*case, zero_infinity=True, **options).sum()
+    assert_same(actual, case[:4], transducer_loss(*second, **options).sum(), case[:4])
 
 
 def test_a_whole_batch_with_no_alignment(device):
@@ -153,8 +153,8 @@ def test_dropout_uses_one_mask_in_both_passes(device, activation, reduction):
     hidden = getattr(torch, activation)(reference.enc[:, :, None] + reference.pred[:, None])
     expected = oracle.losses(hidden * keep / 0.4 @ reference.weight.T + reference.bias, reference)
     torch.manual_seed(5)
-    found = transducer_loss(*case, activation=activation, reduction=reduction, dropout=0.6)
-    assert_same(found, case[:4], expected.sum_to_size(found.shape), reference[:4])
+    actual = transducer_loss(*case, activation=activation, reduction=reduction, dropout=0.6)
+    assert_same(actual, case[:4], expected.sum_to_size(actual.shape), reference[:4])
 
 
 def test_dropout_masks_look_independent():
@@ -197,12 +197,12 @@ def test_gradients_scale_with_a_huge_or_tiny_loss_scale(device):
 def test_strided_inputs_and_int32_lengths(device):
     case = make_case(*SHAPES["ragged"]).to(device)
     strided = (x.transpose(0, -1).contiguous().transpose(0, -1) for x in case[:4])
-    found = transducer_loss(*strided, *(x.int().cpu() for x in case[4:]))
-    assert_same(found, case[:4], transducer_loss(*case), case[:4])
+    actual = transducer_loss(*strided, *(x.int().cpu() for x in case[4:]))
+    assert_same(actual, case[:4], transducer_loss(*case), case[:4])
 
 
 def test_inference_mode():
     case = make_case([90, 70], [30, 21], width=64, classes=200)
     with torch.inference_mode():
-        found = transducer_loss(*(x.clone() for x in case))
-    torch.testing.assert_close(found, transducer_loss(*case))
+        actual = transducer_loss(*(x.clone() for x in case))
+    torch.testing.assert_close(actual, transducer_loss(*case))

@@ -23,8 +23,8 @@ def test_a_real_sized_batch(monkeypatch, dtype, loss, gradient, activation):
     assert _backends.backend_for(case.enc) is not _portable
     reference = case.to(dtype=torch.float64)
     expected = oracle.losses(reference.logits(activation), reference, total=oracle.recurse)
-    found = transducer_loss(*case, activation=activation, reduction="none")
-    oracle.assert_same(found, case[:4], expected, reference[:4], loss, gradient)
+    actual = transducer_loss(*case, activation=activation, reduction="none")
+    oracle.assert_same(actual, case[:4], expected, reference[:4], loss, gradient)
 
 
 def test_more_rows_than_a_block_has_threads():

@@ -29,13 +29,13 @@ DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 def every_loss(*tensors):
     case = Case(*tensors)
-    cheap = {"enc_logits": case.enc @ case.weight.T, "pred_logits": case.pred @ case.weight.T}
+    simple = {"enc_logits": case.enc @ case.weight.T, "pred_logits": case.pred @ case.weight.T}
     options = {"fastemit": 0.1, "delay_penalty": 0.1, "zero_infinity": True}
     return torch.stack(
         [
             transducer_loss(*case),
             transducer_loss(*case, reduction="none", topology="one_per_frame", **options).sum(),
-            *pruned_transducer_loss(*case, **cheap, band=3),
+            *pruned_transducer_loss(*case, **simple, band=3),
             rnnt_loss(case.logits(), *case[4:], blank=0),
             forced_align(*case).log_probability.sum(),
         ]
@@ -47,9 +47,9 @@ def every_loss(*tensors):
 def test_autocast(device, dtype):
     case = make_case([9, 7], [4, 2], width=64).to(device)
     with torch.autocast(device, dtype):
-        found = every_loss(case.enc.to(dtype), *case[1:])
-    assert found.dtype == torch.float32
-    assert_same(found, case[:4], every_loss(*case), case[:4], loss=1e-2, gradient=0.1)
+        actual = every_loss(case.enc.to(dtype), *case[1:])
+    assert actual.dtype == torch.float32
+    assert_same(actual, case[:4], every_loss(*case), case[:4], loss=1e-2, gradient=0.1)
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -17,14 +17,14 @@ def logits_case(device, classes=7, blank=-1):
 @pytest.mark.parametrize(("classes", "blank"), [(7, -1), (2500, 0), (2, 1)])
 def test_equals_the_sum_over_alignments(device, classes, blank):
     case, logits, reference = logits_case(device, classes, blank)
-    found = rnnt_loss(logits, *case[4:], blank=blank, reduction="none")
-    assert_same(found, [logits], oracle.losses(reference, case, blank), [reference])
+    actual = rnnt_loss(logits, *case[4:], blank=blank, reduction="none")
+    assert_same(actual, [logits], oracle.losses(reference, case, blank), [reference])
 
 
 def test_log_probabilities_in_place_of_logits(device):
     case, logits, reference = logits_case(device)
-    found = rnnt_loss(logits.log_softmax(3), *case[4:], fused_log_softmax=False)
-    assert_same(found, [logits], oracle.losses(reference, case, -1).mean(), [reference])
+    actual = rnnt_loss(logits.log_softmax(3), *case[4:], fused_log_softmax=False)
+    assert_same(actual, [logits], oracle.losses(reference, case, -1).mean(), [reference])
 
 
 def test_clamp_applies_before_the_reduction(device):
@@ -56,8 +56,8 @@ def test_matches_torchaudio(reduction, options):
     assert ours == theirs
     case = make_case([20, 13, 9], [4, 7, 1], classes=30, blank=-1)
     logits = case.logits().log_softmax(3).detach().requires_grad_()
-    found, expected = (
+    actual, expected = (
         function(logits, *(x.int() for x in case[4:]), reduction=reduction, **options)
         for function in (rnnt_loss, peer)
     )
-    assert_same(found, [logits], expected, [logits])
+    assert_same(actual, [logits], expected, [logits])

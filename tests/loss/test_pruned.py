@@ -10,7 +10,7 @@ from tests.loss.oracle import assert_same, make_case
 TOPOLOGIES = ["standard", "one_per_frame"]
 
 
-def cheap_logits(case, seed=1, scale=1.0):
+def simple_logits(case, seed=1, scale=1.0):
     generator = torch.Generator().manual_seed(seed)
     return {
         name: (scale * torch.randn(*like.shape[:2], len(case.weight), generator=generator))
@@ -21,23 +21,23 @@ def cheap_logits(case, seed=1, scale=1.0):
 
 
 @pytest.mark.parametrize("topology", TOPOLOGIES)
-def test_the_cheap_loss_is_the_exact_loss_of_added_logits(device, topology):
+def test_the_simple_loss_is_the_exact_loss_of_added_logits(device, topology):
     case = make_case([6, 4, 5], [3, 2, 0])
     reference, case = case.to(dtype=torch.float64), case.to(device)
-    ours, theirs = cheap_logits(case), cheap_logits(reference)
+    ours, theirs = simple_logits(case), simple_logits(reference)
     with torch.no_grad():
         ours["enc_logits"][1, 4:] = ours["pred_logits"][2, 1:] = torch.nan
-    _, found = pruned_transducer_loss(*case, **ours, band=2, reduction="none", topology=topology)
+    _, actual = pruned_transducer_loss(*case, **ours, band=2, reduction="none", topology=topology)
     logits = theirs["enc_logits"][:, :, None] + theirs["pred_logits"][:, None]
     expected = oracle.losses(logits, reference, topology=topology)
-    assert_same(found, list(ours.values()), expected, list(theirs.values()))
+    assert_same(actual, list(ours.values()), expected, list(theirs.values()))
 
 
 @pytest.mark.parametrize("topology", TOPOLOGIES)
 def test_a_band_as_tall_as_the_lattice_is_exact(device, topology):
     case = make_case([9, 6], [4, 3]).to(device)
-    found, _ = pruned_transducer_loss(*case, **cheap_logits(case), band=5, topology=topology)
-    assert_same(found, case[:4], transducer_loss(*case, topology=topology), case[:4])
+    actual, _ = pruned_transducer_loss(*case, **simple_logits(case), band=5, topology=topology)
+    assert_same(actual, case[:4], transducer_loss(*case, topology=topology), case[:4])
 
 
 @pytest.mark.parametrize("topology", TOPOLOGIES)
@@ -48,13 +48,13 @@ def test_the_band_always_holds_a_path_and_bounds_the_loss_from_above(topology):
         lengths = [draw(0, 25 if topology == "standard" else count) for count in frames]
         case = make_case(frames, lengths, seed=seed)
         options = {"topology": topology, "reduction": "none"}
-        cheap = cheap_logits(case, seed, scale=6)
-        found, _ = pruned_transducer_loss(*case, **cheap, band=draw(2, 4), **options)
-        assert found.isfinite().all()
-        assert (found >= transducer_loss(*case, **options) - 1e-4).all()
+        simple = simple_logits(case, seed, scale=6)
+        actual, _ = pruned_transducer_loss(*case, **simple, band=draw(2, 4), **options)
+        assert actual.isfinite().all()
+        assert (actual >= transducer_loss(*case, **options) - 1e-4).all()
 
 
-def test_the_band_follows_the_cheap_joiner():
+def test_the_band_follows_the_simple_joiner():
     """With both joiners sure of the same late alignment, a narrow band loses nothing."""
     frames, length, classes = 40, 8, 9
     enc = torch.zeros(1, frames, classes)
@@ -64,7 +64,7 @@ def test_the_band_follows_the_cheap_joiner():
     pred[..., 0] = 0
     rest = (torch.arange(1, 9)[None], torch.tensor([frames]), torch.tensor([length]))
     case = (enc + 20, pred, torch.eye(classes), None, *rest)
-    found, cheap = pruned_transducer_loss(*case, enc_logits=enc, pred_logits=pred, band=3)
-    assert found.item() == pytest.approx(cheap.item(), abs=0.01)
+    actual, simple = pruned_transducer_loss(*case, enc_logits=enc, pred_logits=pred, band=3)
+    assert actual.item() == pytest.approx(simple.item(), abs=0.01)
     misled, _ = pruned_transducer_loss(*case, enc_logits=enc.roll(-28, 1), pred_logits=pred, band=3)
-    assert misled > found + 10
+    assert misled > actual + 10

@@ -10,13 +10,17 @@ import time
 
 import psutil
 import pytest
+import torch
 
 import elocute
-from elocute.store.metrics_log import read_records
-from elocute.errors import ElocuteError
-from elocute.run.drafting import draft_of
-from elocute.engine.parallel.placement import processes_to_start
+from elocute.engine import placement
 from elocute.engine.parallel.environment import Launch, current_launch
+from elocute.engine.parallel.mesh import AXES, mesh_shape
+from elocute.engine.placement import processes_to_start
+from elocute.errors import ElocuteError
+from elocute.run.config import build_config
+from elocute.run.drafting import draft_of
+from elocute.store.metrics_log import read_records
 from tests.corpora import SMALL_BERT
 from tests.engine.toy import final_files, logged
 
@@ -77,6 +81,18 @@ def assert_loopback_only(processes):
     assert {x.laddr.ip for x in sockets} == {"127.0.0.1"}
 
 
+def test_train_starts_a_second_process_and_gives_the_losses_of_one(tmp_path, bert):
+    settings = [*bert, "model.dropout=0", "train.max_steps=4"]
+    alone = elocute.train(*settings, "parallel.strategy=single", out=tmp_path / "single")
+    ddp = "parallel.strategy=ddp", "parallel.dp=2"
+    together = elocute.train(*settings, *ddp, out=tmp_path / "ddp")
+    assert json.loads((together / "run.json").read_text())["jobs"][0]["layout"] == "dp=2"
+    assert len(logged(together)) == 5
+    for record, expected in zip(logged(together), logged(alone), strict=True):
+        assert record == pytest.approx(expected, abs=1e-4, rel=1e-4)
+
+
+@pytest.mark.thorough
 def test_two_agents_restart_to_an_unbroken_runs_weights(tmp_path, bert, start):
     settings = [*bert, "train.max_steps=150", "checkpoint.every_steps=10", "train.ema_decay=0.9"]
     flags = ["--node_ips=127.0.0.1,127.0.0.1", f"--master_port={free_port()}", "--max_restarts=1"]
@@ -97,24 +113,26 @@ def test_two_agents_restart_to_an_unbroken_runs_weights(tmp_path, bert, start):
     assert logged(tmp_path / "killed") == logged(tmp_path / "whole")
 
 
-@pytest.mark.parametrize("victim", ["follower", "leader", "signal"])
-def test_mirrored_processes_end_together(tmp_path, bert, start, victim):
-    mirrored = ["parallel.strategy=MIRRORED", "parallel.num_gpus=2", "train.max_steps=100000"]
-    job = start(*ELOCUTE, "train", *bert, *mirrored, "--out", tmp_path / "run")
+@pytest.mark.thorough
+@pytest.mark.parametrize("victim", ["rank 1", "rank 0", "signal"])
+def test_local_processes_end_together(tmp_path, bert, start, victim):
+    ddp = ["parallel.strategy=ddp", "parallel.num_gpus=2", "train.max_steps=100000"]
+    job = start(*ELOCUTE, "train", *bert, *ddp, "--out", tmp_path / "run")
     wait_for_step(tmp_path / "run", 3, job)
-    (follower,) = job.children()
-    assert_loopback_only([job, follower])
-    (follower if victim == "follower" else job).send_signal(
+    (child,) = job.children()
+    assert_loopback_only([job, child])
+    (child if victim == "rank 1" else job).send_signal(
         signal.SIGTERM if victim == "signal" else signal.SIGKILL
     )
     assert job.wait(30) != 0
-    assert_gone([follower])
+    assert_gone([child])
     assert "Traceback" not in job.output()
-    assert ("lost contact" in job.output()) or victim != "follower"
+    assert ("lost contact" in job.output()) or victim != "rank 1"
     if victim == "signal":
         assert elocute.load(tmp_path / "run", checkpoint=logged(tmp_path / "run")[-1]["step"])
 
 
+@pytest.mark.thorough
 def test_a_launch_reports_the_failure_and_gives_all_one_seed(tmp_path, start):
     (tmp_path / "script.py").write_text(
         "import os, pathlib, sys, time\n"
@@ -136,9 +154,10 @@ def test_a_launch_reports_the_failure_and_gives_all_one_seed(tmp_path, start):
         assert (tmp_path / f"a_job.log.{rank}").read_text().count(line) == 2
 
 
+@pytest.mark.thorough
 def test_a_parameter_server_outlives_a_worker(tmp_path, bert, start):
     cluster = {"ps": [f"127.0.0.1:{free_port()}"], "worker": ["127.0.0.1:1", "127.0.0.1:2"]}
-    settings = [*bert, "parallel.strategy=parameter_server", "train.start_up_delay_steps=20"]
+    settings = [*bert, "parallel.strategy=parameter_server", "parallel.start_up_delay_steps=20"]
     server, first, second = (
         start(
             *(*ELOCUTE, "train", *settings, "train.max_steps=300", "--out", tmp_path / "run"),
@@ -166,22 +185,29 @@ def test_a_parameter_server_outlives_a_worker(tmp_path, bert, start):
         ("strategy=One_Device num_gpus=1", 1),
         ("strategy=mirrored num_gpus=0", 1),
         ("strategy=mirrored num_gpus=4 tp=2", 4),
-        ("shard=2 tp=2", 4),
+        ("fsdp=2 tp=2", 4),
         ("dp=3 pp=2", 6),
+        ("strategy=single", 1),
+        ("strategy=ddp num_gpus=3", 3),
+        ("strategy=MIRRORED num_gpus=2", 2),
+        ("strategy=fsdp num_gpus=4", 4),
+        ("strategy=fsdp num_gpus=4 dp=2", 4),
+        ("strategy=fsdp fsdp=2", 2),
         ("strategy=parameter_server dp=2", 3),
     ],
 )
 def test_how_many_processes_start(settings, processes):
-    config = draft_of("bert-tiny", [f"parallel.{x}" for x in settings.split()]).build()
-    assert processes_to_start(config) == processes
+    assert processes_to_start(engine_config(settings)) == processes
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
         ("strategy=off num_gpus=2", "num_gpus is 2"),
-        ("strategy=one_device tp=2", "no degree above 1"),
-        ("strategy=Ring", "unknown strategy 'ring'"),
+        ("strategy=one_device tp=2", "no size above 1"),
+        ("strategy=single fsdp=2", "no size above 1"),
+        ("strategy=fsdp num_gpus=3 fsdp=2", "there are 3 processes"),
+        ("strategy=Ring", "parallel.strategy should be 'auto', .* not 'ring'"),
         ("num_gpus=-1", "greater than or equal to 0"),
         ("num_gpus=3 tp=2", "there are 3 processes"),
         ("strategy=tpu tpu=grpc://host:8470", "on that TPU VM"),
@@ -190,6 +216,60 @@ def test_how_many_processes_start(settings, processes):
 def test_impossible_combinations(tmp_path, bert, settings, message):
     with pytest.raises(ElocuteError, match=message):
         elocute.train(*bert, *(f"parallel.{x}" for x in settings.split()), out=tmp_path)
+
+
+def engine_config(settings):
+    overrides = [f"parallel.{setting}" for setting in settings.split()]
+    return build_config(draft_of("bert-tiny", overrides)).engine
+
+
+@pytest.mark.parametrize(
+    ("settings", "dp", "fsdp"),
+    [
+        ("", 8, 1),
+        ("strategy=ddp", 8, 1),
+        ("strategy=mirrored fsdp=2", 4, 2),
+        ("strategy=fsdp", 1, 8),
+        ("strategy=fsdp fsdp=2", 4, 2),
+        ("strategy=fsdp dp=2", 2, 4),
+        ("strategy=fsdp tp=2", 1, 4),
+    ],
+)
+def test_how_eight_processes_are_laid_out(settings, dp, fsdp):
+    sizes = dict(zip(AXES, mesh_shape(engine_config(settings).parallel, 8), strict=True))
+    assert (sizes["dp"], sizes["fsdp"]) == (dp, fsdp)
+
+
+@pytest.mark.parametrize(
+    ("name", "strategy", "zero_means_cpu"),
+    [
+        ("off", "single", False),
+        ("one_device", "single", True),
+        ("mirrored", "ddp", True),
+        ("multi_worker_mirrored", "auto", False),
+        ("single", "single", True),
+        ("ddp", "ddp", True),
+        ("fsdp", "fsdp", True),
+    ],
+)
+def test_what_no_gpus_means_under_each_name(monkeypatch, name, strategy, zero_means_cpu):
+    monkeypatch.setattr(placement, "choose_device", lambda _: torch.device("meta"))
+    config = engine_config(f"strategy={name} num_gpus=0")
+    assert config.parallel.strategy == strategy
+    assert placement.device_for(config, None).type == ("cpu" if zero_means_cpu else "meta")
+
+
+@pytest.mark.parametrize("name", ["mirrored", "multi_worker_mirrored", "ddp", "fsdp"])
+def test_no_gpus_starts_one_process_on_a_machine_that_has_some(monkeypatch, name):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    assert processes_to_start(engine_config(f"strategy={name} num_gpus=0")) == 1
+    assert processes_to_start(engine_config(f"strategy={name}")) == 4
+
+
+@pytest.mark.parametrize("name", ["single", "off", "one_device"])
+def test_a_strategy_for_one_process_refuses_a_launch(name):
+    with pytest.raises(ElocuteError, match="is for one process, and 2 were launched"):
+        placement.check_launch(engine_config(f"strategy={name}"), Launch(0, 2, 0, "127.0.0.1", 1))
 
 
 def test_launches_are_recognised():

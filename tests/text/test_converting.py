@@ -31,7 +31,7 @@ def assert_gives(run, expected_file):
     expected = {k: torch.from_numpy(x) for k, x in np.load(expected_file).items()}
     sequence, pooled = model(*(expected[name] for name in INPUTS))
     real = expected["attention_mask"].bool()
-    found = [
+    tensors = [
         sequence[real],
         model.token_logits(sequence)[real],
         pooled,
@@ -43,7 +43,7 @@ def assert_gives(run, expected_file):
         expected["pooled_output"],
         expected["nsp_logits"],
     ]
-    torch.testing.assert_close(found, wanted, atol=1e-4, rtol=0)
+    torch.testing.assert_close(tensors, wanted, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("name", ["tf-bert", "tf-bert/bert_model.ckpt.index", "ernie-pdparams"])
@@ -93,16 +93,16 @@ def test_paddle_reads_our_variables_and_writes_the_same_bytes(fluid, tmp_path):
         pytest.skip("needs $PADDLE_PYTHON, a Python that has paddlepaddle")
     script = (
         "import os, numpy, paddle\n"
-        "found = {x: numpy.array(paddle.load(f'params/{x}')) for x in os.listdir('params')}\n"
-        "numpy.savez('found.npz', **found)\n"
-        "for name, x in found.items():\n"
+        "tensors = {x: numpy.array(paddle.load(f'params/{x}')) for x in os.listdir('params')}\n"
+        "numpy.savez('tensors.npz', **tensors)\n"
+        "for name, x in tensors.items():\n"
         "    paddle.save(paddle.to_tensor(x), f'theirs/{name}', use_binary_format=True)\n"
     )
     subprocess.run([python, "-c", script], cwd=tmp_path, check=True)
-    found = {name: torch.from_numpy(x) for name, x in np.load(tmp_path / "found.npz").items()}
-    assert len(found) == 46
+    tensors = {name: torch.from_numpy(x) for name, x in np.load(tmp_path / "tensors.npz").items()}
+    assert len(tensors) == 46
     for folder in (fluid, tmp_path / "theirs"):
-        torch.testing.assert_close(dict(FluidFolder(folder)), found, atol=0, rtol=0)
+        torch.testing.assert_close(dict(FluidFolder(folder)), tensors, atol=0, rtol=0)
     assert all(
         x.read_bytes() == (tmp_path / "theirs" / x.name).read_bytes() for x in fluid.iterdir()
     )

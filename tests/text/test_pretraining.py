@@ -8,6 +8,7 @@ import torch
 import elocute
 from elocute.data.text.rows import pack, plain_row
 from elocute.data.text.wordpiece import Vocabulary
+from elocute.run.config import build_config
 from elocute.run.drafting import draft_of
 from elocute.text.language import LanguageModel
 from tests.corpora import SMALL_BERT
@@ -20,8 +21,9 @@ from tests.text.corpora import TOKENS
     "shape", ["{}", "{pre_norm: true, embedding_width: 8, layers: 4, shared_layers: 2}"]
 )
 def test_packed_rows_give_what_each_row_gives_alone(shape, few_shapes):
-    config = draft_of("bert-tiny", [*SMALL_BERT, f"model.bert={shape}"]).build()
-    model, draw = LanguageModel(config, Vocabulary(TOKENS, True)).eval(), np.random.default_rng(0)
+    config = build_config(draft_of("bert-tiny", [*SMALL_BERT, f"model.bert={shape}"]))
+    model = LanguageModel(config.task.model.bert, Vocabulary(TOKENS, True), 32, 0.1).eval()
+    draw = np.random.default_rng(0)
     rows = [
         plain_row("", draw.integers(55, size=n))._replace(
             places=np.array([1, n - 1]), targets=np.zeros(2)
@@ -29,19 +31,19 @@ def test_packed_rows_give_what_each_row_gives_alone(shape, few_shapes):
         for n in (9, 2, 17)
     ]
     packed = pack(rows, few_shapes)
-    found = model.wanted_outputs(packed).split([len(packed.targets), len(packed.labels)])
+    masked, first = model.wanted_outputs(packed).split([len(packed.targets), len(packed.labels)])
     alone = [model(torch.from_numpy(row.ids)[None]).sequence_output[0] for row in rows]
     torch.testing.assert_close(
-        found[0][:6], torch.cat([x[row.places] for x, row in zip(alone, rows, strict=True)])
+        masked[:6], torch.cat([x[row.places] for x, row in zip(alone, rows, strict=True)])
     )
-    torch.testing.assert_close(found[1][:3], torch.stack([x[0] for x in alone]))
+    torch.testing.assert_close(first[:3], torch.stack([x[0] for x in alone]))
     assert len(packed.ids) == (32 if few_shapes else 28)
 
 
 def test_layers_are_shared_in_ernies_two_ways():
     def order(sharing):
         shape = f"model.bert={{layers: 6, shared_layers: 2, sharing: {sharing}}}"
-        return draft_of("bert-tiny", [shape]).build().model.bert.layer_order
+        return build_config(draft_of("bert-tiny", [shape])).task.model.bert.layer_order
 
     assert order("repeat_layers") == [0, 0, 1, 1, 2, 2]
     assert order("repeat_block") == [0, 1, 0, 1, 0, 1]
@@ -50,22 +52,25 @@ def test_layers_are_shared_in_ernies_two_ways():
 def test_a_trained_model_beats_unigrams_and_fills_masks(bert_run, text_file, elocute_cli):
     scores = json.loads(elocute_cli("eval", bert_run, "--data", text_file, "--json")[1])
     assert scores["mlm_loss"] < scores["unigram_loss"] - 2
-    found = json.loads(
+    filled = json.loads(
         elocute_cli(
             "fill-mask", bert_run, "A [MASK] ran home . rain fell [MASK] night .", "--json"
         )[1]
     )
-    assert [gap[0]["token"] for gap in found["masks"]] == ["dog", "all"]
+    assert [gap[0]["token"] for gap in filled["masks"]] == ["dog", "all"]
     assert "there is no [MASK]" in elocute_cli("fill-mask", bert_run, "no gap")[2]
-    assert "needs a run of the task asr" in elocute_cli("transcribe", bert_run, "a.wav")[2]
+    refusal = f"transcribe needs a recogniser; {bert_run} is a run of the task pretrain"
+    assert refusal in elocute_cli("transcribe", bert_run, "a.wav")[2]
     right, wrong = elocute.load(bert_run).pseudo_log_likelihoods(
         ["the cat sat down .", "the sat cat down ."]
     )
     assert right > wrong + 3
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_resuming_recomputation_and_workers_change_no_bit(tmp_path, text_file, precision):
+@pytest.mark.parametrize("precision", ["fp32", pytest.param("bf16", marks=pytest.mark.thorough)])
+def test_resuming_activation_checkpointing_and_workers_change_no_bit(
+    tmp_path, text_file, precision
+):
     settings = (
         f"train.precision={precision}",
         f"data.train={text_file}",

@@ -7,13 +7,14 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from elocute.text.pretraining.masking import ORDERS, RowMaker
 from elocute.data.text.sources import text_files
-from elocute.text.pretraining.corpus import WORD, TextCorpus
 from elocute.data.text.wordpiece import Vocabulary, read_vocabulary, train_vocabulary
 from elocute.data.tfrecord import parse_example, read_records
 from elocute.errors import ElocuteError
+from elocute.run.config import build_config
 from elocute.run.drafting import draft_of
+from elocute.text.pretraining.corpus import WORD, TextCorpus
+from elocute.text.pretraining.masking import ORDERS, RowMaker
 from tests.corpora import real_data
 from tests.text.corpora import TOKENS, write_fleet
 
@@ -21,7 +22,7 @@ WORDS = Vocabulary([*TOKENS, "##x"], lowercase=True)
 
 
 def prepared(path, *settings, vocabulary=WORDS):
-    config = draft_of("bert-tiny", ["model.bert.types=4", *settings]).build()
+    config = build_config(draft_of("bert-tiny", ["model.bert.types=4", *settings])).task
     corpus = TextCorpus(text_files([path]), config, vocabulary)
     return corpus, RowMaker(corpus, config, vocabulary)
 
@@ -42,7 +43,7 @@ def counting(tmp_path):
 
 def test_a_vocabulary_is_repeatable_and_covers_chinese(text_file):
     texts = [*text_file.read_text().splitlines(), "哈尔滨是黑龙江的省会。Émile's 2nd"]
-    first, second = (train_vocabulary(own, 90, True) for own in (texts, texts[::-1]))
+    first, second = (train_vocabulary(order, 90, True) for order in (texts, texts[::-1]))
     assert first.tokens == second.tokens
     assert len(first) == 90
     assert [first.tokens[x] for x in first.encode("The 黑龙江")] == ["the", "黑", "龙", "江"]
@@ -56,12 +57,12 @@ def test_berts_records_read_as_tensorflow_reads_them():
     assert [parse_example(x.data) for x in read_records(folder / "pretrain.tfrecord")] == expected
     vocabulary = read_vocabulary(real_data("formats/tf-bert/vocab.txt"), True)
     _, maker = prepared(folder / "pretrain.tfrecord", vocabulary=vocabulary)
-    for index, own in enumerate(expected):
-        row, ids, length = maker.row(0, 0, index), own["input_ids"], sum(own["input_mask"])
-        for place, id_ in zip(own["masked_lm_positions"], own["masked_lm_ids"], strict=True):
+    for index, record in enumerate(expected):
+        row, ids, length = maker.row(0, 0, index), record["input_ids"], sum(record["input_mask"])
+        for place, id_ in zip(record["masked_lm_positions"], record["masked_lm_ids"], strict=True):
             ids[place] = id_ or ids[place]
-        assert (unmasked(row), row.types.tolist()) == (ids[:length], own["segment_ids"][:length])
-        assert [row.label] == own["next_sentence_labels"]
+        assert (unmasked(row), row.types.tolist()) == (ids[:length], record["segment_ids"][:length])
+        assert [row.label] == record["next_sentence_labels"]
 
 
 def test_a_flipped_bit_in_a_record_is_found(tmp_path):
@@ -99,7 +100,7 @@ def test_ernie_1s_format(tmp_path):
 
 
 @pytest.mark.parametrize("masking", ["token", "word", "span"])
-def test_masks_have_their_shares_and_keep_units_whole(tmp_path, masking):
+def test_masks_have_their_fractions_and_keep_units_whole(tmp_path, masking):
     (tmp_path / "a.txt").write_text("w1x w2 w3 w4xx w5 w6 w7 " * 12)
     (tmp_path / "phrases").write_text("W5 w6\nw2 w4\n")
     settings = (f"pretrain.masking={masking}", f"pretrain.phrases={tmp_path / 'phrases'}")

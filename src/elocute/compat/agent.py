@@ -28,7 +28,7 @@ class Agent:
         self._meeting = StaticTCPRendezvous(
             host, self.store.port, node, nodes, "elocute", _TIMEOUT_SECONDS
         )
-        self._meeting._store = self.store  # the one it would open is_speech on every interface
+        self._meeting._store = self.store  # the one it would open listens on every interface
         self._host = host
 
     def run(self, arguments: list[str], processes: int, max_restarts: int) -> dict[int, int]:

@@ -43,14 +43,14 @@ _FLAGS: dict[str, tuple[Any, str, str]] = {
     "use_recompute": (
         True,
         "train.activation_checkpointing",
-        "compute each layer again in the backward pass",
+        "activation checkpointing",
     ),
     "use_offload": (False, "train.offload", "hold activations in the host's memory"),
     "grad_merge": (0, "", "forward passes for each step; 0 derives it"),
-    "num_mp": (1, "parallel.tp", "the tensor-parallel degree"),
-    "num_pp": (1, "parallel.pp", "the pipeline degree"),
-    "num_sharding": (1, "parallel.fsdp", "the sharding degree"),
-    "num_dp": (1, "", "the data-parallel degree"),
+    "num_mp": (1, "parallel.tp", "the tensor-parallel size"),
+    "num_pp": (1, "parallel.pp", "the pipeline size"),
+    "num_sharding": (1, "parallel.fsdp", "the FSDP size"),
+    "num_dp": (1, "", "the data-parallel size"),
 }
 _FIXED = {
     "task": "pretrain",
@@ -81,11 +81,11 @@ def arguments_text(flags: argparse.Namespace) -> str:
 
 
 def _micro_batches(flags: argparse.Namespace, replicas: int) -> int:
-    degrees = {name: getattr(flags, name) for name in ("num_mp", "num_pp", "num_sharding")}
-    for name in (*degrees, "num_dp", "micro_bsz", "global_bsz"):
+    sizes = {name: getattr(flags, name) for name in ("num_mp", "num_pp", "num_sharding")}
+    for name in (*sizes, "num_dp", "micro_bsz", "global_bsz"):
         if getattr(flags, name) < 1:
             raise ElocuteError(f"--{name} must be 1 or more")
-    for name in (name for name, degree in degrees.items() if degree > 1):
+    for name in (name for name, size in sizes.items() if size > 1):
         if not flags.use_sharding:
             raise ElocuteError(f"--{name} above 1 needs --use_sharding true")
         if replicas > 1 and not flags.use_hybrid_dp:
@@ -105,7 +105,7 @@ def _micro_batches(flags: argparse.Namespace, replicas: int) -> int:
 
 
 def translate(flags: argparse.Namespace, draft: Draft, processes: int) -> None:
-    """`processes` were launched; with no degree given, they are all data-parallel."""
+    """`processes` were launched; with no size given, they are all data-parallel."""
     alone = flags.num_dp * flags.num_mp * flags.num_pp * flags.num_sharding == 1
     replicas = processes if alone else flags.num_dp
     file = Path(flags.ernie_config_file)

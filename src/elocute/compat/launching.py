@@ -32,7 +32,7 @@ def _without_seed(arguments: list[str]) -> tuple[list[str], int | None]:
 
 
 def _our_command(name: str, arguments: list[str], seed: int | None) -> list[str]:
-    """Checked now, and not in every process. A run draws its own seed, and keeps it."""
+    """Checks the arguments once, before any process starts. The run draws a missing seed."""
     if name == "train":
         parser = argparse.ArgumentParser("elocute launch train")
         parser.add_argument("--out", required=True)
@@ -50,9 +50,9 @@ def _our_command(name: str, arguments: list[str], seed: int | None) -> list[str]
         _PARSERS[name]().parse_args(arguments)
         has_seed = any(x.startswith(("--seed", "train.seed")) for x in arguments)
         setter = ["--set"]
-    seeding = (
-        [] if has_seed and seed is None else [*setter, f"train.seed={-1 if seed is None else seed}"]
-    )
+    seeding = []
+    if seed is not None or not has_seed:
+        seeding = [*setter, f"train.seed={-1 if seed is None else seed}"]
     return ["-m", "elocute", name, *arguments, *seeding]
 
 
@@ -78,7 +78,7 @@ def _node(flags: argparse.Namespace) -> int:
 
 
 def _gpus(flags: argparse.Namespace) -> list[str]:
-    """Each local process's."""
+    """The GPUs of each local process, joined by commas."""
     selected = flags.selected_gpus or [str(index) for index in range(torch.cuda.device_count())]
     processes = max(len(selected), 1) if flags.nproc_per_node is None else flags.nproc_per_node
     if processes < 1 or (selected and processes > len(selected)):
@@ -89,7 +89,7 @@ def _gpus(flags: argparse.Namespace) -> list[str]:
     return [",".join(selected[index * each : (index + 1) * each]) for index in range(processes)]
 
 
-def _last_words(logs: str, rank: int) -> list[str]:
+def _log_tail(logs: str, rank: int) -> list[str]:
     if not logs or not (path := Path(f"{logs}{rank}")).exists():
         return []
     with path.open("rb") as file:
@@ -139,16 +139,15 @@ def _launch(flags: argparse.Namespace) -> None:
     agent = Agent(flags.node_ips[0], port, node, len(flags.node_ips))
     if command[0] != "-m":
         kept = Path(logs).with_name(f"{flags.log_prefix}random_seed") if logs else None
-        command += [
-            "--random_seed",
-            str(_scripts_seed(agent, node, kept) if seed in (None, -1) else seed),
-        ]
+        if seed in (None, -1):
+            seed = _scripts_seed(agent, node, kept)
+        command += ["--random_seed", str(seed)]
     plan = {"command": command, "logs": logs, "nodes": flags.node_ips, "gpus": gpus}
     wrapper = ["-m", "elocute.compat.launched", json.dumps(plan)]
     if failures := agent.run(wrapper, len(gpus), flags.max_restarts):
         raise ElocuteError(
             "\n".join(
-                f"process {rank} ended with status {status}{listing(_last_words(logs, rank))}"
+                f"process {rank} ended with status {status}{listing(_log_tail(logs, rank))}"
                 for rank, status in failures.items()
             )
         )

@@ -50,7 +50,8 @@ def _parallel(values: dict[str, Any]) -> dict[str, Any]:
         return {"strategy": "tpu"}
     if replicas > 1 and values.get("cluster.mode") == "async":
         return {"strategy": "parameter_server", "dp": replicas}
-    return {"dp": processes} if (processes := max(replicas, 1) * max(gpus, 1)) > 1 else {}
+    processes = max(replicas, 1) * max(gpus, 1)
+    return {"dp": processes} if processes > 1 else {}
 
 
 def _manifest(pattern: Any) -> str | None:

@@ -46,12 +46,12 @@ def _hyperparameters(trainer: Trainer) -> dict[str, Any]:
     augment = config.augment
     optim = trainer.config.optim
     settings = trainer.settings  # for the keys that another encoder or optimizer may lack
-    betas = settings.get("optim.betas", (None, None))
-    stretch = config.augment.stretch or (1.0, 1.0)
+    beta1, beta2 = settings.get("optim.betas", (None, None))
+    min_stretch, max_stretch = augment.stretch or (1.0, 1.0)
     return {
         "data_train_max_duration": config.data.max_seconds,
-        "data_speed_perturbaton_max": stretch[1],  # the checker's own spelling
-        "data_speed_perturbaton_min": stretch[0],
+        "data_speed_perturbaton_max": max_stretch,  # the checker's own spelling
+        "data_speed_perturbaton_min": min_stretch,
         "data_spec_augment_freq_n": augment.frequency_masks,
         "data_spec_augment_freq_min": augment.min_frequency_width,
         "data_spec_augment_freq_max": augment.frequency_width,
@@ -70,8 +70,8 @@ def _hyperparameters(trainer: Trainer) -> dict[str, Any]:
         "opt_lamb_learning_rate_decay_poly_power": optim.epoch_decay,
         "opt_learning_rate_warmup_epochs": optim.warmup_epochs,
         "opt_lamb_learning_rate_hold_epochs": optim.hold_epochs,
-        "opt_lamb_beta_1": betas[0],
-        "opt_lamb_beta_2": betas[1],
+        "opt_lamb_beta_1": beta1,
+        "opt_lamb_beta_2": beta2,
         "opt_gradient_clip_norm": optim.clip_norm or math.inf,
         "opt_learning_rate_alt_decay_func": True,
         "opt_learning_rate_alt_warmup_func": True,
@@ -176,11 +176,8 @@ class JsonLog(Logger):
             "datetime": now,
             "elapsedtime": time.time() - self._began,
         }
-        record = {key: str(x) for key, x in times.items()} | {
-            "type": "LOG",
-            "step": step,
-            "data": data,
-        }
+        record: dict[str, Any] = {key: str(value) for key, value in times.items()}
+        record |= {"type": "LOG", "step": step, "data": data}
         _append(self._path, f"DLLL {json.dumps(record)}")
 
     @torch.no_grad()
@@ -199,24 +196,18 @@ class JsonLog(Logger):
         flags = self._flags
         size = _task(self._trainer).config.data.batch_size or 0
         took = timing.data_seconds + timing.compute_seconds
-        self._epoch_seconds = self._epoch_seconds + took
-        self._epoch_steps = self._epoch_steps + 1
-        if (
-            at.at_multiple(flags.log_frequency)
-            and report.values
-            and report.batch
-            and report.batch.examples
-        ):
+        self._epoch_seconds += took
+        self._epoch_steps += 1
+        has_examples = report.batch and report.batch.examples
+        if at.at_multiple(flags.log_frequency) and report.values and has_examples:
             model = self._trainer.task.model
             frames = model.frontend.frame_counts(report.batch.audio_lengths)
             spliced = -(-frames // self._trainer.settings.get("model.encoder.splice_stride", 1))
             data = {"loss": report.values["loss"], "throughput": size / took, "took": took}
             data["grad-norm"] = report.values["grad_norm"] if flags.log_norm else 0.0
             data |= {"seq-len-min": int(spliced.min()), "seq-len-max": int(spliced.max())}
-            if (
-                at.at_multiple(flags.prediction_frequency or 1)
-                and self._trainer.train_step.state.strategy.is_whole
-            ):
+            is_whole = self._trainer.train_step.state.strategy.is_whole
+            if at.at_multiple(flags.prediction_frequency or 1) and is_whole:
                 data["wer"] = 100 * self._training_wer(report.batch)
             step = [at.epoch, (at.step - 1) % at.steps_per_epoch + 1, at.steps_per_epoch]
             self._write(step, {f"train_{k}": x for k, x in (data | {"lrate": report.lr}).items()})

@@ -84,11 +84,9 @@ def _audio(draft: Draft, audio: Foreign) -> None:
     audio.copy(
         draft, keys, also="sample_rate normalize_transcripts speed_perturbation max_duration"
     )
-    draft.set(
-        "data.max_seconds",
-        1e9 if (limit := audio.get("max_duration", None)) in (None, math.inf) else limit,
-        audio.origin("max_duration"),
-    )
+    limit = audio.get("max_duration", None)
+    max_seconds = 1e9 if limit in (None, math.inf) else limit
+    draft.set("data.max_seconds", max_seconds, audio.origin("max_duration"))
     speed = audio.section("speed_perturbation", None)
     speed.refuse_others(["min_rate", "max_rate", "p"])
     stretch = [speed.get("min_rate", 0.85), speed.get("max_rate", 1.15)] if speed.values else None

@@ -1,16 +1,20 @@
 """A user's own code, called as a run goes on."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
+from elocute.devices import preserved_random_state
 from elocute.engine.loggers.base import Logger
 from elocute.engine.observers import Timing
 from elocute.engine.position import Position
 from elocute.engine.step import StepReport
 from elocute.engine.stopping import Stop
+from elocute.errors import ElocuteError
 from elocute.store.metrics_log import Record
 from elocute.task.evaluation import Sample
 
@@ -43,11 +47,14 @@ class TrainingState:
         return self._position.epoch
 
     def stop(self) -> None:
-        """Saves and returns after this step. The same call to `train` would continue the run."""
+        """Saves and returns after this step. The same call to `train` would continue the run.
+
+        From `on_start` or `on_save`, it takes effect after the next step.
+        """
         self._stop = Stop("a callback asked to stop", complete=False)
 
     def save(self) -> None:
-        """Saves a checkpoint of this step."""
+        """Saves a checkpoint of this step, or from `on_start` or `on_save` of the next one."""
         self._wants_save = True
 
 
@@ -86,15 +93,21 @@ class Callback:
 class Callbacks(Logger):
     """A run's callbacks, as one of the trainer's observers, loggers and stop rules."""
 
-    def __init__(self, callbacks: Sequence[Callback], state: TrainingState) -> None:
+    def __init__(
+        self, callbacks: Sequence[Callback], state: TrainingState, device: torch.device
+    ) -> None:
         self._callbacks = callbacks
         self._state = state
+        self._device = device
 
     def call(self, hook: str, *arguments: Any) -> None:
-        for callback in self._callbacks:
-            getattr(callback, hook)(self._state, *arguments)
-        if not self._state.model.training:  # it may have tried the model out
-            self._state.model.train()
+        """Hooks may draw random numbers, or put modules in eval mode, without affecting the run."""
+        if not self._callbacks:
+            return
+        with preserved_random_state(self._device):
+            for callback in self._callbacks:
+                getattr(callback, hook)(self._state, *arguments)
+        self._state.model.train()
 
     def after_step(self, report: StepReport, timing: Timing) -> None:
         self.call("on_step", dict(report.values))
@@ -127,7 +140,16 @@ class Callbacks(Logger):
         return named
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: callback.state_dict() for name, callback in self._by_name().items()}
+        states = {name: callback.state_dict() for name, callback in self._by_name().items()}
+        for name, state in states.items():
+            try:
+                json.dumps(state)
+            except (TypeError, ValueError) as error:
+                raise ElocuteError(
+                    f"the state_dict of the callback {name} cannot be saved ({error}); return "
+                    "only what JSON can hold, such as tensor.tolist()"
+                ) from None
+        return states
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, callback in self._by_name().items():

@@ -54,7 +54,7 @@ class MovingAverage:
             self._averages[name] = held
 
     def load(self, weights: dict[str, Tensor]) -> None:
-        """What `weights` lacks starts from the model's own."""
+        """An average that `weights` lacks starts from the model's current value."""
         for name, average in self._averages.items():
             value = spread_like(weights[name], average) if name in weights else self._live[name]
             average.copy_(value.detach())

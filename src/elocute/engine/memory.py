@@ -43,12 +43,12 @@ def fit_in_memory(train_step: TrainStep[Any], may_split: bool) -> None:
             # torch's sharding cannot go on after a failure.
             is_whole = train_step.state.strategy.is_whole
             if not (can_split and may_split and is_whole):
-                cure = (
-                    "set train.gradient_accumulation_steps=auto"
-                    if is_whole
-                    else "raise train.gradient_accumulation_steps"
-                )
-                cure = cure if can_split else "lower data.max_seconds or data.max_length"
+                if not can_split:
+                    cure = "lower data.max_seconds or data.max_length"
+                elif is_whole:
+                    cure = "set train.gradient_accumulation_steps=auto"
+                else:
+                    cure = "raise train.gradient_accumulation_steps"
                 raise DoesNotFit(
                     f"the hardest batch does not fit in memory on {train_step.device} in "
                     f"{train_step.micro_batches} micro-batch(es); {cure}. It holds:"

@@ -1,4 +1,4 @@
-"""The weights, their optimizer and their average, however they lie on the processes."""
+"""The weights, their optimizer and their average, however they are spread over processes."""
 
 import contextlib
 import copy
@@ -26,10 +26,10 @@ def _gathered(tensors: Tensors, shard: Shard) -> Tensors:
     """Whole copies on the CPU, of this process's shard of the names."""
     names = sorted(tensors)
     kept = {}
-    mine = set(shard.of(names))
+    names_in_shard = set(shard.of(names))
     for name in names:
         tensor = whole(tensors[name])
-        if name in mine:
+        if name in names_in_shard:
             kept[name] = tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
     return kept
 
@@ -51,10 +51,10 @@ class ModelState:
             self.strategy = Pipeline(task, mesh, device)
         elif is_divided:
             self.strategy = strategies.Sharded(task, mesh)
+        elif mesh.devices:
+            self.strategy = strategies.DataParallel(task)
         else:
-            self.strategy = (
-                strategies.DataParallel(task) if mesh.devices else strategies.Strategy(task)
-            )
+            self.strategy = strategies.Strategy(task)
         self.optimizer_state = OptimizerState(config.optim, task.model)
         self.average = (
             MovingAverage(task.model, config.train) if config.train.ema_decay > 0 else None
@@ -70,7 +70,7 @@ class ModelState:
 
     @contextlib.contextmanager
     def whole_model(self, averaged: bool) -> Iterator[Any]:
-        """In eval mode. If it is divided, every process must ask for it."""
+        """The unsharded model, in eval mode. If it is sharded, every process must call this."""
         if self._plain is None:
             with self._averaged(averaged):
                 try:
@@ -81,9 +81,8 @@ class ModelState:
         with self._averaged(averaged):
             stage_weights = _gathered(self._model.state_dict(), WHOLE)
         mesh = self._mesh
-        stages = Shard(mesh.rank_along("pp"), mesh.size("pp"), mesh.devices.get_group("pp")).gather(
-            stage_weights
-        )
+        pipeline = Shard(mesh.rank_along("pp"), mesh.size("pp"), mesh.devices.get_group("pp"))
+        stages = pipeline.gather(stage_weights)
         self._plain.load_state_dict({name: x for stage in stages for name, x in stage.items()})
         try:
             yield self._plain.to(self._device)

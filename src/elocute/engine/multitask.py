@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Generator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
@@ -15,7 +15,11 @@ from elocute.task.evaluation import Evaluation, combine
 from elocute.task.training import Task, Term
 
 _BLOCK = 4096  # steps drawn at a time
-NamedBatch = tuple[str, Any]
+
+
+class NamedBatch(NamedTuple):
+    task: str
+    examples: Any
 
 
 def task_choices(config: EngineConfig, block: int) -> np.ndarray:
@@ -101,10 +105,14 @@ class MultiTask(Task[NamedBatch]):
                 for index, task in enumerate(self._tasks.values())
             ]
             for index in choices:
-                yield names[index], next(streams[index])
+                yield NamedBatch(names[index], next(streams[index]))
 
     def hardest_batches(self) -> list[NamedBatch]:
-        return [(name, b) for name, task in self._tasks.items() for b in task.hardest_batches()]
+        return [
+            NamedBatch(name, batch)
+            for name, task in self._tasks.items()
+            for batch in task.hardest_batches()
+        ]
 
     def terms(self, batch: NamedBatch) -> dict[str, Term]:
         name, examples = batch
@@ -112,7 +120,7 @@ class MultiTask(Task[NamedBatch]):
 
     def split(self, batch: NamedBatch, count: int) -> list[NamedBatch]:
         name, examples = batch
-        return [(name, part) for part in self._tasks[name].split(examples, count)]
+        return [NamedBatch(name, part) for part in self._tasks[name].split(examples, count)]
 
     def loss_sums(self, micro_batch: NamedBatch) -> dict[str, Tensor]:
         name, examples = micro_batch
@@ -121,10 +129,10 @@ class MultiTask(Task[NamedBatch]):
         }
 
     def names(self, batch: NamedBatch) -> list[str]:
-        return self._tasks[batch[0]].names(batch[1])
+        return self._tasks[batch.task].names(batch.examples)
 
     def work(self, batch: NamedBatch) -> float:
-        return self._tasks[batch[0]].work(batch[1])
+        return self._tasks[batch.task].work(batch.examples)
 
     def validate(self, model: Any, shard: Shard) -> Evaluation:
         return combine({n: task.validate(model[n], shard) for n, task in self._validated.items()})

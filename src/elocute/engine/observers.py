@@ -22,7 +22,7 @@ class Stateful(Protocol):
 
 
 class Timing:
-    """Where one step's seconds went."""
+    """The seconds that one step spent waiting for data, and computing."""
 
     def __init__(self, start: float, loaded: float, end: float) -> None:
         self.data_seconds = loaded - start

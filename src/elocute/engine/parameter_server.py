@@ -22,10 +22,18 @@ from elocute.task.training import Task
 _HEARTBEAT_SECONDS = 1.0
 
 
+class _Weights(NamedTuple):
+    step: int
+    tensors: Tensors
+
+
+_Replies = queue.Queue[_Weights | None]  # None tells a worker to stop
+
+
 class _Gradient(NamedTuple):
-    facts: dict[str, Any]
+    header: dict[str, Any]  # the step of its weights, its losses, its work and its examples' names
     tensors: Tensors  # gradients, and buffers
-    reply: "queue.Queue[tuple[int, Tensors] | None]"
+    reply: _Replies
 
 
 def _copied(tensors: dict[str, Tensor]) -> Tensors:
@@ -50,46 +58,47 @@ class ServerStep(TrainStep[Any]):
         super().__init__(task, config, position, device)
         self._store = store
         self._workers = workers
-        # A number says that that worker is lost.
+        # A worker's number arrives in place of a gradient when that worker is lost.
         self._arrivals: queue.Queue[_Gradient | int] = queue.Queue()
 
-    def _serve(self, worker: int, reply: "queue.Queue[tuple[int, Tensors] | None]") -> None:
+    def _serve(self, worker: int, reply: _Replies) -> None:
         try:
             link = Link(self._store.clone(), worker, True, self._config.parallel.timeout_seconds)
             while True:
                 try:
-                    order = reply.get(timeout=_HEARTBEAT_SECONDS)
+                    weights = reply.get(timeout=_HEARTBEAT_SECONDS)
                 except queue.Empty:
                     link.send({"wait": True})
                     continue
-                if order is None:
+                if weights is None:
                     link.send({"stop": True})
                     return
-                link.send({"step": order[0]}, order[1])
+                link.send({"step": weights.step}, weights.tensors)
                 self._arrivals.put(_Gradient(*link.receive(), reply))
         except RuntimeError:
             self._arrivals.put(worker)
 
-    def _weights(self) -> tuple[int, Tensors]:
-        return self._position.step, _copied(self.task.model.state_dict())
+    def _weights(self) -> _Weights:
+        return _Weights(self._position.step, _copied(self.task.model.state_dict()))
+
+    def _may_start(self, worker: int) -> bool:
+        delay = self._config.parallel.start_up_delay_steps
+        return self._position.step >= worker * (worker + 1) // 2 * delay
 
     def batches(self, first_step: int) -> Generator[_Gradient, None, None]:
-        replies: list[queue.Queue[Any]] = [queue.Queue() for _ in range(self._workers)]
+        replies: list[_Replies] = [queue.Queue() for _ in range(self._workers)]
         threads = [
             threading.Thread(target=self._serve, args=pair, daemon=True)
             for pair in enumerate(replies)
         ]
         waiting = list(range(self._workers))
-        delay = self._config.parallel.start_up_delay_steps
         working: set[int] = set()
         for thread in threads:
             thread.start()
         try:
             while waiting or working:
                 # With no one at work, the step that a worker waits for would never come.
-                while waiting and (
-                    not working or waiting[0] * (waiting[0] + 1) // 2 * delay <= self._position.step
-                ):
+                while waiting and (not working or self._may_start(waiting[0])):
                     working.add(worker := waiting.pop(0))
                     log.info("Worker %d starts after step %s.", worker, f"{self._position.step:,}")
                     replies[worker].put(self._weights())
@@ -111,44 +120,49 @@ class ServerStep(TrainStep[Any]):
 
     def run(self, batch: _Gradient) -> StepReport:
         lr = self._begin_step()
-        facts = batch.facts
+        header = batch.header
         self.scale.value = 1.0  # each worker scales its own loss, and sends the gradient unscaled
         for name, parameter in self.task.model.named_parameters():
             parameter.grad = batch.tensors[name].to(self.device) if name in batch.tensors else None
-        losses = {name: torch.tensor(x, device=self.device) for name, x in facts["losses"].items()}
+        losses = {name: torch.tensor(x, device=self.device) for name, x in header["losses"].items()}
         if values := self._update(losses, batch):
-            values["staleness"] = self._position.step - 1 - facts["step"]
+            values["staleness"] = self._position.step - 1 - header["step"]
             for name, buffer in self.task.model.named_buffers():
                 buffer.copy_(batch.tensors.get(name, buffer))
         self.optimizer.zero_grad()
-        return StepReport(values, lr, facts["work"], skipped=int(not values))
+        return StepReport(values, lr, header["work"], skipped=int(not values))
 
     def _culprits(self, batch: _Gradient) -> list[str]:
-        return list(batch.facts["names"])
+        return list(batch.header["names"])
 
 
 class WorkerStep(TrainStep[Any]):
     def work_for(self, store: distributed.Store, worker: int) -> None:
-        """Until the server says to stop."""
+        """Takes weights and sends gradients, until the server says to stop."""
         model = self.task.model.train()
         train = self._config.train
         link = Link(store, worker, False, self._config.parallel.timeout_seconds)
         fit_in_memory(self, may_split=train.gradient_accumulation_steps == "auto")
         with contextlib.ExitStack() as stack:
             batches = None
-            while not (message := link.receive())[0].get("stop"):
-                if (step := message[0].get("step")) is None:
+            while True:
+                order, weights = link.receive()
+                if order.get("stop"):
+                    return
+                if order.get("wait"):
                     continue
-                model.load_state_dict(message[1])
+                step = order["step"]
+                model.load_state_dict(weights)
                 batches = batches or stack.enter_context(contextlib.closing(self.batches(step)))
                 seed_generators(train.seed, step + 1, self.device, worker)
-                losses = self._gradient_of(batch := next(batches))
-                facts = {"step": step, "losses": losses, "work": self.task.work(batch)}
-                tensors = {name: x for name, x in model.named_buffers() if name in message[1]}
+                batch = next(batches)
+                losses = self._gradient_of(batch)
+                header = {"step": step, "losses": losses, "work": self.task.work(batch)}
+                tensors = {name: x for name, x in model.named_buffers() if name in weights}
                 tensors |= {
                     name: p.grad for name, p in model.named_parameters() if p.grad is not None
                 }
-                link.send(facts | {"names": self.task.names(batch)}, _copied(tensors))
+                link.send(header | {"names": self.task.names(batch)}, _copied(tensors))
 
     def _gradient_of(self, batch: Any) -> dict[str, float]:
         while True:

@@ -1,4 +1,4 @@
-"""A strategy and its surroundings -> the processes, and each one's device."""
+"""How many processes a strategy needs, and which device each one takes."""
 
 import torch
 
@@ -24,7 +24,7 @@ def check_launch(config: EngineConfig, launch: Launch) -> None:
 
 
 def processes_to_start(config: EngineConfig) -> int:
-    """Where there is no launch to join."""
+    """How many processes the run has, when no launcher has started them."""
     parallel = config.parallel
     if parallel.strategy in ("single", "tpu"):
         return 1
@@ -34,7 +34,9 @@ def processes_to_start(config: EngineConfig) -> int:
     if parallel.strategy == "parameter_server":
         return 1 + (parallel.dp or gpus or 1)
     needed = (parallel.dp or 1) * parallel.model_processes
-    return needed if parallel.dp and not parallel.shards_over_the_rest else max(gpus or 1, needed)
+    if parallel.dp and not parallel.shards_over_the_rest:
+        return needed
+    return max(gpus or 1, needed)
 
 
 def _tpu(config: EngineConfig) -> torch.device:
@@ -57,9 +59,8 @@ def device_for(config: EngineConfig, launch: Launch | None) -> torch.device:
     if parallel.strategy == "tpu":
         return _tpu(config)
     is_server = parallel.strategy == "parameter_server" and launch and not launch.rank
-    if name == "auto" and (
-        is_server or (parallel.num_gpus == 0 and parallel.strategy in ("single", "ddp", "fsdp"))
-    ):
+    wants_no_gpu = parallel.num_gpus == 0 and parallel.strategy in ("single", "ddp", "fsdp")
+    if name == "auto" and (is_server or wants_no_gpu):
         return torch.device("cpu")
     device = choose_device(name)
     if device.type != "cuda":
@@ -71,7 +72,8 @@ def device_for(config: EngineConfig, launch: Launch | None) -> torch.device:
             f"train.device={name} would put every process there; use parallel.devices"
         )
     index = launch.local_rank if launch else 0
-    index = max(index - (parallel.strategy == "parameter_server"), 0)
+    if parallel.strategy == "parameter_server":
+        index = max(index - 1, 0)  # the server, which comes first, has no GPU to itself
     choices = parallel.devices or range(torch.cuda.device_count())
     if index >= len(choices):
         raise ElocuteError(

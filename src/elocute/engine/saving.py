@@ -44,7 +44,7 @@ class Saver:
         )
 
     def save(self, snapshot: Callable[[], Checkpoint], is_last: bool, prune: bool) -> bool:
-        """Whether it worked. Only the last save must: before it, the disk may have room later."""
+        """Returns whether it saved. Only a job's last save raises: a full disk may get room."""
         step = self._position.step
         self._saved_at[step] = self._position.seconds
         try:

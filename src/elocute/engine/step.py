@@ -63,7 +63,7 @@ class TrainStep(Generic[Batch]):
         self.skipped_in_a_row = 0
         self._replicas = mesh.across("dp", "fsdp").count
         self._stream = mesh.across("dp", "fsdp", "pp").index  # tensor-parallel peers draw alike
-        # Which processes a total is taken from, so that each part of it counts once.
+        # Several processes may hold the same part of a total. Only one of them adds it in.
         self._counts_data = (
             mesh.rank_along("tp") == 0 and mesh.rank_along("pp") == mesh.size("pp") - 1
         )
@@ -77,11 +77,10 @@ class TrainStep(Generic[Batch]):
     def run(self, batch: Batch) -> StepReport:
         lr = self._begin_step()
         terms, work = self._global_terms(batch)
-        values = (
-            self._update(self.accumulate(batch, terms), batch)
-            if terms
-            else self._skip("no example could be used", [])
-        )
+        if terms:
+            values = self._update(self.accumulate(batch, terms), batch)
+        else:
+            values = self._skip("no example could be used", [])
         self.optimizer.zero_grad()
         return StepReport(values, lr, work, batch, skipped=int(not values))
 
@@ -112,7 +111,9 @@ class TrainStep(Generic[Batch]):
         micro_batches = list(self.task.split(batch, wanted)) if counts else []
         real = len(micro_batches)
         reported = {}
-        if self.mesh.devices and real < wanted:  # the others would wait for this process for ever
+        if self.mesh.devices and real < wanted:
+            # Every process must make the same number of passes, or the others wait for ever.
+            # The stand-ins get a weight of 0.
             micro_batches += [self._stand_ins[tuple(self.task.terms(batch))]] * (wanted - real)
 
         def weigh(index: int, sums: Tensors) -> Tensor:
@@ -130,7 +131,7 @@ class TrainStep(Generic[Batch]):
 
     @functools.cached_property
     def _stand_ins(self) -> dict[tuple[str, ...], Batch]:
-        """One example of each kind of batch, known by its terms."""
+        """A batch of one example for each kind of batch, by the names of its loss terms."""
         task = self.task
         return {
             tuple(task.terms(x)): task.split(x, len(task.names(x)))[0]
@@ -138,7 +139,7 @@ class TrainStep(Generic[Batch]):
         }
 
     def _gradients(self) -> tuple[list[Tensor], Tensor]:
-        """The local parts, unscaled, and the squared norm of this stage's whole gradient."""
+        """This process's gradients, unscaled, and the squared norm of its stage's gradient."""
         used = [p for p in self.parameters if p.grad is not None]
         gradients = [local(p.grad) for p in used]
         if not used:
@@ -160,13 +161,12 @@ class TrainStep(Generic[Batch]):
         )
         values = dict(zip(losses, numbers, strict=True)) | {"grad_norm": math.sqrt(total_square)}
         if not all(map(math.isfinite, values.values())):
-            # fp16 finds its scale by overshooting. A bad example is no reason to lower it.
+            # A finite loss with an infinite gradient means that fp16's loss scale is too high.
             if math.isfinite(values["loss"]) and self.scale.back_off():
                 return {}
             is_ours = not math.isfinite(local_losses[0]) or math.isfinite(values["loss"])
-            return self._skip(
-                "the loss or its gradient is not finite", self._culprits(batch) if is_ours else []
-            )
+            culprits = self._culprits(batch) if is_ours else []
+            return self._skip("the loss or its gradient is not finite", culprits)
         limit = self._config.optim.clip_norm
         if gradients and limit is not None and values["grad_norm"] > limit:
             torch._foreach_mul_(gradients, limit / values["grad_norm"])

@@ -57,7 +57,7 @@ class Trainer:
         self.best_after_step = (config.checkpoint.best_from_epoch - 1) * task.steps_per_epoch
         self._signals = stopping.Signals()
         state = TrainingState(task.model, folder.path, self.position)
-        self._callbacks = Callbacks(callbacks if self._mesh.is_rank_zero else (), state)
+        self._callbacks = Callbacks(callbacks if self._mesh.is_rank_zero else (), state, device)
         self._loggers, logs = self._logging()
         every = config.train.eval_every
         if every is None:
@@ -120,7 +120,7 @@ class Trainer:
             self._callbacks.call("on_end")
 
     def _logging(self) -> tuple[list[Logger], dict[str, TrainingLog]]:
-        """Every logger, and by name the logs that feed them training lines, each at its pace."""
+        """Returns the loggers, and the logs that send them training lines at their intervals."""
         train = self.config.train
 
         def log(every: int, *loggers: Logger) -> TrainingLog:
@@ -162,7 +162,9 @@ class Trainer:
     def _agreed(self, stop: Stop | None, save: bool) -> tuple[Stop | None, bool]:
         """Clocks and signals differ between the processes; any one of them decides for all."""
         stops, saves = self._mesh.total([stop is not None, save])
-        return next(filter(None, self._mesh.world.gather(stop))) if stops else None, bool(saves)
+        if stops:
+            stop = next(filter(None, self._mesh.world.gather(stop)))
+        return stop, bool(saves)
 
     def _is_healthy(self) -> bool:
         """If not, the weights may have diverged, and must not push good checkpoints out."""
@@ -173,9 +175,8 @@ class Trainer:
         if any(requests):
             return True
         history = self.validation.history
-        return self._is_healthy() and self._saver.is_due(
-            bool(history) and history[-1]["step"] == self.position.step
-        )
+        just_validated = bool(history) and history[-1]["step"] == self.position.step
+        return self._is_healthy() and self._saver.is_due(just_validated)
 
     def _ranking(self) -> list[int]:
         scores = self.scores(self.config.reporting_job)

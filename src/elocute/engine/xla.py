@@ -40,10 +40,10 @@ class XlaStep(TrainStep[Any]):
         return report
 
     @torch.no_grad()
-    def _update_if(self, is_finite: Tensor, gradients: list[Tensor], room: Tensor) -> None:
+    def _update_if(self, is_finite: Tensor, gradients: list[Tensor], clip_factor: Tensor) -> None:
         """The device undoes a bad step by itself, since asking it would mean waiting for it."""
         for gradient in gradients:
-            gradient.copy_(torch.where(is_finite, gradient * room.clamp_max(1), 0))
+            gradient.copy_(torch.where(is_finite, gradient * clip_factor.clamp_max(1), 0))
         moments = [x for slots in self.optimizer.state.values() for x in slots.values() if x.dim()]
         held = [*self.parameters, *moments]
         before = [x.clone() for x in held]
@@ -61,6 +61,9 @@ class XlaStep(TrainStep[Any]):
                 self.skipped_in_a_row = 0
             else:
                 self._skip(f"it, or one of the {len(steps) - 1} before it, was not finite", [])
-        columns = {name: [step[name] for step in good if name in step] for x in good for name in x}
+        columns: dict[str, list[float]] = {}
+        for values in good:
+            for name, value in values.items():
+                columns.setdefault(name, []).append(value)
         means = {name: sum(column) / len(column) for name, column in columns.items()}
         return report._replace(values=means, steps=len(good), skipped=len(steps) - len(good))

@@ -18,9 +18,12 @@ from elocute.registry import Registry
 class ModelPath:
     """A path that may hold a model. What several importers need of it is read once."""
 
-    name: str  # as the user gave it
+    name: str
+    """As the user gave it."""
     path: Path
-    with_progress: bool = False  # the optimizer's state is wanted too
+    """The file or folder. For a hub name, the folder that it was downloaded to."""
+    with_progress: bool = False
+    """Whether the optimizer's state is wanted too."""
 
     @functools.cached_property
     def model_type(self) -> str | None:

@@ -12,9 +12,8 @@ _WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 
 
 def download(name: str) -> Path:
-    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name) or (
-        "/" in name and Path(name).parent.is_dir()
-    ):
+    is_hub_name = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name)
+    if not is_hub_name or ("/" in name and Path(name).parent.is_dir()):
         raise ElocuteError(f"{name}: there is no such file or folder")
     hub = import_extra("huggingface_hub", "hub", f"{name} is no local path, and the hub")
     try:

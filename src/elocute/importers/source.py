@@ -43,16 +43,27 @@ class Source:
     """Weights to start a run from, with what they need of its config."""
 
     name: str
+    """What messages call it."""
     is_speech: bool
-    settings: dict[str, Any]  # the dotted config keys that its weights depend on
+    """Whether it is a speech model, and not a text model."""
+    settings: dict[str, Any]
+    """The dotted config keys that its weights depend on."""
     weights: Tensors
-    files: Mapping[str, bytes] = field(default_factory=dict)  # its tokenizer and the like
-    origins: dict[str, str] = field(default_factory=dict)  # our names -> its names
+    """Under elocute's names."""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """Its tokenizer and the like, by file name."""
+    origins: dict[str, str] = field(default_factory=dict)
+    """For each of elocute's names, the tensor's name in the checkpoint."""
     skipped: list[str] = field(default_factory=list)
-    recipe: str | None = None  # that describes it, if it can be a run by itself
-    required: dict[str, Any] = field(default_factory=dict)  # of that recipe's, in any new run
-    essential: str | None = None  # a pattern of the model's tensors that it must have
+    """The checkpoint's tensors that are not used."""
+    recipe: str | None = None
+    """The recipe that describes it, if it can be a run by itself."""
+    required: dict[str, Any] = field(default_factory=dict)
+    """Settings that a run must have to start from it."""
+    essential: str | None = None
+    """A pattern of the model's tensors that it must supply."""
     progress: Progress | None = None
+    """The optimizer's state and the step, for `train.continue_init`."""
 
     @property
     def labels(self) -> Any:

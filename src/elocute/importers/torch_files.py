@@ -17,9 +17,8 @@ def read_torch_file(path: Path) -> Any:
             return safetensors.torch.load_file(path)
         if zipfile.is_zipfile(path):  # torch itself ignores the checksums
             with zipfile.ZipFile(path) as archive:
-                if all(entry.CRC for entry in archive.infolist() if entry.file_size) and (
-                    damaged := archive.testzip()
-                ):
+                has_checksums = all(entry.CRC for entry in archive.infolist() if entry.file_size)
+                if has_checksums and (damaged := archive.testzip()):
                     raise ValueError(f"{damaged} does not match its checksum")
         with warnings.catch_warnings(action="ignore"):
             return torch.load(path, "cpu", weights_only=True)

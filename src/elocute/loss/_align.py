@@ -16,6 +16,8 @@ from elocute.loss._types import Activation, Topology
 
 
 class Alignment(NamedTuple):
+    """The likeliest path of each utterance."""
+
     frames: Tensor
     """[B, U] int64: the frame that emits each label; -1 past its length, or if there is no path."""
     log_probability: Tensor

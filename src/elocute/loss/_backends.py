@@ -59,7 +59,7 @@ def self_check(backend: Backend, device: torch.device, dtype: torch.dtype) -> No
         norm = kernels.score_logits(logits, labels, 0, nodes).norm
         return [total, *gradients, kernels.logits_gradient(logits, labels, 0, norm, arcs).float()]
 
-    for found, expected in zip(results(backend), results(_portable), strict=True):
-        error = float((found - expected).norm() / expected.norm())
+    for actual, expected in zip(results(backend), results(_portable), strict=True):
+        error = float((actual - expected).norm() / expected.norm())
         if not error < max(8 * torch.finfo(dtype).eps, 1e-2):  # TF32 may be on
             raise ArithmeticError(f"the self-check is off by {error:.1e}")

@@ -30,8 +30,8 @@ def check_tensor(name: str, tensor: Tensor, *, integer: bool = False, **axes: in
     if not isinstance(tensor, Tensor):
         raise ValueError(f"{name} must be a tensor, not {type(tensor).__name__}")
     if tensor.dim() != len(axes) or any(
-        size is not None and size != found
-        for size, found in zip(axes.values(), tensor.shape, strict=True)
+        size is not None and size != actual
+        for size, actual in zip(axes.values(), tensor.shape, strict=True)
     ):
         wanted = ", ".join(
             axis if size is None else f"{axis}={size}" for axis, size in axes.items()

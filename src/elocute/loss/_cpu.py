@@ -115,7 +115,7 @@ def backpropagate(
 
     def run(indices: ndarray, store: ndarray | None, positions: ndarray) -> None:
         def backpropagate_range(start: int, stop: int) -> tuple[int, int, list[ndarray]]:
-            # Sums of the thread's own, over just the rows that its nodes touch.
+            # Each thread keeps separate sums, over just the rows that its nodes touch.
             first_enc = indices[start] // rows
             last_enc = indices[stop - 1] // rows
             first_pred = first_enc // frames * rows
@@ -153,7 +153,7 @@ def backpropagate(
             for total, first, part in zip(totals, (first_enc, first_pred, 0, 0), sums, strict=True):
                 total[first : first + len(part)] += part
 
-    # The two kinds of node cost differently, so each is shared out among the threads on its own.
+    # The two kinds of node cost differently, so each kind is divided evenly among the threads.
     known = 0
     if stored is not None:
         positions = np.searchsorted(stored[0].numpy(), indices)

@@ -62,8 +62,8 @@ def transducer_loss(
         fastemit: scales the gradient of label arcs by 1 + this. The value does not change.
         delay_penalty: adds this times ((T - 1) / 2 - t) to the score of a label at frame t.
         zero_infinity: an utterance with no alignment costs 0 and not infinity.
-        skip_tolerance: the backward pass skips nodes that together hold less than this share of the
-            alignments' probability; 0 skips none. The value is exact either way.
+        skip_tolerance: the backward pass skips nodes that together hold less than this fraction of
+            the alignments' probability; 0 skips none. The value is exact either way.
         memory_budget: bytes of logits that the CPU may keep so as not to compute them twice.
 
     Returns:

@@ -25,8 +25,8 @@ class Operator:
         function = self._direct
 
         def padded(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-            found = () if gradients[0] is None else backward(ctx, gradients[0])
-            return *found, *[None] * (len(ctx.needs_input_grad) - len(found))
+            leading = () if gradients[0] is None else backward(ctx, gradients[0])
+            return *leading, *[None] * (len(ctx.needs_input_grad) - len(leading))
 
         def setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
             ctx.mark_non_differentiable(*output[1:])  # they are for the backward pass

@@ -55,7 +55,7 @@ def pruned_transducer_loss(
     """An upper bound on `transducer_loss`, whose cost grows with the band and not with U.
 
     Args:
-        enc_logits: [B, T, V], the encoder's part of the cheap joiner `enc_logits + pred_logits`.
+        enc_logits: [B, T, V], the encoder's part of the simple joiner `enc_logits + pred_logits`.
         pred_logits: [B, U + 1, V], the predictor's part.
         band: rows evaluated per frame, at least 2. It is widened for an utterance that would
             otherwise have no alignment.
@@ -63,7 +63,7 @@ def pruned_transducer_loss(
     The other arguments are those of `transducer_loss`.
 
     Returns:
-        The loss within the band, and the cheap joiner's loss. Train on a sum of both.
+        The loss within the band, and the simple joiner's loss. Train on a sum of both.
     """
     rules = checked_rules(topology, delay_penalty, fastemit, skip_tolerance)
     batch = checked_batch(
@@ -78,10 +78,10 @@ def pruned_transducer_loss(
 
     with no_autocast(enc):
         scores = _additive_scores(enc_logits, pred_logits, batch)
-        cheap, *arcs = _lattice_losses(*scores, batch.frames, batch.lengths, *rules)
+        simple, *arcs = _lattice_losses(*scores, batch.frames, batch.lengths, *rules)
         limits = _choose_band(arcs[0] + arcs[1], batch, band, rules.one_per_frame)
     banded = joiner_loss(batch, rules, limits, reduction, zero_infinity, memory_budget)
-    return banded, reduce(without_infinities(cheap) if zero_infinity else cheap, reduction)
+    return banded, reduce(without_infinities(simple) if zero_infinity else simple, reduction)
 
 
 def _additive_scores(enc: Tensor, pred: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:

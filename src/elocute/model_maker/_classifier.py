@@ -85,11 +85,10 @@ class Classifier:
         common = settings_of(hparams, train.label_names, len(train))
         folder = Path(hparams.export_dir)
         common["data.train"] = train._write(folder / "data" / "train.jsonl")
-        common |= (
-            {"data.valid": valid._write(folder / "data" / "valid.jsonl")}
-            if valid
-            else {"data.valid_fraction": 0}
-        )
+        if valid:
+            common["data.valid"] = valid._write(folder / "data" / "valid.jsonl")
+        else:
+            common["data.valid_fraction"] = 0
         draft = draft_of(recipe)
         draft.update(common | dict(settings), "hparams", author=Author.RUN)
         with preserved_random_state():
@@ -129,12 +128,8 @@ class Classifier:
             report = str(export(self.run, _FORMATS[suffix], scratch, quantize=quantize))
             for file in list(Path(scratch).iterdir()):
                 file.replace(self._folder / (model_name if file.suffix == suffix else file.name))
-        log.info(
-            "%s",
-            report.replace(f"{scratch}/model{suffix}", f"{scratch}/{model_name}").replace(
-                scratch, str(self._folder)
-            ),
-        )
+        report = report.replace(f"{scratch}/model{suffix}", f"{scratch}/{model_name}")
+        log.info("%s", report.replace(scratch, str(self._folder)))
         return self._folder / model_name
 
     def export_labels(self, export_dir: str | Path, label_filename: str = "labels.txt") -> None:

@@ -56,12 +56,14 @@ class Dataset(LabelledData):
                 raise KeyError(f"{path} has no column {wanted!r}; it has {list(header)}")
             places[key] = names.index(column_name(wanted))
         for row in named_rows(path, rows, len(names), places):
-            if isinstance(row, Problem) or not row[1]["label"]:
-                problems.add(
-                    row if isinstance(row, Problem) else Problem(row[0], "the label is empty")
-                )
+            if isinstance(row, Problem):
+                problems.add(row)
+                continue
+            origin, values = row
+            if values["label"]:
+                pairs.append((values["text"], clean_text(values["label"])))
             else:
-                pairs.append((row[1]["text"], clean_text(row[1]["label"])))
+                problems.add(Problem(origin, "the label is empty"))
         problems.raise_any()
         return cls._shuffled(pairs, shuffle)
 
@@ -140,11 +142,11 @@ def _word_settings(
 
 
 def _bert_settings(options: BertModelOptions, hparams: BaseHParams) -> dict[str, Any]:
-    own = hparams if isinstance(hparams, BertHParams) else BertHParams()
-    optim = {"name": own.optimizer.value, "schedule": "bert", "eps": 1e-6}
+    bert = hparams if isinstance(hparams, BertHParams) else BertHParams()
+    optim = {"name": bert.optimizer.value, "schedule": "bert", "eps": 1e-6}
     return {
-        "optim": optim | {"min_lr": own.end_learning_rate, "weight_decay": own.weight_decay},
-        "classify.focal_gamma": own.gamma,
+        "optim": optim | {"min_lr": bert.end_learning_rate, "weight_decay": bert.weight_decay},
+        "classify.focal_gamma": bert.gamma,
         "model.init": options.init,
         "train.freeze": [] if options.do_fine_tuning else ["bert"],
     }
@@ -157,19 +159,24 @@ class TextClassifier(Classifier):
     ) -> Self:
         """Trains. With the same `export_dir`, the same call again resumes."""
         is_words = options.supported_model is SupportedModels.AVERAGE_WORD_EMBEDDING_CLASSIFIER
-        own = options.model_options or (
+        model_options = options.model_options or (
             AverageWordEmbeddingModelOptions() if is_words else BertModelOptions()
         )
-        if isinstance(own, AverageWordEmbeddingModelOptions) != is_words:
-            raise ValueError(f"{type(own).__name__} is not for {options.supported_model.name}")
+        if isinstance(model_options, AverageWordEmbeddingModelOptions) != is_words:
+            raise ValueError(
+                f"{type(model_options).__name__} is not for {options.supported_model.name}"
+            )
         hparams = options.hparams or (
             AverageWordEmbeddingHParams() if is_words else BertHParams(epochs=3)
         )
-        if isinstance(own, BertModelOptions):
-            settings = _bert_settings(own, hparams)
+        if isinstance(model_options, BertModelOptions):
+            settings = _bert_settings(model_options, hparams)
             if options.supported_model is SupportedModels.MOBILEBERT_CLASSIFIER:
-                log.warning("MobileBERT is not here; %s is used in its place", own.init)
+                log.warning("MobileBERT is not here; %s is used in its place", model_options.init)
         else:
-            settings = _word_settings(own, hparams)
-        settings |= {"data.max_length": own.seq_len, "model.dropout": own.dropout_rate}
+            settings = _word_settings(model_options, hparams)
+        settings |= {
+            "data.max_length": model_options.seq_len,
+            "model.dropout": model_options.dropout_rate,
+        }
         return cls._trained("text-classifier", train_data, validation_data, hparams, settings)

@@ -22,7 +22,7 @@ from elocute.task.evaluation import Sample
 FORMAT_VERSION = 2
 TRAINER_JOB = "trainer"
 _OUR_NAMES = ("config.yaml", "metrics.jsonl", "checkpoints", "tokenizer.*", "tasks", "evaluations")
-_NOT_A_TASKS = ("config.yaml", "run.json", "metrics.jsonl", "samples.json", "rescoring.json")
+_RUN_FILES = ("config.yaml", "run.json", "metrics.jsonl", "samples.json", "rescoring.json")
 
 
 class _Best(BaseModel):
@@ -88,8 +88,8 @@ class RunFolder:
         return self.path / "tasks" / name if name else self.path
 
     def task_files(self) -> list[Path]:
-        """Those that the run's one task has prepared."""
-        others = {*_NOT_A_TASKS, "report.html", *(f"{name}.json" for name in LOGGERS.names())}
+        """The files that the run's only task has prepared."""
+        others = {*_RUN_FILES, "report.html", *(f"{name}.json" for name in LOGGERS.names())}
         files = (path for path in sorted(self.path.iterdir()) if path.is_file())
         return [file for file in files if file.name not in others and file.name[0] != "."]
 
@@ -173,9 +173,11 @@ class RunFolder:
 
     def unscored_after(self) -> int | None:
         """The step up to which every running evaluator has scored; None if none is running."""
-        running = (lock.stem[1:] for lock in self.evaluations.glob(".*.lock") if is_locked(lock))
-        records = (read_records(self.scores_file(job)) for job in running)
-        return min((max((r["step"] for r in done), default=0) for done in records), default=None)
+        last_steps = []
+        for lock in filter(is_locked, self.evaluations.glob(".*.lock")):
+            records = read_records(self.scores_file(lock.stem.removeprefix(".")))
+            last_steps.append(max((record["step"] for record in records), default=0))
+        return min(last_steps, default=None)
 
     def write_samples(
         self, step: int, samples: Sequence[Sample], details: Mapping[str, Any]

@@ -42,7 +42,9 @@ def _candidates(folder: RunFolder, checkpoint: str | int) -> list[int]:
     if checkpoint == "best":
         scores = folder.scores(folder.reporting_job())
         best = folder.jobs()[-1].get("best")  # a converted model has none
-        ranking = Objective(*best["objective"]).ranking(scores, best["after_step"]) if best else []
+        ranking = []
+        if best:
+            ranking = Objective(*best["objective"]).ranking(scores, best["after_step"])
         if not set(ranking) & set(steps):
             raise ElocuteError(f"no checkpoint of {folder} has been scored; use the last")
         return [step for step in ranking if step in steps]

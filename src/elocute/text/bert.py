@@ -128,18 +128,17 @@ class Layer(nn.Module):
             if rows.to_rows is not None:
                 projected = projected.index_select(0, rows.to_rows.flatten())
                 projected = projected.unflatten(0, rows.to_rows.shape)
-            # As many heads as this process holds.
+            # The number of heads is inferred, since tensor parallelism leaves only some here.
             head_width = self.config.width // self.config.heads
             return projected.reshape(*projected.shape[:2], -1, head_width).transpose(1, 2)
 
         query, key, value = (heads(layer(x)) for layer in (self.query, self.key, self.value))
+        mask = rows.attention_mask
         attended = functional.scaled_dot_product_attention(
             query,
             key,
             value,
-            attn_mask=None
-            if rows.attention_mask is None
-            else rows.attention_mask[:, None, None, :],
+            attn_mask=None if mask is None else mask[:, None, None, :],
             dropout_p=self._attention_dropout if self.training else 0.0,
         )
         attended = attended.transpose(1, 2).flatten(2)

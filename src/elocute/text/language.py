@@ -21,6 +21,9 @@ class BertOutput(NamedTuple):
 class LanguageModel(nn.Module):
     """A BERT with its `vocabulary`. A subclass adds its heads."""
 
+    vocabulary: Vocabulary
+    """Its word pieces. `vocabulary.row(text, max_length)` gives the token ids of a text."""
+
     def __init__(
         self, config: BertConfig, vocabulary: Vocabulary, max_length: int, dropout: float
     ) -> None:
@@ -58,7 +61,7 @@ class LanguageModel(nn.Module):
         return BertOutput(x, self.bert.pool(x[:, 0]))
 
     def wanted_outputs(self, packed: Packed) -> Tensor:
-        """[M + B, width]: those of `packed.wanted`."""
+        # [M + B, width]: the outputs at the masked tokens, then at each row's first token.
         x = self.bert.embeddings(packed.ids, packed.types, packed.positions)
         return self.bert.transform(x, rows_of(packed), packed.wanted)
 

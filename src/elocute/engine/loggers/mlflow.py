@@ -10,6 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pydantic import field_validator
+
 from elocute.engine.loggers import tracking
 from elocute.engine.loggers.base import Logger, LoggerConfig
 from elocute.errors import ElocuteError, import_extra
@@ -21,6 +23,7 @@ _ID_FILE = "mlflow.json"
 _MAX_KEY = 250
 _MAX_VALUE = 6000
 _CHANGED = "changed."
+_PASSWORD = re.compile(r"://[^/@:]*:[^/]*@|[?&;](password|pwd)=", re.IGNORECASE)
 
 
 def _key(name: str) -> str:
@@ -37,9 +40,20 @@ class MlflowConfig(LoggerConfig):
     experiment: str = "elocute"
     """The MLflow experiment, which is made if need be."""
     tracking_uri: str | None = None
-    """If null, `MLFLOW_TRACKING_URI`, or else `mlflow.db` in the working directory."""
+    """If null, `MLFLOW_TRACKING_URI`, or else `mlflow.db` in the working directory. A URI with a
+    password must be given in that variable."""
     name: str | None = None
     """The run's name there. If null, its folder's."""
+
+    @field_validator("tracking_uri")
+    @classmethod
+    def _has_no_password(cls, uri: str | None) -> str | None:
+        if uri and _PASSWORD.search(uri):
+            raise ValueError(
+                "it holds a password, which would be stored in the run's files; leave the key "
+                "out, and set the environment variable MLFLOW_TRACKING_URI instead"
+            )
+        return uri
 
     def build(self) -> Logger:
         return MlflowLogger(self)

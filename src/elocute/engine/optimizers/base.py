@@ -63,7 +63,7 @@ class OptimizerConfig(Component):
 
 
 class MomentsConfig(OptimizerConfig):
-    """Of an optimizer that keeps running means of the gradient and of its square."""
+    """The keys of an optimizer that keeps running means of the gradient and of its square."""
 
     state_slots = frozenset({"exp_avg", "exp_avg_sq"})
 

@@ -25,17 +25,17 @@ class Lamb(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            some = []
+            chunk = []
             size = 0
             for parameter in (p for p in group["params"] if p.grad is not None):
-                some.append(parameter)
+                chunk.append(parameter)
                 size += parameter.numel()
                 if size >= _VALUES_AT_A_TIME:
-                    self._update(some, group)
-                    some = []
+                    self._update(chunk, group)
+                    chunk = []
                     size = 0
-            if some:
-                self._update(some, group)
+            if chunk:
+                self._update(chunk, group)
 
     def _update(self, parameters: list[Tensor], group: dict[str, Any]) -> None:
         for p in parameters:
@@ -61,7 +61,8 @@ class Lamb(torch.optim.Optimizer):
         torch._foreach_mul_(updates, first)
         if group["weight_decay"]:
             torch._foreach_add_(updates, weights, alpha=group["weight_decay"])
-            sizes, moved = norms([*weights, *updates], 2 * parameters).chunk(2)
-            ratios = torch.where((sizes > 0) & (moved > 0), sizes / moved, 1)
+            weight_norms, update_norms = norms([*weights, *updates], 2 * parameters).chunk(2)
+            are_positive = (weight_norms > 0) & (update_norms > 0)
+            ratios = torch.where(are_positive, weight_norms / update_norms, 1)
             torch._foreach_mul_(updates, ratios.unbind())
         torch._foreach_add_(weights, updates, alpha=-group["lr"])

@@ -1,7 +1,8 @@
 """Any optimizer's state as tensors, under the names of its parameters.
 
 A slot is stored as `PARAMETER.SLOT`. What an optimizer changes in a group is stored with the
-group's first parameter. A value that is no tensor is stored as the bytes of its JSON.
+group's first parameter, and what it keeps in `state` under a name with the first of all. A value
+that is not a tensor is stored as the bytes of its JSON.
 """
 
 import json
@@ -15,8 +16,29 @@ from elocute.engine.parallel.dtensors import spread_like
 from elocute.errors import ElocuteError
 
 _GROUP = "group:"
+_GLOBAL = "global:"
 _JSON = ":json"
 _ENGINES_KEYS = ("params", "lr")
+
+
+def _fingerprint(value: Any) -> str | None:
+    """Shows whether a group's value has changed. None for an array, which is always state."""
+    if isinstance(value, Tensor) and value.dim():
+        return None
+    return json.dumps(value, default=lambda x: x.tolist() if hasattr(x, "tolist") else repr(x))
+
+
+def _fingerprints(group: dict[str, Any]) -> dict[str, str | None]:
+    return {key: _fingerprint(value) for key, value in group.items() if key not in _ENGINES_KEYS}
+
+
+def _take_prefixed(slots: dict[str, Any], prefix: str, device: torch.device) -> dict[str, Any]:
+    """Removes the slots that have the prefix, and returns them without it."""
+    taken = {}
+    for slot in [slot for slot in slots if slot.startswith(prefix)]:
+        value = slots.pop(slot)
+        taken[slot.removeprefix(prefix)] = value.to(device) if isinstance(value, Tensor) else value
+    return taken
 
 
 class OptimizerState:
@@ -26,15 +48,13 @@ class OptimizerState:
         self._names = {parameter: name for name, parameter in model.named_parameters()}
         groups = self.optimizer.param_groups
         self.parameters = [parameter for group in groups for parameter in group["params"]]
-        self._first_values = [self._as_tensors(group) for group in groups]
+        self._first_fingerprints = [_fingerprints(group) for group in groups]
 
-    def _as_tensors(self, slots: dict[str, Any]) -> dict[str, Tensor]:
+    def _as_tensors(self, prefix: str, slots: dict[str, Any]) -> dict[str, Tensor]:
         tensors = {}
         for slot, value in slots.items():
-            if slot in _ENGINES_KEYS:
-                continue
             if isinstance(value, Tensor):
-                tensors[slot] = value
+                tensors[prefix + slot] = value
                 continue
             try:
                 data = bytearray(json.dumps(value).encode())
@@ -43,20 +63,24 @@ class OptimizerState:
                     f"the optimizer {self._config.name} keeps a {type(value).__name__} as {slot}, "
                     "which cannot be saved; keep tensors, numbers, text, or lists of numbers"
                 ) from None
-            tensors[slot + _JSON] = torch.frombuffer(data, dtype=torch.uint8)
+            tensors[prefix + slot + _JSON] = torch.frombuffer(data, dtype=torch.uint8)
         return tensors
 
     def tensors(self) -> dict[str, Tensor]:
-        tensors = {}
-        for group, first in zip(self.optimizer.param_groups, self._first_values, strict=True):
-            for slot, value in self._as_tensors(group).items():
-                # Hyperparameters are left out, since a config may change them on resuming.
-                is_constant = slot.endswith(_JSON) and slot in first and value.equal(first[slot])
-                if not is_constant:
-                    tensors[f"{self._names[group['params'][0]]}.{_GROUP}{slot}"] = value
+        tensors: dict[str, Tensor] = {}
+        for group, first in zip(self.optimizer.param_groups, self._first_fingerprints, strict=True):
+            # What has not changed is a hyperparameter, which the config may set anew on resuming.
+            changed = {
+                key: group[key]
+                for key, fingerprint in _fingerprints(group).items()
+                if fingerprint is None or fingerprint != first.get(key)
+            }
+            tensors |= self._as_tensors(f"{self._names[group['params'][0]]}.{_GROUP}", changed)
+        state: dict[Any, Any] = self.optimizer.state
+        named = {key: value for key, value in state.items() if isinstance(key, str)}
+        tensors |= self._as_tensors(f"{self._names[self.parameters[0]]}.{_GLOBAL}", named)
         for parameter in self.parameters:
-            slots = self._as_tensors(self.optimizer.state.get(parameter, {}))
-            tensors |= {f"{self._names[parameter]}.{slot}": x for slot, x in slots.items()}
+            tensors |= self._as_tensors(f"{self._names[parameter]}.", state.get(parameter, {}))
         return tensors
 
     def load(self, tensors: dict[str, Tensor]) -> None:
@@ -71,18 +95,14 @@ class OptimizerState:
             else:
                 value = spread_like(tensor, self.parameters[indices[name]])
             stored.setdefault(indices[name], {})[slot.removesuffix(_JSON)] = value
-        self._restore_groups(stored)
-        self._restore_slots({index: slots for index, slots in stored.items() if slots})
-
-    def _restore_groups(self, stored: dict[int, dict[str, Any]]) -> None:
-        """Takes the groups' values out of `stored`."""
         groups = [group for group in self.optimizer.param_groups for _ in group["params"]]
+        named: dict[Any, Any] = {}
         for index, slots in stored.items():
-            for slot in [slot for slot in slots if slot.startswith(_GROUP)]:
-                value = slots.pop(slot)
-                if isinstance(value, Tensor):
-                    value = value.to(self.parameters[index].device)
-                groups[index][slot.removeprefix(_GROUP)] = value
+            device = self.parameters[index].device
+            groups[index].update(_take_prefixed(slots, _GROUP, device))
+            named |= _take_prefixed(slots, _GLOBAL, device)
+        self._restore_slots({index: slots for index, slots in stored.items() if slots})
+        self.optimizer.state.update(named)
 
     def _restore_slots(self, stored: dict[int, dict[str, Any]]) -> None:
         if any(not self._config.state_slots <= slots.keys() for slots in stored.values()):

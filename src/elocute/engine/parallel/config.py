@@ -30,7 +30,7 @@ class ParallelConfig(Section):
     """Data-parallel copies of the model. If null, as many as the processes allow."""
     fsdp: Size = 1
     """Processes that share each copy's weights and optimizer state, and see different data.
-    With the strategy `fsdp`, 1 means all that there are."""
+    With the strategy `fsdp`, 1 means all the processes that the other sizes leave."""
     tp: Size = 1
     """Tensor-parallel processes, which share each BERT layer's heads and feed-forward width."""
     pp: Size = 1
@@ -56,10 +56,14 @@ class ParallelConfig(Section):
         if values["strategy"] is False:
             raise ValueError("YAML reads an unquoted off as false; write strategy: single")
         name = str(values["strategy"]).lower()
-        values = {**values, "strategy": STRATEGY_ALIASES.get(name, name)}
-        if name in ("off", "multi_worker_mirrored") and str(values.get("num_gpus")) == "0":
-            del values["num_gpus"]  # under these two names, 0 does not mean the CPU
-        return values
+        strategy = STRATEGY_ALIASES.get(name, name)
+        # Under these two names, 0 GPUs does not mean the CPU, as it does under today's.
+        has_no_gpus = str(values.get("num_gpus")) == "0"
+        if has_no_gpus and name == "off":
+            return {**values, "strategy": strategy, "num_gpus": None}
+        if has_no_gpus and name == "multi_worker_mirrored":
+            return {**values, "strategy": "auto"}
+        return {**values, "strategy": strategy}
 
     @model_validator(mode="after")
     def _possible(self) -> Self:
@@ -76,7 +80,7 @@ class ParallelConfig(Section):
 
     @property
     def model_processes(self) -> int:
-        """Those that hold one copy of the model between them."""
+        """How many processes hold one copy of the model between them."""
         return self.fsdp * self.tp * self.pp
 
     @property

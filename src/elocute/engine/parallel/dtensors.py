@@ -24,27 +24,30 @@ def whole(tensor: Any) -> Tensor:
     return tensor.detach().full_tensor() if mesh_of(tensor) else tensor
 
 
-def spread_like(values: Tensor, model: Any) -> Tensor:
-    """Each process has all the values, and keeps its part."""
-    if not mesh_of(model) or values.shape != model.shape:
+def spread_like(values: Tensor, template: Any) -> Tensor:
+    """Shards `values` as `template` is sharded. Every process must have all the values."""
+    if not mesh_of(template) or values.shape != template.shape:
         return values
     from torch.distributed.tensor import distribute_tensor
 
-    values = values.to(local(model).device)
-    return distribute_tensor(values, model.device_mesh, model.placements, src_data_rank=None)
+    values = values.to(local(template).device)
+    return distribute_tensor(values, template.device_mesh, template.placements, src_data_rank=None)
 
 
 def norms(parts: Sequence[Tensor], owners: Sequence[Any]) -> Tensor:
     """The norm of each whole tensor, from the local parts, which are spread as `owners` are."""
     lengths = torch.stack(torch._foreach_norm(list(parts)))
-    axes: dict[str, tuple[Any, list[int]]] = {}
+    # By the name of a mesh axis: its process group, and the tensors that are sharded along it.
+    groups = {}
+    sharded: dict[str, list[int]] = {}
     for index, owner in enumerate(owners):
         for axis, placement in enumerate(owner.placements if mesh_of(owner) else ()):
             if not placement.is_replicate():
                 name = owner.device_mesh.mesh_dim_names[axis]
-                axes.setdefault(name, (owner.device_mesh.get_group(axis), []))[1].append(index)
-    for _, (group, indices) in sorted(axes.items()):
+                groups[name] = owner.device_mesh.get_group(axis)
+                sharded.setdefault(name, []).append(index)
+    for name, indices in sorted(sharded.items()):
         squares = lengths[indices].square()
-        distributed.all_reduce(squares, group=group)
+        distributed.all_reduce(squares, group=groups[name])
         lengths[indices] = squares.sqrt()
     return lengths

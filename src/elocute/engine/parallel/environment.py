@@ -40,17 +40,13 @@ def _from_tf_config(text: str) -> Launch:
             for kind in ("ps", "chief", "worker")
             for i in range(len(cluster.get(kind, [])))
         ]
-        hosts = [cluster[kind][index].rpartition(":") for kind, index in tasks]
+        addresses = [cluster[kind][index].rpartition(":") for kind, index in tasks]
+        hosts = [host for host, _, _ in addresses]
         rank = tasks.index((task["type"], int(task["index"])))
-        local_rank = [host for host, _, _ in hosts[:rank]].count(hosts[rank][0])
-        return Launch(
-            rank,
-            len(tasks),
-            local_rank,
-            hosts[0][0],
-            int(hosts[0][2]),
-            servers=len(cluster.get("ps", [])),
-        )
+        first_host, _, first_port = addresses[0]
+        local_rank = hosts[:rank].count(hosts[rank])
+        servers = len(cluster.get("ps", []))
+        return Launch(rank, len(tasks), local_rank, first_host, int(first_port), servers=servers)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise ElocuteError(
             'TF_CONFIG should look like {"cluster": {"worker": ["host:port", ...]}, "task": '

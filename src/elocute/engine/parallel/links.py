@@ -20,19 +20,17 @@ class Link:
         self._peer = int(is_server)
         self._pair: Any = distributed.ProcessGroupGloo(prefixed, 1 - self._peer, 2, timeout)
 
-    def send(self, facts: dict[str, Any], tensors: dict[str, Tensor] | None = None) -> None:
-        text = json.dumps(facts).encode()
+    def send(self, header: dict[str, Any], tensors: dict[str, Tensor] | None = None) -> None:
+        text = json.dumps(header).encode()
         data = bytearray(text + safetensors.torch.save(tensors or {}))
-        for part in (
-            torch.tensor([len(text), len(data)]),
-            torch.frombuffer(data, dtype=torch.uint8),
-        ):
+        sizes = torch.tensor([len(text), len(data)])
+        for part in (sizes, torch.frombuffer(data, dtype=torch.uint8)):
             self._pair.send([part], self._peer, 0).wait()
 
     def receive(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        sizes = self._received(torch.empty(2, dtype=torch.int64))
-        data = self._received(torch.empty(int(sizes[1]), dtype=torch.uint8))
-        text, tensors = (part.numpy().tobytes() for part in data.tensor_split([int(sizes[0])]))
+        text_size, size = self._received(torch.empty(2, dtype=torch.int64)).tolist()
+        data = self._received(torch.empty(size, dtype=torch.uint8))
+        text, tensors = (part.numpy().tobytes() for part in data.tensor_split([text_size]))
         return json.loads(text), safetensors.torch.load(tensors)
 
     def _received(self, into: Tensor) -> Tensor:

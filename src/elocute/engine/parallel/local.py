@@ -20,7 +20,7 @@ Starter = Callable[[dict[str, str]], "subprocess.Popen[bytes]"]  # is given the 
 
 
 def _watch(rank: int, child: subprocess.Popen[bytes], over: threading.Event) -> None:
-    """The trainer notices a loss at its next exchange; on a GPU that may wait for ever."""
+    """Ends this process if a child dies, since on a GPU the next collective may wait for ever."""
     if child.wait() and not over.wait(_GRACE_SECONDS):
         log.error("process %d ended with status %d, so the run stops", rank, child.returncode)
         os._exit(1)

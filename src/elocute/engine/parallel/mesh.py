@@ -93,7 +93,7 @@ def joined(config: ParallelConfig, launch: Launch, device: torch.device) -> Iter
         timeout=timeout,
     )
     try:
-        # Agreeing on small numbers over the CPU makes no GPU wait.
+        # Small numbers are exchanged on the CPU, so that the host need not wait for its GPU.
         control = distributed.new_group(backend="gloo", timeout=timeout)
         devices = init_device_mesh(device.type, shape, mesh_dim_names=AXES)
         yield Mesh(Shard(launch.rank, launch.processes, control), devices)

@@ -24,13 +24,13 @@ class Staged(Protocol):
         """Drops the other stages' modules. Returns the parameters that both ends keep."""
 
     def stage_shape(self, micro_batch: Any) -> tuple[int, int]:
-        """Of what passes from stage to stage."""
+        """The tokens and the width of the activations that pass from stage to stage."""
 
     def stage_forward(self, micro_batch: Any, x: Tensor) -> Tensor | Sums:
         """The first stage ignores `x`; the last returns the loss's sums."""
 
 
-class _Room(NamedTuple):
+class _Shapes(NamedTuple):
     """The shapes that the schedule was built for."""
 
     micro_batches: int
@@ -48,23 +48,23 @@ class Pipeline(Sharded):
         self._index = mesh.rank_along("pp")
         self.fewest_micro_batches = mesh.size("pp")
         self._is_last = self._index == self.fewest_micro_batches - 1
-        self._ends_hold = task.keep_stage(self._index, self.fewest_micro_batches)
-        self.tied = self._ends_hold if self._is_last else ()
+        self._tied_at_ends = task.keep_stage(self._index, self.fewest_micro_batches)
+        self.tied = self._tied_at_ends if self._is_last else ()
         super().__init__(task, mesh)
         # Every process takes part in making every group.
         pairs = mesh.devices.mesh.movedim(1, -1)[..., [0, -1]].reshape(-1, 2).tolist()
         self._ends = distributed.new_subgroups_by_enumeration(pairs)[0]
-        self._room = _Room(0, 0, 0)
+        self._shapes = _Shapes(0, 0, 0)
         self._schedule: Any = None
 
-    def _make_room(self, count: int, tokens: int, width: int) -> None:
-        """torch's stages have fixed shapes, so activations travel padded to the most so far."""
+    def _build_schedule(self, count: int, tokens: int, width: int) -> None:
+        """torch's stages have fixed shapes, so activations travel padded to the longest so far."""
         from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 
-        if count == self._room.micro_batches and tokens <= self._room.tokens:
+        if count == self._shapes.micro_batches and tokens <= self._shapes.tokens:
             return
-        self._room = _Room(count, -(-tokens // _TOKENS_STEP) * _TOKENS_STEP, width)
-        passed = torch.empty(1, self._room.tokens, width, device=self._device, requires_grad=True)
+        self._shapes = _Shapes(count, -(-tokens // _TOKENS_STEP) * _TOKENS_STEP, width)
+        passed = torch.empty(1, self._shapes.tokens, width, device=self._device, requires_grad=True)
         stage = PipelineStage(
             self._root,
             self._index,
@@ -80,22 +80,23 @@ class Pipeline(Sharded):
         self, micro_batches: Sequence[Any], weigh: Weigh, context: Context, alone: bool = False
     ) -> None:
         shapes = [self._staged.stage_shape(micro_batch) for micro_batch in micro_batches]
-        self._make_room(len(micro_batches), *max(shapes))
+        self._build_schedule(len(micro_batches), *max(shapes))
 
         def work(x: Tensor, number: Tensor) -> Tensor:
             index = int(number)
+            tokens, _ = shapes[index]
             with context():
-                out = self._staged.stage_forward(micro_batches[index], x[0, : shapes[index][0]])
+                out = self._staged.stage_forward(micro_batches[index], x[0, :tokens])
             if isinstance(out, dict):
                 return weigh(index, out)[None]
-            return functional.pad(out.float(), (0, 0, 0, self._room.tokens - len(out)))[None]
+            return functional.pad(out.float(), (0, 0, 0, self._shapes.tokens - len(out)))[None]
 
         self._root.work = work
         numbers = torch.arange(len(micro_batches))
-        inputs = (
-            () if self._index else (torch.empty(len(micro_batches), 0, 0, device=self._device),)
-        )
+        inputs = []
+        if self._index == 0:
+            inputs.append(torch.empty(len(micro_batches), 0, 0, device=self._device))
         self._schedule.step(*inputs, target=numbers if self._is_last else None, number=numbers)
-        for name in self._ends_hold:
+        for name in self._tied_at_ends:
             if (gradient := self.task.model.get_parameter(name).grad) is not None:
                 distributed.all_reduce(local(gradient), group=self._ends)

@@ -28,7 +28,7 @@ def loopback_variables() -> dict[str, str]:
 
 
 def serve(host: str, port: int, timeout: datetime.timedelta) -> distributed.TCPStore:
-    """At a loopback address it is_speech there alone; torch by itself would listen everywhere."""
+    """Given a loopback address, it listens only there. torch would listen on every interface."""
     try:
         listener = socket.create_server((host if is_loopback(host) else "", port))
     except OSError as error:

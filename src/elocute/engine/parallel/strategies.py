@@ -1,4 +1,4 @@
-"""How a model lies on the processes, and how gradients come to be in it."""
+"""The parallel strategies: how a model is spread over processes, and its backward pass."""
 
 import contextlib
 import functools
@@ -15,14 +15,16 @@ from elocute.errors import ElocuteError
 from elocute.task.training import Task
 
 Sums = dict[str, Tensor]
-Weigh = Callable[
-    [int, Sums], Tensor
-]  # a micro-batch's number and its sums -> what to differentiate
+# From a micro-batch's index and its loss sums, gives the loss to differentiate.
+Weigh = Callable[[int, Sums], Tensor]
 Context = Callable[[], contextlib.AbstractContextManager[Any]]
 
 
 class Root(nn.Module):
-    """torch's wrappers act on `forward`, and a task calls its model's parts as it likes."""
+    """Runs `work` as its `forward`.
+
+    DDP and FSDP hook into `forward`, while a task may call its model's parts directly.
+    """
 
     work: Callable[..., Any]
 
@@ -35,7 +37,7 @@ class Root(nn.Module):
 
 
 def checkpoint_activations(blocks: list[nn.Module]) -> None:
-    """In place of wrapping them, which would change the parameters' names."""
+    """Replaces each block's `forward`, since a wrapper would change the parameters' names."""
     for block in blocks:
         block.forward = functools.partial(checkpoint, block.forward, use_reentrant=False)
 
@@ -53,7 +55,7 @@ class Strategy:
     def backward(
         self, micro_batches: Sequence[Any], weigh: Weigh, context: Context, alone: bool = False
     ) -> None:
-        """With `alone`, gradients need not be shared."""
+        """With `alone`, the gradients need not be averaged over the processes."""
         for index, micro_batch in enumerate(micro_batches):
             with context():
                 sums = self._forward(micro_batch)
@@ -68,7 +70,7 @@ class DataParallel(Strategy):
 
     @functools.cached_property
     def _wrapped(self) -> nn.parallel.DistributedDataParallel:
-        """Not before the first step: DDP would remember which parameters a trial had used."""
+        """Made at the first step, or DDP would remember which parameters the memory trial used."""
         root = Root(self.task.model)
         # Looking for unused parameters also fixes DDP's buckets, and so the order of its sums
         # after a resume. It complains if it finds none.
@@ -86,21 +88,16 @@ class DataParallel(Strategy):
             super().backward(micro_batches, weigh, context)
             return
         for index, micro_batch in enumerate(micro_batches):
-            self._wrapped.module.work = lambda _, micro_batch=micro_batch: self.task.loss_sums(
-                micro_batch
-            )
-            with (
-                self._wrapped.no_sync()
-                if index < len(micro_batches) - 1
-                else contextlib.nullcontext()
-            ):
+            self._wrapped.module.work = lambda _, batch=micro_batch: self.task.loss_sums(batch)
+            is_last = index == len(micro_batches) - 1
+            with contextlib.nullcontext() if is_last else self._wrapped.no_sync():
                 with context():
                     sums = self._wrapped(torch.empty(0))
                 weigh(index, sums).backward()
 
 
 class Sharded(Strategy):
-    """By tensor parallelism, by FSDP, or by both."""
+    """The model is divided by tensor parallelism, by FSDP, or by both."""
 
     is_whole = False
 

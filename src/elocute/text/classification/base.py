@@ -46,6 +46,7 @@ class TextClassifier(nn.Module):
     """Gives each text one of its `labels`."""
 
     labels: list[str]
+    """The classes, in the order of the logits."""
     vocabulary: Any  # its `row` makes token ids of a text
     max_length: int
     expects_unknown_words = False

@@ -38,15 +38,13 @@ def _refuse_others(model: Any, int8: bool) -> None:
 
 
 def _architecture(model: Any, findings: Findings) -> tuple[str, tuple[str, ...]]:
-    """Its class, and our modules that it has."""
+    """The class in transformers, and the prefixes of our tensors that it has room for."""
     if isinstance(model, BertClassifier):
         return "BertForSequenceClassification", ("bert.", "classifier")
+    if not model.token_head and model.answer_head:
+        return "BertForQuestionAnswering", ("bert.", "answer_head")
     if not model.token_head:
-        return (
-            ("BertForQuestionAnswering", ("bert.", "answer_head"))
-            if model.answer_head
-            else ("BertModel", ("bert.",))
-        )
+        return "BertModel", ("bert.",)
     if model.sentence_head.out_features == 2:
         return "BertForPreTraining", ("bert.", "token_head", "sentence_head")
     findings.lines.append("The 33-way sentence head is left out: transformers has no such head.")

@@ -34,7 +34,7 @@ class _BertSource(Source):
         if "model.bert.heads" not in self.settings:
             raise ElocuteError(f"there is no bert_config.json beside {self.name}; put it there")
         classes = len(self.weights.get("sentence_head.bias", ()))
-        # A classifier's recipe drops the last of these, and pretraining's the second.
+        # Only a classifier's recipe has `model.kind`, and only pretraining's has `pretrain`.
         settings = {
             "data.max_length": min(self.settings["model.bert.max_positions"], 512),
             "model.kind": "bert",

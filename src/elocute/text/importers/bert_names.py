@@ -77,16 +77,18 @@ def names(dialect: str, layers: int) -> Iterator[Name]:
     words = _TABLE.split()
     column = DIALECTS.index(dialect)
     for start in range(0, len(words), 2 + len(DIALECTS)):
-        ours = words[start]
-        kind = words[start + 1]
-        theirs = words[start + 2 + column]
-        is_whole_name = kind in ("matrix", "bias")
-        endings = _ENDINGS[kind][1 + column if column < 2 else int(is_whole_name)]
+        ours, kind, *in_dialects = words[start : start + 2 + len(DIALECTS)]
+        theirs = in_dialects[column]
+        our_endings, tf_endings, fluid_endings = _ENDINGS[kind]
+        if dialect == "fluid":
+            their_endings = fluid_endings
+        elif dialect == "tf" or kind in ("matrix", "bias"):  # the table has these two in full
+            their_endings = tf_endings
+        else:
+            their_endings = our_endings
         for layer in range(layers if "@" in ours else int(theirs != "-")):
-            for our_ending, their_ending in zip(_ENDINGS[kind][0], endings, strict=True):
-                yield Name(
-                    ours.replace("@", LAYER_PREFIXES["ours"].format(layer)) + our_ending,
-                    theirs.replace("@", LAYER_PREFIXES[dialect].format(layer)).lstrip("/")
-                    + their_ending,
-                    our_ending == ".weight" and kind in _TRANSPOSED[dialect],
-                )
+            our_module = ours.replace("@", LAYER_PREFIXES["ours"].format(layer))
+            their_module = theirs.replace("@", LAYER_PREFIXES[dialect].format(layer)).lstrip("/")
+            for our_ending, their_ending in zip(our_endings, their_endings, strict=True):
+                transposed = our_ending == ".weight" and kind in _TRANSPOSED[dialect]
+                yield Name(our_module + our_ending, their_module + their_ending, transposed)

@@ -23,7 +23,7 @@ _FLUID_DTYPES = {2: "<i4", 3: "<i8", 4: "<f2", 5: "<f4", 6: "<f8"}
 
 
 class _Described:
-    """Stands in for numpy's arrays and dtypes, so that not even numpy acts on a pickle's word."""
+    """Stands in for numpy's arrays and dtypes, so that a pickle cannot call even numpy."""
 
     arguments: tuple[Any, ...] = ()
     state: Any = None

@@ -29,9 +29,8 @@ def checkpoint_prefix(path: Path) -> Path | None:
         return prefix if Path(f"{prefix}.index").is_file() else None
     listing = read_text(path / "checkpoint") if (path / "checkpoint").is_file() else ""
     named = re.findall(r'^model_checkpoint_path: "(?:.*/)?(.+)"', listing, re.MULTILINE)
-    indexes = [x for name in named if (x := path / f"{name}.index").is_file()] or [
-        *path.glob("*.index")
-    ]
+    listed = [path / f"{name}.index" for name in named]
+    indexes = [file for file in listed if file.is_file()] or list(path.glob("*.index"))
     if len(indexes) > 1:
         raise ElocuteError(
             f"{path} holds several checkpoints; name one, as {indexes[0].with_suffix('')}"
@@ -53,9 +52,12 @@ def unsnappy(data: bytes) -> bytes:
             out += data[at : at + length]
             at += length
             continue
-        back, length = (
-            (length >> 3 << 8 | operand, 4 + length % 8) if kind == 1 else (operand, length + 1)
-        )
+        if kind == 1:
+            back = length >> 3 << 8 | operand
+            length = 4 + length % 8
+        else:
+            back = operand
+            length += 1
         if not 0 < back <= len(out):
             raise ValueError("a copy reaches outside the block")
         out += (out[len(out) - back :][:length] * length)[:length]  # it may overlap itself

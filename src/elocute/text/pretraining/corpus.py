@@ -41,7 +41,7 @@ class Chunk(NamedTuple):
     ids: np.ndarray
     flags: np.ndarray
     label: int  # a ready row's: 1 if its second sentence is a random one
-    document: tuple[int, int]  # and its file
+    document: tuple[int, int]  # its number, and its file's
     word_probability: float
 
 
@@ -80,20 +80,21 @@ def _chunks(
 
 def _write(path: Path, chunks: Iterable[tuple[np.ndarray, int, int]], max_length: int) -> None:
     """The tokens, the rows, a line of JSON about them, and that line's length."""
-    facts: dict[str, Any] = {"tokens": 0, "rows": 0, "too_long": 0}
+    summary: dict[str, Any] = {"tokens": 0, "rows": 0, "too_long": 0}
     digest = hashlib.sha256()
     with appearing_whole(path) as file, tempfile.TemporaryFile() as rows:
         for tokens, document, label in chunks:
             if len(tokens) > max_length:
-                facts["too_long"] += 1
+                summary["too_long"] += 1
                 continue
-            rows.write(np.array((facts["tokens"], len(tokens), document, label), _ROW).tobytes())
+            rows.write(np.array((summary["tokens"], len(tokens), document, label), _ROW).tobytes())
             file.write(tokens.tobytes())
             digest.update(tokens.tobytes())
-            facts["tokens"], facts["rows"] = facts["tokens"] + len(tokens), facts["rows"] + 1
+            summary["tokens"] += len(tokens)
+            summary["rows"] += 1
         rows.seek(0)
         shutil.copyfileobj(rows, file)
-        ending = json.dumps(facts | {"digest": digest.hexdigest()}).encode()
+        ending = json.dumps(summary | {"digest": digest.hexdigest()}).encode()
         file.write(ending + len(ending).to_bytes(4, "little"))
 
 
@@ -112,13 +113,14 @@ class _Stored:
             items = read_text_file(file, vocabulary, Phrases(objective.phrases, vocabulary), types)
             _write(path, _chunks(items, room), length)
         data = np.asarray(np.memmap(path, mode="r"))
-        self.facts = json.loads(data[-4 - int(data[-4:].view("<u4")[0]) : -4].tobytes())
-        self.tokens = np.frombuffer(data, _TOKEN, self.facts["tokens"])
-        self.rows = np.frombuffer(data, _ROW, self.facts["rows"], self.tokens.nbytes)
-        if self.facts["too_long"]:
+        summary_size = int.from_bytes(data[-4:].tobytes(), "little")
+        self.summary = json.loads(data[-4 - summary_size : -4].tobytes())
+        self.tokens = np.frombuffer(data, _TOKEN, self.summary["tokens"])
+        self.rows = np.frombuffer(data, _ROW, self.summary["rows"], self.tokens.nbytes)
+        if self.summary["too_long"]:
             log.warning(
                 "%s: %s row(s) are left out, being longer than data.max_length (%d)",
-                *(file.path, f"{self.facts['too_long']:,}", length),
+                *(file.path, f"{self.summary['too_long']:,}", length),
             )
 
 
@@ -172,12 +174,12 @@ class TextCorpus:
         return self.select(~chosen), self.select(chosen)
 
     def fingerprint(self) -> str:
-        facts = len(self), [stored.facts for stored in self._stored]
-        return hashlib.sha256(ascii(facts).encode()).hexdigest()
+        contents = len(self), [stored.summary for stored in self._stored]
+        return hashlib.sha256(ascii(contents).encode()).hexdigest()
 
 
 def corpus_files(config: PretrainingConfig) -> tuple[list[TextFile], list[TextFile]]:
-    """To train on, and to validate on. The second kind is left out of a training folder."""
+    """The training and the validation files. A validation file is not trained on too."""
     train = text_files(config.data.training_paths())
     valid = text_files(config.data.valid)
     valid_paths = {file.path for file in valid}

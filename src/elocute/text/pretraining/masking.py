@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,13 +20,19 @@ from elocute.text.pretraining.corpus import (
 
 _SPAN_ODDS = np.cumsum([6, 3]) / 11
 _TRIES_FOR_ANOTHER_DOCUMENT = 10
-Part = tuple[np.ndarray, np.ndarray]  # ids and flags
+
+
+class Part(NamedTuple):
+    """One or more sentences of a row, without special tokens."""
+
+    ids: np.ndarray
+    flags: np.ndarray
 
 
 def _parts(chunk: Chunk, most: int, random: np.random.Generator) -> list[Part]:
     borders = np.flatnonzero(chunk.flags[1:] & SENTENCE) + 1
     cuts = np.sort(random.permutation(borders)[: most - 1])
-    return list(zip(np.split(chunk.ids, cuts), np.split(chunk.flags, cuts), strict=True))
+    return list(map(Part, np.split(chunk.ids, cuts), np.split(chunk.flags, cuts)))
 
 
 class RowMaker:
@@ -41,44 +48,45 @@ class RowMaker:
         self._ordinary = np.flatnonzero(~self._is_special)
         self._has_negatives = bool((corpus.column("label") == 1).any())
 
-    def _own_parts(self, chunk: Chunk, most: int, random: np.random.Generator) -> list[Part]:
+    def _parts_of(self, chunk: Chunk, most: int, random: np.random.Generator) -> list[Part]:
         if chunk.label == RUNNING_TEXT:
             return _parts(chunk, most, random)
         ends = np.flatnonzero(chunk.ids == self._vocabulary.separator).tolist() or [len(chunk.ids)]
         spans = (slice(start + 1, end) for start, end in itertools.pairwise([0, *ends]))
-        return [(chunk.ids[span], chunk.flags[span]) for span in spans]
+        return [Part(chunk.ids[span], chunk.flags[span]) for span in spans]
 
-    def _stranger(self, chunk: Chunk, length: int, random: np.random.Generator) -> Part:
-        """The end of another chunk, as a true second part is the end of its own."""
+    def _random_part(self, chunk: Chunk, length: int, random: np.random.Generator) -> Part:
+        """A false next sentence. It ends another chunk, just as a true one ends its chunk."""
         for _ in range(_TRIES_FOR_ANOTHER_DOCUMENT):
             other = self._corpus[int(random.integers(len(self._corpus)))]
             if other.document != chunk.document:
                 break
         if other.label != RUNNING_TEXT:
-            ids, flags = self._own_parts(other, 2, random)[-1]
-            return ids[:length], flags[:length]
+            ids, flags = self._parts_of(other, 2, random)[-1]
+            return Part(ids[:length], flags[:length])
         starts = np.flatnonzero(other.flags & SENTENCE)
         start = next((x for x in starts if len(other.ids) - x <= length), max(starts, default=0))
-        return other.ids[start : start + length], other.flags[start : start + length]
+        return Part(other.ids[start : start + length], other.flags[start : start + length])
 
     def _arranged(self, chunk: Chunk, random: np.random.Generator) -> tuple[list[Part], int]:
         task = self._config.sentence_task
         if task == "reorder":
             wanted = len(ORDERS[random.integers(len(ORDERS))])
-            parts = self._own_parts(chunk, wanted, random)[:4]
+            parts = self._parts_of(chunk, wanted, random)[:4]
             order = tuple(random.permutation(len(parts)).tolist())
             return [parts[x] for x in order], NO_LABEL if chunk.label == 1 else ORDERS.index(order)
-        parts = self._own_parts(chunk, min(self._types, 2), random)
+        parts = self._parts_of(chunk, min(self._types, 2), random)
         if task == "none" or len(parts) < 2:
             return parts, NO_LABEL
         if random.random() < 0.5:
             return parts, 0
-        return [parts[0], self._stranger(chunk, self._max_length - 3 - len(parts[0][0]), random)], 1
+        room = self._max_length - 3 - len(parts[0].ids)
+        return [parts[0], self._random_part(chunk, room, random)], 1
 
     def _places(
         self, ids: np.ndarray, starts: np.ndarray, how: str, random: np.random.Generator
     ) -> np.ndarray:
-        """Whole units, in a random order, for as long as they bring the count nearer its aim."""
+        """Masks whole units in a random order, while that brings the count nearer its target."""
         candidates = np.flatnonzero(~self._is_special[ids])
         if not len(candidates):
             return candidates
@@ -89,9 +97,8 @@ class RowMaker:
             units = sizes.cumsum().searchsorted(units, "right")
         order = random.permutation(units[-1] + 1)
         sizes = np.bincount(units)
-        is_short = sizes[order].cumsum() - sizes[order] / 2 < self._config.mask_fraction * len(
-            units
-        )
+        target_count = self._config.mask_fraction * len(units)
+        is_short = sizes[order].cumsum() - sizes[order] / 2 < target_count
         chosen = np.zeros(len(sizes), bool)
         chosen[order[: max(int(is_short.sum()), 1)]] = True
         return candidates[chosen[units]]
@@ -109,19 +116,18 @@ class RowMaker:
             label = NO_LABEL if task == "none" else chunk.label
         else:
             parts, label = self._arranged(chunk, random)
-            ids = np.concatenate(
-                [[vocabulary.start], *(np.append(x, vocabulary.separator) for x, _ in parts)]
-            )
-            flags = np.concatenate([[WORD], *(np.append(x, WORD) for _, x in parts)])
-            types = np.append(0, np.repeat(np.arange(len(parts)), [len(x) + 1 for x, _ in parts]))
+            separated = [np.append(part.ids, vocabulary.separator) for part in parts]
+            ids = np.concatenate([[vocabulary.start], *separated])
+            flags = np.concatenate([[WORD], *(np.append(part.flags, WORD) for part in parts)])
+            types = np.append(0, np.repeat(np.arange(len(parts)), list(map(len, separated))))
         how: str = self._config.masking
         if not math.isnan(chunk.word_probability):
             how = "word" if random.random() < chunk.word_probability else "token"
         places = self._places(ids, (flags & WORD).astype(bool), how, random)
         targets = ids[places]
-        fate = random.random(len(places))
-        strangers = self._ordinary[random.integers(len(self._ordinary), size=len(places))]
+        draws = random.random(len(places))
+        random_ids = self._ordinary[random.integers(len(self._ordinary), size=len(places))]
         ids[places] = np.where(
-            fate < 0.8, vocabulary.mask, np.where(fate < 0.9, strangers, targets)
+            draws < 0.8, vocabulary.mask, np.where(draws < 0.9, random_ids, targets)
         )
         return Row(self._corpus.name(index), ids, types.astype(np.int64), places, targets, label)

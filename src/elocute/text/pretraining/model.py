@@ -77,10 +77,9 @@ class MaskedLanguageModel(LanguageModel):
         limit = self.bert.config.max_positions
         if _MASK not in text:
             raise ElocuteError(f"there is no {_MASK} in {text[:60]!r}; put one for each gap")
-        ids = [
-            words.start,
-            *(x for part in text.split(_MASK) for x in (*words.encode(part), words.mask)),
-        ]
+        ids = [words.start]
+        for part in text.split(_MASK):
+            ids += [*words.encode(part), words.mask]
         ids[-1] = words.separator
         if len(ids) > limit:
             raise ElocuteError(f"the text has {len(ids)} tokens, and the model takes {limit}")
@@ -102,19 +101,18 @@ class MaskedLanguageModel(LanguageModel):
         def masked(ids: list[int], place: int) -> Row:
             start = max(min(place - room // 2, len(ids) - room), 0)
             row = plain_row("", [words.start, *ids[start : start + room], words.separator])
-            row.ids[place - start + 1] = words.mask
-            return row._replace(
-                places=np.array([place - start + 1]), targets=np.array([ids[place]])
-            )
+            in_row = place - start + 1
+            row.ids[in_row] = words.mask
+            return row._replace(places=np.array([in_row]), targets=np.array([ids[place]]))
 
         encoded = map(words.encode, texts)
         totals = [0.0] * len(texts)
         jobs = (
             (owner, masked(ids, at)) for owner, ids in enumerate(encoded) for at in range(len(ids))
         )
-        while some := list(itertools.islice(jobs, _ROWS_AT_A_TIME)):
-            predicted = self._log_probabilities([row for _, row in some]).cpu()
-            for (owner, row), scores in zip(some, predicted, strict=True):
+        while batch := list(itertools.islice(jobs, _ROWS_AT_A_TIME)):
+            predicted = self._log_probabilities([row for _, row in batch]).cpu()
+            for (owner, row), scores in zip(batch, predicted, strict=True):
                 totals[owner] += float(scores[row.targets[0]])
         return totals
 

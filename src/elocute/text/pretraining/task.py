@@ -61,7 +61,7 @@ class PretrainingTask(TextTask):
 
     @functools.cached_property
     def _corpora(self) -> tuple[TextCorpus, TextCorpus]:
-        """Not before `prepare`, since they are stored as token ids."""
+        """They are stored as token ids, so `prepare` must have written the vocabulary."""
         return read_corpora(self.config, self.config.saved_vocabulary(self.context.folder))
 
     def prepare(self, source: Source | None) -> None:
@@ -97,8 +97,8 @@ class PretrainingTask(TextTask):
 
     def _rows(self, job: tuple[int, np.ndarray]) -> list[Row]:
         epoch, indices = job
-        mine = self.context.shard.of(indices).tolist()
-        return [self._maker.row(self.context.seed, epoch, index) for index in mine]
+        in_shard = self.context.shard.of(indices).tolist()
+        return [self._maker.row(self.context.seed, epoch, index) for index in in_shard]
 
     def batches(self, first_step: int) -> Generator[list[Row], None, None]:
         jobs = self._sampler.batches(first_step)

@@ -6,20 +6,24 @@ import torch
 
 from elocute.engine.config import TrainConfig
 from elocute.engine.ema import MovingAverage
-from elocute.engine.step import Diverged, TrainStep
 from elocute.engine.position import Position
 from elocute.engine.schedule import learning_rate
+from elocute.engine.step import Diverged, TrainStep
 from elocute.errors import ElocuteError
 from tests.engine.toy import ToyTask, logged, run_toy, saved_steps, toy_config
 
 
-def learner_for(task, *overrides):
+def train_step_for(task, *overrides):
     return TrainStep(task, toy_config(*overrides), Position(20, 5), torch.device("cpu"))
 
 
-@pytest.mark.parametrize("pieces", [1, 2, 3, 50])
-def test_steps_equal_a_plain_loop_however_the_batch_is_split(tmp_path, pieces):
-    settings = ("optim.clip_norm=2", "optim.weight_decay=0.1", f"train.gradient_accumulation_steps={pieces}")
+@pytest.mark.parametrize("micro_batches", [1, 2, 3, 50])
+def test_steps_equal_a_plain_loop_however_the_batch_is_split(tmp_path, micro_batches):
+    settings = (
+        "optim.clip_norm=2",
+        "optim.weight_decay=0.1",
+        f"train.gradient_accumulation_steps={micro_batches}",
+    )
     trainer, _ = run_toy(tmp_path, *settings, task=ToyTask(dropout=0))
 
     plain = ToyTask(dropout=0)
@@ -65,12 +69,12 @@ def test_half_precision_learns(tmp_path, precision, capsys):
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_a_non_finite_step_changes_nothing_and_names_the_example(capsys, precision):
     task = ToyTask(poisoned=[13])
-    train_step = learner_for(task, "train.ema_decay=0.9", f"train.precision={precision}")
+    train_step = train_step_for(task, "train.ema_decay=0.9", f"train.precision={precision}")
     for step in range(1, 13):
-        train_step.step(task.batch(step))
+        train_step.run(task.batch(step))
     before, scale = train_step.state.tensors(), train_step.scale.value
     assert before["optimizer"]
-    assert train_step.step(task.batch(13)).values == {}
+    assert train_step.run(task.batch(13)).values == {}
     torch.testing.assert_close(train_step.state.tensors(), before, rtol=0, atol=0)
     assert train_step.scale.value == scale
     warning = capsys.readouterr().err
@@ -121,21 +125,25 @@ def test_validation_scores_the_average(tmp_path):
 class Hungry(ToyTask):
     most_rows = 2
 
-    def loss_sums(self, piece):
-        if len(piece[0]) > self.most_rows and torch.is_grad_enabled():
+    def loss_sums(self, micro_batch):
+        if len(micro_batch[0]) > self.most_rows and torch.is_grad_enabled():
             torch.empty(2**60, dtype=torch.uint8)
-        return super().loss_sums(piece)
+        return super().loss_sums(micro_batch)
 
 
 def test_auto_finds_a_split_that_fits_and_keeps_it_on_resuming(tmp_path):
-    trainer, _ = run_toy(tmp_path, "train.gradient_accumulation_steps=auto", "train.job_steps=3", task=Hungry())
+    trainer, _ = run_toy(
+        tmp_path, "train.gradient_accumulation_steps=auto", "train.job_steps=3", task=Hungry()
+    )
     assert trainer.train_step.micro_batches == 4
-    assert run_toy(tmp_path, "train.gradient_accumulation_steps=auto")[0].train_step.micro_batches == 4
+    assert (
+        run_toy(tmp_path, "train.gradient_accumulation_steps=auto")[0].train_step.micro_batches == 4
+    )
 
 
 def test_what_cannot_fit_is_named_before_the_first_step(tmp_path):
     task = Hungry()
-    with pytest.raises(ElocuteError, match=r"(?s)micro_batches=auto.*row 0"):
+    with pytest.raises(ElocuteError, match=r"(?s)gradient_accumulation_steps=auto.*row 0"):
         run_toy(tmp_path, task=task)
     task.most_rows = 0
     with pytest.raises(ElocuteError, match=r"lower data\.max_seconds"):

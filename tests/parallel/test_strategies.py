@@ -16,17 +16,31 @@ from tests.engine.toy import logged
 
 COMMON = ("model.dropout=0", "train.max_steps=20", "train.log_every=1", "train.eval_every=10")
 COMMON += ("train.ema_decay=0.9", "optim.clip_norm=0.3", "optim.lr=3e-3")
-BERT_LAYOUTS = {
-    2: ["dp=2", "shard=2", "tp=2", "pp=2"],
-    4: ["dp=2 shard=2", "shard=2 tp=2", "tp=2 pp=2", "dp=2 pp=2"],
+BERT_LAYOUTS = ["dp=2", "fsdp=2", "tp=2", "pp=2"]
+BERT_LAYOUTS += ["dp=2 fsdp=2", "fsdp=2 tp=2", "tp=2 pp=2", "dp=2 pp=2"]
+CASES = [(name, x) for name in ("adamw", "lamb") for x in BERT_LAYOUTS]
+CASES += [
+    (name, x) for name in ("asr", "ctc", "nan", "words", "two tasks") for x in ("dp=2", "fsdp=2")
+]
+CASES += [("narrow", "pp=2"), ("narrow", "fsdp=2 tp=2"), ("resumed", "tp=2")]
+# Each strategy's settings, its processes, and the layout that they should come to.
+STRATEGIES = {
+    "strategy=ddp": (2, "dp=2"),
+    "strategy=multi_worker_mirrored": (2, "dp=2"),
+    "strategy=fsdp": (2, "fsdp=2"),
+    "strategy=fsdp fsdp=2": (4, "dp=2 fsdp=2"),
 }
-CASES = [(name, x) for name in ("adamw", "lamb") for own in BERT_LAYOUTS.values() for x in own]
-CASES += [(name, x) for name in ("asr", "nan", "words", "two tasks") for x in ("dp=2", "shard=2")]
-CASES += [("narrow", "pp=2"), ("narrow", "shard=2 tp=2"), ("resumed", "tp=2")]
+CASES += [("adamw", settings) for settings in STRATEGIES]
+
+pytestmark = pytest.mark.thorough
 
 
 def parallel(layout):
-    return [f"parallel.{degree}" for degree in layout.split()]
+    return [f"parallel.{setting}" for setting in layout.split()]
+
+
+def processes_of(layout):
+    return STRATEGIES[layout][0] if layout in STRATEGIES else 2 ** len(layout.split())
 
 
 def launch(folder, processes, runs):
@@ -39,8 +53,11 @@ def launch(folder, processes, runs):
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory, text_file, manifest):
-    folder = tmp_path_factory.mktemp("layouts")
+def runs(made_once, text_file, manifest):
+    return made_once("layouts", lambda folder: train_all(folder, text_file, manifest))
+
+
+def train_all(folder, text_file, manifest):
     # Five utterances in batches of four, and one to validate on, leave a process with nothing.
     few = [write_manifest(folder / f"{n}.jsonl", entries_of(manifest)[:n]) for n in (5, 1)]
     soundfile.write(folder / "nan.wav", np.full(9000, np.nan), 16_000, "FLOAT")
@@ -54,9 +71,14 @@ def runs(tmp_path_factory, text_file, manifest):
     settings = {
         "adamw": bert,
         "lamb": [*bert, "optim.name=lamb", "optim.lr=2e-2", "train.gradient_accumulation_steps=3"],
-        "narrow": [*bert, *(f"model.bert.{x}" for x in narrow), "train.activation_checkpointing=true"],
+        "narrow": [
+            *bert,
+            *(f"model.bert.{x}" for x in narrow),
+            "train.activation_checkpointing=true",
+        ],
         "resumed": bert,
         "asr": [*asr, "optim.eps=1e-5"],
+        "ctc": [*asr, "optim.eps=1e-5", "model.head=ctc"],
         "nan": [
             *asr,
             *("optim.eps=1e-5", "data.batch_size=null", "data.batch_seconds=3"),
@@ -66,36 +88,30 @@ def runs(tmp_path_factory, text_file, manifest):
             "text-classifier",
             f"data.train={folder / 't.csv'}",
             *COMMON,
-            "train.class_weights=balanced",
+            "classify.class_weights=balanced",
         ],
         "two tasks": [
             *asr,
             "optim.eps=1e-5",
-            "tasks={a: {}, b: {loss: {ctc_weight: 0}}}",
+            "tasks={a: {}, b: {model: {aux_heads: {ctc: null}}}}",
             "multitask.share=encoder",
         ],
     }
+    first_job = [*bert, "parallel.fsdp=2", "train.job_steps=8"]
     for processes in (2, 4):
-        first = {
-            folder / name: [*bert, "parallel.fsdp=2", "train.job_steps=8"]
-            for name in ("resumed tp=2", "resumed")
-        }
-        own = [case for case in CASES if 2 ** len(case[1].split()) == processes]
-        # The trailing slash makes a second entry for one folder.
-        launch_now = {f"{out}/": x for out, x in first.items() if processes == 2}
-        launch(
-            folder,
-            processes,
-            launch_now
-            | {folder / f"{name} {x}": [*settings[name], *parallel(x)] for name, x in own},
-        )
-    for name, own in settings.items():
-        elocute.train(*own, out=folder / name)
-    return folder
+        jobs = {}
+        if processes == 2:  # the trailing slash makes a second entry for one folder
+            jobs = {f"{folder / name}/": first_job for name in ("resumed tp=2", "resumed")}
+        for name, layout in CASES:
+            if processes_of(layout) == processes:
+                jobs[folder / f"{name} {layout}"] = [*settings[name], *parallel(layout)]
+        launch(folder, processes, jobs)
+    for name, arguments in settings.items():
+        elocute.train(*arguments, out=folder / name)
 
 
-def assert_same_run(found, expected):
-    ours, theirs = logged(found), logged(expected)
+def assert_same_run(actual, expected):
+    ours, theirs = logged(actual), logged(expected)
     assert len(ours) == len(theirs) == 22
     for record, wanted in zip(ours, theirs, strict=True):
         if wanted.get("loss", 0) is None:  # a skipped step
@@ -105,11 +121,17 @@ def assert_same_run(found, expected):
 
 
 @pytest.mark.parametrize(("name", "layout"), CASES)
-def test_a_layout_gives_one_processs_losses_and_scores(runs, name, layout):
+def test_a_layout_gives_the_losses_and_scores_of_one_process(runs, name, layout):
     assert_same_run(runs / f"{name} {layout}", runs / name)
 
 
-def test_one_processs_nan_makes_all_skip_the_step(runs):
+@pytest.mark.parametrize("settings", STRATEGIES)
+def test_a_strategy_lays_out_the_processes_of_a_launch(runs, settings):
+    (job,) = json.loads((runs / f"adamw {settings}/run.json").read_text())["jobs"]
+    assert job["layout"] == STRATEGIES[settings][1]
+
+
+def test_a_nan_in_one_process_makes_all_skip_the_step(runs):
     skipped = [record.get("skipped_steps") for record in logged(runs / "nan dp=2")]
     assert 0 < skipped.count(1) < 10
     assert all(x.isfinite().all() for x in elocute.load(runs / "nan dp=2").state_dict().values())
@@ -118,15 +140,15 @@ def test_one_processs_nan_makes_all_skip_the_step(runs):
 def test_a_sharded_run_continues_in_one_process(runs):
     jobs = json.loads((runs / "resumed/run.json").read_text())["jobs"]
     assert [(job["first_step"], job["layout"]) for job in jobs] == [
-        (0, "shard=2"),
+        (0, "fsdp=2"),
         (8, "one process"),
     ]
     assert_same_run(runs / "resumed", runs / "adamw")
 
 
-@pytest.mark.parametrize("layout", ["shard=2 tp=2", "tp=2 pp=2"])
+@pytest.mark.parametrize("layout", ["fsdp=2 tp=2", "tp=2 pp=2"])
 def test_a_sharded_checkpoint_infers_in_one_process(runs, layout):
     assert len(list((runs / f"lamb {layout}").glob("checkpoints/step-00000020/ema-*"))) == 4
     ids = torch.arange(5, 25)[None]
-    found, expected = (elocute.load(runs / name)(ids) for name in (f"lamb {layout}", "lamb"))
-    torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
+    actual, expected = (elocute.load(runs / name)(ids) for name in (f"lamb {layout}", "lamb"))
+    torch.testing.assert_close(actual, expected, atol=1e-3, rtol=0)
