@@ -53,6 +53,7 @@ def test_autocast(device, dtype):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.thorough
 def test_compiles_as_one_graph(device):
     compiled = torch.compile(every_loss, fullgraph=True, dynamic=True, backend="aot_eager")
     for shape in (([9, 6], [4, 2]), ([11, 8, 5], [3, 5, 1])):
@@ -129,6 +130,7 @@ def test_a_failed_self_check_falls_back_with_a_warning(monkeypatch):
         assert _backends._backend.__wrapped__(torch.device("cuda"), torch.float16) is _portable
 
 
+@pytest.mark.thorough
 def test_needs_nothing_else_of_elocute():
     program = (
         "import sys, elocute.loss;"

@@ -30,6 +30,7 @@ def test_the_self_check_catches_a_wrong_kernel(interpreted, monkeypatch):
 
 
 @pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.thorough
 def test_kernels_compile_ahead_of_time(architecture):
     pytest.importorskip("triton")
     environment = {**os.environ, "TRITON_INTERPRET": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
