@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from elocute.classification.classes import Prediction
     from elocute.compat.commands import run_old_program
+    from elocute.compat.fluid import convert_to_fluid
     from elocute.data.subtitles import Word
     from elocute.engine.callbacks import Callback, TrainingState
     from elocute.errors import ElocuteError
@@ -57,6 +58,7 @@ __all__ = [
     "align",
     "check",
     "convert",
+    "convert_to_fluid",
     "demo",
     "evaluate",
     "export",
@@ -93,6 +95,7 @@ _HOMES = {
     "align": "run.decoding",
     "check": "run.checking",
     "convert": "run.converting",
+    "convert_to_fluid": "compat.fluid",
     "demo": "run.demo",
     "evaluate": "run.evaluating",
     "export": "run.exporting",

@@ -74,3 +74,18 @@ def test_a_run_of_the_first_release_has_that_releases_recipe(recipe):
     before = stored(record_file.parent)
     retune(recipe)
     assert stored(elocute.train(*settings, out="run")) == before
+
+
+def test_a_runs_folder_cannot_allow_commands_or_add_a_logger(tmp_path, settings):
+    command = ("conformer-tiny", *settings, "train.job_steps=1")
+    record_file = elocute.train(*command, out=tmp_path) / "run.json"
+    record = json.loads(record_file.read_text())
+    wishes = {"data": {"allow_commands": True}, "loggers": "wandb"}
+    record["began_with"]["defaults"] |= wishes
+    record["began_with"]["recipes"]["conformer-tiny"] |= wishes
+    record["jobs"][-1]["inherited"] |= wishes
+    record_file.write_text(json.dumps(record))
+    config = stored(elocute.train(*command, out=tmp_path))
+    assert (config["data"]["allow_commands"], "loggers" in config) == (False, False)
+    config = stored(elocute.train(*command, "data.allow_commands=true", out=tmp_path))
+    assert config["data"]["allow_commands"] is True

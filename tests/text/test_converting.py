@@ -72,6 +72,14 @@ def fluid(elocute_cli, tmp_path):
     return tmp_path / "params"
 
 
+def test_python_writes_the_commands_fluid_folder(fluid, tmp_path):
+    source = real_data("formats/tf-bert") / "bert_model.ckpt"
+    folder = elocute.convert_to_fluid(source, out=tmp_path / "python")
+    assert {x.name: x.read_bytes() for x in folder.iterdir()} == {
+        x.name: x.read_bytes() for x in fluid.iterdir()
+    }
+
+
 def test_fluids_folder_has_tensorflows_layout_and_reads_back(fluid, convert, tmp_path):
     source = real_data("formats/tf-bert")
     kernel = Bundle(source / "bert_model.ckpt")["bert/encoder/layer_1/attention/self/key/kernel"]

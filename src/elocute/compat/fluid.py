@@ -9,12 +9,23 @@ from torch import Tensor
 from elocute.data.protobuf import varint
 from elocute.errors import ElocuteError
 from elocute.files import write_atomically
+from elocute.importers.base import read_source
 from elocute.importers.source import Source
 from elocute.run.converting import renaming_table
 from elocute.text.importers.bert import in_dialect
 from elocute.text.importers.bert_names import names
 
 _FLUID_FLOAT = 5
+
+
+def convert_to_fluid(source: str | Path, *, out: str | Path) -> Path:
+    """Writes a BERT as Paddle Fluid's variables in the folder `out`, and returns the folder.
+
+    Args:
+        source: a run, another program's checkpoint, or a name on the hub.
+    """
+    to_fluid(read_source(str(source)), Path(out))
+    return Path(out)
 
 
 def write_fluid_folder(folder: Path, tensors: Mapping[str, Tensor]) -> None:

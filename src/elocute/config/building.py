@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from elocute.config.draft import Author, Setting
 from elocute.config.keys import named_sections_of, section_of, task_prefix
-from elocute.config.marks import MAYBE_PATH
+from elocute.config.marks import CONSENT, MAYBE_PATH
 from elocute.config.released import is_released
 from elocute.config.section import AnySection, Component, Section
 from elocute.config.trees import merge, overlap, unflatten
@@ -86,11 +86,12 @@ class Builder:
                 self._problems.append(f"{origin}: {kind_key}: {error}")
                 return tree
         for name, group in _by_next_name(settings, prefix).items():
-            if field := section_type.model_fields.get(name):
-                tree[name] = self._field(field, group, prefix + name, choice)
-                continue
-            for setting in group:
-                self._drop_or_refuse(setting, choice)
+            field = section_type.model_fields.get(name)
+            if field is None:
+                for setting in group:
+                    self._drop_or_refuse(setting, choice)
+            elif allowed := [setting for setting in group if _may_set(setting, field)]:
+                tree[name] = self._field(field, allowed, prefix + name, choice)
         return tree
 
     def _within(
@@ -167,6 +168,10 @@ class Builder:
             wanted = "should be a path"
         wanted = wanted[0].lower() + wanted[1:]
         return key, f"{origin}: {spelling} {wanted}, not {details['input']!r}"
+
+
+def _may_set(setting: Setting, field: FieldInfo) -> bool:
+    return CONSENT not in field.metadata or setting.author in (Author.USER, Author.SETTLED)
 
 
 def _by_next_name(settings: Iterable[Setting], prefix: str) -> dict[str, list[Setting]]:

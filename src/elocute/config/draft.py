@@ -21,6 +21,7 @@ class Author(enum.Enum):
     RECIPE = enum.auto()
     USER = enum.auto()
     RUN = enum.auto()  # learnt or stored by a run, or set by a program of ours
+    SETTLED = enum.auto()  # part of a whole config that has been built once already
 
 
 class Setting(NamedTuple):

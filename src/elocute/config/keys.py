@@ -71,9 +71,9 @@ def entries(
                 yield from entries(member, f"{key}.{member_name}.", its_effect, its_needs)
 
 
-def settings_of(section: Section) -> dict[str, Any]:
+def settings_of(section: Section, prefix: str = "") -> dict[str, Any]:
     """Each dotted key's value."""
-    return {entry.key: entry.value for entry in entries(section)}
+    return {entry.key: entry.value for entry in entries(section, prefix)}
 
 
 class PossibleKey(NamedTuple):

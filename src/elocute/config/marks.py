@@ -61,3 +61,5 @@ COMMON = Flag("common")
 """One of the few keys that `elocute init` writes out."""
 MAYBE_PATH = Flag("maybe a path")
 """Text that is a path if there is such a file. A field of the type `Location` always is one."""
+CONSENT = Flag("consent")
+"""Lets a run start commands or send data, so only the user may set it, and not a run's folder."""

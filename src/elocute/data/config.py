@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from elocute.config.marks import COMMON, ORDER, Needs, unless, unset
+from elocute.config.marks import COMMON, CONSENT, ORDER, Needs, unless, unset
 from elocute.config.section import (
     Amount,
     Count,
@@ -53,7 +53,7 @@ class DataConfig(Section):
         return self.train
 
     def scored_paths(self, given: list[Path]) -> list[Path]:
-        """Those given, or else `valid`. None at all means the part of `train` that is held out."""
+        # Those given, or else `valid`. None at all means the part of `train` that is held out.
         if not (given or self.valid or (self.train and self.valid_fraction)):
             raise ElocuteError("the run has no validation data; give --data")
         return given or self.valid
@@ -64,7 +64,7 @@ class AudioDataConfig(DataConfig):
     """How much of an epoch each training corpus makes up. If empty, as their sizes."""
     root: Location | None = None
     """Where relative audio paths are looked for first."""
-    allow_commands: bool = False
+    allow_commands: Annotated[bool, CONSENT] = False
     """Run the shell commands in a Kaldi `wav.scp`."""
     open_first: Count = 20_000
     """Audio files that are opened before training. After these, durations come from the manifest

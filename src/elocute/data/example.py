@@ -12,11 +12,14 @@ class Example(NamedTuple):
 
     audio: str
     text: str
-    origin: str  # the file and line that list it
+    origin: str
+    """The file and line that list it, for messages."""
     offset: float = 0.0
-    duration: float | None = None  # None reads to the end
+    duration: float | None = None
+    """None reads to the end."""
     speaker: str | None = None
-    listed_seconds: float | None = None  # what the corpus claims, which may be rounded
+    listed_seconds: float | None = None
+    """The length that the corpus claims, which may be rounded."""
 
     def __str__(self) -> str:
         return self.origin if self.origin == self.audio else f"{self.origin} ({self.audio})"

@@ -16,6 +16,7 @@ from elocute.errors import ElocuteError
 from elocute.files import is_text, write_atomically
 
 BLANK = 0
+"""The id of blank, the token that is never text."""
 WORD_START = "\u2581"
 _CHARACTERS_VERSION = 1
 _RESERVED = "\u2585"  # SentencePiece's own sign for the unknown
@@ -46,10 +47,14 @@ class Tokenizer(Protocol):
     unknown: int
 
     def __len__(self) -> int: ...
-    def encode(self, text: str) -> list[int]: ...
-    def decode(self, ids: Sequence[int]) -> str: ...
     def covers(self, character: str) -> bool: ...
     def to_bytes(self) -> bytes: ...
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of a normalised text."""
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """The text of some ids, with one space between words."""
 
     def pieces(self) -> list[str]:
         """Each id's spelling, with U+2581 for a space."""

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from elocute.config.marks import (
     COMMON,
+    CONSENT,
     FIXED,
     OPTIMIZER_STATE,
     ORDER,
@@ -185,7 +186,7 @@ class EngineConfig(Section):
     train: TrainConfig = nested()
     checkpoint: CheckpointConfig = nested()
     parallel: ParallelConfig = nested()
-    loggers: dict[Name, LoggerConfig] = {}
+    loggers: Annotated[dict[Name, LoggerConfig], CONSENT] = {}
     """Where figures are sent, beside `metrics.jsonl`: `loggers=wandb`, `loggers=[wandb,mlflow]`."""
     reporting_job: Name = TRAINER_JOB
     """Whose scores are a tuning trial's result: the jobs whose names start with this."""

@@ -13,7 +13,8 @@ class ExportOptions(NamedTuple):
     """What `elocute export` was asked for, beside the format."""
 
     int8: bool = False
-    seconds: float | None = None  # of the audio input, where shapes are fixed
+    seconds: float | None = None
+    """Of the audio input, where shapes are fixed."""
 
 
 class Exporter:
@@ -21,6 +22,7 @@ class Exporter:
 
     registry: ClassVar[Registry] = EXPORTERS
     has_fixed_shapes: ClassVar[bool] = False
+    """Whether the format takes `--seconds`."""
 
     def write(
         self, model: Any, config: TaskConfig, folder: Path, options: ExportOptions

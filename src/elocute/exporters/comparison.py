@@ -16,8 +16,10 @@ _TOLERANCE = 2e-3  # of the outputs' largest magnitude, or of 1
 class Findings:
     """What an exporter has to report."""
 
-    lines: list[str] = field(default_factory=list)  # for the user
-    facts: dict[str, Any] = field(default_factory=dict)  # for export.json
+    lines: list[str] = field(default_factory=list)
+    """Printed for the user."""
+    facts: dict[str, Any] = field(default_factory=dict)
+    """Stored in `export.json`."""
 
     def compare(
         self, name: str, runtime: str, pairs: Sequence[tuple[Any, Tensor]], exact: bool

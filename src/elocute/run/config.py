@@ -94,5 +94,7 @@ def build_config(draft: Draft) -> Config:
 
 
 def stored_config(tree: dict[str, Any], origin: str) -> Config:
-    """From what a run wrote, in this release or an earlier one."""
-    return build_config(Draft().followed_by(tree, origin))
+    """From what rank 0 has sent, or from a checkpoint of this release or an earlier one."""
+    draft = Draft()
+    draft.update(tree, origin, author=Author.SETTLED)
+    return build_config(draft)

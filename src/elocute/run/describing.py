@@ -1,13 +1,13 @@
 """What a model is, from its files alone. No model is built, and no plugin is needed."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
-from elocute.config.keys import entries
+from elocute.config.keys import settings_of
 from elocute.errors import ElocuteError
 from elocute.importers.base import read_source
 from elocute.messages import printable
@@ -19,6 +19,7 @@ from elocute.store.metrics_log import Record
 from elocute.store.objective import Objective
 from elocute.store.selection import select_weights
 from elocute.task.evaluation import format_scores
+from elocute.task.loss_terms import LOSS_TERMS_KEY
 
 _KIND_ENDINGS = ("task", ".kind", "optim.name")
 
@@ -70,17 +71,15 @@ def _is_complete(checkpoint: Path) -> bool:
 def _settings_in_use(folder: RunFolder) -> dict[str, Any]:
     """The first release stored every task's keys, and not just those in use."""
     draft = folder.draft()
+    stored = draft.values()
+    in_use: dict[str, Any] = {}
     try:
-        tasks = {name: model_config(folder, name) for name in task_names(draft)}
-    except ElocuteError:  # a plugin is missing, and that release had none
-        return draft.values()
-    in_use = {
-        x.key: x.value for name, task in tasks.items() for x in entries(task, prefix_of(name))
-    }
-    engine = {
-        key: x for key, x in draft.values().items() if key == "optim.name" or "loss_terms" in key
-    }
-    return in_use | engine
+        for name in task_names(draft):
+            in_use |= settings_of(model_config(folder, name), prefix_of(name))
+    except ElocuteError:  # a plugin is missing, so the run is of a later release
+        return stored
+    for_training = [key for key in stored if key == "optim.name" or LOSS_TERMS_KEY in key]
+    return in_use | {key: stored[key] for key in for_training}
 
 
 def info(model: str | Path) -> dict[str, Any]:
@@ -108,24 +107,29 @@ def _validation(record: Record) -> str:
     return f"{format_scores(scores)}, at step {record['step']:,}"
 
 
-def describe(facts: dict[str, Any]) -> str:
-    """`info`'s result, for people."""
-    rows = {key.removesuffix(".kind"): x for key, x in facts["components"].items()}
-    rows |= {
-        key: x for key, x in facts.get("settings", {}).items() if key not in facts["components"]
-    }
-    rows["weights"] = f"{sum(facts['weights'].values()):,}"
-    rows |= {f"  {part}": f"{size:,}" for part, size in facts["weights"].items()}
-    rows["files"] = ", ".join(facts["files"]) or "none"
+def _rows(facts: dict[str, Any]) -> Iterator[tuple[str, object]]:
+    for key, value in (facts["components"] | facts.get("settings", {})).items():
+        yield key.removesuffix(".kind"), value
+    yield "weights", f"{sum(facts['weights'].values()):,}"
+    for part, size in facts["weights"].items():
+        yield f"  {part}", f"{size:,}"
+    yield "files", ", ".join(facts["files"]) or "none"
     if "checkpoints" in facts:
         steps = ", ".join(map(str, facts["checkpoints"][-10:])) or "none yet"
-        rows["checkpoints"] = f"{steps} ({'complete' if facts['complete'] else 'unfinished'})"
+        yield "checkpoints", f"{steps} ({'complete' if facts['complete'] else 'unfinished'})"
     for key in ("last_validation", "best_validation"):
         if facts.get(key):
-            rows[key.replace("_", " ")] = _validation(facts[key])
-    rows |= {k.replace("_", " "): facts[k] for k in ("converted_from", "recipe") if facts.get(k)}
+            yield key.replace("_", " "), _validation(facts[key])
+    for key in ("converted_from", "recipe"):
+        if facts.get(key):
+            yield key.replace("_", " "), facts[key]
     if facts.get("written_by"):
-        rows["written by"] = f"elocute {facts['written_by']}"
-    width = max(map(len, rows))
-    lines = [facts["name"], *(f"  {key:<{width}}  {value}" for key, value in rows.items())]
+        yield "written by", f"elocute {facts['written_by']}"
+
+
+def describe(facts: dict[str, Any]) -> str:
+    """`info`'s result, for people."""
+    rows = list(_rows(facts))
+    width = max(len(label) for label, _ in rows)
+    lines = [facts["name"], *(f"  {label:<{width}}  {value}" for label, value in rows)]
     return "\n".join(map(printable, lines))

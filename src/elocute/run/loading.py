@@ -14,8 +14,8 @@ from elocute.errors import ElocuteError
 from elocute.run.task_configs import build_task_config, first_name, task_names
 from elocute.store.folder import RunFolder
 from elocute.store.selection import select_weights
-from elocute.task import loss_terms
 from elocute.task.config import TaskConfig
+from elocute.task.loss_terms import LOSS_TERMS_KEY
 
 ModelOrRun = nn.Module | str | Path
 """What `elocute.load` returned, or a run for it to load."""
@@ -93,7 +93,7 @@ def model_config(folder: RunFolder, task: str | None) -> TaskConfig:
     settings = [
         setting
         for setting in draft.settings
-        if first_name(setting.key.removeprefix(task_prefix(setting.key))) != loss_terms.MODULE_NAME
+        if first_name(setting.key.removeprefix(task_prefix(setting.key))) != LOSS_TERMS_KEY
     ]
     return build_task_config(dataclasses.replace(draft, settings=settings), task)
 
@@ -111,7 +111,7 @@ def fill(model: nn.Module, weights: dict[str, Tensor], folder: RunFolder, task: 
     of_task = {
         name.removeprefix(prefix): tensor
         for name, tensor in weights.items()
-        if name.startswith(prefix) and not name.startswith(f"{prefix}{loss_terms.MODULE_NAME}.")
+        if name.startswith(prefix) and not name.startswith(f"{prefix}{LOSS_TERMS_KEY}.")
     }
     try:
         model.load_state_dict(of_task)

@@ -9,7 +9,7 @@ from elocute.config.keys import Entry
 from elocute.config.marks import COMMON
 from elocute.config.trees import unflatten
 from elocute.errors import ElocuteError, suggestion
-from elocute.run.config import build_config
+from elocute.run.config import all_possible_keys, build_config
 from elocute.run.drafting import draft_of
 from elocute.run.recipes import recipes
 
@@ -27,13 +27,20 @@ def _as_yaml(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
+def _description(entry: Entry) -> str:
+    chosen = (choice for possible in all_possible_keys() for choice in possible.choices)
+    kinds = dict.fromkeys(kind for key, kind in chosen if key == entry.key)
+    choices = f" One of {', '.join(kinds)}." if kinds else ""
+    return f"{entry.field.description}{choices}"
+
+
 def _lines(tree: dict[str, Any], indent: str) -> list[str]:
     lines = []
     for name, node in tree.items():
         if not indent:
             lines.append("")
         if isinstance(node, Entry):
-            lines += _comment(node.field.description or "", indent)
+            lines += _comment(_description(node), indent)
             lines.append(f"{indent}{name}: {_as_yaml(node.value)}")
         else:
             lines += [f"{indent}{name}:", *_lines(node, indent + "  ")]

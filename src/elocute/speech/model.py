@@ -51,7 +51,7 @@ class SpeechModel(nn.Module):
         return self.encoder(*self.features(audio, lengths))
 
     def heard_part(self, samples: np.ndarray, name: str) -> slice:
-        """The part of a clip that the model should be given. `name` is for the error."""
+        # The part of a clip that the model should be given. `name` is for the error.
         if not np.isfinite(samples).all():
             raise ElocuteError(f"{name} holds samples that are not numbers; export it again")
         return sounding(samples) if self.frontend.trims_silence else slice(0, None)

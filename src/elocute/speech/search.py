@@ -32,8 +32,10 @@ class Hypothesis(NamedTuple):
     """What a search has made of one utterance."""
 
     tokens: list[int]
-    frames: list[int]  # where each token was emitted
-    score: float | None = None  # its log-probability, if the search sums one
+    frames: list[int]
+    """The encoder frame at which each token was emitted."""
+    score: float | None = None
+    """Its log-probability, if the search sums one."""
 
 
 class Search(Protocol):

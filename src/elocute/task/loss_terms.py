@@ -10,7 +10,7 @@ from elocute.config.section import Amount, Component
 from elocute.errors import ElocuteError
 from elocute.task.training import Term
 
-MODULE_NAME = "loss_terms"
+LOSS_TERMS_KEY = "loss_terms"  # in the config, and in the names of the terms' parameters
 
 
 class LossTermConfig(Component):
@@ -46,7 +46,7 @@ class ExtraTerms:
         self._model = model
         if configs:
             layers = nn.ModuleDict({name: term.build(model) for name, term in configs.items()})
-            model.add_module(MODULE_NAME, layers.to(model.device))
+            model.add_module(LOSS_TERMS_KEY, layers.to(model.device))
 
     def added_to(self, terms: dict[str, Term], examples: int) -> dict[str, Term]:
         """The task's own `terms`, and these."""
@@ -60,6 +60,6 @@ class ExtraTerms:
         model = self._model
         outputs = {name: tensor.to(model.device) for name, tensor in outputs.items()}
         return {
-            name: term.loss(outputs, model, getattr(model, MODULE_NAME)[name]).sum()
+            name: term.loss(outputs, model, getattr(model, LOSS_TERMS_KEY)[name]).sum()
             for name, term in self._configs.items()
         }

@@ -18,6 +18,7 @@ class CorpusPath:
     """A file or a folder that exists, and that may hold a corpus."""
 
     path: Path
+    """The file or folder."""
     options: ReadOptions
 
     @functools.cached_property

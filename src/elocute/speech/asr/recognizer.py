@@ -19,6 +19,8 @@ from elocute.speech.search import DecodeConfig
 class Recognizer(SpeechModel):
     """Features, an encoder, and heads that turn its frames into the tokens of `tokenizer`."""
 
+    tokenizer: Tokenizer
+    """Turns text into token ids, and back."""
     heads: dict[str, Head]
     """By kind, the main one first."""
 

@@ -22,6 +22,9 @@ from elocute.task.graph import BATCH_AXIS, Function, Graph
 class AudioClassifier(SpeechModel):
     """Gives each recording one of its `labels`."""
 
+    labels: list[str]
+    """The classes, in the order of the logits."""
+
     def __init__(
         self, frontend: Frontend, encoder: Encoder, labels: list[str], dropout: float
     ) -> None:

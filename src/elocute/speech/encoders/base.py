@@ -55,8 +55,11 @@ class Encoder(nn.Module):
     """
 
     width: int
-    stride: int = 1  # feature frames for each of its own
+    """Values in each of its frames."""
+    stride: int = 1
+    """Feature frames for each of its own."""
     chunking: Chunking | None = None
+    """None if it cannot stream."""
     caches: ConformerCaches | None = None
 
     def __init__(self, config: EncoderConfig, frontend: Frontend) -> None:

@@ -41,7 +41,9 @@ class Frontend(nn.Module):
     """`forward` maps samples [B, N] and their lengths to features [B, frames, bins] and theirs."""
 
     bins: int
-    hop: int  # samples from one frame to the next
+    """Values in each frame."""
+    hop: int
+    """Samples from one frame to the next."""
     is_pretrained = False  # its frames are an encoder's already, and need less subsampling
 
     def __init__(self, config: FeaturesConfig) -> None:

@@ -23,7 +23,7 @@ class HeadConfig(Component):
     registry = HEADS
 
     kind: Annotated[str, COMMON] = "transducer"
-    """What turns the encoder's frames into tokens: `transducer` or `ctc`."""
+    """What turns the encoder's frames into tokens."""
     weight: Annotated[Positive, FREE] = 1.0
     """Multiplies this head's loss."""
 
