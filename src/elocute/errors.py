@@ -13,8 +13,9 @@ class ElocuteError(Exception):
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(word, list(choices), n=1)
-    return f" Did you mean {nearest[0]}?" if nearest else ""
+    spellings = {choice.casefold(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.casefold(), list(spellings), n=1)
+    return f" Did you mean {spellings[nearest[0]]}?" if nearest else ""
 
 
 def listing(items: Sequence[str], total: int | None = None, most: int = 10) -> str:

@@ -61,6 +61,7 @@ def test_a_resolved_config_reads_back_the_same(tmp_path, recipe, encoding):
         ("model=3", "model is a section"),
         ("train.micro_batches=0", "train.micro_batches should be greater than 0"),
         ("model.head=ctx", "no head named 'ctx'. Did you mean ctc?"),
+        ("model.head=CTC", "no head named 'CTC'. Did you mean ctc?"),
         ("model.predictor.widht=3", "Did you mean model.head.predictor.width?"),
         ("model.encoder.splice=3", "does not apply, since model.encoder.kind is conformer"),
         ("loggers=tensorbord", "no logger named"),

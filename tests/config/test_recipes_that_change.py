@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 import elocute
+from elocute.config.released import first_release
 from elocute.run.recipes import RECIPES
 from tests.corpora import topic_table
 from tests.engine.toy import final_files
@@ -66,6 +67,7 @@ def test_a_default_stays_as_it_was(recipe, tmp_path):
 
 
 def test_a_run_of_the_first_release_has_that_releases_recipe(recipe):
+    recipe.write_text(yaml.safe_dump(first_release().recipes["text-classifier"]))
     settings = ("text-classifier", "data.train=t.csv", "train.max_steps=6", "train.job_steps=2")
     record_file = elocute.train(*settings, out="run") / "run.json"
     record_file.write_text(

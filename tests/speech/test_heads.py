@@ -13,8 +13,6 @@ import yaml
 import elocute
 from elocute.data.audio import read_audio
 from elocute.data.padding import pad
-from elocute.engine.position import Position
-from elocute.engine.step import TrainStep
 from tests.corpora import (
     ctc_tone_run,
     entries_of,
@@ -26,7 +24,7 @@ from tests.corpora import (
 from tests.engine.toy import final_files, logged
 from tests.speech.test_ctc_search import brute_force, collapse
 from tests.speech.test_search import STREAMING
-from tests.speech.test_task import CPU, first_batches, make_task
+from tests.speech.test_task import assert_accumulation_changes_nothing, first_batches, make_task
 from tests.speech.test_transducer import ENCODERS, random_model
 
 CTC = "model.head=ctc"
@@ -289,13 +287,7 @@ def test_micro_batches_give_the_whole_batchs_gradient(tmp_path, manifest, settin
     task, config = make_task(tmp_path, *settings, data, *options)
     (batch,) = first_batches(task, 0, 1)
     assert task.terms(batch) == {"ctc": (1.0, 4)}
-    for parameter in task.model.parameters():
-        parameter.data += 0.05 * torch.randn_like(parameter)
-    train_step, results = TrainStep(task, config.engine, Position(1, 1), CPU), []
-    for train_step.micro_batches in (1, 2, 4):
-        task.model.zero_grad()
-        results.append((train_step.accumulate(batch), [p.grad for p in train_step.parameters]))
-    torch.testing.assert_close(results[1:], [results[0]] * 2, rtol=1e-3, atol=1e-4)
+    assert_accumulation_changes_nothing(task, config, batch)
 
 
 @pytest.mark.parametrize("is_main", [True, False])

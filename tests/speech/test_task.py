@@ -29,6 +29,18 @@ def make_task(path, *overrides):
     return build_task(config, RunFolder(path), CPU, sources={}), config
 
 
+def assert_accumulation_changes_nothing(task, config, batch):
+    for parameter in task.model.parameters():
+        parameter.data += 0.05 * torch.randn_like(parameter)
+    train_step = TrainStep(task, config.engine, Position(1, 1), CPU)
+    results = []
+    for micro_batches in (1, 2, 4):
+        train_step.micro_batches = micro_batches
+        task.model.zero_grad()
+        results.append((train_step.accumulate(batch), [p.grad for p in train_step.parameters]))
+    torch.testing.assert_close(results[1:], [results[0]] * 2, rtol=1e-3, atol=1e-4)
+
+
 def first_batches(task, first, count):
     with contextlib.closing(task.batches(first)) as batches:
         return list(itertools.islice(batches, count))
@@ -57,13 +69,7 @@ def test_micro_batches_give_the_whole_batchs_gradient(tmp_path, manifest, settin
     )
     (batch,) = first_batches(task, 0, 1)
     assert (task.terms(batch)["transducer"].total, task.terms(batch)["ctc"].total) == (4, 3)
-    for parameter in task.model.parameters():
-        parameter.data += 0.05 * torch.randn_like(parameter)
-    train_step, results = TrainStep(task, config.engine, Position(1, 1), CPU), []
-    for train_step.micro_batches in (1, 2, 4):
-        task.model.zero_grad()
-        results.append((train_step.accumulate(batch), [p.grad for p in train_step.parameters]))
-    torch.testing.assert_close(results[1:], [results[0]] * 2, rtol=1e-3, atol=1e-4)
+    assert_accumulation_changes_nothing(task, config, batch)
 
 
 def test_awkward_utterances_are_named_and_training_goes_on(tmp_path, manifest, settings, capsys):
