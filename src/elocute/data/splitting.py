@@ -8,6 +8,7 @@ import numpy as np
 from elocute.errors import ElocuteError
 
 Examples = TypeVar("Examples", bound=Sized)
+Item = TypeVar("Item")
 
 _MIN_GROUPS = 10
 
@@ -26,6 +27,13 @@ def held_out(groups: np.ndarray, fraction: float) -> np.ndarray:
         last = min(int(totals.searchsorted(wanted)), len(names) - 2)
         return np.isin(groups, names[order[: last + 1]])
     return generator.permutation(len(groups)) < wanted
+
+
+def split_ungrouped(examples: list[Item], fraction: float) -> tuple[list[Item], list[Item]]:
+    """The rest, and about `fraction` held out, of examples with no speakers or documents."""
+    is_valid = held_out(np.zeros(len(examples)), fraction)
+    train = [examples[index] for index in np.flatnonzero(~is_valid)]
+    return train, [examples[index] for index in np.flatnonzero(is_valid)]
 
 
 def expect_some(held: Examples) -> Examples:

@@ -16,8 +16,7 @@ from elocute.run.task_configs import prefix_of, task_names
 from elocute.store.checkpoints import DamagedCheckpoint, read_checkpoint
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import Record
-from elocute.store.objective import Objective
-from elocute.store.selection import select_weights
+from elocute.store.selection import ranked_steps, select_weights
 from elocute.task.evaluation import format_scores
 from elocute.task.loss_terms import LOSS_TERMS_KEY
 
@@ -36,8 +35,7 @@ def _components(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _best(folder: RunFolder, scores: list[Record]) -> Record | None:
-    best = folder.jobs()[-1].get("best")
-    ranking = Objective(*best["objective"]).ranking(scores, best["after_step"]) if best else []
+    ranking = ranked_steps(folder, scores)
     return next(record for record in scores if record["step"] == ranking[0]) if ranking else None
 
 

@@ -14,6 +14,7 @@ from elocute.run.drafting import draft_of
 from elocute.run.recipes import recipes
 
 _WIDTH = 100
+Choice = tuple[str, str]  # a key that chooses a kind, and one such kind
 
 
 def _comment(text: str, indent: str) -> list[str]:
@@ -27,23 +28,22 @@ def _as_yaml(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _description(entry: Entry) -> str:
-    chosen = (choice for possible in all_possible_keys() for choice in possible.choices)
-    kinds = dict.fromkeys(kind for key, kind in chosen if key == entry.key)
+def _description(entry: Entry, all_choices: list[Choice]) -> str:
+    kinds = dict.fromkeys(kind for key, kind in all_choices if key == entry.key)
     choices = f" One of {', '.join(kinds)}." if kinds else ""
     return f"{entry.field.description}{choices}"
 
 
-def _lines(tree: dict[str, Any], indent: str) -> list[str]:
+def _lines(tree: dict[str, Any], indent: str, all_choices: list[Choice]) -> list[str]:
     lines = []
     for name, node in tree.items():
         if not indent:
             lines.append("")
         if isinstance(node, Entry):
-            lines += _comment(_description(node), indent)
+            lines += _comment(_description(node, all_choices), indent)
             lines.append(f"{indent}{name}: {_as_yaml(node.value)}")
         else:
-            lines += [f"{indent}{name}:", *_lines(node, indent + "  ")]
+            lines += [f"{indent}{name}:", *_lines(node, indent + "  ", all_choices)]
     return lines
 
 
@@ -59,10 +59,11 @@ def init(recipe: str) -> str:
     idle = idle_keys(entries)
     used = (x for x in entries if x.key not in idle and ".aux_heads." not in x.key)
     common = {entry.key: entry for entry in used if COMMON in entry.field.metadata}
+    all_choices = [choice for possible in all_possible_keys() for choice in possible.choices]
     heading = [
         *_comment(known[recipe], ""),
         "# Fill in data.train, then run: elocute train THIS_FILE --out runs/mine",
         "# Paths are relative to this file. The manual's config reference has every other key.",
         f"extends: {recipe}",
     ]
-    return "\n".join([*heading, *_lines(unflatten(common), ""), ""])
+    return "\n".join([*heading, *_lines(unflatten(common), "", all_choices), ""])

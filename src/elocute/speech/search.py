@@ -8,6 +8,8 @@ from torch import Tensor
 from elocute.config.marks import Needs
 from elocute.config.section import Amount, OneOrMore, Positive, Section, Size
 
+_HASH_FACTOR = 6364136223846793005  # int64 wraps around
+
 
 class DecodeConfig(Section):
     """The keys under `decode`."""
@@ -43,3 +45,8 @@ class Search(Protocol):
 
     def advance(self, frames: Tensor, lengths: Tensor, /) -> list[Hypothesis]:
         """Each utterance's hypothesis so far."""
+
+
+def extended_digest(digest: Tensor, token: Tensor) -> Tensor:
+    """The hash of a sequence of tokens after one more, by which beams find equal hypotheses."""
+    return digest * _HASH_FACTOR + token

@@ -8,6 +8,7 @@ from elocute.errors import ElocuteError, listing
 from elocute.messages import log
 from elocute.store.checkpoints import Checkpoint, DamagedCheckpoint, read_checkpoint, read_weights
 from elocute.store.folder import RunFolder
+from elocute.store.metrics_log import Record
 from elocute.store.objective import Objective
 
 
@@ -32,6 +33,12 @@ def newest_whole_checkpoint(folder: RunFolder) -> Checkpoint | None:
     return None
 
 
+def ranked_steps(folder: RunFolder, scores: list[Record]) -> list[int]:
+    """The scored steps, the best first, by the objective of the run's last job."""
+    best = folder.jobs()[-1].get("best")  # a converted model has none
+    return Objective(*best["objective"]).ranking(scores, best["after_step"]) if best else []
+
+
 def _candidates(folder: RunFolder, checkpoint: str | int) -> list[int]:
     steps = folder.checkpoints.steps()
     if not steps:
@@ -40,11 +47,7 @@ def _candidates(folder: RunFolder, checkpoint: str | int) -> list[int]:
     if checkpoint == "last":
         return steps[::-1]
     if checkpoint == "best":
-        scores = folder.scores(folder.reporting_job())
-        best = folder.jobs()[-1].get("best")  # a converted model has none
-        ranking = []
-        if best:
-            ranking = Objective(*best["objective"]).ranking(scores, best["after_step"])
+        ranking = ranked_steps(folder, folder.scores(folder.reporting_job()))
         if not set(ranking) & set(steps):
             raise ElocuteError(f"no checkpoint of {folder} has been scored; use the last")
         return [step for step in ranking if step in steps]

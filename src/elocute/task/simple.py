@@ -14,14 +14,14 @@ import torch
 from torch import Tensor
 
 from elocute.data.sampler import plain_batches, plain_sampler
-from elocute.data.splitting import expect_some, held_out
+from elocute.data.splitting import expect_some, split_ungrouped
 from elocute.errors import ElocuteError
 from elocute.files import expand_pattern, read_lines
 from elocute.importers.source import Source
 from elocute.shard import WHOLE, Shard
 from elocute.task.config import Scorer, TaskConfig
 from elocute.task.evaluation import Evaluation, Metrics
-from elocute.task.training import Context, Task, Term
+from elocute.task.training import Context, Task, Term, dealt
 
 
 class SimpleTaskConfig(TaskConfig):
@@ -86,9 +86,7 @@ def _train_and_valid(config: SimpleTaskConfig) -> tuple[list[_Named], list[_Name
     examples = _read(config, config.data.training_paths())
     if config.data.valid:
         return examples, _read(config, config.data.valid)
-    is_valid = held_out(np.zeros(len(examples)), config.data.valid_fraction)
-    train = [examples[index] for index in np.flatnonzero(~is_valid)]
-    return train, [examples[index] for index in np.flatnonzero(is_valid)]
+    return split_ungrouped(examples, config.data.valid_fraction)
 
 
 def _content(value: Any) -> Any:
@@ -173,7 +171,7 @@ class _SimpleTask(Task[list[_Named]]):
         return {self._config.task: Term(1.0, len(batch))}
 
     def split(self, batch: list[_Named], count: int) -> list[list[_Named]]:
-        return [batch[first::count] for first in range(min(count, len(batch)))]
+        return dealt(batch, count)
 
     def loss_sums(self, micro_batch: list[_Named]) -> dict[str, Tensor]:
         losses = self._config.loss(self.model, [example for _, example in micro_batch])

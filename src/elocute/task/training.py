@@ -13,6 +13,7 @@ from elocute.shard import WHOLE, Shard
 from elocute.task.evaluation import Evaluation, Metrics
 
 Batch = TypeVar("Batch")
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ class Term(NamedTuple):
 
     weight: float
     total: float
+
+
+def dealt(examples: list[Item], count: int) -> list[list[Item]]:
+    """`Task.split` for a batch that is a list: the micro-batches take an example each in turn."""
+    return [examples[first::count] for first in range(min(count, len(examples)))]
 
 
 class Task(Generic[Batch]):

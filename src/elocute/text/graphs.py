@@ -9,6 +9,7 @@ from torch import Tensor
 
 from elocute.data.text.wordpiece import VOCABULARY_FILE, Vocabulary
 from elocute.data.text.words import WORD_PATTERN
+from elocute.layers import length_mask
 from elocute.task.graph import Axes, sample_lengths
 
 ROW_AXES: Axes = {0: "batch", 1: "tokens"}
@@ -17,7 +18,7 @@ ROW_AXES: Axes = {0: "batch", 1: "tokens"}
 def sample_rows(model: Any, batch: int, length: int) -> tuple[Tensor, Tensor]:
     """Token ids and their attention mask, to try an export on."""
     length = min(length, model.max_length)
-    mask = torch.arange(length) < sample_lengths(batch, length)[:, None]
+    mask = length_mask(sample_lengths(batch, length), length)
     return torch.randint(len(model.vocabulary), (batch, length)), mask.long()
 
 

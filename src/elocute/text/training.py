@@ -4,10 +4,10 @@ from typing import Any
 
 from torch import nn
 
-from elocute.data.text.rows import Packed, Row, pack, split_rows
+from elocute.data.text.rows import Packed, Row, pack
 from elocute.errors import ElocuteError
 from elocute.task.loss_terms import ExtraTerms
-from elocute.task.training import Context, Task
+from elocute.task.training import Context, Task, dealt
 from elocute.text.bert import COLUMN_WISE, ROW_WISE
 from elocute.text.config import TextTaskConfig
 from elocute.text.language import LanguageModel
@@ -29,7 +29,7 @@ class TextTask(Task[list[Row]]):
         return pack(rows, few_shapes=device.type == "xla").to(device)
 
     def split(self, batch: list[Row], count: int) -> list[list[Row]]:
-        return split_rows(batch, count)
+        return dealt(batch, count)
 
     def names(self, batch: list[Row]) -> list[str]:
         return [row.name for row in batch]

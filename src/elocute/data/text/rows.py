@@ -77,7 +77,3 @@ def pack(rows: Sequence[Row], few_shapes: bool = False) -> Packed:
         filled(np.array([row.label for row in rows]), NO_LABEL),
     )
     return Packed._make(x if x is None else torch.from_numpy(x) for x in arrays)
-
-
-def split_rows(rows: list[Row], count: int) -> list[list[Row]]:
-    return [rows[first::count] for first in range(min(count, len(rows)))]

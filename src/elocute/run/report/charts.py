@@ -35,7 +35,7 @@ def _ticks(low: float, high: float) -> list[float]:
 
 
 def _thinned(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
-    """Keeps the lowest and the highest of each stretch, so that spikes stay attention_mask."""
+    """Keeps the lowest and the highest of each stretch, so that spikes stay visible."""
     size = -(-2 * len(points) // _MOST_POINTS)
     stretches = (points[start : start + size] for start in range(0, len(points), size))
     kept = {pick(part, key=lambda point: point[1]) for part in stretches for pick in (min, max)}

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from elocute.layers import length_mask
 from elocute.speech.features.filterbank import Filterbank, FramingConfig, mel_filters
 
 
@@ -47,7 +48,7 @@ class TfasrFilterbank(Filterbank):
     def _features(self, audio: Tensor, lengths: Tensor, first: int) -> Tensor:
         if self.basis is None:
             audio = functional.pad(audio, (0, max(self.frame_size - audio.shape[1], 0)))
-        audio = audio * (torch.arange(audio.shape[1], device=audio.device) < lengths[:, None])
+        audio = audio * length_mask(lengths, audio.shape[1])
         if self.config.normalize_peak:
             audio = audio / (audio.abs().amax(1, keepdim=True) + 1e-9)
         audio = audio - self.config.preemphasis * functional.pad(audio[:, :-1], (1, 0))
@@ -57,8 +58,7 @@ class TfasrFilterbank(Filterbank):
             count = (audio.shape[1] - self.frame_size) // self.hop + 1
             frames = self._gathered_frames(audio, lengths, count, 0, repeat=True)
         decibels = 10 * self._energies(frames).clamp_min_(1e-10).log10_()
-        places = torch.arange(frames.shape[1], device=audio.device)
-        padding = (places >= self.frame_counts(lengths)[:, None])[..., None]
+        padding = ~length_mask(self.frame_counts(lengths), frames.shape[1])[..., None]
         decibels = decibels.maximum(decibels.masked_fill(padding, -100).amax((1, 2), True) - 80)
         if self.config.spectrum == "mfcc":
             return decibels @ self.cosines

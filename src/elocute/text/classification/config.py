@@ -5,13 +5,11 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from elocute.classification import evaluation
 from elocute.classification.classes import check_labels, export_labels, saved_labels
 from elocute.classification.config import ClassifyConfig
 from elocute.config.section import nested
-from elocute.data.splitting import expect_some, held_out
+from elocute.data.splitting import expect_some, split_ungrouped
 from elocute.data.text.labelled import LabelledText, read_labelled
 from elocute.errors import ElocuteError
 from elocute.importers.source import Source
@@ -49,9 +47,7 @@ class TextClassificationConfig(TextTaskConfig):
         texts = self._read(self.data.training_paths())
         if self.data.valid:
             return texts, self._read(self.data.valid)
-        is_valid = held_out(np.zeros(len(texts)), self.data.valid_fraction)
-        train = [texts[index] for index in np.flatnonzero(~is_valid)]
-        return train, [texts[index] for index in np.flatnonzero(is_valid)]
+        return split_ungrouped(texts, self.data.valid_fraction)
 
     def evaluate(
         self, model: TextClassifier, texts: list[LabelledText], shard: Shard = WHOLE

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from elocute.data.tokenizers import BLANK
+from elocute.layers import length_mask
 from elocute.speech.hot_words import HotWords
-from elocute.speech.search import Hypothesis
+from elocute.speech.search import Hypothesis, extended_digest
 
-_HASH_FACTOR = 6364136223846793005  # int64 wraps around
 _VACANT = -1  # the digest of a place in the beam that holds no prefix
 
 
@@ -74,7 +74,7 @@ def _candidates(
     parents = prefixes.take(chosen // frame.shape[1])
     token = chosen % frame.shape[1]
     extensions = _Prefixes(
-        digest=(parents.digest * _HASH_FACTOR + token).where(best > -math.inf, _VACANT),
+        digest=extended_digest(parents.digest, token).where(best > -math.inf, _VACANT),
         parent_digest=parents.digest.where(best > -math.inf, _VACANT),
         last=token,
         length=parents.length + 1,
@@ -133,9 +133,9 @@ def prefix_beam_search(
         log_probs[..., BLANK] = log_probs[..., BLANK].logaddexp(log_probs[..., unknown])
         log_probs[..., unknown] = -math.inf
     # A certain blank changes no score, so an utterance that has ended needs no other care.
-    padding = torch.arange(log_probs.shape[1]) >= lengths.cpu()[:, None]
-    log_probs.masked_fill_(padding[..., None].to(log_probs.device), -math.inf)
-    log_probs[..., BLANK].masked_fill_(padding.to(log_probs.device), 0)
+    padding = ~length_mask(lengths.to(log_probs.device), log_probs.shape[1])
+    log_probs.masked_fill_(padding[..., None], -math.inf)
+    log_probs[..., BLANK].masked_fill_(padding, 0)
 
     zeros = log_probs.new_zeros(len(log_probs), beam, dtype=torch.int64)
     vacant = torch.full_like(zeros, _VACANT)

@@ -14,9 +14,7 @@ from torch import Tensor
 from elocute.data.tokenizers import BLANK
 from elocute.speech.heads.transducer.greedy import Networks
 from elocute.speech.hot_words import HotWords
-from elocute.speech.search import DecodeConfig, Hypothesis
-
-_HASH_FACTOR = 6364136223846793005  # int64 wraps around
+from elocute.speech.search import DecodeConfig, Hypothesis, extended_digest
 
 
 class _Beam(NamedTuple):
@@ -47,7 +45,7 @@ def _extended(beam: _Beam, token: Tensor, lengths: Tensor, limit: int, hot: HotW
         frame=(beam.frame + (repeats == 0)).minimum(lengths[:, None]),
         repeats=repeats,
         length=beam.length + is_label,
-        digest=torch.where(is_label, beam.digest * _HASH_FACTOR + token, beam.digest),
+        digest=torch.where(is_label, extended_digest(beam.digest, token), beam.digest),
         hot_state=hot.following[beam.hot_state, token],
     )
 
