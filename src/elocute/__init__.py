@@ -30,9 +30,9 @@ if TYPE_CHECKING:
     from elocute.run.template import init
     from elocute.run.training import train
     from elocute.run.tuning import BestTrial, tune
-    from elocute.speech.asr.decoder import Transcript
     from elocute.speech.asr.recognizer import Recognizer
     from elocute.speech.asr.streaming import Stream
+    from elocute.speech.asr.transcript import Transcript
     from elocute.speech.classification.model import AudioClassifier
     from elocute.task.evaluation import Evaluation, Sample
     from elocute.text.classification.base import TextClassifier
@@ -90,7 +90,7 @@ _HOMES = {
     "Stream": "speech.asr.streaming",
     "TextClassifier": "text.classification.base",
     "TrainingState": "engine.callbacks",
-    "Transcript": "speech.asr.decoder",
+    "Transcript": "speech.asr.transcript",
     "Word": "data.subtitles",
     "align": "run.decoding",
     "check": "run.checking",

@@ -17,6 +17,7 @@ FEATURES = Registry(
         "kaldi": "speech.features.kaldi:KaldiConfig",
         "mlperf": "speech.features.mlperf:MlperfFeaturesConfig",
         "tfasr": "speech.features.tfasr:TfasrFeaturesConfig",
+        "whisper": "speech.features.whisper:WhisperFeaturesConfig",
         "wav2vec2": "speech.features.wav2vec2:Wav2Vec2Config",
     },
 )
@@ -26,6 +27,7 @@ ENCODERS = Registry(
         "conformer": "speech.encoders.conformer:ConformerConfig",
         "lstm": "speech.encoders.lstm:LSTMEncoderConfig",
         "tfasr": "speech.encoders.tfasr:TfasrEncoderConfig",
+        "whisper": "speech.encoders.whisper:WhisperEncoderConfig",
     },
 )
 HEADS = Registry(
@@ -33,6 +35,7 @@ HEADS = Registry(
     {
         "transducer": "speech.heads.transducer.head:TransducerConfig",
         "ctc": "speech.heads.ctc.head:CtcConfig",
+        "attention": "speech.heads.attention.head:AttentionConfig",
     },
 )
 PREDICTORS = Registry(
@@ -56,6 +59,7 @@ OPTIMIZERS = Registry(
     "optimizer",
     {
         "adamw": "engine.optimizers.adamw:AdamWConfig",
+        "adafactor": "engine.optimizers.adafactor:AdafactorConfig",
         "lamb": "engine.optimizers.lamb:LambConfig",
         "rmsprop": "engine.optimizers.rmsprop:RMSpropConfig",
     },
@@ -87,6 +91,7 @@ IMPORTERS = Registry(
     "importer",
     {
         "run": "run.importer:RunImporter",
+        "whisper": "speech.importers.whisper:WhisperImporter",
         "wav2vec2": "speech.importers.wav2vec2:Wav2Vec2Importer",
         "hf-bert": "text.importers.hugging_face:BertFolderImporter",
         "tensorflow": "text.importers.tensorflow:TensorFlowImporter",

@@ -9,6 +9,8 @@ import torch
 
 from elocute.errors import ElocuteError, gist
 
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
 
 def choose_device(name: str) -> torch.device:
     if name == "auto":

@@ -5,7 +5,7 @@ from elocute.config.section import Location, Section, nested
 from elocute.data.config import DataConfig
 from elocute.data.example import Example, Problem
 from elocute.data.readers.base import CorpusPath, Reader
-from elocute.data.tokenizers import BLANK, Tokenizer
+from elocute.data.tokenizers.base import BLANK, Tokenizer
 from elocute.engine.loggers.base import Logger, LoggerConfig
 from elocute.engine.optimizers.base import OptimizerConfig
 from elocute.exporters.base import Exporter, ExportOptions

@@ -8,7 +8,8 @@ import yaml
 from torch import nn
 
 import elocute
-from elocute.data.tokenizers import Characters, save_tokenizer
+from elocute.data.tokenizers.characters import Characters
+from elocute.data.tokenizers.stored import save_tokenizer
 from elocute.run.config import build_config
 from elocute.run.drafting import draft_of
 from elocute.store.checkpoints import read_checkpoint

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import elocute
-from elocute.data.tokenizers import save_tokenizer, train_tokenizer
+from elocute.data.tokenizers.stored import save_tokenizer
+from elocute.data.tokenizers.training import train_tokenizer
 from elocute.engine.schedule import learning_rate
 from elocute.run.config import build_config
 from elocute.run.drafting import draft_of

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from elocute.data.tokenizers import BLANK
+from elocute.data.tokenizers.base import BLANK
 from elocute.speech.heads.ctc.search import GreedySearch, prefix_beam_search
 from elocute.speech.hot_words import HotWords
 

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from elocute.data.padding import pad
-from elocute.data.tokenizers import Characters, save_tokenizer
+from elocute.data.tokenizers.characters import Characters
+from elocute.data.tokenizers.stored import save_tokenizer
 from elocute.layers import Dropout
 from elocute.run.config import build_config
 from elocute.run.drafting import draft_of

@@ -7,7 +7,7 @@ from elocute.cli import options
 
 
 def command(
-    run: options.Run,
+    run: options.Model,
     paths: Annotated[
         list[Path], Argument(metavar="PATH...", help="Long recordings with their transcripts.")
     ],

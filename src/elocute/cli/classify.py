@@ -7,7 +7,7 @@ from elocute.cli import options
 
 
 def command(
-    run: options.Run,
+    run: options.Model,
     inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Texts, or recordings.")],
     as_json: options.Json = False,
     checkpoint: options.Checkpoint = "last",

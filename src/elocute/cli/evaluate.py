@@ -9,7 +9,7 @@ from elocute.files import write_result
 
 
 def command(
-    run: options.Run,
+    run: options.Model,
     data: Annotated[
         list[Path] | None,
         Option(metavar="PATH", help="A corpus. Without one, the run's validation data."),
@@ -21,6 +21,10 @@ def command(
     normalize: Annotated[
         bool, Option("--normalize", help="Ignore case and punctuation in error rates.")
     ] = False,
+    normalizer: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Normalise so: basic, or english, Whisper's, as papers do."),
+    ] = None,
     beam: options.Beam = None,
     hot_word: options.HotWords = None,
     hot_words: options.HotWordsFile = None,
@@ -35,17 +39,27 @@ def command(
         str | None, Option(help="With --follow: the name to file scores under. [default: evaler]")
     ] = None,
     head: options.Head = None,
+    language: options.Language = None,
+    translate: options.Translate = False,
+    prompt: options.Prompt = None,
     checkpoint: options.Checkpoint = "last",
     average: options.Average = 1,
     task: options.TaskName = None,
     device: options.Device = "auto",
+    precision: options.Precision = "auto",
     plugins: options.Plugins = None,
 ) -> None:
-    """Score a run on a corpus."""
-    if follow and (checkpoint, average, details, rescore) != ("last", 1, None, None):
+    """Score a model on a corpus."""
+    if follow and (checkpoint, average, details, rescore, precision) != (
+        "last",
+        1,
+        None,
+        None,
+        "auto",
+    ):
         raise ElocuteError(
-            "--follow scores every checkpoint; leave out --checkpoint, --average, --details and "
-            "--rescore"
+            "--follow scores every checkpoint; leave out --checkpoint, --average, --details, "
+            "--rescore and --precision"
         )
     if job and not follow:
         raise ElocuteError("--job names a following evaluator; add --follow")
@@ -59,10 +73,13 @@ def command(
     scoring: dict[str, Any] = {
         "root": root,
         "allow_commands": allow_commands,
-        "normalize": normalize,
+        "normalize": normalizer or normalize,
         "beam": beam,
         "hot_words": options.hot_words_of(hot_word, hot_words),
         "head": head,
+        "language": language,
+        "translate": translate or None,
+        "prompt": prompt,
     }
     if follow:
         job = job or "evaler"
@@ -72,7 +89,15 @@ def command(
             scores = format_scores({key: x for key, x in record.items() if key != "step"})
             print(to_json(record) if as_json else f"step {record['step']:,}: {scores}", flush=True)
         return
-    model = load(run, device=device, checkpoint=checkpoint, average=average, task=task)
+    model = load(
+        run,
+        device=device,
+        checkpoint=checkpoint,
+        average=average,
+        task=task,
+        precision=precision,
+        language=language,
+    )
     result = evaluating.evaluate(
         model, data or None, rescore=rescore, rescore_weight=rescore_weight, **scoring
     )

@@ -15,7 +15,7 @@ class Quantization(enum.StrEnum):
 
 
 def command(
-    run: options.Run,
+    run: options.Model,
     kind: Annotated[
         str, Option("--format", metavar="FORMAT", help=f"One of: {_FORMATS}; or a plugin's.")
     ],
@@ -26,6 +26,9 @@ def command(
         Option(min=0.1, max=600, help="litert: the audio input's length. [default: 5]"),
     ] = None,
     head: options.Head = None,
+    language: Annotated[
+        str | None, Option(metavar="CODE", help="MMS: which language's weights, such as fra.")
+    ] = None,
     checkpoint: options.Checkpoint = "last",
     average: options.Average = 1,
     task: options.TaskName = None,
@@ -35,5 +38,5 @@ def command(
     from elocute.run.exporting import export
     from elocute.run.loading import load
 
-    model = load(run, checkpoint=checkpoint, average=average, task=task)
+    model = load(run, checkpoint=checkpoint, average=average, task=task, language=language)
     print(export(model, kind, out, quantize=quantize, seconds=seconds, head=head))

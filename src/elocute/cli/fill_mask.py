@@ -7,7 +7,7 @@ from elocute.cli import options
 
 
 def command(
-    run: options.Run,
+    run: options.Model,
     texts: Annotated[list[str], Argument(metavar="TEXT...", help="Each with a [MASK] or more.")],
     top: Annotated[int, Option(min=1, help="Tokens to list for each gap.")] = 5,
     as_json: options.Json = False,

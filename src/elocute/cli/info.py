@@ -1,15 +1,10 @@
 import json
-from typing import Annotated
-
-from typer import Argument
 
 from elocute.cli import options
 
 
 def command(
-    model: Annotated[
-        str, Argument(metavar="MODEL", help="A run, another program's checkpoint or a hub name.")
-    ],
+    model: options.Model,
     as_json: options.Json = False,
     plugins: options.Plugins = None,
 ) -> None:

@@ -18,8 +18,26 @@ Overrides = Annotated[
     Argument(metavar="[KEY=VALUE]...", help="Settings, such as data.train=train.jsonl."),
 ]
 Run = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
+Model = Annotated[
+    str,
+    Argument(
+        metavar="MODEL",
+        help="A run, another program's checkpoint, or a hub name such as openai/whisper-base.",
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Write JSON to stdout.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1, ...")]
+Precision = Annotated[
+    str, Option(help="fp32, fp16 or bf16. auto is fp16 for Whisper and wav2vec2 on a GPU.")
+]
+Language = Annotated[
+    str | None,
+    Option(metavar="CODE", help="What is spoken: fr for Whisper, fra for MMS. [default: detected]"),
+]
+Translate = Annotated[bool, Option("--translate", help="Whisper: write English.")]
+Prompt = Annotated[
+    str | None, Option(metavar="TEXT", help="Whisper: text that suggests names and a style.")
+]
 Checkpoint = Annotated[str, Option(help="last, best, or a step.")]
 Average = Annotated[int, Option(min=1, help="Average this many of the last or best checkpoints.")]
 TaskName = Annotated[str | None, Option(help="Which task's model, if the run has several.")]

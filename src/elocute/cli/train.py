@@ -1,3 +1,4 @@
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +14,9 @@ def command(
     plugins: options.Plugins = None,
 ) -> None:
     """Train a model. The same command again resumes."""
-    from elocute.run.training import train
+    started = time.monotonic()  # train.minutes counts the imports too
+    from elocute.run.drafting import draft_of
+    from elocute.run.training import run_training
+    from elocute.store.folder import RunFolder
 
-    train(recipe, *(overrides or ()), out=out)
+    run_training(draft_of(recipe, overrides or ()), RunFolder(out), started=started)

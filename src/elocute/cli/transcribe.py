@@ -10,13 +10,15 @@ from elocute.errors import ElocuteError
 from elocute.files import write_result
 
 if TYPE_CHECKING:
-    from elocute.speech.asr.decoder import Transcript
+    from elocute.speech.asr.transcript import Transcript
 
 
 def _record(
     path: str, transcript: "Transcript", timestamps: bool, nbest: int | None
 ) -> dict[str, Any]:
     record: dict[str, Any] = {"path": path, "text": transcript.text}
+    if transcript.language:
+        record["language"] = transcript.language
     if timestamps:
         record["words"] = [{"word": text, "start": a, "end": b} for text, a, b in transcript.words]
     if nbest:
@@ -34,7 +36,7 @@ def _lines(record: dict[str, Any], named: bool) -> str:
 
 
 def command(
-    run: options.Run,
+    run: options.Model,
     audio: Annotated[list[str], Argument(metavar="AUDIO...", help="Audio files, or folders.")],
     as_json: options.Json = False,
     timestamps: Annotated[bool, Option("--timestamps", help="Give each word's times.")] = False,
@@ -50,10 +52,14 @@ def command(
     rescore: options.Rescore = None,
     rescore_weight: options.RescoreWeight = None,
     head: options.Head = None,
+    language: options.Language = None,
+    translate: options.Translate = False,
+    prompt: options.Prompt = None,
     checkpoint: options.Checkpoint = "last",
     average: options.Average = 1,
     task: options.TaskName = None,
     device: options.Device = "auto",
+    precision: options.Precision = "auto",
     plugins: options.Plugins = None,
 ) -> None:
     """Write down what is said in audio files."""
@@ -73,12 +79,23 @@ def command(
     from elocute.run.decoding import build_decoder, recognizer_config
     from elocute.run.loading import load
 
-    model = load(run, device=device, checkpoint=checkpoint, average=average, task=task)
+    model = load(
+        run,
+        device=device,
+        checkpoint=checkpoint,
+        average=average,
+        task=task,
+        precision=precision,
+        language=language,
+    )
     config = recognizer_config(model, "transcribe")
     beam = max(beam or config.decode.beam, nbest, 2) if nbest else beam
     phrases = options.hot_words_of(hot_word, hot_words)
     decode = revised(config.decode, beam=beam, hot_words=phrases, head=head)
+    decode = revised(decode, language=language, translate=translate or None, prompt=prompt)
     decoder = build_decoder(model, revised(config, decode=decode), rescore, rescore_weight)
+    if not (timestamps or kinds):
+        decoder = decoder.without_words()
 
     def recognize(paths: Sequence[str]) -> list["Transcript"]:
         return decoder.from_recordings([FileRecording(path) for path in paths])

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from elocute.compat.mlperf_yaml import apply_model_yaml
 from elocute.config.draft import Draft
-from elocute.data.tokenizers import Characters, read_tokenizer
+from elocute.data.tokenizers.characters import Characters
+from elocute.data.tokenizers.stored import read_tokenizer
 from elocute.errors import ElocuteError
 from elocute.importers.base import Importer, ModelPath
 from elocute.importers.source import Progress, Source, Tensors

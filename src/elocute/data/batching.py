@@ -1,5 +1,6 @@
 """Examples -> padded tensors."""
 
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from elocute.data.augment import Augmentation, add_surroundings
 from elocute.data.example import Example, Problem
 from elocute.data.feature_cache import read_features
 from elocute.data.padding import pad
+from elocute.data.windows import Layout, Window, alone, lay_out
 from elocute.errors import ElocuteError
 
 _NO_SAMPLES = np.zeros(0, np.float32)
@@ -23,6 +25,8 @@ class Request(NamedTuple):
     tokens: list[int]
     augmentation: Augmentation | None = None
     slot: str | None = None  # in the feature cache
+    window: Window | None = None
+    following: tuple["Request", ...] = ()  # in that window
 
 
 class CacheEntry(NamedTuple):
@@ -41,6 +45,7 @@ class SpeechBatch(NamedTuple):
     mask_draws: Tensor | None  # [B, masks, 2], for SpecAugment
     unreadable: list[Problem]  # requested, but not in the batch
     cached: list[CacheEntry]
+    layouts: list[Layout]
 
     def select(self, rows: Tensor) -> "SpeechBatch":
         """Some of the utterances, with no more padding than they need."""
@@ -55,6 +60,7 @@ class SpeechBatch(NamedTuple):
             None if self.mask_draws is None else self.mask_draws[rows],
             [],
             [self.cached[row] for row in rows.tolist()],
+            [self.layouts[row] for row in rows.tolist()],
         )
 
     def token_lists(self) -> list[list[int]]:
@@ -78,32 +84,51 @@ def _waveform(request: Request, rate: int, trim_silence: bool) -> np.ndarray:
     return add_surroundings(samples, rate, augmentation) if augmentation else samples
 
 
-def load_batch(requests: list[Request], sample_rate: int, trim_silence: bool) -> SpeechBatch:
+class _Row(NamedTuple):
+    samples: np.ndarray
+    length: int
+    tokens: list[int]
+    cached: CacheEntry
+    layout: Layout
+
+
+def _load_row(request: Request, rate: int, trim_silence: bool) -> _Row:
     """The audio of an utterance whose features are cached is not read."""
+    stored = read_features(request.slot) if request.slot else None
+    samples = _NO_SAMPLES if stored else _waveform(request, rate, trim_silence)
+    features, length = stored or (None, len(samples))
+    cached = CacheEntry(request.slot, features)
+    window = request.window
+    if not (window and window.seconds):
+        return _Row(
+            samples, length, request.tokens, cached, alone(window, length, request.tokens, rate)
+        )
+    utterances = [(samples, request.tokens)]
+    for other in request.following:
+        with contextlib.suppress(ElocuteError):  # it is reported when its own turn comes
+            utterances.append((_waveform(other, rate, trim_silence), other.tokens))
+    samples, tokens, layout = lay_out(window, window.seconds, utterances, rate)
+    return _Row(samples, len(samples), tokens, cached, layout)
+
+
+def load_batch(requests: list[Request], sample_rate: int, trim_silence: bool) -> SpeechBatch:
     loaded = []
-    waveforms = []
-    lengths = []
-    cached = []
+    rows = []
     unreadable = []
     for request in requests:
-        stored = read_features(request.slot) if request.slot else None
         try:
-            samples = _NO_SAMPLES if stored else _waveform(request, sample_rate, trim_silence)
+            rows.append(_load_row(request, sample_rate, trim_silence))
+            loaded.append(request)
         except ElocuteError as error:
             unreadable.append(Problem(request.example.origin, str(error)))
-            continue
-        loaded.append(request)
-        features, length = stored or (None, len(samples))
-        waveforms.append(samples)
-        lengths.append(length)
-        cached.append(CacheEntry(request.slot, features))
     draws = [request.augmentation.draws for request in loaded if request.augmentation]
     return SpeechBatch(
         [request.example for request in loaded],
-        pad(waveforms, torch.float32)[0],
-        torch.tensor(lengths, dtype=torch.int64),
-        *pad([request.tokens for request in loaded], torch.int64),
+        pad([row.samples for row in rows], torch.float32)[0],
+        torch.tensor([row.length for row in rows], dtype=torch.int64),
+        *pad([row.tokens for row in rows], torch.int64),
         torch.from_numpy(np.stack(draws)) if draws else None,
         unreadable,
-        cached,
+        [row.cached for row in rows],
+        [row.layout for row in rows],
     )

@@ -17,6 +17,7 @@ from elocute.config.marks import (
     unset,
 )
 from elocute.config.section import (
+    LARGEST,
     Amount,
     Checked,
     Count,
@@ -66,11 +67,26 @@ class InitRules(Checked):
         return value or {}
 
 
+class LoraConfig(Section):
+    default_effect = OPTIMIZER_STATE
+
+    rank: Count = 0
+    """Train a change of this rank to each adapted matrix, and not the matrix. 0 is off."""
+    scale: Annotated[Positive, Needs("rank")] = 2.0
+    """Multiplies that change. It is what others call alpha, divided by the rank."""
+    parts: Annotated[list[str], OneOrMore, Needs("rank")] = []
+    """The modules that are adapted, and otherwise frozen. If empty, those that `model.init` has."""
+    layers: Annotated[Regex, Needs("rank")] = "."
+    """Of the linear layers in their blocks, those whose names hold this pattern get adapters."""
+
+
 class TrainConfig(Section):
-    epochs: Annotated[Size | Literal["auto"], unset("max_steps"), COMMON] = 30
+    epochs: Annotated[Size | Literal["auto"], unset("max_steps"), unset("minutes"), COMMON] = 30
     """Passes over the training data. `auto` is 5, or as many as it takes to make 1,000 steps."""
     max_steps: Annotated[Size | None, COMMON] = None
     """When given, the run is this long, whatever `epochs` says."""
+    minutes: Annotated[Positive | None, START, unset("max_steps"), COMMON] = None
+    """The whole command's wall time. The run times its first steps, and then fixes their number."""
     max_epochs: Size | None = None
     """End the run after this many epochs, even if the schedule has not ended."""
     seed: Annotated[int, Field(ge=-1, lt=2**63), ORDER] = 0
@@ -112,6 +128,7 @@ class TrainConfig(Section):
     """Which weights a new run takes from which runs, checkpoints or safetensors files."""
     freeze: Annotated[list[Regex], OneOrMore, OPTIMIZER_STATE] = []
     """Patterns of the parameters that are not trained."""
+    lora: LoraConfig = nested()
     metric: str | None = None
     """The score that `best`, `target` and tuning go by. If null, the task's main one, such as
     `wer`."""
@@ -129,6 +146,8 @@ class TrainConfig(Section):
 
     def total_steps(self, steps_per_epoch: int) -> int:
         epochs = max(5, -(-1000 // steps_per_epoch)) if self.epochs == "auto" else self.epochs
+        if self.minutes and not self.max_steps:
+            return LARGEST  # until the run has timed itself
         return self.max_steps or epochs * steps_per_epoch
 
 
@@ -193,6 +212,15 @@ class EngineConfig(Section):
     tasks: dict[Name, TaskSchedule] = {}
     """Several tasks by name, each given as its differences from the task at the top level."""
     multitask: MultitaskConfig = nested()
+
+    @model_validator(mode="after")
+    def _suits_the_layout(self) -> Self:
+        if self.train.minutes and self.parallel.strategy == "parameter_server":
+            raise ValueError("train.minutes cannot time a parameter server; set train.max_steps")
+        is_cut = self.parallel.tp > 1 or self.parallel.pp > 1
+        if self.train.lora.rank and (is_cut or self.parallel.strategy == "parameter_server"):
+            raise ValueError("train.lora works with parallel.dp and parallel.fsdp only")
+        return self
 
     @model_validator(mode="after")
     def _tasks_agree(self) -> Self:

@@ -55,6 +55,9 @@ class ModelState:
             self.strategy = strategies.DataParallel(task)
         else:
             self.strategy = strategies.Strategy(task)
+        # With LoRA nearly all is frozen, which is worth storing apart from the checkpoints.
+        parameters = task.model.named_parameters() if config.train.lora.rank else ()
+        self.frozen = {name for name, parameter in parameters if not parameter.requires_grad}
         self.optimizer_state = OptimizerState(config.optim, task.model)
         self.average = (
             MovingAverage(task.model, config.train) if config.train.ema_decay > 0 else None
@@ -103,13 +106,22 @@ class ModelState:
         self.broadcast_buffers()
         shard = self._mesh.across("dp", "fsdp", "tp")
         groups = {
-            "model": _gathered(self._model.state_dict(), shard),
+            "model": self._weights(are_frozen=False),
             "optimizer": _gathered(self.optimizer_state.tensors(), shard),
         }
         if self.average:
             with self.average.applied():
-                groups["ema"] = _gathered(self._model.state_dict(), shard)
+                groups["ema"] = self._weights(are_frozen=False)
         return groups
+
+    def frozen_tensors(self) -> Tensors:
+        """This process's part of the weights that `tensors` leaves out."""
+        return self._weights(are_frozen=True)
+
+    def _weights(self, are_frozen: bool) -> Tensors:
+        every = self._model.state_dict().items()
+        wanted = {name: x for name, x in every if (name in self.frozen) == are_frozen}
+        return _gathered(wanted, self._mesh.across("dp", "fsdp", "tp"))
 
     def load(self, groups: dict[str, Tensors]) -> None:
         """From whole tensors. Weights that they lack stay as they are."""

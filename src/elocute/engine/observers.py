@@ -99,15 +99,16 @@ class Validation:
         loggers: Sequence[Logger],
     ) -> None:
         self._position = position
-        self._every = every
+        self.every = every
         self._train_step = train_step
         self._folder = folder
         self.loggers = list(loggers)
         self.on_start: list[Callable[[], None]] = []
         self.history: list[Record] = []
+        self.seconds = 0.0  # that the last one took
 
     def after_step(self, report: StepReport, timing: Timing) -> None:
-        if self._position.at_multiple(self._every):
+        if self._position.at_multiple(self.every):
             self.finish()
 
     def finish(self) -> None:
@@ -119,6 +120,7 @@ class Validation:
         mesh = self._train_step.mesh
         for callback in self.on_start:
             callback()
+        start = self._position.clock()
         try:
             state.broadcast_buffers()
             with state.whole_model(averaged=True) as model, torch.no_grad():
@@ -128,6 +130,7 @@ class Validation:
                 raise
             log.warning("step %d is not validated: its longest examples do not fit in memory", step)
             return
+        self.seconds = self._position.clock() - start
         record: Record = {"step": step, "epoch": self._position.epoch}
         record |= {f"valid_{name}": value for name, value in metrics.items()}
         self.history.append(record)

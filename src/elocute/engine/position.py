@@ -10,6 +10,7 @@ class Position:
         self, total_steps: int, steps_per_epoch: int, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self.total_steps = total_steps
+        self.warmup_steps: int | None = None  # in place of a fraction, if the total may move
         self.steps_per_epoch = steps_per_epoch
         self.clock = clock
         self.step = 0  # steps done

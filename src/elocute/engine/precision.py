@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import torch
 
+from elocute.devices import PRECISIONS
 from elocute.messages import log
 
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-_DTYPES["amp"] = torch.float16
+_DTYPES = PRECISIONS | {"amp": torch.float16}
 
 
 def choose_dtype(precision: str, device: torch.device) -> torch.dtype:

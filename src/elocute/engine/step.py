@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator
 from typing import Any, Generic, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from elocute.devices import seed_generators
 from elocute.engine.config import EngineConfig
@@ -38,6 +38,15 @@ class StepReport(NamedTuple):
     skipped: int = 0
 
 
+@contextlib.contextmanager
+def unchanged_buffers(model: nn.Module) -> Iterator[None]:
+    """For a pass that is no step, and so must not move BatchNorm's statistics."""
+    buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
+    yield
+    for buffer, original in buffers:
+        buffer.copy_(original)
+
+
 class TrainStep(Generic[Batch]):
     def __init__(
         self,
@@ -57,6 +66,7 @@ class TrainStep(Generic[Batch]):
         self.state = ModelState(task, config, device, mesh)
         self.optimizer = self.state.optimizer_state.optimizer
         self.parameters = self.state.optimizer_state.parameters
+        self.state_size = config.optim.state_size
         steps = train.gradient_accumulation_steps
         self.micro_batches = 1 if steps == "auto" else steps
         self.scale = LossScale(self.dtype == torch.float16)
@@ -84,11 +94,25 @@ class TrainStep(Generic[Batch]):
         self.optimizer.zero_grad()
         return StepReport(values, lr, work, batch, skipped=int(not values))
 
+    def rehearse(self, batch: Batch) -> None:
+        """Does a step's work, but for the update, and leaves the model as it was."""
+        terms, _ = self._global_terms(batch)
+        if terms:
+            with unchanged_buffers(self.task.model):
+                self.accumulate(batch, terms)["loss"].item()
+            self.optimizer.zero_grad()
+
     def _begin_step(self) -> float:
         at = self._position
         at.step += 1
         seed_generators(self._config.train.seed, at.step, self.device, self._stream)
-        where = self._config.optim, at.step, at.total_steps, at.steps_per_epoch
+        optim = self._config.optim
+        if at.warmup_steps is not None and (optim.warmup_steps, optim.warmup_epochs) == (
+            None,
+            None,
+        ):
+            optim = optim.model_copy(update={"warmup_steps": at.warmup_steps})
+        where = optim, at.step, at.total_steps, at.steps_per_epoch
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate(*where, group.get("lr_factor", 1.0))
         return learning_rate(*where)

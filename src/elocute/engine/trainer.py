@@ -10,6 +10,7 @@ import torch
 
 from elocute.config.trees import unflatten
 from elocute.engine import stopping
+from elocute.engine.budget import Budget
 from elocute.engine.callbacks import Callback, Callbacks, TrainingState
 from elocute.engine.config import EngineConfig
 from elocute.engine.loggers.base import Logger
@@ -21,7 +22,7 @@ from elocute.engine.saving import Saver
 from elocute.engine.step import Tensors, TrainStep
 from elocute.engine.stopping import Stop, StopRule
 from elocute.errors import ElocuteError
-from elocute.store.checkpoints import Checkpoint
+from elocute.store.checkpoints import FROZEN, Checkpoint
 from elocute.store.folder import TRAINER_JOB, RunFolder
 from elocute.store.metrics_log import Record
 from elocute.store.objective import Objective
@@ -43,8 +44,12 @@ class Trainer:
         callbacks: Sequence[Callback] = (),
         clock: Callable[[], float] = time.monotonic,
         make_step: StepMaker = TrainStep,
+        started: float | None = None,
     ) -> None:
-        """`settings` are the whole run's, the task's too, for checkpoints and loggers to keep."""
+        """`settings` are the whole run's, the task's too, for checkpoints and loggers to keep.
+
+        `started` is when the command began, by the `clock`.
+        """
         self.task = task
         self.config = config
         self.settings = settings or {}
@@ -53,6 +58,7 @@ class Trainer:
         self.position = Position(total_steps, task.steps_per_epoch, clock)
         self.train_step = make_step(task, config, self.position, device)
         self._mesh = self.train_step.mesh
+        self._budget = Budget(config, self.position, self.train_step, started or clock())
         self.objective = Objective.named(config.train.metric, task.metrics, "train.metric")
         self.best_after_step = (config.checkpoint.best_from_epoch - 1) * task.steps_per_epoch
         self._signals = stopping.Signals()
@@ -73,10 +79,12 @@ class Trainer:
             "train_step": self.train_step,
             "validation": self.validation,
             "saver": self._saver,
+            "budget": self._budget,
             "callbacks": self._callbacks,
             **logs,
         }
         self._was_complete = False
+        self._frozen: list[str] = []  # the checksums of the frozen weights' files, once written
 
     def run(self) -> Stop:
         """Trains until a rule says to stop, and leaves a checkpoint of that step."""
@@ -95,7 +103,10 @@ class Trainer:
                 timing = Timing(start, loaded, position.clock())
                 for observer in self.observers:
                     observer.after_step(report, timing)
-                stop, wants_save = self._agreed(self._should_stop(), self._should_save())
+                has_new_plan = self._budget.after_step(timing, self.validation)
+                stop, wants_save = self._agreed(
+                    self._should_stop(), self._should_save() or has_new_plan
+                )
                 if wants_save and not stop:
                     self._save(stop=None)
             if stop.complete:
@@ -113,6 +124,7 @@ class Trainer:
             stack.enter_context(self._signals.installed())
             may_split = self.config.train.gradient_accumulation_steps == "auto"
             fit_in_memory(self.train_step, may_split)
+            self._budget.begin()
             for logger in self._loggers:
                 stack.enter_context(logger.opened(self._folder.path, self.settings, step))
             self._callbacks.call("on_start")
@@ -211,7 +223,14 @@ class Trainer:
             "config": unflatten(self.settings),
             **{name: part.state_dict() for name, part in self._parts.items()},
         }
-        return Checkpoint(state, self.train_step.state.tensors())
+        weights = self.train_step.state
+        if weights.frozen:
+            store = self._folder.checkpoints
+            self._frozen = self._frozen or store.write_frozen(
+                weights.frozen_tensors(), self._mesh.world
+            )
+            state[FROZEN] = self._frozen
+        return Checkpoint(state, weights.tensors())
 
     def restore(self, checkpoint: Checkpoint) -> None:
         if checkpoint.state["data"] != self.task.fingerprint:
@@ -225,3 +244,4 @@ class Trainer:
             if name in checkpoint.state:  # the bar and the summaries may be new
                 part.load_state_dict(checkpoint.state[name])
         self._was_complete = checkpoint.state["complete"]
+        self._frozen = checkpoint.state.get(FROZEN, [])

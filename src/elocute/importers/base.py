@@ -24,6 +24,15 @@ class ModelPath:
     """The file or folder. For a hub name, the folder that it was downloaded to."""
     with_progress: bool = False
     """Whether the optimizer's state is wanted too."""
+    language: str | None = None
+    """The one that is wanted, of a model with other weights for each."""
+    is_downloaded: bool = False
+
+    def fetch(self, file: str) -> Path:
+        """A file of its folder. From the hub, only the usual ones come without this."""
+        if self.is_downloaded:
+            return hub.download_file(hub.pinned(self.name, self.path), file)
+        return self.path / file
 
     @functools.cached_property
     def model_type(self) -> str | None:
@@ -57,15 +66,18 @@ def _importer_for(model: ModelPath) -> Importer | None:
     return next((importer for importer in importers if importer.recognizes(model)), None)
 
 
-def read_source(name: str, with_progress: bool = False) -> Source:
+def read_source(name: str, with_progress: bool = False, language: str | None = None) -> Source:
     """`name` is a path or, failing that, a name on the hub."""
-    model = ModelPath(name, expand_home(name), with_progress)
+    model = ModelPath(name, expand_home(name), with_progress, language)
     importer = _importer_for(model)
     if not importer and not model.path.exists():
-        model = ModelPath(name, hub.download(name), with_progress)
+        model = ModelPath(name, hub.download(name), with_progress, language, is_downloaded=True)
         importer = _importer_for(model)
     if importer:
-        return importer.read(model)
+        source = importer.read(model)
+        if model.is_downloaded:
+            source.pinned = hub.pinned(name, model.path)
+        return source
     if model.model_type:
         raise ElocuteError(
             f"{name} is a {model.model_type} model, which none of the importers takes "

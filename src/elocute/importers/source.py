@@ -62,6 +62,11 @@ class Source:
     """Settings that a run must have to start from it."""
     essential: str | None = None
     """A pattern of the model's tensors that it must supply."""
+    untouched: dict[str, Any] = field(default_factory=dict)
+    """Further settings under which it runs as it is, which a new run may choose again."""
+    pinned: str | None = None
+    """For a model from the hub, its name with its commit."""
+    as_front_end: "Source | None" = None  # the same model, to be put before another encoder
     progress: Progress | None = None
     """The optimizer's state and the step, for `train.continue_init`."""
 
@@ -78,7 +83,7 @@ class Source:
             raise ElocuteError(
                 "--model_config is for checkpoints of the MLPerf RNN-T; leave it out"
             )
-        draft.update(self.settings, self.name, author=Author.RUN)
+        draft.update(self.settings | self.untouched, self.name, author=Author.RUN)
 
     def run_files(self, settings: Mapping[str, Any]) -> Mapping[str, bytes]:
         """The files of such a run, whose config has these settings."""

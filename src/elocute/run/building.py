@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from elocute.devices import seed_generators
+from elocute.engine.lora import add_adapters
 from elocute.engine.multitask import MultiTask
 from elocute.errors import ElocuteError
 from elocute.files import sync_files
@@ -51,6 +52,8 @@ def build_task(
     whole = tasks[""] if None in config.tasks else MultiTask(tasks, config.engine)
     if sources is not None and config.engine.train.init_from_checkpoint_rules:
         _borrow_weights(config, whole)
+    if config.engine.train.lora.rank:
+        add_adapters(whole, config.engine.train.lora)
     return whole
 
 

@@ -13,8 +13,9 @@ from elocute.run.drafting import Data, paths_of
 from elocute.run.loading import ModelOrRun, expect_method, opened, origin_of
 from elocute.speech.asr.aligning import AlignedManifests, write_utterances
 from elocute.speech.asr.config import AsrConfig
-from elocute.speech.asr.decoder import Decoder, Transcript
+from elocute.speech.asr.decoder import Decoder
 from elocute.speech.asr.recognizer import Recognizer
+from elocute.speech.asr.transcript import Transcript
 
 
 def recognizer_config(model: Recognizer, purpose: str) -> AsrConfig:
@@ -52,6 +53,9 @@ def transcribe(
     beam: int | None = None,
     hot_words: Sequence[str] | None = None,
     head: str | None = None,
+    language: str | None = None,
+    translate: bool | None = None,
+    prompt: str | None = None,
     rescore: ModelOrRun | None = None,
     rescore_weight: float | None = None,
 ) -> list[Transcript]:
@@ -61,9 +65,10 @@ def transcribe(
         rescore: a pretrained model that re-ranks each beam.
         rescore_weight: its weight. If not given, it is tuned on the run's validation data.
     """
-    with opened(model) as recognizer:
+    with opened(model, language=language) as recognizer:
         config = recognizer_config(recognizer, "transcribe")
         decode = revised(config.decode, beam=beam, hot_words=hot_words, head=head)
+        decode = revised(decode, language=language, translate=translate, prompt=prompt)
         decoder = build_decoder(recognizer, revised(config, decode=decode), rescore, rescore_weight)
         return decoder.from_recordings(recordings_of(audio, sample_rate or recognizer.sample_rate))
 

@@ -18,6 +18,8 @@ from elocute.run.drafting import Data, paths_of
 from elocute.run.loading import ModelOrRun, blank_model, fill, opened, origin_of
 from elocute.run.task_configs import task_names
 from elocute.speech.asr.evaluation import corpus_scorer
+from elocute.speech.asr.normalizers import normalizer_named
+from elocute.store.adapters import merged
 from elocute.store.checkpoints import DamagedCheckpoint, read_checkpoint
 from elocute.store.folder import TRAINER_JOB, RunFolder
 from elocute.store.locks import locked
@@ -35,10 +37,8 @@ class _Scoring(NamedTuple):
     root: str | Path | None
     allow_commands: bool
     batch_size: int | None
-    normalize: bool
-    beam: int | None
-    hot_words: Sequence[str] | None
-    head: str | None
+    normalize: bool | str
+    decode: dict[str, Any]  # None stands for the run's own value
     rescore: ModelOrRun | None = None
     rescore_weight: float | None = None
 
@@ -48,16 +48,16 @@ class _Scoring(NamedTuple):
         reading = {"root": self.root, "allow_commands": self.allow_commands}
         reading = {key: x for key, x in reading.items() if key in type(config.data).model_fields}
         data = revised(config.data, valid_batch_size=self.batch_size, **reading)
-        decoding = (self.normalize, self.beam, self.hot_words, self.head)
-        if not any(decoding) and self.rescore is None and self.rescore_weight is None:
+        is_rescored = self.rescore is not None or self.rescore_weight is not None
+        if not (self.normalize or is_rescored or any(self.decode.values())):
             return revised(config, data=data).scorer(model, self.paths)
-        asr = recognizer_config(model, "each of --beam, --hot-word, --head, --normalize, --rescore")
-        if self.normalize:
-            data = revised(data, lowercase=True, strip_punctuation=True)
-        decode = revised(asr.decode, beam=self.beam, hot_words=self.hot_words, head=self.head)
-        asr = revised(asr, data=data, decode=decode)
+        asr = recognizer_config(model, "an option such as --beam or --normalize")
+        name = "basic" if self.normalize is True else self.normalize
+        if name:  # the English normaliser needs the text as written, with its decimal points
+            data = revised(data, lowercase=name == "basic", strip_punctuation=name == "basic")
+        asr = revised(asr, data=data, decode=revised(asr.decode, **self.decode))
         decoder = build_decoder(model, asr, self.rescore, self.rescore_weight)
-        return corpus_scorer(decoder, asr.data, self.paths)
+        return corpus_scorer(decoder, asr.data, self.paths, normalizer_named(name) if name else str)
 
 
 def evaluate(
@@ -67,31 +67,38 @@ def evaluate(
     root: str | Path | None = None,
     allow_commands: bool = False,
     batch_size: int | None = None,
-    normalize: bool = False,
+    normalize: bool | str = False,
     beam: int | None = None,
     hot_words: Sequence[str] | None = None,
     head: str | None = None,
+    language: str | None = None,
+    translate: bool | None = None,
+    prompt: str | None = None,
     rescore: ModelOrRun | None = None,
     rescore_weight: float | None = None,
 ) -> Evaluation:
     """Scores a model. The options from `normalize` on are for recognisers.
 
     Args:
-        model: a run, or what `load` returned.
+        model: what `load` takes, or what it returned.
         data: as for `train`. If not given, the run's validation data.
         root: where relative audio paths start.
         allow_commands: run the shell commands in a Kaldi `wav.scp`.
         batch_size: examples scored at a time.
-        normalize: ignore case and punctuation in error rates.
+        normalize: ignore case and punctuation in error rates. "english" uses Whisper's English
+            normaliser, as papers do.
         beam: hypotheses to keep.
         hot_words: words and phrases to favour.
         head: which head decodes, such as "ctc".
+        language: as for `transcribe`, and so are `translate` and `prompt`.
         rescore: a pretrained model that re-ranks each beam.
         rescore_weight: its weight. If not given, it is tuned on the run's validation data.
     """
     paths = [] if data is None else paths_of(data)
-    scoring = _Scoring(paths, root, allow_commands, batch_size, normalize, beam, hot_words, head)
-    with opened(model) as module:
+    decode = {"beam": beam, "hot_words": hot_words, "head": head}
+    decode |= {"language": language, "translate": translate, "prompt": prompt}
+    scoring = _Scoring(paths, root, allow_commands, batch_size, normalize, decode)
+    with opened(model, language=language) as module:
         return scoring._replace(rescore=rescore, rescore_weight=rescore_weight).scorer(module)()
 
 
@@ -122,10 +129,13 @@ def follow(
     task: str | None = None,
     root: str | Path | None = None,
     allow_commands: bool = False,
-    normalize: bool = False,
+    normalize: bool | str = False,
     beam: int | None = None,
     hot_words: Sequence[str] | None = None,
     head: str | None = None,
+    language: str | None = None,
+    translate: bool | None = None,
+    prompt: str | None = None,
 ) -> Iterator[Record]:
     """Yields each checkpoint's scores, oldest first, until the run is complete.
 
@@ -133,7 +143,9 @@ def follow(
     waiting for them. The other options are those of `load` and `evaluate`.
     """
     paths = [] if data is None else paths_of(data)
-    scoring = _Scoring(paths, root, allow_commands, None, normalize, beam, hot_words, head)
+    decode = {"beam": beam, "hot_words": hot_words, "head": head}
+    decode |= {"language": language, "translate": translate, "prompt": prompt}
+    scoring = _Scoring(paths, root, allow_commands, None, normalize, decode)
     return _follow(RunFolder(run), scoring, job, device, task)
 
 
@@ -176,7 +188,7 @@ def _follow(
                 for weights in groups.values():
                     record = {
                         "step": step,
-                        **{f"valid_{k}": x for k, x in metrics(weights).items()},
+                        **{f"valid_{k}": x for k, x in metrics(merged(weights)).items()},
                     }
                     append_record(scores_file, record)
                     yield record

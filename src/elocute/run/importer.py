@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from elocute.config.keys import entries
-from elocute.config.marks import SHAPE
+from elocute.config.marks import SHAPE, START
 from elocute.errors import ElocuteError
 from elocute.importers.base import Importer, ModelPath
 from elocute.importers.source import Progress, Source
@@ -55,6 +55,7 @@ class RunImporter(Importer):
             is_speech="encoder.normalizer.mean" in weights,
             settings={entry.key: entry.value for entry in entries(config) if entry.effect == SHAPE},
             weights=weights,
+            untouched={x.key: x.value for x in entries(config) if x.effect not in (SHAPE, START)},
             files=_Files(folder.task_files()),
         )
         if model.with_progress:

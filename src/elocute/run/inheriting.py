@@ -1,7 +1,7 @@
 """Settings that a run learns as it starts, and keeps: the shape of `model.init`, a drawn seed."""
 
 import secrets
-from typing import Any
+from typing import Any, NamedTuple
 
 from elocute.config.changes import changes
 from elocute.config.draft import Draft
@@ -11,15 +11,21 @@ from elocute.importers.base import read_source
 from elocute.importers.source import Source
 from elocute.messages import log
 from elocute.run.config import Config, build_config
-from elocute.run.task_configs import prefix_of
+from elocute.run.task_configs import first_name, prefix_of
 
 LARGEST_DRAWN_SEED = 100_000
 Sources = dict[str | None, Source]  # by task
 
 
+class Learnt(NamedTuple):
+    inherited: dict[str, Any]  # the shape of `model.init`, and what was drawn
+    chosen: dict[str, Any]  # by fine-tuning
+
+
 def read_sources(config: Config) -> Sources:
+    with_progress = config.engine.train.continue_init
     return {
-        name: read_source(task.model.init, config.engine.train.continue_init)
+        name: task.form_of(read_source(task.model.init, with_progress, task.source_language))
         for name, task in config.tasks.items()
         if task.model.init
     }
@@ -43,21 +49,39 @@ def settings_to_inherit(draft: Draft, sources: Sources) -> dict[str, Any]:
     config = build_config(draft.followed_by(inherited, "model.init"))
     if differences := changes(asked.entries(), config.entries()):
         log.info("model.init decides these settings:%s", listing([*map(str, differences)], most=30))
+    return inherited
+
+
+def settings_to_draw(config: Config, sources: Sources) -> dict[str, Any]:
+    """For the keys whose values ask the run to find its own."""
+    drawn: dict[str, Any] = {}
     if not config.engine.optim.lr:
         rate = config.task.suitable_learning_rate() if None in config.tasks else None
         if not rate:
             raise ElocuteError("optim.lr is 0, which only a classifier can replace; give a rate")
-        inherited["optim.lr"] = rate
+        drawn["optim.lr"] = rate
         log.info("The peak learning rate is %.2g, which suits this model.", rate)
     if config.engine.train.seed < 0:
-        inherited["train.seed"] = secrets.randbelow(LARGEST_DRAWN_SEED + 1)
-        log.info("The seed is drawn: %d.", inherited["train.seed"])
-    return inherited
+        drawn["train.seed"] = secrets.randbelow(LARGEST_DRAWN_SEED + 1)
+        log.info("The seed is drawn: %d.", drawn["train.seed"])
+    lora = config.engine.train.lora
+    if lora.rank and not lora.parts:
+        names = ((task, name) for task, source in sources.items() for name in source.weights)
+        parts = {".".join(filter(None, [task, first_name(name)])) for task, name in names}
+        drawn["train.lora.parts"] = sorted(parts)
+    return drawn
 
 
-def inheriting(draft: Draft, inherited: dict[str, Any]) -> Config:
-    """A seed or a rate that the run chose holds only while the user leaves it open."""
-    engine = build_config(draft).engine
-    is_open = {"train.seed": engine.train.seed < 0, "optim.lr": not engine.optim.lr}
-    in_force = {key: value for key, value in inherited.items() if is_open.get(key, True)}
-    return build_config(draft.followed_by(in_force, "model.init"))
+def inheriting(draft: Draft, learnt: Learnt) -> Config:
+    """What the run chose or drew holds only while the user leaves it open."""
+    asked = build_config(draft)
+    engine = asked.engine
+    users = asked.chosen_keys() - (set() if engine.optim.lr else {"optim.lr"})
+    is_open = {
+        "train.seed": engine.train.seed < 0,
+        "optim.lr": not engine.optim.lr,
+        "train.lora.parts": not engine.train.lora.parts,
+    }
+    chosen = {key: value for key, value in learnt.chosen.items() if key not in users}
+    in_force = {key: value for key, value in learnt.inherited.items() if is_open.get(key, True)}
+    return build_config(draft.followed_by(chosen | in_force, "model.init"))

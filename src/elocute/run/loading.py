@@ -1,16 +1,24 @@
-"""A run folder -> a model."""
+"""A run, another program's checkpoint or a hub name -> a model."""
 
 import contextlib
 import dataclasses
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+import torch
 from torch import Tensor, nn
 
-from elocute.config.keys import task_prefix
-from elocute.devices import choose_device, preserved_random_state
-from elocute.errors import ElocuteError
+from elocute.config.draft import Draft
+from elocute.config.keys import settings_of, task_prefix
+from elocute.devices import PRECISIONS, choose_device, preserved_random_state
+from elocute.errors import ElocuteError, listing
+from elocute.importers.base import read_source
+from elocute.importers.source import Source
+from elocute.messages import log, only_errors
+from elocute.run.baseline import warn_if_worse
+from elocute.run.drafting import draft_of
 from elocute.run.task_configs import build_task_config, first_name, task_names
 from elocute.store.folder import RunFolder
 from elocute.store.selection import select_weights
@@ -18,7 +26,7 @@ from elocute.task.config import TaskConfig
 from elocute.task.loss_terms import LOSS_TERMS_KEY
 
 ModelOrRun = nn.Module | str | Path
-"""What `elocute.load` returned, or a run for it to load."""
+"""What `elocute.load` returned, or a name for it to load."""
 _ORIGIN = "_elocute_origin"
 
 
@@ -46,29 +54,77 @@ def load(
     checkpoint: str | int = "last",
     average: int = 1,
     task: str | None = None,
+    precision: str = "auto",
+    language: str | None = None,
 ) -> Any:
-    """A run's model, in eval mode, with the moving average of its weights if it kept one.
+    """A model in eval mode. A run gives the moving average of its weights, if it kept one.
 
     Args:
-        run: the run's folder.
+        run: a run's folder, another program's checkpoint, or a hub name such as
+            "openai/whisper-base", which may end in "@revision".
         device: "cpu", "cuda", ..., or "auto".
         checkpoint: "last", "best", or a step.
         average: how many checkpoints to average, going back from that one (or down from the best).
         task: which task's model, if the run has several.
+        precision: of a speech model: "fp32", "fp16" or "bf16". "auto" is fp16 for Whisper and
+            wav2vec2 on a GPU, and otherwise fp32.
+        language: for MMS, whose weights differ by language: which to load, such as "fra".
 
     Returns:
         An `nn.Module` of the task's own class, such as a `Recognizer`.
     """
     folder = RunFolder(run)
-    model = blank_model(folder, task)
-    fill(model, select_weights(folder, checkpoint, average), folder, task)
-    return model.to(choose_device(device))
+    if folder.exists():
+        model = blank_model(folder, task)
+        fill(model, select_weights(folder, checkpoint, average), folder, task)
+        warn_if_worse(folder, checkpoint)
+    else:
+        source = read_source(str(run), language=language)
+        if (str(checkpoint), average, task) != ("last", 1, None):
+            raise ElocuteError(f"{run} is no run, so it has no checkpoints or tasks to choose from")
+        model = model_of(source)
+    return placed(model, choose_device(device), precision)
+
+
+def model_of(source: Source) -> nn.Module:
+    """The source as it is, with no run around it."""
+    if not (source.recipe or source.untouched):
+        raise ElocuteError(
+            f"{source.name} is an encoder with no head; give it one with "
+            f"`elocute train finetune model.init={source.name}`"
+        )
+    draft = draft_of(source.recipe) if source.recipe else Draft()
+    source.configure_run(draft, None)
+    config = build_task_config(draft, None)
+    with tempfile.TemporaryDirectory() as scratch, preserved_random_state(), only_errors():
+        for name, data in source.run_files(settings_of(config)).items():
+            (Path(scratch) / name).write_bytes(data)
+        model = config.build_model(Path(scratch)).eval()
+        source.fill(model)
+    if missing := [name for name in model.state_dict() if name not in source.weights]:
+        log.warning("%s lacks some weights, which are random:%s", source.name, listing(missing))
+    set_origin(model, Origin(Path(source.name), config))
+    return model
+
+
+def placed(model: nn.Module, device: torch.device, precision: str = "auto") -> nn.Module:
+    if precision not in ("auto", *PRECISIONS):
+        raise ElocuteError(f"precision is {precision!r}; choose auto, {', '.join(PRECISIONS)}")
+    if precision == "auto":
+        is_safe = device.type == "cuda" and origin_of(model).config.infers_in_half_precision
+        precision = "fp16" if is_safe else "fp32"
+    if precision != "fp32":
+        expect_method(model, "infer_in", f"the precision {precision}", "a speech model")
+        cast(Any, model).infer_in(PRECISIONS[precision])
+    return model.to(device)
 
 
 @contextlib.contextmanager
-def opened(model: ModelOrRun, device: str = "auto") -> Iterator[Any]:
+def opened(model: ModelOrRun, device: str = "auto", language: str | None = None) -> Iterator[Any]:
     """The model in eval mode, for a while. A run is loaded on `device`."""
-    module = model if isinstance(model, nn.Module) else load(model, device=device)
+    module = (
+        model if isinstance(model, nn.Module) else load(model, device=device, language=language)
+    )
     was_training = module.training
     try:
         with preserved_random_state():

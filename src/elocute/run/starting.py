@@ -9,6 +9,7 @@ import torch
 
 from elocute.config.changes import changes
 from elocute.config.draft import Draft
+from elocute.config.section import LARGEST
 from elocute.engine.callbacks import Callback
 from elocute.engine.config import EngineConfig
 from elocute.engine.parallel.mesh import AXES, Mesh
@@ -18,7 +19,14 @@ from elocute.importers.source import Progress
 from elocute.messages import log, only_errors
 from elocute.run.building import build_task
 from elocute.run.config import Config, build_config, stored_config
-from elocute.run.inheriting import inheriting, read_sources, settings_to_inherit
+from elocute.run.inheriting import (
+    Learnt,
+    Sources,
+    inheriting,
+    read_sources,
+    settings_to_draw,
+    settings_to_inherit,
+)
 from elocute.run.provenance import provenance
 from elocute.run.summary import model_summary
 from elocute.run.warm_start import check_lr_factors, freeze
@@ -28,11 +36,13 @@ from elocute.store.folder import TRAINER_JOB, RunFolder
 from elocute.store.selection import newest_whole_checkpoint
 from elocute.task.training import Task
 
+_HANDED_ON = ("inherited", "chosen", "started_from", "baseline")
+
 
 class _Start(NamedTuple):
     config: Config
     task: Task[Any]
-    inherited: dict[str, Any]
+    facts: dict[str, Any]  # that the run learnt as it began, and that each job hands on
     checkpoint: Checkpoint | None = None  # of this run, which resumes
     progress: Progress | None = None  # of another run, which this one takes over
 
@@ -45,15 +55,34 @@ def as_it_began(draft: Draft, folder: RunFolder) -> Draft:
     return draft.as_begun(began_with.recipes, began_with.defaults)
 
 
+def _fine_tunings(config: Config, sources: Sources, device: torch.device) -> dict[str | None, Any]:
+    names = [name for name, task in config.tasks.items() if task.chooses_settings(name in sources)]
+    if not names:
+        return {}
+    from elocute.run.finetuning import FineTuning  # it brings in all of speech
+
+    return {name: FineTuning(config, name, sources.get(name), device) for name in names}
+
+
 def _begin(draft: Draft, folder: RunFolder, device: torch.device, shard: Shard) -> _Start:
     sources = read_sources(build_config(draft))
-    inherited = settings_to_inherit(draft, sources)
-    config = inheriting(draft, inherited)
+    learnt = Learnt(settings_to_inherit(draft, sources), {})
+    tunings = _fine_tunings(inheriting(draft, learnt), sources, device)
+    for tuning in tunings.values():
+        learnt.chosen.update(tuning.choices())
+    learnt.inherited.update(settings_to_draw(inheriting(draft, learnt), sources))
+    config = inheriting(draft, learnt)
     config.warn_of_idle_settings()
     task = build_task(config, folder, device, sources, shard)
+    facts = learnt._asdict()
+    if pinned := [source.pinned for source in sources.values() if source.pinned]:
+        log.info("To repeat this run, start from %s.", " and ".join(pinned))
+        facts["started_from"] = pinned
+    if None in tunings:
+        facts["baseline"] = tunings[None].baseline(config, task)
     continues = config.engine.train.continue_init and None in sources
     progress = sources[None].progress if continues else None
-    return _Start(config, task, inherited, progress=progress and progress.fitting(task.model))
+    return _Start(config, task, facts, progress=progress and progress.fitting(task.model))
 
 
 def _resume(
@@ -64,12 +93,12 @@ def _resume(
             f"{folder} is a converted model; train a new run with model.init={folder}"
         )
     jobs = folder.jobs()
-    inherited = jobs[-1].get("inherited", {}) if jobs else {}
-    config = inheriting(draft, inherited)
+    facts = {key: value for job in jobs[-1:] for key, value in job.items() if key in _HANDED_ON}
+    config = inheriting(draft, Learnt(facts.get("inherited", {}), facts.get("chosen", {})))
     config.warn_of_idle_settings()
     before = stored_config(checkpoint.state["config"], f"the last checkpoint of {folder}")
     _check_changes(before, config, folder)
-    return _Start(config, build_task(config, folder, device, shard=shard), inherited, checkpoint)
+    return _Start(config, build_task(config, folder, device, shard=shard), facts, checkpoint)
 
 
 def _start_on_every_rank(
@@ -99,6 +128,7 @@ def start_trainer(
     mesh: Mesh,
     make_step: StepMaker,
     callbacks: Sequence[Callback],
+    started: float,
 ) -> Trainer:
     with contextlib.nullcontext() if mesh.is_rank_zero else only_errors():
         start = _start_on_every_rank(draft, folder, device, mesh)
@@ -116,6 +146,7 @@ def start_trainer(
             settings=start.config.settings(),
             callbacks=callbacks,
             make_step=make_step,
+            started=started,
         )
     if start.checkpoint:
         trainer.restore(start.checkpoint)
@@ -126,7 +157,7 @@ def start_trainer(
         if start.checkpoint and (jobs := folder.jobs()):
             _warn_of_other_arithmetic(jobs[-1], facts)
         _name_awaited_evaluators(engine, folder)
-        job = provenance(draft) | {"inherited": start.inherited} | facts
+        job = provenance(draft) | start.facts | facts
         folder.begin_job(start.config.to_yaml(), start.config.beginnings(), job)
     return trainer
 
@@ -155,8 +186,10 @@ def _job_facts(trainer: Trainer) -> dict[str, Any]:
     sizes = {axis: train_step.mesh.size(axis) for axis in AXES}
     layout = " ".join(f"{axis}={size}" for axis, size in sizes.items() if size > 1) or "one process"
     start = f"Resuming after step {position.step:,} of" if position.step else "Training for"
-    steps = f"{position.total_steps:,}"
-    log.info("%s %s steps on %s (%s) in %s.", start, steps, train_step.device, layout, precision)
+    length = f"{position.total_steps:,} steps"
+    if position.total_steps == LARGEST:
+        length = f"{trainer.config.train.minutes:g} minutes"
+    log.info("%s %s on %s (%s) in %s.", start, length, train_step.device, layout, precision)
     return {
         "first_step": position.step,
         "device": train_step.device.type,

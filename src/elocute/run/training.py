@@ -5,6 +5,7 @@ import datetime
 import functools
 import json
 import signal
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ from elocute.engine.trainer import StepMaker, Trainer
 from elocute.engine.xla import XlaStep
 from elocute.errors import ElocuteError, is_lost_contact
 from elocute.messages import log, only_errors
+from elocute.run import baseline
 from elocute.run.building import build_task
 from elocute.run.children import start_child
 from elocute.run.config import build_config, stored_config
@@ -113,8 +115,13 @@ def run_training(
     folder: RunFolder,
     attach: Callable[[Trainer], None] | None = None,
     callbacks: Sequence[Callback] = (),
+    started: float | None = None,
 ) -> Stop:
-    """`attach` may give the trainer of rank 0 more observers and stop rules."""
+    """`attach` may give the trainer of rank 0 more observers and stop rules.
+
+    `started` is when the command began, by `time.monotonic`.
+    """
+    started = started or time.monotonic()
     draft = as_it_began(asked, folder)
     config = build_config(draft).engine
     with contextlib.ExitStack() as stack:
@@ -137,13 +144,15 @@ def run_training(
         elif launch:
             mesh = stack.enter_context(joined(config.parallel, launch, device))
             make_step = functools.partial(TrainStep, mesh=mesh)
-        trainer = start_trainer(draft, folder, device, mesh, make_step, callbacks)
+        trainer = start_trainer(draft, folder, device, mesh, make_step, callbacks, started)
         if store:
             store.set("config", json.dumps(trainer.settings))
         if attach and mesh.is_rank_zero:
             attach(trainer)
         stop = trainer.run()
     if mesh.is_rank_zero:
+        if stop.complete:
+            baseline.report(folder)
         outcome = "is complete" if stop.complete else "is saved; the same command continues it"
         step = f"{trainer.position.step:,}"
         log.info("Stopped at step %s: %s. %s %s.", step, stop.reason, folder, outcome)

@@ -46,7 +46,8 @@ def encode(
     if augment and batch.mask_draws is not None:
         draws = batch.mask_draws.to(model.device, non_blocking=True)
         masked = spec_augment_mask(features.shape, counts, draws, augment)
-    return model.encoder(features, counts, masked)
+    with model.autocast():
+        return model.encoder(features, counts, masked)
 
 
 def load_for_scoring(

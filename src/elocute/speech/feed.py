@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Generator
 
 import numpy as np
@@ -15,16 +16,19 @@ from elocute.data.corpus import Corpus
 from elocute.data.example import Example
 from elocute.data.feature_cache import FeatureCache
 from elocute.data.sampler import build_sampler
+from elocute.data.windows import Window, draw_window
 from elocute.data.workers import map_in_workers
 from elocute.errors import ElocuteError, listing
 from elocute.layers import weights_digest
 from elocute.messages import log
 from elocute.speech.config import SpeechTaskConfig
-from elocute.speech.encoding import FramesNeeded, Targets, batch_features, fitting_rows
+from elocute.speech.demands import Demands
+from elocute.speech.encoding import batch_features, fitting_rows
 from elocute.speech.model import SpeechModel
 from elocute.task.training import Context
 
 _FEATURE_UTTERANCES = 300
+_LEAST_JOINED_SECONDS = 0.5  # bounds how many utterances a window can ask for
 
 
 def warn_of(corpus: Corpus, indices: np.ndarray, message: str) -> None:
@@ -43,20 +47,19 @@ class SpeechFeed:
         context: Context,
         model: SpeechModel,
         corpus: Corpus,
-        targets: Targets,
-        frames_needed: FramesNeeded,
+        demands: Demands,
     ) -> None:
         self._config = config
         self._shard = context.shard
         self._model = model
-        self._targets = targets
-        self._frames_needed = frames_needed
+        self._demands = demands
+        self._seed = context.seed
         self._frontend_learns = any(x.requires_grad for x in model.frontend.parameters())
         data = config.data
-        every = (targets(example.text) for example in corpus)
-        sizes = np.fromiter(((len(x), frames_needed(x)) for x in every), "2i4", len(corpus))
+        every = (demands.targets(example.text) for example in corpus)
+        sizes = np.fromiter(((len(x), demands.frames_needed(x)) for x in every), "2i4", len(corpus))
         target_counts, needed = sizes.T
-        chosen = np.flatnonzero(self._usable(corpus, needed))
+        chosen = np.flatnonzero(self._usable(corpus, target_counts, needed))
         if data.weights:
             chosen = chosen[corpus.select(chosen).weighted(data.weights)]
         self.corpus = corpus.select(chosen)
@@ -79,14 +82,21 @@ class SpeechFeed:
         samples = torch.from_numpy((corpus.seconds * rate).astype(np.int64) - 2)
         return self._model.encoded_lengths(samples).numpy()
 
-    def _usable(self, corpus: Corpus, frames_needed: np.ndarray) -> np.ndarray:
+    def _usable(
+        self, corpus: Corpus, target_counts: np.ndarray, frames_needed: np.ndarray
+    ) -> np.ndarray:
         """A mask of the utterances that can be trained on. Warns of the others, with the reason."""
         data = self._config.data
         seconds = corpus.seconds
         frame_rate = 1 / self._model.frame_seconds
+        longest, most_tokens = self._demands.longest_seconds, self._demands.most_tokens
         unfit = {
             f"shorter than data.min_seconds ({data.min_seconds:g})": seconds < data.min_seconds,
             f"longer than data.max_seconds ({data.max_seconds:g})": seconds > data.max_seconds,
+            f"longer than the model takes ({longest:g} s); `elocute align` cuts them": (
+                seconds > longest
+            ),
+            f"over the model's {most_tokens:,} tokens": target_counts > most_tokens,
             f"too short for their text, at {frame_rate:.3g} frames a second": (
                 self.fewest_frames(corpus) < frames_needed
             ),
@@ -130,9 +140,44 @@ class SpeechFeed:
     def _slot(self, example: Example, augmentation: Augmentation | None) -> str | None:
         return self._cache.slot(example, augmentation) if self._cache else None
 
+    def _utterance(self, epoch: int, index: int) -> Request:
+        example = self.corpus[index]
+        how = self._augmenter.draw(epoch, index)
+        if self.corpus.seconds[index] / how.speed > self._demands.longest_seconds:
+            how = how._replace(speed=1.0)
+        return Request(example, self._demands.targets(example.text), how, self._slot(example, how))
+
+    def _request(self, epoch: int, index: int) -> Request:
+        request = self._utterance(epoch, index)
+        windows, longest = self._demands.windows, self._demands.longest_seconds
+        if not windows:
+            return request
+        random = np.random.default_rng(
+            np.random.SeedSequence(self._seed, spawn_key=(3, epoch, index))
+        )
+        window, is_joined = draw_window(windows, random, longest, self._demands.most_tokens)
+        if not window.seconds:
+            return request._replace(window=window)
+        following = []
+        seconds = self.corpus.seconds[index]
+        while is_joined and seconds < longest:
+            other = int(random.integers(len(self.corpus)))
+            following.append(self._utterance(epoch, other))
+            seconds += max(self.corpus.seconds[other], _LEAST_JOINED_SECONDS)
+        return request._replace(slot=None, window=window, following=tuple(following))
+
     def _requests(self, epoch: int, indices: np.ndarray) -> list[Request]:
-        pairs = ((self.corpus[i], self._augmenter.draw(epoch, i)) for i in indices.tolist())
-        return [Request(x, self._targets(x.text), how, self._slot(x, how)) for x, how in pairs]
+        return [self._request(epoch, index) for index in indices.tolist()]
+
+    def _with_many_windows(self, requests: list[Request]) -> list[Request]:
+        """As many are padded to a whole window as hardly any step will have."""
+        windows = self._demands.windows
+        if not windows:
+            return requests
+        expected = (windows.padded + windows.joined) * len(requests)
+        count = math.ceil(expected + 4 * math.sqrt(expected))
+        window = Window(self._demands.longest_seconds, is_timed=False)
+        return [x._replace(window=window) for x in requests[:count]] + requests[count:]
 
     def batches(self, first_step: int) -> Generator[SpeechBatch, None, None]:
         drawn = self._sampler.batches(first_step)
@@ -145,7 +190,7 @@ class SpeechFeed:
         """Headers can mislead: a file may fail to decode, or hold less than it claims."""
         for problem in batch.unreadable:
             log.warning("%s. It is left out of this step.", problem)
-        fits = fitting_rows(self._model, self._frames_needed, batch)
+        fits = fitting_rows(self._model, self._demands.frames_needed, batch)
         for row in (~fits).nonzero()[:, 0].tolist():
             log.warning(
                 "%s is too short for its text. It is left out of this step.", batch.examples[row]
@@ -163,6 +208,7 @@ class SpeechFeed:
         for indices in distinct:
             # Every process tries the first shard, which is the largest.
             examples = (self.corpus[index] for index in indices[:: self._shard.count])
-            requests = [Request(x, self._targets(x.text), slowest) for x in examples]
+            requests = [Request(x, self._demands.targets(x.text), slowest) for x in examples]
+            requests = self._with_many_windows(requests)
             batches.append(self._checked(self._load(requests)))
         return batches

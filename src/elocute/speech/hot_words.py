@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from elocute.data.tokenizers import BLANK
+from elocute.data.tokenizers.base import BLANK
 
 
 class HotWords:

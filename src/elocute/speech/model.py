@@ -1,13 +1,18 @@
 """Samples -> features -> encoder frames: the start of every speech model."""
 
+import contextlib
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from elocute.data.audio import sounding
+from elocute.data.sampler import inference_batches
 from elocute.errors import ElocuteError
 from elocute.speech.encoders.base import Encoder
 from elocute.speech.features.base import Frontend
+
+_WINDOWS_AT_A_TIME = {"cpu": 8, "cuda": 16}
 
 
 class SpeechModel(nn.Module):
@@ -17,6 +22,7 @@ class SpeechModel(nn.Module):
         super().__init__()
         self.frontend = frontend
         self.encoder = encoder
+        self._dtype = torch.float32
 
     @property
     def sample_rate(self) -> int:
@@ -48,7 +54,25 @@ class SpeechModel(nn.Module):
 
     def forward(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Samples [B, N] at `sample_rate` -> encoder frames [B, T, width], and their lengths."""
-        return self.encoder(*self.features(audio, lengths))
+        with self.autocast():
+            return self.encoder(*self.features(audio, lengths))
+
+    def infer_in(self, dtype: torch.dtype) -> None:
+        # Narrows the encoder's and the heads' matrices. Norms and features stay in float32.
+        self._dtype = dtype
+        for name, module in self.named_modules():
+            if isinstance(module, nn.Linear | nn.Embedding) and not name.startswith("frontend."):
+                module.to(dtype)
+
+    def autocast(self) -> contextlib.AbstractContextManager[object]:
+        if self._dtype == torch.float32:
+            return contextlib.nullcontext()
+        return torch.autocast(self.device.type, self._dtype)
+
+    def inference_batches(self, seconds: np.ndarray, size: int | None = None) -> list[np.ndarray]:
+        if self.frontend.is_padded:
+            size = size or _WINDOWS_AT_A_TIME.get(self.device.type, _WINDOWS_AT_A_TIME["cpu"])
+        return inference_batches(seconds, self.device, size)
 
     def heard_part(self, samples: np.ndarray, name: str) -> slice:
         # The part of a clip that the model should be given. `name` is for the error.

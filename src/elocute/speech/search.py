@@ -1,5 +1,6 @@
 """What the heads' searches have in common."""
 
+from collections.abc import Sequence
 from typing import Annotated, NamedTuple, Protocol
 
 from pydantic import Field
@@ -28,6 +29,15 @@ class DecodeConfig(Section):
     """Longer audio is cut at its pauses, and decoded segment by segment."""
     segment_seconds: Annotated[Positive, Field(ge=1)] = 15
     """The longest such segment."""
+    language: str | None = None
+    """What is spoken, as Whisper's code (`fr`) or MMS's (`fra`). If null, Whisper takes
+    `model.head.language`, or else detects it."""
+    translate: bool = False
+    """Whisper writes English, whatever is spoken."""
+    prompt: str | None = None
+    """Text that Whisper takes as having come just before. It suggests names and a style."""
+    guards: bool = True
+    """An attention head tries again where it repeats itself, and writes nothing on silence."""
 
 
 class Hypothesis(NamedTuple):
@@ -38,6 +48,10 @@ class Hypothesis(NamedTuple):
     """The encoder frame at which each token was emitted."""
     score: float | None = None
     """Its log-probability, if the search sums one."""
+    language: str | None = None
+    """What is spoken, if the head can tell."""
+    ends: Sequence[int] = ()
+    """The frame at which each token's sound ends, if the head can tell."""
 
 
 class Search(Protocol):

@@ -56,3 +56,18 @@ def cut_at_pauses(
         start += end
         held = held[end:]
     yield start / rate, held
+
+
+def filled(
+    segments: Iterable[tuple[float, np.ndarray]], longest: int
+) -> Iterator[tuple[float, np.ndarray]]:
+    """Joins neighbours for as long as they make at most `longest` samples."""
+    first_start = 0.0
+    held: list[np.ndarray] = []
+    for start, samples in segments:
+        if held and sum(map(len, held)) + len(samples) > longest:
+            yield first_start, np.concatenate(held)
+            first_start = start
+            held = []
+        held.append(samples)
+    yield first_start, np.concatenate(held)

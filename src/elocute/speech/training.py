@@ -11,7 +11,7 @@ from elocute.files import write_atomically
 from elocute.importers.source import Source
 from elocute.messages import log
 from elocute.speech.config import SpeechTaskConfig
-from elocute.speech.encoding import FramesNeeded, Targets
+from elocute.speech.demands import Demands
 from elocute.speech.feed import SpeechFeed
 from elocute.speech.model import SpeechModel
 from elocute.task.loss_terms import ExtraTerms
@@ -44,19 +44,18 @@ class SpeechTask(Task[SpeechBatch]):
             if source and name in source.files:
                 write_atomically(self.context.folder / name, source.files[name])
 
-    def lay_out(self, model: SpeechModel, targets: Targets, frames_needed: FramesNeeded) -> None:
+    def lay_out(self, model: SpeechModel, demands: Demands) -> None:
         """Sets the model and builds the feed. A subclass calls this from `setup`."""
         self.model = model
         self.extra_terms = ExtraTerms(self.config.loss_terms, model)
-        self.feed = SpeechFeed(
-            self.config, self.context, model, self.train_corpus, targets, frames_needed
-        )
+        self.feed = SpeechFeed(self.config, self.context, model, self.train_corpus, demands)
         self.steps_per_epoch = self.feed.steps_per_epoch
         self.fingerprint = self.feed.corpus.fingerprint() + self.valid_corpus.fingerprint()
 
     def fit_normalizer(self, source: Source | None) -> None:
         """Takes feature statistics from the training data, unless the source has brought some."""
-        if not (source and "encoder.normalizer.mean" in source.weights):
+        is_used = self.config.model.encoder.normalize != "none"
+        if is_used and not (source and "encoder.normalizer.mean" in source.weights):
             self.feed.fit_normalizer()
 
     def batches(self, first_step: int) -> Generator[SpeechBatch, None, None]:
@@ -72,7 +71,8 @@ class SpeechTask(Task[SpeechBatch]):
         return [str(example) for example in batch.examples]
 
     def work(self, batch: SpeechBatch) -> float:
-        return int(batch.audio_lengths.sum()) / self.config.features.sample_rate
+        padding = sum(layout.padding for layout in batch.layouts)
+        return (int(batch.audio_lengths.sum()) - padding) / self.config.features.sample_rate
 
     def blocks(self) -> list[nn.Module]:
         return self.model.encoder.blocks_to_shard()

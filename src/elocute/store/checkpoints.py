@@ -13,11 +13,13 @@ import safetensors.torch
 from torch import Tensor
 
 from elocute.errors import ElocuteError
-from elocute.files import sync_folder, write_synced
+from elocute.files import sync_folder, write_atomically, write_synced
 from elocute.shard import WHOLE, Shard
+from elocute.store.adapters import merged
 from elocute.store.migrations import migrate_state
 
 FORMAT_VERSION = 2
+FROZEN = "frozen"  # the key of the state that lists the files of weights that never change
 _STATE = "state.json"
 _SUMS = "SHA256SUMS"
 _SUM_LINE = re.compile(rb"([0-9a-f]{64})  ([a-z]+(?:-\d+)?\.(?:json|safetensors))\n")
@@ -34,6 +36,10 @@ class Checkpoint(NamedTuple):
 
 def _file_name(group: str, shard: Shard) -> str:
     return f"{group}.safetensors" if shard.count == 1 else f"{group}-{shard.index:05d}.safetensors"
+
+
+def _frozen_file(store: Path, digest: str) -> Path:
+    return store / f"{FROZEN}-{digest[:16]}.safetensors"
 
 
 def _read_checked(path: Path, sums: dict[str, str]) -> bytes:
@@ -61,6 +67,12 @@ def read_checkpoint(folder: Path, first_of: Iterable[str] | None = None) -> Chec
         for group, index in itertools.product(groups, range(shards)):
             data = _read_checked(folder / _file_name(group, Shard(index, shards)), sums)
             tensors[group] |= safetensors.torch.load(data)
+        of_weights = [tensors[group] for group in ("model", "ema") if group in tensors]
+        for digest in state.get(FROZEN, []) if of_weights else ():
+            path = _frozen_file(folder.parent, digest)
+            frozen = safetensors.torch.load(_read_checked(path, {path.name: digest}))
+            for weights in of_weights:
+                weights |= frozen
     except FileNotFoundError as error:
         raise DamagedCheckpoint(f"{error.filename} is missing") from None
     return Checkpoint(migrate_state(state), tensors)
@@ -72,7 +84,7 @@ def is_checkpoint(folder: Path) -> bool:
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
     """The weights for inference: the moving average, if the run kept one."""
-    return next(iter(read_checkpoint(folder, ("ema", "model")).tensors.values()))
+    return merged(next(iter(read_checkpoint(folder, ("ema", "model")).tensors.values())))
 
 
 class CheckpointStore:
@@ -106,6 +118,21 @@ class CheckpointStore:
             failure = error
         if failure := shard.gather(failure)[0]:
             raise failure
+
+    def write_frozen(self, tensors: dict[str, Tensor], shard: Shard = WHOLE) -> list[str]:
+        """Stores weights once for all checkpoints. Returns the checksums, by which those name them."""
+        data = safetensors.torch.save(tensors)
+        outcome: str | OSError = hashlib.sha256(data).hexdigest()
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            write_atomically(_frozen_file(self.folder, str(outcome)), data)
+        except OSError as error:
+            outcome = error
+        outcomes = shard.gather(outcome)
+        for failure in outcomes:
+            if isinstance(failure, OSError):
+                raise failure
+        return list(map(str, outcomes))
 
     def _complete(self, step: int, partial: Path, outcomes: list[str | OSError]) -> None:
         try:

@@ -34,6 +34,8 @@ class _Job(BaseModel):
     """The part of a job's provenance that later commands rely on."""
 
     inherited: dict[str, Any] = {}
+    chosen: dict[str, Any] = {}
+    baseline: dict[str, float] | None = None
     best: _Best | None = None
     layout: str = ""
 
@@ -134,6 +136,10 @@ class RunFolder:
     def jobs(self) -> list[dict[str, Any]]:
         """The provenance of each job that has trained here."""
         return self._read_record()["jobs"]
+
+    def baseline(self) -> Record | None:
+        """The validation scores of the model that a fine-tuning run started from."""
+        return next((job.get("baseline") for job in self.jobs()[-1:]), None)
 
     def began_with(self) -> Beginnings:
         return Beginnings.model_validate(self._read_record().get("began_with", {}))

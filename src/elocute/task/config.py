@@ -76,6 +76,24 @@ class TaskConfig(Component):
         """
         return source.settings
 
+    @property
+    def infers_in_half_precision(self) -> bool:
+        # On a GPU, unless the user says otherwise.
+        return False
+
+    def chooses_settings(self, has_source: bool) -> bool:
+        # Whether a new run chooses what the user has left open, as the recipe `finetune` does.
+        return False
+
+    def form_of(self, source: Source) -> Source:
+        # Which of its forms this task starts from, if it has several.
+        return source
+
+    @property
+    def source_language(self) -> str | None:
+        # Which of a source's languages is wanted, if it has other weights for each.
+        return None
+
     def suitable_learning_rate(self) -> float | None:
         """What `optim.lr=0` stands for, if this task can tell."""
         return None

@@ -11,7 +11,7 @@ import numpy as np
 import sentencepiece
 import tokenizers
 
-from elocute.data.tokenizers import WORD_START
+from elocute.data.tokenizers.base import WORD_START
 from elocute.errors import ElocuteError
 from elocute.files import read_lines
 

@@ -61,7 +61,7 @@ class ConsoleLogger(Logger):
             f"{record[f'{self._unit}_per_second']:,.0f} {unit}/s  {left} left"
         )
         if self.is_live:
-            self._bar.update(self._row, completed=at.step, description=line)
+            self._bar.update(self._row, completed=at.step, total=at.total_steps, description=line)
         else:
             log.info("%s", line)
 

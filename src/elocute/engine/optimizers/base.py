@@ -25,6 +25,7 @@ class OptimizerConfig(Component):
     registry = OPTIMIZERS
     kind_key = "name"
     state_slots: ClassVar[frozenset[str]] = frozenset()  # that a stored state must have
+    state_size: ClassVar[int] = 2  # values that it keeps for each of a parameter's
 
     name: Annotated[str, OPTIMIZER_STATE] = "adamw"
     """The optimizer."""

@@ -12,7 +12,9 @@ from elocute.config.keys import entries
 from elocute.config.marks import FIXED, FREE, SHAPE
 from elocute.config.section import Name, nested
 from elocute.data.example import normalize_text
-from elocute.data.tokenizers import BLANK, TokenizerConfig, saved_tokenizer
+from elocute.data.tokenizers.base import BLANK
+from elocute.data.tokenizers.stored import saved_tokenizer
+from elocute.data.tokenizers.training import TokenizerConfig
 from elocute.errors import ElocuteError
 from elocute.files import write_lines
 from elocute.importers.source import Source
@@ -60,6 +62,10 @@ class AsrConfig(SpeechTaskConfig):
             kinds = ", ".join(self.model.heads)
             raise ValueError(f"the model has no head {self.decode.head} to decode; it has {kinds}")
         return self
+
+    @property
+    def source_language(self) -> str | None:
+        return self.decode.language
 
     def build_model(self, folder: Path) -> Recognizer:
         tokenizer = saved_tokenizer(folder)

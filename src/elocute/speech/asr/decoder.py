@@ -1,8 +1,10 @@
 """Audio or encoder frames -> transcripts with word times."""
 
+import copy
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,43 +14,33 @@ from torch import Tensor
 from elocute.data.example import clean_text
 from elocute.data.padding import pad
 from elocute.data.recordings import Recording
-from elocute.data.sampler import inference_batches
-from elocute.data.subtitles import Word, to_subtitles
-from elocute.data.tokenizers import WORD_START, Characters, Tokenizer
+from elocute.data.tokenizers.base import Tokenizer
+from elocute.data.tokenizers.characters import Characters
+from elocute.data.tokenizers.symbols import Symbols
 from elocute.errors import ElocuteError
+from elocute.progress import progress
+from elocute.speech.asr.transcript import Transcript, WordTimer, joined
 from elocute.speech.heads.base import Head
 from elocute.speech.hot_words import HotWords
 from elocute.speech.model import SpeechModel
 from elocute.speech.search import DecodeConfig, Hypothesis
-from elocute.speech.segmenting import cut_at_pauses
+from elocute.speech.segmenting import cut_at_pauses, filled
 
 _SEGMENTS_AT_A_TIME = 64
 _BEAM_FOR_HOT_WORDS = 4
-_WORD_TAIL_SECONDS = 0.3  # a token marks a moment within its sound, and not the end of it
+_SILENT_PEAK = 3e-4  # 70 dB below full scale
 Rescorer = Callable[[list[tuple[str, float]]], list[float]]
-
-
-class Transcript(NamedTuple):
-    """What a recogniser has heard in one recording."""
-
-    text: str
-    words: list[Word]
-    alternatives: list[tuple[str, float]]
-    """A beam search's texts and their log-probabilities, the best first."""
-
-    def srt(self) -> str:
-        """As SRT subtitles."""
-        return to_subtitles(self.words, vtt=False)
-
-    def vtt(self) -> str:
-        """As WebVTT subtitles."""
-        return to_subtitles(self.words, vtt=True)
+Advance = Callable[[float], None]  # counts seconds of audio as done
 
 
 class _Clip(NamedTuple):
     name: str
     start: float  # seconds into its recording
     samples: np.ndarray
+
+
+def _unwatched(seconds: float) -> None:
+    pass
 
 
 class Decoder:
@@ -64,14 +56,30 @@ class Decoder:
         """`rescore` gives new scores to an utterance's alternatives."""
         if config.hot_words and config.beam == 1:
             config = config.model_copy(update={"beam": _BEAM_FOR_HOT_WORDS})
+        if config.language == getattr(tokenizer, "language", None):  # it was loaded for that one
+            config = config.model_copy(update={"language": None})
+        head.check_options(config)
         self.model = model
         self.head = head
         self.tokenizer = tokenizer
         self.config = config
+        self.whole_seconds = min(config.whole_seconds, head.longest_seconds)
+        self.words = WordTimer(tokenizer, model.frame_seconds)
+        self._times_words = True
         self._rescore = rescore
-        self._starts_word = [piece.startswith(WORD_START) for piece in tokenizer.pieces()]
         phrases = (normalize_text(clean_text(phrase)) for phrase in config.hot_words)
         self._phrases = [tokens for phrase in phrases for tokens in self._spellings(phrase)]
+
+    def without_words(self) -> "Decoder":
+        """Gives only text, which spares some heads a second pass."""
+        decoder = copy.copy(self)
+        decoder._times_words = False
+        return decoder
+
+    def _in_language(self, language: str) -> "Decoder":
+        decoder = copy.copy(self)
+        decoder.config = self.config.model_copy(update={"language": language})
+        return decoder
 
     @functools.cached_property
     def _hot_words(self) -> HotWords:
@@ -82,38 +90,53 @@ class Decoder:
         tokenizer = self.tokenizer
         for spelling in (phrase, phrase.lower(), phrase.upper()):
             if all(map(tokenizer.covers, spelling)):
-                spaced = [f" {spelling}"] if isinstance(tokenizer, Characters) else []
+                spaced = [f" {spelling}"] if isinstance(tokenizer, Characters | Symbols) else []
                 return [tokenizer.encode(text) for text in (spelling, *spaced)]
         lacking = "".join(dict.fromkeys(x for x in phrase if not tokenizer.covers(x)))
         raise ElocuteError(
             f"the hot word {phrase!r} cannot be written: the model lacks {lacking!r}"
         )
 
-    def words(self, hypothesis: Hypothesis, frames: int, start: float = 0.0) -> list[Word]:
-        tokens = hypothesis.tokens
-        seconds = self.model.frame_seconds
-        times = [start + seconds * frame for frame in (*hypothesis.frames, frames)]
-        firsts = [i for i, token in enumerate(tokens) if not i or self._starts_word[token]]
-        words = []
-        for first, after in itertools.pairwise([*firsts, len(tokens)]):
-            end = min(times[after], times[after - 1] + _WORD_TAIL_SECONDS)
-            end = max(end, times[first] + seconds)
-            texts = self.tokenizer.decode(tokens[first:after]).split()
-            words += [Word(text, round(times[first], 3), round(end, 3)) for text in texts]
-        return words
-
     @torch.no_grad()
     def from_frames(
-        self, frames: Tensor, lengths: Tensor, starts: Sequence[float] | None = None
+        self, frames: Tensor, lengths: Tensor, clips: Sequence[_Clip] | None = None
     ) -> list[Transcript]:
-        if self.config.beam == 1:
-            beams = [[best] for best in self.head.greedy_search(frames, lengths, self.config)]
-        else:
-            beams = self.head.beam_search(frames, lengths, self.config, self._hot_words)
-        rows = zip(beams, lengths.tolist(), starts or [0.0] * len(beams), strict=True)
-        return [self._transcript(*row) for row in rows]
+        """`clips` are what the frames were made of, if that is known."""
+        with self.model.autocast():
+            if self.config.beam == 1:
+                beams = [[best] for best in self.head.greedy_search(frames, lengths, self.config)]
+            else:
+                beams = self.head.beam_search(frames, lengths, self.config, self._hot_words)
+            rows = zip(beams, frames, lengths.tolist(), clips or [None] * len(beams), strict=True)
+            return [self._transcript(beam, row[:length], clip) for beam, row, length, clip in rows]
 
-    def _transcript(self, hypotheses: list[Hypothesis], frames: int, start: float) -> Transcript:
+    def from_batch(
+        self, frames: Tensor, lengths: Tensor, audio: Tensor, audio_lengths: Tensor
+    ) -> list[Transcript]:
+        rows = zip(audio.numpy(), audio_lengths.tolist(), strict=True)
+        return self.from_frames(frames, lengths, [_Clip("", 0.0, x[:length]) for x, length in rows])
+
+    def _transcript(
+        self, hypotheses: list[Hypothesis], frames: Tensor, clip: _Clip | None
+    ) -> Transcript:
+        heard = len(frames)
+        if clip and self.head.invents_text:
+            if self.config.guards and np.abs(clip.samples).max(initial=0) < _SILENT_PEAK:
+                hypotheses = [Hypothesis([], [], 0.0 if self.config.beam > 1 else None)]
+            # The rest of the frames are those of silence that the features added.
+            seconds = len(clip.samples) / self.model.sample_rate
+            heard = min(heard, int(seconds / self.model.frame_seconds))
+        text, best, alternatives = self._ranked(hypotheses)
+        words = []
+        if self._times_words:
+            timed = self.head.timed(best, frames, heard, self.config)
+            words = self.words(timed, heard, clip.start if clip else 0.0)
+        return Transcript(text, words, alternatives, best.language)
+
+    def _ranked(
+        self, hypotheses: list[Hypothesis]
+    ) -> tuple[str, Hypothesis, list[tuple[str, float]]]:
+        """The best text and its hypothesis, and each text's score."""
         by_text: dict[str, Hypothesis] = {}
         scores: dict[str, float] = {}
         for hypothesis in hypotheses:  # several sequences of tokens may spell one text
@@ -125,56 +148,70 @@ class Decoder:
             scores = dict(zip(scores, self._rescore(list(scores.items())), strict=True))
         ranked = sorted(scores, key=lambda text: -scores[text])
         best = next(iter(ranked or by_text))
-        alternatives = [(text, scores[text]) for text in ranked]
-        return Transcript(best, self.words(by_text[best], frames, start), alternatives)
+        return best, by_text[best], [(text, scores[text]) for text in ranked]
 
     @torch.no_grad()
     def _from_clips(self, clips: Iterable[_Clip]) -> list[Transcript]:
-        starts = []
-        waveforms = []
+        heard = []
         for name, start, samples in clips:
-            heard = self.model.heard_part(samples, name)
-            starts.append(start + heard.start / self.model.sample_rate)
-            waveforms.append(samples[heard])
-        frames, lengths = self.model(*pad(waveforms, torch.float32))
-        return self.from_frames(frames, lengths, starts)
+            part = self.model.heard_part(samples, name)
+            heard.append(_Clip(name, start + part.start / self.model.sample_rate, samples[part]))
+        frames, lengths = self.model(*pad([clip.samples for clip in heard], torch.float32))
+        return self.from_frames(frames, lengths, heard)
 
-    def _in_batches(self, seconds: np.ndarray, clip: Callable[[int], _Clip]) -> list[Transcript]:
+    def _in_batches(
+        self, seconds: np.ndarray, clip: Callable[[int], _Clip], advance: Advance
+    ) -> list[Transcript]:
         """Transcribes clips of these lengths. `clip(index)` loads one when its batch is due."""
         transcripts: dict[int, Transcript] = {}
-        for batch in inference_batches(seconds, self.model.device):
+        for batch in self.model.inference_batches(seconds):
             transcripts.update(zip(batch, self._from_clips(map(clip, batch)), strict=True))
+            advance(float(seconds[batch].sum()))
         return [transcripts[index] for index in range(len(seconds))]
 
-    def from_long(self, recording: Recording) -> Transcript:
-        """Transcribes a recording segment by segment.
+    def _from_segments(self, clips: list[_Clip], advance: Advance) -> list[Transcript]:
+        seconds = np.array([len(clip.samples) / self.model.sample_rate for clip in clips])
+        return self._in_batches(seconds, clips.__getitem__, advance)
 
-        Alternative k joins the kth alternative of each segment, or its last if it has fewer.
-        """
+    def _segments(self, recording: Recording) -> Iterator[list[_Clip]]:
+        """Some at a time."""
         rate = self.model.sample_rate
-        segments = cut_at_pauses(recording.blocks(rate), rate, self.config.segment_seconds)
+        longest = min(self.config.segment_seconds, self.head.longest_seconds)
+        segments = cut_at_pauses(recording.blocks(rate), rate, longest)
+        if self.model.frontend.is_padded:  # a short segment would cost as much as a long one
+            segments = filled(segments, int(longest * rate))
         clips = (_Clip(recording.name, start, samples) for start, samples in segments)
-        parts: list[Transcript] = []
         while some := list(itertools.islice(clips, _SEGMENTS_AT_A_TIME)):
-            seconds = np.array([len(clip.samples) / rate for clip in some])
-            parts += self._in_batches(seconds, some.__getitem__)
-        alternatives = []
-        for rank in range(max(len(part.alternatives) for part in parts)):
-            texts, scores = zip(*(part.alternatives[: rank + 1][-1] for part in parts), strict=True)
-            alternatives.append((clean_text(" ".join(texts)), sum(scores)))
-        text = clean_text(" ".join(part.text for part in parts))
-        return Transcript(text, [word for part in parts for word in part.words], alternatives)
+            yield some
+
+    def from_long(self, recording: Recording, advance: Advance = _unwatched) -> Transcript:
+        """Transcribes a recording segment by segment, all in the language that most of it is in."""
+        decoder = self
+        parts: list[Transcript] = []
+        for clips in self._segments(recording):
+            some = decoder._from_segments(clips, advance)
+            languages = Counter(x.language for x in some if x.language and x.text)
+            if decoder is self and languages:
+                ((language, _),) = languages.most_common(1)
+                decoder = self._in_language(language)
+                strays = [i for i, x in enumerate(some) if x.text and x.language != language]
+                again = decoder._from_segments([clips[i] for i in strays], _unwatched)
+                for index, transcript in zip(strays, again, strict=True):
+                    some[index] = transcript
+            parts += some
+        return joined(parts, decoder.config.language)
 
     def from_recordings(self, recordings: Sequence[Recording]) -> list[Transcript]:
         seconds = np.array([recording.seconds() for recording in recordings])
-        is_long = seconds > self.config.whole_seconds
+        is_long = seconds > self.whole_seconds
         short = list(itertools.compress(recordings, ~is_long))
 
         def clip(index: int) -> _Clip:
             return _Clip(short[index].name, 0.0, short[index].read(self.model.sample_rate))
 
-        of_short = iter(self._in_batches(seconds[~is_long], clip))
-        return [
-            self.from_long(recording) if long else next(of_short)
-            for recording, long in zip(recordings, is_long, strict=True)
-        ]
+        with progress("Transcribing", float(seconds.sum())) as advance:
+            of_short = iter(self._in_batches(seconds[~is_long], clip, advance))
+            return [
+                self.from_long(recording, advance) if long else next(of_short)
+                for recording, long in zip(recordings, is_long, strict=True)
+            ]

@@ -1,6 +1,5 @@
 """Scores a recogniser on a corpus."""
 
-import functools
 import heapq
 import math
 from collections.abc import Iterator
@@ -15,16 +14,19 @@ from elocute.data.corpus import Corpus, read_scored
 from elocute.data.error_rates import ErrorCounts
 from elocute.data.example import normalize_text
 from elocute.data.recordings import FileRecording
-from elocute.data.sampler import inference_batches
 from elocute.errors import ElocuteError
 from elocute.messages import log
+from elocute.progress import progress
 from elocute.shard import WHOLE, Shard
-from elocute.speech.asr.decoder import Decoder, Transcript
+from elocute.speech.asr import normalizers
+from elocute.speech.asr.decoder import Decoder
+from elocute.speech.asr.transcript import Transcript
 from elocute.speech.encoding import encode, fitting_rows, load_for_scoring
 from elocute.task.config import Scorer
 from elocute.task.evaluation import WORST_SAMPLES, Evaluation, Metrics, Sample
 
 METRICS: Metrics = {"wer": "min", "cer": "min", "loss": "min"}
+_STYLE_MATTERS = 0.7  # of the errors remain without case and punctuation
 
 
 class Decoded(NamedTuple):
@@ -39,19 +41,23 @@ def _decode_batch(decoder: Decoder, corpus: Corpus, indices: np.ndarray) -> Deco
     if not batch.examples:
         return Decoded({})
     frames, lengths = encode(model, batch)
-    transcripts = dict(zip(indices.tolist(), decoder.from_frames(frames, lengths), strict=True))
-    rows = fitting_rows(model, decoder.head.frames_needed, batch).nonzero()[:, 0]
+    heard = decoder.from_batch(frames, lengths, batch.audio, batch.audio_lengths)
+    transcripts = dict(zip(indices.tolist(), heard, strict=True))
+    fits = fitting_rows(model, decoder.head.frames_needed, batch)
+    rows = (fits & (batch.token_lengths <= decoder.head.most_tokens)).nonzero()[:, 0]
     if not len(rows):
         return Decoded(transcripts)
     fitting = batch.select(rows)
     targets = fitting.tokens.to(model.device), fitting.token_lengths.to(model.device)
-    losses = decoder.head.loss(frames[rows], lengths[rows], *targets)
+    with model.autocast():
+        losses = decoder.head.loss(frames[rows], lengths[rows], *targets)
     return Decoded(transcripts, losses.sum().item(), len(rows))
 
 
 @torch.no_grad()
 def decode_corpus(decoder: Decoder, corpus: Corpus, shard: Shard = WHOLE) -> Iterator[Decoded]:
-    is_long = corpus.seconds > decoder.config.whole_seconds
+    decoder = decoder.without_words()
+    is_long = corpus.seconds > decoder.whole_seconds
     for index in shard.of(np.flatnonzero(is_long)).tolist():
         try:
             yield Decoded({index: decoder.from_long(FileRecording.of(corpus[index]))})
@@ -61,7 +67,7 @@ def decode_corpus(decoder: Decoder, corpus: Corpus, shard: Shard = WHOLE) -> Ite
             )
     short = np.flatnonzero(~is_long)
     size = corpus.config.valid_batch_size
-    for batch in shard.of(inference_batches(corpus.seconds[short], decoder.model.device, size)):
+    for batch in shard.of(decoder.model.inference_batches(corpus.seconds[short], size)):
         yield _decode_batch(decoder, corpus, short[batch])
 
 
@@ -70,10 +76,12 @@ def _texts_and_loss(decoder: Decoder, corpus: Corpus, shard: Shard) -> tuple[dic
     texts: dict[int, str] = {}
     losses = []
     scored = 0
-    for decoded in decode_corpus(decoder, corpus, shard):
-        texts |= {index: transcript.text for index, transcript in decoded.transcripts.items()}
-        losses.append(decoded.loss)
-        scored += decoded.scored
+    with progress("Scoring", float(corpus.seconds.sum()) / shard.count) as advance:
+        for decoded in decode_corpus(decoder, corpus, shard):
+            texts |= {index: transcript.text for index, transcript in decoded.transcripts.items()}
+            losses.append(decoded.loss)
+            scored += decoded.scored
+            advance(float(corpus.seconds[list(decoded.transcripts)].sum()))
     for others in shard.gather(dict(texts)):
         texts |= others
     loss = sum(shard.gather(sum(losses)))
@@ -81,8 +89,13 @@ def _texts_and_loss(decoder: Decoder, corpus: Corpus, shard: Shard) -> tuple[dic
     return texts, loss / scored if scored else math.nan
 
 
-def evaluate(decoder: Decoder, corpus: Corpus, shard: Shard = WHOLE) -> Evaluation:
-    """Error rates against the text as written, and the exact loss per utterance that has one."""
+def evaluate(
+    decoder: Decoder,
+    corpus: Corpus,
+    shard: Shard = WHOLE,
+    normalize: normalizers.Normalizer = str,
+) -> Evaluation:
+    """Error rates, and the exact loss per utterance that has one. `normalize` sees both texts."""
     texts, loss = _texts_and_loss(decoder, corpus, shard)
     counts = ErrorCounts()
     data = corpus.config
@@ -90,9 +103,10 @@ def evaluate(decoder: Decoder, corpus: Corpus, shard: Shard = WHOLE) -> Evaluati
     samples = []
     for index, example in enumerate(corpus):
         output = normalize_text(texts.get(index, ""), data.lowercase, data.strip_punctuation)
-        errors = counts.add(example.text, output)
-        samples.append(Sample(str(example), example.text, output, errors.word_edits))
-        row = {"origin": example.origin, "path": example.audio, "reference": example.text}
+        reference, output = normalize(example.text), normalize(output)
+        errors = counts.add(reference, output)
+        samples.append(Sample(str(example), reference, output, errors.word_edits))
+        row = {"origin": example.origin, "path": example.audio, "reference": reference}
         rows.append(row | {"text": output} | errors.of_words())
     total = counts.total()
     return Evaluation(
@@ -103,5 +117,28 @@ def evaluate(decoder: Decoder, corpus: Corpus, shard: Shard = WHOLE) -> Evaluati
     )
 
 
-def corpus_scorer(decoder: Decoder, data: AudioDataConfig, paths: list[Path]) -> Scorer:
-    return functools.partial(evaluate, decoder, read_scored(data, paths))
+def _warn_of_style(result: Evaluation) -> None:
+    plain = ErrorCounts()
+    for row in result.rows:
+        plain.add(normalizers.basic(row["reference"]), normalizers.basic(row["text"]))
+    if (wer := plain.total().wer) < _STYLE_MATTERS * result.metrics["wer"]:
+        log.warning(
+            "many of the errors are of case or punctuation; --normalize gives a WER of %.1f%%",
+            100 * wer,
+        )
+
+
+def corpus_scorer(
+    decoder: Decoder,
+    data: AudioDataConfig,
+    paths: list[Path],
+    normalize: normalizers.Normalizer = str,
+) -> Scorer:
+    corpus = read_scored(data, paths)
+
+    def score() -> Evaluation:
+        result = evaluate(decoder, corpus, normalize=normalize)
+        _warn_of_style(result)
+        return result
+
+    return score

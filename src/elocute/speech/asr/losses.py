@@ -27,13 +27,12 @@ def head_sums(
 
     Leaving it out could leave one process with no gradient for the head, which FSDP cannot take.
     """
-    tokens = batch.tokens.to(model.device, non_blocking=True)
     sums = {}
     for head in heads:
         fits = fitting_rows(model, head.frames_needed, batch)
-        token_lengths = (batch.token_lengths * fits).to(model.device, non_blocking=True)
+        token_lengths = batch.token_lengths * fits
         counts = fits.to(model.device, non_blocking=True)
-        for name, losses in head.training_losses(frames, lengths, tokens, token_lengths).items():
+        for name, losses in head.batch_losses(frames, lengths, batch, token_lengths).items():
             if losses.shape != counts.shape:
                 raise ElocuteError(
                     f"the head {head.kind} gives a loss of the shape {list(losses.shape)} for "

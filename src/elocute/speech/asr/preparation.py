@@ -1,32 +1,48 @@
 """What a new recogniser starts from: a tokenizer, and perhaps an earlier model's weights."""
 
 from collections import Counter
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from elocute.data.corpus import Corpus
-from elocute.data.tokenizers import (
-    Tokenizer,
-    TokenizerConfig,
-    read_tokenizer,
-    tokenizer_among,
-    train_tokenizer,
-    uncovered,
-)
+from elocute.data.tokenizers.base import Tokenizer, uncovered
+from elocute.data.tokenizers.stored import read_tokenizer, tokenizer_among
+from elocute.data.tokenizers.symbols import Symbols
+from elocute.data.tokenizers.training import train_tokenizer
+from elocute.data.tokenizers.whisper import WhisperTokenizer
 from elocute.errors import listing
 from elocute.importers.source import Source
 from elocute.messages import log
 from elocute.speech.asr.recognizer import Recognizer
 
+if TYPE_CHECKING:
+    from elocute.speech.asr.config import AsrConfig
+
 _TEXT_UTTERANCES = 200_000
 
 
-def make_tokenizer(config: TokenizerConfig, corpus: Corpus, source: Source | None) -> Tokenizer:
+def offered_tokenizer(asr: "AsrConfig", source: Source | None) -> Tokenizer | None:
+    """The source's, if this run may keep it."""
+    config = asr.tokenizer
+    if not source or not config.inherit or config.path:
+        return None
+    theirs = tokenizer_among(source.files, source.name)
+    is_usable = any(head.takes_whisper_tokens for head in asr.model.heads.values())
+    if isinstance(theirs, WhisperTokenizer) and not is_usable and config.inherit == "auto":
+        return None
+    return theirs
+
+
+def make_tokenizer(asr: "AsrConfig", corpus: Corpus, source: Source | None) -> Tokenizer:
+    config = asr.tokenizer
     characters: Counter[str] = Counter()
     for example in corpus:
         characters.update(example.text)
-    inherited = tokenizer_among(source.files, source.name) if source and config.inherit else None
+    inherited = offered_tokenizer(asr, source)
+    if isinstance(inherited, Symbols) and config.inherit == "auto":
+        inherited = inherited.adapted_to(characters)
     if config.path:
         tokenizer = read_tokenizer(config.path)
     elif inherited and (config.inherit is True or not uncovered(inherited, characters)):
@@ -55,9 +71,13 @@ def weights_for_vocabulary(model: Recognizer, source: Source) -> dict[str, Tenso
     """The source's weights. Under a new vocabulary, the tokens that both have keep their rows."""
     theirs = tokenizer_among(source.files, source.name)
     pieces = model.tokenizer.pieces()
-    if theirs is None or theirs.pieces() == pieces:
+    old_pieces = theirs.pieces() if theirs else pieces
+    patterns = tuple(start for head in model.heads.values() for start in head.token_patterns())
+    if old_pieces == pieces or not any(name.startswith(patterns) for name in source.weights):
         return source.weights
-    old_ids = {piece: id_ for id_, piece in enumerate(theirs.pieces())}
+    # A letter that the source has only in the other case takes that one's row.
+    old_ids = {piece.swapcase(): id_ for id_, piece in enumerate(old_pieces) if len(piece) == 1}
+    old_ids |= {piece: id_ for id_, piece in enumerate(old_pieces)}
     pairs = torch.tensor([(id_, old_ids[x]) for id_, x in enumerate(pieces) if x in old_ids])
     log.info("The vocabulary is new; %d of its %d tokens are known.", len(pairs), len(pieces))
     weights = dict(source.weights)
@@ -69,7 +89,9 @@ def weights_for_vocabulary(model: Recognizer, source: Source) -> dict[str, Tenso
             if not head.token_rows:
                 del weights[name]
                 continue
-            lacks_blank = len(pieces) - len(fresh[name])  # 1 for an embedding with no row for it
-            new_rows, old_rows = (pairs[lacks_blank:] - lacks_blank).T
-            weights[name] = fresh[name].cpu().index_copy(0, new_rows, weights[name][old_rows])
+            # 1 for an embedding with no row for blank.
+            offsets = len(pieces) - len(fresh[name]), len(old_pieces) - len(weights[name])
+            new_rows, old_rows = (pairs[max(offsets) :] - torch.tensor(offsets)).T
+            known = weights[name][old_rows].float()
+            weights[name] = fresh[name].cpu().index_copy(0, new_rows, known)
     return weights

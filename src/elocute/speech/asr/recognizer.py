@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 from elocute.config.section import revised
-from elocute.data.recordings import Audio, recordings_of
-from elocute.data.tokenizers import Tokenizer
+from elocute.data.recordings import Audio, Recording, recordings_of
+from elocute.data.tokenizers.base import Tokenizer
 from elocute.errors import ElocuteError
-from elocute.speech.asr.decoder import Decoder, Rescorer, Transcript
+from elocute.speech.asr.decoder import Decoder, Rescorer
 from elocute.speech.asr.streaming import Stream
+from elocute.speech.asr.transcript import Transcript
 from elocute.speech.encoders.base import Encoder
 from elocute.speech.features.base import Frontend
 from elocute.speech.heads.base import Head
@@ -76,6 +77,9 @@ class Recognizer(SpeechModel):
         beam: int | None = None,
         hot_words: Sequence[str] | None = None,
         head: str | None = None,
+        language: str | None = None,
+        translate: bool | None = None,
+        prompt: str | None = None,
     ) -> list[Transcript]:
         """Each recording's `text`, its `words` with their times, and a beam's `alternatives`.
 
@@ -86,9 +90,13 @@ class Recognizer(SpeechModel):
             beam: hypotheses to keep. By default, the run's `decode.beam`.
             hot_words: words and phrases to favour.
             head: which head decodes, such as "ctc".
+            language: for Whisper, what is spoken, such as "fr". By default it is detected.
+            translate: for Whisper, write English whatever is spoken.
+            prompt: for Whisper, text that suggests names and a style.
         """
-        decoder = self.decoder(revised(self.decode, beam=beam, hot_words=hot_words, head=head))
-        return decoder.from_recordings(recordings_of(paths, sample_rate or self.sample_rate))
+        decode = revised(self.decode, beam=beam, hot_words=hot_words, head=head)
+        decode = revised(decode, language=language, translate=translate, prompt=prompt)
+        return self.decoder(decode).from_recordings(self._recordings(paths, sample_rate))
 
     def transcribe(
         self,
@@ -98,12 +106,18 @@ class Recognizer(SpeechModel):
         beam: int | None = None,
         hot_words: Sequence[str] | None = None,
         head: str | None = None,
+        language: str | None = None,
+        translate: bool | None = None,
+        prompt: str | None = None,
     ) -> list[str]:
         """As `recognize`, but gives only the text of each recording."""
-        transcripts = self.recognize(
-            paths, sample_rate=sample_rate, beam=beam, hot_words=hot_words, head=head
-        )
-        return [transcript.text for transcript in transcripts]
+        decode = revised(self.decode, beam=beam, hot_words=hot_words, head=head)
+        decode = revised(decode, language=language, translate=translate, prompt=prompt)
+        decoder = self.decoder(decode).without_words()
+        return [x.text for x in decoder.from_recordings(self._recordings(paths, sample_rate))]
+
+    def _recordings(self, audio: Iterable[Audio], sample_rate: int | None) -> list[Recording]:
+        return recordings_of(audio, sample_rate or self.sample_rate)
 
     def stream(self, sample_rate: int | None = None, *, head: str | None = None) -> Stream:
         """Starts an utterance whose audio is given bit by bit, at this rate or the model's."""

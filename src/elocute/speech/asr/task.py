@@ -3,14 +3,15 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from elocute.data.batching import SpeechBatch
-from elocute.data.tokenizers import save_tokenizer
+from elocute.data.tokenizers.stored import save_tokenizer
 from elocute.importers.source import Source
 from elocute.shard import Shard
 from elocute.speech.asr import evaluation, losses, preparation
 from elocute.speech.asr.recognizer import Recognizer
+from elocute.speech.demands import Demands
 from elocute.speech.encoding import encode
 from elocute.speech.feed import warn_of
 from elocute.speech.heads.base import Head
@@ -29,12 +30,20 @@ class RecognitionTask(SpeechTask):
 
     def prepare(self, source: Source | None) -> None:
         super().prepare(source)
-        tokenizer = preparation.make_tokenizer(self.config.tokenizer, self.train_corpus, source)
+        tokenizer = preparation.make_tokenizer(self.config, self.train_corpus, source)
         save_tokenizer(tokenizer, self.context.folder)
 
     def setup(self, model: Recognizer) -> None:
         main, *auxiliary = model.heads.values()
-        self.lay_out(model, model.tokenizer.encode, main.frames_needed)
+        heads = model.heads.values()
+        demands = Demands(
+            model.tokenizer.encode,
+            main.frames_needed,
+            longest_seconds=min(head.longest_seconds for head in heads),
+            most_tokens=min(head.most_tokens for head in heads),
+            windows=next(filter(None, (head.windows for head in heads)), None),
+        )
+        self.lay_out(model, demands)
         empty = np.flatnonzero(self.feed.target_counts == 0)
         warn_of(self.feed.corpus, empty, "%s utterance(s) have no text, and teach silence")
         for head in auxiliary:
@@ -70,6 +79,10 @@ class RecognitionTask(SpeechTask):
             tokens=micro_batch.tokens,
             token_lengths=micro_batch.token_lengths,
         )
+
+    def blocks(self) -> list[nn.Module]:
+        of_heads = (block for head in self.model.heads.values() for block in head.blocks_to_shard())
+        return [*super().blocks(), *of_heads]
 
     def validate(self, model: Recognizer, shard: Shard) -> Evaluation:
         return evaluation.evaluate(model.decoder(self.config.decode), self.valid_corpus, shard)

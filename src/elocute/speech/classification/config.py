@@ -36,8 +36,10 @@ class AudioClassificationConfig(SpeechTaskConfig):
         return corpus_scorer(model, self.data, self.classify, paths)
 
     def inherited(self, source: Source, chosen: Container[str]) -> dict[str, Any]:
-        if not source.is_speech or source.recipe:
-            raise ElocuteError(f"model.init: {source.name} is neither a speech run nor a wav2vec2")
+        if not source.is_speech or source.required:
+            raise ElocuteError(
+                f"model.init: {source.name} is neither a speech run nor a pretrained speech model"
+            )
         return source.settings
 
     def suitable_learning_rate(self) -> float:

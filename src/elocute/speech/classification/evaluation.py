@@ -13,7 +13,6 @@ from elocute.classification.classes import check_labels
 from elocute.classification.config import ClassifyConfig
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import Corpus, read_scored
-from elocute.data.sampler import inference_batches
 from elocute.data.text.labelled import label_keys
 from elocute.shard import WHOLE, Shard
 from elocute.speech.classification.model import AudioClassifier
@@ -27,7 +26,7 @@ def _logits(
     model: AudioClassifier, corpus: Corpus, shard: Shard
 ) -> Iterator[tuple[np.ndarray, Tensor]]:
     size = corpus.config.valid_batch_size
-    for indices in shard.of(inference_batches(corpus.seconds, model.device, size)):
+    for indices in shard.of(model.inference_batches(corpus.seconds, size)):
         batch, heard = load_for_scoring(model, corpus, indices, lambda _: [])
         if len(heard):
             yield heard, model.frame_logits(*encode(model, batch))

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from elocute.classification.classes import Prediction, predictions
 from elocute.data.padding import pad
 from elocute.data.recordings import Audio, Recording, recordings_of
-from elocute.data.sampler import inference_batches
 from elocute.errors import ElocuteError
 from elocute.layers import Dropout, length_mask, masked_mean
 from elocute.speech.encoders.base import Encoder
@@ -35,7 +34,8 @@ class AudioClassifier(SpeechModel):
 
     def frame_logits(self, frames: Tensor, lengths: Tensor) -> Tensor:
         mean = masked_mean(frames, length_mask(lengths, frames.shape[1]))
-        return self.classifier(self.dropout(mean))
+        with self.autocast():
+            return self.classifier(self.dropout(mean))
 
     def logits(self, audio: Tensor, lengths: Tensor) -> Tensor:
         """Samples [B, N] and their lengths -> logits [B, classes]."""
@@ -61,7 +61,7 @@ class AudioClassifier(SpeechModel):
         recordings = recordings_of(paths, sample_rate or self.sample_rate)
         seconds = np.array([recording.seconds() for recording in recordings])
         results: dict[int, Prediction] = {}
-        for batch in inference_batches(seconds, self.device):
+        for batch in self.inference_batches(seconds):
             waveforms = [self._waveform(recordings[index]) for index in batch]
             logits = self.logits(*pad(waveforms, torch.float32))
             results.update(zip(batch.tolist(), predictions(logits, self.labels), strict=True))

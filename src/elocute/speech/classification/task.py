@@ -14,6 +14,7 @@ from elocute.importers.source import Source
 from elocute.shard import Shard
 from elocute.speech.classification.evaluation import evaluate
 from elocute.speech.classification.model import AudioClassifier
+from elocute.speech.demands import Demands
 from elocute.speech.encoding import encode
 from elocute.speech.training import SpeechTask
 from elocute.task.evaluation import Evaluation
@@ -41,7 +42,7 @@ class AudioClassificationTask(SpeechTask):
         examples = itertools.chain(self.train_corpus, self.valid_corpus)
         classes.check_labels(((example.text, example.origin) for example in examples), model.labels)
         ids = {label: [id_] for id_, label in enumerate(model.labels)}
-        self.lay_out(model, ids.__getitem__, frames_needed=lambda _: 1)
+        self.lay_out(model, Demands(ids.__getitem__, frames_needed=lambda _: 1))
         seen = [example.text for example in self.feed.corpus]
         self._loss = ClassLoss(self.config.classify, model.labels, seen, model.device)
 

@@ -1,12 +1,13 @@
 """What a speech encoder is."""
 
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from torch import Tensor, nn
 
 from elocute.components import ENCODERS
 from elocute.config.marks import FREE, Needs
 from elocute.config.section import Component, Fraction
+from elocute.speech.advice import Advice, Situation
 from elocute.speech.encoders.normalizer import Normalizer
 from elocute.speech.features.base import Frontend
 
@@ -18,9 +19,10 @@ class EncoderConfig(Component):
     """
 
     registry = ENCODERS
+    is_pretrained: ClassVar[bool] = False  # so that any recipe fine-tunes it as `finetune` does
 
     kind: str = "conformer"
-    """Our Conformer, the MLPerf LSTM stack, or TensorFlowASR's Conformer."""
+    """Our Conformer, the MLPerf LSTM stack, TensorFlowASR's Conformer, or a pretrained one."""
     normalize: Literal["global", "utterance", "utterance_bins", "utterance_all", "none"] = "global"
     """By the training set's statistics; or by each utterance's mean, its mean and deviation in
     each bin, or those over all bins."""
@@ -30,6 +32,10 @@ class EncoderConfig(Component):
     def build(self, frontend: Frontend, dropout: float) -> "Encoder":
         """An encoder of features with `frontend.bins` values to a frame."""
         raise NotImplementedError
+
+    def advice(self, situation: Situation) -> Advice:
+        # What `finetune` should choose for this kind, in place of its general choices.
+        return Advice()
 
 
 class Chunking(NamedTuple):

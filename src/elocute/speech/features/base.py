@@ -21,7 +21,7 @@ class FeaturesConfig(Component):
     files: ClassVar[tuple[str, ...]] = ()  # that a run copies from `model.init` for `build`
 
     kind: str = "kaldi"
-    """A log-mel filterbank, or the pretrained encoder that `model.init` names."""
+    """A log-mel filterbank, or a part of the wav2vec2 model that `model.init` names."""
     sample_rate: Annotated[int, Field(ge=4000, le=192_000)] = 16_000
     """Audio is resampled to this."""
     trim_silence: bool = False
@@ -45,6 +45,7 @@ class Frontend(nn.Module):
     hop: int
     """Samples from one frame to the next."""
     is_pretrained = False  # its frames are an encoder's already, and need less subsampling
+    is_padded = False  # it pads every utterance to a window of one length
 
     def __init__(self, config: FeaturesConfig) -> None:
         super().__init__()

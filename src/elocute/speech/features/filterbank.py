@@ -1,6 +1,7 @@
 """What the log-mel filterbanks have in common."""
 
 import copy
+import math
 from typing import Annotated, Any, Self
 
 import torch
@@ -51,6 +52,18 @@ def mel_filters(bins: int, fft_size: int, rate: int, band: tuple[float, float]) 
     edges = torch.linspace(low, high, bins + 2, dtype=torch.float64)
     mels = _mel(torch.fft.rfftfreq(fft_size, 1 / rate, dtype=torch.float64))
     return (1 - (mels[:, None] - edges[1:-1]).abs() / (edges[1] - edges[0])).clamp_min(0).float()
+
+
+def slaney_filters(bins: int, fft_size: int, rate: int) -> Tensor:
+    """Triangles of equal area, on a scale that is linear up to 1 kHz, which is 15 on it."""
+    step = math.log(6.4) / 27
+    top = 15 + math.log(rate / 2000) / step
+    scale = torch.linspace(0, top, bins + 2, dtype=torch.float64)
+    edges = torch.where(scale < 15, scale * 1000 / 15, 1000 * torch.exp((scale - 15) * step))
+    hertz = torch.fft.rfftfreq(fft_size, 1 / rate, dtype=torch.float64)[:, None]
+    rising = (hertz - edges[:-2]) / edges.diff()[:-1]
+    falling = (edges[2:] - hertz) / edges.diff()[1:]
+    return (rising.minimum(falling).clamp_min(0) * 2 / (edges[2:] - edges[:-2])).float()
 
 
 class Filterbank(Frontend):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from elocute.config.section import Amount
-from elocute.speech.features.filterbank import Filterbank, FramingConfig
+from elocute.speech.features.filterbank import Filterbank, FramingConfig, slaney_filters
 
 _DITHER_PERIOD = 2**16
 
@@ -18,18 +18,6 @@ class MlperfFeaturesConfig(FramingConfig):
 
     def build(self, folder: Path, dropout: float) -> Filterbank:
         return MlperfFilterbank(self)
-
-
-def _slaney_filters(bins: int, fft_size: int, rate: int) -> Tensor:
-    """Triangles of equal area, on a scale that is linear up to 1 kHz, which is 15 on it."""
-    step = math.log(6.4) / 27
-    top = 15 + math.log(rate / 2000) / step
-    scale = torch.linspace(0, top, bins + 2, dtype=torch.float64)
-    edges = torch.where(scale < 15, scale * 1000 / 15, 1000 * torch.exp((scale - 15) * step))
-    hertz = torch.fft.rfftfreq(fft_size, 1 / rate, dtype=torch.float64)[:, None]
-    rising = (hertz - edges[:-2]) / edges.diff()[:-1]
-    falling = (edges[2:] - hertz) / edges.diff()[1:]
-    return (rising.minimum(falling).clamp_min(0) * 2 / (edges[2:] - edges[:-2])).float()
 
 
 class MlperfFilterbank(Filterbank):
@@ -44,7 +32,7 @@ class MlperfFilterbank(Filterbank):
         noise = torch.randn(_DITHER_PERIOD, generator=torch.Generator().manual_seed(0))
         self._hold(
             window=torch.sin(math.pi * phases) ** 2,
-            filters=_slaney_filters(self.bins, self.fft_size, self.sample_rate),
+            filters=slaney_filters(self.bins, self.fft_size, self.sample_rate),
             noise=config.dither * noise,
         )
 

@@ -1,14 +1,18 @@
 """What a recogniser's head is."""
 
+import math
+import sys
 from collections.abc import Sequence
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from torch import Tensor, nn
 
 from elocute.components import HEADS
 from elocute.config.marks import COMMON, FREE
 from elocute.config.section import Component, Positive
-from elocute.data.tokenizers import BLANK, Tokenizer
+from elocute.data.batching import SpeechBatch
+from elocute.data.tokenizers.base import BLANK, Tokenizer
+from elocute.data.windows import WindowsConfig
 from elocute.errors import ElocuteError
 from elocute.speech.graphs import SherpaModel, sherpa_refusal
 from elocute.speech.hot_words import HotWords
@@ -21,6 +25,7 @@ class HeadConfig(Component):
     """The keys under `model.head`, or `model.aux_heads.KIND`. Register a subclass to add a head."""
 
     registry = HEADS
+    takes_whisper_tokens: ClassVar[bool] = False  # for other heads, 50,000 tokens are too many
 
     kind: Annotated[str, COMMON] = "transducer"
     """What turns the encoder's frames into tokens."""
@@ -42,6 +47,11 @@ class Head(nn.Module):
     token_rows: ClassVar[tuple[str, ...]] = ()
     """Its modules that have a row for each token. Under a new vocabulary the known tokens keep
     their rows; a head that names none starts afresh."""
+    invents_text: ClassVar[bool] = False  # it may write words where there are none
+    longest_seconds = math.inf  # of audio at a time
+    most_tokens = sys.maxsize  # in a transcript
+    languages: Sequence[str] = ()  # that it tells apart
+    windows: WindowsConfig | None = None  # how its training utterances are laid out
 
     def __init__(self, config: HeadConfig) -> None:
         super().__init__()
@@ -80,12 +90,32 @@ class Head(nn.Module):
         """Each of those terms, for each utterance. By default, just `loss`."""
         return {self.kind: self.loss(frames, lengths, tokens, token_lengths)}
 
+    def batch_losses(
+        self, frames: Tensor, lengths: Tensor, batch: SpeechBatch, token_lengths: Tensor
+    ) -> dict[str, Tensor]:
+        # `training_losses`, for a head that needs more of the batch than its tokens.
+        targets = (x.to(frames.device, non_blocking=True) for x in (batch.tokens, token_lengths))
+        return self.training_losses(frames, lengths, *targets)
+
+    def blocks_to_shard(self) -> list[nn.Module]:
+        """Its repeated parts: the units of FSDP, of activation checkpointing and of LoRA."""
+        return []
+
     def frames_needed(self, tokens: Sequence[int]) -> int:
         """The fewest frames that can spell these tokens. `loss` is never given fewer."""
         return 1
 
     def start_from_prior(self, token_counts: Tensor, frames: int) -> None:
         """May set first weights from the training data: each token's count, and all the frames."""
+
+    def check_options(self, config: DecodeConfig) -> None:
+        """Raises if it cannot do as `config` asks."""
+        if asked := [key for key in ("language", "translate", "prompt") if getattr(config, key)]:
+            raise ElocuteError(f"this model takes no {asked[0]} option, which is Whisper's")
+
+    def detect_languages(self, frames: Tensor, lengths: Tensor) -> list[str]:
+        # Each utterance's, among `languages`.
+        raise NotImplementedError
 
     def greedy_search(
         self, frames: Tensor, lengths: Tensor, config: DecodeConfig
@@ -103,6 +133,12 @@ class Head(nn.Module):
         """Each utterance's hypotheses with their scores, the best first."""
         raise ElocuteError(f"the head {self.kind} has no beam search; use no beam or hot words")
 
+    def timed(
+        self, hypothesis: Hypothesis, frames: Tensor, heard: int, config: DecodeConfig
+    ) -> Hypothesis:
+        """For a head whose searches give no `frames`: finds them, among the first `heard`."""
+        return hypothesis
+
     def graphs(self, model: SpeechModel) -> list[Graph]:
         """The graphs of an ONNX export, from the features on. `model` is the whole recogniser."""
         raise ElocuteError(f"the head {self.kind} has no graphs to export")
@@ -111,7 +147,7 @@ class Head(nn.Module):
         """The graphs as sherpa-onnx wants them."""
         raise sherpa_refusal(f"it has nothing like the head {self.kind}")
 
-    def export_facts(self) -> dict[str, int]:
+    def export_facts(self) -> dict[str, Any]:
         """What `export.json` should say of how to decode."""
         return {}
 

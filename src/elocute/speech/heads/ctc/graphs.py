@@ -5,7 +5,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from elocute.data.tokenizers import BLANK
+from elocute.data.tokenizers.base import BLANK
 from elocute.speech.encoders.base import Chunking, ConformerCaches
 from elocute.speech.graphs import SherpaModel, encoder_graph, sample_features
 from elocute.speech.model import SpeechModel

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from elocute.data.tokenizers import BLANK, Tokenizer
+from elocute.data.tokenizers.base import BLANK, Tokenizer
 from elocute.speech.graphs import SherpaModel
 from elocute.speech.heads.base import Head, HeadConfig, log_prior
 from elocute.speech.heads.ctc import graphs

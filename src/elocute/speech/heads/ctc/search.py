@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from elocute.data.tokenizers import BLANK
+from elocute.data.tokenizers.base import BLANK
 from elocute.layers import length_mask
 from elocute.speech.hot_words import HotWords
 from elocute.speech.search import Hypothesis, extended_digest

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from elocute.data.tokenizers import BLANK
+from elocute.data.tokenizers.base import BLANK
 from elocute.speech.heads.transducer.greedy import Networks
 from elocute.speech.hot_words import HotWords
 from elocute.speech.search import DecodeConfig, Hypothesis, extended_digest

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from elocute.data.tokenizers import BLANK
+from elocute.data.tokenizers.base import BLANK
 from elocute.speech.heads.transducer.joiner import Joiner
 from elocute.speech.heads.transducer.predictors import Predictor
 from elocute.speech.search import DecodeConfig, Hypothesis

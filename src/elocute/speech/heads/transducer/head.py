@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from elocute.config.marks import FIXED, FREE, among
 from elocute.config.section import Amount, Fraction, Positive, Section, Size, nested
-from elocute.data.tokenizers import BLANK, Tokenizer
+from elocute.data.tokenizers.base import BLANK, Tokenizer
 from elocute.layers import dropout_rate
 from elocute.speech.graphs import SherpaModel, sherpa_refusal
 from elocute.speech.heads.base import Head, HeadConfig, log_prior

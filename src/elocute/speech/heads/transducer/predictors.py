@@ -9,7 +9,7 @@ from torch.nn import functional
 from elocute.components import PREDICTORS
 from elocute.config.marks import FREE, Needs
 from elocute.config.section import Component, Fraction, Size, nested
-from elocute.data.tokenizers import BLANK
+from elocute.data.tokenizers.base import BLANK
 from elocute.layers import Dropout
 from elocute.speech.recurrent import LSTMInitConfig, initialize_lstm, stacked_lstm
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from elocute.config.section import Size
-from elocute.data.tokenizers import BLANK
+from elocute.data.tokenizers.base import BLANK
 from elocute.layers import Dropout
 from elocute.speech.heads.transducer.predictors import Predictor, PredictorConfig, lstm_step
 from elocute.speech.recurrent import LSTM

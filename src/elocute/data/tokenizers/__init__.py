@@ -1,0 +1,1 @@
+"""A recogniser's text <-> token ids. Id 0 is blank, and never stands for text."""

@@ -1,0 +1,65 @@
+"""The vocabulary of a pretrained CTC model: letters as a rule, and a few tokens that are no text."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from elocute.data.tokenizers.base import BLANK, JSON_FILE, WORD_START, stored_as_json
+
+
+class Symbols:
+    kind = "symbols"
+    file_name = JSON_FILE
+
+    def __init__(
+        self, symbols: list[str], specials: list[str], unknown: int, language: str | None = None
+    ) -> None:
+        """`symbols` starts with blank. `language` is given if the model has several vocabularies."""
+        self.symbols = symbols
+        self.specials = specials
+        self.unknown = unknown
+        self.language = language
+        self._texts = ["" if symbol in specials else symbol for symbol in symbols]
+        self._ids = {text: id_ for id_, text in enumerate(self._texts) if text}
+        longest_first = sorted(self._ids, key=len, reverse=True)
+        self._pattern = re.compile("|".join([*map(re.escape, longest_first), "."]), re.DOTALL)
+
+    def __len__(self) -> int:
+        return len(self.symbols)
+
+    def _id_of(self, text: str) -> int:
+        """A vocabulary with letters of one case stands for both."""
+        return self._ids.get(text) or self._ids.get(text.swapcase(), self.unknown)
+
+    def encode(self, text: str) -> list[int]:
+        return [id_ for part in self._pattern.findall(text) if (id_ := self._id_of(part))]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return " ".join("".join(self._texts[id_] for id_ in ids).split())
+
+    def covers(self, character: str) -> bool:
+        return character in self._ids
+
+    def pieces(self) -> list[str]:
+        return ["<blk>", *(symbol.replace(" ", WORD_START) for symbol in self.symbols[BLANK + 1 :])]
+
+    def adapted_to(self, characters: Collection[str]) -> "Symbols":
+        """One that can write these characters, in which every symbol keeps its id.
+
+        Letters change their case if the text has only the other one. New characters come last.
+        """
+        letters = "".join(characters)
+        recase = str.lower if letters.islower() else str.upper if letters.isupper() else str
+        symbols = [x if x in self.specials else recase(x) for x in self.symbols]
+        if len(set(symbols)) < len(symbols):  # it has both cases
+            symbols = self.symbols
+        added = sorted(set(characters) - set(symbols))
+        return Symbols([*symbols, *added], self.specials, self.unknown, self.language)
+
+    def to_bytes(self) -> bytes:
+        return stored_as_json(
+            self.kind,
+            symbols=self.symbols,
+            specials=self.specials,
+            unknown=self.unknown,
+            language=self.language,
+        )

@@ -1,0 +1,105 @@
+"""Utterances laid out in 30 s windows, as Whisper meets them in other runtimes.
+
+Most utterances are trained on at their own length. A few are padded to a whole window, and a few
+fill one together with others, so that the model does not forget either.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from elocute.config.marks import FREE
+from elocute.config.section import Probability, Section
+
+_LONGEST_PAUSE_SECONDS = 0.5
+
+
+class WindowsConfig(Section):
+    """The keys under `model.head.windows`. They are for a head that has Whisper's tokenizer."""
+
+    default_effect = FREE
+
+    padded: Probability = 0.025
+    """How often an utterance is padded to 30 s, as other runtimes pad it."""
+    joined: Probability = 0.015
+    """How often others follow it until 30 s are full, as in a long recording."""
+    timed: Probability = 0.4
+    """How often its text has timestamps, which other runtimes need for long recordings."""
+
+    @model_validator(mode="after")
+    def _is_a_distribution(self) -> Self:
+        if self.padded + self.joined > 1:
+            raise ValueError("padded and joined must add up to 1 at most")
+        return self
+
+
+class Window(NamedTuple):
+    """How one training utterance is laid out."""
+
+    seconds: float | None  # that it is padded to
+    is_timed: bool
+    pause_seconds: float = 0.0  # between utterances
+    most_tokens: int = 0
+
+
+class Span(NamedTuple):
+    """An utterance within its window, in seconds."""
+
+    start: float
+    end: float | None  # None if the window ends first
+    tokens: int
+
+
+class Layout(NamedTuple):
+    """What one row of a batch holds."""
+
+    spans: tuple[Span, ...] = ()  # empty unless its text has timestamps
+    padding: int = 0  # samples
+
+
+def draw_window(
+    config: WindowsConfig, random: np.random.Generator, seconds: float, most_tokens: int
+) -> tuple[Window, bool]:
+    """The window, and whether other utterances should follow in it."""
+    form, timing, pause = random.random(3).tolist()
+    is_whole = form < config.padded + config.joined
+    pause_seconds = pause * _LONGEST_PAUSE_SECONDS
+    window = Window(
+        seconds if is_whole else None, timing < config.timed, pause_seconds, most_tokens
+    )
+    return window, form < config.joined
+
+
+def alone(window: Window | None, samples: int, tokens: list[int], rate: int) -> Layout:
+    """Of an utterance that keeps its own length."""
+    is_timed = window and window.is_timed
+    return Layout((Span(0.0, samples / rate, len(tokens)),) if is_timed else ())
+
+
+def lay_out(
+    window: Window, seconds: float, utterances: Iterable[tuple[np.ndarray, list[int]]], rate: int
+) -> tuple[np.ndarray, list[int], Layout]:
+    """The samples and tokens of a window that holds the first utterance, and any more that fit."""
+    (first, tokens), *others = utterances
+    audio = np.zeros(round(seconds * rate), np.float32)
+    spans: list[Span] = []
+    written: list[int] = []
+    start = 0
+    end = 0
+    for samples, text in [(first[: len(audio)], tokens), *others]:
+        room = len(audio) - start
+        is_cut = len(samples) > room
+        is_too_wordy = len(written) + len(text) + 2 * len(spans) > window.most_tokens
+        if spans and (is_too_wordy or room <= 0 or (is_cut and not window.is_timed)):
+            break
+        end = start + min(len(samples), room)
+        audio[start:end] = samples[:room]
+        if is_cut:
+            spans.append(Span(start / rate, None, 0))
+            break
+        spans.append(Span(start / rate, end / rate, len(text)))
+        written += text
+        start = end + round(window.pause_seconds * rate)
+    return audio, written, Layout(tuple(spans) if window.is_timed else (), len(audio) - end)

@@ -1,0 +1,23 @@
+"""Settings that fine-tuning chooses, each with its reason."""
+
+from typing import Any, NamedTuple
+
+
+class Situation(NamedTuple):
+    """What the choices depend on, beside the model."""
+
+    hours: float
+    """Of training data."""
+    is_classifier: bool
+
+
+class Choice(NamedTuple):
+    value: Any
+    reason: str
+
+
+class Advice(dict[str, Choice]):
+    """By dotted key."""
+
+    def add(self, key: str, value: Any, reason: str) -> None:
+        self[key] = Choice(value, reason)

@@ -1,0 +1,89 @@
+"""What a recogniser has heard, and when."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+from elocute.data.example import clean_text
+from elocute.data.subtitles import Word, to_subtitles
+from elocute.data.tokenizers.base import WORD_START, Tokenizer
+from elocute.speech.search import Hypothesis
+
+_WORD_TAIL_SECONDS = 0.3  # a token marks a moment within its sound, and not the end of it
+
+
+class _Heard(NamedTuple):
+    text: str
+    words: list[Word]
+    alternatives: list[tuple[str, float]]
+
+
+class Transcript(_Heard):
+    """What a recogniser has heard in one recording. It unpacks as its first three attributes."""
+
+    text: str
+    """All that was said."""
+    words: list[Word]
+    """Each word, with its times."""
+    alternatives: list[tuple[str, float]]
+    """A beam search's texts and their log-probabilities, the best first."""
+    language: str | None = None
+    """Whisper's code for what was spoken. Other models do not say."""
+
+    def __new__(
+        cls,
+        text: str,
+        words: list[Word],
+        alternatives: list[tuple[str, float]],
+        language: str | None = None,
+    ) -> Self:
+        transcript = super().__new__(cls, text, words, alternatives)
+        transcript.language = language
+        return transcript
+
+    def srt(self) -> str:
+        """As SRT subtitles."""
+        return to_subtitles(self.words, vtt=False)
+
+    def vtt(self) -> str:
+        """As WebVTT subtitles."""
+        return to_subtitles(self.words, vtt=True)
+
+
+def joined(parts: Sequence[Transcript], language: str | None) -> Transcript:
+    """Alternative k joins the kth alternative of each part, or its last if it has fewer."""
+    alternatives = []
+    for rank in range(max(len(part.alternatives) for part in parts)):
+        texts, scores = zip(*(part.alternatives[: rank + 1][-1] for part in parts), strict=True)
+        alternatives.append((clean_text(" ".join(texts)), sum(scores)))
+    text = clean_text(" ".join(part.text for part in parts))
+    return Transcript(text, [word for part in parts for word in part.words], alternatives, language)
+
+
+class WordTimer:
+    """Groups a hypothesis's tokens into words."""
+
+    def __init__(self, tokenizer: Tokenizer, frame_seconds: float) -> None:
+        self._tokenizer = tokenizer
+        self._seconds = frame_seconds
+
+    @functools.cached_property
+    def _starts_word(self) -> list[bool]:
+        return [piece.startswith(WORD_START) for piece in self._tokenizer.pieces()]
+
+    def __call__(self, hypothesis: Hypothesis, frames: int, start: float = 0.0) -> list[Word]:
+        """The utterance has so many `frames`, and begins `start` seconds into its recording."""
+        tokens = hypothesis.tokens
+        times = [start + self._seconds * frame for frame in (*hypothesis.frames, frames)]
+        firsts = [i for i, token in enumerate(tokens) if not i or self._starts_word[token]]
+        words = []
+        for first, after in itertools.pairwise([*firsts, len(tokens)]):
+            if hypothesis.ends:
+                end = start + self._seconds * hypothesis.ends[after - 1]
+            else:
+                end = min(times[after], times[after - 1] + _WORD_TAIL_SECONDS)
+            end = max(end, times[first] + self._seconds)
+            texts = self._tokenizer.decode(tokens[first:after]).split()
+            words += [Word(text, round(times[first], 3), round(end, 3)) for text in texts]
+        return words

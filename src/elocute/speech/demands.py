@@ -1,0 +1,16 @@
+"""What a model asks of the utterances that it is trained on."""
+
+import math
+import sys
+from typing import NamedTuple
+
+from elocute.data.windows import WindowsConfig
+from elocute.speech.encoding import FramesNeeded, Targets
+
+
+class Demands(NamedTuple):
+    targets: Targets
+    frames_needed: FramesNeeded
+    longest_seconds: float = math.inf
+    most_tokens: int = sys.maxsize
+    windows: WindowsConfig | None = None

@@ -1,0 +1,112 @@
+"""Whisper's encoder (Radford et al., 2022), run on each utterance's own length."""
+
+import math
+from typing import Annotated, Literal, Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor, nn
+from torch.nn import functional
+
+from elocute.config.marks import FIXED
+from elocute.config.section import Size
+from elocute.layers import length_mask
+from elocute.speech.advice import Advice, Situation
+from elocute.speech.encoders.base import Encoder, EncoderConfig
+from elocute.speech.features.base import Frontend
+from elocute.speech.transformer import Block, Masked, Packed, Scope, unpacked
+
+POSITIONS = 1500
+
+
+class WhisperEncoderConfig(EncoderConfig):
+    is_pretrained = True
+
+    blocks: Size = 4
+    """Transformer blocks."""
+    width: Size = 384
+    """Width of the blocks."""
+    heads: Size = 6
+    """Attention heads."""
+    expansion: Size = 4
+    """How many times wider the feed-forward layers are."""
+    output: Annotated[Literal["last", "all"], FIXED] = "last"
+    """`all` puts every block's frames side by side. The early ones know more of how things sound."""
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads or self.width % 2:
+            raise ValueError(f"width ({self.width}) must be even, and a multiple of the heads")
+        return self
+
+    def build(self, frontend: Frontend, dropout: float) -> Encoder:
+        return WhisperEncoder(self, frontend, dropout)
+
+    def advice(self, situation: Situation) -> Advice:
+        advice = Advice()
+        rate = 1e-4 * (384 / self.width) ** 1.5
+        advice.add("optim.lr", float(f"{rate:.2g}"), f"suits a Whisper of width {self.width}")
+        advice.add("model.dropout", 0.0, "Whisper was trained without")
+        if situation.is_classifier:
+            advice.add("model.encoder.output", "all", "the early blocks know more of sounds")
+        return advice
+
+
+def _sinusoids(width: int) -> Tensor:
+    rates = torch.exp(-math.log(10_000) * torch.linspace(0, 1, width // 2))
+    angles = torch.arange(POSITIONS)[:, None] * rates
+    return torch.cat([angles.sin(), angles.cos()], 1)
+
+
+class WhisperEncoder(Encoder):
+    """Audio of over 30 s is taken as several windows, which do not attend to one another."""
+
+    stride = 2
+    positions: Tensor
+
+    def __init__(self, config: WhisperEncoderConfig, frontend: Frontend, dropout: float) -> None:
+        super().__init__(config, frontend)
+        width = config.width
+        self._gives_all = config.output == "all"
+        self.width = width * config.blocks if self._gives_all else width
+        self.first_convolution = nn.Conv1d(frontend.bins, width, 3, padding=1)
+        self.second_convolution = nn.Conv1d(width, width, 3, stride=2, padding=1)
+        self.register_buffer("positions", _sinusoids(width))
+        sizes = width, config.heads, config.expansion
+        self.blocks = nn.ModuleList(Block(*sizes, dropout) for _ in range(config.blocks))
+        self.norm = nn.LayerNorm(width)
+
+    def _embedded(self, features: Tensor, is_real: Tensor | None = None) -> Tensor:
+        hidden = functional.gelu(self.first_convolution(features.transpose(1, 2)))
+        hidden = hidden if is_real is None else hidden * is_real[:, None]
+        x = functional.gelu(self.second_convolution(hidden)).transpose(1, 2)
+        return x + self.positions[torch.arange(x.shape[1], device=x.device) % POSITIONS]
+
+    def _through_blocks(self, x: Tensor, scope: Scope) -> Tensor:
+        earlier = []
+        for block in self.blocks[:-1]:
+            x = block(x, scope)
+            if self._gives_all:
+                earlier.append(functional.layer_norm(x, x.shape[-1:]))
+        last = self.norm(self.blocks[-1](x, scope))
+        return torch.cat([*earlier, last], -1) if earlier else last
+
+    def encode(self, normalized: Tensor, lengths: Tensor) -> Tensor:
+        if torch.compiler.is_exporting() or torch.jit.is_tracing():
+            return self._encode_padded(normalized, lengths)
+        rows = zip(normalized, lengths.clamp_min(1).tolist(), strict=True)
+        utterances = [self._embedded(row[None, :length]).squeeze(0) for row, length in rows]
+        windows = [len(window) for x in utterances for window in x.detach().split(POSITIONS)]
+        frames = self._through_blocks(torch.cat(utterances), Packed(windows, windows))
+        return unpacked(frames, [len(x) for x in utterances])
+
+    def _encode_padded(self, normalized: Tensor, lengths: Tensor) -> Tensor:
+        x = self._embedded(normalized, length_mask(lengths, normalized.shape[1]))
+        is_real = length_mask(self.output_lengths(lengths), x.shape[1])
+        window = torch.arange(x.shape[1]) // POSITIONS
+        sees = (is_real[:, None] & (window[:, None] == window)) | ~is_real[:, :, None]
+        return self._through_blocks(x, Masked(sees[:, None])) * is_real[:, :, None]
+
+    def encode_window(self, features: Tensor) -> Tensor:
+        """For a runtime that pads the audio itself: every frame of [B, T, F] counts."""
+        return self._through_blocks(self._embedded(features), Masked(None))

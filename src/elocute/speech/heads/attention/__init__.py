@@ -1,0 +1,1 @@
+"""The attention head: a Transformer decoder, which may be Whisper's."""

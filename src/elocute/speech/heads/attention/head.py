@@ -1,0 +1,273 @@
+"""The attention head: writes a transcript token by token, looking at the encoder's frames."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Annotated, Self
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+from torch.nn import functional
+
+from elocute.config.marks import FIXED, FREE
+from elocute.config.section import Count, Fraction, Size, nested
+from elocute.data.batching import SpeechBatch
+from elocute.data.tokenizers.base import Tokenizer
+from elocute.data.windows import Span, WindowsConfig
+from elocute.errors import ElocuteError
+from elocute.speech.graphs import SherpaModel
+from elocute.speech.heads.attention import graphs, guards, timing
+from elocute.speech.heads.attention.framing import NOT_LEARNT, WhisperFraming, framing_of
+from elocute.speech.heads.attention.network import Decoding, Network
+from elocute.speech.heads.attention.search import Path, Searcher
+from elocute.speech.heads.base import Head, HeadConfig
+from elocute.speech.hot_words import HotWords
+from elocute.speech.model import SpeechModel
+from elocute.speech.search import DecodeConfig, Hypothesis
+from elocute.speech.transformer import Packed, packed
+from elocute.task.graph import Graph
+
+_SPARE_POSITIONS = 8  # for the tokens before a transcript, and its timestamps
+
+
+class AttentionConfig(HeadConfig):
+    takes_whisper_tokens = True
+
+    blocks: Size = 2
+    """Transformer blocks, which are as wide as the encoder's frames."""
+    heads: Size = 4
+    """Attention heads."""
+    expansion: Size = 4
+    """How many times wider the feed-forward layers are."""
+    positions: Annotated[Size, Field(gt=_SPARE_POSITIONS)] = 448
+    """The most tokens in a transcript, with the few that come before it."""
+    alignment_heads: list[tuple[Count, Count]] = []
+    """Pairs of a block and a head whose attention gives word times. If empty, all the heads of the
+    later half of the blocks."""
+    language: Annotated[str | None, FIXED] = None
+    """Whisper's code for the language, such as `fr`. If null, fine-tuning detects it in the data,
+    and decoding in each recording."""
+    translate: Annotated[bool, FIXED] = False
+    """Whisper: the transcripts are translations into English."""
+    label_smoothing: Annotated[Fraction, FREE] = 0.0
+    """The probability that training spreads over the wrong tokens."""
+    windows: WindowsConfig = nested()
+
+    @model_validator(mode="after")
+    def _has_its_alignment_heads(self) -> Self:
+        if any(block >= self.blocks or head >= self.heads for block, head in self.alignment_heads):
+            raise ValueError("alignment_heads names a block or a head that there is not")
+        return self
+
+    def build(self, width: int, tokenizer: Tokenizer, dropout: float) -> Head:
+        if width % self.heads:
+            raise ElocuteError(
+                f"the attention head's {self.heads} heads must divide the encoder's width, {width}"
+            )
+        return AttentionHead(self, width, tokenizer, dropout)
+
+
+class AttentionHead(Head):
+    is_flat = True
+    token_rows = ("attention.embedding",)
+    invents_text = True
+
+    def __init__(
+        self, config: AttentionConfig, width: int, tokenizer: Tokenizer, dropout: float
+    ) -> None:
+        super().__init__(config)
+        self.config = config
+        self.framing = framing_of(tokenizer)
+        self.longest_seconds = self.framing.longest_seconds
+        self.most_tokens = config.positions - _SPARE_POSITIONS
+        self.languages = self.framing.languages
+        if isinstance(self.framing, WhisperFraming):
+            self.framing.check(config.language, config.translate)
+            self.windows = config.windows
+        elif config.language or config.translate:
+            raise ElocuteError("model.head.language and translate need Whisper's tokenizer")
+        sizes = config.model_dump(include={"positions", "blocks", "heads", "expansion"})
+        self.attention = Network(rows=self.framing.rows, width=width, dropout=dropout, **sizes)
+
+    def blocks_to_shard(self) -> list[nn.Module]:
+        return list(self.attention.blocks)
+
+    def check_options(self, config: DecodeConfig) -> None:
+        if isinstance(self.framing, WhisperFraming):
+            self.framing.check(config.language, config.translate)
+        else:
+            super().check_options(config)
+
+    def loss(
+        self, frames: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor
+    ) -> Tensor:
+        languages = [self.config.language] * len(frames)
+        if len(self.languages) > 1 and not self.config.language:
+            languages = [*self.detect_languages(frames, lengths)]
+        return self._losses(frames, lengths, tokens, token_lengths, [()] * len(frames), languages)
+
+    def batch_losses(
+        self, frames: Tensor, lengths: Tensor, batch: SpeechBatch, token_lengths: Tensor
+    ) -> dict[str, Tensor]:
+        spans = [layout.spans for layout in batch.layouts]
+        languages = [self.config.language] * len(frames)
+        losses = self._losses(frames, lengths, batch.tokens, token_lengths, spans, languages)
+        return {self.kind: losses}
+
+    def _losses(
+        self,
+        frames: Tensor,
+        lengths: Tensor,
+        tokens: Tensor,
+        token_lengths: Tensor,
+        spans: Sequence[Sequence[Span]],
+        languages: Sequence[str | None],
+    ) -> Tensor:
+        rows = zip(tokens.tolist(), token_lengths.tolist(), spans, languages, strict=True)
+        taught = [
+            self.framing.taught(ids[:count], times, language, self.config.translate)
+            for ids, count, times, language in rows
+        ]
+        frame_counts = lengths.clamp_min(1).tolist()
+        scope = Packed([len(x.inputs) for x in taught], frame_counts)
+        states = self.attention.on_transcripts(
+            [x.inputs for x in taught], packed(frames, frame_counts), scope
+        )
+        # The output layer is large, so it sees only the places that have something to learn.
+        targets = torch.tensor([target for x in taught for target in x.targets])
+        places = (targets != NOT_LEARNT).nonzero()[:, 0]
+        losses = functional.cross_entropy(
+            self.attention.logits(states.index_select(0, places.to(states.device))),
+            targets[places].to(states.device),
+            reduction="none",
+            label_smoothing=self.config.label_smoothing if self.training else 0.0,
+        )
+        counts = [len(x.targets) - x.targets.count(NOT_LEARNT) for x in taught]
+        return torch.stack([of_utterance.sum() for of_utterance in losses.split(counts)])
+
+    def _listen(self, decoding: Decoding, frames: Tensor) -> tuple[list[str], list[float]]:
+        """Each utterance's likeliest language, and the probability that nobody speaks."""
+        framing = self.framing
+        if not isinstance(framing, WhisperFraming):
+            return [""] * len(frames), [0.0] * len(frames)
+        starts = torch.full((len(frames), 1), framing.start, device=frames.device)
+        probabilities = self.attention.logits(decoding.advance(starts)).softmax(1)
+        decoding.restart()
+        best = probabilities[:, [*map(framing.special, self.languages)]].argmax(1).tolist()
+        return [self.languages[i] for i in best], probabilities[:, framing.no_speech].tolist()
+
+    @torch.no_grad()
+    def detect_languages(self, frames: Tensor, lengths: Tensor) -> list[str]:
+        return self._listen(Decoding(self.attention, frames, lengths), frames)[0]
+
+    def _prefix(self, language: str | None, config: DecodeConfig) -> list[int]:
+        translate = config.translate or self.config.translate
+        return self.framing.prefix(language, translate, config.prompt)
+
+    def _text(self, tokens: list[int]) -> str:
+        return self.framing.tokenizer.decode([row + self.framing.offset for row in tokens])
+
+    @torch.no_grad()
+    def _search(
+        self,
+        frames: Tensor,
+        lengths: Tensor,
+        config: DecodeConfig,
+        find: Callable[[Searcher, Decoding, Tensor], list[list[Path]]],
+    ) -> list[list[Hypothesis]]:
+        decoding = Decoding(self.attention, frames, lengths)
+        detected, no_speech = self._listen(decoding, frames)
+        languages = [config.language or self.config.language or x or None for x in detected]
+        prefixes = torch.tensor([self._prefix(x, config) for x in languages], device=frames.device)
+        room = self.config.positions - prefixes.shape[1]
+        searcher = Searcher(
+            self.attention,
+            self.framing,
+            min(config.max_tokens or room, room),
+            lambda tokens: config.guards and guards.is_stuck(self._text(tokens)),
+        )
+        beams = find(searcher, decoding, prefixes)
+        if config.guards:
+            for row, (paths, silence) in enumerate(zip(beams, no_speech, strict=True)):
+                if guards.is_silence(silence, paths[0]):
+                    beams[row] = [Path([], 0.0, has_ended=True)]
+            self._mend_loops(beams, searcher, frames, lengths, prefixes)
+        offset = self.framing.offset
+        return [
+            [Hypothesis([row + offset for row in x.tokens], [], x.score, language) for x in paths]
+            for paths, language in zip(beams, languages, strict=True)
+        ]
+
+    def _mend_loops(
+        self,
+        beams: list[list[Path]],
+        searcher: Searcher,
+        frames: Tensor,
+        lengths: Tensor,
+        prefixes: Tensor,
+    ) -> None:
+        """Samples anew where the best path loops. If every try does, the loop is cut off."""
+        looping = [row for row, x in enumerate(beams) if guards.is_loop(self._text(x[0].tokens))]
+        for temperature in guards.RETRY_TEMPERATURES:
+            if not looping:
+                return
+            decoding = Decoding(self.attention, frames[looping], lengths[looping])
+            paths = searcher.greedy(decoding, prefixes[looping], temperature)
+            for row, path in zip(looping.copy(), paths, strict=True):
+                if path.has_ended and not guards.is_loop(self._text(path.tokens)):
+                    beams[row] = [path]
+                    looping.remove(row)
+        for row in looping:
+            best = beams[row][0]
+            if not best.has_ended:  # otherwise the speaker may have said it so
+                beams[row] = [best._replace(tokens=guards.before_loop(best.tokens))]
+
+    def greedy_search(
+        self, frames: Tensor, lengths: Tensor, config: DecodeConfig
+    ) -> list[Hypothesis]:
+        def find(searcher: Searcher, decoding: Decoding, prefixes: Tensor) -> list[list[Path]]:
+            return [[path] for path in searcher.greedy(decoding, prefixes)]
+
+        return [
+            best._replace(score=None) for (best,) in self._search(frames, lengths, config, find)
+        ]
+
+    def beam_search(
+        self, frames: Tensor, lengths: Tensor, config: DecodeConfig, hot_words: HotWords
+    ) -> list[list[Hypothesis]]:
+        def find(searcher: Searcher, decoding: Decoding, prefixes: Tensor) -> list[list[Path]]:
+            return searcher.beam(decoding, prefixes, config.beam, hot_words)
+
+        return self._search(frames, lengths, config, find)
+
+    @property
+    def alignment_heads(self) -> list[tuple[int, int]]:
+        blocks = range(self.config.blocks // 2, self.config.blocks)
+        return self.config.alignment_heads or [*itertools.product(blocks, range(self.config.heads))]
+
+    @torch.no_grad()
+    def timed(
+        self, hypothesis: Hypothesis, frames: Tensor, heard: int, config: DecodeConfig
+    ) -> Hypothesis:
+        if not hypothesis.tokens:
+            return hypothesis
+        prefix = self._prefix(hypothesis.language, config.model_copy(update={"prompt": None}))
+        rows = [token - self.framing.offset for token in hypothesis.tokens]
+        firsts = timing.token_frames(
+            self.attention, self.alignment_heads, prefix, rows, frames, max(heard, 1)
+        )
+        return hypothesis._replace(frames=firsts[:-1], ends=firsts[1:])
+
+    def graphs(self, model: SpeechModel) -> list[Graph]:
+        return graphs.onnx_graphs(model)
+
+    def export_facts(self) -> dict[str, object]:
+        framing = self.framing
+        return {
+            "prefix": framing.prefix(self.config.language or "en", self.config.translate),
+            "end": framing.end,
+            "token_offset": framing.offset,
+        }
+
+    def sherpa_model(self, model: SpeechModel, streaming: bool) -> SherpaModel:
+        return graphs.sherpa_model(model, self.framing, self.config.language, self.config.translate)
