@@ -19,6 +19,7 @@ FEATURES = Registry(
         "tfasr": "speech.features.tfasr:TfasrFeaturesConfig",
         "whisper": "speech.features.whisper:WhisperFeaturesConfig",
         "wav2vec2": "speech.features.wav2vec2:Wav2Vec2Config",
+        "wav2vec2-convolutions": "speech.features.wav2vec2:ConvolutionsConfig",
     },
 )
 ENCODERS = Registry(
@@ -28,6 +29,7 @@ ENCODERS = Registry(
         "lstm": "speech.encoders.lstm:LSTMEncoderConfig",
         "tfasr": "speech.encoders.tfasr:TfasrEncoderConfig",
         "whisper": "speech.encoders.whisper:WhisperEncoderConfig",
+        "wav2vec2": "speech.encoders.wav2vec2:Wav2Vec2EncoderConfig",
     },
 )
 HEADS = Registry(
@@ -107,7 +109,7 @@ EXPORTERS = Registry(
         "onnx": "exporters.onnx:OnnxExporter",
         "sherpa-onnx": "speech.exporters.sherpa:SherpaExporter",
         "litert": "exporters.litert:LiteRTExporter",
-        "hf": "text.exporters.hugging_face:HuggingFaceExporter",
+        "hf": "exporters.hugging_face:HuggingFaceExporter",
     },
 )
 # Other programs' config files, by suffix.

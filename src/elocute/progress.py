@@ -1,4 +1,4 @@
-"""A bar for long work. It is drawn only on a terminal, and only once the work proves long."""
+"""A bar for long work. It is drawn only once the work proves long."""
 
 import contextlib
 import time
@@ -15,7 +15,7 @@ _SECONDS_BETWEEN_LINES = 60
 
 @contextlib.contextmanager
 def progress(description: str, total: float) -> Iterator[Callable[[float], None]]:
-    """Gives a function that counts some work as done. Away from a terminal it logs a line a minute."""
+    """Gives a function that counts work as done. With no terminal, it logs a line a minute."""
     console = Console(stderr=True)
     title = TextColumn(printable(description), markup=False)
     columns = title, BarColumn(), TaskProgressColumn(), TimeRemainingColumn()

@@ -6,7 +6,7 @@ from elocute.messages import log
 from elocute.store.folder import TRAINER_JOB, RunFolder
 from elocute.store.metrics_log import Record
 from elocute.store.objective import Objective
-from elocute.store.selection import ranked_steps
+from elocute.store.selection import candidate_steps
 from elocute.task.evaluation import format_scores
 
 
@@ -35,28 +35,25 @@ def report(folder: RunFolder) -> None:
 def warn_if_worse(folder: RunFolder, checkpoint: str | int) -> None:
     """Goes by the newest validation up to that checkpoint."""
     baseline = folder.baseline()
-    scores = folder.scores(TRAINER_JOB) if baseline else []
-    if not (baseline and scores):
+    if not baseline:
         return
-    by_step = {record["step"]: record for record in scores}
-    kept = folder.checkpoints.steps()
-    best = next((step for step in ranked_steps(folder, scores) if step in kept), None)
-    chosen = {"last": kept[-1], "best": best or 0}.get(str(checkpoint))
-    step = max(
-        (x for x in by_step if x <= (int(checkpoint) if chosen is None else chosen)), default=None
-    )
+    scores = {record["step"]: record for record in folder.scores(TRAINER_JOB)}
     objective = _objective(folder, baseline)
-
-    def is_worse(record: Record) -> bool:
-        return objective.cost(record[objective.key]) > objective.cost(baseline[objective.key])
-
-    if step is not None and is_worse(by_step[step]):
-        cure = "Keep that one, or train anew with more data or a lower optim.lr."
-        if best is not None and not is_worse(by_step[best]):
-            cure = f"Step {best:,} is not worse: use --checkpoint best."
-        log.warning(
-            "%s is worse on validation than the model that it started from: %s at step %s, "
-            "against %s. %s",
-            *(folder, _as_text(by_step[step], baseline), f"{step:,}"),
-            *(_as_text(baseline, baseline), cure),
-        )
+    untouched_cost = objective.cost(baseline[objective.key])
+    worse = [
+        step for step, cost in objective.costs(scores.values()).items() if cost > untouched_cost
+    ]
+    used = candidate_steps(folder, checkpoint)[0]
+    step = max((scored for scored in scores if scored <= used), default=None)
+    if step not in worse:
+        return
+    cure = "Keep that one, or train anew with more data or a lower optim.lr."
+    kept = set(folder.checkpoints.steps()) - set(worse)
+    if better := [other for other in objective.ranking(scores.values()) if other in kept]:
+        cure = f"Use --checkpoint {better[0]}, which is not."
+    log.warning(
+        "%s is worse on validation than the model that it started from: %s at step %s, against "
+        "%s. %s",
+        *(folder, _as_text(scores[step], baseline), f"{step:,}"),
+        *(_as_text(baseline, baseline), cure),
+    )

@@ -64,6 +64,10 @@ class Config:
         deciding = self._builder.deciding
         return {key for key, setting in deciding.items() if setting.author is Author.USER}
 
+    def settled_keys(self) -> set[str]:
+        """Those that fine-tuning must leave alone. A rate of 0 asks for one to be chosen."""
+        return self.chosen_keys() - (set() if self.engine.optim.lr else {"optim.lr"})
+
     def beginnings(self) -> Beginnings:
         """What a run must keep, so that the same command gives this config in any release."""
         deciding = self._builder.deciding

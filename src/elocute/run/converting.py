@@ -63,7 +63,7 @@ def to_run(
         model = config.task.build_model(folder.path)
         source.fill(model)
         weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}
-        job = provenance(draft) | {"converted_from": source.name}
+        job = provenance(draft) | {"converted_from": source.pinned or source.name}
         folder.begin_job(config.to_yaml(), config.beginnings(), job)
         folder.checkpoints.write(0, Checkpoint({"complete": True}, {"model": weights}))
 

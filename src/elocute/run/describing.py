@@ -54,6 +54,8 @@ def _of_run(folder: RunFolder) -> dict[str, Any]:
         "complete": is_complete,
         "converted_from": jobs[0].get("converted_from"),
         "written_by": jobs[-1].get("versions", {}).get("elocute"),
+        "started_from": jobs[-1].get("started_from"),
+        "untouched_validation": folder.baseline(),
         "last_validation": scores[-1] if scores else None,
         "best_validation": _best(folder, scores),
     }
@@ -91,7 +93,7 @@ def info(model: str | Path) -> dict[str, Any]:
         return {"name": str(model)} | _of_run(folder)
     source = read_source(str(model))
     return {
-        "name": source.name,
+        "name": source.pinned or source.name,
         "components": _components(source.settings),
         "weights": _sizes(source.weights),
         "files": list(source.files),
@@ -115,6 +117,10 @@ def _rows(facts: dict[str, Any]) -> Iterator[tuple[str, object]]:
     if "checkpoints" in facts:
         steps = ", ".join(map(str, facts["checkpoints"][-10:])) or "none yet"
         yield "checkpoints", f"{steps} ({'complete' if facts['complete'] else 'unfinished'})"
+    if facts.get("started_from"):
+        yield "started from", ", ".join(facts["started_from"])
+    if facts.get("untouched_validation"):
+        yield "before training", format_scores(facts["untouched_validation"])
     for key in ("last_validation", "best_validation"):
         if facts.get(key):
             yield key.replace("_", " "), _validation(facts[key])

@@ -16,13 +16,13 @@ from elocute.importers.source import Source
 from elocute.messages import log
 from elocute.run.config import Config
 from elocute.run.loading import model_of, placed
-from elocute.run.memory import advise_on_memory
+from elocute.run.memory import advise_on_memory, scale_for_adafactor
 from elocute.run.task_configs import ENGINE_KEYS, first_name, prefix_of
 from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.evaluation import evaluate
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.config import SpeechTaskConfig
-from elocute.speech.finetuning import Job, advise
+from elocute.speech.finetuning import Job, advise, hasten_new_layers
 from elocute.speech.training import SpeechTask
 from elocute.store.metrics_log import Record
 from elocute.task.evaluation import format_scores
@@ -54,7 +54,7 @@ class FineTuning:
         config, task = self._config, self._task
         classify = getattr(task, "classify", None)
         keys = label_keys(classify.label_column) if classify else TEXT_KEYS
-        users = config.chosen_keys()
+        users = config.settled_keys()
         job = Job(
             task,
             self._source,
@@ -65,13 +65,14 @@ class FineTuning:
             is_timed=bool(config.engine.train.minutes or config.engine.train.max_steps),
         )
         advice = advise(job)
-        advise_on_memory(advice, config.engine, self._source, self._device)
+        advise_on_memory(advice, config.engine, self._source, self._device, users)
+        hasten_new_layers(advice, job)
+        scale_for_adafactor(advice, config.engine)
         if config.engine.train.max_steps:
             advice.pop("train.max_epochs")
-        if not config.engine.optim.lr:
-            users -= {"optim.lr"}
         prefix = prefix_of(self._name)
         current = config.settings()
+        idle = idle_keys(config.entries())
         chosen = {
             prefix + key: choice
             for key, choice in advice.items()
@@ -80,15 +81,12 @@ class FineTuning:
         lines = [
             f"{key}={json.dumps(value, ensure_ascii=False)}  ({reason})"
             for key, (value, reason) in chosen.items()
-            if value != current.get(key) and not self._is_idle(key)
+            if value != current.get(key) and key not in idle
         ]
         log.info(
             "Chosen for this model and data; set any to overrule it:%s", listing(lines, most=40)
         )
         return {key: choice.value for key, choice in chosen.items()}
-
-    def _is_idle(self, key: str) -> bool:
-        return key in idle_keys(self._config.entries())
 
     def baseline(self, config: Config, task: SpeechTask) -> Record | None:
         """The untouched model's error rates, whatever its case and punctuation."""

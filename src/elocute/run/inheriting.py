@@ -1,5 +1,6 @@
 """Settings that a run learns as it starts, and keeps: the shape of `model.init`, a drawn seed."""
 
+import dataclasses
 import secrets
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from elocute.importers.source import Source
 from elocute.messages import log
 from elocute.run.config import Config, build_config
 from elocute.run.task_configs import first_name, prefix_of
+from elocute.task.config import TaskConfig
 
 LARGEST_DRAWN_SEED = 100_000
 Sources = dict[str | None, Source]  # by task
@@ -22,10 +24,15 @@ class Learnt(NamedTuple):
     chosen: dict[str, Any]  # by fine-tuning
 
 
+def _source_of(task: TaskConfig, name: str, with_progress: bool) -> Source:
+    source = read_source(name, with_progress, task.source_language)
+    return dataclasses.replace(task.form_of(source), pinned=source.pinned)
+
+
 def read_sources(config: Config) -> Sources:
     with_progress = config.engine.train.continue_init
     return {
-        name: task.form_of(read_source(task.model.init, with_progress, task.source_language))
+        name: _source_of(task, task.model.init, with_progress)
         for name, task in config.tasks.items()
         if task.model.init
     }
@@ -47,7 +54,9 @@ def settings_to_inherit(draft: Draft, sources: Sources) -> dict[str, Any]:
     for name, source in sources.items():
         inherited |= _from_source(asked, name, source)
     config = build_config(draft.followed_by(inherited, "model.init"))
-    if differences := changes(asked.entries(), config.entries()):
+    # Another kind has other keys, and there is no need to list them all.
+    kept = config.settings().keys() & asked.settings().keys()
+    if differences := [x for x in changes(asked.entries(), config.entries()) if x.key in kept]:
         log.info("model.init decides these settings:%s", listing([*map(str, differences)], most=30))
     return inherited
 
@@ -76,7 +85,7 @@ def inheriting(draft: Draft, learnt: Learnt) -> Config:
     """What the run chose or drew holds only while the user leaves it open."""
     asked = build_config(draft)
     engine = asked.engine
-    users = asked.chosen_keys() - (set() if engine.optim.lr else {"optim.lr"})
+    users = asked.settled_keys()
     is_open = {
         "train.seed": engine.train.seed < 0,
         "optim.lr": not engine.optim.lr,

@@ -21,25 +21,27 @@ def _gpu_bytes(device: torch.device) -> int | None:
 
 
 def advise_on_memory(
-    advice: Advice, engine: EngineConfig, source: Source, device: torch.device
+    advice: Advice, engine: EngineConfig, source: Source, device: torch.device, users: set[str]
 ) -> None:
+    """`users` are the keys that the user has set."""
     memory = _gpu_bytes(device)
     uses_lora = bool(engine.train.lora.rank)
-    optimizer = engine.optim.name
     if memory and engine.parallel.fsdp == 1:
         parameters = sum(tensor.numel() for tensor in source.weights.values())
         share = {way: size * parameters / memory for way, size in BYTES_PER_PARAMETER.items()}
         reason = f"to fit {parameters / 1e9:.2g} billion parameters in {memory / 2**30:.0f} GiB"
         if share["lora" if uses_lora else "adamw"] > _ROOMY:
             advice.add("train.activation_checkpointing", True, reason)
-        if not uses_lora and share["adafactor"] > _FOR_PARAMETERS:
+        if "train.lora.rank" not in users and share["adafactor"] > _FOR_PARAMETERS:
             advice.add("train.lora.rank", _LORA_RANK, reason)
             uses_lora = True
-        elif not uses_lora and share["adamw"] > _FOR_PARAMETERS and optimizer == "adamw":
-            optimizer = "adafactor"
-            advice.add("optim.name", optimizer, reason)
+        elif not uses_lora and share["adamw"] > _FOR_PARAMETERS and "optim.name" not in users:
+            advice.add("optim.name", "adafactor", reason)
     if uses_lora:
         advice.add("optim.lr", _LORA_RATE, "suits LoRA")
-    if optimizer == "adafactor":
+
+
+def scale_for_adafactor(advice: Advice, engine: EngineConfig) -> None:
+    if "optim.name" in advice or engine.optim.name == "adafactor":
         rate = advice["optim.lr"].value / _TYPICAL_WEIGHT
         advice.add("optim.lr", float(f"{rate:.2g}"), "Adafactor's is relative to the weights")

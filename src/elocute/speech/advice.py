@@ -9,6 +9,8 @@ class Situation(NamedTuple):
     hours: float
     """Of training data."""
     is_classifier: bool
+    is_new_language: bool
+    """The model has no head, or gets most of the letters wrong."""
 
 
 class Choice(NamedTuple):

@@ -24,8 +24,8 @@ class SpeechTaskConfig(ExtensibleTaskConfig):
     features: FeaturesConfig = nested()
     augment: AugmentConfig = nested()
     finetune: Annotated[bool, START] = False
-    """Choose the rate, batch, freezing and augmentation to suit `model.init` and the data, and score
-    that model first. Any recipe does so for a pretrained encoder."""
+    """Choose the rate, batch, freezing and augmentation to suit `model.init` and the data, and
+    score that model first. Any recipe does so for a pretrained encoder."""
 
     def chooses_settings(self, has_source: bool) -> bool:
         return self.finetune or (has_source and self.model.encoder.is_pretrained)

@@ -3,24 +3,28 @@
 import math
 import re
 from collections import Counter
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 
+from elocute.config.section import revised
 from elocute.data.corpus import Corpus
+from elocute.data.error_rates import ErrorCounts
 from elocute.data.text_style import TextStyle
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.importers.source import Source
 from elocute.messages import log
 from elocute.speech.advice import Advice, Situation
+from elocute.speech.asr import normalizers
 from elocute.speech.asr.config import AsrConfig
+from elocute.speech.asr.evaluation import decode_corpus
 from elocute.speech.asr.preparation import offered_tokenizer
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.config import SpeechTaskConfig
-from elocute.speech.encoding import encode, load_for_scoring
 
 _STYLE_UTTERANCES = 5000
-_LANGUAGE_UTTERANCES = 16
+_TRIAL_UTTERANCES = 16
+_NEW_LANGUAGE_CER = 0.5
 _VALID_UTTERANCES = {"cpu": 160, "cuda": 2000}
 _VALIDATIONS = 3
 _OWN_MODEL_RATE = 3e-4
@@ -44,26 +48,53 @@ class Job(NamedTuple):
         return float(self.corpus.seconds.sum(dtype=float)) / 3600
 
 
+class _Trial(NamedTuple):
+    """What the untouched model makes of a few training utterances."""
+
+    cer: float
+    languages: Counter[str]
+
+
 def advise(job: Job) -> Advice:
     config = job.config
+    trial = _trial(job.untouched, job.corpus) if job.untouched else None
+    situation = Situation(
+        job.hours,
+        is_classifier=not isinstance(config, AsrConfig),
+        is_new_language=not trial or trial.cer > _NEW_LANGUAGE_CER,
+    )
     advice = Advice()
     advice.add("optim.lr", _OWN_MODEL_RATE, "gentle enough to keep what the model knows")
     _advise_on_amount(advice, job)
-    advice |= config.model.encoder.advice(Situation(job.hours, not isinstance(config, AsrConfig)))
+    advice |= config.model.encoder.advice(situation)
     if not isinstance(config, AsrConfig):
-        _hasten_new_layers(advice, job, keeps={"encoder", "frontend"})
         return advice
-    source_heads = job.untouched.heads if job.untouched else {}
-    if config.model.heads.keys() - source_heads:
-        _hasten_new_layers(advice, job, keeps={name.split(".")[0] for name in job.source.weights})
-    if config.model.head.kind in source_heads:
-        for key, value in job.source.untouched.items():
-            if key.startswith(("model.head.", "decode.")) and key != "decode.head":
-                advice.add(key, value, "as in the source")
+    if not job.untouched:
+        advice.add("tokenizer.kind", "characters", "as is usual on a bare encoder")
+    keeps_head = bool(job.untouched and config.model.head.kind in job.untouched.heads)
+    for key, value in job.source.untouched.items() if keeps_head else ():
+        if key.startswith(("model.head.", "decode.")) and key != "decode.head":
+            advice.add(key, value, "as in the source")
     if tokenizer := offered_tokenizer(config, job.source):
+        if keeps_head:
+            advice |= config.model.head.advice(situation)
         _advise_on_text(advice, job, tokenizer)
-        _advise_on_language(advice, job, config)
+        if trial and trial.languages:
+            _advise_on_language(advice, config, trial.languages)
     return advice
+
+
+def _trial(model: Recognizer, corpus: Corpus) -> _Trial:
+    decoder = model.decoder(revised(model.decode, beam=1, hot_words=[]))
+    short = corpus.select(corpus.seconds <= max(decoder.whole_seconds, corpus.seconds.min()))
+    sample = short.sample(_TRIAL_UTTERANCES)
+    counts = ErrorCounts()
+    languages: Counter[str] = Counter()
+    for decoded in decode_corpus(decoder, sample):
+        for index, transcript in decoded.transcripts.items():
+            counts.add(normalizers.basic(sample[index].text), normalizers.basic(transcript.text))
+            languages.update(filter(None, [transcript.language]))
+    return _Trial(counts.total().cer, languages)
 
 
 def _advise_on_amount(advice: Advice, job: Job) -> None:
@@ -92,7 +123,13 @@ def _advise_on_amount(advice: Advice, job: Job) -> None:
     advice.add("augment.frequency_width", 5 * masks, amount)
 
 
-def _hasten_new_layers(advice: Advice, job: Job, keeps: set[str]) -> None:
+def hasten_new_layers(advice: Advice, job: Job) -> None:
+    """Call it once the rate for the source's own layers is settled."""
+    keeps = {"encoder", "frontend"}
+    if isinstance(job.config, AsrConfig):
+        if job.untouched and job.config.model.heads.keys() <= job.untouched.heads.keys():
+            return
+        keeps = {name.partition(".")[0] for name in job.source.weights}
     factor = max(round(_NEW_LAYER_RATE / (job.rate or advice["optim.lr"].value)), 1)
     pattern = f"(?!({'|'.join(map(re.escape, sorted(keeps)))})\\.)"
     advice.add("optim.lr_factors", [[pattern, factor]], "the new layers start from nothing")
@@ -122,31 +159,17 @@ def _advise_on_text(advice: Advice, job: Job, tokenizer: Tokenizer) -> None:
         )
 
 
-def _advise_on_language(advice: Advice, job: Job, config: AsrConfig) -> None:
-    heads = job.untouched.heads.items() if job.untouched else ()
-    for kind, head in heads:
-        if len(head.languages) < 2 or kind not in config.model.heads:
+def _advise_on_language(advice: Advice, config: AsrConfig, heard: Counter[str]) -> None:
+    ((language, count),) = heard.most_common(1)
+    for kind, head in config.model.heads.items():
+        if "language" not in type(head).model_fields:
             continue
-        is_main = kind == config.model.head.kind
-        key = "model.head.language" if is_main else f"model.aux_heads.{kind}.language"
+        key = (
+            "model.head.language"
+            if head is config.model.head
+            else f"model.aux_heads.{kind}.language"
+        )
         if config.decode.language:
             advice.add(key, config.decode.language, "as decode.language")
-        elif not getattr(config.model.heads[kind], "language", None) and not (
-            key in advice and advice[key].value
-        ):
-            languages = _detected(cast(Recognizer, job.untouched), kind, job.corpus)
-            ((language, count),) = languages.most_common(1)
-            advice.add(key, language, f"heard in {count} of {languages.total()} utterances")
-
-
-@torch.no_grad()
-def _detected(model: Recognizer, kind: str, corpus: Corpus) -> Counter[str]:
-    head = model.heads[kind]
-    fitting = corpus.select(corpus.seconds <= max(head.longest_seconds, corpus.seconds.min()))
-    sample = fitting.sample(_LANGUAGE_UTTERANCES)
-    languages: Counter[str] = Counter()
-    for indices in model.inference_batches(sample.seconds):
-        batch, _ = load_for_scoring(model, sample, indices, lambda _: [])
-        with model.autocast():
-            languages.update(head.detect_languages(*encode(model, batch)))
-    return languages
+        else:
+            advice.add(key, language, f"heard in {count} of {heard.total()} utterances")

@@ -1,6 +1,6 @@
 """An encoder as an exported graph, with whatever a head adds to its frames."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -18,6 +18,10 @@ class SherpaModel(NamedTuple):
 
     constructor: str  # a method of its recogniser, such as `from_transducer`
     graphs: Mapping[str, Graph]  # by that method's keywords
+    features: str = "kaldi"  # the kind that it computes, or that the graphs hold
+    options: Mapping[str, Any] | None = None  # that method's others, if not the rate and the bins
+    tokens: Sequence[str] = ()  # the lines of tokens.txt, if they are not the usual ones
+    tokens_a_second: int | None = None  # at which it cuts a transcript off
 
 
 def sherpa_refusal(reason: str) -> ElocuteError:

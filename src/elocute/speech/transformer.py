@@ -1,4 +1,4 @@
-"""The Transformer block of Whisper's encoder and of the attention head, and what it may attend to."""
+"""The Transformer block of Whisper's encoder and of the attention head."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -14,7 +14,7 @@ class Scope(Protocol):
     """Says which keys each query sees."""
 
     def attend(self, layer: "Attention", queries: Tensor, source: Tensor) -> Tensor:
-        """Queries [..., heads, size] -> mixtures of the layer's values of `source`, shaped alike."""
+        """Queries [..., heads, size] -> as many mixtures of the values of `source`."""
 
 
 def attention(

@@ -120,7 +120,7 @@ class CheckpointStore:
             raise failure
 
     def write_frozen(self, tensors: dict[str, Tensor], shard: Shard = WHOLE) -> list[str]:
-        """Stores weights once for all checkpoints. Returns the checksums, by which those name them."""
+        """Stores weights once for all checkpoints. Returns the checksums that name the files."""
         data = safetensors.torch.save(tensors)
         outcome: str | OSError = hashlib.sha256(data).hexdigest()
         try:

@@ -39,7 +39,8 @@ def ranked_steps(folder: RunFolder, scores: list[Record]) -> list[int]:
     return Objective(*best["objective"]).ranking(scores, best["after_step"]) if best else []
 
 
-def _candidates(folder: RunFolder, checkpoint: str | int) -> list[int]:
+def candidate_steps(folder: RunFolder, checkpoint: str | int) -> list[int]:
+    """The step that `checkpoint` names, and then those that would be averaged with it."""
     steps = folder.checkpoints.steps()
     if not steps:
         folder.jobs()  # says so if this is no run at all
@@ -60,7 +61,7 @@ def _candidates(folder: RunFolder, checkpoint: str | int) -> list[int]:
 
 
 def _readable(folder: RunFolder, checkpoint: str | int) -> Iterator[dict[str, Tensor]]:
-    for step in _candidates(folder, checkpoint):
+    for step in candidate_steps(folder, checkpoint):
         try:
             yield read_weights(folder.checkpoints.path(step))
         except DamagedCheckpoint as error:

@@ -118,6 +118,10 @@ class TaskConfig(Component):
             "LiteRT's shapes are fixed, which suits only classifiers; use --format onnx"
         )
 
+    def hugging_face_exporter(self) -> Any:
+        # The `Exporter` for `--format hf`, if transformers has such a model.
+        return None
+
     def write_companions(self, model: Any, folder: Path) -> dict[str, Any]:
         """Writes what an export needs beside its graphs. Returns what `export.json` should say."""
         return {"task": self.task}

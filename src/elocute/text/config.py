@@ -34,5 +34,10 @@ class TextTaskConfig(ExtensibleTaskConfig):
         meaning = {"tokenizer": model.vocabulary.to_bytes()}
         return meaning | {"settings for it": getattr(self.model, part, None)}
 
+    def hugging_face_exporter(self) -> Any:
+        from elocute.text.exporters.hugging_face import BertExporter
+
+        return BertExporter()
+
     def write_companions(self, model: Any, folder: Path) -> dict[str, Any]:
         return {"task": self.task} | write_vocabulary_files(model, folder)

@@ -1,4 +1,4 @@
-"""The vocabulary of a pretrained CTC model: letters as a rule, and a few tokens that are no text."""
+"""The vocabulary of a pretrained CTC model: its letters, and a few tokens that are no text."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -13,7 +13,7 @@ class Symbols:
     def __init__(
         self, symbols: list[str], specials: list[str], unknown: int, language: str | None = None
     ) -> None:
-        """`symbols` starts with blank. `language` is given if the model has several vocabularies."""
+        """`symbols` starts with blank. `language` is for a model with several vocabularies."""
         self.symbols = symbols
         self.specials = specials
         self.unknown = unknown

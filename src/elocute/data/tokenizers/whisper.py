@@ -70,13 +70,26 @@ class WhisperTokenizer:
     def covers(self, character: str) -> bool:
         return is_text(character)
 
-    def pieces(self) -> list[str]:
+    def _text_pieces(self) -> list[str]:
         vocabulary = self.model["vocab"]
-        text = sorted(vocabulary, key=vocabulary.get)[: self.end - 1]
+        return sorted(vocabulary, key=vocabulary.get)[: self.end - 1]
+
+    def pieces(self) -> list[str]:
         ticks = range(len(self) - self._first_timestamp)
         timestamps = [f"<|{tick / TIMESTAMPS_A_SECOND:.2f}|>" for tick in ticks]
-        spelt = [piece.replace(_SPACE, WORD_START) for piece in text]
+        spelt = [piece.replace(_SPACE, WORD_START) for piece in self._text_pieces()]
         return ["<blk>", *spelt, *self.specials, *timestamps]
+
+    def text_bytes(self) -> list[bytes]:
+        """What each text token stands for, which may be part of a character."""
+        # A printable byte is spelt as itself, and the others as the letters from U+0100 on.
+        alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+        unprintable = (byte for byte in range(256) if chr(byte) not in alphabet)
+        byte_of = {x: ord(x) if ord(x) < 256 else next(unprintable) for x in alphabet}
+        return [bytes(map(byte_of.__getitem__, piece)) for piece in self._text_pieces()]
+
+    def text_tokenizer_json(self) -> str:
+        return self._bpe.to_str()
 
     def to_bytes(self) -> bytes:
         return stored_as_json(

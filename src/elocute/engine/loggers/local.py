@@ -34,6 +34,7 @@ class ConsoleLogger(Logger):
     def __init__(self, position: Position, work_unit: str) -> None:
         self._position = position
         self._unit = work_unit
+        self._first: tuple[int, float] | None = None  # the step and the time of the first line
         console = Console(stderr=True)
         self.is_live = console.is_terminal and not console.is_dumb_terminal
         self._bar = Progress(
@@ -53,7 +54,13 @@ class ConsoleLogger(Logger):
 
     def training(self, record: Record) -> None:
         at = self._position
-        pace = at.job_seconds / max(at.step - at.job_first_step, 1)
+        # Counted from the first line, since much may have come before the first step.
+        self._first = self._first or (at.step, at.job_seconds)
+        steps, seconds = at.step - self._first[0], at.job_seconds - self._first[1]
+        if not steps:
+            steps = at.step - at.job_first_step
+            seconds = record["data_seconds"] + record["compute_seconds"]
+        pace = seconds / max(steps, 1)
         left = datetime.timedelta(seconds=round(min(pace * (at.total_steps - at.step), 1e12)))
         unit = self._unit.replace("_seconds", " s")
         line = (

@@ -151,6 +151,9 @@ class AsrConfig(SpeechTaskConfig):
     def graphs(self, model: Recognizer) -> list[Graph]:
         return [model.frontend.graph(), *model.head(self.decode.head).graphs(model)]
 
+    def hugging_face_exporter(self) -> Any:
+        return self.model.encoder.hugging_face_exporter()
+
     def write_companions(self, model: Recognizer, folder: Path) -> dict[str, Any]:
         tokenizer = model.tokenizer
         head = model.head(self.decode.head)

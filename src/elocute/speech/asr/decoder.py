@@ -19,7 +19,7 @@ from elocute.data.tokenizers.characters import Characters
 from elocute.data.tokenizers.symbols import Symbols
 from elocute.errors import ElocuteError
 from elocute.progress import progress
-from elocute.speech.asr.transcript import Transcript, WordTimer, joined
+from elocute.speech.asr.transcript import Transcript, WordTimer, joined, without_pauses
 from elocute.speech.heads.base import Head
 from elocute.speech.hot_words import HotWords
 from elocute.speech.model import SpeechModel
@@ -131,6 +131,8 @@ class Decoder:
         if self._times_words:
             timed = self.head.timed(best, frames, heard, self.config)
             words = self.words(timed, heard, clip.start if clip else 0.0)
+            if clip and timed.ends:
+                words = without_pauses(words, clip.samples, self.model.sample_rate, clip.start)
         return Transcript(text, words, alternatives, best.language)
 
     def _ranked(

@@ -5,12 +5,16 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from elocute.data.example import clean_text
 from elocute.data.subtitles import Word, to_subtitles
 from elocute.data.tokenizers.base import WORD_START, Tokenizer
 from elocute.speech.search import Hypothesis
 
 _WORD_TAIL_SECONDS = 0.3  # a token marks a moment within its sound, and not the end of it
+_TICKS_A_SECOND = 50
+_SOUND_LEVEL = 0.3  # of the way, in decibels, from a clip's quiet parts to its loud ones
 
 
 class _Heard(NamedTuple):
@@ -87,3 +91,24 @@ class WordTimer:
             texts = self._tokenizer.decode(tokens[first:after]).split()
             words += [Word(text, round(times[first], 3), round(end, 3)) for text in texts]
         return words
+
+
+def without_pauses(words: list[Word], samples: np.ndarray, rate: int, start: float) -> list[Word]:
+    """Trims each word to where there is sound. Attention gives a pause to a word beside it."""
+    tick = rate // _TICKS_A_SECOND
+    ticks = samples[: len(samples) // tick * tick].reshape(-1, tick)
+    if not len(ticks):
+        return words
+    levels = np.log(np.square(ticks).mean(1) + 1e-12)
+    quiet, loud = np.quantile(levels, [0.05, 0.95])
+    sounding = (
+        start + np.flatnonzero(levels > quiet + _SOUND_LEVEL * (loud - quiet)) / _TICKS_A_SECOND
+    )
+    trimmed = []
+    for word in words:
+        first, after = sounding.searchsorted([word.start, word.end])
+        if first < after:
+            end = min(float(sounding[after - 1]) + 1 / _TICKS_A_SECOND, word.end)
+            word = Word(word.text, round(float(sounding[first]), 3), round(end, 3))
+        trimmed.append(word)
+    return trimmed

@@ -1,6 +1,6 @@
 """What a speech encoder is."""
 
-from typing import Annotated, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from torch import Tensor, nn
 
@@ -36,6 +36,10 @@ class EncoderConfig(Component):
     def advice(self, situation: Situation) -> Advice:
         # What `finetune` should choose for this kind, in place of its general choices.
         return Advice()
+
+    def hugging_face_exporter(self) -> Any:
+        # The `Exporter` of a recogniser with this encoder, if transformers has such a model.
+        return None
 
 
 class Chunking(NamedTuple):

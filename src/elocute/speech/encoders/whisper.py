@@ -1,7 +1,7 @@
 """Whisper's encoder (Radford et al., 2022), run on each utterance's own length."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from pydantic import model_validator
@@ -31,7 +31,7 @@ class WhisperEncoderConfig(EncoderConfig):
     expansion: Size = 4
     """How many times wider the feed-forward layers are."""
     output: Annotated[Literal["last", "all"], FIXED] = "last"
-    """`all` puts every block's frames side by side. The early ones know more of how things sound."""
+    """`all` puts every block's frames side by side. The early ones know more of sounds."""
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -45,11 +45,19 @@ class WhisperEncoderConfig(EncoderConfig):
     def advice(self, situation: Situation) -> Advice:
         advice = Advice()
         rate = 1e-4 * (384 / self.width) ** 1.5
-        advice.add("optim.lr", float(f"{rate:.2g}"), f"suits a Whisper of width {self.width}")
+        reason = f"suits a Whisper of width {self.width}"
+        if situation.is_new_language and not situation.is_classifier:
+            rate, reason = 3 * rate, f"{reason} that has much to learn"
+        advice.add("optim.lr", float(f"{rate:.2g}"), reason)
         advice.add("model.dropout", 0.0, "Whisper was trained without")
         if situation.is_classifier:
             advice.add("model.encoder.output", "all", "the early blocks know more of sounds")
         return advice
+
+    def hugging_face_exporter(self) -> Any:
+        from elocute.speech.exporters.hf_whisper import WhisperExporter
+
+        return WhisperExporter()
 
 
 def _sinusoids(width: int) -> Tensor:

@@ -18,14 +18,15 @@ from elocute.errors import ElocuteError, import_extra
 from elocute.exporters.base import Exporter, ExportOptions
 from elocute.exporters.comparison import Findings
 from elocute.exporters.onnx import write_graph
+from elocute.files import write_lines
 from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.encoders.base import Chunking
-from elocute.speech.features.kaldi import KaldiFilterbank
-from elocute.speech.graphs import sherpa_refusal
+from elocute.speech.graphs import SherpaModel, sherpa_refusal
 from elocute.task.config import TaskConfig
 
 _UTTERANCES = 20
+_REAL_CLIPS = "validation utterances"
 
 
 class SherpaExporter(Exporter):
@@ -36,26 +37,33 @@ class SherpaExporter(Exporter):
             raise ElocuteError("sherpa-onnx takes recognisers; use --format onnx")
         _refuse_others(model, config)
         chunking = model.encoder.chunking if model.encoder.caches else None
-        constructor, graphs = model.head(config.decode.head).sherpa_model(model, bool(chunking))
+        theirs = model.head(config.decode.head).sherpa_model(model, bool(chunking))
+        if theirs.features != config.features.kind:
+            raise sherpa_refusal(
+                f"for this head it computes {theirs.features.title()}'s features, not "
+                f"{config.features.kind}'s"
+            )
         import_extra("sherpa_onnx", "onnx", "This export")
         findings = Findings(facts=config.write_companions(model, folder))
-        files = {keyword: f"{graph.name}.onnx" for keyword, graph in graphs.items()}
+        if theirs.tokens:
+            write_lines(folder / "tokens.txt", theirs.tokens)
+        files = {keyword: f"{graph.name}.onnx" for keyword, graph in theirs.graphs.items()}
+        usual = {"sample_rate": model.sample_rate, "feature_dim": model.frontend.bins}
         findings.facts |= {
             "feature_dim": model.frontend.bins,
             "streaming": bool(chunking),
-            "constructor": constructor,
+            "constructor": theirs.constructor,
             "files": files | {"tokens": "tokens.txt"},
+            "options": usual if theirs.options is None else theirs.options,
         }
-        for graph in graphs.values():
+        for graph in theirs.graphs.values():
             write_graph(graph, folder, options.int8, findings)
-        _compare_transcripts(model, config, chunking, folder, findings, is_exact=not options.int8)
+        _compare_transcripts(model, config, theirs, folder, findings, is_exact=not options.int8)
         return findings
 
 
 def _refuse_others(model: Recognizer, config: AsrConfig) -> None:
     caches = model.encoder.caches
-    if not isinstance(model.frontend, KaldiFilterbank):
-        raise sherpa_refusal(f"it computes Kaldi's features, not {config.features.kind}'s")
     if config.features.trim_silence:
         raise sherpa_refusal("it does not trim silence")
     if caches and config.model.encoder.normalize not in ("global", "none"):
@@ -64,14 +72,14 @@ def _refuse_others(model: Recognizer, config: AsrConfig) -> None:
         raise sherpa_refusal("its caches cannot be empty")
 
 
-def _clips(config: AsrConfig) -> tuple[list[np.ndarray], str]:
+def _clips(config: AsrConfig, longest: float) -> tuple[list[np.ndarray], str]:
     """Audio to compare transcripts on, and what it is."""
     rate = config.features.sample_rate
     try:
         corpus = read_scored(revised(config.data, allow_commands=False), [])
-        corpus = corpus.select(corpus.seconds <= config.decode.whole_seconds).sample(_UTTERANCES)
+        corpus = corpus.select(corpus.seconds <= longest).sample(_UTTERANCES)
         if clips := [FileRecording.of(example).read(rate) for example in corpus]:
-            return clips, "validation utterances"
+            return clips, _REAL_CLIPS
     except ElocuteError:
         pass  # a run need not be beside its data
     noise = np.random.default_rng(0).normal(0, 0.05, 3 * rate).astype(np.float32)
@@ -101,19 +109,25 @@ def _our_texts(
     if chunking:  # sherpa-onnx decodes whole chunks only
         chunks = (counts - chunking.window - 1) // chunking.shift + 1
         lengths = chunks * chunking.shift // model.encoder.stride
-    greedy = model.decoder(revised(config.decode, beam=1, hot_words=[]))
-    return [transcript.text for transcript in greedy.from_frames(frames, lengths)]
+    greedy = model.decoder(revised(config.decode, beam=1, hot_words=[], guards=False))
+    return [transcript.text for transcript in greedy.without_words().from_frames(frames, lengths)]
 
 
 def _compare_transcripts(
     model: Recognizer,
     config: AsrConfig,
-    chunking: Chunking | None,
+    sherpa: SherpaModel,
     folder: Path,
     findings: Findings,
     is_exact: bool,
 ) -> None:
-    clips, description = _clips(config)
+    head = model.head(config.decode.head)
+    clips, description = _clips(config, min(config.decode.whole_seconds, head.longest_seconds))
+    if head.invents_text and description != _REAL_CLIPS:
+        _their_texts(folder, findings.facts, clips[:1])
+        findings.lines.append("sherpa-onnx runs it. There is no validation data to compare on.")
+        return
+    chunking = model.encoder.chunking if findings.facts["streaming"] else None
     if chunking:  # sherpa-onnx never decodes a last, partial chunk
         seconds = findings.facts["tail_padding_seconds"] = (chunking.window + 3) / 100
         clips = [np.pad(clip, (0, int(seconds * model.sample_rate))) for clip in clips]
@@ -125,5 +139,10 @@ def _compare_transcripts(
         f"sherpa-onnx's {'online' if chunking else 'offline'} recogniser: {same} of {len(clips)} "
         f"{description} give PyTorch's transcript"
     )
+    if limit := sherpa.tokens_a_second:
+        seconds = (len(clip) / model.sample_rate for clip in clips)
+        counts = (len(model.tokenizer.encode(text)) for text in ours)
+        if cut := sum(n > limit * x for n, x in zip(counts, seconds, strict=True)):
+            findings.lines[-1] += f"; it stops at {limit} tokens a second, which cuts {cut} short"
     if is_exact and 2 * same < len(clips):
         raise ElocuteError(f"{findings.lines[-1]}, so it is not exported")

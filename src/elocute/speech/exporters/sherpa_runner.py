@@ -17,7 +17,7 @@ def transcripts(folder: Path, facts: dict[str, Any], clips: Iterable[np.ndarray]
     files = {keyword: str(folder / name) for keyword, name in facts["files"].items()}
     kind = sherpa_onnx.OnlineRecognizer if facts["streaming"] else sherpa_onnx.OfflineRecognizer
     construct = getattr(kind, facts["constructor"])
-    recognizer = construct(**files, sample_rate=rate, feature_dim=facts["feature_dim"])
+    recognizer = construct(**files, **facts["options"])
     for clip in clips:
         stream = recognizer.create_stream()
         stream.accept_waveform(rate, clip)

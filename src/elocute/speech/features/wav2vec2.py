@@ -1,4 +1,4 @@
-"""A pretrained wav2vec2 encoder, in the place of a filterbank."""
+"""A model of the wav2vec2 family in the place of a filterbank: all of it, or its convolutions."""
 
 from pathlib import Path
 from typing import Annotated, Any, NoReturn, Self
@@ -14,68 +14,89 @@ from elocute.speech.features.base import FeaturesConfig, Frontend
 from elocute.task.graph import Function, Graph
 
 WAV2VEC2_FILE = "wav2vec2.json"
+FAMILY = ("wav2vec2", "hubert", "wavlm")  # XLS-R and MMS are of the first type
+Settings = dict[str, Any]  # its config.json, with the preprocessor's `do_normalize`
+# Its own masking draws from numpy's global generator, which would spoil resuming.
+_NO_MASKING = {"mask_time_prob": 0.0, "mask_feature_prob": 0.0, "layerdrop": 0.0}
 
 
-class Wav2Vec2Config(FeaturesConfig):
+def family_config(settings: Settings) -> Any:
+    """Only the keys of the architecture are taken, since others can name code to be fetched."""
+    transformers = import_extra("transformers", "hub", "A wav2vec2 model")
+    model_type = settings.get("model_type", FAMILY[0])
+    if model_type not in FAMILY:
+        raise ValueError(f"its type is {model_type}")
+    kind = type(transformers.AutoConfig.for_model(model_type))
+    known = kind().to_dict().keys() - transformers.PretrainedConfig().to_dict().keys()
+    return kind(**{key: value for key, value in settings.items() if key in known})
+
+
+def family_model(settings: Settings, **changes: Any) -> Any:
+    transformers = import_extra("transformers", "hub", "A wav2vec2 model")
+    try:
+        return transformers.AutoModel.from_config(family_config(settings | _NO_MASKING | changes))
+    except Exception as error:  # its checks raise several kinds
+        raise ElocuteError(
+            f"transformers refuses the wav2vec2 model's config ({gist(error)}); restore it"
+        ) from None
+
+
+class _FamilyConfig(FeaturesConfig):
     files = (WAV2VEC2_FILE,)
 
+    def _settings(self, folder: Path) -> Settings:
+        if not (folder / WAV2VEC2_FILE).exists():
+            raise ElocuteError(
+                f"features.kind={self.kind} needs {folder / WAV2VEC2_FILE}, which a new run gets "
+                "from a wav2vec2 model; name one as model.init"
+            )
+        return read_json_object(folder / WAV2VEC2_FILE)
+
+
+class Wav2Vec2Config(_FamilyConfig):
     trainable: Annotated[bool, FIXED] = False
     """Train its transformer too."""
 
     def build(self, folder: Path, dropout: float) -> Frontend:
-        if not (folder / WAV2VEC2_FILE).exists():
-            raise ElocuteError(
-                f"features.kind=wav2vec2 needs {folder / WAV2VEC2_FILE}, which a new run gets from "
-                "a wav2vec2 model; name one as model.init"
-            )
-        return Wav2Vec2Frontend(self, read_json_object(folder / WAV2VEC2_FILE), bool(dropout))
+        return Wav2Vec2Frontend(self, self._settings(folder), bool(dropout))
 
 
-class Wav2Vec2Frontend(Frontend):
+class ConvolutionsConfig(_FamilyConfig):
+    def build(self, folder: Path, dropout: float) -> Frontend:
+        return Convolutions(self, self._settings(folder))
+
+
+class _FamilyFrontend(Frontend):
     is_pretrained = True
 
-    def __init__(self, config: Wav2Vec2Config, settings: dict[str, Any], dropout: bool) -> None:
-        """`settings` is its `config.json`, with the preprocessor's `do_normalize`."""
+    def __init__(self, config: FeaturesConfig, settings: Settings, sizes: Any) -> None:
         super().__init__(config)
-        transformers = import_extra("transformers", "hub", "a wav2vec2 encoder")
-        # Its own masking draws from numpy's global generator, which would spoil resuming.
-        fixed = {"mask_time_prob": 0.0, "mask_feature_prob": 0.0, "layerdrop": 0.0}
-        try:
-            theirs = transformers.Wav2Vec2Config(**settings | fixed)
-            self.model = transformers.Wav2Vec2Model(theirs).requires_grad_(config.trainable)
-        except Exception as error:  # its checks raise several kinds
-            raise ElocuteError(
-                f"transformers refuses the wav2vec2 model's config ({gist(error)}); restore it"
-            ) from None
-        self.model.feature_extractor._freeze_parameters()
-        self._drops_out = config.trainable and dropout
-        self._normalizes = settings.get("do_normalize", True)
-        self.bins = theirs.hidden_size
+        self.settings = settings
         self.hop = 1
         self.frame_size = 1
-        for kernel, stride in zip(theirs.conv_kernel, theirs.conv_stride, strict=True):
+        for kernel, stride in zip(sizes.conv_kernel, sizes.conv_stride, strict=True):
             self.frame_size += (kernel - 1) * self.hop
             self.hop *= stride
-        self.train()
-
-    def train(self, mode: bool = True) -> Self:
-        return super().train(mode and self._drops_out)
 
     def frame_counts(self, sample_counts: Tensor) -> Tensor:
         return ((sample_counts - self.frame_size) // self.hop + 1).clamp_min(0)
 
-    def _encode_whole(self, audio: Tensor) -> Tensor:
-        if self._normalizes:
+    def _of_normalized(self, audio: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def of_whole(self, audio: Tensor) -> Tensor:
+        """The features of samples [B, N] that have no padding."""
+        if self.settings.get("do_normalize", True):
             audio = audio - audio.mean(1, keepdim=True)
             audio = audio / (audio.square().mean(1, keepdim=True) + 1e-7).sqrt()
-        return self.model(audio).last_hidden_state
+        return self._of_normalized(audio)
 
     def forward(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """One utterance at a time: its first layer normalises over time, padding included."""
         features = []
         for row, length in zip(audio, lengths.tolist(), strict=True):
             samples = functional.pad(row[:length], (0, max(self.frame_size - length, 0)))
-            features.append(self._encode_whole(samples[None])[0])
+            features.append(self.of_whole(samples[None])[0])
         padded = pad_sequence(features, batch_first=True)
         return padded.float(), self.frame_counts(lengths)
 
@@ -88,8 +109,39 @@ class Wav2Vec2Frontend(Frontend):
         """Takes one utterance, without padding."""
         return Graph(
             "features",
-            Function(self, lambda frontend, audio: frontend._encode_whole(audio)),
+            Function(self, lambda frontend, audio: frontend.of_whole(audio)),
             {"audio": {1: "samples"}},
             {"x": {1: "frames"}},
             lambda _, length: self.sample_audio(1, length)[:1],
         )
+
+
+class Wav2Vec2Frontend(_FamilyFrontend):
+    def __init__(self, config: Wav2Vec2Config, settings: Settings, dropout: bool) -> None:
+        model = family_model(settings).requires_grad_(config.trainable)
+        super().__init__(config, settings, model.config)
+        self.model = model
+        self.model.feature_extractor._freeze_parameters()
+        self._drops_out = config.trainable and dropout
+        self.bins = model.config.hidden_size
+        self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(mode and self._drops_out)
+
+    def _of_normalized(self, audio: Tensor) -> Tensor:
+        return self.model(audio).last_hidden_state
+
+
+class Convolutions(_FamilyFrontend):
+    """They stay frozen, as in the papers. The encoder `wav2vec2` is the rest of the model."""
+
+    def __init__(self, config: ConvolutionsConfig, settings: Settings) -> None:
+        model = family_model(settings, num_hidden_layers=0)
+        super().__init__(config, settings, model.config)
+        self.convolutions = model.feature_extractor
+        self.convolutions._freeze_parameters()
+        self.bins = model.config.conv_dim[-1]
+
+    def _of_normalized(self, audio: Tensor) -> Tensor:
+        return self.convolutions(audio).transpose(1, 2)

@@ -14,6 +14,7 @@ from elocute.data.batching import SpeechBatch
 from elocute.data.tokenizers.base import BLANK, Tokenizer
 from elocute.data.windows import WindowsConfig
 from elocute.errors import ElocuteError
+from elocute.speech.advice import Advice, Situation
 from elocute.speech.graphs import SherpaModel, sherpa_refusal
 from elocute.speech.hot_words import HotWords
 from elocute.speech.model import SpeechModel
@@ -35,6 +36,10 @@ class HeadConfig(Component):
     def build(self, width: int, tokenizer: Tokenizer, dropout: float) -> "Head":
         """A head for frames of `width` values. `dropout` is the model's rate."""
         raise NotImplementedError
+
+    def advice(self, situation: Situation) -> Advice:
+        # What `finetune` should choose for a trained head of this kind.
+        return Advice()
 
 
 class Head(nn.Module):
@@ -112,10 +117,6 @@ class Head(nn.Module):
         """Raises if it cannot do as `config` asks."""
         if asked := [key for key in ("language", "translate", "prompt") if getattr(config, key)]:
             raise ElocuteError(f"this model takes no {asked[0]} option, which is Whisper's")
-
-    def detect_languages(self, frames: Tensor, lengths: Tensor) -> list[str]:
-        # Each utterance's, among `languages`.
-        raise NotImplementedError
 
     def greedy_search(
         self, frames: Tensor, lengths: Tensor, config: DecodeConfig

@@ -142,7 +142,7 @@ def _tokenizer_json(folder: Path) -> dict[str, Any]:
         return read_json_object(folder / "tokenizer.json")
     if not (folder / "vocab.json").exists():
         raise ElocuteError(
-            f"{folder} has no tokenizer; copy in the tokenizer.json of the Whisper that it came from"
+            f"{folder} has no tokenizer; copy in the tokenizer.json of the Whisper it came from"
         )
     transformers = import_extra("transformers", "hub", "A tokenizer with no tokenizer.json")
     return json.loads(

@@ -1,16 +1,15 @@
 """A BERT as a folder that `transformers` loads."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 
-from elocute.errors import ElocuteError, import_extra
+from elocute.errors import ElocuteError
 from elocute.exporters.base import Exporter, ExportOptions
 from elocute.exporters.comparison import Findings
+from elocute.exporters.hugging_face import quiet_transformers, write_model
 from elocute.importers.source import Tensors
 from elocute.task.config import TaskConfig
 from elocute.text.classification.bert import BertClassifier
@@ -23,12 +22,11 @@ _ACTIVATIONS = {"gelu": "gelu", "gelu_tanh": "gelu_pytorch_tanh", "relu": "relu"
 _SPECIALS = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token")
 
 
-def _refuse_others(model: Any, int8: bool) -> None:
+def _refuse_others(model: Any) -> None:
     if not isinstance(model, LanguageModel):
         raise ElocuteError("--format hf is for BERT and ERNIE models; use --format onnx")
     bert = model.bert.config
     for holds, what in (
-        (int8, "int8 weights"),
         (bert.pre_norm, "pre-LayerNorm layers"),
         (bert.embedding_width, "narrow embeddings"),
         (not bert.embedding_norm, "embeddings without a norm"),
@@ -86,7 +84,7 @@ def _config(model: Any, architecture: str) -> dict[str, Any]:
 
 
 def _write(model: Any, folder: Path, findings: Findings) -> None:
-    transformers = import_extra("transformers", "hub", "This export")
+    transformers = quiet_transformers()
     words = model.vocabulary
     architecture, kept = _architecture(model, findings)
     tensors = in_dialect(_unshared(model, kept), "hf", model.bert.config.layers)
@@ -94,16 +92,13 @@ def _write(model: Any, folder: Path, findings: Findings) -> None:
         tensors["cls.predictions.decoder.bias"] = tensors["cls.predictions.bias"].clone()
     if architecture == "BertModel":
         tensors = {re.sub(r"^bert\.", "", name): x for name, x in tensors.items()}
-    safetensors.torch.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     tokenizer = {"tokenizer_class": "BertTokenizer", "do_lower_case": words.lowercase}
     tokenizer["model_max_length"] = model.bert.config.max_positions
     tokenizer |= {
         name: words.tokens[id_] for name, id_ in zip(_SPECIALS, words.specials, strict=True)
     }
-    for name, stored in (("config", _config(model, architecture)), ("tokenizer_config", tokenizer)):
-        (folder / f"{name}.json").write_text(json.dumps(stored, indent=2) + "\n")
+    write_model(folder, tensors, config=_config(model, architecture), tokenizer_config=tokenizer)
 
-    transformers.logging.disable_progress_bar()
     loaded = getattr(transformers, architecture).from_pretrained(folder).eval()
     ids, mask = sample_rows(model, 3, 23)
     types = torch.randint_like(ids, model.bert.config.types)
@@ -119,11 +114,11 @@ def _write(model: Any, folder: Path, findings: Findings) -> None:
     findings.compare("model.safetensors", "transformers", pairs, exact=True)
 
 
-class HuggingFaceExporter(Exporter):
+class BertExporter(Exporter):
     def write(
         self, model: Any, config: TaskConfig, folder: Path, options: ExportOptions
     ) -> Findings:
-        _refuse_others(model, options.int8)
+        _refuse_others(model)
         findings = Findings(facts=config.write_companions(model, folder))
         _write(model, folder, findings)
         return findings

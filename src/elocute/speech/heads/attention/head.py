@@ -15,6 +15,7 @@ from elocute.data.batching import SpeechBatch
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.data.windows import Span, WindowsConfig
 from elocute.errors import ElocuteError
+from elocute.speech.advice import Advice, Situation
 from elocute.speech.graphs import SherpaModel
 from elocute.speech.heads.attention import graphs, guards, timing
 from elocute.speech.heads.attention.framing import NOT_LEARNT, WhisperFraming, framing_of
@@ -28,6 +29,7 @@ from elocute.speech.transformer import Packed, packed
 from elocute.task.graph import Graph
 
 _SPARE_POSITIONS = 8  # for the tokens before a transcript, and its timestamps
+_HOURS_FOR_EMBEDDINGS = 100
 
 
 class AttentionConfig(HeadConfig):
@@ -66,6 +68,13 @@ class AttentionConfig(HeadConfig):
             )
         return AttentionHead(self, width, tokenizer, dropout)
 
+    def advice(self, situation: Situation) -> Advice:
+        advice = Advice()
+        if situation.hours < _HOURS_FOR_EMBEDDINGS and not situation.is_new_language:
+            reason = "the data has few of the words that it knows"
+            advice.add("train.freeze", [r"attention\.embedding\."], reason)
+        return advice
+
 
 class AttentionHead(Head):
     is_flat = True
@@ -103,7 +112,7 @@ class AttentionHead(Head):
     ) -> Tensor:
         languages = [self.config.language] * len(frames)
         if len(self.languages) > 1 and not self.config.language:
-            languages = [*self.detect_languages(frames, lengths)]
+            languages = [*self._listen(Decoding(self.attention, frames, lengths), frames)[0]]
         return self._losses(frames, lengths, tokens, token_lengths, [()] * len(frames), languages)
 
     def batch_losses(
@@ -145,6 +154,7 @@ class AttentionHead(Head):
         counts = [len(x.targets) - x.targets.count(NOT_LEARNT) for x in taught]
         return torch.stack([of_utterance.sum() for of_utterance in losses.split(counts)])
 
+    @torch.no_grad()
     def _listen(self, decoding: Decoding, frames: Tensor) -> tuple[list[str], list[float]]:
         """Each utterance's likeliest language, and the probability that nobody speaks."""
         framing = self.framing
@@ -155,10 +165,6 @@ class AttentionHead(Head):
         decoding.restart()
         best = probabilities[:, [*map(framing.special, self.languages)]].argmax(1).tolist()
         return [self.languages[i] for i in best], probabilities[:, framing.no_speech].tolist()
-
-    @torch.no_grad()
-    def detect_languages(self, frames: Tensor, lengths: Tensor) -> list[str]:
-        return self._listen(Decoding(self.attention, frames, lengths), frames)[0]
 
     def _prefix(self, language: str | None, config: DecodeConfig) -> list[int]:
         translate = config.translate or self.config.translate
@@ -259,7 +265,7 @@ class AttentionHead(Head):
         return hypothesis._replace(frames=firsts[:-1], ends=firsts[1:])
 
     def graphs(self, model: SpeechModel) -> list[Graph]:
-        return graphs.onnx_graphs(model)
+        return graphs.onnx_graphs(model, self.framing)
 
     def export_facts(self) -> dict[str, object]:
         framing = self.framing

@@ -110,7 +110,7 @@ class Decoding:
         self._length = 0
 
     def advance(self, tokens: Tensor) -> Tensor:
-        """Tokens [hypotheses, n] -> the state after the last. Only the first call may have n > 1."""
+        """Tokens [hypotheses, n] -> the state after the last. After the first call, n is 1."""
         places = torch.arange(self._length, self._length + tokens.shape[1], device=tokens.device)
         self._length += tokens.shape[1]
         return self._network(tokens, places, self._scope, self._frames, self._frame_scope)[:, -1]

@@ -1,4 +1,4 @@
-"""Greedy, sampled and beam search over a batch, one token at a time. Tokens are the network's rows."""
+"""Greedy, sampled and beam search over a batch. Tokens are the network's rows."""
 
 import math
 from collections.abc import Callable
@@ -41,7 +41,7 @@ class Searcher:
         return len(tokens) >= self.max_tokens or (is_due and self.is_stuck(tokens))
 
     def greedy(self, decoding: Decoding, prefixes: Tensor, temperature: float = 0.0) -> list[Path]:
-        """Above a temperature of 0 it samples, and an utterance gets the same draws in any batch."""
+        """Above a temperature of 0 it samples, with the same draws in any batch."""
         generator = torch.Generator().manual_seed(round(100 * temperature))
         texts: list[list[int]] = [[] for _ in prefixes]
         scores = [0.0] * len(texts)

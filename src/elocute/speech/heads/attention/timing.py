@@ -69,6 +69,4 @@ def token_frames(
     margins = (_SMOOTHING_FRAMES // 2,) * 2
     standard = functional.pad((weights - mean) / (deviation + 1e-10), margins, "replicate")
     gains = standard.unfold(2, _SMOOTHING_FRAMES, 1).median(3).values.mean(0)
-    # The row before the first token's takes the silence that comes before any speech.
-    rows = gains[len(prefix) - 1 :].cpu().numpy()
-    return first_frames(np.vstack([np.zeros_like(rows[0]), rows]))[1:]
+    return first_frames(gains[len(prefix) - 1 :].cpu().numpy())

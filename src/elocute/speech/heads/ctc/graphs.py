@@ -7,6 +7,7 @@ from torch import Tensor
 
 from elocute.data.tokenizers.base import BLANK
 from elocute.speech.encoders.base import Chunking, ConformerCaches
+from elocute.speech.encoders.wav2vec2 import Wav2Vec2Encoder
 from elocute.speech.graphs import SherpaModel, encoder_graph, sample_features
 from elocute.speech.model import SpeechModel
 from elocute.task.graph import BATCH_AXIS, Axes, Function, Graph
@@ -102,7 +103,26 @@ def _streaming_graph(model: SpeechModel) -> Graph:
     )
 
 
+def _waveform_graph(model: SpeechModel) -> Graph:
+    """One utterance's samples in, as for the Omnilingual models, which are of this family."""
+
+    def recognize(model: Any, audio: Tensor) -> Tensor:
+        return _without_unknown(model, model.encoder.encode_whole(model.frontend.of_whole(audio)))
+
+    return Graph(
+        "model",
+        Function(model, recognize),
+        {"x": {1: "samples"}},
+        {"log_probs": {1: "encoded"}},
+        lambda _, length: model.frontend.sample_audio(1, length)[:1],
+        metadata={"model_type": "omnilingual-asr"},
+    )
+
+
 def sherpa_model(model: SpeechModel, streaming: bool) -> SherpaModel:
+    if isinstance(model.encoder, Wav2Vec2Encoder):
+        graphs = {"model": _waveform_graph(model)}
+        return SherpaModel("from_omnilingual_asr_ctc", graphs, "wav2vec2-convolutions", options={})
     if streaming:
         return SherpaModel("from_zipformer2_ctc", {"model": _streaming_graph(model)})
     graph = encoder_graph(model, "model", "log_probs", _without_unknown)

@@ -1,0 +1,168 @@
+"""Whisper: training against transformers' Seq2SeqTrainer, and decoding against faster-whisper.
+
+Training. Each trains all of whisper-tiny's weights in float32 with fused AdamW, on the same
+utterances in the same batches. The Trainer pads them to 30 s, and its features are ready made. Ours
+are read, augmented and laid out within the time, with the usual share of whole windows. Only the
+utterances' own seconds count, and not those that fill a window. They take turns, several of our
+steps to one of the Trainer's, so that drift in the machine's speed falls on both.
+
+Decoding. A fine-tuned run and its export transcribe the same samples, greedily, in float32, with
+the language given and no timestamps. faster-whisper is timed on one file at a time, as it is used,
+and batched; the quicker counts. They take turns too.
+"""
+
+import argparse
+import itertools
+import tempfile
+import time
+from pathlib import Path
+
+import ctranslate2
+import faster_whisper
+import numpy as np
+import torch
+import transformers
+
+import elocute
+from elocute.data.audio import read_audio
+from elocute.data.corpus import Corpus
+
+SOURCE = "openai/whisper-tiny"
+BATCH_SIZE = 12
+ROUNDS = 5  # and one before them, to warm up
+OUR_STEPS_A_ROUND = 12
+CLIPS_A_ROUND = 24
+
+
+def their_batch(processor, examples: list) -> dict[str, torch.Tensor]:
+    audio = [read_audio(example.audio, 16_000) for example in examples]
+    texts = [f" {example.text.lower()}" for example in examples]
+    labels = processor.tokenizer(texts, padding=True, return_tensors="pt")
+    return {
+        "input_features": processor(
+            audio, sampling_rate=16_000, return_tensors="pt"
+        ).input_features,
+        "labels": labels.input_ids.masked_fill(labels.attention_mask == 0, -100)[:, 1:],
+    }
+
+
+def our_steps(manifest: Path, folder: Path):
+    """Takes a step each time that it is asked, and gives that step's utterances' seconds."""
+    from elocute.engine.position import Position
+    from elocute.engine.step import TrainStep
+    from elocute.run.building import build_task
+    from elocute.run.config import build_config
+    from elocute.run.drafting import draft_of
+    from elocute.run.inheriting import Learnt, inheriting, read_sources, settings_to_inherit
+    from elocute.store.folder import RunFolder
+
+    settings = [f"model.init={SOURCE}", f"data.train={manifest}", f"data.batch_size={BATCH_SIZE}"]
+    settings += [
+        "data.lowercase=true",
+        "model.head.language=en",
+        "model.dropout=0",
+        "optim.lr=1e-4",
+    ]
+    draft = draft_of("finetune", settings)
+    sources = read_sources(build_config(draft))
+    config = inheriting(draft, Learnt(settings_to_inherit(draft, sources), {}))
+    device = torch.device("cpu")
+    task = build_task(config, RunFolder(folder), device, sources)
+    step = TrainStep(task, config.engine, Position(1000, task.steps_per_epoch), device)
+    for batch in task.batches(0):
+        step.run(batch)
+        yield sum(example.listed_seconds for example in batch.examples)
+
+
+def training(manifest: Path, folder: Path) -> str:
+    corpus = Corpus([manifest])
+    sample = list(corpus.sample((ROUNDS + 1) * BATCH_SIZE))
+    processor = transformers.WhisperProcessor.from_pretrained(
+        SOURCE, language="en", task="transcribe"
+    )
+    batches = [their_batch(processor, sample[first :: ROUNDS + 1]) for first in range(ROUNDS + 1)]
+    steps = our_steps(manifest, folder)
+    ours, theirs, heard = [], [], []
+
+    class TakingTurns(transformers.TrainerCallback):
+        began = time.perf_counter()
+
+        def on_step_end(self, *_, **__):
+            theirs.append((middle := time.perf_counter()) - self.began)
+            heard.append(sum(itertools.islice(steps, OUR_STEPS_A_ROUND if ours else 1)))
+            self.began = time.perf_counter()
+            ours.append(self.began - middle)
+
+    arguments = transformers.Seq2SeqTrainingArguments(
+        str(folder),
+        per_device_train_batch_size=1,
+        max_steps=len(batches),
+        use_cpu=True,
+        optim="adamw_torch_fused",
+        save_strategy="no",
+        report_to=[],
+        disable_tqdm=True,
+        remove_unused_columns=False,
+    )
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(SOURCE)
+    trainer = transformers.Seq2SeqTrainer(
+        model, arguments, lambda one: one[0], batches, callbacks=[TakingTurns()]
+    )
+    trainer.remove_callback(transformers.PrinterCallback)
+    trainer.train()
+    fast = sum(heard[1:]) / sum(ours[1:])
+    # A padded utterance costs the same whatever its length, so the corpus's mean is the fair count.
+    slow = ROUNDS * BATCH_SIZE * float(corpus.seconds.mean()) / sum(theirs[1:])
+    return f"training: elocute {fast:.1f} audio s/s, Trainer {slow:.1f}, ratio {fast / slow:.1f}"
+
+
+def decoding(run: Path, manifest: Path, folder: Path) -> str:
+    model = elocute.load(run)
+    elocute.export(model, "hf", folder / "hf")
+    files = ["tokenizer.json", "preprocessor_config.json"]
+    converter = ctranslate2.converters.TransformersConverter(str(folder / "hf"), copy_files=files)
+    peer = faster_whisper.WhisperModel(
+        converter.convert(str(folder / "ctranslate2")),
+        "cpu",
+        compute_type="float32",
+        cpu_threads=torch.get_num_threads(),
+    )
+    options = {"language": "en", "beam_size": 1, "temperature": 0, "without_timestamps": True}
+
+    def one_by_one(clips: list[np.ndarray]) -> list:
+        return [list(peer.transcribe(clip, **options)[0]) for clip in clips]
+
+    def batched(clips: list[np.ndarray]) -> list:
+        ends = np.cumsum([0, *map(len, clips)]) / 16_000
+        spans = [{"start": start, "end": end} for start, end in itertools.pairwise(ends)]
+        pipeline = faster_whisper.BatchedInferencePipeline(peer)
+        return list(pipeline.transcribe(np.concatenate(clips), clip_timestamps=spans, **options)[0])
+
+    audio = [read_audio(x.audio, 16_000) for x in Corpus([manifest]).sample(ROUNDS * CLIPS_A_ROUND)]
+    seconds = dict.fromkeys([model.transcribe, one_by_one, batched], 0.0)
+    for transcribe in seconds:
+        transcribe(audio[:2])
+    for first, transcribe in itertools.product(range(ROUNDS), seconds):
+        began = time.perf_counter()
+        transcribe(audio[first::ROUNDS])
+        seconds[transcribe] += time.perf_counter() - began
+    fast, *slow = (sum(map(len, audio)) / 16_000 / spent for spent in seconds.values())
+    return (
+        f"decoding: elocute {fast:.1f} audio s/s, faster-whisper {slow[0]:.1f} and batched "
+        f"{slow[1]:.1f}, ratio {fast / max(slow):.1f}"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path, help="a folder with train.jsonl and test.jsonl")
+    parser.add_argument("--run", type=Path, help="a whisper-tiny tuned on it; if none, one is made")
+    flags = parser.parse_args()
+    train = flags.corpus / "train.jsonl"
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        print(training(train, scratch / "steps"), flush=True)
+        tuned = flags.run or elocute.train(
+            "finetune", f"model.init={SOURCE}", "train.minutes=10", data=train, out=scratch / "run"
+        )
+        print(decoding(tuned, flags.corpus / "test.jsonl", scratch))

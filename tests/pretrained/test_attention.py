@@ -1,0 +1,118 @@
+"""The attention head's searches, guards and word times, against brute force."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import elocute
+from elocute.data.tokenizers.characters import Characters
+from elocute.speech.heads.attention import guards
+from elocute.speech.heads.attention.head import AttentionConfig
+from elocute.speech.heads.attention.search import Path, Searcher
+from elocute.speech.heads.attention.timing import first_frames
+from elocute.speech.hot_words import HotWords
+from elocute.speech.search import DecodeConfig
+from tests.corpora import LEARNS_TONES, SMALL_MODEL, sing, tone_corpus
+
+TOKENIZER = Characters("ab", has_unknown=False)
+CPU = torch.device("cpu")
+
+
+def random_head(seed):
+    torch.manual_seed(seed)
+    head = AttentionConfig(blocks=1, heads=2).build(8, TOKENIZER, 0.0).eval()
+    return head, torch.randn(3, 9, 8), torch.tensor([9, 4, 6])
+
+
+@pytest.mark.parametrize("phrases", [[], [[2, 1]]])
+@pytest.mark.parametrize("seed", range(3))
+@torch.no_grad()
+def test_a_wide_beam_finds_the_likeliest_texts_with_their_probabilities(seed, phrases):
+    head, frames, lengths = random_head(seed)
+    config = DecodeConfig(beam=64, max_tokens=5, guards=False)
+    beams = head.beam_search(frames, lengths, config, HotWords(phrases, 3, 0.4, CPU))
+    texts = [list(x) for size in range(5) for x in itertools.product((1, 2), repeat=size)]
+    for row, beam in enumerate(beams):
+        scores = {}
+        for text in texts:
+            targets = torch.tensor([text], dtype=torch.int64), torch.tensor([len(text)])
+            bonus = 0.8 * sum([a, b] in phrases for a, b in itertools.pairwise(text))
+            scores[tuple(text)] = bonus - float(head.loss(frames[[row]], lengths[[row]], *targets))
+        found = {tuple(x.tokens): x.score for x in beam if len(x.tokens) < 5}
+        assert found == pytest.approx(scores, abs=1e-4)
+
+
+@torch.no_grad()
+def test_a_beam_of_one_is_the_greedy_search():
+    for seed in range(5):
+        head, frames, lengths = random_head(seed)
+        config = DecodeConfig(max_tokens=20, guards=False)
+        beams = head.beam_search(frames, lengths, config, HotWords([], 3, 0, CPU))
+        greedy = head.greedy_search(frames, lengths, config)
+        assert [beam[0].tokens for beam in beams] == [x.tokens for x in greedy]
+
+
+def every_path(tokens, frames, path=((0, 0),)):
+    token, frame = path[-1]
+    if (token, frame) == (tokens - 1, frames - 1):
+        yield path
+    for after in ((token + 1, frame), (token, frame + 1), (token + 1, frame + 1)):
+        if after[0] < tokens and after[1] < frames:
+            yield from every_path(tokens, frames, (*path, after))
+
+
+@pytest.mark.parametrize("shape", [(1, 4), (4, 1), (3, 7), (5, 4)])
+def test_time_warping_finds_the_best_of_all_paths(shape):
+    for seed in range(10):
+        gains = np.random.default_rng(seed).normal(size=shape)
+        best = max(every_path(*shape), key=lambda path: sum(gains[place] for place in path))
+        assert first_frames(gains) == [
+            min(f for t, f in best if t == row) for row in range(shape[0])
+        ]
+
+
+def test_a_loop_is_cut_after_its_first_turn():
+    assert guards.before_loop([9, 8, *[1, 2, 3] * 20, 1]) == [9, 8, 1, 2, 3]
+    assert guards.before_loop([5, *[7] * 30]) == [5, 7]
+    assert guards.before_loop([1, 2, 3, 4, 5, 6]) == [1, 2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize(
+    ("tries", "expected"),
+    [
+        ([Path([1, 2] * 40, -1, False), Path([2, 1], -3, True)], [2, 1]),
+        ([Path([1, 2] * 40, -1, False)] * 4, [1, 2]),
+        ([Path([1, 2] * 40, -1, True)] * 4, [1, 2] * 40),
+    ],
+    ids=["a retry ends it", "it never ends", "it was said so"],
+)
+def test_a_looping_transcript_is_tried_again(monkeypatch, tries, expected):
+    head, frames, lengths = random_head(0)
+    waiting = iter(tries)
+    monkeypatch.setattr(Searcher, "greedy", lambda *_: [next(waiting)])
+    (best,) = head.greedy_search(frames[:1], lengths[:1], DecodeConfig())
+    assert best.tokens == expected
+    assert next(waiting, None) is None
+
+
+def test_doubtful_text_on_likely_silence_is_dropped():
+    doubtful, sure = Path([1, 2], 3 * math.log(0.2), True), Path([1, 2], -0.1, True)
+    assert guards.is_silence(0.7, doubtful)
+    assert not guards.is_silence(0.7, sure)
+    assert not guards.is_silence(0.1, doubtful)
+
+
+@pytest.mark.thorough
+def test_a_conformer_learns_with_an_attention_head_and_exports_it(tmp_path, manifest):
+    data = f"data.train={tone_corpus(tmp_path / 'more', 300, 99)}", f"data.valid={manifest}"
+    settings = *SMALL_MODEL, *LEARNS_TONES, "model.head=attention", "optim.lr=5e-3"
+    run = elocute.train(
+        "conformer-tiny", *data, *settings, "data.batch_size=16", out=tmp_path / "run"
+    )
+    assert elocute.evaluate(run).metrics["wer"] < 0.2
+    assert elocute.load(run).transcribe([sing("re fa")], beam=3) == ["re fa"]
+    export = elocute.export(run, "onnx", tmp_path / "onnx")
+    assert export.record["differences"].keys() == {"features.onnx", "encoder.onnx", "decoder.onnx"}

@@ -1,0 +1,69 @@
+"""What Whisper is taught, read back by transformers' tokenizer."""
+
+import numpy as np
+import pytest
+import transformers
+
+import elocute
+from elocute.data.windows import Window, alone, lay_out
+from elocute.speech.heads.attention.framing import NOT_LEARNT
+
+RATE = 100
+START = "<|startoftranscript|><|fr|><|transcribe|>"
+
+
+@pytest.fixture(scope="module")
+def model(whisper):
+    return elocute.load(whisper)
+
+
+@pytest.fixture(scope="module")
+def spelt(whisper, model):
+    tokenizer = transformers.WhisperTokenizer.from_pretrained(whisper)
+
+    def spell(tokens, layout):
+        inputs, targets = model.head().framing.taught(tokens, layout.spans, "fr", translate=False)
+        learnt = [x for x in targets if x != NOT_LEARNT]
+        texts = ("".join(tokenizer.convert_ids_to_tokens(x)) for x in (inputs, learnt))
+        return [text.replace("Ġ", " ") for text in texts]
+
+    return spell
+
+
+def utterances(model, *pairs):
+    return [
+        (np.full(seconds * RATE, number, np.float32), model.tokenizer.encode(text))
+        for number, (seconds, text) in enumerate(pairs, 1)
+    ]
+
+
+def test_an_utterance_alone_teaches_its_language_its_text_and_its_end(model, spelt):
+    tokens = model.tokenizer.encode("the cat")
+    assert spelt(tokens, alone(Window(None, is_timed=False), 250, tokens, RATE)) == [
+        f"{START}<|notimestamps|> the cat",
+        "<|fr|> the cat<|endoftext|>",
+    ]
+    assert spelt(tokens, alone(Window(None, is_timed=True), 250, tokens, RATE)) == [
+        f"{START}<|0.00|> the cat<|2.50|>",
+        "<|fr|><|0.00|> the cat<|2.50|><|endoftext|>",
+    ]
+    assert spelt([], alone(None, 250, [], RATE))[1] == "<|nospeech|><|endoftext|>"
+
+
+def test_an_utterance_that_the_window_cuts_gets_only_its_start(model, spelt):
+    some = utterances(model, (12, "do"), (10, "re"), (9, "mi"))
+    audio, tokens, layout = lay_out(Window(30, True, 0.5, 80), 30, some, RATE)
+    assert spelt(tokens, layout)[0] == f"{START}<|0.00|> do<|12.00|><|12.50|> re<|22.50|><|23.00|>"
+    assert audio[[0, 1210, 1250, 2260, 2999]].tolist() == [1, 0, 2, 0, 3]
+    assert layout.padding == 0
+
+
+@pytest.mark.parametrize(
+    ("window", "kept"), [(Window(30, False, 0.5, 80), 2), (Window(30, True, 0, 2), 1)]
+)
+def test_audio_whose_text_cannot_be_given_is_left_out(model, window, kept):
+    some = utterances(model, (12, "do"), (10, "re"), (9, "mi"))
+    audio, tokens, layout = lay_out(window, 30, some, RATE)
+    assert model.tokenizer.decode(tokens).split() == ["do", "re"][:kept]
+    assert (len(audio), audio.max()) == (30 * RATE, kept)
+    assert layout.padding == len(audio) - 1 - np.flatnonzero(audio)[-1]
