@@ -24,6 +24,11 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+def multiplies_bfloat16(device: torch.device) -> bool:
+    """Whether it is a CPU with instructions for that, which make it quicker than float32."""
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 def seed_generators(seed: int, step: int, device: torch.device, stream: int = 0) -> None:
     """Gives each step its own random stream, so that no generator's state needs saving."""
     key = (2, step, stream) if stream else (2, step)

@@ -71,6 +71,7 @@ def whisper_folder(folder, multilingual=True, bins=80, decoder_layers=2, dtype=t
     languages = {
         "lang_to_id": {f"<|{code}|>": ids[f"<|{code}|>"] for code in LANGUAGES},
         "task_to_id": {task: ids[f"<|{task}|>"] for task in ("transcribe", "translate")},
+        "task": "transcribe",
     }
     model.generation_config = transformers.GenerationConfig(
         # Random weights would write timestamps, which trained ones know not to.
@@ -97,7 +98,13 @@ def wav2vec2_folder(folder, kind="Wav2Vec2", letters=LETTERS, head="ForCTC", **c
         vocab_size=len(letters), pad_token_id=blank, initializer_range=0.3, **sizes, **changes
     )
     torch.manual_seed(0)
-    getattr(transformers, kind + head)(config).save_pretrained(folder)
+    model = getattr(transformers, kind + head)(config)
+    for name, tensor in model.state_dict().items():  # or every frame would come out alike
+        if name.endswith("conv.weight"):
+            tensor.normal_()
+        elif "layers." in name and name.endswith(("out_proj.weight", "output_dense.weight")):
+            tensor.mul_(0.2)
+    model.save_pretrained(folder)
     features = transformers.Wav2Vec2FeatureExtractor()
     if head != "ForCTC":
         features.save_pretrained(folder)

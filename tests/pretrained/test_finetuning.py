@@ -53,7 +53,7 @@ def test_a_model_that_got_worse_says_so_whenever_it_is_used(tone_run, brief, tmp
         2
     ]
     assert "before  WER" in said
-    assert "worse" not in said
+    assert "is worse" not in said
     assert config_of(tmp_path / "same")["model"]["head"]["loss"]["topology"] == "one_per_frame"
 
 

@@ -41,7 +41,6 @@ def assert_agrees(model, outputs, blank=0):
     for ours, length, theirs in zip(model.ctc(frames), lengths, logits, strict=True):
         order = [blank, *(row for row in range(theirs.shape[1]) if row != blank)]
         torch.testing.assert_close(ours[:length], theirs[:, order], atol=1e-3, rtol=0)
-    assert any(texts)
     assert model.transcribe(clips()) == list(texts)
 
 
@@ -50,6 +49,7 @@ def test_a_batch_gives_what_transformers_gives_each_clip_and_exports_again(tmp_p
     folder = wav2vec2_folder(tmp_path / "theirs", **variant)
     model = elocute.load(folder)
     assert_agrees(model, their_outputs(folder), variant.get("letters", LETTERS).index("<pad>"))
+    assert all(model.transcribe(clips()))
     elocute.export(model, "hf", tmp_path / "again")
     assert_agrees(model, their_outputs(tmp_path / "again"))
 
@@ -72,7 +72,7 @@ def test_mms_loads_the_adapter_and_the_vocabulary_of_a_language(tmp_path):
     assert_agrees(elocute.load(folder, language="fra"), expected)
     texts = [x.text for x in elocute.transcribe(folder, clips(), language="fra")]
     assert texts == [text for _, text in expected]
-    with pytest.raises(elocute.ElocuteError, match="no language 'fr'. Did you mean fra"):
+    with pytest.raises(elocute.ElocuteError, match=r"no language 'fr'\. Did you mean fra"):
         elocute.load(folder, language="fr")
     with pytest.raises(elocute.ElocuteError, match="language"):
         elocute.load(folder).transcribe(clips(), language="fra")

@@ -157,7 +157,7 @@ def test_half_precision_narrows_the_matrices_and_gives_nearly_the_same(whisper):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("--language english", "no language 'english'. Did you mean"),
+        ("--language english", "no language 'english'"),
         ("--checkpoint best", "is no run, so it has no checkpoints"),
         ("--precision int4", "choose auto, fp32"),
     ],
@@ -167,7 +167,7 @@ def test_a_wrong_option_is_named(whisper, manifest, elocute_cli, arguments, mess
         "transcribe", whisper, manifest.parent / "0.wav", *arguments.split()
     )
     assert status == 1
-    assert message.removesuffix(" Did you mean") in error
+    assert message in error
 
 
 def test_other_models_refuse_whispers_options(tone_run, tmp_path):

@@ -27,6 +27,7 @@ class _Choice(NamedTuple):
     key: str
     kind: str
     layer: int  # of the setting that chose it
+    is_users: bool
 
     def __str__(self) -> str:
         return f"{self.key} is {self.kind}"
@@ -39,11 +40,18 @@ class Builder:
     by a recipe, or a release accepted it there. Then it is dropped.
     """
 
-    def __init__(self, known_keys: Callable[[], Iterable[str]] = tuple) -> None:
-        """`known_keys` gives the keys to suggest in place of a wrong one."""
+    def __init__(
+        self, known_keys: Callable[[], Iterable[str]] = tuple, kinds_may_change: bool = False
+    ) -> None:
+        """`known_keys` gives the keys to suggest in place of a wrong one.
+
+        While `kinds_may_change`, a key of another kind waits, unless the user chose this one.
+        """
         self.deciding: dict[str, Setting] = {}  # the setting that gave each key its value
         self.dropped: list[tuple[Setting, str]] = []  # each with the reason
+        self.waiting: list[Setting] = []
         self._known_keys = known_keys
+        self._kinds_may_change = kinds_may_change
         self._problems: list[str] = []
 
     def build(
@@ -77,7 +85,8 @@ class Builder:
             kind_key = prefix + section_type.kind_key
             chooser = next((x for x in reversed(settings) if x.key == kind_key), None)
             kind = str(chooser.value) if chooser else default_kind or section_type.default_kind()
-            choice = _Choice(kind_key, kind, chooser.layer if chooser else 0)
+            is_users = bool(chooser and chooser.author is Author.USER)
+            choice = _Choice(kind_key, kind, chooser.layer if chooser else 0, is_users)
             tree[section_type.kind_key] = kind
             try:
                 section_type = section_type.registry.get(kind)
@@ -140,6 +149,8 @@ class Builder:
             self._problems.append(f"{setting.origin}: unknown key {setting.spelling}.{nearest}")
         elif setting.layer < choice.layer:
             self.dropped.append((setting, str(choice)))
+        elif self._kinds_may_change and not choice.is_users:
+            self.waiting.append(setting)
         else:
             self._problems.append(
                 f"{setting.origin}: {setting.spelling} does not apply, since {choice}; leave it out"

@@ -50,6 +50,7 @@ class Draft:
     files: list[str] = field(default_factory=list)
     overrides: list[str] = field(default_factory=list)
     notes: dict[str, Any] = field(default_factory=dict)  # for the provenance
+    has_learnt: bool = False
     _layer: int = 0
 
     def set(
@@ -117,6 +118,7 @@ class Draft:
         draft = copy.copy(self)
         draft.settings = list(self.settings)
         draft.update(settings, origin, author=Author.RUN)
+        draft.has_learnt = True
         return draft
 
     def recipes(self) -> dict[str, dict[str, Any]]:

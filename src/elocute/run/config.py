@@ -62,7 +62,8 @@ class Config:
     def chosen_keys(self) -> set[str]:
         """Those that the user has set."""
         deciding = self._builder.deciding
-        return {key for key, setting in deciding.items() if setting.author is Author.USER}
+        users = {key for key, setting in deciding.items() if setting.author is Author.USER}
+        return users | {setting.key for setting in self._builder.waiting}
 
     def settled_keys(self) -> set[str]:
         """Those that fine-tuning must leave alone. A rate of 0 asks for one to be chosen."""
@@ -90,8 +91,14 @@ def _engines_settings(draft: Draft) -> Iterator[Setting]:
             yield setting
 
 
+def _awaits_source(draft: Draft) -> bool:
+    """Until `model.init` has been read, the kinds of the model's parts are not known."""
+    given = (key.removeprefix(task_prefix(key)) for key, value in draft.values().items() if value)
+    return "model.init" in given and not draft.has_learnt
+
+
 def build_config(draft: Draft) -> Config:
-    builder = Builder(lambda: (possible.key for possible in all_possible_keys()))
+    builder = Builder(lambda: (x.key for x in all_possible_keys()), _awaits_source(draft))
     tasks = {name: build_task_config(draft, name, builder) for name in task_names(draft)}
     engine = builder.build(EngineConfig, list(_engines_settings(draft)))
     return Config(engine, tasks, draft, builder)

@@ -98,9 +98,9 @@ class FineTuning:
             return None
         log.info("Scoring the untouched model.")
         model = self._untouched
-        decode = model.decode
+        asr = cast(AsrConfig, config.task)
+        decode = revised(model.decode, beam=asr.decode.beam)
         if len(model.head().languages) > 1:
-            asr = cast(AsrConfig, config.task)
             asked = asr.model.heads.get(model.head().kind)
             decode = revised(
                 decode,

@@ -12,6 +12,7 @@ from elocute.data.corpus import Corpus
 from elocute.data.error_rates import ErrorCounts
 from elocute.data.text_style import TextStyle
 from elocute.data.tokenizers.base import Tokenizer
+from elocute.devices import multiplies_bfloat16
 from elocute.importers.source import Source
 from elocute.messages import log
 from elocute.speech.advice import Advice, Situation
@@ -66,6 +67,8 @@ def advise(job: Job) -> Advice:
     advice = Advice()
     advice.add("optim.lr", _OWN_MODEL_RATE, "gentle enough to keep what the model knows")
     _advise_on_amount(advice, job)
+    if config.model.encoder.is_pretrained and multiplies_bfloat16(job.device):
+        advice.add("train.precision", "bf16", "this CPU has instructions for it")
     advice |= config.model.encoder.advice(situation)
     if not isinstance(config, AsrConfig):
         return advice

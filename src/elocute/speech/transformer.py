@@ -21,8 +21,8 @@ def attention(
     queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None, causal: bool = False
 ) -> Tensor:
     """Each is [B, T, heads, size]."""
-    inputs = (x.transpose(1, 2) for x in (queries, keys, values))
-    return functional.scaled_dot_product_attention(*inputs, mask, is_causal=causal).transpose(1, 2)
+    q, k, v = (x.transpose(1, 2) for x in (queries, keys, values))
+    return functional.scaled_dot_product_attention(q, k, v, mask, is_causal=causal).transpose(1, 2)
 
 
 class Packed(NamedTuple):
@@ -33,9 +33,16 @@ class Packed(NamedTuple):
     causal: bool = False
 
     def attend(self, layer: "Attention", queries: Tensor, source: Tensor) -> Tensor:
-        keys, values = (x[None].split(self.key_lengths, 1) for x in layer.keys_and_values(source))
-        sequences = zip(queries[None].split(self.lengths, 1), keys, values, strict=True)
-        return torch.cat([attention(*x, causal=self.causal) for x in sequences], 1).squeeze(0)
+        inputs = [queries, *layer.keys_and_values(source)]
+        if queries.is_cpu:  # in bfloat16, it would compile a kernel for each new length
+            inputs = [x.float() for x in inputs]
+        lengths = self.lengths, self.key_lengths, self.key_lengths
+        parts = (x[None].split(sizes, 1) for x, sizes in zip(inputs, lengths, strict=True))
+        with torch.autocast("cpu", enabled=False):
+            mixtures = [
+                attention(q, k, v, causal=self.causal) for q, k, v in zip(*parts, strict=True)
+            ]
+        return torch.cat(mixtures, 1).squeeze(0)
 
 
 class Masked(NamedTuple):

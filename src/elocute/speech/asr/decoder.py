@@ -99,7 +99,7 @@ class Decoder:
 
     @torch.no_grad()
     def from_frames(
-        self, frames: Tensor, lengths: Tensor, clips: Sequence[_Clip] | None = None
+        self, frames: Tensor, lengths: Tensor, clips: Sequence[_Clip] = ()
     ) -> list[Transcript]:
         """`clips` are what the frames were made of, if that is known."""
         with self.model.autocast():
@@ -107,7 +107,7 @@ class Decoder:
                 beams = [[best] for best in self.head.greedy_search(frames, lengths, self.config)]
             else:
                 beams = self.head.beam_search(frames, lengths, self.config, self._hot_words)
-            rows = zip(beams, frames, lengths.tolist(), clips or [None] * len(beams), strict=True)
+            rows = itertools.zip_longest(beams, frames, lengths.tolist(), clips)
             return [self._transcript(beam, row[:length], clip) for beam, row, length, clip in rows]
 
     def from_batch(

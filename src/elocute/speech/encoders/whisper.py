@@ -14,7 +14,7 @@ from elocute.layers import length_mask
 from elocute.speech.advice import Advice, Situation
 from elocute.speech.encoders.base import Encoder, EncoderConfig
 from elocute.speech.features.base import Frontend
-from elocute.speech.transformer import Block, Masked, Packed, Scope, unpacked
+from elocute.speech.transformer import Block, Masked, Packed, Scope, packed, unpacked
 
 POSITIONS = 1500
 
@@ -84,11 +84,25 @@ class WhisperEncoder(Encoder):
         self.blocks = nn.ModuleList(Block(*sizes, dropout) for _ in range(config.blocks))
         self.norm = nn.LayerNorm(width)
 
-    def _embedded(self, features: Tensor, is_real: Tensor | None = None) -> Tensor:
+    def _convolved(self, features: Tensor, is_real: Tensor | None) -> Tensor:
         hidden = functional.gelu(self.first_convolution(features.transpose(1, 2)))
         hidden = hidden if is_real is None else hidden * is_real[:, None]
-        x = functional.gelu(self.second_convolution(hidden)).transpose(1, 2)
+        return functional.gelu(self.second_convolution(hidden)).transpose(1, 2)
+
+    def _embedded(self, features: Tensor, is_real: Tensor | None = None) -> Tensor:
+        x = self._convolved(features, is_real)
         return x + self.positions[torch.arange(x.shape[1], device=x.device) % POSITIONS]
+
+    def _embedded_end_to_end(self, features: Tensor, lengths: Tensor) -> Tensor:
+        """[B, T, F] -> [N, width]. Zeros keep the convolutions from mixing the utterances."""
+        counts = self.output_lengths(lengths)
+        spaced = (self.stride * (counts + 1)).tolist()
+        is_real = packed(length_mask(lengths, max(spaced)), spaced).to(features.device)
+        features = functional.pad(features, (0, 0, 0, max(spaced) - features.shape[1]))
+        x = self._convolved((packed(features, spaced) * is_real[:, None])[None], is_real[None])
+        kept = packed(length_mask(counts, max(spaced)), (counts + 1).tolist()).nonzero()[:, 0]
+        places = torch.cat([torch.arange(count) for count in counts.tolist()]) % POSITIONS
+        return x[0].index_select(0, kept.to(x.device)) + self.positions[places.to(x.device)]
 
     def _through_blocks(self, x: Tensor, scope: Scope) -> Tensor:
         earlier = []
@@ -102,11 +116,11 @@ class WhisperEncoder(Encoder):
     def encode(self, normalized: Tensor, lengths: Tensor) -> Tensor:
         if torch.compiler.is_exporting() or torch.jit.is_tracing():
             return self._encode_padded(normalized, lengths)
-        rows = zip(normalized, lengths.clamp_min(1).tolist(), strict=True)
-        utterances = [self._embedded(row[None, :length]).squeeze(0) for row, length in rows]
-        windows = [len(window) for x in utterances for window in x.detach().split(POSITIONS)]
-        frames = self._through_blocks(torch.cat(utterances), Packed(windows, windows))
-        return unpacked(frames, [len(x) for x in utterances])
+        lengths = lengths.clamp_min(1).cpu()
+        counts = self.output_lengths(lengths).tolist()
+        windows = [min(n - start, POSITIONS) for n in counts for start in range(0, n, POSITIONS)]
+        x = self._embedded_end_to_end(normalized, lengths)
+        return unpacked(self._through_blocks(x, Packed(windows, windows)), counts)
 
     def _encode_padded(self, normalized: Tensor, lengths: Tensor) -> Tensor:
         x = self._embedded(normalized, length_mask(lengths, normalized.shape[1]))

@@ -140,9 +140,9 @@ def _compare_transcripts(
         f"{description} give PyTorch's transcript"
     )
     if limit := sherpa.tokens_a_second:
-        seconds = (len(clip) / model.sample_rate for clip in clips)
+        limits = (limit * len(clip) / model.sample_rate for clip in clips)
         counts = (len(model.tokenizer.encode(text)) for text in ours)
-        if cut := sum(n > limit * x for n, x in zip(counts, seconds, strict=True)):
+        if cut := sum(n > most for n, most in zip(counts, limits, strict=True)):
             findings.lines[-1] += f"; it stops at {limit} tokens a second, which cuts {cut} short"
     if is_exact and 2 * same < len(clips):
         raise ElocuteError(f"{findings.lines[-1]}, so it is not exported")

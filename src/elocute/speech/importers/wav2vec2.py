@@ -155,7 +155,7 @@ def _tokenizer(
     if "Phoneme" in str(config.get("tokenizer_class")):
         raise ElocuteError(f"{model.name} writes phonemes, which is not supported")
     names = {id_: token for token, id_ in vocabulary.items()}
-    blank = vocabulary.get(_content(config.get("pad_token")), settings.get("pad_token_id", 0))
+    blank = vocabulary.get(_content(config.get("pad_token")), settings.get("pad_token_id") or 0)
     if not {blank, *names} <= set(range(size)) | {size, size + 1} or blank >= size:
         raise ElocuteError(f"{model.name}: its vocab.json does not fit its head of {size:,} tokens")
     rows = [blank, *(row for row in range(size) if row != blank)]

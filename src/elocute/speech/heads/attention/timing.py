@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from elocute.speech.heads.attention.network import Network
@@ -16,7 +16,7 @@ _SMOOTHING_FRAMES = 7
 class _Watched:
     """Attends to one utterance's frames, and keeps some heads' weights on the first `heard`."""
 
-    def __init__(self, heads: dict[Attention, list[int]], heard: int) -> None:
+    def __init__(self, heads: dict[nn.Module, list[int]], heard: int) -> None:
         self._heads = heads
         self._heard = heard
         self.weights: list[Tensor] = []
