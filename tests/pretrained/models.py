@@ -99,11 +99,9 @@ def wav2vec2_folder(folder, kind="Wav2Vec2", letters=LETTERS, head="ForCTC", **c
     )
     torch.manual_seed(0)
     model = getattr(transformers, kind + head)(config)
-    for name, tensor in model.state_dict().items():  # or every frame would come out alike
-        if name.endswith("conv.weight"):
-            tensor.normal_()
-        elif "layers." in name and name.endswith(("out_proj.weight", "output_dense.weight")):
-            tensor.mul_(0.2)
+    if head == "ForCTC":  # centred, or every frame would give the same letter
+        logits = model.eval()(torch.from_numpy(clips()[0])[None]).logits
+        model.lm_head.bias.data -= logits[0].mean(0).detach()
     model.save_pretrained(folder)
     features = transformers.Wav2Vec2FeatureExtractor()
     if head != "ForCTC":

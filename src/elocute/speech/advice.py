@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+PLENTY_HOURS = 100
+
 
 class Situation(NamedTuple):
     """What the choices depend on, beside the model."""

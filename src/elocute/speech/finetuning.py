@@ -15,7 +15,7 @@ from elocute.data.tokenizers.base import Tokenizer
 from elocute.devices import multiplies_bfloat16
 from elocute.importers.source import Source
 from elocute.messages import log
-from elocute.speech.advice import Advice, Situation
+from elocute.speech.advice import PLENTY_HOURS, Advice, Situation
 from elocute.speech.asr import normalizers
 from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.evaluation import decode_corpus
@@ -30,7 +30,6 @@ _VALID_UTTERANCES = {"cpu": 160, "cuda": 2000}
 _VALIDATIONS = 3
 _OWN_MODEL_RATE = 3e-4
 _NEW_LAYER_RATE = 2e-3
-_PLENTY_HOURS = 100
 
 
 class Job(NamedTuple):
@@ -103,7 +102,7 @@ def _trial(model: Recognizer, corpus: Corpus) -> _Trial:
 def _advise_on_amount(advice: Advice, job: Job) -> None:
     hours = job.hours
     amount = f"for {hours:.1f} h of audio" if hours >= 1 else f"for {60 * hours:.0f} min of audio"
-    epochs = 10 if hours < 1 else 5 if hours < 10 else 3 if hours < _PLENTY_HOURS else 2
+    epochs = 10 if hours < 1 else 5 if hours < 10 else 3 if hours < PLENTY_HOURS else 2
     if job.is_timed:
         advice.add("train.max_epochs", 2 * epochs, f"at most, {amount}")
     else:
@@ -111,7 +110,7 @@ def _advise_on_amount(advice: Advice, job: Job) -> None:
     least = 24 if job.device.type == "cpu" else 64
     batch_seconds = min(max(round(24 * math.sqrt(hours)), least), 640)
     advice.add("data.batch_seconds", batch_seconds, amount)
-    if hours < _PLENTY_HOURS:
+    if hours < PLENTY_HOURS:
         advice.add("train.eval_epochs", math.ceil(epochs / _VALIDATIONS), "a few times in the run")
     else:
         advice.add("train.eval_every", 2000, "an epoch is long")

@@ -44,10 +44,10 @@ class WhisperEncoderConfig(EncoderConfig):
 
     def advice(self, situation: Situation) -> Advice:
         advice = Advice()
-        rate = 1e-4 * (384 / self.width) ** 1.5
+        rate = 2e-4 * (384 / self.width) ** 1.5
         reason = f"suits a Whisper of width {self.width}"
         if situation.is_new_language and not situation.is_classifier:
-            rate, reason = 3 * rate, f"{reason} that has much to learn"
+            rate, reason = 2 * rate, f"{reason} that has much to learn"
         advice.add("optim.lr", float(f"{rate:.2g}"), reason)
         advice.add("model.dropout", 0.0, "Whisper was trained without")
         if situation.is_classifier:

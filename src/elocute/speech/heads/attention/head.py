@@ -15,7 +15,7 @@ from elocute.data.batching import SpeechBatch
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.data.windows import Span, WindowsConfig
 from elocute.errors import ElocuteError
-from elocute.speech.advice import Advice, Situation
+from elocute.speech.advice import PLENTY_HOURS, Advice, Situation
 from elocute.speech.graphs import SherpaModel
 from elocute.speech.heads.attention import graphs, guards, timing
 from elocute.speech.heads.attention.framing import NOT_LEARNT, WhisperFraming, framing_of
@@ -29,7 +29,6 @@ from elocute.speech.transformer import Packed, packed
 from elocute.task.graph import Graph
 
 _SPARE_POSITIONS = 8  # for the tokens before a transcript, and its timestamps
-_HOURS_FOR_EMBEDDINGS = 100
 
 
 class AttentionConfig(HeadConfig):
@@ -70,9 +69,12 @@ class AttentionConfig(HeadConfig):
 
     def advice(self, situation: Situation) -> Advice:
         advice = Advice()
-        if situation.hours < _HOURS_FOR_EMBEDDINGS and not situation.is_new_language:
+        advice.add("decode.beam", 5, "as in Whisper's other runtimes")
+        if situation.hours < PLENTY_HOURS and not situation.is_new_language:
             reason = "the data has few of the words that it knows"
             advice.add("train.freeze", [r"attention\.embedding\."], reason)
+            reason = "so that it does not learn the sentences by heart"
+            advice.add("optim.lr_factors", [[r"attention\.", 0.25]], reason)
         return advice
 
 
