@@ -138,8 +138,11 @@ def decoding(run: Path, manifest: Path, folder: Path) -> str:
         pipeline = faster_whisper.BatchedInferencePipeline(peer)
         return list(pipeline.transcribe(np.concatenate(clips), clip_timestamps=spans, **options)[0])
 
+    def ours(clips: list[np.ndarray]) -> list:
+        return model.transcribe(clips, beam=1)
+
     audio = [read_audio(x.audio, 16_000) for x in Corpus([manifest]).sample(ROUNDS * CLIPS_A_ROUND)]
-    seconds = dict.fromkeys([model.transcribe, one_by_one, batched], 0.0)
+    seconds = dict.fromkeys([ours, one_by_one, batched], 0.0)
     for transcribe in seconds:
         transcribe(audio[:2])
     for first, transcribe in itertools.product(range(ROUNDS), seconds):

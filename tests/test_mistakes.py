@@ -131,7 +131,7 @@ def test_no_number_is_large_enough_to_overflow():
     assert len({number.key for number in numbers}) > 80
     for key, _, choices in numbers:
         draft = draft_of({}, [*(f"{name}={kind}" for name, kind in choices), f"{key}={10**30}"])
-        with pytest.raises(ElocuteError, match=rf"{key}(:.* too large| should be less)"):
+        with pytest.raises(ElocuteError, match=rf"{key}(:.* too large| should be (less|16000))"):
             build_config(draft)
 
 

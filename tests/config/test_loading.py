@@ -181,7 +181,7 @@ def test_a_recipe_has_no_key_that_is_dropped(recipe):
 def test_a_stored_config_holds_only_what_applies():
     stored = yaml.safe_load(load("conformer-tiny").to_yaml())
     assert set(stored) == {
-        *("task", "data", "features", "augment", "tokenizer", "model", "decode"),
+        *("task", "data", "features", "augment", "tokenizer", "model", "decode", "finetune"),
         *("optim", "train", "checkpoint", "parallel", "reporting_job"),
     }
     assert set(stored["model"]) == {"init", "dropout", "encoder", "head", "aux_heads"}

@@ -51,7 +51,7 @@ def in_faster_whisper(folder, audio):
         str(converted), force=True
     )
     model = faster_whisper.WhisperModel(str(converted), "cpu", compute_type="float32")
-    return [" ".join(x.text for x in model.transcribe(clip, beam_size=1)[0]) for clip in audio]
+    return [" ".join(x.text for x in model.transcribe(clip, language="en")[0]) for clip in audio]
 
 
 @pytest.mark.parametrize("count", FEW_OR_ALL)
@@ -119,7 +119,9 @@ def test_a_briefly_tuned_whisper_works_in_other_runtimes(tmp_path):
     )
     elocute.export(run, "hf", tmp_path / "hf")
     elocute.export(run, "sherpa-onnx", tmp_path / "sherpa")
-    assert sherpa_transcripts(tmp_path / "sherpa", audio) == elocute.load(run).transcribe(audio)
+    assert sherpa_transcripts(tmp_path / "sherpa", audio) == elocute.load(run).transcribe(
+        audio, beam=1
+    )
     assert wer(texts, in_pipeline(tmp_path / "hf", audio)) < 0.2
     assert wer(texts, in_faster_whisper(tmp_path / "hf", audio)) < 0.2
 

@@ -102,7 +102,7 @@ def test_help_imports_nothing_heavy():
         ("train conformer-tiny data.train={good} train.device=gpu --out {tmp}/r", "device 'gpu'"),
         ("train conformer-tiny data.train={good} --out {bad}", "is a file"),
         ("train conformer-tiny data.train={good} --out {bad}/r", "Not a directory"),
-        ("eval {tmp} --data {good}", "not an elocute run"),
+        ("eval {tmp} --data {good}", "holds no run"),
         ("eval {run} --data {good} --checkpoint 7", "no checkpoint 7"),
         ("eval {run} --data {good} --task x", "has 1 task"),
         ("eval {run} --follow --job ../x", "cannot name an evaluator"),

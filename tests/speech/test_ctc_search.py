@@ -12,6 +12,7 @@ from torch.nn import functional
 from elocute.data.tokenizers.base import BLANK
 from elocute.speech.heads.ctc.search import GreedySearch, prefix_beam_search
 from elocute.speech.hot_words import HotWords
+from elocute.speech.search import Hypothesis
 
 UNKNOWN = 1
 
@@ -106,9 +107,9 @@ def textbook(log_probs, beam, phrases):
 
 def test_greedy_collapses_runs_and_takes_unknown_for_blank():
     log_probs = peaks([2, 2, 0, 2, 1, 2, 3, 3, 1, 1, 4])
-    assert greedy(log_probs, unknown=UNKNOWN) == [([2, 2, 2, 3, 4], [0, 3, 5, 6, 10], None)]
+    assert greedy(log_probs, unknown=UNKNOWN) == [Hypothesis([2, 2, 2, 3, 4], [0, 3, 5, 6, 10])]
     assert greedy(log_probs)[0].tokens == [2, 2, 1, 2, 3, 1, 4]
-    assert greedy(log_probs, [4], max_tokens=1) == [([2], [0], None)]
+    assert greedy(log_probs, [4], max_tokens=1) == [Hypothesis([2], [0])]
 
 
 @pytest.mark.parametrize("max_tokens", [None, 4])
@@ -123,14 +124,14 @@ def test_greedy_in_chunks_is_greedy_on_the_whole(chunk, max_tokens):
     assert chunked.hypotheses == greedy(log_probs, lengths, UNKNOWN, max_tokens)
     for hypothesis, row, length in zip(chunked.hypotheses, log_probs, lengths, strict=True):
         tokens, frames = collapse(row[:length].argmax(1).tolist(), UNKNOWN)
-        assert hypothesis == (tokens[:max_tokens], frames[:max_tokens], None)
+        assert hypothesis == Hypothesis(tokens[:max_tokens], frames[:max_tokens])
 
 
 def test_a_greedy_row_may_sit_out_a_chunk():
     chunked = GreedySearch(1, BLANK, None)
     for symbols, length in ([0, 2, 4], 2), ([4, 4, 4], 0), ([2, 3, 3], 3):
         chunked.advance(peaks(symbols), torch.tensor([length]))
-    assert chunked.hypotheses == [([2, 3], [1, 3], None)]
+    assert chunked.hypotheses == [Hypothesis([2, 3], [1, 3])]
 
 
 @pytest.mark.parametrize("max_tokens", [None, 2])
@@ -215,10 +216,10 @@ def test_an_utterance_ignores_its_batch_and_its_padding():
 
 
 def test_there_is_always_a_hypothesis():
-    assert search(torch.zeros(2, 0, 5), 4) == [[([], [], 0.0)]] * 2
-    assert greedy(torch.zeros(2, 0, 5)) == [([], [], None)] * 2
+    assert search(torch.zeros(2, 0, 5), 4) == [[Hypothesis([], [], 0.0)]] * 2
+    assert greedy(torch.zeros(2, 0, 5)) == [Hypothesis([], [])] * 2
     certain = functional.one_hot(torch.tensor([[2, 3]])).log()
-    assert search(certain, 4) == [[([2, 3], [0, 1], 0.0)]]
+    assert search(certain, 4) == [[Hypothesis([2, 3], [0, 1], 0.0)]]
     assert search(certain, 4, max_tokens=1) == [[([], [], -math.inf)]]
     assert search(torch.full((1, 3, 5), math.nan), 4) == [[([], [], -math.inf)]]
 

@@ -26,6 +26,9 @@ class Symbols:
     def __len__(self) -> int:
         return len(self.symbols)
 
+    def special_ids(self) -> list[int]:
+        return [id_ for id_, text in enumerate(self._texts) if not text]
+
     def _id_of(self, text: str) -> int:
         """A vocabulary with letters of one case stands for both."""
         return self._ids.get(text) or self._ids.get(text.swapcase(), self.unknown)

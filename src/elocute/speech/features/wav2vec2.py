@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Annotated, Any, NoReturn, Self
 
+import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
@@ -16,6 +18,7 @@ from elocute.task.graph import Function, Graph
 WAV2VEC2_FILE = "wav2vec2.json"
 FAMILY = ("wav2vec2", "hubert", "wavlm")  # XLS-R and MMS are of the first type
 Settings = dict[str, Any]  # its config.json, with the preprocessor's `do_normalize`
+_EPSILON = 1e-7
 # Its own masking draws from numpy's global generator, which would spoil resuming.
 _NO_MASKING = {"mask_time_prob": 0.0, "mask_feature_prob": 0.0, "layerdrop": 0.0}
 
@@ -84,11 +87,14 @@ class _FamilyFrontend(Frontend):
     def _of_normalized(self, audio: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def _normalized(self, audio: Tensor) -> Tensor:
+        audio = audio - audio.mean(1, keepdim=True)
+        return audio / (audio.square().mean(1, keepdim=True) + _EPSILON).sqrt()
+
     def of_whole(self, audio: Tensor) -> Tensor:
         """The features of samples [B, N] that have no padding."""
         if self.settings.get("do_normalize", True):
-            audio = audio - audio.mean(1, keepdim=True)
-            audio = audio / (audio.square().mean(1, keepdim=True) + 1e-7).sqrt()
+            audio = self._normalized(audio)
         return self._of_normalized(audio)
 
     def forward(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
@@ -142,6 +148,14 @@ class Convolutions(_FamilyFrontend):
         self.convolutions = model.feature_extractor
         self.convolutions._freeze_parameters()
         self.bins = model.config.conv_dim[-1]
+
+    def _normalized(self, audio: Tensor) -> Tensor:
+        if not audio.is_cpu or torch.compiler.is_exporting() or torch.jit.is_tracing():
+            return super()._normalized(audio)
+        # By numpy's sums, as in transformers: a sample's last bit can move a logit by 1e-3.
+        x = audio.detach().numpy()
+        deviation = np.sqrt(x.var(1, keepdims=True) + _EPSILON)
+        return torch.from_numpy((x - x.mean(1, keepdims=True)) / deviation)
 
     def _of_normalized(self, audio: Tensor) -> Tensor:
         return self.convolutions(audio).transpose(1, 2)

@@ -3,14 +3,13 @@
 import math
 import sys
 from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from torch import Tensor, nn
 
 from elocute.components import HEADS
 from elocute.config.marks import COMMON, FREE
 from elocute.config.section import Component, Positive
-from elocute.data.batching import SpeechBatch
 from elocute.data.tokenizers.base import BLANK, Tokenizer
 from elocute.data.windows import WindowsConfig
 from elocute.errors import ElocuteError
@@ -20,6 +19,9 @@ from elocute.speech.hot_words import HotWords
 from elocute.speech.model import SpeechModel
 from elocute.speech.search import DecodeConfig, Hypothesis, Search
 from elocute.task.graph import Graph
+
+if TYPE_CHECKING:  # inference imports no training
+    from elocute.data.batching import SpeechBatch
 
 
 class HeadConfig(Component):
@@ -96,7 +98,7 @@ class Head(nn.Module):
         return {self.kind: self.loss(frames, lengths, tokens, token_lengths)}
 
     def batch_losses(
-        self, frames: Tensor, lengths: Tensor, batch: SpeechBatch, token_lengths: Tensor
+        self, frames: Tensor, lengths: Tensor, batch: "SpeechBatch", token_lengths: Tensor
     ) -> dict[str, Tensor]:
         # `training_losses`, for a head that needs more of the batch than its tokens.
         targets = (x.to(frames.device, non_blocking=True) for x in (batch.tokens, token_lengths))

@@ -119,7 +119,7 @@ def onnx_graphs(model: Any, framing: Framing) -> list[Graph]:
 def _sherpa_encode(model: Any, features: Tensor) -> tuple[Tensor, Tensor]:
     """sherpa-onnx appends frames of zeros, which are no silence. The model gets its usual tail."""
     is_real = features.ne(0).any(1, keepdim=True)
-    loudest = features.masked_fill(~is_real, _QUIETEST_FEATURE).amax()
+    loudest = features.masked_fill(~is_real, _QUIETEST_FEATURE).max()
     silence = (loudest - _FEATURE_RANGE).clamp_min(_QUIETEST_FEATURE)
     window = POSITIONS * model.encoder.stride
     features = functional.pad(torch.where(is_real, features - silence, 0), (0, window)) + silence

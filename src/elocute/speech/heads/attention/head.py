@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
 import torch
 from pydantic import Field, model_validator
@@ -11,7 +11,6 @@ from torch.nn import functional
 
 from elocute.config.marks import FIXED, FREE
 from elocute.config.section import Count, Fraction, Size, nested
-from elocute.data.batching import SpeechBatch
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.data.windows import Span, WindowsConfig
 from elocute.errors import ElocuteError
@@ -27,6 +26,9 @@ from elocute.speech.model import SpeechModel
 from elocute.speech.search import DecodeConfig, Hypothesis
 from elocute.speech.transformer import Packed, packed
 from elocute.task.graph import Graph
+
+if TYPE_CHECKING:  # inference imports no training
+    from elocute.data.batching import SpeechBatch
 
 _SPARE_POSITIONS = 8  # for the tokens before a transcript, and its timestamps
 
@@ -118,7 +120,7 @@ class AttentionHead(Head):
         return self._losses(frames, lengths, tokens, token_lengths, [()] * len(frames), languages)
 
     def batch_losses(
-        self, frames: Tensor, lengths: Tensor, batch: SpeechBatch, token_lengths: Tensor
+        self, frames: Tensor, lengths: Tensor, batch: "SpeechBatch", token_lengths: Tensor
     ) -> dict[str, Tensor]:
         spans = [layout.spans for layout in batch.layouts]
         languages = [self.config.language] * len(frames)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from elocute.data.tokenizers.base import BLANK
+from elocute.data.tokenizers.symbols import Symbols
 from elocute.speech.encoders.base import Chunking, ConformerCaches
 from elocute.speech.encoders.wav2vec2 import Wav2Vec2Encoder
 from elocute.speech.graphs import SherpaModel, encoder_graph, sample_features
@@ -30,17 +31,19 @@ def _log_probs(model: Any, frames: Tensor) -> Tensor:
     return model.ctc(frames).log_softmax(2)
 
 
-def _without_unknown(model: Any, frames: Tensor) -> Tensor:
-    """sherpa-onnx would print the unknown token, so blank takes its place where it wins."""
+def _without_specials(model: Any, frames: Tensor) -> Tensor:
+    """sherpa-onnx would print tokens such as <unk>, so blank takes their place where they win."""
     scores = _log_probs(model, frames)
-    unknown = model.tokenizer.unknown
-    if unknown == BLANK:
+    tokenizer = model.tokenizer
+    specials = tokenizer.special_ids() if isinstance(tokenizer, Symbols) else [tokenizer.unknown]
+    if set(specials) <= {BLANK}:
         return scores
     ids = torch.arange(scores.shape[2])
-    blank = torch.maximum(scores[..., BLANK, None], scores[..., unknown, None])
+    is_special = torch.tensor([id_ in specials for id_ in range(scores.shape[2])])
+    blank = scores[..., [BLANK, *specials]].amax(2, keepdim=True)
     # Not a huge negative constant, which would widen the tolerance of the comparison with PyTorch.
     lowest = scores.amin(2, keepdim=True)
-    return torch.where(ids == BLANK, blank, torch.where(ids == unknown, lowest, scores))
+    return torch.where(ids == BLANK, blank, torch.where(is_special, lowest, scores))
 
 
 def onnx_graph(model: SpeechModel) -> Graph:
@@ -67,7 +70,7 @@ def _streaming_graph(model: SpeechModel) -> Graph:
         )
         state["cached_attn"] = attention.permute(1, 2, 0, 3).flatten(2)
         state["cached_conv"] = convolution.permute(2, 3, 0, 1).flatten(2)
-        return _without_unknown(model, frames), *state.values()
+        return _without_specials(model, frames), *state.values()
 
     def sample(batch: int, _: int) -> tuple[Tensor, ...]:
         shapes = [
@@ -107,7 +110,7 @@ def _waveform_graph(model: SpeechModel) -> Graph:
     """One utterance's samples in, as for the Omnilingual models, which are of this family."""
 
     def recognize(model: Any, audio: Tensor) -> Tensor:
-        return _without_unknown(model, model.encoder.encode_whole(model.frontend.of_whole(audio)))
+        return _without_specials(model, model.encoder.encode_whole(model.frontend.of_whole(audio)))
 
     return Graph(
         "model",
@@ -125,6 +128,6 @@ def sherpa_model(model: SpeechModel, streaming: bool) -> SherpaModel:
         return SherpaModel("from_omnilingual_asr_ctc", graphs, "wav2vec2-convolutions", options={})
     if streaming:
         return SherpaModel("from_zipformer2_ctc", {"model": _streaming_graph(model)})
-    graph = encoder_graph(model, "model", "log_probs", _without_unknown)
+    graph = encoder_graph(model, "model", "log_probs", _without_specials)
     graph = graph._replace(metadata={"model_type": "zipformer2_ctc"})
     return SherpaModel("from_zipformer_ctc", {"model": graph})

@@ -104,7 +104,7 @@ def sherpa_model(
     model: SpeechModel, predictor: Predictor, joiner: Joiner, streaming: bool
 ) -> SherpaModel:
     if not isinstance(predictor, StatelessPredictor):
-        raise sherpa_refusal("with Kaldi's features it takes a stateless predictor only")
+        raise sherpa_refusal("it takes a stateless predictor only")
     encoder, decoder, joiner_graph = onnx_graphs(model, predictor, joiner)
     encoder = _streaming_encoder(model) if streaming else encoder
     sizes = {"vocab_size": joiner.output.out_features, "context_size": predictor.context}
