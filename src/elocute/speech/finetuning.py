@@ -70,6 +70,8 @@ def advise(job: Job) -> Advice:
         advice.add("train.precision", "bf16", "this CPU has instructions for it")
     advice |= config.model.encoder.advice(situation)
     if not isinstance(config, AsrConfig):
+        if config.model.encoder.is_pretrained:
+            _advise_on_fitted_classifier(advice)
         return advice
     if not job.untouched:
         advice.add("tokenizer.kind", "characters", "as is usual on a bare encoder")
@@ -125,6 +127,14 @@ def _advise_on_amount(advice: Advice, job: Job) -> None:
     advice.add("augment.frequency_width", 5 * masks, amount)
 
 
+def _advise_on_fitted_classifier(advice: Advice) -> None:
+    rate = float(f"{advice['optim.lr'].value / 10:.2g}")
+    advice.add("optim.lr", rate, "gentle, since the classifier is fitted before the first step")
+    del advice["augment.frequency_width"]
+    for key in "augment.time_masks", "augment.frequency_masks":
+        advice.add(key, 0, "masks would shift the mean frame that it was fitted to")
+
+
 def hasten_new_layers(advice: Advice, job: Job) -> None:
     """Call it once the rate for the source's own layers is settled."""
     keeps = {"encoder", "frontend"}
@@ -132,6 +142,8 @@ def hasten_new_layers(advice: Advice, job: Job) -> None:
         if job.untouched and job.config.model.heads.keys() <= job.untouched.heads.keys():
             return
         keeps = {name.partition(".")[0] for name in job.source.weights}
+    elif job.config.model.encoder.is_pretrained:
+        return  # its classifier is fitted before the first step
     factor = max(round(_NEW_LAYER_RATE / (job.rate or advice["optim.lr"].value)), 1)
     pattern = f"(?!({'|'.join(map(re.escape, sorted(keeps)))})\\.)"
     advice.add("optim.lr_factors", [[pattern, factor]], "the new layers start from nothing")

@@ -32,8 +32,11 @@ class AudioClassifier(SpeechModel):
         self.dropout = Dropout(dropout)
         self.classifier = nn.Linear(encoder.width, len(labels))
 
+    def pooled(self, frames: Tensor, lengths: Tensor) -> Tensor:
+        return masked_mean(frames, length_mask(lengths, frames.shape[1]))
+
     def frame_logits(self, frames: Tensor, lengths: Tensor) -> Tensor:
-        mean = masked_mean(frames, length_mask(lengths, frames.shape[1]))
+        mean = self.pooled(frames, lengths)
         with self.autocast():
             return self.classifier(self.dropout(mean))
 

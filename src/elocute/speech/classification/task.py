@@ -3,25 +3,32 @@
 import itertools
 from typing import TYPE_CHECKING
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from elocute.classification import classes
 from elocute.classification.evaluation import METRICS
 from elocute.classification.loss import ClassLoss
+from elocute.classification.probe import class_by_class, fit_probe
 from elocute.data.batching import SpeechBatch
 from elocute.data.text.labelled import label_keys
 from elocute.importers.source import Source
+from elocute.messages import log
 from elocute.shard import Shard
 from elocute.speech.classification.evaluation import evaluate
 from elocute.speech.classification.model import AudioClassifier
 from elocute.speech.demands import Demands
-from elocute.speech.encoding import encode
+from elocute.speech.encoding import encode, load_for_scoring
 from elocute.speech.training import SpeechTask
 from elocute.task.evaluation import Evaluation
 from elocute.task.training import Context, Term
 
 if TYPE_CHECKING:
     from elocute.speech.classification.config import AudioClassificationConfig
+
+_PROBED_CLIPS = 2000
+_PROBED_SECONDS = 3600
 
 
 class AudioClassificationTask(SpeechTask):
@@ -50,6 +57,30 @@ class AudioClassificationTask(SpeechTask):
         if source:
             classes.start_from_source(source, self.model, self.model.labels)
         self.fit_normalizer(source)
+        if (
+            source
+            and self.config.model.encoder.is_pretrained
+            and source.labels != self.model.labels
+        ):
+            self._fit_classifier()
+
+    @torch.no_grad()
+    def _fit_classifier(self) -> None:
+        model, corpus = self.model, self.feed.corpus
+        order = class_by_class([example.text for example in corpus])[:_PROBED_CLIPS]
+        count = np.searchsorted(corpus.seconds[order].cumsum(), _PROBED_SECONDS)
+        sample = corpus.select(order[: max(int(count), len(model.labels))])
+        log.info("Fitting the new classifier to %s.", sample)
+        features, labels = [], []
+        model.eval()
+        for indices in model.inference_batches(sample.seconds):
+            batch, _ = load_for_scoring(model, sample, indices, lambda x: [model.labels.index(x)])
+            if batch.examples:
+                features.append(model.pooled(*encode(model, batch)))
+                labels.append(batch.tokens[:, 0])
+        model.train()
+        if features:
+            fit_probe(model.classifier, torch.cat(features), torch.cat(labels))
 
     def terms(self, batch: SpeechBatch) -> dict[str, Term]:
         count = len(batch.examples)
