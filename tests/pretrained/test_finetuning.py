@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -219,3 +220,19 @@ def test_two_processes_train_lora_as_one_does(whisper, brief, tmp_path, layout):
     one = elocute.load(elocute.train("finetune", *settings, out=tmp_path / "one"))
     two = elocute.load(elocute.train("finetune", *settings, layout, out=tmp_path / "two"))
     torch.testing.assert_close(one.state_dict(), two.state_dict(), atol=2e-4, rtol=0)
+
+
+def test_a_new_classifier_is_right_before_any_learning(whisper, tmp_path):
+    data = f"data.train={sound_folder(tmp_path / 'sounds')}"
+    settings = data, f"model.init={whisper}", "train.max_steps=1", "optim.lr=1e-12"
+    run = elocute.train("audio-classifier", *settings, out=tmp_path / "run")
+    assert elocute.evaluate(run, tmp_path / "sounds").metrics["accuracy"] == 1
+
+
+def test_noise_with_no_text_teaches_whisper_that_nobody_speaks(whisper, brief, manifest, tmp_path):
+    settings = *brief, f"model.init={whisper}", "train.max_steps=30", "optim.lr=1e-2"
+    settings += "model.head.windows.silent=1", "decode.beam=1"
+    model = elocute.load(elocute.train("finetune", *settings, out=tmp_path / "run"))
+    hiss = np.random.default_rng(0).normal(0, 0.1, 16_000).astype(np.float32)
+    assert elocute.load(whisper).transcribe([hiss]) != [""]
+    assert model.transcribe([hiss]) == [""]

@@ -113,7 +113,7 @@ def test_a_briefly_tuned_whisper_works_in_other_runtimes(tmp_path):
         "train.lora.rank=8",
         "optim.lr=2e-3",
     )
-    settings += "model.head.windows.padded=0", "model.head.windows.joined=0"
+    settings += tuple(f"model.head.windows.{x}=0" for x in ("padded", "joined", "silent"))
     run = elocute.train(
         "finetune", *settings, data=examples, valid_data=examples, out=tmp_path / "run"
     )

@@ -5,6 +5,7 @@ import pytest
 import transformers
 
 import elocute
+from elocute.data.noises import made_up_noise
 from elocute.data.windows import Window, alone, lay_out
 from elocute.speech.heads.attention.framing import NOT_LEARNT
 
@@ -67,3 +68,11 @@ def test_audio_whose_text_cannot_be_given_is_left_out(model, window, kept):
     assert model.tokenizer.decode(tokens).split() == ["do", "re"][:kept]
     assert (len(audio), audio.max()) == (30 * RATE, kept)
     assert layout.padding == len(audio) - 1 - np.flatnonzero(audio)[-1]
+
+
+@pytest.mark.parametrize("samples", [0, 1, 2, 7, 16_001])
+def test_made_up_noise_repeats_for_its_seed_and_never_clips(samples):
+    noises = [made_up_noise(seed, samples, 16_000) for seed in range(20)]
+    assert all(x.shape == (samples,) and (np.abs(x) <= 1).all() for x in noises)
+    assert np.array_equal(made_up_noise(3, samples, 16_000), noises[3])
+    assert len({x.tobytes() for x in noises}) == (20 if samples > 1 else 1)

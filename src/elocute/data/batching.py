@@ -11,6 +11,7 @@ from elocute.data.audio import read_audio, sounding
 from elocute.data.augment import Augmentation, add_surroundings
 from elocute.data.example import Example, Problem
 from elocute.data.feature_cache import read_features
+from elocute.data.noises import made_up_noise
 from elocute.data.padding import pad
 from elocute.data.windows import Layout, Window, alone, lay_out
 from elocute.errors import ElocuteError
@@ -81,6 +82,8 @@ def _waveform(request: Request, rate: int, trim_silence: bool) -> np.ndarray:
     samples = read_audio(example.audio, rate, example.offset, example.duration, speed)
     if trim_silence:
         samples = samples[sounding(samples)]
+    if request.window and request.window.noise_seed is not None:
+        return made_up_noise(request.window.noise_seed, len(samples), rate)
     return add_surroundings(samples, rate, augmentation) if augmentation else samples
 
 

@@ -1,7 +1,8 @@
 """Utterances laid out in 30 s windows, as Whisper meets them in other runtimes.
 
 Most utterances are trained on at their own length. A few are padded to a whole window, and a few
-fill one together with others, so that the model does not forget either.
+fill one together with others, so that the model does not forget either. A few give way to noise,
+so that it does not forget to write nothing where nobody speaks.
 """
 
 from collections.abc import Iterable
@@ -27,6 +28,8 @@ class WindowsConfig(Section):
     """How often others follow it until 30 s are full, as in a long recording."""
     timed: Probability = 0.4
     """How often its text has timestamps, which other runtimes need for long recordings."""
+    silent: Probability = 0.03
+    """How often made-up noise with no text takes its place, to teach the model to keep quiet."""
 
     @model_validator(mode="after")
     def _is_a_distribution(self) -> Self:
@@ -42,6 +45,7 @@ class Window(NamedTuple):
     is_timed: bool
     pause_seconds: float = 0.0  # between utterances
     most_tokens: int = 0
+    noise_seed: int | None = None  # if noise takes the utterance's place
 
 
 class Span(NamedTuple):
@@ -63,11 +67,14 @@ def draw_window(
     config: WindowsConfig, random: np.random.Generator, seconds: float, most_tokens: int
 ) -> tuple[Window, bool]:
     """The window, and whether other utterances should follow in it."""
-    form, timing, pause = random.random(3).tolist()
+    form, timing, pause, silence = random.random(4).tolist()
     is_whole = form < config.padded + config.joined
-    pause_seconds = pause * _LONGEST_PAUSE_SECONDS
     window = Window(
-        seconds if is_whole else None, timing < config.timed, pause_seconds, most_tokens
+        seconds if is_whole else None,
+        is_timed=timing < config.timed,
+        pause_seconds=pause * _LONGEST_PAUSE_SECONDS,
+        most_tokens=most_tokens,
+        noise_seed=int(random.integers(2**63)) if silence < config.silent else None,
     )
     return window, form < config.joined
 

@@ -156,6 +156,8 @@ class SpeechFeed:
             np.random.SeedSequence(self._seed, spawn_key=(3, epoch, index))
         )
         window, is_joined = draw_window(windows, random, longest, self._demands.most_tokens)
+        if window.noise_seed is not None:
+            request = request._replace(tokens=[], slot=None)
         if not window.seconds:
             return request._replace(window=window)
         following = []
