@@ -229,6 +229,17 @@ def test_a_new_classifier_is_right_before_any_learning(whisper, tmp_path):
     assert elocute.evaluate(run, tmp_path / "sounds").metrics["accuracy"] == 1
 
 
+def test_a_tuned_whisper_reads_long_files_in_segments_of_several_phrases(whisper, brief, tmp_path):
+    run = elocute.train("finetune", *brief, f"model.init={whisper}", out=tmp_path / "run")
+    model = elocute.load(run)
+    phrases = [np.concatenate([sing("do re mi fa", seed=n), np.zeros(12_000)]) for n in range(18)]
+    seconds = []
+    model.register_forward_pre_hook(lambda _, inputs: seconds.extend(inputs[1] / 16_000))
+    model.transcribe([np.concatenate(phrases).astype(np.float32)])
+    assert len(seconds) == 3
+    assert 12 < max(seconds) <= 15
+
+
 def test_noise_with_no_text_teaches_whisper_that_nobody_speaks(whisper, brief, manifest, tmp_path):
     settings = *brief, f"model.init={whisper}", "train.max_steps=30", "optim.lr=1e-2"
     settings += "model.head.windows.silent=1", "decode.beam=1"

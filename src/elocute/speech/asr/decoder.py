@@ -180,7 +180,8 @@ class Decoder:
         rate = self.model.sample_rate
         longest = min(self.config.segment_seconds, self.head.longest_seconds)
         segments = cut_at_pauses(recording.blocks(rate), rate, longest)
-        if self.model.frontend.is_padded:  # a short segment would cost as much as a long one
+        # Padded, a short segment costs as much as a long one. And attention needs whole sentences.
+        if self.model.frontend.is_padded or self.head.invents_text:
             segments = filled(segments, int(longest * rate))
         clips = (_Clip(recording.name, start, samples) for start, samples in segments)
         while some := list(itertools.islice(clips, _SEGMENTS_AT_A_TIME)):

@@ -72,6 +72,7 @@ class AttentionConfig(HeadConfig):
     def advice(self, situation: Situation) -> Advice:
         advice = Advice()
         advice.add("decode.beam", 5, "as in Whisper's other runtimes")
+        advice.add("decode.segment_seconds", 15, "it is tuned on utterances, not on whole windows")
         if situation.hours < PLENTY_HOURS and not situation.is_new_language:
             reason = "the data has few of the words that it knows"
             advice.add("train.freeze", [r"attention\.embedding\."], reason)
