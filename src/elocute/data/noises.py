@@ -24,7 +24,7 @@ def _whistle(random: np.random.Generator, samples: int, rate: int) -> np.ndarray
     pitch = np.exp(random.uniform(np.log(50), np.log(1500)) + glide)
     phase = 2 * np.pi * np.cumsum(pitch) / rate
     gains = np.exp(random.standard_normal(_HARMONICS))
-    return sum(gain * np.sin(n * phase) for n, gain in enumerate(gains, 1))
+    return np.sum([gain * np.sin(n * phase) for n, gain in enumerate(gains, 1)], axis=0)
 
 
 def _loudness(random: np.random.Generator, samples: int, rate: int) -> np.ndarray:
