@@ -220,8 +220,8 @@ def test_there_is_always_a_hypothesis():
     assert greedy(torch.zeros(2, 0, 5)) == [Hypothesis([], [])] * 2
     certain = functional.one_hot(torch.tensor([[2, 3]])).log()
     assert search(certain, 4) == [[Hypothesis([2, 3], [0, 1], 0.0)]]
-    assert search(certain, 4, max_tokens=1) == [[([], [], -math.inf)]]
-    assert search(torch.full((1, 3, 5), math.nan), 4) == [[([], [], -math.inf)]]
+    assert search(certain, 4, max_tokens=1) == [[Hypothesis([], [], -math.inf)]]
+    assert search(torch.full((1, 3, 5), math.nan), 4) == [[Hypothesis([], [], -math.inf)]]
 
 
 def test_half_precision_is_summed_in_float32():
