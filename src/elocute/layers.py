@@ -28,6 +28,11 @@ def dropout_rate(model_rate: float, part_rate: float | None) -> float:
     return model_rate if part_rate is None or not model_rate else part_rate
 
 
+def is_traced() -> bool:
+    """Whether an export is recording this call, and so cannot follow what depends on values."""
+    return torch.compiler.is_exporting() or torch.jit.is_tracing()
+
+
 def length_mask(lengths: Tensor, size: int) -> Tensor:
     """bool [B, size]: true within each row's length."""
     return torch.arange(size, device=lengths.device) < lengths[:, None]

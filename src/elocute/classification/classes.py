@@ -61,11 +61,12 @@ def check_labels(pairs: Iterable[tuple[str, str]], labels: list[str]) -> None:
     problems.raise_any()
 
 
-def start_from_source(source: Source, model: torch.nn.Module, labels: list[str]) -> None:
-    """The source's own head is kept only if it is for the same classes."""
+def start_from_source(source: Source, model: torch.nn.Module, labels: list[str]) -> bool:
+    """Keeps the source's own head only if it is for the same classes, and returns whether it is."""
     is_same = source.labels == labels
     kept = (name for name in source.weights if is_same or not name.startswith("classifier."))
     source.fill(model, {name: source.weights[name] for name in kept})
+    return is_same
 
 
 def export_labels(labels: list[str], folder: Path) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import torch
 
 from elocute.engine.config import EngineConfig
 from elocute.importers.source import Source
-from elocute.speech.advice import Advice
+from elocute.speech.advice import Advice, rounded
 
 # For each parameter: 4 for its value, 2 for its copy in half precision, 4 for its gradient, and 8
 # for AdamW's moments. Adafactor's state and LoRA's adapters are too small to count.
@@ -44,4 +44,4 @@ def advise_on_memory(
 def scale_for_adafactor(advice: Advice, engine: EngineConfig) -> None:
     if "optim.name" in advice or engine.optim.name == "adafactor":
         rate = advice["optim.lr"].value / _TYPICAL_WEIGHT
-        advice.add("optim.lr", float(f"{rate:.2g}"), "Adafactor's is relative to the weights")
+        advice.add("optim.lr", rounded(rate), "Adafactor's is relative to the weights")

@@ -15,7 +15,7 @@ from elocute.data.tokenizers.base import Tokenizer
 from elocute.devices import multiplies_bfloat16
 from elocute.importers.source import Source
 from elocute.messages import log
-from elocute.speech.advice import PLENTY_HOURS, Advice, Situation
+from elocute.speech.advice import PLENTY_HOURS, Advice, Situation, rounded
 from elocute.speech.asr import normalizers
 from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.evaluation import decode_corpus
@@ -118,7 +118,7 @@ def _advise_on_amount(advice: Advice, job: Job) -> None:
         advice.add("train.eval_every", 2000, "an epoch is long")
         advice.add("augment.speeds", [1.0], "there is plenty of data")
     most = _VALID_UTTERANCES.get(job.device.type, _VALID_UTTERANCES["cpu"])
-    fraction = min(0.1, float(f"{most / len(job.corpus):.2g}"))
+    fraction = min(0.1, rounded(most / len(job.corpus)))
     advice.add(
         "data.valid_fraction", fraction, f"about {round(fraction * len(job.corpus)):,} utterances"
     )
@@ -128,7 +128,7 @@ def _advise_on_amount(advice: Advice, job: Job) -> None:
 
 
 def _advise_on_fitted_classifier(advice: Advice) -> None:
-    rate = float(f"{advice['optim.lr'].value / 10:.2g}")
+    rate = rounded(advice["optim.lr"].value / 10)
     advice.add("optim.lr", rate, "gentle, since the classifier is fitted before the first step")
     del advice["augment.frequency_width"]
     for key in "augment.time_masks", "augment.frequency_masks":

@@ -107,7 +107,8 @@ class Decoder:
                 beams = [[best] for best in self.head.greedy_search(frames, lengths, self.config)]
             else:
                 beams = self.head.beam_search(frames, lengths, self.config, self._hot_words)
-            rows = itertools.zip_longest(beams, frames, lengths.tolist(), clips)
+            known: list[_Clip | None] = [*clips] or [None] * len(beams)
+            rows = zip(beams, frames, lengths.tolist(), known, strict=True)
             return [self._transcript(beam, row[:length], clip) for beam, row, length, clip in rows]
 
     def from_batch(

@@ -49,19 +49,15 @@ class AudioClassificationTask(SpeechTask):
         examples = itertools.chain(self.train_corpus, self.valid_corpus)
         classes.check_labels(((example.text, example.origin) for example in examples), model.labels)
         ids = {label: [id_] for id_, label in enumerate(model.labels)}
-        self.lay_out(model, Demands(ids.__getitem__, frames_needed=lambda _: 1))
+        self._targets = ids.__getitem__
+        self.lay_out(model, Demands(self._targets, frames_needed=lambda _: 1))
         seen = [example.text for example in self.feed.corpus]
         self._loss = ClassLoss(self.config.classify, model.labels, seen, model.device)
 
     def initialize(self, source: Source | None) -> None:
-        if source:
-            classes.start_from_source(source, self.model, self.model.labels)
+        keeps_head = source and classes.start_from_source(source, self.model, self.model.labels)
         self.fit_normalizer(source)
-        if (
-            source
-            and self.config.model.encoder.is_pretrained
-            and source.labels != self.model.labels
-        ):
+        if source and not keeps_head and self.config.model.encoder.is_pretrained:
             self._fit_classifier()
 
     @torch.no_grad()
@@ -74,7 +70,7 @@ class AudioClassificationTask(SpeechTask):
         features, labels = [], []
         model.eval()
         for indices in model.inference_batches(sample.seconds):
-            batch, _ = load_for_scoring(model, sample, indices, lambda x: [model.labels.index(x)])
+            batch, _ = load_for_scoring(model, sample, indices, self._targets)
             if batch.examples:
                 features.append(model.pooled(*encode(model, batch)))
                 labels.append(batch.tokens[:, 0])

@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from elocute.config.marks import FIXED
 from elocute.config.section import Size
-from elocute.layers import length_mask
-from elocute.speech.advice import Advice, Situation
+from elocute.layers import is_traced, length_mask
+from elocute.speech.advice import Advice, Situation, rounded
 from elocute.speech.encoders.base import Encoder, EncoderConfig
 from elocute.speech.features.base import Frontend
 from elocute.speech.transformer import Block, Masked, Packed, Scope, packed, unpacked
@@ -48,7 +48,7 @@ class WhisperEncoderConfig(EncoderConfig):
         reason = f"suits a Whisper of width {self.width}"
         if situation.is_new_language and not situation.is_classifier:
             rate, reason = 2 * rate, f"{reason} that has much to learn"
-        advice.add("optim.lr", float(f"{rate:.2g}"), reason)
+        advice.add("optim.lr", rounded(rate), reason)
         advice.add("model.dropout", 0.0, "Whisper was trained without")
         if situation.is_classifier:
             advice.add("model.encoder.output", "all", "the early blocks know more of sounds")
@@ -114,7 +114,7 @@ class WhisperEncoder(Encoder):
         return torch.cat([*earlier, last], -1) if earlier else last
 
     def encode(self, normalized: Tensor, lengths: Tensor) -> Tensor:
-        if torch.compiler.is_exporting() or torch.jit.is_tracing():
+        if is_traced():
             return self._encode_padded(normalized, lengths)
         lengths = lengths.clamp_min(1).cpu()
         counts = self.output_lengths(lengths).tolist()

@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from elocute.config.marks import FIXED
 from elocute.errors import ElocuteError, gist, import_extra
 from elocute.files import read_json_object
+from elocute.layers import is_traced
 from elocute.speech.features.base import FeaturesConfig, Frontend
 from elocute.task.graph import Function, Graph
 
@@ -150,7 +151,7 @@ class Convolutions(_FamilyFrontend):
         self.bins = model.config.conv_dim[-1]
 
     def _normalized(self, audio: Tensor) -> Tensor:
-        if not audio.is_cpu or torch.compiler.is_exporting() or torch.jit.is_tracing():
+        if not audio.is_cpu or is_traced():
             return super()._normalized(audio)
         # By numpy's sums, as in transformers: a sample's last bit can move a logit by 1e-3.
         x = audio.detach().numpy()
