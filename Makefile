@@ -51,6 +51,7 @@ bench-training: $(VENV)/.dev $(PEERS)/.installed
 	$(BIN)/python -m benchmarks.start_up
 	$(BIN)/python -m benchmarks.pretraining $(ELOCUTE_TEST_DATA)/wikitext/train.txt
 	$(BIN)/python -m benchmarks.data_parallel $(ELOCUTE_TEST_DATA)/wikitext/train.txt
+	$(BIN)/python -m benchmarks.saving $(ELOCUTE_TEST_DATA)/wikitext/train.txt
 	$(BIN)/python -m benchmarks.whisper $(ELOCUTE_TEST_DATA)/speechocean
 
 # These two use the machine's own Python, which should have a CUDA build of torch, and pytest.

@@ -2,14 +2,21 @@
 
 import contextlib
 import difflib
+import errno
 import importlib
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from types import ModuleType
 
+from elocute.messages import harmless
+
 
 class ElocuteError(Exception):
     """A fault in a file, a flag or a config. The message says where it is and what to do."""
+
+
+class DataUnavailable(ElocuteError):
+    """A file is gone or cannot be read, and may come back. Training waits for it."""
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
@@ -46,27 +53,34 @@ def is_lost_contact(error: RuntimeError) -> bool:
     )
 
 
+def explanation(error: BaseException) -> str | None:
+    """What to tell the user, if it is a fault that they can mend."""
+    if isinstance(error, ElocuteError):
+        return str(error)
+    if isinstance(error, FileExistsError):
+        return f"{error.filename} is a file, where a folder is needed; choose another path"
+    if isinstance(error, OSError):
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        cure = "; make room, and run the same command again" if is_full else ""
+        return f"{error.filename}: " * bool(error.filename) + f"{error.strerror or error}{cure}"
+    if is_out_of_memory(error):
+        return (
+            "out of memory; cut long recordings into utterances, raise "
+            "train.gradient_accumulation_steps, or make the model smaller"
+        )
+    return None
+
+
 @contextlib.contextmanager
 def exiting_on_error() -> Iterator[None]:
     """Turns the faults that a user can mend into one line and a failing status."""
     try:
         yield
-        return
-    except ElocuteError as error:
-        message = str(error)
-    except FileExistsError as error:
-        message = f"{error.filename} is a file, where a folder is needed; choose another path"
-    except OSError as error:
-        message = (f"{error.filename}: " if error.filename else "") + str(error.strerror or error)
-    except (MemoryError, RuntimeError) as error:
-        if not is_out_of_memory(error):
+    except Exception as error:
+        if (message := explanation(error)) is None:
             raise
-        message = (
-            "out of memory; cut long recordings into utterances, raise "
-            "train.gradient_accumulation_steps, or make the model smaller"
-        )
-    print(f"error: {message}", file=sys.stderr)
-    sys.exit(1)
+        print(f"error: {harmless(message)}", file=sys.stderr)
+        sys.exit(1)
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

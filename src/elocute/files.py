@@ -3,21 +3,21 @@
 import codecs
 import contextlib
 import glob
-import gzip
 import io
 import itertools
 import json
 import os
 import re
-import uuid
-import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from elocute.errors import ElocuteError
+from elocute.inflating import GZIP_START, inflated
+from elocute.scratch import scratch_file
 
 MAX_LINE_CHARACTERS = 2**22
+_MAX_CHARACTERS = 2**27  # of a file that is read whole
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook, a document or a zip archive; save it as CSV or text, or unpack it",
     b"\xd0\xcf\x11\xe0": "a workbook or a document; save it as CSV or text",
@@ -56,12 +56,10 @@ def _opened_text(path: Path) -> Iterator[io.TextIOWrapper]:
         with path.open("rb") as raw:
             if kind := _NOT_TEXT.get(raw.peek(4)[:4]):
                 raise ElocuteError(f"{path} is {kind}")
-            stream: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            stream = inflated(raw, path) if raw.peek(2).startswith(GZIP_START) else raw
             yield io.TextIOWrapper(stream, _encoding(stream.peek(2)), errors="surrogateescape")
     except UnicodeError:
         raise ElocuteError(f"{path}: this is not UTF-8 text; save it as UTF-8") from None
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise ElocuteError(f"{path}: the gzip data is damaged ({error}); copy it again") from None
     except OSError as error:
         raise ElocuteError(f"{path}: cannot be read: {error.strerror}") from None
 
@@ -101,8 +99,19 @@ def expand_pattern(path: Path) -> list[Path]:
     raise ElocuteError(f"{path}: there is no such file or folder")
 
 
-def read_text(path: Path) -> str:
-    return "".join(f"{line}\n" for _, line in read_lines(path))
+def read_text(path: Path, most_characters: int = _MAX_CHARACTERS) -> str:
+    """Every line ends in a newline."""
+    blocks = []
+    for block in read_blocks(path):
+        blocks.append(block)
+        if (most_characters := most_characters - len(block)) < 0:
+            raise ElocuteError(f"{path} is far too large for a file of its kind; check the path")
+    text = "".join(blocks)
+    if not is_text(text):
+        number = next(n for n, line in enumerate(text.split("\n"), 1) if not is_text(line))
+        raise ElocuteError(f"{path}:{number}: this is not UTF-8 text; save it as UTF-8")
+    text += "" if text.endswith("\n") or not text else "\n"
+    return re.sub("(?m)^\ufeff+", "", text)
 
 
 def read_json(path: Path) -> Any:
@@ -142,19 +151,31 @@ def read_json_object(path: Path, optional: bool = False) -> dict[str, Any]:
     return stored
 
 
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """A failed write, unlike a failed open, does not say which file it was."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+
+
 def write_result(path: Path, text: str) -> None:
     """To a file that the user named, which may be in a new folder, or be a pipe."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding="utf-8", errors="replace")
+    with naming(path):
+        path.write_text(text, encoding="utf-8", errors="replace")
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
-    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    with naming(path):
+        path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
 
 
-def write_synced(path: Path, data: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(data)
+def write_synced(path: Path, blocks: Iterable[bytes | memoryview]) -> None:
+    with naming(path), path.open("wb") as file:
+        file.writelines(blocks)
         file.flush()
         os.fsync(file.fileno())
 
@@ -163,7 +184,8 @@ def sync_folder(path: Path) -> None:
     """Makes a rename in the folder outlast a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        with naming(path):
+            os.fsync(descriptor)
     finally:
         os.close(descriptor)
 
@@ -172,28 +194,27 @@ def sync_files(folder: Path) -> None:
     """Makes the files in a folder outlast a power cut, however they were written."""
     for path in folder.iterdir():
         if path.is_file() and not path.name.startswith("."):  # closing a lock would release it
-            with path.open("rb") as file:
+            with naming(path), path.open("rb") as file:
                 os.fsync(file.fileno())
     sync_folder(folder)
 
 
 def write_atomically(path: Path, data: bytes | str) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    write_synced(partial, data.encode(errors="backslashreplace") if isinstance(data, str) else data)
-    partial.replace(path)
+    with appearing_whole(path) as file:
+        file.write(data.encode(errors="backslashreplace") if isinstance(data, str) else data)
     sync_folder(path.parent)
 
 
 @contextlib.contextmanager
-def appearing_whole(path: Path) -> Iterator[BinaryIO]:
-    """A file to write, which gets its name at the end. Several processes may race to make it."""
+def appearing_whole(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
+    """A file to write, which gets its name at the end. Several processes may race to make it.
+
+    Until then it is in the folder `scratch`, or else beside `path`.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    place = (scratch, "") if scratch else (path.parent, f".{path.name}.")
+    with naming(path), scratch_file(*place) as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+        Path(file.name).replace(path)

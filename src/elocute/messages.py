@@ -2,8 +2,21 @@
 
 import contextlib
 import logging
+import re
 import sys
 from collections.abc import Iterator
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def harmless(text: str) -> str:
+    """With the characters that a terminal would act on spelt out. Tabs and newlines stay."""
+    return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
+
+
+def show(result: object) -> None:
+    """Prints a result that may hold users' text."""
+    print(harmless(str(result)), flush=True)
 
 
 class _Stderr(logging.Handler):
@@ -11,7 +24,7 @@ class _Stderr(logging.Handler):
         prefix = "" if record.levelno < logging.WARNING else f"{record.levelname.lower()}: "
         try:
             # Looked up each time: the progress bar swaps the stream to keep lines above itself.
-            print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+            print(prefix + harmless(record.getMessage()), file=sys.stderr, flush=True)
         except OSError:  # a closed terminal is no reason to lose a run
             self.handleError(record)
 
@@ -34,5 +47,5 @@ def only_errors() -> Iterator[None]:
 
 
 def printable(text: str) -> str:
-    """With the characters that a terminal would act on spelt out."""
+    """As `harmless`, for what must stay on one line and have nothing unseen."""
     return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)

@@ -1,10 +1,14 @@
 """One process's part of some work."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 from torch import distributed
+
+from elocute.errors import ElocuteError
 
 Items = TypeVar("Items", list[Any], np.ndarray)
 Result = TypeVar("Result")
@@ -30,6 +34,17 @@ class Shard:
         if self.count > 1:
             distributed.all_gather_object(results, result, self.group)
         return results
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        # If the block fails on any process it fails on all, which keeps their exchanges in step.
+        failure = None
+        try:
+            yield
+        except (OSError, ElocuteError) as error:
+            failure = error
+        if first := next(filter(None, self.gather(failure)), None):
+            raise first
 
 
 WHOLE = Shard()

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from elocute.errors import ElocuteError
-from elocute.store import checkpoints
+from elocute.store import checkpoints, tensor_files
 from elocute.store.checkpoints import read_weights
 from elocute.store.folder import RunFolder
 from elocute.store.locks import locked
@@ -69,15 +69,15 @@ def test_inference_passes_over_damage_unless_that_step_was_asked_for(tmp_path):
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch, capsys):
-    task, write = ToyTask(), checkpoints.write_synced
+    task, write = ToyTask(), tensor_files.write_synced
 
     def fill_up(path, data):
-        if task.step > 8 and path.name == "optimizer.safetensors":
-            write(path, data[:10])
+        if int(path.parent.name.split("-")[1]) > 8 and path.name == "optimizer.safetensors":
+            write(path, data[:1])
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         write(path, data)
 
-    monkeypatch.setattr(checkpoints, "write_synced", fill_up)
+    monkeypatch.setattr(tensor_files, "write_synced", fill_up)
     with pytest.raises(ElocuteError, match=r"step 20 could not be saved.*No space"):
         run_toy(tmp_path, *EVERYTHING, "checkpoint.keep_last=1", task=task)
     assert "step 12 could not be saved" in capsys.readouterr().err

@@ -4,7 +4,19 @@ import json
 import sys
 from pathlib import Path
 
+import torch
+
 import elocute
 
+
+@torch.no_grad()
+def flatten_as_for_cudnn(lstm):
+    """On a GPU, an LSTM moves its weights to a buffer of its own. On a CPU, torch does nothing."""
+    for weight in lstm._flat_weights:
+        if type(weight) is torch.nn.Parameter and not weight.is_meta:
+            weight.set_(weight.clone())
+
+
+torch.nn.RNNBase.flatten_parameters = flatten_as_for_cudnn
 for out, (recipe, *settings) in json.loads(Path(sys.argv[1]).read_text()).items():
     elocute.train(recipe, *settings, out=out)

@@ -22,7 +22,7 @@ from elocute.run.config import build_config
 from elocute.run.drafting import draft_of
 from elocute.store.metrics_log import read_records
 from tests.corpora import SMALL_BERT
-from tests.engine.toy import final_files, logged
+from tests.engine.toy import final_files, logged, saved_steps
 
 ELOCUTE = [sys.executable, "-m", "elocute"]
 
@@ -130,6 +130,42 @@ def test_local_processes_end_together(tmp_path, bert, start, victim):
     assert ("lost contact" in job.output()) or victim != "rank 1"
     if victim == "signal":
         assert elocute.load(tmp_path / "run", checkpoint=logged(tmp_path / "run")[-1]["step"])
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("launcher", [["launch", "--split_log_path="], ["--local-rank=0"]])
+def test_sigusr1_never_kills_and_saves_once_it_can(tmp_path, bert, start, launcher):
+    run = tmp_path / "run"
+    job = start(*ELOCUTE, *launcher, "train", *bert, "train.max_steps=100000", "--out", run)
+    # Until then it is only Python starting.
+    wait_until(lambda: any("libtorch" in x.path for x in job.memory_maps()), job)
+    wait_until(lambda: job.send_signal(signal.SIGUSR1) or saved_steps(run), job)
+    job.terminate()
+    assert job.wait(60) in (128 + signal.SIGTERM, -signal.SIGTERM)
+    assert saved_steps(run)[-1] == logged(run)[-1]["step"]
+
+
+@pytest.mark.parametrize(
+    ("variables", "visible", "expected"),
+    [
+        ({"SLURM_LOCALID": "3", "SLURM_GPUS_PER_TASK": "1"}, 1, 0),
+        ({"SLURM_LOCALID": "3"}, 1, 0),
+        ({"SLURM_LOCALID": "3"}, 8, 3),
+        ({"SLURM_LOCALID": "3"}, 2, None),
+        ({"SLURM_LOCALID": "0", "SLURM_GPUS_PER_TASK": "1"}, 1, None),  # torchrun, within srun
+    ],
+)
+def test_which_gpu_a_slurm_task_takes(monkeypatch, variables, visible, expected):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(
+        placement, "choose_device", lambda x: torch.device(x.replace("auto", "cuda"))
+    )
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: visible)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
+    refusal = pytest.raises(ElocuteError, match="more processes")
+    with refusal if expected is None else contextlib.nullcontext():
+        assert placement.device_for(engine_config(""), Launch(3, 8, 3, "a", 1)).index == expected
 
 
 @pytest.mark.thorough

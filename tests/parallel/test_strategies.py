@@ -22,6 +22,8 @@ CASES = [(name, x) for name in ("adamw", "lamb") for x in BERT_LAYOUTS]
 CASES += [
     (name, x) for name in ("asr", "ctc", "nan", "words", "two tasks") for x in ("dp=2", "fsdp=2")
 ]
+CASES += [(name, x) for name in ("lstm", "batch norm", "fp16") for x in ("dp=2", "fsdp=2")]
+CASES += [("attention", "fsdp=2"), ("resumed", "fsdp=2 tp=2")]
 CASES += [("narrow", "pp=2"), ("narrow", "fsdp=2 tp=2"), ("resumed", "tp=2")]
 # Each strategy's settings, its processes, and the layout that they should come to.
 STRATEGIES = {
@@ -31,6 +33,9 @@ STRATEGIES = {
     "strategy=fsdp fsdp=2": (4, "dp=2 fsdp=2"),
 }
 CASES += [("adamw", settings) for settings in STRATEGIES]
+
+# fp16 rounds each rank's sums; BatchNorm's running variance is corrected by each rank's count.
+ROUGH = {"fp16": 2e-2, "batch norm": 2e-2}
 
 pytestmark = pytest.mark.thorough
 
@@ -79,6 +84,21 @@ def train_all(folder, text_file, manifest):
         "resumed": bert,
         "asr": [*asr, "optim.eps=1e-5"],
         "ctc": [*asr, "optim.eps=1e-5", "model.head=ctc"],
+        "attention": [*asr, "optim.eps=1e-5", "model.head=attention", f"data.valid={few[0]}"],
+        "lstm": [
+            *asr,
+            *("optim.eps=1e-5", "model.encoder=lstm", "model.encoder.layers=[1,1]"),
+            "model.head.predictor=lstm",
+        ],
+        # Each rank has statistics of its own, so each gets what one process would: the same audio.
+        "batch norm": [
+            *asr,
+            *("optim.eps=1e-3", "model.encoder=tfasr", "model.encoder.head_width=8"),
+            *("augment.speeds=1", "augment.time_masks=0", "augment.frequency_masks=0"),
+            f"data.train={write_manifest(folder / 'same.jsonl', entries_of(manifest)[:1] * 4)}",
+            "train.ema_decay_moving_vars=true",
+        ],
+        "fp16": [*bert, "train.precision=fp16"],
         "nan": [
             *asr,
             *("optim.eps=1e-5", "data.batch_size=null", "data.batch_seconds=3"),
@@ -102,6 +122,9 @@ def train_all(folder, text_file, manifest):
         jobs = {}
         if processes == 2:  # the trailing slash makes a second entry for one folder
             jobs = {f"{folder / name}/": first_job for name in ("resumed tp=2", "resumed")}
+        else:
+            resumed = "resumed fsdp=2 tp=2"
+            jobs = {f"{folder / resumed}/": [*first_job, "parallel.fsdp=4"]}
         for name, layout in CASES:
             if processes_of(layout) == processes:
                 jobs[folder / f"{name} {layout}"] = [*settings[name], *parallel(layout)]
@@ -110,19 +133,19 @@ def train_all(folder, text_file, manifest):
         elocute.train(*arguments, out=folder / name)
 
 
-def assert_same_run(actual, expected):
+def assert_same_run(actual, expected, within=1e-4):
     ours, theirs = logged(actual), logged(expected)
     assert len(ours) == len(theirs) == 22
     for record, wanted in zip(ours, theirs, strict=True):
         if wanted.get("loss", 0) is None:  # a skipped step
             assert record.pop("loss") is wanted.pop("loss")
-        assert record == pytest.approx(wanted, abs=1e-4, rel=1e-4)
-        assert record.get("loss", 0) == pytest.approx(wanted.get("loss", 0), abs=1e-4)
+        assert record == pytest.approx(wanted, abs=within, rel=within)
+        assert record.get("loss", 0) == pytest.approx(wanted.get("loss", 0), abs=within)
 
 
 @pytest.mark.parametrize(("name", "layout"), CASES)
 def test_a_layout_gives_the_losses_and_scores_of_one_process(runs, name, layout):
-    assert_same_run(runs / f"{name} {layout}", runs / name)
+    assert_same_run(runs / f"{name} {layout}", runs / name, ROUGH.get(name, 1e-4))
 
 
 @pytest.mark.parametrize("settings", STRATEGIES)

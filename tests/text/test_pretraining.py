@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import elocute
-from elocute.data.text.rows import pack, plain_row
+from elocute.data.text.rows import pack, pad_statically, plain_row
 from elocute.data.text.wordpiece import Vocabulary
 from elocute.run.config import build_config
 from elocute.run.drafting import draft_of
@@ -30,14 +30,14 @@ def test_packed_rows_give_what_each_row_gives_alone(shape, few_shapes):
         )
         for n in (9, 2, 17)
     ]
-    packed = pack(rows, few_shapes)
+    packed = pad_statically(rows, chips=4) if few_shapes else pack(rows)
     masked, first = model.wanted_outputs(packed).split([len(packed.targets), len(packed.labels)])
     alone = [model(torch.from_numpy(row.ids)[None]).sequence_output[0] for row in rows]
     torch.testing.assert_close(
         masked[:6], torch.cat([x[row.places] for x, row in zip(alone, rows, strict=True)])
     )
     torch.testing.assert_close(first[:3], torch.stack([x[0] for x in alone]))
-    assert len(packed.ids) == (32 if few_shapes else 28)
+    assert packed.ids.shape == ((4, 24) if few_shapes else (28,))
 
 
 def test_layers_are_shared_in_ernies_two_ways():

@@ -31,7 +31,9 @@ def evaluate(
     truth = np.array([ids[example.label] for example in examples])
     logits = torch.zeros(len(truth), len(labels))
     is_scored = np.zeros(len(truth), bool)
-    for part in shard.gather([(indices, x.float().cpu()) for indices, x in scored]):
+    with shard.together():
+        local_logits = [(indices, x.float().cpu()) for indices, x in scored]
+    for part in shard.gather(local_logits):
         for indices, part_logits in part:
             logits[indices] = part_logits
             is_scored[indices] = True

@@ -1,6 +1,7 @@
 """The `elocute` command. Commands import what is heavy only when they run."""
 
 import io
+import os
 import sys
 from typing import Annotated
 
@@ -27,6 +28,7 @@ from elocute.cli import (
     tune,
 )
 from elocute.errors import exiting_on_error
+from elocute.machine import survive_save_requests
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("demo")(demo.command)
@@ -62,11 +64,18 @@ def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
     ] = False,
+    # torch.distributed.launch puts it before the command.
+    local_rank: Annotated[
+        int | None, typer.Option("--local-rank", "--local_rank", hidden=True)
+    ] = None,
 ) -> None:
     """Train speech and language models. Try `elocute demo`."""
+    if local_rank is not None:
+        os.environ.setdefault("LOCAL_RANK", str(local_rank))
 
 
 def main(arguments: list[str] | None = None) -> None:
+    survive_save_requests()
     # The locale may lack a transcript's letters.
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")

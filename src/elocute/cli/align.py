@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from elocute.cli import options
+from elocute.messages import show
 
 
 def command(
@@ -36,4 +37,4 @@ def command(
         root=root,
         allow_commands=allow_commands,
     )
-    print(*manifests, sep="\n")
+    show("\n".join(map(str, manifests)))

@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument, Exit
 
 from elocute.cli import options
+from elocute.messages import show
 
 
 def command(
@@ -18,5 +19,5 @@ def command(
     from elocute.run.checking import check, describe
 
     findings = check(paths, root=root, allow_commands=allow_commands)
-    print(json.dumps(findings) if as_json else describe(findings))
+    show(json.dumps(findings) if as_json else describe(findings))
     raise Exit(1 if findings["problems"] else 0)

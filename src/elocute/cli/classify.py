@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Argument
 
 from elocute.cli import options
+from elocute.messages import show
 
 
 def command(
@@ -26,4 +27,4 @@ def command(
         inputs = recordings_at(inputs)
     for given, (label, scores) in results_of(model.classify, inputs):
         record = {"input": given, "label": label, "scores": scores}
-        print(json.dumps(record) if as_json else f"{label}\t{scores[label]:.1%}\t{given}")
+        show(json.dumps(record) if as_json else f"{label}\t{scores[label]:.1%}\t{given}")

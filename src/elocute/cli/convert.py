@@ -5,6 +5,7 @@ from typer import Argument, Option
 
 from elocute.cli import options
 from elocute.errors import ElocuteError
+from elocute.messages import show
 
 
 def command(
@@ -40,8 +41,8 @@ def command(
     model = read_source(name)
     if out:
         to_run(model, RunFolder(out), overrides or [], model_config)
-        print(renaming_table(model.origins, model.weights, model.skipped))
+        show(renaming_table(model.origins, model.weights, model.skipped))
     if fluid_params_dir:
         from elocute.compat.fluid import to_fluid
 
-        print(to_fluid(model, fluid_params_dir))
+        show(to_fluid(model, fluid_params_dir))

@@ -6,6 +6,7 @@ from typer import Option
 from elocute.cli import options
 from elocute.errors import ElocuteError
 from elocute.files import write_result
+from elocute.messages import show
 
 
 def command(
@@ -87,7 +88,7 @@ def command(
             run, data or None, job=job, device=device, task=task, **scoring
         ):
             scores = format_scores({key: x for key, x in record.items() if key != "step"})
-            print(to_json(record) if as_json else f"step {record['step']:,}: {scores}", flush=True)
+            show(to_json(record) if as_json else f"step {record['step']:,}: {scores}")
         return
     model = load(
         run,
@@ -106,4 +107,4 @@ def command(
     if as_json:
         print(to_json({**result.metrics, **result.details}))
     else:
-        print(f"{format_scores(result.metrics)}\n{format_details(result.details)}")
+        show(f"{format_scores(result.metrics)}\n{format_details(result.details)}")

@@ -6,6 +6,7 @@ from typer import Option
 
 from elocute.cli import options
 from elocute.components import EXPORTERS
+from elocute.messages import show
 
 _FORMATS = ", ".join(EXPORTERS.built_in_names())
 
@@ -39,4 +40,4 @@ def command(
     from elocute.run.loading import load
 
     model = load(run, checkpoint=checkpoint, average=average, task=task, language=language)
-    print(export(model, kind, out, quantize=quantize, seconds=seconds, head=head))
+    show(export(model, kind, out, quantize=quantize, seconds=seconds, head=head))

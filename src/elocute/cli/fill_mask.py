@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from elocute.cli import options
+from elocute.messages import show
 
 
 def command(
@@ -28,4 +29,4 @@ def command(
             print(json.dumps({"text": text, "masks": masks}))
         else:
             lines = (", ".join(f"{token} {x:.1%}" for token, x in gap) for gap in gaps)
-            print(text, *lines, sep="\n  ")
+            show("\n  ".join([text, *lines]))

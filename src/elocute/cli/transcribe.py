@@ -8,6 +8,7 @@ from typer import Argument, Option
 from elocute.cli import options
 from elocute.errors import ElocuteError
 from elocute.files import write_result
+from elocute.messages import show
 
 if TYPE_CHECKING:
     from elocute.speech.asr.transcript import Transcript
@@ -103,10 +104,10 @@ def command(
     for path, transcript in results_of(recognize, audio):
         subtitles = {"srt": transcript.srt, "vtt": transcript.vtt}
         if kinds and not out:
-            print(subtitles[kinds[0]]())
+            show(subtitles[kinds[0]]())
             return
         if out:
             for kind in kinds:
                 write_result(out / f"{Path(path).stem}.{kind}", subtitles[kind]())
         record = _record(path, transcript, timestamps, nbest)
-        print(json.dumps(record) if as_json else _lines(record, len(audio) > 1), flush=True)
+        show(json.dumps(record) if as_json else _lines(record, len(audio) > 1))

@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from elocute.cli import options
+from elocute.messages import show
 
 
 def command(
@@ -21,4 +22,4 @@ def command(
     from elocute.run.tuning import tune
 
     best = tune(recipe, *(overrides or ()), search=search, trials=trials, out=out)
-    print(f"Best: {best.run}, with {best.metric} {best.value:.4g}: {' '.join(best.settings)}")
+    show(f"Best: {best.run}, with {best.metric} {best.value:.4g}: {' '.join(best.settings)}")

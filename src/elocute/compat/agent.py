@@ -1,54 +1,194 @@
-"""torchrun's agent: starts a node's processes, stops all if one fails, and may restart them."""
+"""One node of `elocute launch`: starts its processes, stops all if one fails, and may restart them.
 
+The nodes meet before every attempt. One that is away costs the others time, but no restart.
+"""
+
+import contextlib
 import datetime
-import logging
+import itertools
 import os
+import selectors
+import signal
+import subprocess
 import sys
-import tempfile
-from typing import Any
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
-from torch.distributed import TCPStore
-from torch.distributed.elastic.agent.server.api import WorkerSpec
-from torch.distributed.elastic.agent.server.local_elastic_agent import LocalElasticAgent
-from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, SignalException
-from torch.distributed.elastic.rendezvous.static_tcp_rendezvous import StaticTCPRendezvous
+from elocute.engine.parallel import meeting
+from elocute.engine.parallel.addresses import interface_variables, listen
+from elocute.engine.parallel.lines import Message
+from elocute.engine.parallel.stores import serve
+from elocute.errors import ElocuteError
+from elocute.machine import handling, usable_cores
+from elocute.messages import log
 
-from elocute.engine.parallel.stores import is_loopback, loopback_variables, serve
-from elocute.machine import usable_cores
+_MEETING_SECONDS = 900
+_POLL_SECONDS = 0.1
+_GRACE_SECONDS = 4  # for a process to say why it ends, and then again to end
+_PARTING_SECONDS = 300
 
-_TIMEOUT_SECONDS = 900
+
+class Plan(NamedTuple):
+    host: str
+    port: int
+    node: int
+    nodes: int
+    processes: int  # on this node
+    max_restarts: int
+    seed: Callable[[], int | None]  # node 0's is everyone's
+    arguments: Callable[[int | None], list[str]]  # for Python, given the seed
+    describe: Callable[[int, int], str]  # the failure of a rank, given its status
 
 
-class Agent:
-    def __init__(self, host: str, port: int, node: int, nodes: int) -> None:
-        timeout = datetime.timedelta(seconds=_TIMEOUT_SECONDS)
-        self.store = (
-            TCPStore(host, port, None, False, timeout) if node else serve(host, port, timeout)
-        )
-        self._meeting = StaticTCPRendezvous(
-            host, self.store.port, node, nodes, "elocute", _TIMEOUT_SECONDS
-        )
-        self._meeting._store = self.store  # the one it would open listens on every interface
-        self._host = host
+class _Attempt:
+    def __init__(self, plan: Plan, met: meeting.Meeting) -> None:
+        self._plan = plan
+        self._met = met
+        self._selector = selectors.DefaultSelector()
+        for node, line in met.lines.items():
+            self._selector.register(line, selectors.EVENT_READ, (node, line))
+        self._ranks: dict[int, subprocess.Popen[bytes]] = {}
+        self.signal: int | None = None
+        self.is_last = False  # some node has left for good
 
-    def run(self, arguments: list[str], processes: int, max_restarts: int) -> dict[int, int]:
-        """Runs Python with the arguments; returns the status of the first rank to fail, if any."""
-        defaults = {"OMP_NUM_THREADS": str(max(usable_cores() // processes, 1))}
-        defaults |= loopback_variables() if is_loopback(self._host) else {}
-        os.environ.update(defaults | dict(os.environ))
-        logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
-        spec = WorkerSpec(
-            "trainer",
-            processes,
-            self._meeting,
-            None,
-            sys.executable,
-            tuple(arguments),
-            max_restarts,
-        )
-        with tempfile.TemporaryDirectory() as scratch:
+    def _environment(self, local_rank: int) -> dict[str, str]:
+        """torchrun's variables."""
+        plan, terms = self._plan, self._met.terms
+        rank = sum(terms["processes"][: plan.node]) + local_rank
+        defaults = interface_variables(self._met.address) | {
+            "OMP_NUM_THREADS": max(usable_cores() // plan.processes, 1),
+            "TORCH_NCCL_ASYNC_ERROR_HANDLING": 1,
+        }
+        variables = {
+            **dict.fromkeys(("RANK", "ROLE_RANK"), rank),
+            **dict.fromkeys(("WORLD_SIZE", "ROLE_WORLD_SIZE"), sum(terms["processes"])),
+            "ROLE_NAME": "trainer",
+            "LOCAL_RANK": local_rank,
+            "LOCAL_WORLD_SIZE": plan.processes,
+            "GROUP_RANK": plan.node,
+            "GROUP_WORLD_SIZE": plan.nodes,
+            "MASTER_ADDR": plan.host,
+            "MASTER_PORT": terms["store_port"],
+            "TORCHELASTIC_USE_AGENT_STORE": True,
+            "TORCHELASTIC_RUN_ID": "elocute",
+            "TORCHELASTIC_RESTART_COUNT": terms["restarts"],
+            "TORCHELASTIC_MAX_RESTARTS": plan.max_restarts,
+        }
+        return {key: str(x) for key, x in {**defaults, **os.environ, **variables}.items()}
+
+    def _forward(self, number: int, _: Any) -> None:
+        """A request to stop is passed on, and waited for. A second Ctrl-C does not wait."""
+        is_impatient = self.signal and number == signal.SIGINT
+        for process in self._ranks.values():
+            process.send_signal(signal.SIGKILL if is_impatient else number)
+        if number != signal.SIGUSR1:
+            self.signal = number
+
+    def _news(self) -> str | None:
+        """Listens to the other nodes for a moment. Returns a failure, if there is one."""
+        for key, _ in self._selector.select(_POLL_SECONDS):
+            node, line = key.data
             try:
-                result: Any = LocalElasticAgent(spec, DefaultLogsSpecs(scratch)).run()
-            except SignalException as signal:
-                sys.exit(128 + signal.sigval)
-        return {rank: failure.exitcode for rank, failure in result.failures.items()}
+                message = line.read()
+            except OSError:
+                message = {"failure": f"node {node} has gone"}
+            if message:
+                self._selector.unregister(line)
+                self.is_last |= message.get("is_last", False)
+                if "failure" in message:
+                    return str(message["failure"])
+        return None
+
+    def _supervise(self) -> str | None:
+        while True:
+            statuses = {rank: process.poll() for rank, process in self._ranks.items()}
+            failed = [(rank, status) for rank, status in statuses.items() if status]
+            if failed and not self.signal:
+                return self._plan.describe(*failed[0])
+            if None not in statuses.values():
+                return None
+            if (failure := self._news()) and not self.signal:
+                return failure
+
+    def _wait(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        for process in self._ranks.values():
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(max(deadline - time.monotonic(), 0))
+
+    def run(self, may_restart: bool) -> str | None:
+        """Returns what failed, on this node or another. No process outlives it."""
+        command = [sys.executable, *self._plan.arguments(self._met.terms["seed"])]
+        try:
+            with handling(
+                (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1), self._forward
+            ):
+                for environment in map(self._environment, range(self._plan.processes)):
+                    with handling([signal.SIGUSR1], signal.SIG_IGN):  # which the child inherits
+                        process = subprocess.Popen(command, env=environment, start_new_session=True)
+                    self._ranks = {**self._ranks, int(environment["RANK"]): process}
+                failure = self._supervise()
+                self.is_last |= not (failure and may_restart)
+                ending = {"is_last": self.is_last} | ({"failure": failure} if failure else {})
+                for line in self._met.lines.values():
+                    line.send(ending)
+                self._wait(_GRACE_SECONDS)
+                for process in self._ranks.values():
+                    process.terminate()
+                self._wait(_GRACE_SECONDS)
+            if not (failure or self.signal or self._plan.node):
+                self._outstay_the_others()
+            return failure
+        finally:
+            for process in self._ranks.values():
+                process.kill()
+                process.wait()
+            self._selector.close()
+
+    def _outstay_the_others(self) -> None:
+        """Their processes may still need node 0's store."""
+        deadline = time.monotonic() + _PARTING_SECONDS
+        while self._selector.get_map() and time.monotonic() < deadline:
+            self._news()
+
+
+@contextlib.contextmanager
+def _meeting(plan: Plan, restarts: int) -> Iterator[meeting.Meeting]:
+    seat = meeting.Seat("node", plan.node, plan.nodes, _MEETING_SECONDS)
+    card = {"processes": plan.processes, "restarts": restarts}
+    if plan.node:
+        met = meeting.visit(lambda: (plan.host, plan.port), seat, card)
+    else:
+        # A new one each time, so that it holds no address of a process that has died.
+        store = serve(plan.host, 0, datetime.timedelta(seconds=_MEETING_SECONDS))
+
+        def settle(guests: dict[int, Message]) -> Message:
+            cards = [card, *guests.values()]
+            return {
+                "processes": [x["processes"] for x in cards],
+                "restarts": max(x["restarts"] for x in cards),
+                "store_port": store.port,
+                "seed": plan.seed(),
+            }
+
+        met = meeting.host(listen(plan.host, plan.port), seat, settle)
+    try:
+        yield met
+    finally:
+        for line in met.lines.values():
+            line.close()
+
+
+def run_node(plan: Plan) -> None:
+    for restarts in itertools.count():
+        with _meeting(plan, restarts) as met:
+            attempt = _Attempt(plan, met)
+            failure = attempt.run(may_restart=restarts < plan.max_restarts)
+        if attempt.signal:
+            sys.exit(128 + attempt.signal)
+        if not failure:
+            return
+        if attempt.is_last:
+            raise ElocuteError(failure)
+        log.warning("%s\nRestart %d of %d.", failure, restarts + 1, plan.max_restarts)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from elocute.config.draft import Draft
-from elocute.config.yaml_files import parse_yaml
+from elocute.config.yaml_files import MAX_CHARACTERS, parse_yaml
 from elocute.errors import ElocuteError, suggestion
 from elocute.files import read_text
 from elocute.messages import log
@@ -24,7 +24,7 @@ class Foreign:
 
     @classmethod
     def read(cls, path: Path) -> "Foreign":
-        tree, lines = parse_yaml(read_text(path), str(path), yes_is_true=True)
+        tree, lines = parse_yaml(read_text(path, MAX_CHARACTERS), str(path), yes_is_true=True)
         return cls(tree, path, lines)
 
     def origin(self, key: str) -> str:

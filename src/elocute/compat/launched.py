@@ -26,7 +26,7 @@ def main(plan: dict[str, Any]) -> None:
         "PADDLE_TRAINER_ID": str(rank),
         "PADDLE_TRAINERS_NUM": str(len(endpoints)),
         "PADDLE_NODES_NUM": str(len(plan["nodes"])),
-        "PADDLE_CURRENT_ENDPOINT": endpoints[rank],
+        "PADDLE_CURRENT_ENDPOINT": endpoints[int(os.environ["GROUP_RANK"]) * each + local_rank],
         "PADDLE_TRAINER_ENDPOINTS": ",".join(endpoints),
         "FLAGS_selected_gpus": plan["gpus"][local_rank],
     }

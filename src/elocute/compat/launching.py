@@ -1,6 +1,7 @@
 """Runs a command in every process of a launch, with one seed."""
 
 import argparse
+import functools
 import json
 import os
 import secrets
@@ -9,9 +10,9 @@ from pathlib import Path
 import torch
 
 from elocute.compat import ernie, mlperf, tfasr
-from elocute.compat.agent import Agent
+from elocute.compat.agent import Plan, run_node
 from elocute.engine.parallel.environment import PORTS
-from elocute.errors import ElocuteError, gist, is_lost_contact, listing
+from elocute.errors import ElocuteError, listing
 from elocute.files import read_stored, write_atomically
 from elocute.messages import log
 from elocute.plugins import load_plugin
@@ -56,14 +57,12 @@ def _our_command(name: str, arguments: list[str], seed: int | None) -> list[str]
     return ["-m", "elocute", name, *arguments, *seeding]
 
 
-def _scripts_seed(agent: Agent, node: int, kept: Path | None) -> int:
-    if not node:
-        drawn = secrets.randbelow(LARGEST_DRAWN_SEED + 1)
-        seed = read_stored(kept, int) if kept and kept.exists() else drawn
-        if kept:
-            write_atomically(kept, json.dumps(seed))
-        agent.store.set("seed", str(seed))
-    return int(agent.store.get("seed"))
+def _scripts_seed(kept: Path | None) -> int:
+    drawn = secrets.randbelow(LARGEST_DRAWN_SEED + 1)
+    seed = read_stored(kept, int) if kept and kept.exists() else drawn
+    if kept:
+        write_atomically(kept, json.dumps(seed))
+    return seed
 
 
 def _node(flags: argparse.Namespace) -> int:
@@ -100,18 +99,6 @@ def _log_tail(logs: str, rank: int) -> list[str]:
 def launch(flags: argparse.Namespace) -> None:
     if (flags.master_port or 0) not in PORTS or flags.max_restarts < 0:
         raise ElocuteError("--master_port must be below 65536, and --max_restarts 0 or more")
-    try:
-        _launch(flags)
-    except RuntimeError as error:
-        if not is_lost_contact(error):
-            raise
-        raise ElocuteError(
-            f"the nodes have not all met at {flags.node_ips[0]} ({gist(error)}); start each with "
-            "the same --node_ips and --master_port"
-        ) from None
-
-
-def _launch(flags: argparse.Namespace) -> None:
     name = flags.training_script
     arguments = flags.arguments
     if name == "elocute" and arguments:
@@ -135,19 +122,33 @@ def _launch(flags: argparse.Namespace) -> None:
     if flags.selected_gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(group.split(",")[0] for group in gpus)
 
-    port = flags.master_port or (_PORT if len(flags.node_ips) > 1 else 0)
-    agent = Agent(flags.node_ips[0], port, node, len(flags.node_ips))
-    if command[0] != "-m":
+    @functools.cache
+    def scripts_seed() -> int | None:
+        if command[0] == "-m":
+            return None
         kept = Path(logs).with_name(f"{flags.log_prefix}random_seed") if logs else None
-        if seed in (None, -1):
-            seed = _scripts_seed(agent, node, kept)
-        command += ["--random_seed", str(seed)]
-    plan = {"command": command, "logs": logs, "nodes": flags.node_ips, "gpus": gpus}
-    wrapper = ["-m", "elocute.compat.launched", json.dumps(plan)]
-    if failures := agent.run(wrapper, len(gpus), flags.max_restarts):
-        raise ElocuteError(
-            "\n".join(
-                f"process {rank} ended with status {status}{listing(_log_tail(logs, rank))}"
-                for rank, status in failures.items()
-            )
+        return _scripts_seed(kept) if seed in (None, -1) else seed
+
+    def wrapped(agreed_seed: int | None) -> list[str]:
+        seeding = [] if agreed_seed is None else ["--random_seed", str(agreed_seed)]
+        plan = {"command": command + seeding, "logs": logs, "nodes": flags.node_ips, "gpus": gpus}
+        return ["-m", "elocute.compat.launched", json.dumps(plan)]
+
+    def describe(rank: int, status: int) -> str:
+        return f"process {rank} ended with status {status}{listing(_log_tail(logs, rank))}"
+
+    nodes = flags.node_ips
+    port = flags.master_port or (_PORT if len(nodes) > 1 else 0)
+    run_node(
+        Plan(
+            nodes[0],
+            port,
+            node,
+            len(nodes),
+            len(gpus),
+            flags.max_restarts,
+            scripts_seed,
+            wrapped,
+            describe,
         )
+    )

@@ -2,6 +2,7 @@
 
 import argparse
 import datetime
+import functools
 import itertools
 import json
 import math
@@ -17,6 +18,7 @@ from elocute.engine.loggers.base import Logger
 from elocute.engine.observers import Timing
 from elocute.engine.step import StepReport
 from elocute.engine.trainer import Trainer
+from elocute.messages import log
 from elocute.speech.asr.task import RecognitionTask
 from elocute.speech.encoding import encode
 from elocute.store.metrics_log import Record
@@ -32,8 +34,16 @@ def _fresh(path: Path) -> Path:
 
 
 def _append(path: Path, line: str) -> None:
-    with path.open("a") as file:
-        file.write(f"{line}\n")
+    try:
+        with path.open("a") as file:
+            file.write(f"{line}\n")
+    except OSError as error:
+        _warn_once(path, error.strerror)
+
+
+@functools.cache
+def _warn_once(path: Path, reason: str | None) -> None:
+    log.warning("%s: %s; it will lack some lines", path, reason)
 
 
 def _task(trainer: Trainer) -> RecognitionTask:
@@ -182,9 +192,12 @@ class JsonLog(Logger):
 
     @torch.no_grad()
     def _training_wer(self, batch: Any) -> float:
+        state = self._trainer.train_step.state
+        if not state.strategy.is_whole:  # rank 0 cannot decode by itself
+            return math.nan
         micro_batch = batch.split(self._flags.grad_accumulation_steps)[-1]
         counts = ErrorCounts()
-        with self._trainer.train_step.state.whole_model(averaged=False) as model:
+        with state.in_eval_mode() as model:
             frames = encode(model, micro_batch, _task(self._trainer).config.augment)
             transcripts = model.decoder(model.decode).from_frames(*frames)
         for example, transcript in zip(micro_batch.examples, transcripts, strict=True):

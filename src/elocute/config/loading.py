@@ -8,11 +8,12 @@ from typing import Any
 
 from elocute.components import CONFIG_READERS
 from elocute.config.draft import Author, Draft
-from elocute.config.yaml_files import parse_yaml
+from elocute.config.yaml_files import MAX_CHARACTERS, parse_yaml
 from elocute.errors import ElocuteError, suggestion
 from elocute.files import expand_home, read_text
 
 ConfigSource = str | Path | Mapping[str, Any]
+_MAX_FILES = 100  # each counts as often as it is extended
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,16 @@ class Loader:
             )
         if path in chain:
             raise ElocuteError(f"{chain[-1]}: extending {name} leads back here; break the loop")
+        if len(draft.files) + len(chain) > _MAX_FILES:
+            raise ElocuteError(
+                f"{chain[0] if chain else 'config'}: extends leads to over {_MAX_FILES} files; "
+                "extend each only once"
+            )
         first = len(draft.settings)
         if reader := CONFIG_READERS.get(path.suffix.lower()):
             pkgutil.resolve_name(reader)(draft, path)
         else:
-            tree, lines = parse_yaml(read_text(path), str(path))
+            tree, lines = parse_yaml(read_text(path, MAX_CHARACTERS), str(path))
             if not isinstance(tree, Mapping):
                 raise ElocuteError(
                     f"{path}:1: a config holds lines such as `extends: conformer-tiny`"

@@ -18,6 +18,8 @@ class Effect:
 
 SHAPE = Effect("shape", "the saved weights would not fit")
 """Gives the weights their shapes or their meaning. A new run takes it from `model.init`."""
+HABIT = Effect("habit", "the weights were trained under it")
+"""A new run takes it from `model.init`, unless the user or the recipe sets it."""
 FIXED = Effect("fixed", "the saved weights would not fit")
 """A run keeps it, but a new run that starts from this one may choose again."""
 ORDER = Effect("order", "the place in the data would be lost")

@@ -7,6 +7,7 @@ import yaml
 
 from elocute.errors import ElocuteError, gist
 
+MAX_CHARACTERS = 2**22
 MAX_NODES = 100_000  # with aliases expanded
 MAX_DEPTH = 30
 # What precedes a line's value. Text pasted from a web page has no-break spaces there.

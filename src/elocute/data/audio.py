@@ -12,7 +12,7 @@ import numpy as np
 import soundfile
 import soxr
 
-from elocute.errors import ElocuteError
+from elocute.errors import DataUnavailable, ElocuteError
 
 SUFFIXES = frozenset(
     ".wav .flac .ogg .oga .opus .mp3 .m4a .mp4 .aac .webm .wma .aif .aiff .au .caf .sph".split()
@@ -78,6 +78,20 @@ def _through_ffmpeg(source: str | io.BytesIO) -> io.BytesIO | None:
     return wav
 
 
+def is_there(path: str) -> bool:
+    return os.path.isfile(file_of(path))  # noqa: PTH113 (unlike Path.is_file, it never raises)
+
+
+def _check_readable(path: str) -> None:
+    """Tells a fault of the storage from one in the file."""
+    if not is_there(path):
+        raise DataUnavailable(f"there is no audio file {path}") from None
+    try:
+        file_bytes(path)
+    except OSError as error:
+        raise DataUnavailable(f"{path} cannot be read ({error.strerror})") from None
+
+
 @contextlib.contextmanager
 def _opened(path: str) -> Iterator[soundfile.SoundFile]:
     try:
@@ -92,8 +106,7 @@ def _opened(path: str) -> Iterator[soundfile.SoundFile]:
         with file:
             yield file
     except (soundfile.SoundFileError, OSError, TypeError) as error:  # TypeError: headerless `.raw`
-        if not Path(file_of(path)).is_file():
-            raise ElocuteError(f"there is no audio file {path}") from None
+        _check_readable(path)
         detail = str(getattr(error, "error_string", error)).removeprefix("Error : ").rstrip(".")
         raise ElocuteError(
             f"{path} cannot be decoded ({detail}); replace it, or convert it to WAV or FLAC"

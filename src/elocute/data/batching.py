@@ -1,20 +1,21 @@
 """Examples -> padded tensors."""
 
-import contextlib
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from elocute.data.audio import read_audio, sounding
+from elocute.data.audio import is_there, read_audio, sounding
 from elocute.data.augment import Augmentation, add_surroundings
 from elocute.data.example import Example, Problem
 from elocute.data.feature_cache import read_features
 from elocute.data.noises import made_up_noise
 from elocute.data.padding import pad
 from elocute.data.windows import Layout, Window, alone, lay_out
-from elocute.errors import ElocuteError
+from elocute.errors import DataUnavailable, ElocuteError
+from elocute.static_shapes import static_rows, static_size
 
 _NO_SAMPLES = np.zeros(0, np.float32)
 
@@ -47,6 +48,7 @@ class SpeechBatch(NamedTuple):
     unreadable: list[Problem]  # requested, but not in the batch
     cached: list[CacheEntry]
     layouts: list[Layout]
+    filler: int = 0  # rows at the end that only give the batch its shape
 
     def select(self, rows: Tensor) -> "SpeechBatch":
         """Some of the utterances, with no more padding than they need."""
@@ -64,6 +66,20 @@ class SpeechBatch(NamedTuple):
             [self.layouts[row] for row in rows.tolist()],
         )
 
+    def padded_statically(self, chips: int) -> "SpeechBatch":
+        """For a compiler: rows and tokens are rounded up. The filler repeats the first row."""
+        count = len(self.examples)
+        filler = static_rows(count, chips) - count
+        batch = self.select(functional.pad(torch.arange(count), (0, filler)))
+        width = batch.tokens.shape[1]
+        tokens = functional.pad(batch.tokens, (0, static_size(width) - width))
+        return batch._replace(tokens=tokens, filler=filler)
+
+    @property
+    def is_real(self) -> Tensor:
+        """bool [B]: the rows that are no filler."""
+        return torch.arange(len(self.examples)) < len(self.examples) - self.filler
+
     def token_lists(self) -> list[list[int]]:
         rows = zip(self.tokens.tolist(), self.token_lengths.tolist(), strict=True)
         return [tokens[:length] for tokens, length in rows]
@@ -73,6 +89,16 @@ class SpeechBatch(NamedTuple):
             return [self] if self.examples else []
         by_length = self.audio_lengths.argsort(stable=True)
         return [self.select(rows) for rows in by_length.tensor_split(min(count, len(by_length)))]
+
+
+def raise_if_outage(error: ElocuteError, example: Example) -> None:
+    """Leaving out audio that is only away would change the result, so the run waits for it.
+
+    A file that was never opened may never have existed. It is away only if its witness is too.
+    """
+    is_absent = example.witness and is_there(example.witness) and not is_there(example.audio)
+    if isinstance(error, DataUnavailable) and not is_absent:
+        raise DataUnavailable(f"{example.origin}: {error}") from None
 
 
 def _waveform(request: Request, rate: int, trim_silence: bool) -> np.ndarray:
@@ -108,8 +134,10 @@ def _load_row(request: Request, rate: int, trim_silence: bool) -> _Row:
         )
     utterances = [(samples, request.tokens)]
     for other in request.following:
-        with contextlib.suppress(ElocuteError):  # it is reported when its own turn comes
+        try:
             utterances.append((_waveform(other, rate, trim_silence), other.tokens))
+        except ElocuteError as error:  # it is reported when its own turn comes
+            raise_if_outage(error, other.example)
     samples, tokens, layout = lay_out(window, window.seconds, utterances, rate)
     return _Row(samples, len(samples), tokens, cached, layout)
 
@@ -123,6 +151,7 @@ def load_batch(requests: list[Request], sample_rate: int, trim_silence: bool) ->
             rows.append(_load_row(request, sample_rate, trim_silence))
             loaded.append(request)
         except ElocuteError as error:
+            raise_if_outage(error, request.example)
             unreadable.append(Problem(request.example.origin, str(error)))
     draws = [request.augmentation.draws for request in loaded if request.augmentation]
     return SpeechBatch(

@@ -4,6 +4,7 @@ import errno
 import functools
 import shutil
 import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +13,13 @@ from torch import Tensor
 
 from elocute.data.audio import file_of
 from elocute.data.augment import Augmentation
-from elocute.data.cache import cache_path, cache_root, digest, stamp
+from elocute.data.cache import cache_path, cache_root, digest, new_entry, report_damage, stamp
 from elocute.data.example import Example
-from elocute.files import appearing_whole
 from elocute.messages import log
 
-_VERSION = 1
+_VERSION = 2
 _SPARED_BYTES = 2 * 2**30  # the disk may hold checkpoints too
-_HEAD = struct.Struct("<4q")  # the version, samples, frames and bins; then come float32s
+_HEAD = struct.Struct("<5q")  # the version, checksum, samples, frames and bins; then come float32s
 
 
 class FeatureCache:
@@ -29,7 +29,7 @@ class FeatureCache:
         self._speeds = {1.0, *speeds}
 
     def slot(self, example: Example, augmentation: Augmentation | None) -> str | None:
-        """None for audio that will never sound the same again, or that is gone."""
+        """None for audio that will never sound the same again. Empty for audio that is gone."""
         speed = augmentation.speed if augmentation else 1.0
         has_surroundings = augmentation and (augmentation.noise or augmentation.room)
         if speed not in self._speeds or has_surroundings:
@@ -37,30 +37,40 @@ class FeatureCache:
         try:
             source = stamp(file_of(example.audio)), example.audio, example.offset, example.duration
         except OSError:
-            return None
+            return ""
         name = digest(source, speed)
         return f"{self._folder}/{name[:2]}/{name[2:]}"
+
+
+def _checksum(features: np.ndarray, samples: int) -> int:
+    return zlib.crc32(features.data, zlib.crc32(ascii((samples, features.shape)).encode()))
 
 
 def read_features(slot: str) -> tuple[Tensor, int] | None:
     """The features, and the number of samples that gave them."""
     try:
         with open(slot, "rb", buffering=0) as file:  # noqa: PTH123 (pathlib would double the time)
-            _, samples, frames, bins = _HEAD.unpack(file.read(_HEAD.size))
+            _, checksum, samples, frames, bins = _HEAD.unpack(file.read(_HEAD.size))
             features = np.empty((frames, bins), np.float32)
             is_whole = file.readinto(features.data) == features.nbytes
-    except (OSError, ValueError, MemoryError, struct.error):
+        if is_whole and checksum == _checksum(features, samples):
+            return torch.from_numpy(features), samples
+    except OSError:
         return None
-    return (torch.from_numpy(features), samples) if is_whole else None
+    except (ValueError, MemoryError, struct.error):
+        pass
+    report_damage(slot)
+    return None
 
 
 def write_features(slot: str, features: Tensor, samples: int) -> None:
+    values = features.cpu().contiguous().numpy()
     try:
-        with appearing_whole(Path(slot)) as file:
+        with new_entry(Path(slot)) as file:
             if shutil.disk_usage(file.name).free < _SPARED_BYTES:
                 raise OSError(errno.ENOSPC, f"under {_SPARED_BYTES >> 30} GiB is free")
-            head = _HEAD.pack(_VERSION, samples, *features.shape)
-            file.write(head + features.cpu().numpy().tobytes())
+            head = _HEAD.pack(_VERSION, _checksum(values, samples), samples, *values.shape)
+            file.write(head + values.tobytes())
     except OSError as error:
         _warn_once(error.strerror)
 

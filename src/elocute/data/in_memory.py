@@ -17,11 +17,11 @@ import numpy as np
 from torch import Tensor
 
 from elocute.data.audio import SUFFIXES
-from elocute.data.cache import cache_root
+from elocute.data.cache import cache_root, checksum_of, new_entry
 from elocute.data.readers.entries import AUDIO_KEYS
 from elocute.data.samples import as_mono
 from elocute.errors import ElocuteError, gist
-from elocute.files import MAX_LINE_CHARACTERS, appearing_whole, expand_home
+from elocute.files import MAX_LINE_CHARACTERS, expand_home
 
 _RATE_KEYS = ("sample_rate", "sampling_rate")
 _MAX_RATE = 10**6
@@ -55,9 +55,10 @@ def as_corpus(examples: Iterable[object]) -> Path:
         if not spool.tell():
             raise ElocuteError("there are no examples; if they come from a generator, make it anew")
         manifest = folder / f"{checksum.hexdigest()[:32]}.jsonl"
-        if not manifest.exists():  # rewriting it would invalidate what is cached from it
+        # Rewriting a sound one would invalidate what is cached from it.
+        if checksum_of(manifest) != checksum.hexdigest():
             spool.seek(0)
-            with appearing_whole(manifest) as file:
+            with new_entry(manifest) as file:
                 shutil.copyfileobj(spool, file)
     return manifest
 
@@ -318,9 +319,10 @@ def _wav(samples: Any, rate: object) -> bytes:
 
 
 def _stored(data: bytes, suffix: str, folder: Path) -> str:
-    name = hashlib.sha256(data).hexdigest()[:32]
+    checksum = hashlib.sha256(data).hexdigest()
+    name = checksum[:32]
     path = folder / name[:2] / f"{name}{suffix}"  # no folder grows to millions of files
-    if not path.exists():
-        with appearing_whole(path) as file:
+    if checksum_of(path) != checksum:
+        with new_entry(path) as file:
             file.write(data)
     return str(path)

@@ -138,6 +138,21 @@ class OrderedSampler:
 Sampler = BucketSampler | ChunkSampler | OrderedSampler
 
 
+def hardest_shares(sampler: Sampler, costs: np.ndarray, processes: int) -> list[list[int]]:
+    """The worst that one process could get of the costliest batch, and of the costliest example's.
+
+    Each is listed with its costliest example first.
+    """
+    costliest = int(costs.argmax())
+    batches = [sampler.heaviest(costs)]
+    if costs[batches[0]].max() < costs[costliest]:
+        favoured = costs.astype(np.float64)
+        favoured[costliest] += favoured.sum()
+        batches.append(sampler.heaviest(favoured))
+    ranked = (batch[np.argsort(-costs[batch], kind="stable")] for batch in batches)
+    return [batch[: -(-len(batch) // processes)].tolist() for batch in ranked]
+
+
 def build_sampler(
     config: DataConfig, lengths: np.ndarray, seed: int, buckets: int, batch_seconds: float
 ) -> Sampler:

@@ -77,7 +77,7 @@ class Callback:
         """With each validation line, whose keys are such as `valid_wer`."""
 
     def on_save(self, state: TrainingState, checkpoint: Path) -> None:
-        """Once a checkpoint is whole on disk."""
+        """Once a checkpoint is whole on disk. Overriding this makes training wait for each one."""
 
     def on_end(self, state: TrainingState) -> None:
         """After the job's last checkpoint."""
@@ -99,6 +99,8 @@ class Callbacks(Logger):
         self._callbacks = callbacks
         self._state = state
         self._device = device
+        hooks = (getattr(callback.on_save, "__func__", None) for callback in callbacks)
+        self.awaits_saves = any(hook is not Callback.on_save for hook in hooks)
 
     def call(self, hook: str, *arguments: Any) -> None:
         """Hooks may draw random numbers, or put modules in eval mode, without affecting the run."""

@@ -143,6 +143,8 @@ class TrainConfig(Section):
     """Likewise, after this much time."""
     max_skipped_steps: Size = 20
     """Fail after this many steps in a row with a non-finite loss or gradient."""
+    data_wait_seconds: Amount = 120
+    """If data goes away during the run, wait this long for it. Then save, and fail."""
 
     def total_steps(self, steps_per_epoch: int) -> int:
         epochs = max(5, -(-1000 // steps_per_epoch)) if self.epochs == "auto" else self.epochs

@@ -25,6 +25,11 @@ class MovingAverage:
             buffers = ((name, b) for name, b in model.named_buffers() if name in stored)
             self._live |= {name: b for name, b in buffers if b.is_floating_point()}
         self._averages = {name: value.detach().clone() for name, value in self._live.items()}
+        self._names = {id(value): name for name, value in self._live.items()}
+
+    def of(self, live: Tensor) -> Tensor:
+        """The average of one of the model's tensors; if it has none, the tensor itself."""
+        return self._averages[self._names[id(live)]] if id(live) in self._names else live
 
     @torch.no_grad()
     def update(self) -> None:
@@ -51,7 +56,7 @@ class MovingAverage:
         for name, live in self._live.items():
             held = live.clone()
             live.copy_(self._averages[name])
-            self._averages[name] = held
+            self._averages[name].copy_(held)
 
     def load(self, weights: dict[str, Tensor]) -> None:
         """An average that `weights` lacks starts from the model's current value."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from elocute.engine.parallel.dtensors import local
-from elocute.engine.step import TrainStep, unchanged_buffers
+from elocute.engine.step import TrainStep
 from elocute.errors import ElocuteError, is_out_of_memory, listing
 from elocute.messages import log
 
@@ -14,14 +14,17 @@ class DoesNotFit(ElocuteError):
 
 def _fits(train_step: TrainStep[Any], batch: Any) -> bool:
     try:
-        # Stands in for the state, which the optimizer allocates at its first step.
-        moments = [
-            local(p).new_zeros(train_step.state_size, local(p).numel())
+        # Stands in for what the first step allocates: the optimizer's state, and DDP's buckets.
+        buckets = train_step.state.strategy.gradient_copies
+        reserved = [
+            local(p).new_zeros(
+                buckets + train_step.state_size * (p not in train_step.optimizer.state),
+                local(p).numel(),
+            )
             for p in train_step.parameters
-            if p not in train_step.optimizer.state
         ]
         train_step.accumulate(batch)
-        del moments
+        del reserved
     except Exception as error:
         if not is_out_of_memory(error):
             raise
@@ -56,7 +59,7 @@ def fit_in_memory(train_step: TrainStep[Any], may_split: bool) -> None:
     """Doubles `train_step.micro_batches` until they fit, if it may. Leaves the model as it was."""
     task = train_step.task
     before = train_step.micro_batches
-    with unchanged_buffers(task.model):
+    with train_step.buffers.unchanged():
         for batch in task.hardest_batches():
             _split_to_fit(train_step, batch, may_split)
     train_step.micro_batches = max(train_step.mesh.world.gather(train_step.micro_batches))

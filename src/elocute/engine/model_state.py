@@ -1,7 +1,6 @@
 """The weights, their optimizer and their average, however they are spread over processes."""
 
 import contextlib
-import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,10 +12,12 @@ from elocute.engine.ema import MovingAverage
 from elocute.engine.optimizers.state import OptimizerState
 from elocute.engine.parallel import strategies
 from elocute.engine.parallel.dtensors import spread_like, whole
+from elocute.engine.parallel.hollow import hollow_out, is_hollow
 from elocute.engine.parallel.mesh import Mesh
 from elocute.engine.parallel.pipeline import Pipeline
+from elocute.engine.parallel.streamed import StreamedModel
 from elocute.errors import ElocuteError
-from elocute.shard import WHOLE, Shard
+from elocute.shard import Shard
 from elocute.task.training import Task
 
 Tensors = dict[str, Tensor]
@@ -41,17 +42,17 @@ class ModelState:
         self._model = task.model
         self._device = device
         self._mesh = mesh
-        is_divided = mesh.world.count > mesh.size("dp")
-        # Validation runs on a plain copy, which waits in the host's memory.
-        self._plain = copy.deepcopy(task.model).cpu().eval() if is_divided else None
+        self._writers = mesh.across("dp", "fsdp", "tp")  # of one pipeline stage's tensors
+        self._streamed = None
+        if mesh.is_sharded:
+            self._streamed = StreamedModel(task.model, task.blocks(), mesh, device)
         if config.train.activation_checkpointing:
             strategies.checkpoint_activations(task.blocks())
         self.strategy: strategies.Strategy
-        if mesh.size("pp") > 1:
-            self.strategy = Pipeline(task, mesh, device)
-        elif is_divided:
-            self.strategy = strategies.Sharded(task, mesh)
+        if mesh.is_sharded:
+            self.strategy = self._shard(task)
         elif mesh.devices:
+            mesh.broadcast_weights(task.model)
             self.strategy = strategies.DataParallel(task)
         else:
             self.strategy = strategies.Strategy(task)
@@ -63,36 +64,55 @@ class ModelState:
             MovingAverage(task.model, config.train) if config.train.ema_decay > 0 else None
         )
 
+    def _shard(self, task: Task[Any]) -> strategies.Strategy:
+        """In a new run rank 0 has the first weights, and hands them out one tensor at a time."""
+        mesh = self._mesh
+        first = self._model.state_dict()
+        has_weights = mesh.from_rank_zero(not any(map(is_hollow, self._model.parameters())))
+        hollow_out(self._model)
+        is_staged = mesh.size("pp") > 1
+        strategy = (
+            Pipeline(task, mesh, self._device) if is_staged else strategies.Sharded(task, mesh)
+        )
+        current = self._model.state_dict()
+        for name in list(first) if has_weights else ():
+            values = first.pop(name).contiguous()
+            torch.distributed.broadcast(values, 0)
+            if name in current:
+                current[name].copy_(spread_like(values, current[name]))
+        return strategy
+
     def update(self) -> None:
         self.optimizer_state.optimizer.step()
         if self.average:
             self.average.update()
 
-    def _averaged(self, wanted: bool) -> contextlib.AbstractContextManager[None]:
-        return self.average.applied() if self.average and wanted else contextlib.nullcontext()
+    def weights(self, averaged: bool) -> Tensors:
+        """As they lie: perhaps sharded, and not copied."""
+        live = self._model.state_dict(keep_vars=True)
+        average = self.average if averaged else None
+        return {name: (average.of(x) if average else x).detach() for name, x in live.items()}
 
     @contextlib.contextmanager
-    def whole_model(self, averaged: bool) -> Iterator[Any]:
-        """The unsharded model, in eval mode. If it is sharded, every process must call this."""
-        if self._plain is None:
-            with self._averaged(averaged):
-                try:
-                    yield self._model.eval()
-                finally:
-                    self._model.train()
-            return
-        with self._averaged(averaged):
-            stage_weights = _gathered(self._model.state_dict(), WHOLE)
-        mesh = self._mesh
-        pipeline = Shard(mesh.rank_along("pp"), mesh.size("pp"), mesh.devices.get_group("pp"))
-        stages = pipeline.gather(stage_weights)
-        self._plain.load_state_dict({name: x for stage in stages for name, x in stage.items()})
+    def in_eval_mode(self) -> Iterator[Any]:
         try:
-            yield self._plain.to(self._device)
+            yield self._model.eval()
         finally:
-            self._plain.cpu()
+            self._model.train()
 
-    def broadcast_buffers(self) -> None:
+    @contextlib.contextmanager
+    def validating(self) -> Iterator[tuple[Any, Shard]]:
+        """The model with its averaged weights, and this process's part of the examples."""
+        self._broadcast_buffers()
+        if self._streamed:
+            with self._streamed.holding(self.weights(averaged=True)) as model_and_shard:
+                yield model_and_shard
+            return
+        averaged = self.average.applied() if self.average else contextlib.nullcontext()
+        with averaged, self.in_eval_mode() as model:
+            yield model, self._mesh.world
+
+    def _broadcast_buffers(self) -> None:
         """BatchNorm's statistics differ between the processes; rank 0's are the run's."""
         if not self._mesh.devices or self._mesh.size("pp") > 1:
             return
@@ -100,28 +120,27 @@ class ModelState:
         for name, buffer in self._model.named_buffers():
             if name in stored:
                 torch.distributed.broadcast(buffer, 0)
+                if self.average:
+                    torch.distributed.broadcast(self.average.of(buffer), 0)
 
     def tensors(self) -> dict[str, Tensors]:
-        """This process's part of a checkpoint, by the name of each group's file."""
-        self.broadcast_buffers()
-        shard = self._mesh.across("dp", "fsdp", "tp")
+        """A copy of this process's part of a checkpoint, by the name of each group's file."""
+        self._broadcast_buffers()
         groups = {
-            "model": self._weights(are_frozen=False),
-            "optimizer": _gathered(self.optimizer_state.tensors(), shard),
+            "model": self._learnt(averaged=False),
+            "optimizer": self.optimizer_state.tensors(),
         }
         if self.average:
-            with self.average.applied():
-                groups["ema"] = self._weights(are_frozen=False)
-        return groups
+            groups["ema"] = self._learnt(averaged=True)
+        return {group: _gathered(x, self._writers) for group, x in groups.items()}
 
     def frozen_tensors(self) -> Tensors:
         """This process's part of the weights that `tensors` leaves out."""
-        return self._weights(are_frozen=True)
+        weights = self.weights(averaged=False)
+        return _gathered({name: weights[name] for name in self.frozen}, self._writers)
 
-    def _weights(self, are_frozen: bool) -> Tensors:
-        every = self._model.state_dict().items()
-        wanted = {name: x for name, x in every if (name in self.frozen) == are_frozen}
-        return _gathered(wanted, self._mesh.across("dp", "fsdp", "tp"))
+    def _learnt(self, averaged: bool) -> Tensors:
+        return {name: x for name, x in self.weights(averaged).items() if name not in self.frozen}
 
     def load(self, groups: dict[str, Tensors]) -> None:
         """From whole tensors. Weights that they lack stay as they are."""
@@ -133,12 +152,9 @@ class ModelState:
                     f"{list(current[name].shape)} in the model; undo any edit of the run's "
                     "tokenizer, vocabulary or labels"
                 )
-        given = {
-            name: spread_like(x, current[name])
-            for name, x in groups["model"].items()
-            if name in current
-        }
-        self._model.load_state_dict(given, strict=False)
+        for name, stored in groups["model"].items():
+            if name in current:
+                current[name].copy_(spread_like(stored, current[name]))
         self.optimizer_state.load(groups.get("optimizer", {}))
         if self.average:
             self.average.load(groups.get("ema", {}))

@@ -4,12 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-import torch
-
 from elocute.engine.loggers.base import Logger
+from elocute.engine.outages import Outages
 from elocute.engine.position import Position
 from elocute.engine.step import StepReport, TrainStep
-from elocute.errors import is_out_of_memory
+from elocute.errors import DataUnavailable, is_out_of_memory
 from elocute.messages import log
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import Record
@@ -95,17 +94,20 @@ class Validation:
         position: Position,
         every: int,
         train_step: TrainStep[Any],
+        outages: Outages,
         folder: RunFolder,
         loggers: Sequence[Logger],
     ) -> None:
         self._position = position
         self.every = every
         self._train_step = train_step
+        self._outages = outages
         self._folder = folder
         self.loggers = list(loggers)
         self.on_start: list[Callable[[], None]] = []
         self.history: list[Record] = []
         self.seconds = 0.0  # that the last one took
+        self.is_owed = False  # one was due, but its data was away
 
     def after_step(self, report: StepReport, timing: Timing) -> None:
         if self._position.at_multiple(self.every):
@@ -116,15 +118,16 @@ class Validation:
         step = self._position.step
         if not task.can_validate or (self.history and self.history[-1]["step"] == step):
             return
-        state = self._train_step.state
         mesh = self._train_step.mesh
         for callback in self.on_start:
             callback()
         start = self._position.clock()
+        self.is_owed = False
         try:
-            state.broadcast_buffers()
-            with state.whole_model(averaged=True) as model, torch.no_grad():
-                metrics, worst, details, _ = task.validate(model, mesh.world)
+            metrics, worst, details, _ = self._outages.outlasted(self._train_step.validate)
+        except DataUnavailable:
+            self.is_owed = True
+            raise
         except Exception as error:
             if mesh.devices or not is_out_of_memory(error):
                 raise
@@ -135,12 +138,16 @@ class Validation:
         record |= {f"valid_{name}": value for name, value in metrics.items()}
         self.history.append(record)
         if mesh.is_rank_zero:
-            self._folder.write_samples(step, worst, details)
+            try:
+                self._folder.write_samples(step, worst, details)
+            except OSError as error:
+                log.warning("%s: %s; training goes on", error.filename, error.strerror)
         for logger in self.loggers:
             logger.validation(record, worst)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"history": self.history}
+        return {"history": self.history, "is_owed": self.is_owed}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.history = list(state["history"])
+        self.is_owed = state.get("is_owed", False)

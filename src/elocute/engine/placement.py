@@ -3,9 +3,9 @@
 import torch
 
 from elocute.devices import choose_device
+from elocute.engine.chips import all_chips
 from elocute.engine.config import EngineConfig
-from elocute.engine.parallel.environment import Launch
-from elocute.engine.xla import torch_xla
+from elocute.engine.parallel.environment import Launch, has_own_gpus
 from elocute.errors import ElocuteError
 from elocute.messages import log
 
@@ -46,11 +46,9 @@ def _tpu(config: EngineConfig) -> torch.device:
             f"parallel.tpu is {parallel.tpu}, but XLA reaches only its own machine's chips; run "
             "this command on that TPU VM, without parallel.tpu"
         )
-    if parallel.tpu_device_order_mode != "auto":
-        log.warning("parallel.tpu_device_order_mode has no effect: one chip is used")
     if config.train.precision in ("fp16", "amp"):
         raise ElocuteError("a TPU has no fp16; set train.precision=bf16")
-    return torch_xla().device()
+    return all_chips(parallel.tpu_device_order_mode)
 
 
 def device_for(config: EngineConfig, launch: Launch | None) -> torch.device:
@@ -75,6 +73,8 @@ def device_for(config: EngineConfig, launch: Launch | None) -> torch.device:
     if parallel.strategy == "parameter_server":
         index = max(index - 1, 0)  # the server, which comes first, has no GPU to itself
     choices = parallel.devices or range(torch.cuda.device_count())
+    if launch and not parallel.devices and has_own_gpus(launch, len(choices)):
+        index %= len(choices)
     if index >= len(choices):
         raise ElocuteError(
             f"there are more processes on this machine than its {len(choices)} GPU(s)"

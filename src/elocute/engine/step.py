@@ -7,9 +7,10 @@ from collections.abc import Generator, Iterator
 from typing import Any, Generic, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from elocute.devices import seed_generators
+from elocute.engine.buffers import Buffers
 from elocute.engine.config import EngineConfig
 from elocute.engine.loss_scale import LossScale
 from elocute.engine.model_state import ModelState
@@ -20,6 +21,7 @@ from elocute.engine.precision import choose_dtype
 from elocute.engine.schedule import learning_rate
 from elocute.errors import ElocuteError, listing
 from elocute.messages import log
+from elocute.task.evaluation import Evaluation
 from elocute.task.training import Batch, Task, Term
 
 Tensors = dict[str, Tensor]
@@ -36,15 +38,6 @@ class StepReport(NamedTuple):
     batch: Any = None  # this process's part
     steps: int = 1  # that `values` are the means of; 0 if they have not been read yet
     skipped: int = 0
-
-
-@contextlib.contextmanager
-def unchanged_buffers(model: nn.Module) -> Iterator[None]:
-    """For a pass that is no step, and so must not move BatchNorm's statistics."""
-    buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
-    yield
-    for buffer, original in buffers:
-        buffer.copy_(original)
 
 
 class TrainStep(Generic[Batch]):
@@ -66,6 +59,7 @@ class TrainStep(Generic[Batch]):
         self.state = ModelState(task, config, device, mesh)
         self.optimizer = self.state.optimizer_state.optimizer
         self.parameters = self.state.optimizer_state.parameters
+        self.buffers = Buffers(task.model)
         self.state_size = config.optim.state_size
         steps = train.gradient_accumulation_steps
         self.micro_batches = 1 if steps == "auto" else steps
@@ -87,10 +81,13 @@ class TrainStep(Generic[Batch]):
     def run(self, batch: Batch) -> StepReport:
         lr = self._begin_step()
         terms, work = self._global_terms(batch)
+        self.buffers.note()
         if terms:
             values = self._update(self.accumulate(batch, terms), batch)
         else:
             values = self._skip("no example could be used", [])
+        if not values:
+            self.buffers.restore()
         self.optimizer.zero_grad()
         return StepReport(values, lr, work, batch, skipped=int(not values))
 
@@ -98,9 +95,14 @@ class TrainStep(Generic[Batch]):
         """Does a step's work, but for the update, and leaves the model as it was."""
         terms, _ = self._global_terms(batch)
         if terms:
-            with unchanged_buffers(self.task.model):
+            with self.buffers.unchanged():
                 self.accumulate(batch, terms)["loss"].item()
             self.optimizer.zero_grad()
+
+    @torch.no_grad()
+    def validate(self) -> Evaluation:
+        with self.state.validating() as (model, shard):
+            return self.task.validate(model, shard)
 
     def _begin_step(self) -> float:
         at = self._position

@@ -1,10 +1,6 @@
 """Reasons to stop. Each rule is a function of the position and the scores, so none has state."""
 
-import contextlib
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from types import FrameType
+from collections.abc import Callable
 from typing import NamedTuple
 
 from elocute.engine.config import EarlyStopConfig, TrainConfig
@@ -67,41 +63,3 @@ def early_stop(config: EarlyStopConfig, objective: Objective, costs: Costs) -> S
         return None
 
     return check
-
-
-class Signals:
-    """SIGTERM and Ctrl-C ask to save and stop after the step; SIGUSR1 asks to save and go on."""
-
-    def __init__(self) -> None:
-        self.received: int | None = None
-        self._save = False
-
-    def stop_rule(self) -> Stop | None:
-        if self.received is None:
-            return None
-        return Stop(f"{signal.Signals(self.received).name} was received", complete=False)
-
-    def take_save_request(self) -> bool:
-        if not self._save:
-            return False
-        self._save = False
-        return True
-
-    def _handle(self, number: int, _: FrameType | None) -> None:
-        if number == signal.SIGUSR1:
-            self._save = True
-        elif self.received and number == signal.SIGINT:
-            raise KeyboardInterrupt  # a second Ctrl-C does not wait
-        else:
-            self.received = number
-
-    @contextlib.contextmanager
-    def installed(self) -> Iterator[None]:
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1) if on_main_thread else ()
-        before = {number: signal.signal(number, self._handle) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, signal.SIG_DFL if handler is None else handler)

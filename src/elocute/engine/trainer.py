@@ -1,6 +1,7 @@
 """The loop, and the wiring of its parts."""
 
 import contextlib
+import copy
 import functools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,14 +18,16 @@ from elocute.engine.loggers.base import Logger
 from elocute.engine.loggers.local import ConsoleLogger, FileLogger, TensorBoardLogger
 from elocute.engine.memory import fit_in_memory
 from elocute.engine.observers import Observer, Stateful, Timing, TrainingLog, Validation
+from elocute.engine.outages import Outages
 from elocute.engine.position import Position
 from elocute.engine.saving import Saver
+from elocute.engine.signals import Signals
 from elocute.engine.step import Tensors, TrainStep
 from elocute.engine.stopping import Stop, StopRule
-from elocute.errors import ElocuteError
+from elocute.errors import DataUnavailable, ElocuteError
 from elocute.store.checkpoints import FROZEN, Checkpoint
 from elocute.store.folder import TRAINER_JOB, RunFolder
-from elocute.store.metrics_log import Record
+from elocute.store.metrics_log import MetricsLog, Record
 from elocute.store.objective import Objective
 from elocute.task.training import Task
 
@@ -61,17 +64,26 @@ class Trainer:
         self._budget = Budget(config, self.position, self.train_step, started or clock())
         self.objective = Objective.named(config.train.metric, task.metrics, "train.metric")
         self.best_after_step = (config.checkpoint.best_from_epoch - 1) * task.steps_per_epoch
-        self._signals = stopping.Signals()
+        self._signals = Signals()
+        self._outages = Outages(config.train.data_wait_seconds, self._mesh, self._signals)
+        self._metrics = MetricsLog(folder.metrics)
         state = TrainingState(task.model, folder.path, self.position)
         self._callbacks = Callbacks(callbacks if self._mesh.is_rank_zero else (), state, device)
         self._loggers, logs = self._logging()
         every = config.train.eval_every
         if every is None:
             every = config.train.eval_epochs * task.steps_per_epoch
-        self.validation = Validation(self.position, every, self.train_step, folder, self._loggers)
+        self.validation = Validation(
+            self.position, every, self.train_step, self._outages, folder, self._loggers
+        )
         self.observers: list[Observer] = [self._callbacks, *logs.values(), self.validation]
         self._saver = Saver(
-            config.checkpoint, self.position, folder, self._ranking, self._mesh.world
+            config.checkpoint,
+            self.position,
+            folder,
+            self._metrics,
+            self._ranking,
+            self._mesh.writers,
         )
         self.stop_rules = self._stop_rules()
         self._parts: dict[str, Stateful] = {
@@ -95,6 +107,10 @@ class Trainer:
         if stop and self._was_complete:
             return stop
         with self._job() as batches:
+            if self.validation.is_owed:
+                self.validation.finish()
+                self._save(stop=None)
+                stop, _ = self._agreed(self._should_stop(), False)
             while not stop:
                 start = position.clock()
                 batch = next(batches)
@@ -122,13 +138,23 @@ class Trainer:
         self.task.model.train()
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._signals.installed())
+            stack.callback(self._saver.close)
             may_split = self.config.train.gradient_accumulation_steps == "auto"
             fit_in_memory(self.train_step, may_split)
             self._budget.begin()
             for logger in self._loggers:
                 stack.enter_context(logger.opened(self._folder.path, self.settings, step))
             self._callbacks.call("on_start")
-            yield stack.enter_context(contextlib.closing(self.train_step.batches(step)))
+            batches = self._outages.batches(self.train_step.batches, step)
+            try:
+                yield stack.enter_context(contextlib.closing(batches))
+            except DataUnavailable as error:
+                if self.position.step > step:
+                    self._save(Stop(str(error), complete=False))
+                raise ElocuteError(
+                    f"{error}. The run has stopped after step {self.position.step:,}, and no step "
+                    "is lost. When the data is back, the same command continues it."
+                ) from None
             self._callbacks.call("on_end")
 
     def _logging(self) -> tuple[list[Logger], dict[str, TrainingLog]]:
@@ -142,7 +168,7 @@ class Trainer:
             return [], {"log": log(train.log_every)}
         console = ConsoleLogger(self.position, self.task.work_unit)
         trackers = [config.build() for config in self.config.loggers.values()]
-        loggers = [FileLogger(self._folder.metrics), *trackers, self._callbacks]
+        loggers = [FileLogger(self._metrics), *trackers, self._callbacks]
         if console.is_live:
             logs = {"log": log(train.log_every, *loggers), "bar": log(_BAR_EVERY, console)}
         else:
@@ -155,7 +181,8 @@ class Trainer:
     def _save(self, stop: Stop | None) -> None:
         """`stop` is given if this is the job's last save."""
         snapshot = functools.partial(self._snapshot, complete=bool(stop and stop.complete))
-        if self._saver.save(snapshot, is_last=stop is not None, prune=self._is_healthy()):
+        self._saver.save(snapshot, is_last=stop is not None, prune=self._is_healthy())
+        if (stop or self._callbacks.awaits_saves) and self._saver.wait():
             self._callbacks.call("on_save", self._folder.checkpoints.path(self.position.step))
 
     def continue_from(self, groups: dict[str, Tensors], step: int) -> None:
@@ -230,7 +257,7 @@ class Trainer:
                 weights.frozen_tensors(), self._mesh.world
             )
             state[FROZEN] = self._frozen
-        return Checkpoint(state, weights.tensors())
+        return Checkpoint(copy.deepcopy(state), weights.tensors())
 
     def restore(self, checkpoint: Checkpoint) -> None:
         if checkpoint.state["data"] != self.task.fingerprint:

@@ -9,6 +9,7 @@ import safetensors.torch
 import torch
 
 from elocute.errors import ElocuteError, gist
+from elocute.inflating import check_growth
 
 
 def read_torch_file(path: Path) -> Any:
@@ -17,11 +18,14 @@ def read_torch_file(path: Path) -> Any:
             return safetensors.torch.load_file(path)
         if zipfile.is_zipfile(path):  # torch itself ignores the checksums
             with zipfile.ZipFile(path) as archive:
+                check_growth(path, path.stat().st_size, sum(x.file_size for x in archive.filelist))
                 has_checksums = all(entry.CRC for entry in archive.infolist() if entry.file_size)
                 if has_checksums and (damaged := archive.testzip()):
                     raise ValueError(f"{damaged} does not match its checksum")
         with warnings.catch_warnings(action="ignore"):
             return torch.load(path, "cpu", weights_only=True)
+    except ElocuteError:
+        raise
     except Exception as error:  # a damaged pickle can raise nearly anything
         reason = gist(error, 100).split(". ")[0]
         raise ElocuteError(

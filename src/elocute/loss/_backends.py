@@ -1,7 +1,11 @@
 """Chooses the kernels for a tensor. Ours must first reproduce the plain-torch path on a GPU."""
 
+import atexit
 import functools
 import importlib
+import os
+import shutil
+import tempfile
 import warnings
 
 import torch
@@ -16,12 +20,21 @@ def backend_for(tensor: Tensor) -> Backend:
     return _backend(tensor.device, tensor.dtype)
 
 
+def _give_triton_a_cache() -> None:
+    """It cannot compile without one, and keeps it in a home that a container may lack."""
+    is_placed = "TRITON_CACHE_DIR" in os.environ or "TRITON_HOME" in os.environ
+    if not is_placed and not os.access(os.path.expanduser("~"), os.W_OK):  # noqa: PTH111
+        os.environ["TRITON_CACHE_DIR"] = folder = tempfile.mkdtemp(prefix="triton-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+
+
 @functools.cache
 def _backend(device: torch.device, dtype: torch.dtype) -> Backend:
     try:
         if device.type == "cpu" and dtype == torch.float32:
             return importlib.import_module("elocute.loss._cpu")
         if device.type == "cuda" and dtype != torch.float64:
+            _give_triton_a_cache()
             backend = importlib.import_module("elocute.loss._gpu")
             with torch.autocast("cuda", enabled=False):
                 self_check(backend, device, dtype)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from elocute.loss import _checks, _dropout
+from elocute.loss import _checks, _dropout, _static
 from elocute.loss._lattice import Rules, reduce, without_infinities
 from elocute.loss._operators import joiner_loss_sum, joiner_losses
 from elocute.loss._types import Activation, Joiner, Reduction, Topology
@@ -106,9 +106,12 @@ def checked_batch(
     _checks.check_joiner(enc, pred, weight, bias)
     targets, frames, lengths = _checks.transcripts(targets, frames, lengths, enc, "enc_lengths")
     blank = _checks.blank_index(blank, len(weight))
-    labels = _checks.checked_labels(
-        targets, frames, lengths, enc.shape[1], pred.shape[1], len(weight), blank, "enc_lengths"
-    )
+    if _static.is_needed(enc):
+        labels = _static.labels_of(targets, lengths, pred.shape[1], blank)
+    else:
+        labels = _checks.checked_labels(
+            targets, frames, lengths, enc.shape[1], pred.shape[1], len(weight), blank, "enc_lengths"
+        )
     dtype = _compute_dtype(enc, pred, weight)
     bias = weight.new_zeros(len(weight)) if bias is None else bias
     enc, pred, weight, bias = (tensor.to(dtype) for tensor in (enc, pred, weight, bias))
@@ -145,8 +148,11 @@ def joiner_loss(
     joiner, frames, lengths = batch
     arguments = (*joiner, frames, lengths, band, *rules)
     training = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in joiner[:4])
-    if training and reduction != "none" and memory_budget > 0 and _keeps_logits(joiner.enc):
+    if _static.is_needed(joiner.enc):
+        losses = _static.joiner_losses(joiner, frames, lengths, band, rules)
+    elif training and reduction != "none" and memory_budget > 0 and _keeps_logits(joiner.enc):
         total = joiner_loss_sum(*arguments, zero_infinity, int(memory_budget))[0]
         return total if reduction == "sum" else total / len(frames)
-    losses = joiner_losses(*arguments)[0]
+    else:
+        losses = joiner_losses(*arguments)[0]
     return reduce(without_infinities(losses) if zero_infinity else losses, reduction)

@@ -11,7 +11,7 @@ from numba import njit
 from numpy import ndarray
 
 from elocute.loss._dropout import GOLDEN, MIX_FIRST, MIX_SECOND, WORD
-from elocute.loss._numba_math import OPTIONS, exp, f32, log_add, log_sum_exp, tanh
+from elocute.loss._numba_math import CACHE, OPTIONS, exp, f32, log_add, log_sum_exp, tanh
 
 u32 = np.uint32
 
@@ -159,12 +159,12 @@ def differentiate(
         out[label] -= label_weights[node]
 
 
-@njit(cache=True, forceinline=True)
+@njit(cache=CACHE, forceinline=True)
 def _occupancy(log_occupancy: float) -> float:
     return 0.0 if log_occupancy < -69.0 else np.exp(log_occupancy)
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=CACHE, nogil=True)
 def sum_paths(
     blank: ndarray,
     label: ndarray,

@@ -7,9 +7,20 @@ from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 
+
+def _can_cache() -> bool:
+    """numba refuses to cache where neither the install nor the user's home can be written."""
+    try:
+        njit(cache=True)(_can_cache)
+    except RuntimeError:
+        return False
+    return True
+
+
+CACHE = _can_cache()
 # Sums may be reordered, but NaN and infinity keep their meaning: they must reach the loss.
 OPTIONS: dict[str, Any] = {
-    "cache": True,
+    "cache": CACHE,
     "nogil": True,
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract", "nsz", "arcp"},
@@ -37,7 +48,7 @@ def _bits_from_float(typing_context: Any, value: Any) -> Any:
     return types.int32(types.float32), generate
 
 
-@njit(cache=True, fastmath={"contract"}, forceinline=True)
+@njit(cache=CACHE, fastmath={"contract"}, forceinline=True)
 def exp(x: np.float32) -> np.float32:
     """e**x for x below 88, within 3e-7. No `reassoc` here: it would undo the rounding trick."""
     rounder = f32(1.5 * 2**23)
@@ -78,7 +89,7 @@ def log_sum_exp(row: np.ndarray, bias: np.ndarray) -> np.float32:
     return peak + np.log(total)
 
 
-@njit(cache=True, forceinline=True)
+@njit(cache=CACHE, forceinline=True)
 def log_add(a: float, b: float) -> float:
     if a < b:
         a, b = b, a

@@ -130,7 +130,8 @@ class Steps:
         t = torch.arange(count, device=blank.device)[:, None] - self._shear
         inside = (t >= 0) & (t < frames[:, None, None]) & (u <= lengths[:, None, None])
         index = t.clamp(0, self._max_frames - 1).expand(batch, -1, -1)
-        wide = torch.float32 if blank.device.type == "mps" else torch.float64  # MPS has no float64
+        has_float64 = blank.device.type not in ("mps", "xla")
+        wide = torch.float64 if has_float64 else torch.float32
         self.blank = blank.gather(1, index).to(wide).where(inside, -torch.inf)
         has_label = inside & (u < lengths[:, None, None])
         self.label = label.gather(1, index).to(wide).where(has_label, -torch.inf)
@@ -146,7 +147,9 @@ class Steps:
             alpha = combine(alpha + blank, (alpha + label).roll(1, 1))  # the last row has no label
             history.append(alpha)
         alphas = torch.stack(history, 1)
-        return alphas, alphas[torch.arange(len(alphas)), self.last, self.last_row]
+        return alphas, alphas[
+            torch.arange(len(alphas), device=alphas.device), self.last, self.last_row
+        ]
 
     def backward(self) -> Tensor:
         """The score of the way on from each node of the step after: [B, steps, U + 1]."""

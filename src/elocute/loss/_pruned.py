@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from elocute.loss import _checks
+from elocute.loss import _checks, _static
 from elocute.loss._backends import backend_for
 from elocute.loss._fused import (
     MEMORY_BUDGET,
@@ -78,8 +78,13 @@ def pruned_transducer_loss(
 
     with no_autocast(enc):
         scores = _additive_scores(enc_logits, pred_logits, batch)
-        simple, *arcs = _lattice_losses(*scores, batch.frames, batch.lengths, *rules)
-        limits = _choose_band(arcs[0] + arcs[1], batch, band, rules.one_per_frame)
+        if _static.is_needed(enc):
+            simple, (blanks, labels) = _static.lattice_losses(
+                *scores, batch.frames, batch.lengths, rules
+            )
+        else:
+            simple, blanks, labels = _lattice_losses(*scores, batch.frames, batch.lengths, *rules)
+        limits = _choose_band(blanks + labels, batch, band, rules.one_per_frame)
     banded = joiner_loss(batch, rules, limits, reduction, zero_infinity, memory_budget)
     return banded, reduce(without_infinities(simple) if zero_infinity else simple, reduction)
 

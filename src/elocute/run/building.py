@@ -1,5 +1,6 @@
 """A config -> the task that the engine trains, stage by stage."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from elocute.devices import seed_generators
 from elocute.engine.lora import add_adapters
 from elocute.engine.multitask import MultiTask
+from elocute.engine.parallel.hollow import build_hollow
 from elocute.errors import ElocuteError
 from elocute.files import sync_files
 from elocute.messages import log
@@ -28,21 +30,28 @@ def build_task(
     sources: Sources | None = None,
     shard: Shard = WHOLE,
     seed_offset: int = 0,
+    is_sharded: bool = False,
 ) -> Task[Any]:
-    """`sources` is given for a new run, whose files and first weights are then made too."""
+    """`sources` is given for a new run, whose files and first weights are then made too.
+
+    Without them, a model that is to be sharded is built hollow.
+    """
     seed = config.engine.train.seed + seed_offset
     seed_generators(seed, 0, device)
     tasks = {}
     for name, task_config in config.tasks.items():
         if name:
             log.info("Task %s:", name)
-        context = Context(seed, folder.task_folder(name), device, shard)
+        context = Context(seed, folder.task_folder(name), device, shard, is_sharded)
         task = tasks[name or ""] = task_config.build_task(context)
         if sources is not None:
             context.folder.mkdir(parents=True, exist_ok=True)
             task.prepare(sources.get(name))
             sync_files(context.folder)
-        model = task_config.build_model(context.folder).to(device)
+        build = functools.partial(task_config.build_model, context.folder)
+        model = (build_hollow(build, device) if is_sharded and sources is None else build()).to(
+            device
+        )
         set_origin(model, Origin(folder.path, task_config))
         task.setup(model)
         if sources is not None:

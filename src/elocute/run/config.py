@@ -65,6 +65,15 @@ class Config:
         users = {key for key, setting in deciding.items() if setting.author is Author.USER}
         return users | {setting.key for setting in self._builder.waiting}
 
+    def stated_keys(self) -> set[str]:
+        """Those that the user or a recipe has set."""
+        deciding = self._builder.deciding
+        recipes = {key for key, setting in deciding.items() if setting.author is Author.RECIPE}
+        return self.chosen_keys() | recipes
+
+    def origin_of(self, key: str) -> str:
+        return self._builder.deciding[key].origin
+
     def settled_keys(self) -> set[str]:
         """Those that fine-tuning must leave alone. A rate of 0 asks for one to be chosen."""
         return self.chosen_keys() - (set() if self.engine.optim.lr else {"optim.lr"})

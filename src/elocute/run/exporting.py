@@ -1,7 +1,6 @@
 """Writes a model for another runtime."""
 
 import json
-import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,8 +11,10 @@ from elocute.components import EXPORTERS
 from elocute.config.section import revised
 from elocute.errors import ElocuteError
 from elocute.exporters.base import ExportOptions
+from elocute.files import naming
 from elocute.run.decoding import recognizer_config
 from elocute.run.loading import ModelOrRun, opened, origin_of
+from elocute.scratch import scratch_folder
 from elocute.store.folder import RunFolder
 from elocute.task.config import SECONDS_REFUSAL
 
@@ -71,11 +72,10 @@ def export(
         if head:
             asr = recognizer_config(module, "--head")
             config = revised(asr, decode=revised(asr.decode, head=head))
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch:
-            findings = exporter.write(module, config, Path(scratch), options)
+        with naming(out), scratch_folder(out.parent, ".export-") as scratch:
+            findings = exporter.write(module, config, scratch, options)
             record |= {"int8": options.int8} | findings.facts
-            (Path(scratch) / _RECORD).write_text(json.dumps(record, indent=2) + "\n")
+            (scratch / _RECORD).write_text(json.dumps(record, indent=2) + "\n")
             out.mkdir(exist_ok=True)
-            files = [file.replace(out / file.name) for file in sorted(Path(scratch).iterdir())]
+            files = [file.replace(out / file.name) for file in sorted(scratch.iterdir())]
     return Export(files, record, findings.lines)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from elocute.config.keys import entries
-from elocute.config.marks import SHAPE, START
+from elocute.config.marks import HABIT, SHAPE, START
 from elocute.errors import ElocuteError
 from elocute.importers.base import Importer, ModelPath
 from elocute.importers.source import Progress, Source
@@ -53,9 +53,11 @@ class RunImporter(Importer):
         source = Source(
             str(path),
             is_speech="encoder.normalizer.mean" in weights,
-            settings={entry.key: entry.value for entry in entries(config) if entry.effect == SHAPE},
+            settings={x.key: x.value for x in entries(config) if x.effect in (SHAPE, HABIT)},
             weights=weights,
-            untouched={x.key: x.value for x in entries(config) if x.effect not in (SHAPE, START)},
+            untouched={
+                x.key: x.value for x in entries(config) if x.effect not in (SHAPE, HABIT, START)
+            },
             files=_Files(folder.task_files()),
         )
         if model.with_progress:

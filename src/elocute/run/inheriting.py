@@ -1,12 +1,14 @@
 """Settings that a run learns as it starts, and keeps: the shape of `model.init`, a drawn seed."""
 
 import dataclasses
+import json
 import secrets
 from typing import Any, NamedTuple
 
-from elocute.config.changes import changes
+from elocute.config.changes import Change, changes
 from elocute.config.draft import Draft
 from elocute.config.keys import settings_of
+from elocute.config.marks import HABIT
 from elocute.errors import ElocuteError, listing
 from elocute.importers.base import read_source
 from elocute.importers.source import Source
@@ -48,11 +50,38 @@ def _from_source(config: Config, name: str | None, source: Source) -> dict[str, 
     return {prefix + key: value for key, value in inherited.items()}
 
 
+def overruled(draft: Draft, inherited: dict[str, Any]) -> list[tuple[str, Change]]:
+    """The user's settings that differ from the inherited ones, each with where it was set."""
+    chosen = build_config(draft).chosen_keys() & inherited.keys()
+    if not chosen:
+        return []
+    the_rest = {key: value for key, value in inherited.items() if key not in chosen}
+    asked = build_config(draft.followed_by(the_rest, "model.init"))
+    imposed = build_config(draft.followed_by(inherited, "model.init"))
+    disputed = chosen & asked.settings().keys() & imposed.settings().keys()
+    differences = changes(asked.entries(), imposed.entries())
+    return [(asked.origin_of(x.key), x) for x in differences if x.key in disputed]
+
+
+def _refuse_to_overrule(draft: Draft, inherited: dict[str, Any]) -> None:
+    if lines := [
+        f"{origin}: {change.key} is {json.dumps(change.old)}, and theirs {json.dumps(change.new)}"
+        for origin, change in overruled(draft, inherited)
+    ]:
+        raise ElocuteError(
+            f"the weights of model.init do not fit these settings; leave them out:{listing(lines)}"
+        )
+
+
 def settings_to_inherit(draft: Draft, sources: Sources) -> dict[str, Any]:
     asked = build_config(draft)
     inherited: dict[str, Any] = {}
     for name, source in sources.items():
         inherited |= _from_source(asked, name, source)
+    imposed = build_config(draft.followed_by(inherited, "model.init"))
+    for key in asked.stated_keys() & {x.key for x in imposed.entries() if x.effect == HABIT}:
+        inherited.pop(key, None)
+    _refuse_to_overrule(draft, inherited)
     config = build_config(draft.followed_by(inherited, "model.init"))
     # Another kind has other keys, and there is no need to list them all.
     kept = config.settings().keys() & asked.settings().keys()

@@ -1,8 +1,10 @@
 """Where a job's config came from, and what it ran on."""
 
+import hashlib
 import platform
 import subprocess
 import sys
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -30,6 +32,21 @@ def _version(package: str) -> str | None:
         return metadata.version(package)
     except metadata.PackageNotFoundError:
         return None
+
+
+def _digest(files: Iterable[Path]) -> str:
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
+
+
+def code_versions() -> dict[str, Any]:
+    """Two checkouts can have one version number, so the source itself is digested too."""
+    source = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return {
+        "elocute's version": __version__,
+        "elocute's code": _digest(source),
+        "the plugins' code": _digest(plugin_files()),
+        "torch's version": _version("torch"),
+    }
 
 
 def provenance(draft: Draft) -> dict[str, Any]:

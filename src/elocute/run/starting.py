@@ -2,17 +2,21 @@
 
 import contextlib
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from elocute.config.changes import changes
 from elocute.config.draft import Draft
+from elocute.config.marks import HABIT, SHAPE
 from elocute.config.section import LARGEST
+from elocute.data.cache import digest
 from elocute.engine.callbacks import Callback
 from elocute.engine.config import EngineConfig
+from elocute.engine.parallel.agreement import expect_agreement
 from elocute.engine.parallel.mesh import AXES, Mesh
+from elocute.engine.precision import choose_dtype
 from elocute.engine.trainer import StepMaker, Trainer
 from elocute.errors import ElocuteError, listing
 from elocute.importers.source import Progress
@@ -23,6 +27,7 @@ from elocute.run.inheriting import (
     Learnt,
     Sources,
     inheriting,
+    overruled,
     read_sources,
     settings_to_draw,
     settings_to_inherit,
@@ -30,13 +35,14 @@ from elocute.run.inheriting import (
 from elocute.run.provenance import provenance
 from elocute.run.summary import model_summary
 from elocute.run.warm_start import check_lr_factors, freeze
-from elocute.shard import Shard
-from elocute.store.checkpoints import Checkpoint, read_checkpoint
+from elocute.static_shapes import chip_count
+from elocute.store.checkpoints import Checkpoint
 from elocute.store.folder import TRAINER_JOB, RunFolder
 from elocute.store.selection import newest_whole_checkpoint
 from elocute.task.training import Task
 
 _HANDED_ON = ("inherited", "chosen", "started_from", "baseline")
+_Builder = Callable[[Config, Sources | None], Task[Any]]
 
 
 class _Start(NamedTuple):
@@ -64,7 +70,7 @@ def _fine_tunings(config: Config, sources: Sources, device: torch.device) -> dic
     return {name: FineTuning(config, name, sources.get(name), device) for name in names}
 
 
-def _begin(draft: Draft, folder: RunFolder, device: torch.device, shard: Shard) -> _Start:
+def _begin(draft: Draft, device: torch.device, build: _Builder) -> _Start:
     sources = read_sources(build_config(draft))
     learnt = Learnt(settings_to_inherit(draft, sources), {})
     tunings = _fine_tunings(inheriting(draft, learnt), sources, device)
@@ -73,7 +79,7 @@ def _begin(draft: Draft, folder: RunFolder, device: torch.device, shard: Shard) 
     learnt.inherited.update(settings_to_draw(inheriting(draft, learnt), sources))
     config = inheriting(draft, learnt)
     config.warn_of_idle_settings()
-    task = build_task(config, folder, device, sources, shard)
+    task = build(config, sources)
     facts = learnt._asdict()
     if pinned := [source.pinned for source in sources.values() if source.pinned]:
         log.info("To repeat this run, start from %s.", " and ".join(pinned))
@@ -85,9 +91,7 @@ def _begin(draft: Draft, folder: RunFolder, device: torch.device, shard: Shard) 
     return _Start(config, task, facts, progress=progress and progress.fitting(task.model))
 
 
-def _resume(
-    draft: Draft, folder: RunFolder, device: torch.device, shard: Shard, checkpoint: Checkpoint
-) -> _Start:
+def _resume(draft: Draft, folder: RunFolder, build: _Builder, checkpoint: Checkpoint) -> _Start:
     if "config" not in checkpoint.state:
         raise ElocuteError(
             f"{folder} is a converted model; train a new run with model.init={folder}"
@@ -96,29 +100,52 @@ def _resume(
     facts = {key: value for job in jobs[-1:] for key, value in job.items() if key in _HANDED_ON}
     config = inheriting(draft, Learnt(facts.get("inherited", {}), facts.get("chosen", {})))
     config.warn_of_idle_settings()
+    for origin, change in overruled(draft, facts.get("inherited", {})):
+        if change.effect in (SHAPE, HABIT):
+            log.warning(
+                "%s: %s has no effect, since this run has it from model.init", origin, change.key
+            )
     before = stored_config(checkpoint.state["config"], f"the last checkpoint of {folder}")
     _check_changes(before, config, folder)
-    return _Start(config, build_task(config, folder, device, shard=shard), facts, checkpoint)
+    return _Start(config, build(config, None), facts, checkpoint)
 
 
 def _start_on_every_rank(
     draft: Draft, folder: RunFolder, device: torch.device, mesh: Mesh
 ) -> _Start:
     """Rank 0 goes first. It settles the config, and writes the files that the others read."""
-    shard = mesh.across("dp", "fsdp")
+
+    def build(config: Config, sources: Sources | None) -> Task[Any]:
+        shard = mesh.across("dp", "fsdp")
+        return build_task(config, folder, device, sources, shard, is_sharded=mesh.is_sharded)
+
+    checkpoint = newest_whole_checkpoint(folder, mesh.world)
     if mesh.is_rank_zero:
-        if checkpoint := newest_whole_checkpoint(folder):
-            start = _resume(draft, folder, device, shard, checkpoint)
-        else:
-            start = _begin(draft, folder, device, shard)
-        step = checkpoint.state["position"]["step"] if checkpoint else None
-        mesh.from_rank_zero((start.config.settings(), step, start.progress))
+        start = (
+            _resume(draft, folder, build, checkpoint)
+            if checkpoint
+            else _begin(draft, device, build)
+        )
+        mesh.from_rank_zero((start.config.settings(), start.progress))
         return start
     no_news: Any = None
-    settings, step, progress = mesh.from_rank_zero(no_news)
+    settings, progress = mesh.from_rank_zero(no_news)
     config = stored_config(settings, "rank 0")
-    checkpoint = None if step is None else read_checkpoint(folder.checkpoints.path(step))
-    return _Start(config, build_task(config, folder, device, shard=shard), {}, checkpoint, progress)
+    return _Start(config, build(config, None), {}, checkpoint, progress)
+
+
+def _as_built(start: _Start, device: torch.device) -> dict[str, Any]:
+    """What a rank has made of its config and its files."""
+    task = start.task
+    shapes = [(name, x.shape) for name, x in task.model.named_parameters()]
+    with only_errors():
+        precision = choose_dtype(start.config.engine.train.precision, device)
+    return {
+        "the data (a digest of its transcripts and lengths)": digest(task.fingerprint)[:12],
+        "the batches in an epoch": task.steps_per_epoch,
+        "the parameters (a digest of their names and shapes)": digest(shapes)[:12],
+        "the precision": str(precision),
+    }
 
 
 def start_trainer(
@@ -134,7 +161,8 @@ def start_trainer(
         start = _start_on_every_rank(draft, folder, device, mesh)
         engine = start.config.engine
         model = start.task.model
-        mesh.broadcast_weights(model)
+        if mesh.devices:
+            expect_agreement(mesh.world.gather(_as_built(start, device)))
         freeze(model, engine.train.freeze)
         check_lr_factors(model, engine.optim.lr_factors)
         log.info("%s", model_summary(model))
@@ -185,6 +213,8 @@ def _job_facts(trainer: Trainer) -> dict[str, Any]:
     precision = str(train_step.dtype).removeprefix("torch.")
     sizes = {axis: train_step.mesh.size(axis) for axis in AXES}
     layout = " ".join(f"{axis}={size}" for axis, size in sizes.items() if size > 1) or "one process"
+    if (chips := chip_count(train_step.device)) > 1:
+        layout = f"{chips} chips"
     start = f"Resuming after step {position.step:,} of" if position.step else "Training for"
     length = f"{position.total_steps:,} steps"
     if position.total_steps == LARGEST:

@@ -6,7 +6,7 @@ from typing import Any
 
 from elocute.config.idle import idle_keys
 from elocute.config.keys import Entry
-from elocute.config.marks import COMMON
+from elocute.config.marks import COMMON, SHAPE
 from elocute.config.trees import unflatten
 from elocute.errors import ElocuteError, suggestion
 from elocute.run.config import all_possible_keys, build_config
@@ -41,9 +41,13 @@ def _lines(tree: dict[str, Any], indent: str, all_choices: list[Choice]) -> list
             lines.append("")
         if isinstance(node, Entry):
             lines += _comment(_description(node, all_choices), indent)
-            lines.append(f"{indent}{name}: {_as_yaml(node.value)}")
+            # Set in earnest, a size would be refused beside any model.init that has another.
+            mark = "# " if node.effect == SHAPE else ""
+            lines.append(f"{indent}{mark}{name}: {_as_yaml(node.value)}")
         else:
-            lines += [f"{indent}{name}:", *_lines(node, indent + "  ", all_choices)]
+            inner = _lines(node, indent + "  ", all_choices)
+            is_unset = all(line.lstrip().startswith("#") for line in inner)
+            lines += [f"{indent}{'# ' * is_unset}{name}:", *inner]
     return lines
 
 

@@ -1,7 +1,6 @@
 """Starts a run, or resumes it, in as many processes as its strategy has."""
 
 import contextlib
-import datetime
 import functools
 import json
 import signal
@@ -18,10 +17,11 @@ from elocute.devices import preserved_random_state
 from elocute.engine import placement
 from elocute.engine.callbacks import Callback
 from elocute.engine.config import EngineConfig
+from elocute.engine.parallel.agreement import expect_agreement, expect_shared_folder
 from elocute.engine.parallel.environment import Launch, current_launch
+from elocute.engine.parallel.joining import joined, server_store
 from elocute.engine.parallel.local import local_processes
-from elocute.engine.parallel.mesh import ONE_PROCESS, joined, mesh_shape
-from elocute.engine.parallel.stores import connect
+from elocute.engine.parallel.mesh import ONE_PROCESS, mesh_shape
 from elocute.engine.parameter_server import ServerStep, WorkerStep
 from elocute.engine.position import Position
 from elocute.engine.precision import deterministic_algorithms
@@ -30,15 +30,19 @@ from elocute.engine.stopping import Stop
 from elocute.engine.trainer import StepMaker, Trainer
 from elocute.engine.xla import XlaStep
 from elocute.errors import ElocuteError, is_lost_contact
+from elocute.machine import survive_save_requests
 from elocute.messages import log, only_errors
 from elocute.run import baseline
 from elocute.run.building import build_task
 from elocute.run.children import start_child
 from elocute.run.config import build_config, stored_config
 from elocute.run.drafting import Data, draft_of, paths_of
+from elocute.run.provenance import code_versions
 from elocute.run.starting import as_it_began, start_trainer
 from elocute.run.warm_start import freeze
 from elocute.store.folder import RunFolder
+
+_PER_MACHINE = ("parallel.devices", "parallel.num_gpus", "train.device", "data.workers")
 
 
 def train(
@@ -101,7 +105,17 @@ def _launched(draft: Draft, config: EngineConfig, folder: RunFolder) -> Iterator
         ) from None
 
 
-def _work_for_server(launch: Launch, store: Any, folder: RunFolder, device: torch.device) -> None:
+def _common_ground(asked: Draft) -> dict[str, Any]:
+    """What every rank must have been given alike."""
+    settings = build_config(asked).settings().items()
+    return code_versions() | {key: x for key, x in settings if not key.endswith(_PER_MACHINE)}
+
+
+def _work_for_server(
+    asked: Draft, launch: Launch, store: Any, folder: RunFolder, device: torch.device
+) -> None:
+    servers = json.loads(store.get("common ground"))
+    expect_agreement([servers] * launch.rank + [_common_ground(asked)])
     config = stored_config(json.loads(store.get("config")), "the server")
     worker = launch.rank - 1
     with only_errors():  # a seed of its own gives each worker its own order of the data
@@ -122,11 +136,12 @@ def run_training(
     `started` is when the command began, by `time.monotonic`.
     """
     started = started or time.monotonic()
+    survive_save_requests()
     draft = as_it_began(asked, folder)
     config = build_config(draft).engine
     with contextlib.ExitStack() as stack:
         outer = current_launch()
-        if not (outer and outer.rank):
+        if not outer:
             stack.enter_context(folder.claim())
         launch = stack.enter_context(_launched(asked, config, folder))
         stack.enter_context(deterministic_algorithms(config.train.deterministic))
@@ -136,14 +151,21 @@ def run_training(
         store = None
         make_step: StepMaker = XlaStep if device.type == "xla" else TrainStep
         if launch and config.parallel.strategy == "parameter_server":
-            store = connect(launch, datetime.timedelta(seconds=config.parallel.timeout_seconds))
+            store = server_store(config.parallel, launch)
             if launch.rank:
-                _work_for_server(launch, store, folder, device)
+                _work_for_server(asked, launch, store, folder, device)
                 return Stop("the server has stopped", complete=False)
+            store.set("common ground", json.dumps(_common_ground(asked)))
             make_step = functools.partial(ServerStep, store=store, workers=launch.processes - 1)
         elif launch:
-            mesh = stack.enter_context(joined(config.parallel, launch, device))
+            mesh = stack.enter_context(
+                joined(config.parallel, launch, device, _common_ground(asked))
+            )
             make_step = functools.partial(TrainStep, mesh=mesh)
+        if outer and not outer.rank:  # only now, so that the other ranks hear of a refusal
+            stack.enter_context(folder.claim())
+        if mesh.devices:
+            expect_shared_folder(folder, mesh)
         trainer = start_trainer(draft, folder, device, mesh, make_step, callbacks, started)
         if store:
             store.set("config", json.dumps(trainer.settings))

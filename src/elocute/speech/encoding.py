@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from elocute.data.augment import spec_augment_mask
@@ -14,26 +15,28 @@ from elocute.data.corpus import Corpus
 from elocute.data.feature_cache import write_features
 from elocute.messages import log
 from elocute.speech.model import SpeechModel
+from elocute.static_shapes import by_rows, needs_static_shapes, static_size
 
+_LEAST_FRAMES = 128
 Targets = Callable[[str], list[int]]  # an example's text -> its tokens, or its class
 FramesNeeded = Callable[[Sequence[int]], int]  # targets -> the fewest frames that can give them
 
 
 def batch_features(model: SpeechModel, batch: SpeechBatch) -> tuple[Tensor, Tensor]:
-    if not any(entry.slot for entry in batch.cached):
+    if all(entry.slot is None for entry in batch.cached):
         return model.features(batch.audio, batch.audio_lengths)
     # Each utterance is computed alone and in float32, so a cache miss gives the same bits as a hit.
     rows = []
     utterances = zip(batch.cached, batch.audio, batch.audio_lengths, strict=True)
     for (slot, features), audio, length in utterances:
         if features is None:
-            with torch.autocast(model.device.type, enabled=False):
+            with torch.autocast(model.feature_device.type, enabled=False):
                 padded, _ = model.features(audio[None, :length], length[None])
             features = padded[0]
             if slot:
                 write_features(slot, features, int(length))
-        rows.append(features.to(model.device, non_blocking=True))
-    counts = model.frontend.frame_counts(batch.audio_lengths).to(model.device)
+        rows.append(features.to(model.feature_device, non_blocking=True))
+    counts = model.frontend.frame_counts(batch.audio_lengths).to(model.feature_device)
     return pad_sequence(rows, batch_first=True), counts
 
 
@@ -42,12 +45,15 @@ def encode(
 ) -> tuple[Tensor, Tensor]:
     """The frames and their lengths. A training batch has drawn its masks under `augment`."""
     features, counts = batch_features(model, batch)
-    masked = None
+    if needs_static_shapes(model.device):
+        frames = features.shape[1]
+        features = functional.pad(features, (0, 0, 0, static_size(frames, _LEAST_FRAMES) - frames))
+    inputs = [features, counts]
     if augment and batch.mask_draws is not None:
-        draws = batch.mask_draws.to(model.device, non_blocking=True)
-        masked = spec_augment_mask(features.shape, counts, draws, augment)
+        draws = batch.mask_draws.to(features.device, non_blocking=True)
+        inputs.append(spec_augment_mask(features.shape, counts, draws, augment))
     with model.autocast():
-        return model.encoder(features, counts, masked)
+        return model.encoder(*(by_rows(x, model.device) for x in inputs))
 
 
 def load_for_scoring(

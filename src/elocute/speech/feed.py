@@ -15,7 +15,7 @@ from elocute.data.cache import cache_root
 from elocute.data.corpus import Corpus
 from elocute.data.example import Example
 from elocute.data.feature_cache import FeatureCache
-from elocute.data.sampler import build_sampler
+from elocute.data.sampler import build_sampler, hardest_shares
 from elocute.data.windows import Window, draw_window
 from elocute.data.workers import map_in_workers
 from elocute.errors import ElocuteError, listing
@@ -54,7 +54,11 @@ class SpeechFeed:
         self._model = model
         self._demands = demands
         self._seed = context.seed
-        self._frontend_learns = any(x.requires_grad for x in model.frontend.parameters())
+        learns = any(x.requires_grad for x in model.frontend.parameters())
+        self._wants_cache = config.data.cache and not learns
+        if self._wants_cache and context.is_sharded and list(model.frontend.parameters()):
+            log.warning("data.cache has no effect: the front end's weights are sharded")
+            self._wants_cache = False
         data = config.data
         every = (demands.targets(example.text) for example in corpus)
         sizes = np.fromiter(((len(x), demands.frames_needed(x)) for x in every), "2i4", len(corpus))
@@ -115,7 +119,7 @@ class SpeechFeed:
         """Made on first use, since its identity depends on the model's weights and device."""
         config = self._config
         frontend = self._model.frontend
-        if not config.data.cache or self._frontend_learns:
+        if not self._wants_cache:
             return None
         if config.augment.stretch:
             log.warning(
@@ -205,11 +209,12 @@ class SpeechFeed:
         speed, _ = self._config.augment.speed_range
         slowest = self._augmenter.draw(0, 0)._replace(speed=speed)
         costs = (seconds, seconds**2, seconds * (self.target_counts + 1))
-        distinct = sorted({tuple(sorted(self._sampler.heaviest(cost))) for cost in costs})
+        shares = (
+            x for cost in costs for x in hardest_shares(self._sampler, cost, self._shard.count)
+        )
         batches = []
-        for indices in distinct:
-            # Every process tries the first shard, which is the largest.
-            examples = (self.corpus[index] for index in indices[:: self._shard.count])
+        for indices in sorted({tuple(sorted(share)) for share in shares}):
+            examples = (self.corpus[index] for index in indices)
             requests = [Request(x, self._demands.targets(x.text), slowest) for x in examples]
             requests = self._with_many_windows(requests)
             batches.append(self._checked(self._load(requests)))

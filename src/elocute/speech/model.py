@@ -11,6 +11,7 @@ from elocute.data.sampler import inference_batches
 from elocute.errors import ElocuteError
 from elocute.speech.encoders.base import Encoder
 from elocute.speech.features.base import Frontend
+from elocute.static_shapes import needs_static_shapes
 
 _WINDOWS_AT_A_TIME = {"cpu": 8, "cuda": 16}
 
@@ -39,6 +40,12 @@ class SpeechModel(nn.Module):
         """Where the weights are."""
         return self.encoder.normalizer.mean.device
 
+    @property
+    def feature_device(self) -> torch.device:
+        # XLA would compile a filterbank anew for each length of audio.
+        is_for_host = needs_static_shapes(self.device) and not list(self.frontend.parameters())
+        return torch.device("cpu") if is_for_host else self.device
+
     def encoded_lengths(self, sample_counts: Tensor) -> Tensor:
         """How many encoder frames each utterance gives."""
         return self.encoder.output_lengths(self.frontend.frame_counts(sample_counts))
@@ -46,16 +53,16 @@ class SpeechModel(nn.Module):
     def features(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Samples [B, N] -> features [B, frames, bins], and their lengths."""
         audio = audio if audio.shape[1] else audio.new_zeros(len(audio), 1)
-        device = self.frontend.input_device(self.device)
+        device = self.frontend.input_device(self.feature_device)
         # A copy towards the CPU must be waited for.
         inputs = (x.to(device, non_blocking=x.is_cpu) for x in (audio, lengths))
         features, counts = self.frontend(*inputs)
-        return features.to(self.device), counts.to(self.device)
+        return features.to(self.feature_device), counts.to(self.feature_device)
 
     def forward(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Samples [B, N] at `sample_rate` -> encoder frames [B, T, width], and their lengths."""
         with self.autocast():
-            return self.encoder(*self.features(audio, lengths))
+            return self.encoder(*(x.to(self.device) for x in self.features(audio, lengths)))
 
     def infer_in(self, dtype: torch.dtype) -> None:
         # Narrows the encoder's and the heads' matrices. Norms and features stay in float32.

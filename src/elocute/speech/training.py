@@ -2,7 +2,7 @@
 
 from collections.abc import Generator
 
-from torch import nn
+from torch import Tensor, nn
 
 from elocute.data.batching import SpeechBatch
 from elocute.data.corpus import read_corpora
@@ -14,6 +14,7 @@ from elocute.speech.config import SpeechTaskConfig
 from elocute.speech.demands import Demands
 from elocute.speech.feed import SpeechFeed
 from elocute.speech.model import SpeechModel
+from elocute.static_shapes import chip_count, needs_static_shapes
 from elocute.task.loss_terms import ExtraTerms
 from elocute.task.training import Context, Task
 
@@ -47,6 +48,7 @@ class SpeechTask(Task[SpeechBatch]):
     def lay_out(self, model: SpeechModel, demands: Demands) -> None:
         """Sets the model and builds the feed. A subclass calls this from `setup`."""
         self.model = model
+        model.frontend.to(model.feature_device)
         self.extra_terms = ExtraTerms(self.config.loss_terms, model)
         self.feed = SpeechFeed(self.config, self.context, model, self.train_corpus, demands)
         self.steps_per_epoch = self.feed.steps_per_epoch
@@ -65,7 +67,16 @@ class SpeechTask(Task[SpeechBatch]):
         return self.feed.hardest_batches()
 
     def split(self, batch: SpeechBatch, count: int) -> list[SpeechBatch]:
+        device = self.context.device
+        if needs_static_shapes(device):
+            return [part.padded_statically(chip_count(device)) for part in batch.split(count)]
         return batch.split(count)
+
+    def extra_sums(self, micro_batch: SpeechBatch, **outputs: Tensor) -> dict[str, Tensor]:
+        """Those of the user's own loss terms, which are not shown the filler."""
+        if micro_batch.filler and self.config.loss_terms:
+            outputs = {name: x[: -micro_batch.filler] for name, x in outputs.items()}
+        return self.extra_terms.sums(**outputs)
 
     def names(self, batch: SpeechBatch) -> list[str]:
         return [str(example) for example in batch.examples]

@@ -1,11 +1,15 @@
 """Checkpoints on disk: a folder each, of safetensors and JSON, with a checksum of every file."""
 
+import contextlib
+import errno
+import functools
 import hashlib
 import itertools
 import json
+import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,16 +17,18 @@ import safetensors.torch
 from torch import Tensor
 
 from elocute.errors import ElocuteError
-from elocute.files import sync_folder, write_atomically, write_synced
+from elocute.files import appearing_whole, sync_folder, write_synced
 from elocute.shard import WHOLE, Shard
 from elocute.store.adapters import merged
 from elocute.store.migrations import migrate_state
+from elocute.store.tensor_files import Blocks, checksum, safetensors_blocks, write_summed
 
 FORMAT_VERSION = 2
 FROZEN = "frozen"  # the key of the state that lists the files of weights that never change
 _STATE = "state.json"
 _SUMS = "SHA256SUMS"
 _SUM_LINE = re.compile(rb"([0-9a-f]{64})  ([a-z]+(?:-\d+)?\.(?:json|safetensors))\n")
+Tensors = dict[str, Tensor]
 
 
 class DamagedCheckpoint(ElocuteError):
@@ -31,7 +37,7 @@ class DamagedCheckpoint(ElocuteError):
 
 class Checkpoint(NamedTuple):
     state: dict[str, Any]
-    tensors: dict[str, dict[str, Tensor]]
+    tensors: dict[str, Tensors]
 
 
 def _file_name(group: str, shard: Shard) -> str:
@@ -42,40 +48,79 @@ def _frozen_file(store: Path, digest: str) -> Path:
     return store / f"{FROZEN}-{digest[:16]}.safetensors"
 
 
-def _read_checked(path: Path, sums: dict[str, str]) -> bytes:
-    data = path.read_bytes()
-    if hashlib.sha256(data).hexdigest() != sums.get(path.name):
-        raise DamagedCheckpoint(f"{path} is damaged: it does not match its checksum")
-    return data
+class _File(NamedTuple):
+    path: Path
+    checksum: str | None
+
+    def _expect(self, checksum: str) -> None:
+        if checksum != self.checksum:
+            raise DamagedCheckpoint(f"{self.path} is damaged: it does not match its checksum")
+
+    def read(self) -> bytes:
+        data = self.path.read_bytes()
+        self._expect(hashlib.sha256(data).hexdigest())
+        return data
+
+    def check(self) -> None:
+        with self.path.open("rb") as file:
+            self._expect(hashlib.file_digest(file, "sha256").hexdigest())
+
+
+@contextlib.contextmanager
+def _missing_as_damage() -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise DamagedCheckpoint(f"{error.filename} is missing") from None
+
+
+def _checksums(folder: Path) -> dict[str, str]:
+    listed = (folder / _SUMS).read_bytes()
+    if not listed or _SUM_LINE.sub(b"", listed):
+        raise DamagedCheckpoint(f"{folder / _SUMS} is damaged")
+    return {name.decode(): digest.decode() for digest, name in _SUM_LINE.findall(listed)}
+
+
+def _contents(folder: Path) -> tuple[dict[str, Any], dict[str, list[_File]]]:
+    """The state, and the files of each group of tensors."""
+    sums = _checksums(folder)
+    state = json.loads(_File(folder / _STATE, sums.get(_STATE)).read())
+    if state["version"] > FORMAT_VERSION:
+        raise ElocuteError(f"{folder} was written by a newer elocute; upgrade to read it")
+    shards = state.get("shards", 1)
+    frozen = [_File(_frozen_file(folder.parent, x), x) for x in state.get(FROZEN, [])]
+    files = {}
+    for group in state["groups"]:
+        names = (_file_name(group, Shard(index, shards)) for index in range(shards))
+        files[group] = [_File(folder / name, sums.get(name)) for name in names]
+        files[group] += frozen if group in ("model", "ema") else []
+    return migrate_state(state), files
+
+
+def _tensors(files: dict[str, list[_File]], load: Callable[[_File], Tensors]) -> dict[str, Tensors]:
+    load = functools.cache(load)  # two groups may share the frozen weights
+    return {
+        group: {name: x for file in members for name, x in load(file).items()}
+        for group, members in files.items()
+    }
 
 
 def read_checkpoint(folder: Path, first_of: Iterable[str] | None = None) -> Checkpoint:
     """Reads every group of tensors, or only the first that it has of those in `first_of`."""
-    try:
-        listed = (folder / _SUMS).read_bytes()
-        sums = {name.decode(): digest.decode() for digest, name in _SUM_LINE.findall(listed)}
-        if _SUM_LINE.sub(b"", listed):
-            raise DamagedCheckpoint(f"{folder / _SUMS} is damaged")
-        state = json.loads(_read_checked(folder / _STATE, sums))
-        if state["version"] > FORMAT_VERSION:
-            raise ElocuteError(f"{folder} was written by a newer elocute; upgrade to read it")
-        groups = state["groups"]
+    with _missing_as_damage():
+        state, files = _contents(folder)
         if first_of is not None:
-            groups = [group for group in first_of if group in groups][:1]
-        tensors: dict[str, dict[str, Tensor]] = {group: {} for group in groups}
-        shards = state.get("shards", 1)
-        for group, index in itertools.product(groups, range(shards)):
-            data = _read_checked(folder / _file_name(group, Shard(index, shards)), sums)
-            tensors[group] |= safetensors.torch.load(data)
-        of_weights = [tensors[group] for group in ("model", "ema") if group in tensors]
-        for digest in state.get(FROZEN, []) if of_weights else ():
-            path = _frozen_file(folder.parent, digest)
-            frozen = safetensors.torch.load(_read_checked(path, {path.name: digest}))
-            for weights in of_weights:
-                weights |= frozen
-    except FileNotFoundError as error:
-        raise DamagedCheckpoint(f"{error.filename} is missing") from None
-    return Checkpoint(migrate_state(state), tensors)
+            files = dict([(group, files[group]) for group in first_of if group in files][:1])
+        return Checkpoint(state, _tensors(files, lambda file: safetensors.torch.load(file.read())))
+
+
+def map_checkpoint(folder: Path, shard: Shard = WHOLE) -> Checkpoint:
+    """The processes share the checking. Each then reads only the slices that it copies."""
+    with shard.together(), _missing_as_damage():
+        state, files = _contents(folder)
+        for file in shard.of(list(dict.fromkeys(itertools.chain(*files.values())))):
+            file.check()
+    return Checkpoint(state, _tensors(files, lambda file: safetensors.torch.load_file(file.path)))
 
 
 def is_checkpoint(folder: Path) -> bool:
@@ -100,57 +145,57 @@ class CheckpointStore:
         matches = (re.fullmatch(r"step-(\d{8,})", path.name) for path in self.folder.glob("step-*"))
         return sorted(int(match[1]) for match in matches if match)
 
+    def has_its_files(self, step: int) -> bool:
+        try:
+            return _checksums(self.path(step)).keys() <= {x.name for x in self.path(step).iterdir()}
+        except (OSError, DamagedCheckpoint):
+            return False
+
     def write(self, step: int, checkpoint: Checkpoint, shard: Shard = WHOLE) -> None:
         """Each process writes its own tensors. The folder gets its name last, from rank 0."""
         partial = self.folder / f".writing-{step}"
-        outcome: str | OSError = ""
         try:
-            partial.mkdir(parents=True, exist_ok=True)
-            outcome = "".join(_write_summed(partial / n, x) for n, x in _files(checkpoint, shard))
-        except OSError as error:
-            outcome = error
-        outcomes = shard.gather(outcome)
-        failure = None
-        try:
-            if not shard.index:
-                self._complete(step, partial, outcomes)
-        except OSError as error:
-            failure = error
-        if failure := shard.gather(failure)[0]:
-            raise failure
-
-    def write_frozen(self, tensors: dict[str, Tensor], shard: Shard = WHOLE) -> list[str]:
-        """Stores weights once for all checkpoints. Returns the checksums that name the files."""
-        data = safetensors.torch.save(tensors)
-        outcome: str | OSError = hashlib.sha256(data).hexdigest()
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            write_atomically(_frozen_file(self.folder, str(outcome)), data)
-        except OSError as error:
-            outcome = error
-        outcomes = shard.gather(outcome)
-        for failure in outcomes:
-            if isinstance(failure, OSError):
-                raise failure
-        return list(map(str, outcomes))
-
-    def _complete(self, step: int, partial: Path, outcomes: list[str | OSError]) -> None:
-        try:
-            for outcome in outcomes:
-                if isinstance(outcome, OSError):
-                    raise outcome
-            write_synced(partial / _SUMS, "".join(map(str, outcomes)).encode())
-            sync_folder(partial)
-            if self.path(step).exists():
-                self.path(step).rename(self.folder / f".deleting-{step}")
-            partial.rename(self.path(step))
-            sync_folder(self.folder)
+            with shard.together():
+                partial.mkdir(parents=True, exist_ok=True)
+                files = _files(checkpoint, shard)
+                written = {name: write_summed(partial / name, blocks) for name, blocks in files}
+            everyones = {name: x for part in shard.gather(written) for name, x in part.items()}
+            with shard.together():
+                if not shard.index:
+                    self._complete(step, partial, everyones)
         finally:
-            self.sweep()
+            if not shard.index:
+                shutil.rmtree(partial, ignore_errors=True)
+
+    def write_frozen(self, tensors: Tensors, shard: Shard = WHOLE) -> list[str]:
+        """Stores weights once for all checkpoints. Returns the checksums that name the files."""
+        digest = checksum(safetensors_blocks(tensors))
+        with shard.together():
+            with appearing_whole(_frozen_file(self.folder, digest), self.folder) as file:
+                file.writelines(safetensors_blocks(tensors))
+            sync_folder(self.folder)
+        return shard.gather(digest)
+
+    def _complete(self, step: int, partial: Path, written: dict[str, tuple[str, int]]) -> None:
+        for name, (_, size) in written.items():
+            # Opened, since a network file system may remember an older size.
+            with (partial / name).open("rb") as file:
+                if file.seek(0, os.SEEK_END) != size:
+                    raise OSError(errno.EIO, "rank 0 does not see all of it", file.name)
+        lines = (f"{digest}  {name}\n".encode() for name, (digest, _) in written.items())
+        write_synced(partial / _SUMS, lines)
+        sync_folder(partial)
+        replaced = self._doomed(step) if self.path(step).exists() else None
+        partial.rename(self.path(step))
+        sync_folder(self.folder)
+        if replaced:
+            shutil.rmtree(replaced, ignore_errors=True)
+
+    def _doomed(self, step: int) -> Path:
+        return self.path(step).rename(self.folder / f".deleting-{step}")
 
     def delete(self, step: int) -> None:
-        self.path(step).rename(self.folder / f".deleting-{step}")
-        self.sweep()
+        shutil.rmtree(self._doomed(step), ignore_errors=True)
 
     def set_aside(self, step: int) -> Path:
         """Frees a damaged checkpoint's name, but keeps what is left of it."""
@@ -165,14 +210,9 @@ class CheckpointStore:
                 shutil.rmtree(leftover, ignore_errors=True)
 
 
-def _write_summed(path: Path, data: bytes) -> str:
-    write_synced(path, data)
-    return f"{hashlib.sha256(data).hexdigest()}  {path.name}\n"
-
-
-def _files(checkpoint: Checkpoint, shard: Shard) -> Iterator[tuple[str, bytes]]:
+def _files(checkpoint: Checkpoint, shard: Shard) -> Iterator[tuple[str, Blocks]]:
     for group, tensors in checkpoint.tensors.items():
-        yield _file_name(group, shard), safetensors.torch.save(tensors)
+        yield _file_name(group, shard), safetensors_blocks(tensors)
     if not shard.index:
         layout = {"version": FORMAT_VERSION, "groups": [*checkpoint.tensors], "shards": shard.count}
-        yield _STATE, json.dumps(checkpoint.state | layout).encode()
+        yield _STATE, [json.dumps(checkpoint.state | layout).encode()]

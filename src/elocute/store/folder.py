@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,15 +14,18 @@ from elocute.config.draft import Draft
 from elocute.config.loading import Loader
 from elocute.errors import ElocuteError
 from elocute.files import expand_home, read_json, read_stored, shaped, write_atomically
+from elocute.scratch import sweep
 from elocute.store.checkpoints import CheckpointStore
 from elocute.store.locks import is_locked, locked
 from elocute.store.metrics_log import Record, drop_records_after, read_records
 from elocute.store.migrations import migrate_record
-from elocute.task.evaluation import Sample
+from elocute.task.evaluation import MOST_CLASSES_SHOWN, Mistake, Sample, commonest_mistakes
 
 FORMAT_VERSION = 2
 TRAINER_JOB = "trainer"
 _OUR_NAMES = ("config.yaml", "metrics.jsonl", "checkpoints", "tokenizer.*", "tasks", "evaluations")
+_TASK_FILES = ("vocab.txt", "labels.json", "token_counts.json", "wav2vec2.json")
+_RANK_MARK = ".rank-"
 _RUN_FILES = ("config.yaml", "run.json", "metrics.jsonl", "samples.json", "rescoring.json")
 
 
@@ -62,6 +66,7 @@ class LastValidation(BaseModel):
     class Details(BaseModel):
         classes: dict[str, _ClassScores] = {}
         confusion: list[list[int]] = []
+        mistakes: list[Mistake] = []  # in its place, if there are many classes
 
     step: int = 0
     samples: list[Sample] = []
@@ -97,7 +102,10 @@ class RunFolder:
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
-        """Makes the folder a run if it is none yet, and keeps other trainers out."""
+        """Makes the folder a run if it is none yet, and keeps other trainers out.
+
+        A new run that fails before it has trained is taken back.
+        """
         if self.path.is_file():
             raise ElocuteError(f"{self} is a file; give a folder for the run")
         taken = [path for name in _OUR_NAMES for path in self.path.glob(name)]
@@ -106,14 +114,42 @@ class RunFolder:
                 f"{self} is not an elocute run, and training would overwrite its {taken[0].name}; "
                 "choose another folder"
             )
+        new_folders = [path for path in (self.path, *self.path.parents) if not path.exists()]
         self.path.mkdir(parents=True, exist_ok=True)
+        others = set(self.path.iterdir())
         refusal = f"another trainer is using {self}; stop it, or choose another folder"
         with locked(self.path / ".lock", refusal):
-            if not self.exists():
-                self._write_record(Beginnings(), [])
-            self.jobs()  # refuses a newer format before anything is touched
-            self.checkpoints.sweep()
-            yield
+            is_new = not self.exists()
+            try:
+                if is_new:
+                    self._write_record(Beginnings(), [])
+                self.jobs()  # refuses a newer format before anything is touched
+                self._sweep()
+                yield
+            except BaseException:
+                if is_new and not (self.checkpoints.steps() or self.metrics.exists()):
+                    self._remove_stub(spared=others, new_folders=new_folders)
+                raise
+
+    def _sweep(self) -> None:
+        self.checkpoints.sweep()
+        for path in self.path.glob(f"{_RANK_MARK}*"):
+            path.unlink(missing_ok=True)
+        for folder in (self.path, self.checkpoints.folder, *self.path.glob("tasks/*")):
+            sweep(folder)
+
+    def _remove_stub(self, spared: set[Path], new_folders: list[Path]) -> None:
+        """Takes back what a start that failed has made. The user's own files stay."""
+        with contextlib.suppress(OSError):
+            for name in (*_OUR_NAMES, *_TASK_FILES, "run.json", ".lock"):
+                for path in set(self.path.glob(name)) - spared:
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+            for folder in new_folders:
+                folder.rmdir()
+
+    def rank_mark(self, job: str, rank: int) -> Path:
+        """A file by which a process shows that it writes to this same folder."""
+        return self.path / f"{_RANK_MARK}{job}-{rank}"
 
     def is_training(self) -> bool:
         return is_locked(self.path / ".lock")
@@ -188,8 +224,10 @@ class RunFolder:
     def write_samples(
         self, step: int, samples: Sequence[Sample], details: Mapping[str, Any]
     ) -> None:
-        stored = {"step": step, "samples": [sample._asdict() for sample in samples]}
-        stored["details"] = dict(details)
+        kept = dict(details)
+        if len(kept.get("confusion", ())) > MOST_CLASSES_SHOWN:
+            kept["mistakes"] = commonest_mistakes(kept.pop("confusion"))
+        stored = {"step": step, "samples": [x._asdict() for x in samples], "details": kept}
         write_atomically(self._samples, json.dumps(stored, indent=1))
 
     def last_validation(self) -> LastValidation:

@@ -1,10 +1,15 @@
 """JSON-lines files of figures, which other processes read while they grow."""
 
+import collections
 import json
 import math
 import os
+import threading
 from pathlib import Path
 from typing import Any
+
+from elocute.files import naming
+from elocute.messages import log
 
 Record = dict[str, Any]
 
@@ -52,10 +57,41 @@ def drop_records_after(path: Path, step: int) -> None:
 
 
 def append_record(path: Path, record: Record) -> None:
-    with path.open("a") as file:
-        file.write(to_json(record) + "\n")
+    """The line is written whole or not at all."""
+    rest = f"{to_json(record)}\n".encode()
+    with naming(path), path.open("ab", buffering=0) as file:
+        end = file.tell()
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+        except OSError:
+            file.truncate(end)
+            raise
 
 
-def sync(path: Path) -> None:
-    with path.open("a") as file:
-        os.fsync(file.fileno())
+class MetricsLog:
+    """The trainer's log. Lines that the disk has no room for are held until it has."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._held: collections.deque[Record] = collections.deque()
+        self._lock = threading.Lock()  # a save syncs it from another thread
+
+    def _write_held(self) -> None:
+        with self._lock:
+            while self._held:
+                append_record(self._path, self._held[0])
+                self._held.popleft()
+
+    def append(self, record: Record) -> None:
+        self._held.append(record)
+        try:
+            self._write_held()
+        except OSError as error:
+            if len(self._held) == 1:
+                log.warning("%s: %s; its lines wait in memory", self._path, error.strerror)
+
+    def sync(self) -> None:
+        self._write_held()
+        with naming(self._path), self._path.open("ab") as file:
+            os.fsync(file.fileno())

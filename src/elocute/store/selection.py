@@ -6,23 +6,24 @@ from torch import Tensor
 
 from elocute.errors import ElocuteError, listing
 from elocute.messages import log
-from elocute.store.checkpoints import Checkpoint, DamagedCheckpoint, read_checkpoint, read_weights
+from elocute.shard import WHOLE, Shard
+from elocute.store.checkpoints import Checkpoint, DamagedCheckpoint, map_checkpoint, read_weights
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import Record
 from elocute.store.objective import Objective
 
 
-def newest_whole_checkpoint(folder: RunFolder) -> Checkpoint | None:
+def newest_whole_checkpoint(folder: RunFolder, shard: Shard = WHOLE) -> Checkpoint | None:
     """For the trainer, which holds the lock: the damaged ones that it passes are set aside."""
     store = folder.checkpoints
     damaged = {}
-    for step in reversed(store.steps()):
+    for step in reversed(shard.gather(store.steps())[0]):
         try:
-            checkpoint = read_checkpoint(store.path(step))
+            checkpoint = map_checkpoint(store.path(step), shard)
         except DamagedCheckpoint as error:
             damaged[step] = str(error)
             continue
-        for lost, reason in damaged.items():
+        for lost, reason in damaged.items() if not shard.index else ():
             log.warning("%s; the checkpoint is moved to %s", reason, store.set_aside(lost))
         return checkpoint
     if damaged:

@@ -1,11 +1,13 @@
 """The result of scoring a model."""
 
+import heapq
 import re
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 WORST_SAMPLES = 20
+MOST_CLASSES_SHOWN = 50  # in a confusion matrix; with more, the commonest mistakes stand for it
 Metrics = Mapping[str, Literal["min", "max"]]
 """The names of a task's scores, the main one first, and which way each is better."""
 
@@ -41,6 +43,19 @@ def combine(results: Mapping[str, Evaluation]) -> Evaluation:
         combined |= {f"{name}/{key}": value for key, value in result.metrics.items()}
     worst = [sample for result in results.values() for sample in result.worst]
     return Evaluation(combined, sorted(worst, key=lambda sample: -sample.errors))
+
+
+Mistake = tuple[int, int, int]  # how often, the true class, and the class that it was taken for
+
+
+def commonest_mistakes(confusion: Sequence[Sequence[int]]) -> list[Mistake]:
+    mistakes = (
+        (count, truth, guess)
+        for truth, row in enumerate(confusion)
+        for guess, count in enumerate(row)
+        if count and guess != truth
+    )
+    return heapq.nlargest(MOST_CLASSES_SHOWN, mistakes, key=lambda mistake: mistake[0])
 
 
 def is_rate(key: str) -> bool:

@@ -28,6 +28,7 @@ class Context:
     """Where the model is."""
     shard: Shard = WHOLE
     """This process's part of each global batch."""
+    is_sharded: bool = False  # the model's weights will be divided between processes
 
 
 class Term(NamedTuple):

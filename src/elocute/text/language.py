@@ -63,6 +63,10 @@ class LanguageModel(nn.Module):
     def wanted_outputs(self, packed: Packed) -> Tensor:
         # [M + B, width]: the outputs at the masked tokens, then at each row's first token.
         x = self.bert.embeddings(packed.ids, packed.types, packed.positions)
+        if packed.to_rows is None:
+            return (
+                self.bert.transform(x, rows_of(packed)).flatten(0, 1).index_select(0, packed.wanted)
+            )
         return self.bert.transform(x, rows_of(packed), packed.wanted)
 
 

@@ -4,8 +4,9 @@ from typing import Any
 
 from torch import nn
 
-from elocute.data.text.rows import Packed, Row, pack
+from elocute.data.text.rows import Packed, Row, pack, pad_statically
 from elocute.errors import ElocuteError
+from elocute.static_shapes import chip_count, needs_static_shapes
 from elocute.task.loss_terms import ExtraTerms
 from elocute.task.training import Context, Task, dealt
 from elocute.text.bert import COLUMN_WISE, ROW_WISE
@@ -26,7 +27,8 @@ class TextTask(Task[list[Row]]):
 
     def packed(self, rows: list[Row]) -> Packed:
         device = self.context.device
-        return pack(rows, few_shapes=device.type == "xla").to(device)
+        is_static = needs_static_shapes(device)
+        return (pad_statically(rows, chip_count(device)) if is_static else pack(rows)).to(device)
 
     def split(self, batch: list[Row], count: int) -> list[list[Row]]:
         return dealt(batch, count)

@@ -4,15 +4,15 @@ import functools
 import re
 import subprocess
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from elocute.data.audio import member
-from elocute.data.cache import cache_path, stamp
+from elocute.data.cache import cache_path, kept_file, stamp
 from elocute.data.example import Example, Problem, clean_text
 from elocute.data.readers.base import CorpusPath, Reader
 from elocute.data.readers.entries import Entries, Locator, ReadOptions, seconds_of
 from elocute.errors import ElocuteError
-from elocute.files import appearing_whole, read_lines
+from elocute.files import read_lines
 
 
 class KeyedLine(NamedTuple):
@@ -36,16 +36,17 @@ def read_keyed(path: Path) -> dict[str, KeyedLine]:
 
 def _output_of(command: str, listing: Path) -> str:
     """Runs once; the audio is kept until the listing changes."""
-    kept = cache_path("commands", stamp(listing.resolve()), str(Path.cwd()), command)
-    if not kept.exists():
-        with appearing_whole(kept) as file:
-            done = subprocess.run(
-                command, shell=True, stdin=subprocess.DEVNULL, stdout=file, stderr=subprocess.PIPE
-            )
-            if done.returncode:
-                said = done.stderr.decode(errors="replace").strip()[-200:]
-                raise ValueError(f"the command failed with status {done.returncode}: {said}")
-    return str(kept)
+
+    def run(file: BinaryIO) -> None:
+        done = subprocess.run(
+            command, shell=True, stdin=subprocess.DEVNULL, stdout=file, stderr=subprocess.PIPE
+        )
+        if done.returncode:
+            said = done.stderr.decode(errors="replace").strip()[-200:]
+            raise ValueError(f"the command failed with status {done.returncode}: {said}")
+
+    key = stamp(listing.resolve()), str(Path.cwd()), command
+    return str(kept_file(cache_path("commands", *key), run))
 
 
 def _in_archive(path: str, start: int) -> str:

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from elocute.static_shapes import by_rows, static_rows, static_size
+
 NO_LABEL = -1
 
 
@@ -25,55 +27,83 @@ def plain_row(name: str, ids: Sequence[int], label: int = NO_LABEL) -> Row:
 
 
 class Packed(NamedTuple):
-    """N tokens, from B rows of at most L, laid end to end."""
+    """N tokens, from B rows of at most L, laid end to end.
+
+    Without `to_rows` and `from_rows`, they are padded rows instead, and [N] stands for [B, L].
+    """
 
     ids: Tensor  # [N]
     types: Tensor
     positions: Tensor
-    to_rows: Tensor  # [B, L]: the token at each place; at padding, any token
-    from_rows: Tensor  # [N]: each token's place in B * L
+    to_rows: Tensor | None  # [B, L]: the token at each place; at padding, any token
+    from_rows: Tensor | None  # [N]: each token's place in B * L
     attention_mask: Tensor | None  # [B, L]; None if no row is short
     wanted: Tensor  # [M + B]: the tokens to predict, and then each row's first
     targets: Tensor  # [M]
     labels: Tensor  # [B]
 
     def to(self, device: torch.device) -> "Packed":
-        return Packed._make(x if x is None else x.to(device, non_blocking=True) for x in self)
+        return Packed._make(x if x is None else by_rows(x, device) for x in self)
 
 
-def _rounded(size: int) -> int:
-    """Up to the next of 8, 12, 16, 24, 32, 48, ..."""
-    power = 1 << max(size - 1, 7).bit_length()
-    return power * 3 // 4 if 8 < size <= power * 3 // 4 else power
+def _joined(rows: Sequence[Row], field: str) -> np.ndarray:
+    return np.concatenate([getattr(row, field) for row in rows]).astype(np.int64)
 
 
-def pack(rows: Sequence[Row], few_shapes: bool = False) -> Packed:
-    """With `few_shapes`, sizes are rounded up for a compiler, by filler that has no label."""
+def _places(rows: Sequence[Row], starts: np.ndarray) -> np.ndarray:
+    return np.concatenate([row.places + start for row, start in zip(rows, starts, strict=False)])
 
-    def filled(values: np.ndarray, filler: int = 0) -> np.ndarray:
-        extra = _rounded(len(values)) - len(values) if few_shapes else 0
-        return np.concatenate([values, np.full(extra, filler)]).astype(np.int64)
 
-    row_lengths = np.array([len(row.ids) for row in rows])
-    row_starts = row_lengths.cumsum() - row_lengths
-    lengths = filled(row_lengths, 1)
-    starts = filled(row_starts)
-    columns = np.arange(_rounded(int(lengths.max())) if few_shapes else lengths.max())
-    attention_mask = columns < lengths[:, None]
-    real = np.flatnonzero(attention_mask[: len(rows)])
-    places = np.concatenate(
-        [row.places + start for row, start in zip(rows, row_starts, strict=True)]
-    )
-    ids, types, targets = (
-        np.concatenate([getattr(r, x) for r in rows]) for x in ("ids", "types", "targets")
-    )
-    arrays = (
-        *map(filled, (ids, types, real % len(columns))),
-        starts[:, None] + columns * attention_mask,
-        filled(real),
-        None if attention_mask.all() and not few_shapes else attention_mask,
-        np.concatenate([filled(places), starts]),
-        filled(targets, NO_LABEL),
-        filled(np.array([row.label for row in rows]), NO_LABEL),
-    )
+def _as_packed(*arrays: np.ndarray | None) -> Packed:
     return Packed._make(x if x is None else torch.from_numpy(x) for x in arrays)
+
+
+def pack(rows: Sequence[Row]) -> Packed:
+    lengths = np.array([len(row.ids) for row in rows])
+    starts = lengths.cumsum() - lengths
+    columns = np.arange(lengths.max())
+    attention_mask = columns < lengths[:, None]
+    real = np.flatnonzero(attention_mask)
+    return _as_packed(
+        _joined(rows, "ids"),
+        _joined(rows, "types"),
+        real % len(columns),
+        starts[:, None] + columns * attention_mask,
+        real,
+        None if attention_mask.all() else attention_mask,
+        np.concatenate([_places(rows, starts), starts]).astype(np.int64),
+        _joined(rows, "targets"),
+        np.array([row.label for row in rows], np.int64),
+    )
+
+
+def pad_statically(rows: Sequence[Row], chips: int) -> Packed:
+    """For a compiler: tokens stay in rows, and every size is rounded up by unlabelled filler."""
+
+    def filled(values: Sequence[int] | np.ndarray, size: int, filler: int) -> np.ndarray:
+        return np.concatenate([values, np.full(size - len(values), filler)]).astype(np.int64)
+
+    count = static_rows(len(rows), chips)
+    lengths = filled([len(row.ids) for row in rows], count, 1)
+    columns = np.arange(static_size(int(lengths.max())))
+    attention_mask = columns < lengths[:, None]
+
+    def in_rows(field: str) -> np.ndarray:
+        table = np.zeros(attention_mask.shape, np.int64)
+        table[attention_mask] = filled(_joined(rows, field), lengths.sum(), 0)
+        return table
+
+    starts = np.arange(count) * len(columns)
+    places = _places(rows, starts)
+    masked = static_rows(len(places), chips, least=8) if len(places) else 0
+    return _as_packed(
+        in_rows("ids"),
+        in_rows("types"),
+        columns * attention_mask,
+        None,
+        None,
+        attention_mask,
+        np.concatenate([filled(places, masked, 0), starts]),
+        filled(_joined(rows, "targets"), masked, NO_LABEL),
+        filled([row.label for row in rows], count, NO_LABEL),
+    )

@@ -23,6 +23,7 @@ from elocute.data.tfrecord import (
 )
 from elocute.errors import ElocuteError
 from elocute.files import expand_pattern, read_lines
+from elocute.inflating import GZIP_START, inflated
 
 _SAMPLE_LINE = re.compile(r"([\d-]+ [\d -]+;){2,}[\d ;-]*")
 _LIST_LINE = re.compile(r"(.+\.gz)\t(\d*\.?\d+)\s*")
@@ -55,7 +56,7 @@ def _format(path: Path) -> str:
         return "bert"
     with path.open("rb") as file:
         try:
-            start = gzip.GzipFile(fileobj=file).read(5) if file.peek(2)[:2] == b"\x1f\x8b" else b""
+            start = gzip.GzipFile(fileobj=file).read(5) if file.peek(2)[:2] == GZIP_START else b""
         except (OSError, EOFError, zlib.error):
             start = b""  # reading it will say so
     if start[3:4] == b"\0" and start[4:] in (b"\n", b"\x12") and start[:2] != b"\xff\xfe":
@@ -143,7 +144,7 @@ def _plain(file: TextFile, vocabulary: Vocabulary, phrases: Phrases) -> Iterator
 
 
 def _fleet(path: Path) -> Iterator[tuple[str, Sentence]]:
-    with gzip.open(path) as file:
+    with path.open("rb") as packed, inflated(packed, path) as file:
         for number in itertools.count(1):
             origin = f"{path}: record {number}"
             try:
@@ -159,7 +160,7 @@ def _fleet(path: Path) -> Iterator[tuple[str, Sentence]]:
                     if len(ids) != len(segs):
                         raise ValueError
                     yield origin, Sentence(ids, starts, not place)
-            except (ValueError, KeyError, EOFError, zlib.error, gzip.BadGzipFile):
+            except (ValueError, KeyError):
                 raise ElocuteError(
                     f"{origin} is damaged or cut short; copy the file again"
                 ) from None

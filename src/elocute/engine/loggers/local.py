@@ -13,19 +13,19 @@ from elocute.engine.loggers.base import Logger
 from elocute.engine.position import Position
 from elocute.errors import import_extra
 from elocute.messages import log
-from elocute.store.metrics_log import Record, append_record
+from elocute.store.metrics_log import MetricsLog, Record
 from elocute.task.evaluation import Sample, format_scores
 
 
 class FileLogger(Logger):
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, metrics: MetricsLog) -> None:
+        self._metrics = metrics
 
     def training(self, record: Record) -> None:
-        append_record(self._path, record)
+        self._metrics.append(record)
 
     def validation(self, record: Record, worst: Sequence[Sample]) -> None:
-        append_record(self._path, record)
+        self._metrics.append(record)
 
 
 class ConsoleLogger(Logger):
@@ -89,19 +89,32 @@ class TensorBoardLogger(Logger):
     @contextlib.contextmanager
     def opened(self, folder: Path, settings: Mapping[str, Any], step: int) -> Iterator[None]:
         # TensorBoard forgets what it had after `step`.
-        with self._module.SummaryWriter(str(self._folder), purge_step=step + 1) as self._writer:
+        self._writer = self._module.SummaryWriter(str(self._folder), purge_step=step + 1)
+        self._has_failed = False
+        try:
             yield
+        finally:
+            self._write("close")
+
+    def _write(self, method: str, *arguments: Any) -> None:
+        """Its writer cannot go on after a failure, which is no reason to lose the run."""
+        try:
+            if not self._has_failed:
+                getattr(self._writer, method)(*arguments)
+        except OSError as error:
+            self._has_failed = True
+            log.warning("%s: %s; this job writes no more summaries", self._folder, error.strerror)
 
     def training(self, record: Record) -> None:
         for key, value in record.items():
             if key != "step":
                 group = "valid" if key.startswith("valid_") else "train"
                 tag = f"{group}/{key.removeprefix('valid_')}"
-                self._writer.add_scalar(tag, value, record["step"])
+                self._write("add_scalar", tag, value, record["step"])
 
     def validation(self, record: Record, worst: Sequence[Sample]) -> None:
         self.training({key: x for key, x in record.items() if key.startswith(("valid_", "step"))})
         # Indented, so that Markdown shows the transcripts as they are.
         lines = (f"    {text!r}" for s in worst[:5] for text in (s.name, s.reference, s.output))
-        self._writer.add_text("valid/worst", "\n".join(lines), record["step"])
-        self._writer.flush()
+        self._write("add_text", "valid/worst", "\n".join(lines), record["step"])
+        self._write("flush")

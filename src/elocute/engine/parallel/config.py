@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from elocute.config.marks import among
 from elocute.config.section import Count, OneOrMore, Positive, Section, Size
@@ -15,6 +15,7 @@ STRATEGY_ALIASES = {
     "mirrored": "ddp",
     "multi_worker_mirrored": "ddp",
 }
+_MEETING_SECONDS = 1800
 _ON_TPU = among("strategy", "tpu")
 
 
@@ -35,8 +36,11 @@ class ParallelConfig(Section):
     """Tensor-parallel processes, which share each BERT layer's heads and feed-forward width."""
     pp: Size = 1
     """Pipeline stages, for pretraining."""
-    timeout_seconds: Positive = 1800
-    """How long a process waits for the others before it fails."""
+    silence_seconds: Annotated[float, Field(ge=2)] = 30
+    """The run stops when a rank has been stopped, or cut off, for this long. A busy one is not."""
+    timeout_seconds: Positive | None = None
+    """How long a process waits for others that are alive. If null: 30 minutes for them to start,
+    and after that without limit."""
     start_up_delay_steps: Annotated[Count, among("strategy", "parameter_server")] = 200
     """`parameter_server`: worker i starts at step i (i + 1) / 2 times this."""
     tpu: Annotated[str, _ON_TPU] = ""
@@ -46,7 +50,8 @@ class ParallelConfig(Section):
     tpu_device_order_mode: Annotated[
         Literal["auto", "ring", "mesh"], BeforeValidator(lambda mode: str(mode).lower()), _ON_TPU
     ] = "auto"
-    """`tpu`: how several chips would be ordered. One is used, so it has no effect."""
+    """`tpu`: the chips' order. `ring` makes each a neighbour of the next, `mesh` goes row by row,
+    and `auto` keeps the runtime's."""
 
     @model_validator(mode="before")
     @classmethod
@@ -77,6 +82,10 @@ class ParallelConfig(Section):
                 f"the strategy {self.strategy} allows no size above 1; use ddp or fsdp"
             )
         return self
+
+    @property
+    def meeting_seconds(self) -> float:
+        return self.timeout_seconds or _MEETING_SECONDS
 
     @property
     def model_processes(self) -> int:

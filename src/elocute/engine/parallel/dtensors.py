@@ -25,13 +25,23 @@ def whole(tensor: Any) -> Tensor:
 
 
 def spread_like(values: Tensor, template: Any) -> Tensor:
-    """Shards `values` as `template` is sharded. Every process must have all the values."""
-    if not mesh_of(template) or values.shape != template.shape:
-        return values
-    from torch.distributed.tensor import distribute_tensor
+    """A copy of `values`, sharded as `template` is. Only this process's slice of them is read."""
+    mesh = mesh_of(template)
+    if not mesh or values.shape != template.shape:
+        return values.clone()
+    from torch.distributed.tensor import DTensor
 
-    values = values.to(local(template).device)
-    return distribute_tensor(values, template.device_mesh, template.placements, src_data_rank=None)
+    part = values
+    # Tensor parallelism cuts first, and FSDP then cuts its slices.
+    for axis, placement in reversed(list(enumerate(template.placements))):
+        if not placement.is_replicate():
+            size = -(-part.shape[placement.dim] // mesh.size(axis))
+            start = size * mesh.get_local_rank(axis)
+            part = part[(slice(None),) * placement.dim + (slice(start, start + size),)]
+    part = part.to(local(template).device, copy=True, memory_format=torch.contiguous_format)
+    return DTensor.from_local(
+        part, mesh, template.placements, shape=template.shape, stride=template.stride()
+    )
 
 
 def norms(parts: Sequence[Tensor], owners: Sequence[Any]) -> Tensor:

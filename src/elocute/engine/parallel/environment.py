@@ -77,6 +77,12 @@ def _from_variables(variables: Mapping[str, str]) -> Launch | None:
     return _from_tf_config(variables["TF_CONFIG"]) if variables.get("TF_CONFIG") else None
 
 
+def has_own_gpus(launch: Launch, visible: int, variables: Mapping[str, str] = os.environ) -> bool:
+    """Whether Slurm shows this process only the GPUs that it has bound to it."""
+    is_slurms_task = variables.get("SLURM_LOCALID") == str(launch.local_rank)
+    return is_slurms_task and (visible == 1 or "SLURM_GPUS_PER_TASK" in variables)
+
+
 def current_launch(variables: Mapping[str, str] = os.environ) -> Launch | None:
     if variables.get("WORLD_SIZE") == "1":
         return None

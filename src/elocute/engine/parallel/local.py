@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator
 
 import torch
 
+from elocute.engine.parallel.addresses import interface_variables
 from elocute.engine.parallel.environment import Launch
-from elocute.engine.parallel.stores import loopback_variables, serve
+from elocute.engine.parallel.stores import serve
 from elocute.machine import usable_cores
 from elocute.messages import log
 
@@ -20,7 +21,7 @@ Starter = Callable[[dict[str, str]], "subprocess.Popen[bytes]"]  # is given the 
 
 
 def _watch(rank: int, child: subprocess.Popen[bytes], over: threading.Event) -> None:
-    """Ends this process if a child dies, since on a GPU the next collective may wait for ever."""
+    """Ends this process if a child dies, as it may before the watchdogs have started."""
     if child.wait() and not over.wait(_GRACE_SECONDS):
         log.error("process %d ended with status %d, so the run stops", rank, child.returncode)
         os._exit(1)
@@ -32,7 +33,7 @@ def local_processes(count: int, start: Starter, all_needed: bool) -> Iterator[La
     store = serve(_HOST, 0, datetime.timedelta(minutes=5))
     before = torch.get_num_threads()
     threads = before if "OMP_NUM_THREADS" in os.environ else max(usable_cores() // count, 1)
-    variables = {**os.environ, **loopback_variables(), "OMP_NUM_THREADS": str(threads)}
+    variables = {**os.environ, **interface_variables(_HOST), "OMP_NUM_THREADS": str(threads)}
     variables |= {"MASTER_ADDR": _HOST, "MASTER_PORT": str(store.port), "WORLD_SIZE": str(count)}
     variables |= {"LOCAL_WORLD_SIZE": str(count), "TORCHELASTIC_RESTART_COUNT": "0"}
     children = []

@@ -1,8 +1,6 @@
 """The processes of one run, and what they agree on."""
 
-import contextlib
-import datetime
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -10,8 +8,6 @@ import torch
 from torch import distributed, nn
 
 from elocute.engine.parallel.config import ParallelConfig
-from elocute.engine.parallel.environment import Launch
-from elocute.engine.parallel.stores import connect
 from elocute.errors import ElocuteError
 from elocute.shard import WHOLE, Shard
 
@@ -23,11 +19,17 @@ Value = TypeVar("Value")
 class Mesh:
     world: Shard = WHOLE
     devices: Any = None  # torch's DeviceMesh; None for one process
+    writers: Shard = WHOLE  # the same processes, in a group for the threads that write checkpoints
 
     @property
     def is_rank_zero(self) -> bool:
         """Rank 0 alone writes the logs, and the run's files other than its shards."""
         return self.world.index == 0
+
+    @property
+    def is_sharded(self) -> bool:
+        """Whether it takes several processes to hold one copy of the model."""
+        return self.world.count > self.size("dp")
 
     def size(self, axis: str) -> int:
         return self.devices[axis].size() if self.devices else 1
@@ -77,25 +79,3 @@ def mesh_shape(config: ParallelConfig, processes: int) -> tuple[int, int, int, i
             f"{fsdp} x {config.tp}; make them agree"
         )
     return dp, config.pp, fsdp, config.tp
-
-
-@contextlib.contextmanager
-def joined(config: ParallelConfig, launch: Launch, device: torch.device) -> Iterator[Mesh]:
-    from torch.distributed.device_mesh import init_device_mesh
-
-    shape = mesh_shape(config, launch.processes)
-    timeout = datetime.timedelta(seconds=config.timeout_seconds)
-    distributed.init_process_group(
-        "nccl" if device.type == "cuda" else "gloo",
-        store=connect(launch, timeout),
-        rank=launch.rank,
-        world_size=launch.processes,
-        timeout=timeout,
-    )
-    try:
-        # Small numbers are exchanged on the CPU, so that the host need not wait for its GPU.
-        control = distributed.new_group(backend="gloo", timeout=timeout)
-        devices = init_device_mesh(device.type, shape, mesh_dim_names=AXES)
-        yield Mesh(Shard(launch.rank, launch.processes, control), devices)
-    finally:
-        distributed.destroy_process_group()

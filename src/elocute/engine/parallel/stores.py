@@ -1,40 +1,20 @@
-"""The key-value store at which processes find one another."""
+"""The key-value store through which torch's processes exchange their addresses."""
 
 import datetime
-import ipaddress
-import itertools
-import os
+import functools
 import socket
-import sys
 
 from torch import distributed
 
+from elocute.engine.parallel.addresses import listen
 from elocute.engine.parallel.environment import Launch
-from elocute.errors import ElocuteError
 
-_RUNS = itertools.count()  # a launched script may train several times
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def loopback_variables() -> dict[str, str]:
-    interface = "lo0" if sys.platform == "darwin" else "lo"
-    return dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), interface)
+_PROBE_SECONDS = 3
 
 
 def serve(host: str, port: int, timeout: datetime.timedelta) -> distributed.TCPStore:
-    """Given a loopback address, it listens only there. torch would listen on every interface."""
-    try:
-        listener = socket.create_server((host if is_loopback(host) else "", port))
-    except OSError as error:
-        raise ElocuteError(
-            f"port {port} cannot be used ({error.strerror}); choose another"
-        ) from None
+    """On a socket of ours, since torch's would listen on every interface."""
+    listener = listen(host, port)
     port = listener.getsockname()[1]
     descriptor = listener.detach()
     return distributed.TCPStore(
@@ -42,13 +22,19 @@ def serve(host: str, port: int, timeout: datetime.timedelta) -> distributed.TCPS
     )
 
 
+@functools.cache
+def _served(host: str, port: int) -> distributed.TCPStore:
+    """Kept open, since a launched script may train several times."""
+    return serve(host, port, datetime.timedelta(minutes=5))
+
+
 def connect(launch: Launch, timeout: datetime.timedelta) -> distributed.Store:
-    if is_loopback(launch.host):
-        os.environ.update(loopback_variables() | dict(os.environ))
     if launch.rank == 0 and not launch.store_exists:
-        store = serve(launch.host, launch.port, timeout)
-    else:
-        store = distributed.TCPStore(launch.host, launch.port, None, False, timeout)
-    # torchrun's store outlives a restart, with the addresses of the processes that died.
-    run = 0 if launch.is_for_one_run else next(_RUNS)
-    return distributed.PrefixStore(f"attempt {launch.attempt}, run {run}", store)
+        _served(launch.host, launch.port)
+    return distributed.TCPStore(launch.host, launch.port, None, False, timeout)
+
+
+def connect_if_open(launch: Launch, timeout: datetime.timedelta) -> distributed.Store:
+    """Raises OSError at once if it is not, where torch would wait and then print a C++ stack."""
+    socket.create_connection((launch.host, launch.port), _PROBE_SECONDS).close()
+    return connect(launch, timeout)

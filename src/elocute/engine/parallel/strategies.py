@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from elocute.engine.parallel.hollow import allocate
 from elocute.engine.parallel.mesh import Mesh
 from elocute.errors import ElocuteError
 from elocute.task.training import Task
@@ -46,6 +47,7 @@ class Strategy:
     """The whole model in one process."""
 
     is_whole = True
+    gradient_copies = 0  # that it allocates at the first step
     fewest_micro_batches = 1
     tied: Sequence[str] = ()  # parameters that the first stage holds too, if this is the last
 
@@ -67,6 +69,8 @@ class Strategy:
 
 class DataParallel(Strategy):
     """DDP: the whole model in each process."""
+
+    gradient_copies = 1
 
     @functools.cached_property
     def _wrapped(self) -> nn.parallel.DistributedDataParallel:
@@ -96,29 +100,39 @@ class DataParallel(Strategy):
                 weigh(index, sums).backward()
 
 
+def _forbid_flattening(model: nn.Module) -> None:
+    """For cuDNN, an LSTM moves its weights to a buffer that FSDP would never update."""
+    warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous")
+    for module in model.modules():
+        if isinstance(module, nn.RNNBase):
+            vars(module)["flatten_parameters"] = lambda: None
+
+
 class Sharded(Strategy):
     """The model is divided by tensor parallelism, by FSDP, or by both."""
 
     is_whole = False
 
     def __init__(self, task: Task[Any], mesh: Mesh) -> None:
+        """The model is hollow. No more than one of its blocks is ever whole."""
         from torch.distributed.fsdp import fully_shard
         from torch.distributed.tensor import parallel
 
         super().__init__(task)
         self._root = Root(task.model)
-        if mesh.size("tp") > 1:
-            plan = task.tensor_parallel_plan(mesh.size("tp"))
-            if not plan:
-                raise ElocuteError("parallel.tp is for one BERT or ERNIE; use parallel.fsdp")
-            styles = {"column": parallel.ColwiseParallel, "row": parallel.RowwiseParallel}
-            for block in task.blocks():
+        plan = task.tensor_parallel_plan(mesh.size("tp")) if mesh.size("tp") > 1 else {}
+        if mesh.size("tp") > 1 and not plan:
+            raise ElocuteError("parallel.tp is for one BERT or ERNIE; use parallel.fsdp")
+        styles = {"column": parallel.ColwiseParallel, "row": parallel.RowwiseParallel}
+        _forbid_flattening(task.model)
+        for module in (*task.blocks(), self._root):
+            allocate(module)
+            if plan and module is not self._root:
                 block_plan = {name: styles[style]() for name, style in plan.items()}
-                parallel.parallelize_module(block, mesh.devices["tp"], block_plan)
-        if mesh.across("dp", "fsdp").count > 1:
-            devices = mesh.devices["dp", "fsdp"] if mesh.size("dp") > 1 else mesh.devices["fsdp"]
-            for module in (*task.blocks(), self._root):
-                fully_shard(module, mesh=devices)
+                parallel.parallelize_module(module, mesh.devices["tp"], block_plan)
+            if mesh.across("dp", "fsdp").count > 1:
+                axes = ("dp", "fsdp") if mesh.size("dp") > 1 else "fsdp"
+                fully_shard(module, mesh=mesh.devices[axes])
 
     def _forward(self, micro_batch: Any) -> Sums:
         self._root.work = lambda: self.task.loss_sums(micro_batch)

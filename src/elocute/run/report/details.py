@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from elocute.messages import printable
+from elocute.task.evaluation import MOST_CLASSES_SHOWN, commonest_mistakes
+
 
 def format_details(details: Mapping[str, Any]) -> str:
     """`8 utterances, 12 words, ...`, and then a line for each interval."""
@@ -11,11 +14,24 @@ def format_details(details: Mapping[str, Any]) -> str:
     if interval := details.get("wer_interval"):
         lines.append(f"WER's 95% bootstrap interval: {interval[0]:.1%} to {interval[1]:.1%}")
     if classes := details.get("classes"):
-        width = max(map(len, classes))
-        lines.append(f"{'':{width}}  precision  recall     F1  taken for each class, in this order")
-        lines += [
-            f"{name:{width}}  {x['precision']:9.3f}  {x['recall']:6.3f}  {x['f1']:.3f} "
-            + "".join(f"{count:6}" for count in row)
-            for (name, x), row in zip(classes.items(), details["confusion"], strict=True)
-        ]
+        lines += _class_lines(classes, details["confusion"])
     return "\n".join(lines)
+
+
+def _class_lines(classes: Mapping[str, Any], confusion: list[list[int]]) -> list[str]:
+    names = list(map(printable, classes))
+    width = max(map(len, names))
+    head = f"{'':{width}}  precision  recall     F1"
+    scores = [
+        f"{name:{width}}  {x['precision']:9.3f}  {x['recall']:6.3f}  {x['f1']:.3f}"
+        for name, x in zip(names, classes.values(), strict=True)
+    ]
+    if len(names) > MOST_CLASSES_SHOWN:
+        mistakes = (
+            f"{count:6}  {names[truth]} taken for {names[guess]}"
+            for count, truth, guess in commonest_mistakes(confusion)
+        )
+        return [head, *scores, "The commonest mistakes:", *mistakes]
+    rows = ("".join(f"{count:6}" for count in row) for row in confusion)
+    head += "  taken for each class, in this order"
+    return [head, *map(" ".join, zip(scores, rows, strict=True))]

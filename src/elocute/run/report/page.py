@@ -13,7 +13,7 @@ from elocute.files import write_result
 from elocute.run.report.charts import Series, colour, line_chart
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import Record, read_records
-from elocute.task.evaluation import format_scores, is_rate
+from elocute.task.evaluation import MOST_CLASSES_SHOWN, commonest_mistakes, format_scores, is_rate
 
 _NOT_CHARTED = {"step", "epoch", "data_seconds", "compute_seconds", "skipped_steps"}
 
@@ -121,18 +121,27 @@ def mark_errors(reference: str, output: str) -> str:
 def _classes(run: _Run) -> str:
     last = run.folder.last_validation()
     classes = last.details.classes
-    confusion = last.details.confusion
     if not classes:
         return ""
-    rows = (
-        [escape(name), *(f"{x:.3f}" for x in (scores.precision, scores.recall, scores.f1))]
-        + [f"<b>{x}</b>" if place == row else str(x) for place, x in enumerate(counts)]
-        for row, ((name, scores), counts) in enumerate(
-            zip(classes.items(), confusion, strict=False)
+    names = list(map(escape, classes))
+    head = ["Class", "Precision", "Recall", "F1"]
+    rows = [
+        [name, *(f"{x:.3f}" for x in (scores.precision, scores.recall, scores.f1))]
+        for name, scores in zip(names, classes.values(), strict=True)
+    ]
+    title = f"<h2>Classes of {run.heading} at step {last.step:,}</h2>"
+    if len(classes) > MOST_CLASSES_SHOWN:
+        name_of = dict(enumerate(names))
+        mistakes = (
+            (f"{count:,}", name_of.get(truth, ""), name_of.get(guess, ""))
+            for count, truth, guess in last.details.mistakes
+            or commonest_mistakes(last.details.confusion)
         )
-    )
-    head = ["Class", "Precision", "Recall", "F1", *(f"Taken for {escape(x)}" for x in classes)]
-    return f"<h2>Classes of {run.heading} at step {last.step:,}</h2>{_table(head, rows)}"
+        every = f"<details><summary>All classes</summary>{_table(head, rows)}</details>"
+        return title + _table(("Times", "Class", "Taken for"), mistakes) + every
+    for truth, (row, counts) in enumerate(zip(rows, last.details.confusion, strict=False)):
+        row += [f"<b>{x}</b>" if guess == truth else str(x) for guess, x in enumerate(counts)]
+    return title + _table([*head, *(f"Taken for {name}" for name in names)], rows)
 
 
 def _worst(run: _Run) -> str:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from elocute.data.batching import raise_if_outage
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import Corpus, read_scored
 from elocute.data.error_rates import ErrorCounts
@@ -62,6 +63,7 @@ def decode_corpus(decoder: Decoder, corpus: Corpus, shard: Shard = WHOLE) -> Ite
         try:
             yield Decoded({index: decoder.from_long(FileRecording.of(corpus[index]))})
         except ElocuteError as error:
+            raise_if_outage(error, corpus[index])
             log.warning(
                 "%s: %s. It is scored as if nothing was heard.", corpus[index].origin, error
             )
@@ -76,7 +78,10 @@ def _texts_and_loss(decoder: Decoder, corpus: Corpus, shard: Shard) -> tuple[dic
     texts: dict[int, str] = {}
     losses = []
     scored = 0
-    with progress("Scoring", float(corpus.seconds.sum()) / shard.count) as advance:
+    with (
+        shard.together(),
+        progress("Scoring", float(corpus.seconds.sum()) / shard.count) as advance,
+    ):
         for decoded in decode_corpus(decoder, corpus, shard):
             texts |= {index: transcript.text for index, transcript in decoded.transcripts.items()}
             losses.append(decoded.loss)

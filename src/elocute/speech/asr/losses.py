@@ -29,7 +29,7 @@ def head_sums(
     """
     sums = {}
     for head in heads:
-        fits = fitting_rows(model, head.frames_needed, batch)
+        fits = fitting_rows(model, head.frames_needed, batch) & batch.is_real
         token_lengths = batch.token_lengths * fits
         counts = fits.to(model.device, non_blocking=True)
         for name, losses in head.batch_losses(frames, lengths, batch, token_lengths).items():

@@ -73,7 +73,8 @@ class RecognitionTask(SpeechTask):
         model = self.model
         frames, lengths = encode(model, micro_batch, self.config.augment)
         sums = losses.head_sums(model, model.heads.values(), micro_batch, frames, lengths)
-        return sums | self.extra_terms.sums(
+        return sums | self.extra_sums(
+            micro_batch,
             frames=frames,
             frame_lengths=lengths,
             tokens=micro_batch.tokens,

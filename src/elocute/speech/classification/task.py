@@ -13,6 +13,7 @@ from elocute.classification.loss import ClassLoss
 from elocute.classification.probe import class_by_class, fit_probe
 from elocute.data.batching import SpeechBatch
 from elocute.data.text.labelled import label_keys
+from elocute.data.text.rows import NO_LABEL
 from elocute.importers.source import Source
 from elocute.messages import log
 from elocute.shard import Shard
@@ -83,11 +84,11 @@ class AudioClassificationTask(SpeechTask):
         return self.extra_terms.added_to({"class": Term(1.0, count)}, count)
 
     def loss_sums(self, micro_batch: SpeechBatch) -> dict[str, Tensor]:
-        labels = micro_batch.tokens[:, 0].to(self.model.device)
+        labels = micro_batch.tokens[:, 0].where(micro_batch.is_real, NO_LABEL).to(self.model.device)
         frames, lengths = encode(self.model, micro_batch, self.config.augment)
         logits = self.model.frame_logits(frames, lengths)
-        extra = self.extra_terms.sums(
-            frames=frames, frame_lengths=lengths, logits=logits, labels=labels
+        extra = self.extra_sums(
+            micro_batch, frames=frames, frame_lengths=lengths, logits=logits, labels=labels
         )
         return {"class": self._loss(logits, labels), **extra}
 

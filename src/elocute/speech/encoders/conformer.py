@@ -11,7 +11,7 @@ from pydantic import model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from elocute.config.marks import COMMON, Needs
+from elocute.config.marks import COMMON, HABIT, Needs
 from elocute.config.section import Count, Size
 from elocute.layers import Dropout, length_mask
 from elocute.speech.encoders.base import (
@@ -43,9 +43,9 @@ class ConformerSizes(EncoderConfig):
 
 
 class ConformerConfig(ConformerSizes):
-    chunk_frames: Size | None = None
+    chunk_frames: Annotated[Size | None, HABIT] = None
     """Makes the encoder stream: it sees no further than the end of each such chunk."""
-    left_frames: Annotated[Count, Needs("chunk_frames")] = 64
+    left_frames: Annotated[Count, HABIT, Needs("chunk_frames")] = 64
     """Frames before its chunk that a streaming encoder attends to."""
 
     @model_validator(mode="after")

@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from elocute.components import FEATURES
-from elocute.config.marks import SHAPE
+from elocute.config.marks import HABIT, SHAPE
 from elocute.config.section import Component
 from elocute.task.graph import BATCH_AXIS, Function, Graph, sample_lengths
 
@@ -24,7 +24,7 @@ class FeaturesConfig(Component):
     """A log-mel filterbank, or a part of the wav2vec2 model that `model.init` names."""
     sample_rate: Annotated[int, Field(ge=4000, le=192_000)] = 16_000
     """Audio is resampled to this."""
-    trim_silence: bool = False
+    trim_silence: Annotated[bool, HABIT] = False
     """Cut off what is 60 dB below the loudest part, at either end."""
 
     def build(self, folder: Path, dropout: float) -> "Frontend":

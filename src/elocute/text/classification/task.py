@@ -9,7 +9,7 @@ from torch import Tensor
 from elocute.classification import classes
 from elocute.classification.evaluation import METRICS
 from elocute.classification.loss import ClassLoss
-from elocute.data.sampler import plain_sampler
+from elocute.data.sampler import hardest_shares, plain_sampler
 from elocute.data.text.rows import Row, plain_row
 from elocute.importers.source import Source
 from elocute.messages import log
@@ -77,8 +77,8 @@ class TextClassificationTask(TextTask):
             yield [self._rows[index] for index in self.context.shard.of(indices)]
 
     def hardest_batches(self) -> list[list[Row]]:
-        longest = self._sampler.heaviest(self._lengths)[:: self.context.shard.count]
-        return [[self._rows[index] for index in longest]]
+        shares = hardest_shares(self._sampler, self._lengths, self.context.shard.count)
+        return [[self._rows[index] for index in share] for share in shares]
 
     def terms(self, batch: list[Row]) -> dict[str, Term]:
         return self.extra_terms.added_to({"class": Term(1.0, len(batch))}, len(batch))

@@ -74,6 +74,6 @@ class WordClassifier(TextClassifier):
     forward = logits
 
     def packed_logits(self, packed: Packed) -> Tensor:
-        ids = packed.ids[packed.to_rows]
+        ids = packed.ids if packed.to_rows is None else packed.ids[packed.to_rows]
         mask = packed.attention_mask
         return self.logits(ids, torch.ones_like(ids) if mask is None else mask)

@@ -2,12 +2,8 @@
 
 import copy
 import hashlib
-import json
-import shutil
-import tempfile
-from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,18 +19,15 @@ from elocute.data.text.sources import (
 )
 from elocute.data.text.wordpiece import Vocabulary
 from elocute.errors import ElocuteError
-from elocute.files import appearing_whole
 from elocute.messages import log
 from elocute.text.pretraining.config import PretrainingConfig
+from elocute.text.pretraining.token_files import TOKEN, VERSION, Chunks, TokenFile
 
-_VERSION = 1
 # A token's flags: what it starts, and then its type.
 WORD = 1
 SENTENCE = 2
 TYPE_SHIFT = 2
 RUNNING_TEXT = -1
-_TOKEN = np.dtype([("id", "<i4"), ("flags", "u1")])
-_ROW = np.dtype([("start", "<i8"), ("length", "<i4"), ("document", "<i4"), ("label", "i1")])
 
 
 class Chunk(NamedTuple):
@@ -46,16 +39,14 @@ class Chunk(NamedTuple):
 
 
 def _tokens(ids: list[int], flags: np.ndarray) -> np.ndarray:
-    tokens = np.empty(len(ids), _TOKEN)
+    tokens = np.empty(len(ids), TOKEN)
     tokens["id"] = ids
     tokens["flags"] = flags
     return tokens
 
 
-def _chunks(
-    items: Iterable[Sentence | ReadyRow], room: int
-) -> Iterator[tuple[np.ndarray, int, int]]:
-    """Tokens, document and label. Sentences are gathered while they fit, and cut if none does."""
+def _chunks(items: Iterable[Sentence | ReadyRow], room: int) -> Chunks:
+    """Sentences are gathered while they fit, and cut if none does."""
     held: list[np.ndarray] = []
     document = 0
     for item in items:
@@ -78,57 +69,35 @@ def _chunks(
         yield np.concatenate(held), document, RUNNING_TEXT
 
 
-def _write(path: Path, chunks: Iterable[tuple[np.ndarray, int, int]], max_length: int) -> None:
-    """The tokens, the rows, a line of JSON about them, and that line's length."""
-    summary: dict[str, Any] = {"tokens": 0, "rows": 0, "too_long": 0}
-    digest = hashlib.sha256()
-    with appearing_whole(path) as file, tempfile.TemporaryFile() as rows:
-        for tokens, document, label in chunks:
-            if len(tokens) > max_length:
-                summary["too_long"] += 1
-                continue
-            rows.write(np.array((summary["tokens"], len(tokens), document, label), _ROW).tobytes())
-            file.write(tokens.tobytes())
-            digest.update(tokens.tobytes())
-            summary["tokens"] += len(tokens)
-            summary["rows"] += 1
-        rows.seek(0)
-        shutil.copyfileobj(rows, file)
-        ending = json.dumps(summary | {"digest": digest.hexdigest()}).encode()
-        file.write(ending + len(ending).to_bytes(4, "little"))
+def _token_file(file: TextFile, config: PretrainingConfig, vocabulary: Vocabulary) -> TokenFile:
+    length = config.data.max_length
+    objective = config.pretrain
+    room = length - (5 if objective.sentence_task == "reorder" else 3)
+    types = min(config.model.bert.types, 256 >> TYPE_SHIFT)
+    words = hashlib.sha256(vocabulary.to_bytes()).hexdigest(), vocabulary.lowercase
+    sources = stamp(file.path), objective.phrases and stamp(objective.phrases)
 
+    def tokenise() -> Chunks:
+        log.info("Tokenising %s.", file.path)
+        phrases = Phrases(objective.phrases, vocabulary)
+        return _chunks(read_text_file(file, vocabulary, phrases, types), room)
 
-class _Stored:
-    def __init__(self, file: TextFile, config: PretrainingConfig, vocabulary: Vocabulary) -> None:
-        length = config.data.max_length
-        objective = config.pretrain
-        self.file = file
-        room = length - (5 if objective.sentence_task == "reorder" else 3)
-        types = min(config.model.bert.types, 256 >> TYPE_SHIFT)
-        words = hashlib.sha256(vocabulary.to_bytes()).hexdigest(), vocabulary.lowercase
-        sources = stamp(file.path), objective.phrases and stamp(objective.phrases)
-        path = cache_path("text", _VERSION, sources, words, length, room, types)
-        if not path.exists():
-            log.info("Tokenising %s.", file.path)
-            items = read_text_file(file, vocabulary, Phrases(objective.phrases, vocabulary), types)
-            _write(path, _chunks(items, room), length)
-        data = np.asarray(np.memmap(path, mode="r"))
-        summary_size = int.from_bytes(data[-4:].tobytes(), "little")
-        self.summary = json.loads(data[-4 - summary_size : -4].tobytes())
-        self.tokens = np.frombuffer(data, _TOKEN, self.summary["tokens"])
-        self.rows = np.frombuffer(data, _ROW, self.summary["rows"], self.tokens.nbytes)
-        if self.summary["too_long"]:
-            log.warning(
-                "%s: %s row(s) are left out, being longer than data.max_length (%d)",
-                *(file.path, f"{self.summary['too_long']:,}", length),
-            )
+    path = cache_path("text", VERSION, sources, words, length, room, types)
+    stored = TokenFile(path, tokenise, length)
+    if stored.summary["too_long"]:
+        log.warning(
+            "%s: %s row(s) are left out, being longer than data.max_length (%d)",
+            *(file.path, f"{stored.summary['too_long']:,}", length),
+        )
+    return stored
 
 
 class TextCorpus:
     def __init__(
         self, files: list[TextFile], config: PretrainingConfig, vocabulary: Vocabulary
     ) -> None:
-        self._stored = [_Stored(file, config, vocabulary) for file in files]
+        self._files = files
+        self._stored = [_token_file(file, config, vocabulary) for file in files]
         self._ends = np.cumsum([len(stored.rows) for stored in self._stored])
         if not files or not self._ends[-1]:
             names = ", ".join(str(file.path) for file in files[:3]) or "the data"
@@ -148,15 +117,14 @@ class TextCorpus:
     def __getitem__(self, index: int) -> Chunk:
         number, row = self._place(index)
         stored = self._stored[number]
-        start, length, document, label = stored.rows[row].item()
-        tokens = stored.tokens[start : start + length]
-        return Chunk(
-            tokens["id"], tokens["flags"], label, (document, number), stored.file.word_probability
-        )
+        _, _, document, label, _ = stored.rows[row].item()
+        tokens = stored.tokens(row)
+        word_probability = self._files[number].word_probability
+        return Chunk(tokens["id"], tokens["flags"], label, (document, number), word_probability)
 
     def name(self, index: int) -> str:
         number, row = self._place(index)
-        return f"{self._stored[number].file.path}: row {row + 1}"
+        return f"{self._files[number].path}: row {row + 1}"
 
     def column(self, name: str) -> np.ndarray:
         return np.concatenate([stored.rows[name] for stored in self._stored])[self._indices]

@@ -103,7 +103,9 @@ def _worst(samples: list[Sample]) -> list[Sample]:
 def evaluate(
     model: MaskedLanguageModel, config: PretrainingConfig, corpus: TextCorpus, shard: Shard = WHOLE
 ) -> Evaluation:
-    tallies = shard.gather(_tally(model, config, corpus, shard))
+    with shard.together():
+        tally = _tally(model, config, corpus, shard)
+    tallies = shard.gather(tally)
 
     def total(key: str) -> int:
         return sum(tally.totals[key] for tally in tallies)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from elocute.data.sampler import plain_sampler
+from elocute.data.sampler import hardest_shares, plain_sampler
 from elocute.data.text.rows import NO_LABEL, Packed, Row
 from elocute.data.text.sources import lines_of
 from elocute.data.workers import map_in_workers
@@ -107,8 +107,8 @@ class PretrainingTask(TextTask):
             yield from loaded
 
     def hardest_batches(self) -> list[list[Row]]:
-        longest = self._sampler.heaviest(self._lengths)[:: self.context.shard.count]
-        return [[self._maker.row(0, 0, index) for index in longest.tolist()]]
+        shares = hardest_shares(self._sampler, self._lengths, self.context.shard.count)
+        return [[self._maker.row(0, 0, index) for index in share] for share in shares]
 
     def terms(self, batch: list[Row]) -> dict[str, Term]:
         terms = {"mlm": Term(1.0, sum(len(row.places) for row in batch))}

@@ -12,9 +12,11 @@ from elocute.speech.graphs import SherpaModel
 from elocute.speech.heads.base import Head, HeadConfig, log_prior
 from elocute.speech.heads.ctc import graphs
 from elocute.speech.heads.ctc.search import GreedySearch, prefix_beam_search
+from elocute.speech.heads.ctc.static import static_ctc_loss
 from elocute.speech.hot_words import HotWords
 from elocute.speech.model import SpeechModel
 from elocute.speech.search import DecodeConfig, Hypothesis, Search
+from elocute.static_shapes import needs_static_shapes
 from elocute.task.graph import Graph
 
 
@@ -42,6 +44,8 @@ class CtcHead(Head):
     def loss(
         self, frames: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor
     ) -> Tensor:
+        if needs_static_shapes(frames.device):
+            return static_ctc_loss(self.log_probs(frames), lengths, tokens, token_lengths)
         log_probs = self.log_probs(frames).transpose(0, 1)
         # CUDA's CTC gradient is not repeatable, and other devices have no CTC at all.
         if not log_probs.is_cuda or torch.are_deterministic_algorithms_enabled():

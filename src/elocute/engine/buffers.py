@@ -1,0 +1,31 @@
+"""Undoing what a forward pass does to a model's buffers, such as BatchNorm's statistics."""
+
+import contextlib
+from collections.abc import Iterator
+
+from torch import Tensor, nn
+
+
+class Buffers:
+    def __init__(self, model: nn.Module) -> None:
+        self._places = [
+            (module, name)
+            for module in model.modules()
+            for name, _ in module.named_buffers(recurse=False)
+        ]
+        self.noted: list[tuple[Tensor, Tensor]] = []  # each buffer, and a copy of it
+
+    def note(self) -> None:
+        buffers = (getattr(module, name) for module, name in self._places)
+        self.noted = [(buffer, buffer.detach().clone()) for buffer in buffers]
+
+    def restore(self) -> None:
+        for (module, name), (buffer, copy) in zip(self._places, self.noted, strict=True):
+            buffer.detach().copy_(copy)
+            setattr(module, name, buffer)  # a module may have put a new tensor in its place
+
+    @contextlib.contextmanager
+    def unchanged(self) -> Iterator[None]:
+        self.note()
+        yield
+        self.restore()

@@ -1,0 +1,75 @@
+"""Models whose parameters have a shape and a device, but take no memory.
+
+A sharded model starts so, and is filled a block at a time. A hollow parameter is one NaN seen at
+every place, so that using it by mistake cannot pass for a result.
+"""
+
+import contextlib
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.utils.weak import WeakIdKeyDictionary
+
+
+def hollow_like(tensor: Tensor, device: torch.device) -> Tensor:
+    value = torch.nan if tensor.is_floating_point() else 0
+    return torch.full((), value, dtype=tensor.dtype, device=device).expand(tensor.shape)
+
+
+def is_hollow(tensor: Tensor) -> bool:
+    return tensor.numel() > 1 and not any(tensor.stride())
+
+
+def _stand_ins(model: nn.Module, device: torch.device) -> dict[int, Any]:
+    return {
+        id(p): nn.Parameter(hollow_like(p, device), p.requires_grad) for p in model.parameters()
+    }
+
+
+def _build_on_meta(build: Callable[[], nn.Module]) -> nn.Module:
+    """Only the parameters. Buffers are computed as usual, since checkpoints lack some of them."""
+    moved: Any = WeakIdKeyDictionary()  # a parameter that is registered twice must stay one
+
+    def to_meta(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter:
+        if parameter.is_meta:
+            return parameter
+        return moved.setdefault(
+            parameter, nn.Parameter(parameter.to("meta"), parameter.requires_grad)
+        )
+
+    with register_module_parameter_registration_hook(to_meta):  # type: ignore[arg-type]
+        return build()
+
+
+def build_hollow(build: Callable[[], nn.Module], device: torch.device) -> nn.Module:
+    model = None
+    with contextlib.suppress(RuntimeError):
+        model = _build_on_meta(build)
+    if model is None or any(buffer.is_meta for buffer in model.buffers()):
+        model = build()  # its constructor computes with its weights
+    stand_ins = _stand_ins(model, device)
+    for module in model.modules():
+        for name, parameter in list(module.named_parameters(recurse=False, remove_duplicate=False)):
+            setattr(module, name, stand_ins[id(parameter)])
+    return model
+
+
+def hollow_copy(
+    model: nn.Module, blocks: list[nn.Module], device: torch.device
+) -> tuple[nn.Module, list[nn.Module]]:
+    """The copy, and its own of the model's `blocks`."""
+    return copy.deepcopy((model, blocks), _stand_ins(model, device))
+
+
+def hollow_out(module: nn.Module) -> None:
+    for parameter in module.parameters():
+        parameter.data = hollow_like(parameter, parameter.device)
+
+
+def allocate(module: nn.Module) -> None:
+    for parameter in filter(is_hollow, module.parameters()):
+        parameter.data = torch.zeros_like(parameter, memory_format=torch.contiguous_format)
