@@ -6,7 +6,7 @@ import torch
 
 from elocute.data.augment import Augmenter, spec_augment_mask
 from elocute.data.config import AugmentConfig
-from elocute.data.sampler import BucketSampler, ChunkSampler
+from elocute.data.sampler import BucketSampler, ChunkSampler, hardest_shares
 
 SECONDS = np.append(np.random.default_rng(0).uniform(0.5, 10, 502), 120).astype(np.float32)
 
@@ -79,3 +79,10 @@ def test_spans_drawn_in_frames_pile_up_at_their_cap():
     widths = spec_augment_mask((400, 200, 80), torch.full((400,), 200), draws, config).all(2).sum(1)
     assert widths.max() == 10
     assert (widths == 10).float().mean() == pytest.approx(91 / 101, abs=0.05)
+
+
+def test_the_longest_utterance_is_probed_though_its_batch_is_light():
+    seconds = np.array([30] + [5] * 40, dtype=np.float32)
+    sampler = BucketSampler(seconds, None, 50, buckets=4, seed=0)
+    heaviest, longest = hardest_shares(sampler, seconds, processes=2)
+    assert seconds[heaviest].tolist() == [5] * 5 and longest == [0]

@@ -1,0 +1,29 @@
+import torch
+from torch import nn
+
+from elocute.engine.parallel.hollow import allocate, build_hollow
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(300, 200)
+        self.block = nn.Linear(200, 200)
+        self.output = nn.Linear(200, 300)
+        self.output.weight = self.embedding.weight
+        self.register_buffer("positions", torch.arange(3.0), persistent=False)
+
+
+def bytes_held(model):
+    return sum(p.untyped_storage().nbytes() for p in model.parameters())
+
+
+def test_a_hollow_model_holds_only_the_blocks_that_are_allocated():
+    model = build_hollow(Tied, torch.device("cpu"))
+    assert [p.shape for p in model.parameters()] == [p.shape for p in Tied().parameters()]
+    assert model.output.weight is model.embedding.weight
+    assert model.positions.tolist() == [0, 1, 2]
+    assert bytes_held(model) == 4 * 4
+    assert model.block(torch.ones(200)).isnan().all()
+    allocate(model.block)
+    assert bytes_held(model) == bytes_held(Tied().block) + 2 * 4
