@@ -143,11 +143,11 @@ def test_impossible_launch_variables(rank, port):
 
 
 def test_a_node_that_waits_in_vain(run, monkeypatch):
-    monkeypatch.setattr("elocute.compat.agent._TIMEOUT_SECONDS", 1)
+    monkeypatch.setattr("elocute.compat.agent._MEETING_SECONDS", 1)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         nodes = f"--node_ips 127.0.0.1,127.0.0.1 --node_id 1 --master_port {deaf.getsockname()[1]}"
-        assert_refused(run(f"launch {nodes} train ASR --out o"), "the nodes have not all met")
+        assert_refused(run(f"launch {nodes} train ASR --out o"), "node 0 has not come")
 
 
 def test_a_bad_recording_costs_only_itself(run, tmp_path):
@@ -180,7 +180,8 @@ def test_a_character_that_sentencepiece_reserves_is_listed(run, tmp_path):
 
 def test_text_that_the_vocabulary_does_not_know_is_pointed_out(run, tmp_path):
     (tmp_path / "copy/s.txt").write_text("кошка села\n" * 40)
-    assert "100% of the training text's tokens" in run("train BERT model.init=bert --out o")[2]
+    printed = run("train bert-tiny data.train=s.txt model.init=bert train.max_steps=2 --out o")[2]
+    assert "100% of the training text's tokens" in printed
 
 
 def test_a_study_may_have_any_name(run, tmp_path):

@@ -84,8 +84,12 @@ class Chaos:
         self.rank_on(host).suspend()
 
     def cut_the_link(self, host):
+        ranks = list(map(self.rank_on, self.hosts))
         host.cable("down")
-        time.sleep(self.draw.choice([1, SILENCE_SECONDS + 2]))
+        if self.draw.random() < 0.5:
+            time.sleep(1)  # which the run should outlast
+        else:
+            wait_until(lambda: not any(rank.is_running() for rank in ranks), self.outputs)
         host.cable("up")
 
     def fill_the_disk(self, host):

@@ -74,6 +74,7 @@ def test_a_run_of_the_first_release_has_that_releases_recipe(recipe):
         json.dumps({"version": 1, "jobs": json.loads(record_file.read_text())["jobs"]})
     )
     before = stored(record_file.parent)
+    before["parallel"]["timeout_seconds"] = 1800  # that release's default
     retune(recipe)
     assert stored(elocute.train(*settings, out="run")) == before
 

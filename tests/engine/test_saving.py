@@ -55,6 +55,7 @@ def test_a_checkpoint_that_lacks_a_file_does_not_push_a_whole_one_out(tmp_path):
     assert saved_steps(tmp_path / "run") == [8, 12, 20]
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
 def test_a_disk_that_is_full_for_a_while_loses_no_line(tmp_path, capsys):
     settings = "checkpoint.every_steps=10", "train.max_steps=80", "train.summary_interval_steps=1"
     run_toy(tmp_path / "whole", *settings)

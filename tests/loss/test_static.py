@@ -1,7 +1,6 @@
 """XLA's way to the losses, taken on the CPU."""
 
 import pytest
-import torch
 
 from elocute.loss import _static, pruned_transducer_loss
 from tests.loss.oracle import assert_same, make_case

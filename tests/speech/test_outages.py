@@ -10,7 +10,7 @@ import pytest
 import elocute
 from elocute.engine import outages, signals
 from elocute.machine import handling
-from tests.corpora import SMALL_MODEL, entries_of, write_manifest
+from tests.corpora import SMALL_MODEL
 from tests.engine.toy import ToyTask, final_files, logged, run_toy, saved_steps
 
 
@@ -68,12 +68,13 @@ def test_a_long_outage_stops_the_run_at_its_last_good_step(tmp_path, train, step
     assert_same(train("run", patience), train("whole"))
 
 
-def test_a_file_that_was_never_there_is_only_left_out(tmp_path, manifest, train, capsys):
-    entries = [*entries_of(manifest)[:7], {"audio_filepath": "/gone/7.wav", "text": "do"}]
-    listed = write_manifest(tmp_path / "m.jsonl", [x | {"duration": 1.0} for x in entries])
-    run = train("run", f"data.train={listed}", "data.open_first=1", "data.valid_fraction=0")
-    assert saved_steps(run) == [16]
-    assert "7.wav. It is left out of this step" in capsys.readouterr().err
+def test_an_emptied_folder_is_an_outage(tmp_path, train):
+    def empty():
+        for file in (tmp_path / "audio").glob("*.wav"):
+            file.unlink()
+
+    with pytest.raises(elocute.ElocuteError, match="no audio file .* after step 3,"):
+        train("run", "train.data_wait_seconds=0", callbacks=[After(3, empty)])
 
 
 def test_sigterm_ends_a_read_that_never_returns(tmp_path, monkeypatch):

@@ -83,7 +83,7 @@ def test_fleets_format(tmp_path):
     with pytest.raises(ElocuteError, match="record 1 has the token id 99"):
         prepared(write_fleet(tmp_path / "other", [[([99], [0])]]))
     path.write_bytes(path.read_bytes()[:-12])
-    with pytest.raises(ElocuteError, match="damaged or cut short"):
+    with pytest.raises(ElocuteError, match="is damaged"):
         prepared(path)
 
 

@@ -76,6 +76,8 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     survive_save_requests()
+    # Its warnings about a lost connection come with C++ stacks. torch reads this on import.
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     # The locale may lack a transcript's letters.
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -14,6 +14,7 @@ import soxr
 
 from elocute.errors import DataUnavailable, ElocuteError
 
+_SYSTEM_ERROR = 2  # libsndfile's code
 SUFFIXES = frozenset(
     ".wav .flac .ogg .oga .opus .mp3 .m4a .mp4 .aac .webm .wma .aif .aiff .au .caf .sph".split()
 )
@@ -78,16 +79,21 @@ def _through_ffmpeg(source: str | io.BytesIO) -> io.BytesIO | None:
     return wav
 
 
-def is_there(path: str) -> bool:
-    return os.path.isfile(file_of(path))  # noqa: PTH113 (unlike Path.is_file, it never raises)
+def _is_gone_alone(file: Path) -> bool:
+    with contextlib.suppress(OSError), os.scandir(file.parent) as entries:
+        has_neighbours = any(x.name.endswith(file.suffix) and x.is_file() for x in entries)
+        return has_neighbours and not file.is_file()
+    return False
 
 
 def _check_readable(path: str) -> None:
-    """Tells a fault of the storage from one in the file."""
-    if not is_there(path):
-        raise DataUnavailable(f"there is no audio file {path}") from None
+    """Tells a fault of the storage, which may pass, from a fault of this one recording."""
     try:
         file_bytes(path)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        was_deleted = file_of(path) == path and _is_gone_alone(Path(path))
+        kind = ElocuteError if was_deleted else DataUnavailable
+        raise kind(f"there is no audio file {path}") from None
     except OSError as error:
         raise DataUnavailable(f"{path} cannot be read ({error.strerror})") from None
 
@@ -107,6 +113,8 @@ def _opened(path: str) -> Iterator[soundfile.SoundFile]:
             yield file
     except (soundfile.SoundFileError, OSError, TypeError) as error:  # TypeError: headerless `.raw`
         _check_readable(path)
+        if isinstance(error, OSError) or getattr(error, "code", None) == _SYSTEM_ERROR:
+            raise DataUnavailable(f"{path} could not be read just now") from None
         detail = str(getattr(error, "error_string", error)).removeprefix("Error : ").rstrip(".")
         raise ElocuteError(
             f"{path} cannot be decoded ({detail}); replace it, or convert it to WAV or FLAC"

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from elocute.data.audio import is_there, read_audio, sounding
+from elocute.data.audio import read_audio, sounding
 from elocute.data.augment import Augmentation, add_surroundings
 from elocute.data.example import Example, Problem
 from elocute.data.feature_cache import read_features
@@ -92,12 +92,8 @@ class SpeechBatch(NamedTuple):
 
 
 def raise_if_outage(error: ElocuteError, example: Example) -> None:
-    """Leaving out audio that is only away would change the result, so the run waits for it.
-
-    A file that was never opened may never have existed. It is away only if its witness is too.
-    """
-    is_absent = example.witness and is_there(example.witness) and not is_there(example.audio)
-    if isinstance(error, DataUnavailable) and not is_absent:
+    """Leaving out audio that is only away would change the result, so the run waits for it."""
+    if isinstance(error, DataUnavailable):
         raise DataUnavailable(f"{example.origin}: {error}") from None
 
 

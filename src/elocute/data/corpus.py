@@ -61,20 +61,15 @@ def _probe_all(entries: Entries, open_first: int) -> Iterator[_Probed | Problem]
         return number >= open_first and bool(getattr(entry, "listed_seconds", None))
 
     numbered = enumerate(entries)
-    witness = None
     with ThreadPoolExecutor(4) as pool:  # hides the latency of network file systems
         while chunk := list(itertools.islice(numbered, _PROBED_TOGETHER)):
             to_open = [entry for number, entry in chunk if not uses_listed_duration(number, entry)]
             probed = pool.map(_probe, to_open)
             for number, entry in chunk:
                 if isinstance(entry, Example) and uses_listed_duration(number, entry):
-                    unopened = entry._replace(witness=witness)
-                    yield _Probed(unopened, entry.listed_seconds or 0.0, None)
-                    continue
-                item = next(probed)
-                if witness is None and isinstance(item, _Probed):
-                    witness = item.example.audio
-                yield item
+                    yield _Probed(entry, entry.listed_seconds or 0.0, None)
+                else:
+                    yield next(probed)
 
 
 class Corpus:

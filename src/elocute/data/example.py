@@ -20,7 +20,6 @@ class Example(NamedTuple):
     speaker: str | None = None
     listed_seconds: float | None = None
     """The length that the corpus claims, which may be rounded."""
-    witness: str | None = None  # if the audio was never opened, a file of its corpus that was
 
     def __str__(self) -> str:
         return self.origin if self.origin == self.audio else f"{self.origin} ({self.audio})"

@@ -221,7 +221,8 @@ class TrainStep(Generic[Batch]):
         if not names or not self.state.strategy.is_whole:
             return names
         for single in self.task.split(batch, len(names)):
-            with self._computing():
+            # BatchNorm may refuse a batch of one.
+            with self._computing(), contextlib.suppress(ValueError):
                 if not all(x.isfinite() for x in self.task.loss_sums(single).values()):
                     culprits += self.task.names(single)
         return culprits or names

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -91,10 +92,19 @@ class TensorBoardLogger(Logger):
         # TensorBoard forgets what it had after `step`.
         self._writer = self._module.SummaryWriter(str(self._folder), purge_step=step + 1)
         self._has_failed = False
+        usual_hook = threading.excepthook
+
+        def without_the_writers(failure: threading.ExceptHookArgs) -> None:
+            """`_write` reports that one, with no traceback."""
+            if not type(failure.thread).__module__.startswith("tensorboard."):
+                usual_hook(failure)
+
+        threading.excepthook = without_the_writers
         try:
             yield
         finally:
             self._write("close")
+            threading.excepthook = usual_hook
 
     def _write(self, method: str, *arguments: Any) -> None:
         """Its writer cannot go on after a failure, which is no reason to lose the run."""

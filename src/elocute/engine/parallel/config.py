@@ -36,7 +36,7 @@ class ParallelConfig(Section):
     """Tensor-parallel processes, which share each BERT layer's heads and feed-forward width."""
     pp: Size = 1
     """Pipeline stages, for pretraining."""
-    silence_seconds: Annotated[float, Field(ge=2)] = 30
+    silence_seconds: Annotated[Positive, Field(ge=2)] = 30
     """The run stops when a rank has been stopped, or cut off, for this long. A busy one is not."""
     timeout_seconds: Positive | None = None
     """How long a process waits for others that are alive. If null: 30 minutes for them to start,
