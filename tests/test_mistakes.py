@@ -180,7 +180,7 @@ def test_a_character_that_sentencepiece_reserves_is_listed(run, tmp_path):
 
 def test_text_that_the_vocabulary_does_not_know_is_pointed_out(run, tmp_path):
     (tmp_path / "copy/s.txt").write_text("кошка села\n" * 40)
-    printed = run("train bert-tiny data.train=s.txt model.init=bert train.max_steps=2 --out o")[2]
+    printed = run("train BERT model.init=bert model.bert.width=64 --out o")[2]
     assert "100% of the training text's tokens" in printed
 
 

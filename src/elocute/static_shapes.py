@@ -25,7 +25,7 @@ def _chips() -> Any:
 
 
 def chip_count(device: torch.device) -> int:
-    return _chips().size() if needs_static_shapes(device) and _chips() else 1
+    return int(_chips().size()) if needs_static_shapes(device) and _chips() else 1
 
 
 def static_size(size: int, least: int = _LEAST_LENGTH) -> int:

@@ -104,3 +104,12 @@ def test_a_lost_rank_is_named_and_all_end(tmp_path, text_file, fault, on_alpha, 
         for host, message in ((alpha, on_alpha), (beta, on_beta)):
             assert re.search(message, host.output()) and "Traceback" not in host.output()
             wait_until(lambda host=host: not host.processes())
+
+
+def test_an_interface_that_does_not_reach_the_others_is_explained(tmp_path, text_file):
+    command = [*ELOCUTE, "train", *bert(text_file), "--out", tmp_path / "run"]
+    with two_hosts(tmp_path) as hosts:
+        jobs = [host.start_rank(*command, GLOO_SOCKET_IFNAME="lo") for host in hosts]
+        assert all(job.wait(60) for job in jobs)
+        printed = "".join(host.output() for host in hosts)
+    assert "GLOO_SOCKET_IFNAME" in printed and "Traceback" not in printed

@@ -73,7 +73,7 @@ def test_an_emptied_folder_is_an_outage(tmp_path, train):
         for file in (tmp_path / "audio").glob("*.wav"):
             file.unlink()
 
-    with pytest.raises(elocute.ElocuteError, match="no audio file .* after step 3,"):
+    with pytest.raises(elocute.ElocuteError, match=r"no audio file .* after step 3,"):
         train("run", "train.data_wait_seconds=0", callbacks=[After(3, empty)])
 
 

@@ -42,7 +42,8 @@ def all_chips(order_mode: str) -> torch.device:
             "this TPU spans several machines, and elocute drives one machine's chips"
         )
     if count > 1:
-        runtime.use_spmd()
+        if not runtime.is_spmd():
+            runtime.use_spmd()
         spmd = xla_module(".distributed.spmd")
         order = chip_order(runtime.global_runtime_device_attributes(), order_mode)
         spmd.set_global_mesh(spmd.Mesh(order, (count,), (ROWS_AXIS,)))

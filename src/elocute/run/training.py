@@ -151,7 +151,7 @@ def run_training(
         store = None
         make_step: StepMaker = XlaStep if device.type == "xla" else TrainStep
         if launch and config.parallel.strategy == "parameter_server":
-            store = server_store(config.parallel, launch)
+            store = stack.enter_context(server_store(config.parallel, launch))
             if launch.rank:
                 _work_for_server(asked, launch, store, folder, device)
                 return Stop("the server has stopped", complete=False)

@@ -1,9 +1,11 @@
 """Where a process listens, and through which network interface it talks to the others."""
 
+import contextlib
 import ipaddress
 import os
 import socket
 import sys
+from collections.abc import Iterator
 
 import psutil
 
@@ -43,3 +45,15 @@ def interface_variables(address: str) -> dict[str, str]:
         names = [name for name, own in interfaces if any(x.address == address for x in own)]
         variables = {"GLOO_SOCKET_IFNAME": names[0]} if names else {}
     return {key: value for key, value in variables.items() if key not in os.environ}
+
+
+@contextlib.contextmanager
+def through_interface(address: str) -> Iterator[None]:
+    """Only for this run: the next one of this process, or of a child, may meet elsewhere."""
+    variables = interface_variables(address)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for key in variables:
+            os.environ.pop(key, None)

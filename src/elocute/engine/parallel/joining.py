@@ -3,7 +3,6 @@
 import contextlib
 import datetime
 import itertools
-import os
 import socket
 import uuid
 from collections.abc import Iterator, Mapping
@@ -13,7 +12,7 @@ import torch
 from torch import distributed
 
 from elocute.engine.parallel import meeting
-from elocute.engine.parallel.addresses import interface_variables, is_loopback, listen
+from elocute.engine.parallel.addresses import is_loopback, listen, through_interface
 from elocute.engine.parallel.agreement import expect_agreement
 from elocute.engine.parallel.config import ParallelConfig
 from elocute.engine.parallel.environment import Launch
@@ -21,6 +20,7 @@ from elocute.engine.parallel.lines import Message
 from elocute.engine.parallel.mesh import AXES, Mesh, mesh_shape
 from elocute.engine.parallel.stores import connect, connect_if_open
 from elocute.engine.parallel.watch import Watch
+from elocute.errors import ElocuteError, gist
 from elocute.shard import Shard
 
 _MEETING_PORT = "elocute: rank 0's port"
@@ -67,15 +67,22 @@ def _form_mesh(
 ) -> Mesh:
     from torch.distributed.device_mesh import init_device_mesh
 
-    distributed.init_process_group(
-        "nccl" if device.type == "cuda" else "gloo",
-        store=store,
-        rank=launch.rank,
-        world_size=launch.processes,
-        timeout=_CONNECTING,
-    )
-    # Small numbers are exchanged on the CPU, so that the host need not wait for its GPU.
-    control, writing = (distributed.new_group(backend="gloo") for _ in range(2))
+    try:
+        distributed.init_process_group(
+            "nccl" if device.type == "cuda" else "gloo",
+            store=store,
+            rank=launch.rank,
+            world_size=launch.processes,
+            timeout=_CONNECTING,
+        )
+        # Small numbers are exchanged on the CPU, so that the host need not wait for its GPU.
+        control, writing = (distributed.new_group(backend="gloo") for _ in range(2))
+    except RuntimeError as error:
+        raise ElocuteError(
+            f"rank {launch.rank} has met the others, but cannot connect to them; see that all are "
+            "running, that no firewall is between them, and that GLOO_SOCKET_IFNAME, if you set "
+            f"it, names an interface that reaches them ({gist(error, most=250)})"
+        ) from None
     devices = init_device_mesh(
         device.type, mesh_shape(config, launch.processes), mesh_dim_names=AXES
     )
@@ -95,9 +102,8 @@ def joined(
     seat = meeting.Seat("rank", launch.rank, launch.processes, config.meeting_seconds)
     card = {"machine": socket.gethostname(), "facts": {**facts, "the device": device.type}}
     met = (_visit if launch.rank else _host)(launch, seat, card)
-    os.environ.update(interface_variables(met.address))
     watch = Watch(launch.rank, met.terms["names"], met.lines, config.silence_seconds)
-    with contextlib.closing(watch):
+    with contextlib.closing(watch), through_interface(met.address):
         try:
             with watch.reporting():
                 store = distributed.PrefixStore(met.terms["prefix"], connect(launch, _CONNECTING))
@@ -107,7 +113,8 @@ def joined(
                 distributed.destroy_process_group()
 
 
-def server_store(config: ParallelConfig, launch: Launch) -> distributed.Store:
+@contextlib.contextmanager
+def server_store(config: ParallelConfig, launch: Launch) -> Iterator[distributed.Store]:
     """For a parameter server and its workers. They hold no meeting: any worker may be late."""
     store = connect(launch, datetime.timedelta(seconds=config.meeting_seconds))
     run = 0 if launch.is_for_one_run else next(_RUNS)
@@ -115,6 +122,6 @@ def server_store(config: ParallelConfig, launch: Launch) -> distributed.Store:
     with socket.create_connection((launch.host, launch.port)) as probe:
         address = probe.getsockname()[0]
     # If the server's name is loopback on its own machine, that says nothing of where workers are.
-    if is_loopback(launch.host) or not is_loopback(address):
-        os.environ.update(interface_variables(address))
-    return store
+    is_telling = is_loopback(launch.host) or not is_loopback(address)
+    with through_interface(address) if is_telling else contextlib.nullcontext():
+        yield store
