@@ -23,6 +23,14 @@ class Dropout(nn.Dropout):
         return input * kept.to(input.dtype).mul_(_LEVELS / (_LEVELS - dropped))
 
 
+def glu(x: Tensor) -> Tensor:
+    """XLA has no gradient for torch's own, and would stop for the host to compute it."""
+    if x.device.type != "xla":
+        return nn.functional.glu(x)
+    values, gates = x.chunk(2, -1)
+    return values * gates.sigmoid()
+
+
 def dropout_rate(model_rate: float, part_rate: float | None) -> float:
     """A part's own rate, if it has one. A model's rate of 0 turns off every dropout."""
     return model_rate if part_rate is None or not model_rate else part_rate

@@ -53,7 +53,7 @@ def programs(monkeypatch):
     monkeypatch.setattr(losses, "head_sums", summing)
     monkeypatch.setattr(XlaStep, "run", running)
     yield steps
-    assert not metrics.executed_fallback_ops()
+    assert set(metrics.executed_fallback_ops()) <= {"aten::_local_scalar_dense"}  # reads a loss
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ from torch.nn import functional
 from elocute.loss import _dropout
 from elocute.loss._lattice import result_dtype, weighted_nodes
 from elocute.loss._types import Arcs, Gradients, Joiner, Scores
+from elocute.recurrences import scan
 
 _TILE_ELEMENTS = 2**23
 
@@ -113,6 +114,14 @@ def logits_gradient(logits: Tensor, labels: Tensor, blank: int, norm: Tensor, ar
     return gradient
 
 
+def _log_add(first: Tensor, second: Tensor) -> Tensor:
+    if first.device.type != "xla":
+        return first.logaddexp(second)
+    # XLA has no logaddexp, and would stop at every step for the host to compute it.
+    low, high = first.minimum(second), first.maximum(second)
+    return high.where(low == -torch.inf, high + (low - high).exp().log1p())
+
+
 class Steps:
     """A lattice sheared so that every arc leads from one step to the next.
 
@@ -140,27 +149,28 @@ class Steps:
 
     def forward(self, combine: Callable[[Tensor, Tensor], Tensor]) -> tuple[Tensor, Tensor]:
         """The score of reaching each node, [B, steps + 1, U + 1], and of reaching the end."""
-        alpha = torch.full_like(self.blank[:, 0], -torch.inf)
-        alpha[:, 0] = 0
-        history = [alpha]
-        for blank, label in zip(self.blank.unbind(1), self.label.unbind(1), strict=True):
-            alpha = combine(alpha + blank, (alpha + label).roll(1, 1))  # the last row has no label
-            history.append(alpha)
-        alphas = torch.stack(history, 1)
-        return alphas, alphas[
-            torch.arange(len(alphas), device=alphas.device), self.last, self.last_row
-        ]
+
+        def advance(alpha: Tensor, blank: Tensor, label: Tensor) -> Tensor:
+            return combine(alpha + blank, (alpha + label).roll(1, 1))  # the last row has no label
+
+        start = torch.full_like(self.blank[:, 0], -torch.inf)
+        start[:, 0] = 0
+        alphas = scan(advance, start, self.blank, self.label)
+        utterances = torch.arange(len(alphas), device=alphas.device)
+        return alphas, alphas[utterances, self.last, self.last_row]
 
     def backward(self) -> Tensor:
         """The score of the way on from each node of the step after: [B, steps, U + 1]."""
-        beta = torch.full_like(self.blank[:, 0], -torch.inf)
-        is_last_row = torch.arange(beta.shape[1], device=beta.device) == self.last_row[:, None]
-        history = []
-        for step in reversed(range(self.blank.shape[1])):
-            beta = beta.masked_fill(is_last_row & (self.last[:, None] == step + 1), 0)
-            history.append(beta)
-            beta = (beta + self.blank[:, step]).logaddexp(beta.roll(-1, 1) + self.label[:, step])
-        return torch.stack(history[::-1], 1)
+
+        def retreat(beta: Tensor, blank: Tensor, label: Tensor, is_end: Tensor) -> Tensor:
+            return _log_add(beta + blank, beta.roll(-1, 1) + label).masked_fill(is_end, 0)
+
+        step, u = (torch.arange(size, device=self.last.device) for size in self.blank.shape[1:])
+        is_last_step = step + 1 == self.last[:, None]
+        is_end = is_last_step[:, :, None] & (u == self.last_row[:, None, None])
+        start = torch.full_like(self.blank[:, 0], -torch.inf).masked_fill(is_end[:, -1], 0)
+        inputs = self.blank[:, 1:], self.label[:, 1:], is_end[:, :-1]
+        return scan(retreat, start, *(x.flip(1) for x in inputs)).flip(1)
 
     def unshear(self, values: Tensor) -> Tensor:
         steps = torch.arange(self._max_frames, device=values.device)[:, None] + self._shear
@@ -171,7 +181,7 @@ def sum_paths(
     blank: Tensor, label: Tensor, frames: Tensor, lengths: Tensor, one_per_frame: bool
 ) -> tuple[Tensor, Arcs]:
     steps = Steps(blank, label, frames, lengths, one_per_frame)
-    alpha, total = steps.forward(torch.logaddexp)
+    alpha, total = steps.forward(_log_add)
     beta = steps.backward()
     before = alpha[:, :-1] - total.masked_fill(total == -torch.inf, 0)[:, None, None]
     occupancies = (

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from elocute.config.marks import COMMON, HABIT, Needs
 from elocute.config.section import Count, Size
-from elocute.layers import Dropout, length_mask
+from elocute.layers import Dropout, glu, length_mask
 from elocute.speech.encoders.base import (
     Chunking,
     ConformerCaches,
@@ -148,7 +148,7 @@ class Convolution(nn.Module):
         self.output = branch_output(width, width)
 
     def gate(self, x: Tensor) -> Tensor:
-        return functional.glu(self.gated(self.norm(x)))
+        return glu(self.gated(self.norm(x)))
 
     def mix(self, gated: Tensor, frames: int) -> Tensor:
         # As an image with channels last, [B, T, C] needs no copy in either direction.

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from elocute.config.section import Positive, Size
-from elocute.layers import Dropout, length_mask
+from elocute.layers import Dropout, glu, length_mask
 from elocute.speech.encoders.base import Encoder, branch_output
 from elocute.speech.encoders.conformer import ConformerSizes
 from elocute.speech.features.base import Frontend
@@ -141,7 +141,7 @@ class _Convolution(nn.Module):
         self.output = branch_output(width, width)
 
     def forward(self, x: Tensor, real: Tensor) -> Tensor:
-        x = functional.glu(self.gated(self.norm(x))) * real[:, :, None]
+        x = glu(self.gated(self.norm(x))) * real[:, :, None]
         image = functional.pad(x, (0, 0, *self.margins))[:, None].permute(0, 3, 1, 2)
         x = self.depthwise(image).permute(0, 2, 3, 1).squeeze(1)
         if self.training:

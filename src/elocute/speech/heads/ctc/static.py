@@ -5,12 +5,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from elocute.data.tokenizers.base import BLANK
+from elocute.layers import length_mask
+from elocute.recurrences import scan
 
-_IMPOSSIBLE = -1e30  # infinity would make the gradient NaN
-
-
-def _shifted(values: Tensor, places: int, filler: float) -> Tensor:
-    return functional.pad(values, (places, 0), value=filler)[:, :-places]
+_IMPOSSIBLE = -1e30  # infinities would make NaN
 
 
 def static_ctc_loss(
@@ -22,17 +20,37 @@ def static_ctc_loss(
     states = functional.pad(woven, (0, 1), value=BLANK)
     may_skip = (states != BLANK) & (states != _shifted(states, 2, BLANK))
     emissions = log_probs.gather(2, states[:, None].expand(-1, log_probs.shape[1], -1))
-    is_heard = torch.arange(log_probs.shape[1], device=lengths.device) < lengths[:, None]
+    is_heard = length_mask(lengths, log_probs.shape[1])
     places = torch.arange(states.shape[1], device=states.device)
-    alpha = torch.zeros_like(emissions[:, 0]).masked_fill(places > 0, _IMPOSSIBLE)
-    for emission, is_real in zip(emissions.unbind(1), is_heard.unbind(1), strict=True):
-        skips = _shifted(alpha, 2, _IMPOSSIBLE).masked_fill(~may_skip, _IMPOSSIBLE)
-        ways = torch.stack([alpha, _shifted(alpha, 1, _IMPOSSIBLE), skips])
-        alpha = torch.where(is_real[:, None], _log_sum(ways, 0) + emission, alpha)
     short_of_end = 2 * token_lengths[:, None] - places
-    return -_log_sum(alpha.masked_fill((short_of_end < 0) | (short_of_end > 1), _IMPOSSIBLE), 1)
+
+    frames = emissions.detach(), may_skip[:, None].expand_as(emissions), is_heard
+    certain = torch.zeros_like(emissions[:, 0])
+    start = certain.masked_fill(places > 0, _IMPOSSIBLE)
+    end = certain.masked_fill((short_of_end < 0) | (short_of_end > 1), _IMPOSSIBLE)
+    alpha = scan(_advance, start, *frames)[:, 1:]
+    beta = scan(_retreat, end, *(x.flip(1) for x in frames)).flip(1)[:, 1:]
+    total = (alpha[:, -1] + end).logsumexp(1)
+    occupancy = (alpha + beta - total[:, None, None]).clamp_max(0).exp()
+    carrier = (occupancy * emissions).masked_fill(~is_heard[:, :, None], 0).sum((1, 2))
+    return -total - (carrier - carrier.detach())  # the carrier has the total's gradient
 
 
-def _log_sum(values: Tensor, dim: int) -> Tensor:
-    top = values.detach().amax(dim, keepdim=True)
-    return (values - top).exp().sum(dim).log() + top.squeeze(dim)
+def _shifted(values: Tensor, places: int, filler: float = _IMPOSSIBLE) -> Tensor:
+    """To the right, or to the left if `places` is negative."""
+    if places < 0:
+        return functional.pad(values, (0, -places), value=filler)[:, -places:]
+    return functional.pad(values, (places, 0), value=filler)[:, :-places]
+
+
+def _advance(alpha: Tensor, emission: Tensor, may_skip: Tensor, is_heard: Tensor) -> Tensor:
+    skips = _shifted(alpha, 2).masked_fill(~may_skip, _IMPOSSIBLE)
+    ways = torch.stack([alpha, _shifted(alpha, 1), skips])
+    return torch.where(is_heard[:, None], ways.logsumexp(0) + emission, alpha)
+
+
+def _retreat(beta: Tensor, emission: Tensor, may_skip: Tensor, is_heard: Tensor) -> Tensor:
+    ahead = beta + emission
+    skips = _shifted(ahead.masked_fill(~may_skip, _IMPOSSIBLE), -2)
+    ways = torch.stack([ahead, _shifted(ahead, -1), skips])
+    return torch.where(is_heard[:, None], ways.logsumexp(0), beta)

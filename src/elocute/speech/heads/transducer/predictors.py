@@ -67,7 +67,9 @@ class StatelessPredictor(Predictor):
     def forward(self, tokens: Tensor) -> Tensor:
         started = functional.pad(tokens, (1, 0), value=BLANK)
         history = functional.pad(started, (self.context - 1, 0), value=_NOTHING)
-        return self.from_context(history.unfold(1, self.context, 1))
+        # Not `unfold`, which XLA leaves to the host.
+        columns = [history[:, first : first + started.shape[1]] for first in range(self.context)]
+        return self.from_context(torch.stack(columns, 2))
 
     def step(self, token: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
         if state is None:
