@@ -123,9 +123,19 @@ def _choose_band(occupancy: Tensor, batch: Batch, band: int, one_per_frame: bool
     # Start at row 0, end at row U, never descend, and never climb faster than a path can.
     last = (lengths + 1 - width).clamp_min(0)
     first = first.maximum(last - (frames - 1 - t) * climb).minimum(last.minimum(t * climb))
-    first = first.cummax(1).values
-    first = (first - t * climb).flip(1).cummax(1).values.flip(1) + t * climb
+    first = _running_max(first)
+    first = _running_max((first - t * climb).flip(1)).flip(1) + t * climb
     return torch.stack([first, first + width], 2)
+
+
+def _running_max(values: Tensor) -> Tensor:
+    if not _static.is_needed(values):
+        return values.cummax(1).values
+    # XLA cannot spread cummax over several chips.
+    for power in range((values.shape[1] - 1).bit_length()):
+        reach = 2**power
+        values = values.maximum(torch.cat([values[:, :reach], values[:, :-reach]], 1))
+    return values
 
 
 @operator()
