@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from elocute.loss import _dropout
 from elocute.loss._lattice import result_dtype, weighted_nodes
+from elocute.loss._recurrence import scan
 from elocute.loss._types import Arcs, Gradients, Joiner, Scores
-from elocute.recurrences import scan
 
 _TILE_ELEMENTS = 2**23
 

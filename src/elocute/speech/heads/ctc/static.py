@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from elocute.data.tokenizers.base import BLANK
 from elocute.layers import length_mask
-from elocute.recurrences import scan
+from elocute.loss._recurrence import scan
 
 _IMPOSSIBLE = -1e30  # infinities would make NaN
 
