@@ -15,6 +15,7 @@ import torch
 import elocute
 from elocute.engine import placement
 from elocute.engine.parallel.environment import Launch, current_launch
+from elocute.engine.parallel.lines import Line
 from elocute.engine.parallel.mesh import AXES, mesh_shape
 from elocute.engine.placement import processes_to_start
 from elocute.errors import ElocuteError
@@ -111,6 +112,33 @@ def test_two_agents_restart_to_an_unbroken_runs_weights(tmp_path, bert, start):
     assert len(final_files(tmp_path / "whole")) == 6
     assert final_files(tmp_path / "killed") == final_files(tmp_path / "whole")
     assert logged(tmp_path / "killed") == logged(tmp_path / "whole")
+
+
+FAILS_ONCE_WHEN_TOLD = """
+import os, pathlib, sys, time
+here = pathlib.Path(__file__).parent
+(here / "started").touch()
+while not (here / "fail").exists():
+    time.sleep(0.02)
+sys.exit(os.environ["TORCHELASTIC_RESTART_COUNT"] == "0")
+"""
+
+
+@pytest.mark.thorough
+def test_a_restart_is_lost_neither_to_a_taken_port_nor_to_a_caller_that_died(tmp_path, start):
+    (tmp_path / "script.py").write_text(FAILS_ONCE_WHEN_TOLD)
+    address = "127.0.0.1", free_port()
+    flags = ["--node_ips=127.0.0.1,127.0.0.1", f"--master_port={address[1]}", "--max_restarts=1"]
+    flags += ["--split_log_path=", tmp_path / "script.py"]
+    agents = [start(*ELOCUTE, "launch", f"--node_id={node}", *flags) for node in (0, 1)]
+    wait_until((tmp_path / "started").exists, agents[0])
+    with pytest.raises(OSError, match="in use"):
+        socket.create_server(address).close()
+    with socket.create_connection(address) as caller:
+        Line(caller).send({"number": 1, "of": 2, "processes": 1, "restarts": 0})
+    (tmp_path / "fail").touch()
+    for agent in agents:
+        assert agent.wait(60) == 0, agent.output()
 
 
 @pytest.mark.thorough

@@ -9,6 +9,7 @@ import itertools
 import os
 import selectors
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -154,10 +155,12 @@ class _Attempt:
 
 
 @contextlib.contextmanager
-def _meeting(plan: Plan, restarts: int) -> Iterator[meeting.Meeting]:
+def _meeting(
+    plan: Plan, listener: socket.socket | None, restarts: int
+) -> Iterator[meeting.Meeting]:
     seat = meeting.Seat("node", plan.node, plan.nodes, _MEETING_SECONDS)
     card = {"processes": plan.processes, "restarts": restarts}
-    if plan.node:
+    if listener is None:
         met = meeting.visit(lambda: (plan.host, plan.port), seat, card)
     else:
         # A new one each time, so that it holds no address of a process that has died.
@@ -172,7 +175,8 @@ def _meeting(plan: Plan, restarts: int) -> Iterator[meeting.Meeting]:
                 "seed": plan.seed(),
             }
 
-        met = meeting.host(listen(plan.host, plan.port), seat, settle)
+        meeting.turn_away(listener)
+        met = meeting.host(listener, seat, settle)
     try:
         yield met
     finally:
@@ -180,9 +184,9 @@ def _meeting(plan: Plan, restarts: int) -> Iterator[meeting.Meeting]:
             line.close()
 
 
-def run_node(plan: Plan) -> None:
+def _run_attempts(plan: Plan, listener: socket.socket | None) -> None:
     for restarts in itertools.count():
-        with _meeting(plan, restarts) as met:
+        with _meeting(plan, listener, restarts) as met:
             attempt = _Attempt(plan, met)
             failure = attempt.run(may_restart=restarts < plan.max_restarts)
         if attempt.signal:
@@ -192,3 +196,9 @@ def run_node(plan: Plan) -> None:
         if attempt.is_last:
             raise ElocuteError(failure)
         log.warning("%s\nRestart %d of %d.", failure, restarts + 1, plan.max_restarts)
+
+
+def run_node(plan: Plan) -> None:
+    # Node 0 keeps its port between meetings, or another program might take it.
+    with contextlib.nullcontext() if plan.node else listen(plan.host, plan.port) as listener:
+        _run_attempts(plan, listener)

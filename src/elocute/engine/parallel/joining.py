@@ -38,12 +38,12 @@ def _host(launch: Launch, seat: meeting.Seat, card: Message) -> meeting.Meeting:
         return {"names": names, "prefix": uuid.uuid4().hex}
 
     store = connect(launch, _CONNECTING)
-    listener = listen(launch.host, 0)
-    store.set(_MEETING_PORT, str(listener.getsockname()[1]))
-    try:
-        return meeting.host(listener, seat, settle)
-    finally:
-        store.delete_key(_MEETING_PORT)
+    with listen(launch.host, 0) as listener:
+        store.set(_MEETING_PORT, str(listener.getsockname()[1]))
+        try:
+            return meeting.host(listener, seat, settle)
+        finally:
+            store.delete_key(_MEETING_PORT)
 
 
 def _visit(launch: Launch, seat: meeting.Seat, card: Message) -> meeting.Meeting:

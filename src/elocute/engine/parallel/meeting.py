@@ -88,14 +88,21 @@ def _check_seat(seat: Seat, card: Message) -> None:
         )
 
 
+def turn_away(listener: socket.socket) -> None:
+    """Whoever has queued since the last meeting may have died since. The living will try again."""
+    with selectors.DefaultSelector() as selector:
+        selector.register(listener, selectors.EVENT_READ)
+        while selector.select(0):
+            listener.accept()[0].close()
+
+
 def host(
     listener: socket.socket, seat: Seat, settle: Callable[[dict[int, Message]], Message]
 ) -> Meeting:
     """`settle` makes the terms from the guests' cards. If it raises, so does every guest."""
     guests: dict[int, tuple[Line, Message]] = {}
     try:
-        with listener:
-            _admit(listener, seat, guests)
+        _admit(listener, seat, guests)
         terms = settle({number: card for number, (_, card) in sorted(guests.items())})
     except ElocuteError as error:
         for line, _ in guests.values():
