@@ -6,7 +6,6 @@ from torch.nn import functional
 
 from elocute.data.tokenizers.base import BLANK
 from elocute.layers import length_mask
-from elocute.loss._recurrence import scan
 
 _IMPOSSIBLE = -1e30  # infinities would make NaN
 
@@ -15,6 +14,8 @@ def static_ctc_loss(
     log_probs: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor
 ) -> Tensor:
     """Each utterance's loss, from [B, T, V] and [B, U]."""
+    from elocute.loss._recurrence import scan  # transcribing does without it
+
     # Blank, the first token, blank, the second, ..., blank.
     woven = torch.stack([torch.full_like(tokens, BLANK), tokens], 2).flatten(1)
     states = functional.pad(woven, (0, 1), value=BLANK)
