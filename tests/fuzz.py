@@ -22,8 +22,8 @@ from elocute.compat.tfasr import parser, translate
 from elocute.config.draft import Draft
 from elocute.data.protobuf import delimited, varint
 from elocute.data.readers.base import read_corpus
-from elocute.data.readers.entries import ReadOptions
-from elocute.data.subtitles import read_cues
+from elocute.data.readers.captions import read_captions
+from elocute.data.readers.entries import Part, ReadOptions
 from elocute.data.text.labelled import read_labelled
 from elocute.data.text.sources import Phrases, read_text_file, text_files
 from elocute.data.text.wordpiece import Vocabulary, read_vocabulary
@@ -41,7 +41,8 @@ WORDS = Vocabulary(TOKENS, True)
 
 
 def corpus(path):
-    list(read_corpus(path, ReadOptions()))
+    for item in read_corpus([path], ReadOptions()):
+        list(item.read() if isinstance(item, Part) else ())
 
 
 def kaldi(path):
@@ -123,7 +124,7 @@ TARGETS = {
     "subtitles": (
         "a.srt",
         "1\n00:00:01,000 --> 00:00:02,000\n<i>hi</i>\n",
-        lambda x: [*read_cues(x)],
+        lambda x: [*read_captions(x, "a.wav")],
     ),
     "labelled": ("t.tsv", 'text\tlabel\n"hi"\t1\n', lambda x: read_labelled([x])),
     "vocabulary": (

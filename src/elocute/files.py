@@ -1,6 +1,5 @@
 """Reading text as people save it, and writing files that appear whole or not at all."""
 
-import codecs
 import contextlib
 import glob
 import io
@@ -13,16 +12,23 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from elocute.errors import ElocuteError
-from elocute.inflating import GZIP_START, inflated
+from elocute.inflating import GZIP_START, from_blocks, inflated
+from elocute.messages import log
 from elocute.scratch import scratch_file
+from elocute.urls import Url, path_or_url
 
 MAX_LINE_CHARACTERS = 2**22
 _MAX_CHARACTERS = 2**27  # of a file that is read whole
 _NOT_TEXT = {
-    b"PK\x03\x04": "a workbook, a document or a zip archive; save it as CSV or text, or unpack it",
-    b"\xd0\xcf\x11\xe0": "a workbook or a document; save it as CSV or text",
+    b"PK\x03\x04": "a workbook, a document or a zip archive; save it as text, or unpack it",
+    b"\xd0\xcf\x11\xe0": "a workbook or a document; save it as text",
     b"PAR1": "a Parquet file; convert it to JSON lines",
 }
+_GUESSED_FROM_BYTES = 2**22
+# Unicode, and what Windows saves as in each part of the world.
+_ENCODINGS = """ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1250 cp1251 cp1252 cp1253
+cp1254 cp1255 cp1256 cp874 cp932 cp949 gb18030 big5""".split()
+_RANGE = re.compile(r"(.*)(?:\{|_OP_)(\d{1,7})\.\.(\d{1,7})(?:\}|_CL_)(.*)")  # _OP_ is NeMo's {
 
 
 def expand_home(name: str | Path) -> Path:
@@ -32,32 +38,44 @@ def expand_home(name: str | Path) -> Path:
         return Path(name)
 
 
-def _encoding(start: bytes) -> str:
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if len(start) >= 2 and (start[0] == 0) != (start[1] == 0):
-        return "utf-16-be" if start[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
-
-
 def is_text(string: str) -> bool:
     """Python holds bytes that are not text as lone surrogates."""
     return string.isascii() or not re.search("[\ud800-\udfff]", string)
 
 
-def decode_text(data: bytes) -> str:
-    return data.decode(_encoding(data))
+def _encoding_of(start: bytes, name: object) -> str:
+    import chardet  # `--help` does without it
+
+    guess = chardet.detect(
+        start, max_bytes=_GUESSED_FROM_BYTES, include_encodings=_ENCODINGS, compat_names=False
+    )["encoding"]
+    if guess in (None, "ascii"):
+        return "utf-8"
+    if not guess.startswith("utf"):
+        lines = start.decode(guess, errors="replace").splitlines()
+        sample = next((line for line in lines if not line.isascii()), "")[-80:]
+        log.warning(
+            "%s is not Unicode, and is read as %s: %r; if that looks wrong, save it as UTF-8",
+            *(name, guess.replace("cp125", "Windows-125"), sample),
+        )
+    return guess
+
+
+def decode_text(data: bytes, name: object) -> str:
+    return data.decode(_encoding_of(data, name))
 
 
 @contextlib.contextmanager
 def _opened_text(path: Path) -> Iterator[io.TextIOWrapper]:
-    """UTF-8 or UTF-16, perhaps gzipped. Bytes that are not text come as lone surrogates."""
+    """It may be gzipped. Bytes that are not text come as lone surrogates."""
     try:
         with path.open("rb") as raw:
             if kind := _NOT_TEXT.get(raw.peek(4)[:4]):
                 raise ElocuteError(f"{path} is {kind}")
             stream = inflated(raw, path) if raw.peek(2).startswith(GZIP_START) else raw
-            yield io.TextIOWrapper(stream, _encoding(stream.peek(2)), errors="surrogateescape")
+            start = stream.read(_GUESSED_FROM_BYTES)
+            whole = from_blocks(itertools.chain([start], iter(lambda: stream.read(2**16), b"")))
+            yield io.TextIOWrapper(whole, _encoding_of(start, path), errors="surrogateescape")
     except UnicodeError:
         raise ElocuteError(f"{path}: this is not UTF-8 text; save it as UTF-8") from None
     except OSError as error:
@@ -88,15 +106,22 @@ def read_blocks(path: Path) -> Iterator[str]:
 
 def expand_pattern(path: Path) -> list[Path]:
     """The path itself if it exists; else those that match its `*` or its `{000..123}`."""
-    if path.exists():
-        return [path]
-    if span := re.fullmatch(r"(.*)\{(\d{1,7})\.\.(\d{1,7})\}(.*)", str(path)):
+    path = path_or_url(path)
+    if span := _RANGE.fullmatch(str(path)):
+        if not isinstance(path, Url) and path.exists():
+            return [path]
         numbers = range(int(span[2]), int(span[3]) + 1)
         names = (f"{span[1]}{number:0{len(span[2])}d}{span[4]}" for number in numbers)
         return [match for name in names for match in expand_pattern(Path(name))]
-    if matches := sorted(glob.glob(str(path), recursive=True)):  # noqa: PTH207
-        return [Path(match) for match in matches]
-    raise ElocuteError(f"{path}: there is no such file or folder")
+    if path.exists():
+        return [path]
+    if isinstance(path, Url):
+        matches: list[Path] = [*sorted(path.matches())]
+    else:
+        matches = list(map(Path, sorted(glob.glob(str(path), recursive=True))))  # noqa: PTH207
+    if not matches:
+        raise ElocuteError(f"{path}: there is no such file or folder")
+    return matches
 
 
 def read_text(path: Path, most_characters: int = _MAX_CHARACTERS) -> str:

@@ -47,7 +47,7 @@ def inflate(file: BinaryIO, path: Path) -> Iterator[bytes]:
             data = more.lstrip(b"\0")
 
 
-class _Inflated(io.RawIOBase):
+class _Blocks(io.RawIOBase):
     def __init__(self, blocks: Iterator[bytes]) -> None:
         self._blocks = filter(None, blocks)
         self._held = memoryview(b"")
@@ -63,5 +63,9 @@ class _Inflated(io.RawIOBase):
         return count
 
 
+def from_blocks(blocks: Iterator[bytes]) -> io.BufferedReader:
+    return io.BufferedReader(_Blocks(blocks))
+
+
 def inflated(file: BinaryIO, path: Path) -> io.BufferedReader:
-    return io.BufferedReader(_Inflated(inflate(file, path)))
+    return from_blocks(inflate(file, path))

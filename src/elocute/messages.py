@@ -1,12 +1,14 @@
 """The `elocute` logger. It writes to stderr, so that stdout holds nothing but results."""
 
 import contextlib
+import json
 import logging
 import re
 import sys
 from collections.abc import Iterator
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_UNFIT_FOR_JSON = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def harmless(text: str) -> str:
@@ -17,6 +19,17 @@ def harmless(text: str) -> str:
 def show(result: object) -> None:
     """Prints a result that may hold users' text."""
     print(harmless(str(result)), flush=True)
+
+
+def json_text(value: object) -> str:
+    """Letters stand as they are. What a terminal would act on, or is no text, is escaped."""
+    text = json.dumps(value, ensure_ascii=False)
+    return _UNFIT_FOR_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def show_json(value: object) -> None:
+    is_unicode = (sys.stdout.encoding or "utf").lower().startswith("utf")
+    print(json_text(value) if is_unicode else json.dumps(value), flush=True)
 
 
 class _Stderr(logging.Handler):

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import elocute
-from elocute.data.cache import inflated_copy
+from elocute.data.contents import DEFLATED, contents_of
 from elocute.data.in_memory import as_corpus
 from tests.corpora import SMALL_BERT
 from tests.engine.toy import final_files
@@ -30,7 +30,7 @@ def zero(path, start, end):
 
 
 def files_in(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    return {path: path.read_bytes() for path in folder.glob("*/**/*") if path.is_file()}
 
 
 @pytest.mark.parametrize("span", [(0.3, 0.5), (0, 0.01), (0, 1)])
@@ -66,15 +66,29 @@ def test_the_cache_may_be_deleted_during_a_run(tmp_path, text_file, cache):
     assert final_files(run) == expected
 
 
-def test_inflated_copies_and_examples_from_memory(tmp_path, cache):
-    (tmp_path / "a.gz").write_bytes(gzip.compress(os.urandom(5000)))
+def test_examples_from_memory(cache):
     examples = [{"audio": (np.linspace(-1, 1, 4000), 16_000), "text": "do"}]
-    paths = inflated_copy(tmp_path / "a.gz"), as_corpus(examples)
+    manifest = as_corpus(examples)
     sound = files_in(cache)
     for path in sound:
         zero(path, 0.4, 0.6)
-        assert (inflated_copy(tmp_path / "a.gz"), as_corpus(examples)) == paths
+        assert as_corpus(examples) == manifest
         assert files_in(cache) == sound
+
+
+@pytest.mark.parametrize("damage", ["zeros", "cut", "emptied", "deleted"])
+def test_unpacked_shards(tmp_path, cache, damage):
+    data = os.urandom(200_000)
+    (tmp_path / "a.gz").write_bytes(gzip.compress(data))
+    contents = contents_of(str(tmp_path / "a.gz"), DEFLATED)
+    draw = np.random.default_rng(0).integers
+    for start, size in [(0, 2**15), (2**15, 0), (199_999, 9), *draw(0, 150_000, (20, 2)).tolist()]:
+        assert contents.read(start, size) == data[start : start + size]
+    (path,) = files_in(cache)
+    zero(path, 0.4, 0.6) if damage == "zeros" else os.truncate(path, 70_000 * (damage == "cut"))
+    if damage == "deleted":
+        path.unlink()
+    assert contents.read(50_000, 100_000) == data[50_000:150_000]
 
 
 def test_a_text_corpus_holds_no_descriptor_for_each_file(tmp_path, text_file):

@@ -18,7 +18,7 @@ from elocute.compat.tfasr_shards import write_tfrecords
 from elocute.data.audio import read_audio, read_blocks
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import Corpus
-from elocute.data.example import normalize_text
+from elocute.data.normalizing import PLAIN
 from elocute.data.tfrecord import bytes_example, masked_crc, parse_example, read_records
 from elocute.errors import ElocuteError
 from tests.corpora import real_data, sing, write_manifest
@@ -306,7 +306,7 @@ def test_m4a_and_blocks(tmp_path):
 
 def test_normalising_keeps_apostrophes_within_words():
     text = "\u201cDon\u2019t,\u201d said O'Neil\u2014'twice' (5$)! 你好。"
-    assert normalize_text(text, True, True) == "don't said o'neil twice 5$ 你好"
+    assert PLAIN(text) == "don't said o'neil twice 5$ 你好"
 
 
 def test_check_reports_everything(tmp_path, elocute_cli):

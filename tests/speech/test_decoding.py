@@ -3,12 +3,13 @@
 import json
 
 import numpy as np
+import pysubs2
 import pytest
 import soundfile
 
 import elocute
 from elocute.data.corpus import Corpus
-from elocute.data.subtitles import Word, read_cues, to_subtitles
+from elocute.data.subtitles import Word, to_subtitles
 from elocute.speech.segmenting import cut_at_pauses
 from tests.corpora import entries_of, recital_file, sing, write_manifest
 
@@ -31,10 +32,10 @@ def test_a_long_file_is_cut_and_its_words_are_timed(tone_run, recital, elocute_c
     )
     assert sum(within) >= 0.9 * len(phrases)
     for name in ("recital.srt", "recital.vtt"):
-        cues = [cue for _, cue in read_cues(tmp_path / name)]
+        cues = pysubs2.load(tmp_path / name)
         assert " ".join(cue.text for cue in cues) == result["text"]
-        assert cues[0].start == result["words"][0]["start"]
-        assert cues[-1].end == result["words"][-1]["end"]
+        assert cues[0].start / 1000 == result["words"][0]["start"]
+        assert cues[-1].end / 1000 == result["words"][-1]["end"]
 
 
 @pytest.mark.parametrize("block", [999, 10**6])

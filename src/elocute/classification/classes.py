@@ -12,7 +12,8 @@ from pydantic import Field
 from torch import Tensor
 
 from elocute.classification.config import ClassifyConfig
-from elocute.data.example import Problem, Problems
+from elocute.data.example import Problem
+from elocute.data.problems import refusal
 from elocute.errors import ElocuteError, suggestion
 from elocute.files import read_stored, write_atomically, write_lines
 from elocute.importers.source import LABELS_FILE, Source
@@ -52,13 +53,14 @@ def saved_labels(folder: Path) -> list[str]:
 
 def check_labels(pairs: Iterable[tuple[str, str]], labels: list[str]) -> None:
     """Each pair is a label and its origin."""
-    problems = Problems()
+    problems = []
     known = set(labels)
     for label, origin in pairs:
         if label not in known:
             reason = f"{label!r} is not one of the model's classes ({', '.join(labels[:20])})."
-            problems.add(Problem(origin, reason + suggestion(label, labels)))
-    problems.raise_any()
+            problems.append(Problem(origin, reason + suggestion(label, labels)))
+    if problems:
+        raise refusal(problems)
 
 
 def start_from_source(source: Source, model: torch.nn.Module, labels: list[str]) -> bool:

@@ -10,6 +10,7 @@ import typer
 from elocute import __version__
 from elocute.cli import (
     align,
+    cache,
     check,
     classify,
     convert,
@@ -42,6 +43,7 @@ app.command("classify")(classify.command)
 app.command("fill-mask")(fill_mask.command)
 app.command("export")(export.command)
 app.command("check")(check.command)
+app.command("cache")(cache.command)
 app.command("align")(align.command)
 app.command("convert")(convert.command)
 app.command("report")(report.command)

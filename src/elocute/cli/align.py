@@ -10,7 +10,11 @@ from elocute.messages import show
 def command(
     run: options.Model,
     paths: Annotated[
-        list[Path], Argument(metavar="PATH...", help="Long recordings with their transcripts.")
+        list[Path],
+        Argument(
+            metavar="PATH...",
+            help="Long recordings with their transcripts, and any data.KEY=VALUE.",
+        ),
     ],
     out: Annotated[Path, Option(metavar="FILE", help="The manifest to write.")],
     max_seconds: Annotated[float, Option(min=1, help="The longest utterance.")] = 15,
@@ -27,6 +31,7 @@ def command(
     from elocute.run.decoding import align
     from elocute.run.loading import load
 
+    paths, settings = options.paths_and_settings(paths)
     model = load(run, device=device, task=task)
     manifests = align(
         model,
@@ -36,5 +41,6 @@ def command(
         max_wer=max_wer,
         root=root,
         allow_commands=allow_commands,
+        settings=settings,
     )
     show("\n".join(map(str, manifests)))

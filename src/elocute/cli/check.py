@@ -1,15 +1,17 @@
-import json
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit
 
 from elocute.cli import options
-from elocute.messages import show
+from elocute.messages import show, show_json
 
 
 def command(
-    paths: Annotated[list[Path], Argument(metavar="PATH...", help="A corpus, in any format.")],
+    paths: Annotated[
+        list[Path],
+        Argument(metavar="PATH...", help="A corpus in any format, and any data.KEY=VALUE."),
+    ],
     as_json: options.Json = False,
     root: options.Root = None,
     allow_commands: options.AllowCommands = False,
@@ -18,6 +20,10 @@ def command(
     """Decode a whole corpus, and report its size and every problem. Fails if there is one."""
     from elocute.run.checking import check, describe
 
-    findings = check(paths, root=root, allow_commands=allow_commands)
-    show(json.dumps(findings) if as_json else describe(findings))
+    paths, settings = options.paths_and_settings(paths)
+    findings = check(paths, root=root, allow_commands=allow_commands, settings=settings)
+    if as_json:
+        show_json(findings)
+    else:
+        show(describe(findings))
     raise Exit(1 if findings["problems"] else 0)

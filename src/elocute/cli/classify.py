@@ -1,10 +1,9 @@
-import json
 from typing import Annotated
 
 from typer import Argument
 
 from elocute.cli import options
-from elocute.messages import show
+from elocute.messages import show, show_json
 
 
 def command(
@@ -26,5 +25,7 @@ def command(
     if hasattr(model, "sample_rate"):
         inputs = recordings_at(inputs)
     for given, (label, scores) in results_of(model.classify, inputs):
-        record = {"input": given, "label": label, "scores": scores}
-        show(json.dumps(record) if as_json else f"{label}\t{scores[label]:.1%}\t{given}")
+        if as_json:
+            show_json({"input": given, "label": label, "scores": scores})
+        else:
+            show(f"{label}\t{scores[label]:.1%}\t{given}")

@@ -6,11 +6,12 @@ from typer import Option
 from elocute.cli import options
 from elocute.errors import ElocuteError
 from elocute.files import write_result
-from elocute.messages import show
+from elocute.messages import show, show_json
 
 
 def command(
     run: options.Model,
+    settings: options.DataSettings = None,
     data: Annotated[
         list[Path] | None,
         Option(metavar="PATH", help="A corpus. Without one, the run's validation data."),
@@ -68,11 +69,12 @@ def command(
     from elocute.run import evaluating
     from elocute.run.loading import load
     from elocute.run.report.details import format_details
-    from elocute.store.metrics_log import to_json
+    from elocute.store.metrics_log import finite, to_json
     from elocute.task.evaluation import format_scores
 
     scoring: dict[str, Any] = {
         "root": root,
+        "settings": settings or (),
         "allow_commands": allow_commands,
         "normalize": normalizer or normalize,
         "beam": beam,
@@ -105,6 +107,6 @@ def command(
     if details:
         write_result(details, "".join(f"{to_json(dict(row))}\n" for row in result.rows))
     if as_json:
-        print(to_json({**result.metrics, **result.details}))
+        show_json(finite({**result.metrics, **result.details}))
     else:
         show(f"{format_scores(result.metrics)}\n{format_details(result.details)}")

@@ -1,10 +1,9 @@
-import json
 from typing import Annotated
 
 from typer import Argument, Option
 
 from elocute.cli import options
-from elocute.messages import show
+from elocute.messages import show, show_json
 
 
 def command(
@@ -26,7 +25,7 @@ def command(
         gaps = model.fill_mask(text, top)
         if as_json:
             masks = [[{"token": token, "score": x} for token, x in gap] for gap in gaps]
-            print(json.dumps({"text": text, "masks": masks}))
+            show_json({"text": text, "masks": masks})
         else:
             lines = (", ".join(f"{token} {x:.1%}" for token, x in gap) for gap in gaps)
             show("\n  ".join([text, *lines]))

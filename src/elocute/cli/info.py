@@ -1,6 +1,5 @@
-import json
-
 from elocute.cli import options
+from elocute.messages import show_json
 
 
 def command(
@@ -12,4 +11,7 @@ def command(
     from elocute.run.describing import describe, info
 
     facts = info(model)
-    print(json.dumps(facts) if as_json else describe(facts))
+    if as_json:
+        show_json(facts)
+    else:
+        print(describe(facts))

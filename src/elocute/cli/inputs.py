@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from elocute.data.audio import files_under, recordings_among
+from elocute.data.listing import files_under, recordings_among
 from elocute.errors import ElocuteError
 from elocute.messages import log
 
+Input = TypeVar("Input")
 Result = TypeVar("Result")
 
 _AT_A_TIME = 256
@@ -27,12 +28,12 @@ def recordings_at(names: Sequence[str]) -> list[str]:
 
 
 def results_of(
-    work: Callable[[Sequence[str]], list[Result]], inputs: Sequence[str]
-) -> Iterator[tuple[str, Result]]:
+    work: Callable[[Sequence[Input]], list[Result]], inputs: Sequence[Input]
+) -> Iterator[tuple[Input, Result]]:
     """Each input with its result. A bad one is reported, and fails the command at the end."""
     failures = 0
 
-    def attempt(some: Sequence[str]) -> list[tuple[str, Result]]:
+    def attempt(some: Sequence[Input]) -> list[tuple[Input, Result]]:
         nonlocal failures
         try:
             return list(zip(some, work(some), strict=True))

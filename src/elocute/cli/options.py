@@ -1,10 +1,12 @@
 """Arguments and options that several commands share."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from elocute.errors import ElocuteError
 from elocute.files import read_lines
 from elocute.plugins import load_plugin
 from elocute.run.recipes import RECIPES
@@ -16,6 +18,10 @@ Recipe = Annotated[
 Overrides = Annotated[
     list[str] | None,
     Argument(metavar="[KEY=VALUE]...", help="Settings, such as data.train=train.jsonl."),
+]
+DataSettings = Annotated[
+    list[str] | None,
+    Argument(metavar="[data.KEY=VALUE]...", help="How to read it, as data.columns.text=wrd."),
 ]
 Run = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
 Model = Annotated[
@@ -54,7 +60,7 @@ RescoreWeight = Annotated[
 ]
 Root = Annotated[Path | None, Option(metavar="DIR", help="Where relative audio paths start.")]
 AllowCommands = Annotated[
-    bool, Option("--allow-commands", help="Run the shell commands in a Kaldi wav.scp.")
+    bool, Option("--allow-commands", help="Run the shell commands in a corpus.")
 ]
 Head = Annotated[
     str | None, Option(metavar="KIND", help="Which head decodes, as ctc. [default: the main one]")
@@ -81,3 +87,11 @@ Plugins = Annotated[
 def hot_words_of(phrases: list[str] | None, file: Path | None) -> list[str] | None:
     listed = [line for _, line in read_lines(file) if line.strip()] if file else []
     return [*(phrases or []), *listed] or None
+
+
+def paths_and_settings(arguments: list[Path]) -> tuple[list[Path], list[str]]:
+    """Settings such as `data.suffix=.lab` may stand among a command's paths."""
+    settings = [x for x in arguments if re.match(r"data\.[\w.]+=", str(x)) and not x.exists()]
+    if len(settings) == len(arguments):
+        raise ElocuteError("there are only settings; give the corpus's path too")
+    return [x for x in arguments if x not in settings], list(map(str, settings))

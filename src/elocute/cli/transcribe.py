@@ -1,5 +1,3 @@
-import json
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,16 +6,19 @@ from typer import Argument, Option
 from elocute.cli import options
 from elocute.errors import ElocuteError
 from elocute.files import write_result
-from elocute.messages import show
+from elocute.messages import show, show_json
 
 if TYPE_CHECKING:
+    from elocute.data.recordings import FileRecording
     from elocute.speech.asr.transcript import Transcript
 
 
 def _record(
-    path: str, transcript: "Transcript", timestamps: bool, nbest: int | None
+    recording: "FileRecording", transcript: "Transcript", timestamps: bool, nbest: int | None
 ) -> dict[str, Any]:
-    record: dict[str, Any] = {"path": path, "text": transcript.text}
+    record: dict[str, Any] = {"path": recording.name, "text": transcript.text}
+    if recording.channel is not None:
+        record["channel"] = recording.channel
     if transcript.language:
         record["language"] = transcript.language
     if timestamps:
@@ -29,8 +30,9 @@ def _record(
     return record
 
 
-def _lines(record: dict[str, Any], named: bool) -> str:
-    lines = [f"{record['path']}\t{record['text']}" if named else record["text"]]
+def _lines(record: dict[str, Any], named: bool, each_channel: bool) -> str:
+    labels = [record["path"]] * named + [f"channel {record.get('channel')}"] * each_channel
+    lines = ["\t".join([*labels, record["text"]])]
     lines += [f"  {x['start']:8.2f} {x['end']:8.2f}  {x['word']}" for x in record.get("words", ())]
     lines += [f"  {x['score']:8.2f}  {x['text']}" for x in record.get("nbest", ())]
     return "\n".join(lines)
@@ -38,7 +40,9 @@ def _lines(record: dict[str, Any], named: bool) -> str:
 
 def command(
     run: options.Model,
-    audio: Annotated[list[str], Argument(metavar="AUDIO...", help="Audio files, or folders.")],
+    audio: Annotated[
+        list[str], Argument(metavar="AUDIO...", help="Audio or video files, or folders.")
+    ],
     as_json: options.Json = False,
     timestamps: Annotated[bool, Option("--timestamps", help="Give each word's times.")] = False,
     srt: Annotated[bool, Option("--srt", help="Write SRT subtitles.")] = False,
@@ -46,6 +50,12 @@ def command(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Where subtitles go. [default: stdout]")
     ] = None,
+    channel: Annotated[
+        int | None, Option(min=0, help="Take this channel, from 0. [default: their mean]")
+    ] = None,
+    each_channel: Annotated[
+        bool, Option("--each-channel", help="Transcribe the channels one by one.")
+    ] = False,
     beam: options.Beam = None,
     nbest: Annotated[int | None, Option(min=1, help="Give this many alternatives.")] = None,
     hot_word: options.HotWords = None,
@@ -70,13 +80,16 @@ def command(
     kinds = [kind for kind, wanted in (("srt", srt), ("vtt", vtt)) if wanted]
     if out and not kinds:
         raise ElocuteError("--out is for subtitles; add --srt or --vtt")
-    if kinds and not out and (len(audio) * len(kinds) > 1 or as_json or nbest or timestamps):
+    if each_channel and channel is not None:
+        raise ElocuteError("give --channel or --each-channel, and not both")
+    has_more = as_json or nbest or timestamps or each_channel
+    if kinds and not out and (len(audio) * len(kinds) > 1 or has_more):
         raise ElocuteError("stdout can hold one set of subtitles and nothing else; give --out DIR")
     if out and len({Path(path).stem for path in audio}) < len(audio):
         raise ElocuteError("two of the files have one name, and so would their subtitles")
 
     from elocute.config.section import revised
-    from elocute.data.recordings import FileRecording
+    from elocute.data.recordings import FileRecording, each_channel_of
     from elocute.run.decoding import build_decoder, recognizer_config
     from elocute.run.loading import load
 
@@ -98,16 +111,20 @@ def command(
     if not (timestamps or kinds):
         decoder = decoder.without_words()
 
-    def recognize(paths: Sequence[str]) -> list["Transcript"]:
-        return decoder.from_recordings([FileRecording(path) for path in paths])
-
-    for path, transcript in results_of(recognize, audio):
+    recordings = [FileRecording(path, channel=channel) for path in audio]
+    if each_channel:
+        recordings = [x for path in audio for x in each_channel_of(path)]
+    for recording, transcript in results_of(decoder.from_recordings, recordings):
         subtitles = {"srt": transcript.srt, "vtt": transcript.vtt}
         if kinds and not out:
             show(subtitles[kinds[0]]())
             return
         if out:
+            name = Path(recording.name).stem + f".channel{recording.channel}" * each_channel
             for kind in kinds:
-                write_result(out / f"{Path(path).stem}.{kind}", subtitles[kind]())
-        record = _record(path, transcript, timestamps, nbest)
-        show(json.dumps(record) if as_json else _lines(record, len(audio) > 1))
+                write_result(out / f"{name}.{kind}", subtitles[kind]())
+        record = _record(recording, transcript, timestamps, nbest)
+        if as_json:
+            show_json(record)
+        else:
+            show(_lines(record, len(audio) > 1, each_channel))

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from elocute.data import audio
 from elocute.data.example import Example
+from elocute.data.members import as_member
 from elocute.data.tfrecord import bytes_example, write_records
 
 _SHARDS = 16
@@ -22,7 +22,7 @@ def write_tfrecords(examples: Sequence[Example], folder: Path, stage: str) -> No
             bytes_example(
                 {
                     "path": os.fsencode(example.audio),
-                    "audio": audio.file_bytes(example.audio),
+                    "audio": as_member(example.audio).read(),
                     "transcript": example.text.encode(),
                 }
             )

@@ -17,6 +17,7 @@ from elocute.config.trees import merge, overlap, unflatten
 from elocute.errors import ElocuteError, listing, suggestion
 from elocute.files import expand_home
 from elocute.registry import UnknownKind
+from elocute.urls import is_url
 
 _UNION_MEMBERS = ("constrained-", "literal[", "function-", "dict[", "list[", "[key]")
 
@@ -224,7 +225,8 @@ def _under(folder: Path, value: Any) -> Any:
         return [_under(folder, item) for item in value]
     if isinstance(value, Mapping):
         return {_under(folder, path): member for path, member in value.items()}
-    return str(folder / expand_home(value)) if isinstance(value, str) else value
+    is_path = isinstance(value, str) and not is_url(value)
+    return str(folder / expand_home(value)) if is_path else value
 
 
 def _located(setting: Setting, field: FieldInfo) -> Any:

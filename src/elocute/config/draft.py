@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from elocute.config.released import in_todays_keys
+from elocute.config.released import BEFORE_THE_KEY, in_todays_keys
 from elocute.config.yaml_files import parse_yaml
 from elocute.errors import ElocuteError
 
@@ -131,12 +131,18 @@ class Draft:
                 recipe[setting.key] = setting.value
         return recipes
 
+    def as_stored(self) -> "Draft":
+        """A copy of a run's own config, in which the keys that came later do as it did."""
+        draft = copy.copy(self)
+        draft.settings = _earlier_defaults(BEFORE_THE_KEY) + self.settings
+        return draft
+
     def as_begun(
         self, recipes: Mapping[str, Mapping[str, Any]], defaults: Mapping[str, Any]
     ) -> "Draft":
         """A copy, with the recipes and the defaults of the time when some run began."""
         draft = copy.copy(self)
-        draft.settings = _stored(defaults, "an earlier default", Author.DEFAULT, layer=0)
+        draft.settings = _earlier_defaults({**BEFORE_THE_KEY, **defaults})
         previous = None
         for setting in self.settings:
             if setting.recipe is None or setting.recipe not in recipes:
@@ -147,6 +153,10 @@ class Draft:
                 draft.settings += [x._replace(recipe=setting.recipe) for x in stored]
             previous = setting.recipe
         return draft
+
+
+def _earlier_defaults(defaults: Mapping[str, Any]) -> list[Setting]:
+    return _stored(defaults, "an earlier default", Author.DEFAULT, layer=0)
 
 
 def _stored(settings: Mapping[str, Any], origin: str, author: Author, layer: int) -> list[Setting]:

@@ -42,6 +42,14 @@ LINGVO_ALIASES: dict[str, tuple[str, ...]] = {
     "train.tpu_device_order_mode": ("parallel.tpu_device_order_mode",),
     "train.tpu_steps_per_loop": ("parallel.tpu_steps_per_loop",),
 }
+# Keys whose defaults differ from what was done before they existed. A stored config that lacks one
+# is that old, and has this value.
+BEFORE_THE_KEY: dict[str, Any] = {
+    "data.drop_tags": False,
+    "data.in_order": False,
+    "data.text_rules": 1,
+    "data.valid_max": None,
+}
 _OFF_UNLESS_POSITIVE = ("train.enqueue_max_steps", "train.save_keep_checkpoint_every_n_hours")
 
 

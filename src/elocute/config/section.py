@@ -20,6 +20,7 @@ from elocute.config.marks import Effect
 from elocute.errors import ElocuteError
 from elocute.files import expand_home
 from elocute.registry import NAME_PATTERN, Registry
+from elocute.urls import Url, is_url
 
 LARGEST = 10**12  # past this, products of settings overflow
 
@@ -95,7 +96,7 @@ def _listed(value: Any) -> Any:
 
 
 def _absolute(path: Path) -> Path:
-    return expand_home(path).resolve()
+    return Url(path) if is_url(str(path)) else expand_home(path).resolve()
 
 
 def _not_huge(number: float) -> float:

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from elocute.data.audio import files_under, probe, read_audio, recordings_among
+from elocute.data.audio import probe, read_audio
 from elocute.data.config import AugmentConfig
+from elocute.data.listing import files_under, recordings_among
 from elocute.errors import ElocuteError
 
 _NO_MASK = -1

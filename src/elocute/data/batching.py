@@ -101,7 +101,9 @@ def _waveform(request: Request, rate: int, trim_silence: bool) -> np.ndarray:
     example = request.example
     augmentation = request.augmentation
     speed = augmentation.speed if augmentation else 1.0
-    samples = read_audio(example.audio, rate, example.offset, example.duration, speed)
+    samples = read_audio(
+        example.audio, rate, example.offset, example.duration, speed, example.channel
+    )
     if trim_silence:
         samples = samples[sounding(samples)]
     if request.window and request.window.noise_seed is not None:

@@ -1,18 +1,24 @@
 """A folder for what is slow to derive from a corpus. Any of it may be deleted between jobs."""
 
 import contextlib
+import fcntl
 import functools
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from elocute.data.eviction import UNFINISHED, account_for
 from elocute.errors import ElocuteError
 from elocute.files import appearing_whole, expand_home
-from elocute.inflating import inflate
 from elocute.messages import log
+from elocute.urls import Url, is_url
+
+Stamp = tuple[str, int, int]
+_USE_NOTED_EVERY_SECONDS = 30
 
 
 def cache_root() -> Path:
@@ -45,15 +51,47 @@ def cache_path(kind: str, *key: object) -> Path:
     return cache_root() / kind / digest(*key)
 
 
-def stamp(path: Path | str) -> tuple[str, int, int]:
+def stamp(path: Path | str) -> Stamp:
     """Changes when the file at this absolute path does. It is asked for at every example."""
-    status = os.stat(path)  # noqa: PTH116
-    return str(path), status.st_size, status.st_mtime_ns
+    name = str(path)
+    status = Url(name).stat() if is_url(name) else os.stat(name)  # noqa: PTH116
+    return name, status.st_size, status.st_mtime_ns
 
 
-def new_entry(path: Path) -> contextlib.AbstractContextManager[BinaryIO]:
+@contextlib.contextmanager
+def new_entry(path: Path) -> Iterator[BinaryIO]:
     """Unfinished entries share one folder, so that leftovers are quick to find."""
-    return appearing_whole(path, cache_root() / "unfinished")
+    root = cache_root()
+    is_ours = path.is_relative_to(root)
+    with appearing_whole(path, root / UNFINISHED if is_ours else None) as file:
+        yield file
+        size = file.tell()
+    if is_ours:
+        account_for(root, path, size)
+
+
+def note_use(descriptor: int) -> None:
+    """Keeps an entry from being evicted soon. Many mounts do not record reads by themselves."""
+    status = os.fstat(descriptor)
+    if time.time() - status.st_atime > _USE_NOTED_EVERY_SECONDS:
+        with contextlib.suppress(OSError):  # it may be another user's
+            os.utime(descriptor, ns=(time.time_ns(), status.st_mtime_ns))
+
+
+@contextlib.contextmanager
+def only_maker(path: Path) -> Iterator[None]:
+    """Waits for any other process that is making this entry. Without locks, both make it."""
+    lock = cache_root() / UNFINISHED / f"{path.name}.lock"
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    with lock.open("ab") as file:
+        with contextlib.suppress(OSError):
+            fcntl.flock(file, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                fcntl.flock(file, fcntl.LOCK_UN)  # a forked worker may share the descriptor
+                lock.unlink()
 
 
 def report_damage(path: Path | str) -> None:
@@ -81,10 +119,3 @@ def kept_file(path: Path, write: Callable[[BinaryIO], object]) -> Path:
         with new_entry(record) as sums:
             sums.write(str(checksum_of(Path(file.name))).encode())
     return path
-
-
-def inflated_copy(path: Path) -> Path:
-    """Compressed shards cannot be read at random, so each is inflated once."""
-    with path.open("rb") as packed:
-        copy = cache_path("inflated", stamp(path.resolve()))
-        return kept_file(copy, lambda file: file.writelines(inflate(packed, path)))

@@ -1,11 +1,11 @@
 """The sections that say what a model is fed: its data, and how audio is augmented."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from elocute.config.marks import COMMON, CONSENT, ORDER, Needs, unless, unset
+from elocute.config.marks import COMMON, CONSENT, FIXED, ORDER, Needs, unless, unset
 from elocute.config.section import (
     Amount,
     Count,
@@ -16,7 +16,9 @@ from elocute.config.section import (
     Probability,
     Section,
     Size,
+    nested,
 )
+from elocute.data.normalizing import TextRules
 from elocute.errors import ElocuteError
 
 Speed = Annotated[float, Field(ge=0.25, le=4)]
@@ -32,6 +34,8 @@ class DataConfig(Section):
     """Validation corpora. Without any, `valid_fraction` of the training data is held out."""
     valid_fraction: Annotated[Fraction, unset("valid")] = 0.05
     """Held out as whole speakers or documents if there are enough. 0 trains on everything."""
+    valid_max: Annotated[Size | None, unset("valid")] = 5000
+    """No more than about this many examples are held out, however large the corpus."""
     batch_size: Annotated[Size | None, ORDER, COMMON] = None
     """Examples in the global batch. If null, 32; for audio, `batch_seconds` decides."""
     valid_batch_size: Size | None = None
@@ -59,13 +63,47 @@ class DataConfig(Section):
         return given or self.valid
 
 
+Names = Annotated[list[str], OneOrMore]
+
+
+class ColumnsConfig(Section):
+    """Columns, or keys of a manifest, that do not have a usual name. Of a list, the first that a
+    corpus has is taken."""
+
+    audio: Names = []
+    """The recording, or its path."""
+    text: Names = []
+    """The transcript."""
+    speaker: Names = []
+    """Who speaks."""
+    start: Names = []
+    """Where in the recording the utterance starts."""
+    end: Names = []
+    """Where it ends."""
+    duration: Names = []
+    """How long it lasts, in seconds."""
+    channel: Names = []
+    """Which channel it is on, counted from 0."""
+    ignore: Names = []
+    """Columns that are not to be read, whatever their names."""
+
+
 class AudioDataConfig(DataConfig):
     weights: Annotated[list[Positive], OneOrMore, ORDER] = []
     """How much of an epoch each training corpus makes up. If empty, as their sizes."""
     root: Location | None = None
     """Where relative audio paths are looked for first."""
+    columns: ColumnsConfig = nested()
+    time_unit: Literal["auto", "seconds", "milliseconds", "samples"] = "auto"
+    """Of a manifest's starts and ends. `auto` is seconds, unless its durations show otherwise."""
+    suffix: str | None = None
+    """What the transcripts beside the recordings end in, as `.en.vtt`, if there is a choice."""
+    tiers: Names = []
+    """The tiers to read of TextGrid and ELAN files. A name may hold `*`."""
     allow_commands: Annotated[bool, CONSENT] = False
-    """Run the shell commands in a Kaldi `wav.scp`."""
+    """Run the shell commands in a Kaldi `wav.scp` or in Lhotse's cuts."""
+    skip_broken: bool = False
+    """Leave out broken lines and missing or undecodable files, if they are under a tenth."""
     open_first: Count = 20_000
     """Audio files that are opened before training. After these, durations come from the manifest
     and are not checked."""
@@ -73,10 +111,22 @@ class AudioDataConfig(DataConfig):
     """Lower-case the transcripts, for training and for error rates."""
     strip_punctuation: bool = False
     """Remove punctuation from the transcripts, except apostrophes within words."""
+    language: str | None = None
+    """The transcripts' language, for lower-casing. It matters for `tr` and `az`."""
+    drop_tags: bool = True
+    """Leave tags such as `[noise]` and `<unk>` out, of training and of error rates."""
+    text_rules: Annotated[int, Field(ge=1, le=2), FIXED] = 2
+    """1 is how release 0.1 lower-cased and removed punctuation, which its runs keep."""
     batch_seconds: Annotated[Positive, ORDER, unset("batch_size")] = 200
     """Seconds of audio, padding included, in the global batch."""
     buckets: Annotated[Size, ORDER, Needs("shuffle")] = 8
     """A batch is drawn from one of this many groups of similar length; 1 is a plain shuffle."""
+    in_order: Annotated[bool | Literal["auto"], ORDER, Needs("shuffle"), unset("chunk_size")] = (
+        "auto"
+    )
+    """Read shards block by block, and shuffle within a window. `auto` does for large corpora."""
+    window_gb: Annotated[Positive, ORDER, Needs("in_order")] = 2
+    """The size of that window."""
     min_seconds: Amount = 0.1
     """Shorter utterances are left out of training, with a warning."""
     max_seconds: Positive = 40
@@ -93,6 +143,12 @@ class AudioDataConfig(DataConfig):
                 f"there are {len(self.weights)} weights for {len(self.train)} training corpora"
             )
         return self
+
+    def rules(self, for_labels: bool = False) -> TextRules:
+        drop_tags = self.drop_tags and not for_labels
+        return TextRules(
+            self.lowercase, self.strip_punctuation, drop_tags, self.language, self.text_rules
+        )
 
 
 class AugmentConfig(Section):

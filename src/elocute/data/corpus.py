@@ -1,75 +1,31 @@
 """A checked list of examples that lives on disk; memory holds a few bytes for each."""
 
 import copy
+import functools
 import hashlib
-import itertools
-import marshal
-import mmap
-import struct
-import tempfile
+import json
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import TypeVar
 
 import numpy as np
 
-from elocute.data import audio
 from elocute.data.config import AudioDataConfig
-from elocute.data.example import Example, Problem, Problems, normalize_text
-from elocute.data.readers.base import read_corpus
-from elocute.data.readers.entries import TEXT_KEYS, Entries, ReadOptions
+from elocute.data.example import Example
+from elocute.data.index.building import KeptIndex
+from elocute.data.index.keeping import remembered
+from elocute.data.problems import by_cause, settle
+from elocute.data.readers.entries import TEXT_KEYS, ReadOptions
 from elocute.data.splitting import expect_some, held_out
-from elocute.errors import ElocuteError
+from elocute.data.workers import map_on_all_cores
+from elocute.errors import DataUnavailable, ElocuteError
+from elocute.messages import log
 
-_PROBED_TOGETHER = 256
+Result = TypeVar("Result")
 _MAX_REPEATS = 1000
-_ROW = np.dtype(
-    [
-        ("start", "i8"),
-        ("size", "u4"),
-        ("source", "u4"),
-        ("seconds", "f4"),
-        ("speaker", "u4"),  # a checksum
-        ("text", "u4"),  # a checksum
-    ]
-)
-_PACKED_ROW = struct.Struct("=qIIfII")
-_EXAMPLES_BETWEEN_RELEASES = 2**14
-
-
-class _Probed(NamedTuple):
-    example: Example
-    seconds: float
-    audio_format: tuple[int, int] | None  # the sample rate and channels, if the file was opened
-
-
-def _probe(entry: Example | Problem) -> _Probed | Problem:
-    if isinstance(entry, Problem):
-        return entry
-    try:
-        seconds, rate, channels = audio.probe(entry.audio, entry.offset, entry.duration)
-    except ElocuteError as error:
-        return Problem(entry.origin, str(error))
-    return _Probed(entry, seconds, (rate, channels))
-
-
-def _probe_all(entries: Entries, open_first: int) -> Iterator[_Probed | Problem]:
-    def uses_listed_duration(number: int, entry: Example | Problem) -> bool:
-        return number >= open_first and bool(getattr(entry, "listed_seconds", None))
-
-    numbered = enumerate(entries)
-    with ThreadPoolExecutor(4) as pool:  # hides the latency of network file systems
-        while chunk := list(itertools.islice(numbered, _PROBED_TOGETHER)):
-            to_open = [entry for number, entry in chunk if not uses_listed_duration(number, entry)]
-            probed = pool.map(_probe, to_open)
-            for number, entry in chunk:
-                if isinstance(entry, Example) and uses_listed_duration(number, entry):
-                    yield _Probed(entry, entry.listed_seconds or 0.0, None)
-                else:
-                    yield next(probed)
+_MANY_EXAMPLES = 2**14  # with fewer, a pass over the texts is too quick to share out or to keep
 
 
 class Corpus:
@@ -78,79 +34,103 @@ class Corpus:
         paths: Iterable[Path],
         config: AudioDataConfig | None = None,
         text_keys: tuple[str, ...] = TEXT_KEYS,
-        on_problem: Callable[[Problem], None] | None = None,
+        use: str = "test",
+        is_strict: bool = True,
     ) -> None:
-        """Without `on_problem`, raises with all that is wrong with the entries and their audio."""
-        paths = list(paths)
-        config = config or AudioDataConfig()
-        problems = Problems()
-        self.config = config
-        options = ReadOptions(config.root, config.allow_commands, text_keys)
-        self.formats: Counter[tuple[int, int]] = Counter()  # of sample rate and channels
-        rows = bytearray()
-        with tempfile.TemporaryFile() as spool:
-            for source, path in enumerate(paths):
-                for item in _probe_all(read_corpus(path, options), config.open_first):
-                    if isinstance(item, Problem):
-                        (on_problem or problems.add)(item)
-                        continue
-                    example, seconds, audio_format = item
-                    text = normalize_text(example.text, config.lowercase, config.strip_punctuation)
-                    record = marshal.dumps(tuple(example._replace(text=text)))
-                    sums = zlib.crc32(ascii(example.speaker).encode()), zlib.crc32(text.encode())
-                    rows += _PACKED_ROW.pack(spool.tell(), len(record), source, seconds, *sums)
-                    spool.write(record)
-                    if audio_format:
-                        self.formats[audio_format] += 1
-            problems.raise_any()
-            if not rows and not on_problem:
-                raise ElocuteError(f"{', '.join(map(str, paths))}: no utterances are listed")
-            spool.write(b"\0")  # an empty file cannot be mapped
-            spool.flush()
-            self._records = mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ)
-        self._rows = np.frombuffer(rows, _ROW)
+        """`use` is train, valid, test or any, and picks among the splits of a folder that has some.
 
-    @property
+        If not `is_strict`, it is for the caller to look at `problems` and `warnings`.
+        """
+        paths = list(paths)
+        self.config = config = config or AudioDataConfig()
+        options = ReadOptions.of(config, text_keys, use)
+        self._rules = config.rules(for_labels=options.wants_labels)
+        self._kept = [KeptIndex(path, options, config.open_first, is_strict) for path in paths]
+        self._indexes = [kept.open() for kept in self._kept]
+        self._starts = np.cumsum([0, *(len(index.rows) for index in self._indexes)])
+        self._chosen = np.arange(self._starts[-1])
+        summaries = [index.summary for index in self._indexes]
+        self.formats = sum((x.formats for x in summaries), Counter())  # of rate and channels
+        self.problems = [problem for x in summaries for problem in x.problems]
+        self.warnings = list(dict.fromkeys(warning for x in summaries for warning in x.warnings))
+        if not is_strict:
+            return
+        for warning in by_cause(self.warnings):
+            log.warning("%s", warning)
+        for index in self._indexes:
+            settle(index.summary.problems, len(index.rows), config.skip_broken)
+        if not len(self):
+            names = ", ".join(map(str, paths))
+            raise ElocuteError(f"{names}: no utterances are listed")
+
+    def column(self, name: str) -> np.ndarray:
+        """One field of each example's row in its index."""
+        return np.concatenate([index.rows[name] for index in self._indexes])[self._chosen]
+
+    @functools.cached_property
     def seconds(self) -> np.ndarray:
-        return self._rows["seconds"]
+        return self.column("seconds")
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._chosen)
+
+    def _as_written(self, place: int) -> Example:
+        source = int(self._starts.searchsorted(place, "right")) - 1
+        row = place - int(self._starts[source])
+        index = self._indexes[source]
+        if example := index.example(row):
+            return example
+        log.warning("the index %s is damaged, and is made anew", self._kept[source].path)
+        rebuilt = self._kept[source].build()
+        if rebuilt.summary.digest != index.summary.digest or not (example := rebuilt.example(row)):
+            raise DataUnavailable("the corpus has changed since this job began")
+        self._indexes[source] = rebuilt
+        return example
 
     def __getitem__(self, index: int) -> Example:
-        start, size, *_ = self._rows[index].item()
-        return Example(*marshal.loads(self._records[start : start + size]))
+        example = self._as_written(int(self._chosen[index]))
+        text = self._rules(example.text)
+        return example if text == example.text else example._replace(text=text)
 
     def __iter__(self) -> Iterator[Example]:
         for index in range(len(self)):
             yield self[index]
-            if (index + 1) % _EXAMPLES_BETWEEN_RELEASES == 0:
-                # Otherwise the pages that were read would count towards this process's memory.
-                self._records.madvise(mmap.MADV_DONTNEED)
+            if (index + 1) % _MANY_EXAMPLES == 0:
+                for source in self._indexes:
+                    source.release()
 
     def __str__(self) -> str:
         minutes = float(self.seconds.sum(dtype=np.float64)) / 60
         length = f"{minutes:.1f} min" if minutes < 120 else f"{minutes / 60:,.1f} h"
         return f"{len(self):,} utterances, {length}"
 
-    def select(self, chosen: np.ndarray) -> "Corpus":
+    def select(self, chosen: np.ndarray | slice) -> "Corpus":
         """The examples at some indices, or under a mask."""
         subset = copy.copy(self)
-        subset._rows = self._rows[chosen]
+        subset._chosen = self._chosen[chosen]
+        for derived in ("seconds", "_identity"):
+            vars(subset).pop(derived, None)
         return subset
 
     def sample(self, most: int) -> "Corpus":
         """Up to `most` examples, spread evenly."""
         return self.select(np.linspace(0, len(self) - 1, min(most, len(self))).astype(np.int64))
 
-    def split(self, fraction: float) -> tuple["Corpus", "Corpus"]:
-        """The rest, and about `fraction` held out."""
-        chosen = held_out(self._rows["speaker"], fraction)
+    def as_written(self) -> "Corpus":
+        """With texts that are not normalised."""
+        plain = self.select(slice(None))
+        plain._rules = type(self._rules)()
+        return plain
+
+    def split(self, fraction: float, most: int | None = None) -> tuple["Corpus", "Corpus"]:
+        """The rest, and about `fraction` held out, or about `most` examples if that is fewer."""
+        chosen = held_out(self.column("speaker"), fraction, most)
         return self.select(~chosen), self.select(chosen)
 
     def weighted(self, weights: list[float]) -> np.ndarray:
         """Indices in which each source has its weight. None is left out, so some are repeated."""
-        by_source = [np.flatnonzero(self._rows["source"] == i) for i in range(len(weights))]
+        source_of = self._starts.searchsorted(self._chosen, "right") - 1
+        by_source = [np.flatnonzero(source_of == i) for i in range(len(weights))]
         sources = list(zip(by_source, weights, strict=True))
         total = max(len(indices) / weight for indices, weight in sources)
         if total * sum(weights) > _MAX_REPEATS * len(self):
@@ -164,27 +144,73 @@ class Corpus:
             repeated.append(indices[np.arange(count) * len(indices) // max(count, 1)])
         return np.concatenate(repeated)
 
+    def repeats(self) -> np.ndarray:
+        """How often each example has come just before, as `weighted` repeats them."""
+        places = np.arange(len(self))
+        is_first = np.diff(self._chosen, prepend=-1) != 0
+        return places - np.maximum.accumulate(places * is_first)
+
+    @functools.cached_property
+    def _identity(self) -> object:
+        digests = [index.summary.digest for index in self._indexes]
+        return digests, self._rules, hashlib.sha256(self._chosen.tobytes()).hexdigest()
+
+    def remembered(self, key: object, compute: Callable[[], bytes]) -> bytes:
+        """`key` stands for all that the result depends on, apart from these examples."""
+        if len(self) < _MANY_EXAMPLES:
+            return compute()
+        return remembered((key, self._identity), compute)
+
+    def map_texts(self, work: Callable[[list[str]], Result]) -> Iterator[Result]:
+        """The results for one run of texts after another, worked out on all cores."""
+
+        def on_run(start: int) -> Result:
+            return work([x.text for x in self.select(slice(start, start + _MANY_EXAMPLES))])
+
+        return map_on_all_cores(on_run, range(0, len(self), _MANY_EXAMPLES))
+
+    def tally(self, key: object, items_in: Callable[[str], Iterable[str]]) -> Counter[str]:
+        """How often each item occurs in the texts, such as each character."""
+
+        def count(texts: list[str]) -> Counter[str]:
+            return Counter(item for text in texts for item in items_in(text))
+
+        def compute() -> bytes:
+            total: Counter[str] = Counter()
+            for counts in self.map_texts(count):
+                total.update(counts)
+            return json.dumps(total).encode()
+
+        return Counter(json.loads(self.remembered(("tally", key), compute)))
+
     def fingerprint(self) -> str:
         """Changes with the transcripts, their order or the audio's lengths, but not with paths."""
-        return hashlib.sha256(self.seconds.tobytes() + self._rows["text"].tobytes()).hexdigest()
+
+        def checksums(texts: list[str]) -> bytes:
+            return np.array([zlib.crc32(text.encode()) for text in texts], np.uint32).tobytes()
+
+        def compute() -> bytes:
+            texts = b"".join(self.map_texts(checksums))
+            return hashlib.sha256(self.seconds.tobytes() + texts).digest()
+
+        return self.remembered("fingerprint", compute).hex()
 
 
 def read_corpora(
     config: AudioDataConfig, text_keys: tuple[str, ...] = TEXT_KEYS
 ) -> tuple[Corpus, Corpus]:
     """The training set, and the validation set, which may be empty."""
-    corpus = Corpus(config.training_paths(), config, text_keys)
+    corpus = Corpus(config.training_paths(), config, text_keys, "train")
     if config.valid:
-        return corpus, Corpus(config.valid, config, text_keys)
-    return corpus.split(config.valid_fraction)
+        return corpus, Corpus(config.valid, config, text_keys, "valid")
+    return corpus.split(config.valid_fraction, config.valid_max)
 
 
 def read_scored(
     config: AudioDataConfig, paths: list[Path], text_keys: tuple[str, ...] = TEXT_KEYS
 ) -> Corpus:
     """The corpus at `paths` or, without any, the run's validation set."""
-    paths = config.scored_paths(paths)
-    if paths:
-        return Corpus(paths, config, text_keys)
+    if scored := config.scored_paths(paths):
+        return Corpus(scored, config, text_keys, "test" if paths else "valid")
     _, valid = read_corpora(config, text_keys)
     return expect_some(valid)

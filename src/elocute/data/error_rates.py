@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from elocute.data.words import split_words, without_needless_spaces
+
 _RESAMPLES = 1000
 _WORD_FIELDS = ("substitutions", "deletions", "insertions", "words")  # the first of `Errors`
 
@@ -23,8 +25,9 @@ class Errors(NamedTuple):
 
     @classmethod
     def between(cls, reference: str, hypothesis: str) -> "Errors":
-        words = reference.split()
-        edits = Counter(edit.tag for edit in Levenshtein.editops(words, hypothesis.split()))
+        words = split_words(reference)
+        edits = Counter(edit.tag for edit in Levenshtein.editops(words, split_words(hypothesis)))
+        reference, hypothesis = map(without_needless_spaces, (reference, hypothesis))
         characters = Levenshtein.distance(reference, hypothesis), len(reference)
         return cls(edits["replace"], edits["delete"], edits["insert"], len(words), *characters)
 

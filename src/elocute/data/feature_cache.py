@@ -11,10 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from elocute.data.audio import file_of
 from elocute.data.augment import Augmentation
-from elocute.data.cache import cache_path, cache_root, digest, new_entry, report_damage, stamp
+from elocute.data.cache import cache_path, cache_root, digest, new_entry, note_use, report_damage
+from elocute.data.contents import known_stamp
 from elocute.data.example import Example
+from elocute.data.members import file_of
+from elocute.errors import DataUnavailable
 from elocute.messages import log
 
 _VERSION = 2
@@ -23,22 +25,25 @@ _HEAD = struct.Struct("<5q")  # the version, checksum, samples, frames and bins;
 
 
 class FeatureCache:
-    def __init__(self, identity: object, speeds: list[float]) -> None:
+    def __init__(self, identity: object, speeds: list[float], has_room: bool = True) -> None:
         """`identity` stands for everything except the audio that the features depend on."""
         self._folder = cache_path("features", _VERSION, identity)
         self._speeds = {1.0, *speeds}
+        self._has_room = has_room
 
     def slot(self, example: Example, augmentation: Augmentation | None) -> str | None:
-        """None for audio that will never sound the same again. Empty for audio that is gone."""
+        """None for audio that will never sound the same again. Empty for what is not to be kept."""
         speed = augmentation.speed if augmentation else 1.0
         has_surroundings = augmentation and (augmentation.noise or augmentation.room)
         if speed not in self._speeds or has_surroundings:
             return None
-        try:
-            source = stamp(file_of(example.audio)), example.audio, example.offset, example.duration
-        except OSError:
+        if not self._has_room:
             return ""
-        name = digest(source, speed)
+        try:
+            source = known_stamp(file_of(example.audio)), example.audio
+        except (OSError, DataUnavailable):
+            return ""
+        name = digest(source, example.offset, example.duration, example.channel, speed)
         return f"{self._folder}/{name[:2]}/{name[2:]}"
 
 
@@ -53,6 +58,7 @@ def read_features(slot: str) -> tuple[Tensor, int] | None:
             _, checksum, samples, frames, bins = _HEAD.unpack(file.read(_HEAD.size))
             features = np.empty((frames, bins), np.float32)
             is_whole = file.readinto(features.data) == features.nbytes
+            note_use(file.fileno())
         if is_whole and checksum == _checksum(features, samples):
             return torch.from_numpy(features), samples
     except OSError:

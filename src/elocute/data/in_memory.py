@@ -6,7 +6,6 @@ import itertools
 import json
 import os
 import shutil
-import struct
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sized
@@ -16,19 +15,15 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from elocute.data.audio import SUFFIXES
 from elocute.data.cache import cache_root, checksum_of, new_entry
+from elocute.data.listing import SUFFIXES
 from elocute.data.readers.entries import AUDIO_KEYS
-from elocute.data.samples import as_mono
+from elocute.data.samples import hertz_of, wav_bytes
 from elocute.errors import ElocuteError, gist
 from elocute.files import MAX_LINE_CHARACTERS, expand_home
 
 _RATE_KEYS = ("sample_rate", "sampling_rate")
-_MAX_RATE = 10**6
 _SAMPLE = '{"audio": "a.wav", "text": "hello"}'
-_WAV_HEADER = struct.Struct("<4sI4s4sIHHIIHH4sI")
-_WAV_FLOAT = 3
-_MAX_WAV_BYTES = 2**32 - _WAV_HEADER.size
 
 
 @dataclasses.dataclass(frozen=True)
@@ -266,15 +261,15 @@ def _audio_path(audio: Any, entry: Mapping[str, Any], folder: Path) -> str:
         return _stored(bytes(audio), "", folder)
     if isinstance(audio, Mapping):
         if audio.get("array") is not None:
-            return _stored(_wav(audio["array"], _rate_in(audio, entry)), ".wav", folder)
+            return _stored(wav_bytes(audio["array"], _rate_in(audio, entry)), ".wav", folder)
         if isinstance(audio.get("bytes"), bytes | bytearray | memoryview):
             suffix = Path(audio.get("path") or "").suffix.lower()
             return _stored(bytes(audio["bytes"]), suffix if suffix in SUFFIXES else "", folder)
         return _audio_path(audio.get("path"), entry, folder)
     if isinstance(audio, tuple | list) and len(audio) == 2 and _is_pair(*audio):
-        return _stored(_wav(*audio), ".wav", folder)
+        return _stored(wav_bytes(*audio), ".wav", folder)
     if isinstance(audio, np.ndarray | Tensor | list):
-        return _stored(_wav(audio, _rate_in(entry)), ".wav", folder)
+        return _stored(wav_bytes(audio, _rate_in(entry)), ".wav", folder)
     raise ValueError(
         f"there is {'no audio' if audio is None else f'a value of type {type(audio).__name__}'}; "
         "give a path, a file's bytes, or (samples, rate)"
@@ -290,32 +285,11 @@ def _is_pair(samples: object, rate: object) -> bool:
 def _rate_in(*places: Mapping[str, Any]) -> object:
     for place in places:
         rates = [x for key, x in place.items() if _plain(key) in _RATE_KEYS and x is not None]
-        if len(set(map(_hertz, rates))) > 1:
+        if len(set(map(hertz_of, rates))) > 1:
             raise ValueError('"sample_rate" and "sampling_rate" differ; keep the right one')
         if rates:
             return rates[0]
     raise ValueError('the samples have no rate; put it beside them, as "sample_rate": 16000')
-
-
-def _hertz(rate: Any) -> int:
-    rate = rate.tolist() if isinstance(rate, np.ndarray | np.generic | Tensor) else rate
-    if type(rate) not in (int, float) or not 1 <= rate <= _MAX_RATE or rate % 1:
-        raise ValueError(f"the sample rate should be whole hertz, as 16000, not {rate!r:.40}")
-    return int(rate)
-
-
-def _wav(samples: Any, rate: object) -> bytes:
-    """Not through libsndfile, which stamps a float WAV's PEAK chunk with the time."""
-    hertz = _hertz(rate)
-    data = as_mono(samples).astype("<f4", copy=False).tobytes()
-    if len(data) > _MAX_WAV_BYTES:
-        raise ValueError("the samples take over 4 GiB; cut the recording into parts")
-    header = _WAV_HEADER.pack(
-        *(b"RIFF", _WAV_HEADER.size - 8 + len(data), b"WAVE"),
-        *(b"fmt ", 16, _WAV_FLOAT, 1, hertz, 4 * hertz, 4, 32),
-        *(b"data", len(data)),
-    )
-    return header + data
 
 
 def _stored(data: bytes, suffix: str, folder: Path) -> str:

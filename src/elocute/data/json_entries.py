@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ def first_character(path: Path) -> str:
 def _entry(origin: str, value: Any, sample: str) -> Entry | Problem:
     if not isinstance(value, dict):
         return Problem(origin, f"not a JSON object; each entry should look like {sample}")
-    return origin, {key.strip().lower(): x for key, x in value.items() if x is not None}
+    return origin, {key.strip().lower(): x for key, x in value.items()}
 
 
 def _array_items(path: Path) -> Iterator[tuple[str, Any]]:
@@ -56,12 +56,10 @@ def _array_items(path: Path) -> Iterator[tuple[str, Any]]:
         closed = False
 
 
-def read_json_entries(path: Path, sample: str) -> Iterator[Entry | Problem]:
-    """Keys are lower-cased, and nulls dropped. `sample` shows users what an entry is like."""
-    if first_character(path) == "[":
-        yield from (_entry(origin, value, sample) for origin, value in _array_items(path))
-        return
-    for number, line in read_lines(path):
+def parse_lines(
+    path: Path, lines: Iterable[tuple[int, str]], sample: str
+) -> Iterator[Entry | Problem]:
+    for number, line in lines:
         if not line.strip():
             continue
         try:
@@ -71,3 +69,10 @@ def read_json_entries(path: Path, sample: str) -> Iterator[Entry | Problem]:
             yield Problem(
                 f"{path}:{number}", f"not JSON ({detail}); each line should look like {sample}"
             )
+
+
+def read_json_entries(path: Path, sample: str) -> Iterator[Entry | Problem]:
+    """Keys are lower-cased. `sample` shows users what an entry is like."""
+    if first_character(path) == "[":
+        return (_entry(origin, value, sample) for origin, value in _array_items(path))
+    return parse_lines(path, read_lines(path), sample)

@@ -38,19 +38,28 @@ class FileRecording:
     name: str
     offset: float = 0.0
     duration: float | None = None
+    channel: int | None = None
 
     @classmethod
     def of(cls, example: Example) -> "FileRecording":
-        return cls(example.audio, example.offset, example.duration)
+        return cls(example.audio, example.offset, example.duration, example.channel)
 
     def seconds(self) -> float:
-        return probe(self.name, self.offset, self.duration)[0]
+        return probe(self.name, self.offset, self.duration, self.channel, exact=False).seconds
 
     def read(self, rate: int) -> np.ndarray:
-        return read_audio(self.name, rate, self.offset, self.duration)
+        return read_audio(self.name, rate, self.offset, self.duration, channel=self.channel)
 
     def blocks(self, rate: int) -> Iterator[np.ndarray]:
-        return read_blocks(self.name, rate, self.offset, self.duration)
+        return read_blocks(self.name, rate, self.offset, self.duration, self.channel)
+
+
+def each_channel_of(path: str) -> list[FileRecording]:
+    try:
+        count = probe(path, exact=False).channels
+    except ElocuteError:  # reading it will say so, and cost no other file its turn
+        count = 1
+    return [FileRecording(path, channel=channel) for channel in range(count)]
 
 
 @dataclass(frozen=True)
@@ -77,9 +86,9 @@ def _is_rate(value: Any) -> bool:
     return isinstance(value, int | float) and value % 1 == 0 and int(value) in _RATES
 
 
-def _recording(audio: Any, name: str, rate: Any) -> Recording:
+def _recording(audio: Any, name: str, rate: Any, channel: int | None) -> Recording:
     if isinstance(audio, str | os.PathLike):
-        return FileRecording(os.fspath(audio))
+        return FileRecording(os.fspath(audio), channel=channel)
     if isinstance(audio, Mapping):
         if not {"array", "sampling_rate"} <= audio.keys():
             raise ElocuteError(f'{name}: a dict needs the keys "array" and "sampling_rate"')
@@ -94,14 +103,14 @@ def _recording(audio: Any, name: str, rate: Any) -> Recording:
     if not _is_rate(rate):
         raise ElocuteError(f"{name}: give (samples, sample_rate), with a rate such as 16000")
     try:
-        return ArrayRecording(name, as_mono(audio), int(rate))
+        return ArrayRecording(name, as_mono(audio, channel), int(rate))
     except ValueError as error:
         raise ElocuteError(f"{name}: {error}") from None
 
 
-def recordings_of(audio: Iterable[Audio], rate: int) -> list[Recording]:
+def recordings_of(audio: Iterable[Audio], rate: int, channel: int | None = None) -> list[Recording]:
     """`rate` is that of the arrays that do not state their own."""
     is_pair = isinstance(audio, tuple) and len(audio) == 2 and _is_rate(audio[1])
     if is_pair or isinstance(audio, str | os.PathLike | np.ndarray | Tensor | Mapping):
         raise TypeError("give a list of paths or arrays, as [path]")
-    return [_recording(x, f"the audio at index {index}", rate) for index, x in enumerate(audio)]
+    return [_recording(x, f"the audio at index {i}", rate, channel) for i, x in enumerate(audio)]

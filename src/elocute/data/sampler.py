@@ -61,13 +61,17 @@ class BucketSampler:
         """The epoch and the example indices of every batch from `first_step` (from 0) on."""
         first_epoch, skipped = divmod(first_step, self.steps_per_epoch)
         for epoch in itertools.count(first_epoch):
-            generator = _generator(self._seed, epoch)
-            order = self._longest_first.copy()
-            for start, stop in itertools.pairwise(self._pools):
-                generator.shuffle(order[start:stop])
-            for batch in generator.permutation(self.steps_per_epoch)[skipped:]:
+            order, turns = self._epoch(_generator(self._seed, epoch))
+            for batch in turns[skipped:]:
                 yield epoch, order[self._bounds[batch] : self._bounds[batch + 1]]
             skipped = 0
+
+    def _epoch(self, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The examples as they fill the batches, and the order of the batches."""
+        order = self._longest_first.copy()
+        for start, stop in itertools.pairwise(self._pools):
+            generator.shuffle(order[start:stop])
+        return order, generator.permutation(self.steps_per_epoch)
 
     def heaviest(self, costs: np.ndarray) -> np.ndarray:
         """The batch of the highest total cost that any epoch could draw."""

@@ -1,12 +1,21 @@
 """Audio that is held in an array -> mono float32 samples."""
 
+import struct
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from elocute.data.channels import mono
+
 # Mixing and resampling overshoot 1 a little; 30 dB over it is another scale.
 _MAX_PEAK = 32
+_MAX_RATE = 10**6
+_WAV_HEADER = struct.Struct("<4sI4s4sIHHIIHH4sI")
+_WAV_FLOAT = 3
+_MAX_WAV_BYTES = 2**32 - _WAV_HEADER.size
 
 
 def _as_array(samples: ArrayLike | Tensor) -> np.ndarray:
@@ -19,8 +28,8 @@ def _as_array(samples: ArrayLike | Tensor) -> np.ndarray:
         raise ValueError("the samples should be numbers, in rows of one length") from None
 
 
-def as_mono(samples: ArrayLike | Tensor) -> np.ndarray:
-    """Full scale is 1. Of two axes, the shorter holds the channels, which are averaged."""
+def as_mono(samples: ArrayLike | Tensor, channel: int | None = None) -> np.ndarray:
+    """Full scale is 1. Of two axes, the shorter holds the channels."""
     array = _as_array(samples)
     if array.dtype.kind == "i" and array.itemsize in (2, 4):
         array = array.astype(np.float32) / np.float32(2 ** (8 * array.itemsize - 1))
@@ -48,5 +57,26 @@ def as_mono(samples: ArrayLike | Tensor) -> np.ndarray:
         )
     array = array.astype(np.float32, copy=False)
     if array.ndim == 2:
-        array = array.mean(axis=0 if array.shape[0] < array.shape[1] else 1)
+        array = mono(array.T if array.shape[0] < array.shape[1] else array, channel, "an array")
     return np.ascontiguousarray(array)
+
+
+def hertz_of(rate: Any) -> int:
+    rate = rate.tolist() if isinstance(rate, np.ndarray | np.generic | Tensor) else rate
+    if type(rate) not in (int, float) or not 1 <= rate <= _MAX_RATE or rate % 1:
+        raise ValueError(f"the sample rate should be whole hertz, as 16000, not {rate!r:.40}")
+    return int(rate)
+
+
+def wav_bytes(samples: Any, rate: object) -> bytes:
+    """Not through libsndfile, which stamps a float WAV's PEAK chunk with the time."""
+    hertz = hertz_of(rate)
+    data = as_mono(samples).astype("<f4", copy=False).tobytes()
+    if len(data) > _MAX_WAV_BYTES:
+        raise ValueError("the samples take over 4 GiB; cut the recording into parts")
+    header = _WAV_HEADER.pack(
+        *(b"RIFF", _WAV_HEADER.size - 8 + len(data), b"WAVE"),
+        *(b"fmt ", 16, _WAV_FLOAT, 1, hertz, 4 * hertz, 4, 32),
+        *(b"data", len(data)),
+    )
+    return header + data

@@ -13,12 +13,13 @@ Item = TypeVar("Item")
 _MIN_GROUPS = 10
 
 
-def held_out(groups: np.ndarray, fraction: float) -> np.ndarray:
+def held_out(groups: np.ndarray, fraction: float, most: int | None = None) -> np.ndarray:
     """A mask of about `fraction` of the examples: whole speakers or documents, if there are enough.
 
     The seed plays no part, so that runs on one corpus are validated alike.
     """
     wanted = min(max(round(fraction * len(groups)), 1), len(groups) - 1) if fraction else 0
+    wanted = min(wanted, most or wanted)
     generator = np.random.default_rng(0)
     names, counts = np.unique(groups, return_counts=True)
     order = generator.permutation(np.flatnonzero(counts <= 2 * wanted))
@@ -29,9 +30,11 @@ def held_out(groups: np.ndarray, fraction: float) -> np.ndarray:
     return generator.permutation(len(groups)) < wanted
 
 
-def split_ungrouped(examples: list[Item], fraction: float) -> tuple[list[Item], list[Item]]:
+def split_ungrouped(
+    examples: list[Item], fraction: float, most: int | None = None
+) -> tuple[list[Item], list[Item]]:
     """The rest, and about `fraction` held out, of examples with no speakers or documents."""
-    is_valid = held_out(np.zeros(len(examples)), fraction)
+    is_valid = held_out(np.zeros(len(examples)), fraction, most)
     train = [examples[index] for index in np.flatnonzero(~is_valid)]
     return train, [examples[index] for index in np.flatnonzero(is_valid)]
 

@@ -1,19 +1,15 @@
-"""SRT and WebVTT: reading cues, and writing them."""
+"""Timed words -> SRT and WebVTT."""
 
 import html
 import re
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+import unicodedata
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from elocute.errors import ElocuteError
-from elocute.files import read_lines
+from elocute.data.words import space_between
 
-_TIME = r"(?:(\d{1,4}):)?(\d{1,2}):(\d{1,2}(?:[.,]\d+)?)"
-_SPAN = re.compile(rf"\s*{_TIME}\s*-->\s*{_TIME}(\s.*)?")
-_MARKUP = re.compile(r"</?(?:[biuvc]|font|ruby|rt|lang)\b[^>]*>|<[\d:.]+>|\{\\[^}]*\}", re.I)
 _CUE_SECONDS = 6
-_CUE_CHARACTERS = 42
+_CUE_COLUMNS = 42
 _PAUSE_SECONDS = 0.8
 
 
@@ -25,53 +21,37 @@ class Word(NamedTuple):
     end: float
 
 
-class _Cue(NamedTuple):
-    line_number: int
-    start: float
-    end: float
-    lines: list[str]
+def _columns(text: str) -> int:
+    """A Chinese character is as wide as two letters, and a combining mark takes no room."""
+    shown = (x for x in text if unicodedata.category(x) != "Mn")
+    return sum(1 + (unicodedata.east_asian_width(x) in "WF") for x in shown)
 
 
-def _seconds(hours: str | None, minutes: str, seconds: str) -> float:
-    return 3600 * int(hours or 0) + 60 * int(minutes) + float(seconds.replace(",", "."))
-
-
-def read_cues(path: Path) -> Iterator[tuple[int, Word]]:
-    """Each cue, with the line that times it."""
-    cues: list[_Cue] = []
-    text: list[str] = []
-    for number, line in read_lines(path):
-        if "-->" in line:
-            if not (span := _SPAN.fullmatch(line)):
-                raise ElocuteError(f"{path}:{number}: write times as 00:01:02,500 --> 00:01:04,000")
-            start = _seconds(*span.group(1, 2, 3))
-            end = _seconds(*span.group(4, 5, 6))
-            if end <= start:
-                raise ElocuteError(f"{path}:{number}: the cue ends before it starts; correct it")
-            if text and text[-1].isdigit():  # this cue's number, with no blank line before it
-                text.pop()
-            text = []
-            cues.append(_Cue(number, start, end, text))
-        elif line.strip():
-            text.append(line.strip())
-        elif text:
-            text = []  # what follows belongs to no cue
-    if not cues:
-        raise ElocuteError(f"{path}:1: there are no cues, timed as 00:01:02,500 --> 00:01:04,000")
-    for number, start, end, lines in cues:
-        yield number, Word(html.unescape(_MARKUP.sub("", " ".join(lines))), start, end)
-
-
-def _cues(words: Iterable[Word]) -> list[Word]:
-    cues: list[Word] = []
+def _spaces_before(words: Sequence[Word], text: str) -> Iterator[str]:
+    """As `text` has them, or else as the script would."""
+    end = 0
+    before = ""
     for word in words:
+        spaced = text.startswith(f" {word.text}", end)
+        if spaced or text.startswith(word.text, end):
+            end += spaced + len(word.text)
+            yield " " * spaced
+        else:
+            end = len(text)
+            yield space_between(before, word.text)
+        before = word.text
+
+
+def _cues(words: Sequence[Word], text: str) -> list[Word]:
+    cues: list[Word] = []
+    for word, space in zip(words, _spaces_before(words, text), strict=True):
         if (
             cues
             and word.start - cues[-1].end < _PAUSE_SECONDS
             and word.end - cues[-1].start <= _CUE_SECONDS
-            and len(cues[-1].text) + len(word.text) < _CUE_CHARACTERS
+            and _columns(cues[-1].text + word.text) < _CUE_COLUMNS
         ):
-            cues[-1] = Word(f"{cues[-1].text} {word.text}", cues[-1].start, word.end)
+            cues[-1] = Word(cues[-1].text + space + word.text, cues[-1].start, word.end)
         else:
             cues.append(word)
     return cues
@@ -82,11 +62,12 @@ def _clock(seconds: float, mark: str) -> str:
     return f"{minutes // 60:02d}:{minutes % 60:02d}:{milliseconds / 1000:06.3f}".replace(".", mark)
 
 
-def to_subtitles(words: Iterable[Word], vtt: bool) -> str:
+def to_subtitles(words: Sequence[Word], vtt: bool, text: str = "") -> str:
+    """`text` is all the words, and shows where there are spaces between them."""
     blocks = ["WEBVTT\n"] if vtt else []
     mark = "." if vtt else ","
-    for number, cue in enumerate(_cues(words), 1):
+    for number, cue in enumerate(_cues(words, text), 1):
         # SRT has no escapes: a zero-width space keeps a player from reading a tag or a time.
-        text = html.escape(cue.text, False) if vtt else re.sub("(<|{|--)", "\\1\u200b", cue.text)
-        blocks.append(f"{number}\n{_clock(cue.start, mark)} --> {_clock(cue.end, mark)}\n{text}\n")
+        safe = html.escape(cue.text, False) if vtt else re.sub("(<|{|--)", "\\1\u200b", cue.text)
+        blocks.append(f"{number}\n{_clock(cue.start, mark)} --> {_clock(cue.end, mark)}\n{safe}\n")
     return "\n".join(blocks)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from elocute.data.example import clean_text
+from elocute.data.normalizing import lower_case
 
 _RARE = 0.02  # of the transcripts
 _ENDS_CLAUSES = frozenset(".,?!\u3002\uff0c\u3001\uff1f\u0964\u060c\u061f")
@@ -36,4 +37,4 @@ class TextStyle(NamedTuple):
         kept = self.marks if self.is_punctuated else self.marks - _ENDS_CLAUSES
         text = text if "\u2019" in kept else text.replace("\u2019", "'")
         text = clean_text("".join(x if x in kept or not _is_mark(x) else " " for x in text))
-        return text if self.mixes_cases else text.lower()
+        return text if self.mixes_cases else lower_case(text)

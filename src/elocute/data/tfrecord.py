@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import google_crc32c
 
-from elocute.data.cache import inflated_copy
+from elocute.data.contents import DEFLATED, PLAIN
 from elocute.data.protobuf import delimited, fields, read_varint, repeated, single
 from elocute.errors import ElocuteError
 from elocute.files import appearing_whole
+from elocute.inflating import inflated
 
 MAX_RECORD_BYTES = 2**30
 _HEAD = struct.Struct("<QI")
@@ -22,8 +23,8 @@ _HEAD = struct.Struct("<QI")
 
 class Record(NamedTuple):
     origin: str
-    file: Path  # an uncompressed file that holds `data` from `start` on
-    start: int
+    packing: str
+    start: int  # of `data`, once the file is unpacked
     data: bytes
 
 
@@ -46,10 +47,11 @@ def is_tfrecord(path: Path) -> bool:
 
 def read_records(path: Path) -> Iterator[Record]:
     """The file may be compressed with zlib or gzip. Every checksum is checked."""
-    with path.open("rb") as file:
-        head = file.read(_HEAD.size)
-    plain = inflated_copy(path) if head[:1] in (b"\x78", b"\x1f") and not _is_head(head) else path
-    with plain.open("rb") as file:
+    with path.open("rb") as raw:
+        head = raw.peek(_HEAD.size)[: _HEAD.size]
+        packing = DEFLATED if head[:1] in (b"\x78", b"\x1f") and not _is_head(head) else PLAIN
+        file = inflated(raw, path) if packing else raw
+        end = 0
         for number in itertools.count(1):
             origin = f"{path}: record {number}"
             head = file.read(_HEAD.size)
@@ -59,13 +61,14 @@ def read_records(path: Path) -> Iterator[Record]:
             if not _is_head(head):
                 raise damaged
             size = _HEAD.unpack(head)[0]
-            start = file.tell()
+            start = end + _HEAD.size
+            end = start + size + 4
             if size > MAX_RECORD_BYTES:
                 raise ElocuteError(f"{origin} is over 1 GiB; write smaller records")
             data = file.read(size)
             if file.read(4) != struct.pack("<I", masked_crc(data)):
                 raise damaged
-            yield Record(origin, plain, start, data)
+            yield Record(origin, packing, start, data)
 
 
 def write_records(path: Path, records: Iterable[bytes]) -> None:

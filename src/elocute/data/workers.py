@@ -25,6 +25,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 _JOBS_AHEAD = 2  # for each worker
 _TRIES = 4
+_MOST_PREPARERS = 32
 _POLL_SECONDS = 0.2
 _TRAINERS_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1}
 
@@ -155,3 +156,15 @@ def map_in_workers(
                 yield turns.popleft().next_result()
         for worker in turns:
             yield worker.next_result()
+
+
+def map_on_all_cores(
+    work: Callable[[Job], Result], jobs: Iterable[Job], least_workers: int = 0
+) -> Generator[Result, None, None]:
+    """For work before training. A single job is done here."""
+    jobs = iter(jobs)
+    most = max(min(usable_cores(), _MOST_PREPARERS), least_workers)
+    first = list(itertools.islice(jobs, most))
+    # A daemon, as in a user's pool, may start no processes.
+    count = 0 if len(first) < 2 or multiprocessing.current_process().daemon else len(first)
+    yield from map_in_workers(work, itertools.chain(first, jobs), count, torch.device("cpu"))

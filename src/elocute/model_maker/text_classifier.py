@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from elocute.data.example import Problem, Problems, clean_text
+from elocute.data.example import Problem, clean_text
+from elocute.data.problems import settle
 from elocute.data.tables import column_name, named_rows, split_rows
 from elocute.data.text.words import SPECIALS
 from elocute.files import read_lines
@@ -45,10 +46,11 @@ class Dataset(LabelledData):
     @classmethod
     def from_csv(cls, filename: str | Path, csv_params: CSVParams, shuffle: bool = True) -> Self:
         path = Path(filename)
-        problems = Problems()
+        problems = []
         pairs = []
         rows = split_rows(path, read_lines(path), csv_params.delimiter, csv_params.quotechar)
-        header = csv_params.fieldnames or next((cells for _, cells in rows if any(cells)), [])
+        lines = (row[1] for row in rows if not isinstance(row, Problem))
+        header = csv_params.fieldnames or next(filter(any, lines), [])
         names = list(map(column_name, header))
         places = {}
         for key, wanted in (("text", csv_params.text_column), ("label", csv_params.label_column)):
@@ -57,14 +59,14 @@ class Dataset(LabelledData):
             places[key] = names.index(column_name(wanted))
         for row in named_rows(path, rows, len(names), places):
             if isinstance(row, Problem):
-                problems.add(row)
+                problems.append(row)
                 continue
             origin, values = row
             if values["label"]:
                 pairs.append((values["text"], clean_text(values["label"])))
             else:
-                problems.add(Problem(origin, "the label is empty"))
-        problems.raise_any()
+                problems.append(Problem(origin, "the label is empty", is_minor=True))
+        settle(problems, len(pairs))
         return cls._shuffled(pairs, shuffle)
 
 

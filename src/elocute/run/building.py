@@ -17,6 +17,7 @@ from elocute.run.config import Config
 from elocute.run.inheriting import Sources
 from elocute.run.loading import Origin, set_origin
 from elocute.run.summary import warm_start_summary
+from elocute.run.task_configs import prefix_of
 from elocute.run.warm_start import warm_start
 from elocute.shard import WHOLE, Shard
 from elocute.store.folder import RunFolder
@@ -42,7 +43,8 @@ def build_task(
     for name, task_config in config.tasks.items():
         if name:
             log.info("Task %s:", name)
-        context = Context(seed, folder.task_folder(name), device, shard, is_sharded)
+        chosen = frozenset(key.removeprefix(prefix_of(name)) for key in config.chosen_keys())
+        context = Context(seed, folder.task_folder(name), device, shard, is_sharded, chosen)
         task = tasks[name or ""] = task_config.build_task(context)
         if sources is not None:
             context.folder.mkdir(parents=True, exist_ok=True)

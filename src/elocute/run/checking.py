@@ -1,7 +1,8 @@
 """What is in a corpus, and all that is wrong with it."""
 
-import sys
+import functools
 from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -9,27 +10,31 @@ from typing import Any
 import numpy as np
 
 from elocute.config.section import LARGEST, revised
-from elocute.data.audio import read_blocks
+from elocute.data.channels import noticing_cancellation
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import Corpus
 from elocute.data.example import Example, Problem
+from elocute.data.problems import are_few, by_cause
+from elocute.data.recordings import FileRecording
 from elocute.errors import ElocuteError, listing
-from elocute.run.drafting import Data, paths_of
+from elocute.run.drafting import Data, paths_of, with_settings
 
 _RATE = 16_000
 _AT_A_TIME = 256
+_LISTED_SINGLY = 20  # of one cause; --json has them all
 _MOST_CHARACTERS_A_SECOND = 40
 _LISTING_SLACK_SECONDS = 0.25
 
 
-def _listen(example: Example) -> tuple[str | None, list[str]]:
+def _listen(example: Example, limits: AudioDataConfig) -> tuple[str | None, list[str]]:
     """What makes the example useless, if anything; and what only looks wrong."""
     count = 0
     peak = np.float32(0)
     try:
-        for block in read_blocks(example.audio, _RATE, example.offset, example.duration):
-            count = count + len(block)
-            peak = np.maximum(peak, np.abs(block).max(initial=0))
+        with noticing_cancellation() as cancelled:
+            for block in FileRecording.of(example).blocks(_RATE):
+                count = count + len(block)
+                peak = np.maximum(peak, np.abs(block).max(initial=0))
     except ElocuteError as error:
         return str(error), []
     if not count or not np.isfinite(peak):
@@ -37,10 +42,10 @@ def _listen(example: Example) -> tuple[str | None, list[str]]:
         return f"{example.audio} holds {fault}; export it again", []
     seconds = count / _RATE
     listed = example.listed_seconds
-    limits = AudioDataConfig()
     doubts = {
         "the transcript is empty": not example.text,
         "the audio is silent": not peak,
+        "its channels cancel each other, so the loudest is used": bool(cancelled),
         f"it lasts {seconds:.2f} s, not {listed} s as listed": (
             listed is not None and abs(listed - seconds) > _LISTING_SLACK_SECONDS
         ),
@@ -56,19 +61,27 @@ def _listen(example: Example) -> tuple[str | None, list[str]]:
 
 
 def check(
-    data: Data, *, root: str | Path | None = None, allow_commands: bool = False
+    data: Data,
+    *,
+    root: str | Path | None = None,
+    allow_commands: bool = False,
+    settings: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Decodes a whole speech corpus. Returns what `elocute check --json` prints.
 
     That has its `examples`, `hours` and the like, and lists of its `problems` and `warnings`.
+    `settings` say how to read it, as "data.columns.text=wrd" does.
     """
     paths = paths_of(data)
-    problems: list[Problem] = []
-    warnings: list[Problem] = []
-    config = revised(
-        AudioDataConfig(), root=root, allow_commands=allow_commands, open_first=LARGEST
-    )
-    corpus = Corpus(paths, config, on_problem=problems.append)
+    config = AudioDataConfig(open_first=LARGEST, drop_tags=False)
+    config = with_settings(revised(config, root=root, allow_commands=allow_commands), settings)
+    corpus = Corpus(paths, config, use="any", is_strict=False)
+    # Training would leave the minor ones out and go on, and so they do not fail the check.
+    are_tolerated = are_few(len(corpus.problems), len(corpus))
+    problems = [x for x in corpus.problems if not (x.is_minor and are_tolerated)]
+    warnings: list[object] = [*corpus.warnings]
+    warnings += [f"{x} (it is left out)" for x in corpus.problems if x.is_minor and are_tolerated]
+    listen = functools.partial(_listen, limits=config)
     characters: Counter[str] = Counter()
     speakers = set()
     sound = np.ones(len(corpus), bool)
@@ -76,13 +89,14 @@ def check(
     with ThreadPoolExecutor(4) as pool:
         for start in range(0, len(corpus), _AT_A_TIME):
             examples = list(corpus.select(np.arange(start, min(start + _AT_A_TIME, len(corpus)))))
-            for index, (fault, doubts) in enumerate(pool.map(_listen, examples), start):
+            for index, (fault, doubts) in enumerate(pool.map(listen, examples), start):
                 example = examples[index - start]
                 if fault:
                     problems.append(Problem(example.origin, fault))
                     sound[index] = False
                     continue
-                first = first_listed.setdefault(hash((example.audio, example.offset)), index)
+                place = hash((example.audio, example.offset, example.channel))
+                first = first_listed.setdefault(place, index)
                 doubts += [f"the audio is that of {corpus[first].origin}"] if first < index else []
                 warnings += [Problem(example.origin, doubt) for doubt in doubts]
                 characters.update(example.text)
@@ -115,5 +129,6 @@ def describe(findings: dict[str, Any]) -> str:
         f"Characters: {counted('characters', '{!r} {:,}')}",
     ]
     for key in ("warnings", "problems"):
-        lines.append(f"{len(findings[key]):,} {key}{listing(findings[key], most=sys.maxsize)}")
+        causes = by_cause(findings[key], _LISTED_SINGLY)
+        lines.append(f"{len(findings[key]):,} {key}{listing(causes, most=len(causes))}")
     return "\n".join(lines)

@@ -10,6 +10,7 @@ from elocute.config.building import Builder
 from elocute.config.draft import Author, Draft, Setting
 from elocute.config.idle import idle_keys, idle_settings
 from elocute.config.keys import Entry, PossibleKey, entries, possible_keys, task_prefix
+from elocute.config.released import BEFORE_THE_KEY
 from elocute.config.trees import unflatten
 from elocute.engine.config import EngineConfig
 from elocute.messages import log
@@ -55,7 +56,7 @@ class Config:
     def to_yaml(self) -> str:
         """Leaves out the keys that have no effect and are at their defaults."""
         every = self.entries()
-        idle = idle_keys(every)
+        idle = {key for key in idle_keys(every) if not key.endswith(tuple(BEFORE_THE_KEY))}
         kept = {x.key: x.value for x in every if not (x.key in idle and x.is_default)}
         return yaml.safe_dump(unflatten(kept), sort_keys=False, allow_unicode=True)
 
@@ -117,4 +118,4 @@ def stored_config(tree: dict[str, Any], origin: str) -> Config:
     """From what rank 0 has sent, or from a checkpoint of this release or an earlier one."""
     draft = Draft()
     draft.update(tree, origin, author=Author.SETTLED)
-    return build_config(draft)
+    return build_config(draft.as_stored())

@@ -9,7 +9,7 @@ from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import Corpus
 from elocute.data.recordings import Audio, recordings_of
 from elocute.errors import ElocuteError
-from elocute.run.drafting import Data, paths_of
+from elocute.run.drafting import Data, paths_of, with_settings
 from elocute.run.loading import ModelOrRun, expect_method, opened, origin_of
 from elocute.speech.asr.aligning import AlignedManifests, write_utterances
 from elocute.speech.asr.config import AsrConfig
@@ -50,6 +50,7 @@ def transcribe(
     audio: Iterable[Audio],
     *,
     sample_rate: int | None = None,
+    channel: int | None = None,
     beam: int | None = None,
     hot_words: Sequence[str] | None = None,
     head: str | None = None,
@@ -62,6 +63,7 @@ def transcribe(
     """As `Recognizer.recognize`, and with a language model if one is given.
 
     Args:
+        channel: which one to take, from 0. By default they are averaged.
         rescore: a pretrained model that re-ranks each beam.
         rescore_weight: its weight. If not given, it is tuned on the run's validation data.
     """
@@ -70,7 +72,8 @@ def transcribe(
         decode = revised(config.decode, beam=beam, hot_words=hot_words, head=head)
         decode = revised(decode, language=language, translate=translate, prompt=prompt)
         decoder = build_decoder(recognizer, revised(config, decode=decode), rescore, rescore_weight)
-        return decoder.from_recordings(recordings_of(audio, sample_rate or recognizer.sample_rate))
+        rate = sample_rate or recognizer.sample_rate
+        return decoder.from_recordings(recordings_of(audio, rate, channel))
 
 
 def align(
@@ -82,6 +85,7 @@ def align(
     max_wer: float = 0.5,
     root: str | Path | None = None,
     allow_commands: bool = False,
+    settings: Sequence[str] = (),
 ) -> AlignedManifests:
     """Cuts long transcribed recordings into utterances, and lists them in the manifest `out`.
 
@@ -90,7 +94,8 @@ def align(
         max_seconds: the longest utterance.
         max_wer: an utterance that the model hears with more errors goes to a second manifest.
         root: where relative audio paths start.
-        allow_commands: run the shell commands in a Kaldi `wav.scp`.
+        allow_commands: run the shell commands in the corpus.
+        settings: how to read it, such as "data.suffix=.lab".
 
     Returns:
         The manifests `kept` and `doubtful`, each with its `path`, `utterances` and `seconds`.
@@ -101,7 +106,10 @@ def align(
         raise ElocuteError(f"--out {out} is a folder or an input; name a new file, as cut.jsonl")
     with opened(model) as recognizer:
         config = recognizer_config(recognizer, "align")
-        corpus = Corpus(paths, revised(AudioDataConfig(), root=root, allow_commands=allow_commands))
+        reading = revised(
+            AudioDataConfig(drop_tags=False), root=root, allow_commands=allow_commands
+        )
+        corpus = Corpus(paths, with_settings(reading, settings), use="any")
         return write_utterances(
             recognizer.decoder(config.decode), corpus, out, max_seconds, max_wer
         )

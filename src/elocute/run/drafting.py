@@ -5,9 +5,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from elocute.config.draft import Draft
+from elocute.config.building import Builder
+from elocute.config.draft import Author, Draft
+from elocute.config.keys import possible_keys, settings_of
 from elocute.config.loading import ConfigSource, Loader
+from elocute.config.section import AnySection
+from elocute.errors import ElocuteError
 from elocute.run.recipes import RECIPES
+from elocute.urls import is_url
 
 Data = str | os.PathLike[str] | Iterable[Any]
 """A corpus's path, a list of such paths, or the examples themselves."""
@@ -19,9 +24,26 @@ def draft_of(source: ConfigSource, overrides: Iterable[str] = ()) -> Draft:
     return draft
 
 
+def with_settings(data: AnySection, settings: Iterable[str]) -> AnySection:
+    """A task's `data` section, after some settings such as "data.columns.text=wrd"."""
+    draft = Draft()
+    draft.override(settings)
+    if not draft.settings:
+        return data
+    if others := [x.spelling for x in draft.settings if not x.key.startswith("data.")]:
+        raise ElocuteError(f"{others[0]} cannot be set here; only keys under `data` can")
+    given = draft.settings
+    draft = Draft()
+    draft.update(settings_of(data, "data."), "the run", author=Author.SETTLED)
+    builder = Builder(lambda: (x.key for x in possible_keys(type(data), "data.")))
+    return builder.build(type(data), draft.settings + given, "data.")
+
+
 def _is_path(item: object) -> bool:
     """A string may be an example too: a text to pretrain on."""
-    return isinstance(item, os.PathLike) or (isinstance(item, str) and os.path.exists(item))  # noqa: PTH110
+    return isinstance(item, os.PathLike) or (
+        isinstance(item, str) and (os.path.exists(item) or (is_url(item) and " " not in item))  # noqa: PTH110
+    )
 
 
 def paths_of(data: Data) -> list[Path]:

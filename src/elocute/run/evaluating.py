@@ -4,17 +4,18 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from torch import Tensor
 
 from elocute.config.section import revised
+from elocute.data.config import AudioDataConfig
 from elocute.devices import choose_device
 from elocute.errors import ElocuteError
 from elocute.messages import log
 from elocute.registry import NAME_PATTERN
 from elocute.run.decoding import build_decoder, recognizer_config
-from elocute.run.drafting import Data, paths_of
+from elocute.run.drafting import Data, paths_of, with_settings
 from elocute.run.loading import ModelOrRun, blank_model, fill, opened, origin_of
 from elocute.run.task_configs import task_names
 from elocute.speech.asr.evaluation import corpus_scorer
@@ -38,6 +39,7 @@ class _Scoring(NamedTuple):
     allow_commands: bool
     batch_size: int | None
     normalize: bool | str
+    settings: Sequence[str]
     decode: dict[str, Any]  # None stands for the run's own value
     rescore: ModelOrRun | None = None
     rescore_weight: float | None = None
@@ -48,14 +50,22 @@ class _Scoring(NamedTuple):
         reading = {"root": self.root, "allow_commands": self.allow_commands}
         reading = {key: x for key, x in reading.items() if key in type(config.data).model_fields}
         data = revised(config.data, valid_batch_size=self.batch_size, **reading)
+        data = with_settings(data, self.settings)
         is_rescored = self.rescore is not None or self.rescore_weight is not None
         if not (self.normalize or is_rescored or any(self.decode.values())):
             return revised(config, data=data).scorer(model, self.paths)
         asr = recognizer_config(model, "an option such as --beam or --normalize")
+        data = cast(AudioDataConfig, data)
         name = "basic" if self.normalize is True else self.normalize
         if name:  # the English normaliser needs the text as written, with its decimal points
             data = revised(data, lowercase=name == "basic", strip_punctuation=name == "basic")
-        asr = revised(asr, data=data, decode=revised(asr.decode, **self.decode))
+            data = revised(data, drop_tags=True, text_rules=AudioDataConfig().text_rules)
+        decode = dict(self.decode)
+        if data.lowercase and decode.get("language"):
+            data = revised(data, language=decode["language"])
+            if not model.head(decode.get("head") or asr.decode.head).languages:
+                del decode["language"]  # it is for the scoring alone
+        asr = revised(asr, data=data, decode=revised(asr.decode, **decode))
         decoder = build_decoder(model, asr, self.rescore, self.rescore_weight)
         return corpus_scorer(decoder, asr.data, self.paths, normalizer_named(name) if name else str)
 
@@ -66,6 +76,7 @@ def evaluate(
     *,
     root: str | Path | None = None,
     allow_commands: bool = False,
+    settings: Sequence[str] = (),
     batch_size: int | None = None,
     normalize: bool | str = False,
     beam: int | None = None,
@@ -83,21 +94,23 @@ def evaluate(
         model: what `load` takes, or what it returned.
         data: as for `train`. If not given, the run's validation data.
         root: where relative audio paths start.
-        allow_commands: run the shell commands in a Kaldi `wav.scp`.
+        allow_commands: run the shell commands in the corpus.
+        settings: how to read it, such as "data.columns.text=wrd".
         batch_size: examples scored at a time.
-        normalize: ignore case and punctuation in error rates. "english" uses Whisper's English
-            normaliser, as papers do.
+        normalize: ignore case, punctuation and tags in error rates. "english" uses Whisper's
+            English normaliser, as papers do.
         beam: hypotheses to keep.
         hot_words: words and phrases to favour.
         head: which head decodes, such as "ctc".
-        language: as for `transcribe`, and so are `translate` and `prompt`.
+        language: as for `transcribe`, and so are `translate` and `prompt`. It also tells how to
+            lower-case.
         rescore: a pretrained model that re-ranks each beam.
         rescore_weight: its weight. If not given, it is tuned on the run's validation data.
     """
     paths = [] if data is None else paths_of(data)
     decode = {"beam": beam, "hot_words": hot_words, "head": head}
     decode |= {"language": language, "translate": translate, "prompt": prompt}
-    scoring = _Scoring(paths, root, allow_commands, batch_size, normalize, decode)
+    scoring = _Scoring(paths, root, allow_commands, batch_size, normalize, settings, decode)
     with opened(model, language=language) as module:
         return scoring._replace(rescore=rescore, rescore_weight=rescore_weight).scorer(module)()
 
@@ -129,6 +142,7 @@ def follow(
     task: str | None = None,
     root: str | Path | None = None,
     allow_commands: bool = False,
+    settings: Sequence[str] = (),
     normalize: bool | str = False,
     beam: int | None = None,
     hot_words: Sequence[str] | None = None,
@@ -145,7 +159,7 @@ def follow(
     paths = [] if data is None else paths_of(data)
     decode = {"beam": beam, "hot_words": hot_words, "head": head}
     decode |= {"language": language, "translate": translate, "prompt": prompt}
-    scoring = _Scoring(paths, root, allow_commands, None, normalize, decode)
+    scoring = _Scoring(paths, root, allow_commands, None, normalize, settings, decode)
     return _follow(RunFolder(run), scoring, job, device, task)
 
 

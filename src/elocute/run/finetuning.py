@@ -59,7 +59,7 @@ class FineTuning:
             task,
             self._source,
             self._untouched,
-            Corpus(task.data.training_paths(), task.data, keys),
+            Corpus(task.data.training_paths(), task.data, keys, "train"),
             self._device,
             rate=config.engine.optim.lr if "optim.lr" in users else None,
             is_timed=bool(config.engine.train.minutes or config.engine.train.max_steps),
@@ -109,6 +109,6 @@ class FineTuning:
             )
         style = TextStyle.of(example.text for example in valid)
         metrics = evaluate(model.decoder(decode), valid, normalize=style.comparable).metrics
-        record = {f"valid_{name}": metrics[name] for name in ("wer", "cer")}
+        record = {f"valid_{name}": x for name, x in metrics.items() if name in ("wer", "cer")}
         log.info("Before training: %s", format_scores(record))
         return record

@@ -2,6 +2,7 @@
 
 import contextlib
 import shlex
+import socket
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,8 @@ from elocute.config.changes import changes
 from elocute.config.draft import Draft
 from elocute.config.marks import HABIT, SHAPE
 from elocute.config.section import LARGEST
-from elocute.data.cache import digest
+from elocute.data.cache import cache_root, digest
+from elocute.data.index.keeping import shared_through
 from elocute.engine.callbacks import Callback
 from elocute.engine.config import EngineConfig
 from elocute.engine.parallel.agreement import expect_agreement
@@ -117,8 +119,10 @@ def _start_on_every_rank(
 
     def build(config: Config, sources: Sources | None) -> Task[Any]:
         shard = mesh.across("dp", "fsdp")
-        return build_task(config, folder, device, sources, shard, is_sharded=mesh.is_sharded)
+        with shared_through(folder.index) if spans_machines else contextlib.nullcontext():
+            return build_task(config, folder, device, sources, shard, is_sharded=mesh.is_sharded)
 
+    spans_machines = len(set(mesh.world.gather((socket.gethostname(), str(cache_root()))))) > 1
     checkpoint = newest_whole_checkpoint(folder, mesh.world)
     if mesh.is_rank_zero:
         start = (

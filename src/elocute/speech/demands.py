@@ -11,6 +11,7 @@ from elocute.speech.encoding import FramesNeeded, Targets
 class Demands(NamedTuple):
     targets: Targets
     frames_needed: FramesNeeded
+    identity: object  # stands for all that those two depend on
     longest_seconds: float = math.inf
     most_tokens: int = sys.maxsize
     windows: WindowsConfig | None = None

@@ -1,6 +1,8 @@
 """A loaded batch -> encoder frames, by way of the feature cache and SpecAugment."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -13,6 +15,7 @@ from elocute.data.batching import Request, SpeechBatch, load_batch
 from elocute.data.config import AugmentConfig
 from elocute.data.corpus import Corpus
 from elocute.data.feature_cache import write_features
+from elocute.data.workers import map_in_workers
 from elocute.messages import log
 from elocute.speech.model import SpeechModel
 from elocute.static_shapes import by_rows, needs_static_shapes, static_size
@@ -57,19 +60,29 @@ def encode(
 
 
 def load_for_scoring(
-    model: SpeechModel, corpus: Corpus, indices: np.ndarray, targets: Targets
-) -> tuple[SpeechBatch, np.ndarray]:
-    """A batch of the examples whose audio is readable and finite, and their indices."""
-    examples = [corpus[index] for index in indices]
-    requests = [Request(example, targets(example.text)) for example in examples]
-    batch = load_batch(requests, model.sample_rate, model.frontend.trims_silence)
-    for problem in batch.unreadable:
-        log.warning("%s. It is scored as if nothing was heard.", problem)
-    is_finite = batch.audio.isfinite().all(1)
-    for row in (~is_finite).nonzero()[:, 0].tolist():
-        log.warning("%s holds NaN. It is scored as if nothing was heard.", batch.examples[row])
-    batch = batch.select(is_finite.nonzero()[:, 0])
-    return batch, indices[[example in batch.examples for example in examples]]
+    model: SpeechModel, corpus: Corpus, batches: list[np.ndarray], targets: Targets
+) -> Iterator[tuple[SpeechBatch, np.ndarray]]:
+    """For each batch of indices: the examples whose audio is readable and finite, and theirs."""
+
+    def requests(indices: np.ndarray) -> list[Request]:
+        return [Request(example, targets(example.text)) for example in corpus.select(indices)]
+
+    load = functools.partial(
+        load_batch, sample_rate=model.sample_rate, trim_silence=model.frontend.trims_silence
+    )
+    workers = corpus.config.workers if len(batches) > 1 else 0
+    loaded = map_in_workers(load, map(requests, batches), workers, model.device)
+    with contextlib.closing(loaded):
+        for indices, batch in zip(batches, loaded, strict=True):
+            for problem in batch.unreadable:
+                log.warning("%s. It is scored as if nothing was heard.", problem)
+            is_finite = batch.audio.isfinite().all(1)
+            for row in (~is_finite).nonzero()[:, 0].tolist():
+                example = batch.examples[row]
+                log.warning("%s holds NaN. It is scored as if nothing was heard.", example)
+            batch = batch.select(is_finite.nonzero()[:, 0])
+            if batch.examples:
+                yield batch, indices[[x in batch.examples for x in corpus.select(indices)]]
 
 
 def fitting_rows(model: SpeechModel, frames_needed: FramesNeeded, batch: SpeechBatch) -> Tensor:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Generator
 
@@ -9,13 +10,15 @@ import numpy as np
 import torch
 
 from elocute.config.keys import settings_of
+from elocute.data import in_order
 from elocute.data.augment import Augmentation, Augmenter
 from elocute.data.batching import Request, SpeechBatch, load_batch
 from elocute.data.cache import cache_root
 from elocute.data.corpus import Corpus
+from elocute.data.eviction import size_limit
 from elocute.data.example import Example
 from elocute.data.feature_cache import FeatureCache
-from elocute.data.sampler import build_sampler, hardest_shares
+from elocute.data.sampler import Sampler, build_sampler, hardest_shares
 from elocute.data.windows import Window, draw_window
 from elocute.data.workers import map_in_workers
 from elocute.errors import ElocuteError, listing
@@ -28,6 +31,8 @@ from elocute.speech.model import SpeechModel
 from elocute.task.training import Context
 
 _FEATURE_UTTERANCES = 300
+_MEASURED_SECONDS = 10
+_NEARBY = 10  # examples
 _LEAST_JOINED_SECONDS = 0.5  # bounds how many utterances a window can ask for
 
 
@@ -36,6 +41,18 @@ def warn_of(corpus: Corpus, indices: np.ndarray, message: str) -> None:
     if len(indices):
         names = listing([str(corpus[index]) for index in indices[:3]], len(indices))
         log.warning(f"{message}:%s", f"{len(indices):,}", names)
+
+
+def target_sizes(corpus: Corpus, demands: Demands) -> np.ndarray:
+    """[2, examples]: each one's number of targets, and the fewest frames that can give them."""
+
+    def measure(texts: list[str]) -> bytes:
+        sizes = [(len(x), demands.frames_needed(x)) for x in map(demands.targets, texts)]
+        return np.array(sizes, np.int32).tobytes()
+
+    key = "target sizes", demands.identity
+    stored = corpus.remembered(key, lambda: b"".join(corpus.map_texts(measure)))
+    return np.frombuffer(stored, np.int32).reshape(-1, 2).T
 
 
 class SpeechFeed:
@@ -60,9 +77,7 @@ class SpeechFeed:
             log.warning("data.cache has no effect: the front end's weights are sharded")
             self._wants_cache = False
         data = config.data
-        every = (demands.targets(example.text) for example in corpus)
-        sizes = np.fromiter(((len(x), demands.frames_needed(x)) for x in every), "2i4", len(corpus))
-        target_counts, needed = sizes.T
+        target_counts, needed = target_sizes(corpus, demands)
         chosen = np.flatnonzero(self._usable(corpus, target_counts, needed))
         if data.weights:
             chosen = chosen[corpus.select(chosen).weighted(data.weights)]
@@ -70,14 +85,21 @@ class SpeechFeed:
         self.target_counts = target_counts[chosen]
         if data.weights:
             log.info("With data.weights, an epoch is %s.", self.corpus)
-        self._sampler = build_sampler(
-            data, self.corpus.seconds, context.seed, data.buckets, data.batch_seconds
-        )
+        self._is_in_order = in_order.is_read_in_order(self.corpus)
+        self._sampler = self._build_sampler()
         self.steps_per_epoch = self._sampler.steps_per_epoch
         self._augmenter = Augmenter(config.augment, context.seed)
         self._load = functools.partial(
             load_batch, sample_rate=model.sample_rate, trim_silence=config.features.trim_silence
         )
+
+    def _build_sampler(self) -> Sampler:
+        data = self._config.data
+        if not self._is_in_order:
+            lengths = self.corpus.seconds
+            return build_sampler(data, lengths, self._seed, data.buckets, data.batch_seconds)
+        log.info("Shards are read in order, and shuffled within %g GB.", data.window_gb)
+        return in_order.InOrderSampler(self.corpus, self._seed)
 
     def fewest_frames(self, corpus: Corpus) -> np.ndarray:
         """The encoder frames of each utterance when it is played at the highest speed."""
@@ -125,10 +147,19 @@ class SpeechFeed:
             log.warning(
                 "data.cache has no effect: with augment.stretch no utterance sounds the same twice"
             )
-        log.info("Features are kept under %s, which may be deleted at any time.", cache_root())
+        rate = self._model.sample_rate
+        frames = int(frontend.frame_counts(torch.tensor(rate * _MEASURED_SECONDS)))
+        copies = float(self.corpus.seconds.sum()) / _MEASURED_SECONDS * len(config.augment.speeds)
+        size = 4 * frontend.bins * frames * copies
+        # An epoch would evict each utterance's features before they were needed again.
+        if has_room := size <= size_limit(cache_root()):
+            log.info("Features are kept under %s, which may be deleted at any time.", cache_root())
+        else:
+            message = "data.cache has no effect: %.0f GB of features are over ELOCUTE_CACHE_LIMIT"
+            log.warning(message, size / 1e9)
         computed_by = self._model.device.type, torch.get_num_threads(), str(torch.__version__)
         identity = settings_of(config.features), weights_digest(frontend), computed_by
-        return FeatureCache(identity, config.augment.speeds)
+        return FeatureCache(identity, config.augment.speeds, has_room)
 
     @torch.no_grad()
     def fit_normalizer(self) -> None:
@@ -167,10 +198,16 @@ class SpeechFeed:
         following = []
         seconds = self.corpus.seconds[index]
         while is_joined and seconds < longest:
-            other = int(random.integers(len(self.corpus)))
+            other = self._companion(index, random)
             following.append(self._utterance(epoch, other))
             seconds += max(self.corpus.seconds[other], _LEAST_JOINED_SECONDS)
         return request._replace(slot=None, window=window, following=tuple(following))
+
+    def _companion(self, index: int, random: np.random.Generator) -> int:
+        """Where shards are read in order, one from nearby, whose block is at hand."""
+        if not self._is_in_order:
+            return int(random.integers(len(self.corpus)))
+        return (index + int(random.integers(-_NEARBY, _NEARBY + 1))) % len(self.corpus)
 
     def _requests(self, epoch: int, indices: np.ndarray) -> list[Request]:
         return [self._request(epoch, index) for index in indices.tolist()]
@@ -186,10 +223,13 @@ class SpeechFeed:
         return [x._replace(window=window) for x in requests[:count]] + requests[count:]
 
     def batches(self, first_step: int) -> Generator[SpeechBatch, None, None]:
-        drawn = self._sampler.batches(first_step)
-        jobs = (self._requests(epoch, self._shard.of(indices)) for epoch, indices in drawn)
+        part_of = in_order.part_of if self._is_in_order else lambda x, shard: shard.of(x)
+        drawn = ((epoch, part_of(x, self._shard)) for epoch, x in self._sampler.batches(first_step))
+        if self._is_in_order or in_order.goes_through_cache(self.corpus):
+            drawn = in_order.read_ahead(self.corpus, drawn)
+        jobs = itertools.starmap(self._requests, drawn)
         loaded = map_in_workers(self._load, jobs, self._config.data.workers, self._model.device)
-        with contextlib.closing(loaded):
+        with contextlib.closing(drawn), contextlib.closing(loaded):
             yield from map(self._checked, loaded)
 
     def _checked(self, batch: SpeechBatch) -> SpeechBatch:

@@ -10,6 +10,7 @@ import torch
 from elocute.config.section import revised
 from elocute.data.corpus import Corpus
 from elocute.data.error_rates import ErrorCounts
+from elocute.data.normalizing import has_dotless_i
 from elocute.data.text_style import TextStyle
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.devices import multiplies_bfloat16
@@ -160,6 +161,8 @@ def _advise_on_text(advice: Advice, job: Job, tokenizer: Tokenizer) -> None:
         advice.add("data.lowercase", True, "the transcripts have one case only")
     elif not writes_cases and (style.mixes_cases or (style.has_capitals and writes_lower)):
         advice.add("data.lowercase", True, "the model writes one case only")
+    if isinstance(job.config, AsrConfig) and has_dotless_i(language := job.config.decode.language):
+        advice.add("data.language", language, "as decode.language")
     if writes_marks and not style.is_punctuated:
         lacking.append("punctuation")
     elif not writes_marks and style.is_punctuated:

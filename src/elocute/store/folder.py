@@ -24,7 +24,7 @@ from elocute.task.evaluation import MOST_CLASSES_SHOWN, Mistake, Sample, commone
 FORMAT_VERSION = 2
 TRAINER_JOB = "trainer"
 _OUR_NAMES = ("config.yaml", "metrics.jsonl", "checkpoints", "tokenizer.*", "tasks", "evaluations")
-_TASK_FILES = ("vocab.txt", "labels.json", "token_counts.json", "wav2vec2.json")
+_TASK_FILES = ("vocab.txt", "labels.json", "vocab_rules.json", "token_counts.json", "wav2vec2.json")
 _RANK_MARK = ".rank-"
 _RUN_FILES = ("config.yaml", "run.json", "metrics.jsonl", "samples.json", "rescoring.json")
 
@@ -79,6 +79,7 @@ class RunFolder:
         self.checkpoints = CheckpointStore(self.path / "checkpoints")
         self.evaluations = self.path / "evaluations"
         self.tensorboard = self.path / "tensorboard"
+        self.index = self.path / ".index"  # of the data, where machines have to share it
         self.metrics = self.path / "metrics.jsonl"
         self.config_file = self.path / "config.yaml"
         self._record = self.path / "run.json"
@@ -141,7 +142,7 @@ class RunFolder:
     def _remove_stub(self, spared: set[Path], new_folders: list[Path]) -> None:
         """Takes back what a start that failed has made. The user's own files stay."""
         with contextlib.suppress(OSError):
-            for name in (*_OUR_NAMES, *_TASK_FILES, "run.json", ".lock"):
+            for name in (*_OUR_NAMES, *_TASK_FILES, "run.json", ".lock", self.index.name):
                 for path in set(self.path.glob(name)) - spared:
                     shutil.rmtree(path) if path.is_dir() else path.unlink()
             for folder in new_folders:
@@ -189,7 +190,7 @@ class RunFolder:
         """The stored config, not yet checked: that would need the run's plugins."""
         if not self.jobs():
             raise ElocuteError(f"{self} has not begun to train")
-        return Loader().read(self.config_file)
+        return Loader().read(self.config_file).as_stored()
 
     def reporting_job(self) -> str:
         return str(self.draft().values().get("reporting_job", TRAINER_JOB))

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from elocute.files import naming
-from elocute.messages import log
+from elocute.messages import json_text, log
 
 Record = dict[str, Any]
 
 
-def _finite(record: Record) -> Record:
+def finite(record: Record) -> Record:
     """NaN and infinity become null: JSON has neither."""
     return {
         k: None if isinstance(x, float) and not math.isfinite(x) else x for k, x in record.items()
@@ -22,7 +22,7 @@ def _finite(record: Record) -> Record:
 
 
 def to_json(record: Record) -> str:
-    return json.dumps(_finite(record))
+    return json_text(finite(record))
 
 
 def _record(line: bytes) -> Record | None:
@@ -33,7 +33,7 @@ def _record(line: bytes) -> Record | None:
         return None
     if not isinstance(stored, dict) or not isinstance(stored.get("step"), int):
         return None
-    return _finite({key: x for key, x in stored.items() if isinstance(x, int | float | None)})
+    return finite({key: x for key, x in stored.items() if isinstance(x, int | float | None)})
 
 
 def read_records(path: Path) -> list[Record]:

@@ -86,7 +86,7 @@ def _train_and_valid(config: SimpleTaskConfig) -> tuple[list[_Named], list[_Name
     examples = _read(config, config.data.training_paths())
     if config.data.valid:
         return examples, _read(config, config.data.valid)
-    return split_ungrouped(examples, config.data.valid_fraction)
+    return split_ungrouped(examples, config.data.valid_fraction, config.data.valid_max)
 
 
 def _content(value: Any) -> Any:

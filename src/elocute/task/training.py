@@ -29,6 +29,7 @@ class Context:
     shard: Shard = WHOLE
     """This process's part of each global batch."""
     is_sharded: bool = False  # the model's weights will be divided between processes
+    chosen: frozenset[str] = frozenset()  # the task's keys that the user has set
 
 
 class Term(NamedTuple):

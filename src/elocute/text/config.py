@@ -19,11 +19,13 @@ class TextDataConfig(DataConfig):
 
 class VocabularyConfig(Section):
     vocab_size: Annotated[Size, Field(ge=4, le=2**22), FIXED, COMMON, unset("path")] = 512
-    """An upper limit on the tokens of a new vocabulary."""
+    """An upper limit on the tokens of a new vocabulary. Unless you set it, a BERT's grows to hold
+    the alphabet."""
     path: Annotated[Location | None, START] = None
     """A `vocab.txt`, to use as it is."""
     lowercase: Annotated[bool, SHAPE] = True
-    """Lower-case the text first, and for WordPiece strip its accents."""
+    """Lower-case the text first. With another program's vocabulary this strips accents too, as
+    BERT does."""
 
 
 class TextTaskConfig(ExtensibleTaskConfig):

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from elocute.data.text.wordpiece import VOCABULARY_FILE, Vocabulary
-from elocute.data.text.words import WORD_PATTERN
 from elocute.layers import length_mask
 from elocute.task.graph import Axes, sample_lengths
 
@@ -38,6 +37,6 @@ def write_vocabulary_files(model: Any, folder: Path) -> dict[str, Any]:
     facts = {"lowercase": vocabulary.lowercase, "max_length": model.max_length}
     (folder / VOCABULARY_FILE).write_bytes(vocabulary.to_bytes())
     if not isinstance(vocabulary, Vocabulary):
-        return facts | {"word_pattern": WORD_PATTERN}
+        return facts | {"word_pattern": vocabulary.pattern.pattern}
     _write_wordpiece(vocabulary, folder / "tokenizer.json")
-    return facts
+    return facts | {"strip_accents": vocabulary.lowercase and not vocabulary.keeps_marks}

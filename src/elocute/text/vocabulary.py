@@ -3,32 +3,42 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from elocute.data.text import rules
 from elocute.data.text.wordpiece import VOCABULARY_FILE, read_vocabulary, train_vocabulary
 from elocute.errors import ElocuteError
 from elocute.files import write_atomically
 from elocute.importers.source import Source
 from elocute.messages import log
+from elocute.task.training import Context
 from elocute.text.config import VocabularyConfig
 
 _MOST_UNKNOWN = 0.1
 
 
+def save_vocabulary(folder: Path, tokens: bytes, keeps_marks: bool) -> None:
+    (folder / rules.RULES_FILE).unlink(missing_ok=True)
+    if keeps_marks:
+        write_atomically(folder / rules.RULES_FILE, rules.KEEPS_MARKS)
+    write_atomically(folder / VOCABULARY_FILE, tokens)
+
+
 def write_vocabulary(
-    config: VocabularyConfig, folder: Path, source: Source | None, texts: Iterable[str]
+    config: VocabularyConfig, context: Context, source: Source | None, texts: Iterable[str]
 ) -> None:
     """That of `model.init`, the one given, or one trained on the texts."""
-    stored = source.files.get(VOCABULARY_FILE) if source else None
-    if config.path:
-        given = read_vocabulary(config.path, config.lowercase).to_bytes()
-        if source and stored not in (None, given):
+    given = read_vocabulary(config.path, config.lowercase) if config.path else None
+    if source and (stored := source.files.get(VOCABULARY_FILE)):
+        if given and given.to_bytes() != stored:
             raise ElocuteError(f"{config.path} is not the vocabulary of {source.name}; use its own")
-        stored = given
-    elif source and stored is None:
+        save_vocabulary(context.folder, stored, rules.RULES_FILE in source.files)
+        return
+    if source and not given:
         raise ElocuteError(
             f"{source.name} has no {VOCABULARY_FILE}; give its own as tokenizer.path"
         )
-    data = stored or train_vocabulary(texts, config.vocab_size, config.lowercase).to_bytes()
-    write_atomically(folder / VOCABULARY_FILE, data)
+    may_grow = "tokenizer.vocab_size" not in context.chosen
+    vocabulary = given or train_vocabulary(texts, config.vocab_size, config.lowercase, may_grow)
+    save_vocabulary(context.folder, vocabulary.to_bytes(), vocabulary.keeps_marks)
 
 
 def warn_of_unknown_words(unknown: int, tokens: int) -> None:

@@ -1,16 +1,35 @@
 """What a corpus reader is, and finding the one for a path."""
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
 from elocute.components import READERS
-from elocute.data.audio import files_under, recordings_among
-from elocute.data.readers.entries import Entries, ReadOptions
+from elocute.data.listing import files_under, is_recording, recordings_among
+from elocute.data.readers.entries import Parts, ReadOptions
+from elocute.data.watching import UNKNOWN, watch
 from elocute.errors import ElocuteError
-from elocute.files import expand_pattern
 from elocute.registry import Registry
+from elocute.urls import Url
+
+_NOTES = ("", ".md", ".txt", ".pdf")
+
+
+class Listing:
+    """What is in one folder."""
+
+    def __init__(self, folder: Path) -> None:
+        watch(UNKNOWN if isinstance(folder, Url) else folder)
+        self.paths = sorted(x for x in folder.iterdir() if not x.name.startswith("."))
+
+    @functools.cached_property
+    def by_first_name(self) -> dict[str, list[Path]]:
+        paths: dict[str, list[Path]] = {}
+        for path in self.paths:
+            paths.setdefault(path.name.partition(".")[0], []).append(path)
+        return paths
 
 
 @dataclass
@@ -20,11 +39,38 @@ class CorpusPath:
     path: Path
     """The file or folder."""
     options: ReadOptions
+    is_one_of_many: bool = False  # that a pattern matches
+    listing_of: Callable[[Path], Listing] = field(
+        default_factory=lambda: functools.lru_cache(maxsize=8)(Listing)
+    )
+
+    @functools.cached_property
+    def is_folder(self) -> bool:
+        return self.path.is_dir()
 
     @functools.cached_property
     def files(self) -> list[Path]:
         """All that are under a folder; none for a file. The readers share one listing."""
-        return files_under(self.path) if self.path.is_dir() else []
+        if self.is_folder and isinstance(self.path, Url):
+            watch(UNKNOWN)  # a folder in an object store has no time of its own
+        return files_under(self.path, on_folder=watch) if self.is_folder else []
+
+    @property
+    def top_level(self) -> list[Path]:
+        return self.listing_of(self.path).paths if self.is_folder else []
+
+    @functools.cached_property
+    def recordings(self) -> list[Path]:
+        return recordings_among(self.files)
+
+    @property
+    def namesakes(self) -> list[Path]:
+        """A file, and those beside it whose names are the same up to the first dot."""
+        path = self.path.absolute()
+        return self.listing_of(path.parent).by_first_name.get(path.name.partition(".")[0], [path])
+
+    def at(self, path: Path) -> "CorpusPath":
+        return replace(self, path=path.absolute() if path.is_dir() else path)
 
 
 class Reader:
@@ -36,26 +82,37 @@ class Reader:
         """Whether `corpus.path` is in this layout."""
         raise NotImplementedError
 
-    def read(self, corpus: CorpusPath) -> Entries:
+    def read(self, corpus: CorpusPath) -> Parts:
         """Yields an `Example` for each utterance, and a `Problem` for each entry that is broken."""
         raise NotImplementedError
 
 
-def read_path(path: Path, options: ReadOptions) -> Entries:
-    corpus = CorpusPath(path.absolute() if path.is_dir() else path, options)
+def has_own_readers() -> bool:
+    return READERS.names() != READERS.built_in_names()
+
+
+def read_path(corpus: CorpusPath) -> Parts:
+    watch(corpus.path)
     for kind in READERS.in_order_of_trial():
         reader = kind()
         if reader.recognizes(corpus):
             return reader.read(corpus)
-    if not recordings_among(corpus.files):
+    if not corpus.recordings:
         missing = "recordings and no manifest"
-    elif options.wants_labels:
+    elif corpus.options.wants_labels:
         missing = "subfolder for each class"
     else:
-        missing = ".txt or .srt beside its recordings"
+        missing = ".txt or .srt beside its recordings, nor any other transcripts"
     raise ElocuteError(f"{corpus.path} has no {missing}")
 
 
-def read_corpus(pattern: Path, options: ReadOptions) -> Entries:
-    for path in expand_pattern(pattern):
-        yield from read_path(path, options)
+def read_corpus(paths: list[Path], options: ReadOptions) -> Parts:
+    """`paths` are those that one pattern matches."""
+    matches = CorpusPath(paths[0], options, is_one_of_many=len(paths) > 1)
+    corpora = [matches.at(path) for path in paths]
+    has_recordings = any(is_recording(x.path) or x.is_folder for x in corpora)
+    for corpus in corpora:
+        # A `*` over folders or recordings also matches a README, and the transcripts.
+        is_note = corpus.path.suffix.lower() in _NOTES and not corpus.is_folder
+        if not (has_recordings and is_note):
+            yield from read_path(corpus)

@@ -1,22 +1,23 @@
-"""Folders of recordings: with transcripts beside them, as in LibriSpeech, or one for each class."""
+"""Folders: LibriSpeech's, one for each class, and those that hold shards or a manifest."""
 
 import re
 from pathlib import Path
 
-from elocute.data.audio import SUFFIXES, recordings_among
+from elocute.data.arrow import SUFFIXES as TABLES
 from elocute.data.example import Example, Problem, clean_text
+from elocute.data.listing import is_recording
 from elocute.data.readers.base import CorpusPath, Reader, read_path
-from elocute.data.readers.entries import Entries
+from elocute.data.readers.entries import Entries, Parts
 from elocute.data.readers.kaldi import read_keyed
+from elocute.data.readers.splits import use_of, warn_of_splits
 from elocute.data.readers.tar import TAR_NAME
-from elocute.data.subtitles import read_cues
 from elocute.errors import ElocuteError
-from elocute.files import is_text, read_text
+from elocute.files import is_text
 from elocute.messages import log
 
-_TRANSCRIPTS = (".srt", ".vtt", ".txt")
 _TFRECORD_NAME = re.compile(r"\.tfrecords?\b", re.I)
-_MANIFEST_NAME = re.compile(r"\.(jsonl?|csv|tsv)(\.gz)?$", re.I)
+_MANIFEST_NAME = re.compile(r"\.((jsonl?|csv|tsv)(\.gz)?|xlsx?|ods|parquet)$", re.I)
+_NOT_MANIFESTS = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
 
 
 class LibriSpeechReader(Reader):
@@ -26,9 +27,9 @@ class LibriSpeechReader(Reader):
         return any(file.name.endswith(".trans.txt") for file in corpus.files)
 
     def read(self, corpus: CorpusPath) -> Entries:
-        files = corpus.files
-        unlisted = {file.with_suffix(""): file for file in recordings_among(files)}
-        for listing in (file for file in files if file.name.endswith(".trans.txt")):
+        warn_of_splits(corpus)
+        unlisted = {file.with_suffix(""): file for file in corpus.recordings}
+        for listing in (file for file in corpus.files if file.name.endswith(".trans.txt")):
             for name, (text, origin) in read_keyed(listing).items():
                 if recording := unlisted.pop(listing.parent / name, None):
                     speaker = name.partition("-")[0]
@@ -39,86 +40,94 @@ class LibriSpeechReader(Reader):
             yield Problem(str(recording), "no .trans.txt beside it lists it; add it there")
 
 
-def _transcripts_beside(files: list[Path]) -> dict[Path, Path | None]:
-    """For each recording `a.wav`: `a.srt`, `a.vtt`, `a.txt` or `a.wav.txt`."""
-    known = {(file.with_suffix(""), file.suffix.lower()): file for file in files}
-    transcripts: dict[Path, Path | None] = {}
-    for recording in recordings_among(files):
-        keys = ((stem, x) for x in _TRANSCRIPTS for stem in (recording.with_suffix(""), recording))
-        transcripts[recording] = next((known[key] for key in keys if key in known), None)
-    return transcripts
+def _in_class(recording: Path, name: str) -> Example | Problem:
+    if not is_text(name):
+        return Problem(str(recording), "its folder's name is not UTF-8; rename the folder")
+    return Example(str(recording), clean_text(name), str(recording))
 
 
-def _read_pairs(pairs: dict[Path, Path | None]) -> Entries:
-    for recording, transcript in pairs.items():
-        try:
-            if transcript is None:
-                yield Problem(str(recording), f"there is no {recording.stem}.txt or .srt beside it")
-            elif transcript.suffix.lower() == ".txt":
-                yield Example(str(recording), clean_text(read_text(transcript)), f"{transcript}:1")
-            else:
-                for line, (text, start, end) in read_cues(transcript):
-                    origin = f"{transcript}:{line}"
-                    yield Example(str(recording), clean_text(text), origin, start, end - start)
-        except ElocuteError as error:
-            origin, _, reason = str(error).partition(": ")
-            yield Problem(origin, reason)
+def _warn_of_names_as_text(corpus: CorpusPath, place: Path) -> None:
+    if not corpus.options.wants_labels:
+        log.warning("%s has no transcripts; its subfolders' names are taken as such", place)
 
 
 class ClassFoldersReader(Reader):
     """A recording's text is the name of the subfolder that it is in."""
 
     def recognizes(self, corpus: CorpusPath) -> bool:
-        places = (file.relative_to(corpus.path).parts for file in recordings_among(corpus.files))
+        places = (file.relative_to(corpus.path).parts for file in corpus.recordings)
         return len({parts[0] for parts in places if len(parts) > 1}) > 1
 
     def read(self, corpus: CorpusPath) -> Entries:
-        folder = corpus.path
-        if not corpus.options.wants_labels:
-            log.warning("%s has no transcripts; its subfolders' names are taken as such", folder)
-        for recording in recordings_among(corpus.files):
-            name, *below = recording.relative_to(folder).parts
-            if not below:
-                yield Problem(str(recording), "it is in no class's folder; move it into one")
-            elif not is_text(name):
-                yield Problem(str(recording), "its folder's name is not UTF-8; rename the folder")
+        _warn_of_names_as_text(corpus, corpus.path)
+        for recording in corpus.recordings:
+            name, *below = recording.relative_to(corpus.path).parts
+            if below:
+                yield _in_class(recording, name)
             else:
-                yield Example(str(recording), clean_text(name), str(recording))
+                yield Problem(str(recording), "it is in no class's folder; move it into one")
 
 
-class TranscriptsReader(Reader):
-    """One recording, or a folder of them, each with a transcript or subtitles beside it."""
+def _class_folder(corpus: CorpusPath) -> Path:
+    return corpus.path if corpus.is_folder else corpus.path.absolute().parent
+
+
+class OneClassReader(Reader):
+    """One class's folder, or a recording in it, as a pattern such as `sounds/*` gives them."""
 
     def recognizes(self, corpus: CorpusPath) -> bool:
-        if not corpus.path.is_dir():
-            return corpus.path.suffix.lower() in SUFFIXES
-        return not corpus.options.wants_labels and any(_transcripts_beside(corpus.files).values())
+        folder = _class_folder(corpus)
+        if not (corpus.recordings if corpus.is_folder else is_recording(corpus.path)):
+            return False
+        if not (corpus.options.wants_labels or corpus.is_one_of_many):
+            return False
+        # A class has others beside it, and `train` is one only if some of those are no splits.
+        beside = [x.name for x in corpus.listing_of(folder.parent).paths if not x.suffix]
+        has_classes = len(beside) > 1 and not all(map(use_of, beside))
+        return has_classes and not (use_of(folder.name) and sum(map(bool, map(use_of, beside))) > 1)
 
     def read(self, corpus: CorpusPath) -> Entries:
-        if corpus.path.is_dir():
-            return _read_pairs(_transcripts_beside(corpus.files))
-        recording = corpus.path.absolute()
-        neighbours = [file for file in recording.parent.iterdir() if file.is_file()]
-        return _read_pairs({recording: _transcripts_beside(neighbours)[recording]})
+        folder = _class_folder(corpus)
+        _warn_of_names_as_text(corpus, folder.parent)
+        for recording in corpus.recordings or [corpus.path.absolute()]:
+            yield _in_class(recording, folder.name)
 
 
-def _shards(corpus: CorpusPath) -> list[Path]:
-    return [x for x in corpus.files if TAR_NAME.search(x.name) or _TFRECORD_NAME.search(x.name)]
+def _is_shard(name: str) -> bool:
+    is_table = name.endswith(TABLES) and not name.startswith(("metadata.", "cache-"))
+    return is_table or bool(TAR_NAME.search(name) or _TFRECORD_NAME.search(name))
 
 
 class ShardFolderReader(Reader):
     """A folder of tar or TFRecord shards."""
 
-    def recognizes(self, corpus: CorpusPath) -> bool:
-        return bool(_shards(corpus)) and not recordings_among(corpus.files)
+    def _shards(self, corpus: CorpusPath) -> list[Path]:
+        return [x for x in corpus.files if _is_shard(x.name) and x.suffix not in TABLES]
 
-    def read(self, corpus: CorpusPath) -> Entries:
-        for shard in _shards(corpus):
-            yield from read_path(shard, corpus.options)
+    def recognizes(self, corpus: CorpusPath) -> bool:
+        return bool(self._shards(corpus)) and not corpus.recordings
+
+    def read(self, corpus: CorpusPath) -> Parts:
+        warn_of_splits(corpus)
+        for shard in self._shards(corpus):
+            yield from read_path(corpus.at(shard))
+
+
+class TableFolderReader(ShardFolderReader):
+    """A folder of Parquet or Arrow shards."""
+
+    def _shards(self, corpus: CorpusPath) -> list[Path]:
+        return [x for x in corpus.files if _is_shard(x.name) and x.suffix in TABLES]
 
 
 def _manifests(corpus: CorpusPath) -> list[Path]:
-    return [x for x in corpus.files if x.parent == corpus.path and _MANIFEST_NAME.search(x.name)]
+    at_top = (x for x in corpus.files if x.parent == corpus.path and x.name not in _NOT_MANIFESTS)
+    # Excel keeps a `~$` file beside a workbook that is open.
+    manifests = [x for x in at_top if _MANIFEST_NAME.search(x.name) and x.name[:2] != "~$"]
+    in_text = [x for x in manifests if not x.name.lower().endswith(("xls", "xlsx", "ods"))]
+    if not corpus.recordings:
+        in_text = manifests = [x for x in manifests if x.suffix != ".parquet"]
+    return in_text or manifests
 
 
 class ManifestFolderReader(Reader):
@@ -127,11 +136,26 @@ class ManifestFolderReader(Reader):
     def recognizes(self, corpus: CorpusPath) -> bool:
         return bool(_manifests(corpus))
 
-    def read(self, corpus: CorpusPath) -> Entries:
+    def read(self, corpus: CorpusPath) -> Parts:
         manifests = _manifests(corpus)
         if len(manifests) > 1:
             names = ", ".join(file.name for file in manifests[:10])
             raise ElocuteError(
                 f"{corpus.path} holds several manifests ({names}); name the one to read"
             )
-        return read_path(manifests[0], corpus.options)
+        return read_path(corpus.at(manifests[0]))
+
+
+def _metadata_below(corpus: CorpusPath) -> list[Path]:
+    return [x for x in corpus.files if x.stem == "metadata" and _MANIFEST_NAME.search(x.name)]
+
+
+class MetadataFoldersReader(Reader):
+    """Hugging Face's audiofolder, with a `metadata` file in each subfolder."""
+
+    def recognizes(self, corpus: CorpusPath) -> bool:
+        return bool(_metadata_below(corpus))
+
+    def read(self, corpus: CorpusPath) -> Parts:
+        for manifest in _metadata_below(corpus):
+            yield from read_path(corpus.at(manifest))

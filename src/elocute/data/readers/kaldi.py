@@ -2,17 +2,22 @@
 
 import functools
 import re
-import subprocess
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
-from elocute.data.audio import member
-from elocute.data.cache import cache_path, kept_file, stamp
+from elocute.data.cache import stamp
 from elocute.data.example import Example, Problem, clean_text
+from elocute.data.members import Member
+from elocute.data.problems import problem_of
 from elocute.data.readers.base import CorpusPath, Reader
-from elocute.data.readers.entries import Entries, Locator, ReadOptions, seconds_of
+from elocute.data.readers.columns import channel_of, length_between, time_of
+from elocute.data.readers.commands import output_of
+from elocute.data.readers.entries import Entries, Locator, ReadOptions
+from elocute.data.watching import watch
 from elocute.errors import ElocuteError
 from elocute.files import read_lines
+
+_PARENTS = 4
 
 
 class KeyedLine(NamedTuple):
@@ -22,6 +27,7 @@ class KeyedLine(NamedTuple):
 
 def read_keyed(path: Path) -> dict[str, KeyedLine]:
     """Reads a file in which each line is a key and a value."""
+    watch(path)
     lines: dict[str, KeyedLine] = {}
     for number, line in read_lines(path):
         if line.strip():
@@ -34,40 +40,28 @@ def read_keyed(path: Path) -> dict[str, KeyedLine]:
     return lines
 
 
-def _output_of(command: str, listing: Path) -> str:
-    """Runs once; the audio is kept until the listing changes."""
-
-    def run(file: BinaryIO) -> None:
-        done = subprocess.run(
-            command, shell=True, stdin=subprocess.DEVNULL, stdout=file, stderr=subprocess.PIPE
-        )
-        if done.returncode:
-            said = done.stderr.decode(errors="replace").strip()[-200:]
-            raise ValueError(f"the command failed with status {done.returncode}: {said}")
-
-    key = stamp(listing.resolve()), str(Path.cwd()), command
-    return str(kept_file(cache_path("commands", *key), run))
-
-
 def _in_archive(path: str, start: int) -> str:
+    watch(path)
     with Path(path).open("rb") as file:
         file.seek(start)
         head = file.read(8)
     if head[:4] != b"RIFF":
         raise ValueError(f"{path} has no WAV file at byte {start}")
-    return member(path, start, 8 + int.from_bytes(head[4:], "little"), "audio.wav")
+    return Member(path, start, 8 + int.from_bytes(head[4:], "little"), "audio.wav").path
 
 
-def _segment(line: str) -> tuple[str, float, float | None]:
+def _segment(line: str) -> tuple[str, float, float | None, int | None]:
     parts = line.split()
-    if len(parts) != 3:
-        raise ValueError("a line of `segments` reads: utterance recording start end")
-    recording, start_text, end_text = parts
-    start = seconds_of({"start": start_text}, "start") or 0.0
-    end = None if re.fullmatch(r"-1(\.0*)?", end_text) else seconds_of({"end": end_text}, "end")
-    if end is not None and end <= start:
-        raise ValueError(f"it ends ({end:g} s) before it starts ({start:g} s)")
-    return recording, start, None if end is None else end - start
+    try:
+        recording, start_text, end_text = parts[:3]
+        (channel,) = map(channel_of, parts[3:] or [""])
+    except (KeyError, ValueError):
+        raise ValueError(
+            "a line of `segments` reads: utterance recording start end, and perhaps a channel"
+        ) from None
+    start = time_of({"start": start_text}, "start") or 0.0
+    end = None if re.fullmatch(r"-1(\.0*)?", end_text) else time_of({"end": end_text}, "end")
+    return recording, start, None if end is None else length_between(start, end), channel
 
 
 def _read_folder(folder: Path, options: ReadOptions) -> Entries:
@@ -78,20 +72,17 @@ def _read_folder(folder: Path, options: ReadOptions) -> Entries:
         read_keyed(path) if path.exists() else {}
         for path in (folder / "segments", folder / "utt2spk")
     )
-    locate = Locator(listing, options)
+    watch(folder)
+    # Recipes run in a folder above `data/train`, and their paths start there.
+    locate = Locator(listing, options, folder.absolute().parents[:_PARENTS])
 
     @functools.lru_cache(maxsize=16)
     def audio_of(recording: str) -> str:
         if recording not in recordings:
             raise ValueError(f"{recording} is not in {listing}; add it there")
         source, origin = recordings[recording]
-        if source.endswith("|") and not options.allow_commands:
-            raise ElocuteError(
-                f"{origin} is a shell command. If you trust the file, set "
-                "data.allow_commands=true, or give --allow-commands"
-            )
         if source.endswith("|"):
-            return _output_of(source[:-1], listing)
+            return output_of(source[:-1], origin, stamp(listing.resolve()), options)
         archived = re.fullmatch(r"(.+):(\d{1,18})", source)
         return _in_archive(locate(archived[1]), int(archived[2])) if archived else locate(source)
 
@@ -100,12 +91,14 @@ def _read_folder(folder: Path, options: ReadOptions) -> Entries:
         try:
             if name not in texts:
                 raise ValueError(f"{name} is not in {folder / 'text'}; add it there")
-            recording, start, duration = _segment(line) if segments else (name, 0.0, None)
+            whole = name, 0.0, None, None
+            recording, start, duration, channel = _segment(line) if segments else whole
             text = clean_text(texts[name].value)
             speaker = speakers[name].value if name in speakers else None
-            yield Example(audio_of(recording), text, origin, start, duration, speaker, duration)
+            audio = audio_of(recording)
+            yield Example(audio, text, origin, start, duration, speaker, duration, channel)
         except ValueError as error:
-            yield Problem(origin, str(error))
+            yield problem_of(origin, error)
     for name, (_, origin) in texts.items():
         if name not in utterances:
             where = "segments" if segments else "wav.scp"
@@ -116,8 +109,8 @@ class KaldiReader(Reader):
     """Takes the folder, or its `wav.scp`."""
 
     def recognizes(self, corpus: CorpusPath) -> bool:
-        return corpus.path.name == "wav.scp" or (corpus.path / "wav.scp").exists()
+        return corpus.path.name == "wav.scp" or corpus.path / "wav.scp" in corpus.top_level
 
     def read(self, corpus: CorpusPath) -> Entries:
-        folder = corpus.path if corpus.path.is_dir() else corpus.path.parent
+        folder = corpus.path if corpus.is_folder else corpus.path.parent
         return _read_folder(folder, corpus.options)

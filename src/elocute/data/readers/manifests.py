@@ -1,27 +1,35 @@
 """Files that list utterances: NeMo's, MLPerf's and Lhotse's JSON, and tables."""
 
+import contextlib
+import functools
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
-from elocute.data.example import Example, Problem
-from elocute.data.json_entries import first_character, read_json_entries
+from elocute.data.example import Example, Problem, clean_text
+from elocute.data.json_entries import Entry, first_character, parse_lines, read_json_entries
+from elocute.data.listing import is_recording
+from elocute.data.problems import problem_of
+from elocute.data.readers import lhotse
 from elocute.data.readers.base import CorpusPath, Reader
+from elocute.data.readers.columns import Columns, names_by_role
 from elocute.data.readers.entries import (
-    AUDIO_KEYS,
-    SPEAKER_KEYS,
+    PART_ENTRIES,
     TEXT_KEYS,
     Entries,
     Locator,
+    Part,
+    Parts,
     ReadOptions,
-    example_of,
-    seconds_of,
 )
-from elocute.data.tables import read_table
+from elocute.data.tables import column_name, is_workbook, read_table
+from elocute.files import read_lines
 
-_SAMPLE = '{"audio_filepath": "a.wav", "text": "hello"}'
-_SUPERVISION_KEYS = ("text", "speaker", "duration")
-_TIMES = ("duration", "offset", "start", "end")
+SAMPLE = '{"audio_filepath": "a.wav", "text": "hello"}'
+_PART_CHARACTERS = 2**24
+_DECIMAL_COMMA = re.compile(r"^([\d:]+),(\d+)$")
 
 
 def _mlperf_entry(item: dict[str, Any]) -> dict[str, Any]:
@@ -31,76 +39,128 @@ def _mlperf_entry(item: dict[str, Any]) -> dict[str, Any]:
     return {**item, "audio": item["files"][-1]["fname"], "duration": item.get("original_duration")}
 
 
-def _lhotse_entries(cut: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """One for each supervision."""
-    recording = cut.get("recording", {})
-    sources = recording.get("sources", [])
-    if len(sources) != 1 or sources[0]["type"] != "file" or recording.get("transforms"):
-        raise ValueError("only cuts of one plain audio file are read; use Lhotse's save_audios()")
-    if not cut.get("supervisions"):
-        raise ValueError("the cut has no supervision, and so no text; remove it")
-    for supervision in cut["supervisions"]:
-        start = (seconds_of(cut, "start") or 0.0) + supervision["start"]
-        is_whole = not start and supervision["duration"] == recording.get("duration")
-        entry = {key: supervision[key] for key in _SUPERVISION_KEYS if key in supervision}
-        yield {**entry, "audio": sources[0]["source"], "offset": None if is_whole else start}
+def examples_of(items: Iterable[Entry | Problem], path: Path, options: ReadOptions) -> Entries:
+    columns = Columns(path, options)
+    locate = Locator(path, options)
+    for item in items:
+        if isinstance(item, Problem):
+            yield item
+            continue
+        origin, entry = item
+        try:
+            if "supervisions" in entry or "tracks" in entry:
+                yield from lhotse.examples_of(entry, origin, locate, columns)
+            elif not entry.get("_skipme"):  # NeMo's mark
+                entry = _mlperf_entry(entry) if isinstance(entry.get("files"), list) else entry
+                yield columns.example(entry, origin, locate(columns.string(entry, "audio")))
+        except ValueError as error:
+            yield problem_of(origin, error)
+        except (KeyError, IndexError, TypeError, AttributeError):
+            yield Problem(origin, "this is not a whole MLPerf item or Lhotse cut; write it again")
 
 
-def _examples(
-    entry: dict[str, Any], origin: str, locate: Locator, options: ReadOptions
-) -> list[Example] | list[Problem]:
-    try:
-        if "supervisions" in entry or "tracks" in entry:
-            entries = list(_lhotse_entries(entry))
-        else:
-            entries = [_mlperf_entry(entry) if "files" in entry else entry]
-        return [example_of(utterance, origin, locate, options) for utterance in entries]
-    except ValueError as error:
-        return [Problem(origin, str(error))]
-    except (KeyError, IndexError, TypeError, AttributeError):
-        return [Problem(origin, "this is not a whole MLPerf item or Lhotse cut; write it again")]
+def _read_lines(path: Path, lines: list[tuple[int, str]], options: ReadOptions) -> Entries:
+    return examples_of(parse_lines(path, lines, SAMPLE), path, options)
+
+
+def _runs(lines: Iterator[tuple[int, str]]) -> Iterator[list[tuple[int, str]]]:
+    run = []
+    characters = 0
+    for line in lines:
+        if line[1].strip():
+            run.append(line)
+            characters += len(line[1])
+        if len(run) == PART_ENTRIES or characters > _PART_CHARACTERS:
+            yield run
+            run, characters = [], 0
+    if run:
+        yield run
 
 
 class JsonReader(Reader):
     """JSON lines, or one JSON array."""
 
     def recognizes(self, corpus: CorpusPath) -> bool:
-        if corpus.path.is_dir():
+        if corpus.is_folder or is_workbook(corpus.path):
             return False
         has_suffix = re.search(r"\.jsonl?(\.gz)?$", corpus.path.name, re.I)
         return bool(has_suffix) or first_character(corpus.path) in "{["
 
-    def read(self, corpus: CorpusPath) -> Entries:
+    def read(self, corpus: CorpusPath) -> Parts:
         path = corpus.path
-        locate = Locator(path, corpus.options)
-        for item in read_json_entries(path, _SAMPLE):
-            if isinstance(item, Problem):
-                yield item
-            else:
-                origin, entry = item
-                yield from _examples(entry, origin, locate, corpus.options)
+        if first_character(path) == "[":
+            yield from examples_of(read_json_entries(path, SAMPLE), path, corpus.options)
+            return
+        for lines in _runs(read_lines(path)):
+            yield Part(functools.partial(_read_lines, path, lines, corpus.options), len(lines))
+
+
+def _ljspeech_audio(name: str, locate: Locator) -> str:
+    if is_recording(name):
+        return locate(name)
+    with contextlib.suppress(ValueError):
+        return locate(f"{name}.wav")
+    with contextlib.suppress(ValueError):
+        return locate(f"{name}.flac")
+    return locate(f"{name}.wav")  # for its message
+
+
+class LjSpeechReader(Reader):
+    """`id|text|normalised text`, with no header and no quoting."""
+
+    def recognizes(self, corpus: CorpusPath) -> bool:
+        if corpus.is_folder or corpus.path.suffix.lower() not in (".csv", ".txt"):
+            return False
+        lines = (line for _, line in read_lines(corpus.path) if line.strip())
+        first = [line.split("|") for line in itertools.islice(lines, 3)]
+        if not first or not all(2 <= len(cells) <= 3 for cells in first):
+            return False
+        audio_names = names_by_role(corpus.options)["audio"]
+        has_header = any(column_name(cell) in audio_names for cells in first for cell in cells)
+        return not has_header and "," not in first[0][0] and "\t" not in first[0][0]
+
+    def read(self, corpus: CorpusPath) -> Entries:
+        folder = corpus.path.absolute().parent
+        locate = Locator(corpus.path, corpus.options, [folder / "wavs", folder / "wav"])
+        for number, line in read_lines(corpus.path):
+            origin = f"{corpus.path}:{number}"
+            name, *texts = (cell.strip() for cell in line.split("|"))
+            if not (name or any(texts)):
+                continue
+            if not 1 <= len(texts) <= 2:
+                reason = "it has too many bars, or none; write id|text|normalised text"
+                yield Problem(origin, reason, is_minor=True)
+                continue
+            try:
+                audio = _ljspeech_audio(name, locate)
+            except ValueError as error:
+                yield problem_of(origin, error)
+                continue
+            # Other programs put the speaker's number after the text.
+            has_speaker = len(texts) == 2 and texts[1].isdecimal() and not texts[0].isdecimal()
+            speaker = texts.pop() if has_speaker else None
+            yield Example(audio, clean_text(texts[-1] or texts[0]), origin, speaker=speaker)
 
 
 class TableReader(Reader):
-    """CSV or TSV. It takes any file that no other reader does."""
+    """A workbook, CSV or TSV. It takes any file that no other reader does."""
 
     def recognizes(self, corpus: CorpusPath) -> bool:
-        return not corpus.path.is_dir()
+        return not corpus.is_folder
 
     def read(self, corpus: CorpusPath) -> Entries:
-        path = corpus.path
-        locate = Locator(path, corpus.options)
-        text = corpus.options.text_keys[0]
-        columns = {"audio": AUDIO_KEYS, text: corpus.options.text_keys, "speaker": SPEAKER_KEYS}
-        for item in read_table(path, columns | {key: (key,) for key in _TIMES}, ("audio", text)):
-            if isinstance(item, Problem):
-                yield item
-                continue
-            origin, row = item
-            times = {
-                key: re.sub(r"^(\d+),(\d+)$", r"\1.\2", row[key]) for key in _TIMES if key in row
-            }
-            starts = [key for key in ("offset", "start") if key in times]
-            if starts and not any(times[key] for key in starts):
-                times[starts[0]] = "0"  # so that its duration counts, as in the other rows
-            yield from _examples(row | times, origin, locate, corpus.options)
+        names = names_by_role(corpus.options)
+        times = [*names["start"], *names["end"], *names["duration"]]
+        cure = "name the columns with data.columns.audio=NAME and data.columns.text=NAME"
+        optional = [*times, *names["speaker"], *names["channel"]]
+
+        def rows() -> Iterator[Entry | Problem]:
+            for row in read_table(corpus.path, [names["audio"], names["text"]], optional, cure):
+                if not isinstance(row, Problem):
+                    cells = row[1]
+                    cells |= {
+                        x: _DECIMAL_COMMA.sub(r"\1.\2", cells[x]) for x in times if x in cells
+                    }
+                yield row
+
+        return examples_of(rows(), corpus.path, corpus.options)

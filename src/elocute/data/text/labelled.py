@@ -6,10 +6,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from elocute.data.example import Problem, Problems, clean_text
-from elocute.data.json_entries import first_character, read_json_entries
-from elocute.data.readers.entries import LABEL_KEYS, TEXT_KEYS, string_of
-from elocute.data.tables import column_name, read_table
+from elocute.data import arrow
+from elocute.data.example import Problem, clean_text
+from elocute.data.json_entries import Entry, first_character, read_json_entries
+from elocute.data.problems import OddEntry, problem_of, settle
+from elocute.data.readers.columns import string_of
+from elocute.data.readers.entries import LABEL_KEYS, TEXT_KEYS
+from elocute.data.tables import column_name, is_workbook, read_table
 from elocute.errors import ElocuteError, listing
 from elocute.files import expand_pattern
 from elocute.messages import log
@@ -31,43 +34,51 @@ def label_keys(column: str | None) -> tuple[str, ...]:
     return _spellings(column) if column else LABEL_KEYS
 
 
-def _read(path: Path, keys: dict[str, tuple[str, ...]]) -> Iterator[LabelledText | Problem]:
+def _table_rows(path: Path) -> Iterator[Entry]:
+    with arrow.opened_table(path) as table:
+        groups = (table.rows(group, table.schema.names) for group in range(table.group_count))
+        for number, row in enumerate(itertools.chain.from_iterable(groups), 1):
+            yield f"{path}: row {number}", {column_name(key): x for key, x in row.items()}
+
+
+def _rows(path: Path, keys: list[tuple[str, ...]]) -> Iterator[Entry | Problem]:
     if path.is_dir():
         raise ElocuteError(f"{path} is a folder; give a table of texts, or use audio-classifier")
-    is_json = re.search(r"\.jsonl?(\.gz)?$", path.name) or first_character(path) == "{"
-    sample = '{"text": "fine", "label": "good"}'
-    rows = read_json_entries(path, sample) if is_json else read_table(path, keys, [*keys])
-    for row in rows:
-        if isinstance(row, Problem):
-            yield row
-            continue
-        origin, entry = row
-        try:
-            text, label = (
-                string_of(entry, names if is_json else (key,)) for key, names in keys.items()
-            )
-            if not label.strip():
-                raise ValueError("the label is empty; give one, or remove the row")
-            yield LabelledText(clean_text(text), clean_text(label), origin)
-        except ValueError as error:
-            yield Problem(origin, str(error))
+    if path.suffix in arrow.SUFFIXES:
+        return _table_rows(path)
+    has_suffix = re.search(r"\.jsonl?(\.gz)?$", path.name)
+    if has_suffix or (not is_workbook(path) and first_character(path) == "{"):
+        return read_json_entries(path, '{"text": "fine", "label": "good"}')
+    cure = "name the columns with classify.text_column and classify.label_column"
+    return read_table(path, keys, (), cure)
+
+
+def _labelled(
+    row: Entry | Problem, text_keys: tuple[str, ...], label_keys: tuple[str, ...]
+) -> LabelledText | Problem:
+    if isinstance(row, Problem):
+        return row
+    origin, entry = row
+    try:
+        text = string_of(entry, text_keys, may_be_number=True)
+        label = string_of(entry, label_keys, may_be_number=True)
+        if not label.strip():
+            raise OddEntry("the label is empty; give one, or remove the row")
+    except ValueError as error:
+        return problem_of(origin, error)
+    return LabelledText(clean_text(text), clean_text(label), origin)
 
 
 def read_labelled(
     paths: Iterable[Path], text_column: str | None = None, label_column: str | None = None
 ) -> list[LabelledText]:
     text_keys = _spellings(text_column) if text_column else _TEXT_KEYS
-    keys = {"text": text_keys, "label": label_keys(label_column)}
+    keys = [text_keys, label_keys(label_column)]
     paths = list(paths)
-    problems = Problems()
-    texts = []
-    for file in itertools.chain.from_iterable(map(expand_pattern, paths)):
-        for item in _read(file, keys):
-            if isinstance(item, Problem):
-                problems.add(item)
-            else:
-                texts.append(item)
-    problems.raise_any()
+    files = itertools.chain.from_iterable(map(expand_pattern, paths))
+    items = [_labelled(row, *keys) for file in files for row in _rows(file, keys)]
+    texts = [item for item in items if isinstance(item, LabelledText)]
+    settle([item for item in items if isinstance(item, Problem)], len(texts))
     if not texts:
         raise ElocuteError(f"{', '.join(map(str, paths))}: there are no rows")
     if empty := [item.origin for item in texts if not item.text]:

@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from elocute.data.audio import files_under
 from elocute.data.example import Problem
 from elocute.data.json_entries import read_json_entries
-from elocute.data.readers.entries import TEXT_KEYS, string_of
-from elocute.data.text.wordpiece import Vocabulary
+from elocute.data.listing import files_under
+from elocute.data.readers.columns import string_of
+from elocute.data.readers.entries import TEXT_KEYS
+from elocute.data.text.wordpiece import Vocabulary, in_runs
 from elocute.data.tfrecord import (
     MAX_RECORD_BYTES,
     is_tfrecord,
@@ -21,6 +22,7 @@ from elocute.data.tfrecord import (
     parse_feature_lists,
     read_records,
 )
+from elocute.data.workers import map_on_all_cores
 from elocute.errors import ElocuteError
 from elocute.files import expand_pattern, read_lines
 from elocute.inflating import GZIP_START, inflated
@@ -135,12 +137,21 @@ class Phrases:
 
 
 def _plain(file: TextFile, vocabulary: Vocabulary, phrases: Phrases) -> Iterator[Sentence]:
+    def tokenise(lines: list[str]) -> list[tuple[list[int], list[bool]]]:
+        """A blank line comes as a sentence with no tokens."""
+        sentences: list[tuple[list[int], list[bool]]] = []
+        for line in lines:
+            sentences += [] if line.strip() else [([], [])]
+            for ids in filter(None, map(vocabulary.encode, _SENTENCE_END.split(line))):
+                sentences.append((ids, phrases.join(ids, (~vocabulary.continues[ids]).tolist())))
+        return sentences
+
     is_first = True
-    for line in lines_of(file):
-        is_first |= not line.strip()
-        for ids in filter(None, map(vocabulary.encode, _SENTENCE_END.split(line))):
-            yield Sentence(ids, phrases.join(ids, (~vocabulary.continues[ids]).tolist()), is_first)
-            is_first = False
+    runs = map_on_all_cores(tokenise, in_runs(lines_of(file)))
+    for ids, starts_word in itertools.chain.from_iterable(runs):
+        if ids:
+            yield Sentence(ids, starts_word, is_first)
+        is_first = not ids
 
 
 def _fleet(path: Path) -> Iterator[tuple[str, Sentence]]:

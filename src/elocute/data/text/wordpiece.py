@@ -4,34 +4,45 @@ import io
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import sentencepiece
 import tokenizers
 
+from elocute.data.text import rules
 from elocute.data.tokenizers.base import WORD_START
+from elocute.data.workers import map_on_all_cores
 from elocute.errors import ElocuteError
 from elocute.files import read_lines
+from elocute.messages import log
 
 VOCABULARY_FILE = "vocab.txt"
 _SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 _MOST_TOKENS = 2**22
+_RUN_CHARACTERS = 2**19
 
 
-def _normalizer(lowercase: bool) -> tokenizers.normalizers.Normalizer:
-    return tokenizers.normalizers.BertNormalizer(lowercase=lowercase)
+def _normalizer(lowercase: bool, keeps_marks: bool) -> tokenizers.normalizers.Normalizer:
+    """BERT's own rule is to strip marks wherever it lower-cases."""
+    strip_accents = False if keeps_marks else None
+    return tokenizers.normalizers.BertNormalizer(lowercase=lowercase, strip_accents=strip_accents)
 
 
 class Vocabulary:
     """SentencePiece's pieces, which ERNIE's may have, are matched as WordPiece's are."""
 
     def __init__(
-        self, tokens: Sequence[str], lowercase: bool, origin: str = VOCABULARY_FILE
+        self,
+        tokens: Sequence[str],
+        lowercase: bool,
+        origin: str = VOCABULARY_FILE,
+        keeps_marks: bool = False,
     ) -> None:
         self.tokens = list(tokens)
         self.lowercase = lowercase
+        self.keeps_marks = keeps_marks
         ids = {token: id_ for id_, token in enumerate(self.tokens)}
         specials = [ids.get(name, ids.get(f"<{name[1:-1].lower()}>")) for name in _SPECIALS]
         specials[1] = specials[0] if specials[1] is None else specials[1]
@@ -49,7 +60,7 @@ class Vocabulary:
         self.continues[self.specials] = False
         model = tokenizers.models.WordPiece(ids, unk_token=self.tokens[self.unknown])
         self.tokenizer = tokenizers.Tokenizer(model)
-        self.tokenizer.normalizer = _normalizer(lowercase)
+        self.tokenizer.normalizer = _normalizer(lowercase, keeps_marks)
         self.tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
 
     def __len__(self) -> int:
@@ -85,7 +96,21 @@ def read_tokens(path: Path) -> list[str]:
 
 
 def read_vocabulary(path: Path, lowercase: bool) -> Vocabulary:
-    return Vocabulary(read_tokens(path), lowercase, str(path))
+    return Vocabulary(read_tokens(path), lowercase, str(path), rules.keeps_marks(path))
+
+
+def in_runs(lines: Iterable[str]) -> Iterator[list[str]]:
+    """Each is enough work to hand to another process."""
+    run = []
+    characters = 0
+    for line in lines:
+        run.append(line)
+        characters += len(line)
+        if characters > _RUN_CHARACTERS:
+            yield run
+            run, characters = [], 0
+    if run:
+        yield run
 
 
 def _merges(words: Counter[str], size: int) -> list[str]:
@@ -113,13 +138,19 @@ def _merges(words: Counter[str], size: int) -> list[str]:
     return [x[1:] if x.startswith(WORD_START) else f"##{x}" for x in pieces if len(x) > 1]
 
 
-def train_vocabulary(texts: Iterable[str], size: int, lowercase: bool) -> Vocabulary:
-    """`size` is an upper limit."""
-    normalizer = _normalizer(lowercase)
+def train_vocabulary(
+    texts: Iterable[str], size: int, lowercase: bool, may_grow: bool = False
+) -> Vocabulary:
+    """`size` is an upper limit, unless it `may_grow` to hold every character."""
+    normalizer = _normalizer(lowercase, keeps_marks=True)
     splitter = tokenizers.pre_tokenizers.BertPreTokenizer()
+
+    def tally(lines: list[str]) -> Counter[str]:
+        return Counter(normalizer.normalize_str(" ".join(lines)).split())
+
     spaced: Counter[str] = Counter()
-    for text in texts:
-        spaced.update(normalizer.normalize_str(text).split())
+    for counts in map_on_all_cores(tally, in_runs(texts)):
+        spaced.update(counts)
     words: Counter[str] = Counter()
     for run, count in spaced.items():
         for word, _ in splitter.pre_tokenize_str(run):
@@ -128,6 +159,10 @@ def train_vocabulary(texts: Iterable[str], size: int, lowercase: bool) -> Vocabu
         raise ElocuteError("the training text is empty; there is nothing to learn")
     letters = {letter for word in words for letter in word}
     tokens = [*_SPECIALS, *sorted(letters), *sorted({f"##{x}" for word in words for x in word[1:]})]
+    if size < len(tokens) and may_grow:
+        size = len(tokens)
+        log.info("The vocabulary grows to %s tokens, to hold every character.", f"{size:,}")
     if size < len(tokens):
         raise ElocuteError(f"the text's characters need tokenizer.vocab_size={len(tokens)} or more")
-    return Vocabulary(list(dict.fromkeys([*tokens, *_merges(words, size)]))[:size], lowercase)
+    tokens = list(dict.fromkeys([*tokens, *_merges(words, size)]))[:size]
+    return Vocabulary(tokens, lowercase, keeps_marks=True)

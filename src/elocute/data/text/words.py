@@ -1,36 +1,43 @@
 """A vocabulary of whole words, for a classifier that needs no download."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from elocute.data.normalizing import lower_case
+from elocute.data.words import bare_word_pattern
+
 SPECIALS = ("<PAD>", "<START>", "<UNKNOWN>")
-WORD_PATTERN = r"[\w']+"
-
-
-def _words(text: str, lowercase: bool) -> list[str]:
-    return re.findall(WORD_PATTERN, text.lower() if lowercase else text)
+_FIRST_PATTERN = r"[\w']+"  # release 0.1's, whose runs keep it
 
 
 class WordVocabulary:
     pad, start, unknown = range(3)
 
-    def __init__(self, tokens: Sequence[str], lowercase: bool) -> None:
+    def __init__(self, tokens: Sequence[str], lowercase: bool, keeps_marks: bool = True) -> None:
         self.tokens = list(tokens)
         self.lowercase = lowercase
+        self.keeps_marks = keeps_marks
+        self.pattern = re.compile(bare_word_pattern() if keeps_marks else _FIRST_PATTERN)
         self._ids = {token: id_ for id_, token in enumerate(tokens)}
 
     @classmethod
     def of_commonest(cls, texts: Iterable[str], size: int, lowercase: bool) -> "WordVocabulary":
-        counts = Counter(word for text in texts for word in _words(text, lowercase))
+        counts = Counter(itertools.chain.from_iterable(map(cls([], lowercase).words, texts)))
         common = (word for word, _ in counts.most_common(size - len(SPECIALS)))
         return cls([*SPECIALS, *common], lowercase)
 
     def __len__(self) -> int:
         return len(self.tokens)
 
+    def words(self, text: str) -> list[str]:
+        if self.lowercase:
+            text = lower_case(text) if self.keeps_marks else text.lower()
+        return self.pattern.findall(text)
+
     def row(self, text: str, max_length: int) -> list[int]:
-        words = _words(text, self.lowercase)[: max_length - 1]
+        words = self.words(text)[: max_length - 1]
         return [self.start, *(self._ids.get(word, self.unknown) for word in words)]
 
     def to_bytes(self) -> bytes:

@@ -8,11 +8,12 @@ import sentencepiece
 from pydantic import Field
 
 from elocute.config.marks import COMMON, FIXED, START, Needs, unless, unset
-from elocute.config.section import Location, Section, Size
+from elocute.config.section import Location, Section, Size, revised
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.data.tokenizers.characters import Characters
 from elocute.data.tokenizers.word_pieces import WordPieces
 from elocute.errors import ElocuteError
+from elocute.messages import log
 
 _RESERVED = "\u2585"  # SentencePiece's own sign for the unknown
 _IS_TRAINED = unset("path"), unset("alphabet")
@@ -26,13 +27,27 @@ class TokenizerConfig(Section):
     vocab_size: Annotated[
         Size, Field(ge=4, le=2**22), COMMON, *_IS_TRAINED, unless("kind", "characters")
     ] = 512
-    """An upper limit on word pieces, blank included."""
+    """An upper limit on word pieces, blank included. Unless you set it, it grows to hold the
+    alphabet."""
     path: Annotated[Location | None, START] = None
     """A SentencePiece model or a run's `tokenizer.json`, to use as it is."""
     alphabet: Annotated[Annotated[str, Field(min_length=1)] | None, unset("path")] = None
     """The characters, in order, to use in place of training a tokenizer. Others are left out."""
     inherit: Annotated[bool | Literal["auto"], Needs("model.init")] = "auto"
     """Keep the tokenizer of `model.init`. `auto` does if it can write all the training text."""
+
+
+def _least_size(alphabet: set[str]) -> int:
+    return len(alphabet | {" "}) + 2  # and blank, and the unknown
+
+
+def grown(config: TokenizerConfig, alphabet: set[str]) -> TokenizerConfig:
+    """With room for every character, as a size that suits an alphabet has not for Chinese."""
+    size = _least_size(alphabet)
+    if size <= config.vocab_size or config.alphabet or config.kind == "characters":
+        return config
+    log.info("The vocabulary grows to %s tokens, to hold every character.", f"{size:,}")
+    return revised(config, vocab_size=size)
 
 
 def train_tokenizer(config: TokenizerConfig, texts: Iterable[str], alphabet: set[str]) -> Tokenizer:
@@ -44,10 +59,10 @@ def train_tokenizer(config: TokenizerConfig, texts: Iterable[str], alphabet: set
         raise ElocuteError("every training transcript is empty; there is nothing to learn")
     if config.kind == "characters":
         return Characters([" ", *letters])
-    if config.vocab_size < len(letters) + 3:
+    if config.vocab_size < _least_size(alphabet):
         raise ElocuteError(
             f"the transcripts have {len(letters):,} different characters, so tokenizer.vocab_size "
-            f"must be at least {len(letters) + 3}; raise it or set tokenizer.kind=characters"
+            f"must be at least {_least_size(alphabet)}; raise it, or leave it out"
         )
     letters = [letter for letter in letters if letter != _RESERVED]
     model = io.BytesIO()

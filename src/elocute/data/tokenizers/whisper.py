@@ -63,6 +63,11 @@ class WhisperTokenizer:
     def encode(self, text: str) -> list[int]:
         return [id_ + 1 for id_ in self._bpe.encode(text).ids]
 
+    def encode_within_word(self, text: str) -> list[int]:
+        """Without the space that `encode` puts first."""
+        parts = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False).pre_tokenize_str(text)
+        return [token.id + 1 for part, _ in parts for token in self._bpe.model.tokenize(part)]
+
     def decode(self, ids: Sequence[int]) -> str:
         text = self._bpe.decode([id_ - 1 for id_ in ids if BLANK < id_ < self.end])
         return " ".join(text.split())

@@ -6,6 +6,8 @@ import sentencepiece
 
 from elocute.files import is_text
 
+_NO_LETTER = "\U0010fffd"
+
 
 class WordPieces:
     """Any SentencePiece model, with its ids moved up by one to make room for blank."""
@@ -23,6 +25,11 @@ class WordPieces:
 
     def encode(self, text: str) -> list[int]:
         return [id_ + 1 for id_ in self._processor.encode(text)]
+
+    def encode_within_word(self, text: str) -> list[int]:
+        """Without the space that `encode` puts first, which goes to an unknown token instead."""
+        ids = self.encode(_NO_LETTER + text)
+        return ids[ids.index(self.unknown) + 1 :] if self.unknown in ids else self.encode(text)
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self._processor.decode([id_ - 1 for id_ in ids]).split())

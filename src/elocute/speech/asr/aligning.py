@@ -14,15 +14,19 @@ from typing import Any, NamedTuple
 
 from rapidfuzz.distance import Levenshtein
 
-from elocute.data.audio import file_of, read_audio
+from elocute.data.audio import read_audio
 from elocute.data.corpus import Corpus
 from elocute.data.error_rates import Errors
-from elocute.data.example import Example, normalize_text
+from elocute.data.example import Example
+from elocute.data.members import file_of
+from elocute.data.normalizing import PLAIN
 from elocute.data.recordings import FileRecording
 from elocute.data.subtitles import Word
+from elocute.data.words import join_words, split_words, word_spans
 from elocute.files import write_atomically
 from elocute.speech.asr.decoder import Decoder
 from elocute.speech.segmenting import quietest
+from elocute.urls import is_url
 
 
 class Manifest(NamedTuple):
@@ -50,19 +54,15 @@ class _Cut(NamedTuple):
     latest: float
 
 
-def _plain(text: str) -> str:
-    return normalize_text(text, lowercase=True, strip_punctuation=True)
-
-
 def _possible_cuts(written: list[str], heard: list[Word]) -> Iterator[_Cut]:
     # Without its punctuation a written word may be several parts, and no cut falls between them.
     parts = []
     word_of_part = []
     for index, word in enumerate(written):
-        for part in _plain(word).split():
+        for part in split_words(PLAIN(word)):
             parts.append(part)
             word_of_part.append(index)
-    edits = Levenshtein.editops(parts, [_plain(word.text) for word in heard])
+    edits = Levenshtein.editops(parts, [PLAIN(word.text) for word in heard])
     for block in edits.as_matching_blocks():
         for a, b in ((block.a + i, block.b + i) for i in range(1, block.size)):
             if word_of_part[a - 1] != word_of_part[a]:
@@ -92,7 +92,9 @@ def _chosen(cuts: list[_Cut], max_seconds: float) -> list[_Cut]:
 def _utterances(
     decoder: Decoder, example: Example, seconds: float, max_seconds: float
 ) -> Iterator[dict[str, Any]]:
-    written = example.text.split()
+    spans = word_spans(example.text)
+    written = [example.text[start:end] for start, end in spans]
+    starts = [*(start for start, _ in spans), len(example.text)]
     heard = decoder.from_long(FileRecording.of(example)).words
     rate = 16_000
     at_end = _Cut(len(written), len(heard), seconds, seconds)
@@ -101,20 +103,20 @@ def _utterances(
     def moment(cut: _Cut) -> float:
         if cut.latest <= cut.earliest:
             return cut.latest
-        pause = read_audio(
-            example.audio, rate, example.offset + cut.earliest, cut.latest - cut.earliest
-        )
+        span = example.offset + cut.earliest, cut.latest - cut.earliest
+        pause = read_audio(example.audio, rate, *span, channel=example.channel)
         return cut.earliest + quietest(pause, rate) / rate
 
     for (first, start), (last, end) in itertools.pairwise((cut, moment(cut)) for cut in cuts):
-        text = " ".join(written[first.written : last.written])
-        said = " ".join(word.text for word in heard[first.heard : last.heard])
+        text = example.text[starts[first.written] : starts[last.written]].strip()
+        said = join_words(word.text for word in heard[first.heard : last.heard])
         yield {
             "offset": round(example.offset + start, 3),
             "duration": round(end - start, 3),
             "text": text,
             "speaker": example.speaker,
-            "wer": round(Errors.between(_plain(text), _plain(said)).wer, 3),
+            **({} if example.channel is None else {"channel": example.channel}),
+            "wer": round(Errors.between(PLAIN(text), PLAIN(said)).wer, 3),
         }
 
 
@@ -127,7 +129,8 @@ def write_utterances(
     out.parent.mkdir(parents=True, exist_ok=True)
     for example, seconds in zip(corpus, corpus.seconds.tolist(), strict=True):
         file = file_of(example.audio)
-        audio = os.path.relpath(file, out.parent.resolve()) + example.audio.removeprefix(file)
+        nearby = file if is_url(file) else os.path.relpath(file, out.parent.resolve())
+        audio = nearby + example.audio.removeprefix(file)
         for entry in _utterances(decoder, example, seconds, max_seconds):
             is_good = entry["wer"] <= max_wer and entry["duration"] <= max_seconds
             manifests[out if is_good else doubtful].append({"audio_filepath": audio, **entry})

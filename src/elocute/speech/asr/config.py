@@ -1,6 +1,5 @@
 """The task `asr`: its config, and what the commands ask of it."""
 
-import functools
 import re
 from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
@@ -11,7 +10,6 @@ from pydantic import ValidationInfo, field_validator, model_validator
 from elocute.config.keys import entries
 from elocute.config.marks import FIXED, FREE, SHAPE
 from elocute.config.section import Name, nested
-from elocute.data.example import normalize_text
 from elocute.data.tokenizers.base import BLANK
 from elocute.data.tokenizers.stored import saved_tokenizer
 from elocute.data.tokenizers.training import TokenizerConfig
@@ -74,12 +72,7 @@ class AsrConfig(SpeechTaskConfig):
         heads = [
             head.build(encoder.width, tokenizer, dropout) for head in self.model.heads.values()
         ]
-        normalize = functools.partial(
-            normalize_text,
-            lowercase=self.data.lowercase,
-            strip_punctuation=self.data.strip_punctuation,
-        )
-        return Recognizer(frontend, encoder, heads, tokenizer, self.decode, normalize)
+        return Recognizer(frontend, encoder, heads, tokenizer, self.decode, self.data.rules())
 
     def build_task(self, context: Context) -> Task[Any]:
         from elocute.speech.asr.task import RecognitionTask  # inference imports no training

@@ -17,6 +17,9 @@ from elocute.data.recordings import Recording
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.data.tokenizers.characters import Characters
 from elocute.data.tokenizers.symbols import Symbols
+from elocute.data.tokenizers.whisper import WhisperTokenizer
+from elocute.data.tokenizers.word_pieces import WordPieces
+from elocute.data.words import has_unspaced, without_needless_spaces
 from elocute.errors import ElocuteError
 from elocute.progress import progress
 from elocute.speech.asr.transcript import Transcript, WordTimer, joined, without_pauses
@@ -41,6 +44,17 @@ class _Clip(NamedTuple):
 
 def _unwatched(seconds: float) -> None:
     pass
+
+
+def _in_each_place(tokenizer: Tokenizer, phrase: str) -> list[list[int]]:
+    """Its tokens where a text starts, after a space, and where its script allows, after neither."""
+    forms = dict.fromkeys([phrase, without_needless_spaces(phrase)])
+    spellings = [tokenizer.encode(form) for form in forms]
+    if isinstance(tokenizer, Characters | Symbols):
+        spellings += [tokenizer.encode(f" {form}") for form in forms]
+    elif isinstance(tokenizer, WordPieces | WhisperTokenizer) and has_unspaced(phrase):
+        spellings += [tokenizer.encode_within_word(form) for form in forms]
+    return spellings
 
 
 class Decoder:
@@ -90,8 +104,7 @@ class Decoder:
         tokenizer = self.tokenizer
         for spelling in (phrase, phrase.lower(), phrase.upper()):
             if all(map(tokenizer.covers, spelling)):
-                spaced = [f" {spelling}"] if isinstance(tokenizer, Characters | Symbols) else []
-                return [tokenizer.encode(text) for text in (spelling, *spaced)]
+                return _in_each_place(tokenizer, spelling)
         lacking = "".join(dict.fromkeys(x for x in phrase if not tokenizer.covers(x)))
         raise ElocuteError(
             f"the hot word {phrase!r} cannot be written: the model lacks {lacking!r}"

@@ -4,17 +4,18 @@ import heapq
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from elocute.data.batching import raise_if_outage
+from elocute.data.batching import SpeechBatch, raise_if_outage
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import Corpus, read_scored
 from elocute.data.error_rates import ErrorCounts
-from elocute.data.example import normalize_text
+from elocute.data.normalizing import warn_of_dotless_i
 from elocute.data.recordings import FileRecording
+from elocute.data.words import is_mostly_unspaced
 from elocute.errors import ElocuteError
 from elocute.messages import log
 from elocute.progress import progress
@@ -36,11 +37,8 @@ class Decoded(NamedTuple):
     scored: int = 0  # the number of such utterances
 
 
-def _decode_batch(decoder: Decoder, corpus: Corpus, indices: np.ndarray) -> Decoded:
+def _decode_batch(decoder: Decoder, batch: SpeechBatch, indices: np.ndarray) -> Decoded:
     model = decoder.model
-    batch, indices = load_for_scoring(model, corpus, indices, decoder.tokenizer.encode)
-    if not batch.examples:
-        return Decoded({})
     frames, lengths = encode(model, batch)
     heard = decoder.from_batch(frames, lengths, batch.audio, batch.audio_lengths)
     transcripts = dict(zip(indices.tolist(), heard, strict=True))
@@ -69,8 +67,10 @@ def decode_corpus(decoder: Decoder, corpus: Corpus, shard: Shard = WHOLE) -> Ite
             )
     short = np.flatnonzero(~is_long)
     size = corpus.config.valid_batch_size
-    for batch in shard.of(decoder.model.inference_batches(corpus.seconds[short], size)):
-        yield _decode_batch(decoder, corpus, short[batch])
+    model = decoder.model
+    batches = [short[x] for x in shard.of(model.inference_batches(corpus.seconds[short], size))]
+    for batch, indices in load_for_scoring(model, corpus, batches, decoder.tokenizer.encode):
+        yield _decode_batch(decoder, batch, indices)
 
 
 def _texts_and_loss(decoder: Decoder, corpus: Corpus, shard: Shard) -> tuple[dict[int, str], float]:
@@ -103,19 +103,21 @@ def evaluate(
     """Error rates, and the exact loss per utterance that has one. `normalize` sees both texts."""
     texts, loss = _texts_and_loss(decoder, corpus, shard)
     counts = ErrorCounts()
-    data = corpus.config
-    rows = []
+    rules = corpus.config.rules()
+    rows: list[dict[str, Any]] = []
     samples = []
     for index, example in enumerate(corpus):
-        output = normalize_text(texts.get(index, ""), data.lowercase, data.strip_punctuation)
-        reference, output = normalize(example.text), normalize(output)
+        reference, output = normalize(example.text), normalize(rules(texts.get(index, "")))
         errors = counts.add(reference, output)
         samples.append(Sample(str(example), reference, output, errors.word_edits))
         row = {"origin": example.origin, "path": example.audio, "reference": reference}
         rows.append(row | {"text": output} | errors.of_words())
     total = counts.total()
+    rates = {"wer": total.wer, "cer": total.cer}
+    if is_mostly_unspaced(row["reference"] for row in rows):
+        rates = dict(reversed(rates.items()))
     return Evaluation(
-        {"wer": total.wer, "cer": total.cer, "loss": loss},
+        rates | {"loss": loss},
         heapq.nlargest(WORST_SAMPLES, samples, key=lambda sample: sample.errors),
         total.of_words() | {"wer_interval": counts.wer_interval(), "utterances": len(corpus)},
         rows,
@@ -140,6 +142,8 @@ def corpus_scorer(
     normalize: normalizers.Normalizer = str,
 ) -> Scorer:
     corpus = read_scored(data, paths)
+    if data.lowercase and not data.language:
+        warn_of_dotless_i([x.text for x in corpus.as_written()], "give --language tr")
 
     def score() -> Evaluation:
         result = evaluate(decoder, corpus, normalize=normalize)

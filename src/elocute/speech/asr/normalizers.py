@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from elocute.data.example import clean_text, normalize_text
+from elocute.data.example import clean_text
+from elocute.data.normalizing import PLAIN
 from elocute.errors import ElocuteError, import_extra
 from elocute.files import read_json_object
 from elocute.importers import hub
@@ -12,7 +13,7 @@ _SPELLINGS_FROM = "openai/whisper-tiny"
 
 
 def basic(text: str) -> str:
-    return normalize_text(text, lowercase=True, strip_punctuation=True)
+    return PLAIN(text)
 
 
 def _english() -> Normalizer:

@@ -1,16 +1,18 @@
 """What a new recogniser starts from: a tokenizer, and perhaps an earlier model's weights."""
 
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import torch
 from torch import Tensor
 
+from elocute.data.cache import digest
 from elocute.data.corpus import Corpus
+from elocute.data.normalizing import tags_in, warn_of_dotless_i
 from elocute.data.tokenizers.base import Tokenizer, uncovered
 from elocute.data.tokenizers.stored import read_tokenizer, tokenizer_among
 from elocute.data.tokenizers.symbols import Symbols
-from elocute.data.tokenizers.training import train_tokenizer
+from elocute.data.tokenizers.training import TokenizerConfig, grown, train_tokenizer
 from elocute.data.tokenizers.whisper import WhisperTokenizer
 from elocute.errors import listing
 from elocute.importers.source import Source
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from elocute.speech.asr.config import AsrConfig
 
 _TEXT_UTTERANCES = 200_000
+_REMARKED_UTTERANCES = 5000
 
 
 def offered_tokenizer(asr: "AsrConfig", source: Source | None) -> Tokenizer | None:
@@ -35,11 +38,32 @@ def offered_tokenizer(asr: "AsrConfig", source: Source | None) -> Tokenizer | No
     return theirs
 
 
-def make_tokenizer(asr: "AsrConfig", corpus: Corpus, source: Source | None) -> Tokenizer:
+def remark_on_text(corpus: Corpus) -> None:
+    """Says what the rules for text do to these transcripts, where that may be a surprise."""
+    data = corpus.config
+    texts = [example.text for example in corpus.as_written().sample(_REMARKED_UTTERANCES)]
+    if data.drop_tags and (tags := Counter(tag for text in texts for tag in tags_in(text))):
+        commonest = ", ".join(tag for tag, _ in tags.most_common(8))
+        log.info("Tags are left out of the text (data.drop_tags): %s.", commonest)
+    if data.lowercase and not data.language:
+        warn_of_dotless_i(texts, "set data.language=tr")
+
+
+def _trained(config: TokenizerConfig, corpus: Corpus, alphabet: set[str]) -> Tokenizer:
+    def train() -> bytes:
+        texts = (example.text for example in corpus.sample(_TEXT_UTTERANCES))
+        tokenizer = train_tokenizer(config, texts, alphabet)
+        return b"%s:%s" % (tokenizer.file_name.encode(), tokenizer.to_bytes())
+
+    name, _, data = corpus.remembered(("tokenizer", config), train).partition(b":")
+    return cast(Tokenizer, tokenizer_among({name.decode(): data}, "the cache"))
+
+
+def make_tokenizer(
+    asr: "AsrConfig", corpus: Corpus, source: Source | None, is_size_chosen: bool
+) -> Tokenizer:
     config = asr.tokenizer
-    characters: Counter[str] = Counter()
-    for example in corpus:
-        characters.update(example.text)
+    characters = corpus.tally("characters", str)
     inherited = offered_tokenizer(asr, source)
     if isinstance(inherited, Symbols) and config.inherit == "auto":
         inherited = inherited.adapted_to(characters)
@@ -48,8 +72,10 @@ def make_tokenizer(asr: "AsrConfig", corpus: Corpus, source: Source | None) -> T
     elif inherited and (config.inherit is True or not uncovered(inherited, characters)):
         tokenizer = inherited
     else:
-        texts = (example.text for example in corpus.sample(_TEXT_UTTERANCES))
-        tokenizer = train_tokenizer(config, texts, set(characters))
+        alphabet = set(characters)
+        tokenizer = _trained(
+            config if is_size_chosen else grown(config, alphabet), corpus, alphabet
+        )
     if missing := uncovered(tokenizer, characters):
         log.warning(
             "the tokenizer lacks characters of the training text, which cannot be learnt:%s",
@@ -60,8 +86,10 @@ def make_tokenizer(asr: "AsrConfig", corpus: Corpus, source: Source | None) -> T
 
 def start_from_prior(model: Recognizer, corpus: Corpus) -> None:
     sample = corpus.sample(_TEXT_UTTERANCES)
-    tokens = Counter(token for example in sample for token in model.tokenizer.encode(example.text))
-    counts = torch.tensor([float(tokens[id_]) for id_ in range(len(model.tokenizer))])
+    tokenizer = model.tokenizer
+    key = "tokens", digest(tokenizer.to_bytes())
+    tokens = sample.tally(key, lambda text: map(str, tokenizer.encode(text)))
+    counts = torch.tensor([float(tokens[str(id_)]) for id_ in range(len(tokenizer))])
     frames = int(model.encoded_lengths(torch.from_numpy(sample.seconds * model.sample_rate)).sum())
     for head in model.heads.values():
         head.start_from_prior(counts, frames)

@@ -11,7 +11,6 @@ from elocute.config.section import revised
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import read_scored
 from elocute.data.error_rates import Errors
-from elocute.data.example import normalize_text
 from elocute.errors import ElocuteError
 from elocute.files import read_json_object, shaped, write_atomically
 from elocute.layers import weights_digest
@@ -38,7 +37,7 @@ def _tune(decoder: Decoder, language: LanguageModel, data: AudioDataConfig) -> f
     for decoded in decode_corpus(decoder, corpus):
         for index, transcript in decoded.transcripts.items():
             texts, scores = zip(*transcript.alternatives, strict=True)
-            plain = (normalize_text(x, data.lowercase, data.strip_punctuation) for x in texts)
+            plain = map(data.rules(), texts)
             edits = np.array([Errors.between(corpus[index].text, x).word_edits for x in plain])
             totals = scores + np.outer(_WEIGHTS, language.pseudo_log_likelihoods(texts))
             errors += edits[totals.argmax(1)]

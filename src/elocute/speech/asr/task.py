@@ -6,6 +6,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from elocute.data.batching import SpeechBatch
+from elocute.data.cache import digest
 from elocute.data.tokenizers.stored import save_tokenizer
 from elocute.importers.source import Source
 from elocute.shard import Shard
@@ -13,7 +14,7 @@ from elocute.speech.asr import evaluation, losses, preparation
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.demands import Demands
 from elocute.speech.encoding import encode
-from elocute.speech.feed import warn_of
+from elocute.speech.feed import target_sizes, warn_of
 from elocute.speech.heads.base import Head
 from elocute.speech.training import SpeechTask
 from elocute.task.evaluation import Evaluation
@@ -30,15 +31,22 @@ class RecognitionTask(SpeechTask):
 
     def prepare(self, source: Source | None) -> None:
         super().prepare(source)
-        tokenizer = preparation.make_tokenizer(self.config, self.train_corpus, source)
+        preparation.remark_on_text(self.train_corpus)
+        tokenizer = preparation.make_tokenizer(
+            self.config, self.train_corpus, source, "tokenizer.vocab_size" in self.context.chosen
+        )
         save_tokenizer(tokenizer, self.context.folder)
 
+    def _demands_of(self, head: Head) -> Demands:
+        tokenizer = self.model.tokenizer
+        identity = digest(tokenizer.to_bytes()), self.config.model.heads[head.kind]
+        return Demands(tokenizer.encode, head.frames_needed, identity)
+
     def setup(self, model: Recognizer) -> None:
+        self.model = model
         main, *auxiliary = model.heads.values()
         heads = model.heads.values()
-        demands = Demands(
-            model.tokenizer.encode,
-            main.frames_needed,
+        demands = self._demands_of(main)._replace(
             longest_seconds=min(head.longest_seconds for head in heads),
             most_tokens=min(head.most_tokens for head in heads),
             windows=next(filter(None, (head.windows for head in heads)), None),
@@ -54,8 +62,7 @@ class RecognitionTask(SpeechTask):
         frames = self.feed.fewest_frames(corpus)
         # With two frames for each token any head fits, so those texts are not tokenised again.
         doubtful = np.flatnonzero(frames < 2 * self.feed.target_counts)
-        texts = (example.text for example in corpus.select(doubtful))
-        needed = [head.frames_needed(self.model.tokenizer.encode(text)) for text in texts]
+        _, needed = target_sizes(corpus.select(doubtful), self._demands_of(head))
         message = f"the {head.title} loss skips %s utterance(s), which have too few frames for it"
         warn_of(corpus, doubtful[frames[doubtful] < needed], message)
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -10,6 +11,7 @@ import numpy as np
 from elocute.data.example import clean_text
 from elocute.data.subtitles import Word, to_subtitles
 from elocute.data.tokenizers.base import WORD_START, Tokenizer
+from elocute.data.words import has_unspaced, join_words, word_spans
 from elocute.speech.search import Hypothesis
 
 _WORD_TAIL_SECONDS = 0.3  # a token marks a moment within its sound, and not the end of it
@@ -48,11 +50,11 @@ class Transcript(_Heard):
 
     def srt(self) -> str:
         """As SRT subtitles."""
-        return to_subtitles(self.words, vtt=False)
+        return to_subtitles(self.words, vtt=False, text=self.text)
 
     def vtt(self) -> str:
         """As WebVTT subtitles."""
-        return to_subtitles(self.words, vtt=True)
+        return to_subtitles(self.words, vtt=True, text=self.text)
 
 
 def joined(parts: Sequence[Transcript], language: str | None) -> Transcript:
@@ -60,8 +62,8 @@ def joined(parts: Sequence[Transcript], language: str | None) -> Transcript:
     alternatives = []
     for rank in range(max(len(part.alternatives) for part in parts)):
         texts, scores = zip(*(part.alternatives[: rank + 1][-1] for part in parts), strict=True)
-        alternatives.append((clean_text(" ".join(texts)), sum(scores)))
-    text = clean_text(" ".join(part.text for part in parts))
+        alternatives.append((clean_text(join_words(texts)), sum(scores)))
+    text = clean_text(join_words(part.text for part in parts))
     return Transcript(text, [word for part in parts for word in part.words], alternatives, language)
 
 
@@ -76,20 +78,48 @@ class WordTimer:
     def _starts_word(self) -> list[bool]:
         return [piece.startswith(WORD_START) for piece in self._tokenizer.pieces()]
 
+    def _split(self, tokens: list[int]) -> list[tuple[str, float, float]]:
+        """The words of a run of tokens, each with the places in the run where it starts and ends.
+
+        A token of several characters is shared out between them, so places may have fractions.
+        """
+        text = self._tokenizer.decode(tokens)
+        if not has_unspaced(text):
+            return [(word, 0, len(tokens)) for word in text.split()]
+        # A token may be only part of a character, which counts once it is whole.
+        prefixes = (self._tokenizer.decode(tokens[:count]) for count in range(len(tokens) + 1))
+        lengths = np.maximum.accumulate([len(prefix.rstrip("\ufffd")) for prefix in prefixes])
+        lengths[-1] = len(text)
+
+        def place(characters: int) -> float:
+            after = int(lengths.searchsorted(characters))
+            excess = lengths[after] - characters
+            return after - float(excess and excess / (lengths[after] - lengths[after - 1]))
+
+        return [(text[a:b], place(a), place(b)) for a, b in word_spans(text)]
+
+    def _token_ends(self, hypothesis: Hypothesis, times: list[float], start: float) -> list[float]:
+        if hypothesis.ends:
+            return [start + self._seconds * frame for frame in hypothesis.ends]
+        return [min(after, time + _WORD_TAIL_SECONDS) for time, after in itertools.pairwise(times)]
+
     def __call__(self, hypothesis: Hypothesis, frames: int, start: float = 0.0) -> list[Word]:
         """The utterance has so many `frames`, and begins `start` seconds into its recording."""
         tokens = hypothesis.tokens
         times = [start + self._seconds * frame for frame in (*hypothesis.frames, frames)]
+        ends = self._token_ends(hypothesis, times, start)
+
+        def moment(token: int, fraction: float) -> float:
+            return times[token] + fraction * (ends[token] - times[token])
+
         firsts = [i for i, token in enumerate(tokens) if not i or self._starts_word[token]]
         words = []
         for first, after in itertools.pairwise([*firsts, len(tokens)]):
-            if hypothesis.ends:
-                end = start + self._seconds * hypothesis.ends[after - 1]
-            else:
-                end = min(times[after], times[after - 1] + _WORD_TAIL_SECONDS)
-            end = max(end, times[first] + self._seconds)
-            texts = self._tokenizer.decode(tokens[first:after]).split()
-            words += [Word(text, round(times[first], 3), round(end, 3)) for text in texts]
+            for text, opening, closing in self._split(tokens[first:after]):
+                last = math.ceil(closing) - 1
+                begin = moment(first + int(opening), opening % 1)
+                end = max(moment(first + last, closing - last), begin + self._seconds)
+                words.append(Word(text, round(begin, 3), round(end, 3)))
         return words
 
 

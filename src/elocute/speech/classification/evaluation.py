@@ -26,10 +26,9 @@ def _logits(
     model: AudioClassifier, corpus: Corpus, shard: Shard
 ) -> Iterator[tuple[np.ndarray, Tensor]]:
     size = corpus.config.valid_batch_size
-    for indices in shard.of(model.inference_batches(corpus.seconds, size)):
-        batch, heard = load_for_scoring(model, corpus, indices, lambda _: [])
-        if len(heard):
-            yield heard, model.frame_logits(*encode(model, batch))
+    batches = shard.of(model.inference_batches(corpus.seconds, size))
+    for batch, heard in load_for_scoring(model, corpus, batches, lambda _: []):
+        yield heard, model.frame_logits(*encode(model, batch))
 
 
 def evaluate(model: AudioClassifier, corpus: Corpus, shard: Shard = WHOLE) -> Evaluation:

@@ -1,6 +1,6 @@
 """An audio classifier as it is trained. An example's text is its class."""
 
-import itertools
+from collections import Counter
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +12,7 @@ from elocute.classification.evaluation import METRICS
 from elocute.classification.loss import ClassLoss
 from elocute.classification.probe import class_by_class, fit_probe
 from elocute.data.batching import SpeechBatch
+from elocute.data.corpus import Corpus
 from elocute.data.text.labelled import label_keys
 from elocute.data.text.rows import NO_LABEL
 from elocute.importers.source import Source
@@ -32,6 +33,10 @@ _PROBED_CLIPS = 2000
 _PROBED_SECONDS = 3600
 
 
+def _class_counts(corpus: Corpus) -> Counter[str]:
+    return corpus.tally("texts", lambda text: [text])
+
+
 class AudioClassificationTask(SpeechTask):
     config: "AudioClassificationConfig"
     model: AudioClassifier
@@ -42,17 +47,19 @@ class AudioClassificationTask(SpeechTask):
 
     def prepare(self, source: Source | None) -> None:
         super().prepare(source)
-        held_out = () if self.config.data.valid else self.valid_corpus
-        seen = (example.text for example in itertools.chain(self.train_corpus, held_out))
+        seen = _class_counts(self.train_corpus)
+        if not self.config.data.valid:
+            seen += _class_counts(self.valid_corpus)
         classes.write_labels(self.config.classify, self.context.folder, seen)
 
     def setup(self, model: AudioClassifier) -> None:
-        examples = itertools.chain(self.train_corpus, self.valid_corpus)
-        classes.check_labels(((example.text, example.origin) for example in examples), model.labels)
+        for corpus in (self.train_corpus, self.valid_corpus):
+            if _class_counts(corpus).keys() - model.labels:
+                classes.check_labels(((x.text, x.origin) for x in corpus), model.labels)
         ids = {label: [id_] for id_, label in enumerate(model.labels)}
         self._targets = ids.__getitem__
-        self.lay_out(model, Demands(self._targets, frames_needed=lambda _: 1))
-        seen = [example.text for example in self.feed.corpus]
+        self.lay_out(model, Demands(self._targets, lambda _: 1, identity="one class"))
+        seen = list(_class_counts(self.feed.corpus).elements())
         self._loss = ClassLoss(self.config.classify, model.labels, seen, model.device)
 
     def initialize(self, source: Source | None) -> None:
@@ -70,11 +77,10 @@ class AudioClassificationTask(SpeechTask):
         log.info("Fitting the new classifier to %s.", sample)
         features, labels = [], []
         model.eval()
-        for indices in model.inference_batches(sample.seconds):
-            batch, _ = load_for_scoring(model, sample, indices, self._targets)
-            if batch.examples:
-                features.append(model.pooled(*encode(model, batch)))
-                labels.append(batch.tokens[:, 0])
+        batches = model.inference_batches(sample.seconds)
+        for batch, _ in load_for_scoring(model, sample, batches, self._targets):
+            features.append(model.pooled(*encode(model, batch)))
+            labels.append(batch.tokens[:, 0])
         model.train()
         if features:
             fit_probe(model.classifier, torch.cat(features), torch.cat(labels))

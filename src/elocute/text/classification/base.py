@@ -17,6 +17,7 @@ from elocute.importers.source import Source
 from elocute.shard import WHOLE, Shard
 from elocute.task.config import DropoutModelConfig
 from elocute.task.graph import BATCH_AXIS, Function, Graph
+from elocute.task.training import Context
 from elocute.text.config import VocabularyConfig
 from elocute.text.graphs import ROW_AXES, sample_rows
 
@@ -28,7 +29,7 @@ class TextClassifierConfig(DropoutModelConfig, Component):
     """Averaged word embeddings, or a BERT. `model.init` implies its kind."""
 
     def write_vocabulary(
-        self, config: VocabularyConfig, folder: Path, source: Source | None, texts: list[str]
+        self, config: VocabularyConfig, context: Context, source: Source | None, texts: list[str]
     ) -> None:
         raise NotImplementedError
 

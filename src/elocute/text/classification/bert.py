@@ -9,6 +9,7 @@ from elocute.data.text.rows import Packed
 from elocute.data.text.wordpiece import VOCABULARY_FILE, Vocabulary, read_vocabulary
 from elocute.importers.source import Source
 from elocute.layers import Dropout
+from elocute.task.training import Context
 from elocute.text.bert import BertConfig
 from elocute.text.classification.base import TextClassifier, TextClassifierConfig
 from elocute.text.config import VocabularyConfig
@@ -20,9 +21,9 @@ class BertClassifierConfig(TextClassifierConfig):
     bert: BertConfig = nested()
 
     def write_vocabulary(
-        self, config: VocabularyConfig, folder: Path, source: Source | None, texts: list[str]
+        self, config: VocabularyConfig, context: Context, source: Source | None, texts: list[str]
     ) -> None:
-        write_vocabulary(config, folder, source, texts)
+        write_vocabulary(config, context, source, texts)
 
     def build(
         self, folder: Path, labels: list[str], lowercase: bool, max_length: int

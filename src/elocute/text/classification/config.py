@@ -47,7 +47,7 @@ class TextClassificationConfig(TextTaskConfig):
         texts = self._read(self.data.training_paths())
         if self.data.valid:
             return texts, self._read(self.data.valid)
-        return split_ungrouped(texts, self.data.valid_fraction)
+        return split_ungrouped(texts, self.data.valid_fraction, self.data.valid_max)
 
     def evaluate(
         self, model: TextClassifier, texts: list[LabelledText], shard: Shard = WHOLE

@@ -45,7 +45,7 @@ class TextClassificationTask(TextTask):
         seen = self._train if config.data.valid else self._train + self._valid
         classes.write_labels(config.classify, folder, (x.label for x in seen))
         config.model.write_vocabulary(
-            config.tokenizer, folder, source, [x.text for x in self._train]
+            config.tokenizer, self.context, source, [x.text for x in self._train]
         )
 
     def setup(self, model: TextClassifier) -> None:

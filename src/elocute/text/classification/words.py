@@ -7,15 +7,16 @@ from torch import Tensor, nn
 
 from elocute.config.section import Size
 from elocute.data.text.rows import Packed
+from elocute.data.text.rules import keeps_marks
 from elocute.data.text.wordpiece import VOCABULARY_FILE, read_tokens
 from elocute.data.text.words import WordVocabulary
 from elocute.errors import ElocuteError
-from elocute.files import write_atomically
 from elocute.importers.source import Source
 from elocute.layers import Dropout, masked_mean
+from elocute.task.training import Context
 from elocute.text.classification.base import TextClassifier, TextClassifierConfig
 from elocute.text.config import VocabularyConfig
-from elocute.text.vocabulary import write_vocabulary
+from elocute.text.vocabulary import save_vocabulary, write_vocabulary
 
 
 class WordModelConfig(TextClassifierConfig):
@@ -23,20 +24,21 @@ class WordModelConfig(TextClassifierConfig):
     """Width of the embedding and the hidden layer."""
 
     def write_vocabulary(
-        self, config: VocabularyConfig, folder: Path, source: Source | None, texts: list[str]
+        self, config: VocabularyConfig, context: Context, source: Source | None, texts: list[str]
     ) -> None:
         if config.path:
             raise ElocuteError("tokenizer.path is for a BERT; the word model counts its own words")
         if source:
-            write_vocabulary(config, folder, source, texts)
+            write_vocabulary(config, context, source, texts)
         else:
             counted = WordVocabulary.of_commonest(texts, config.vocab_size, config.lowercase)
-            write_atomically(folder / VOCABULARY_FILE, counted.to_bytes())
+            save_vocabulary(context.folder, counted.to_bytes(), counted.keeps_marks)
 
     def build(
         self, folder: Path, labels: list[str], lowercase: bool, max_length: int
     ) -> TextClassifier:
-        vocabulary = WordVocabulary(read_tokens(folder / VOCABULARY_FILE), lowercase)
+        path = folder / VOCABULARY_FILE
+        vocabulary = WordVocabulary(read_tokens(path), lowercase, keeps_marks(path))
         return WordClassifier(self, vocabulary, labels, max_length)
 
     def suitable_learning_rate(self) -> float:

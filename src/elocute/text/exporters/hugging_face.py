@@ -93,6 +93,7 @@ def _write(model: Any, folder: Path, findings: Findings) -> None:
     if architecture == "BertModel":
         tensors = {re.sub(r"^bert\.", "", name): x for name, x in tensors.items()}
     tokenizer = {"tokenizer_class": "BertTokenizer", "do_lower_case": words.lowercase}
+    tokenizer["strip_accents"] = False if words.keeps_marks else None
     tokenizer["model_max_length"] = model.bert.config.max_positions
     tokenizer |= {
         name: words.tokens[id_] for name, id_ in zip(_SPECIALS, words.specials, strict=True)

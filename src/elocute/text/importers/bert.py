@@ -11,6 +11,7 @@ from torch import Tensor
 
 from elocute.config.building import Builder
 from elocute.config.draft import Author, Draft
+from elocute.data.text import rules
 from elocute.data.text.wordpiece import VOCABULARY_FILE, Vocabulary, read_tokens, read_vocabulary
 from elocute.errors import ElocuteError
 from elocute.files import read_json_object
@@ -125,6 +126,8 @@ def _add_vocabulary(files: dict[str, bytes], settings: dict[str, Any], folder: P
         capitals = sum(bool(re.fullmatch("[A-Z][a-z]+", token)) for token in vocabulary.tokens)
         stated = read_json_object(folder / "tokenizer_config.json", optional=True)
         settings["tokenizer.lowercase"] = stated.get("do_lower_case", not capitals)
+        if stated.get("strip_accents") is False:
+            files[rules.RULES_FILE] = rules.KEEPS_MARKS
 
 
 def from_bert(where: str, dialect: str, stored: Mapping[str, Tensor], folder: Path) -> Source:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elocute.data.cache import cache_path, stamp
+from elocute.data.cache import cache_path, digest, stamp
 from elocute.data.splitting import held_out
 from elocute.data.text.sources import (
     Phrases,
@@ -18,6 +18,7 @@ from elocute.data.text.sources import (
     text_files,
 )
 from elocute.data.text.wordpiece import Vocabulary
+from elocute.data.workers import map_on_all_cores
 from elocute.errors import ElocuteError
 from elocute.messages import log
 from elocute.text.pretraining.config import PretrainingConfig
@@ -28,6 +29,7 @@ WORD = 1
 SENTENCE = 2
 TYPE_SHIFT = 2
 RUNNING_TEXT = -1
+_MANY_FILES = 8
 
 
 class Chunk(NamedTuple):
@@ -74,7 +76,7 @@ def _token_file(file: TextFile, config: PretrainingConfig, vocabulary: Vocabular
     objective = config.pretrain
     room = length - (5 if objective.sentence_task == "reorder" else 3)
     types = min(config.model.bert.types, 256 >> TYPE_SHIFT)
-    words = hashlib.sha256(vocabulary.to_bytes()).hexdigest(), vocabulary.lowercase
+    words = digest(vocabulary.to_bytes(), vocabulary.lowercase, vocabulary.keeps_marks)
     sources = stamp(file.path), objective.phrases and stamp(objective.phrases)
 
     def tokenise() -> Chunks:
@@ -83,13 +85,25 @@ def _token_file(file: TextFile, config: PretrainingConfig, vocabulary: Vocabular
         return _chunks(read_text_file(file, vocabulary, phrases, types), room)
 
     path = cache_path("text", VERSION, sources, words, length, room, types)
-    stored = TokenFile(path, tokenise, length)
-    if stored.summary["too_long"]:
-        log.warning(
-            "%s: %s row(s) are left out, being longer than data.max_length (%d)",
-            *(file.path, f"{stored.summary['too_long']:,}", length),
-        )
-    return stored
+    return TokenFile(path, tokenise, length)
+
+
+def _token_files(
+    files: list[TextFile], config: PretrainingConfig, vocabulary: Vocabulary
+) -> list[TokenFile]:
+    """Many files are tokenised side by side. Of a few, each is shared out between the cores."""
+    every = [_token_file(file, config, vocabulary) for file in files]
+    missing = [number for number, stored in enumerate(every) if not stored.path.exists()]
+    if len(missing) >= _MANY_FILES:
+        list(map_on_all_cores(lambda number: every[number].open(), missing))
+    for file, stored in zip(files, every, strict=True):
+        stored.open()
+        if stored.summary["too_long"]:
+            log.warning(
+                "%s: %s row(s) are left out, being longer than data.max_length (%d)",
+                *(file.path, f"{stored.summary['too_long']:,}", config.data.max_length),
+            )
+    return every
 
 
 class TextCorpus:
@@ -97,7 +111,7 @@ class TextCorpus:
         self, files: list[TextFile], config: PretrainingConfig, vocabulary: Vocabulary
     ) -> None:
         self._files = files
-        self._stored = [_token_file(file, config, vocabulary) for file in files]
+        self._stored = _token_files(files, config, vocabulary)
         self._ends = np.cumsum([len(stored.rows) for stored in self._stored])
         if not files or not self._ends[-1]:
             names = ", ".join(str(file.path) for file in files[:3]) or "the data"
@@ -134,11 +148,11 @@ class TextCorpus:
         subset._indices = self._indices[chosen]
         return subset
 
-    def split(self, fraction: float) -> tuple["TextCorpus", "TextCorpus"]:
+    def split(self, fraction: float, most: int | None = None) -> tuple["TextCorpus", "TextCorpus"]:
         """The rest, and about `fraction` held out: as whole documents where there are enough."""
         files = self._ends.searchsorted(self._indices, "right")
         documents = files << 32 | self.column("document")
-        chosen = held_out(documents, fraction)
+        chosen = held_out(documents, fraction, most)
         return self.select(~chosen), self.select(chosen)
 
     def fingerprint(self) -> str:
@@ -161,4 +175,4 @@ def read_corpora(
     corpus = TextCorpus(train, config, vocabulary)
     if valid:
         return corpus, TextCorpus(valid, config, vocabulary)
-    return corpus.split(config.data.valid_fraction)
+    return corpus.split(config.data.valid_fraction, config.data.valid_max)

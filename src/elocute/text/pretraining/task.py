@@ -68,7 +68,7 @@ class PretrainingTask(TextTask):
         folder = self.context.folder
         files, _ = corpus_files(self.config)
         lines = (line for file in files for line in lines_of(file))
-        write_vocabulary(self.config.tokenizer, folder, source, lines)
+        write_vocabulary(self.config.tokenizer, self.context, source, lines)
         vocabulary = self.config.saved_vocabulary(folder)
         corpus, _ = self._corpora
         counts = np.zeros(len(vocabulary), np.int64)

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from elocute.data.cache import new_entry, report_damage
+from elocute.data.cache import new_entry, note_use, report_damage
 from elocute.errors import DataUnavailable, ElocuteError, explanation
 
 VERSION = 2
@@ -33,17 +33,17 @@ class TokenFile:
     summary: dict[str, Any]
 
     def __init__(self, path: Path, tokenise: Callable[[], Chunks], max_length: int) -> None:
-        self._path = path
+        self.path = path
         self._tokenise = tokenise
         self._max_length = max_length
-        if stored := self._read_table():
-            self.rows, self.summary = stored
-        else:
-            self.rows, self.summary = self._write()
+
+    def open(self) -> None:
+        """Tokenises the text, unless that has been done."""
+        self.rows, self.summary = self._read_table() or self._write()
 
     def _read_table(self) -> tuple[np.ndarray, dict[str, Any]] | None:
         try:
-            with self._path.open("rb") as file:
+            with self.path.open("rb") as file:
                 end = file.seek(-_FOOTER.size, os.SEEK_END)
                 table_size, summary_size, checksum = _FOOTER.unpack(file.read())
                 file.seek(end - table_size - summary_size)
@@ -55,12 +55,12 @@ class TokenFile:
         return None
 
     def _write(self) -> tuple[np.ndarray, dict[str, Any]]:
-        if self._path.exists():
-            report_damage(self._path)
+        if self.path.exists():
+            report_damage(self.path)
         summary: dict[str, Any] = {"tokens": 0, "rows": 0, "too_long": 0}
         digest = hashlib.sha256()
         table = bytearray()
-        with new_entry(self._path) as file:
+        with new_entry(self.path) as file:
             for tokens, document, label in self._tokenise():
                 if len(tokens) > self._max_length:
                     summary["too_long"] += 1
@@ -81,7 +81,8 @@ class TokenFile:
     def _read_row(self, row: int) -> np.ndarray | None:
         start, length, _, _, checksum = self.rows[row].item()
         try:
-            with self._path.open("rb", buffering=0) as file:
+            with self.path.open("rb", buffering=0) as file:
+                note_use(file.fileno())
                 data = os.pread(file.fileno(), length * TOKEN.itemsize, start * TOKEN.itemsize)
         except OSError:
             return None
@@ -94,7 +95,7 @@ class TokenFile:
             self._write()
         except (OSError, ElocuteError) as error:
             reason = explanation(error)
-            raise DataUnavailable(f"{self._path} cannot be made anew: {reason}") from None
+            raise DataUnavailable(f"{self.path} cannot be made anew: {reason}") from None
         if (tokens := self._read_row(row)) is None:
-            raise DataUnavailable(f"the text that {self._path} was made from has changed")
+            raise DataUnavailable(f"the text that {self.path} was made from has changed")
         return tokens

@@ -1,0 +1,113 @@
+"""What the cache holds, and keeping that under its limit."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import ByteSize, TypeAdapter, ValidationError
+
+from elocute.errors import ElocuteError, suggestion
+from elocute.scratch import sweep
+
+UNFINISHED = "unfinished"
+# A job makes these again when it misses them, so they may go at any time.
+EVICTED = {
+    "index": "lists of utterances",
+    "features": "features, with data.cache=true",
+    "text": "tokenised text",
+    "decoded": "long recordings that can only be read from their start",
+    "inflated": "the contents of compressed shards and Parquet files",
+    "downloads": "parts of shards in an object store",
+}
+# A job could not go on without these.
+KEPT = {
+    "commands": "the output of commands in Kaldi and Lhotse corpora",
+    "rendered": "Lhotse's mixed and transformed cuts",
+    "examples": "examples that were given in memory",
+}
+_LEDGER = "bytes"  # a running total, which spares each write a walk through the cache
+_DEFAULT_LIMIT = 100 * 10**9
+_LEFT_FULL = 0.8  # of the limit, after evicting
+_IN_USE_SECONDS = 60
+
+
+class Entry(NamedTuple):
+    last_used: float
+    size: int
+    path: str
+
+
+def size_limit(root: Path) -> int:
+    if not (text := os.environ.get("ELOCUTE_CACHE_LIMIT")):
+        disk = next(folder for folder in (root, *root.parents) if folder.exists())
+        return min(_DEFAULT_LIMIT, shutil.disk_usage(disk).total // 4)
+    with contextlib.suppress(ValidationError):
+        if not text.strip().isdecimal():  # nobody means 50 bytes
+            return int(TypeAdapter(ByteSize).validate_python(text))
+    raise ElocuteError(f"ELOCUTE_CACHE_LIMIT is {text!r}; write a size with its unit, as 50GB")
+
+
+def entries_in(root: Path, kinds: Iterable[str]) -> Iterator[Entry]:
+    for kind in kinds:
+        for folder, _, names in os.walk(root / kind):
+            for name in names:
+                with contextlib.suppress(OSError):  # another process may be evicting too
+                    status = os.stat(path := f"{folder}/{name}")  # noqa: PTH116
+                    yield Entry(max(status.st_atime, status.st_mtime), status.st_size, path)
+
+
+def _evict(root: Path, limit: int) -> int:
+    """Removes what was used longest ago. Returns the total for the ledger."""
+    entries = sorted(entries_in(root, EVICTED))
+    total = sum(entry.size for entry in entries)
+    if total <= limit:
+        return total
+    for entry in entries:
+        if total <= _LEFT_FULL * limit or entry.last_used > time.time() - _IN_USE_SECONDS:
+            break
+        with contextlib.suppress(OSError):
+            Path(entry.path).unlink()
+            total -= entry.size
+    # If what is in use fills the cache, the next walk should still wait for some more writes.
+    return min(total, int(_LEFT_FULL * limit))
+
+
+def account_for(root: Path, entry: Path, size: int) -> None:
+    if entry.relative_to(root).parts[0] not in EVICTED:
+        return
+    limit = size_limit(root)
+    with contextlib.suppress(OSError), (root / _LEDGER).open("a+") as ledger:
+        with contextlib.suppress(OSError):
+            fcntl.lockf(ledger, fcntl.LOCK_EX)
+        ledger.seek(0)
+        known = ledger.read().strip()
+        total = int(known) + size if known.isdecimal() else None
+        if total is None or total > limit:
+            total = _evict(root, limit)
+        ledger.truncate(0)
+        ledger.write(str(total))
+
+
+def described(kinds: list[str] | None) -> dict[str, str]:
+    """Those kinds, or all."""
+    known = EVICTED | KEPT
+    if unknown := [kind for kind in kinds or () if kind not in known]:
+        raise ElocuteError(
+            f"the cache holds nothing called {unknown[0]}.{suggestion(unknown[0], known)} Its "
+            f"kinds are {', '.join(known)}."
+        )
+    return {kind: known[kind] for kind in kinds or known}
+
+
+def clear(root: Path, kinds: Iterable[str]) -> None:
+    """Only our own folders, since the cache may have been put in one that has other files."""
+    for kind in kinds:
+        if (root / kind).exists():
+            shutil.rmtree(root / kind)
+    sweep(root / UNFINISHED)
+    (root / _LEDGER).unlink(missing_ok=True)

@@ -1,0 +1,94 @@
+"""What may be done to a transcript before it is learnt or scored."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import regex
+
+from elocute.data.words import UNSPACED
+from elocute.messages import log
+
+_DOTLESS_LANGUAGES = ("tr", "tur", "turkish", "az", "aze", "azerbaijani")
+_NAME = r"/?[\p{L}_][\w/=:'-]*(?: [\w/=:'-]+){0,3}"
+_IN_WORD = rf"[[\p{{L}}\p{{N}}]--{UNSPACED}]"
+# Brackets within a word, as in `wh[at]`, are part of it.
+_TAG = regex.compile(
+    rf"(?<!{_IN_WORD})(?:\[ ?{_NAME} ?\]|<{_NAME}/?>|\{{{_NAME}\}}|\+\+{_NAME}\+\+)(?!{_IN_WORD})",
+    regex.V1,
+)
+_MAY_HAVE_TAG = re.compile(r"[\[<{+]")
+_GAP = "\0"
+_GAP_IN_UNSPACED = regex.compile(rf"(?<={UNSPACED}\p{{M}}*){_GAP}+(?={UNSPACED})", regex.V1)
+_LOOSE_APOSTROPHE = r"(?<!\w)'|'(?!\w)"
+# Only `regex` counts a combining mark as part of a word.
+_REPLACE_APOSTROPHES = {
+    1: re.compile(_LOOSE_APOSTROPHE).sub,
+    2: regex.compile(_LOOSE_APOSTROPHE).sub,
+}
+
+
+class _PunctuationToGap(dict[int, str]):
+    def __missing__(self, code: int) -> str:
+        character = chr(code).replace("\u2019", "'")
+        is_mark = unicodedata.category(character).startswith("P") and character != "'"
+        self[code] = _GAP if is_mark else character
+        return self[code]
+
+
+_PUNCTUATION = _PunctuationToGap()
+
+
+def _closed(text: str, knows_scripts: bool = True) -> str:
+    """A gap becomes a space, except in a script that has none."""
+    if knows_scripts and not text.isascii():
+        text = _GAP_IN_UNSPACED.sub("", text)
+    return " ".join(text.replace(_GAP, " ").split())
+
+
+def tags_in(text: str) -> list[str]:
+    return _TAG.findall(text) if _MAY_HAVE_TAG.search(text) else []
+
+
+def without_tags(text: str) -> str:
+    return _closed(_TAG.sub(_GAP, text)) if tags_in(text) else text
+
+
+def has_dotless_i(language: str | None) -> bool:
+    return re.split("[-_]", language or "")[0].lower() in _DOTLESS_LANGUAGES
+
+
+def lower_case(text: str, language: str | None = None) -> str:
+    """Python's own makes an i and a second dot of the dotted capital."""
+    if has_dotless_i(language):
+        text = text.replace("I", "\u0131")
+    return text.replace("\u0130", "i").lower()
+
+
+def warn_of_dotless_i(texts: Sequence[str], cure: str) -> None:
+    """For text that is about to be lower-cased in no named language."""
+    if any("I" in text for text in texts) and any("\u0131" in text for text in texts):
+        log.warning("I is lower-cased as i; if the text is Turkish or Azerbaijani, %s", cure)
+
+
+@dataclass(frozen=True)
+class TextRules:
+    lowercase: bool = False
+    strip_punctuation: bool = False
+    drop_tags: bool = False
+    language: str | None = None
+    version: int = 2  # 1 knew nothing of scripts or languages
+
+    def __call__(self, text: str) -> str:
+        if self.drop_tags:
+            text = without_tags(text)
+        if self.strip_punctuation:
+            gapped = _REPLACE_APOSTROPHES[self.version](_GAP, text.translate(_PUNCTUATION))
+            text = _closed(gapped, knows_scripts=self.version > 1)
+        if self.lowercase:
+            text = lower_case(text, self.language) if self.version > 1 else text.lower()
+        return text
+
+
+PLAIN = TextRules(lowercase=True, strip_punctuation=True, drop_tags=True)

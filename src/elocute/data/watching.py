@@ -1,0 +1,80 @@
+"""Notes what a corpus reader depends on and warns of, so that its result can be kept."""
+
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from elocute.data.contents import fresh_stamp
+from elocute.messages import log
+
+Sources = Mapping[str, str]  # each path's state
+WORKING_DIRECTORY = ":cwd"
+UNKNOWN = ":unknown"  # a source that cannot be watched, and so is taken to have changed
+_CLOCK_TICK_SECONDS = 0.02
+_MOST_MISSING = 4000
+
+
+@dataclass
+class Notes:
+    sources: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    missing: int = 0
+
+
+_open_notes: list[Notes] = []
+
+
+def _state(source: str, lets_settle: bool = False) -> str:
+    if source == WORKING_DIRECTORY:
+        return str(Path.cwd())
+    try:
+        _, size, changed = fresh_stamp(source)
+    except (OSError, ValueError):
+        return "missing"
+    # A second write within one tick of the file system's clock would not show.
+    if lets_settle and 0 <= (age := time.time() - changed / 1e9) < _CLOCK_TICK_SECONDS:
+        time.sleep(_CLOCK_TICK_SECONDS - age)
+    return f"{size} {changed}"
+
+
+def watch(source: Path | str) -> None:
+    """Call it before reading a file or listing a folder."""
+    name = os.fspath(source)
+    if _open_notes and name not in _open_notes[-1].sources:
+        _open_notes[-1].sources[name] = _state(name, lets_settle=True)
+
+
+def watch_missing(path: str) -> None:
+    """With a wrong root, millions may be missing, and then it is quicker to read it all again."""
+    if _open_notes:
+        _open_notes[-1].missing += 1
+        watch(path if _open_notes[-1].missing < _MOST_MISSING else UNKNOWN)
+
+
+def are_unchanged(sources: Sources) -> bool:
+    return UNKNOWN not in sources and all(_state(name) == x for name, x in sources.items())
+
+
+@contextlib.contextmanager
+def noting(notes: Notes) -> Iterator[None]:
+    """Warnings go to `notes` and are not shown."""
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        if record.levelno == logging.WARNING:
+            _open_notes[-1].warnings.append(record.getMessage())
+        return record.levelno != logging.WARNING
+
+    level = log.level
+    log.setLevel(min(level, logging.WARNING))
+    log.addFilter(is_shown)
+    _open_notes.append(notes)
+    try:
+        yield
+    finally:
+        _open_notes.pop()
+        log.removeFilter(is_shown)
+        log.setLevel(level)
