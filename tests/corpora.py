@@ -1,7 +1,9 @@
 """Small corpora for the tests: made of tones, or the real ones if they are at hand."""
 
+import io
 import json
 import os
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +58,42 @@ def sing(text, rate=16_000, seed=0):
         pieces += [0.3 * np.sin(2 * np.pi * WORDS[word] * t) * np.hanning(len(t)), pieces[0]]
     samples = np.concatenate(pieces)
     return (samples + generator.normal(0, 0.002, len(samples))).astype(np.float32)
+
+
+def encode(path, samples, rate, codec, start=0.0, gap=None, video=False, **options):
+    """Writes mono samples through FFmpeg, from `start` on, and without those in the span `gap`."""
+    import av
+
+    with av.open(path, "w", options=options) as container:
+        picture = video and container.add_stream("mpeg4", 10, width=16, height=16)
+        stream = container.add_stream(codec, rate, layout="mono")
+        for number in range(10 * bool(picture)):
+            frame = av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8), "rgb24")
+            frame.pts = number
+            container.mux(picture.encode(frame))
+        frame = av.AudioFrame.from_ndarray(samples[None], "fltp", "mono")
+        frame.sample_rate, frame.pts = rate, round(start * rate)
+        for packet in [*stream.encode(frame), *stream.encode(None)]:
+            if not (gap and gap[0] <= packet.pts * packet.time_base < gap[1]):
+                container.mux(packet)
+    return str(path)
+
+
+def write_shards(manifest, folder, count, suffix="tar"):
+    """The manifest's utterances as WebDataset shards."""
+    folder.mkdir(parents=True, exist_ok=True)
+    entries = entries_of(manifest)
+    for number, part in enumerate(np.array_split(range(len(entries)), count)):
+        mode = "w:gz" if suffix.endswith("gz") else "w"
+        with tarfile.open(folder / f"s-{number:02d}.{suffix}", mode) as shard:
+            for index in part:
+                audio = Path(entries[index]["audio_filepath"])
+                files = {audio.suffix: audio.read_bytes(), ".txt": entries[index]["text"].encode()}
+                for ending, data in files.items():
+                    member = tarfile.TarInfo(f"{index}{ending}")
+                    member.size = len(data)
+                    shard.addfile(member, io.BytesIO(data))
+    return folder
 
 
 def write_manifest(path, entries):

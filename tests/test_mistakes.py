@@ -61,7 +61,7 @@ def assert_refused(outcome, message):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("check book.xlsx", "book.xlsx is a workbook"),
+        ("check book.xlsx", "book.xlsx is not a whole workbook"),
         ("transcribe asr study", "study holds no audio files"),
         ("transcribe asr a.wav --srt --out s.txt", "s.txt is a file, where a folder is needed"),
         (f"eval asr --hot-word {LATIN}", "cannot be written"),

@@ -16,9 +16,11 @@ if TYPE_CHECKING:
     from elocute.errors import ElocuteError
     from elocute.plugins import load_plugin
     from elocute.registry import register
+    from elocute.run.aligning import align
+    from elocute.run.caching import cache
     from elocute.run.checking import check
     from elocute.run.converting import convert
-    from elocute.run.decoding import align, transcribe
+    from elocute.run.decoding import transcribe
     from elocute.run.demo import demo
     from elocute.run.describing import info
     from elocute.run.evaluating import evaluate, follow
@@ -56,6 +58,7 @@ __all__ = [
     "Transcript",
     "Word",
     "align",
+    "cache",
     "check",
     "convert",
     "convert_to_fluid",
@@ -92,7 +95,8 @@ _HOMES = {
     "TrainingState": "engine.callbacks",
     "Transcript": "speech.asr.transcript",
     "Word": "data.subtitles",
-    "align": "run.decoding",
+    "align": "run.aligning",
+    "cache": "run.caching",
     "check": "run.checking",
     "convert": "run.converting",
     "convert_to_fluid": "compat.fluid",

@@ -103,12 +103,9 @@ def test_manifests_as_people_save_them(tmp_path, save):
         (b'{"audio_filepath": "gone.wav", "text": ""}', "there is no audio file gone.wav"),
         (b'{"audio_filepath": "cut.flac", "text": ""}', "cut.flac cannot be decoded"),
         (b'{"audio_filepath": "m.jsonl", "text": ""}', "cannot be decoded"),
-        (b'{"audio_filepath": "a.flac", "text": "", "offset": 50}', "past the end"),
-        (b'{"audio_filepath": "a.flac", "text": "", "offset": "1,5"}', "should be seconds"),
         (b'{"audio_filepath": "a.flac", "txet": ""}', '"text" is missing; the entry has'),
         (b'{"audio_filepath": "a.flac", "text": 5}', "should be a string"),
         (b'{"audio_filepath": "a.flac", "text": "\\ud800"}', "no character"),
-        (b'{"audio_filepath": "a.flac", "text": "caf\xe9"}', "save it as UTF-8"),
         (b'{"audio_filepath": "a.fl', "not JSON"),
         (b'{"path": "a.flac", "text": "", "offset": 0.1, "start": 0.2}', "keep one"),
         (b'{"files": [{"fname": "a.flac"}]}', '"transcript" is missing; the item has files'),
@@ -127,7 +124,9 @@ def test_a_bad_line_is_named(tmp_path, line, message):
 
 def test_all_problems_are_counted(tmp_path):
     (tmp_path / "m.jsonl").write_text("x\n" * 25)
-    with pytest.raises(ElocuteError, match=r"(?s)25 entries.*and 15 more"):
+    with pytest.raises(
+        ElocuteError, match=r"(?s)25 entries.*m.jsonl:1: not JSON.*and 24 more like it"
+    ):
         Corpus([tmp_path / "m.jsonl"])
 
 

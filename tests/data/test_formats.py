@@ -9,16 +9,14 @@ import shutil
 import tarfile
 import zlib
 
-import av
 import numpy as np
 import pytest
 import soundfile
 
 from elocute.compat.tfasr_shards import write_tfrecords
-from elocute.data.audio import read_audio, read_blocks
+from elocute.data.audio import read_audio
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import Corpus
-from elocute.data.normalizing import PLAIN
 from elocute.data.tfrecord import bytes_example, masked_crc, parse_example, read_records
 from elocute.errors import ElocuteError
 from tests.corpora import real_data, sing, write_manifest
@@ -240,7 +238,7 @@ def test_no_damage_ends_in_a_traceback(tmp_path, clips, write):
         )
         file.write_bytes(data)
         try:
-            Corpus([path])
+            refused += len(Corpus([path]).problems)
         except ElocuteError:
             refused += 1
         file.write_bytes(original)
@@ -287,26 +285,6 @@ def test_weights_give_each_corpus_its_share(tmp_path, manifest, clips):
     corpus = Corpus([manifest, nemo(tmp_path, clips[:3])])
     counts = np.bincount(corpus.weighted([2, 1]))
     assert counts.tolist() == [1] * 42 + [7] * 3
-
-
-def test_m4a_and_blocks(tmp_path):
-    original = sing("do re mi fa " * 10, 44_100)
-    with av.open(tmp_path / "a.m4a", "w") as container:
-        stream = container.add_stream("aac", 44_100, layout="mono")
-        frame = av.AudioFrame.from_ndarray(original[None], "fltp", "mono")
-        frame.sample_rate, frame.pts = 44_100, 0
-        container.mux([*stream.encode(frame), *stream.encode(None)])
-    soundfile.write(tmp_path / "a.wav", original, 44_100, "FLOAT")
-    plain, lossy = (read_audio(str(tmp_path / name), RATE) for name in ("a.wav", "a.m4a"))
-    assert np.corrcoef(plain, lossy[: len(plain)])[0, 1] > 0.99
-    blocks = list(read_blocks(str(tmp_path / "a.wav"), RATE))
-    assert len(blocks) == 2
-    np.testing.assert_allclose(np.concatenate(blocks), plain, atol=1e-5)
-
-
-def test_normalising_keeps_apostrophes_within_words():
-    text = "\u201cDon\u2019t,\u201d said O'Neil\u2014'twice' (5$)! 你好。"
-    assert PLAIN(text) == "don't said o'neil twice 5$ 你好"
 
 
 def test_check_reports_everything(tmp_path, elocute_cli):

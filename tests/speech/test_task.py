@@ -143,10 +143,12 @@ def test_the_feature_cache_spares_the_audio_and_changes_no_bit(tmp_path, setting
 
 def test_the_feature_cache_leaves_room_on_the_disk(tmp_path, settings, monkeypatch, capsys):
     monkeypatch.setenv("ELOCUTE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("shutil.disk_usage", lambda _: types.SimpleNamespace(free=2**30))
+    monkeypatch.setattr(
+        "shutil.disk_usage", lambda _: types.SimpleNamespace(free=2**30, total=2**40)
+    )
     elocute.train("conformer-tiny", *settings, "data.cache=true", out=tmp_path / "run")
     assert capsys.readouterr().err.count("under 2 GiB is free") == 1
-    assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+    assert elocute.cache()["bytes"]["features"] == 0
 
 
 @pytest.mark.parametrize(("word", "keeps_tokenizer"), [("do", True), ("dö", False)])

@@ -28,7 +28,7 @@ def command(
     plugins: options.Plugins = None,
 ) -> None:
     """Cut long transcribed recordings into utterances, with a recogniser's help."""
-    from elocute.run.decoding import align
+    from elocute.run.aligning import align
     from elocute.run.loading import load
 
     paths, settings = options.paths_and_settings(paths)

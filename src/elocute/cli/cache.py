@@ -6,10 +6,6 @@ from elocute.cli import options
 from elocute.messages import show, show_json
 
 
-def _size(count: int) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
-
-
 def command(
     kinds: Annotated[
         list[str] | None, Argument(metavar="[KIND]...", help="Only these, such as features.")
@@ -18,19 +14,10 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Show what the cache holds, or clear it."""
-    from elocute.data import eviction
-    from elocute.data.cache import cache_root
+    from elocute.run.caching import cache, describe
 
-    root = cache_root()
-    descriptions = eviction.described(kinds)
-    if clear:
-        eviction.clear(root, descriptions)
-    sizes = {kind: sum(x.size for x in eviction.entries_in(root, [kind])) for kind in descriptions}
-    limit = eviction.size_limit(root)
+    facts = cache(kinds or (), clear=clear)
     if as_json:
-        show_json({"path": str(root), "limit": limit, "bytes": sizes})
-        return
-    show(f"{root}: {_size(sum(sizes.values()))}; the limit is {_size(limit)}")
-    for kind, size in sizes.items():
-        remark = " (never evicted)" if kind in eviction.KEPT else ""
-        show(f"  {kind:10}{_size(size):>12}  {descriptions[kind]}{remark}")
+        show_json(facts)
+    else:
+        show(describe(facts))

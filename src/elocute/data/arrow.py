@@ -1,16 +1,23 @@
 """Parquet and Arrow files, as Hugging Face's `datasets` writes them."""
 
 import contextlib
+import itertools
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from elocute.data.samples import wav_bytes
 from elocute.errors import ElocuteError, gist, import_extra
 from elocute.urls import Url
 
 SUFFIXES = (".parquet", ".arrow")
+
+
+def field_names(kind: Any) -> set[str]:
+    return {field.name for field in kind} if str(kind).startswith("struct") else set()
 
 
 class Table:
@@ -22,7 +29,7 @@ class Table:
         file: Any = stack.enter_context(
             arrow.memory_map(str(path)) if is_mapped else path.open("rb")
         )
-        self.mapped = file.read_buffer() if is_mapped else None
+        self._mapped = file.read_buffer() if is_mapped else None
         file.seek(0)
         self._parquet = None
         if path.suffix == ".parquet":
@@ -41,6 +48,21 @@ class Table:
         if self._parquet:
             return self._parquet.read_row_group(number, columns, use_threads=False)
         return self._batches[number].select(columns)
+
+    def places_of(self, cells: Any) -> list[tuple[int, int]] | None:
+        """The start and size of each cell's bytes in an Arrow file, unless that is compressed."""
+        if self._mapped is None:
+            return None
+        values = cells.field("bytes") if "bytes" in field_names(cells.type) else cells
+        offset_type = {"binary": np.int32, "large_binary": np.int64}.get(str(values.type))
+        if not offset_type:
+            return None
+        _, offsets, data = values.buffers()
+        start = data.address - self._mapped.address if data else -1
+        if not 0 <= start < self._mapped.size:
+            return None
+        bounds = np.frombuffer(offsets, offset_type)[values.offset :][: len(values) + 1].tolist()
+        return [(start + first, after - first) for first, after in itertools.pairwise(bounds)]
 
     @property
     def features(self) -> dict[str, dict[str, Any]]:

@@ -116,7 +116,7 @@ class AudioDataConfig(DataConfig):
     drop_tags: bool = True
     """Leave tags such as `[noise]` and `<unk>` out, of training and of error rates."""
     text_rules: Annotated[int, Field(ge=1, le=2), FIXED] = 2
-    """1 is how release 0.1 lower-cased and removed punctuation, which its runs keep."""
+    """1 is how release 0.1 read subtitles and normalised text, which its runs keep."""
     batch_seconds: Annotated[Positive, ORDER, unset("batch_size")] = 200
     """Seconds of audio, padding included, in the global batch."""
     buckets: Annotated[Size, ORDER, Needs("shuffle")] = 8

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
-from elocute.errors import ElocuteError, suggestion
+from elocute.errors import ElocuteError
 from elocute.scratch import sweep
 
 UNFINISHED = "unfinished"
@@ -91,17 +91,6 @@ def account_for(root: Path, entry: Path, size: int) -> None:
             total = _evict(root, limit)
         ledger.truncate(0)
         ledger.write(str(total))
-
-
-def described(kinds: list[str] | None) -> dict[str, str]:
-    """Those kinds, or all."""
-    known = EVICTED | KEPT
-    if unknown := [kind for kind in kinds or () if kind not in known]:
-        raise ElocuteError(
-            f"the cache holds nothing called {unknown[0]}.{suggestion(unknown[0], known)} Its "
-            f"kinds are {', '.join(known)}."
-        )
-    return {kind: known[kind] for kind in kinds or known}
 
 
 def clear(root: Path, kinds: Iterable[str]) -> None:

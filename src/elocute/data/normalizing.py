@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import regex
 
-from elocute.data.words import UNSPACED
+from elocute.data.words import UNSPACED, join_words
 from elocute.messages import log
 
 _DOTLESS_LANGUAGES = ("tr", "tur", "turkish", "az", "aze", "azerbaijani")
@@ -20,7 +20,6 @@ _TAG = regex.compile(
 )
 _MAY_HAVE_TAG = re.compile(r"[\[<{+]")
 _GAP = "\0"
-_GAP_IN_UNSPACED = regex.compile(rf"(?<={UNSPACED}\p{{M}}*){_GAP}+(?={UNSPACED})", regex.V1)
 _LOOSE_APOSTROPHE = r"(?<!\w)'|'(?!\w)"
 # Only `regex` counts a combining mark as part of a word.
 _REPLACE_APOSTROPHES = {
@@ -42,9 +41,8 @@ _PUNCTUATION = _PunctuationToGap()
 
 def _closed(text: str, knows_scripts: bool = True) -> str:
     """A gap becomes a space, except in a script that has none."""
-    if knows_scripts and not text.isascii():
-        text = _GAP_IN_UNSPACED.sub("", text)
-    return " ".join(text.replace(_GAP, " ").split())
+    join = join_words if knows_scripts and not text.isascii() else " ".join
+    return " ".join(join(text.split(_GAP)).split())
 
 
 def tags_in(text: str) -> list[str]:

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 import regex
 
 UNSPACED = r"[[\p{L}\p{Nl}]&&[\p{scx=Han}\p{scx=Hira}\p{scx=Kana}\p{Bopomofo}\p{Yi}\p{lb=SA}]]"
+_MARK = r"[\p{M}\p{Join_Control}\u0e33\u0eb3\uff9e\uff9f]"  # the last four are filed as letters
 _OPENING = r"[\p{Ps}\p{Pi}]"
 _CLOSING = rf"[\p{{P}}--{_OPENING}]"
 _WIDE_PUNCTUATION = r"[\p{P}&&[\p{ea=W}\p{ea=F}]]"
@@ -19,11 +20,11 @@ _TIGHT = rf"(?:{UNSPACED}|{_WIDE_PUNCTUATION})"  # needs no space beside it
 
 _ANY_UNSPACED = regex.compile(UNSPACED, regex.V1)
 _WORD = regex.compile(
-    rf"{_OPENING}*(?={UNSPACED})\X{_CLOSING}*|(?:(?!{_OPENING}*{UNSPACED})\S)+", regex.V1
+    rf"{_OPENING}*{UNSPACED}{_MARK}*{_CLOSING}*|(?:(?!{_OPENING}*{UNSPACED})\S)+", regex.V1
 )
-_NEEDLESS_SPACE = regex.compile(rf"(?<={_TIGHT}\p{{M}}*) | (?={_TIGHT})", regex.V1)
+_NEEDLESS_SPACE = regex.compile(rf"(?<={_TIGHT}{_MARK}*) | (?={_TIGHT})", regex.V1)
 _STARTS_TIGHT = regex.compile(_TIGHT, regex.V1)
-_ENDS_TIGHT = regex.compile(rf"(?r){_TIGHT}\p{{M}}*$", regex.V1)
+_ENDS_TIGHT = regex.compile(rf"(?r){_TIGHT}{_MARK}*$", regex.V1)
 
 
 def has_unspaced(text: str) -> bool:
@@ -70,5 +71,5 @@ def _spelt_out(character_class: str) -> str:
 def bare_word_pattern() -> str:
     """Matches words without their punctuation, in a syntax that any language's regexes have."""
     unspaced = _spelt_out(UNSPACED)
-    marks = _spelt_out(r"[\p{M}\p{Join_Control}]")
+    marks = _spelt_out(_MARK)
     return rf"[{unspaced}][{marks}]*|(?:(?![{unspaced}])[\w'{marks}])+"

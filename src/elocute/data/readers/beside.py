@@ -86,7 +86,7 @@ def _read_pair(recording: Path, transcript: Path, options: ReadOptions) -> Entri
     kind = transcript.suffix.lower()
     origin = f"{transcript}:1"
     if kind in captions.SUFFIXES:
-        yield from captions.read_captions(transcript, str(recording))
+        yield from captions.read_captions(transcript, str(recording), options.as_released)
     elif kind in tiers.SUFFIXES:
         yield from tiers.read_tiers(transcript, str(recording), options.tiers)
     elif kind == ".json":

@@ -88,8 +88,7 @@ def _other_cues(path: Path, text: str) -> list[_Cue]:
 def _spoken(cue: _Cue) -> _Cue:
     voice = _VOICE.search("".join(cue.lines))
     plain = (html.unescape(_MARKUP.sub("", line)).strip() for line in cue.lines)
-    lines = [line for line in (_TURN.sub("", line) for line in plain) if line]
-    return cue._replace(lines=lines, speaker=voice[1] if voice else cue.speaker)
+    return cue._replace(lines=list(filter(None, plain)), speaker=voice[1] if voice else cue.speaker)
 
 
 def _repeated(before: _Cue, cue: _Cue) -> int:
@@ -119,15 +118,18 @@ def _with_speakers(cues: list[_Cue]) -> list[_Cue]:
     ]
 
 
-def read_captions(path: Path, audio: str) -> Entries:
+def read_captions(path: Path, audio: str, as_released: bool = False) -> Entries:
     text = read_text(path)
     cues = (_other_cues if path.suffix.lower() in _FORMATS else _arrow_cues)(path, text)
     if not cues:
         raise ElocuteError(f"{path}:1: there are no cues; time each as {_SAMPLE}")
     cues = _unrolled(list(map(_spoken, cues)), bool(_WORD_TIME.search(text)))
-    for origin, start, end, lines, speaker in _with_speakers(cues):
+    for origin, start, end, lines, speaker in cues if as_released else _with_speakers(cues):
         if end <= start:
             reason = f"the cue's times give it no length; write them as {_SAMPLE}"
             yield Problem(origin, reason, is_minor=True)
+        elif as_released:
+            yield Example(audio, clean_text(" ".join(lines)), origin, start, end - start)
         else:
-            yield Example(audio, clean_text(join_words(lines)), origin, start, end - start, speaker)
+            said = clean_text(join_words(_TURN.sub("", line) for line in lines))
+            yield Example(audio, said, origin, start, end - start, speaker)

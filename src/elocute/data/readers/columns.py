@@ -89,7 +89,7 @@ def names_by_role(options: ReadOptions) -> dict[str, tuple[str, ...]]:
     """The names that each part of an example may go by, the likeliest first."""
     labels = options.wants_labels
     usual = _USUAL | {"text": options.text_keys if labels else (*TEXT_KEYS, *_MORE_TEXT_KEYS)}
-    ignored = set(map(column_name, options.columns["ignore"]))
+    ignored = {*map(column_name, options.columns["ignore"]), *["spk_id"] * options.as_released}
     return {
         role: tuple(map(column_name, options.columns[role]))
         or tuple(name for name in names if name not in ignored)

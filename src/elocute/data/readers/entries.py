@@ -45,11 +45,13 @@ class ReadOptions:
     suffix: str | None = None
     tiers: tuple[str, ...] = ()
     use: str = "any"  # or train, valid or test; it picks among a corpus's splits
+    as_released: bool = False  # a run of release 0.1 has to find the speakers and texts that it had
 
     @classmethod
     def of(cls, config: AudioDataConfig, text_keys: tuple[str, ...], use: str) -> Self:
         layout = dict(config.columns), config.time_unit, config.suffix, tuple(config.tiers)
-        return cls(config.root, config.allow_commands, text_keys, *layout, use)
+        as_released = config.text_rules == 1 and use in ("train", "valid")
+        return cls(config.root, config.allow_commands, text_keys, *layout, use, as_released)
 
     @property
     def wants_labels(self) -> bool:

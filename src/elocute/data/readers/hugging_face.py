@@ -23,8 +23,7 @@ _ON_HUB = re.compile(rf"{HUB_DATASET}://([\w.-]+/[\w.-]+)(?:@([\w.-]+))?((?:/[\w
 
 
 def _holds_audio(kind: Any) -> bool:
-    members = {field.name for field in kind} if str(kind).startswith("struct") else set()
-    return bool(members & {"bytes", "array"}) or str(kind).endswith("binary")
+    return bool(arrow.field_names(kind) & {"bytes", "array"}) or str(kind).endswith("binary")
 
 
 def _audio_column(table: arrow.Table, options: ReadOptions, path: Path) -> str | None:
@@ -44,21 +43,6 @@ def _audio_column(table: arrow.Table, options: ReadOptions, path: Path) -> str |
     return next(iter(declared), None)
 
 
-def _mapped_places(table: arrow.Table, cells: Any) -> list[tuple[int, int]] | None:
-    """Each recording's start and size in an Arrow file, unless that is compressed."""
-    is_struct = str(cells.type).startswith("struct")
-    if table.mapped is None or (is_struct and "bytes" not in [x.name for x in cells.type]):
-        return None
-    places = []
-    for value in cells.field("bytes") if is_struct else cells:
-        data = value.as_buffer() if value.is_valid else None
-        start = data.address - table.mapped.address if data else 0
-        if not 0 <= start < table.mapped.size:
-            return None
-        places.append((start, data.size if data else 0))
-    return places
-
-
 def _name_in(cell: Any) -> str:
     return (cell.get("path") if isinstance(cell, dict) else None) or ""
 
@@ -68,8 +52,8 @@ def _recordings(
 ) -> Iterator[Member | str | ValueError]:
     """For each row: where its audio is, or the path that it names, or why it has neither."""
     cells = table.group(group, [column]).column(0)
-    if places := _mapped_places(table, cells):
-        has_paths = str(cells.type).startswith("struct") and "path" in [x.name for x in cells.type]
+    if places := table.places_of(cells):
+        has_paths = "path" in arrow.field_names(cells.type)
         names = cells.field("path").to_pylist() if has_paths else [""] * len(places)
         for (start, size), name in zip(places, names, strict=True):
             yield Member(file, start, size, name or "") if size else name or ""
