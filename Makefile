@@ -49,6 +49,7 @@ bench-training: $(VENV)/.dev $(PEERS)/.installed
 	$(BIN)/python -m benchmarks.engine $(ELOCUTE_TEST_DATA)/an4/train.jsonl
 	$(IN_PEERS) -m benchmarks.mlperf_step
 	$(BIN)/python -m benchmarks.start_up
+	$(BIN)/python -m benchmarks.data $(ELOCUTE_TEST_DATA)/librispeech/sample.jsonl
 	$(BIN)/python -m benchmarks.pretraining $(ELOCUTE_TEST_DATA)/wikitext/train.txt
 	$(BIN)/python -m benchmarks.data_parallel $(ELOCUTE_TEST_DATA)/wikitext/train.txt
 	$(BIN)/python -m benchmarks.saving $(ELOCUTE_TEST_DATA)/wikitext/train.txt

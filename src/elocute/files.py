@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 from elocute.errors import ElocuteError
 from elocute.inflating import GZIP_START, from_blocks, inflated
-from elocute.messages import log
+from elocute.messages import ONCE, log
 from elocute.scratch import scratch_file
 from elocute.urls import Url, path_or_url
 
@@ -57,6 +57,7 @@ def _encoding_of(start: bytes, name: object) -> str:
         log.warning(
             "%s is not Unicode, and is read as %s: %r; if that looks wrong, save it as UTF-8",
             *(name, guess.replace("cp125", "Windows-125"), sample),
+            extra=ONCE,
         )
     return guess
 

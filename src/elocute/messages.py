@@ -32,8 +32,17 @@ def show_json(value: object) -> None:
     print(json_text(value) if is_unicode else json.dumps(value), flush=True)
 
 
+ONCE = {"is_said_once": True}  # as a record's `extra`
+
+
 class _Stderr(logging.Handler):
+    _said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
+        if getattr(record, "is_said_once", False):
+            if record.getMessage() in self._said:
+                return
+            self._said.add(record.getMessage())
         prefix = "" if record.levelno < logging.WARNING else f"{record.levelname.lower()}: "
         try:
             # Looked up each time: the progress bar swaps the stream to keep lines above itself.

@@ -22,7 +22,8 @@ from tests.corpora import entries_of, sing, write_manifest
 RATE = 16_000
 
 
-def assert_same(corpus, expected):
+def assert_same(corpus, expected, warnings=0):
+    assert len(corpus.warnings) == warnings
     assert [example.text for example in corpus] == [text for text, _ in expected]
     for example, seconds, (_, samples) in zip(corpus, corpus.seconds, expected, strict=True):
         np.testing.assert_allclose(FileRecording.of(example).read(RATE), samples, atol=1e-6)
@@ -148,7 +149,7 @@ def test_parquet_of_arrays(tmp_path, rows):
 
 def test_a_clips_times_are_those_of_its_source_and_are_not_used(tmp_path, rows, capsys):
     dataset_of(rows, start=[100.0] * 7).to_parquet(tmp_path / "a.parquet")
-    assert_same(Corpus([tmp_path / "a.parquet"]), rows)
+    assert_same(Corpus([tmp_path / "a.parquet"]), rows, warnings=1)
     assert "the column start is not used" in capsys.readouterr().err
 
 

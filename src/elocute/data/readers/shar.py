@@ -23,7 +23,7 @@ def _read_shard(cuts: Path, shard: Path, options: ReadOptions) -> Entries:
     """The two are in the same order. Ids may repeat, so they only serve as a check."""
     watch(cuts)
     members = (x for x in tar_members(shard) if not x.name.endswith(_NOT_AUDIO))
-    columns = Columns(cuts, options, holds_clips=True)
+    columns = Columns(cuts, options)
     locate = Locator(cuts, options)
     for item in read_json_entries(cuts, "a cut of Lhotse's"):
         member = next(members, None)

@@ -5,10 +5,11 @@ fall only between two neighbouring words that were both heard as written, at the
 first. So memory is bounded, and a passage that the transcript lacks spoils only its own utterance.
 """
 
+import functools
 import itertools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -69,13 +70,13 @@ def _possible_cuts(written: list[str], heard: list[Word]) -> Iterator[_Cut]:
                 yield _Cut(word_of_part[a], b, heard[b - 1].end, heard[b].start)
 
 
-def _chosen(cuts: list[_Cut], max_seconds: float) -> list[_Cut]:
+def _chosen(cuts: list[_Cut], moment: Callable[[_Cut], float], max_seconds: float) -> list[_Cut]:
     """The first and last cuts, and enough between them to keep utterances under the limit."""
     kept = {0, len(cuts) - 1}
     waiting = [(0, len(cuts) - 1)]
     while waiting:
         first, last = waiting.pop()
-        if last - first > 1 and cuts[last].latest - cuts[first].earliest > max_seconds:
+        if last - first > 1 and moment(cuts[last]) - moment(cuts[first]) > max_seconds:
             # Of equal pauses, the one nearest the middle.
             best = max(
                 range(first + 1, last),
@@ -98,8 +99,8 @@ def _utterances(
     heard = decoder.from_long(FileRecording.of(example)).words
     rate = 16_000
     at_end = _Cut(len(written), len(heard), seconds, seconds)
-    cuts = _chosen([_Cut(0, 0, 0, 0), *_possible_cuts(written, heard), at_end], max_seconds)
 
+    @functools.cache
     def moment(cut: _Cut) -> float:
         if cut.latest <= cut.earliest:
             return cut.latest
@@ -107,6 +108,8 @@ def _utterances(
         pause = read_audio(example.audio, rate, *span, channel=example.channel)
         return cut.earliest + quietest(pause, rate) / rate
 
+    possible = [_Cut(0, 0, 0, 0), *_possible_cuts(written, heard), at_end]
+    cuts = _chosen(possible, moment, max_seconds)
     for (first, start), (last, end) in itertools.pairwise((cut, moment(cut)) for cut in cuts):
         text = example.text[starts[first.written] : starts[last.written]].strip()
         said = join_words(word.text for word in heard[first.heard : last.heard])
