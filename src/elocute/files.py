@@ -113,6 +113,10 @@ def expand_pattern(path: Path) -> list[Path]:
             return [path]
         numbers = range(int(span[2]), int(span[3]) + 1)
         names = (f"{span[1]}{number:0{len(span[2])}d}{span[4]}" for number in numbers)
+        if isinstance(path, Url) and not set("*{") & set(
+            span[1] + span[4]
+        ):  # a request for each would be slow
+            return list(map(Url, names))
         return [match for name in names for match in expand_pattern(Path(name))]
     if path.exists():
         return [path]

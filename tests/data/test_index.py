@@ -164,8 +164,9 @@ def test_a_large_corpus_is_tokenised_once(tmp_path, settings, monkeypatch, one_c
     texts = []
     encode = WordPieces.encode
     monkeypatch.setattr(WordPieces, "encode", lambda self, x: texts.append(x) or encode(self, x))
+    elocute.train(*command, "train.job_steps=3", out=tmp_path / "second")
     assert final_files(elocute.train(*command, out=tmp_path / "second")) == expected
-    assert len([text for text in texts if len(text) > 1]) <= 7 * 4  # a batch for each step
+    assert len([text for text in texts if len(text) > 1]) <= 8 * 4  # a batch for each step
     other = *command, "tokenizer.vocab_size=12"
     elocute.train(*other, out=tmp_path / "other")
     assert len(elocute.load(tmp_path / "other").tokenizer) == 12

@@ -60,7 +60,7 @@ def spans(*arguments, **settings):
 
 
 def test_ljspeech(make):
-    rows = 'a|"Dr. No, 1|"Doctor No, one\n\nb|two|\n'
+    rows = 'a|"Dr. No, 1|"Doctor No, one\n\nb|two||\n'
     make({"v/metadata.csv": rows, "v/wavs/a.wav": 1, "v/wavs/b.wav": 2})
     assert spans("v") == [('"Doctor No, one', 0, 1), ("two", 0, 2)]
 
@@ -92,6 +92,17 @@ def test_timit(make):
 def test_times_in_any_unit(make, header, row, settings):
     make({"a.wav": 3, "m.csv": f"wav,wrd,{header}\n$data_root/a.wav,hi,{row}\n"})
     assert spans("m.csv", **settings) == [("hi", 0.5, 1.5)]
+
+
+def test_a_row_with_no_duration_does_not_fall_back_on_seconds(make):
+    rows = ["0,8000,", "0,16000,1", "8000,16000,n/a"]
+    make(
+        {
+            "a.wav": 3,
+            "m.csv": "wav,wrd,start,stop,duration\n" + "".join(f"a.wav,a,{x}\n" for x in rows),
+        }
+    )
+    assert spans("m.csv") == [("a", 0, 1), ("a", 0.5, 0.5)]
 
 
 def test_an_end_in_another_unit_is_warned_of(make, capsys):

@@ -131,6 +131,10 @@ def test_layouts_in_a_store(store, relay, manifest, tmp_path):
         str(write_shards(manifest, tmp_path / "t", 42, "tar.gz") / "s-00.tar.gz"), "speech/gz/"
     )
     assert heard("s3://speech/gz") == expected[:1] + expected[14:]
+    client.rm("speech/gz/s-02.tar.gz")
+    assert heard("s3://speech/gz") == expected[:1] + expected[14:28]
+    relay.gets = 0
+    assert (len(Corpus(["s3://speech/gz"])), relay.gets) == (15, 0)
     with pytest.raises(ElocuteError, match="s3://speech/none: there is no such file"):
         heard("s3://speech/none")
 

@@ -13,9 +13,10 @@ rm rmvb dv wtv nut"""
 SUFFIXES = frozenset(f".{suffix}" for suffix in (_AUDIO + " " + _VIDEO).split())
 
 
-def files_under(folder: Path, on_folder: Callable[[Path], None] | None = None) -> list[Path]:
+def files_under(folder: Path, on_folder: Callable[[Path], None] = lambda _: None) -> list[Path]:
     """Every file, in a fixed order. Hidden ones, such as macOS's `._` files, are left out."""
     if isinstance(folder, Url):
+        on_folder(folder)
         below = len(folder.parts)
         remote = folder.files_below()
         return sorted(x for x in remote if not any(name[0] == "." for name in x.parts[below:]))
@@ -24,8 +25,7 @@ def files_under(folder: Path, on_folder: Callable[[Path], None] | None = None) -
     waiting = [folder]
     while waiting:
         current = waiting.pop()
-        if on_folder:
-            on_folder(current)
+        on_folder(current)
         with os.scandir(current) as entries:
             for entry in entries:
                 if entry.name.startswith(".") or entry.name == "__MACOSX":

@@ -27,6 +27,10 @@ def column_name(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.strip().strip("\"'").strip().lower())
 
 
+def unquoted(cell: str) -> str:
+    return match[1].replace('""', '"') if (match := _QUOTED.fullmatch(cell)) else cell
+
+
 def _csv_rows(path: Path, lines: Lines, separator: str, quote: str) -> Rows:
     taken: list[tuple[int, str]] = []
     put_back: deque[tuple[int, str]] = deque()
@@ -57,8 +61,7 @@ def split_rows(path: Path, lines: Lines, separator: str, quote: str = '"') -> Ro
         yield from _csv_rows(path, lines, separator, quote)
         return
     for number, line in lines:  # most TSV files leave quotes in the text as they are
-        cells = ((_QUOTED.fullmatch(cell), cell) for cell in line.split("\t"))
-        yield number, [match[1].replace('""', '"') if match else cell for match, cell in cells]
+        yield number, list(map(unquoted, line.split("\t")))
 
 
 def named_rows(

@@ -5,15 +5,20 @@ import logging
 import os
 import time
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from elocute.data.cache import digest
 from elocute.data.contents import fresh_stamp
 from elocute.messages import log
+from elocute.urls import Url, is_url
 
 Sources = Mapping[str, str]  # each path's state
 WORKING_DIRECTORY = ":cwd"
 UNKNOWN = ":unknown"  # a source that cannot be watched, and so is taken to have changed
+_LISTING = ":listing "
+_ASKED_AT_ONCE = 32
 _CLOCK_TICK_SECONDS = 0.02
 _MOST_MISSING = 4000
 
@@ -31,6 +36,8 @@ _open_notes: list[Notes] = []
 def _state(source: str, lets_settle: bool = False) -> str:
     if source == WORKING_DIRECTORY:
         return str(Path.cwd())
+    if source.startswith(_LISTING):
+        return digest(Url(source.removeprefix(_LISTING)).files_below())
     try:
         _, size, changed = fresh_stamp(source)
     except (OSError, ValueError):
@@ -48,6 +55,11 @@ def watch(source: Path | str) -> None:
         _open_notes[-1].sources[name] = _state(name, lets_settle=True)
 
 
+def watch_folder(folder: Path) -> None:
+    """One in an object store has no time of its own, so its listing has to be compared."""
+    watch(f"{_LISTING}{folder}" if isinstance(folder, Url) else folder)
+
+
 def watch_missing(path: str) -> None:
     """With a wrong root, millions may be missing, and then it is quicker to read it all again."""
     if _open_notes:
@@ -56,7 +68,12 @@ def watch_missing(path: str) -> None:
 
 
 def are_unchanged(sources: Sources) -> bool:
-    return UNKNOWN not in sources and all(_state(name) == x for name, x in sources.items())
+    if UNKNOWN in sources:
+        return False
+    remote = list(filter(is_url, sources))
+    with ThreadPoolExecutor(_ASKED_AT_ONCE) as pool:
+        asked = dict(zip(remote, pool.map(_state, remote), strict=True))
+    return all((asked.get(name) or _state(name)) == state for name, state in sources.items())
 
 
 @contextlib.contextmanager

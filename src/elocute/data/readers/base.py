@@ -1,18 +1,18 @@
 """What a corpus reader is, and finding the one for a path."""
 
 import functools
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from elocute.components import READERS
 from elocute.data.listing import files_under, is_recording, recordings_among
 from elocute.data.readers.entries import Parts, ReadOptions
-from elocute.data.watching import UNKNOWN, watch
+from elocute.data.watching import watch, watch_folder
 from elocute.errors import ElocuteError
 from elocute.registry import Registry
-from elocute.urls import Url
 
 _NOTES = ("", ".md", ".txt", ".pdf")
 
@@ -21,7 +21,7 @@ class Listing:
     """What is in one folder."""
 
     def __init__(self, folder: Path) -> None:
-        watch(UNKNOWN if isinstance(folder, Url) else folder)
+        watch_folder(folder)
         self.paths = sorted(x for x in folder.iterdir() if not x.name.startswith("."))
 
     @functools.cached_property
@@ -40,8 +40,9 @@ class CorpusPath:
     """The file or folder."""
     options: ReadOptions
     is_one_of_many: bool = False  # that a pattern matches
-    listing_of: Callable[[Path], Listing] = field(
-        default_factory=lambda: functools.lru_cache(maxsize=8)(Listing)
+    # Calls a function with a path, or gives what it returned for another of a pattern's matches.
+    once: Callable[[Callable[[Path], Any], Path], Any] = field(
+        default_factory=lambda: functools.lru_cache(maxsize=8)(operator.call)
     )
 
     @functools.cached_property
@@ -51,13 +52,11 @@ class CorpusPath:
     @functools.cached_property
     def files(self) -> list[Path]:
         """All that are under a folder; none for a file. The readers share one listing."""
-        if self.is_folder and isinstance(self.path, Url):
-            watch(UNKNOWN)  # a folder in an object store has no time of its own
-        return files_under(self.path, on_folder=watch) if self.is_folder else []
+        return files_under(self.path, on_folder=watch_folder) if self.is_folder else []
 
     @property
     def top_level(self) -> list[Path]:
-        return self.listing_of(self.path).paths if self.is_folder else []
+        return self.once(Listing, self.path).paths if self.is_folder else []
 
     @functools.cached_property
     def recordings(self) -> list[Path]:
@@ -67,7 +66,9 @@ class CorpusPath:
     def namesakes(self) -> list[Path]:
         """A file, and those beside it whose names are the same up to the first dot."""
         path = self.path.absolute()
-        return self.listing_of(path.parent).by_first_name.get(path.name.partition(".")[0], [path])
+        return self.once(Listing, path.parent).by_first_name.get(
+            path.name.partition(".")[0], [path]
+        )
 
     def at(self, path: Path) -> "CorpusPath":
         return replace(self, path=path.absolute() if path.is_dir() else path)

@@ -87,7 +87,7 @@ def _other_cues(path: Path, text: str) -> list[_Cue]:
 
 def _spoken(cue: _Cue) -> _Cue:
     voice = _VOICE.search("".join(cue.lines))
-    plain = (html.unescape(_MARKUP.sub("", line)).strip() for line in cue.lines)
+    plain = (clean_text(html.unescape(_MARKUP.sub("", line))) for line in cue.lines)
     return cue._replace(lines=list(filter(None, plain)), speaker=voice[1] if voice else cue.speaker)
 
 

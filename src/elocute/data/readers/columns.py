@@ -36,6 +36,7 @@ _LOOKS_LIKE = {
 _CHANNEL_NAMES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 _CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,2}):(\d{1,2}(?:\.\d+)?)")
 _LOWEST_RATE = 4000
+_LONG = 300  # for an utterance, if these are seconds
 
 
 def string_of(entry: Mapping[str, Any], keys: Sequence[str], may_be_number: bool = False) -> str:
@@ -104,6 +105,7 @@ class Columns:
         """If it `holds_clips`, its times are those of recordings that they were cut from."""
         self._source = source
         self.options = options
+        self._unit = options.time_unit  # an entry with no duration has that of the one before
         self._warned: set[str] = set()
         self.names = names_by_role(options)
         if holds_clips:
@@ -152,11 +154,13 @@ class Columns:
 
     def _per_second(self, length: float | None, duration: float | None, audio: str) -> int:
         """How many of the entry's units of time make a second."""
-        unit = self.options.time_unit
-        if unit == "auto" and length and duration and length.is_integer():
-            ratio = length / duration
+        if self.options.time_unit == "auto" and length and duration:
+            ratio = length / duration if length.is_integer() else 1
             is_ms = math.isclose(ratio, 1000, rel_tol=0.1)
-            unit = "samples" if ratio > _LOWEST_RATE else "milliseconds" if is_ms else unit
+            self._unit = (
+                "samples" if ratio > _LOWEST_RATE else "milliseconds" if is_ms else "seconds"
+            )
+        unit = self._unit
         if unit != "samples":
             return 1000 if unit == "milliseconds" else 1
         try:
@@ -184,7 +188,10 @@ class Columns:
         if start is None and end is None:
             return None, duration
         start = start or 0.0
-        per_second = self._per_second(None if end is None else end - start, duration, audio)
+        length = None if end is None else end - start
+        if keys["duration"] and not duration and self._unit == "auto" and (length or 0) > _LONG:
+            raise OddEntry("with no duration, its times' unit is in doubt; set data.time_unit")
+        per_second = self._per_second(length, duration, audio)
         start /= per_second
         return start, duration if end is None else length_between(start, end / per_second)
 

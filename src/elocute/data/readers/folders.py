@@ -6,7 +6,7 @@ from pathlib import Path
 from elocute.data.arrow import SUFFIXES as TABLES
 from elocute.data.example import Example, Problem, clean_text
 from elocute.data.listing import is_recording
-from elocute.data.readers.base import CorpusPath, Reader, read_path
+from elocute.data.readers.base import CorpusPath, Listing, Reader, read_path
 from elocute.data.readers.entries import Entries, Parts
 from elocute.data.readers.kaldi import read_keyed
 from elocute.data.readers.splits import use_of, warn_of_splits
@@ -82,7 +82,7 @@ class OneClassReader(Reader):
         if not (corpus.options.wants_labels or corpus.is_one_of_many):
             return False
         # A class has others beside it, and `train` is one only if some of those are no splits.
-        beside = [x.name for x in corpus.listing_of(folder.parent).paths if not x.suffix]
+        beside = [x.name for x in corpus.once(Listing, folder.parent).paths if not x.suffix]
         has_classes = len(beside) > 1 and not all(map(use_of, beside))
         return has_classes and not (use_of(folder.name) and sum(map(bool, map(use_of, beside))) > 1)
 

@@ -24,7 +24,7 @@ from elocute.data.readers.entries import (
     Parts,
     ReadOptions,
 )
-from elocute.data.tables import column_name, is_workbook, read_table
+from elocute.data.tables import column_name, is_workbook, read_table, unquoted
 from elocute.files import read_lines
 
 SAMPLE = '{"audio_filepath": "a.wav", "text": "hello"}'
@@ -113,7 +113,7 @@ class LjSpeechReader(Reader):
             return False
         lines = (line for _, line in read_lines(corpus.path) if line.strip())
         first = [line.split("|") for line in itertools.islice(lines, 3)]
-        if not first or not all(2 <= len(cells) <= 3 for cells in first):
+        if not first or not all(len(cells) > 1 and not any(cells[3:]) for cells in first):
             return False
         audio_names = names_by_role(corpus.options)["audio"]
         has_header = any(column_name(cell) in audio_names for cells in first for cell in cells)
@@ -125,9 +125,11 @@ class LjSpeechReader(Reader):
         for number, line in read_lines(corpus.path):
             origin = f"{corpus.path}:{number}"
             name, *texts = (cell.strip() for cell in line.split("|"))
+            if name.startswith('"') or '""' in line:  # a spreadsheet has saved it
+                name, *texts = map(unquoted, (name, *texts))
             if not (name or any(texts)):
                 continue
-            if not 1 <= len(texts) <= 2:
+            if not texts or any(texts[2:]):
                 reason = "it has too many bars, or none; write id|text|normalised text"
                 yield Problem(origin, reason, is_minor=True)
                 continue
@@ -136,6 +138,7 @@ class LjSpeechReader(Reader):
             except ValueError as error:
                 yield problem_of(origin, error)
                 continue
+            del texts[2:]
             # Other programs put the speaker's number after the text.
             has_speaker = len(texts) == 2 and texts[1].isdecimal() and not texts[0].isdecimal()
             speaker = texts.pop() if has_speaker else None

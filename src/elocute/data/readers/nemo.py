@@ -6,21 +6,26 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from elocute.data.example import Problem
-from elocute.data.json_entries import Entry, read_json_entries
+from elocute.data.audio import probe
+from elocute.data.example import Example, Problem
+from elocute.data.json_entries import parse_lines
 from elocute.data.members import Member
 from elocute.data.problems import problem_of
-from elocute.data.readers.base import CorpusPath, Reader
+from elocute.data.readers.base import CorpusPath, Listing, Reader
 from elocute.data.readers.columns import Columns
 from elocute.data.readers.entries import Entries, Part, Parts, ReadOptions
 from elocute.data.readers.manifests import SAMPLE
 from elocute.data.readers.splits import warn_of_splits
 from elocute.data.readers.tar import tar_members
 from elocute.data.watching import watch
-from elocute.errors import ElocuteError
+from elocute.errors import DataUnavailable, ElocuteError
+from elocute.files import read_blocks, read_lines
 
+Line = tuple[int, str]
+_SHARD_ID = re.compile(r'"shard_id"\s*:\s*(\d{1,9})')
 _SHARD = re.compile(r"audio[^/]*_(\d+)[^/]*\.tar")
 _WHOLE_MANIFEST = re.compile(r"tarred_audio_manifest(?:_version_(\d+))?\.json")
+_ROUNDING_SECONDS = 0.2
 _SHARDED = "sharded_manifests"
 _LATER_SEGMENT = re.compile(r"-sub\d+$")  # of a recording that is stored once
 
@@ -30,12 +35,26 @@ def _stem(name: str) -> str:
     return name.rpartition(".")[0] or name
 
 
-def _read_shard(shard: Path, manifest: Path, entries: list[Entry], options: ReadOptions) -> Entries:
+def _as_nemo_cuts_it(example: Example) -> Example:
+    """Even with no offset, a duration ends the utterance, unless it is only rounded."""
+    if example.offset or not example.listed_seconds:
+        return example
+    try:
+        is_whole = abs(probe(example.audio).seconds - example.listed_seconds) < _ROUNDING_SECONDS
+    except DataUnavailable:
+        raise
+    except ElocuteError as error:
+        raise ValueError(str(error)) from None
+    return example._replace(duration=None if is_whole else example.listed_seconds)
+
+
+def _read_shard(shard: Path, manifest: Path, lines: list[Line], options: ReadOptions) -> Entries:
     members: dict[str, Member] = {}
     for stored in tar_members(shard):
         members[stored.name] = members[_stem(stored.name)] = stored
-    stems = (_stem(str(entry.get("audio_filepath"))) for _, entry in entries)
-    shared = {_LATER_SEGMENT.sub("", stem) for stem in stems if _LATER_SEGMENT.search(stem)}
+    items = list(parse_lines(manifest, lines, SAMPLE))
+    yield from (item for item in items if isinstance(item, Problem))
+    entries = [x for x in items if not isinstance(x, Problem) and not x[1].get("_skipme")]
     columns = Columns(manifest, options)
     for origin, entry in entries:
         try:
@@ -43,56 +62,60 @@ def _read_shard(shard: Path, manifest: Path, entries: list[Entry], options: Read
             spellings = name, _stem(name), _LATER_SEGMENT.sub("", _stem(name))
             if not (member := next((members[x] for x in spellings if x in members), None)):
                 raise ValueError(f"{shard} has no {name}; write the set again")
-            if _stem(member.name) in shared:
-                entry = {"offset": 0} | entry
-            yield columns.example(entry, origin, member.path)
+            yield _as_nemo_cuts_it(columns.example(entry, origin, member.path))
         except ValueError as error:
             yield problem_of(origin, error)
+
+
+def _runs(manifest: Path) -> Iterator[tuple[int, list[Line]]]:
+    """Each run of lines that name one shard. They are parsed later, in parallel."""
+    watch(manifest)
+
+    def shard_of(line: Line) -> int:
+        if not (match := _SHARD_ID.search(line[1])):
+            raise ElocuteError(f'{manifest}:{line[0]}: "shard_id" is missing; write the set again')
+        return int(match[1])
+
+    lines = (line for line in read_lines(manifest) if line[1].strip())
+    return ((number, list(run)) for number, run in itertools.groupby(lines, shard_of))
+
+
+def _lines_by_shard(manifest: Path) -> dict[int, list[Line]]:
+    by_shard: dict[int, list[Line]] = {}
+    for number, lines in _runs(manifest):
+        by_shard.setdefault(number, []).extend(lines)
+    return by_shard
 
 
 class _TarredSet:
     def __init__(self, folder: Path, corpus: CorpusPath) -> None:
         self.folder = folder
         self._corpus = corpus
-        self._paths = corpus.listing_of(folder).paths
+        self._paths = corpus.once(Listing, folder).paths
         self.shards = {int(m[1]): x for x in self._paths if (m := _SHARD.fullmatch(x.name))}
 
     def manifests(self, shard: int | None = None) -> list[Path]:
         """That of one shard if there is such a file; or else the newest of the whole set."""
         has_sharded = self.folder / _SHARDED in self._paths
-        sharded = self._corpus.listing_of(self.folder / _SHARDED).paths if has_sharded else []
+        sharded = self._corpus.once(Listing, self.folder / _SHARDED).paths if has_sharded else []
         if own := [x for x in sharded if x.name == f"manifest_{shard}.json"]:
             return own
         named = ((_WHOLE_MANIFEST.fullmatch(x.name), x) for x in self._paths)
         versions = {int(match[1] or 0): x for match, x in named if match}
         return [versions[max(versions)]] if versions else sharded
 
-    def read(self, manifest: Path, only: int | None = None) -> Parts:
-        watch(manifest)
-
-        def shard_of(item: Entry | Problem) -> object:
-            return None if isinstance(item, Problem) else item[1].get("shard_id", only)
-
-        for number, items in itertools.groupby(read_json_entries(manifest, SAMPLE), shard_of):
-            entries = []
-            for item in items:
-                if isinstance(item, Problem):
-                    yield item
-                elif only in (None, number) and not item[1].get("_skipme"):
-                    entries.append(item)
-            if not entries:
-                continue
-            if not isinstance(number, int) or number not in self.shards:
-                raise ElocuteError(
-                    f"{entries[0][0]}: {self.folder} has no audio_{number}.tar; copy it there"
-                )
-            arguments = self.shards[number], manifest, entries, self._corpus.options
-            yield Part(functools.partial(_read_shard, *arguments), len(entries))
+    def part(self, manifest: Path, number: int, lines: list[Line]) -> Part:
+        if number not in self.shards:
+            raise ElocuteError(
+                f"{manifest}:{lines[0][0]}: {self.folder} has no audio_{number}.tar; copy it there"
+            )
+        arguments = self.shards[number], manifest, lines, self._corpus.options
+        return Part(functools.partial(_read_shard, *arguments), len(lines))
 
 
 def _names_shards(manifest: Path) -> bool:
-    first = next(read_json_entries(manifest, SAMPLE), None)
-    return first is not None and not isinstance(first, Problem) and "shard_id" in first[1]
+    first = next(read_blocks(manifest), "").lstrip().partition("\n")[0]
+    return first.startswith("{") and bool(_SHARD_ID.search(first))
 
 
 def _sets(corpus: CorpusPath) -> Iterator[_TarredSet]:
@@ -121,8 +144,10 @@ class TarredReader(Reader):
         warn_of_splits(corpus)
         for tarred in _sets(corpus):
             if shard := _SHARD.fullmatch(corpus.path.name):
-                for manifest in tarred.manifests(int(shard[1])):
-                    yield from tarred.read(manifest, only=int(shard[1]))
+                number = int(shard[1])
+                for manifest in tarred.manifests(number):
+                    if lines := corpus.once(_lines_by_shard, manifest).get(number):
+                        yield tarred.part(manifest, number, lines)
             else:
                 for manifest in tarred.manifests() if corpus.is_folder else [corpus.path]:
-                    yield from tarred.read(manifest)
+                    yield from (tarred.part(manifest, *run) for run in _runs(manifest))

@@ -7,7 +7,7 @@ from pathlib import Path
 from elocute.data.example import Problem
 from elocute.data.json_entries import read_json_entries
 from elocute.data.readers import lhotse
-from elocute.data.readers.base import CorpusPath, Reader
+from elocute.data.readers.base import CorpusPath, Listing, Reader
 from elocute.data.readers.columns import Columns
 from elocute.data.readers.entries import Entries, Locator, Part, Parts, ReadOptions
 from elocute.data.readers.splits import warn_of_splits
@@ -46,7 +46,7 @@ def _shards(corpus: CorpusPath) -> list[tuple[Path, Path]]:
     """Each list of cuts with its audio."""
     path = corpus.path.absolute()
     named = _CUTS.fullmatch(path.name) or _AUDIO.fullmatch(path.name)
-    files = corpus.listing_of(path.parent).paths if named else corpus.files
+    files = corpus.once(Listing, path.parent).paths if named else corpus.files
     audio = {(x.parent, m[1]): x for x in files if (m := _AUDIO.fullmatch(x.name))}
     cuts = {(x.parent, m[1]): x for x in files if (m := _CUTS.fullmatch(x.name))}
     wanted = [key for key in cuts if not named or key[1] == named[1]] if audio else []

@@ -39,7 +39,9 @@ class RecognitionTask(SpeechTask):
 
     def _demands_of(self, head: Head) -> Demands:
         tokenizer = self.model.tokenizer
-        identity = digest(tokenizer.to_bytes()), self.config.model.heads[head.kind]
+        config = self.config.model.heads[head.kind]
+        # Checked again, so that a default of 64 and a resumed run's 64.0 are spelt alike.
+        identity = digest(tokenizer.to_bytes(), config.model_validate(config.model_dump()))
         return Demands(tokenizer.encode, head.frames_needed, identity)
 
     def setup(self, model: Recognizer) -> None:

@@ -1,0 +1,67 @@
+"""Small inputs on which release 0.1 gave a wrong result. Most were written by the real tools."""
+
+import pytest
+
+from elocute.data.audio import read_audio
+from elocute.data.config import AudioDataConfig
+from elocute.data.corpus import Corpus
+from elocute.data.listing import files_under, recordings_among
+from elocute.data.text.labelled import read_labelled
+from tests.corpora import real_data
+
+ENTER, NO = ("enter twenty one", 0, 1.5), ("no", 0, 0.8)
+TALK = [
+    ENTER,
+    ("may second nineteen sixty five", 1.5, 2.4),
+    ("five twenty seven sixty six", 3.9, 2.5),
+]
+UTTERANCES = {
+    "ljspeech-layout/voice": [('"Enter twenty one,', 0, 1.5), ('No."', 0, 0.8)],
+    "metadata-in-subfolders/data": [NO, ENTER],
+    "noise-tags/test.jsonl": [ENTER, NO],
+    "parquet/train-00000-of-00001.parquet": [ENTER, NO],
+    "rolling-captions/talks": TALK,
+    "tar-with-manifest/tarred": [ENTER, NO],
+    "tar-with-manifest/tarred/tarred_audio_manifest.json": [ENTER, NO],
+    "textgrid/talks": TALK,
+    "timit-sample-numbers/TRAIN": [NO, ENTER],
+    "wrd-and-stop-columns/segments.csv": TALK[:2],
+    "wrd-and-stop-columns/stop.csv": TALK[:2],
+    "wrd-and-stop-columns/train.csv": [ENTER, NO],
+}
+
+
+def read(name):
+    return Corpus([real_data(f"cases/{name}")], AudioDataConfig(), use="any")
+
+
+@pytest.mark.parametrize(("name", "expected"), UTTERANCES.items())
+def test_layouts(name, expected):
+    corpus = read(name)
+    seconds = corpus.seconds.astype(float).round(3)
+    assert [
+        (x.text, x.offset, length) for x, length in zip(corpus, seconds, strict=True)
+    ] == expected
+    assert corpus.warnings == []
+
+
+@pytest.mark.parametrize("name", ["cuts.jsonl", "channels.jsonl", "kaldi"])
+def test_a_call(name):
+    assert [(x.channel, x.text[:4]) for x in read(f"stereo-call/{name}")] == [
+        (0, "five"),
+        (1, "twel"),
+    ]
+
+
+def test_recordings():
+    mp3 = real_data("cases/mp3-cut-short/no-header.mp3")
+    assert len(read_audio(str(mp3), 1000)) == pytest.approx(7700, abs=10)
+    videos = recordings_among(files_under(real_data("cases/videos-in-a-folder")))
+    assert [len(read_audio(str(x), 1000)) for x in videos] == pytest.approx([1500] * 5, abs=200)
+
+
+def test_spreadsheets():
+    paths = [real_data(f"cases/spreadsheets/reviews.{suffix}") for suffix in ("csv", "xlsx")]
+    from_csv, from_workbook = ([x[:2] for x in read_labelled([path])] for path in paths)
+    assert from_csv[0] == ("the café was great \u2013 we\u2019ll be back", "good")
+    assert (len(from_csv), from_workbook) == (4, from_csv)
