@@ -1,6 +1,7 @@
 """Indexing one part of a corpus: reading its entries, and its recordings' headers."""
 
 import hashlib
+import itertools
 import pickle
 import zlib
 from collections import Counter
@@ -58,8 +59,10 @@ def _probe_all(examples: list[Example]) -> list[audio.AudioInfo | Problem]:
     # Headers in a shard on disk are read by Python, which threads would only slow.
     if all(member_at(x.audio) and not is_url(x.audio) for x in examples):
         return list(map(_probe, examples))
+    # One thread takes a recording's segments, so that the recording is scanned only once.
+    runs = [list(run) for _, run in itertools.groupby(examples, lambda example: example.audio)]
     with ThreadPoolExecutor(_THREADS) as pool:
-        return list(pool.map(_probe, examples))
+        return [x for run in pool.map(lambda run: list(map(_probe, run)), runs) for x in run]
 
 
 def _doubts(example: Example, seconds: float) -> list[str]:
