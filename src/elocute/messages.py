@@ -32,7 +32,9 @@ def show_json(value: object) -> None:
     print(json_text(value) if is_unicode else json.dumps(value), flush=True)
 
 
-ONCE = {"is_said_once": True}  # as a record's `extra`
+# For a record's `extra`.
+ONCE = {"is_said_once": True}
+PASSING = {"is_passing": True}  # it is of this moment, and not to be kept with an index
 
 
 class _Stderr(logging.Handler):

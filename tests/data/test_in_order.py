@@ -1,4 +1,4 @@
-"""Shards that are read in order: every example once an epoch, few blocks at a time, exact resuming."""
+"""Shards in order: every example once an epoch, few blocks at a time, and exact resuming."""
 
 import itertools
 import shutil

@@ -231,7 +231,8 @@ LIVE = "".join(
     f"0:0{i} --> 0:0{i + 1}\n{x}\n\n" for i, x in enumerate(["a", "a\nb", "a\nb\nc", "b\nc\nd"])
 )
 REPEATS = "1\n0:00 --> 0:01\nNo.\n2\n0:01 --> 0:02\nNo.\n"
-TEAMS = "WEBVTT\n\nNOTE hello\nthere\n\n1f/2-0\n0:00 --> 0:01\n<v Ana B>hi</v>\n\n1f/3-0\n0:01 --> 0:02\n<v Bo>ho</v>"
+TEAMS = "WEBVTT\n\nNOTE hello\nthere\n\n1f/2-0\n0:00 --> 0:01\n<v Ana B>hi</v>\n\n"
+TEAMS += "1f/3-0\n0:01 --> 0:02\n<v Bo>ho</v>"
 ZOOM = "WEBVTT\n\n1\n0:00 --> 0:01\nAna B: hi\n\n2\n0:01 --> 0:02\nBo: ho"
 
 

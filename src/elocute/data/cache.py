@@ -14,7 +14,7 @@ from typing import BinaryIO
 from elocute.data.eviction import UNFINISHED, account_for
 from elocute.errors import ElocuteError
 from elocute.files import appearing_whole, expand_home
-from elocute.messages import log
+from elocute.messages import PASSING, log
 from elocute.urls import Url, is_url
 
 Stamp = tuple[str, int, int]
@@ -95,7 +95,7 @@ def only_maker(path: Path) -> Iterator[None]:
 
 
 def report_damage(path: Path | str) -> None:
-    log.warning("the cache entry %s is damaged, and is made anew", path)
+    log.warning("the cache entry %s is damaged, and is made anew", path, extra=PASSING)
 
 
 def checksum_of(path: Path) -> str | None:

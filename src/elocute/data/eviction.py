@@ -81,7 +81,7 @@ def account_for(root: Path, entry: Path, size: int) -> None:
     if entry.relative_to(root).parts[0] not in EVICTED:
         return
     limit = size_limit(root)
-    with contextlib.suppress(OSError), (root / _LEDGER).open("a+") as ledger:
+    with contextlib.suppress(OSError), (root / _LEDGER).open("a+", errors="replace") as ledger:
         with contextlib.suppress(OSError):
             fcntl.lockf(ledger, fcntl.LOCK_EX)
         ledger.seek(0)

@@ -81,13 +81,14 @@ def noting(notes: Notes) -> Iterator[None]:
     """Warnings go to `notes` and are not shown."""
 
     def is_shown(record: logging.LogRecord) -> bool:
-        if record.levelno == logging.WARNING:
-            _open_notes[-1].warnings.append(record.getMessage())
-        return record.levelno != logging.WARNING
+        if record.levelno != logging.WARNING or hasattr(record, "is_passing"):
+            return True
+        notes.warnings.append(record.getMessage())
+        return False
 
     level = log.level
     log.setLevel(min(level, logging.WARNING))
-    log.addFilter(is_shown)
+    log.filters.insert(0, is_shown)  # before that of any notes around these
     _open_notes.append(notes)
     try:
         yield

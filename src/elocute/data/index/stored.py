@@ -124,7 +124,7 @@ class Index:
         """None if its record is damaged."""
         start, size, checksum, *_ = self.rows[row].item()
         record = self._map[start : start + size]
-        if zlib.crc32(record) != checksum:
+        if not record or zlib.crc32(record) != checksum:  # a row of zeros would pass
             return None
         return Example(*_decode(record.decode(errors="surrogatepass")))
 
