@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import ModuleType
 
 import regex
 
@@ -21,11 +22,6 @@ _TAG = regex.compile(
 _MAY_HAVE_TAG = re.compile(r"[\[<{+]")
 _GAP = "\0"
 _LOOSE_APOSTROPHE = r"(?<!\w)'|'(?!\w)"
-# Only `regex` counts a combining mark as part of a word.
-_REPLACE_APOSTROPHES = {
-    1: re.compile(_LOOSE_APOSTROPHE).sub,
-    2: regex.compile(_LOOSE_APOSTROPHE).sub,
-}
 
 
 class _PunctuationToGap(dict[int, str]):
@@ -82,7 +78,10 @@ class TextRules:
         if self.drop_tags:
             text = without_tags(text)
         if self.strip_punctuation:
-            gapped = _REPLACE_APOSTROPHES[self.version](_GAP, text.translate(_PUNCTUATION))
+            # Only `regex` counts a combining mark as part of a word.
+            engine: ModuleType = regex if self.version > 1 else re
+            gapped = text.translate(_PUNCTUATION)
+            gapped = engine.sub(_LOOSE_APOSTROPHE, _GAP, gapped) if "'" in gapped else gapped
             text = _closed(gapped, knows_scripts=self.version > 1)
         if self.lowercase:
             text = lower_case(text, self.language) if self.version > 1 else text.lower()
