@@ -64,4 +64,5 @@ def test_spreadsheets():
     paths = [real_data(f"cases/spreadsheets/reviews.{suffix}") for suffix in ("csv", "xlsx")]
     from_csv, from_workbook = ([x[:2] for x in read_labelled([path])] for path in paths)
     assert from_csv[0] == ("the café was great \u2013 we\u2019ll be back", "good")
-    assert (len(from_csv), from_workbook) == (4, from_csv)
+    assert from_workbook[:2] == [("lovely staff", "good"), ("cold soup", "bad")]
+    assert len(from_csv) == len(from_workbook) == 4

@@ -31,6 +31,7 @@ _MARKUP = re.compile(
 )
 _TURN = re.compile(r"^(?:>>+|[-\u2013\u2014](?!\d))\s*")
 _NAMED = re.compile(r"([^\s:]+(?: [^\s:]+){0,3}): (.*)")
+_SCROLL_SECONDS = 0.1  # a cue that only moves the line up takes this from the line's own time
 _MOST = 0.8  # of the cues
 
 
@@ -103,8 +104,13 @@ def _unrolled(cues: list[_Cue], has_word_times: bool) -> list[_Cue]:
     scrolled = sum(0 < count < len(cue.lines) for count, cue in zip(repeats, cues, strict=True))
     if scrolled < len(cues) / 4 and not has_word_times:
         return cues
-    fresh = (cue._replace(lines=cue.lines[n:]) for n, cue in zip(repeats, cues, strict=True))
-    return [cue for cue in fresh if cue.lines]
+    fresh: list[_Cue] = []
+    for count, cue in zip(repeats, cues, strict=True):
+        if cue.lines[count:]:
+            fresh.append(cue._replace(lines=cue.lines[count:]))
+        elif fresh and 0 < cue.end - fresh[-1].end < _SCROLL_SECONDS:
+            fresh[-1] = fresh[-1]._replace(end=cue.end)
+    return fresh
 
 
 def _with_speakers(cues: list[_Cue]) -> list[_Cue]:
