@@ -150,4 +150,4 @@ def test_faults_leave_an_unbroken_runs_bits(tmp_path, manifest, faults):
         assert len(final_files(whole)) == 6
         assert final_files(chaos.run) == final_files(whole)
         assert logged(chaos.run) == logged(whole)
-        assert [path.name for path in chaos.run.rglob(".*")] == [".lock"]
+        assert {path.name for path in chaos.run.rglob(".*")} == {".index", ".lock"}
