@@ -11,7 +11,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from elocute.loss import _gpu
-from elocute.loss._types import Arcs, Joiner
+from elocute.loss._types import Arcs, Joiner, Scores
 from tests.loss.oracle import make_case
 
 TYPES = {
@@ -46,15 +46,19 @@ def main():
     _gpu._is_hopper = lambda _: sys.argv[1] == "90"
     for dtype, tanh in ((torch.float16, False), (torch.bfloat16, True), (torch.float32, False)):
         case = make_case([3], [2], width=640, classes=1024).to(dtype=dtype)
-        labels, nodes = torch.ones(1, 3, dtype=torch.int64), torch.arange(9)
+        labels = torch.ones(1, 3, dtype=torch.int64)
         floats = (x.detach() for x in case[:4])
         joiner = Joiner(*floats, labels, case.enc_lengths, 0, tanh, dropout=0.1)
-        norm = _gpu.score_nodes(joiner, nodes).norm
-        _gpu.backpropagate(joiner, nodes, norm, Arcs(norm, norm))
-        _gpu.sum_paths(norm, norm, *case[5:], one_per_frame=tanh)
+        lattice = joiner.lattice(*case[5:])
+        nodes, scores = lattice.nodes(), Scores.unscored(lattice.size, case.enc)
+        arcs = Arcs(scores.blank, scores.label)
+        _gpu.score_nodes(joiner, lattice, nodes, scores)
+        _gpu.bound_nodes(joiner, lattice, nodes, scores)
+        _gpu.backpropagate(joiner, lattice, scores.norm, arcs, torch.ones(()))
+        _gpu.sum_paths(*arcs, lattice, one_per_frame=tanh)
         logits = torch.zeros(1, 3, 3, 1024, dtype=dtype)
         _gpu.score_logits(logits, labels, 0, nodes)
-        _gpu.logits_gradient(logits, labels, 0, norm, Arcs(norm, norm))
+        _gpu.logits_gradient(logits, labels, 0, scores.norm, arcs)
 
 
 if __name__ == "__main__":

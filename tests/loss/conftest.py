@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from elocute.loss import _backends, _fused, _portable
+from elocute.loss import _backends, _portable
 
 needs_gpu = [
     pytest.mark.gpu,
@@ -11,7 +11,6 @@ needs_gpu = [
 
 def use_backend(monkeypatch, backend):
     monkeypatch.setattr(_backends, "_backend", lambda device, dtype: backend)
-    monkeypatch.setattr(_fused, "_keeps_logits", lambda enc: False)
 
 
 @pytest.fixture

@@ -64,8 +64,14 @@ def enumerate_paths(blank, label, one_per_frame):
 
 
 def recurse(blank, label, one_per_frame):
-    """The same sum a row at a time, for lattices too large to enumerate."""
-    assert not one_per_frame
+    """The same sum a row or a frame at a time, for lattices too large to enumerate."""
+    if one_per_frame:
+        alpha = blank.new_zeros(1)  # of the rows that can have been reached
+        for stay, climb in zip(blank, label, strict=True):
+            stays, climbs = alpha + stay[: len(alpha)], alpha[: len(climb)] + climb[: len(alpha)]
+            both = stays[1:].logaddexp(climbs[: len(stays) - 1])
+            alpha = torch.cat([stays[:1], both, climbs[len(stays) - 1 :]])
+        return alpha[-1]
     waited = torch.nn.functional.pad(blank.cumsum(0), (0, 0, 1, 0))
     alpha = waited[:-1, 0]
     for u in range(label.shape[1]):

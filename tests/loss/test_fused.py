@@ -4,8 +4,7 @@ import random
 import pytest
 import torch
 
-from elocute.loss import _dropout, transducer_loss
-from elocute.loss._lattice import weighted_nodes
+from elocute.loss import _dropout, _kept_logits, measure_skipping, transducer_loss
 from tests.loss import oracle
 from tests.loss.oracle import assert_same, make_case, relative_error
 
@@ -61,7 +60,8 @@ def test_random_shapes(device, seed):
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
 @pytest.mark.parametrize("budget", [0, 100, 400_000, 2_000_000, 2**30])
-def test_any_memory_budget_and_thread_count(budget, threads):
+def test_any_memory_budget_and_thread_count(monkeypatch, budget, threads):
+    monkeypatch.setattr(_kept_logits, "pays", lambda *_: budget > 0)
     case = make_case([90, 30, 25, 70], [30, 8, 0, 21], width=64, classes=200)
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
@@ -71,10 +71,11 @@ def test_any_memory_budget_and_thread_count(budget, threads):
         torch.set_num_threads(before)
 
 
-def test_the_two_oracles_agree():
+@pytest.mark.parametrize("topology", ["standard", "one_per_frame"])
+def test_the_two_oracles_agree(topology):
     case = make_case(*SHAPES["ragged"]).to(dtype=torch.float64)
-    by_rows = oracle.losses(case.logits(), case, total=oracle.recurse)
-    torch.testing.assert_close(by_rows, oracle.losses(case.logits(), case))
+    by_rows = oracle.losses(case.logits(), case, topology=topology, total=oracle.recurse)
+    torch.testing.assert_close(by_rows, oracle.losses(case.logits(), case, topology=topology))
 
 
 def test_float64_passes_gradcheck():
@@ -168,16 +169,11 @@ def test_dropout_masks_look_independent():
 
 
 @pytest.mark.parametrize("tolerance", [1e-4, 1e-2, 0.5])
-def test_skipping_stays_within_its_bound(monkeypatch, tolerance):
+def test_the_dropped_gradient_stays_within_its_bound(tolerance):
     """The bias gradient is the sum of the logits' gradients, to which the bound applies."""
-    frames, length, counts = 120, 40, []
+    frames, length = 120, 40
     case = make_case([frames], [length], classes=30)
-
-    def counting(arcs):
-        counts.append(len(nodes := weighted_nodes(arcs)))
-        return nodes
-
-    monkeypatch.setattr("elocute.loss._operators.weighted_nodes", counting)
+    counts = [measure_skipping(*case, skip_tolerance=x).differentiated for x in (0, tolerance)]
     exact, skipping = (transducer_loss(*case, skip_tolerance=x) for x in (0, tolerance))
     assert exact == skipping
     assert counts[1] < 0.7 * counts[0]

@@ -126,7 +126,14 @@ def test_a_failed_self_check_falls_back_with_a_warning(monkeypatch):
         raise ArithmeticError("the self-check is off by 1")
 
     monkeypatch.setattr(_backends, "self_check", fail)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 0))
     with pytest.warns(RuntimeWarning, match="off by 1.*using plain torch"):
+        assert _backends._backend.__wrapped__(torch.device("cuda"), torch.float16) is _portable
+
+
+def test_an_old_gpu_is_told_why_it_has_no_kernels(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
+    with pytest.warns(RuntimeWarning, match="compute capability 8.0, and it has 7.5"):
         assert _backends._backend.__wrapped__(torch.device("cuda"), torch.float16) is _portable
 
 

@@ -3,6 +3,15 @@
 from elocute.loss._align import Alignment, forced_align
 from elocute.loss._fused import transducer_loss
 from elocute.loss._logits import rnnt_loss
+from elocute.loss._measuring import Skipping, measure_skipping
 from elocute.loss._pruned import pruned_transducer_loss
 
-__all__ = ["Alignment", "forced_align", "pruned_transducer_loss", "rnnt_loss", "transducer_loss"]
+__all__ = [
+    "Alignment",
+    "Skipping",
+    "forced_align",
+    "measure_skipping",
+    "pruned_transducer_loss",
+    "rnnt_loss",
+    "transducer_loss",
+]

@@ -2,17 +2,20 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from elocute.loss import _checks
 from elocute.loss._backends import backend_for
-from elocute.loss._fused import checked_batch
-from elocute.loss._lattice import node_indices, node_mask, result_dtype
+from elocute.loss._fused import SKIP_TOLERANCE, checked_batch, skips_forward
+from elocute.loss._lattice import Lattice
 from elocute.loss._opaque import operator
 from elocute.loss._operators import JOINER_SCHEMA, no_autocast, split_joiner
+from elocute.loss._paths import Rules
 from elocute.loss._portable import Steps
-from elocute.loss._types import Activation, Topology
+from elocute.loss._skipping import sum_all
+from elocute.loss._types import Activation, Scores, Topology, result_dtype
 
 
 class Alignment(NamedTuple):
@@ -43,31 +46,50 @@ def forced_align(
         joiner, frames, lengths = checked_batch(
             enc, pred, weight, bias, targets, enc_lengths, target_lengths, blank, activation, 0.0
         )
-        return Alignment(*_best_paths(*joiner, frames, lengths, topology == "one_per_frame"))
+        options = topology == "one_per_frame", skips_forward(joiner, None)
+        return Alignment(*_best_paths(*joiner, frames.cpu(), lengths.cpu(), *options))
 
 
-@operator(
-    f"({JOINER_SCHEMA}, Tensor frames, Tensor lengths, bool one_per_frame) -> (Tensor, Tensor)",
-)
+@operator(f"({JOINER_SCHEMA}, bool one_per_frame, bool may_skip) -> (Tensor, Tensor)")
 def _best_paths(*arguments: Any) -> tuple[Tensor, Tensor]:
-    joiner, (frames, lengths, one_per_frame) = split_joiner(arguments)
+    joiner, (frames, lengths, one_per_frame, may_skip) = split_joiner(arguments)
+    backend, lattice = backend_for(joiner.enc), joiner.lattice(frames, lengths)
+    on_host = Lattice(joiner.grid, frames, lengths, _checks.HOST)
     with no_autocast(joiner.enc):
-        nodes = node_indices(node_mask(joiner.grid, frames, lengths, one_per_frame))
-        scores = backend_for(joiner.enc).score_nodes(joiner, nodes)
-    # What is left is many small steps in a row, which suit the CPU.
-    steps = Steps(
-        scores.blank.cpu(), scores.label.cpu(), frames.cpu(), lengths.cpu(), one_per_frame
-    )
-    best, totals = steps.forward(torch.maximum)
-    by_label = ((best[:, :-1] + steps.label).roll(1, 2) > best[:, :-1] + steps.blank).numpy()
-    emitted = torch.full((len(totals), joiner.grid[2] - 1), -1)
-    for b in totals.isfinite().nonzero()[:, 0].tolist():
-        u = int(steps.last_row[b])
-        for step in reversed(range(steps.last[b])):
-            if by_label[b, step, u]:
-                u -= 1
-                emitted[b, u] = step if one_per_frame else step - u
-    return emitted.to(frames.device), totals.to(scores.norm)
+        rules = Rules(one_per_frame, skip_tolerance=SKIP_TOLERANCE)
+        _, scores, _, unscored, _ = sum_all(backend, joiner, lattice, rules, may_skip)
+        emitted, totals, passed = _viterbi(scores, on_host, one_per_frame)
+        # A path through scored nodes only has beaten the others' upper bounds, and so is the best.
+        if unscored is not None and unscored[passed].any():
+            backend.score_nodes(joiner, lattice, unscored.nonzero()[:, 0], scores)
+            emitted, totals, _ = _viterbi(scores, on_host, one_per_frame)
+    return emitted.to(lattice.device), totals.to(scores.norm)
+
+
+def _viterbi(
+    scores: Scores, lattice: Lattice, one_per_frame: bool
+) -> tuple[Tensor, Tensor, list[int]]:
+    """Each label's frame, each path's score, and the nodes that the paths pass through."""
+    blank, label = scores.blank.cpu(), scores.label.cpu()  # many small steps in a row suit the CPU
+    size, _, rows = lattice.grid
+    emitted = np.full((size, rows - 1), -1)
+    totals = torch.empty(size, dtype=torch.float64, device=lattice.device)
+    passed = []
+    for group in lattice.padded_groups():
+        padded = group.padded(blank), group.padded(label)
+        steps = Steps(*padded, group.frames, group.lengths, one_per_frame)
+        best, totals[group.members] = steps.forward(torch.maximum)
+        by_label = ((best[:, :-1] + steps.label).roll(1, 2) > best[:, :-1] + steps.blank).numpy()
+        for b, last, choices in zip(group.members.tolist(), steps.last, by_label, strict=True):
+            _, u, height, start, _ = (int(x[b]) for x in lattice.host)
+            for step in reversed(range(last if totals[b].isfinite() else 0)):
+                is_label = bool(choices[step, u])
+                u -= is_label
+                t = step if one_per_frame else step - u
+                passed.append(start + t * height + u)
+                if is_label:
+                    emitted[b, u] = t
+    return torch.from_numpy(emitted), totals, passed
 
 
 @_best_paths.register_fake

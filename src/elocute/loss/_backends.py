@@ -12,12 +12,27 @@ import torch
 from torch import Tensor
 
 from elocute.loss import _portable
-from elocute.loss._lattice import node_indices, node_mask, weighted_nodes
-from elocute.loss._types import Backend, Joiner
+from elocute.loss._lattice import Lattice
+from elocute.loss._types import Backend, Joiner, Scores
+
+_NUMBA = "elocute.loss._cpu"
+_LEAST_CAPABILITY = (8, 0)  # Triton's own limit
 
 
 def backend_for(tensor: Tensor) -> Backend:
     return _backend(tensor.device, tensor.dtype)
+
+
+def is_numba(tensor: Tensor) -> bool:
+    return tensor.is_cpu and getattr(backend_for(tensor), "__name__", None) == _NUMBA
+
+
+def _check_capability(device: torch.device) -> None:
+    capability = torch.cuda.get_device_capability(device)
+    if not torch.version.hip and capability < _LEAST_CAPABILITY:
+        raise RuntimeError(
+            f"they need compute capability 8.0, and it has {capability[0]}.{capability[1]}"
+        )
 
 
 def _give_triton_a_cache() -> None:
@@ -32,8 +47,9 @@ def _give_triton_a_cache() -> None:
 def _backend(device: torch.device, dtype: torch.dtype) -> Backend:
     try:
         if device.type == "cpu" and dtype == torch.float32:
-            return importlib.import_module("elocute.loss._cpu")
+            return importlib.import_module(_NUMBA)
         if device.type == "cuda" and dtype != torch.float64:
+            _check_capability(device)
             _give_triton_a_cache()
             backend = importlib.import_module("elocute.loss._gpu")
             with torch.autocast("cuda", enabled=False):
@@ -52,25 +68,34 @@ def _backend(device: torch.device, dtype: torch.dtype) -> Backend:
 
 
 def self_check(backend: Backend, device: torch.device, dtype: torch.dtype) -> None:
-    """Runs every kernel on a small ragged batch; raises if one disagrees with plain torch."""
+    """Runs the kernels on a small ragged batch; raises if one disagrees with plain torch.
+
+    The layer is large enough for several of the widest tiles, so the check takes as many registers
+    and as much shared memory as training will.
+    """
+    width, classes = 250, 500
     generator = torch.Generator().manual_seed(0)
     enc, pred, weight, bias, logits = (
-        (torch.randn(shape, generator=generator, device="cpu") / 2).to(device, dtype)
-        for shape in ((2, 9, 48), (2, 5, 48), (37, 48), (37,), (2, 9, 5, 37))
+        (torch.randn(shape, generator=generator, device="cpu") / 3).to(device, dtype)
+        for shape in ((2, 9, width), (2, 5, width), (classes, width), (classes,), (2, 9, 5, 37))
     )
-    labels, seeds, frames, lengths = (
+    labels, seeds = (
         torch.tensor(values, device=device)
-        for values in ([[3, 36, 1, 9, 0], [7, 7, 0, 0, 0]], [1, 2], [9, 6], [4, 2])
+        for values in ([[3, 36, 1, 9, 0], [7, 7, 0, 0, 0]], [1, 2])
     )
     joiner = Joiner(enc, pred, weight, bias, labels, seeds, blank=0, tanh=False, dropout=0.25)
-    nodes = node_indices(node_mask(joiner.grid, frames, lengths))
+    sizes = torch.tensor([9, 6], device="cpu"), torch.tensor([4, 2], device="cpu")
+    lattice, padded = joiner.lattice(*sizes), Lattice(joiner.grid, *sizes, device, packed=False)
 
     def results(kernels: Backend) -> list[Tensor]:
-        scores = kernels.score_nodes(joiner, nodes)
-        total, arcs = kernels.sum_paths(scores.blank, scores.label, frames, lengths, False)
-        gradients = kernels.backpropagate(joiner, weighted_nodes(arcs), scores.norm, arcs)
-        norm = kernels.score_logits(logits, labels, 0, nodes).norm
-        return [total, *gradients, kernels.logits_gradient(logits, labels, 0, norm, arcs).float()]
+        scores = Scores.unscored(lattice.size, enc)
+        kernels.score_nodes(joiner, lattice, lattice.nodes(), scores)
+        total, arcs = kernels.sum_paths(scores.blank, scores.label, lattice, False)
+        gradients = kernels.backpropagate(joiner, lattice, scores.norm, arcs, total.new_ones(()))
+        scores = kernels.score_logits(logits, labels, 0, padded.nodes())
+        _, arcs = kernels.sum_paths(scores.blank, scores.label, padded, False)
+        by_logits = kernels.logits_gradient(logits, labels, 0, scores.norm, arcs)
+        return [total, *gradients, by_logits.float()]
 
     for actual, expected in zip(results(backend), results(_portable), strict=True):
         error = float((actual - expected).norm() / expected.norm())

@@ -1,14 +1,16 @@
 """Argument checks. The kernels index without bounds checks, so nothing reaches them unchecked."""
 
 import math
-from typing import get_args
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
 
+from elocute.loss._lattice import to_device
 from elocute.loss._opaque import operator
 from elocute.loss._types import Activation, Reduction, Topology
 
+HOST = torch.device("cpu")
 _CHOICES = {"activation": Activation, "reduction": Reduction, "topology": Topology}
 
 
@@ -63,15 +65,19 @@ def blank_index(blank: int, vocabulary: int) -> int:
 
 
 def transcripts(
-    targets: Tensor, frames: Tensor, lengths: Tensor, like: Tensor, frames_name: str
+    targets: Tensor,
+    frames: Tensor,
+    lengths: Tensor,
+    batch: int,
+    frames_name: str,
+    device: torch.device = HOST,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Checks the shapes of the integer arguments; returns them as int64 on `like`'s device."""
-    batch = like.shape[0]
+    """Checks the shapes of the integer arguments; returns them as int64 on `device`."""
     check_tensor("targets", targets, integer=True, batch=batch, labels=None)
     check_tensor(frames_name, frames, integer=True, batch=batch)
     check_tensor("target_lengths", lengths, integer=True, batch=batch)
     targets, frames, lengths = (
-        tensor.to(like.device, torch.int64).contiguous() for tensor in (targets, frames, lengths)
+        tensor.to(device, torch.int64).contiguous() for tensor in (targets, frames, lengths)
     )
     return targets, frames, lengths
 
@@ -86,8 +92,9 @@ def checked_labels(
     vocabulary: int,
     blank: int,
     frames_name: str,
+    device: torch.device,
 ) -> Tensor:
-    """Checks lengths and ids, and returns `Joiner.labels`.
+    """Checks lengths and ids, which are on the host, and returns `Joiner.labels` on `device`.
 
     An operator, so that it can raise from inside a compiled graph; the kernels take its result, so
     they cannot be run before it.
@@ -99,7 +106,7 @@ def checked_labels(
     bad_frames = (frames < 1) | (frames > max_frames)
     bad_lengths = (lengths < 0) | (lengths > max_length)
     bad_labels = used & ((labels < 0) | (labels >= vocabulary) | (labels == blank))
-    if (bad_frames | bad_lengths | bad_labels.any(1)).any():  # one wait for the device
+    if (bad_frames | bad_lengths | bad_labels.any(1)).any():
         for name, values, bad, low, high in (
             (frames_name, frames, bad_frames, 1, max_frames),
             ("target_lengths", lengths, bad_lengths, 0, max_length),
@@ -114,9 +121,9 @@ def checked_labels(
             f"targets[{b}, {u}] is {int(labels[b, u])}; a label must lie in 0 to "
             f"{vocabulary - 1} and differ from blank ({blank})"
         )
-    return labels.masked_fill_(~used, blank)
+    return to_device(labels.masked_fill_(~used, blank), device)
 
 
 @checked_labels.register_fake
-def _(targets: Tensor, frames: Tensor, lengths: Tensor, _: int, rows: int, *__: object) -> Tensor:
-    return targets.new_empty(targets.shape[0], rows)
+def _(targets: Tensor, frames: Tensor, lengths: Tensor, _: int, rows: int, *rest: Any) -> Tensor:
+    return targets.new_empty(targets.shape[0], rows, device=rest[-1])

@@ -2,6 +2,7 @@
 a cache-sized tile at a time."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,15 +11,17 @@ from torch import Tensor
 
 from elocute.loss import _dropout
 from elocute.loss import _numba_kernels as kernels
-from elocute.loss._lattice import weighted_nodes
-from elocute.loss._portable import empty_scores, zero_gradients
+from elocute.loss._lattice import Lattice
 from elocute.loss._threads import map_ranges
 from elocute.loss._types import Arcs, Gradients, Joiner, Scores
 
 _TILE_FLOATS = 3 * 2**18  # hidden vectors and logits together
+_BOUND_TILE_FLOATS = 2**17  # with few classes, it is the hidden vectors that must stay in the cache
 _MAX_TILE = 1024
 _MIN_TILE = 128  # with fewer rows a product waits on reading the weights
 _THREAD_FLOATS = 2**16  # the least work that is worth a thread
+_THREAD_NODES = 4096  # the same, for summing paths
+_IN_ORDER = np.arange(_MAX_TILE)
 
 
 def _flat(tensor: Tensor) -> ndarray:
@@ -34,6 +37,16 @@ def _vocabulary_of(logits: Tensor, labels: Tensor, blank: int) -> kernels.Vocabu
     return kernels.Vocabulary(no_bias, _flat(labels), blank, logits.shape[1], logits.shape[2])
 
 
+class _Output(NamedTuple):
+    """The output layer, or some of its classes."""
+
+    weight: Tensor
+    vocabulary: kernels.Vocabulary
+
+    def project(self, hidden: ndarray, logits: ndarray) -> None:
+        torch.mm(torch.from_numpy(hidden), self.weight.T, out=torch.from_numpy(logits))
+
+
 class _Tiles:
     """One joiner, as the threads see it.
 
@@ -41,13 +54,13 @@ class _Tiles:
     are kept per thread.
     """
 
-    def __init__(self, joiner: Joiner) -> None:
-        self.classes, self.width = joiner.weight.shape
+    def __init__(self, joiner: Joiner, lattice: Lattice, floats: int, classes: int) -> None:
+        self.width = joiner.weight.shape[1]
         # `.numpy()` would pin the parameters' storage, which FSDP must be able to free.
-        self.weight = joiner.weight.detach()
         bias = joiner.bias.detach().clone().numpy()
-        self.vocabulary = kernels.Vocabulary(
-            bias, _flat(joiner.labels), joiner.blank, *joiner.grid[1:]
+        self.output = _Output(
+            joiner.weight.detach(),
+            kernels.Vocabulary(bias, _flat(joiner.labels), joiner.blank, *joiner.grid[1:]),
         )
         self.inputs = kernels.Inputs(
             _matrix(joiner.enc),
@@ -59,138 +72,178 @@ class _Tiles:
             _dropout.threshold(joiner.dropout),
             1.0 - joiner.dropout,
         )
-        self.size = min(max(_TILE_FLOATS // (self.classes + self.width), _MIN_TILE), _MAX_TILE)
-        self.grain = _THREAD_FLOATS // (self.classes + self.width)
-        self.in_order = np.arange(self.size)
+        self._layout = lattice.host.starts, lattice.host.heights, *joiner.grid[1:]
+        self.size = min(max(floats // (classes + self.width), _MIN_TILE), _MAX_TILE)
+        self.grain = _THREAD_FLOATS // (classes + self.width)
 
-    def cut(self, start: int, stop: int) -> Iterator[tuple[slice, int]]:
+    def cut(self, start: int, stop: int) -> Iterator[slice]:
         """Even tiles, so that the last is not a sliver."""
-        size = -((start - stop) // -((start - stop) // self.size))
-        for first in range(start, stop, size):
-            yield slice(first, min(first + size, stop)), min(size, stop - first)
+        count = -((start - stop) // self.size)
+        for index in range(count):
+            yield slice(*(start + (stop - start) * i // count for i in (index, index + 1)))
 
     def buffer(self, width: int) -> ndarray:
         return np.empty((self.size, width), np.float32)
 
-    def project(self, hidden: ndarray, logits: ndarray) -> None:
-        torch.mm(torch.from_numpy(hidden), self.weight.T, out=torch.from_numpy(logits))
+    def addresses(self, nodes: ndarray) -> ndarray:
+        return kernels.addresses_of(nodes, *self._layout)
+
+    def score(
+        self,
+        output: _Output,
+        nodes: ndarray,
+        hidden: ndarray,
+        logits: ndarray,
+        into: tuple[ndarray, ...],
+    ) -> None:
+        addresses = self.addresses(nodes)
+        kernels.activate(self.inputs, addresses, hidden)
+        output.project(hidden[: len(nodes)], logits[: len(nodes)])
+        kernels.score(output.vocabulary, nodes, addresses, logits, _IN_ORDER, into)
 
 
-def score_nodes(joiner: Joiner, nodes: Tensor, store: ndarray | None = None) -> Scores:
-    """`store` [N, V] receives the logits of the first N nodes, for `backpropagate`."""
-    tiles = _Tiles(joiner)
+def score_nodes(
+    joiner: Joiner, lattice: Lattice, nodes: Tensor, into: Scores, store: ndarray | None = None
+) -> None:
+    """`store` [N, V] receives the logits of the first N nodes, for `add_gradients`."""
+    classes = len(joiner.weight)
+    tiles = _Tiles(joiner, lattice, _TILE_FLOATS, classes)
     indices = nodes.numpy()
-    scores = empty_scores(joiner.grid, joiner.enc)
-    flat_scores = tuple(map(_flat, scores))
+    scores = tuple(map(_flat, into))
 
     def score_range(start: int, stop: int) -> None:
-        hidden = tiles.buffer(tiles.width)
-        scratch = tiles.buffer(tiles.classes)
-        stored = start if store is None else min(max(len(store), start), stop)
-        for first, last, kept in ((start, stored, store), (stored, stop, None)):
-            for tile, size in tiles.cut(first, last) if first < last else ():
-                logits = scratch[:size] if kept is None else kept[tile]
-                kernels.activate(tiles.inputs, indices[tile], hidden)
-                tiles.project(hidden[:size], logits)
-                kernels.score(tiles.vocabulary, indices[tile], logits, tiles.in_order, flat_scores)
+        hidden, scratch = tiles.buffer(tiles.width), tiles.buffer(classes)
+        if store is not None:
+            stored = min(max(len(store), start), stop)
+            for tile in tiles.cut(start, stored):
+                tiles.score(tiles.output, indices[tile], hidden, store[tile], scores)
+            start = stored
+        for tile in tiles.cut(start, stop):
+            tiles.score(tiles.output, indices[tile], hidden, scratch, scores)
 
     map_ranges(score_range, len(indices), tiles.grain)
-    return scores
+
+
+def bound_nodes(joiner: Joiner, lattice: Lattice, nodes: Tensor, into: Scores) -> None:
+    tiles = _Tiles(joiner, lattice, _BOUND_TILE_FLOATS, classes=0)
+    indices = nodes.numpy()
+    scores = tuple(map(_flat, into))
+    whole, labels = tiles.output, joiner.labels.numpy()
+    columns = np.empty_like(labels)
+    ends = np.searchsorted(indices, lattice.host.stops)
+
+    def own_output(b: int) -> _Output:
+        classes, columns[b] = np.unique(labels[b], return_inverse=True)
+        vocabulary = whole.vocabulary._replace(
+            bias=whole.vocabulary.bias[classes],
+            labels=columns.reshape(-1),
+            blank=int(np.searchsorted(classes, joiner.blank)),
+        )
+        return _Output(whole.weight[torch.from_numpy(classes)], vocabulary)
+
+    def bound_range(start: int, stop: int) -> None:
+        hidden = tiles.buffer(tiles.width)
+        while start < stop:
+            b = int(np.searchsorted(ends, start, "right"))
+            output, end = own_output(b), min(int(ends[b]), stop)
+            logits = tiles.buffer(len(output.weight))
+            for tile in tiles.cut(start, end):
+                tiles.score(output, indices[tile], hidden, logits, scores)
+            start = end
+
+    map_ranges(bound_range, len(indices), tiles.grain)
 
 
 def backpropagate(
-    joiner: Joiner,
-    nodes: Tensor,
-    norm: Tensor,
-    arcs: Arcs,
-    stored: tuple[Tensor, ndarray] | None = None,
-    into: Gradients | None = None,
+    joiner: Joiner, lattice: Lattice, norm: Tensor, arcs: Arcs, gain: Tensor
 ) -> Gradients:
-    """`stored` is a set of nodes and their logits. The gradients are added to `into`, if given."""
-    tiles = _Tiles(joiner)
-    indices = nodes.numpy()
-    weights = (_flat(arcs.blank), _flat(arcs.label), _flat(norm))
-    _, frames, rows = joiner.grid
-    gradients = into or zero_gradients(joiner)
-
-    def run(indices: ndarray, store: ndarray | None, positions: ndarray) -> None:
-        def backpropagate_range(start: int, stop: int) -> tuple[int, int, list[ndarray]]:
-            # Each thread keeps separate sums, over just the rows that its nodes touch.
-            first_enc = indices[start] // rows
-            last_enc = indices[stop - 1] // rows
-            first_pred = first_enc // frames * rows
-            pred_stop = (last_enc // frames + 1) * rows
-            by_enc = np.zeros((last_enc + 1 - first_enc, tiles.width), np.float32)
-            by_pred = np.zeros((pred_stop - first_pred, tiles.width), np.float32)
-            by_weight = torch.zeros_like(tiles.weight)
-            by_bias = tiles.weight.new_zeros(tiles.classes)
-            hidden = tiles.buffer(tiles.width)
-            by_hidden = tiles.buffer(tiles.width)
-            by_logits = tiles.buffer(tiles.classes)
-            logits = tiles.buffer(tiles.classes) if store is None else store
-            for tile, size in tiles.cut(start, stop):
-                part = indices[tile]
-                kernels.activate(tiles.inputs, part, hidden)
-                if store is None:
-                    tiles.project(hidden[:size], logits[:size])
-                sources = tiles.in_order if store is None else positions[tile]
-                kernels.differentiate(
-                    tiles.vocabulary, part, logits, sources, weights, by_logits, tiles.in_order
-                )
-                gradient = torch.from_numpy(by_logits[:size])
-                by_bias.add_(gradient.sum(0))
-                by_weight.addmm_(gradient.T, torch.from_numpy(hidden[:size]))
-                torch.mm(gradient, tiles.weight, out=torch.from_numpy(by_hidden[:size]))
-                kernels.scatter(
-                    tiles.inputs, part, hidden, by_hidden, by_enc, first_enc, by_pred, first_pred
-                )
-            return first_enc, first_pred, [by_enc, by_pred, by_weight.numpy(), by_bias.numpy()]
-
-        for first_enc, first_pred, sums in map_ranges(
-            backpropagate_range, len(indices), tiles.grain
-        ):
-            totals = (*map(_matrix, gradients[:3]), _flat(gradients.bias))
-            for total, first, part in zip(totals, (first_enc, first_pred, 0, 0), sums, strict=True):
-                total[first : first + len(part)] += part
-
-    # The two kinds of node cost differently, so each kind is divided evenly among the threads.
-    known = 0
-    if stored is not None:
-        positions = np.searchsorted(stored[0].numpy(), indices)
-        known = int(np.searchsorted(positions, len(stored[0])))
-        run(indices[:known], stored[1], positions)
-    run(indices[known:], None, tiles.in_order)
+    gradients = Gradients.zeros(joiner, lattice)
+    nodes = np.flatnonzero(arcs.have_weight().numpy())
+    add_gradients(joiner, lattice, nodes, norm, arcs, float(gain), gradients)
     return gradients
 
 
+def add_gradients(
+    joiner: Joiner,
+    lattice: Lattice,
+    nodes: ndarray,
+    norm: Tensor,
+    arcs: Arcs,
+    gain: float,
+    into: Gradients,
+    stored: tuple[ndarray, ndarray] | None = None,
+) -> None:
+    """`stored` has logits, and each node's row among them. Without it they are computed again."""
+    classes = len(joiner.weight)
+    tiles = _Tiles(joiner, lattice, _TILE_FLOATS, classes)
+    weight, vocabulary = tiles.output
+    weights = (_flat(arcs.blank), _flat(arcs.label), _flat(norm))
+    _, frames, rows = joiner.grid
+    totals = _matrix(into.enc), _matrix(into.pred)
+
+    def add_range(start: int, stop: int) -> tuple[list[kernels.RowSums], Tensor, Tensor]:
+        enc_row = int(tiles.addresses(nodes[start : start + 1])[0]) // rows
+        b = enc_row // frames
+        apart = (enc_row, 1), (b * rows, lattice.host.lengths[b] + 1)
+        by_inputs = [
+            kernels.RowSums(total, np.zeros((count, tiles.width), np.float32), first)
+            for total, (first, count) in zip(totals, apart, strict=True)
+        ]
+        by_weight, by_bias = torch.zeros_like(weight), weight.new_zeros(classes)
+        hidden, by_hidden = tiles.buffer(tiles.width), tiles.buffer(tiles.width)
+        by_logits = tiles.buffer(classes)
+        logits = stored[0] if stored else tiles.buffer(classes)
+        for tile in tiles.cut(start, stop):
+            part = nodes[tile]
+            size, addresses = len(part), tiles.addresses(part)
+            kernels.activate(tiles.inputs, addresses, hidden)
+            if not stored:
+                tiles.output.project(hidden[:size], logits[:size])
+            sources = stored[1][tile] if stored else _IN_ORDER
+            kernels.differentiate(
+                vocabulary, part, addresses, logits, sources, weights, by_logits, _IN_ORDER
+            )
+            gradient = torch.from_numpy(by_logits[:size])
+            by_bias.add_(gradient.sum(0))
+            by_weight.addmm_(gradient.T, torch.from_numpy(hidden[:size]))
+            torch.mm(gradient, weight, out=torch.from_numpy(by_hidden[:size]))
+            kernels.scatter(tiles.inputs, addresses, hidden, by_hidden, *by_inputs, gain)
+        return by_inputs, by_weight, by_bias
+
+    for by_inputs, by_weight, by_bias in map_ranges(add_range, len(nodes), tiles.grain):
+        for shared, apart, first in by_inputs:
+            shared[first : first + len(apart)] += apart
+        into.weight.add_(by_weight, alpha=gain)
+        into.bias.add_(by_bias, alpha=gain)
+
+
 def sum_paths(
-    blank: Tensor, label: Tensor, frames: Tensor, lengths: Tensor, one_per_frame: bool
+    blank: Tensor, label: Tensor, lattice: Lattice, one_per_frame: bool
 ) -> tuple[Tensor, Arcs]:
     arcs = Arcs(torch.zeros_like(blank), torch.zeros_like(blank))
-    totals = np.empty(len(blank), np.float32)
-    blanks, labels, by_blank, by_label = (x.numpy() for x in (blank, label, *arcs))
-    sizes = list(zip(frames.tolist(), lengths.tolist(), strict=True))
+    host = lattice.host
+    totals = np.empty(len(host.frames), np.float32)
+    arrays = [x.numpy() for x in (blank, label, *arcs)]
 
     def sum_range(start: int, stop: int) -> None:
-        for b in range(start, stop):
-            totals[b] = kernels.sum_paths(
-                blanks[b], labels[b], *sizes[b], one_per_frame, by_blank[b], by_label[b]
-            )
+        """Of the utterances whose middle node is in the range."""
+        first, last = np.searchsorted((host.starts + host.stops) // 2, (start, stop))
+        kernels.sum_paths(*(x[first:last] for x in (*host[:4], totals)), one_per_frame, *arrays)
 
-    map_ranges(sum_range, len(sizes), 4096 // blanks[0].size)
+    map_ranges(sum_range, lattice.size, _THREAD_NODES)
     return torch.from_numpy(totals), arcs
 
 
-def score_logits(logits: Tensor, labels: Tensor, blank: int, nodes: Tensor) -> Scores:
-    scores = empty_scores(logits.shape[:3], logits)
+def score_logits(logits: Tensor, labels: Tensor, blank: int, addresses: Tensor) -> Scores:
+    scores = Scores.unscored(logits.shape[:3].numel(), logits)
     vocabulary = _vocabulary_of(logits, labels, blank)
     flat_scores = tuple(map(_flat, scores))
-    indices = nodes.numpy()
+    indices = addresses.numpy()
     values = _matrix(logits)
 
     def score_range(start: int, stop: int) -> None:
         part = indices[start:stop]
-        kernels.score(vocabulary, part, values, part, flat_scores)
+        kernels.score(vocabulary, part, part, values, part, flat_scores)
 
     map_ranges(score_range, len(indices), _THREAD_FLOATS // values.shape[1])
     return scores
@@ -199,13 +252,13 @@ def score_logits(logits: Tensor, labels: Tensor, blank: int, nodes: Tensor) -> S
 def logits_gradient(logits: Tensor, labels: Tensor, blank: int, norm: Tensor, arcs: Arcs) -> Tensor:
     vocabulary = _vocabulary_of(logits, labels, blank)
     weights = (_flat(arcs.blank), _flat(arcs.label), _flat(norm))
-    indices = weighted_nodes(arcs).numpy()
+    indices = np.flatnonzero(arcs.have_weight().numpy())
     values = _matrix(logits)
     gradient = np.zeros(values.shape, np.float32)  # unlike torch's, pages stay untouched until used
 
     def differentiate_range(start: int, stop: int) -> None:
         part = indices[start:stop]
-        kernels.differentiate(vocabulary, part, values, part, weights, gradient, part)
+        kernels.differentiate(vocabulary, part, part, values, part, weights, gradient, part)
 
     map_ranges(differentiate_range, len(indices), _THREAD_FLOATS // values.shape[1])
     return torch.from_numpy(gradient.reshape(logits.shape))

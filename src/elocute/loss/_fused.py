@@ -5,9 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from elocute.loss import _checks, _dropout, _static
-from elocute.loss._lattice import Rules, reduce, without_infinities
-from elocute.loss._operators import joiner_loss_sum, joiner_losses
+from elocute.loss import _checks, _dropout, _kept_logits, _static
+from elocute.loss._lattice import Band
+from elocute.loss._operators import joiner_losses
+from elocute.loss._paths import Rules, reduce, without_infinities
 from elocute.loss._types import Activation, Joiner, Reduction, Topology
 
 SKIP_TOLERANCE = 1e-4
@@ -15,7 +16,7 @@ MEMORY_BUDGET = 64 * 2**20
 
 
 class Batch(NamedTuple):
-    """Checked arguments."""
+    """Checked arguments. The lengths are on the host, except under XLA."""
 
     joiner: Joiner
     frames: Tensor
@@ -41,10 +42,12 @@ def transducer_loss(
     zero_infinity: bool = False,
     skip_tolerance: float = SKIP_TOLERANCE,
     memory_budget: int = MEMORY_BUDGET,
+    skip_forward: bool | None = None,
 ) -> Tensor:
     """The transducer loss of `activation(enc + pred) @ weight.T + bias`, without those logits.
 
-    Whatever lies past the lengths is ignored and gets a zero gradient.
+    Whatever lies past the lengths is ignored and gets a zero gradient. Beside a GPU, give `targets`
+    and the lengths on the CPU if they are there: reading them back means waiting for the GPU.
 
     Args:
         enc: [B, T, H] encoder output.
@@ -63,8 +66,11 @@ def transducer_loss(
         delay_penalty: adds this times ((T - 1) / 2 - t) to the score of a label at frame t.
         zero_infinity: an utterance with no alignment costs 0 and not infinity.
         skip_tolerance: the backward pass skips nodes that together hold less than this fraction of
-            the alignments' probability; 0 skips none. The value is exact either way.
+            the alignments' probability. An utterance's loss is off by at most a tenth of it.
+            0 skips nothing.
         memory_budget: bytes of logits that the CPU may keep so as not to compute them twice.
+        skip_forward: whether the forward pass skips nodes too. If None, it does in float32 on a
+            CPU. Without it the value is exact.
 
     Returns:
         Negative log-likelihoods in float32, or in float64 for float64 inputs.
@@ -76,7 +82,13 @@ def transducer_loss(
     batch = checked_batch(
         enc, pred, weight, bias, targets, enc_lengths, target_lengths, blank, activation, dropout
     )
-    return joiner_loss(batch, rules, None, reduction, zero_infinity, memory_budget)
+    may_skip = skips_forward(batch.joiner, skip_forward)
+    return joiner_loss(batch, rules, None, may_skip, reduction, zero_infinity, memory_budget)
+
+
+def skips_forward(joiner: Joiner, asked: bool | None) -> bool:
+    """Only the CPU's kernels for it have been timed."""
+    return joiner.enc.is_cpu and joiner.enc.dtype == torch.float32 if asked is None else asked
 
 
 def checked_rules(
@@ -104,13 +116,17 @@ def checked_batch(
     _checks.check_choices(activation=activation)
     _checks.check_range("dropout", dropout, below=1)
     _checks.check_joiner(enc, pred, weight, bias)
-    targets, frames, lengths = _checks.transcripts(targets, frames, lengths, enc, "enc_lengths")
+    is_static = _static.is_needed(enc)
+    targets, frames, lengths = _checks.transcripts(
+        targets, frames, lengths, len(enc), "enc_lengths", enc.device if is_static else _checks.HOST
+    )
     blank = _checks.blank_index(blank, len(weight))
-    if _static.is_needed(enc):
+    if is_static:
         labels = _static.labels_of(targets, lengths, pred.shape[1], blank)
     else:
+        limits = enc.shape[1], pred.shape[1], len(weight), blank
         labels = _checks.checked_labels(
-            targets, frames, lengths, enc.shape[1], pred.shape[1], len(weight), blank, "enc_lengths"
+            targets, frames, lengths, *limits, "enc_lengths", enc.device
         )
     dtype = _compute_dtype(enc, pred, weight)
     bias = weight.new_zeros(len(weight)) if bias is None else bias
@@ -130,15 +146,11 @@ def _compute_dtype(enc: Tensor, pred: Tensor, weight: Tensor) -> torch.dtype:
     return dtype
 
 
-def _keeps_logits(enc: Tensor) -> bool:
-    """Only the CPU does: a GPU works on many utterances at once, whose logits fit no budget."""
-    return enc.device.type == "cpu" and enc.dtype == torch.float32
-
-
 def joiner_loss(
     batch: Batch,
     rules: Rules,
-    band: Tensor | None,
+    band: Band | None,
+    may_skip: bool,
     reduction: Reduction,
     zero_infinity: bool,
     memory_budget: int,
@@ -146,13 +158,12 @@ def joiner_loss(
     _checks.check_choices(reduction=reduction)
     _checks.check_range("memory_budget", memory_budget)
     joiner, frames, lengths = batch
-    arguments = (*joiner, frames, lengths, band, *rules)
-    training = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in joiner[:4])
     if _static.is_needed(joiner.enc):
-        losses = _static.joiner_losses(joiner, frames, lengths, band, rules)
-    elif training and reduction != "none" and memory_budget > 0 and _keeps_logits(joiner.enc):
-        total = joiner_loss_sum(*arguments, zero_infinity, int(memory_budget))[0]
+        losses = _static.joiner_losses(*batch, band, rules)
+    elif reduction != "none" and _kept_logits.pays(*batch, band, rules, memory_budget):
+        total = _kept_logits.summed_loss(*batch, band, rules, zero_infinity, int(memory_budget))
         return total if reduction == "sum" else total / len(frames)
     else:
-        losses = joiner_losses(*arguments)[0]
+        first_rows, heights = band or (None, None)
+        losses = joiner_losses(*joiner, frames, lengths, first_rows, heights, may_skip, *rules)[0]
     return reduce(without_infinities(losses) if zero_infinity else losses, reduction)

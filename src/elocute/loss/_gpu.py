@@ -4,13 +4,14 @@ import contextlib
 import ctypes
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 from triton import cdiv, next_power_of_2
 
 from elocute.loss import _dropout, _triton_joiner, _triton_lattice
-from elocute.loss._portable import empty_scores, zero_gradients
+from elocute.loss._lattice import Lattice
 from elocute.loss._types import Arcs, Gradients, Joiner, Scores
 
 WORKSPACE_BYTES = 512 * 2**20
@@ -31,6 +32,7 @@ HOPPER_TILE = Tile(128, 256, 64, 8, 4)
 # These two fit in 99 KiB of shared memory, the least that a GPU since Ampere gives a block.
 HALF_TILE = Tile(128, 128, 64, 4, 3)
 FLOAT_TILE = Tile(64, 64, 32, 4, 3)
+BOUND_TILE = Tile(64, 64, 32, 4, 2)
 PASS_TILES = {"activate": Tile(16, 128, 0, 4, 1), "collect": Tile(16, 128, 0, 2, 1)}
 
 
@@ -65,7 +67,7 @@ class _Chunks:
         extra = self.classes - classes
         self.weight = functional.pad(joiner.weight, (0, self.width - self.units, 0, extra))
         self.bias = functional.pad(joiner.bias.float(), (0, extra), value=-torch.inf)
-        self.lattice = joiner.grid[1:]
+        self.grid = joiner.grid[1:]
         self.keys = (joiner.seeds, _dropout.unit_keys(self.width, joiner.enc.device))
         threshold = ctypes.c_int32(_dropout.threshold(joiner.dropout)).value  # the same bits
         self.dropout = (threshold, 1 / (1 - joiner.dropout))
@@ -113,34 +115,58 @@ class _Chunks:
             "num_warps": tile.warps,
         }
 
-    def activate(self, nodes: Tensor) -> Tensor:
-        hidden = self.hidden[: self.padded_rows(len(nodes))]
+    def activate(self, addresses: Tensor) -> Tensor:
+        hidden = self.hidden[: self.padded_rows(len(addresses))]
         options = self.pass_options("activate")
         _launch(
             _triton_joiner.activate,
             (len(hidden) // options["BLOCK_M"],),
-            *(self.joiner.enc, self.joiner.pred, *self.keys, nodes, hidden),
-            *(len(nodes), *self.lattice, *self.dropout),
+            *(self.joiner.enc, self.joiner.pred, *self.keys, addresses, hidden),
+            *(len(addresses), *self.grid, *self.dropout),
             **options,
         )
         return hidden
 
 
-def score_nodes(joiner: Joiner, nodes: Tensor) -> Scores:
-    scores = empty_scores(joiner.grid, joiner.enc)
+def score_nodes(joiner: Joiner, lattice: Lattice, nodes: Tensor, into: Scores) -> None:
     if not len(nodes):
-        return scores
+        return
     chunks = _Chunks(joiner, len(nodes), keeps_gradient=False)
     options = chunks.product_options()
-    for part in nodes.split(chunks.size):
+    parts = nodes.split(chunks.size), lattice.addresses(nodes).split(chunks.size)
+    for part, addresses in zip(*parts, strict=True):
         _launch(
             _triton_joiner.score,
             (cdiv(len(part), options["BLOCK_M"]),),
-            *(chunks.activate(part), chunks.weight, chunks.bias, joiner.labels, part, *scores),
-            *(len(part), *chunks.lattice, joiner.blank),
+            *(chunks.activate(addresses), chunks.weight, chunks.bias, joiner.labels),
+            *(part, addresses, *into, len(part), *chunks.grid, joiner.blank),
             **options,
         )
-    return scores
+
+
+def bound_nodes(joiner: Joiner, lattice: Lattice, nodes: Tensor, into: Scores) -> None:
+    if not len(nodes):
+        return
+    chunks = _Chunks(joiner, 0, keeps_gradient=False)
+    own_classes = joiner.own_classes()
+    edges = functional.pad(torch.searchsorted(nodes, lattice.extents.stops), (1, 0))
+    _launch(
+        _triton_joiner.bound,
+        (cdiv(int(lattice.counts.max()), BOUND_TILE.m), len(own_classes)),
+        *(joiner.enc, joiner.pred, *chunks.keys, chunks.weight, chunks.bias, joiner.labels),
+        *(own_classes, (own_classes >= 0).sum(1), nodes, lattice.addresses(nodes), edges, *into),
+        *(*chunks.grid, joiner.blank, *chunks.dropout),
+        UNITS=chunks.units,
+        WIDTH=chunks.width,
+        TANH=joiner.tanh,
+        DROPOUT=joiner.dropout > 0,
+        PRECISION=chunks.precision,
+        BLOCK_M=BOUND_TILE.m,
+        BLOCK_N=BOUND_TILE.n,
+        BLOCK_K=BOUND_TILE.k,
+        num_warps=BOUND_TILE.warps,
+        num_stages=BOUND_TILE.stages,
+    )
 
 
 def _float_product(left: Tensor, right: Tensor) -> Tensor:
@@ -149,64 +175,71 @@ def _float_product(left: Tensor, right: Tensor) -> Tensor:
     return left.float() @ right.float()
 
 
-def backpropagate(joiner: Joiner, nodes: Tensor, norm: Tensor, arcs: Arcs) -> Gradients:
-    gradients = zero_gradients(joiner)
-    if not len(nodes):
+def backpropagate(
+    joiner: Joiner, lattice: Lattice, norm: Tensor, arcs: Arcs, gain: Tensor
+) -> Gradients:
+    gradients = Gradients.zeros(joiner, lattice)
+    has_weight = arcs.have_weight()
+    running_counts = has_weight.cumsum(0)
+    # The loss's one wait for the device: how many nodes there are, and in which utterances.
+    ends = np.array(running_counts[lattice.extents.stops - 1].tolist())
+    if not ends[-1]:
         return gradients
+    positions = running_counts.mul_(has_weight).sub_(1)  # in the list of nodes; -1 if not in it
+    nodes = torch.nonzero_static(has_weight, size=int(ends[-1]))[:, 0]
     chunks = _Chunks(joiner, len(nodes), keeps_gradient=True)
     _, frames, rows = joiner.grid
     classes, units = joiner.weight.shape
-    gain = _FLOAT16_GAIN if joiner.enc.dtype == torch.float16 else 1.0
+    lift = _FLOAT16_GAIN if joiner.enc.dtype == torch.float16 else 1.0
     product = chunks.product_options()
     collect = chunks.pass_options("collect")
 
-    parts = nodes.split(chunks.size)
-    firsts = (torch.cat([nodes[:: chunks.size], nodes[-1:]]) // (frames * rows)).tolist()
-    positions = nodes.new_full((norm.numel(),), -1)
-    positions[nodes] = torch.arange(len(nodes), device=nodes.device)
+    parts = nodes.split(chunks.size), lattice.addresses(nodes).split(chunks.size)
+    extents = lattice.frames, lattice.extents.heights, lattice.extents.starts
     by_logits = chunks.weight.new_empty(chunks.size, chunks.classes)
     by_hidden = torch.empty_like(chunks.hidden)
     by_bias = norm.new_zeros(chunks.size // product["BLOCK_M"], chunks.classes)
 
-    for index, part in enumerate(parts):
-        hidden = chunks.activate(part)
+    for index, (part, addresses) in enumerate(zip(*parts, strict=True)):
+        hidden = chunks.activate(addresses)
         sizes = (len(part), frames, rows)
         _launch(
             _triton_joiner.differentiate,
             (len(hidden) // product["BLOCK_M"],),
-            *(hidden, chunks.weight, chunks.bias, joiner.labels, part, *arcs, norm),
+            *(hidden, chunks.weight, chunks.bias, joiner.labels, part, addresses, *arcs, norm),
             *(by_logits, by_bias, *sizes, joiner.blank),
-            GAIN=gain,
+            GAIN=lift,
             **product,
         )
         gradient = by_logits[: len(hidden)]
         gradients.weight.add_(_float_product(gradient.T, hidden)[:classes, :units])
         torch.mm(gradient, chunks.weight, out=by_hidden[: len(hidden)])
-        utterances = firsts[index + 1] + 1 - firsts[index]
+        start = index * chunks.size
+        first, last = np.searchsorted(ends, (start, start + len(part) - 1), "right").tolist()
         for sums in (gradients.enc, gradients.pred):
             _launch(
                 _triton_joiner.collect,
-                (utterances * sums.shape[1], chunks.width // collect["BLOCK_N"]),
-                *(hidden, by_hidden, *chunks.keys, positions, sums),
-                *(index * chunks.size, len(part), firsts[index], frames, rows, *chunks.dropout),
+                ((last + 1 - first) * sums.shape[1], chunks.width // collect["BLOCK_N"]),
+                *(hidden, by_hidden, *chunks.keys, positions, *extents, sums),
+                *(start, len(part), first, frames, rows, *chunks.dropout),
                 FOR_ENC=sums is gradients.enc,
                 **collect,
             )
     gradients.bias.copy_(by_bias.sum(0)[:classes])
-    return gradients if gain == 1 else Gradients(*(x.div_(gain) for x in gradients))
+    return Gradients(*(x.mul_(gain / lift) for x in gradients))
 
 
 def sum_paths(
-    blank: Tensor, label: Tensor, frames: Tensor, lengths: Tensor, one_per_frame: bool
+    blank: Tensor, label: Tensor, lattice: Lattice, one_per_frame: bool
 ) -> tuple[Tensor, Arcs]:
     arcs = Arcs(torch.zeros_like(blank), torch.zeros_like(blank))
-    totals = blank.new_empty(len(blank))
+    totals = blank.new_empty(len(lattice.frames))
     alphas = torch.empty_like(blank, dtype=torch.float64)
-    lanes = max(32, next_power_of_2(blank.shape[2]))
+    lanes = max(32, next_power_of_2(int(lattice.host.lengths.max()) + 1))
     _launch(
         _triton_lattice.sum_paths,
-        (len(blank),),
-        *(blank, label, frames, lengths, alphas, *arcs, totals, *blank.shape[1:]),
+        (len(totals),),
+        *(blank, label, *lattice.extents[:4], alphas, *arcs, totals),
         SHEAR=0 if one_per_frame else 1,
         BLOCK=lanes,
         num_warps=min(lanes // 32, 16),
@@ -219,13 +252,13 @@ def _row_options(classes: int) -> dict[str, int]:
     return {"CLASSES": classes, "BLOCK_M": min(4096 // columns, 128), "BLOCK_N": columns}
 
 
-def score_logits(logits: Tensor, labels: Tensor, blank: int, nodes: Tensor) -> Scores:
-    scores = empty_scores(logits.shape[:3], logits)
+def score_logits(logits: Tensor, labels: Tensor, blank: int, addresses: Tensor) -> Scores:
+    scores = Scores.unscored(logits.shape[:3].numel(), logits)
     options = _row_options(logits.shape[3])
     _launch(
         _triton_lattice.score_logits,
-        (cdiv(len(nodes), options["BLOCK_M"]),),
-        *(logits, labels, nodes, *scores, len(nodes), *logits.shape[1:3], blank),
+        (cdiv(len(addresses), options["BLOCK_M"]),),
+        *(logits, labels, addresses, *scores, len(addresses), *logits.shape[1:3], blank),
         **options,
     )
     return scores

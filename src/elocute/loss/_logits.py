@@ -7,17 +7,10 @@ from torch import Tensor
 
 from elocute.loss import _checks
 from elocute.loss._backends import backend_for
-from elocute.loss._lattice import (
-    Rules,
-    node_indices,
-    node_mask,
-    reduce,
-    result_dtype,
-    scale_arcs,
-    weigh_arcs,
-)
+from elocute.loss._lattice import Lattice
 from elocute.loss._opaque import operator
-from elocute.loss._types import Arcs, Reduction, Scores
+from elocute.loss._paths import Rules, reduce, weigh_arcs
+from elocute.loss._types import Arcs, Reduction, Scores, result_dtype
 
 
 def rnnt_loss(
@@ -48,12 +41,12 @@ def rnnt_loss(
     _checks.check_choices(reduction=reduction)
     _checks.check_tensor("logits", logits, batch=None, frames=None, rows=None, vocabulary=None)
     targets, frames, lengths = _checks.transcripts(
-        targets, logit_lengths, target_lengths, logits, "logit_lengths"
+        targets, logit_lengths, target_lengths, len(logits), "logit_lengths"
     )
     _, max_frames, rows, classes = logits.shape
     blank = _checks.blank_index(blank, classes)
     labels = _checks.checked_labels(
-        targets, frames, lengths, max_frames, rows, classes, blank, "logit_lengths"
+        targets, frames, lengths, max_frames, rows, classes, blank, "logit_lengths", logits.device
     )
     losses = _logit_losses(logits, labels, frames, lengths, blank, clamp, fused_log_softmax)[0]
     return reduce(losses, reduction)
@@ -75,16 +68,17 @@ def _logit_losses(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     logits = logits.detach().contiguous()
     backend = backend_for(logits)
-    dtype = result_dtype(logits)
+    size, max_frames, rows, _ = logits.shape
+    grid = size, max_frames, rows
+    lattice = Lattice(grid, frames, lengths, logits.device, packed=False)
     if normalise:
-        size, max_frames, rows, _ = logits.shape
-        nodes = node_indices(node_mask((size, max_frames, rows), frames, lengths))
-        scores = backend.score_logits(logits, labels, blank, nodes)
+        scores = backend.score_logits(logits, labels, blank, lattice.nodes())
     else:
-        label = logits.gather(3, _label_index(labels, logits))[..., 0].to(dtype)
-        scores = Scores(logits[..., blank].to(dtype).contiguous(), label, torch.zeros_like(label))
-    losses, arcs = weigh_arcs(backend, scores.blank, scores.label, frames, lengths, Rules())
-    return losses, scores.norm, *arcs
+        arc_logits = logits[..., blank], logits.gather(3, _label_index(labels, logits))
+        blanks, label = (x.to(result_dtype(logits)).contiguous().view(-1) for x in arc_logits)
+        scores = Scores(blanks, label, torch.zeros_like(label))
+    losses, arcs = weigh_arcs(backend, scores.blank, scores.label, lattice, Rules())
+    return losses, scores.norm.view(grid), arcs.blank.view(grid), arcs.label.view(grid)
 
 
 @_logit_losses.register_fake
@@ -108,9 +102,10 @@ def _logit_gradients(
     logits = logits.detach().contiguous()
     arcs = Arcs(blank_arcs, label_arcs)
     if clamp <= 0:  # otherwise the scale must come after the clamp, in a pass of its own
-        arcs = scale_arcs(arcs, scales)
+        arcs = arcs.scaled(scales[:, None, None])
     if normalise:
-        gradient = backend_for(logits).logits_gradient(logits, labels, blank, norm, arcs)
+        flat = Arcs(arcs.blank.flatten(), arcs.label.flatten())
+        gradient = backend_for(logits).logits_gradient(logits, labels, blank, norm.flatten(), flat)
     else:
         gradient = torch.zeros_like(logits)
         gradient.scatter_(3, _label_index(labels, logits), -arcs.label[..., None].to(logits.dtype))

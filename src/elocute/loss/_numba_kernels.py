@@ -1,7 +1,6 @@
 """The CPU kernels: every pass over the nodes other than the matrix products.
 
-Each runs on one thread without the GIL. `enc` and `pred` come with their first two axes merged,
-and per-node arrays come flat.
+Each runs on one thread without the GIL. `enc` and `pred` come with their first two axes merged.
 """
 
 from typing import NamedTuple
@@ -38,16 +37,30 @@ def _mix(word: int) -> int:
     return word ^ (word >> 16)
 
 
-@njit(forceinline=True, **OPTIONS)
-def _pred_row(node: int, frames: int, rows: int) -> int:
-    return node // (frames * rows) * rows + node % rows
+@njit(**OPTIONS)
+def addresses_of(
+    nodes: ndarray, starts: ndarray, heights: ndarray, frames: int, rows: int
+) -> ndarray:
+    addresses = np.empty_like(nodes)
+    b = np.searchsorted(starts, nodes[0], "right") - 1
+    for i, node in enumerate(nodes):
+        while b + 1 < len(starts) and node >= starts[b + 1]:
+            b += 1
+        t, u = divmod(node - starts[b], heights[b])
+        addresses[i] = (b * frames + t) * rows + u
+    return addresses
 
 
 @njit(forceinline=True, **OPTIONS)
-def _drop(inputs: Inputs, node: int, values: ndarray) -> None:
+def _pred_row(address: int, frames: int, rows: int) -> int:
+    return address // (frames * rows) * rows + address % rows
+
+
+@njit(forceinline=True, **OPTIONS)
+def _drop(inputs: Inputs, address: int, values: ndarray) -> None:
     """Applies the node's dropout mask in place; `_dropout` defines it."""
-    b, t = divmod(node // inputs.rows, inputs.frames)
-    mixed = _mix(_mix(_mix(inputs.seeds[b]) + t) + node % inputs.rows)
+    b, t = divmod(address // inputs.rows, inputs.frames)
+    mixed = _mix(_mix(_mix(inputs.seeds[b]) + t) + address % inputs.rows)
     shift, scale = u32(mixed), u32(_mix(mixed + GOLDEN) | 1)
     threshold = u32(inputs.threshold)
     gain = f32(1 / inputs.keep_probability)
@@ -57,10 +70,10 @@ def _drop(inputs: Inputs, node: int, values: ndarray) -> None:
 
 
 @njit(**OPTIONS)
-def activate(inputs: Inputs, nodes: ndarray, hidden: ndarray) -> None:
-    for i, node in enumerate(nodes):
-        enc = inputs.enc[node // inputs.rows]
-        pred = inputs.pred[_pred_row(node, inputs.frames, inputs.rows)]
+def activate(inputs: Inputs, addresses: ndarray, hidden: ndarray) -> None:
+    for i, address in enumerate(addresses):
+        enc = inputs.enc[address // inputs.rows]
+        pred = inputs.pred[_pred_row(address, inputs.frames, inputs.rows)]
         out = hidden[i]
         if inputs.tanh:
             for h in range(len(out)):
@@ -70,37 +83,52 @@ def activate(inputs: Inputs, nodes: ndarray, hidden: ndarray) -> None:
                 total = enc[h] + pred[h]
                 out[h] = f32(0) if total < 0 else total
         if inputs.threshold:
-            _drop(inputs, node, out)
+            _drop(inputs, address, out)
+
+
+class RowSums(NamedTuple):
+    """Where a thread adds the gradient of `enc` or of `pred`.
+
+    The thread before it may touch its first rows too, so it sums those apart.
+    """
+
+    shared: ndarray
+    apart: ndarray
+    first: int  # the row that `apart` starts at
+
+
+@njit(forceinline=True, **OPTIONS)
+def _add_to_row(sums: RowSums, row: int, values: ndarray, gain: np.float32) -> None:
+    is_apart = row - sums.first < len(sums.apart)
+    total = sums.apart[row - sums.first] if is_apart else sums.shared[row]
+    for h in range(len(values)):
+        total[h] += gain * values[h]
 
 
 @njit(**OPTIONS)
 def scatter(
     inputs: Inputs,
-    nodes: ndarray,
+    addresses: ndarray,
     hidden: ndarray,
     by_hidden: ndarray,
-    by_enc: ndarray,
-    first_enc_row: int,
-    by_pred: ndarray,
-    first_pred_row: int,
+    by_enc: RowSums,
+    by_pred: RowSums,
+    gain: float,
 ) -> None:
     """Takes `by_hidden` back through dropout and the activation, and adds it to both inputs."""
     keep = f32(inputs.keep_probability)
-    for i, node in enumerate(nodes):
+    for i, address in enumerate(addresses):
         value, gradient = hidden[i], by_hidden[i]
         if inputs.threshold:
-            _drop(inputs, node, gradient)
+            _drop(inputs, address, gradient)
         if inputs.tanh:
             for h in range(len(value)):
                 gradient[h] *= f32(1) - (value[h] * keep) * (value[h] * keep)
         else:
             for h in range(len(value)):
                 gradient[h] *= f32(1) if value[h] > 0 else f32(0)
-        enc = by_enc[node // inputs.rows - first_enc_row]
-        pred = by_pred[_pred_row(node, inputs.frames, inputs.rows) - first_pred_row]
-        for h in range(len(value)):
-            enc[h] += gradient[h]
-            pred[h] += gradient[h]
+        _add_to_row(by_enc, address // inputs.rows, gradient, f32(gain))
+        _add_to_row(by_pred, _pred_row(address, inputs.frames, inputs.rows), gradient, f32(gain))
 
 
 class Vocabulary(NamedTuple):
@@ -117,6 +145,7 @@ class Vocabulary(NamedTuple):
 def score(
     vocabulary: Vocabulary,
     nodes: ndarray,
+    addresses: ndarray,
     logits: ndarray,
     positions: ndarray,
     scores: tuple[ndarray, ndarray, ndarray],
@@ -126,7 +155,7 @@ def score(
     bias, blank = vocabulary.bias, vocabulary.blank
     for i, node in enumerate(nodes):
         row = logits[positions[i]]
-        label = vocabulary.labels[_pred_row(node, vocabulary.frames, vocabulary.rows)]
+        label = vocabulary.labels[_pred_row(addresses[i], vocabulary.frames, vocabulary.rows)]
         norm = log_sum_exp(row, bias)
         norms[node] = norm
         blank_scores[node] = row[blank] + bias[blank] - norm
@@ -137,6 +166,7 @@ def score(
 def differentiate(
     vocabulary: Vocabulary,
     nodes: ndarray,
+    addresses: ndarray,
     logits: ndarray,
     positions: ndarray,
     weights: tuple[ndarray, ndarray, ndarray],
@@ -154,7 +184,7 @@ def differentiate(
         if abs(weight) < 1e-4:  # only then can a product come near the denormals
             for v in range(len(row)):
                 out[v] = f32(0) if abs(out[v]) < f32(1e-30) else out[v]
-        label = vocabulary.labels[_pred_row(node, vocabulary.frames, vocabulary.rows)]
+        label = vocabulary.labels[_pred_row(addresses[i], vocabulary.frames, vocabulary.rows)]
         out[vocabulary.blank] -= blank_weights[node]
         out[label] -= label_weights[node]
 
@@ -166,6 +196,33 @@ def _occupancy(log_occupancy: float) -> float:
 
 @njit(cache=CACHE, nogil=True)
 def sum_paths(
+    frames: ndarray,
+    lengths: ndarray,
+    heights: ndarray,
+    starts: ndarray,
+    totals: ndarray,
+    one_per_frame: bool,
+    blank: ndarray,
+    label: ndarray,
+    blank_occupancy: ndarray,
+    label_occupancy: ndarray,
+) -> None:
+    """Fills `totals` and the occupancies, which start as zeros."""
+    for b, start in enumerate(starts):
+        shape, stop = (frames[b], heights[b]), start + frames[b] * heights[b]
+        totals[b] = _sum_utterance(
+            blank[start:stop].reshape(shape),
+            label[start:stop].reshape(shape),
+            frames[b],
+            lengths[b],
+            one_per_frame,
+            blank_occupancy[start:stop].reshape(shape),
+            label_occupancy[start:stop].reshape(shape),
+        )
+
+
+@njit(cache=CACHE, nogil=True)
+def _sum_utterance(
     blank: ndarray,
     label: ndarray,
     frames: int,
@@ -174,7 +231,7 @@ def sum_paths(
     blank_occupancy: ndarray,
     label_occupancy: ndarray,
 ) -> float:
-    """One utterance's log-probability, in float64. Fills the occupancies, which start as zeros."""
+    """Its log-probability, summed in float64."""
     advance = 1 if one_per_frame else 0  # frames that a label takes
     alpha = np.full((frames + 1, length + 1), -np.inf)
     alpha[0, 0] = 0.0

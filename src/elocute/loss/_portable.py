@@ -8,43 +8,33 @@ from torch import Tensor
 from torch.nn import functional
 
 from elocute.loss import _dropout
-from elocute.loss._lattice import result_dtype, weighted_nodes
+from elocute.loss._lattice import Lattice
 from elocute.loss._recurrence import scan
-from elocute.loss._types import Arcs, Gradients, Joiner, Scores
+from elocute.loss._types import Arcs, Gradients, Joiner, Scores, result_dtype
 
 _TILE_ELEMENTS = 2**23
-
-
-def empty_scores(grid: tuple[int, ...], like: Tensor) -> Scores:
-    return Scores(
-        *(like.new_full(grid, -torch.inf, dtype=result_dtype(like)) for _ in Scores._fields)
-    )
-
-
-def zero_gradients(joiner: Joiner) -> Gradients:
-    return Gradients(*(torch.zeros_like(x, dtype=result_dtype(x)) for x in joiner[:4]))
 
 
 def _tiles(nodes: Tensor, width: int) -> tuple[Tensor, ...]:
     return nodes.split(max(1, _TILE_ELEMENTS // width))
 
 
-def _rows(nodes: Tensor, frames: int, rows: int) -> tuple[Tensor, Tensor]:
+def _rows(addresses: Tensor, frames: int, rows: int) -> tuple[Tensor, Tensor]:
     """Each node's row in the flattened `enc` and in the flattened `pred`."""
-    return nodes // rows, nodes // (frames * rows) * rows + nodes % rows
+    return addresses // rows, addresses // (frames * rows) * rows + addresses % rows
 
 
-def _activate(joiner: Joiner, nodes: Tensor) -> tuple[Tensor, Tensor]:
+def _activate(joiner: Joiner, addresses: Tensor) -> tuple[Tensor, Tensor]:
     """The nodes' hidden vectors, and their derivatives by `enc + pred`."""
     _, frames, rows = joiner.grid
-    enc_rows, pred_rows = _rows(nodes, frames, rows)
+    enc_rows, pred_rows = _rows(addresses, frames, rows)
     total = joiner.enc.flatten(0, 1)[enc_rows] + joiner.pred.flatten(0, 1)[pred_rows]
     hidden = total.tanh() if joiner.tanh else total.relu()
     slope = 1 - hidden * hidden if joiner.tanh else (total > 0).to(total.dtype)
     if joiner.dropout:
         seeds = joiner.seeds[enc_rows // frames]
         keep = _dropout.keep_mask(
-            seeds, enc_rows % frames, nodes % rows, total.shape[1], joiner.dropout
+            seeds, enc_rows % frames, addresses % rows, total.shape[1], joiner.dropout
         )
         hidden, slope = (x * keep / (1 - joiner.dropout) for x in (hidden, slope))
     return hidden, slope
@@ -54,62 +44,86 @@ def _logits(joiner: Joiner, hidden: Tensor) -> Tensor:
     return functional.linear(hidden, joiner.weight, joiner.bias).to(result_dtype(hidden))
 
 
-def _labels_at(labels: Tensor, nodes: Tensor, grid: Tensor) -> Tensor:
-    return labels.flatten()[_rows(nodes, *grid.shape[1:])[1], None]
+def logits_at(joiner: Joiner, addresses: Tensor) -> Tensor:
+    return _logits(joiner, _activate(joiner, addresses)[0])
 
 
-def _score(logits: Tensor, labels: Tensor, blank: int, nodes: Tensor, scores: Scores) -> None:
+def only_own_classes(logits: Tensor, joiner: Joiner, addresses: Tensor) -> Tensor:
+    """The logits, with -inf for all but blank and the labels of each node's utterance."""
+    _, frames, rows = joiner.grid
+    classes = joiner.labels[addresses // (frames * rows)]
+    return torch.full_like(logits, -torch.inf).scatter_(1, classes, logits.gather(1, classes))
+
+
+def _labels_at(labels: Tensor, addresses: Tensor, frames: int) -> Tensor:
+    return labels.flatten()[_rows(addresses, frames, labels.shape[1])[1], None]
+
+
+def _score(logits: Tensor, labels: Tensor, blank: int, nodes: Tensor, into: Scores) -> None:
     norm = logits.logsumexp(1)
-    label = logits.gather(1, _labels_at(labels, nodes, scores.norm))[:, 0]
-    for target, values in zip(scores, (logits[:, blank] - norm, label - norm, norm), strict=True):
-        target.view(-1)[nodes] = values
+    label = logits.gather(1, labels)[:, 0]
+    for target, values in zip(into, (logits[:, blank] - norm, label - norm, norm), strict=True):
+        target[nodes] = values
 
 
 def _differentiate(
     logits: Tensor, labels: Tensor, blank: int, nodes: Tensor, norm: Tensor, arcs: Arcs
 ) -> Tensor:
-    by_blank, by_label, norms = (x.flatten()[nodes, None] for x in (*arcs, norm))
+    by_blank, by_label, norms = (x[nodes, None] for x in (*arcs, norm))
     gradient = (logits - norms).exp_().mul_(by_blank + by_label)
     gradient[:, blank] -= by_blank[:, 0]
-    return gradient.scatter_add_(1, _labels_at(labels, nodes, norm), -by_label)
+    return gradient.scatter_add_(1, labels, -by_label)
 
 
-def score_nodes(joiner: Joiner, nodes: Tensor) -> Scores:
-    scores = empty_scores(joiner.grid, joiner.enc)
+def score_nodes(
+    joiner: Joiner, lattice: Lattice, nodes: Tensor, into: Scores, is_bound: bool = False
+) -> None:
     for tile in _tiles(nodes, max(joiner.weight.shape)):
-        hidden, _ = _activate(joiner, tile)
-        _score(_logits(joiner, hidden), joiner.labels, joiner.blank, tile, scores)
-    return scores
+        addresses = lattice.addresses(tile)
+        logits = logits_at(joiner, addresses)
+        logits = only_own_classes(logits, joiner, addresses) if is_bound else logits
+        labels = _labels_at(joiner.labels, addresses, joiner.grid[1])
+        _score(logits, labels, joiner.blank, tile, into)
 
 
-def backpropagate(joiner: Joiner, nodes: Tensor, norm: Tensor, arcs: Arcs) -> Gradients:
-    gradients = zero_gradients(joiner)
+def bound_nodes(joiner: Joiner, lattice: Lattice, nodes: Tensor, into: Scores) -> None:
+    """No quicker than scoring them: it is here to check the other backends against."""
+    score_nodes(joiner, lattice, nodes, into, is_bound=True)
+
+
+def backpropagate(
+    joiner: Joiner, lattice: Lattice, norm: Tensor, arcs: Arcs, gain: Tensor
+) -> Gradients:
+    gradients = Gradients.zeros(joiner, lattice)
     weight = joiner.weight.to(norm.dtype)  # half precision would lose the small gradients
-    for tile in _tiles(nodes, max(weight.shape)):
-        hidden, slope = _activate(joiner, tile)
-        by_logits = _differentiate(
-            _logits(joiner, hidden), joiner.labels, joiner.blank, tile, norm, arcs
-        )
+    for tile in _tiles(arcs.have_weight().nonzero()[:, 0], max(weight.shape)):
+        addresses = lattice.addresses(tile)
+        hidden, slope = _activate(joiner, addresses)
+        labels = _labels_at(joiner.labels, addresses, joiner.grid[1])
+        by_logits = _differentiate(_logits(joiner, hidden), labels, joiner.blank, tile, norm, arcs)
+        by_logits *= gain
         gradients.weight.addmm_(by_logits.T, hidden.to(norm.dtype))
         gradients.bias.add_(by_logits.sum(0))
         by_total = (by_logits @ weight).mul_(slope)
-        for target, rows in zip(gradients[:2], _rows(tile, *joiner.grid[1:]), strict=True):
+        for target, rows in zip(gradients[:2], _rows(addresses, *joiner.grid[1:]), strict=True):
             target.flatten(0, 1).index_add_(0, rows, by_total)
     return gradients
 
 
-def score_logits(logits: Tensor, labels: Tensor, blank: int, nodes: Tensor) -> Scores:
-    scores = empty_scores(logits.shape[:3], logits)
-    for tile in _tiles(nodes, logits.shape[3]):
-        _score(logits.flatten(0, 2)[tile].to(scores.norm.dtype), labels, blank, tile, scores)
+def score_logits(logits: Tensor, labels: Tensor, blank: int, addresses: Tensor) -> Scores:
+    scores = Scores.unscored(logits.shape[:3].numel(), logits)
+    for tile in _tiles(addresses, logits.shape[3]):
+        values = logits.flatten(0, 2)[tile].to(scores.norm.dtype)
+        _score(values, _labels_at(labels, tile, logits.shape[1]), blank, tile, scores)
     return scores
 
 
 def logits_gradient(logits: Tensor, labels: Tensor, blank: int, norm: Tensor, arcs: Arcs) -> Tensor:
     gradient = torch.zeros_like(logits)
-    for tile in _tiles(weighted_nodes(arcs), logits.shape[3]):
+    for tile in _tiles(arcs.have_weight().nonzero()[:, 0], logits.shape[3]):
         values = logits.flatten(0, 2)[tile].to(norm.dtype)
-        values = _differentiate(values, labels, blank, tile, norm, arcs)
+        leaving = _labels_at(labels, tile, logits.shape[1])
+        values = _differentiate(values, leaving, blank, tile, norm, arcs)
         gradient.flatten(0, 2)[tile] = values.to(logits.dtype)
     return gradient
 
@@ -178,8 +192,23 @@ class Steps:
 
 
 def sum_paths(
+    blank: Tensor, label: Tensor, lattice: Lattice, one_per_frame: bool
+) -> tuple[Tensor, Arcs]:
+    totals = blank.new_empty(len(lattice.frames))
+    arcs = Arcs(torch.zeros_like(blank), torch.zeros_like(blank))
+    for group in lattice.padded_groups():
+        totals[group.members], occupancies = sum_padded_paths(
+            group.padded(blank), group.padded(label), group.frames, group.lengths, one_per_frame
+        )
+        for padded, packed in zip(occupancies, arcs, strict=True):
+            group.put(padded, packed)
+    return totals, arcs
+
+
+def sum_padded_paths(
     blank: Tensor, label: Tensor, frames: Tensor, lengths: Tensor, one_per_frame: bool
 ) -> tuple[Tensor, Arcs]:
+    """As `sum_paths`, on arrays [B, T, U + 1]."""
     steps = Steps(blank, label, frames, lengths, one_per_frame)
     alpha, total = steps.forward(_log_add)
     beta = steps.backward()

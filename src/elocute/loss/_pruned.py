@@ -16,17 +16,11 @@ from elocute.loss._fused import (
     checked_rules,
     joiner_loss,
 )
-from elocute.loss._lattice import (
-    Rules,
-    reduce,
-    result_dtype,
-    scale_arcs,
-    weigh_arcs,
-    without_infinities,
-)
+from elocute.loss._lattice import Band, Lattice, to_device
 from elocute.loss._opaque import operator
 from elocute.loss._operators import no_autocast
-from elocute.loss._types import Activation, Arcs, Reduction, Topology
+from elocute.loss._paths import Rules, reduce, weigh_arcs, without_infinities
+from elocute.loss._types import Activation, Arcs, Reduction, Topology, result_dtype
 
 
 def pruned_transducer_loss(
@@ -60,7 +54,7 @@ def pruned_transducer_loss(
         band: rows evaluated per frame, at least 2. It is widened for an utterance that would
             otherwise have no alignment.
 
-    The other arguments are those of `transducer_loss`.
+    The other arguments are those of `transducer_loss`. Every node of the band is scored.
 
     Returns:
         The loss within the band, and the simple joiner's loss. Train on a sum of both.
@@ -84,8 +78,8 @@ def pruned_transducer_loss(
             )
         else:
             simple, blanks, labels = _lattice_losses(*scores, batch.frames, batch.lengths, *rules)
-        limits = _choose_band(blanks + labels, batch, band, rules.one_per_frame)
-    banded = joiner_loss(batch, rules, limits, reduction, zero_infinity, memory_budget)
+        chosen = _choose_band(blanks + labels, batch, band, rules.one_per_frame)
+    banded = joiner_loss(batch, rules, chosen, False, reduction, zero_infinity, memory_budget)
     return banded, reduce(without_infinities(simple) if zero_infinity else simple, reduction)
 
 
@@ -93,6 +87,7 @@ def _additive_scores(enc: Tensor, pred: Tensor, batch: Batch) -> tuple[Tensor, T
     """Blank and label log-probabilities of `enc + pred`, whose normaliser is a matrix product."""
 
     def shifted(logits: Tensor, counts: Tensor) -> Tensor:
+        counts = to_device(counts, logits.device)
         padding = torch.arange(logits.shape[1], device=logits.device) >= counts[:, None]
         logits = logits.to(result_dtype(logits)).masked_fill(padding[:, :, None], 0)
         return logits - logits.detach().amax(2, keepdim=True)
@@ -107,13 +102,13 @@ def _additive_scores(enc: Tensor, pred: Tensor, batch: Batch) -> tuple[Tensor, T
     return blank_logits - norm, enc_labels + pred.gather(2, labels[:, :, None]).mT - norm
 
 
-def _choose_band(occupancy: Tensor, batch: Batch, band: int, one_per_frame: bool) -> Tensor:
-    """[B, T, 2]: each frame's first row and the row past its last, holding a path end to end."""
-    frames = batch.frames[:, None]
-    lengths = batch.lengths[:, None]
+def _choose_band(occupancy: Tensor, batch: Batch, band: int, one_per_frame: bool) -> Band:
+    """One that holds a path from end to end."""
+    heights = ((batch.lengths + batch.frames - 1) // batch.frames + 1).clamp_min(band)
+    sizes = to_device(torch.stack([batch.frames, batch.lengths, heights]), occupancy.device)
+    frames, lengths, width = sizes[:, :, None]
     _, max_frames, rows = occupancy.shape
     t, u = (torch.arange(size, device=frames.device) for size in (max_frames, rows))
-    width = ((lengths + frames - 1) // frames + 1).clamp_min(band)
     climb = torch.ones_like(width) if one_per_frame else width - 1  # most rows gained per frame
 
     below = torch.nn.functional.pad(occupancy.cumsum(2), (1, 0))
@@ -125,7 +120,7 @@ def _choose_band(occupancy: Tensor, batch: Batch, band: int, one_per_frame: bool
     first = first.maximum(last - (frames - 1 - t) * climb).minimum(last.minimum(t * climb))
     first = _running_max(first)
     first = _running_max((first - t * climb).flip(1)).flip(1) + t * climb
-    return torch.stack([first, first + width], 2)
+    return Band(first, heights.minimum(batch.lengths + 1))
 
 
 def _running_max(values: Tensor) -> Tensor:
@@ -150,10 +145,11 @@ def _lattice_losses(
     skip_tolerance: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
     rules = Rules(one_per_frame, delay_penalty, fastemit, skip_tolerance)
-    blank = blank.detach().contiguous()
-    label = label.detach().contiguous()
-    losses, arcs = weigh_arcs(backend_for(blank), blank, label, frames, lengths, rules)
-    return losses, *arcs
+    size, max_frames, rows = blank.shape
+    lattice = Lattice((size, max_frames, rows), frames, lengths, blank.device, packed=False)
+    scores = blank.detach().contiguous().view(-1), label.detach().contiguous().view(-1)
+    losses, arcs = weigh_arcs(backend_for(blank), *scores, lattice, rules)
+    return losses, arcs.blank.view(blank.shape), arcs.label.view(blank.shape)
 
 
 @_lattice_losses.register_fake
@@ -162,6 +158,6 @@ def _(blank: Tensor, *_: Any) -> tuple[Tensor, ...]:
 
 
 _lattice_losses.register_autograd(
-    lambda ctx, scales: scale_arcs(Arcs(*ctx.saved_tensors), -scales),
+    lambda ctx, scales: Arcs(*ctx.saved_tensors).scaled(-scales[:, None, None]),
     lambda ctx, _, arcs: ctx.save_for_backward(*arcs),
 )

@@ -3,13 +3,31 @@
 So every node of the padded lattice is scored, and its logits are kept for the backward pass.
 """
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from elocute.loss import _portable
-from elocute.loss._lattice import Rules, node_mask, result_dtype, weigh_arcs
-from elocute.loss._types import Arcs, Joiner
+from elocute.loss._lattice import Band
+from elocute.loss._paths import Rules, gradient_weights, penalised
+from elocute.loss._types import Arcs, Joiner, result_dtype
+
+
+@dataclass
+class _Padded:
+    """The layout of arrays [B, T, U + 1]."""
+
+    frames: Tensor
+    lengths: Tensor
+    most_frames: int
+
+    def spread(self, values: Tensor) -> Tensor:
+        return values[:, None, None]
+
+    def node_frames(self) -> Tensor:
+        return torch.arange(self.most_frames, device=self.frames.device)[:, None]
 
 
 def is_needed(tensor: Tensor) -> bool:
@@ -26,16 +44,28 @@ def lattice_losses(
     blank: Tensor, label: Tensor, frames: Tensor, lengths: Tensor, rules: Rules
 ) -> tuple[Tensor, Arcs]:
     """As `weigh_arcs`, with losses that can be differentiated."""
-    losses, arcs = weigh_arcs(_portable, blank.detach(), label.detach(), frames, lengths, rules)
+    layout = _Padded(frames, lengths, blank.shape[1])
+    log_probabilities, occupancies = _portable.sum_padded_paths(
+        blank.detach(),
+        penalised(label.detach(), layout, rules),
+        frames,
+        lengths,
+        rules.one_per_frame,
+    )
+    arcs = gradient_weights(occupancies, layout, rules)
     blank, label = (x.masked_fill(x == -torch.inf, 0) for x in (blank, label))
     carrier = -(arcs.blank * blank + arcs.label * label).sum((1, 2))  # has the losses' gradient
-    return losses + (carrier - carrier.detach()), arcs
+    return (carrier - carrier.detach()) - log_probabilities, arcs
 
 
 def joiner_losses(
-    joiner: Joiner, frames: Tensor, lengths: Tensor, band: Tensor | None, rules: Rules
+    joiner: Joiner, frames: Tensor, lengths: Tensor, band: Band | None, rules: Rules
 ) -> Tensor:
-    is_off = ~node_mask(joiner.grid, frames, lengths, rules.one_per_frame, band)
+    t, u = (torch.arange(size, device=frames.device) for size in joiner.grid[1:])
+    is_off = (t[:, None] >= frames[:, None, None]) | (u > lengths[:, None, None])
+    if band:
+        above_first = u - band.first_rows[:, :, None]
+        is_off |= (above_first < 0) | (above_first >= band.heights[:, None, None])
     total = (joiner.enc[:, :, None] + joiner.pred[:, None]).masked_fill(is_off[..., None], 0)
     hidden = functional.dropout(total.tanh() if joiner.tanh else total.relu(), joiner.dropout)
     logits = functional.linear(hidden, joiner.weight, joiner.bias).to(result_dtype(hidden))

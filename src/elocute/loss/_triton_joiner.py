@@ -16,13 +16,14 @@ _LOG2_E = tl.constexpr(1.4426950408889634)
 
 # These change with every batch; a kernel specialised on them would compile again and again.
 kernel = triton.jit(
-    do_not_specialize=["count", "frames", "rows", "blank", "threshold", "start", "first_utterance"]
+    do_not_specialize=["count", "frames", "rows", "blank", "threshold", "start", "first_utterance"],
+    do_not_specialize_on_alignment=["frame_counts", "lengths", "heights", "starts"],
 )
 
 
 @triton.jit
-def pred_row(node: tl.tensor, frames: int, rows: int) -> tl.tensor:
-    return node // rows // frames * rows + node % rows
+def pred_row(address: tl.tensor, frames: int, rows: int) -> tl.tensor:
+    return address // rows // frames * rows + address % rows
 
 
 @triton.jit
@@ -33,17 +34,23 @@ def _mix(word: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _node_keys(seeds: tl.tensor, node: tl.tensor, frames: int, rows: int) -> tl.tensor:
+def _node_keys(seeds: tl.tensor, address: tl.tensor, frames: int, rows: int) -> tl.tensor:
     """The scale and shift of each node's dropout mask; `_dropout` defines them."""
-    seed = tl.load(seeds + node // rows // frames).to(tl.uint32)
-    t = (node // rows % frames).to(tl.uint32)
-    shift = _mix(_mix(_mix(seed) + t) + (node % rows).to(tl.uint32))
+    seed = tl.load(seeds + address // rows // frames).to(tl.uint32)
+    t = (address // rows % frames).to(tl.uint32)
+    shift = _mix(_mix(_mix(seed) + t) + (address % rows).to(tl.uint32))
     return (_mix(shift + _GOLDEN) | 1)[:, None], shift[:, None]
 
 
 @triton.jit
 def _kept(keys: tl.tensor, scale: tl.tensor, shift: tl.tensor, threshold: tl.tensor) -> tl.tensor:
     return scale * tl.load(keys).to(tl.uint32)[None, :] + shift >= threshold.to(tl.uint32)
+
+
+@triton.jit
+def _activation(enc: tl.tensor, pred: tl.tensor, real: tl.tensor, TANH: tl.constexpr) -> tl.tensor:
+    value = tl.load(enc, real, 0).to(tl.float32) + tl.load(pred, real, 0).to(tl.float32)
+    return 2 * tl.sigmoid(2 * value) - 1 if TANH else tl.where(value < 0, 0, value)
 
 
 @triton.jit
@@ -81,7 +88,7 @@ def activate(
     pred: tl.tensor,
     seeds: tl.tensor,
     unit_keys: tl.tensor,
-    nodes: tl.tensor,
+    addresses: tl.tensor,
     hidden: tl.tensor,
     count: int,
     frames: int,
@@ -97,17 +104,15 @@ def activate(
 ) -> None:
     """hidden = dropout(activation(enc + pred)), with zeros in the padding."""
     i = _chunk_rows(BLOCK_M)
-    node = tl.load(nodes + i, i < count, 0)
-    enc += (node // rows)[:, None] * UNITS
-    pred += pred_row(node, frames, rows)[:, None] * UNITS
+    address = tl.load(addresses + i, i < count, 0)
+    enc += (address // rows)[:, None] * UNITS
+    pred += pred_row(address, frames, rows)[:, None] * UNITS
     if DROPOUT:
-        scale, shift = _node_keys(seeds, node, frames, rows)
+        scale, shift = _node_keys(seeds, address, frames, rows)
     for first in range(0, WIDTH, BLOCK_N):
         h = first + tl.arange(0, BLOCK_N)
         real = (i < count)[:, None] & (h < UNITS)[None, :]
-        value = tl.load(enc + h[None, :], real, 0).to(tl.float32)
-        value += tl.load(pred + h[None, :], real, 0).to(tl.float32)
-        value = 2 * tl.sigmoid(2 * value) - 1 if TANH else tl.where(value < 0, 0, value)
+        value = _activation(enc + h[None, :], pred + h[None, :], real, TANH)
         if DROPOUT:
             value *= tl.where(_kept(unit_keys + h, scale, shift, threshold), gain, 0)
         tl.store(hidden + i[:, None] * WIDTH + h[None, :], value.to(hidden.dtype.element_ty))
@@ -120,6 +125,7 @@ def score(
     bias: tl.tensor,
     labels: tl.tensor,
     nodes: tl.tensor,
+    addresses: tl.tensor,
     blank_scores: tl.tensor,
     label_scores: tl.tensor,
     norms: tl.tensor,
@@ -137,7 +143,8 @@ def score(
     """The output layer with an online log-sum-exp: the logits never leave the registers."""
     i = _chunk_rows(BLOCK_M)
     node = tl.load(nodes + i, i < count, 0)
-    label = tl.load(labels + pred_row(node, frames, rows)).to(tl.int32)
+    address = tl.load(addresses + i, i < count, 0)
+    label = tl.load(labels + pred_row(address, frames, rows)).to(tl.int32)
     peak = tl.full((BLOCK_M,), -1e30, tl.float32)
     total = tl.zeros((BLOCK_M,), tl.float32)
     blank_logit = tl.zeros((BLOCK_M,), tl.float32)
@@ -159,12 +166,89 @@ def score(
 
 
 @kernel
+def bound(
+    enc: tl.tensor,
+    pred: tl.tensor,
+    seeds: tl.tensor,
+    unit_keys: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    labels: tl.tensor,
+    own_classes: tl.tensor,
+    own_counts: tl.tensor,
+    nodes: tl.tensor,
+    addresses: tl.tensor,
+    edges: tl.tensor,
+    blank_scores: tl.tensor,
+    label_scores: tl.tensor,
+    norms: tl.tensor,
+    frames: int,
+    rows: int,
+    blank: int,
+    threshold: int,
+    gain: float,
+    UNITS: tl.constexpr,
+    WIDTH: tl.constexpr,
+    TANH: tl.constexpr,
+    DROPOUT: tl.constexpr,
+    PRECISION: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+) -> None:
+    """`activate` and `score` at once, over an utterance's own classes.
+
+    Utterance b has the nodes from `edges[b]` to `edges[b + 1]`. There are so few classes that the
+    hidden vectors are quicker made again than written out.
+    """
+    b = tl.program_id(1)
+    i = tl.load(edges + b) + _chunk_rows(BLOCK_M)
+    here = i < tl.load(edges + b + 1)
+    if tl.max(here.to(tl.int32)) == 0:
+        return
+    address = tl.load(addresses + i, here, 0)
+    enc += (address // rows)[:, None] * UNITS
+    pred += pred_row(address, frames, rows)[:, None] * UNITS
+    label = tl.load(labels + pred_row(address, frames, rows)).to(tl.int32)
+    if DROPOUT:
+        scale, shift = _node_keys(seeds, address, frames, rows)
+    peak = tl.full((BLOCK_M,), -1e30, tl.float32)
+    total = tl.zeros((BLOCK_M,), tl.float32)
+    blank_logit = tl.zeros((BLOCK_M,), tl.float32)
+    label_logit = tl.zeros((BLOCK_M,), tl.float32)
+    own_count = tl.load(own_counts + b).to(tl.int32)
+    for first in range(0, own_count, BLOCK_N):
+        column = first + tl.arange(0, BLOCK_N)
+        v = tl.load(own_classes + b * rows + column, column < own_count, -1)[None, :]
+        logits = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+        for k in range(0, WIDTH, BLOCK_K):
+            h = k + tl.arange(0, BLOCK_K)
+            value = _activation(enc + h[None, :], pred + h[None, :], (h < UNITS)[None, :], TANH)
+            if DROPOUT:
+                value *= tl.where(_kept(unit_keys + h, scale, shift, threshold), gain, 0)
+            layer = tl.load(weight + v * WIDTH + h[:, None], v >= 0, 0)
+            logits = tl.dot(value.to(layer.dtype), layer, logits, input_precision=PRECISION)
+        logits += tl.load(bias + v, v >= 0, float("-inf"))
+        label_logit += tl.sum(tl.where(v == label[:, None], logits, 0), 1)
+        blank_logit += tl.sum(tl.where(v == blank, logits, 0), 1)
+        higher = tl.maximum(peak, tl.max(logits, 1))
+        total = total * tl.exp(peak - higher) + tl.sum(tl.exp(logits - higher[:, None]), 1)
+        peak = higher
+    norm = peak + tl.log(total)
+    node = tl.load(nodes + i, here, 0)
+    tl.store(norms + node, norm, here)
+    tl.store(blank_scores + node, blank_logit - norm, here)
+    tl.store(label_scores + node, label_logit - norm, here)
+
+
+@kernel
 def differentiate(
     hidden: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
     labels: tl.tensor,
     nodes: tl.tensor,
+    addresses: tl.tensor,
     blank_arcs: tl.tensor,
     label_arcs: tl.tensor,
     norms: tl.tensor,
@@ -186,7 +270,8 @@ def differentiate(
     i = _chunk_rows(BLOCK_M)
     by_bias += tl.program_id(0).to(tl.int64) * CLASSES
     node = tl.load(nodes + i, i < count, 0)
-    label = tl.load(labels + pred_row(node, frames, rows)).to(tl.int32)[:, None]
+    address = tl.load(addresses + i, i < count, 0)
+    label = tl.load(labels + pred_row(address, frames, rows)).to(tl.int32)[:, None]
     by_blank = tl.load(blank_arcs + node, i < count, 0)[:, None] * GAIN
     by_label = tl.load(label_arcs + node, i < count, 0)[:, None] * GAIN
     norm = tl.load(norms + node, i < count, float("inf"))[:, None]
@@ -210,6 +295,9 @@ def collect(
     seeds: tl.tensor,
     unit_keys: tl.tensor,
     positions: tl.tensor,
+    frame_counts: tl.tensor,
+    heights: tl.tensor,
+    starts: tl.tensor,
     sums: tl.tensor,
     start: int,
     count: int,
@@ -231,18 +319,23 @@ def collect(
     Each row gathers its own nodes, by their `positions` in the node list, in a fixed order. Atomic
     adds would be shorter, but would not give the same bits twice.
     """
+    per_utterance = frames if FOR_ENC else rows
+    b = first_utterance.to(tl.int64) + tl.program_id(0) // per_utterance
+    index = tl.program_id(0) % per_utterance
+    row = b * per_utterance + index
+    end, height = tl.load(frame_counts + b), tl.load(heights + b)
     if FOR_ENC:
-        row = first_utterance.to(tl.int64) * frames + tl.program_id(0)
-        origin, length, stride = row * rows, rows, 1
+        origin, stride, length = index * height, 1, tl.where(index < end, height, 0)
+        first_address, address_stride = row * rows, 1
     else:
-        row = first_utterance.to(tl.int64) * rows + tl.program_id(0)
-        origin, length, stride = row // rows * frames * rows + row % rows, frames, rows
+        origin, stride, length = index, height, tl.where(index < height, end, 0)
+        first_address, address_stride = b * frames * rows + index, rows
+    positions += tl.load(starts + b) + origin
     h = tl.program_id(1) * BLOCK_N + tl.arange(0, BLOCK_N)
     total = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
-    for first in range(0, length, BLOCK_M):
-        along = first + tl.arange(0, BLOCK_M)
-        node = origin + along.to(tl.int64) * stride
-        i = tl.load(positions + node, along < length, -1) - start
+    for first in range(0, length.to(tl.int32), BLOCK_M):
+        along = (first + tl.arange(0, BLOCK_M)).to(tl.int64)
+        i = tl.load(positions + along * stride, along < length, -1) - start
         here = (i >= 0) & (i < count)
         if tl.max(here.to(tl.int32)) > 0:
             offsets = i[:, None] * WIDTH + h[None, :]
@@ -252,7 +345,8 @@ def collect(
                 undropped = value.to(tl.float32) / gain
                 slope = 1 - undropped * undropped
                 if DROPOUT:
-                    scale, shift = _node_keys(seeds, tl.where(here, node, origin), frames, rows)
+                    address = first_address + tl.where(here, along, 0) * address_stride
+                    scale, shift = _node_keys(seeds, address, frames, rows)
                     slope = tl.where(_kept(unit_keys + h, scale, shift, threshold), slope, 0)
                 total += gradient * slope
             else:

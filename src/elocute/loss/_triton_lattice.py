@@ -32,12 +32,12 @@ def sum_paths(
     label_scores: tl.tensor,
     frame_counts: tl.tensor,
     lengths: tl.tensor,
+    heights: tl.tensor,
+    starts: tl.tensor,
     alphas: tl.tensor,
     blank_arcs: tl.tensor,
     label_arcs: tl.tensor,
     totals: tl.tensor,
-    frames: int,
-    rows: int,
     SHEAR: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
@@ -48,7 +48,7 @@ def sum_paths(
     """
     b = tl.program_id(0)
     end, top = tl.load(frame_counts + b).to(tl.int32), tl.load(lengths + b).to(tl.int32)
-    base = b.to(tl.int64) * frames * rows
+    base, rows = tl.load(starts + b), tl.load(heights + b).to(tl.int32)
     blank_scores += base
     label_scores += base
     u = tl.arange(0, BLOCK)

@@ -1,17 +1,23 @@
-"""What the backends exchange.
+"""What the backends exchange. Per-node arrays are flat, as a `Lattice` lays them out."""
 
-An utterance of T frames and U labels is a lattice of T x (U + 1) nodes. Two arcs leave node (t, u):
-blank, to (t + 1, u), and the next label, to (t, u + 1), or to (t + 1, u + 1) when each frame emits
-one symbol. A set of nodes is an ascending int64 vector of flat indices into [B, T, U + 1].
-"""
-
+import contextlib
+import math
+import mmap
 from typing import Literal, NamedTuple, Protocol
 
+import torch
 from torch import Tensor
+from torch.nn import functional
+
+from elocute.loss._lattice import Grid, Lattice
 
 Activation = Literal["relu", "tanh"]
 Reduction = Literal["none", "sum", "mean"]
 Topology = Literal["standard", "one_per_frame"]
+
+
+def result_dtype(inputs: Tensor) -> torch.dtype:
+    return torch.promote_types(inputs.dtype, torch.float32)
 
 
 class Joiner(NamedTuple):
@@ -28,8 +34,11 @@ class Joiner(NamedTuple):
     dropout: float
 
     @property
-    def grid(self) -> tuple[int, int, int]:
+    def grid(self) -> Grid:
         return self.enc.shape[0], self.enc.shape[1], self.pred.shape[1]
+
+    def lattice(self, frames: Tensor, lengths: Tensor) -> Lattice:
+        return Lattice(self.grid, frames, lengths, self.enc.device)
 
     def select(self, utterances: slice) -> "Joiner":
         return self._replace(
@@ -39,20 +48,38 @@ class Joiner(NamedTuple):
             seeds=self.seeds[utterances],
         )
 
+    def own_classes(self) -> Tensor:
+        """[B, U + 1]: blank and each utterance's labels, once each and descending; then -1."""
+        ordered = self.labels.sort(1).values
+        is_repeat = functional.pad(ordered[:, 1:] == ordered[:, :-1], (1, 0))
+        return ordered.masked_fill(is_repeat, -1).sort(1, descending=True).values
+
 
 class Scores(NamedTuple):
-    """Three numbers per node, each [B, T, U + 1]; -inf at the nodes that were not scored."""
+    """Three numbers per node."""
 
     blank: Tensor  # log-probability of blank
     label: Tensor  # log-probability of the next label
     norm: Tensor  # log-sum-exp of the logits
 
+    @staticmethod
+    def unscored(size: int, like: Tensor) -> "Scores":
+        dtype = result_dtype(like)
+        return Scores(*(like.new_full((size,), -torch.inf, dtype=dtype) for _ in Scores._fields))
+
 
 class Arcs(NamedTuple):
-    """A weight for each arc, [B, T, U + 1] twice: its occupancy, perhaps scaled."""
+    """A weight for each of a node's two arcs: its occupancy, perhaps scaled."""
 
     blank: Tensor
     label: Tensor
+
+    def scaled(self, factors: Tensor) -> "Arcs":
+        return Arcs(*(weights * factors.to(weights.dtype) for weights in self))
+
+    def have_weight(self) -> Tensor:
+        """A mask of the nodes that get a gradient. So does NaN, so that it is never hidden."""
+        return (self.blank != 0) | (self.label != 0)
 
 
 class Gradients(NamedTuple):
@@ -60,6 +87,26 @@ class Gradients(NamedTuple):
     pred: Tensor
     weight: Tensor
     bias: Tensor
+
+    @staticmethod
+    def zeros(joiner: Joiner, lattice: Lattice) -> "Gradients":
+        is_ragged = joiner.enc.is_cpu and 4 * lattice.size < math.prod(joiner.grid)
+        inputs = map(_untouched_zeros if is_ragged else _zeros, joiner[:2])
+        return Gradients(*inputs, *map(_zeros, joiner[2:4]))
+
+
+def _zeros(like: Tensor) -> Tensor:
+    return torch.zeros_like(like, dtype=result_dtype(like))
+
+
+def _untouched_zeros(like: Tensor) -> Tensor:
+    """Pages that are never written, as the padding's are not, take no time and no memory."""
+    dtype = result_dtype(like)
+    pages = mmap.mmap(-1, like.numel() * dtype.itemsize, access=mmap.ACCESS_COPY)
+    if hasattr(mmap, "MADV_NOHUGEPAGE"):
+        with contextlib.suppress(OSError):  # a kernel without huge pages refuses the advice
+            pages.madvise(mmap.MADV_NOHUGEPAGE)
+    return torch.frombuffer(pages, dtype=dtype).view(like.shape)
 
 
 class Backend(Protocol):
@@ -69,18 +116,26 @@ class Backend(Protocol):
     and `label` at the label's, where `blank` and `label` are the weights of its arcs.
     """
 
-    def score_nodes(self, joiner: Joiner, nodes: Tensor) -> Scores: ...
+    def score_nodes(
+        self, joiner: Joiner, lattice: Lattice, nodes: Tensor, into: Scores
+    ) -> None: ...
+
+    def bound_nodes(self, joiner: Joiner, lattice: Lattice, nodes: Tensor, into: Scores) -> None:
+        """As `score_nodes`, with a softmax over only `own_classes`. No arc's score is lower so."""
 
     def sum_paths(
-        self, blank: Tensor, label: Tensor, frames: Tensor, lengths: Tensor, one_per_frame: bool
+        self, blank: Tensor, label: Tensor, lattice: Lattice, one_per_frame: bool
     ) -> tuple[Tensor, Arcs]:
         """Each utterance's log-probability and each arc's occupancy (zero if there is no path)."""
 
     def backpropagate(
-        self, joiner: Joiner, nodes: Tensor, norm: Tensor, arcs: Arcs
-    ) -> Gradients: ...
+        self, joiner: Joiner, lattice: Lattice, norm: Tensor, arcs: Arcs, gain: Tensor
+    ) -> Gradients:
+        """Through the nodes whose arcs have weight. The result is multiplied by `gain`."""
 
-    def score_logits(self, logits: Tensor, labels: Tensor, blank: int, nodes: Tensor) -> Scores: ...
+    def score_logits(
+        self, logits: Tensor, labels: Tensor, blank: int, addresses: Tensor
+    ) -> Scores: ...
 
     def logits_gradient(
         self, logits: Tensor, labels: Tensor, blank: int, norm: Tensor, arcs: Arcs

@@ -1,0 +1,64 @@
+"""What skipping does to a given batch."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from elocute.loss._backends import backend_for
+from elocute.loss._fused import SKIP_TOLERANCE, checked_batch, checked_rules, skips_forward
+from elocute.loss._operators import no_autocast, split_joiner
+from elocute.loss._paths import gradient_weights
+from elocute.loss._skipping import sum_all
+from elocute.loss._types import Activation, Topology
+
+
+class Skipping(NamedTuple):
+    """Four values for each utterance."""
+
+    loss: Tensor
+    """As `transducer_loss` gives it."""
+    error_bound: Tensor
+    """The exact loss is no less than `loss`, and at most this much more, apart from rounding."""
+    scored: Tensor
+    """The share of its nodes that went through the whole output layer in the forward pass."""
+    differentiated: Tensor
+    """The share that the backward pass would take."""
+
+
+@torch.no_grad()
+def measure_skipping(
+    enc: Tensor,
+    pred: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    targets: Tensor,
+    enc_lengths: Tensor,
+    target_lengths: Tensor,
+    *,
+    blank: int = 0,
+    activation: Activation = "relu",
+    topology: Topology = "standard",
+    dropout: float = 0.0,
+    delay_penalty: float = 0.0,
+    skip_tolerance: float = SKIP_TOLERANCE,
+    skip_forward: bool | None = None,
+) -> Skipping:
+    """How much `transducer_loss` skips with these arguments, and the error that it has proved."""
+    rules = checked_rules(topology, delay_penalty, 0.0, skip_tolerance)
+    batch = checked_batch(
+        enc, pred, weight, bias, targets, enc_lengths, target_lengths, blank, activation, dropout
+    )
+    joiner, _ = split_joiner(batch.joiner)
+    with no_autocast(enc):
+        lattice = joiner.lattice(batch.frames.cpu(), batch.lengths.cpu())
+        may_skip = skips_forward(joiner, skip_forward)
+        sums = sum_all(backend_for(joiner.enc), joiner, lattice, rules, may_skip)
+        is_scored = sums.scores.norm != -torch.inf
+        masks = (
+            is_scored if sums.unscored is None else is_scored & ~sums.unscored,
+            gradient_weights(sums.arcs, lattice, rules).have_weight(),
+        )
+        sizes = lattice.frames * (lattice.lengths + 1)
+        shares = (lattice.totals(mask.float()) / sizes for mask in masks)
+        return Skipping(sums.losses, sums.error_bounds, *shares)
