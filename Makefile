@@ -41,8 +41,8 @@ docs: $(VENV)/.dev
 
 bench: $(PEERS)/.installed $(VENV)/.demo
 	mkdir -p build
-	$(BIN)/python -m benchmarks.loss.trained $(ELOCUTE_TEST_DATA)/an4 build
-	$(IN_PEERS) -m benchmarks.loss --trained build/trained.npz --json build/loss.json
+	$(BIN)/python -m benchmarks.loss.trained $(ELOCUTE_TEST_DATA)/mboshi build
+	$(IN_PEERS) -m benchmarks.loss --trained build --json build/loss.json
 	$(IN_PEERS) -m benchmarks.loss.plot build/loss.json build/loss.svg
 
 bench-training: $(VENV)/.dev $(PEERS)/.installed

@@ -31,7 +31,8 @@ def _obstacle(name: str, inputs: shapes.Inputs) -> str | None:
     if importlib.util.find_spec(contender.needs) is None:
         return f"{contender.needs} is not installed"
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    needed = 4 * inputs.nodes * (3 * len(inputs.weight) + inputs.weight.shape[1])
+    padded_nodes = inputs.enc.shape[:2].numel() * inputs.pred.shape[1]
+    needed = 4 * padded_nodes * (3 * len(inputs.weight) + inputs.weight.shape[1])
     if contender.builds_logits and inputs.enc.is_cpu and needed > memory:
         return f"would need about {needed / 2**30:.0f} GiB"
     return None
@@ -123,15 +124,15 @@ def main() -> None:
     parser.add_argument("--shapes", nargs="+", choices=every_shape, default=shapes.CPU_SHAPES)
     parser.add_argument("--only", nargs="+", choices=list(CONTENDERS), default=list(CONTENDERS))
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--trained", type=Path, help="a file from benchmarks.loss.trained")
+    parser.add_argument("--trained", type=Path, help="the folder of benchmarks.loss.trained")
     parser.add_argument("--json", type=Path, help="also write the rows here")
     options = parser.parse_args()
 
     print(f"torch {torch.__version__}, {torch.get_num_threads()} threads\n")
     rows = []
     for shape in options.shapes:
-        if shape == "trained" and not options.trained:
-            print("`trained` is left out: give --trained\n")
+        if shape in shapes.TRAINED_SHAPES and not options.trained:
+            print(f"`{shape}` is left out: give --trained\n")
             continue
         measured = measure(shape, options.only, options.rounds, options.trained)
         print(table(measured), end="\n\n", flush=True)

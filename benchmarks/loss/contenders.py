@@ -171,6 +171,7 @@ CONTENDERS = {
     "floor": Contender(floor, exact=False),
     "elocute": Contender(elocute),
     "elocute, memory_budget=0": Contender(partial(elocute, memory_budget=0)),
+    "elocute, skip_forward=False": Contender(partial(elocute, skip_forward=False)),
     "elocute, skip_tolerance=0": Contender(partial(elocute, skip_tolerance=0)),
     "torchaudio": Contender(torchaudio, builds_logits=True, needs="torchaudio"),
     "torchaudio, by utterance": Contender(

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_FRAMES = [250, 240, 225, 210, 200, 190, 170, 150]
+FRAMES = [250, 240, 225, 210, 200, 190, 170, 150]
 _LABELS = [68, 55, 62, 50, 58, 44, 47, 36]
-CPU_SHAPES = ["librispeech", "characters", "trained", "tiny", "long"]
+TRAINED_SHAPES = ["early", "half-way", "late"]
+CPU_SHAPES = [*TRAINED_SHAPES, "random", "characters", "tiny", "long", "single", "ragged"]
 GPU_SHAPES = ["gpu"]
 
 
@@ -69,20 +70,24 @@ def _random(frames: list[int], labels: list[int], width: int, classes: int) -> I
 
 
 def build(name: str, trained: Path | None = None) -> Inputs:
+    """`trained` is the folder that `benchmarks.loss.trained` wrote."""
     torch.manual_seed(0)
     if name == "gpu":
         frames, labels = (torch.randint(*ends, (128,)).tolist() for ends in ((227, 245), (40, 97)))
         return replace(_random(frames, labels, 640, 1024), dropout=0.1).to("cuda", torch.float16)
-    if name == "trained":
+    if name in TRAINED_SHAPES:
         assert trained is not None
-        inputs = Inputs(**{key: torch.from_numpy(x) for key, x in np.load(trained).items()})
+        arrays = np.load(trained / f"{name}.npz")
+        inputs = Inputs(**{key: torch.from_numpy(x) for key, x in arrays.items()})
     else:
         inputs = _random(
             *{
-                "librispeech": (_FRAMES, _LABELS, 512, 1024),
-                "characters": (_FRAMES, [3 * count for count in _LABELS], 320, 29),
+                "random": (FRAMES, _LABELS, 512, 1024),
+                "characters": (FRAMES, [3 * count for count in _LABELS], 320, 29),
                 "tiny": ([30, 24], [6, 4], 128, 64),
                 "long": ([3000], [800], 512, 1024),
+                "single": ([1500], [300], 512, 1024),
+                "ragged": ([1500] + [20] * 127, [300] + [3] * 127, 512, 1024),
             }[name]
         )
     return inputs.to("cpu", torch.float32)

@@ -1,50 +1,96 @@
-"""Makes the `trained` shape: a trained model's outputs on AN4 test utterances joined end to end."""
+"""Makes the trained shapes: a model's lattices at three stages of its training on Mboshi.
+
+They are as training meets them, with SpecAugment and dropout. Utterances are joined end to end to
+make them as long as LibriSpeech's.
+"""
 
 import argparse
+import itertools
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 import elocute
-from elocute.data.audio import read_audio
+from benchmarks.loss.shapes import FRAMES, TRAINED_SHAPES
+from elocute.data.augment import Augmenter
+from elocute.data.batching import Request, load_batch
+from elocute.data.config import AugmentConfig
 from elocute.data.corpus import Corpus
 from elocute.data.padding import pad
+from elocute.speech.asr.recognizer import Recognizer
+from elocute.speech.encoding import encode
 
-UTTERANCES, JOINED = 8, 6
+STEPS = dict(zip(TRAINED_SHAPES, (400, 2000, 4000), strict=True))
+AUGMENT = AugmentConfig(frequency_masks=2, frequency_width=8, time_masks=2, time_fraction=0.05)
+SETTINGS = (
+    "tokenizer.vocab_size=1024",
+    "model.head.joiner.width=512",
+    "model.head.loss.topology=standard",
+    "data.batch_size=16",
+    "optim.name=muon",
+    "optim.lr=4e-3",
+    "optim.weight_decay=0.05",
+    "train.ema_decay=0",
+    "train.eval_every=0",
+    "checkpoint.keep_last=0",
+    f"checkpoint.every_steps={min(STEPS.values())}",
+    f"train.max_steps={max(STEPS.values())}",
+    f"augment.time_masks={AUGMENT.time_masks}",
+)
+
+
+def _utterances(model: Recognizer, corpus: Corpus) -> Iterator[tuple[Tensor, list[int]]]:
+    """Frames and tokens, in a fixed random order."""
+    augmenter = Augmenter(AUGMENT, seed=0)
+    for index in np.random.default_rng(0).permutation(len(corpus)).tolist():
+        tokens = model.tokenizer.encode(corpus[index].text)
+        request = Request(corpus[index], tokens, augmenter.draw(0, index))
+        batch = load_batch([request], model.sample_rate, trim_silence=False)
+        yield encode(model, batch, AUGMENT)[0][0], tokens
 
 
 @torch.no_grad()
-def export(run: Path, manifest: Path, out: Path) -> None:
-    model, corpus = elocute.load(run), Corpus([manifest])
-    groups = [[corpus[i * JOINED + j] for j in range(JOINED)] for i in range(UTTERANCES)]
-    audio = [np.concatenate([read_audio(e.audio, model.sample_rate) for e in g]) for g in groups]
-    texts = (" ".join(example.text for example in group) for group in groups)
-    targets, lengths = pad([model.tokenizer.encode(text) for text in texts], torch.int64)
-    encoded, frames = model(*pad(audio, torch.float32))
+def export(model: Recognizer, corpus: Corpus, out: Path) -> None:
+    torch.manual_seed(0)
+    utterances = _utterances(model.train(), corpus)
+    joined_frames, joined_tokens = [], []
+    for least_frames in FRAMES:
+        parts = [next(utterances)]
+        while sum(len(frames) for frames, _ in parts) < least_frames:
+            parts.append(next(utterances))
+        joined_frames.append(torch.cat([frames for frames, _ in parts]))
+        joined_tokens.append([*itertools.chain(*(tokens for _, tokens in parts))])
+    targets, lengths = pad(joined_tokens, torch.int64)
+    joiner = model.joiner
     arrays = {
-        "enc": model.joiner.from_encoder(encoded),
-        "pred": model.joiner.from_predictor(model.predictor(targets)),
-        "weight": model.joiner.output.weight,
-        "bias": model.joiner.output.bias,
+        "enc": joiner.from_encoder(pad_sequence(joined_frames, batch_first=True)),
+        "pred": joiner.from_predictor(model.head().predict(targets)),
+        "weight": joiner.output.weight,
+        "bias": joiner.output.bias,
         "targets": targets,
-        "frames": frames,
+        "frames": torch.tensor([len(frames) for frames in joined_frames]),
         "lengths": lengths,
     }
     np.savez(out, **{name: x.detach().numpy() for name, x in arrays.items()})
-    print(f"T={frames.tolist()} U={lengths.tolist()} V, H={list(arrays['weight'].shape)}")
+    print(f"{out}: T={arrays['frames'].tolist()} U={lengths.tolist()}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("mboshi", type=Path, help="a folder with train.jsonl")
+    parser.add_argument("out", type=Path, help="a folder for the run and for the lattices")
+    options = parser.parse_args()
+    manifest = options.mboshi / "train.jsonl"
+    run = elocute.train(
+        "conformer-tiny", f"data.train={manifest}", *SETTINGS, out=options.out / "mboshi"
+    )
+    for name, step in STEPS.items():
+        export(elocute.load(run, checkpoint=step), Corpus([manifest]), options.out / f"{name}.npz")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("an4", type=Path, help="a folder with train.jsonl and test.jsonl")
-    parser.add_argument("out", type=Path, help="a folder for the run and for trained.npz")
-    options = parser.parse_args()
-    settings = (
-        "model.head.loss.topology=standard",
-        "train.epochs=15",
-        "model.head.joiner.width=128",
-    )
-    data = f"data.train={options.an4 / 'train.jsonl'}"
-    run = elocute.train("conformer-tiny", data, *settings, out=options.out / "an4")
-    export(run, options.an4 / "test.jsonl", options.out / "trained.npz")
+    main()

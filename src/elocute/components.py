@@ -63,6 +63,7 @@ OPTIMIZERS = Registry(
         "adamw": "engine.optimizers.adamw:AdamWConfig",
         "adafactor": "engine.optimizers.adafactor:AdafactorConfig",
         "lamb": "engine.optimizers.lamb:LambConfig",
+        "muon": "engine.optimizers.muon:MuonConfig",
         "rmsprop": "engine.optimizers.rmsprop:RMSpropConfig",
     },
 )

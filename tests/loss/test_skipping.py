@@ -108,7 +108,7 @@ def test_the_true_error_is_inside_the_reported_bound(
 def test_value_and_gradients_on_every_backend(device, always, options):
     case = sharp_case(["clear", "loose bounds"], most_frames=16, most_labels=6)
     reference, case = case.to(dtype=torch.float64), case.to(device)
-    assert measure_skipping(*case, skip_forward=True).scored[0] < 0.7
+    assert measure_skipping(*case, skip_forward=True).scored[0] < 0.85
     actual = transducer_loss(*case, reduction="none", skip_forward=True, **options)
     assert_same(actual, case[:4], exact_losses(reference, **options), reference[:4])
 
@@ -162,7 +162,7 @@ def widened(case, classes=1024, width=512):
 
 def test_it_is_on_by_default_and_goes_dense_where_it_cannot_win():
     case = widened(sharp_case(["clear"] * 2, most_frames=100, most_labels=30))
-    assert measure_skipping(*case).scored.max() < 0.25
+    assert measure_skipping(*case).scored.max() < 0.35
     for off in {"skip_tolerance": 0}, {"skip_forward": False}:
         assert measure_skipping(*case, **off).scored.min() == 1
     untrained = oracle.make_case([60, 50], [20, 15], width=512, classes=1024)

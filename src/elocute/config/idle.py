@@ -16,7 +16,7 @@ def idle_keys(entries: list[Entry]) -> dict[str, str]:
         for need in entry.needs:
             value = values.get(task_prefix(entry.key) + need.key, values.get(need.key))
             if not need.holds(value):
-                reasons.setdefault(entry.key, f"{need.key} is {value}")
+                reasons.setdefault(entry.key, need.reason or f"{need.key} is {value}")
     return reasons
 
 

@@ -1,5 +1,6 @@
 """The dotted keys of a config, with the marks that are on their fields."""
 
+import dataclasses
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple, get_args, get_origin
@@ -58,7 +59,7 @@ def entries(
         effects = [mark for mark in field.metadata if isinstance(mark, Effect)]
         its_effect = effects[0] if effects else section.default_effect or effect
         its_needs = needs + tuple(
-            mark if "." in mark.key else Needs(prefix + mark.key, mark.holds)
+            mark if "." in mark.key else dataclasses.replace(mark, key=prefix + mark.key)
             for mark in field.metadata
             if isinstance(mark, Needs)
         )

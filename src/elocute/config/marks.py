@@ -40,6 +40,13 @@ class Needs:
     """The other key: a name in the same section, or a whole dotted key."""
     holds: Callable[[Any], bool] = bool
     """Whether a value of it gives the marked key an effect."""
+    reason: str | None = None
+    """What a warning says in place of that value."""
+
+
+def never(reason: str) -> Needs:
+    """For a released key that has lost its effect."""
+    return Needs("task", lambda _: False, reason)
 
 
 def unset(key: str) -> Needs:

@@ -62,6 +62,10 @@ class OptimizerConfig(Component):
         """Each group has its `params`, and their `lr` and `weight_decay`."""
         raise NotImplementedError
 
+    def group_flags(self, name: str, parameter: Tensor) -> tuple[str, ...]:
+        # Keys that are true in this parameter's group.
+        return ()
+
 
 class MomentsConfig(OptimizerConfig):
     """The keys of an optimizer that keeps running means of the gradient and of its square."""
@@ -75,14 +79,15 @@ class MomentsConfig(OptimizerConfig):
 
 
 def build_optimizer(config: OptimizerConfig, model: nn.Module) -> Optimizer:
-    groups: dict[tuple[float, float, Any], list[Tensor]] = {}
+    groups: dict[tuple[float, float, tuple[str, ...], Any], list[Tensor]] = {}
     for name, parameter in model.named_parameters():
         if not parameter.requires_grad:
             continue
         decay = config.weight_decay if parameter.dim() > 1 or config.decay_vectors else 0.0
         factor = next((x for pattern, x in config.lr_factors if re.match(pattern, name)), 1.0)
+        flags = config.group_flags(name, parameter)
         # A fused kernel takes the tensors of one device mesh only.
-        groups.setdefault((decay, factor, mesh_of(parameter)), []).append(parameter)
+        groups.setdefault((decay, factor, flags, mesh_of(parameter)), []).append(parameter)
     return config.build(
         [
             {
@@ -90,7 +95,8 @@ def build_optimizer(config: OptimizerConfig, model: nn.Module) -> Optimizer:
                 "lr": factor * config.lr,
                 "weight_decay": decay,
                 "lr_factor": factor,
+                **dict.fromkeys(flags, True),
             }
-            for (decay, factor, _), members in groups.items()
+            for (decay, factor, flags, _), members in groups.items()
         ]
     )

@@ -7,7 +7,7 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from elocute.config.marks import FIXED, FREE, among
+from elocute.config.marks import FIXED, FREE, Needs, among, never
 from elocute.config.section import Amount, Fraction, Positive, Section, Size, nested
 from elocute.data.tokenizers.base import BLANK, Tokenizer
 from elocute.layers import dropout_rate
@@ -43,9 +43,11 @@ class TransducerLossConfig(Section):
     delay_penalty: Amount = 0.0
     """Penalty for each frame that a label is delayed."""
     skip_tolerance: Fraction = 1e-4
-    """Fraction of the alignments' probability that the backward pass may leave out."""
-    memory_budget_mib: Amount = 64
-    """Logits that the CPU may keep so as not to compute them twice."""
+    """Fraction of the alignments' probability that may be left out. 0 skips nothing."""
+    skip_forward: Annotated[bool | None, among("mode", "exact"), Needs("skip_tolerance")] = None
+    """Whether the forward pass skips nodes too. If null, it does on a CPU and not on a GPU."""
+    memory_budget_mib: Annotated[Amount, never("training keeps no logits")] = 64
+    """Has no effect: training needs each utterance's loss, for which no logits are kept."""
 
 
 class TransducerConfig(HeadConfig):
@@ -116,7 +118,6 @@ class Transducer(Head):
             "fastemit": config.fastemit,
             "delay_penalty": config.delay_penalty,
             "skip_tolerance": config.skip_tolerance,
-            "memory_budget": int(config.memory_budget_mib * 2**20),
         }
 
     def loss(
@@ -125,7 +126,8 @@ class Transducer(Head):
         from elocute.loss import transducer_loss  # transcribing does without it
 
         inputs = self._joiner_inputs(frames, self.predict(tokens))
-        return transducer_loss(*inputs, tokens, lengths, token_lengths, **self._loss_options())
+        options = self._loss_options() | {"skip_forward": self.config.loss.skip_forward}
+        return transducer_loss(*inputs, tokens, lengths, token_lengths, **options)
 
     def term_weights(self) -> dict[str, float]:
         simple = {_SIMPLE_TERM: self.loss_weight * self.config.loss.simple_weight}

@@ -1,0 +1,103 @@
+"""Muon (Jordan et al., 2024), scaled to AdamW's step size as Liu et al. (2025) do.
+
+torch's own takes one matrix at a time, in bfloat16, and leaves the other parameters to a second
+optimizer. Here matrices of one shape go together, which is several times as quick for small ones.
+"""
+
+import math
+import re
+from typing import Annotated, Any
+
+import torch
+from torch import Tensor
+
+from elocute.config.marks import OPTIMIZER_STATE
+from elocute.config.section import Fraction, Regex
+from elocute.engine.optimizers.base import MomentsConfig, ParameterGroups
+from elocute.engine.parallel.dtensors import local, mesh_of, spread_like, whole
+from elocute.errors import ElocuteError
+
+_FLAG = "is_orthogonalised"
+_QUINTIC = 3.4445, -4.7750, 2.0315
+_ITERATIONS = 5
+_ADAMS_STEP_SIZE = 0.2  # the root mean square of its updates, at a rate of 1
+_VALUES_AT_A_TIME = 2**24
+
+
+class MuonConfig(MomentsConfig):
+    state_slots = frozenset({"exp_avg"})
+
+    matrices: Annotated[Regex, OPTIMIZER_STATE] = r"(blocks|layers)\.\d"
+    """Matrices whose names hold this pattern get Muon's update. All else gets AdamW's."""
+    momentum: Fraction = 0.95
+    """Decay rate of those matrices' mean gradient."""
+
+    def group_flags(self, name: str, parameter: Tensor) -> tuple[str, ...]:
+        return (_FLAG,) if parameter.dim() == 2 and re.search(self.matrices, name) else ()
+
+    def build(self, groups: ParameterGroups) -> torch.optim.Optimizer:
+        if not any(_FLAG in group for group in groups):
+            raise ElocuteError(
+                f"optim.matrices ({self.matrices}) matches no matrix that is trained; give a "
+                "pattern of the hidden layers' names, or use optim.name=adamw"
+            )
+        return Muon(groups, self)
+
+
+def orthogonalised(matrices: Tensor) -> Tensor:
+    """[N, rows, columns], with every singular value brought near 1 by Newton-Schulz iterations."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalised(matrices.mT).mT
+    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp_min(1e-12)
+    if x.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False):
+        x = x.bfloat16()
+    a, b, c = _QUINTIC
+    for _ in range(_ITERATIONS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x.to(matrices.dtype)
+
+
+class Muon(torch.optim.AdamW):
+    def __init__(self, groups: ParameterGroups, config: MuonConfig) -> None:
+        fused = groups[0]["params"][0].device.type in ("cpu", "cuda")
+        super().__init__(groups, config.lr, config.betas, config.eps, fused=fused)
+        self._momentum = config.momentum
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # AdamW's would look for a step count in the matrices' state too.
+        torch.optim.Optimizer.__setstate__(self, state)
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        groups = self.param_groups
+        self.param_groups = [group for group in groups if _FLAG not in group]
+        try:
+            super().step()
+        finally:
+            self.param_groups = groups
+        for group in (group for group in groups if _FLAG in group):
+            by_shape: dict[torch.Size, list[Tensor]] = {}
+            for matrix in (p for p in group["params"] if p.grad is not None):
+                by_shape.setdefault(matrix.shape, []).append(matrix)
+            for shape, matrices in by_shape.items():
+                count = max(_VALUES_AT_A_TIME // shape.numel(), 1)
+                for start in range(0, len(matrices), count):
+                    self._update(matrices[start : start + count], group)
+
+    def _update(self, matrices: list[Any], group: dict[str, Any]) -> None:
+        """They have one shape."""
+        for p in matrices:
+            if not self.state[p]:
+                self.state[p] = {"exp_avg": torch.zeros_like(p)}
+        gradients = [p.grad for p in matrices]
+        means = [self.state[p]["exp_avg"] for p in matrices]
+        torch._foreach_lerp_(means, gradients, 1 - self._momentum)
+        ahead = torch._foreach_lerp(gradients, means, self._momentum)  # Nesterov's
+        updates = list(orthogonalised(torch.stack([whole(x) for x in ahead])))
+        if mesh_of(matrices[0]):
+            updates = [local(spread_like(x, p)) for x, p in zip(updates, matrices, strict=True)]
+        weights = [local(p) for p in matrices]
+        size = _ADAMS_STEP_SIZE * math.sqrt(max(matrices[0].shape))
+        torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+        torch._foreach_add_(weights, updates, alpha=-group["lr"] * size)
