@@ -24,6 +24,18 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Moves it, without waiting for the work that a GPU has queued."""
+    if device.type == "cuda" and tensor.is_cpu and not tensor.is_pinned():
+        tensor = tensor.contiguous().pin_memory()
+    return tensor.to(device, non_blocking=tensor.is_cpu)  # a copy to the host must be waited for
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether it is a GPU that computes in that."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+
+
 def multiplies_bfloat16(device: torch.device) -> bool:
     """Whether it is a CPU with instructions for that, which make it quicker than float32."""
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

@@ -15,7 +15,7 @@ class Dropout(nn.Dropout):
     """
 
     def forward(self, input: Tensor) -> Tensor:
-        if not (self.training and self.p and input.is_cpu):
+        if not (self.training and self.p and input.is_cpu) or torch.compiler.is_compiling():
             return super().forward(input)
         dropped = min(round(self.p * _LEVELS), _LEVELS - 1)
         bits = torch.empty(-(-input.numel() // 4), dtype=torch.int64).random_(-(2**63), None)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from elocute.devices import upload
 from elocute.errors import import_extra
 
 ROWS_AXIS = "rows"
@@ -42,7 +43,7 @@ def static_rows(count: int, chips: int, least: int = 1) -> int:
 
 def by_rows(tensor: Tensor, device: torch.device) -> Tensor:
     """Moves it to the device. If that is several chips, each gets some of its rows."""
-    tensor = tensor.to(device, non_blocking=tensor.is_cpu)
+    tensor = upload(tensor, device)
     if chip_count(device) > 1:
         axes = (ROWS_AXIS, *[None] * (tensor.dim() - 1))
         xla_module(".distributed.spmd").mark_sharding(tensor, _chips(), axes)

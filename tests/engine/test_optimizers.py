@@ -1,4 +1,5 @@
 import copy
+import types
 
 import numpy as np
 import pytest
@@ -7,7 +8,9 @@ import torch
 from elocute.engine.optimizers.adamw import AdamWConfig
 from elocute.engine.optimizers.base import build_optimizer
 from elocute.engine.optimizers.lamb import LambConfig
+from elocute.engine.optimizers.muon import MuonConfig
 from elocute.engine.schedule import learning_rate
+from elocute.errors import ElocuteError
 from tests.engine.toy import ToyTask, logged, run_toy
 
 
@@ -100,6 +103,30 @@ def test_lamb_without_decay_is_adam(model):
     ours = build_optimizer(LambConfig(weight_decay=0), model)
     theirs = torch.optim.Adam(twin.parameters(), betas=(0.9, 0.98))
     torch.testing.assert_close(trained(model, ours), trained(twin, theirs))
+
+
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="needs torch's Muon")
+def test_muon_is_torchs_muon_for_matrices_and_adamw_for_the_rest(model):
+    twin = copy.deepcopy(model)
+    start = copy.deepcopy(model.state_dict())
+    ours = build_optimizer(MuonConfig(matrices="0", weight_decay=0.1), model)
+    first, _, last = twin
+    muon = torch.optim.Muon([first.weight], weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
+    groups = [{"params": [last.weight]}, {"params": [first.bias, last.bias], "weight_decay": 0}]
+    adamw = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0.1)
+    both = types.SimpleNamespace(
+        param_groups=muon.param_groups + adamw.param_groups,
+        zero_grad=twin.zero_grad,
+        step=lambda: (muon.step(), adamw.step()),
+    )
+    actual, expected = trained(model, ours), trained(twin, both)
+    for name, before in start.items():  # torch's iterates in bfloat16
+        assert (actual[name] - expected[name]).norm() < 0.03 * (expected[name] - before).norm()
+
+
+def test_muon_refuses_a_model_in_which_it_would_be_adamw(model):
+    with pytest.raises(ElocuteError, match="matches no matrix"):
+        build_optimizer(MuonConfig(), model)
 
 
 def test_a_factor_of_zero_holds_its_parameters(tmp_path):

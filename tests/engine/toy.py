@@ -5,6 +5,7 @@ import itertools
 import torch
 from torch import nn
 
+from elocute.engine.step import TrainStep
 from elocute.engine.trainer import Trainer
 from elocute.run.config import build_config
 from elocute.run.drafting import draft_of
@@ -73,7 +74,7 @@ class ToyTask(Task):
         return Evaluation({"error": error, "accuracy": 1 - error}, [Sample("x", "a", "b", 1)])
 
 
-def run_toy(path, *overrides, task=None, callbacks=()):
+def run_toy(path, *overrides, task=None, callbacks=(), make_step=TrainStep):
     """Trains or resumes; gives the trainer and why it stopped."""
     task = task or ToyTask()
     folder = RunFolder(path)
@@ -87,6 +88,7 @@ def run_toy(path, *overrides, task=None, callbacks=()):
             settings=config.settings(),
             callbacks=callbacks,
             clock=lambda: task.now,
+            make_step=make_step,
         )
         if checkpoint := newest_whole_checkpoint(folder):
             trainer.restore(checkpoint)

@@ -7,6 +7,9 @@ from pathlib import Path
 import torch
 
 import elocute
+from elocute.engine.late_step import LateStep
+from elocute.engine.step import TrainStep
+from elocute.run.training import STEP_CLASSES
 
 
 @torch.no_grad()
@@ -19,4 +22,5 @@ def flatten_as_for_cudnn(lstm):
 
 torch.nn.RNNBase.flatten_parameters = flatten_as_for_cudnn
 for out, (recipe, *settings) in json.loads(Path(sys.argv[1]).read_text()).items():
+    STEP_CLASSES["cpu"] = LateStep if Path(out).name.startswith("late") else TrainStep
     elocute.train(recipe, *settings, out=out)

@@ -23,6 +23,9 @@ CASES += [
     (name, x) for name in ("asr", "ctc", "nan", "words", "two tasks") for x in ("dp=2", "fsdp=2")
 ]
 CASES += [(name, x) for name in ("lstm", "batch norm", "fp16") for x in ("dp=2", "fsdp=2")]
+# These processes take their steps as they would beside GPUs.
+CASES += [("late nan", "dp=2"), ("late nan", "fsdp=2")]
+CASES += [("late muon", x) for x in ("fsdp=2", "tp=2", "pp=2")]
 CASES += [("attention", "fsdp=2"), ("resumed", "fsdp=2 tp=2")]
 CASES += [("narrow", "pp=2"), ("narrow", "fsdp=2 tp=2"), ("resumed", "tp=2")]
 # Each strategy's settings, its processes, and the layout that they should come to.
@@ -117,6 +120,8 @@ def train_all(folder, text_file, manifest):
             "multitask.share=encoder",
         ],
     }
+    settings["late nan"] = [*settings["nan"], "train.ema_decay=0"]
+    settings["late muon"] = [*bert, "optim.name=muon", "train.gradient_accumulation_steps=2"]
     first_job = [*bert, "parallel.fsdp=2", "train.job_steps=8"]
     for processes in (2, 4):
         jobs = {}

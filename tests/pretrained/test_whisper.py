@@ -13,7 +13,6 @@ import elocute
 from elocute.config.section import revised
 from elocute.data.padding import pad
 from elocute.data.recordings import recordings_of
-from elocute.speech.transformer import Packed
 from tests.corpora import sing
 from tests.pretrained.models import clips, whisper_folder
 
@@ -37,9 +36,7 @@ def our_transcripts(model, audio=None, **options):
 
 def our_logits(model, clip, tokens):
     frames, lengths = model(*pad([clip], torch.float32))
-    states = model.attention.on_transcripts(
-        [tokens], frames[0], Packed([len(tokens)], lengths.tolist())
-    )
+    states = model.attention.on_transcripts([tokens], frames, lengths.tolist())
     return model.attention.logits(states)
 
 

@@ -175,6 +175,7 @@ class JsonLog(Logger):
         self._validation_began = 0.0
         for name, value in vars(flags).items():
             self._write("PARAMETER", {name: value})
+        trainer.read_intervals.append(flags.log_frequency)
         trainer.observers.insert(0, self)
         trainer.validation.on_start.append(self._start_validation)
         trainer.validation.loggers.append(self)

@@ -38,6 +38,12 @@ class CacheEntry(NamedTuple):
     features: Tensor | None  # None if the slot is empty
 
 
+def _rows_of(audio: Tensor, rows: Tensor) -> Tensor:
+    """Pinned if `audio` is, so that it is not copied once more on its way to a GPU."""
+    chosen = torch.empty(len(rows), audio.shape[1], pin_memory=audio.is_pinned())
+    return torch.index_select(audio, 0, rows, out=chosen)
+
+
 class SpeechBatch(NamedTuple):
     examples: list[Example]
     audio: Tensor  # [B, samples]
@@ -56,7 +62,7 @@ class SpeechBatch(NamedTuple):
         token_lengths = self.token_lengths[rows]
         return SpeechBatch(
             [self.examples[row] for row in rows.tolist()],
-            self.audio[rows, : max(audio_lengths.tolist(), default=0)],
+            _rows_of(self.audio[:, : max(audio_lengths.tolist(), default=0)], rows),
             audio_lengths,
             self.tokens[rows, : max(token_lengths.tolist(), default=0)],
             token_lengths,

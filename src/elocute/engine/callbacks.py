@@ -68,7 +68,10 @@ class Callback:
         """Before the first step of each job, whether it begins the run or resumes it."""
 
     def on_step(self, state: TrainingState, values: Mapping[str, float]) -> None:
-        """After each step, with its `loss`, its terms and `grad_norm`; none if it was skipped."""
+        """After each step, with its `loss`, its terms and `grad_norm`; none if it was skipped.
+
+        Overriding this makes the host wait for a GPU at every step.
+        """
 
     def on_log(self, state: TrainingState, record: Mapping[str, Any]) -> None:
         """With each training line of `metrics.jsonl`."""
@@ -99,8 +102,12 @@ class Callbacks(Logger):
         self._callbacks = callbacks
         self._state = state
         self._device = device
-        hooks = (getattr(callback.on_save, "__func__", None) for callback in callbacks)
-        self.awaits_saves = any(hook is not Callback.on_save for hook in hooks)
+        self.awaits_saves = self._overrides("on_save")
+        self.watches_steps = self._overrides("on_step")
+
+    def _overrides(self, hook: str) -> bool:
+        methods = (getattr(callback, hook) for callback in self._callbacks)
+        return any(getattr(x, "__func__", None) is not getattr(Callback, hook) for x in methods)
 
     def call(self, hook: str, *arguments: Any) -> None:
         """Hooks may draw random numbers, or put modules in eval mode, without affecting the run."""

@@ -94,9 +94,11 @@ class TrainConfig(Section):
     one, which the run keeps."""
     device: str = "auto"
     """`cpu`, `cuda`, `cuda:1`, ...; `auto` is CUDA if there is any, and otherwise the CPU."""
-    precision: Literal["auto", "fp32", "bf16", "fp16", "amp"] = "auto"
+    precision: Literal["auto", "fp32", "tf32", "bf16", "fp16", "amp"] = "auto"
     """`auto` is bf16 on a GPU that has it, fp16 on another CUDA GPU, and fp32 elsewhere. `amp` is
-    fp16 on any CUDA GPU."""
+    fp16 on any CUDA GPU. `tf32` is fp32 with a GPU's quicker, coarser matrix products."""
+    compile: bool = False
+    """Run the repeated blocks through `torch.compile`, which needs a C++ compiler."""
     deterministic: bool = False
     """Use repeatable GPU algorithms only, so that resuming is bit-exact there too."""
     gradient_accumulation_steps: Size | Literal["auto"] = 1

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from elocute.engine.compiling import compile_blocks
 from elocute.engine.config import EngineConfig
 from elocute.engine.ema import MovingAverage
 from elocute.engine.optimizers.state import OptimizerState
@@ -37,7 +38,12 @@ def _gathered(tensors: Tensors, shard: Shard) -> Tensors:
 
 class ModelState:
     def __init__(
-        self, task: Task[Any], config: EngineConfig, device: torch.device, mesh: Mesh
+        self,
+        task: Task[Any],
+        config: EngineConfig,
+        device: torch.device,
+        mesh: Mesh,
+        dtype: torch.dtype,
     ) -> None:
         self._model = task.model
         self._device = device
@@ -48,9 +54,11 @@ class ModelState:
             self._streamed = StreamedModel(task.model, task.blocks(), mesh, device)
         if config.train.activation_checkpointing:
             strategies.checkpoint_activations(task.blocks())
+        if config.train.compile:
+            compile_blocks(task.blocks(), device)
         self.strategy: strategies.Strategy
         if mesh.is_sharded:
-            self.strategy = self._shard(task)
+            self.strategy = self._shard(task, dtype)
         elif mesh.devices:
             mesh.broadcast_weights(task.model)
             self.strategy = strategies.DataParallel(task)
@@ -64,7 +72,7 @@ class ModelState:
             MovingAverage(task.model, config.train) if config.train.ema_decay > 0 else None
         )
 
-    def _shard(self, task: Task[Any]) -> strategies.Strategy:
+    def _shard(self, task: Task[Any], dtype: torch.dtype) -> strategies.Strategy:
         """In a new run rank 0 has the first weights, and hands them out one tensor at a time."""
         mesh = self._mesh
         first = self._model.state_dict()
@@ -72,7 +80,9 @@ class ModelState:
         hollow_out(self._model)
         is_staged = mesh.size("pp") > 1
         strategy = (
-            Pipeline(task, mesh, self._device) if is_staged else strategies.Sharded(task, mesh)
+            Pipeline(task, mesh, self._device, dtype)
+            if is_staged
+            else strategies.Sharded(task, mesh, dtype)
         )
         current = self._model.state_dict()
         for name in list(first) if has_weights else ():

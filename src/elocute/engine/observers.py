@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from elocute.engine.loggers.base import Logger
 from elocute.engine.outages import Outages
 from elocute.engine.position import Position
-from elocute.engine.step import StepReport, TrainStep
+from elocute.engine.step import StepReport, TrainStep, Values
 from elocute.errors import DataUnavailable, is_out_of_memory
 from elocute.messages import log
 from elocute.store.folder import RunFolder
@@ -42,7 +42,7 @@ class TrainingLog:
         self, position: Position, every: int, unit: str, loggers: Sequence[Logger]
     ) -> None:
         self._position = position
-        self._every = every
+        self.every = every
         self._unit = unit
         self._loggers = loggers
         self._means: dict[str, list[float]] = {}  # sum and count
@@ -50,14 +50,21 @@ class TrainingLog:
         self._lr = 0.0
 
     def after_step(self, report: StepReport, timing: Timing) -> None:
-        for name, value in report.values.items():
-            total, count = self._means.get(name, (0.0, 0))
-            self._means[name] = [total + value * report.steps, count + report.steps]
-        spent = {"work": report.work, "skipped_steps": report.skipped, **vars(timing)}
-        self._totals = {name: self._totals.get(name, 0) + value for name, value in spent.items()}
+        self.add_values(report.read)
+        self._add({"work": report.work, **vars(timing)})
         self._lr = report.lr
-        if self._position.at_multiple(self._every):
+        if self._position.at_multiple(self.every):
             self.finish()
+
+    def add_values(self, steps: Sequence[Values]) -> None:
+        for values in steps:
+            for name, value in values.items():
+                total, count = self._means.get(name, (0.0, 0))
+                self._means[name] = [total + value, count + 1]
+            self._add({"skipped_steps": int(not values)})
+
+    def _add(self, amounts: dict[str, float]) -> None:
+        self._totals |= {name: self._totals.get(name, 0) + x for name, x in amounts.items()}
 
     def finish(self) -> None:
         if not self._totals:

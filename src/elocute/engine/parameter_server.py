@@ -130,7 +130,7 @@ class ServerStep(TrainStep[Any]):
             for name, buffer in self.task.model.named_buffers():
                 buffer.copy_(batch.tensors.get(name, buffer))
         self.optimizer.zero_grad()
-        return StepReport(values, lr, header["work"], skipped=int(not values))
+        return StepReport([values], lr, header["work"])
 
     def _culprits(self, batch: _Gradient) -> list[str]:
         return list(batch.header["names"])

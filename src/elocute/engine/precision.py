@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import torch
 
-from elocute.devices import PRECISIONS
+from elocute.devices import PRECISIONS, has_bfloat16
 from elocute.messages import log
 
-_DTYPES = PRECISIONS | {"amp": torch.float16}
+_DTYPES = PRECISIONS | {"amp": torch.float16, "tf32": torch.float32}
 
 
 def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
@@ -19,7 +19,20 @@ def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
         return _DTYPES[precision]
     if device.type != "cuda":
         return torch.float32
-    return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    return torch.bfloat16 if has_bfloat16(device) else torch.float16
+
+
+@contextlib.contextmanager
+def tf32_products(enabled: bool) -> Iterator[None]:
+    products = torch.backends.cuda.matmul
+    before = products.fp32_precision
+    if enabled:
+        products.fp32_precision = "tf32"
+    try:
+        yield
+    finally:
+        if enabled:
+            products.fp32_precision = before
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any, Generic, NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from elocute.devices import seed_generators
 from elocute.engine.buffers import Buffers
+from elocute.engine.compiling import uncompiled
 from elocute.engine.config import EngineConfig
 from elocute.engine.loss_scale import LossScale
 from elocute.engine.model_state import ModelState
@@ -25,6 +26,7 @@ from elocute.task.evaluation import Evaluation
 from elocute.task.training import Batch, Task, Term
 
 Tensors = dict[str, Tensor]
+Values = dict[str, float]  # a step's loss, its terms and the gradient's norm; empty if skipped
 
 
 class Diverged(ElocuteError):
@@ -32,15 +34,20 @@ class Diverged(ElocuteError):
 
 
 class StepReport(NamedTuple):
-    values: dict[str, float]  # the loss, its terms and the gradient's norm; empty if skipped
+    read: list[Values]  # of the steps that have been read since the last report, in their order
     lr: float
     work: float
     batch: Any = None  # this process's part
-    steps: int = 1  # that `values` are the means of; 0 if they have not been read yet
-    skipped: int = 0
+
+    @property
+    def values(self) -> Values:
+        """This step's, for an observer whose interval is among the step's `read_intervals`."""
+        return self.read[-1] if self.read else {}
 
 
 class TrainStep(Generic[Batch]):
+    read_intervals: Sequence[int] = ()  # at whose multiples a step's report must have its values
+
     def __init__(
         self,
         task: Task[Batch],
@@ -56,7 +63,7 @@ class TrainStep(Generic[Batch]):
         self._position = position
         train = config.train
         self.dtype = choose_dtype(train.precision, device)
-        self.state = ModelState(task, config, device, mesh)
+        self.state = ModelState(task, config, device, mesh, self.dtype)
         self.optimizer = self.state.optimizer_state.optimizer
         self.parameters = self.state.optimizer_state.parameters
         self.buffers = Buffers(task.model)
@@ -72,6 +79,8 @@ class TrainStep(Generic[Batch]):
             mesh.rank_along("tp") == 0 and mesh.rank_along("pp") == mesh.size("pp") - 1
         )
         self._counts_norm = mesh.across("dp", "fsdp", "tp").index == 0
+        if train.precision == "tf32" and device.type != "cuda":
+            log.warning("train.precision=tf32 needs a GPU; with none, training is in fp32")
         if train.offload and device.type != "cuda":
             log.warning("train.offload has no effect without a GPU")
 
@@ -89,7 +98,11 @@ class TrainStep(Generic[Batch]):
         if not values:
             self.buffers.restore()
         self.optimizer.zero_grad()
-        return StepReport(values, lr, work, batch, skipped=int(not values))
+        return StepReport([values], lr, work, batch)
+
+    def read(self) -> list[Values]:
+        """Waits for the steps that no report has had yet. All processes must call it together."""
+        return []
 
     def rehearse(self, batch: Batch) -> None:
         """Does a step's work, but for the update, and leaves the model as it was."""
@@ -101,7 +114,9 @@ class TrainStep(Generic[Batch]):
 
     @torch.no_grad()
     def validate(self) -> Evaluation:
-        with self.state.validating() as (model, shard):
+        autocast = self._autocast() if self.device.type == "cuda" else contextlib.nullcontext()
+        eager = uncompiled(self._config.train.compile)
+        with self.state.validating() as (model, shard), autocast, eager:
             return self.task.validate(model, shard)
 
     def _begin_step(self) -> float:
@@ -177,7 +192,7 @@ class TrainStep(Generic[Batch]):
             squares[[p is tied for p in used]] = 0
         return gradients, squares.sum()
 
-    def _update(self, losses: Tensors, batch: Batch) -> dict[str, float]:
+    def _update(self, losses: Tensors, batch: Batch) -> Values:
         gradients, square = self._gradients()
         # The step's one wait for the device.
         *local_losses, local_square = torch.stack([*losses.values(), square]).tolist()
@@ -190,9 +205,8 @@ class TrainStep(Generic[Batch]):
             # A finite loss with an infinite gradient means that fp16's loss scale is too high.
             if math.isfinite(values["loss"]) and self.scale.back_off():
                 return {}
-            is_ours = not math.isfinite(local_losses[0]) or math.isfinite(values["loss"])
-            culprits = self._culprits(batch) if is_ours else []
-            return self._skip("the loss or its gradient is not finite", culprits)
+            step = self._position.step
+            return self._skip_not_finite(step, batch, values["loss"], local_losses[0])
         limit = self._config.optim.clip_norm
         if gradients and limit is not None and values["grad_norm"] > limit:
             torch._foreach_mul_(gradients, limit / values["grad_norm"])
@@ -201,15 +215,21 @@ class TrainStep(Generic[Batch]):
         self.skipped_in_a_row = 0
         return values
 
-    def _skip(self, reason: str, names: list[str]) -> dict[str, float]:
+    def _skip_not_finite(self, step: int, batch: Batch, loss: float, own_loss: float) -> Values:
+        is_ours = not math.isfinite(own_loss) or math.isfinite(loss)
+        culprits = self._culprits(batch) if is_ours else []
+        return self._skip("the loss or its gradient is not finite", culprits, step)
+
+    def _skip(self, reason: str, names: list[str], step: int | None = None) -> Values:
+        step = step or self._position.step
         if names or self.mesh.is_rank_zero:
-            log.warning("step %d is skipped: %s%s", self._position.step, reason, listing(names))
+            log.warning("step %d is skipped: %s%s", step, reason, listing(names))
         self.skipped_in_a_row += 1
         if self.skipped_in_a_row >= self._config.train.max_skipped_steps:
             raise Diverged(
-                f"{self.skipped_in_a_row} steps in a row were skipped, up to step "
-                f"{self._position.step}; the checkpoints from before them are intact. Lower "
-                "optim.lr, or mend the audio named above without changing its length, and resume."
+                f"{self.skipped_in_a_row} steps in a row were skipped, up to step {step}; the "
+                "checkpoints from before them are intact. Lower optim.lr, or mend the audio named "
+                "above without changing its length, and resume."
             )
         return {}
 
@@ -227,26 +247,29 @@ class TrainStep(Generic[Batch]):
                     culprits += self.task.names(single)
         return culprits or names
 
+    def _autocast(self) -> contextlib.AbstractContextManager[object]:
+        if self.dtype == torch.float32:
+            return contextlib.nullcontext()
+        return torch.autocast(self.device.type, self.dtype)
+
     @contextlib.contextmanager
     def _computing(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            if self.dtype != torch.float32:
-                stack.enter_context(torch.autocast(self.device.type, self.dtype))
+            stack.enter_context(self._autocast())
             if self._config.train.offload:
                 stack.enter_context(torch.autograd.graph.save_on_cpu(self.device.type == "cuda"))
             yield
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "scale": [self.scale.value, self.scale.good_steps] if self.scale.enabled else None,
+            "scale": self.scale.state(),
             "ema_updates": self.state.average.updates if self.state.average else 0,
             "micro_batches": self.micro_batches,
             "skipped_in_a_row": self.skipped_in_a_row,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        if state["scale"] and self.scale.enabled:
-            self.scale.value, self.scale.good_steps = state["scale"]
+        self.scale.load(state["scale"])
         if self.state.average:
             self.state.average.updates = state["ema_updates"]
         if self._config.train.gradient_accumulation_steps == "auto":

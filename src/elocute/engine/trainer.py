@@ -77,6 +77,10 @@ class Trainer:
             self.position, every, self.train_step, self._outages, folder, self._loggers
         )
         self.observers: list[Observer] = [self._callbacks, *logs.values(), self.validation]
+        self._logs = list(logs.values())
+        self.read_intervals = [log.every for log in self._logs]
+        if self._callbacks.watches_steps:
+            self.read_intervals.append(1)
         self._saver = Saver(
             config.checkpoint,
             self.position,
@@ -126,6 +130,7 @@ class Trainer:
                 if wants_save and not stop:
                     self._save(stop=None)
             if stop.complete:
+                self._catch_up()
                 for observer in self.observers:
                     observer.finish()
             self._save(stop)
@@ -136,6 +141,7 @@ class Trainer:
         """Opens all that lasts as long as the loop, and gives the batches."""
         step = self.position.step
         self.task.model.train()
+        self.train_step.read_intervals = self._mesh.from_rank_zero(self.read_intervals)
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._signals.installed())
             stack.callback(self._saver.close)
@@ -178,8 +184,14 @@ class Trainer:
             logs["summaries"] = log(train.summary_interval_steps, loggers[-1])
         return [console, *loggers], logs
 
+    def _catch_up(self) -> None:
+        unreported = self.train_step.read()
+        for log in self._logs:
+            log.add_values(unreported)
+
     def _save(self, stop: Stop | None) -> None:
         """`stop` is given if this is the job's last save."""
+        self._catch_up()
         snapshot = functools.partial(self._snapshot, complete=bool(stop and stop.complete))
         self._saver.save(snapshot, is_last=stop is not None, prune=self._is_healthy())
         if (stop or self._callbacks.awaits_saves) and self._saver.wait():

@@ -5,15 +5,15 @@ the same for all.
 """
 
 import copy
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from elocute.engine.late_step import LateStep
 from elocute.engine.parallel.strategies import Context, Strategy, Weigh
-from elocute.engine.step import StepReport, TrainStep
+from elocute.engine.step import Values
 from elocute.messages import log
 from elocute.shard import WHOLE
 from elocute.static_shapes import xla_module
@@ -49,12 +49,12 @@ class _ProgramPerMicroBatch(Strategy):
             parameter.grad = total
 
 
-class XlaStep(TrainStep[Any]):
+class XlaStep(LateStep):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.state.strategy = _ProgramPerMicroBatch(self.task)
+        self.most_unread = self._config.parallel.tpu_steps_per_loop
         self._on_host = copy.deepcopy(self.task.model).cpu().eval()
-        self._unread: list[dict[str, Tensor]] = []
         self._has_warned = False
 
     @torch.no_grad()
@@ -64,39 +64,33 @@ class XlaStep(TrainStep[Any]):
         self._on_host.load_state_dict({name: x.cpu() for name, x in weights.items()})
         return self.task.validate(self._on_host, WHOLE)
 
-    def run(self, batch: Any) -> StepReport:
-        lr = self._begin_step()
+    def _begin_step(self) -> float:
+        lr = super()._begin_step()
         xla_module().manual_seed(torch.initial_seed() % 2**63)
-        self.buffers.note()
-        losses = self.accumulate(batch)
-        gradients, square = self._gradients()
-        norm = square.sqrt()
-        limit = self._config.optim.clip_norm
-        self._update_if((norm + losses["loss"]).isfinite(), gradients, (limit or math.inf) / norm)
-        self.optimizer.zero_grad()
-        self._unread.append(losses | {"grad_norm": norm})
-        _launch_program()
+        return lr
 
-        at = self._position
-        report = StepReport({}, lr, self.task.work(batch), batch, steps=0)
-        is_due = len(self._unread) >= self._config.parallel.tpu_steps_per_loop
-        if is_due or at.at_multiple(self._config.train.log_every) or at.step >= at.total_steps:
-            return self._read(report)
-        return report
-
-    @torch.no_grad()
-    def _update_if(self, is_finite: Tensor, gradients: list[Tensor], clip_factor: Tensor) -> None:
-        """The device undoes a bad step by itself, since asking it would mean waiting for it."""
+    def _update_if(self, is_good: Tensor, gradients: list[Tensor]) -> None:
+        """For any optimizer: the compiler fuses the undoing into the update."""
         for gradient in gradients:
-            gradient.copy_(torch.where(is_finite, gradient * clip_factor.clamp_max(1), 0))
+            gradient.copy_(torch.where(is_good, gradient, 0))
         moments = [x for slots in self.optimizer.state.values() for x in slots.values() if x.dim()]
         before = [(x, x.clone()) for x in (*self.parameters, *moments)]
-        for buffer, old in self.buffers.noted:
-            if buffer.device == self.device:
-                buffer.copy_(torch.where(is_finite, buffer, old))
         self.state.update()
         for tensor, old in before:
-            tensor.copy_(torch.where(is_finite, tensor, old))
+            tensor.copy_(torch.where(is_good, tensor, old))
+
+    def _read_if_due(self) -> list[Values]:
+        _launch_program()
+        return super()._read_if_due()
+
+    def _numbers(self, steps: list[Tensor]) -> list[float]:
+        """One by one, since joining them would be a program for each number of steps."""
+        self._warn_of_compiling()
+        return [number for step in steps for number in step.tolist()]
+
+    def _culprits(self, batch: Any) -> list[str]:
+        """All of them, since trying each alone would compile more programs."""
+        return self.task.names(batch)
 
     def _warn_of_compiling(self) -> None:
         programs = xla_module(".debug.metrics").counter_value("UncachedCompile") or 0
@@ -107,21 +101,3 @@ class XlaStep(TrainStep[Any]):
                 "contents, as Whisper's do, so it trains slowly on a TPU",
                 programs,
             )
-
-    def _read(self, report: StepReport) -> StepReport:
-        self._warn_of_compiling()
-        steps = [{name: x.item() for name, x in step.items()} for step in self._unread]
-        good = []
-        self._unread = []
-        for values in steps:
-            if all(map(math.isfinite, values.values())):
-                good.append(values)
-                self.skipped_in_a_row = 0
-            else:
-                self._skip(f"it, or one of the {len(steps) - 1} before it, was not finite", [])
-        columns: dict[str, list[float]] = {}
-        for values in good:
-            for name, value in values.items():
-                columns.setdefault(name, []).append(value)
-        means = {name: sum(column) / len(column) for name, column in columns.items()}
-        return report._replace(values=means, steps=len(good), skipped=len(steps) - len(good))

@@ -66,8 +66,8 @@ def load(
         checkpoint: "last", "best", or a step.
         average: how many checkpoints to average, going back from that one (or down from the best).
         task: which task's model, if the run has several.
-        precision: of a speech model: "fp32", "fp16" or "bf16". "auto" is fp16 for Whisper and
-            wav2vec2 on a GPU, and otherwise fp32.
+        precision: of a speech model: "fp32", "fp16" or "bf16". On a GPU, "auto" is fp16 for
+            Whisper and wav2vec2, and bf16 for others if the GPU has it. Otherwise it is fp32.
         language: for MMS, whose weights differ by language: which to load, such as "fra".
 
     Returns:
@@ -113,6 +113,8 @@ def placed(model: nn.Module, device: torch.device, precision: str = "auto") -> n
     if precision == "auto":
         is_safe = device.type == "cuda" and origin_of(model).config.infers_in_half_precision
         precision = "fp16" if is_safe else "fp32"
+        if not is_safe and hasattr(model, "infer_as_in_training"):
+            cast(Any, model).infer_as_in_training()
     if precision != "fp32":
         expect_method(model, "infer_in", f"the precision {precision}", "a speech model")
         cast(Any, model).infer_in(PRECISIONS[precision])

@@ -17,6 +17,7 @@ from elocute.devices import preserved_random_state
 from elocute.engine import placement
 from elocute.engine.callbacks import Callback
 from elocute.engine.config import EngineConfig
+from elocute.engine.late_step import LateStep
 from elocute.engine.parallel.agreement import expect_agreement, expect_shared_folder
 from elocute.engine.parallel.environment import Launch, current_launch
 from elocute.engine.parallel.joining import joined, server_store
@@ -24,7 +25,7 @@ from elocute.engine.parallel.local import local_processes
 from elocute.engine.parallel.mesh import ONE_PROCESS, mesh_shape
 from elocute.engine.parameter_server import ServerStep, WorkerStep
 from elocute.engine.position import Position
-from elocute.engine.precision import deterministic_algorithms
+from elocute.engine.precision import deterministic_algorithms, tf32_products
 from elocute.engine.step import TrainStep
 from elocute.engine.stopping import Stop
 from elocute.engine.trainer import StepMaker, Trainer
@@ -42,6 +43,7 @@ from elocute.run.starting import as_it_began, start_trainer
 from elocute.run.warm_start import freeze
 from elocute.store.folder import RunFolder
 
+STEP_CLASSES: dict[str, type[TrainStep[Any]]] = {"cuda": LateStep, "xla": XlaStep}
 _PER_MACHINE = ("parallel.devices", "parallel.num_gpus", "train.device", "data.workers")
 
 
@@ -145,11 +147,13 @@ def run_training(
             stack.enter_context(folder.claim())
         launch = stack.enter_context(_launched(asked, config, folder))
         stack.enter_context(deterministic_algorithms(config.train.deterministic))
+        stack.enter_context(tf32_products(config.train.precision == "tf32"))
         device = placement.device_for(config, launch)
         stack.enter_context(preserved_random_state(device))
         mesh = ONE_PROCESS
         store = None
-        make_step: StepMaker = XlaStep if device.type == "xla" else TrainStep
+        step_class = STEP_CLASSES.get(device.type, TrainStep)
+        make_step: StepMaker = step_class
         if launch and config.parallel.strategy == "parameter_server":
             store = stack.enter_context(server_store(config.parallel, launch))
             if launch.rank:
@@ -161,7 +165,7 @@ def run_training(
             mesh = stack.enter_context(
                 joined(config.parallel, launch, device, _common_ground(asked))
             )
-            make_step = functools.partial(TrainStep, mesh=mesh)
+            make_step = functools.partial(step_class, mesh=mesh)
         if outer and not outer.rank:  # only now, so that the other ranks hear of a refusal
             stack.enter_context(folder.claim())
         if mesh.devices:

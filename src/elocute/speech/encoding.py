@@ -14,8 +14,8 @@ from elocute.data.augment import spec_augment_mask
 from elocute.data.batching import Request, SpeechBatch, load_batch
 from elocute.data.config import AugmentConfig
 from elocute.data.corpus import Corpus
-from elocute.data.feature_cache import write_features
 from elocute.data.workers import map_in_workers
+from elocute.devices import upload
 from elocute.messages import log
 from elocute.speech.model import SpeechModel
 from elocute.static_shapes import by_rows, needs_static_shapes, static_size
@@ -25,21 +25,22 @@ Targets = Callable[[str], list[int]]  # an example's text -> its tokens, or its 
 FramesNeeded = Callable[[Sequence[int]], int]  # targets -> the fewest frames that can give them
 
 
+def features_alone(model: SpeechModel, batch: SpeechBatch, row: int) -> Tensor:
+    """Of one utterance, in float32, so that they are the same bits as the cache's."""
+    length = batch.audio_lengths[row]
+    with torch.autocast(model.feature_device.type, enabled=False):
+        return model.features(batch.audio[row, None, : int(length)], length[None])[0][0]
+
+
 def batch_features(model: SpeechModel, batch: SpeechBatch) -> tuple[Tensor, Tensor]:
     if all(entry.slot is None for entry in batch.cached):
         return model.features(batch.audio, batch.audio_lengths)
-    # Each utterance is computed alone and in float32, so a cache miss gives the same bits as a hit.
-    rows = []
-    utterances = zip(batch.cached, batch.audio, batch.audio_lengths, strict=True)
-    for (slot, features), audio, length in utterances:
-        if features is None:
-            with torch.autocast(model.feature_device.type, enabled=False):
-                padded, _ = model.features(audio[None, :length], length[None])
-            features = padded[0]
-            if slot:
-                write_features(slot, features, int(length))
-        rows.append(features.to(model.feature_device, non_blocking=True))
-    counts = model.frontend.frame_counts(batch.audio_lengths).to(model.feature_device)
+    device = model.feature_device
+    rows = [
+        features_alone(model, batch, row) if features is None else upload(features, device)
+        for row, (_, features) in enumerate(batch.cached)
+    ]
+    counts = upload(model.frontend.frame_counts(batch.audio_lengths), device)
     return pad_sequence(rows, batch_first=True), counts
 
 
@@ -51,12 +52,13 @@ def encode(
     if needs_static_shapes(model.device):
         frames = features.shape[1]
         features = functional.pad(features, (0, 0, 0, static_size(frames, _LEAST_FRAMES) - frames))
-    inputs = [features, counts]
+    inputs = [by_rows(features, model.device), model.encoder_lengths(counts, batch.audio_lengths)]
     if augment and batch.mask_draws is not None:
-        draws = batch.mask_draws.to(features.device, non_blocking=True)
-        inputs.append(spec_augment_mask(features.shape, counts, draws, augment))
+        draws = upload(batch.mask_draws, features.device)
+        masked = spec_augment_mask(features.shape, counts, draws, augment)
+        inputs.append(by_rows(masked, model.device))
     with model.autocast():
-        return model.encoder(*(by_rows(x, model.device) for x in inputs))
+        return model.encoder(*inputs)
 
 
 def load_for_scoring(

@@ -24,6 +24,7 @@ from elocute.data.workers import map_in_workers
 from elocute.errors import ElocuteError, listing
 from elocute.layers import weights_digest
 from elocute.messages import log
+from elocute.speech.cache_filling import filling_cache
 from elocute.speech.config import SpeechTaskConfig
 from elocute.speech.demands import Demands
 from elocute.speech.encoding import batch_features, fitting_rows
@@ -164,8 +165,9 @@ class SpeechFeed:
     @torch.no_grad()
     def fit_normalizer(self) -> None:
         utterances = []
-        for example in self.corpus.sample(_FEATURE_UTTERANCES):
-            batch = self._load([Request(example, [], None, self._slot(example, None))])
+        sample = self.corpus.sample(_FEATURE_UTTERANCES)
+        requests = ([Request(example, [], None, self._slot(example, None))] for example in sample)
+        for batch in filling_cache(self._model, map(self._load, requests)):
             if batch.examples:
                 features, frames = batch_features(self._model, batch)
                 utterances.append(features[0, : int(frames)])
@@ -230,7 +232,7 @@ class SpeechFeed:
         jobs = itertools.starmap(self._requests, drawn)
         loaded = map_in_workers(self._load, jobs, self._config.data.workers, self._model.device)
         with contextlib.closing(drawn), contextlib.closing(loaded):
-            yield from map(self._checked, loaded)
+            yield from filling_cache(self._model, map(self._checked, loaded))
 
     def _checked(self, batch: SpeechBatch) -> SpeechBatch:
         """Headers can mislead: a file may fail to decode, or hold less than it claims."""

@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 from elocute.data.audio import sounding
 from elocute.data.sampler import inference_batches
+from elocute.devices import has_bfloat16, upload
 from elocute.errors import ElocuteError
 from elocute.speech.encoders.base import Encoder
 from elocute.speech.features.base import Frontend
-from elocute.static_shapes import needs_static_shapes
+from elocute.static_shapes import by_rows, needs_static_shapes
 
 _WINDOWS_AT_A_TIME = {"cpu": 8, "cuda": 16}
 
@@ -24,6 +25,7 @@ class SpeechModel(nn.Module):
         self.frontend = frontend
         self.encoder = encoder
         self._dtype = torch.float32
+        self._follows_device = False
 
     @property
     def sample_rate(self) -> int:
@@ -54,15 +56,21 @@ class SpeechModel(nn.Module):
         """Samples [B, N] -> features [B, frames, bins], and their lengths."""
         audio = audio if audio.shape[1] else audio.new_zeros(len(audio), 1)
         device = self.frontend.input_device(self.feature_device)
-        # A copy towards the CPU must be waited for.
-        inputs = (x.to(device, non_blocking=x.is_cpu) for x in (audio, lengths))
-        features, counts = self.frontend(*inputs)
-        return features.to(self.feature_device), counts.to(self.feature_device)
+        lengths = lengths if self.frontend.takes_host_lengths else upload(lengths, device)
+        features, counts = self.frontend(upload(audio, device), lengths)
+        return upload(features, self.feature_device), upload(counts, self.feature_device)
+
+    def encoder_lengths(self, frame_counts: Tensor, sample_counts: Tensor) -> Tensor:
+        # `frame_counts`, where the encoder wants them.
+        if self.encoder.takes_host_lengths and self.device.type == "cuda" and sample_counts.is_cpu:
+            return self.frontend.frame_counts(sample_counts)
+        return by_rows(frame_counts, self.device)
 
     def forward(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Samples [B, N] at `sample_rate` -> encoder frames [B, T, width], and their lengths."""
         with self.autocast():
-            return self.encoder(*(x.to(self.device) for x in self.features(audio, lengths)))
+            features, counts = self.features(audio, lengths)
+            return self.encoder(features.to(self.device), self.encoder_lengths(counts, lengths))
 
     def infer_in(self, dtype: torch.dtype) -> None:
         # Narrows the encoder's and the heads' matrices. Norms and features stay in float32.
@@ -71,10 +79,16 @@ class SpeechModel(nn.Module):
             if isinstance(module, nn.Linear | nn.Embedding) and not name.startswith("frontend."):
                 module.to(dtype)
 
+    def infer_as_in_training(self) -> None:
+        # In bfloat16 while it is on a GPU that has it. The weights stay in float32.
+        self._follows_device = True
+
     def autocast(self) -> contextlib.AbstractContextManager[object]:
-        if self._dtype == torch.float32:
+        is_quick = self._follows_device and has_bfloat16(self.device)
+        dtype = torch.bfloat16 if is_quick else self._dtype
+        if dtype == torch.float32:
             return contextlib.nullcontext()
-        return torch.autocast(self.device.type, self._dtype)
+        return torch.autocast(self.device.type, dtype)
 
     def inference_batches(self, seconds: np.ndarray, size: int | None = None) -> list[np.ndarray]:
         if self.frontend.is_padded:

@@ -1,13 +1,12 @@
 """The Transformer block of Whisper's encoder and of the attention head."""
 
-from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from elocute.layers import Dropout
+from elocute.packing import Packing, attention, has_flash, packed_attention
 
 
 class Scope(Protocol):
@@ -17,32 +16,16 @@ class Scope(Protocol):
         """Queries [..., heads, size] -> as many mixtures of the values of `source`."""
 
 
-def attention(
-    queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None, causal: bool = False
-) -> Tensor:
-    """Each is [B, T, heads, size]."""
-    q, k, v = (x.transpose(1, 2) for x in (queries, keys, values))
-    return functional.scaled_dot_product_attention(q, k, v, mask, is_causal=causal).transpose(1, 2)
-
-
 class Packed(NamedTuple):
     """Sequences that lie end to end in [N, width], with no padding. Each sees only its own keys."""
 
-    lengths: Sequence[int]
-    key_lengths: Sequence[int]
-    causal: bool = False
+    queries: Packing
+    keys: Packing
+    causal: bool
+    is_flash: bool
 
     def attend(self, layer: "Attention", queries: Tensor, source: Tensor) -> Tensor:
-        inputs = [queries, *layer.keys_and_values(source)]
-        if queries.is_cpu:  # in bfloat16, it would compile a kernel for each new length
-            inputs = [x.float() for x in inputs]
-        lengths = self.lengths, self.key_lengths, self.key_lengths
-        parts = (x[None].split(sizes, 1) for x, sizes in zip(inputs, lengths, strict=True))
-        with torch.autocast("cpu", enabled=False):
-            mixtures = [
-                attention(q, k, v, causal=self.causal) for q, k, v in zip(*parts, strict=True)
-            ]
-        return torch.cat(mixtures, 1).squeeze(0)
+        return packed_attention([queries, *layer.keys_and_values(source)], *self)
 
 
 class Masked(NamedTuple):
@@ -104,20 +87,7 @@ class Block(nn.Module):
         hidden = functional.gelu(self.expand(self.feed_forward_norm(x)))
         return x + self.dropout(self.contract(hidden))
 
-
-def packed(padded: Tensor, lengths: Sequence[int]) -> Tensor:
-    """[B, T, ...] -> [N, ...], without the padding."""
-    return padded.flatten(0, 1).index_select(0, _places(lengths, padded.shape[1], padded.device))
-
-
-def unpacked(rows: Tensor, lengths: Sequence[int]) -> Tensor:
-    """The reverse, with zeros for padding."""
-    longest = max(lengths)
-    padded = rows.new_zeros(len(lengths) * longest, rows.shape[1])
-    padded.index_copy_(0, _places(lengths, longest, rows.device), rows)
-    return padded.unflatten(0, (len(lengths), longest))
-
-
-def _places(lengths: Sequence[int], longest: int, device: torch.device) -> Tensor:
-    is_real = torch.arange(longest) < torch.tensor(lengths)[:, None]
-    return is_real.flatten().nonzero()[:, 0].to(device, non_blocking=True)
+    def packed_scope(self, queries: Packing, keys: Packing, causal: bool = False) -> Packed:
+        """One for this block and its like."""
+        head_width = self.expand.in_features // self.attention.heads
+        return Packed(queries, keys, causal, has_flash(queries.edges.device, head_width))

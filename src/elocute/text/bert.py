@@ -13,6 +13,7 @@ from torch.nn import functional
 from elocute.config.marks import COMMON, FIXED, FREE, Needs
 from elocute.config.section import Count, Fraction, Positive, Section, Size
 from elocute.layers import Dropout, dropout_rate
+from elocute.packing import flash_attention
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
@@ -91,6 +92,7 @@ class Rows(NamedTuple):
     to_rows: Tensor | None  # None: they are rows already, [B, L, width]
     from_rows: Tensor | None
     attention_mask: Tensor | None
+    edges: Tensor | None = None  # if given, the flash kernel takes the tokens as they lie
 
 
 class Embeddings(nn.Module):
@@ -109,6 +111,22 @@ class Embeddings(nn.Module):
         return self.lift(self.dropout(self.norm(total)))
 
 
+def _attended_in_rows(
+    inputs: list[Tensor], rows: Rows, wanted: Tensor | None, dropout: float
+) -> Tensor:
+    if rows.to_rows is not None:
+        tokens, shape = rows.to_rows.flatten(), rows.to_rows.shape
+        inputs = [x.index_select(0, tokens).unflatten(0, shape) for x in inputs]
+    query, key, value = (x.transpose(1, 2) for x in inputs)
+    mask = None if rows.attention_mask is None else rows.attention_mask[:, None, None, :]
+    attended = functional.scaled_dot_product_attention(query, key, value, mask, dropout)
+    attended = attended.transpose(1, 2).flatten(2)
+    if rows.from_rows is None:
+        return attended
+    places = rows.from_rows if wanted is None else rows.from_rows[wanted]
+    return attended.flatten(0, 1).index_select(0, places)
+
+
 class Layer(nn.Module):
     def __init__(self, config: BertConfig, dropout: float, attention_dropout: float) -> None:
         super().__init__()
@@ -124,27 +142,17 @@ class Layer(nn.Module):
         self.dropout = Dropout(dropout)
 
     def _attend(self, x: Tensor, rows: Rows, wanted: Tensor | None) -> Tensor:
-        def heads(projected: Tensor) -> Tensor:
-            if rows.to_rows is not None:
-                projected = projected.index_select(0, rows.to_rows.flatten())
-                projected = projected.unflatten(0, rows.to_rows.shape)
-            # The number of heads is inferred, since tensor parallelism leaves only some here.
-            head_width = self.config.width // self.config.heads
-            return projected.reshape(*projected.shape[:2], -1, head_width).transpose(1, 2)
-
-        query, key, value = (heads(layer(x)) for layer in (self.query, self.key, self.value))
-        mask = rows.attention_mask
-        attended = functional.scaled_dot_product_attention(
-            query,
-            key,
-            value,
-            attn_mask=None if mask is None else mask[:, None, None, :],
-            dropout_p=self._attention_dropout if self.training else 0.0,
-        )
-        attended = attended.transpose(1, 2).flatten(2)
-        if rows.from_rows is not None:
-            places = rows.from_rows if wanted is None else rows.from_rows[wanted]
-            attended = attended.flatten(0, 1).index_select(0, places)
+        # The number of heads is inferred, since tensor parallelism leaves only some here.
+        head_width = self.config.width // self.config.heads
+        projected = (layer(x) for layer in (self.query, self.key, self.value))
+        inputs = [y.reshape(*y.shape[:-1], -1, head_width) for y in projected]
+        dropout = self._attention_dropout if self.training else 0.0
+        if rows.edges is None or rows.to_rows is None:
+            attended = _attended_in_rows(inputs, rows, wanted, dropout)
+        else:
+            edges, longest = (rows.edges, rows.edges), (rows.to_rows.shape[1],) * 2
+            attended = flash_attention(inputs, edges, longest, dropout=dropout).flatten(1)
+            attended = attended if wanted is None else attended.index_select(0, wanted)
         return self.dropout(self.attention_output(attended))
 
     def _feed_forward(self, x: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from elocute.data.text.rows import Packed
 from elocute.data.text.wordpiece import Vocabulary
 from elocute.errors import ElocuteError
+from elocute.packing import has_flash
 from elocute.text.bert import Bert, BertConfig, Rows, initialize
 
 
@@ -63,12 +64,13 @@ class LanguageModel(nn.Module):
     def wanted_outputs(self, packed: Packed) -> Tensor:
         # [M + B, width]: the outputs at the masked tokens, then at each row's first token.
         x = self.bert.embeddings(packed.ids, packed.types, packed.positions)
+        rows = rows_of(packed, self.bert.config)
         if packed.to_rows is None:
-            return (
-                self.bert.transform(x, rows_of(packed)).flatten(0, 1).index_select(0, packed.wanted)
-            )
-        return self.bert.transform(x, rows_of(packed), packed.wanted)
+            return self.bert.transform(x, rows).flatten(0, 1).index_select(0, packed.wanted)
+        return self.bert.transform(x, rows, packed.wanted)
 
 
-def rows_of(packed: Packed) -> Rows:
-    return Rows(packed.to_rows, packed.from_rows, packed.attention_mask)
+def rows_of(packed: Packed, config: BertConfig) -> Rows:
+    is_flash = has_flash(packed.ids.device, config.width // config.heads)
+    edges = packed.edges if is_flash else None
+    return Rows(packed.to_rows, packed.from_rows, packed.attention_mask, edges)

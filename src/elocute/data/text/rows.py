@@ -41,6 +41,7 @@ class Packed(NamedTuple):
     wanted: Tensor  # [M + B]: the tokens to predict, and then each row's first
     targets: Tensor  # [M]
     labels: Tensor  # [B]
+    edges: Tensor | None  # int32 [B + 1]: where each row starts, and the last one ends
 
     def to(self, device: torch.device) -> "Packed":
         return Packed._make(x if x is None else by_rows(x, device) for x in self)
@@ -74,6 +75,7 @@ def pack(rows: Sequence[Row]) -> Packed:
         np.concatenate([_places(rows, starts), starts]).astype(np.int64),
         _joined(rows, "targets"),
         np.array([row.label for row in rows], np.int64),
+        np.append(starts, len(real)).astype(np.int32),
     )
 
 
@@ -106,4 +108,5 @@ def pad_statically(rows: Sequence[Row], chips: int) -> Packed:
         np.concatenate([filled(places, masked, 0), starts]),
         filled(_joined(rows, "targets"), masked, NO_LABEL),
         filled([row.label for row in rows], count, NO_LABEL),
+        None,
     )

@@ -26,6 +26,7 @@ class OptimizerConfig(Component):
     kind_key = "name"
     state_slots: ClassVar[frozenset[str]] = frozenset()  # that a stored state must have
     state_size: ClassVar[int] = 2  # values that it keeps for each of a parameter's
+    skips_on_device: ClassVar[bool] = False  # its optimizer heeds `found_inf`, as torch's fused do
 
     name: Annotated[str, OPTIMIZER_STATE] = "adamw"
     """The optimizer."""
@@ -76,6 +77,16 @@ class MomentsConfig(OptimizerConfig):
     """Decay rates of the two moments. RMSprop keeps only the second."""
     eps: Positive = 1e-8
     """Added to the root of the second moment."""
+
+
+def gate_of(optimizer: Optimizer, gradients: list[Tensor]) -> Any:
+    """1, or a tensor that is 0 in a step to be skipped, in which `gradients` are made 0 too."""
+    found_inf = getattr(optimizer, "found_inf", None)
+    if found_inf is None:
+        return 1
+    for gradient in gradients:
+        gradient.masked_fill_(found_inf.bool(), 0)
+    return 1 - found_inf
 
 
 def build_optimizer(config: OptimizerConfig, model: nn.Module) -> Optimizer:

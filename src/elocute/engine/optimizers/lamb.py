@@ -5,13 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from elocute.engine.optimizers.base import MomentsConfig, ParameterGroups
+from elocute.engine.optimizers.base import MomentsConfig, ParameterGroups, gate_of
 from elocute.engine.parallel.dtensors import local, norms
 
 _VALUES_AT_A_TIME = 2**23  # bounds the memory that the updates take
 
 
 class LambConfig(MomentsConfig):
+    skips_on_device = True
+
     def build(self, groups: ParameterGroups) -> torch.optim.Optimizer:
         return Lamb(groups, self.betas, self.eps)
 
@@ -50,8 +52,10 @@ class Lamb(torch.optim.Optimizer):
         first, second = ([local(s[name]) for s in states] for name in ("exp_avg", "exp_avg_sq"))
         steps = [float(state["step"]) for state in states]
 
-        torch._foreach_lerp_(first, gradients, 1 - beta1)
-        torch._foreach_mul_(second, beta2)
+        gate = gate_of(self, gradients)
+        torch._foreach_mul_(first, 1 - gate * (1 - beta1))
+        torch._foreach_add_(first, gradients, alpha=1 - beta1)
+        torch._foreach_mul_(second, 1 - gate * (1 - beta2))
         torch._foreach_addcmul_(second, gradients, gradients, 1 - beta2)
         updates = torch._foreach_div(second, [1 - beta2**step for step in steps])
         torch._foreach_sqrt_(updates)
@@ -65,4 +69,5 @@ class Lamb(torch.optim.Optimizer):
             are_positive = (weight_norms > 0) & (update_norms > 0)
             ratios = torch.where(are_positive, weight_norms / update_norms, 1)
             torch._foreach_mul_(updates, ratios.unbind())
-        torch._foreach_add_(weights, updates, alpha=-group["lr"])
+        torch._foreach_mul_(updates, gate * group["lr"])
+        torch._foreach_sub_(weights, updates)

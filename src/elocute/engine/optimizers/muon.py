@@ -13,7 +13,8 @@ from torch import Tensor
 
 from elocute.config.marks import OPTIMIZER_STATE
 from elocute.config.section import Fraction, Regex
-from elocute.engine.optimizers.base import MomentsConfig, ParameterGroups
+from elocute.devices import has_bfloat16
+from elocute.engine.optimizers.base import MomentsConfig, ParameterGroups, gate_of
 from elocute.engine.parallel.dtensors import local, mesh_of, spread_like, whole
 from elocute.errors import ElocuteError
 
@@ -26,6 +27,7 @@ _VALUES_AT_A_TIME = 2**24
 
 class MuonConfig(MomentsConfig):
     state_slots = frozenset({"exp_avg"})
+    skips_on_device = True
 
     matrices: Annotated[Regex, OPTIMIZER_STATE] = r"(blocks|layers)\.\d"
     """Matrices whose names hold this pattern get Muon's update. All else gets AdamW's."""
@@ -49,7 +51,7 @@ def orthogonalised(matrices: Tensor) -> Tensor:
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalised(matrices.mT).mT
     x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp_min(1e-12)
-    if x.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False):
+    if has_bfloat16(x.device):
         x = x.bfloat16()
     a, b, c = _QUINTIC
     for _ in range(_ITERATIONS):
@@ -90,14 +92,18 @@ class Muon(torch.optim.AdamW):
         for p in matrices:
             if not self.state[p]:
                 self.state[p] = {"exp_avg": torch.zeros_like(p)}
-        gradients = [p.grad for p in matrices]
-        means = [self.state[p]["exp_avg"] for p in matrices]
-        torch._foreach_lerp_(means, gradients, 1 - self._momentum)
-        ahead = torch._foreach_lerp(gradients, means, self._momentum)  # Nesterov's
-        updates = list(orthogonalised(torch.stack([whole(x) for x in ahead])))
+        weights = [local(p) for p in matrices]
+        gradients = [local(p.grad) for p in matrices]
+        means = [local(self.state[p]["exp_avg"]) for p in matrices]
+        gate = gate_of(self, gradients)
+        torch._foreach_mul_(means, 1 - gate * (1 - self._momentum))
+        torch._foreach_add_(means, gradients, alpha=1 - self._momentum)
+        torch._foreach_lerp_(gradients, means, self._momentum)  # Nesterov's look ahead
+        rate = gate * group["lr"]
+        size = _ADAMS_STEP_SIZE * math.sqrt(max(matrices[0].shape))
+        stacked = orthogonalised(torch.stack([whole(p.grad) for p in matrices]))
+        updates = list((stacked * (rate * size)).contiguous())
         if mesh_of(matrices[0]):
             updates = [local(spread_like(x, p)) for x, p in zip(updates, matrices, strict=True)]
-        weights = [local(p) for p in matrices]
-        size = _ADAMS_STEP_SIZE * math.sqrt(max(matrices[0].shape))
-        torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
-        torch._foreach_add_(weights, updates, alpha=-group["lr"] * size)
+        torch._foreach_mul_(weights, 1 - rate * group["weight_decay"])
+        torch._foreach_sub_(weights, updates)

@@ -39,7 +39,9 @@ class _Shapes(NamedTuple):
 
 
 class Pipeline(Sharded):
-    def __init__(self, task: Task[Any], mesh: Mesh, device: torch.device) -> None:
+    def __init__(
+        self, task: Task[Any], mesh: Mesh, device: torch.device, dtype: torch.dtype
+    ) -> None:
         if not isinstance(task, Staged):
             raise ElocuteError("parallel.pp is for pretraining one model; use parallel.fsdp")
         self._staged = task
@@ -50,7 +52,7 @@ class Pipeline(Sharded):
         self._is_last = self._index == self.fewest_micro_batches - 1
         self._tied_at_ends = task.keep_stage(self._index, self.fewest_micro_batches)
         self.tied = self._tied_at_ends if self._is_last else ()
-        super().__init__(task, mesh)
+        super().__init__(task, mesh, dtype)
         # Every process takes part in making every group.
         pairs = mesh.devices.mesh.movedim(1, -1)[..., [0, -1]].reshape(-1, 2).tolist()
         self._ends = distributed.new_subgroups_by_enumeration(pairs)[0]

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,9 @@ from elocute.engine.parallel.mesh import Mesh
 from elocute.errors import ElocuteError
 from elocute.task.training import Task
 
+# To reduce once in a step, each process holds the whole gradient. Past this many parameters, that
+# would undo what FSDP is for.
+_MOST_UNREDUCED = 500_000_000
 Sums = dict[str, Tensor]
 # From a micro-batch's index and its loss sums, gives the loss to differentiate.
 Weigh = Callable[[int, Sums], Tensor]
@@ -59,9 +62,13 @@ class Strategy:
     ) -> None:
         """With `alone`, the gradients need not be averaged over the processes."""
         for index, micro_batch in enumerate(micro_batches):
+            self._begin_micro_batch(is_last=index == len(micro_batches) - 1)
             with context():
                 sums = self._forward(micro_batch)
             weigh(index, sums).backward()
+
+    def _begin_micro_batch(self, is_last: bool) -> None:
+        pass
 
     def _forward(self, micro_batch: Any) -> Sums:
         return self.task.loss_sums(micro_batch)
@@ -113,9 +120,9 @@ class Sharded(Strategy):
 
     is_whole = False
 
-    def __init__(self, task: Task[Any], mesh: Mesh) -> None:
+    def __init__(self, task: Task[Any], mesh: Mesh, dtype: torch.dtype) -> None:
         """The model is hollow. No more than one of its blocks is ever whole."""
-        from torch.distributed.fsdp import fully_shard
+        from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
         from torch.distributed.tensor import parallel
 
         super().__init__(task)
@@ -125,14 +132,25 @@ class Sharded(Strategy):
             raise ElocuteError("parallel.tp is for one BERT or ERNIE; use parallel.fsdp")
         styles = {"column": parallel.ColwiseParallel, "row": parallel.RowwiseParallel}
         _forbid_flattening(task.model)
+        self._has_fsdp = mesh.across("dp", "fsdp").count > 1
+        size = sum(p.numel() for p in task.model.parameters() if p.requires_grad)
+        self._reduces_once = self._has_fsdp and size <= _MOST_UNREDUCED
         for module in (*task.blocks(), self._root):
             allocate(module)
             if plan and module is not self._root:
                 block_plan = {name: styles[style]() for name, style in plan.items()}
                 parallel.parallelize_module(module, mesh.devices["tp"], block_plan)
-            if mesh.across("dp", "fsdp").count > 1:
+            if self._has_fsdp:
                 axes = ("dp", "fsdp") if mesh.size("dp") > 1 else "fsdp"
-                fully_shard(module, mesh=mesh.devices[axes])
+                policy = MixedPrecisionPolicy()
+                # BatchNorm wants weights of its statistics' type, and features want float32.
+                if dtype != torch.float32 and module is not self._root and not [*module.buffers()]:
+                    policy = MixedPrecisionPolicy(dtype, torch.float32, torch.float32)
+                fully_shard(module, mesh=mesh.devices[axes], mp_policy=policy)
+
+    def _begin_micro_batch(self, is_last: bool) -> None:
+        if self._reduces_once:
+            cast(Any, self._root).set_requires_gradient_sync(is_last)
 
     def _forward(self, micro_batch: Any) -> Sums:
         self._root.work = lambda: self.task.loss_sums(micro_batch)

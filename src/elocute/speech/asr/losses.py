@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from torch import Tensor
 
 from elocute.data.batching import SpeechBatch
+from elocute.devices import upload
 from elocute.errors import ElocuteError
 from elocute.speech.encoding import fitting_rows
 from elocute.speech.heads.base import Head
@@ -31,8 +32,10 @@ def head_sums(
     for head in heads:
         fits = fitting_rows(model, head.frames_needed, batch) & batch.is_real
         token_lengths = batch.token_lengths * fits
-        counts = fits.to(model.device, non_blocking=True)
-        for name, losses in head.batch_losses(frames, lengths, batch, token_lengths).items():
+        counts = upload(fits, model.device)
+        is_for_host = head.takes_host_lengths and frames.is_cuda
+        its_lengths = model.encoded_lengths(batch.audio_lengths) if is_for_host else lengths
+        for name, losses in head.batch_losses(frames, its_lengths, batch, token_lengths).items():
             if losses.shape != counts.shape:
                 raise ElocuteError(
                     f"the head {head.kind} gives a loss of the shape {list(losses.shape)} for "

@@ -38,7 +38,8 @@ class Stream:
         self._features = features
         self._waiting = torch.zeros(0, model.frontend.bins, device=model.device)
         self._state = model.encoder.initial_state(1)
-        self._search = decoder.head.start_search(1, decoder.config)
+        with model.autocast():
+            self._search = decoder.head.start_search(1, decoder.config)
         self._hypothesis = Hypothesis([], [])
         self._frames = 0
         self._resampler = None
@@ -88,8 +89,9 @@ class Stream:
         return self.text
 
     def _decode(self, window: Tensor) -> None:
-        encoded, *state = self._encoder.step(window[None], *self._state)
+        with self._decoder.model.autocast():
+            encoded, *state = self._encoder.step(window[None], *self._state)
+            lengths = torch.tensor([encoded.shape[1]], device=encoded.device)
+            (self._hypothesis,) = self._search.advance(encoded, lengths)
         self._state = tuple(state)
         self._frames += encoded.shape[1]
-        lengths = torch.tensor([encoded.shape[1]], device=encoded.device)
-        (self._hypothesis,) = self._search.advance(encoded, lengths)

@@ -15,6 +15,7 @@ from elocute.data.batching import SpeechBatch
 from elocute.data.corpus import Corpus
 from elocute.data.text.labelled import label_keys
 from elocute.data.text.rows import NO_LABEL
+from elocute.devices import upload
 from elocute.importers.source import Source
 from elocute.messages import log
 from elocute.shard import Shard
@@ -90,7 +91,8 @@ class AudioClassificationTask(SpeechTask):
         return self.extra_terms.added_to({"class": Term(1.0, count)}, count)
 
     def loss_sums(self, micro_batch: SpeechBatch) -> dict[str, Tensor]:
-        labels = micro_batch.tokens[:, 0].where(micro_batch.is_real, NO_LABEL).to(self.model.device)
+        labels = micro_batch.tokens[:, 0].where(micro_batch.is_real, NO_LABEL)
+        labels = upload(labels, self.model.device)
         frames, lengths = encode(self.model, micro_batch, self.config.augment)
         logits = self.model.frame_logits(frames, lengths)
         extra = self.extra_sums(

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from elocute.components import ENCODERS
 from elocute.config.marks import FREE, Needs
 from elocute.config.section import Component, Fraction
+from elocute.devices import upload
 from elocute.speech.advice import Advice, Situation
 from elocute.speech.encoders.normalizer import Normalizer
 from elocute.speech.features.base import Frontend
@@ -71,6 +72,7 @@ class Encoder(nn.Module):
     chunking: Chunking | None = None
     """None if it cannot stream."""
     caches: ConformerCaches | None = None
+    takes_host_lengths = False  # `encode` can use lengths that are on the host, beside a GPU
 
     def __init__(self, config: EncoderConfig, frontend: Frontend) -> None:
         super().__init__()
@@ -80,10 +82,11 @@ class Encoder(nn.Module):
         self, features: Tensor, lengths: Tensor, masked: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """[B, T, F] -> [B, T / stride, width], and its lengths. SpecAugment hides `masked`."""
-        features = self.normalizer(features, lengths)
+        beside = upload(lengths, features.device)
+        features = self.normalizer(features, beside)
         if masked is not None:
             features = features.masked_fill(masked, 0)
-        return self.encode(features, lengths), self.output_lengths(lengths)
+        return self.encode(features, lengths), self.output_lengths(beside)
 
     def encode(self, normalized: Tensor, lengths: Tensor) -> Tensor:
         """Features [B, T, F], which are zero past each length -> frames [B, T / stride, width]."""

@@ -4,7 +4,7 @@ An utterance's output does not depend on what is padded beside it: the subsampli
 the last frame, and attention and the depthwise convolution are masked.
 """
 
-from typing import Annotated, Self, cast
+from typing import Annotated, NamedTuple, Self, cast
 
 import torch
 from pydantic import model_validator
@@ -13,7 +13,9 @@ from torch.nn import functional
 
 from elocute.config.marks import COMMON, HABIT, Needs
 from elocute.config.section import Count, Size
-from elocute.layers import Dropout, glu, length_mask
+from elocute.devices import upload
+from elocute.layers import Dropout, glu, is_traced, length_mask
+from elocute.packing import Packing, attention, has_flash, packed_attention
 from elocute.speech.encoders.base import (
     Chunking,
     ConformerCaches,
@@ -24,6 +26,7 @@ from elocute.speech.encoders.base import (
 from elocute.speech.features.base import Frontend
 
 _RECEPTIVE_FIELD = 7
+_LEAST_PADDING = 0.2  # a CPU gains nothing by leaving out a smaller share
 Rotation = tuple[Tensor, Tensor]
 
 
@@ -112,6 +115,45 @@ def _rotation(frames: int, head_width: int, device: torch.device) -> Rotation:
     return torch.cat([angles.cos()] * 2, 3), torch.cat([-angles.sin(), angles.sin()], 3)
 
 
+class _Padded(NamedTuple):
+    """Frames as [B, T, width]."""
+
+    rotation: Rotation
+    attention_mask: Tensor
+    padding: Tensor | None = None
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        return attention(query, key, value, self.attention_mask)
+
+    def padded(self, x: Tensor) -> Tensor:
+        return x if self.padding is None else x.masked_fill(self.padding, 0)
+
+    def packed(self, x: Tensor) -> Tensor:
+        return x
+
+
+class _Packed(NamedTuple):
+    """Frames as [N, width]. Only the depthwise convolution sees any padding."""
+
+    rotation: Rotation
+    packing: Packing
+    is_flash: bool
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        return packed_attention(
+            (query, key, value), self.packing, self.packing, False, self.is_flash
+        )
+
+    def padded(self, x: Tensor) -> Tensor:
+        return self.packing.padded(x)
+
+    def packed(self, x: Tensor) -> Tensor:
+        return self.packing.packed(x)
+
+
+Layout = _Padded | _Packed
+
+
 class SelfAttention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -121,19 +163,17 @@ class SelfAttention(nn.Module):
         self.value = nn.Linear(width, width)
         self.output = branch_output(width, width)
 
-    def forward(
-        self, x: Tensor, attention_mask: Tensor, rotation: Rotation, past: Tensor | None = None
-    ) -> Tensor:
+    def forward(self, x: Tensor, layout: Layout, past: Tensor | None = None) -> Tensor:
         """`past` holds earlier inputs, which are attended to as well."""
         x = self.norm(x if past is None else torch.cat([past, x], 1))
-        value = self.value(x).unflatten(2, (-1, self.head_width)).transpose(1, 2)
-        both = self.query_key(x).unflatten(2, (2, -1, self.head_width))
-        cosines, sines = rotation
-        both = torch.addcmul(both * cosines, both.roll(self.head_width // 2, 4), sines)
-        query, key = both.to(value.dtype).permute(2, 0, 3, 1, 4).unbind(0)
-        query = query if past is None else query[:, :, past.shape[1] :]
-        attended = functional.scaled_dot_product_attention(query, key, value, attention_mask)
-        return self.output(attended.transpose(1, 2).flatten(2))
+        last = x.dim() - 1
+        value = self.value(x).unflatten(last, (-1, self.head_width))
+        both = self.query_key(x).unflatten(last, (2, -1, self.head_width))
+        cosines, sines = layout.rotation
+        both = torch.addcmul(both * cosines, both.roll(self.head_width // 2, last + 2), sines)
+        query, key = both.to(value.dtype).unbind(last)
+        query = query if past is None else query[:, past.shape[1] :]
+        return self.output(layout.attend(query, key, value).flatten(last))
 
 
 class Convolution(nn.Module):
@@ -150,16 +190,17 @@ class Convolution(nn.Module):
     def gate(self, x: Tensor) -> Tensor:
         return glu(self.gated(self.norm(x)))
 
-    def mix(self, gated: Tensor, frames: int) -> Tensor:
+    def mix(self, gated: Tensor, frames: int, layout: Layout) -> Tensor:
         # As an image with channels last, [B, T, C] needs no copy in either direction.
         mixed = self.depthwise(gated[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(1)
-        return self.output(functional.silu(self.depthwise_norm(mixed[:, :frames])))
+        return self.output(functional.silu(self.depthwise_norm(layout.packed(mixed[:, :frames]))))
 
-    def forward(self, x: Tensor, padding: Tensor) -> Tensor:
-        gated = self.gate(x).masked_fill(padding, 0)
+    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+        gated = layout.padded(self.gate(x))
+        frames = gated.shape[1]
         if self.history:
             gated = functional.pad(gated, (0, 0, self.history, 0))
-        return self.mix(gated, x.shape[1])
+        return self.mix(gated, frames, layout)
 
 
 class ConformerBlock(nn.Module):
@@ -172,29 +213,29 @@ class ConformerBlock(nn.Module):
         self.norm = nn.LayerNorm(config.width)
         self.dropout = Dropout(dropout)
 
-    def forward(
-        self, x: Tensor, padding: Tensor, attention_mask: Tensor, rotation: Rotation
-    ) -> Tensor:
+    def forward(self, x: Tensor, layout: Layout) -> Tensor:
         x = x + 0.5 * self.dropout(self.first_feed_forward(x))
-        x = x + self.dropout(self.attention(x, attention_mask, rotation))
-        x = x + self.dropout(self.convolution(x, padding))
+        x = x + self.dropout(self.attention(x, layout))
+        x = x + self.dropout(self.convolution(x, layout))
         x = x + 0.5 * self.dropout(self.second_feed_forward(x))
         return self.norm(x)
 
     def step(
-        self, x: Tensor, attended: Tensor, gated: Tensor, attention_mask: Tensor, rotation: Rotation
+        self, x: Tensor, attended: Tensor, gated: Tensor, layout: Layout
     ) -> tuple[Tensor, Tensor, Tensor]:
         """As `forward` for one chunk. Takes and returns the attention and convolution caches."""
         frames = x.shape[1]
         before = x + 0.5 * self.first_feed_forward(x)
-        x = before + self.attention(before, attention_mask, rotation, attended)
+        x = before + self.attention(before, layout, attended)
         gated = torch.cat([gated, self.convolution.gate(x)], 1)
-        x = x + self.convolution.mix(gated, frames)
+        x = x + self.convolution.mix(gated, frames, layout)
         x = self.norm(x + 0.5 * self.second_feed_forward(x))
         return x, torch.cat([attended, before], 1)[:, frames:], gated[:, frames:]
 
 
 class ConformerEncoder(Encoder):
+    takes_host_lengths = True
+
     def __init__(self, config: ConformerConfig, frontend: Frontend, dropout: float) -> None:
         super().__init__(config, frontend)
         self.config = config
@@ -217,9 +258,29 @@ class ConformerEncoder(Encoder):
 
     def encode(self, normalized: Tensor, lengths: Tensor) -> Tensor:
         x = self.dropout(self.subsampling(normalized))
-        # Attention needs one key at least.
-        real = length_mask(self.output_lengths(lengths).clamp_min(1), x.shape[1])
-        padding = ~real[:, :, None]
+        counts = self.output_lengths(lengths).clamp_min(1)  # attention needs one key at least
+        layout = self._packed_layout(x, counts) or self._padded_layout(x, counts)
+        x = layout.packed(x)
+        for block in self.blocks:
+            x = block(x, layout)
+        return layout.padded(x) if isinstance(layout, _Packed) else x
+
+    def _packed_layout(self, x: Tensor, counts: Tensor) -> _Packed | None:
+        """None where it cannot be had without a wait or a mask, or would not pay."""
+        is_captured = is_traced() or torch.compiler.is_compiling()
+        if is_captured or self.config.chunk_frames or not counts.is_cpu:
+            return None
+        is_flash = has_flash(x.device, self._head_width)
+        is_ragged = counts.float().mean() < (1 - _LEAST_PADDING) * x.shape[1]
+        if not (is_flash or (x.is_cpu and is_ragged)):
+            return None
+        packing = Packing(counts.tolist(), x.device, x.shape[1])
+        cosines, sines = _rotation(x.shape[1], self._head_width, x.device)
+        positions = packing.positions()
+        return _Packed((cosines[positions], sines[positions]), packing, is_flash)
+
+    def _padded_layout(self, x: Tensor, counts: Tensor) -> _Padded:
+        real = length_mask(upload(counts, x.device), x.shape[1])
         attention_mask = real[:, None, None, :]
         if chunk := self.config.chunk_frames:
             keys = torch.arange(x.shape[1], device=x.device)
@@ -227,9 +288,7 @@ class ConformerEncoder(Encoder):
             near = (ahead < chunk) & (ahead >= -self.config.left_frames)
             attention_mask = (attention_mask & near) | (keys == keys[:, None])
         rotation = _rotation(x.shape[1], self._head_width, x.device)
-        for block in self.blocks:
-            x = block(x, padding, attention_mask, rotation)
-        return x
+        return _Padded(rotation, attention_mask, ~real[:, :, None])
 
     def initial_state(self, batch: int) -> tuple[Tensor, ...]:
         """Laid out as sherpa-onnx has it: two caches, and the feature frames that have passed."""
@@ -245,13 +304,11 @@ class ConformerEncoder(Encoder):
         left = self.config.left_frames
         keys = torch.arange(left + x.shape[1], device=x.device)
         attention_mask = (keys >= left - passed[:, None] // self.stride)[:, None, None, :]
-        rotation = _rotation(left + x.shape[1], self._head_width, x.device)
+        layout = _Padded(_rotation(left + x.shape[1], self._head_width, x.device), attention_mask)
         seen = []
         for index, block in enumerate(self.blocks):
             attended, gated = (cache[index].transpose(0, 1) for cache in caches)
-            x, *renewed = cast(ConformerBlock, block).step(
-                x, attended, gated, attention_mask, rotation
-            )
+            x, *renewed = cast(ConformerBlock, block).step(x, attended, gated, layout)
             seen.append(renewed)
         attended, gated = (torch.stack(cache).transpose(1, 2) for cache in zip(*seen, strict=True))
         return x, attended, gated, passed + self.stride * x.shape[1]

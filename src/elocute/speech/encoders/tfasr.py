@@ -12,7 +12,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from elocute.config.section import Positive, Size
+from elocute.devices import upload
 from elocute.layers import Dropout, glu, length_mask
+from elocute.packing import Packing
 from elocute.speech.encoders.base import Encoder, branch_output
 from elocute.speech.encoders.conformer import ConformerSizes
 from elocute.speech.features.base import Frontend
@@ -85,7 +87,9 @@ class _Stage(nn.Module):
 
 
 def _sinusoids(positions: Tensor, width: int, order: str) -> Tensor:
-    angles = positions[:, None] * 10_000 ** -(torch.arange(0, width, 2).to(positions) / width)
+    angles = positions[:, None] * 10_000 ** -(
+        torch.arange(0, width, 2, device=positions.device) / width
+    )
     table = torch.stack([angles.sin(), angles.cos()], 2 if order == "interleaved" else 1)
     return table.flatten(1) * float(order != "none")
 
@@ -140,14 +144,15 @@ class _Convolution(nn.Module):
         self.batch_norm = nn.BatchNorm1d(width, _EPSILON, _MOMENTUM)
         self.output = branch_output(width, width)
 
-    def forward(self, x: Tensor, real: Tensor) -> Tensor:
+    def forward(self, x: Tensor, real: Tensor, packing: Packing | None) -> Tensor:
+        """In training, `packing` keeps the padding out of the batch's statistics."""
         x = glu(self.gated(self.norm(x))) * real[:, :, None]
         image = functional.pad(x, (0, 0, *self.margins))[:, None].permute(0, 3, 1, 2)
         x = self.depthwise(image).permute(0, 2, 3, 1).squeeze(1)
-        if self.training:
-            frames = x[real]
+        if packing:
+            frames = packing.packed(x)
             normed = self.batch_norm(frames.repeat(2, 1) if len(frames) == 1 else frames)
-            x = x.index_put((real,), normed[: len(frames)].to(x.dtype))
+            x = packing.padded(normed[: len(frames)].to(x.dtype))
         else:
             x = self.batch_norm(x.mT).mT
         return self.output(functional.silu(x))
@@ -175,14 +180,16 @@ class _Block(nn.Module):
         self.norm = nn.LayerNorm(config.width, _EPSILON)
         self.dropout = Dropout(dropout)
 
-    def forward(self, x: Tensor, real: Tensor) -> Tensor:
+    def forward(self, x: Tensor, real: Tensor, packing: Packing | None) -> Tensor:
         x = x + self.scale * self.dropout(self.first_feed_forward(x))
         x = x + self.dropout(self.attention(x, real))
-        x = x + self.dropout(self.convolution(x, real))
+        x = x + self.dropout(self.convolution(x, real, packing))
         return self.norm(x + self.scale * self.dropout(self.second_feed_forward(x)))
 
 
 class TfasrEncoder(Encoder):
+    takes_host_lengths = True
+
     def __init__(self, config: TfasrEncoderConfig, frontend: Frontend, dropout: float) -> None:
         super().__init__(config, frontend)
         self.width = config.width
@@ -200,10 +207,12 @@ class TfasrEncoder(Encoder):
     def encode(self, normalized: Tensor, lengths: Tensor) -> Tensor:
         image = normalized[..., None].permute(0, 3, 1, 2)
         for stage in self.stages:
-            image = stage(image, lengths)
+            image = stage(image, upload(lengths, image.device))
             lengths = _shrunk(lengths, self._stage_stride)
         x = self.dropout(self.input(image.permute(0, 2, 3, 1).flatten(2)))
-        real = length_mask(lengths.clamp_min(1), x.shape[1])
+        lengths = lengths.clamp_min(1)
+        real = length_mask(upload(lengths, x.device), x.shape[1])
+        packing = Packing(lengths.tolist(), x.device, x.shape[1]) if self.training else None
         for block in self.blocks:
-            x = block(x, real)
+            x = block(x, real, packing)
         return x

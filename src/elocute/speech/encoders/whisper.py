@@ -1,7 +1,7 @@
 """Whisper's encoder (Radford et al., 2022), run on each utterance's own length."""
 
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 import torch
 from pydantic import model_validator
@@ -10,11 +10,13 @@ from torch.nn import functional
 
 from elocute.config.marks import FIXED
 from elocute.config.section import Size
+from elocute.devices import upload
 from elocute.layers import is_traced, length_mask
+from elocute.packing import Packing, packed
 from elocute.speech.advice import Advice, Situation, rounded
 from elocute.speech.encoders.base import Encoder, EncoderConfig
 from elocute.speech.features.base import Frontend
-from elocute.speech.transformer import Block, Masked, Packed, Scope, packed, unpacked
+from elocute.speech.transformer import Block, Masked, Scope
 
 POSITIONS = 1500
 
@@ -45,10 +47,7 @@ class WhisperEncoderConfig(EncoderConfig):
     def advice(self, situation: Situation) -> Advice:
         advice = Advice()
         rate = 2e-4 * (384 / self.width) ** 1.5
-        reason = f"suits a Whisper of width {self.width}"
-        if situation.is_new_language and not situation.is_classifier:
-            rate, reason = 2 * rate, f"{reason} that has much to learn"
-        advice.add("optim.lr", rounded(rate), reason)
+        advice.add("optim.lr", rounded(rate), f"suits a Whisper of width {self.width}")
         advice.add("model.dropout", 0.0, "Whisper was trained without")
         if situation.is_classifier:
             advice.add("model.encoder.output", "all", "the early blocks know more of sounds")
@@ -70,6 +69,7 @@ class WhisperEncoder(Encoder):
     """Audio of over 30 s is taken as several windows, which do not attend to one another."""
 
     stride = 2
+    takes_host_lengths = True
     positions: Tensor
 
     def __init__(self, config: WhisperEncoderConfig, frontend: Frontend, dropout: float) -> None:
@@ -97,12 +97,13 @@ class WhisperEncoder(Encoder):
         """[B, T, F] -> [N, width]. Zeros keep the convolutions from mixing the utterances."""
         counts = self.output_lengths(lengths)
         spaced = (self.stride * (counts + 1)).tolist()
-        is_real = packed(length_mask(lengths, max(spaced)), spaced).to(features.device)
+        is_real = upload(packed(length_mask(lengths, max(spaced)), spaced), features.device)
         features = functional.pad(features, (0, 0, 0, max(spaced) - features.shape[1]))
         x = self._convolved((packed(features, spaced) * is_real[:, None])[None], is_real[None])
         kept = packed(length_mask(counts, max(spaced)), (counts + 1).tolist()).nonzero()[:, 0]
         places = torch.cat([torch.arange(count) for count in counts.tolist()]) % POSITIONS
-        return x[0].index_select(0, kept.to(x.device)) + self.positions[places.to(x.device)]
+        kept, places = upload(torch.stack([kept, places]), x.device)
+        return x[0].index_select(0, kept) + self.positions[places]
 
     def _through_blocks(self, x: Tensor, scope: Scope) -> Tensor:
         earlier = []
@@ -120,7 +121,9 @@ class WhisperEncoder(Encoder):
         counts = self.output_lengths(lengths).tolist()
         windows = [min(n - start, POSITIONS) for n in counts for start in range(0, n, POSITIONS)]
         x = self._embedded_end_to_end(normalized, lengths)
-        return unpacked(self._through_blocks(x, Packed(windows, windows)), counts)
+        by_window = Packing(windows, x.device)
+        scope = cast(Block, self.blocks[0]).packed_scope(by_window, by_window)
+        return Packing(counts, x.device).padded(self._through_blocks(x, scope))
 
     def _encode_padded(self, normalized: Tensor, lengths: Tensor) -> Tensor:
         x = self._embedded(normalized, length_mask(lengths, normalized.shape[1]))

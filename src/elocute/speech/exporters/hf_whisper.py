@@ -15,7 +15,6 @@ from elocute.exporters.hugging_face import quiet_transformers, write_model
 from elocute.files import write_lines
 from elocute.speech.encoders.whisper import POSITIONS
 from elocute.speech.importers.whisper import NAMES
-from elocute.speech.transformer import Packed
 
 
 def _refuse_others(model: Any, config: Any, head: Any) -> None:
@@ -132,8 +131,7 @@ def _compare(model: Any, head: Any, folder: Path, findings: Findings) -> None:
     loaded = transformers.WhisperForConditionalGeneration.from_pretrained(folder).eval()
     theirs = loaded(features, decoder_input_ids=torch.tensor([their_tokens])).logits[0]
     frames, _ = model(audio, torch.tensor([audio.shape[1]]))
-    scope = Packed([len(our_tokens)], [POSITIONS])
-    ours = head.attention.logits(head.attention.on_transcripts([our_tokens], frames[0], scope))
+    ours = head.attention.logits(head.attention.on_transcripts([our_tokens], frames, [POSITIONS]))
     findings.compare("model.safetensors", "transformers", [(theirs, ours)], exact=True)
 
 

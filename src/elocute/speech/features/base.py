@@ -46,6 +46,7 @@ class Frontend(nn.Module):
     """Samples from one frame to the next."""
     is_pretrained = False  # its frames are an encoder's already, and need less subsampling
     is_padded = False  # it pads every utterance to a window of one length
+    takes_host_lengths = False  # it would otherwise wait for a GPU to give them back
 
     def __init__(self, config: FeaturesConfig) -> None:
         super().__init__()

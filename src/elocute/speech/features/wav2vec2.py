@@ -72,6 +72,7 @@ class ConvolutionsConfig(_FamilyConfig):
 
 class _FamilyFrontend(Frontend):
     is_pretrained = True
+    takes_host_lengths = True
 
     def __init__(self, config: FeaturesConfig, settings: Settings, sizes: Any) -> None:
         super().__init__(config)

@@ -55,7 +55,7 @@ class WhisperFilterbank(Filterbank):
         audio = functional.pad(audio * length_mask(lengths, audio.shape[1]), (0, self.tail))
         extended = self._with_tail(lengths)
         if self.basis is None:
-            audio = audio[:, : int(extended.max())]
+            audio = audio[:, : int(self._with_tail(torch.tensor(audio.shape[1] - self.tail)))]
         frames = self._mirrored_frames(audio, extended, self.frame_size // 2, repeat=False)[:, :-1]
         levels = self._energies(frames).clamp_min(1e-10).log10()
         is_padding = ~length_mask(self.frame_counts(lengths), levels.shape[1])

@@ -12,6 +12,7 @@ from elocute.config.marks import COMMON, FREE
 from elocute.config.section import Component, Positive
 from elocute.data.tokenizers.base import BLANK, Tokenizer
 from elocute.data.windows import WindowsConfig
+from elocute.devices import upload
 from elocute.errors import ElocuteError
 from elocute.speech.advice import Advice, Situation
 from elocute.speech.graphs import SherpaModel, sherpa_refusal
@@ -55,6 +56,7 @@ class Head(nn.Module):
     """Its modules that have a row for each token. Under a new vocabulary the known tokens keep
     their rows; a head that names none starts afresh."""
     invents_text: ClassVar[bool] = False  # it may write words where there are none
+    takes_host_lengths: ClassVar[bool] = False  # and tokens, in training beside a GPU
     longest_seconds = math.inf  # of audio at a time
     most_tokens = sys.maxsize  # in a transcript
     languages: Sequence[str] = ()  # that it tells apart
@@ -101,7 +103,7 @@ class Head(nn.Module):
         self, frames: Tensor, lengths: Tensor, batch: "SpeechBatch", token_lengths: Tensor
     ) -> dict[str, Tensor]:
         # `training_losses`, for a head that needs more of the batch than its tokens.
-        targets = (x.to(frames.device, non_blocking=True) for x in (batch.tokens, token_lengths))
+        targets = (upload(x, lengths.device) for x in (batch.tokens, token_lengths))
         return self.training_losses(frames, lengths, *targets)
 
     def blocks_to_shard(self) -> list[nn.Module]:

@@ -169,6 +169,7 @@ class PretrainingTask(TextTask):
         packed = self.packed(micro_batch)
         if self._is_first_stage:
             x = bert.embeddings(packed.ids, packed.types, packed.positions)
+        rows = rows_of(packed, bert.config)
         if not self._is_last_stage:
-            return bert.transform(x, rows_of(packed))
-        return self._sums(micro_batch, packed, bert.transform(x, rows_of(packed), packed.wanted))
+            return bert.transform(x, rows)
+        return self._sums(micro_batch, packed, bert.transform(x, rows, packed.wanted))

@@ -12,10 +12,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from elocute.layers import length_mask
+from elocute.packing import attention
 from elocute.speech.encoders.whisper import POSITIONS, WhisperEncoder
 from elocute.speech.graphs import SherpaModel, sample_features, sherpa_refusal
 from elocute.speech.heads.attention.framing import Framing, WhisperFraming
-from elocute.speech.transformer import Attention, attention
+from elocute.speech.transformer import Attention
 from elocute.task.graph import BATCH_AXIS, Axes, Function, Graph, sample_lengths
 
 _BY_BLOCK: Axes = {1: "batch"}

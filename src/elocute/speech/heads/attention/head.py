@@ -13,6 +13,7 @@ from elocute.config.marks import FIXED, FREE
 from elocute.config.section import Count, Fraction, Size, nested
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.data.windows import Span, WindowsConfig
+from elocute.devices import upload
 from elocute.errors import ElocuteError
 from elocute.speech.advice import PLENTY_HOURS, Advice, Situation
 from elocute.speech.graphs import SherpaModel
@@ -24,7 +25,6 @@ from elocute.speech.heads.base import Head, HeadConfig
 from elocute.speech.hot_words import HotWords
 from elocute.speech.model import SpeechModel
 from elocute.speech.search import DecodeConfig, Hypothesis
-from elocute.speech.transformer import Packed, packed
 from elocute.task.graph import Graph
 
 if TYPE_CHECKING:  # inference imports no training
@@ -85,6 +85,7 @@ class AttentionHead(Head):
     is_flat = True
     token_rows = ("attention.embedding",)
     invents_text = True
+    takes_host_lengths = True
 
     def __init__(
         self, config: AttentionConfig, width: int, tokenizer: Tokenizer, dropout: float
@@ -143,16 +144,13 @@ class AttentionHead(Head):
             for ids, count, times, language in rows
         ]
         frame_counts = lengths.clamp_min(1).tolist()
-        scope = Packed([len(x.inputs) for x in taught], frame_counts)
-        states = self.attention.on_transcripts(
-            [x.inputs for x in taught], packed(frames, frame_counts), scope
-        )
+        states = self.attention.on_transcripts([x.inputs for x in taught], frames, frame_counts)
         # The output layer is large, so it sees only the places that have something to learn.
         targets = torch.tensor([target for x in taught for target in x.targets])
         places = (targets != NOT_LEARNT).nonzero()[:, 0]
         losses = functional.cross_entropy(
-            self.attention.logits(states.index_select(0, places.to(states.device))),
-            targets[places].to(states.device),
+            self.attention.logits(states.index_select(0, upload(places, states.device))),
+            upload(targets[places], states.device),
             reduction="none",
             label_smoothing=self.config.label_smoothing if self.training else 0.0,
         )

@@ -1,13 +1,16 @@
 """The decoder's layers: run on whole transcripts, or token by token with a cache."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from elocute.devices import upload
 from elocute.layers import length_mask
-from elocute.speech.transformer import Attention, Block, Packed, Scope, attention
+from elocute.packing import Packing, attention
+from elocute.speech.transformer import Attention, Block, Scope
 
 Cache = dict[Attention, tuple[Tensor, Tensor]]  # each layer's keys and values
 
@@ -45,13 +48,20 @@ class Network(nn.Module):
         return self.norm(x)
 
     def on_transcripts(
-        self, transcripts: Sequence[list[int]], frames: Tensor, frame_scope: Scope
+        self,
+        transcripts: Sequence[list[int]],
+        frames: Tensor,
+        frame_counts: Sequence[int],
+        frame_scope: Scope | None = None,
     ) -> Tensor:
-        """The state after each token of each transcript, end to end. `frames` are packed."""
-        lengths = [len(tokens) for tokens in transcripts]
-        pairs = [(token, place) for tokens in transcripts for place, token in enumerate(tokens)]
-        tokens, places = torch.tensor(pairs).to(frames.device, non_blocking=True).T
-        return self(tokens, places, Packed(lengths, lengths, causal=True), frames, frame_scope)
+        """The state after each token of each transcript, end to end. `frames` are padded."""
+        of_tokens = Packing([len(tokens) for tokens in transcripts], frames.device)
+        of_frames = Packing(frame_counts, frames.device, frames.shape[1])
+        tokens = upload(torch.tensor([x for tokens in transcripts for x in tokens]), frames.device)
+        block = cast(Block, self.blocks[0])
+        scope = block.packed_scope(of_tokens, of_tokens, causal=True)
+        frame_scope = frame_scope or block.packed_scope(of_tokens, of_frames)
+        return self(tokens, of_tokens.positions(), scope, of_frames.packed(frames), frame_scope)
 
     def logits(self, states: Tensor, rows: slice = slice(None)) -> Tensor:
         weight = self.embedding.weight

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from elocute.packing import attention
 from elocute.speech.heads.attention.network import Network
-from elocute.speech.transformer import Attention, attention
+from elocute.speech.transformer import Attention
 
 _SMOOTHING_FRAMES = 7
 
@@ -63,7 +64,7 @@ def token_frames(
         for index, block in enumerate(network.blocks)
     }
     watched = _Watched(by_layer, heard)
-    network.on_transcripts([prefix + tokens], frames, watched)
+    network.on_transcripts([prefix + tokens], frames[None], [len(frames)], watched)
     weights = torch.cat(watched.weights)
     deviation, mean = torch.std_mean(weights, 1, correction=0, keepdim=True)
     margins = (_SMOOTHING_FRAMES // 2,) * 2

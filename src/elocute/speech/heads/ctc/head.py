@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from elocute.data.tokenizers.base import BLANK, Tokenizer
+from elocute.devices import upload
 from elocute.speech.graphs import SherpaModel
 from elocute.speech.heads.base import Head, HeadConfig, log_prior
 from elocute.speech.heads.ctc import graphs
@@ -28,6 +29,7 @@ class CtcConfig(HeadConfig):
 class CtcHead(Head):
     is_flat = True
     token_rows = ("ctc",)
+    takes_host_lengths = True
 
     def __init__(self, config: CtcConfig, width: int, tokenizer: Tokenizer) -> None:
         super().__init__(config)
@@ -51,7 +53,7 @@ class CtcHead(Head):
         if not log_probs.is_cuda or torch.are_deterministic_algorithms_enabled():
             log_probs = log_probs.cpu()
         # ctc_loss refuses a tensor with no columns, which a batch of empty texts would give.
-        tokens = functional.pad(tokens, (0, 1)).to(log_probs.device)
+        tokens = upload(functional.pad(tokens, (0, 1)), log_probs.device)
         losses = functional.ctc_loss(
             log_probs, tokens, lengths.cpu(), token_lengths.cpu(), BLANK, reduction="none"
         )

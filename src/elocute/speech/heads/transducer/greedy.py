@@ -12,6 +12,7 @@ from elocute.speech.heads.transducer.predictors import Predictor
 from elocute.speech.search import DecodeConfig, Hypothesis
 
 _LOOK_AHEAD = {"cpu": 4, "cuda": 16}
+_TURNS_PER_WAIT = {"cuda": 16}  # in between, utterances that have ended idle along
 
 
 class Networks(NamedTuple):
@@ -42,32 +43,48 @@ class GreedySearch:
 
     @torch.no_grad()
     def advance(self, encoded: Tensor, lengths: Tensor) -> list[Hypothesis]:
-        model = self._model
-        enc = model.joiner.from_encoder(encoded)
-        ahead = torch.arange(_LOOK_AHEAD.get(enc.device.type, 4), device=enc.device)
-        frame = torch.zeros_like(lengths)
-        repeats = torch.zeros_like(lengths)
-        emitted = []
-        while len(rows := ((frame < lengths) & (self._room > 0)).nonzero()[:, 0]):
-            tried = frame[rows, None] + ahead
-            window = enc[rows[:, None], tried.clamp_max(enc.shape[1] - 1)]
-            best = model.joiner(window, self._pred[rows, None]).argmax(2)
-            is_label = (best != BLANK) & (best != model.unknown)
-            blanks = (~is_label | (tried >= lengths[rows, None])).cumprod(1).sum(1)
-            frame[rows] += blanks
-            repeats[rows] *= blanks == 0
-            emitting = (blanks < len(ahead)).nonzero()[:, 0]
-            if len(emitting):
-                rows = rows[emitting]
-                token = best[emitting, blanks[emitting]]
-                emitted.append(torch.stack([rows, token, frame[rows] + self._frames_done], 1))
-                predicted, self._state[rows] = model.predictor.step(token, self._state[rows])
-                self._pred[rows] = model.joiner.from_predictor(predicted)
-                self._room[rows] -= 1
-                repeats[rows] = (repeats[rows] + 1) % model.max_symbols_per_frame
-                frame[rows] += repeats[rows] == 0
-        for row, token, at in torch.cat(emitted).tolist() if emitted else ():
-            self.hypotheses[row].tokens.append(token)
-            self.hypotheses[row].frames.append(at)
+        enc = self._model.joiner.from_encoder(encoded)
+        self._frame = torch.zeros_like(lengths)
+        self._repeats = torch.zeros_like(lengths)
+        turns = []
+        while len(rows := ((self._frame < lengths) & (self._room > 0)).nonzero()[:, 0]):
+            for _ in range(_TURNS_PER_WAIT.get(enc.device.type, 1)):
+                tokens = self._next_labels(enc, lengths, rows)
+                # A CPU loses nothing by asking which have found one.
+                found = (tokens != BLANK).nonzero()[:, 0] if enc.is_cpu else slice(None)
+                if len(tokens := tokens[found]):
+                    turns.append(self._emit(rows[found], tokens))
+        for row, token, frame in torch.cat(turns).tolist() if turns else ():
+            if token != BLANK:
+                self.hypotheses[row].tokens.append(token)
+                self.hypotheses[row].frames.append(self._frames_done + frame)
         self._frames_done += encoded.shape[1]
         return self.hypotheses
+
+    def _next_labels(self, enc: Tensor, lengths: Tensor, rows: Tensor) -> Tensor:
+        """Moves each row on to its next label, if that is near. Otherwise it gives blank."""
+        model = self._model
+        ahead = torch.arange(_LOOK_AHEAD.get(enc.device.type, 4), device=enc.device)
+        tried = self._frame[rows, None] + ahead
+        window = enc[rows[:, None], tried.clamp_max(enc.shape[1] - 1)]
+        best = model.joiner(window, self._pred[rows, None]).argmax(2)
+        has_ended = (tried >= lengths[rows, None]) | (self._room[rows, None] <= 0)
+        best = best.masked_fill((best == model.unknown) | has_ended, BLANK)
+        blanks = (best == BLANK).cumprod(1).sum(1)
+        self._frame[rows] += blanks
+        self._repeats[rows] *= blanks == 0
+        return best.gather(1, blanks.clamp_max(len(ahead) - 1)[:, None])[:, 0]
+
+    def _emit(self, rows: Tensor, tokens: Tensor) -> Tensor:
+        """Returns the rows, tokens and frames side by side. A blank changes nothing."""
+        model = self._model
+        turn = torch.stack([rows, tokens, self._frame[rows]], 1)
+        is_label = tokens != BLANK
+        predicted, state = model.predictor.step(tokens, self._state[rows])
+        for held, new in (self._state, state), (self._pred, model.joiner.from_predictor(predicted)):
+            held[rows] = new.where(is_label.view(-1, *[1] * (new.dim() - 1)), held[rows])
+        repeats = (self._repeats[rows] + is_label) % model.max_symbols_per_frame
+        self._repeats[rows] = repeats
+        self._frame[rows] += is_label & (repeats == 0)
+        self._room[rows] -= is_label.long()
+        return turn

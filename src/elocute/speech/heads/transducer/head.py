@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from elocute.config.marks import FIXED, FREE, Needs, among, never
 from elocute.config.section import Amount, Fraction, Positive, Section, Size, nested
 from elocute.data.tokenizers.base import BLANK, Tokenizer
+from elocute.devices import upload
 from elocute.layers import dropout_rate
 from elocute.speech.graphs import SherpaModel, sherpa_refusal
 from elocute.speech.heads.base import Head, HeadConfig, log_prior
@@ -70,6 +71,7 @@ class TransducerConfig(HeadConfig):
 class Transducer(Head):
     is_flat = True
     token_rows = ("predictor.embedding", "joiner.output", "cheap_joiner")
+    takes_host_lengths = True
 
     def __init__(
         self, config: TransducerConfig, width: int, tokenizer: Tokenizer, dropout: float
@@ -125,8 +127,9 @@ class Transducer(Head):
     ) -> Tensor:
         from elocute.loss import transducer_loss  # transcribing does without it
 
-        inputs = self._joiner_inputs(frames, self.predict(tokens))
-        options = self._loss_options() | {"skip_forward": self.config.loss.skip_forward}
+        inputs = self._joiner_inputs(frames, self.predict(upload(tokens, frames.device)))
+        options = self._loss_options()
+        options["skip_forward"] = self.config.loss.skip_forward
         return transducer_loss(*inputs, tokens, lengths, token_lengths, **options)
 
     def term_weights(self) -> dict[str, float]:
@@ -140,7 +143,7 @@ class Transducer(Head):
             return super().training_losses(frames, lengths, tokens, token_lengths)
         from elocute.loss import pruned_transducer_loss
 
-        predicted = self.predict(tokens)
+        predicted = self.predict(upload(tokens, frames.device))
         from_encoder, from_predictor = self.cheap_joiner
         pruned, simple = pruned_transducer_loss(
             *self._joiner_inputs(frames, predicted),

@@ -1,0 +1,267 @@
+"""A GPU that is not there. Its tensors say that they are on "cuda", and hold CPU tensors.
+
+Every operator is intercepted. It refuses to mix devices as CUDA does, and notes where a real GPU
+would be waited for. Triton's kernels run in its interpreter. The simulation cannot be undone, so
+it needs a process of its own.
+"""
+
+import contextlib
+import ctypes
+import itertools
+import sys
+import threading
+import traceback
+import types
+import weakref
+from pathlib import Path
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
+from torch.utils._pytree import tree_leaves, tree_map
+
+aten = torch.ops.aten
+CAN_SIMULATE = sys.platform == "linux" and not (torch.version.cuda or torch.version.hip)
+_DEVICE, _HOST = torch.device("cuda", 0), torch.device("cpu")
+_STAGED_BYTES = 2**16  # CUDA takes this much from pageable memory without waiting
+_INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
+_READING_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+
+
+class GpuTensor(torch.Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl
+    device, is_cuda, is_meta = _DEVICE, True, False
+    device_inside_torch = _DEVICE
+
+    @staticmethod
+    def __new__(cls, held):
+        layout = held.shape, held.stride(), held.storage_offset()
+        tensor = torch.Tensor._make_wrapper_subclass(
+            cls, *layout, dtype=held.dtype, device=_DEVICE, dispatch_device=True
+        )
+        tensor.held = held
+        return tensor
+
+    @classmethod
+    def __torch_dispatch__(cls, operator, _, args=(), kwargs=None):
+        return GPU.__torch_dispatch__(operator, (), args, kwargs)
+
+    def tolist(self):
+        return self.cpu().tolist()
+
+    def __repr__(self):
+        return f"GpuTensor({self.held!r})"
+
+
+def _backward(*arguments, **options):
+    """Autograd would ask for CUDA's streams, so meanwhile torch is told of another device."""
+    before = GpuTensor.device_inside_torch
+    GpuTensor.device_inside_torch = torch.device("meta")
+    try:
+        with torch.autograd.set_multithreading_enabled(False):
+            return torch.autograd.graph._engine_run_backward(*arguments, **options)
+    finally:
+        GpuTensor.device_inside_torch = before
+
+
+def _held(value):
+    if isinstance(value, torch.device):
+        return _HOST
+    return value.held if isinstance(value, GpuTensor) else value
+
+
+def _place():
+    frames = [x for x in traceback.extract_stack() if "/elocute/" in x.filename]
+    return f"{frames[-1].filename.rpartition('/elocute/')[2]}:{frames[-1].lineno}" if frames else ""
+
+
+def _flash_attention(query, key, value, query_edges, key_edges, longest, *rest, **options):
+    """`aten._flash_attention_forward` for sequences that lie end to end, with its demands."""
+    longest_keys, _, causal = rest[:3]
+    assert query.dtype == key.dtype == value.dtype != torch.float32
+    assert query.dim() == 3 and query.shape[2] % 8 == 0 and query.shape[2] <= 256
+    assert query_edges.dtype == key_edges.dtype == torch.int32
+    assert query_edges.diff().max() <= longest and key_edges.diff().max() <= longest_keys
+    assert (query_edges[-1], key_edges[-1]) == (len(query), len(key))
+    assert all(x.stride(2) == 1 for x in (query, key, value))
+    spans = (itertools.pairwise(x.tolist()) for x in (query_edges, key_edges))
+    mixtures = []
+    for rows, keys in zip(*spans, strict=True):
+        q, k, v = query[slice(*rows)], key[slice(*keys)], value[slice(*keys)]
+        scale = options.get("scale") or q.shape[2] ** -0.5
+        scores = torch.einsum("qhd,khd->hqk", q.float(), k.float()) * scale
+        if causal:
+            scores = scores + torch.full_like(scores, -torch.inf).triu(1 + len(k) - len(q))
+        mixtures.append(torch.einsum("hqk,khd->qhd", scores.softmax(2), v.float()))
+    return torch.cat(mixtures).to(query.dtype)
+
+
+def _flash_forward(query, *rest, **options):
+    unused = (query.new_zeros(2, dtype=torch.float32) for _ in range(4))
+    return _flash_attention(query, *rest, **options), *unused
+
+
+def _flash_backward(gradient, query, key, value, _, __, *sizes, **options):
+    def attend(*inputs):
+        return _flash_attention(*inputs, *sizes, **options)
+
+    with torch._C._ForceDispatchKeyGuard(*_KEYS):  # autograd is off inside an operator
+        return torch.func.vjp(attend, query, key, value)[1](gradient)
+
+
+def _lstm_cell(from_input, from_state, cell, *biases):
+    gates = from_input + from_state + sum(x for x in biases if x is not None)
+    kept, forgotten, new, shown = gates.chunk(4, 1)
+    cell = forgotten.sigmoid() * cell + kept.sigmoid() * new.tanh()
+    return shown.sigmoid() * cell.tanh(), cell, gates
+
+
+def _lstm_cell_backward(by_hidden, by_cell, cell, new_cell, gates, has_bias):
+    by = tuple(torch.zeros_like(new_cell) if x is None else x for x in (by_hidden, by_cell))
+    with torch._C._ForceDispatchKeyGuard(*_KEYS):
+        _, pull = torch.func.vjp(lambda g, c: _lstm_cell(g, 0, c)[:2], gates, cell)
+        by_gates, by_cell = pull(by)
+    return by_gates, by_cell, by_gates.sum(0) if has_bias else None
+
+
+def _ctc_loss(log_probs, tokens, lengths, token_lengths, blank, reduction, zero_infinity):
+    """As for plain tensors. For a subclass, torch would move the lengths to the device."""
+    assert reduction == 0
+    sizes = lengths.tolist(), token_lengths.tolist()
+    return torch._ctc_loss(log_probs, tokens, *sizes, blank, zero_infinity)[0]
+
+
+_KEYS = torch._C._dispatch_tls_local_include_set(), torch._C._dispatch_tls_local_exclude_set()
+_CUDA_ONLY = {
+    aten._flash_attention_forward.default: _flash_forward,
+    aten._flash_attention_backward.default: _flash_backward,
+    aten._thnn_fused_lstm_cell.default: _lstm_cell,
+    aten._thnn_fused_lstm_cell_backward_impl.default: _lstm_cell_backward,
+    aten.mm.dtype: lambda left, right, dtype: left.to(dtype) @ right.to(dtype),
+}
+
+
+class _Gpu(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.reads = []  # of the device's values, each with its place in the source
+        self.slow_uploads = []  # copies to it that wait for all its earlier work
+        self.operators = set()
+        self._pinned = weakref.WeakSet()
+
+    def pinned(self, tensor):
+        copy = tensor.clone()
+        self._pinned.add(copy.untyped_storage())
+        return copy
+
+    def is_pinned(self, tensor):
+        return tensor.untyped_storage() in self._pinned
+
+    def _note_copy(self, source, to_device, non_blocking):
+        if threading.current_thread() is not threading.main_thread():
+            return
+        if source.is_cuda and not to_device:
+            self.reads.append(f"copy at {_place()}")
+        elif to_device and not source.is_cuda:
+            is_quick = self.is_pinned(source) or source.nbytes <= _STAGED_BYTES
+            if not (non_blocking and is_quick):
+                self.slow_uploads.append(f"copy at {_place()}")
+
+    def _note(self, operator, args, kwargs):
+        packet = operator.overloadpacket
+        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+        knows_sizes = "output_size" in kwargs or packet is aten._ctc_loss
+        if packet in _INDEXING and args[0].is_cuda:
+            indices = [x for x in args[1] if x is not None]
+            is_filling = packet is not aten.index and not args[2].dim()
+            if not is_filling and any(x.is_cuda and x.dtype == torch.bool for x in indices):
+                self.reads.append(f"mask at {_place()}")
+            if not all(x.is_cuda for x in indices):
+                self.slow_uploads.append(f"index at {_place()}")
+            tensors = [x for x in tensors if not any(x is index for index in indices)]
+        elif _READING_TAGS & set(operator.tags) and not knows_sizes:
+            self.reads.append(f"{packet} at {_place()}")
+        if any(not x.is_cuda and x.dim() for x in tensors) and any(x.is_cuda for x in tensors):
+            raise RuntimeError(f"{operator} got tensors on two devices, cuda and cpu")
+
+    def __torch_dispatch__(self, operator, _, args=(), kwargs=None):
+        if operator is torch.ops.prim.device.default:
+            return GpuTensor.device_inside_torch
+        kwargs = dict(kwargs or {})
+        is_pinning = kwargs.pop("pin_memory", False)
+        from_device = any(isinstance(x, GpuTensor) for x in tree_leaves((args, kwargs)))
+        to_device = kwargs["device"].type != "cpu" if kwargs.get("device") else from_device
+        if not (from_device or to_device):
+            result = operator(*args, **kwargs)
+            return self.pinned(result) if is_pinning else result
+        self.operators.add(operator.overloadpacket)
+        if operator is aten._to_copy.default:
+            self._note_copy(args[0], to_device, kwargs.get("non_blocking"))
+        elif operator is aten.copy_.default:
+            self._note_copy(args[1], args[0].is_cuda, args[2:] == (True,))
+        else:
+            self._note(operator, args, kwargs)
+        with torch.autocast("cpu", enabled=False):
+            run = _CUDA_ONLY.get(operator, operator)
+            result = run(*tree_map(_held, args), **tree_map(_held, kwargs))
+        if not to_device:
+            return result
+        if operator is aten.copy_.default or result is None:
+            return None if result is None else args[0]
+        result = tree_map(lambda x: GpuTensor(x) if isinstance(x, torch.Tensor) else x, result)
+        return return_and_correct_aliasing(operator, args, kwargs, result)
+
+
+GPU = _Gpu()
+
+
+def _pretend_to_have_cuda():
+    properties = types.SimpleNamespace(multi_processor_count=1, total_memory=80 * 2**30, major=8)
+    answers = {
+        "is_available": True,
+        "device_count": 1,
+        "current_device": 0,
+        "get_device_capability": (8, 0),
+        "get_device_name": "a simulated GPU",
+        "get_device_properties": properties,
+        "get_rng_state": torch.zeros(1),
+        "is_bf16_supported": True,
+        "is_current_stream_capturing": False,
+        "max_memory_allocated": 0,
+        "memory_allocated": 0,
+        "device": contextlib.nullcontext(),
+    }
+    idle = "_lazy_init", "set_device", "set_rng_state", "synchronize", "reset_peak_memory_stats"
+    for name, answer in (answers | dict.fromkeys(idle)).items():
+        setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
+    torch.ctc_loss = _ctc_loss
+    torch.Tensor.pin_memory = lambda tensor: GPU.pinned(tensor)
+    torch.Tensor.is_pinned = lambda tensor: GPU.is_pinned(tensor)
+    # torch wants a guard for each kind of device. The CPU's does nothing.
+    c10 = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libc10.so"))
+    guards = (ctypes.c_void_p * 2).in_dll(c10, "_ZN3c104impl26device_guard_impl_registryE")
+    guards[int(torch.autograd.DeviceType.CUDA)] = guards[int(torch.autograd.DeviceType.CPU)]
+    torch.autograd._engine_run_backward = _backward
+    torch.backends.cudnn.enabled = False
+    torch._C._set_only_lift_cpu_tensors(True)
+    torch.__future__.set_swap_module_params_on_conversion(True)
+
+
+def simulate_gpu():
+    """From now on, this process has a GPU."""
+    from elocute.loss import _gpu, _opaque
+
+    def launch(kernel, grid, *arguments, **constants):
+        assert all(x.is_cuda for x in arguments if isinstance(x, torch.Tensor))
+        with torch.utils._python_dispatch._disable_current_modes():
+            held = [_held(x) for x in arguments]
+            # The interpreter has no bfloat16.
+            wide = [x.float() if getattr(x, "dtype", None) == torch.bfloat16 else x for x in held]
+            kernel[grid](*wide, **constants)
+            for original, widened in zip(held, wide, strict=True):
+                if widened is not original:
+                    original.data.copy_(widened)
+
+    _gpu._launch = launch
+    _opaque.Operator.__call__ = lambda self, *arguments: self._direct(*arguments)
+    _pretend_to_have_cuda()
+    GPU.__enter__()
