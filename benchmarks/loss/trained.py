@@ -1,11 +1,12 @@
 """Makes the trained shapes: a model's lattices at three stages of its training on Mboshi.
 
 They are as training meets them, with SpecAugment and dropout. Utterances are joined end to end to
-make them as long as LibriSpeech's.
+make them as long as LibriSpeech's. Two cores can train to the end only on a part of the corpus.
 """
 
 import argparse
 import itertools
+import json
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,13 +25,15 @@ from elocute.data.padding import pad
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.encoding import encode
 
-STEPS = dict(zip(TRAINED_SHAPES, (400, 2000, 4000), strict=True))
+_EVERY = 5  # utterances, of which one is taken
+STEPS = dict(zip(TRAINED_SHAPES, (300, 1500, 3000), strict=True))
 AUGMENT = AugmentConfig(frequency_masks=2, frequency_width=8, time_masks=2, time_fraction=0.05)
 SETTINGS = (
     "tokenizer.vocab_size=1024",
     "model.head.joiner.width=512",
     "model.head.loss.topology=standard",
-    "data.batch_size=16",
+    "data.valid_fraction=0",
+    "data.max_seconds=5",
     "optim.name=muon",
     "optim.lr=4e-3",
     "optim.weight_decay=0.05",
@@ -84,7 +87,12 @@ def main() -> None:
     parser.add_argument("mboshi", type=Path, help="a folder with train.jsonl")
     parser.add_argument("out", type=Path, help="a folder for the run and for the lattices")
     options = parser.parse_args()
-    manifest = options.mboshi / "train.jsonl"
+    options.out.mkdir(parents=True, exist_ok=True)
+    manifest = options.out / "part.jsonl"
+    whole = Corpus([options.mboshi / "train.jsonl"])
+    part = (whole[index] for index in range(0, len(whole), _EVERY))
+    lines = (json.dumps({"audio_filepath": str(x.audio), "text": x.text}) + "\n" for x in part)
+    manifest.write_text("".join(lines))
     run = elocute.train(
         "conformer-tiny", f"data.train={manifest}", *SETTINGS, out=options.out / "mboshi"
     )

@@ -148,6 +148,10 @@ class _Gpu(TorchDispatchMode):
         self.operators = set()
         self._pinned = weakref.WeakSet()
 
+    def forget(self):
+        for noted in (self.reads, self.slow_uploads, self.operators):
+            noted.clear()
+
     def pinned(self, tensor):
         copy = tensor.clone()
         self._pinned.add(copy.untyped_storage())

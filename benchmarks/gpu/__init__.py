@@ -1,0 +1,1 @@
+"""`make gpu-report`: is training right on this GPU, and how fast is it?"""

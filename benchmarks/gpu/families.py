@@ -1,0 +1,113 @@
+"""A small model of each family, and the first steps of its training on any device."""
+
+import contextlib
+import importlib.util
+import itertools
+import json
+import math
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import torch
+
+from elocute.engine.parallel.mesh import ONE_PROCESS
+from elocute.engine.step import TrainStep, Values
+from elocute.messages import only_errors
+from elocute.run.drafting import draft_of
+from elocute.run.starting import start_trainer
+from elocute.run.training import STEP_CLASSES
+from elocute.store.folder import RunFolder
+
+_WORDS = ("do", "re", "mi", "fa")
+_COMMON = ("data.batch_size=4", "data.workers=0", "data.valid_fraction=0", "model.dropout=0")
+_COMMON += ("optim.warmup_steps=0", "train.gradient_accumulation_steps=1")
+_SPEECH = ("data.train={speech}", "data.cache=false")
+# Its heads are 12 wide, which the flash kernel does not take as they are.
+_ENCODER = ("model.encoder.blocks=2", "model.encoder.width=48")
+_CONFORMER = ("conformer-tiny", *_SPEECH, *_ENCODER)
+_BERT = ("model.bert.width=32", "data.max_length=32", "tokenizer.vocab_size=100")
+FAMILIES = {
+    "Conformer transducer": _CONFORMER,
+    "pruned, with Muon": (*_CONFORMER, "model.head.loss.mode=pruned", "optim.name=muon"),
+    "streaming Conformer": (*_CONFORMER, "model.encoder.chunk_frames=4"),
+    "TensorFlowASR": (*_CONFORMER, "model.encoder=tfasr", "model.head.predictor=tfasr"),
+    "MLPerf": (
+        *("rnnt-mlperf", *_SPEECH, "tokenizer.vocab_size=12", "model.encoder.width=16"),
+        *("model.head.predictor.width=16", "model.head.joiner.width=16"),
+    ),
+    "Whisper": (*_CONFORMER, "features=whisper", "model.encoder=whisper", "model.head=attention"),
+    "wav2vec2": ("finetune", *_SPEECH, "model.init={wav2vec2}"),
+    "audio classifier": ("audio-classifier", "data.train={sounds}", "data.cache=false", *_ENCODER),
+    "BERT": ("bert-tiny", "data.train={text}", *_BERT),
+    "text classifier": ("text-classifier", "data.train={table}"),
+}
+
+
+def _write_wav2vec2(folder: Path) -> None:
+    import transformers
+
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.Wav2Vec2Config(**sizes, intermediate_size=64, conv_dim=(8,) * 7)
+    transformers.logging.disable_progress_bar()
+    transformers.Wav2Vec2Model(config).save_pretrained(folder)
+
+
+def write_inputs(folder: Path) -> dict[str, Path]:
+    """Noise with made-up words, by the names that `FAMILIES` has for them."""
+    draw = np.random.default_rng(0)
+    texts = [" ".join(draw.choice(_WORDS, draw.integers(1, 4))) for _ in range(12)]
+    speech, sounds = [], []
+    for index, text in enumerate(texts):
+        audio = folder / f"{index}.wav"
+        soundfile.write(audio, draw.normal(0, 0.1, draw.integers(9_000, 16_000)), 16_000)
+        speech.append(json.dumps({"audio_filepath": audio.name, "text": text}))
+        sounds.append(json.dumps({"audio_filepath": audio.name, "label": _WORDS[index % 2]}))
+    files = {
+        "speech.jsonl": speech,
+        "sounds.jsonl": sounds,
+        "text.txt": [line for text in texts for line in (f"{text} .", f"{text} {text} .", "")],
+        "table.csv": ["text,label", *(f"{text},{i % 2}" for i, text in enumerate(texts))],
+    }
+    for name, lines in files.items():
+        (folder / name).write_text("\n".join(lines) + "\n")
+    inputs = {Path(name).stem: folder / name for name in files}
+    if importlib.util.find_spec("transformers"):
+        inputs["wav2vec2"] = folder / "wav2vec2"
+        _write_wav2vec2(inputs["wav2vec2"])
+    return inputs
+
+
+def recipes(inputs: dict[str, Path]) -> Iterator[tuple[str, list[str]]]:
+    """Each family that can be built here, with its recipe and settings."""
+    for name, (recipe, *settings) in FAMILIES.items():
+        if name != "wav2vec2" or name in inputs:
+            yield name, [recipe, *(x.format(**inputs) for x in (*settings, *_COMMON))]
+
+
+def train_step(recipe: str, *settings: str, device: str, folder: Path) -> TrainStep:
+    """As a new run has it, at the start of a long schedule."""
+    place = torch.empty(0, device=device).device
+    draft = draft_of(recipe, [*settings, "train.max_steps=100000"])
+    step_class = STEP_CLASSES.get(place.type, TrainStep)
+    run = RunFolder(tempfile.mkdtemp(dir=folder))
+    with only_errors(), run.claim():
+        return start_trainer(draft, run, place, ONE_PROCESS, step_class, (), 0).train_step
+
+
+def first_steps(step: TrainStep, count: int = 3) -> Iterator[list[Values]]:
+    """Takes them one by one, and then reads what is left."""
+    step.task.model.train()
+    with contextlib.closing(step.batches(0)) as batches:
+        for batch in itertools.islice(batches, count):
+            yield step.run(batch).read
+    yield step.read()
+
+
+def difference(actual: list[Values], expected: list[Values]) -> float:
+    """The greatest relative one, among the losses and the gradients' norms."""
+    pairs = zip(actual, expected, strict=True)
+    errors = [abs(x.get(name, math.nan) / y[name] - 1) for x, y in pairs for name in y]
+    return float(np.max(errors))

@@ -1,0 +1,60 @@
+"""A GPU's code path, on the simulator."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks.gpu.families import FAMILIES
+from tests.gpu.simulator import CAN_SIMULATE
+
+pytestmark = [
+    pytest.mark.thorough,
+    pytest.mark.skipif(not CAN_SIMULATE, reason="needs a build of torch without CUDA, on Linux"),
+]
+
+
+@pytest.fixture(scope="module")
+def seen(tmp_path_factory, tone_run, manifest):
+    pytest.importorskip("triton")
+    folder = tmp_path_factory.mktemp("simulated")
+    command = [sys.executable, "-m", "tests.gpu.on_simulator", folder, tone_run, manifest.parent]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads((folder / "seen.json").read_text())
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_step_reads_the_device_at_most_once(seen, family):
+    assert len(seen[family]["reads"]) <= 1
+    assert not seen[family]["slow_uploads"]
+
+
+def test_each_micro_batch_of_a_transducer_has_one_read_which_is_the_losss(seen):
+    assert ["loss/_gpu.py" in read for read in seen["in halves"]["reads"]] == [True, True]
+    assert not seen["in halves"]["slow_uploads"]
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, "in halves"])
+def test_losses_and_gradients_are_the_cpus(seen, family):
+    assert seen[family]["difference"] < 0.05  # it computes in bfloat16
+
+
+@pytest.mark.parametrize("family", ["Conformer transducer", "Whisper", "BERT"])
+def test_attention_reaches_the_flash_kernel(seen, family):
+    assert seen[family]["flash"]
+
+
+def test_a_run_validates_resumes_and_streams(seen):
+    records = [json.loads(line) for line in seen["run"]["log"].splitlines()]
+    assert [record["step"] for record in records] == [2, 2]
+    assert records[0]["loss"] > 0 and records[1]["valid_loss"] > 0
+
+
+def test_searches_find_the_cpus_text_without_a_wait_for_each_label(seen):
+    found = seen["decoding"]
+    assert found["greedy"] == found["beam"] == found["ctc"] == found["expected"]
+    assert max(len(text.split()) for text in found["greedy"]) > 2
+    assert sum("greedy.py" in read for read in found["reads"]) == 3  # to start, to end, the tokens
