@@ -63,6 +63,12 @@ def _backward(*arguments, **options):
         GpuTensor.device_inside_torch = before
 
 
+def _to(tensor, *arguments, **options):
+    """The borrowed device guard would take a bare "cuda" for the CPU."""
+    named = (_DEVICE if x in ("cuda", torch.device("cuda")) else x for x in arguments)
+    return torch._C.TensorBase.to(tensor, *named, **options)
+
+
 def _held(value):
     if isinstance(value, torch.device):
         return _HOST
@@ -237,6 +243,7 @@ def _pretend_to_have_cuda():
     idle = "_lazy_init", "set_device", "set_rng_state", "synchronize", "reset_peak_memory_stats"
     for name, answer in (answers | dict.fromkeys(idle)).items():
         setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
+    torch.Tensor.to = _to
     torch.ctc_loss = _ctc_loss
     torch.Tensor.pin_memory = lambda tensor: GPU.pinned(tensor)
     torch.Tensor.is_pinned = lambda tensor: GPU.is_pinned(tensor)
