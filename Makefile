@@ -8,6 +8,7 @@ IN_PEERS := PYTHONPATH=src:. $(PEERS)/bin/python
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile --maxprocesses 8
 
 .PHONY: demo test test-thorough test-slow test-gpu fuzz lint docs bench bench-gpu bench-training
+.PHONY: gpu-bundle gpu-report gpu-rehearsal
 
 demo: $(VENV)/.demo
 	$(BIN)/elocute demo
@@ -55,7 +56,16 @@ bench-training: $(VENV)/.dev $(PEERS)/.installed
 	$(BIN)/python -m benchmarks.saving $(ELOCUTE_TEST_DATA)/wikitext/train.txt
 	$(BIN)/python -m benchmarks.whisper $(ELOCUTE_TEST_DATA)/speechocean
 
-# These two use the machine's own Python, which should have a CUDA build of torch, and pytest.
+GPU_PYTHON ?= 3.12
+gpu-bundle: $(VENV)/.demo
+	$(BIN)/python -m benchmarks.gpu.bundle pack build/gpu $(ELOCUTE_TEST_DATA)/mboshi --python $(GPU_PYTHON)
+
+# These use the machine's own Python, which should have a CUDA build of torch (and pytest, to test).
+gpu-rehearsal: REPORT_FLAGS := --rehearse
+gpu-report gpu-rehearsal:
+	$(PYTHON) -m benchmarks.gpu.bundle unpack build/gpu build/gpu-unpacked
+	PYTHONPATH=src:build/gpu-unpacked $(PYTHON) -m benchmarks.gpu build/gpu-unpacked/mboshi $(REPORT_FLAGS)
+
 test-gpu:
 	$(PYTHON) -c 'import torch; torch.cuda.init()'
 	$(PYTHON) -m pytest -q -m gpu tests/loss tests/speech/test_gpu.py

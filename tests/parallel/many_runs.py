@@ -1,10 +1,13 @@
 """A launched script that trains several runs, since starting processes is the slow part."""
 
 import json
+import os
 import sys
 from pathlib import Path
+from unittest import mock
 
 import torch
+from torch.distributed.fsdp._fully_shard import _fsdp_param_group
 
 import elocute
 from elocute.engine.late_step import LateStep
@@ -21,6 +24,10 @@ def flatten_as_for_cudnn(lstm):
 
 
 torch.nn.RNNBase.flatten_parameters = flatten_as_for_cudnn
+reduce = _fsdp_param_group.foreach_reduce = mock.Mock(wraps=_fsdp_param_group.foreach_reduce)
 for out, (recipe, *settings) in json.loads(Path(sys.argv[1]).read_text()).items():
     STEP_CLASSES["cpu"] = LateStep if Path(out).name.startswith("late") else TrainStep
     elocute.train(recipe, *settings, out=out)
+    if os.environ["RANK"] == "0":
+        Path(out, "reductions.txt").write_text(str(reduce.call_count))
+    reduce.reset_mock()

@@ -159,6 +159,11 @@ def test_a_strategy_lays_out_the_processes_of_a_launch(runs, settings):
     assert job["layout"] == STRATEGIES[settings][1]
 
 
+def test_fsdp_reduces_as_often_with_three_micro_batches_as_with_one(runs):
+    once, thrice = ((runs / f"{x} fsdp=2/reductions.txt").read_text() for x in ("adamw", "lamb"))
+    assert once == thrice != "0"
+
+
 def test_a_nan_in_one_process_makes_all_skip_the_step(runs):
     skipped = [record.get("skipped_steps") for record in logged(runs / "nan dp=2")]
     assert 0 < skipped.count(1) < 10

@@ -4,17 +4,19 @@ from pathlib import Path
 import pytest
 import torch
 
+from benchmarks.gpu import families
 from elocute.data.padding import pad
 from elocute.data.tokenizers.characters import Characters
 from elocute.data.tokenizers.stored import save_tokenizer
-from elocute.layers import Dropout
+from elocute.layers import Dropout, length_mask
 from elocute.run.config import build_config
 from elocute.run.drafting import draft_of
 from elocute.run.loading import Origin, set_origin
+from elocute.speech.encoders import conformer
 from elocute.speech.encoders.conformer import ConformerConfig
 from elocute.speech.features.kaldi import KaldiConfig, KaldiFilterbank
 from elocute.speech.search import DecodeConfig
-from tests.corpora import SMALL_MODEL, sing
+from tests.corpora import SMALL_MODEL, entries_of, sing, write_manifest
 
 KALDI = KaldiFilterbank(KaldiConfig())
 PREDICTORS = [
@@ -140,3 +142,28 @@ def test_dropout_keeps_its_fraction_and_the_mean():
     assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.7], rel=1e-4)
     for offset in range(4):  # each quarter of a draw
         assert dropped.flatten()[offset::4].mean().item() == pytest.approx(1, abs=0.01)
+
+
+def test_packed_frames_give_the_gradients_of_padded_ones(monkeypatch):
+    model = random_model("model.encoder.blocks=2", "model.encoder.kernel_size=8").requires_grad_()
+    audio, samples = pad([sing("do re mi fa"), sing("re"), sing("mi do")], torch.float32)
+    gradients, shapes = [], []
+    model.encoder.blocks[1].register_forward_hook(lambda _, __, x: shapes.append(x.dim()))
+    for least_padding in (0.0, 1.0):
+        monkeypatch.setattr(conformer, "_LEAST_PADDING", least_padding)
+        frames, lengths = model(audio, samples)
+        loss = frames[length_mask(lengths, frames.shape[1])].sin().sum()
+        gradients.append(torch.autograd.grad(loss, list(model.encoder.parameters())))
+    assert shapes == [2, 3]
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("recipe", ["conformer-s", "conformer-m", "conformer-l"])
+def test_the_large_recipes_take_steps_that_lower_the_loss(tmp_path, manifest, recipe):
+    one = write_manifest(tmp_path / "one.jsonl", entries_of(manifest)[:1])
+    settings = f"data.train={one}", "data.valid_fraction=0", "optim.warmup_steps=100"
+    settings += "augment.speeds=1", "augment.time_masks=0", "augment.frequency_masks=0"
+    step = families.train_step(recipe, *settings, device="cpu", folder=tmp_path)
+    losses = [values["loss"] for read in families.first_steps(step) for values in read]
+    assert losses[2] < 0.9 * losses[0]

@@ -1,0 +1,161 @@
+"""Checks training on this GPU and times it, in under ten minutes. It writes Markdown.
+
+Each part has a process and a time limit of its own, so one that fails costs only itself.
+"""
+
+import argparse
+import platform
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+import elocute
+from benchmarks.gpu import families, steps
+from elocute.engine.precision import choose_dtype
+from elocute.messages import only_errors
+from elocute.store.folder import RunFolder
+from elocute.store.metrics_log import read_records
+
+_LEARNT_CER = 0.35
+_TOLERANCES = {"fp32": 5e-3, "auto": 0.1}  # cuDNN uses TF32 even in fp32
+# The same code on a model and on batches that a CPU can manage.
+_REHEARSAL = ("model.encoder.blocks=2", "model.encoder.subsampling_channels=8")
+_REHEARSAL += ("data.batch_seconds=20", "data.valid_max=16")
+
+
+class Options(argparse.Namespace):
+    mboshi: Path
+    rehearse: bool
+    folder: Path
+    part: str | None
+
+    @property
+    def device(self) -> str:
+        return "cpu" if self.rehearse else "cuda"
+
+    @property
+    def recipe(self) -> tuple[str, ...]:
+        data = f"data.train={self.mboshi / 'train.jsonl'}", "data.batch_seconds=400"
+        return "conformer-s", *data, *(_REHEARSAL if self.rehearse else ())
+
+
+def machine(options: Options) -> bool:
+    name = platform.processor() or "CPU" if options.rehearse else torch.cuda.get_device_name()
+    print(f"{name}; torch {torch.__version__}; elocute {elocute.__version__}")
+    return True
+
+
+def agreement(options: Options) -> bool:
+    print("The greatest relative difference from the CPU, in three steps' losses and gradients.\n")
+    print("| family | fp32 | auto |\n|---|--:|--:|")
+    agrees = True
+
+    def values(recipe: list[str], device: str, precision: str) -> list[dict[str, float]]:
+        setting = f"train.precision={precision}"
+        step = families.train_step(*recipe, setting, device=device, folder=options.folder)
+        return [x for read in families.first_steps(step) for x in read]
+
+    for name, recipe in families.recipes(families.write_inputs(options.folder)):
+        expected = values(recipe, "cpu", "fp32")
+        cells = []
+        for precision, tolerance in _TOLERANCES.items():
+            error = families.difference(values(recipe, options.device, precision), expected)
+            agrees &= error < tolerance
+            cells.append(f"{error:.0e}{'' if error < tolerance else ' (too much)'}")
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    return agrees
+
+
+def learning(options: Options) -> bool:
+    length = "train.max_steps=10" if options.rehearse else "train.minutes=2.5"
+    settings = length, "data.cache=true", "train.eval_every=500", f"train.device={options.device}"
+    with only_errors():
+        run = elocute.train(*options.recipe, *settings, out=options.folder / "run")
+    records = read_records(RunFolder(run).metrics)
+    rate = [x["audio_seconds_per_second"] for x in records if "lr" in x][-1]
+    last = [x for x in records if "valid_cer" in x][-1]
+    print(f"`conformer-s` on Mboshi: {last['step']:,} steps, at last {rate:,.0f} audio seconds a")
+    print(f"second with loading. Its CER on validation data is {last['valid_cer']:.1%}.")
+    return options.rehearse or last["valid_cer"] < _LEARNT_CER
+
+
+def loss(options: Options) -> bool:
+    shape = "tiny" if options.rehearse else "gpu"
+    names = "floor", "elocute", "torchaudio, by utterance", "pruned: elocute"
+    command = [sys.executable, "-m", "benchmarks.loss", "--shapes", shape, "--rounds", "3"]
+    return subprocess.run([*command, "--only", *names]).returncode == 0
+
+
+def whole_steps(options: Options) -> bool:
+    device = torch.device(options.device)
+    peak = steps.peak_flops(device, choose_dtype("auto", device))
+    recipe = options.recipe
+    if RunFolder(run := options.folder / "run").checkpoints.steps():
+        recipe += (f"model.init={run}",)  # skipping depends on what the model has learnt
+    print(f"Of `conformer-s`. The peak, a large matrix product's, is {peak / 1e12:.3g} TFLOP/s.\n")
+    print("| | audio s/s | MiB | share of peak | warm-up s |\n|---|--:|--:|--:|--:|")
+    for name in steps.CONTENDERS:
+        count = 2 if options.rehearse else 20
+        try:
+            x = steps.measure(name, recipe, options.device, options.folder, count)
+        except (ImportError, RuntimeError) as error:
+            if name != steps.PLAIN:
+                raise
+            print(f"| {name} | failed: {str(error).splitlines()[0][:80]} | | | |")
+            continue
+        cells = f"{x.audio_seconds_per_second:,.0f}", f"{x.peak_bytes / 2**20:,.0f}"
+        cells += f"{x.flops_per_second / peak:.1%}", f"{x.warm_up_seconds:.0f}"
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    return True
+
+
+class Part(NamedTuple):
+    run: Callable[[Options], bool]
+    seconds: int
+
+
+PARTS = {
+    "Machine": Part(machine, 20),
+    "Agreement": Part(agreement, 110),
+    "Learning": Part(learning, 200),
+    "The loss": Part(loss, 80),
+    "Whole steps": Part(whole_steps, 170),
+}
+
+
+def _has_passed(name: str, options: Options) -> bool:
+    print(f"\n## {name}\n", flush=True)
+    command = [sys.executable, "-m", "benchmarks.gpu", *sys.argv[1:], "--part", name]
+    limit = None if options.rehearse else PARTS[name].seconds
+    try:
+        return not subprocess.run([*command, "--folder", options.folder], timeout=limit).returncode
+    except subprocess.TimeoutExpired:
+        print(f"\nStopped after {limit} s.")
+        return False
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
+    parser.add_argument("mboshi", type=Path, help="a folder with train.jsonl")
+    parser.add_argument("--rehearse", action="store_true", help="in small, on the CPU")
+    parser.add_argument("--part", choices=list(PARTS), help="run only this one")
+    parser.add_argument("--folder", type=Path, help="keep the run and other files here")
+    options = parser.parse_args(namespace=Options())
+    if not (options.rehearse or torch.cuda.is_available()):
+        sys.exit("There is no GPU here; `make gpu-rehearsal` runs the report on the CPU.")
+    with tempfile.TemporaryDirectory() as scratch:
+        options.folder = options.folder or Path(scratch)
+        options.folder.mkdir(parents=True, exist_ok=True)
+        if options.part:
+            sys.exit(not PARTS[options.part].run(options))
+        failed = [name for name in PARTS if not _has_passed(name, options)]
+    sys.exit(f"\nFailed: {', '.join(failed)}" if failed else 0)
+
+
+if __name__ == "__main__":
+    main()

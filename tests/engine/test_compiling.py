@@ -1,0 +1,58 @@
+import functools
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+
+from benchmarks.gpu import families
+from elocute.packing import Packing
+from elocute.speech.encoders import conformer
+from tests.engine.toy import run_toy
+
+
+def steps_of(tmp_path, family, *settings):
+    recipe = dict(families.recipes(families.write_inputs(tmp_path)))[family]
+    step = families.train_step(*recipe, *settings, device="cpu", folder=tmp_path)
+    return (values for read in families.first_steps(step, 12) for values in read)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("family", ["Conformer transducer", "Whisper", "BERT"])
+@pytest.mark.parametrize("backend", ["eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_compiled_steps_are_the_same_and_new_lengths_compile_little(
+    tmp_path, monkeypatch, family, backend
+):
+    torch.compiler.reset()
+    counter = CompileCounterWithBackend(backend)
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=counter))
+    compiled, programs = [], []
+    for values in steps_of(tmp_path, family, "train.compile=true"):
+        compiled.append(values)
+        programs.append(counter.frame_count)
+    assert programs[0] > 1 and programs[5] == programs[-1] <= 16
+    assert families.difference(compiled, [*steps_of(tmp_path, family)]) < 1e-2
+
+
+def test_a_model_without_blocks_says_that_nothing_is_compiled(tmp_path, capsys):
+    run_toy(tmp_path, "train.compile=true")
+    assert "train.compile has no effect" in capsys.readouterr().err
+
+
+@pytest.mark.thorough
+def test_a_block_with_flash_attention_is_one_graph_for_nearly_all_lengths():
+    """On tensors without values, since the kernel needs a GPU."""
+    torch.compiler.reset()
+    device, counter = torch.device("meta"), CompileCounterWithBackend("aot_eager")
+    config = conformer.ConformerConfig(width=48, kernel_size=8)
+    with device:
+        blocks = [conformer.ConformerBlock(config, dropout=0.1) for _ in range(2)]
+    compiled = [
+        torch.compile(x.forward, backend=counter, dynamic=True, fullgraph=True) for x in blocks
+    ]
+    for lengths in [30, 21, 9], [70, 64], [33, 33, 33, 33, 31], [400, 2, 7], [15, 15]:
+        rotation = conformer._rotation(sum(lengths), 12, device)
+        layout = conformer._Packed(rotation, Packing(lengths, device), is_flash=True)
+        x = torch.empty(sum(lengths), 48, device=device, requires_grad=True)
+        for block in compiled:
+            x = block(x, layout)
+    assert counter.frame_count <= 2
