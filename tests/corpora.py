@@ -57,7 +57,8 @@ def sing(text, rate=16_000, seed=0):
         t = np.arange(int(rate * generator.uniform(0.15, 0.25))) / rate
         pieces += [0.3 * np.sin(2 * np.pi * WORDS[word] * t) * np.hanning(len(t)), pieces[0]]
     samples = np.concatenate(pieces)
-    return (samples + generator.normal(0, 0.002, len(samples))).astype(np.float32)
+    noise = 0.002 * (rate / 16_000) ** 0.5  # as loud in each hertz, whatever the rate
+    return (samples + generator.normal(0, noise, len(samples))).astype(np.float32)
 
 
 def encode(path, samples, rate, codec, start=0.0, gap=None, video=False, **options):

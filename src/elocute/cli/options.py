@@ -34,7 +34,7 @@ Model = Annotated[
 Json = Annotated[bool, Option("--json", help="Write JSON to stdout.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1, ...")]
 Precision = Annotated[
-    str, Option(help="fp32, fp16 or bf16. auto is fp16 for Whisper and wav2vec2 on a GPU.")
+    str, Option(help="fp32, fp16 or bf16. auto is a half precision on a GPU.")
 ]
 Language = Annotated[
     str | None,

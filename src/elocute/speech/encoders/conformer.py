@@ -263,7 +263,7 @@ class ConformerEncoder(Encoder):
         x = layout.packed(x)
         for block in self.blocks:
             x = block(x, layout)
-        return layout.padded(x) if isinstance(layout, _Packed) else x
+        return layout.padded(x)
 
     def _packed_layout(self, x: Tensor, counts: Tensor) -> _Packed | None:
         """None where it cannot be had without a wait or a mask, or would not pay."""
