@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-FRAMES = [250, 240, 225, 210, 200, 190, 170, 150]
+_FRAMES = [250, 240, 225, 210, 200, 190, 170, 150]
 _LABELS = [68, 55, 62, 50, 58, 44, 47, 36]
 TRAINED_SHAPES = ["early", "half-way", "late"]
 CPU_SHAPES = [*TRAINED_SHAPES, "random", "characters", "tiny", "long", "single", "ragged"]
@@ -82,8 +82,8 @@ def build(name: str, trained: Path | None = None) -> Inputs:
     else:
         inputs = _random(
             *{
-                "random": (FRAMES, _LABELS, 512, 1024),
-                "characters": (FRAMES, [3 * count for count in _LABELS], 320, 29),
+                "random": (_FRAMES, _LABELS, 512, 1024),
+                "characters": (_FRAMES, [3 * count for count in _LABELS], 320, 29),
                 "tiny": ([30, 24], [6, 4], 128, 64),
                 "long": ([3000], [800], 512, 1024),
                 "single": ([1500], [300], 512, 1024),

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 import elocute
-from benchmarks.loss.shapes import FRAMES, TRAINED_SHAPES
+from benchmarks.loss.shapes import TRAINED_SHAPES
 from elocute.data.augment import Augmenter
 from elocute.data.batching import Request, load_batch
 from elocute.data.config import AugmentConfig
@@ -26,6 +26,7 @@ from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.encoding import encode
 
 _EVERY = 5  # utterances, of which one is taken
+_LEAST_FRAMES = range(340, 180, -20)  # about 12 s on average, as in LibriSpeech
 STEPS = dict(zip(TRAINED_SHAPES, (300, 1500, 3000), strict=True))
 AUGMENT = AugmentConfig(frequency_masks=2, frequency_width=8, time_masks=2, time_fraction=0.05)
 SETTINGS = (
@@ -61,7 +62,7 @@ def export(model: Recognizer, corpus: Corpus, out: Path) -> None:
     torch.manual_seed(0)
     utterances = _utterances(model.train(), corpus)
     joined_frames, joined_tokens = [], []
-    for least_frames in FRAMES:
+    for least_frames in _LEAST_FRAMES:
         parts = [next(utterances)]
         while sum(len(frames) for frames, _ in parts) < least_frames:
             parts.append(next(utterances))
