@@ -22,6 +22,7 @@ import torch
 
 from benchmarks.loss import contenders, shapes, worker
 from benchmarks.loss.contenders import CONTENDERS
+from elocute.loss import measure_skipping
 
 Row = dict[str, Any]
 
@@ -107,6 +108,14 @@ def table(rows: list[Row]) -> str:
     return "\n".join(lines)
 
 
+def skipping(inputs: shapes.Inputs) -> str:
+    report = measure_skipping(*inputs.arguments)
+    return (
+        f"{report.loss.sum() / inputs.lengths.sum():.1f} nats a label; {report.scored.mean():.0%} "
+        f"of the nodes are scored, and {report.differentiated.mean():.0%} get a gradient."
+    )
+
+
 def disagreements(rows: list[Row]) -> list[str]:
     """elocute's results must be as near float64 as its docs say."""
     return [
@@ -136,6 +145,8 @@ def main() -> None:
             continue
         measured = measure(shape, options.only, options.rounds, options.trained)
         print(table(measured), end="\n\n", flush=True)
+        if shape in shapes.TRAINED_SHAPES:
+            print(skipping(shapes.build(shape, options.trained)), end="\n\n")
         rows += measured
         if options.json:
             options.json.write_text(json.dumps(rows, indent=1))

@@ -1,4 +1,4 @@
-"""Draws the exact contenders: python -m benchmarks.loss.plot ROWS.json OUT.svg"""
+"""Draws elocute beside its peers: python -m benchmarks.loss.plot ROWS.json OUT.svg"""
 
 import json
 import sys
@@ -6,15 +6,9 @@ from pathlib import Path
 
 from matplotlib import pyplot
 
-SHAPES = ["librispeech", "characters", "trained"]
-NAMES = [
-    "elocute",
-    "elocute, memory_budget=0",
-    "torchaudio",
-    "torchaudio, by utterance",
-    "fast_rnnt",
-]
-COLOURS = ["#0072b2", "#56b4e9", "#999999", "#bbbbbb", "#777777"]
+SHAPES = ["late", "random", "characters"]
+NAMES = ["elocute", "torchaudio", "torchaudio, by utterance", "fast_rnnt", "pruned: fast_rnnt"]
+COLOURS = ["#0072b2", "#999999", "#bbbbbb", "#777777", "#dddddd"]
 
 
 def main(source: Path, out: Path) -> None:
