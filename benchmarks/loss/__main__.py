@@ -10,7 +10,6 @@ import multiprocessing
 import os
 import statistics
 import sys
-import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
@@ -72,14 +71,12 @@ def measure(shape: str, names: list[str], rounds: int, trained: Path | None) -> 
         for name in list(pools):
             ask(name, worker.start, name, shape, trained)
             if name in pools:
-                start = time.perf_counter()
                 rows[name]["bytes"] = ask(name, worker.call, "peak_bytes")
-                # One step of `long` takes long enough to time.
-                rows[name]["times"] = [time.perf_counter() - start] if shape == "long" else []
+                rows[name]["times"] = []
             values = ask(name, worker.call, "values") if name in pools else None
             if values and CONTENDERS[name].exact:
                 rows[name] |= _errors(values, expected)
-        for _ in range(0 if shape == "long" else rounds):
+        for _ in range(rounds):
             for name in list(pools):
                 rows[name]["times"].append(ask(name, worker.call, "seconds"))
         for name in pools:

@@ -10,7 +10,7 @@ from torch import Tensor
 _FRAMES = [250, 240, 225, 210, 200, 190, 170, 150]
 _LABELS = [68, 55, 62, 50, 58, 44, 47, 36]
 TRAINED_SHAPES = ["early", "half-way", "late"]
-CPU_SHAPES = [*TRAINED_SHAPES, "random", "characters", "tiny", "long", "single", "ragged"]
+CPU_SHAPES = [*TRAINED_SHAPES, "random", "characters", "tiny", "long", "ragged"]
 GPU_SHAPES = ["gpu"]
 
 
@@ -85,8 +85,7 @@ def build(name: str, trained: Path | None = None) -> Inputs:
                 "random": (_FRAMES, _LABELS, 512, 1024),
                 "characters": (_FRAMES, [3 * count for count in _LABELS], 320, 29),
                 "tiny": ([30, 24], [6, 4], 128, 64),
-                "long": ([3000], [800], 512, 1024),
-                "single": ([1500], [300], 512, 1024),
+                "long": ([1500], [300], 512, 1024),
                 "ragged": ([1500] + [20] * 127, [300] + [3] * 127, 512, 1024),
             }[name]
         )

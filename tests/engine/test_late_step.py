@@ -15,9 +15,7 @@ RARELY = ("train.log_every=7", "train.max_steps=24", "train.eval_every=0", "opti
 def both_ways(tmp_path, *settings, poisoned=(), **options):
     tasks = [ToyTask(poisoned=poisoned) for _ in range(2)]
     run_toy(tmp_path / "prompt", *RARELY, *settings, task=tasks[0])
-    run_toy(
-        tmp_path / "late", *RARELY, *settings, task=tasks[1], make_step=LateStep, **options
-    )
+    run_toy(tmp_path / "late", *RARELY, *settings, task=tasks[1], make_step=LateStep, **options)
     return [task.model.state_dict() for task in tasks]
 
 

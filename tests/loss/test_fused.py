@@ -202,3 +202,13 @@ def test_inference_mode():
     with torch.inference_mode():
         actual = transducer_loss(*(x.clone() for x in case))
     torch.testing.assert_close(actual, transducer_loss(*case))
+
+
+def test_rounding_does_not_add_up_over_confident_frames():
+    case = oracle.make_case([2000], [1], width=8, classes=40)
+    with torch.no_grad():
+        case.weight[0], case.bias[0] = 1.0, 9.123456
+        case.enc.abs_().add_(1)
+        case.pred.abs_()
+    exact = transducer_loss(*case.to(dtype=torch.float64))
+    assert transducer_loss(*case).item() == pytest.approx(exact.item(), abs=1e-4)

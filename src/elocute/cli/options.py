@@ -33,9 +33,7 @@ Model = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Write JSON to stdout.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1, ...")]
-Precision = Annotated[
-    str, Option(help="fp32, fp16 or bf16. auto is a half precision on a GPU.")
-]
+Precision = Annotated[str, Option(help="fp32, fp16 or bf16. auto is a half precision on a GPU.")]
 Language = Annotated[
     str | None,
     Option(metavar="CODE", help="What is spoken: fr for Whisper, fra for MMS. [default: detected]"),

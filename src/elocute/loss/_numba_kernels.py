@@ -10,7 +10,16 @@ from numba import njit
 from numpy import ndarray
 
 from elocute.loss._dropout import GOLDEN, MIX_FIRST, MIX_SECOND, WORD
-from elocute.loss._numba_math import CACHE, OPTIONS, exp, f32, log_add, log_sum_exp, tanh
+from elocute.loss._numba_math import (
+    CACHE,
+    OPTIONS,
+    exp,
+    f32,
+    log_add,
+    log_sum_exp,
+    logit_less,
+    tanh,
+)
 
 u32 = np.uint32
 
@@ -158,8 +167,8 @@ def score(
         label = vocabulary.labels[_pred_row(addresses[i], vocabulary.frames, vocabulary.rows)]
         norm = log_sum_exp(row, bias)
         norms[node] = norm
-        blank_scores[node] = row[blank] + bias[blank] - norm
-        label_scores[node] = row[label] + bias[label] - norm
+        blank_scores[node] = logit_less(row[blank], bias[blank], norm)
+        label_scores[node] = logit_less(row[label], bias[label], norm)
 
 
 @njit(**OPTIONS)
@@ -180,7 +189,7 @@ def differentiate(
         row, out = logits[positions[i]], gradient[destinations[i]]
         weight, norm = blank_weights[node] + label_weights[node], norms[node]
         for v in range(len(row)):
-            out[v] = weight * exp(row[v] + bias[v] - norm)
+            out[v] = weight * exp(logit_less(row[v], bias[v], norm))
         if abs(weight) < 1e-4:  # only then can a product come near the denormals
             for v in range(len(row)):
                 out[v] = f32(0) if abs(out[v]) < f32(1e-30) else out[v]

@@ -75,6 +75,12 @@ def _ordered(bits: np.int32) -> np.int32:
     return i32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
 
 
+@njit(cache=CACHE, fastmath=False, forceinline=True)
+def logit_less(product: np.float32, bias: np.float32, amount: np.float32) -> np.float32:
+    """In this order. A logit that is rounded in two ways gives every frame the same small error."""
+    return (product + bias) - amount
+
+
 @njit(forceinline=True, **OPTIONS)
 def log_sum_exp(row: np.ndarray, bias: np.ndarray) -> np.float32:
     """Of `row + bias`."""
@@ -85,7 +91,7 @@ def log_sum_exp(row: np.ndarray, bias: np.ndarray) -> np.float32:
     peak = _float_from_bits(_ordered(top))
     total = f32(0)
     for v in range(len(row)):
-        total += exp(row[v] + bias[v] - peak)
+        total += exp(logit_less(row[v], bias[v], peak))
     return peak + np.log(total)
 
 
