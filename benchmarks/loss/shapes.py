@@ -75,6 +75,8 @@ def build(name: str, trained: Path | None = None) -> Inputs:
     if name == "gpu":
         frames, labels = (torch.randint(*ends, (128,)).tolist() for ends in ((227, 245), (40, 97)))
         return replace(_random(frames, labels, 640, 1024), dropout=0.1).to("cuda", torch.float16)
+    if name == "long":
+        return build("ragged").utterance(0).to("cpu", torch.float32)
     if name in TRAINED_SHAPES:
         assert trained is not None
         arrays = np.load(trained / f"{name}.npz")
@@ -85,7 +87,6 @@ def build(name: str, trained: Path | None = None) -> Inputs:
                 "random": (_FRAMES, _LABELS, 512, 1024),
                 "characters": (_FRAMES, [3 * count for count in _LABELS], 320, 29),
                 "tiny": ([30, 24], [6, 4], 128, 64),
-                "long": ([1500], [300], 512, 1024),
                 "ragged": ([1500] + [20] * 127, [300] + [3] * 127, 512, 1024),
             }[name]
         )

@@ -17,10 +17,11 @@ from elocute.loss._backends import is_numba
 from elocute.loss._lattice import Band
 from elocute.loss._operators import no_autocast, split_joiner
 from elocute.loss._paths import Rules, weigh_arcs, without_infinities
-from elocute.loss._skipping import is_untrained
+from elocute.loss._skipping import probed_logits
 from elocute.loss._types import Gradients, Joiner, Scores
 
-LEAST_WEIGHTS = 2**16  # under a smaller output layer, computing logits is as quick as reading them
+LEAST_WORK = 10**8  # multiplications; a smaller call is nearly all overhead
+_UNSURE = 0.3  # where the likeliest class has less probability, the alignments spread widely
 
 
 def _node_counts(frames: Tensor, lengths: Tensor, band: Band | None) -> list[int]:
@@ -37,14 +38,17 @@ def pays(
     if torch.compiler.is_compiling() or not torch.is_grad_enabled():
         return False
     is_trainable = any(tensor.requires_grad for tensor in joiner[:4])
-    if not (is_trainable and joiner.weight.numel() >= LEAST_WEIGHTS and is_numba(joiner.enc)):
+    counts = _node_counts(frames, lengths, band)
+    is_large = sum(counts) * joiner.weight.numel() >= LEAST_WORK
+    if not (is_trainable and is_large and is_numba(joiner.enc)):
         return False
-    if max(_node_counts(frames, lengths, band)) > 2 * _capacity(joiner, budget):
+    if max(counts) > 2 * _capacity(joiner, budget):
         return False
     if band or not rules.skip_tolerance:
         return True
     with torch.no_grad(), no_autocast(joiner.enc):
-        return is_untrained(joiner, joiner.lattice(frames, lengths))
+        logits, _ = probed_logits(joiner, joiner.lattice(frames, lengths))
+        return bool(logits.softmax(1).amax(1).mean() < _UNSURE)
 
 
 def summed_loss(

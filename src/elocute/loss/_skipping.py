@@ -97,13 +97,18 @@ def _is_cheap_to_bound(joiner: Joiner, lattice: Lattice) -> np.ndarray | None:
     return is_cheap if is_cheap.any() else None
 
 
+def probed_logits(joiner: Joiner, lattice: Lattice) -> tuple[Tensor, Tensor]:
+    """Those of a few nodes from all over the batch, and the nodes' addresses."""
+    nodes = to_device(np.linspace(0, lattice.size - 1, _PROBES).astype(np.int64), lattice.device)
+    addresses = lattice.addresses(nodes)
+    return _portable.logits_at(joiner, addresses), addresses
+
+
 def is_untrained(joiner: Joiner, lattice: Lattice) -> bool:
     """Whether, at a few nodes, most probability is on classes that the transcript does not have.
 
     Then the bounds are too loose to rule out any node.
     """
-    nodes = to_device(np.linspace(0, lattice.size - 1, _PROBES).astype(np.int64), lattice.device)
-    addresses = lattice.addresses(nodes)
-    logits = _portable.logits_at(joiner, addresses)
+    logits, addresses = probed_logits(joiner, lattice)
     own = _portable.only_own_classes(logits, joiner, addresses)
     return not (own.logsumexp(1) - logits.logsumexp(1)).mean() > math.log(_LEAST_OWN_MASS)
