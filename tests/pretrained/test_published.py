@@ -134,9 +134,9 @@ def test_a_long_file_is_as_good_as_its_utterances():
     assert wer([" ".join(texts)], whole) <= wer(texts, model.transcribe(audio)) + 0.02
 
 
-def tuned(source, corpus, minutes, out, recipe="finetune"):
+def tuned(source, corpus, minutes, out, recipe="finetune", more=()):
     settings = f"model.init={from_hub(source)}", f"data.train={real_data(corpus)}"
-    command = [sys.executable, "-m", "elocute", "train", recipe, *settings]
+    command = [sys.executable, "-m", "elocute", "train", recipe, *settings, *more]
     subprocess.run([*command, f"train.minutes={minutes}", "--out", out], check=True)
     return out
 
@@ -158,7 +158,7 @@ def test_whisper_learns_an_accent_and_keeps_it_in_other_runtimes(tmp_path):
 
 @pytest.mark.slow
 def test_whisper_learns_a_new_language(tmp_path):
-    run = tuned(TINY, "mboshi/train.jsonl", 30, tmp_path, "data.batch_seconds=24")
+    run = tuned(TINY, "mboshi/train.jsonl", 30, tmp_path, more=["data.batch_seconds=24"])
     assert scores(run, "mboshi/test.jsonl")["cer"] <= 0.16
 
 
