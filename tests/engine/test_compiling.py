@@ -3,6 +3,7 @@ import functools
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch._dynamo.utils import counters
 
 from benchmarks.gpu import families
 from elocute.packing import Packing
@@ -23,12 +24,14 @@ def test_compiled_steps_are_the_same_and_new_lengths_compile_little(
     tmp_path, monkeypatch, family, backend
 ):
     torch.compiler.reset()
-    counter = CompileCounterWithBackend(backend)
-    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=counter))
+    counters.clear()
+    if backend == "eager":
+        compile_ = functools.partial(torch.compile, backend=backend)
+        monkeypatch.setattr(torch, "compile", lambda f, options=None, **more: compile_(f, **more))
     compiled, programs = [], []
     for values in steps_of(tmp_path, family, "train.compile=true"):
         compiled.append(values)
-        programs.append(counter.frame_count)
+        programs.append(counters["stats"]["unique_graphs"])
     assert programs[0] > 1 and programs[5] == programs[-1] <= 16
     assert families.difference(compiled, [*steps_of(tmp_path, family)]) < 1e-2
 

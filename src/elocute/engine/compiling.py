@@ -9,6 +9,9 @@ from torch import nn
 from elocute.errors import ElocuteError, gist
 from elocute.messages import log
 
+# Inductor's own choice of layouts beside a convolution fixes the first batch's length in a stride.
+_OPTIONS = {"layout_optimization": False}
+
 
 def compile_blocks(blocks: Sequence[nn.Module], device: torch.device) -> None:
     """Blocks of one class share their program, so a deep model compiles as soon as a shallow."""
@@ -24,7 +27,7 @@ def compile_blocks(blocks: Sequence[nn.Module], device: torch.device) -> None:
             "train.compile=false"
         ) from None
     for block in blocks:
-        block.forward = torch.compile(block.forward, dynamic=True)
+        block.forward = torch.compile(block.forward, dynamic=True, options=dict(_OPTIONS))
 
 
 def uncompiled(is_compiled: bool) -> contextlib.AbstractContextManager[object]:
