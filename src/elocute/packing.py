@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from elocute.devices import has_bfloat16, upload
 from elocute.errors import gist, is_out_of_memory
+from elocute.layers import length_mask
 from elocute.messages import log
 
 _HEAD_MULTIPLE = 8  # a GPU's fused attention takes no other widths
@@ -25,7 +26,7 @@ class Packing:
         self.lengths = list(lengths)
         self.longest = max(lengths)
         self._padded_shape = len(lengths), padded_length or self.longest
-        is_real = torch.arange(self._padded_shape[1]) < torch.tensor(lengths)[:, None]
+        is_real = length_mask(torch.tensor(lengths), self._padded_shape[1])
         self._places = upload(is_real.flatten().nonzero()[:, 0], device)
         edges = [0, *itertools.accumulate(lengths)]
         self.edges = upload(torch.tensor(edges, dtype=torch.int32), device)

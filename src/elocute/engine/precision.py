@@ -15,6 +15,8 @@ _DTYPES = PRECISIONS | {"amp": torch.float16, "tf32": torch.float32}
 def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
     if precision == "amp" and device.type != "cuda":
         log.warning("fp16 is asked for where there is a GPU; with none, training is in fp32")
+    elif precision == "tf32" and device.type != "cuda":
+        log.warning("train.precision=tf32 needs a GPU; with none, training is in fp32")
     elif precision != "auto":
         return _DTYPES[precision]
     if device.type != "cuda":
@@ -24,15 +26,16 @@ def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
 
 @contextlib.contextmanager
 def tf32_products(enabled: bool) -> Iterator[None]:
+    if not enabled:
+        yield
+        return
     products = torch.backends.cuda.matmul
     before = products.fp32_precision
-    if enabled:
-        products.fp32_precision = "tf32"
+    products.fp32_precision = "tf32"
     try:
         yield
     finally:
-        if enabled:
-            products.fp32_precision = before
+        products.fp32_precision = before
 
 
 @contextlib.contextmanager

@@ -79,8 +79,6 @@ class TrainStep(Generic[Batch]):
             mesh.rank_along("tp") == 0 and mesh.rank_along("pp") == mesh.size("pp") - 1
         )
         self._counts_norm = mesh.across("dp", "fsdp", "tp").index == 0
-        if train.precision == "tf32" and device.type != "cuda":
-            log.warning("train.precision=tf32 needs a GPU; with none, training is in fp32")
         if train.offload and device.type != "cuda":
             log.warning("train.offload has no effect without a GPU")
 
@@ -115,8 +113,8 @@ class TrainStep(Generic[Batch]):
     @torch.no_grad()
     def validate(self) -> Evaluation:
         autocast = self._autocast() if self.device.type == "cuda" else contextlib.nullcontext()
-        eager = uncompiled(self._config.train.compile)
-        with self.state.validating() as (model, shard), autocast, eager:
+        is_compiled = self._config.train.compile
+        with self.state.validating() as (model, shard), autocast, uncompiled(is_compiled):
             return self.task.validate(model, shard)
 
     def _begin_step(self) -> float:

@@ -2,12 +2,11 @@
 
 import torch
 
-from elocute.engine.optimizers.base import MomentsConfig, ParameterGroups
+from elocute.engine.optimizers.base import MomentsConfig, ParameterGroups, can_fuse
 
 
 class AdamWConfig(MomentsConfig):
     skips_on_device = True
 
     def build(self, groups: ParameterGroups) -> torch.optim.Optimizer:
-        fused = groups[0]["params"][0].device.type in ("cpu", "cuda")
-        return torch.optim.AdamW(groups, self.lr, self.betas, self.eps, fused=fused)
+        return torch.optim.AdamW(groups, self.lr, self.betas, self.eps, fused=can_fuse(groups))

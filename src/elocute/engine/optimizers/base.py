@@ -79,13 +79,19 @@ class MomentsConfig(OptimizerConfig):
     """Added to the root of the second moment."""
 
 
+def can_fuse(groups: ParameterGroups) -> bool:
+    """Whether torch has fused AdamW for their device."""
+    return groups[0]["params"][0].device.type in ("cpu", "cuda")
+
+
 def gate_of(optimizer: Optimizer, gradients: list[Tensor]) -> Any:
     """1, or a tensor that is 0 in a step to be skipped, in which `gradients` are made 0 too."""
     found_inf = getattr(optimizer, "found_inf", None)
     if found_inf is None:
         return 1
+    is_bad = found_inf.bool()
     for gradient in gradients:
-        gradient.masked_fill_(found_inf.bool(), 0)
+        gradient.masked_fill_(is_bad, 0)
     return 1 - found_inf
 
 

@@ -1,7 +1,7 @@
 """Muon (Jordan et al., 2024), scaled to AdamW's step size as Liu et al. (2025) do.
 
 torch's own takes one matrix at a time, in bfloat16, and leaves the other parameters to a second
-optimizer. Here matrices of one shape go together, which is several times as quick for small ones.
+optimizer. Here matrices of one shape go through each product together.
 """
 
 import math
@@ -14,7 +14,7 @@ from torch import Tensor
 from elocute.config.marks import OPTIMIZER_STATE
 from elocute.config.section import Fraction, Regex
 from elocute.devices import has_bfloat16
-from elocute.engine.optimizers.base import MomentsConfig, ParameterGroups, gate_of
+from elocute.engine.optimizers.base import MomentsConfig, ParameterGroups, can_fuse, gate_of
 from elocute.engine.parallel.dtensors import local, mesh_of, spread_like, whole
 from elocute.errors import ElocuteError
 
@@ -62,8 +62,7 @@ def orthogonalised(matrices: Tensor) -> Tensor:
 
 class Muon(torch.optim.AdamW):
     def __init__(self, groups: ParameterGroups, config: MuonConfig) -> None:
-        fused = groups[0]["params"][0].device.type in ("cpu", "cuda")
-        super().__init__(groups, config.lr, config.betas, config.eps, fused=fused)
+        super().__init__(groups, config.lr, config.betas, config.eps, fused=can_fuse(groups))
         self._momentum = config.momentum
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -132,15 +132,15 @@ class Sharded(Strategy):
             raise ElocuteError("parallel.tp is for one BERT or ERNIE; use parallel.fsdp")
         styles = {"column": parallel.ColwiseParallel, "row": parallel.RowwiseParallel}
         _forbid_flattening(task.model)
-        self._has_fsdp = mesh.across("dp", "fsdp").count > 1
+        has_fsdp = mesh.across("dp", "fsdp").count > 1
         size = sum(p.numel() for p in task.model.parameters() if p.requires_grad)
-        self._reduces_once = self._has_fsdp and size <= _MOST_UNREDUCED
+        self._reduces_once = has_fsdp and size <= _MOST_UNREDUCED
         for module in (*task.blocks(), self._root):
             allocate(module)
             if plan and module is not self._root:
                 block_plan = {name: styles[style]() for name, style in plan.items()}
                 parallel.parallelize_module(module, mesh.devices["tp"], block_plan)
-            if self._has_fsdp:
+            if has_fsdp:
                 axes = ("dp", "fsdp") if mesh.size("dp") > 1 else "fsdp"
                 policy = MixedPrecisionPolicy()
                 # BatchNorm wants weights of its statistics' type, and features want float32.

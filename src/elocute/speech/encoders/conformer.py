@@ -26,7 +26,7 @@ from elocute.speech.encoders.base import (
 from elocute.speech.features.base import Frontend
 
 _RECEPTIVE_FIELD = 7
-_LEAST_PADDING = 0.2  # a CPU gains nothing by leaving out a smaller share
+_LEAST_PADDING = 0.2  # the share from which a CPU packs, since packing has a cost of its own
 Rotation = tuple[Tensor, Tensor]
 
 
