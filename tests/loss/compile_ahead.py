@@ -11,7 +11,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from elocute.loss import _gpu
-from elocute.loss._types import Arcs, Joiner, Scores
+from elocute.loss._types import Arcs, Joiner, Moves, Scores
 from tests.loss.oracle import make_case
 
 TYPES = {
@@ -55,7 +55,9 @@ def main():
         _gpu.score_nodes(joiner, lattice, nodes, scores)
         _gpu.bound_nodes(joiner, lattice, nodes, scores)
         _gpu.backpropagate(joiner, lattice, scores.norm, arcs, torch.ones(()))
-        _gpu.sum_paths(*arcs, lattice, one_per_frame=tanh)
+        _gpu.sum_paths(scores, lattice, Moves(one_per_frame=tanh))
+        jumps = Scores.unscored(lattice.size, case.enc, duration_rows=5)
+        _gpu.sum_paths(jumps, lattice, Moves(durations=range(5)))
         logits = torch.zeros(1, 3, 3, 1024, dtype=dtype)
         _gpu.score_logits(logits, labels, 0, nodes)
         _gpu.logits_gradient(logits, labels, 0, scores.norm, arcs)

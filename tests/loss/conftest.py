@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from elocute.loss import _backends, _portable
+from elocute.loss import _backends, _portable, _skipping
 
 needs_gpu = [
     pytest.mark.gpu,
@@ -10,7 +10,7 @@ needs_gpu = [
 
 
 def use_backend(monkeypatch, backend):
-    monkeypatch.setattr(_backends, "_backend", lambda device, dtype: backend)
+    monkeypatch.setattr(_backends, "_backend", lambda *_: backend)
 
 
 @pytest.fixture
@@ -37,3 +37,11 @@ def device(request, monkeypatch):
         assert _backends.backend_for(torch.zeros(1, device=device)) is not _portable
         return device
     return "cpu"
+
+
+@pytest.fixture
+def always(monkeypatch):
+    """Bounds even those lattices that would be quicker to score whole."""
+    monkeypatch.setattr(_skipping, "OVERHEAD_PER_CALL", 0)
+    monkeypatch.setattr(_skipping, "OVERHEAD_PER_NODE", 0)
+    monkeypatch.setattr(_skipping, "is_untrained", lambda *_: False)

@@ -111,3 +111,69 @@ def assert_same(actual, inputs, expected, reference, loss=1e-5, gradient=1e-4):
     theirs = torch.autograd.grad(expected, reference, weights.to(expected), retain_graph=True)
     errors = [relative_error(a, b) for a, b in zip(ours, theirs, strict=True)]
     assert all(error < gradient for error in errors), errors
+
+
+def tdt_paths(frames, length, durations, t=0, u=0):
+    """Every path on from node (t, u), as its arcs: frame, row, whether a label, which duration."""
+    for n, duration in enumerate(durations):
+        if duration and (t + duration, u) == (frames, length):
+            yield [(t, u, False, n)]
+        for is_label in (False, True) if t + duration < frames else ():
+            if u < length if is_label else duration:
+                for rest in tdt_paths(frames, length, durations, t + duration, u + is_label):
+                    yield [(t, u, is_label, n), *rest]
+
+
+def tdt_arc_scores(logits, case, b, durations, blank=0):
+    tokens, jumps = logits.tensor_split([-len(durations)], 3)
+    return *arc_scores(tokens, case, b, blank), jumps[b].log_softmax(2)
+
+
+def tdt_path_score(blank, label, jumps, path):
+    return sum((label if is_label else blank)[t, u] + jumps[t, u, n] for t, u, is_label, n in path)
+
+
+def enumerate_tdt_paths(blank, label, jumps, durations):
+    paths = tdt_paths(len(blank), label.shape[1], durations)
+    return torch.stack([tdt_path_score(blank, label, jumps, p) for p in paths]).logsumexp(0)
+
+
+def recurse_tdt(blank, label, jumps, durations):
+    """The same sum, a node at a time."""
+    frames, length = len(blank), label.shape[1]
+    arrivals = {(0, 0): [blank.new_zeros(())]}
+    for t, u in itertools.product(range(frames), range(length + 1)):
+        if (t, u) not in arrivals:
+            continue
+        onward = torch.stack(arrivals[t, u]).logsumexp(0) + jumps[t, u]
+        waits = (onward + blank[t, u]).unbind()
+        emits = (onward + label[t, u]).unbind() if u < length else ()
+        for n, duration in enumerate(durations):
+            if duration:
+                arrivals.setdefault((t + duration, u), []).append(waits[n])
+            if emits and t + duration < frames:
+                arrivals.setdefault((t + duration, u + 1), []).append(emits[n])
+    return torch.stack(arrivals[frames, length]).logsumexp(0)
+
+
+def tdt_losses(
+    logits, case, durations, blank=0, sigma=0, fastemit=0, delay_penalty=0, total=recurse_tdt
+):
+    results = []
+    for b in range(len(logits)):
+        blanks, labels, jumps = tdt_arc_scores(logits, case, b, durations, blank)
+        labels = labels + fastemit * (labels - labels.detach())
+        t = torch.arange(len(blanks), dtype=logits.dtype)
+        labels = labels + delay_penalty * ((len(t) - 1) / 2 - t)[:, None]
+        results.append(-total(blanks, labels, jumps - sigma, durations))
+    return torch.stack(results)
+
+
+def with_durations(case, count, seed=0, scale=1.0):
+    generator = torch.Generator().manual_seed(seed)
+    width = case.weight.shape[1]
+    rows = torch.randn(count, width, generator=generator) * scale / width**0.5
+    bias = torch.randn(count, generator=generator)
+    return case._replace(
+        weight=torch.cat([case.weight, rows]), bias=torch.cat([case.bias, bias])
+    ).to()

@@ -16,6 +16,7 @@ from elocute.loss import (
     forced_align,
     pruned_transducer_loss,
     rnnt_loss,
+    tdt_loss,
     transducer_loss,
 )
 from tests.loss.conftest import needs_gpu
@@ -31,6 +32,7 @@ def every_loss(*tensors):
     case = Case(*tensors)
     simple = {"enc_logits": case.enc @ case.weight.T, "pred_logits": case.pred @ case.weight.T}
     options = {"fastemit": 0.1, "delay_penalty": 0.1, "zero_infinity": True}
+    twice = (torch.cat([x, x]) for x in (case.weight, case.bias))
     return torch.stack(
         [
             transducer_loss(*case),
@@ -38,6 +40,7 @@ def every_loss(*tensors):
             *pruned_transducer_loss(*case, **simple, band=3),
             rnnt_loss(case.logits(), *case[4:], blank=0),
             forced_align(*case).log_probability.sum(),
+            tdt_loss(*case[:2], *twice, *case[4:], durations=range(7), sigma=0.1),
         ]
     )
 

@@ -15,14 +15,6 @@ CLASSES = 40
 STRANGER = CLASSES - 1  # a class that no transcript has
 
 
-@pytest.fixture
-def always(monkeypatch):
-    """Bounds even those lattices that would be quicker to score whole."""
-    monkeypatch.setattr(_skipping, "OVERHEAD_PER_CALL", 0)
-    monkeypatch.setattr(_skipping, "OVERHEAD_PER_NODE", 0)
-    monkeypatch.setattr(_skipping, "is_untrained", lambda *_: False)
-
-
 def heard(kind, draw, frames, labels):
     """[T, V]: logits that spike where the encoder hears a label."""
     logits = torch.zeros(frames, CLASSES)

@@ -37,7 +37,7 @@ def test_kernels_compile_ahead_of_time(architecture):
     command = [sys.executable, "-m", "tests.loss.compile_ahead", str(architecture)]
     output = subprocess.check_output(command, env=environment, text=True)
     kernels = [line.split() for line in output.splitlines()]
-    assert len({name for name, _, _ in kernels}) == 8
+    assert len({name for name, _, _ in kernels}) == 9
     assert max(int(shared) for _, shared, _ in kernels) <= {80: 99, 90: 227}[architecture] * 1024
     products = {name for name, _, tensor_cores in kernels if tensor_cores == "True"}
     assert products == {"score", "bound", "differentiate"}

@@ -7,13 +7,14 @@ import os
 import shutil
 import tempfile
 import warnings
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from elocute.loss import _portable
 from elocute.loss._lattice import Lattice
-from elocute.loss._types import Backend, Joiner, Scores
+from elocute.loss._types import Backend, Joiner, Moves, Scores
 
 _NUMBA = "elocute.loss._cpu"
 _LEAST_CAPABILITY = (8, 0)  # Triton's own limit
@@ -21,6 +22,11 @@ _LEAST_CAPABILITY = (8, 0)  # Triton's own limit
 
 def backend_for(tensor: Tensor) -> Backend:
     return _backend(tensor.device, tensor.dtype)
+
+
+def backend_of(joiner: Joiner) -> Backend:
+    """TDT's kernels are checked apart, so that a fault in them leaves the others in use."""
+    return _backend(joiner.enc.device, joiner.enc.dtype, bool(joiner.duration_rows))
 
 
 def is_numba(tensor: Tensor) -> bool:
@@ -44,7 +50,7 @@ def _give_triton_a_cache() -> None:
 
 
 @functools.cache
-def _backend(device: torch.device, dtype: torch.dtype) -> Backend:
+def _backend(device: torch.device, dtype: torch.dtype, is_tdt: bool = False) -> Backend:
     try:
         if device.type == "cpu" and dtype == torch.float32:
             return importlib.import_module(_NUMBA)
@@ -53,7 +59,7 @@ def _backend(device: torch.device, dtype: torch.dtype) -> Backend:
             _give_triton_a_cache()
             backend = importlib.import_module("elocute.loss._gpu")
             with torch.autocast("cuda", enabled=False):
-                self_check(backend, device, dtype)
+                self_check(backend, device, dtype, (0, 1, 3) if is_tdt else ())
             return backend
     except torch.OutOfMemoryError:
         raise  # says nothing about the kernels, and must not be remembered
@@ -67,7 +73,9 @@ def _backend(device: torch.device, dtype: torch.dtype) -> Backend:
     return _portable
 
 
-def self_check(backend: Backend, device: torch.device, dtype: torch.dtype) -> None:
+def self_check(
+    backend: Backend, device: torch.device, dtype: torch.dtype, durations: Sequence[int] = ()
+) -> None:
     """Runs the kernels on a small ragged batch; raises if one disagrees with plain torch.
 
     The layer is large enough for several of the widest tiles, so the check takes as many registers
@@ -83,17 +91,17 @@ def self_check(backend: Backend, device: torch.device, dtype: torch.dtype) -> No
         torch.tensor(values, device=device)
         for values in ([[3, 36, 1, 9, 0], [7, 7, 0, 0, 0]], [1, 2])
     )
-    joiner = Joiner(enc, pred, weight, bias, labels, seeds, blank=0, tanh=False, dropout=0.25)
+    joiner = Joiner(enc, pred, weight, bias, labels, seeds, 0, False, 0.25, len(durations))
     sizes = torch.tensor([9, 6], device="cpu"), torch.tensor([4, 2], device="cpu")
     lattice, padded = joiner.lattice(*sizes), Lattice(joiner.grid, *sizes, device, packed=False)
 
     def results(kernels: Backend) -> list[Tensor]:
-        scores = Scores.unscored(lattice.size, enc)
+        scores = Scores.unscored(lattice.size, enc, len(durations))
         kernels.score_nodes(joiner, lattice, lattice.nodes(), scores)
-        total, arcs = kernels.sum_paths(scores.blank, scores.label, lattice, False)
+        total, arcs = kernels.sum_paths(scores, lattice, Moves(durations=durations))
         gradients = kernels.backpropagate(joiner, lattice, scores.norm, arcs, total.new_ones(()))
         scores = kernels.score_logits(logits, labels, 0, padded.nodes())
-        _, arcs = kernels.sum_paths(scores.blank, scores.label, padded, False)
+        _, arcs = kernels.sum_paths(scores, padded, Moves())
         by_logits = kernels.logits_gradient(logits, labels, 0, scores.norm, arcs)
         return [total, *gradients, by_logits.float()]
 

@@ -1,6 +1,7 @@
 """Argument checks. The kernels index without bounds checks, so nothing reaches them unchecked."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, get_args
 
 import torch
@@ -56,6 +57,19 @@ def check_joiner(enc: Tensor, pred: Tensor, weight: Tensor, bias: Tensor | None)
     for name, tensor in (("pred", pred), ("weight", weight), ("bias", bias)):
         if tensor is not None and tensor.device != enc.device:
             raise ValueError(f"{name} is on {tensor.device}, but enc is on {enc.device}")
+
+
+def count_durations(durations: Sequence[int], outputs: int) -> int:
+    """`outputs` is the number of rows of `weight`."""
+    is_whole = all(isinstance(duration, int) and duration >= 0 for duration in durations)
+    if not (is_whole and len(set(durations)) == len(durations) and any(durations)):
+        raise ValueError(
+            "durations must be different whole numbers, none negative and one at least positive, "
+            f"not {durations}"
+        )
+    if outputs <= len(durations):
+        raise ValueError(f"weight has {outputs} rows, which its {len(durations)} durations use up")
+    return len(durations)
 
 
 def blank_index(blank: int, vocabulary: int) -> int:

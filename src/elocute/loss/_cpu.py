@@ -11,9 +11,10 @@ from torch import Tensor
 
 from elocute.loss import _dropout
 from elocute.loss import _numba_kernels as kernels
+from elocute.loss import _numba_paths as paths
 from elocute.loss._lattice import Lattice
 from elocute.loss._threads import map_ranges
-from elocute.loss._types import Arcs, Gradients, Joiner, Scores
+from elocute.loss._types import Arcs, Gradients, Joiner, Moves, Scores
 
 _TILE_FLOATS = 3 * 2**18  # hidden vectors and logits together
 _BOUND_TILE_FLOATS = 2**17  # with few classes, it is the hidden vectors that must stay in the cache
@@ -22,6 +23,7 @@ _MIN_TILE = 128  # with fewer rows a product waits on reading the weights
 _THREAD_FLOATS = 2**16  # the least work that is worth a thread
 _THREAD_NODES = 4096  # the same, for summing paths
 _IN_ORDER = np.arange(_MAX_TILE)
+_NO_DURATIONS = np.empty((0, 0), np.float32)
 
 
 def _flat(tensor: Tensor) -> ndarray:
@@ -30,6 +32,18 @@ def _flat(tensor: Tensor) -> ndarray:
 
 def _matrix(tensor: Tensor) -> ndarray:
     return tensor.numpy().reshape(-1, tensor.shape[-1])
+
+
+def _by_duration(values: Scores | Arcs) -> ndarray:
+    return _NO_DURATIONS if values.durations is None else values.durations.numpy()
+
+
+def _score_arrays(scores: Scores) -> tuple[ndarray, ...]:
+    return *map(_flat, scores.of_tokens), _by_duration(scores)
+
+
+def _weight_arrays(arcs: Arcs, norm: Tensor) -> tuple[ndarray, ...]:
+    return *map(_flat, arcs.of_tokens), _flat(norm), _by_duration(arcs)
 
 
 def _vocabulary_of(logits: Tensor, labels: Tensor, blank: int) -> kernels.Vocabulary:
@@ -109,7 +123,7 @@ def score_nodes(
     classes = len(joiner.weight)
     tiles = _Tiles(joiner, lattice, _TILE_FLOATS, classes)
     indices = nodes.numpy()
-    scores = tuple(map(_flat, into))
+    scores = _score_arrays(into)
 
     def score_range(start: int, stop: int) -> None:
         hidden, scratch = tiles.buffer(tiles.width), tiles.buffer(classes)
@@ -127,13 +141,14 @@ def score_nodes(
 def bound_nodes(joiner: Joiner, lattice: Lattice, nodes: Tensor, into: Scores) -> None:
     tiles = _Tiles(joiner, lattice, _BOUND_TILE_FLOATS, classes=0)
     indices = nodes.numpy()
-    scores = tuple(map(_flat, into))
+    scores = _score_arrays(into)
     whole, labels = tiles.output, joiner.labels.numpy()
     columns = np.empty_like(labels)
     ends = np.searchsorted(indices, lattice.host.stops)
 
     def own_output(b: int) -> _Output:
         classes, columns[b] = np.unique(labels[b], return_inverse=True)
+        classes = np.concatenate([classes, np.arange(joiner.classes, len(joiner.weight))])
         vocabulary = whole.vocabulary._replace(
             bias=whole.vocabulary.bias[classes],
             labels=columns.reshape(-1),
@@ -177,7 +192,7 @@ def add_gradients(
     classes = len(joiner.weight)
     tiles = _Tiles(joiner, lattice, _TILE_FLOATS, classes)
     weight, vocabulary = tiles.output
-    weights = (_flat(arcs.blank), _flat(arcs.label), _flat(norm))
+    weights = _weight_arrays(arcs, norm)
     _, frames, rows = joiner.grid
     totals = _matrix(into.enc), _matrix(into.pred)
 
@@ -217,18 +232,21 @@ def add_gradients(
         into.bias.add_(by_bias, alpha=gain)
 
 
-def sum_paths(
-    blank: Tensor, label: Tensor, lattice: Lattice, one_per_frame: bool
-) -> tuple[Tensor, Arcs]:
-    arcs = Arcs(torch.zeros_like(blank), torch.zeros_like(blank))
+def sum_paths(scores: Scores, lattice: Lattice, moves: Moves) -> tuple[Tensor, Arcs]:
+    arcs = Arcs.zeros(scores)
     host = lattice.host
     totals = np.empty(len(host.frames), np.float32)
-    arrays = [x.numpy() for x in (blank, label, *arcs)]
+    given, wanted = ((_flat(x.blank), _flat(x.label)) for x in (scores, arcs))
 
     def sum_range(start: int, stop: int) -> None:
         """Of the utterances whose middle node is in the range."""
         first, last = np.searchsorted((host.starts + host.stops) // 2, (start, stop))
-        kernels.sum_paths(*(x[first:last] for x in (*host[:4], totals)), one_per_frame, *arrays)
+        part = (x[first:last] for x in (*host[:4], totals))
+        if moves.durations:
+            arrays = (*given, _by_duration(scores)), (*wanted, _by_duration(arcs))
+            paths.sum_jumps(*part, np.array(moves.durations), *arrays)
+        else:
+            paths.sum_paths(*part, moves.one_per_frame, *given, *wanted)
 
     map_ranges(sum_range, lattice.size, _THREAD_NODES)
     return torch.from_numpy(totals), arcs
@@ -237,7 +255,7 @@ def sum_paths(
 def score_logits(logits: Tensor, labels: Tensor, blank: int, addresses: Tensor) -> Scores:
     scores = Scores.unscored(logits.shape[:3].numel(), logits)
     vocabulary = _vocabulary_of(logits, labels, blank)
-    flat_scores = tuple(map(_flat, scores))
+    flat_scores = _score_arrays(scores)
     indices = addresses.numpy()
     values = _matrix(logits)
 
@@ -251,7 +269,7 @@ def score_logits(logits: Tensor, labels: Tensor, blank: int, addresses: Tensor) 
 
 def logits_gradient(logits: Tensor, labels: Tensor, blank: int, norm: Tensor, arcs: Arcs) -> Tensor:
     vocabulary = _vocabulary_of(logits, labels, blank)
-    weights = (_flat(arcs.blank), _flat(arcs.label), _flat(norm))
+    weights = _weight_arrays(arcs, norm)
     indices = np.flatnonzero(arcs.have_weight().numpy())
     values = _matrix(logits)
     gradient = np.zeros(values.shape, np.float32)  # unlike torch's, pages stay untouched until used

@@ -1,5 +1,6 @@
 """The exact transducer loss, fused with the joiner."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -92,13 +93,22 @@ def skips_forward(joiner: Joiner, asked: bool | None) -> bool:
 
 
 def checked_rules(
-    topology: Topology, delay_penalty: float, fastemit: float, skip_tolerance: float
+    topology: Topology,
+    delay_penalty: float,
+    fastemit: float,
+    skip_tolerance: float,
+    durations: Sequence[int] | None = None,
+    sigma: float = 0.0,
 ) -> Rules:
     _checks.check_choices(topology=topology)
+    if durations is not None and topology != "standard":
+        raise ValueError("durations say how many frames a label takes, so give no topology")
+    _checks.check_range("sigma", sigma)
     _checks.check_range("delay_penalty", delay_penalty)
     _checks.check_range("fastemit", fastemit)
     _checks.check_range("skip_tolerance", skip_tolerance, below=1)
-    return Rules(topology == "one_per_frame", delay_penalty, fastemit, skip_tolerance)
+    options = delay_penalty, fastemit, skip_tolerance, list(durations or ()), sigma
+    return Rules(topology == "one_per_frame", *options)
 
 
 def checked_batch(
@@ -112,19 +122,22 @@ def checked_batch(
     blank: int,
     activation: Activation,
     dropout: float,
+    durations: Sequence[int] | None = None,
 ) -> Batch:
     _checks.check_choices(activation=activation)
     _checks.check_range("dropout", dropout, below=1)
     _checks.check_joiner(enc, pred, weight, bias)
+    duration_rows = 0 if durations is None else _checks.count_durations(durations, len(weight))
+    classes = len(weight) - duration_rows
     is_static = _static.is_needed(enc)
     targets, frames, lengths = _checks.transcripts(
         targets, frames, lengths, len(enc), "enc_lengths", enc.device if is_static else _checks.HOST
     )
-    blank = _checks.blank_index(blank, len(weight))
+    blank = _checks.blank_index(blank, classes)
     if is_static:
         labels = _static.labels_of(targets, lengths, pred.shape[1], blank)
     else:
-        limits = enc.shape[1], pred.shape[1], len(weight), blank
+        limits = enc.shape[1], pred.shape[1], classes, blank
         labels = _checks.checked_labels(
             targets, frames, lengths, *limits, "enc_lengths", enc.device
         )
@@ -132,7 +145,8 @@ def checked_batch(
     bias = weight.new_zeros(len(weight)) if bias is None else bias
     enc, pred, weight, bias = (tensor.to(dtype) for tensor in (enc, pred, weight, bias))
     seeds = _dropout.draw_seeds(len(enc), dropout, enc.device)
-    joiner = Joiner(enc, pred, weight, bias, labels, seeds, blank, activation == "tanh", dropout)
+    options = blank, activation == "tanh", dropout, duration_rows
+    joiner = Joiner(enc, pred, weight, bias, labels, seeds, *options)
     return Batch(joiner, frames, lengths)
 
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import ctypes
+import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +12,9 @@ from torch import Tensor
 from torch.nn import functional
 from triton import cdiv, next_power_of_2
 
-from elocute.loss import _dropout, _triton_joiner, _triton_lattice
-from elocute.loss._lattice import Lattice
-from elocute.loss._types import Arcs, Gradients, Joiner, Scores
+from elocute.loss import _dropout, _portable, _triton_joiner, _triton_jumps, _triton_lattice
+from elocute.loss._lattice import Lattice, to_device
+from elocute.loss._types import Arcs, Gradients, Joiner, Moves, Scores
 
 WORKSPACE_BYTES = 512 * 2**20
 _ROW_MULTIPLE = 128  # every kernel's BLOCK_M divides this
@@ -61,12 +63,10 @@ class _Chunks:
 
     def __init__(self, joiner: Joiner, node_count: int, keeps_gradient: bool) -> None:
         self.joiner = joiner
-        classes, self.units = joiner.weight.shape
+        classes, self.units = joiner.classes, joiner.weight.shape[1]
         self.classes = _padded(classes)
         self.width = _padded(self.units)
-        extra = self.classes - classes
-        self.weight = functional.pad(joiner.weight, (0, self.width - self.units, 0, extra))
-        self.bias = functional.pad(joiner.bias.float(), (0, extra), value=-torch.inf)
+        self.weight, self.bias = self._layer(slice(classes), self.classes)
         self.grid = joiner.grid[1:]
         self.keys = (joiner.seeds, _dropout.unit_keys(self.width, joiner.enc.device))
         threshold = ctypes.c_int32(_dropout.threshold(joiner.dropout)).value  # the same bits
@@ -84,6 +84,37 @@ class _Chunks:
             self.size = self.size // wave * wave or self.size
         self.size = min(self.size, self.padded_rows(node_count))
         self.hidden = self.weight.new_empty(self.size, self.width)
+
+    def _layer(self, outputs: slice, size: int) -> tuple[Tensor, Tensor]:
+        weight, bias = self.joiner.weight[outputs], self.joiner.bias[outputs].float()
+        extra = size - len(bias)
+        weight = functional.pad(weight, (0, self.width - self.units, 0, extra))
+        return weight, functional.pad(bias, (0, extra), value=-torch.inf)
+
+    @functools.cached_property
+    def duration_layer(self) -> tuple[Tensor, Tensor]:
+        """So narrow a layer is left to cuBLAS, which wants whole groups of 8 outputs."""
+        return self._layer(slice(self.joiner.classes, None), cdiv(self.joiner.duration_rows, 8) * 8)
+
+    def duration_logits(self, hidden: Tensor) -> Tensor:
+        weight, bias = self.duration_layer
+        return _float_product(hidden, weight.T) + bias
+
+    def score_durations(self, hidden: Tensor, nodes: Tensor, into: Tensor) -> None:
+        logits = self.duration_logits(hidden[: len(nodes)])
+        into.index_copy_(0, nodes, logits.log_softmax(1)[:, : into.shape[1]])
+
+    def add_duration_gradients(
+        self, hidden: Tensor, weights: Tensor, by_hidden: Tensor, into: Gradients
+    ) -> None:
+        (count, rows), first = weights.shape, self.joiner.classes
+        logits = self.duration_logits(hidden[:count])
+        weights = functional.pad(weights, (0, logits.shape[1] - rows))
+        by_logits = _portable.differentiate_durations(logits, weights)
+        into.bias[first:] += by_logits.sum(0)[:rows]
+        by_logits = by_logits.to(hidden.dtype)
+        into.weight[first:] += _float_product(by_logits.T, hidden[:count])[:rows, : self.units]
+        by_hidden[:count].addmm_(by_logits, self.duration_layer[0])
 
     @staticmethod
     def padded_rows(count: int) -> int:
@@ -127,34 +158,43 @@ class _Chunks:
         )
         return hidden
 
+    def split(self, nodes: Tensor, addresses: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        return zip(nodes.split(self.size), addresses.split(self.size), strict=True)
+
 
 def score_nodes(joiner: Joiner, lattice: Lattice, nodes: Tensor, into: Scores) -> None:
     if not len(nodes):
         return
     chunks = _Chunks(joiner, len(nodes), keeps_gradient=False)
     options = chunks.product_options()
-    parts = nodes.split(chunks.size), lattice.addresses(nodes).split(chunks.size)
-    for part, addresses in zip(*parts, strict=True):
+    for part, addresses in chunks.split(nodes, lattice.addresses(nodes)):
+        hidden = chunks.activate(addresses)
         _launch(
             _triton_joiner.score,
             (cdiv(len(part), options["BLOCK_M"]),),
-            *(chunks.activate(addresses), chunks.weight, chunks.bias, joiner.labels),
-            *(part, addresses, *into, len(part), *chunks.grid, joiner.blank),
+            *(hidden, chunks.weight, chunks.bias, joiner.labels),
+            *(part, addresses, *into.of_tokens, len(part), *chunks.grid, joiner.blank),
             **options,
         )
+        if into.durations is not None:
+            chunks.score_durations(hidden, part, into.durations)
 
 
 def bound_nodes(joiner: Joiner, lattice: Lattice, nodes: Tensor, into: Scores) -> None:
     if not len(nodes):
         return
-    chunks = _Chunks(joiner, 0, keeps_gradient=False)
+    chunks = _Chunks(joiner, len(nodes) if joiner.duration_rows else 0, keeps_gradient=False)
+    addresses = lattice.addresses(nodes)
+    if into.durations is not None:
+        for part, places in chunks.split(nodes, addresses):
+            chunks.score_durations(chunks.activate(places), part, into.durations)
     own_classes = joiner.own_classes()
     edges = functional.pad(torch.searchsorted(nodes, lattice.extents.stops), (1, 0))
     _launch(
         _triton_joiner.bound,
         (cdiv(int(lattice.counts.max()), BOUND_TILE.m), len(own_classes)),
         *(joiner.enc, joiner.pred, *chunks.keys, chunks.weight, chunks.bias, joiner.labels),
-        *(own_classes, (own_classes >= 0).sum(1), nodes, lattice.addresses(nodes), edges, *into),
+        *(own_classes, (own_classes >= 0).sum(1), nodes, addresses, edges, *into.of_tokens),
         *(*chunks.grid, joiner.blank, *chunks.dropout),
         UNITS=chunks.units,
         WIDTH=chunks.width,
@@ -189,31 +229,32 @@ def backpropagate(
     nodes = torch.nonzero_static(has_weight, size=int(ends[-1]))[:, 0]
     chunks = _Chunks(joiner, len(nodes), keeps_gradient=True)
     _, frames, rows = joiner.grid
-    classes, units = joiner.weight.shape
+    classes, units = joiner.classes, chunks.units
     lift = _FLOAT16_GAIN if joiner.enc.dtype == torch.float16 else 1.0
     product = chunks.product_options()
     collect = chunks.pass_options("collect")
 
-    parts = nodes.split(chunks.size), lattice.addresses(nodes).split(chunks.size)
     extents = lattice.frames, lattice.extents.heights, lattice.extents.starts
     by_logits = chunks.weight.new_empty(chunks.size, chunks.classes)
     by_hidden = torch.empty_like(chunks.hidden)
     by_bias = norm.new_zeros(chunks.size // product["BLOCK_M"], chunks.classes)
 
-    for index, (part, addresses) in enumerate(zip(*parts, strict=True)):
+    for index, (part, addresses) in enumerate(chunks.split(nodes, lattice.addresses(nodes))):
         hidden = chunks.activate(addresses)
         sizes = (len(part), frames, rows)
         _launch(
             _triton_joiner.differentiate,
             (len(hidden) // product["BLOCK_M"],),
-            *(hidden, chunks.weight, chunks.bias, joiner.labels, part, addresses, *arcs, norm),
-            *(by_logits, by_bias, *sizes, joiner.blank),
+            *(hidden, chunks.weight, chunks.bias, joiner.labels, part, addresses),
+            *(*arcs.of_tokens, norm, by_logits, by_bias, *sizes, joiner.blank),
             GAIN=lift,
             **product,
         )
         gradient = by_logits[: len(hidden)]
-        gradients.weight.add_(_float_product(gradient.T, hidden)[:classes, :units])
+        gradients.weight[:classes].add_(_float_product(gradient.T, hidden)[:classes, :units])
         torch.mm(gradient, chunks.weight, out=by_hidden[: len(hidden)])
+        if arcs.durations is not None:
+            chunks.add_duration_gradients(hidden, arcs.durations[part] * lift, by_hidden, gradients)
         start = index * chunks.size
         first, last = np.searchsorted(ends, (start, start + len(part) - 1), "right").tolist()
         for sums in (gradients.enc, gradients.pred):
@@ -225,25 +266,30 @@ def backpropagate(
                 FOR_ENC=sums is gradients.enc,
                 **collect,
             )
-    gradients.bias.copy_(by_bias.sum(0)[:classes])
+    gradients.bias[:classes].copy_(by_bias.sum(0)[:classes])
     return Gradients(*(x.mul_(gain / lift) for x in gradients))
 
 
-def sum_paths(
-    blank: Tensor, label: Tensor, lattice: Lattice, one_per_frame: bool
-) -> tuple[Tensor, Arcs]:
-    arcs = Arcs(torch.zeros_like(blank), torch.zeros_like(blank))
-    totals = blank.new_empty(len(lattice.frames))
-    alphas = torch.empty_like(blank, dtype=torch.float64)
+def sum_paths(scores: Scores, lattice: Lattice, moves: Moves) -> tuple[Tensor, Arcs]:
+    arcs = Arcs.zeros(scores)
+    totals = scores.blank.new_empty(len(lattice.frames))
+    alphas = torch.empty_like(scores.blank, dtype=torch.float64)
     lanes = max(32, next_power_of_2(int(lattice.host.lengths.max()) + 1))
-    _launch(
-        _triton_lattice.sum_paths,
-        (len(totals),),
-        *(blank, label, *lattice.extents[:4], alphas, *arcs, totals),
-        SHEAR=0 if one_per_frame else 1,
-        BLOCK=lanes,
-        num_warps=min(lanes // 32, 16),
-    )
+    shared = scores.blank, scores.label, *lattice.extents[:4], alphas, *arcs.of_tokens, totals
+    options = {"BLOCK": lanes, "num_warps": min(lanes // 32, 16)}
+    if count := len(moves.durations):
+        durations = to_device(np.array(moves.durations, np.int32), lattice.device)
+        _launch(
+            _triton_jumps.sum_jumps,
+            (len(totals),),
+            *(*shared, torch.empty_like(alphas), durations, scores.durations, arcs.durations),
+            COUNT=count,
+            COLUMNS=next_power_of_2(count),
+            **options,
+        )
+    else:
+        shear = 0 if moves.one_per_frame else 1
+        _launch(_triton_lattice.sum_paths, (len(totals),), *shared, SHEAR=shear, **options)
     return totals, arcs
 
 
@@ -258,7 +304,7 @@ def score_logits(logits: Tensor, labels: Tensor, blank: int, addresses: Tensor) 
     _launch(
         _triton_lattice.score_logits,
         (cdiv(len(addresses), options["BLOCK_M"]),),
-        *(logits, labels, addresses, *scores, len(addresses), *logits.shape[1:3], blank),
+        *(logits, labels, addresses, *scores.of_tokens, len(addresses), *logits.shape[1:3], blank),
         **options,
     )
     return scores
@@ -270,7 +316,7 @@ def logits_gradient(logits: Tensor, labels: Tensor, blank: int, norm: Tensor, ar
     _launch(
         _triton_lattice.logits_gradient,
         (cdiv(norm.numel(), options["BLOCK_M"]),),
-        *(logits, labels, *arcs, norm, gradient, norm.numel(), *logits.shape[1:3], blank),
+        *(logits, labels, *arcs.of_tokens, norm, gradient, norm.numel(), *logits.shape[1:3], blank),
         **options,
     )
     return gradient

@@ -109,10 +109,10 @@ def _losses_and_gradients(
         if band:
             scored = lattice.nodes_in(Band(band.first_rows[group], band.heights[group]))
         else:
-            scored = lattice.nodes(rules.one_per_frame)
-        scores = Scores.unscored(lattice.size, joiner.enc)
+            scored = lattice.nodes(rules.moves.labels_take_frames)
+        scores = Scores.unscored(lattice.size, joiner.enc, joiner.duration_rows)
         _cpu.score_nodes(part, lattice, scored, scores, store)
-        part_losses, arcs = weigh_arcs(_cpu, scores.blank, scores.label, lattice, rules)
+        part_losses, arcs = weigh_arcs(_cpu, scores, lattice, rules)
         losses.append(part_losses)
 
         nodes = np.flatnonzero(arcs.have_weight().numpy())

@@ -2,7 +2,8 @@
 
 An utterance of T frames and U labels is a lattice of T x (U + 1) nodes. Two arcs leave node (t, u):
 blank, to (t + 1, u), and the next label, to (t, u + 1), or to (t + 1, u + 1) when each frame emits
-one symbol.
+one symbol. In TDT, each of the two has a duration d, and leads on to frame t + d. A blank's is at
+least 1, and a path ends with one that lands just past the last frame.
 
 Per-node arrays are flat and packed: utterance after utterance and frame after frame, with no
 padding. A node is named by its index there, and a set of nodes is an ascending int64 vector. Its
@@ -87,12 +88,12 @@ class Lattice:
     def node_frames(self) -> Tensor:
         return self.coordinates(torch.arange(self.size, device=self.device))[1]
 
-    def nodes(self, one_per_frame: bool = False) -> Tensor:
-        """Those that lie on some path."""
+    def nodes(self, labels_take_frames: bool = False) -> Tensor:
+        """Those that may lie on a path."""
         b, t = self._real_frames()
         frames, lengths = self.host.frames[b], self.host.lengths[b]
-        low = np.maximum(lengths - (frames - t), 0) if one_per_frame else 0
-        high = np.minimum(lengths, t) if one_per_frame else lengths
+        low = np.maximum(lengths - (frames - t), 0) if labels_take_frames else 0
+        high = np.minimum(lengths, t) if labels_take_frames else lengths
         first = self.host.starts[b] + t * self.host.heights[b] + low
         return self._runs(to_device(first, self.device), np.maximum(high + 1 - low, 0))
 

@@ -1,11 +1,12 @@
 """What skipping does to a given batch."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from elocute.loss._backends import backend_for
+from elocute.loss._backends import backend_of
 from elocute.loss._fused import SKIP_TOLERANCE, checked_batch, checked_rules, skips_forward
 from elocute.loss._operators import no_autocast, split_joiner
 from elocute.loss._paths import gradient_weights
@@ -43,17 +44,20 @@ def measure_skipping(
     delay_penalty: float = 0.0,
     skip_tolerance: float = SKIP_TOLERANCE,
     skip_forward: bool | None = None,
+    durations: Sequence[int] | None = None,
 ) -> Skipping:
-    """How much `transducer_loss` skips with these arguments, and the error that it has proved."""
-    rules = checked_rules(topology, delay_penalty, 0.0, skip_tolerance)
-    batch = checked_batch(
-        enc, pred, weight, bias, targets, enc_lengths, target_lengths, blank, activation, dropout
-    )
+    """How much `transducer_loss` skips with these arguments, and the error that it has proved.
+
+    With `durations`, the same for `tdt_loss`.
+    """
+    rules = checked_rules(topology, delay_penalty, 0.0, skip_tolerance, durations)
+    inputs = enc, pred, weight, bias, targets, enc_lengths, target_lengths
+    batch = checked_batch(*inputs, blank, activation, dropout, durations)
     joiner, _ = split_joiner(batch.joiner)
     with no_autocast(enc):
         lattice = joiner.lattice(batch.frames.cpu(), batch.lengths.cpu())
         may_skip = skips_forward(joiner, skip_forward)
-        sums = sum_all(backend_for(joiner.enc), joiner, lattice, rules, may_skip)
+        sums = sum_all(backend_of(joiner), joiner, lattice, rules, may_skip)
         is_scored = sums.scores.norm != -torch.inf
         masks = (
             is_scored if sums.unscored is None else is_scored & ~sums.unscored,

@@ -1,4 +1,4 @@
-"""The CPU kernels: every pass over the nodes other than the matrix products.
+"""The CPU kernels: every pass over the nodes' vectors, other than the matrix products.
 
 Each runs on one thread without the GIL. `enc` and `pred` come with their first two axes merged.
 """
@@ -11,11 +11,9 @@ from numpy import ndarray
 
 from elocute.loss._dropout import GOLDEN, MIX_FIRST, MIX_SECOND, WORD
 from elocute.loss._numba_math import (
-    CACHE,
     OPTIONS,
     exp,
     f32,
-    log_add,
     log_sum_exp,
     logit_less,
     tanh,
@@ -157,18 +155,23 @@ def score(
     addresses: ndarray,
     logits: ndarray,
     positions: ndarray,
-    scores: tuple[ndarray, ndarray, ndarray],
+    scores: tuple[ndarray, ndarray, ndarray, ndarray],
 ) -> None:
     """`logits[positions[i]]` belongs to `nodes[i]`."""
-    blank_scores, label_scores, norms = scores
+    blank_scores, label_scores, norms, duration_scores = scores
     bias, blank = vocabulary.bias, vocabulary.blank
+    classes = len(bias) - duration_scores.shape[1]
     for i, node in enumerate(nodes):
         row = logits[positions[i]]
         label = vocabulary.labels[_pred_row(addresses[i], vocabulary.frames, vocabulary.rows)]
-        norm = log_sum_exp(row, bias)
+        norm = log_sum_exp(row[:classes], bias)
         norms[node] = norm
         blank_scores[node] = logit_less(row[blank], bias[blank], norm)
         label_scores[node] = logit_less(row[label], bias[label], norm)
+        if classes < len(row):
+            norm = log_sum_exp(row[classes:], bias[classes:])
+            for v in range(classes, len(row)):
+                duration_scores[node, v - classes] = logit_less(row[v], bias[v], norm)
 
 
 @njit(**OPTIONS)
@@ -178,91 +181,27 @@ def differentiate(
     addresses: ndarray,
     logits: ndarray,
     positions: ndarray,
-    weights: tuple[ndarray, ndarray, ndarray],
+    weights: tuple[ndarray, ndarray, ndarray, ndarray],
     gradient: ndarray,
     destinations: ndarray,
 ) -> None:
     """Writes the gradient of `logits[positions[i]]` to `gradient[destinations[i]]`."""
-    blank_weights, label_weights, norms = weights
+    blank_weights, label_weights, norms, duration_weights = weights
     bias = vocabulary.bias
+    classes = len(bias) - duration_weights.shape[1]
     for i, node in enumerate(nodes):
         row, out = logits[positions[i]], gradient[destinations[i]]
         weight, norm = blank_weights[node] + label_weights[node], norms[node]
-        for v in range(len(row)):
+        for v in range(classes):
             out[v] = weight * exp(logit_less(row[v], bias[v], norm))
+        if classes < len(row):
+            own = duration_weights[node]
+            total, norm = own.sum(), log_sum_exp(row[classes:], bias[classes:])
+            for v in range(classes, len(row)):
+                out[v] = total * exp(logit_less(row[v], bias[v], norm)) - own[v - classes]
         if abs(weight) < 1e-4:  # only then can a product come near the denormals
             for v in range(len(row)):
                 out[v] = f32(0) if abs(out[v]) < f32(1e-30) else out[v]
         label = vocabulary.labels[_pred_row(addresses[i], vocabulary.frames, vocabulary.rows)]
         out[vocabulary.blank] -= blank_weights[node]
         out[label] -= label_weights[node]
-
-
-@njit(cache=CACHE, forceinline=True)
-def _occupancy(log_occupancy: float) -> float:
-    return 0.0 if log_occupancy < -69.0 else np.exp(log_occupancy)
-
-
-@njit(cache=CACHE, nogil=True)
-def sum_paths(
-    frames: ndarray,
-    lengths: ndarray,
-    heights: ndarray,
-    starts: ndarray,
-    totals: ndarray,
-    one_per_frame: bool,
-    blank: ndarray,
-    label: ndarray,
-    blank_occupancy: ndarray,
-    label_occupancy: ndarray,
-) -> None:
-    """Fills `totals` and the occupancies, which start as zeros."""
-    for b, start in enumerate(starts):
-        shape, stop = (frames[b], heights[b]), start + frames[b] * heights[b]
-        totals[b] = _sum_utterance(
-            blank[start:stop].reshape(shape),
-            label[start:stop].reshape(shape),
-            frames[b],
-            lengths[b],
-            one_per_frame,
-            blank_occupancy[start:stop].reshape(shape),
-            label_occupancy[start:stop].reshape(shape),
-        )
-
-
-@njit(cache=CACHE, nogil=True)
-def _sum_utterance(
-    blank: ndarray,
-    label: ndarray,
-    frames: int,
-    length: int,
-    one_per_frame: bool,
-    blank_occupancy: ndarray,
-    label_occupancy: ndarray,
-) -> float:
-    """Its log-probability, summed in float64."""
-    advance = 1 if one_per_frame else 0  # frames that a label takes
-    alpha = np.full((frames + 1, length + 1), -np.inf)
-    alpha[0, 0] = 0.0
-    for t in range(frames):
-        for u in range(length + 1):
-            alpha[t + 1, u] = log_add(alpha[t + 1, u], alpha[t, u] + blank[t, u])
-            if u < length:
-                reached = alpha[t, u] + label[t, u]
-                alpha[t + advance, u + 1] = log_add(alpha[t + advance, u + 1], reached)
-    total = alpha[frames, length]
-    if total == -np.inf:
-        return total
-
-    later, beta = np.full(length + 1, -np.inf), np.empty(length + 1)
-    later[length] = 0.0
-    for t in range(frames - 1, -1, -1):
-        after_label = later if one_per_frame else beta
-        for u in range(length, -1, -1):
-            by_blank = blank[t, u] + later[u]
-            by_label = label[t, u] + after_label[u + 1] if u < length else -np.inf
-            beta[u] = log_add(by_blank, by_label)
-            blank_occupancy[t, u] = _occupancy(alpha[t, u] + by_blank - total)
-            label_occupancy[t, u] = _occupancy(alpha[t, u] + by_label - total)
-        later, beta = beta, later
-    return total

@@ -5,18 +5,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from elocute.loss._backends import backend_for
+from elocute.loss._backends import backend_of
 from elocute.loss._lattice import Band
 from elocute.loss._opaque import operator
-from elocute.loss._paths import Rules, gradient_weights
+from elocute.loss._paths import RULES_SCHEMA, Rules, gradient_weights
 from elocute.loss._skipping import sum_all, sum_scored
 from elocute.loss._types import Arcs, Joiner, result_dtype
 
 JOINER_SCHEMA = (
     "Tensor enc, Tensor pred, Tensor weight, Tensor bias, Tensor labels, Tensor seeds, "
-    "int blank, bool tanh, float dropout, Tensor frames, Tensor lengths"
+    "int blank, bool tanh, float dropout, int duration_rows, Tensor frames, Tensor lengths"
 )
-_RULES_SCHEMA = "bool one_per_frame, float delay_penalty, float fastemit, float skip_tolerance"
 _JOINER_SIZE = len(Joiner._fields)
 _JOINER_TENSORS = 6
 
@@ -33,13 +32,13 @@ def no_autocast(tensor: Tensor) -> torch.autocast:
 
 
 @operator(
-    f"({JOINER_SCHEMA}, Tensor? first_rows, Tensor? band_heights, bool may_skip, {_RULES_SCHEMA})"
-    " -> (Tensor, Tensor, Tensor, Tensor)"
+    f"({JOINER_SCHEMA}, Tensor? first_rows, Tensor? band_heights, bool may_skip, {RULES_SCHEMA})"
+    " -> (Tensor, Tensor, Tensor, Tensor, Tensor)"
 )
 def joiner_losses(*arguments: Any) -> tuple[Tensor, ...]:
-    """Each utterance's loss, then the three numbers per node that the backward pass needs."""
+    """Each utterance's loss, then what the backward pass needs of each node."""
     joiner, (frames, lengths, first_rows, heights, may_skip, *options) = split_joiner(arguments)
-    backend = backend_for(joiner.enc)
+    backend = backend_of(joiner)
     rules = Rules(*options)
     with no_autocast(joiner.enc):
         lattice = joiner.lattice(frames, lengths)
@@ -48,28 +47,34 @@ def joiner_losses(*arguments: Any) -> tuple[Tensor, ...]:
         else:
             nodes = lattice.nodes_in(Band(first_rows, heights))
             sums = sum_scored(backend, joiner, lattice, rules, nodes)
-        return sums.losses, sums.scores.norm, *gradient_weights(sums.arcs, lattice, rules)
+        arcs = gradient_weights(sums.arcs, lattice, rules)
+        by_duration = (
+            arcs.blank.new_empty(lattice.size, 0) if arcs.durations is None else arcs.durations
+        )
+        return sums.losses, sums.scores.norm, *arcs.of_tokens, by_duration
 
 
 @joiner_losses.register_fake
-def _(enc: Tensor, *_: Any) -> tuple[Tensor, ...]:
+def _(*arguments: Any) -> tuple[Tensor, ...]:
+    joiner = Joiner._make(arguments[:_JOINER_SIZE])
     nodes = torch.library.get_ctx().new_dynamic_size()
-    sizes = len(enc), nodes, nodes, nodes
-    return tuple(enc.new_empty(size, dtype=result_dtype(enc)) for size in sizes)
+    shapes = len(joiner.enc), nodes, nodes, nodes, (nodes, joiner.duration_rows)
+    return tuple(joiner.enc.new_empty(shape, dtype=result_dtype(joiner.enc)) for shape in shapes)
 
 
 @operator(
-    f"({JOINER_SCHEMA}, Tensor norm, Tensor blank_arcs, Tensor label_arcs, Tensor scales)"
-    " -> (Tensor, Tensor, Tensor, Tensor)",
+    f"({JOINER_SCHEMA}, Tensor norm, Tensor blank_arcs, Tensor label_arcs, Tensor by_duration, "
+    "Tensor scales) -> (Tensor, Tensor, Tensor, Tensor)",
 )
 def _joiner_gradients(*arguments: Any) -> tuple[Tensor, ...]:
-    joiner, (frames, lengths, norm, blank_arcs, label_arcs, scales) = split_joiner(arguments)
+    joiner, (frames, lengths, norm, blanks, labels, by_duration, scales) = split_joiner(arguments)
+    arcs = Arcs(blanks, labels, by_duration if joiner.duration_rows else None)
     with no_autocast(joiner.enc):
         lattice = joiner.lattice(frames, lengths)
         # The kernels see weights of at most 1, whatever a gradient scaler has multiplied in.
         gain = scales.abs().max().clamp_min(torch.finfo(scales.dtype).tiny)
-        arcs = Arcs(blank_arcs, label_arcs).scaled(lattice.spread(scales / gain))
-        return tuple(backend_for(joiner.enc).backpropagate(joiner, lattice, norm, arcs, gain))
+        arcs = arcs.scaled(lattice.spread(scales / gain))
+        return tuple(backend_of(joiner).backpropagate(joiner, lattice, norm, arcs, gain))
 
 
 @_joiner_gradients.register_fake

@@ -1,12 +1,13 @@
 """From the arcs' scores to each utterance's loss, and to the weight of each arc's gradient."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from elocute.loss._lattice import Lattice
-from elocute.loss._types import Arcs, Backend, Reduction
+from elocute.loss._types import Arcs, Backend, Moves, Reduction, Scores
 
 
 class Rules(NamedTuple):
@@ -16,6 +17,18 @@ class Rules(NamedTuple):
     delay_penalty: float = 0.0
     fastemit: float = 0.0
     skip_tolerance: float = 0.0
+    durations: Sequence[int] = ()
+    sigma: float = 0.0  # taken from the score of every arc
+
+    @property
+    def moves(self) -> Moves:
+        return Moves(self.one_per_frame, self.durations)
+
+
+RULES_SCHEMA = (
+    "bool one_per_frame, float delay_penalty, float fastemit, float skip_tolerance, "
+    "int[] durations, float sigma"
+)
 
 
 class Layout(Protocol):
@@ -29,44 +42,43 @@ class Layout(Protocol):
     def node_frames(self) -> Tensor: ...
 
 
-def penalised(label: Tensor, layout: Layout, rules: Rules) -> Tensor:
-    if not rules.delay_penalty:
-        return label
-    middles = layout.spread((layout.frames.to(label.dtype) - 1) / 2)
-    return label + rules.delay_penalty * (middles - layout.node_frames())
+def penalised(scores: Scores, layout: Layout, rules: Rules) -> Scores:
+    if rules.delay_penalty:
+        middles = layout.spread((layout.frames.to(scores.label.dtype) - 1) / 2)
+        earliness = middles - layout.node_frames()
+        scores = scores._replace(label=scores.label + rules.delay_penalty * earliness)
+    if rules.sigma:
+        scores = scores._replace(blank=scores.blank - rules.sigma, label=scores.label - rules.sigma)
+    return scores
 
 
 def gradient_weights(arcs: Arcs, layout: Layout, rules: Rules) -> Arcs:
     """Turns occupancies, in place, into minus the loss's derivative by each arc's score."""
     if rules.skip_tolerance:
-        # A path crosses each diagonal once, so a diagonal's occupancies sum to 1, and it has at
-        # most min(T, U + 1) nodes: what falls below this floor is under `skip_tolerance` of it.
-        floors = rules.skip_tolerance / torch.minimum(layout.frames, layout.lengths + 1)
-        clear(arcs, arcs.blank + arcs.label < layout.spread(floors))
+        # A path meets one diagonal in every `stride`, and a diagonal has at most min(T, U + 1)
+        # nodes: what falls below this floor is under `skip_tolerance` of all the occupancy.
+        stride = max(rules.durations, default=0) + 1
+        floors = rules.skip_tolerance / stride / torch.minimum(layout.frames, layout.lengths + 1)
+        arcs.clear(arcs.blank + arcs.label < layout.spread(floors))
     if rules.fastemit:
         arcs.label.mul_(1 + rules.fastemit)
     return arcs
 
 
-def clear(arcs: Arcs, mask: Tensor) -> None:
-    for weights in arcs:
-        weights.masked_fill_(mask, 0)
-
-
 def sum_paths(
-    backend: Backend, blank: Tensor, label: Tensor, lattice: Lattice, rules: Rules
+    backend: Backend, scores: Scores, lattice: Lattice, rules: Rules
 ) -> tuple[Tensor, Arcs]:
     """Each utterance's loss, and each arc's occupancy."""
-    label = penalised(label, lattice, rules)
-    log_probability, arcs = backend.sum_paths(blank, label, lattice, rules.one_per_frame)
+    scores = penalised(scores, lattice, rules)
+    log_probability, arcs = backend.sum_paths(scores, lattice, rules.moves)
     return -log_probability, arcs
 
 
 def weigh_arcs(
-    backend: Backend, blank: Tensor, label: Tensor, lattice: Lattice, rules: Rules
+    backend: Backend, scores: Scores, lattice: Lattice, rules: Rules
 ) -> tuple[Tensor, Arcs]:
     """Each utterance's loss, and its `gradient_weights`."""
-    losses, arcs = sum_paths(backend, blank, label, lattice, rules)
+    losses, arcs = sum_paths(backend, scores, lattice, rules)
     return losses, gradient_weights(arcs, lattice, rules)
 
 

@@ -19,8 +19,8 @@ from elocute.loss._fused import (
 from elocute.loss._lattice import Band, Lattice, to_device
 from elocute.loss._opaque import operator
 from elocute.loss._operators import no_autocast
-from elocute.loss._paths import Rules, reduce, weigh_arcs, without_infinities
-from elocute.loss._types import Activation, Arcs, Reduction, Topology, result_dtype
+from elocute.loss._paths import RULES_SCHEMA, Rules, reduce, weigh_arcs, without_infinities
+from elocute.loss._types import Activation, Arcs, Reduction, Scores, Topology, result_dtype
 
 
 def pruned_transducer_loss(
@@ -73,18 +73,24 @@ def pruned_transducer_loss(
     with no_autocast(enc):
         scores = _additive_scores(enc_logits, pred_logits, batch)
         if _static.is_needed(enc):
-            simple, (blanks, labels) = _static.lattice_losses(
-                *scores, batch.frames, batch.lengths, rules
-            )
+            simple, arcs = _static.lattice_losses(scores, batch.frames, batch.lengths, rules)
+            blanks, labels = arcs.of_tokens
         else:
-            simple, blanks, labels = _lattice_losses(*scores, batch.frames, batch.lengths, *rules)
+            simple, blanks, labels = _lattice_losses(
+                scores.blank,
+                scores.label,
+                scores.norm.detach(),
+                batch.frames,
+                batch.lengths,
+                *rules,
+            )
         chosen = _choose_band(blanks + labels, batch, band, rules.one_per_frame)
     banded = joiner_loss(batch, rules, chosen, False, reduction, zero_infinity, memory_budget)
     return banded, reduce(without_infinities(simple) if zero_infinity else simple, reduction)
 
 
-def _additive_scores(enc: Tensor, pred: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-    """Blank and label log-probabilities of `enc + pred`, whose normaliser is a matrix product."""
+def _additive_scores(enc: Tensor, pred: Tensor, batch: Batch) -> Scores:
+    """Those of `enc + pred`, whose normaliser is a matrix product."""
 
     def shifted(logits: Tensor, counts: Tensor) -> Tensor:
         counts = to_device(counts, logits.device)
@@ -99,7 +105,8 @@ def _additive_scores(enc: Tensor, pred: Tensor, batch: Batch) -> tuple[Tensor, T
     blank = batch.joiner.blank
     blank_logits = enc[:, :, blank, None] + pred[:, None, :, blank]
     enc_labels = enc.gather(2, labels[:, None].expand(-1, enc.shape[1], -1))
-    return blank_logits - norm, enc_labels + pred.gather(2, labels[:, :, None]).mT - norm
+    label_logits = enc_labels + pred.gather(2, labels[:, :, None]).mT
+    return Scores(blank_logits - norm, label_logits - norm, norm)
 
 
 def _choose_band(occupancy: Tensor, batch: Batch, band: int, one_per_frame: bool) -> Band:
@@ -133,22 +140,17 @@ def _running_max(values: Tensor) -> Tensor:
     return values
 
 
-@operator()
+@operator(
+    f"(Tensor blank, Tensor label, Tensor norm, Tensor frames, Tensor lengths, {RULES_SCHEMA})"
+    " -> (Tensor, Tensor, Tensor)"
+)
 def _lattice_losses(
-    blank: Tensor,
-    label: Tensor,
-    frames: Tensor,
-    lengths: Tensor,
-    one_per_frame: bool,
-    delay_penalty: float,
-    fastemit: float,
-    skip_tolerance: float,
+    blank: Tensor, label: Tensor, norm: Tensor, frames: Tensor, lengths: Tensor, *rules: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
-    rules = Rules(one_per_frame, delay_penalty, fastemit, skip_tolerance)
     size, max_frames, rows = blank.shape
     lattice = Lattice((size, max_frames, rows), frames, lengths, blank.device, packed=False)
-    scores = blank.detach().contiguous().view(-1), label.detach().contiguous().view(-1)
-    losses, arcs = weigh_arcs(backend_for(blank), *scores, lattice, rules)
+    scores = Scores(*(x.detach().contiguous().view(-1) for x in (blank, label, norm)))
+    losses, arcs = weigh_arcs(backend_for(blank), scores, lattice, Rules(*rules))
     return losses, arcs.blank.view(blank.shape), arcs.label.view(blank.shape)
 
 
@@ -158,6 +160,6 @@ def _(blank: Tensor, *_: Any) -> tuple[Tensor, ...]:
 
 
 _lattice_losses.register_autograd(
-    lambda ctx, scales: Arcs(*ctx.saved_tensors).scaled(-scales[:, None, None]),
+    lambda ctx, scales: Arcs(*ctx.saved_tensors).scaled(-scales[:, None, None]).of_tokens,
     lambda ctx, _, arcs: ctx.save_for_backward(*arcs),
 )

@@ -6,6 +6,8 @@ with those bounds. In each round its paths are summed, and the nodes that hold m
 scored exactly. If `doubt` is the occupancy that is left on the others, then
 
     sum * (1 - doubt)  <=  the paths through scored nodes only  <=  the exact sum  <=  sum.
+
+TDT's durations are few, so every node has their true scores.
 """
 
 import math
@@ -17,7 +19,7 @@ from torch import Tensor
 
 from elocute.loss import _portable
 from elocute.loss._lattice import Lattice, to_device
-from elocute.loss._paths import Rules, clear, sum_paths
+from elocute.loss._paths import Rules, sum_paths
 from elocute.loss._types import Arcs, Backend, Joiner, Scores
 
 ERROR_PER_TOLERANCE = 0.1  # the loss's error, in nats, is at most this times `skip_tolerance`
@@ -43,9 +45,9 @@ def sum_scored(
     backend: Backend, joiner: Joiner, lattice: Lattice, rules: Rules, nodes: Tensor
 ) -> Sums:
     """Of the paths that stay within `nodes`."""
-    scores = Scores.unscored(lattice.size, joiner.enc)
+    scores = Scores.unscored(lattice.size, joiner.enc, joiner.duration_rows)
     backend.score_nodes(joiner, lattice, nodes, scores)
-    losses, arcs = sum_paths(backend, scores.blank, scores.label, lattice, rules)
+    losses, arcs = sum_paths(backend, scores, lattice, rules)
     return Sums(losses, scores, arcs, None, torch.zeros_like(losses))
 
 
@@ -53,12 +55,12 @@ def sum_all(
     backend: Backend, joiner: Joiner, lattice: Lattice, rules: Rules, may_skip: bool
 ) -> Sums:
     """Of all paths: within the error that `skip_tolerance` allows if `may_skip`, else exactly."""
-    nodes = lattice.nodes(rules.one_per_frame)
+    nodes = lattice.nodes(rules.moves.labels_take_frames)
     is_cheap = _is_cheap_to_bound(joiner, lattice) if may_skip and rules.skip_tolerance else None
     if is_cheap is None or is_untrained(joiner, lattice):
         return sum_scored(backend, joiner, lattice, rules, nodes)
 
-    scores = Scores.unscored(lattice.size, joiner.enc)
+    scores = Scores.unscored(lattice.size, joiner.enc, joiner.duration_rows)
     unscored = torch.zeros(lattice.size, dtype=torch.bool, device=lattice.device)
     unscored[nodes] = True
     if not is_cheap.all():
@@ -72,7 +74,7 @@ def sum_all(
     allowed = -math.expm1(-ERROR_PER_TOLERANCE * rules.skip_tolerance)
     per_node = to_device((allowed / lattice.counts).astype(np.float32), lattice.device)
     for reach in (*REACHES, -1, None):  # every node holds more than a negative share
-        losses, arcs = sum_paths(backend, scores.blank, scores.label, lattice, rules)
+        losses, arcs = sum_paths(backend, scores, lattice, rules)
         held = (arcs.blank + arcs.label).masked_fill_(~unscored, 0)
         doubts = lattice.totals(held)
         if reach is None:
@@ -83,7 +85,7 @@ def sum_all(
             break
         backend.score_nodes(joiner, lattice, chosen, scores)
         unscored[chosen] = False
-    clear(arcs, unscored)
+    arcs.clear(unscored)
     return Sums(losses, scores, arcs, unscored, -torch.log1p(-doubts))
 
 
@@ -98,10 +100,10 @@ def _is_cheap_to_bound(joiner: Joiner, lattice: Lattice) -> np.ndarray | None:
 
 
 def probed_logits(joiner: Joiner, lattice: Lattice) -> tuple[Tensor, Tensor]:
-    """Those of a few nodes from all over the batch, and the nodes' addresses."""
+    """The tokens', at a few nodes from all over the batch, and the nodes' addresses."""
     nodes = to_device(np.linspace(0, lattice.size - 1, _PROBES).astype(np.int64), lattice.device)
     addresses = lattice.addresses(nodes)
-    return _portable.logits_at(joiner, addresses), addresses
+    return _portable.logits_at(joiner, addresses)[:, : joiner.classes], addresses
 
 
 def is_untrained(joiner: Joiner, lattice: Lattice) -> bool:

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from elocute.loss import _portable
 from elocute.loss._lattice import Band
 from elocute.loss._paths import Rules, gradient_weights, penalised
-from elocute.loss._types import Arcs, Joiner, result_dtype
+from elocute.loss._steps import sum_padded_paths
+from elocute.loss._types import Arcs, Joiner, Scores, result_dtype
 
 
 @dataclass
@@ -41,20 +41,20 @@ def labels_of(targets: Tensor, lengths: Tensor, rows: int, blank: int) -> Tensor
 
 
 def lattice_losses(
-    blank: Tensor, label: Tensor, frames: Tensor, lengths: Tensor, rules: Rules
+    scores: Scores, frames: Tensor, lengths: Tensor, rules: Rules
 ) -> tuple[Tensor, Arcs]:
     """As `weigh_arcs`, with losses that can be differentiated."""
-    layout = _Padded(frames, lengths, blank.shape[1])
-    log_probabilities, occupancies = _portable.sum_padded_paths(
-        blank.detach(),
-        penalised(label.detach(), layout, rules),
-        frames,
-        lengths,
-        rules.one_per_frame,
-    )
+    layout = _Padded(frames, lengths, scores.blank.shape[1])
+    with torch.no_grad():
+        log_probabilities, occupancies = sum_padded_paths(
+            penalised(scores, layout, rules), frames, lengths, rules.moves
+        )
     arcs = gradient_weights(occupancies, layout, rules)
-    blank, label = (x.masked_fill(x == -torch.inf, 0) for x in (blank, label))
-    carrier = -(arcs.blank * blank + arcs.label * label).sum((1, 2))  # has the losses' gradient
+    blank, label = (x.masked_fill(x == -torch.inf, 0) for x in (scores.blank, scores.label))
+    weighted = arcs.blank * blank + arcs.label * label
+    if scores.durations is not None:
+        weighted = weighted + (scores.durations * arcs.durations).sum(3)
+    carrier = -weighted.sum((1, 2))  # has the losses' gradient
     return (carrier - carrier.detach()) - log_probabilities, arcs
 
 
@@ -69,8 +69,13 @@ def joiner_losses(
     total = (joiner.enc[:, :, None] + joiner.pred[:, None]).masked_fill(is_off[..., None], 0)
     hidden = functional.dropout(total.tanh() if joiner.tanh else total.relu(), joiner.dropout)
     logits = functional.linear(hidden, joiner.weight, joiner.bias).to(result_dtype(hidden))
+    durations = None
+    if joiner.duration_rows:
+        durations = logits[..., joiner.classes :].log_softmax(3)
+        logits = logits[..., : joiner.classes]
     log_probs = logits.log_softmax(3)
     labels = joiner.labels[:, None, :, None].expand(*joiner.grid, 1)
-    scores = log_probs[..., joiner.blank], log_probs.gather(3, labels)[..., 0]
-    blank, label = (x.masked_fill(is_off, -torch.inf) for x in scores)
-    return lattice_losses(blank, label, frames, lengths, rules)[0]
+    arcs = log_probs[..., joiner.blank], log_probs.gather(3, labels)[..., 0]
+    blank, label = (x.masked_fill(is_off, -torch.inf) for x in arcs)
+    norm = logits[..., joiner.blank] - blank
+    return lattice_losses(Scores(blank, label, norm, durations), frames, lengths, rules)[0]

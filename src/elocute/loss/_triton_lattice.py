@@ -43,7 +43,7 @@ def sum_paths(
 ) -> None:
     """Alpha, then beta, for one utterance: a lane per row, a step per anti-diagonal.
 
-    With SHEAR 0 a step is a frame (see `_portable.Steps`). Each step's scores are fetched during
+    With SHEAR 0 a step is a frame (see `_steps.Steps`). Each step's scores are fetched during
     the step before, since nothing else here could hide their latency.
     """
     b = tl.program_id(0)

@@ -3,13 +3,14 @@
 import contextlib
 import math
 import mmap
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from elocute.loss._lattice import Grid, Lattice
+from elocute.loss._lattice import Grid, Group, Lattice
 
 Activation = Literal["relu", "tanh"]
 Reduction = Literal["none", "sum", "mean"]
@@ -25,13 +26,19 @@ class Joiner(NamedTuple):
 
     enc: Tensor  # [B, T, H]
     pred: Tensor  # [B, U + 1, H]
-    weight: Tensor  # [V, H]
-    bias: Tensor  # [V]
+    weight: Tensor  # [V + N, H]
+    bias: Tensor  # [V + N]
     labels: Tensor  # [B, U + 1] int64: the label that leaves each row; blank where none does
     seeds: Tensor  # [B] int64: each utterance's dropout mask
     blank: int
     tanh: bool
     dropout: float
+    duration_rows: int = 0  # N: TDT's last outputs, which have a softmax of their own
+
+    @property
+    def classes(self) -> int:
+        """V: the tokens, with blank."""
+        return len(self.weight) - self.duration_rows
 
     @property
     def grid(self) -> Grid:
@@ -56,30 +63,74 @@ class Joiner(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """Three numbers per node."""
+    """Three numbers per node, and for TDT one more for each duration."""
 
     blank: Tensor  # log-probability of blank
     label: Tensor  # log-probability of the next label
-    norm: Tensor  # log-sum-exp of the logits
+    norm: Tensor  # log-sum-exp of the tokens' logits
+    durations: Tensor | None = None  # [nodes, N]: their log-probabilities
 
     @staticmethod
-    def unscored(size: int, like: Tensor) -> "Scores":
+    def unscored(size: int, like: Tensor, duration_rows: int = 0) -> "Scores":
         dtype = result_dtype(like)
-        return Scores(*(like.new_full((size,), -torch.inf, dtype=dtype) for _ in Scores._fields))
+        blank, label, norm = (like.new_full((size,), -torch.inf, dtype=dtype) for _ in range(3))
+        durations = norm.new_zeros(size, duration_rows) if duration_rows else None
+        return Scores(blank, label, norm, durations)
+
+    @property
+    def of_tokens(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.blank, self.label, self.norm
+
+    def padded(self, group: Group) -> "Scores":
+        """On the group's device."""
+        device = group.members.device
+        return Scores._make(None if x is None else group.padded(x.to(device)) for x in self)
 
 
 class Arcs(NamedTuple):
-    """A weight for each of a node's two arcs: its occupancy, perhaps scaled."""
+    """A weight for each of a node's two arcs: its occupancy, perhaps scaled.
+
+    TDT has those two for each duration. Their weights are summed by token, and again by duration.
+    """
 
     blank: Tensor
     label: Tensor
+    durations: Tensor | None = None  # [nodes, N]
+
+    @staticmethod
+    def zeros(scores: Scores) -> "Arcs":
+        durations = None if scores.durations is None else torch.zeros_like(scores.durations)
+        return Arcs(torch.zeros_like(scores.blank), torch.zeros_like(scores.blank), durations)
+
+    @property
+    def of_tokens(self) -> tuple[Tensor, Tensor]:
+        return self.blank, self.label
 
     def scaled(self, factors: Tensor) -> "Arcs":
-        return Arcs(*(weights * factors.to(weights.dtype) for weights in self))
+        factors = factors.to(self.blank.dtype)
+        durations = None if self.durations is None else self.durations * factors[..., None]
+        return Arcs(self.blank * factors, self.label * factors, durations)
+
+    def clear(self, mask: Tensor) -> None:
+        self.blank.masked_fill_(mask, 0)
+        self.label.masked_fill_(mask, 0)
+        if self.durations is not None:
+            self.durations.masked_fill_(mask[..., None], 0)
 
     def have_weight(self) -> Tensor:
         """A mask of the nodes that get a gradient. So does NaN, so that it is never hidden."""
         return (self.blank != 0) | (self.label != 0)
+
+
+class Moves(NamedTuple):
+    """Where a node's arcs lead."""
+
+    one_per_frame: bool = False
+    durations: Sequence[int] = ()  # TDT's: the frames that an arc may take
+
+    @property
+    def labels_take_frames(self) -> bool:
+        return min(self.durations) > 0 if self.durations else self.one_per_frame
 
 
 class Gradients(NamedTuple):
@@ -113,7 +164,8 @@ class Backend(Protocol):
     """The kernels for one kind of device. Results are float32, or float64 for float64 inputs.
 
     The gradient of a node's logits is (blank + label) * softmax, less `blank` at the blank's index
-    and `label` at the label's, where `blank` and `label` are the weights of its arcs.
+    and `label` at the label's, where `blank` and `label` are the weights of its arcs. That of
+    the durations' logits is made from their weights in the same way.
     """
 
     def score_nodes(
@@ -123,9 +175,7 @@ class Backend(Protocol):
     def bound_nodes(self, joiner: Joiner, lattice: Lattice, nodes: Tensor, into: Scores) -> None:
         """As `score_nodes`, with a softmax over only `own_classes`. No arc's score is lower so."""
 
-    def sum_paths(
-        self, blank: Tensor, label: Tensor, lattice: Lattice, one_per_frame: bool
-    ) -> tuple[Tensor, Arcs]:
+    def sum_paths(self, scores: Scores, lattice: Lattice, moves: Moves) -> tuple[Tensor, Arcs]:
         """Each utterance's log-probability and each arc's occupancy (zero if there is no path)."""
 
     def backpropagate(
