@@ -16,6 +16,7 @@ FEATURES = Registry(
     {
         "kaldi": "speech.features.kaldi:KaldiConfig",
         "mlperf": "speech.features.mlperf:MlperfFeaturesConfig",
+        "nemo": "speech.features.nemo:NemoFeaturesConfig",
         "tfasr": "speech.features.tfasr:TfasrFeaturesConfig",
         "whisper": "speech.features.whisper:WhisperFeaturesConfig",
         "wav2vec2": "speech.features.wav2vec2:Wav2Vec2Config",
@@ -26,6 +27,7 @@ ENCODERS = Registry(
     "encoder",
     {
         "conformer": "speech.encoders.conformer:ConformerConfig",
+        "fastconformer": "speech.encoders.fastconformer:FastConformerConfig",
         "lstm": "speech.encoders.lstm:LSTMEncoderConfig",
         "tfasr": "speech.encoders.tfasr:TfasrEncoderConfig",
         "whisper": "speech.encoders.whisper:WhisperEncoderConfig",
@@ -36,6 +38,7 @@ HEADS = Registry(
     "head",
     {
         "transducer": "speech.heads.transducer.head:TransducerConfig",
+        "tdt": "speech.heads.transducer.tdt:TdtConfig",
         "ctc": "speech.heads.ctc.head:CtcConfig",
         "attention": "speech.heads.attention.head:AttentionConfig",
     },
@@ -108,6 +111,8 @@ IMPORTERS = Registry(
         "run": "run.importer:RunImporter",
         "whisper": "speech.importers.whisper:WhisperImporter",
         "wav2vec2": "speech.importers.wav2vec2:Wav2Vec2Importer",
+        "nemo": "speech.importers.nemo:NemoImporter",
+        "hf-parakeet": "speech.importers.hf_parakeet:ParakeetImporter",
         "hf-bert": "text.importers.hugging_face:BertFolderImporter",
         "tensorflow": "text.importers.tensorflow:TensorFlowImporter",
         "paddle": "text.importers.paddle:PaddleImporter",
@@ -123,6 +128,7 @@ EXPORTERS = Registry(
         "sherpa-onnx": "speech.exporters.sherpa:SherpaExporter",
         "litert": "exporters.litert:LiteRTExporter",
         "hf": "exporters.hugging_face:HuggingFaceExporter",
+        "nemo": "speech.exporters.nemo:NemoExporter",
     },
 )
 # Other programs' config files, by suffix.

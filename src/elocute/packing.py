@@ -15,6 +15,7 @@ from elocute.messages import log
 
 _HEAD_MULTIPLE = 8  # a GPU's fused attention takes no other widths
 _WIDEST_HEAD = 256
+_LEAST_PADDING = 0.2  # packing has a cost of its own
 
 
 class Packing:
@@ -44,6 +45,10 @@ class Packing:
         count, length = self._padded_shape
         zeros = packed.new_zeros(count * length, *packed.shape[1:])
         return zeros.index_copy_(0, self._places, packed).unflatten(0, (count, length))
+
+
+def is_worth_packing(lengths: Tensor, padded_length: int) -> bool:
+    return bool(lengths.float().mean() < (1 - _LEAST_PADDING) * padded_length)
 
 
 def packed(padded: Tensor, lengths: Sequence[int]) -> Tensor:

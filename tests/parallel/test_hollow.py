@@ -1,7 +1,7 @@
 import torch
 from torch import nn
 
-from elocute.engine.parallel.hollow import allocate, build_hollow
+from elocute.hollow import allocate, build_hollow
 
 
 class Tied(nn.Module):

@@ -45,6 +45,11 @@ ENCODERS = {
         "model.encoder.kind=lstm",
         "model.encoder.normalize=utterance_bins",
     ),
+    "fastconformer": (
+        "features=nemo",
+        "model.encoder=fastconformer",
+        "model.encoder.normalize=none",
+    ),
     "tfasr": (*TFASR, "model.encoder.kernel_size=8"),
     "vgg": (*TFASR, "model.encoder.vgg_channels=[2, 3]", "model.encoder.relative=false"),
 }

@@ -135,7 +135,7 @@ class Builder:
         tree: dict[str, Any] = {}
         for setting in settings:
             inner_key = "value" + setting.key.removeprefix(key)
-            tree = merge(tree, unflatten({inner_key: _located(setting, field)}))
+            tree = merge(tree, unflatten({inner_key: _value_of(setting, field)}))
         return tree["value"]
 
     def _drop_or_refuse(self, setting: Setting, choice: _Choice | None) -> None:
@@ -227,6 +227,13 @@ def _under(folder: Path, value: Any) -> Any:
         return {_under(folder, path): member for path, member in value.items()}
     is_path = isinstance(value, str) and not is_url(value)
     return str(folder / expand_home(value)) if is_path else value
+
+
+def _value_of(setting: Setting, field: FieldInfo) -> Any:
+    """On a command line `none` is null, except for a key that has that word among its choices."""
+    if setting.value is None and "none" in get_args(field.annotation):
+        return "none"
+    return _located(setting, field)
 
 
 def _located(setting: Setting, field: FieldInfo) -> Any:

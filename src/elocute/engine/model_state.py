@@ -13,11 +13,11 @@ from elocute.engine.ema import MovingAverage
 from elocute.engine.optimizers.state import OptimizerState
 from elocute.engine.parallel import strategies
 from elocute.engine.parallel.dtensors import spread_like, whole
-from elocute.engine.parallel.hollow import hollow_out, is_hollow
 from elocute.engine.parallel.mesh import Mesh
 from elocute.engine.parallel.pipeline import Pipeline
 from elocute.engine.parallel.streamed import StreamedModel
 from elocute.errors import ElocuteError
+from elocute.hollow import hollow_out, is_hollow
 from elocute.shard import Shard
 from elocute.task.training import Task
 

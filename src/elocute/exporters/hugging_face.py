@@ -22,8 +22,8 @@ class HuggingFaceExporter(Exporter):
         exporter = config.hugging_face_exporter()
         if not exporter:
             raise ElocuteError(
-                "--format hf is for BERT and ERNIE models, and for Whisper and wav2vec2 "
-                "recognisers; use --format onnx"
+                "--format hf is for BERT and ERNIE models, and for Whisper, wav2vec2 and "
+                "FastConformer recognisers; use --format onnx"
             )
         if options.int8:
             raise ElocuteError("transformers cannot hold int8 weights; use --format onnx")
@@ -38,7 +38,10 @@ def quiet_transformers() -> ModuleType:
 
 def write_model(folder: Path, tensors: Mapping[str, Tensor], **files: Any) -> None:
     """Each of `files` is written as JSON, under its name."""
-    plain = {name: tensor.float().contiguous() for name, tensor in tensors.items()}
+    plain = {
+        name: (tensor.float() if tensor.is_floating_point() else tensor).contiguous()
+        for name, tensor in tensors.items()
+    }
     safetensors.torch.save_file(plain, folder / "model.safetensors", {"format": "pt"})
     for name, stored in files.items():
         (folder / f"{name}.json").write_text(json.dumps(stored, indent=2) + "\n")

@@ -9,16 +9,18 @@ from elocute.errors import import_extra
 from elocute.exporters.base import Exporter, ExportOptions
 from elocute.exporters.comparison import Findings
 from elocute.exporters.converters import converting
+from elocute.scratch import scratch_folder
 from elocute.task.config import TaskConfig
 from elocute.task.graph import Graph
 
+LARGEST_FILE = 19 * 10**8  # bytes of weights. ONNX allows 2 GiB, and keeps more in a file beside
 _OPSET = 18
 # The batch size and length of the inputs that a graph is traced with, and then checked with.
 _TRACED = (2, 7)
 _TRIED = ((1, 4), (3, 23), (5, 38))
 
 
-def _trace(graph: Graph, path: Path) -> None:
+def _trace(graph: Graph, path: Path, is_large: bool) -> None:
     # torch.export unrolls a recurrent layer, which would fix the length; the older tracer does not.
     inputs = graph.sample(*_TRACED)
     varying = tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in graph.inputs.values())
@@ -29,14 +31,14 @@ def _trace(graph: Graph, path: Path) -> None:
         options = {
             "dynamo": True,
             "dynamic_shapes": (varying,),
-            "external_data": False,
+            "external_data": is_large,
             "verbose": False,
         }
     names: dict[str, Any] = {"input_names": [*graph.inputs], "output_names": [*graph.outputs]}
     torch.onnx.export(graph.module.eval(), inputs, path, opset_version=_OPSET, **names, **options)
 
 
-def _quantize(path: Path) -> None:
+def _quantize(path: Path, is_large: bool) -> None:
     """Matrices and embeddings. A filterbank keeps its floats: speech spans too many decibels."""
     import onnx
     from onnxruntime import quantization
@@ -45,9 +47,10 @@ def _quantize(path: Path) -> None:
     del model.graph.value_info[:]  # the quantizer infers them again, and trips over old ones
     spared = [x.name for x in model.graph.node if any("frontend" in name for name in x.input)]
     kinds = ["MatMul", "Gemm", "Gather", "LSTM"]
-    quantization.quantize_dynamic(
-        model, path, kinds, per_channel=True, reduce_range=True, nodes_to_exclude=spared
-    )
+    options = {"per_channel": True, "reduce_range": True, "use_external_data_format": is_large}
+    for file in path.parent.iterdir():
+        file.unlink()
+    quantization.quantize_dynamic(model, path, kinds, nodes_to_exclude=spared, **options)
 
 
 def write_graph(graph: Graph, folder: Path, int8: bool, findings: Findings) -> None:
@@ -56,18 +59,23 @@ def write_graph(graph: Graph, folder: Path, int8: bool, findings: Findings) -> N
     )
     path = folder / f"{graph.name}.onnx"
     int8 = int8 and graph.is_quantizable
-    with converting("ONNX"):
-        _trace(graph, path)
+    is_large = sum(x.nbytes for x in graph.module.state_dict().values()) > LARGEST_FILE
+    with converting("ONNX"), scratch_folder(folder, ".graph-") as scratch:
+        _trace(graph, scratch / path.name, is_large)
         if int8:
-            _quantize(path)
-    model = onnx.load(path)
+            _quantize(scratch / path.name, is_large)
+        model = onnx.load(scratch / path.name)
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, which hold local paths
     for value in (*model.graph.input, *model.graph.output):
         for axis, name in (graph.inputs | graph.outputs)[value.name].items():
             value.type.tensor_type.shape.dim[axis].dim_param = name
     onnx.helper.set_model_props(model, {key: str(x) for key, x in graph.metadata.items()})
-    onnx.save(model, path)
+    if sum(len(x.raw_data) for x in model.graph.initializer) > LARGEST_FILE:
+        onnx.save(model, path, save_as_external_data=True, location=f"{graph.name}.weights")
+    else:
+        onnx.save(model, path)
+    del model
 
     options = runtime.SessionOptions()
     options.log_severity_level = 3

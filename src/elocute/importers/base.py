@@ -84,5 +84,6 @@ def read_source(name: str, with_progress: bool = False, language: str | None = N
             f"({', '.join(IMPORTERS.names())})"
         )
     raise ElocuteError(
-        f"{name} holds no run, and no checkpoint of TensorFlow's, Paddle's or Hugging Face's"
+        f"{name} holds no run, and no checkpoint of TensorFlow's, Paddle's, NeMo's or Hugging "
+        "Face's"
     )

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from elocute.errors import ElocuteError, gist, import_extra
+from elocute.files import read_json_object
 from elocute.importers.source import Tensors
 from elocute.importers.torch_files import named_tensors, read_torch_file
 
@@ -37,7 +38,7 @@ def _client(name: str) -> Iterator[tuple[Any, dict[str, str | None]]]:
 def download(name: str) -> Path:
     """The folder that it is in, which is named after its commit."""
     with _client(name) as (hub, model):
-        for pattern in _WEIGHTS:
+        for pattern in (*_WEIGHTS, "*.nemo"):
             folder = Path(hub.snapshot_download(**model, allow_patterns=[*_SMALL_FILES, pattern]))
             if any(folder.glob(pattern)):
                 break
@@ -57,6 +58,12 @@ def pinned(name: str, folder: Path) -> str:
 def weight_files(folder: Path) -> list[Path]:
     patterns = (*_WEIGHTS, "model*.safetensors", "pytorch_model*.bin")
     return next(filter(None, (sorted(folder.glob(pattern)) for pattern in patterns)), [])
+
+
+def feature_settings(folder: Path) -> dict[str, Any]:
+    processor = read_json_object(folder / "processor_config.json", optional=True)
+    alone = read_json_object(folder / "preprocessor_config.json", optional=True)
+    return processor.get("feature_extractor") or alone
 
 
 def read_tensors(folder: Path) -> Tensors:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from elocute.config.draft import Author, Draft
 from elocute.errors import ElocuteError, listing
+from elocute.hollow import is_hollow
 from elocute.messages import log
 
 LABELS_FILE = "labels.json"
@@ -116,6 +117,9 @@ class Source:
                 )
         if not given:
             raise ElocuteError(f"{self.name} has none of this model's tensors")
+        for name, parameter in model.named_parameters():
+            if is_hollow(parameter) and name in given:
+                parameter.data = given[name] = given[name].to(parameter.dtype).contiguous()
         model.load_state_dict(given, strict=False)
         fresh = list(dict.fromkeys(_module_of(name) for name in wanted if name not in given))
         ending = f"; these are new:{listing(fresh)}" if fresh else "."

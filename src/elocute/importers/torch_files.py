@@ -1,9 +1,11 @@
 """Files that `torch.save` or safetensors wrote. No code in them is run."""
 
+import contextlib
 import warnings
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import safetensors.torch
 import torch
@@ -13,17 +15,31 @@ from elocute.inflating import check_growth
 
 
 def read_torch_file(path: Path) -> Any:
-    try:
+    with _damage_named(path):
         if path.suffix == ".safetensors":
             return safetensors.torch.load_file(path)
-        if zipfile.is_zipfile(path):  # torch itself ignores the checksums
-            with zipfile.ZipFile(path) as archive:
+        with path.open("rb") as file:
+            return read_saved(file, path)
+
+
+def read_saved(file: IO[bytes], path: Path) -> Any:
+    """What `torch.save` wrote in a file that is at `path`, or in the archive there."""
+    with _damage_named(path):
+        if zipfile.is_zipfile(file):  # torch itself ignores the checksums
+            with zipfile.ZipFile(file) as archive:
                 check_growth(path, path.stat().st_size, sum(x.file_size for x in archive.filelist))
                 has_checksums = all(entry.CRC for entry in archive.infolist() if entry.file_size)
                 if has_checksums and (damaged := archive.testzip()):
                     raise ValueError(f"{damaged} does not match its checksum")
+        file.seek(0)
         with warnings.catch_warnings(action="ignore"):
-            return torch.load(path, "cpu", weights_only=True)
+            return torch.load(file, "cpu", weights_only=True)
+
+
+@contextlib.contextmanager
+def _damage_named(path: Path) -> Iterator[None]:
+    try:
+        yield
     except ElocuteError:
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything

@@ -9,9 +9,9 @@ import torch
 from elocute.devices import seed_generators
 from elocute.engine.lora import add_adapters
 from elocute.engine.multitask import MultiTask
-from elocute.engine.parallel.hollow import build_hollow
 from elocute.errors import ElocuteError
 from elocute.files import sync_files
+from elocute.hollow import build_hollow
 from elocute.messages import log
 from elocute.run.config import Config
 from elocute.run.inheriting import Sources

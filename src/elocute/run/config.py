@@ -66,6 +66,10 @@ class Config:
         users = {key for key, setting in deciding.items() if setting.author is Author.USER}
         return users | {setting.key for setting in self._builder.waiting}
 
+    def removes(self, key: str) -> bool:
+        """Whether a section that would hold the key is set to null."""
+        return any(x.value is None and key.startswith(f"{x.key}.") for x in self._draft.settings)
+
     def stated_keys(self) -> set[str]:
         """Those that the user or a recipe has set."""
         deciding = self._builder.deciding

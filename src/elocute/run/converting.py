@@ -24,7 +24,7 @@ def convert(
     """Turns another program's checkpoint into a run in the folder `out`, and returns the folder.
 
     Args:
-        source: a TensorFlow, Paddle, Hugging Face or MLPerf checkpoint, or a name on the hub.
+        source: a TensorFlow, Paddle, NeMo, Hugging Face or MLPerf checkpoint, or a hub name.
         overrides: settings such as "tokenizer.path=vocab.txt".
         model_config: the model YAML of an MLPerf checkpoint.
     """

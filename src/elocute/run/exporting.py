@@ -50,7 +50,7 @@ def export(
 
     Args:
         model: a run, or what `load` returned, on the CPU.
-        format: "onnx", "sherpa-onnx", "litert" or "hf".
+        format: "onnx", "sherpa-onnx", "litert", "hf" or "nemo".
         quantize: "int8", to store the weights so.
         seconds: the length of the audio input, for a format whose shapes are fixed.
         head: which of a recogniser's heads is exported, such as "ctc".

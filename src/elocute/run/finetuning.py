@@ -76,7 +76,8 @@ class FineTuning:
         chosen = {
             prefix + key: choice
             for key, choice in advice.items()
-            if prefix + key not in users and not (prefix and first_name(key) in ENGINE_KEYS)
+            if not (prefix + key in users or config.removes(prefix + key))
+            and not (prefix and first_name(key) in ENGINE_KEYS)
         }
         lines = [
             f"{key}={json.dumps(value, ensure_ascii=False)}  ({reason})"

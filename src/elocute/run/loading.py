@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -14,6 +15,7 @@ from elocute.config.draft import Draft
 from elocute.config.keys import settings_of, task_prefix
 from elocute.devices import PRECISIONS, choose_device, preserved_random_state
 from elocute.errors import ElocuteError, listing
+from elocute.hollow import build_hollow
 from elocute.importers.base import read_source
 from elocute.importers.source import Source
 from elocute.messages import log, only_errors
@@ -27,6 +29,7 @@ from elocute.task.loss_terms import LOSS_TERMS_KEY
 
 ModelOrRun = nn.Module | str | Path
 """What `elocute.load` returned, or a name for it to load."""
+LARGE_MODEL = 3 * 10**8  # parameters
 _ORIGIN = "_elocute_origin"
 
 
@@ -99,12 +102,21 @@ def model_of(source: Source) -> nn.Module:
     with tempfile.TemporaryDirectory() as scratch, preserved_random_state(), only_errors():
         for name, data in source.run_files(settings_of(config)).items():
             (Path(scratch) / name).write_bytes(data)
-        model = config.build_model(Path(scratch)).eval()
+        model = _unfilled(functools.partial(config.build_model, Path(scratch)), source).eval()
         source.fill(model)
     if missing := [name for name in model.state_dict() if name not in source.weights]:
         log.warning("%s lacks some weights, which are random:%s", source.name, listing(missing))
     set_origin(model, Origin(Path(source.name), config))
     return model
+
+
+def _unfilled(build: Callable[[], nn.Module], source: Source) -> nn.Module:
+    """A large model is hollow if it can be, so that it takes over the source's memory."""
+    if sum(tensor.numel() for tensor in source.weights.values()) >= LARGE_MODEL:
+        model = build_hollow(build, torch.device("cpu"))
+        if all(name in source.weights for name, _ in model.named_parameters()):
+            return model
+    return build()
 
 
 def placed(model: nn.Module, device: torch.device, precision: str = "auto") -> nn.Module:

@@ -13,6 +13,7 @@ from elocute.data.error_rates import ErrorCounts
 from elocute.data.normalizing import has_dotless_i
 from elocute.data.text_style import TextStyle
 from elocute.data.tokenizers.base import Tokenizer
+from elocute.data.tokenizers.word_pieces import WordPieces
 from elocute.devices import multiplies_bfloat16
 from elocute.importers.source import Source
 from elocute.messages import log
@@ -31,6 +32,7 @@ _VALID_UTTERANCES = {"cpu": 160, "cuda": 2000}
 _VALIDATIONS = 3
 _OWN_MODEL_RATE = 3e-4
 _NEW_LAYER_RATE = 2e-3
+_KEPT_FROM_THE_SOURCE = "model.head.", "model.aux_heads.ctc.", "decode."
 
 
 class Job(NamedTuple):
@@ -78,12 +80,14 @@ def advise(job: Job) -> Advice:
         advice.add("tokenizer.kind", "characters", "as is usual on a bare encoder")
     keeps_head = bool(job.untouched and config.model.head.kind in job.untouched.heads)
     for key, value in job.source.untouched.items() if keeps_head else ():
-        if key.startswith(("model.head.", "decode.")) and key != "decode.head":
+        if key.startswith(_KEPT_FROM_THE_SOURCE) and key != "decode.head":
             advice.add(key, value, "as in the source")
     if tokenizer := offered_tokenizer(config, job.source):
         if keeps_head:
             advice |= config.model.head.advice(situation)
         _advise_on_text(advice, job, tokenizer)
+        if isinstance(tokenizer, WordPieces) and not situation.is_new_language:
+            advice.add("tokenizer.inherit", "extend", "the model knows the language, and its words")
         if trial and trial.languages:
             _advise_on_language(advice, config, trial.languages)
     return advice

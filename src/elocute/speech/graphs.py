@@ -1,11 +1,12 @@
 """An encoder as an exported graph, with whatever a head adds to its frames."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from elocute.data.tokenizers.base import BLANK
 from elocute.errors import ElocuteError
 from elocute.speech.model import SpeechModel
 from elocute.task.graph import BATCH_AXIS, Function, Graph, sample_lengths
@@ -22,10 +23,24 @@ class SherpaModel(NamedTuple):
     options: Mapping[str, Any] | None = None  # that method's others, if not the rate and the bins
     tokens: Sequence[str] = ()  # the lines of tokens.txt, if they are not the usual ones
     tokens_a_second: int | None = None  # at which it cuts a transcript off
+    can_stream: bool = True  # if the encoder does
+    has_our_features: bool = True  # and not just similar ones
 
 
 def sherpa_refusal(reason: str) -> ElocuteError:
     return ElocuteError(f"sherpa-onnx cannot hold this model: {reason}. Use --format onnx")
+
+
+def as_blank(scores: Tensor, specials: Collection[int]) -> Tensor:
+    """sherpa-onnx would print tokens such as <unk>, so blank takes their place where they win."""
+    if set(specials) <= {BLANK}:
+        return scores
+    ids = torch.arange(scores.shape[-1])
+    is_special = torch.tensor([id_ in specials for id_ in range(scores.shape[-1])])
+    blank = scores[..., [BLANK, *specials]].amax(-1, keepdim=True)
+    # Not a huge negative constant, which would widen the tolerance of the comparison with PyTorch.
+    lowest = scores.amin(-1, keepdim=True)
+    return torch.where(ids == BLANK, blank, torch.where(is_special, lowest, scores))
 
 
 def sample_features(model: SpeechModel, batch: int, frames: int) -> Tensor:

@@ -33,8 +33,9 @@ class TokenizerConfig(Section):
     """A SentencePiece model or a run's `tokenizer.json`, to use as it is."""
     alphabet: Annotated[Annotated[str, Field(min_length=1)] | None, unset("path")] = None
     """The characters, in order, to use in place of training a tokenizer. Others are left out."""
-    inherit: Annotated[bool | Literal["auto"], Needs("model.init")] = "auto"
-    """Keep the tokenizer of `model.init`. `auto` does if it can write all the training text."""
+    inherit: Annotated[bool | Literal["auto", "extend"], Needs("model.init")] = "auto"
+    """Keep the tokenizer of `model.init`. `auto` does if it can write all the training text.
+    `extend` adds word pieces for the characters that it lacks."""
 
 
 def _least_size(alphabet: set[str]) -> int:

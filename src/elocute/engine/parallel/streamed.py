@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, nn
 
 from elocute.engine.parallel.dtensors import whole
-from elocute.engine.parallel.hollow import hollow_copy, hollow_out
 from elocute.engine.parallel.mesh import Mesh
+from elocute.hollow import hollow_copy, hollow_out
 from elocute.shard import Result, Shard
 
 _REST = -1  # the tensors that are in no block

@@ -6,15 +6,18 @@ from typing import TYPE_CHECKING, cast
 import torch
 from torch import Tensor
 
+from elocute.config.section import revised
 from elocute.data.cache import digest
 from elocute.data.corpus import Corpus
 from elocute.data.normalizing import tags_in, warn_of_dotless_i
 from elocute.data.tokenizers.base import Tokenizer, uncovered
+from elocute.data.tokenizers.piece_lists import extended, is_bpe
 from elocute.data.tokenizers.stored import read_tokenizer, tokenizer_among
 from elocute.data.tokenizers.symbols import Symbols
 from elocute.data.tokenizers.training import TokenizerConfig, grown, train_tokenizer
 from elocute.data.tokenizers.whisper import WhisperTokenizer
-from elocute.errors import listing
+from elocute.data.tokenizers.word_pieces import WordPieces
+from elocute.errors import ElocuteError, listing
 from elocute.importers.source import Source
 from elocute.messages import log
 from elocute.speech.asr.recognizer import Recognizer
@@ -59,14 +62,31 @@ def _trained(config: TokenizerConfig, corpus: Corpus, alphabet: set[str]) -> Tok
     return cast(Tokenizer, tokenizer_among({name.decode(): data}, "the cache"))
 
 
+def _extended(
+    tokenizer: Tokenizer, config: TokenizerConfig, corpus: Corpus, characters: Counter[str]
+) -> Tokenizer:
+    if not (missing := [character for character, _ in uncovered(tokenizer, characters)]):
+        return tokenizer
+    if not isinstance(tokenizer, WordPieces):
+        raise ElocuteError(
+            "tokenizer.inherit=extend is for word pieces; with auto, a new alphabet keeps the "
+            "weights of the characters that are known"
+        )
+    like_theirs = revised(config, kind="bpe" if is_bpe(tokenizer) else "unigram", alphabet=None)
+    donor = _trained(grown(like_theirs, set(characters)), corpus, set(characters))
+    return extended(tokenizer, cast(WordPieces, donor), missing)
+
+
 def make_tokenizer(
     asr: "AsrConfig", corpus: Corpus, source: Source | None, is_size_chosen: bool
 ) -> Tokenizer:
     config = asr.tokenizer
     characters = corpus.tally("characters", str)
     inherited = offered_tokenizer(asr, source)
-    if isinstance(inherited, Symbols) and config.inherit == "auto":
+    if isinstance(inherited, Symbols) and config.inherit in ("auto", "extend"):
         inherited = inherited.adapted_to(characters)
+    elif inherited and config.inherit == "extend":
+        inherited = _extended(inherited, config, corpus, characters)
     if config.path:
         tokenizer = read_tokenizer(config.path)
     elif inherited and (config.inherit is True or not uncovered(inherited, characters)):
@@ -117,9 +137,14 @@ def weights_for_vocabulary(model: Recognizer, source: Source) -> dict[str, Tenso
             if not head.token_rows:
                 del weights[name]
                 continue
-            # 1 for an embedding with no row for blank.
-            offsets = len(pieces) - len(fresh[name]), len(old_pieces) - len(weights[name])
-            new_rows, old_rows = (pairs[max(offsets) :] - torch.tensor(offsets)).T
+            surplus = len(fresh[name]) - len(pieces)
+            if surplus < 0:  # an embedding with no row for blank
+                new_rows, old_rows = (pairs[1:] - 1).T
+            else:  # TDT's durations follow the tokens
+                following = torch.arange(surplus)[:, None] + torch.tensor(
+                    [len(pieces), len(old_pieces)]
+                )
+                new_rows, old_rows = torch.cat([pairs, following]).T
             known = weights[name][old_rows].float()
             weights[name] = fresh[name].cpu().index_copy(0, new_rows, known)
     return weights

@@ -99,8 +99,8 @@ class WordTimer:
         return [(text[a:b], place(a), place(b)) for a, b in word_spans(text)]
 
     def _token_ends(self, hypothesis: Hypothesis, times: list[float], start: float) -> list[float]:
-        if hypothesis.ends:
-            return [start + self._seconds * frame for frame in hypothesis.ends]
+        if hypothesis.ends:  # a duration may overshoot the last frame
+            return [min(start + self._seconds * frame, times[-1]) for frame in hypothesis.ends]
         return [min(after, time + _WORD_TAIL_SECONDS) for time, after in itertools.pairwise(times)]
 
     def __call__(self, hypothesis: Hypothesis, frames: int, start: float = 0.0) -> list[Word]:

@@ -23,7 +23,8 @@ class EncoderConfig(Component):
     is_pretrained: ClassVar[bool] = False  # so that any recipe fine-tunes it as `finetune` does
 
     kind: str = "conformer"
-    """Our Conformer, the MLPerf LSTM stack, TensorFlowASR's Conformer, or a pretrained one."""
+    """Our Conformer, the MLPerf LSTM stack, TensorFlowASR's Conformer, NeMo's FastConformer,
+    or a pretrained one."""
     normalize: Literal["global", "utterance", "utterance_bins", "utterance_all", "none"] = "global"
     """By the training set's statistics; or by each utterance's mean, its mean and deviation in
     each bin, or those over all bins."""
@@ -114,13 +115,13 @@ class Encoder(nn.Module):
         raise NotImplementedError
 
 
-def branch_output(inputs: int, width: int) -> nn.Linear:
+def branch_output(inputs: int, width: int, bias: bool = True) -> nn.Linear:
     """Starts at zero, so that each block starts as the identity.
 
     Otherwise attention's averages drown what tells one frame from the next, and on a small corpus
     the model can sit for thousands of steps without finding any alignment.
     """
-    layer = nn.Linear(inputs, width)
-    nn.init.zeros_(layer.weight)
-    nn.init.zeros_(layer.bias)
+    layer = nn.Linear(inputs, width, bias)
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
     return layer

@@ -15,7 +15,7 @@ from elocute.config.marks import COMMON, HABIT, Needs
 from elocute.config.section import Count, Size
 from elocute.devices import upload
 from elocute.layers import Dropout, glu, is_traced, length_mask
-from elocute.packing import Packing, attention, has_flash, packed_attention
+from elocute.packing import Packing, attention, has_flash, is_worth_packing, packed_attention
 from elocute.speech.encoders.base import (
     Chunking,
     ConformerCaches,
@@ -26,7 +26,6 @@ from elocute.speech.encoders.base import (
 from elocute.speech.features.base import Frontend
 
 _RECEPTIVE_FIELD = 7
-_LEAST_PADDING = 0.2  # the share from which a CPU packs, since packing has a cost of its own
 Rotation = tuple[Tensor, Tensor]
 
 
@@ -271,8 +270,7 @@ class ConformerEncoder(Encoder):
         if is_captured or self.config.chunk_frames or not counts.is_cpu:
             return None
         is_flash = has_flash(x.device, self._head_width)
-        is_ragged = counts.float().mean() < (1 - _LEAST_PADDING) * x.shape[1]
-        if not (is_flash or (x.is_cpu and is_ragged)):
+        if not (is_flash or (x.is_cpu and is_worth_packing(counts, x.shape[1]))):
             return None
         packing = Packing(counts.tolist(), x.device, x.shape[1])
         cosines, sines = _rotation(x.shape[1], self._head_width, x.device)

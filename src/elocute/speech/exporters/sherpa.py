@@ -38,6 +38,7 @@ class SherpaExporter(Exporter):
         _refuse_others(model, config)
         chunking = model.encoder.chunking if model.encoder.caches else None
         theirs = model.head(config.decode.head).sherpa_model(model, bool(chunking))
+        chunking = chunking if theirs.can_stream else None
         if theirs.features != config.features.kind:
             raise sherpa_refusal(
                 f"for this head it computes {theirs.features.title()}'s features, not "
@@ -50,7 +51,7 @@ class SherpaExporter(Exporter):
         files = {keyword: f"{graph.name}.onnx" for keyword, graph in theirs.graphs.items()}
         usual = {"sample_rate": model.sample_rate, "feature_dim": model.frontend.bins}
         findings.facts |= {
-            "feature_dim": model.frontend.bins,
+            "feature_dim": (theirs.options or {}).get("feature_dim", model.frontend.bins),
             "streaming": bool(chunking),
             "constructor": theirs.constructor,
             "files": files | {"tokens": "tokens.txt"},
@@ -58,7 +59,8 @@ class SherpaExporter(Exporter):
         }
         for graph in theirs.graphs.values():
             write_graph(graph, folder, options.int8, findings)
-        _compare_transcripts(model, config, theirs, folder, findings, is_exact=not options.int8)
+        is_exact = theirs.has_our_features and not options.int8
+        _compare_transcripts(model, config, theirs, folder, findings, is_exact)
         return findings
 
 
@@ -139,6 +141,8 @@ def _compare_transcripts(
         f"sherpa-onnx's {'online' if chunking else 'offline'} recogniser: {same} of {len(clips)} "
         f"{description} give PyTorch's transcript"
     )
+    if not sherpa.has_our_features:
+        findings.lines[-1] += "; its features differ a little from the model's"
     if limit := sherpa.tokens_a_second:
         limits = (limit * len(clip) / model.sample_rate for clip in clips)
         counts = (len(model.tokenizer.encode(text)) for text in ours)

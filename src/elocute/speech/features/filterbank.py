@@ -54,10 +54,10 @@ def mel_filters(bins: int, fft_size: int, rate: int, band: tuple[float, float]) 
     return (1 - (mels[:, None] - edges[1:-1]).abs() / (edges[1] - edges[0])).clamp_min(0).float()
 
 
-def slaney_filters(bins: int, fft_size: int, rate: int) -> Tensor:
+def slaney_filters(bins: int, fft_size: int, rate: int, top_hertz: float | None = None) -> Tensor:
     """Triangles of equal area, on a scale that is linear up to 1 kHz, which is 15 on it."""
     step = math.log(6.4) / 27
-    top = 15 + math.log(rate / 2000) / step
+    top = 15 + math.log((top_hertz or rate / 2) / 1000) / step
     scale = torch.linspace(0, top, bins + 2, dtype=torch.float64)
     edges = torch.where(scale < 15, scale * 1000 / 15, 1000 * torch.exp((scale - 15) * step))
     hertz = torch.fft.rfftfreq(fft_size, 1 / rate, dtype=torch.float64)[:, None]
@@ -95,7 +95,7 @@ class Filterbank(Frontend):
         """For runtimes with no FFT and no scatter: the window and the FFT become one matrix."""
         plain = copy.deepcopy(self)
         spectra = torch.fft.rfft(self._windowed(torch.eye(self.frame_size)), self.fft_size)
-        plain.basis = torch.cat([spectra.real, spectra.imag], 1)
+        plain.basis = torch.cat([spectra.real, spectra.imag], 1).float()
         return plain
 
     def stream(self) -> FeatureStream | None:
@@ -106,7 +106,8 @@ class Filterbank(Frontend):
 
     def _fft_energies(self, frames: Tensor) -> Tensor:
         spectrum = torch.fft.rfft(self._windowed(frames), self.fft_size)
-        return spectrum.real.square().addcmul_(spectrum.imag, spectrum.imag) @ self.filters
+        powers = spectrum.real.square().addcmul_(spectrum.imag, spectrum.imag)
+        return powers.float() @ self.filters
 
     def _energies(self, frames: Tensor) -> Tensor:
         if self.basis is None:

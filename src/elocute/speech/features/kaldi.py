@@ -22,7 +22,8 @@ class KaldiFilterbank(Filterbank):
 
     def __init__(self, config: KaldiConfig) -> None:
         super().__init__(config, window_ms=25, hop_ms=10)
-        band = _LOW_HZ, self.sample_rate / 2 - _HZ_BELOW_NYQUIST
+        self.top_hertz = self.sample_rate / 2 - _HZ_BELOW_NYQUIST
+        band = _LOW_HZ, self.top_hertz
         self._hold(
             window=torch.hann_window(self.frame_size, periodic=False, dtype=torch.float64) ** 0.85,
             filters=mel_filters(self.bins, self.fft_size, self.sample_rate, band),

@@ -11,7 +11,7 @@ from elocute.data.tokenizers.symbols import Symbols
 from elocute.errors import ElocuteError, suggestion
 from elocute.files import read_json_object
 from elocute.importers.base import Importer, ModelPath
-from elocute.importers.hub import read_tensors
+from elocute.importers.hub import feature_settings, read_tensors
 from elocute.importers.source import Source, Tensors
 from elocute.importers.torch_files import named_tensors, read_torch_file
 from elocute.speech.encoders.normalizer import Normalizer
@@ -45,7 +45,7 @@ class Wav2Vec2Importer(Importer):
         settings = read_json_object(model.path / "config.json")
         if odd := [key for key in ("add_adapter", "conv_pos_batch_norm") if settings.get(key)]:
             raise ElocuteError(f"{model.name} has {odd[0]}, a variant that is not supported")
-        preprocessor = _preprocessor(model)
+        preprocessor = feature_settings(model.path)
         settings["do_normalize"] = preprocessor.get("do_normalize", True)
         rate = preprocessor.get("sampling_rate", 16_000)
         tensors = read_tensors(model.path)
@@ -64,12 +64,6 @@ class Wav2Vec2Importer(Importer):
         source.settings["features.sample_rate"] = rate
         source.as_front_end = front_end
         return source
-
-
-def _preprocessor(model: ModelPath) -> dict[str, Any]:
-    processor = read_json_object(model.path / "processor_config.json", optional=True)
-    alone = read_json_object(model.path / "preprocessor_config.json", optional=True)
-    return processor.get("feature_extractor") or alone
 
 
 def _origins(tensors: Tensors, names: dict[str, str]) -> dict[str, str]:

@@ -5,11 +5,12 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from elocute.data.tokenizers.base import BLANK
 from elocute.data.tokenizers.symbols import Symbols
+from elocute.speech import nemo_contract
 from elocute.speech.encoders.base import Chunking, ConformerCaches
 from elocute.speech.encoders.wav2vec2 import Wav2Vec2Encoder
-from elocute.speech.graphs import SherpaModel, encoder_graph, sample_features
+from elocute.speech.features.nemo import NemoFilterbank
+from elocute.speech.graphs import SherpaModel, as_blank, encoder_graph, sample_features
 from elocute.speech.model import SpeechModel
 from elocute.task.graph import BATCH_AXIS, Axes, Function, Graph
 
@@ -32,18 +33,9 @@ def _log_probs(model: Any, frames: Tensor) -> Tensor:
 
 
 def _without_specials(model: Any, frames: Tensor) -> Tensor:
-    """sherpa-onnx would print tokens such as <unk>, so blank takes their place where they win."""
-    scores = _log_probs(model, frames)
     tokenizer = model.tokenizer
     specials = tokenizer.special_ids() if isinstance(tokenizer, Symbols) else [tokenizer.unknown]
-    if set(specials) <= {BLANK}:
-        return scores
-    ids = torch.arange(scores.shape[2])
-    is_special = torch.tensor([id_ in specials for id_ in range(scores.shape[2])])
-    blank = scores[..., [BLANK, *specials]].amax(2, keepdim=True)
-    # Not a huge negative constant, which would widen the tolerance of the comparison with PyTorch.
-    lowest = scores.amin(2, keepdim=True)
-    return torch.where(ids == BLANK, blank, torch.where(is_special, lowest, scores))
+    return as_blank(_log_probs(model, frames), specials)
 
 
 def onnx_graph(model: SpeechModel) -> Graph:
@@ -122,10 +114,23 @@ def _waveform_graph(model: SpeechModel) -> Graph:
     )
 
 
+def _nemo_graph(model: Any) -> Graph:
+    return nemo_contract.encoder_graph(
+        model,
+        "model",
+        lambda frames: nemo_contract.blank_last(_without_specials(model, frames)),
+        {"log_probs": {0: "batch", 1: "encoded"}},
+        model_type="EncDecCTCModelBPE",
+        vocab_size=len(model.tokenizer),
+    )
+
+
 def sherpa_model(model: SpeechModel, streaming: bool) -> SherpaModel:
     if isinstance(model.encoder, Wav2Vec2Encoder):
         graphs = {"model": _waveform_graph(model)}
         return SherpaModel("from_omnilingual_asr_ctc", graphs, "wav2vec2-convolutions", options={})
+    if isinstance(model.frontend, NemoFilterbank):
+        return nemo_contract.sherpa_model(model, "from_nemo_ctc", {"model": _nemo_graph(model)})
     if streaming:
         return SherpaModel("from_zipformer2_ctc", {"model": _streaming_graph(model)})
     graph = encoder_graph(model, "model", "log_probs", _without_specials)

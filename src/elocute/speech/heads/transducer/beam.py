@@ -2,17 +2,19 @@
 
 At each turn every hypothesis takes one symbol, from its own frame. With one symbol per frame that
 is sherpa-onnx's "modified" beam search; with more, it is alignment-length synchronous decoding.
+TDT's hypotheses jump, and those that are ahead wait for the rest, so that equal ones can merge.
 """
 
 import math
 import sys
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from elocute.data.tokenizers.base import BLANK
-from elocute.speech.heads.transducer.greedy import Networks
+from elocute.speech.heads.transducer.networks import Networks
 from elocute.speech.hot_words import HotWords
 from elocute.speech.search import DecodeConfig, Hypothesis, extended_digest
 
@@ -36,13 +38,16 @@ class _Turn(NamedTuple):
     parent: Tensor
     token: Tensor
     frame: Tensor
+    duration: Tensor  # TDT's; otherwise 0
 
 
-def _extended(beam: _Beam, token: Tensor, lengths: Tensor, limit: int, hot: HotWords) -> _Beam:
-    is_label = token != BLANK
-    repeats = (beam.repeats + 1) % limit * is_label
+def _extended(
+    beam: _Beam, turn: _Turn, moves: Tensor, lengths: Tensor, limit: int, hot: HotWords
+) -> _Beam:
+    token, is_label = turn.token, turn.token != BLANK
+    repeats = (beam.repeats + 1) % limit * (is_label & (turn.duration == 0))
     return _Beam(
-        frame=(beam.frame + (repeats == 0)).minimum(lengths[:, None]),
+        frame=(beam.frame + turn.duration.maximum(repeats == 0) * moves).minimum(lengths[:, None]),
         repeats=repeats,
         length=beam.length + is_label,
         digest=torch.where(is_label, extended_digest(beam.digest, token), beam.digest),
@@ -57,23 +62,51 @@ def _merged(scores: Tensor, digest: Tensor, frame: Tensor) -> Tensor:
     return totals.masked_fill(same.tril(-1).any(2), -math.inf)
 
 
-def _trace_back(turns: list[_Turn], scores: Tensor) -> list[list[Hypothesis]]:
+def _candidates(
+    model: Networks, totals: Tensor, logits: Tensor, beam: _Beam, going: Tensor
+) -> tuple[Tensor, _Turn]:
+    """The best ways on, twice as many as the beam holds, since two may merge into one.
+
+    `totals` [B, K, V] are the hypotheses' scores after each token, and `logits` the durations'.
+    """
+    count = 2 * totals.shape[1]
+    if not model.durations:
+        scores, chosen = totals.flatten(1).topk(count)
+        duration = torch.zeros_like(chosen)
+    else:
+        durations = going.new_tensor(model.durations, dtype=torch.int64)
+        stays = torch.where(durations == durations[-1], 0, -math.inf)  # one way, at no cost
+        jumps = logits.log_softmax(2).where(going[..., None], stays)
+        chosen = (totals + jumps.amax(2, keepdim=True)).flatten(1).topk(count).indices
+        scores = totals.flatten(1).gather(1, chosen)[..., None]
+        scores = scores + jumps.take_along_dim(chosen[..., None] // model.classes, 1)
+        is_stuck = (chosen % model.classes == BLANK)[..., None] & (durations == 0)
+        scores, pairs = scores.masked_fill(is_stuck, -math.inf).flatten(1).topk(count)
+        chosen, duration = (
+            chosen.gather(1, pairs // len(durations)),
+            durations[pairs % len(durations)],
+        )
+    parent = chosen // model.classes
+    return scores, _Turn(parent, chosen % model.classes, beam.frame.gather(1, parent), duration)
+
+
+def _trace_back(turns: list[_Turn], scores: Tensor, has_ends: bool) -> list[list[Hypothesis]]:
     scores, place = scores.sort(dim=1, descending=True, stable=True)
-    tokens = [torch.full_like(place, BLANK)]  # so that there is something to stack
-    frames = [torch.zeros_like(place)]
+    steps = [torch.full_like(place, BLANK).expand(3, -1, -1)]  # so that there is something to stack
     for turn in reversed(turns):
-        tokens.append(turn.token.gather(1, place))
-        frames.append(turn.frame.gather(1, place))
+        taken = turn.token, turn.frame, turn.frame + turn.duration
+        steps.append(torch.stack([x.gather(1, place) for x in taken]))
         place = turn.parent.gather(1, place)
-    paths = (torch.stack(steps[::-1], 2).cpu().numpy() for steps in (tokens, frames))
+
+    def hypothesis(path: np.ndarray, score: float) -> Hypothesis:
+        tokens, frames, ends = path[:, path[0] != BLANK].tolist()
+        return Hypothesis(tokens, frames, score, ends=ends if has_ends else ())
+
+    paths = torch.stack(steps[::-1], 3).movedim(0, 2).cpu().numpy()
     return [
-        [
-            Hypothesis(symbols[symbols != BLANK].tolist(), times[symbols != BLANK].tolist(), score)
-            for symbols, times, score in zip(*utterance, strict=True)
-            if score > -math.inf
-        ]
+        [hypothesis(path, score) for path, score in zip(*beam, strict=True) if score > -math.inf]
         or [Hypothesis([], [], -math.inf)]
-        for utterance in zip(*paths, scores.tolist(), strict=True)
+        for beam in zip(paths, scores.tolist(), strict=True)
     ]
 
 
@@ -84,33 +117,31 @@ def beam_search(
     """Each utterance's hypotheses, the best first."""
     batch = len(encoded)
     size = config.beam
-    classes = model.joiner.output.out_features
     enc = model.joiner.from_encoder(encoded)
     rows = torch.arange(batch, device=encoded.device)[:, None]
-    predicted, state = model.predictor.step(lengths.new_full((batch * size,), BLANK), None)
-    pred = model.joiner.from_predictor(predicted)
+    pred, state = model.step(lengths.new_full((batch * size,), BLANK), None)
     scores = enc.new_full((batch, size), -math.inf, dtype=torch.float32)
     scores[:, 0] = 0
     beam = _Beam._make(lengths.new_zeros(len(_Beam._fields), batch, size))
     turns = []
     while (going := (beam.frame < lengths[:, None]) & (scores > -math.inf)).any():
+        if model.durations:
+            going &= beam.frame == beam.frame.where(going, sys.maxsize).amin(1, keepdim=True)
         frames = enc[rows, beam.frame.clamp_max(enc.shape[1] - 1)]
-        logits = model.joiner(frames, pred.view(batch, size, -1))
-        steps = logits.float().log_softmax(2) + hot.gain[beam.hot_state]
+        logits = model.joiner(frames, pred.view(batch, size, -1)).float()
+        logits, of_durations = logits.tensor_split([model.classes], 2)
+        steps = logits.log_softmax(2) + hot.gain[beam.hot_state]
         blank = steps[..., BLANK].where(going, 0)
         steps[~going | (beam.length >= (config.max_tokens or sys.maxsize))] = -math.inf
         steps[..., model.unknown] = -math.inf
         steps[..., BLANK] = blank
 
-        # Twice the beam is kept here, since two candidates may merge into one.
-        scores, chosen = (scores[..., None] + steps).flatten(1).topk(2 * size)
-        parent = chosen // classes
-        token = chosen % classes
-        parents = beam.select(parent)
-        candidates = _extended(parents, token, lengths, model.max_symbols_per_frame, hot)
+        scores, turn = _candidates(model, scores[..., None] + steps, of_durations, beam, going)
+        moves, limit = going.gather(1, turn.parent), model.max_symbols_per_frame
+        candidates = _extended(beam.select(turn.parent), turn, moves, lengths, limit, hot)
         scores, kept = _merged(scores, candidates.digest, candidates.frame).topk(size)
         beam = candidates.select(kept)
-        turn = _Turn._make(x.gather(1, kept) for x in (parent, token, parents.frame))
+        turn = _Turn._make(x.gather(1, kept) for x in turn)
         turns.append(turn)
 
         order = (rows * size + turn.parent).flatten()
@@ -118,6 +149,5 @@ def beam_search(
         state = state[order]
         pred = pred[order]
         if len(fed := (token != BLANK).nonzero()[:, 0]):
-            predicted, state[fed] = model.predictor.step(token[fed], state[fed])
-            pred[fed] = model.joiner.from_predictor(predicted)
-    return _trace_back(turns, scores - hot.owed[beam.hot_state])
+            pred[fed], state[fed] = model.step(token[fed], state[fed])
+    return _trace_back(turns, scores - hot.owed[beam.hot_state], bool(model.durations))

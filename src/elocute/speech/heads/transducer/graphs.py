@@ -3,45 +3,39 @@
 from typing import Any, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from elocute.speech.encoders.base import Chunking, ConformerCaches
-from elocute.speech.graphs import SherpaModel, encoder_graph, sample_features, sherpa_refusal
+from elocute.speech.graphs import SherpaModel, encoder_graph, sample_features
 from elocute.speech.heads.transducer.joiner import Joiner
-from elocute.speech.heads.transducer.predictors import Predictor, StatelessPredictor
+from elocute.speech.heads.transducer.networks import Networks
+from elocute.speech.heads.transducer.predictors import StatelessPredictor
 from elocute.speech.model import SpeechModel
 from elocute.task.graph import BATCH_AXIS, Function, Graph
 
 
-def _projected(model: Any, frames: Tensor) -> Tensor:
-    return model.joiner.from_encoder(frames)
-
-
-def _stateless_graph(model: SpeechModel, context: int, classes: int) -> Graph:
-    def predict(model: Any, tokens: Tensor) -> Tensor:
-        return model.joiner.from_predictor(model.predictor.from_context(tokens))
+def _stateless_graph(networks: Networks, predictor: StatelessPredictor) -> Graph:
+    def predict(_: nn.Module, tokens: Tensor) -> Tensor:
+        return networks.joiner.from_predictor(predictor.from_context(tokens))
 
     def sample(batch: int, _: int) -> tuple[Tensor]:
-        tokens = torch.randint(classes, (batch, context))
+        tokens = torch.randint(networks.classes, (batch, predictor.context))
         tokens[0] = -1  # as at the start of an utterance
         return (tokens,)
 
-    outputs = {"decoder_out": BATCH_AXIS}
-    return Graph("decoder", Function(model, predict), {"y": BATCH_AXIS}, outputs, sample)
+    module = Function(networks.as_module(), predict)
+    return Graph("decoder", module, {"y": BATCH_AXIS}, {"decoder_out": BATCH_AXIS}, sample)
 
 
-def _recurrent_graph(model: SpeechModel, predictor: Predictor, classes: int) -> Graph:
-    def step(model: Any, token: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        predicted, state = model.predictor.step(token, state)
-        return model.joiner.from_predictor(predicted), state
-
+def _recurrent_graph(networks: Networks) -> Graph:
     def sample(batch: int, _: int) -> tuple[Tensor, Tensor]:
-        token = torch.randint(classes, (batch,))
-        return token, predictor.step(token, None)[1].contiguous()
+        token = torch.randint(networks.classes, (batch,))
+        return token, networks.step(token, None)[1].contiguous()
 
+    module = Function(networks.as_module(), lambda _, token, state: networks.step(token, state))
     inputs = {"y": BATCH_AXIS, "state": BATCH_AXIS}
     outputs = {"decoder_out": BATCH_AXIS, "new_state": BATCH_AXIS}
-    return Graph("decoder", Function(model, step), inputs, outputs, sample, is_recurrent=True)
+    return Graph("decoder", module, inputs, outputs, sample, is_recurrent=True)
 
 
 def _joiner_graph(joiner: Joiner) -> Graph:
@@ -55,17 +49,17 @@ def _joiner_graph(joiner: Joiner) -> Graph:
     )
 
 
-def onnx_graphs(model: SpeechModel, predictor: Predictor, joiner: Joiner) -> list[Graph]:
-    classes = joiner.output.out_features
+def onnx_graphs(model: SpeechModel, networks: Networks) -> list[Graph]:
+    predictor, joiner = networks.predictor, networks.joiner
     if isinstance(predictor, StatelessPredictor):
-        decoder = _stateless_graph(model, predictor.context, classes)
+        decoder = _stateless_graph(networks, predictor)
     else:
-        decoder = _recurrent_graph(model, predictor, classes)
-    encoder = encoder_graph(model, "encoder", "encoder_out", _projected)
+        decoder = _recurrent_graph(networks)
+    encoder = encoder_graph(model, "encoder", "encoder_out", lambda _, x: joiner.from_encoder(x))
     return [encoder, decoder, _joiner_graph(joiner)]
 
 
-def _streaming_encoder(model: SpeechModel) -> Graph:
+def _streaming_encoder(model: SpeechModel, joiner: Joiner) -> Graph:
     """In the layout of sherpa-onnx's online Conformer, which counts the frames itself."""
     encoder = model.encoder
     window, shift = cast(Chunking, encoder.chunking)
@@ -74,7 +68,7 @@ def _streaming_encoder(model: SpeechModel) -> Graph:
     def step(model: Any, features: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         normalized = model.encoder.normalizer.by_training_set(features)
         frames, attention, convolution, _ = model.encoder.step(normalized, *state)
-        return _projected(model, frames), attention, convolution
+        return joiner.from_encoder(frames), attention, convolution
 
     def sample(batch: int, length: int) -> tuple[Tensor, ...]:
         attention, convolution, _ = encoder.initial_state(batch)
@@ -100,14 +94,11 @@ def _streaming_encoder(model: SpeechModel) -> Graph:
     )
 
 
-def sherpa_model(
-    model: SpeechModel, predictor: Predictor, joiner: Joiner, streaming: bool
-) -> SherpaModel:
-    if not isinstance(predictor, StatelessPredictor):
-        raise sherpa_refusal("it takes a stateless predictor only")
-    encoder, decoder, joiner_graph = onnx_graphs(model, predictor, joiner)
-    encoder = _streaming_encoder(model) if streaming else encoder
-    sizes = {"vocab_size": joiner.output.out_features, "context_size": predictor.context}
+def sherpa_model(model: SpeechModel, networks: Networks, streaming: bool) -> SherpaModel:
+    """Of a transducer with a stateless predictor."""
+    encoder, decoder, joiner_graph = onnx_graphs(model, networks)
+    encoder = _streaming_encoder(model, networks.joiner) if streaming else encoder
+    sizes = {"vocab_size": networks.classes, "context_size": networks.predictor.context}
     graphs = {
         "encoder": encoder._replace(metadata={"model_type": "conformer", **encoder.metadata}),
         "decoder": decoder._replace(metadata=sizes),

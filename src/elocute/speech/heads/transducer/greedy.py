@@ -1,68 +1,90 @@
 """Greedy search: the likeliest symbol at each turn."""
 
 import sys
-from typing import NamedTuple
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from elocute.data.tokenizers.base import BLANK
-from elocute.speech.heads.transducer.joiner import Joiner
-from elocute.speech.heads.transducer.predictors import Predictor
+from elocute.devices import upload
+from elocute.speech.heads.transducer.networks import Networks
 from elocute.speech.search import DecodeConfig, Hypothesis
 
 _LOOK_AHEAD = {"cpu": 4, "cuda": 16}
 _TURNS_PER_WAIT = {"cuda": 16}  # in between, utterances that have ended idle along
 
 
-class Networks(NamedTuple):
-    """What the searches need of a transducer."""
-
-    predictor: Predictor
-    joiner: Joiner
-    unknown: int
-    max_symbols_per_frame: int
-
-
-class GreedySearch:
-    """For a batch, whole or chunk by chunk. The unknown token counts as blank, as in sherpa-onnx.
-
-    A turn tries several frames at once and jumps to the first label, so the number of turns
-    follows the labels, and not the frames.
-    """
+class _Search:
+    """For a batch, whole or chunk by chunk."""
 
     @torch.no_grad()
     def __init__(self, model: Networks, config: DecodeConfig, batch: int) -> None:
         self._model = model
         self._frames_done = 0
         blanks = torch.full((batch,), BLANK, device=model.joiner.output.weight.device)
-        predicted, self._state = model.predictor.step(blanks, None)
-        self._pred = model.joiner.from_predictor(predicted)
+        self._pred, self._state = model.step(blanks, None)
         self._room = torch.full_like(blanks, config.max_tokens or sys.maxsize)
-        self.hypotheses = [Hypothesis([], []) for _ in range(batch)]
+        self._frame = torch.zeros_like(blanks)  # within the chunk
+        self._repeats = torch.zeros_like(blanks)  # tokens emitted at that frame
+        self.hypotheses = [
+            Hypothesis([], [], ends=[] if model.durations else ()) for _ in range(batch)
+        ]
 
     @torch.no_grad()
     def advance(self, encoded: Tensor, lengths: Tensor) -> list[Hypothesis]:
         enc = self._model.joiner.from_encoder(encoded)
-        self._frame = torch.zeros_like(lengths)
-        self._repeats = torch.zeros_like(lengths)
         turns = []
         while len(rows := ((self._frame < lengths) & (self._room > 0)).nonzero()[:, 0]):
-            for _ in range(_TURNS_PER_WAIT.get(enc.device.type, 1)):
-                tokens = self._next_labels(enc, lengths, rows)
-                # A CPU loses nothing by asking which have found one.
-                found = (tokens != BLANK).nonzero()[:, 0] if enc.is_cpu else slice(None)
-                if len(tokens := tokens[found]):
-                    turns.append(self._emit(rows[found], tokens))
-        for row, token, frame in torch.cat(turns).tolist() if turns else ():
+            turns += [
+                self._turn(enc, lengths, rows)
+                for _ in range(_TURNS_PER_WAIT.get(enc.device.type, 1))
+            ]
+        for row, token, frame, *end in torch.cat(turns).tolist() if turns else ():
             if token != BLANK:
-                self.hypotheses[row].tokens.append(token)
-                self.hypotheses[row].frames.append(self._frames_done + frame)
+                hypothesis = self.hypotheses[row]
+                hypothesis.tokens.append(token)
+                hypothesis.frames.append(self._frames_done + frame)
+                if end:
+                    cast(list[int], hypothesis.ends).append(self._frames_done + end[0])
         self._frames_done += encoded.shape[1]
         return self.hypotheses
 
-    def _next_labels(self, enc: Tensor, lengths: Tensor, rows: Tensor) -> Tensor:
-        """Moves each row on to its next label, if that is near. Otherwise it gives blank."""
+    def _turn(self, enc: Tensor, lengths: Tensor, rows: Tensor) -> Tensor:
+        """Returns side by side the rows, their tokens, and the frames where those start and end.
+
+        The ends are left out if they are not known.
+        """
+        raise NotImplementedError
+
+    def _feed(self, rows: Tensor, tokens: Tensor) -> None:
+        """Gives the predictor those that are not blank."""
+        is_label = tokens != BLANK
+        if rows.is_cpu:  # which loses nothing by asking which they are
+            if len(rows := rows[is_label]):
+                self._pred[rows], self._state[rows] = self._model.step(
+                    tokens[is_label], self._state[rows]
+                )
+                self._room[rows] -= 1
+            return
+        renewed = self._model.step(tokens, self._state[rows])
+        for held, new in zip((self._pred, self._state), renewed, strict=True):
+            held[rows] = new.where(is_label.view(-1, *[1] * (new.dim() - 1)), held[rows])
+        self._room[rows] -= is_label.long()
+
+
+class GreedySearch(_Search):
+    """A transducer's. The unknown token counts as blank, as in sherpa-onnx.
+
+    A turn tries several frames at once and jumps to the first label, so the number of turns
+    follows the labels, and not the frames.
+    """
+
+    def advance(self, encoded: Tensor, lengths: Tensor) -> list[Hypothesis]:
+        self._frame = torch.zeros_like(self._frame)
+        return super().advance(encoded, lengths)
+
+    def _turn(self, enc: Tensor, lengths: Tensor, rows: Tensor) -> Tensor:
         model = self._model
         ahead = torch.arange(_LOOK_AHEAD.get(enc.device.type, 4), device=enc.device)
         tried = self._frame[rows, None] + ahead
@@ -71,20 +93,39 @@ class GreedySearch:
         has_ended = (tried >= lengths[rows, None]) | (self._room[rows, None] <= 0)
         best = best.masked_fill((best == model.unknown) | has_ended, BLANK)
         blanks = (best == BLANK).cumprod(1).sum(1)
-        self._frame[rows] += blanks
-        self._repeats[rows] *= blanks == 0
-        return best.gather(1, blanks.clamp_max(len(ahead) - 1)[:, None])[:, 0]
-
-    def _emit(self, rows: Tensor, tokens: Tensor) -> Tensor:
-        """Returns the rows, tokens and frames side by side. A blank changes nothing."""
-        model = self._model
-        turn = torch.stack([rows, tokens, self._frame[rows]], 1)
+        tokens = best.gather(1, blanks.clamp_max(len(ahead) - 1)[:, None])[:, 0]
+        frames = tried[:, 0] + blanks
         is_label = tokens != BLANK
-        predicted, state = model.predictor.step(tokens, self._state[rows])
-        for held, new in (self._state, state), (self._pred, model.joiner.from_predictor(predicted)):
-            held[rows] = new.where(is_label.view(-1, *[1] * (new.dim() - 1)), held[rows])
-        repeats = (self._repeats[rows] + is_label) % model.max_symbols_per_frame
+        repeats = (self._repeats[rows] * (blanks == 0) + is_label) % model.max_symbols_per_frame
         self._repeats[rows] = repeats
-        self._frame[rows] += is_label & (repeats == 0)
-        self._room[rows] -= is_label.long()
-        return turn
+        self._frame[rows] = frames + (is_label & (repeats == 0))
+        self._feed(rows, tokens)
+        return torch.stack([rows, tokens, frames], 1)
+
+
+class JumpingSearch(_Search):
+    """TDT's: each symbol, blank too, moves on by its likeliest duration."""
+
+    def __init__(self, model: Networks, config: DecodeConfig, batch: int) -> None:
+        super().__init__(model, config, batch)
+        self._durations = upload(torch.tensor(model.durations), self._frame.device)
+
+    def advance(self, encoded: Tensor, lengths: Tensor) -> list[Hypothesis]:
+        hypotheses = super().advance(encoded, lengths)
+        self._frame = (self._frame - lengths).clamp_min(0)  # a jump may land in a later chunk
+        return hypotheses
+
+    def _turn(self, enc: Tensor, lengths: Tensor, rows: Tensor) -> Tensor:
+        model = self._model
+        frames = self._frame[rows]
+        logits = model.joiner(enc[rows, frames.clamp_max(enc.shape[1] - 1)], self._pred[rows])
+        tokens, choices = (x.argmax(1) for x in logits.tensor_split([model.classes], 1))
+        durations = self._durations[choices]
+        is_going = (frames < lengths[rows]) & (self._room[rows] > 0)
+        tokens = tokens.where(is_going, BLANK)
+        stays = (tokens != BLANK) & (durations == 0)
+        repeats = (self._repeats[rows] + 1) % model.max_symbols_per_frame * stays
+        self._repeats[rows] = repeats
+        self._frame[rows] = frames + durations.maximum(repeats == 0) * is_going
+        self._feed(rows, tokens)
+        return torch.stack([rows, tokens, frames, frames + durations], 1)

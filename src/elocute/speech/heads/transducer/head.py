@@ -7,30 +7,28 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from elocute.config.marks import FIXED, FREE, Needs, among, never
-from elocute.config.section import Amount, Fraction, Positive, Section, Size, nested
-from elocute.data.tokenizers.base import BLANK, Tokenizer
-from elocute.devices import upload
-from elocute.layers import dropout_rate
-from elocute.speech.graphs import SherpaModel, sherpa_refusal
-from elocute.speech.heads.base import Head, HeadConfig, log_prior
-from elocute.speech.heads.transducer import graphs
-from elocute.speech.heads.transducer.beam import beam_search
-from elocute.speech.heads.transducer.greedy import GreedySearch, Networks
-from elocute.speech.heads.transducer.joiner import Joiner, JoinerConfig
-from elocute.speech.heads.transducer.predictors import PredictorConfig
-from elocute.speech.hot_words import HotWords
+from elocute.config.marks import FIXED, Needs, among, never
+from elocute.config.section import Amount, Positive, Size, nested
+from elocute.data.tokenizers.base import Tokenizer
+from elocute.speech.features.nemo import NemoFilterbank
+from elocute.speech.graphs import SherpaModel
+from elocute.speech.heads.base import Head, log_prior
+from elocute.speech.heads.transducer import graphs, nemo_graphs
+from elocute.speech.heads.transducer.base import (
+    BaseTransducer,
+    BaseTransducerConfig,
+    FusedLossConfig,
+)
+from elocute.speech.heads.transducer.greedy import GreedySearch
+from elocute.speech.heads.transducer.predictors import StatelessPredictor
 from elocute.speech.model import SpeechModel
-from elocute.speech.search import DecodeConfig, Hypothesis, Search
-from elocute.task.graph import Graph
+from elocute.speech.search import DecodeConfig, Search
 
 _IS_PRUNED = among("mode", "pruned")
 _SIMPLE_TERM = "cheap"  # the simple joiner's name in logs, as in its parameters
 
 
-class TransducerLossConfig(Section):
-    default_effect = FREE
-
+class TransducerLossConfig(FusedLossConfig):
     mode: Annotated[Literal["exact", "pruned"], FIXED] = "exact"
     """`pruned` evaluates the joiner only in a band that a simple joiner finds."""
     band: Annotated[Size, Field(ge=2), _IS_PRUNED] = 5
@@ -39,24 +37,14 @@ class TransducerLossConfig(Section):
     """Pruned mode: weight of the simple joiner's loss."""
     topology: Literal["standard", "one_per_frame"] = "standard"
     """`one_per_frame` lets each frame emit exactly one symbol, blank or label."""
-    fastemit: Amount = 0.0
-    """FastEmit's lambda."""
-    delay_penalty: Amount = 0.0
-    """Penalty for each frame that a label is delayed."""
-    skip_tolerance: Fraction = 1e-4
-    """Fraction of the alignments' probability that may be left out. 0 skips nothing."""
     skip_forward: Annotated[bool | None, among("mode", "exact"), Needs("skip_tolerance")] = None
     """Whether the forward pass skips nodes too. If null, it does on a CPU and not on a GPU."""
     memory_budget_mib: Annotated[Amount, never("training keeps no logits")] = 64
     """Has no effect: training needs each utterance's loss, for which no logits are kept."""
 
 
-class TransducerConfig(HeadConfig):
-    predictor: PredictorConfig = nested()
-    joiner: JoinerConfig = nested()
+class TransducerConfig(BaseTransducerConfig):
     loss: TransducerLossConfig = nested()
-    max_symbols_per_frame: Annotated[Size, FREE] = 1
-    """Decoding moves on after this many tokens. sherpa-onnx allows one."""
 
     @model_validator(mode="after")
     def _decodes_as_it_trains(self) -> Self:
@@ -68,66 +56,31 @@ class TransducerConfig(HeadConfig):
         return Transducer(self, width, tokenizer, dropout)
 
 
-class Transducer(Head):
+class Transducer(BaseTransducer):
+    config: TransducerConfig
     is_flat = True
     token_rows = ("predictor.embedding", "joiner.output", "cheap_joiner")
-    takes_host_lengths = True
 
     def __init__(
         self, config: TransducerConfig, width: int, tokenizer: Tokenizer, dropout: float
     ) -> None:
-        super().__init__(config)
-        self.config = config
-        self._unknown = tokenizer.unknown
+        super().__init__(config, width, tokenizer, dropout)
         self._is_pruned = config.loss.mode == "pruned"
-        self._history_dropout = dropout_rate(dropout, config.predictor.history_dropout)
-        self._joiner_dropout = dropout_rate(dropout, config.joiner.dropout)
-        classes = len(tokenizer)
-        predictor_dropout = dropout_rate(dropout, config.predictor.dropout)
-        self.predictor = config.predictor.build(classes, predictor_dropout)
-        widths = width, self.predictor.width
-        self.joiner = Joiner(config.joiner, *widths, classes)
         if self._is_pruned:  # the simple joiner: logits from each side, to be added
-            self.cheap_joiner = nn.ModuleList(nn.Linear(inputs, classes) for inputs in widths)
-
-    @property
-    def joiner_dropout(self) -> float:
-        return self._joiner_dropout if self.training else 0.0
-
-    def predict(self, tokens: Tensor) -> Tensor:
-        predicted = self.predictor(tokens)
-        if self.training and self._history_dropout:
-            draws = torch.rand(*predicted.shape[:2], 1, device=predicted.device)
-            predicted = predicted * (draws >= self._history_dropout)
-        return predicted
-
-    def _joiner_inputs(
-        self, frames: Tensor, predicted: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        joiner = self.joiner
-        enc = joiner.from_encoder(frames)
-        pred = joiner.from_predictor(predicted)
-        return enc, pred, joiner.output.weight, joiner.output.bias
+            widths = width, self.predictor.width
+            self.cheap_joiner = nn.ModuleList(
+                nn.Linear(inputs, len(tokenizer)) for inputs in widths
+            )
 
     def _loss_options(self) -> dict[str, Any]:
-        config = self.config.loss
-        return {
-            "blank": BLANK,
-            "activation": self.joiner.activation,
-            "reduction": "none",
-            "topology": config.topology,
-            "dropout": self.joiner_dropout,
-            "fastemit": config.fastemit,
-            "delay_penalty": config.delay_penalty,
-            "skip_tolerance": config.skip_tolerance,
-        }
+        return super()._loss_options() | {"topology": self.config.loss.topology}
 
     def loss(
         self, frames: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor
     ) -> Tensor:
         from elocute.loss import transducer_loss  # transcribing does without it
 
-        inputs = self._joiner_inputs(frames, self.predict(upload(tokens, frames.device)))
+        inputs = self._joiner_inputs(frames, self.predict(tokens))
         options = self._loss_options()
         options["skip_forward"] = self.config.loss.skip_forward
         return transducer_loss(*inputs, tokens, lengths, token_lengths, **options)
@@ -143,7 +96,7 @@ class Transducer(Head):
             return super().training_losses(frames, lengths, tokens, token_lengths)
         from elocute.loss import pruned_transducer_loss
 
-        predicted = self.predict(upload(tokens, frames.device))
+        predicted = self.predict(tokens)
         from_encoder, from_predictor = self.cheap_joiner
         pruned, simple = pruned_transducer_loss(
             *self._joiner_inputs(frames, predicted),
@@ -169,25 +122,13 @@ class Transducer(Head):
         if self._is_pruned:
             cast(nn.Linear, self.cheap_joiner[0]).bias.copy_(prior)
 
-    def _networks(self) -> Networks:
-        limit = self.config.max_symbols_per_frame
-        return Networks(self.predictor, self.joiner, self._unknown, limit)
-
     def start_search(self, batch: int, config: DecodeConfig) -> Search:
         return GreedySearch(self._networks(), config, batch)
 
-    def beam_search(
-        self, frames: Tensor, lengths: Tensor, config: DecodeConfig, hot_words: HotWords
-    ) -> list[list[Hypothesis]]:
-        return beam_search(self._networks(), config, hot_words, frames, lengths)
-
-    def graphs(self, model: SpeechModel) -> list[Graph]:
-        return graphs.onnx_graphs(model, self.predictor, self.joiner)
-
     def sherpa_model(self, model: SpeechModel, streaming: bool) -> SherpaModel:
-        if self.config.max_symbols_per_frame > 1:
-            raise sherpa_refusal("it emits at most one token for each frame")
-        return graphs.sherpa_model(model, self.predictor, self.joiner, streaming)
-
-    def export_facts(self) -> dict[str, int]:
-        return {"max_symbols_per_frame": self.config.max_symbols_per_frame}
+        """By its contract for icefall's models if it fits, since that one can stream."""
+        is_simple = isinstance(self.predictor, StatelessPredictor)
+        is_simple &= self.config.max_symbols_per_frame == 1
+        if is_simple and not isinstance(model.frontend, NemoFilterbank):
+            return graphs.sherpa_model(model, self._networks(), streaming)
+        return nemo_graphs.sherpa_model(model, self._networks())

@@ -42,6 +42,10 @@ class Predictor(nn.Module):
         """As `forward`, one token at a time, starting from blank. The state has the batch first."""
         raise NotImplementedError
 
+    def initial_state(self, batch: int) -> Tensor:
+        """What `step` takes None for."""
+        return torch.zeros_like(self.step(torch.full((batch,), BLANK), None)[1])
+
 
 class StatelessConfig(PredictorConfig):
     context: Size = 2
@@ -76,6 +80,9 @@ class StatelessPredictor(Predictor):
             state = token.new_full((len(token), self.context), _NOTHING)
         state = torch.cat([state[:, 1:], token[:, None]], 1)
         return self.from_context(state), state
+
+    def initial_state(self, batch: int) -> Tensor:
+        return torch.full((batch, self.context), _NOTHING)
 
 
 def lstm_step(lstm: nn.LSTM, inputs: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -1,7 +1,7 @@
 """Models whose parameters have a shape and a device, but take no memory.
 
-A sharded model starts so, and is filled a block at a time. A hollow parameter is one NaN seen at
-every place, so that using it by mistake cannot pass for a result.
+A sharded model starts so, and is filled a block at a time. So does a large imported one. A hollow
+parameter is one NaN seen at every place, so that using it by mistake cannot pass for a result.
 """
 
 import contextlib
