@@ -19,11 +19,12 @@ test: $(VENV)/.dev
 test-thorough: $(VENV)/.dev
 	$(PYTEST) -m 'thorough and not slow'
 
-test-slow: $(VENV)/.dev $(PEERS)/.installed .venv-litert/.ready .venv-tpu/.ready .venv-paddle/.ready
+test-slow: $(VENV)/.dev $(PEERS)/.installed .venv-litert/.ready .venv-tpu/.ready .venv-paddle/.ready .venv-nemo/.ready
 	$(IN_PEERS) -m pytest -q tests/loss/test_logits.py -k torchaudio
 	.venv-litert/bin/pytest -q -m slow tests/export/test_litert.py tests/engine/test_optimizers.py
 	.venv-tpu/bin/pytest -q -m slow tests/parallel/test_xla.py
-	PADDLE_PYTHON=$(abspath .venv-paddle/bin/python) $(BIN)/pytest -q -m slow
+	PADDLE_PYTHON=$(abspath .venv-paddle/bin/python) NEMO_PYTHON=$(abspath .venv-nemo/bin/python) \
+	    $(BIN)/pytest -q -m slow
 
 FUZZ_SECONDS ?= 60
 fuzz: $(VENV)/.dev
@@ -55,6 +56,8 @@ bench-training: $(VENV)/.dev $(PEERS)/.installed
 	$(BIN)/python -m benchmarks.data_parallel $(ELOCUTE_TEST_DATA)/wikitext/train.txt
 	$(BIN)/python -m benchmarks.saving $(ELOCUTE_TEST_DATA)/wikitext/train.txt
 	$(BIN)/python -m benchmarks.whisper $(ELOCUTE_TEST_DATA)/speechocean
+	$(BIN)/python -m benchmarks.parakeet loss
+	$(BIN)/python -m benchmarks.parakeet step $(ELOCUTE_TEST_DATA)/librispeech/sample.jsonl
 
 GPU_PYTHON ?= 3.12
 gpu-bundle: $(VENV)/.demo
@@ -91,6 +94,7 @@ $(PEERS)/.installed: benchmarks/install_peers.sh
 # These cannot share an environment with the rest.
 PACKAGES_litert := -c constraints.txt -e '.[litert,hub]' pytest optax
 PACKAGES_tpu := -e '.[tpu]' pytest
+PACKAGES_nemo := 'nemo_toolkit[asr]'
 PACKAGES_paddle := paddlepaddle setuptools
 .venv-%/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-$*

@@ -12,6 +12,7 @@ from elocute.data.audio import read_audio
 from elocute.data.corpus import Corpus
 from tests import old_configs as old
 from tests.corpora import real_data, sherpa_transcripts
+from tests.parakeet.models import nemo_texts, their_texts
 
 pytestmark = pytest.mark.slow
 
@@ -57,6 +58,34 @@ def test_an4_with_a_ctc_head(tmp_path):
     elocute.export(tmp_path / "run", "sherpa-onnx", tmp_path / "out")
     theirs = sherpa_transcripts(tmp_path / "out", clips)
     assert sum(a == b for a, b in zip(ours, theirs, strict=True)) >= 0.98 * len(corpus)
+
+
+def test_mboshi_from_scratch_in_half_an_hour(tmp_path):
+    data = f"data.train={real_data('mboshi/train.jsonl')}"
+    run = elocute.train("conformer-mini", data, "train.minutes=30", out=tmp_path)
+    assert elocute.evaluate(run, real_data("mboshi/test.jsonl")).metrics["cer"] <= 0.20
+
+
+def test_a_fastconformer_goes_to_nemo_transformers_and_sherpa_onnx_and_comes_back(tmp_path):
+    corpus, train = Corpus([real_data("an4/test.jsonl")]), real_data("an4/train.jsonl")
+    run = elocute.train("fastconformer-tiny", f"data.train={train}", out=tmp_path / "run")
+    clips, texts = [read_audio(x.audio, 16_000) for x in corpus], [x.text for x in corpus]
+    ours = elocute.load(run).transcribe(clips)
+    assert jiwer.wer(texts, ours) <= 0.10
+    for name in ("nemo", "hf", "sherpa-onnx"):
+        elocute.export(run, name, tmp_path / name)
+    in_sherpa = sherpa_transcripts(tmp_path / "sherpa-onnx", clips)
+    assert jiwer.wer(texts, in_sherpa) <= jiwer.wer(texts, ours) + 0.01
+    nemo_file = tmp_path / "nemo/model.nemo"
+    for theirs in (
+        their_texts(tmp_path / "hf", clips),
+        nemo_texts(nemo_file, [x.audio for x in corpus]),
+    ):
+        assert sum(a == b for a, b in zip(ours, theirs, strict=True)) >= 0.98 * len(corpus)
+
+    settings = f"model.init={nemo_file}", f"data.train={real_data('mboshi/train.jsonl')}"
+    tuned = elocute.train("finetune", *settings, "train.minutes=5", out=tmp_path / "mboshi")
+    assert elocute.evaluate(tuned, real_data("mboshi/test.jsonl")).metrics["cer"] <= 0.6
 
 
 def test_digits(wer_after_training):

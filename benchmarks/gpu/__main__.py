@@ -15,6 +15,7 @@ from typing import NamedTuple
 import torch
 
 import elocute
+from benchmarks import parakeet
 from benchmarks.gpu import families, steps
 from elocute.engine.precision import choose_dtype
 from elocute.messages import only_errors
@@ -72,7 +73,7 @@ def agreement(options: Options) -> bool:
 
 
 def learning(options: Options) -> bool:
-    length = "train.max_steps=10" if options.rehearse else "train.minutes=2.5"
+    length = "train.max_steps=10" if options.rehearse else "train.minutes=2"
     settings = length, "data.cache=true", "train.eval_every=500", f"train.device={options.device}"
     with only_errors():
         run = elocute.train(*options.recipe, *settings, out=options.folder / "run")
@@ -114,17 +115,38 @@ def whole_steps(options: Options) -> bool:
     return True
 
 
+def tdt(options: Options) -> bool:
+    device, corpus = options.device, options.mboshi / "train.jsonl"
+    sizes = (16, 64) if options.rehearse else ()
+    parakeet.compare("The loss", parakeet.losses(device, *sizes), device, rounds=3)
+    small = (*_REHEARSAL, "model.encoder.width=32") if options.rehearse else ()
+    steps = parakeet.steps(corpus, device, options.folder, "data.batch_seconds=400", *small)
+    parakeet.compare("A step of `fastconformer`", steps, device, rounds=3)
+    if not RunFolder(source := options.folder / "run").checkpoints.steps():
+        return True
+    length = "train.max_steps=2" if options.rehearse else "train.minutes=0.6"
+    settings = f"model.init={source}", "model.aux_heads.tdt.weight=1", "data.cache=true", length
+    with only_errors():
+        run = elocute.train(
+            *options.recipe, *settings, f"train.device={device}", out=options.folder / "tdt"
+        )
+    searches = parakeet.searches(run, corpus, device, batch=2 if options.rehearse else 32)
+    parakeet.compare("Greedy search", searches, device, rounds=3)
+    return True
+
+
 class Part(NamedTuple):
     run: Callable[[Options], bool]
     seconds: int
 
 
 PARTS = {
-    "Machine": Part(machine, 20),
+    "Machine": Part(machine, 15),
     "Agreement": Part(agreement, 110),
-    "Learning": Part(learning, 200),
-    "The loss": Part(loss, 80),
-    "Whole steps": Part(whole_steps, 170),
+    "Learning": Part(learning, 160),
+    "The loss": Part(loss, 60),
+    "Whole steps": Part(whole_steps, 140),
+    "TDT": Part(tdt, 110),
 }
 
 

@@ -55,7 +55,7 @@ class Inputs:
         )
 
 
-def _random(frames: list[int], labels: list[int], width: int, classes: int) -> Inputs:
+def random_inputs(frames: list[int], labels: list[int], width: int, classes: int) -> Inputs:
     """Unit normal activations under a freshly initialised output layer."""
     output = torch.nn.Linear(width, classes)
     return Inputs(
@@ -74,7 +74,9 @@ def build(name: str, trained: Path | None = None) -> Inputs:
     torch.manual_seed(0)
     if name == "gpu":
         frames, labels = (torch.randint(*ends, (128,)).tolist() for ends in ((227, 245), (40, 97)))
-        return replace(_random(frames, labels, 640, 1024), dropout=0.1).to("cuda", torch.float16)
+        return replace(random_inputs(frames, labels, 640, 1024), dropout=0.1).to(
+            "cuda", torch.float16
+        )
     if name == "long":
         return build("ragged").utterance(0).to("cpu", torch.float32)
     if name in TRAINED_SHAPES:
@@ -82,7 +84,7 @@ def build(name: str, trained: Path | None = None) -> Inputs:
         arrays = np.load(trained / f"{name}.npz")
         inputs = Inputs(**{key: torch.from_numpy(x) for key, x in arrays.items()})
     else:
-        inputs = _random(
+        inputs = random_inputs(
             *{
                 "random": (_FRAMES, _LABELS, 512, 1024),
                 "characters": (_FRAMES, [3 * count for count in _LABELS], 320, 29),

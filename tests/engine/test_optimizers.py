@@ -124,9 +124,11 @@ def test_muon_is_torchs_muon_for_matrices_and_adamw_for_the_rest(model):
         assert (actual[name] - expected[name]).norm() < 0.03 * (expected[name] - before).norm()
 
 
-def test_muon_refuses_a_model_in_which_it_would_be_adamw(model):
+def test_muon_says_if_it_would_be_adamw(model, capsys):
     with pytest.raises(ElocuteError, match="matches no matrix"):
-        build_optimizer(MuonConfig(), model)
+        build_optimizer(MuonConfig(matrices="hidden"), model)
+    build_optimizer(MuonConfig(), model).step()
+    assert "all parameters get AdamW's update" in capsys.readouterr().err
 
 
 def test_a_factor_of_zero_holds_its_parameters(tmp_path):

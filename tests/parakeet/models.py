@@ -1,6 +1,9 @@
 """Parakeet models that transformers has written, and NeMo's files with changes."""
 
 import io
+import json
+import os
+import subprocess
 import tarfile
 
 import pytest
@@ -76,6 +79,21 @@ def their_texts(folder, clips):
     outputs = (model.generate(**processor(clip, sampling_rate=16_000)) for clip in clips)
     sequences = [getattr(output, "sequences", output)[0] for output in outputs]
     return [" ".join(processor.decode(x, skip_special_tokens=True).split()) for x in sequences]
+
+
+_IN_NEMO = """
+import json, sys
+from nemo.collections.asr.models import ASRModel
+model = ASRModel.restore_from(sys.argv[1], map_location="cpu")
+print(json.dumps([hypothesis.text for hypothesis in model.transcribe(sys.argv[2:], verbose=False)]))
+"""
+
+
+def nemo_texts(path, files):
+    if not (python := os.environ.get("NEMO_PYTHON")):
+        pytest.skip("needs $NEMO_PYTHON, a Python that has NeMo")
+    output = subprocess.check_output([python, "-c", _IN_NEMO, path, *files])
+    return json.loads(output.splitlines()[-1])
 
 
 def nemo_file(name):

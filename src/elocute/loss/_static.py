@@ -52,7 +52,7 @@ def lattice_losses(
     arcs = gradient_weights(occupancies, layout, rules)
     blank, label = (x.masked_fill(x == -torch.inf, 0) for x in (scores.blank, scores.label))
     weighted = arcs.blank * blank + arcs.label * label
-    if scores.durations is not None:
+    if scores.durations is not None and arcs.durations is not None:
         weighted = weighted + (scores.durations * arcs.durations).sum(3)
     carrier = -weighted.sum((1, 2))  # has the losses' gradient
     return (carrier - carrier.detach()) - log_probabilities, arcs

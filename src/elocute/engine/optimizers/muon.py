@@ -17,8 +17,10 @@ from elocute.devices import has_bfloat16
 from elocute.engine.optimizers.base import MomentsConfig, ParameterGroups, can_fuse, gate_of
 from elocute.engine.parallel.dtensors import local, mesh_of, spread_like, whole
 from elocute.errors import ElocuteError
+from elocute.messages import log
 
 _FLAG = "is_orthogonalised"
+_IN_BLOCKS = r"(blocks|layers)\.\d"
 _QUINTIC = 3.4445, -4.7750, 2.0315
 _ITERATIONS = 5
 _ADAMS_STEP_SIZE = 0.2  # the root mean square of its updates, at a rate of 1
@@ -29,7 +31,7 @@ class MuonConfig(MomentsConfig):
     state_slots = frozenset({"exp_avg"})
     skips_on_device = True
 
-    matrices: Annotated[Regex, OPTIMIZER_STATE] = r"(blocks|layers)\.\d"
+    matrices: Annotated[Regex, OPTIMIZER_STATE] = _IN_BLOCKS
     """Matrices whose names hold this pattern get Muon's update. All else gets AdamW's."""
     momentum: Fraction = 0.95
     """Decay rate of those matrices' mean gradient."""
@@ -39,10 +41,10 @@ class MuonConfig(MomentsConfig):
 
     def build(self, groups: ParameterGroups) -> torch.optim.Optimizer:
         if not any(_FLAG in group for group in groups):
-            raise ElocuteError(
-                f"optim.matrices ({self.matrices}) matches no matrix that is trained; give a "
-                "pattern of the hidden layers' names, or use optim.name=adamw"
-            )
+            problem = f"optim.matrices ({self.matrices}) matches no matrix that is trained"
+            if self.matrices != _IN_BLOCKS:
+                raise ElocuteError(f"{problem}; give a pattern of the hidden layers' names")
+            log.warning("%s, so all parameters get AdamW's update", problem)
         return Muon(groups, self)
 
 

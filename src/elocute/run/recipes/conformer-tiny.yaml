@@ -1,6 +1,6 @@
 # A recogniser for up to a few hours of speech, which trains on a laptop's CPU.
 data:
-  batch_size: 8
+  batch_size: 12
   buckets: 16
   cache: true
 augment:
@@ -29,12 +29,13 @@ model:
 decode:
   segment_seconds: 8
 optim:
-  lr: 2e-3
-  weight_decay: 0.2
+  name: muon
+  lr: 5e-3
+  weight_decay: 0.1
 train:
-  epochs: 50
+  epochs: 26
   log_every: 100
-  eval_every: 500
-  ema_decay: 0.998
+  eval_every: 1000
+  ema_decay: 0.997
 checkpoint:
   every_seconds: 60

@@ -92,8 +92,8 @@ class Subsampling(nn.Module):
         self.output = nn.Linear(channels * -(-bins // _STRIDE), width)
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d | nn.Linear):
-                gain = "linear" if layer in (*self.depthwise, self.output) else "relu"
-                nn.init.kaiming_normal_(layer.weight, nonlinearity=gain)
+                has_relu = layer not in (*self.depthwise, self.output)
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu" if has_relu else "linear")
 
     def forward(self, features: Tensor, is_padding: Tensor) -> Tensor:
         """`is_padding` is [B, T]."""
