@@ -1,6 +1,6 @@
 # A recogniser for up to a few hours of speech, which trains on a laptop's CPU.
 data:
-  batch_size: 12
+  batch_size: 8
   buckets: 16
   cache: true
 augment:
@@ -30,12 +30,12 @@ decode:
   segment_seconds: 8
 optim:
   name: muon
-  lr: 5e-3
+  lr: 4e-3
   weight_decay: 0.1
 train:
-  epochs: 26
+  epochs: 25
   log_every: 100
   eval_every: 1000
-  ema_decay: 0.997
+  ema_decay: 0.998
 checkpoint:
   every_seconds: 60
