@@ -29,6 +29,7 @@ WARM_UP = 10
 def measure(manifest: Path, steps: int, ema_decay: float, folder: RunFolder) -> str:
     settings = [f"data.train={manifest}", f"train.max_steps={steps + 1}", "train.eval_every=0"]
     settings.append("data.cache=false")  # or whichever goes first would fill it for the other
+    settings.append("optim.name=adamw")  # whose step is shorter, and so shows more of the engine
     config = build_config(draft_of("conformer-tiny", [*settings, f"train.ema_decay={ema_decay}"]))
     optim = config.engine.optim
     device = torch.device("cpu")

@@ -24,7 +24,8 @@ SMALL_MODEL = (
 
 
 LEARNS_TONES = (
-    *("train.max_steps=600", "optim.lr=1e-2", "train.ema_decay=0"),
+    *("train.max_steps=600", "train.ema_decay=0"),
+    *("optim.name=adamw", "optim.lr=1e-2", "optim.weight_decay=0.2"),
     *("augment.frequency_masks=0", "augment.time_masks=0", "decode.segment_seconds=2"),
 )
 SMALL_BERT = (

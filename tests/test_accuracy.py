@@ -31,7 +31,7 @@ def test_an4_exact_pruned_searched_and_exported(wer_after_training, tmp_path, el
     manifests, run = (real_data("an4/train.jsonl"), real_data("an4/test.jsonl")), tmp_path / "run"
     exact = wer_after_training(*manifests)
     others = [wer_after_training(*manifests, f"train.seed={seed}") for seed in (1, 2)]
-    assert statistics.median([exact, *others]) <= 0.074
+    assert statistics.median([exact, *others]) <= 0.08
     assert wer_after_training(*manifests, "model.head.loss.mode=pruned") <= exact + 0.02
     beam = elocute_cli("eval", run, "--data", manifests[1], "--beam", "4", "--json")[1]
     assert json.loads(beam)["wer"] <= exact

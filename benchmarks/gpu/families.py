@@ -27,7 +27,7 @@ _COMMON += ("optim.warmup_steps=0", "train.gradient_accumulation_steps=1")
 _SPEECH = ("data.train={speech}", "data.cache=false")
 # Its heads are 12 wide, which the flash kernel does not take as they are.
 _ENCODER = ("model.encoder.blocks=2", "model.encoder.width=48")
-_CONFORMER = ("conformer-tiny", *_SPEECH, *_ENCODER)
+_CONFORMER = ("conformer-tiny", *_SPEECH, *_ENCODER, "optim.name=adamw")
 _BERT = ("model.bert.width=32", "data.max_length=32", "tokenizer.vocab_size=100")
 FAMILIES = {
     "Conformer transducer": _CONFORMER,

@@ -54,7 +54,7 @@ def test_sherpa_onnx_hears_what_we_hear(
 def test_the_old_programs_models_decode_from_plain_onnx(tmp_path, encoder, predictor):
     model = random_model(*ENCODERS[encoder], f"model.head.predictor.kind={predictor}")
     clip = sing("do re mi fa")
-    with pytest.raises(ElocuteError, match="a stateless predictor only"):
+    with pytest.raises(ElocuteError, match=f"Kaldi's features, not {predictor}'s"):
         elocute.export(model, "sherpa-onnx", tmp_path / "out")
     assert not list(tmp_path.iterdir())
     elocute.export(model, "onnx", tmp_path)

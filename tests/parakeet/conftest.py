@@ -11,7 +11,13 @@ def tdt_run(made_once, manifest):
 
     def make(folder):
         data = f"data.train={tone_corpus(folder / 'more', 300, 99)}", f"data.valid={manifest}"
-        settings = *SMALL, *LEARNS_TONES, "train.max_steps=400"
+        settings = (
+            *SMALL,
+            *LEARNS_TONES,
+            "train.max_steps=400",
+            "optim.name=muon",
+            "optim.weight_decay=0.1",
+        )
         elocute.train("fastconformer-tiny", *data, *settings, out=folder / "run")
 
     return made_once("tdt-run", make) / "run"

@@ -1,9 +1,10 @@
+import numpy as np
 import pytest
 import torch
 
 import elocute
 from elocute.data.tokenizers.piece_lists import extended
-from tests.corpora import PHRASES, entries_of, write_manifest
+from tests.corpora import PHRASES, entries_of, sing, sound_folder, write_manifest
 from tests.engine.toy import final_files
 from tests.parakeet.models import SMALL, nemo_file, word_pieces
 
@@ -35,6 +36,27 @@ def test_a_hybrid_keeps_both_heads_and_its_batch_statistics(manifest, tmp_path):
     assert (model.head().config.loss.sigma, model.head().config.loss.omega) == (0.02, 0.1)
     alone = finetuned(source, manifest, tmp_path / "alone", "model.aux_heads.ctc=null")
     assert list(alone.heads) == ["tdt"]
+
+
+def test_another_head_or_a_classifier_starts_on_its_encoder(manifest, tmp_path):
+    source = nemo_file("tdt-ctc")
+    assert list(finetuned(source, manifest, tmp_path / "a", "model.head=transducer").heads) == [
+        "transducer"
+    ]
+    settings = f"model.init={source}", f"data.train={sound_folder(tmp_path / 'sounds')}", *BRIEF[:3]
+    classifier = elocute.load(elocute.train("audio-classifier", *settings, out=tmp_path / "b"))
+    assert classifier.encoder.stride == 8
+
+
+def test_local_attention_takes_long_audio_whole(tmp_path):
+    settings = "model.encoder.local_frames=4", "decode.whole_seconds=3600"
+    model = elocute.load(elocute.convert(nemo_file("tdt-ctc"), *settings, out=tmp_path / "run"))
+    frames = []
+    model.encoder.register_forward_hook(lambda _, __, output: frames.append(output[0].shape[1]))
+    assert model.transcribe([np.tile(sing("do re mi"), 90)[: 60 * 16_000]]) != [""]
+    assert frames == [750]
+    elocute.export(model, "nemo", tmp_path / "out")
+    assert elocute.load(tmp_path / "out").encoder.config.local_frames == 4
 
 
 def test_lora_adapts_the_blocks_and_a_new_vocabulary_is_still_learnt(accented, tmp_path):

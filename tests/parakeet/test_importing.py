@@ -20,6 +20,7 @@ from elocute.speech.nemo_contract import blank_last
 from tests.corpora import PHRASES, real_data, sing
 from tests.parakeet import models
 from tests.parakeet.models import members_of, nemo_file, saved, with_setting, write_archive
+from tests.pretrained.models import wav2vec2_folder, whisper_folder
 
 
 def their_logits(model, frames, tokens):
@@ -100,15 +101,20 @@ def test_the_full_size_of_parakeet_tdt_v3(tmp_path):
     assert model.transcribe(clips) == models.their_texts(tmp_path, clips) != [""]
 
 
-def test_a_large_model_takes_over_the_memory_of_its_source(monkeypatch):
-    source, clips = read_source(str(nemo_file("tdt-ctc"))), [sing("do re")]
+@pytest.mark.parametrize("write", [None, whisper_folder, wav2vec2_folder])
+def test_a_large_model_takes_over_the_memory_of_its_source(monkeypatch, tmp_path, write):
+    if write:
+        write(tmp_path)
+    source = read_source(str(tmp_path if write else nemo_file("tdt-ctc")))
+    audio = pad([sing("do re")], torch.float32)
     copied = loading.model_of(source)
     monkeypatch.setattr(loading, "LARGE_MODEL", 0)
     model = loading.model_of(source)
     assert all(
         p.data_ptr() == source.weights[name].data_ptr() for name, p in model.named_parameters()
     )
-    assert model.transcribe(clips) == copied.transcribe(clips)
+    torch.testing.assert_close(model.state_dict(), copied.state_dict())
+    torch.testing.assert_close(model(*audio), copied(*audio))
 
 
 @pytest.mark.parametrize("kind", ["bpe", "unigram"])

@@ -61,6 +61,7 @@ def programs(monkeypatch):
 def test_four_chips_train_as_one_cpu_does(tmp_path, text_file, manifest, programs, name):
     bert = ["bert-tiny", f"data.train={text_file}", *SMALL_BERT]
     recogniser = ["conformer-tiny", f"data.train={manifest}", *SMALL_MODEL, "data.batch_size=6"]
+    recogniser.append("optim.name=adamw")
     pruned = "model.head.loss.mode=pruned", "model.head.loss.topology=standard"
     settings = {
         "bert": bert,

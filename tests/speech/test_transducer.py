@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from benchmarks.gpu import families
+from elocute import packing
 from elocute.data.padding import pad
 from elocute.data.tokenizers.characters import Characters
 from elocute.data.tokenizers.stored import save_tokenizer
@@ -12,7 +13,6 @@ from elocute.layers import Dropout, length_mask
 from elocute.run.config import build_config
 from elocute.run.drafting import draft_of
 from elocute.run.loading import Origin, set_origin
-from elocute.speech.encoders import conformer
 from elocute.speech.encoders.conformer import ConformerConfig
 from elocute.speech.features.kaldi import KaldiConfig, KaldiFilterbank
 from elocute.speech.search import DecodeConfig
@@ -155,7 +155,7 @@ def test_packed_frames_give_the_gradients_of_padded_ones(monkeypatch):
     gradients, shapes = [], []
     model.encoder.blocks[1].register_forward_hook(lambda _, __, x: shapes.append(x.dim()))
     for least_padding in (0.0, 1.0):
-        monkeypatch.setattr(conformer, "_LEAST_PADDING", least_padding)
+        monkeypatch.setattr(packing, "_LEAST_PADDING", least_padding)
         frames, lengths = model(audio, samples)
         loss = frames[length_mask(lengths, frames.shape[1])].sin().sum()
         gradients.append(torch.autograd.grad(loss, list(model.encoder.parameters())))

@@ -79,8 +79,10 @@ def advise(job: Job) -> Advice:
     if not job.untouched:
         advice.add("tokenizer.kind", "characters", "as is usual on a bare encoder")
     keeps_head = bool(job.untouched and config.model.head.kind in job.untouched.heads)
+    is_main = job.untouched and config.model.head.kind == job.untouched.head().kind
+    kept = _KEPT_FROM_THE_SOURCE if is_main else ("decode.",)
     for key, value in job.source.untouched.items() if keeps_head else ():
-        if key.startswith(_KEPT_FROM_THE_SOURCE) and key != "decode.head":
+        if key.startswith(kept) and key != "decode.head":
             advice.add(key, value, "as in the source")
     if tokenizer := offered_tokenizer(config, job.source):
         if keeps_head:

@@ -89,7 +89,7 @@ def make_tokenizer(
         inherited = _extended(inherited, config, corpus, characters)
     if config.path:
         tokenizer = read_tokenizer(config.path)
-    elif inherited and (config.inherit is True or not uncovered(inherited, characters)):
+    elif inherited and (config.inherit != "auto" or not uncovered(inherited, characters)):
         tokenizer = inherited
     else:
         alphabet = set(characters)

@@ -131,7 +131,7 @@ def source_of(
         origins=origins,
         skipped=sorted(tensors.keys() - origins.values()),
         recipe="finetune",
-        essential=r"(?!ctc\.)" if head != "ctc" else ".",
+        essential=rf"(encoder|{'predictor|joiner' if head == 'transducer' else head})\.",
         untouched=untouched,
     )
 
