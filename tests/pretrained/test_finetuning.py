@@ -217,6 +217,7 @@ def test_eval_points_to_normalize_when_case_is_what_differs(
 @pytest.mark.parametrize("layout", ["parallel.dp=2", "parallel.fsdp=2"])
 def test_two_processes_train_lora_as_one_does(whisper, brief, tmp_path, layout):
     settings = *brief, *QUICK, *MANY_WINDOWS, f"model.init={whisper}", "train.lora.rank=2"
+    settings += ("train.precision=fp32",)  # some CPUs would get bf16, whose rounding differs
     one = elocute.load(elocute.train("finetune", *settings, out=tmp_path / "one"))
     two = elocute.load(elocute.train("finetune", *settings, layout, out=tmp_path / "two"))
     torch.testing.assert_close(one.state_dict(), two.state_dict(), atol=2e-4, rtol=0)
