@@ -1,9 +1,11 @@
-"""A process's peak memory, on Linux."""
+"""Peak memory: a process's, on Linux, and a GPU's."""
 
 import ctypes
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import torch
 
 
 def resident(key: str) -> int:
@@ -18,3 +20,11 @@ def with_peak_bytes(work: Callable[[], Any]) -> tuple[Any, int]:
     before = resident("VmRSS")
     result = work()
     return result, resident("VmHWM") - before
+
+
+def peak_gpu_bytes(work: Callable[[], Any]) -> int:
+    """The most that the work held beyond what the GPU had before."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    work()
+    return torch.cuda.max_memory_allocated() - before

@@ -21,7 +21,7 @@ from torch.nn import functional
 import elocute
 from benchmarks.gpu.families import train_step
 from benchmarks.loss.shapes import random_inputs
-from benchmarks.memory import with_peak_bytes
+from benchmarks.memory import peak_gpu_bytes, with_peak_bytes
 from elocute.data.corpus import Corpus
 from elocute.data.padding import pad
 from elocute.data.recordings import FileRecording
@@ -36,12 +36,7 @@ _LABELS = [52, 44, 49, 40, 46, 38, 41, 30]
 
 
 def _peak_bytes(work: Callable[[], object], device: str) -> int:
-    if device == "cpu":
-        return with_peak_bytes(work)[1]
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    work()
-    return torch.cuda.max_memory_allocated() - before
+    return with_peak_bytes(work)[1] if device == "cpu" else peak_gpu_bytes(work)
 
 
 def _seconds(work: Callable[[], object], device: str) -> float:

@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.loss import shapes
 from benchmarks.loss.contenders import CONTENDERS
-from benchmarks.memory import with_peak_bytes
+from benchmarks.memory import peak_gpu_bytes, with_peak_bytes
 
 
 class Worker:
@@ -23,10 +23,7 @@ class Worker:
     def peak_bytes(self) -> int:
         """The most memory that one step takes beyond its inputs, its gradients included."""
         if self.on_gpu:
-            torch.cuda.reset_peak_memory_stats()
-            before = torch.cuda.memory_allocated()
-            self.step()
-            peak = torch.cuda.max_memory_allocated() - before
+            peak = peak_gpu_bytes(self.step)
             torch.cuda.empty_cache()
             return peak
         self.results, peak = with_peak_bytes(self.step)

@@ -48,7 +48,7 @@ def _quantize(path: Path, is_large: bool) -> None:
     spared = [x.name for x in model.graph.node if any("frontend" in name for name in x.input)]
     kinds = ["MatMul", "Gemm", "Gather", "LSTM"]
     options = {"per_channel": True, "reduce_range": True, "use_external_data_format": is_large}
-    for file in path.parent.iterdir():
+    for file in path.parent.iterdir():  # or it would append to the old file of weights
         file.unlink()
     quantization.quantize_dynamic(model, path, kinds, nodes_to_exclude=spared, **options)
 

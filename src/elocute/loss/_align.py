@@ -58,7 +58,7 @@ def forced_align(
 def _best_paths(*arguments: Any) -> tuple[Tensor, Tensor]:
     joiner, (frames, lengths, may_skip, *options) = split_joiner(arguments)
     backend, lattice, rules = backend_of(joiner), joiner.lattice(frames, lengths), Rules(*options)
-    on_host = Lattice(joiner.grid, frames, lengths, _checks.HOST)  # it suits many small steps
+    on_host = Lattice(joiner.grid, frames, lengths, _checks.HOST)
     with no_autocast(joiner.enc):
         _, scores, _, unscored, _ = sum_all(backend, joiner, lattice, rules, may_skip)
         emitted, totals, passed = _viterbi(scores, on_host, rules.moves)
@@ -71,12 +71,13 @@ def _best_paths(*arguments: Any) -> tuple[Tensor, Tensor]:
 
 def _viterbi(scores: Scores, lattice: Lattice, moves: Moves) -> tuple[Tensor, Tensor, list[int]]:
     """Each label's frame, each path's score, and the nodes that the paths pass through."""
+    on_host = scores.of_arcs.map(Tensor.cpu)  # many small steps in a row suit the CPU
     size, _, rows = lattice.grid
     emitted = np.full((size, rows - 1), -1)
     totals = torch.empty(size, dtype=torch.float64, device=lattice.device)
     passed = []
     for group in lattice.padded_groups():
-        steps = Steps(scores.padded(group), group.frames, group.lengths, moves)
+        steps = Steps(on_host.map(group.padded), group.frames, group.lengths, moves)
         best, totals[group.members] = steps.forward(torch.maximum)
         arrivals = steps.best_arrivals(best).numpy()
         for b, last, choices in zip(group.members.tolist(), steps.last, arrivals, strict=True):

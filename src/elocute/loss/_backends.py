@@ -20,13 +20,13 @@ _NUMBA = "elocute.loss._cpu"
 _LEAST_CAPABILITY = (8, 0)  # Triton's own limit
 
 
-def backend_for(tensor: Tensor) -> Backend:
-    return _backend(tensor.device, tensor.dtype)
+def backend_for(tensor: Tensor, is_tdt: bool = False) -> Backend:
+    """TDT's kernels are checked apart, so that a fault in them leaves the others in use."""
+    return _backend(tensor.device, tensor.dtype, is_tdt)
 
 
 def backend_of(joiner: Joiner) -> Backend:
-    """TDT's kernels are checked apart, so that a fault in them leaves the others in use."""
-    return _backend(joiner.enc.device, joiner.enc.dtype, bool(joiner.duration_rows))
+    return backend_for(joiner.enc, bool(joiner.duration_rows))
 
 
 def is_numba(tensor: Tensor) -> bool:
@@ -98,10 +98,10 @@ def self_check(
     def results(kernels: Backend) -> list[Tensor]:
         scores = Scores.unscored(lattice.size, enc, len(durations))
         kernels.score_nodes(joiner, lattice, lattice.nodes(), scores)
-        total, arcs = kernels.sum_paths(scores, lattice, Moves(durations=durations))
+        total, arcs = kernels.sum_paths(scores.of_arcs, lattice, Moves(durations=durations))
         gradients = kernels.backpropagate(joiner, lattice, scores.norm, arcs, total.new_ones(()))
         scores = kernels.score_logits(logits, labels, 0, padded.nodes())
-        _, arcs = kernels.sum_paths(scores, padded, Moves())
+        _, arcs = kernels.sum_paths(scores.of_arcs, padded, Moves())
         by_logits = kernels.logits_gradient(logits, labels, 0, scores.norm, arcs)
         return [total, *gradients, by_logits.float()]
 

@@ -14,7 +14,7 @@ from elocute.loss import _numba_kernels as kernels
 from elocute.loss import _numba_paths as paths
 from elocute.loss._lattice import Lattice
 from elocute.loss._threads import map_ranges
-from elocute.loss._types import Arcs, Gradients, Joiner, Moves, Scores
+from elocute.loss._types import Arcs, ArcScores, Gradients, Joiner, Moves, Scores
 
 _TILE_FLOATS = 3 * 2**18  # hidden vectors and logits together
 _BOUND_TILE_FLOATS = 2**17  # with few classes, it is the hidden vectors that must stay in the cache
@@ -34,7 +34,7 @@ def _matrix(tensor: Tensor) -> ndarray:
     return tensor.numpy().reshape(-1, tensor.shape[-1])
 
 
-def _by_duration(values: Scores | Arcs) -> ndarray:
+def _by_duration(values: Scores | ArcScores | Arcs) -> ndarray:
     return _NO_DURATIONS if values.durations is None else values.durations.numpy()
 
 
@@ -232,7 +232,7 @@ def add_gradients(
         into.bias.add_(by_bias, alpha=gain)
 
 
-def sum_paths(scores: Scores, lattice: Lattice, moves: Moves) -> tuple[Tensor, Arcs]:
+def sum_paths(scores: ArcScores, lattice: Lattice, moves: Moves) -> tuple[Tensor, Arcs]:
     arcs = Arcs.zeros(scores)
     host = lattice.host
     totals = np.empty(len(host.frames), np.float32)

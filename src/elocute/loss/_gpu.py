@@ -14,7 +14,7 @@ from triton import cdiv, next_power_of_2
 
 from elocute.loss import _dropout, _portable, _triton_joiner, _triton_jumps, _triton_lattice
 from elocute.loss._lattice import Lattice, to_device
-from elocute.loss._types import Arcs, Gradients, Joiner, Moves, Scores
+from elocute.loss._types import Arcs, ArcScores, Gradients, Joiner, Moves, Scores
 
 WORKSPACE_BYTES = 512 * 2**20
 _ROW_MULTIPLE = 128  # every kernel's BLOCK_M divides this
@@ -270,7 +270,7 @@ def backpropagate(
     return Gradients(*(x.mul_(gain / lift) for x in gradients))
 
 
-def sum_paths(scores: Scores, lattice: Lattice, moves: Moves) -> tuple[Tensor, Arcs]:
+def sum_paths(scores: ArcScores, lattice: Lattice, moves: Moves) -> tuple[Tensor, Arcs]:
     arcs = Arcs.zeros(scores)
     totals = scores.blank.new_empty(len(lattice.frames))
     alphas = torch.empty_like(scores.blank, dtype=torch.float64)

@@ -112,7 +112,7 @@ def _losses_and_gradients(
             scored = lattice.nodes(rules.moves.labels_take_frames)
         scores = Scores.unscored(lattice.size, joiner.enc, joiner.duration_rows)
         _cpu.score_nodes(part, lattice, scored, scores, store)
-        part_losses, arcs = weigh_arcs(_cpu, scores, lattice, rules)
+        part_losses, arcs = weigh_arcs(_cpu, scores.of_arcs, lattice, rules)
         losses.append(part_losses)
 
         nodes = np.flatnonzero(arcs.have_weight().numpy())

@@ -77,7 +77,7 @@ def _logit_losses(
         arc_logits = logits[..., blank], logits.gather(3, _label_index(labels, logits))
         blanks, label = (x.to(result_dtype(logits)).contiguous().view(-1) for x in arc_logits)
         scores = Scores(blanks, label, torch.zeros_like(label))
-    losses, arcs = weigh_arcs(backend, scores, lattice, Rules())
+    losses, arcs = weigh_arcs(backend, scores.of_arcs, lattice, Rules())
     return losses, scores.norm.view(grid), arcs.blank.view(grid), arcs.label.view(grid)
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from elocute.loss._lattice import Lattice
-from elocute.loss._types import Arcs, Backend, Moves, Reduction, Scores
+from elocute.loss._types import Arcs, ArcScores, Backend, Moves, Reduction
 
 
 class Rules(NamedTuple):
@@ -42,7 +42,7 @@ class Layout(Protocol):
     def node_frames(self) -> Tensor: ...
 
 
-def penalised(scores: Scores, layout: Layout, rules: Rules) -> Scores:
+def penalised(scores: ArcScores, layout: Layout, rules: Rules) -> ArcScores:
     if rules.delay_penalty:
         middles = layout.spread((layout.frames.to(scores.label.dtype) - 1) / 2)
         earliness = middles - layout.node_frames()
@@ -66,7 +66,7 @@ def gradient_weights(arcs: Arcs, layout: Layout, rules: Rules) -> Arcs:
 
 
 def sum_paths(
-    backend: Backend, scores: Scores, lattice: Lattice, rules: Rules
+    backend: Backend, scores: ArcScores, lattice: Lattice, rules: Rules
 ) -> tuple[Tensor, Arcs]:
     """Each utterance's loss, and each arc's occupancy."""
     scores = penalised(scores, lattice, rules)
@@ -75,7 +75,7 @@ def sum_paths(
 
 
 def weigh_arcs(
-    backend: Backend, scores: Scores, lattice: Lattice, rules: Rules
+    backend: Backend, scores: ArcScores, lattice: Lattice, rules: Rules
 ) -> tuple[Tensor, Arcs]:
     """Each utterance's loss, and its `gradient_weights`."""
     losses, arcs = sum_paths(backend, scores, lattice, rules)

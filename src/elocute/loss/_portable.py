@@ -8,7 +8,7 @@ from torch.nn import functional
 from elocute.loss import _dropout
 from elocute.loss._lattice import Lattice
 from elocute.loss._steps import sum_padded_paths
-from elocute.loss._types import Arcs, Gradients, Joiner, Moves, Scores, result_dtype
+from elocute.loss._types import Arcs, ArcScores, Gradients, Joiner, Moves, Scores, result_dtype
 
 _TILE_ELEMENTS = 2**23
 
@@ -137,12 +137,12 @@ def logits_gradient(logits: Tensor, labels: Tensor, blank: int, norm: Tensor, ar
     return gradient
 
 
-def sum_paths(scores: Scores, lattice: Lattice, moves: Moves) -> tuple[Tensor, Arcs]:
+def sum_paths(scores: ArcScores, lattice: Lattice, moves: Moves) -> tuple[Tensor, Arcs]:
     totals = scores.blank.new_empty(len(lattice.frames))
     arcs = Arcs.zeros(scores)
     for group in lattice.padded_groups():
         totals[group.members], occupancies = sum_padded_paths(
-            scores.padded(group), group.frames, group.lengths, moves
+            scores.map(group.padded), group.frames, group.lengths, moves
         )
         for padded, packed in zip(occupancies, arcs, strict=True):
             if padded is not None and packed is not None:

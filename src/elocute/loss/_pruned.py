@@ -20,7 +20,7 @@ from elocute.loss._lattice import Band, Lattice, to_device
 from elocute.loss._opaque import operator
 from elocute.loss._operators import no_autocast
 from elocute.loss._paths import RULES_SCHEMA, Rules, reduce, weigh_arcs, without_infinities
-from elocute.loss._types import Activation, Arcs, Reduction, Scores, Topology, result_dtype
+from elocute.loss._types import Activation, Arcs, ArcScores, Reduction, Topology, result_dtype
 
 
 def pruned_transducer_loss(
@@ -77,19 +77,14 @@ def pruned_transducer_loss(
             blanks, labels = arcs.of_tokens
         else:
             simple, blanks, labels = _lattice_losses(
-                scores.blank,
-                scores.label,
-                scores.norm.detach(),
-                batch.frames,
-                batch.lengths,
-                *rules,
+                scores.blank, scores.label, batch.frames, batch.lengths, *rules
             )
         chosen = _choose_band(blanks + labels, batch, band, rules.one_per_frame)
     banded = joiner_loss(batch, rules, chosen, False, reduction, zero_infinity, memory_budget)
     return banded, reduce(without_infinities(simple) if zero_infinity else simple, reduction)
 
 
-def _additive_scores(enc: Tensor, pred: Tensor, batch: Batch) -> Scores:
+def _additive_scores(enc: Tensor, pred: Tensor, batch: Batch) -> ArcScores:
     """Those of `enc + pred`, whose normaliser is a matrix product."""
 
     def shifted(logits: Tensor, counts: Tensor) -> Tensor:
@@ -106,7 +101,7 @@ def _additive_scores(enc: Tensor, pred: Tensor, batch: Batch) -> Scores:
     blank_logits = enc[:, :, blank, None] + pred[:, None, :, blank]
     enc_labels = enc.gather(2, labels[:, None].expand(-1, enc.shape[1], -1))
     label_logits = enc_labels + pred.gather(2, labels[:, :, None]).mT
-    return Scores(blank_logits - norm, label_logits - norm, norm)
+    return ArcScores(blank_logits - norm, label_logits - norm)
 
 
 def _choose_band(occupancy: Tensor, batch: Batch, band: int, one_per_frame: bool) -> Band:
@@ -141,15 +136,15 @@ def _running_max(values: Tensor) -> Tensor:
 
 
 @operator(
-    f"(Tensor blank, Tensor label, Tensor norm, Tensor frames, Tensor lengths, {RULES_SCHEMA})"
+    f"(Tensor blank, Tensor label, Tensor frames, Tensor lengths, {RULES_SCHEMA})"
     " -> (Tensor, Tensor, Tensor)"
 )
 def _lattice_losses(
-    blank: Tensor, label: Tensor, norm: Tensor, frames: Tensor, lengths: Tensor, *rules: Any
+    blank: Tensor, label: Tensor, frames: Tensor, lengths: Tensor, *rules: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
     size, max_frames, rows = blank.shape
     lattice = Lattice((size, max_frames, rows), frames, lengths, blank.device, packed=False)
-    scores = Scores(*(x.detach().contiguous().view(-1) for x in (blank, label, norm)))
+    scores = ArcScores(blank, label).map(lambda x: x.detach().contiguous().view(-1))
     losses, arcs = weigh_arcs(backend_for(blank), scores, lattice, Rules(*rules))
     return losses, arcs.blank.view(blank.shape), arcs.label.view(blank.shape)
 

@@ -47,7 +47,7 @@ def sum_scored(
     """Of the paths that stay within `nodes`."""
     scores = Scores.unscored(lattice.size, joiner.enc, joiner.duration_rows)
     backend.score_nodes(joiner, lattice, nodes, scores)
-    losses, arcs = sum_paths(backend, scores, lattice, rules)
+    losses, arcs = sum_paths(backend, scores.of_arcs, lattice, rules)
     return Sums(losses, scores, arcs, None, torch.zeros_like(losses))
 
 
@@ -74,7 +74,7 @@ def sum_all(
     allowed = -math.expm1(-ERROR_PER_TOLERANCE * rules.skip_tolerance)
     per_node = to_device((allowed / lattice.counts).astype(np.float32), lattice.device)
     for reach in (*REACHES, -1, None):  # every node holds more than a negative share
-        losses, arcs = sum_paths(backend, scores, lattice, rules)
+        losses, arcs = sum_paths(backend, scores.of_arcs, lattice, rules)
         held = (arcs.blank + arcs.label).masked_fill_(~unscored, 0)
         doubts = lattice.totals(held)
         if reach is None:

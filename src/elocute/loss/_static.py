@@ -12,7 +12,7 @@ from torch.nn import functional
 from elocute.loss._lattice import Band
 from elocute.loss._paths import Rules, gradient_weights, penalised
 from elocute.loss._steps import sum_padded_paths
-from elocute.loss._types import Arcs, Joiner, Scores, result_dtype
+from elocute.loss._types import Arcs, ArcScores, Joiner, result_dtype
 
 
 @dataclass
@@ -41,7 +41,7 @@ def labels_of(targets: Tensor, lengths: Tensor, rows: int, blank: int) -> Tensor
 
 
 def lattice_losses(
-    scores: Scores, frames: Tensor, lengths: Tensor, rules: Rules
+    scores: ArcScores, frames: Tensor, lengths: Tensor, rules: Rules
 ) -> tuple[Tensor, Arcs]:
     """As `weigh_arcs`, with losses that can be differentiated."""
     layout = _Padded(frames, lengths, scores.blank.shape[1])
@@ -77,5 +77,4 @@ def joiner_losses(
     labels = joiner.labels[:, None, :, None].expand(*joiner.grid, 1)
     arcs = log_probs[..., joiner.blank], log_probs.gather(3, labels)[..., 0]
     blank, label = (x.masked_fill(is_off, -torch.inf) for x in arcs)
-    norm = logits[..., joiner.blank] - blank
-    return lattice_losses(Scores(blank, label, norm, durations), frames, lengths, rules)[0]
+    return lattice_losses(ArcScores(blank, label, durations), frames, lengths, rules)[0]

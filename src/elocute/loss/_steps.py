@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from elocute.loss._recurrence import scan
-from elocute.loss._types import Arcs, Moves, Scores
+from elocute.loss._types import Arcs, ArcScores, Moves
 
 
 def _log_add(first: Tensor, second: Tensor) -> Tensor:
@@ -27,7 +27,7 @@ class Steps:
     `label` are [B, steps, reach, U + 1], where arc k skips k steps. Only TDT has a reach above 1.
     """
 
-    def __init__(self, scores: Scores, frames: Tensor, lengths: Tensor, moves: Moves) -> None:
+    def __init__(self, scores: ArcScores, frames: Tensor, lengths: Tensor, moves: Moves) -> None:
         """The scores are [B, T, U + 1]."""
         batch, self._max_frames, rows = scores.blank.shape
         device = scores.blank.device
@@ -114,7 +114,7 @@ class Steps:
 
 
 def sum_padded_paths(
-    scores: Scores, frames: Tensor, lengths: Tensor, moves: Moves
+    scores: ArcScores, frames: Tensor, lengths: Tensor, moves: Moves
 ) -> tuple[Tensor, Arcs]:
     """As a backend's `sum_paths`, on arrays [B, T, U + 1]."""
     dtype = scores.blank.dtype

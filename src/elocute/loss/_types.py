@@ -3,14 +3,14 @@
 import contextlib
 import math
 import mmap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from elocute.loss._lattice import Grid, Group, Lattice
+from elocute.loss._lattice import Grid, Lattice
 
 Activation = Literal["relu", "tanh"]
 Reduction = Literal["none", "sum", "mean"]
@@ -62,6 +62,17 @@ class Joiner(NamedTuple):
         return ordered.masked_fill(is_repeat, -1).sort(1, descending=True).values
 
 
+class ArcScores(NamedTuple):
+    """The part of `Scores` that a sum over paths needs."""
+
+    blank: Tensor
+    label: Tensor
+    durations: Tensor | None = None
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "ArcScores":
+        return ArcScores._make(None if x is None else function(x) for x in self)
+
+
 class Scores(NamedTuple):
     """Three numbers per node, and for TDT one more for each duration."""
 
@@ -81,10 +92,9 @@ class Scores(NamedTuple):
     def of_tokens(self) -> tuple[Tensor, Tensor, Tensor]:
         return self.blank, self.label, self.norm
 
-    def padded(self, group: Group) -> "Scores":
-        """On the group's device."""
-        device = group.members.device
-        return Scores._make(None if x is None else group.padded(x.to(device)) for x in self)
+    @property
+    def of_arcs(self) -> ArcScores:
+        return ArcScores(self.blank, self.label, self.durations)
 
 
 class Arcs(NamedTuple):
@@ -98,9 +108,8 @@ class Arcs(NamedTuple):
     durations: Tensor | None = None  # [nodes, N]
 
     @staticmethod
-    def zeros(scores: Scores) -> "Arcs":
-        durations = None if scores.durations is None else torch.zeros_like(scores.durations)
-        return Arcs(torch.zeros_like(scores.blank), torch.zeros_like(scores.blank), durations)
+    def zeros(scores: ArcScores) -> "Arcs":
+        return Arcs(*scores.map(torch.zeros_like))
 
     @property
     def of_tokens(self) -> tuple[Tensor, Tensor]:
@@ -175,7 +184,7 @@ class Backend(Protocol):
     def bound_nodes(self, joiner: Joiner, lattice: Lattice, nodes: Tensor, into: Scores) -> None:
         """As `score_nodes`, with a softmax over only `own_classes`. No arc's score is lower so."""
 
-    def sum_paths(self, scores: Scores, lattice: Lattice, moves: Moves) -> tuple[Tensor, Arcs]:
+    def sum_paths(self, scores: ArcScores, lattice: Lattice, moves: Moves) -> tuple[Tensor, Arcs]:
         """Each utterance's log-probability and each arc's occupancy (zero if there is no path)."""
 
     def backpropagate(

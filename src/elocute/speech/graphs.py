@@ -27,8 +27,12 @@ class SherpaModel(NamedTuple):
     has_our_features: bool = True  # and not just similar ones
 
 
+def refusal(runtime: str, reason: str) -> ElocuteError:
+    return ElocuteError(f"{runtime} cannot hold this model: {reason}. Use --format onnx")
+
+
 def sherpa_refusal(reason: str) -> ElocuteError:
-    return ElocuteError(f"sherpa-onnx cannot hold this model: {reason}. Use --format onnx")
+    return refusal("sherpa-onnx", reason)
 
 
 def as_blank(scores: Tensor, specials: Collection[int]) -> Tensor:

@@ -125,3 +125,17 @@ def branch_output(inputs: int, width: int, bias: bool = True) -> nn.Linear:
     for parameter in layer.parameters():
         nn.init.zeros_(parameter)
     return layer
+
+
+def feed_forward(width: int, inner_width: int, bias: bool = True) -> nn.Module:
+    return nn.Sequential(
+        nn.LayerNorm(width),
+        nn.Linear(width, inner_width, bias),
+        nn.SiLU(),
+        branch_output(inner_width, width, bias),
+    )
+
+
+def over_time(convolution: nn.Conv2d, x: Tensor) -> Tensor:
+    """As an image with channels last, [B, T, C] needs no copy in either direction."""
+    return convolution(x[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(1)

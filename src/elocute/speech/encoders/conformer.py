@@ -22,6 +22,8 @@ from elocute.speech.encoders.base import (
     Encoder,
     EncoderConfig,
     branch_output,
+    feed_forward,
+    over_time,
 )
 from elocute.speech.features.base import Frontend
 
@@ -96,15 +98,6 @@ class Pairing(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         even = functional.pad(features, (0, 0, 0, features.shape[1] % 2))
         return self.norm(self.output(even.unflatten(1, (-1, 2)).flatten(2)))
-
-
-def _feed_forward(width: int, expansion: int) -> nn.Module:
-    return nn.Sequential(
-        nn.LayerNorm(width),
-        nn.Linear(width, expansion * width),
-        nn.SiLU(),
-        branch_output(expansion * width, width),
-    )
 
 
 def _rotation(frames: int, head_width: int, device: torch.device) -> Rotation:
@@ -190,8 +183,7 @@ class Convolution(nn.Module):
         return glu(self.gated(self.norm(x)))
 
     def mix(self, gated: Tensor, frames: int, layout: Layout) -> Tensor:
-        # As an image with channels last, [B, T, C] needs no copy in either direction.
-        mixed = self.depthwise(gated[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(1)
+        mixed = over_time(self.depthwise, gated)
         return self.output(functional.silu(self.depthwise_norm(layout.packed(mixed[:, :frames]))))
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
@@ -205,10 +197,10 @@ class Convolution(nn.Module):
 class ConformerBlock(nn.Module):
     def __init__(self, config: ConformerConfig, dropout: float) -> None:
         super().__init__()
-        self.first_feed_forward = _feed_forward(config.width, config.expansion)
+        self.first_feed_forward = feed_forward(config.width, config.expansion * config.width)
         self.attention = SelfAttention(config.width, config.heads)
         self.convolution = Convolution(config.width, config.kernel_size, bool(config.chunk_frames))
-        self.second_feed_forward = _feed_forward(config.width, config.expansion)
+        self.second_feed_forward = feed_forward(config.width, config.expansion * config.width)
         self.norm = nn.LayerNorm(config.width)
         self.dropout = Dropout(dropout)
 

@@ -14,7 +14,13 @@ from elocute.devices import upload
 from elocute.layers import Dropout, glu, is_traced, length_mask
 from elocute.packing import Packing, is_worth_packing
 from elocute.speech.advice import Advice, Situation, rounded
-from elocute.speech.encoders.base import Encoder, EncoderConfig, branch_output
+from elocute.speech.encoders.base import (
+    Encoder,
+    EncoderConfig,
+    branch_output,
+    feed_forward,
+    over_time,
+)
 from elocute.speech.encoders.relative_attention import Offsets, relative_attention
 from elocute.speech.features.base import Frontend
 
@@ -145,16 +151,6 @@ class _Layout(NamedTuple):
         )
 
 
-def _feed_forward(config: FastConformerConfig) -> nn.Module:
-    width, inner = config.width, config.feed_forward_width
-    return nn.Sequential(
-        nn.LayerNorm(width),
-        nn.Linear(width, inner, config.biases),
-        nn.SiLU(),
-        branch_output(inner, width, config.biases),
-    )
-
-
 class SelfAttention(nn.Module):
     def __init__(self, config: FastConformerConfig) -> None:
         super().__init__()
@@ -199,19 +195,18 @@ class Convolution(nn.Module):
 
     def forward(self, x: Tensor, layout: _Layout) -> Tensor:
         gated = layout.padded(glu(self.gated(self.norm(x))))
-        # As an image with channels last, [B, T, C] needs no copy in either direction.
-        mixed = self.depthwise(gated[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(1)
-        mixed = layout.packed(mixed)
+        mixed = layout.packed(over_time(self.depthwise, gated))
         return self.output(functional.silu(self.batch_norm(mixed.flatten(0, -2)).view_as(mixed)))
 
 
 class Block(nn.Module):
     def __init__(self, config: FastConformerConfig, dropout: float) -> None:
         super().__init__()
-        self.first_feed_forward = _feed_forward(config)
+        sizes = config.width, config.feed_forward_width, config.biases
+        self.first_feed_forward = feed_forward(*sizes)
         self.attention = SelfAttention(config)
         self.convolution = Convolution(config)
-        self.second_feed_forward = _feed_forward(config)
+        self.second_feed_forward = feed_forward(*sizes)
         self.norm = nn.LayerNorm(config.width)
         self.dropout = Dropout(dropout)
 

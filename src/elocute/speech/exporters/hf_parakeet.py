@@ -10,7 +10,8 @@ from elocute.errors import ElocuteError
 from elocute.exporters.base import Exporter, ExportOptions
 from elocute.exporters.comparison import Findings
 from elocute.exporters.hugging_face import quiet_transformers, write_model
-from elocute.speech.exporters.parakeet import checked_head, refusal
+from elocute.speech.exporters.parakeet import checked_head
+from elocute.speech.graphs import refusal
 from elocute.speech.importers.hf_parakeet import ENCODER_KEYS, HEADS
 from elocute.speech.importers.parakeet import their_tensors
 from elocute.speech.nemo_contract import blank_last

@@ -14,7 +14,8 @@ from elocute.data.tokenizers.piece_lists import pieces_of
 from elocute.errors import ElocuteError
 from elocute.exporters.base import Exporter, ExportOptions
 from elocute.exporters.comparison import Findings
-from elocute.speech.exporters.parakeet import checked_head, refusal
+from elocute.speech.exporters.parakeet import checked_head
+from elocute.speech.graphs import refusal
 from elocute.speech.importers.nemo import CLASSES, CONFIG_FILE, MODULES, WEIGHTS_FILE
 from elocute.speech.importers.parakeet import their_tensors
 

@@ -61,10 +61,9 @@ class _Search:
         """Gives the predictor those that are not blank."""
         is_label = tokens != BLANK
         if rows.is_cpu:  # which loses nothing by asking which they are
-            if len(rows := rows[is_label]):
-                self._pred[rows], self._state[rows] = self._model.step(
-                    tokens[is_label], self._state[rows]
-                )
+            if len(found := is_label.nonzero()[:, 0]):
+                rows, tokens = rows[found], tokens[found]
+                self._pred[rows], self._state[rows] = self._model.step(tokens, self._state[rows])
                 self._room[rows] -= 1
             return
         renewed = self._model.step(tokens, self._state[rows])
