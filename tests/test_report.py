@@ -1,13 +1,16 @@
 import os
 import shutil
-import subprocess
 from html.parser import HTMLParser
 
 import pytest
+import soundfile
+from selenium import webdriver
 
-from elocute.run.report.page import mark_errors
+import elocute
+from elocute.run.report.examples import mark_errors
 from elocute.store.folder import RunFolder
 from elocute.task.evaluation import Sample, is_rate
+from tests.corpora import entries_of, write_manifest
 from tests.engine.toy import ToyTask, run_toy
 
 MARKUP = "<script>document.title='ran'</script> <img src=x> &amp; \"q\""
@@ -51,19 +54,58 @@ def test_the_page_holds_curves_differences_and_examples_as_text(report):
     check(Page(report.read_text()))
 
 
-@pytest.mark.thorough
-def test_a_browser_sees_the_same(report, tmp_path):
-    browser = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
-    if not browser:
-        pytest.skip("needs chromium on the PATH")
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
-    flags += ["--disable-background-networking", "--disable-component-update"]
+@pytest.fixture
+def scored_run(tone_run, manifest, tmp_path, elocute_cli):
+    """With an evaluation and a comparison, on a corpus that has markup in its texts and fields."""
+    run = shutil.copytree(tone_run, tmp_path / "run", ignore=shutil.ignore_patterns("results"))
+    entries = [x | {"<u>kind": f"<i>{x['speaker'] % 2}"} for x in entries_of(manifest)]
+    entries[0]["text"] = MARKUP
+    data = "--data", write_manifest(tmp_path / "<b>.jsonl", entries), "--by", "<u>kind"
+    assert elocute_cli("eval", run, *data, "data.drop_tags=false")[0] == 0
+    assert elocute_cli("compare", run, run, *data, "--second", "hot_word=re :30")[0] == 0
+    return run
+
+
+def test_the_page_shows_evaluations_and_comparisons_as_text(scored_run):
+    page = Page(elocute.report(scored_run).read_text())
+    assert not {"script", "img", "link", "b", "i", "u"} & set(page.tags)
+    assert page.texts.count("<u>kind") == page.texts.count("<i>1") == 2
+    assert any("significantly lower WER" in text for text in page.texts)
+    assert page.tags.count("audio") > 20
+    assert "audio" not in Page(elocute.report(scored_run, audio=False).read_text()).tags
+
+
+@pytest.fixture
+def browser(tmp_path):
+    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (program and driver):
+        pytest.skip("needs chromium and chromedriver on the PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = program
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--mute-audio", "--no-first-run"]
+    flags += ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
     flags += [f"--user-data-dir={tmp_path / 'profile'}", *["--no-sandbox"] * (os.geteuid() == 0)]
-    dom = subprocess.check_output(
-        [browser, *flags, "--dump-dom", report.as_uri()], text=True, timeout=120
-    )
-    assert "<title>elocute report</title>" in dom
-    check(Page(dom))
+    for flag in flags:
+        options.add_argument(flag)
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chromium:
+        yield chromium
+
+
+@pytest.mark.thorough
+def test_a_browser_shows_the_text_and_plays_the_worst_example(
+    browser, report, scored_run, manifest
+):
+    browser.get(report.as_uri())
+    check(Page(browser.page_source))
+    browser.get(elocute.report(scored_run).as_uri())
+    browser.find_element("xpath", "//summary[text()='Worst examples']").click()
+    row = browser.find_element("xpath", "//details[@open]//tr[2]")
+    assert "<script>document.title='ran'</script>" in row.text
+    play = "const [x, done] = arguments; x.onended = () => done(x.currentTime); x.play()"
+    seconds = browser.execute_async_script(play, row.find_element("tag name", "audio"))
+    assert seconds == pytest.approx(soundfile.info(manifest.parent / "0.wav").duration, abs=0.15)
+    assert (browser.title, browser.get_log("browser")) == ("elocute report", [])
 
 
 def test_errors_are_marked_word_by_word():

@@ -19,13 +19,16 @@ if TYPE_CHECKING:
     from elocute.run.aligning import align
     from elocute.run.caching import cache
     from elocute.run.checking import check
+    from elocute.run.comparing import Comparison, compare
     from elocute.run.converting import convert
-    from elocute.run.decoding import transcribe
+    from elocute.run.decoding import DecodeOptions, listen, transcribe
     from elocute.run.demo import demo
     from elocute.run.describing import info
     from elocute.run.evaluating import evaluate, follow
     from elocute.run.exporting import Export, export
     from elocute.run.json_schema import schema
+    from elocute.run.labelling import label
+    from elocute.run.language_models import lm
     from elocute.run.loading import load
     from elocute.run.recipes import recipes
     from elocute.run.report.page import report
@@ -45,6 +48,8 @@ __all__ = [
     "AudioClassifier",
     "BestTrial",
     "Callback",
+    "Comparison",
+    "DecodeOptions",
     "ElocuteError",
     "Evaluation",
     "Export",
@@ -60,6 +65,7 @@ __all__ = [
     "align",
     "cache",
     "check",
+    "compare",
     "convert",
     "convert_to_fluid",
     "demo",
@@ -68,6 +74,9 @@ __all__ = [
     "follow",
     "info",
     "init",
+    "label",
+    "listen",
+    "lm",
     "load",
     "load_plugin",
     "recipes",
@@ -83,6 +92,8 @@ _HOMES = {
     "AudioClassifier": "speech.classification.model",
     "BestTrial": "run.tuning",
     "Callback": "engine.callbacks",
+    "Comparison": "run.comparing",
+    "DecodeOptions": "run.decoding",
     "ElocuteError": "errors",
     "Evaluation": "task.evaluation",
     "Export": "run.exporting",
@@ -98,6 +109,7 @@ _HOMES = {
     "align": "run.aligning",
     "cache": "run.caching",
     "check": "run.checking",
+    "compare": "run.comparing",
     "convert": "run.converting",
     "convert_to_fluid": "compat.fluid",
     "demo": "run.demo",
@@ -106,6 +118,9 @@ _HOMES = {
     "follow": "run.evaluating",
     "info": "run.describing",
     "init": "run.template",
+    "label": "run.labelling",
+    "listen": "run.decoding",
+    "lm": "run.language_models",
     "load": "run.loading",
     "load_plugin": "plugins",
     "recipes": "run.recipes",

@@ -129,6 +129,7 @@ EXPORTERS = Registry(
         "litert": "exporters.litert:LiteRTExporter",
         "hf": "exporters.hugging_face:HuggingFaceExporter",
         "nemo": "speech.exporters.nemo:NemoExporter",
+        "elocute": "run.small_runs:SmallRunExporter",
     },
 )
 # Other programs' config files, by suffix.

@@ -57,5 +57,5 @@ def weights_digest(*modules: nn.Module) -> str:
     digest = hashlib.sha256()
     for module in modules:
         for tensor in module.state_dict().values():
-            digest.update(tensor.cpu().contiguous().numpy().data)
+            digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()

@@ -10,6 +10,7 @@ import torch
 import elocute
 from elocute.data.padding import pad
 from elocute.errors import ElocuteError
+from elocute.speech.fusion import Fusion
 from elocute.speech.heads.transducer import greedy
 from elocute.speech.hot_words import HotWords
 from elocute.speech.search import DecodeConfig
@@ -75,7 +76,7 @@ def test_a_wide_beam_sums_every_path(durations):
         walk(0, (), 1.0)
         return {tokens: math.log(chance) for tokens, chance in totals.items()}
 
-    hot_words = HotWords([], 5, 0, encoded.device)
+    hot_words = Fusion(HotWords([], 5, encoded.device))
     beams = head.beam_search(encoded, lengths, DecodeConfig(beam=128, max_tokens=2), hot_words)
     for hypotheses, frames, length in zip(beams, encoded, lengths, strict=True):
         expected = every_sequence(frames[:length])

@@ -9,6 +9,7 @@ import torch
 
 import elocute
 from elocute.data.tokenizers.characters import Characters
+from elocute.speech.fusion import Fusion
 from elocute.speech.heads.attention import guards
 from elocute.speech.heads.attention.head import AttentionConfig
 from elocute.speech.heads.attention.search import Path, Searcher
@@ -33,7 +34,9 @@ def random_head(seed):
 def test_a_wide_beam_finds_the_likeliest_texts_with_their_probabilities(seed, phrases):
     head, frames, lengths = random_head(seed)
     config = DecodeConfig(beam=64, max_tokens=5, guards=False)
-    beams = head.beam_search(frames, lengths, config, HotWords(phrases, 3, 0.4, CPU))
+    beams = head.beam_search(
+        frames, lengths, config, Fusion(HotWords([(x, 0.4) for x in phrases], 3, CPU))
+    )
     texts = [list(x) for size in range(5) for x in itertools.product((1, 2), repeat=size)]
     for row, beam in enumerate(beams):
         scores = {}
@@ -50,7 +53,7 @@ def test_a_beam_of_one_is_the_greedy_search():
     for seed in range(5):
         head, frames, lengths = random_head(seed)
         config = DecodeConfig(max_tokens=20, guards=False)
-        beams = head.beam_search(frames, lengths, config, HotWords([], 3, 0, CPU))
+        beams = head.beam_search(frames, lengths, config, Fusion(HotWords([], 3, CPU)))
         greedy = head.greedy_search(frames, lengths, config)
         assert [beam[0].tokens for beam in beams] == [x.tokens for x in greedy]
 

@@ -10,7 +10,9 @@ import torch
 from torch.nn import functional
 
 from elocute.data.tokenizers.base import BLANK
-from elocute.speech.heads.ctc.search import GreedySearch, prefix_beam_search
+from elocute.speech.fusion import Fusion
+from elocute.speech.heads.ctc.beam import prefix_beam_search
+from elocute.speech.heads.ctc.greedy import GreedySearch
 from elocute.speech.hot_words import HotWords
 from elocute.speech.search import Hypothesis
 
@@ -38,7 +40,7 @@ def greedy(log_probs, lengths=None, unknown=BLANK, max_tokens=None):
 
 def search(log_probs, beam, lengths=None, phrases=(), unknown=BLANK, max_tokens=None):
     lengths = torch.tensor(lengths or whole_lengths(log_probs), device=log_probs.device)
-    hot_words = HotWords(phrases, log_probs.shape[2], 1.5, log_probs.device)
+    hot_words = Fusion(HotWords([(x, 1.5) for x in phrases], log_probs.shape[2], log_probs.device))
     return prefix_beam_search(log_probs, lengths, beam, hot_words, unknown, max_tokens)
 
 
@@ -75,7 +77,7 @@ def brute_force(log_probs, unknown=BLANK):
 
 
 def textbook(log_probs, beam, phrases):
-    hot_words = HotWords(phrases, log_probs.shape[1], 1.5, log_probs.device)
+    hot_words = HotWords([(x, 1.5) for x in phrases], log_probs.shape[1], log_probs.device)
     blank = {(): 1.0}
     label = {(): 0.0}
 

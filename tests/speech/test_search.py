@@ -10,6 +10,7 @@ import torch
 
 from elocute.data.padding import pad
 from elocute.errors import ElocuteError
+from elocute.speech.fusion import Fusion
 from elocute.speech.hot_words import HotWords
 from elocute.speech.search import DecodeConfig
 from tests.corpora import sing
@@ -52,7 +53,7 @@ def test_a_wide_beam_sums_every_alignment(predictor, limit):
     encoded = torch.randn(3, 4, 32)
     lengths = torch.tensor([4, 0, 2])
     config = DecodeConfig(beam=128, max_tokens=3)
-    beams = model.head().beam_search(encoded, lengths, config, HotWords([], 5, 0, CPU))
+    beams = model.head().beam_search(encoded, lengths, config, Fusion(HotWords([], 5, CPU)))
     for hypotheses, frames, length in zip(beams, encoded, lengths, strict=True):
         expected = every_sequence(model, frames[:length], limit, 3)
         assert {tuple(x.tokens): x.score for x in hypotheses} == pytest.approx(expected, abs=1e-4)
@@ -60,13 +61,13 @@ def test_a_wide_beam_sums_every_alignment(predictor, limit):
 
 
 def test_hot_words_earn_only_when_whole():
-    hot = HotWords([[1, 2, 3], [2, 4]], 5, 1.5, CPU)
+    hot = HotWords([([1, 2, 3], 1.5), ([2, 4], 4)], 5, CPU)
     for tokens in itertools.product(range(5), repeat=5):
         state, earned = 0, 0.0
         for token in tokens:
             earned, state = earned + float(hot.gain[state, token]), hot.following[state, token]
         text = "".join(map(str, tokens)).replace("0", "")
-        assert earned - hot.owed[state] == 1.5 * (3 * text.count("123") + 2 * text.count("24"))
+        assert earned - hot.owed[state] == 1.5 * 3 * text.count("123") + 4 * 2 * text.count("24")
 
 
 def test_greedy_search_stops_at_max_tokens():

@@ -1,15 +1,23 @@
 """Accuracy, each class's precision, recall and F1, and the confusion matrix."""
 
 import heapq
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from elocute.shard import Shard
-from elocute.task.evaluation import WORST_SAMPLES, Evaluation, Metrics, Sample
+from elocute.task.evaluation import (
+    WORST_SAMPLES,
+    AudioSpan,
+    Evaluation,
+    Metrics,
+    Sample,
+    with_fields,
+)
 
 METRICS: Metrics = {"accuracy": "max", "f1": "max", "loss": "min"}
 
@@ -18,6 +26,8 @@ class Labelled(NamedTuple):
     origin: str
     given: str  # a text, or the path of a recording
     label: str
+    fields: Mapping[str, Any] = MappingProxyType({})
+    audio: AudioSpan | None = None
 
 
 def evaluate(
@@ -61,8 +71,8 @@ def evaluate(
         "loss": float(losses.mean()),
     }
     worst = [
-        Sample(f"{examples[i].origin}: {examples[i].given}", examples[i].label, outputs[i], 1)
-        for i in wrong
+        Sample(f"{x.origin}: {x.given}", x.label, output, 1, x.audio)
+        for x, output in ((examples[i], outputs[i]) for i in wrong)
     ]
     by_class = {
         label: {key: column[id_].item() for key, column in columns.items()}
@@ -70,7 +80,7 @@ def evaluate(
     }
     details = {"examples": len(truth), "classes": by_class, "confusion": confusion.tolist()}
     rows = [
-        {"origin": origin, "input": given, "reference": label, "label": output}
-        for (origin, given, label), output in zip(examples, outputs, strict=True)
+        with_fields({"origin": origin, "input": given, "reference": label, "label": output}, fields)
+        for (origin, given, label, fields, _), output in zip(examples, outputs, strict=True)
     ]
     return Evaluation(metrics, worst, details, rows)

@@ -13,6 +13,7 @@ from elocute.cli import (
     cache,
     check,
     classify,
+    compare,
     convert,
     demo,
     evaluate,
@@ -20,6 +21,8 @@ from elocute.cli import (
     fill_mask,
     info,
     init,
+    label,
+    lm,
     old_programs,
     recipes,
     report,
@@ -38,6 +41,7 @@ app.command("init")(init.command)
 app.command("train")(train.command)
 app.command("info")(info.command)
 app.command("eval")(evaluate.command)
+app.command("compare")(compare.command)
 app.command("transcribe")(transcribe.command)
 app.command("classify")(classify.command)
 app.command("fill-mask")(fill_mask.command)
@@ -45,6 +49,8 @@ app.command("export")(export.command)
 app.command("check")(check.command)
 app.command("cache")(cache.command)
 app.command("align")(align.command)
+app.command("label")(label.command)
+app.command("lm")(lm.command)
 app.command("convert")(convert.command)
 app.command("report")(report.command)
 app.command("schema")(schema.command)

@@ -1,13 +1,14 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from elocute.cli import options
 from elocute.messages import show
 
 
 def command(
+    context: Context,
     run: options.Model,
     paths: Annotated[
         list[Path],
@@ -21,26 +22,31 @@ def command(
     max_wer: Annotated[
         float, Option(min=0, help="Set aside what the model hears with more errors than this.")
     ] = 0.5,
+    srt: options.Srt = False,
+    vtt: options.Vtt = False,
+    vad: options.Vad = None,
+    head: options.Head = None,
+    language: options.Language = None,
     root: options.Root = None,
     allow_commands: options.AllowCommands = False,
     task: options.TaskName = None,
     device: options.Device = "auto",
     plugins: options.Plugins = None,
 ) -> None:
-    """Cut long transcribed recordings into utterances, with a recogniser's help."""
+    """Time the words of your own transcripts, and cut long recordings into utterances."""
     from elocute.run.aligning import align
-    from elocute.run.loading import load
 
     paths, settings = options.paths_and_settings(paths)
-    model = load(run, device=device, task=task)
     manifests = align(
-        model,
+        options.model_of(context, run),
         paths,
         out,
         max_seconds=max_seconds,
         max_wer=max_wer,
+        subtitles=["srt"] * srt + ["vtt"] * vtt,
         root=root,
         allow_commands=allow_commands,
         settings=settings,
+        **options.decoding_of(context),
     )
     show("\n".join(map(str, manifests)))

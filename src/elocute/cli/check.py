@@ -1,18 +1,27 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit
+from typer import Argument, Context, Exit, Option
 
 from elocute.cli import options
 from elocute.messages import show, show_json
 
 
 def command(
+    context: Context,
     paths: Annotated[
         list[Path],
         Argument(metavar="PATH...", help="A corpus in any format, and any data.KEY=VALUE."),
     ],
     as_json: options.Json = False,
+    model: Annotated[
+        str | None,
+        Option(
+            "--model", metavar="MODEL", help="List the transcripts that this recogniser doubts."
+        ),
+    ] = None,
+    language: options.Language = None,
+    device: options.Device = "auto",
     root: options.Root = None,
     allow_commands: options.AllowCommands = False,
     plugins: options.Plugins = None,
@@ -21,7 +30,14 @@ def command(
     from elocute.run.checking import check, describe
 
     paths, settings = options.paths_and_settings(paths)
-    findings = check(paths, root=root, allow_commands=allow_commands, settings=settings)
+    findings = check(
+        paths,
+        model=options.model_of(context, model) if model else None,
+        language=language,
+        root=root,
+        allow_commands=allow_commands,
+        settings=settings,
+    )
     if as_json:
         show_json(findings)
     else:

@@ -17,7 +17,8 @@ def command(
     plugins: options.Plugins = None,
 ) -> None:
     """Label texts or audio files."""
-    from elocute.cli.inputs import recordings_at, results_of
+    from elocute.cli.inputs import results_of
+    from elocute.data.listing import recordings_at
     from elocute.run.loading import expect_method, load
 
     model = load(run, device=device, checkpoint=checkpoint, average=average, task=task)

@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
 from elocute.cli import options
 from elocute.errors import ElocuteError
@@ -10,26 +10,24 @@ from elocute.messages import show, show_json
 
 
 def command(
+    context: Context,
     run: options.Model,
     settings: options.DataSettings = None,
-    data: Annotated[
-        list[Path] | None,
-        Option(metavar="PATH", help="A corpus. Without one, the run's validation data."),
-    ] = None,
+    data: options.Corpora = None,
+    by: options.By = None,
     as_json: options.Json = False,
     details: Annotated[
         Path | None, Option(metavar="FILE", help="Write a JSON line for each example here.")
     ] = None,
-    normalize: Annotated[
-        bool, Option("--normalize", help="Ignore case and punctuation in error rates.")
-    ] = False,
-    normalizer: Annotated[
-        str | None,
-        Option(metavar="NAME", help="Normalise so: basic, or english, Whisper's, as papers do."),
-    ] = None,
+    report: options.Report = None,
+    normalize: options.Normalize = False,
+    normalizer: options.Normalizer = None,
     beam: options.Beam = None,
     hot_word: options.HotWords = None,
     hot_words: options.HotWordsFile = None,
+    lm: options.Lm = None,
+    lm_weight: options.LmWeight = None,
+    lm_bonus: options.LmBonus = None,
     rescore: options.Rescore = None,
     rescore_weight: options.RescoreWeight = None,
     root: options.Root = None,
@@ -40,6 +38,7 @@ def command(
     job: Annotated[
         str | None, Option(help="With --follow: the name to file scores under. [default: evaler]")
     ] = None,
+    vad: options.Vad = None,
     head: options.Head = None,
     language: options.Language = None,
     translate: options.Translate = False,
@@ -52,22 +51,16 @@ def command(
     plugins: options.Plugins = None,
 ) -> None:
     """Score a model on a corpus."""
-    if follow and (checkpoint, average, details, rescore, precision) != (
-        "last",
-        1,
-        None,
-        None,
-        "auto",
-    ):
+    is_usual = (checkpoint, average, precision) == ("last", 1, "auto")
+    if follow and (details or rescore or by or report or not is_usual):
         raise ElocuteError(
             "--follow scores every checkpoint; leave out --checkpoint, --average, --details, "
-            "--rescore and --precision"
+            "--rescore, --by, --report and --precision"
         )
     if job and not follow:
         raise ElocuteError("--job names a following evaluator; add --follow")
 
     from elocute.run import evaluating
-    from elocute.run.loading import load
     from elocute.run.report.details import format_details
     from elocute.store.metrics_log import finite, to_json
     from elocute.task.evaluation import format_scores
@@ -77,12 +70,7 @@ def command(
         "settings": settings or (),
         "allow_commands": allow_commands,
         "normalize": normalizer or normalize,
-        "beam": beam,
-        "hot_words": options.hot_words_of(hot_word, hot_words),
-        "head": head,
-        "language": language,
-        "translate": translate or None,
-        "prompt": prompt,
+        **options.decoding_of(context),
     }
     if follow:
         job = job or "evaler"
@@ -92,18 +80,8 @@ def command(
             scores = format_scores({key: x for key, x in record.items() if key != "step"})
             show(to_json(record) if as_json else f"step {record['step']:,}: {scores}")
         return
-    model = load(
-        run,
-        device=device,
-        checkpoint=checkpoint,
-        average=average,
-        task=task,
-        precision=precision,
-        language=language,
-    )
-    result = evaluating.evaluate(
-        model, data or None, rescore=rescore, rescore_weight=rescore_weight, **scoring
-    )
+    model = options.model_of(context, run)
+    result = evaluating.evaluate(model, data or None, by=by, keep=True, report=report, **scoring)
     if details:
         write_result(details, "".join(f"{to_json(dict(row))}\n" for row in result.rows))
     if as_json:

@@ -26,6 +26,9 @@ def command(
         float | None,
         Option(min=0.1, max=600, help="litert: the audio input's length. [default: 5]"),
     ] = None,
+    license: Annotated[
+        str | None, Option(metavar="NAME", help="For the model card, such as apache-2.0.")
+    ] = None,
     head: options.Head = None,
     language: Annotated[
         str | None, Option(metavar="CODE", help="MMS: which language's weights, such as fra.")
@@ -40,4 +43,4 @@ def command(
     from elocute.run.loading import load
 
     model = load(run, checkpoint=checkpoint, average=average, task=task, language=language)
-    show(export(model, kind, out, quantize=quantize, seconds=seconds, head=head))
+    show(export(model, kind, out, quantize=quantize, seconds=seconds, head=head, license=license))

@@ -1,10 +1,8 @@
 """The files that a model is asked about."""
 
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import TypeVar
 
-from elocute.data.listing import files_under, recordings_among
 from elocute.errors import ElocuteError
 from elocute.messages import log
 
@@ -12,19 +10,6 @@ Input = TypeVar("Input")
 Result = TypeVar("Result")
 
 _AT_A_TIME = 256
-
-
-def recordings_at(names: Sequence[str]) -> list[str]:
-    """A folder stands for all the recordings under it."""
-    recordings = []
-    for name in names:
-        if not name or not Path(name).is_dir():
-            recordings.append(name)
-        elif within := recordings_among(files_under(Path(name))):
-            recordings += map(str, within)
-        else:
-            raise ElocuteError(f"{name} holds no audio files")
-    return recordings
 
 
 def results_of(

@@ -2,14 +2,17 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from elocute.errors import ElocuteError
 from elocute.files import read_lines
 from elocute.plugins import load_plugin
 from elocute.run.recipes import RECIPES
+
+if TYPE_CHECKING:
+    from elocute.run.decoding import DecodeOptions
 
 Recipe = Annotated[
     str,
@@ -56,6 +59,49 @@ Rescore = Annotated[
 RescoreWeight = Annotated[
     float | None, Option(min=0, help="Its weight. [default: tuned on the validation data]")
 ]
+Lm = Annotated[
+    Path | None,
+    Option(
+        "--lm",
+        metavar="FILE",
+        help="Fuse this ARPA n-gram model. Implies a beam, but for --beam 1.",
+    ),
+]
+LmWeight = Annotated[
+    float | None, Option(min=0, help="Its weight. [default: tuned on any validation data]")
+]
+LmBonus = Annotated[
+    float | None, Option(help="What each word earns beside it. [default: likewise]")
+]
+Vad = Annotated[
+    bool | None,
+    Option("--vad/--no-vad", help="Find speech in long audio with a detector, or cut by loudness."),
+]
+Normalize = Annotated[
+    bool, Option("--normalize", help="Ignore case and punctuation in error rates.")
+]
+Normalizer = Annotated[
+    str | None,
+    Option(metavar="NAME", help="Normalise so: basic, or english, Whisper's, as papers do."),
+]
+Corpora = Annotated[
+    list[Path] | None,
+    Option("--data", metavar="PATH", help="A corpus. Without one, the run's validation data."),
+]
+By = Annotated[
+    str | None, Option(metavar="KEY", help="Also score by this field, such as speaker or age.")
+]
+Report = Annotated[
+    Path | None, Option(metavar="FILE", help="Write a page about it, with the worst examples.")
+]
+Recordings = Annotated[
+    list[str], Argument(metavar="AUDIO...", help="Audio or video files, or folders.")
+]
+Channel = Annotated[
+    int | None, Option(min=0, help="Take this channel, from 0. [default: their mean]")
+]
+Srt = Annotated[bool, Option("--srt", help="Write SRT subtitles.")]
+Vtt = Annotated[bool, Option("--vtt", help="Write WebVTT subtitles.")]
 Root = Annotated[Path | None, Option(metavar="DIR", help="Where relative audio paths start.")]
 AllowCommands = Annotated[
     bool, Option("--allow-commands", help="Run the shell commands in a corpus.")
@@ -82,9 +128,29 @@ Plugins = Annotated[
 ]
 
 
-def hot_words_of(phrases: list[str] | None, file: Path | None) -> list[str] | None:
-    listed = [line for _, line in read_lines(file) if line.strip()] if file else []
-    return [*(phrases or []), *listed] or None
+def phrases_in(file: str | Path) -> list[str]:
+    return [line for _, line in read_lines(Path(file)) if line.strip()]
+
+
+def decoding_of(context: Context) -> "DecodeOptions":
+    """Those of a command's options that say how a recogniser decodes."""
+    from elocute.run.decoding import DecodeOptions
+
+    given: dict[str, Any] = context.params
+    listed = phrases_in(given["hot_words"]) if given.get("hot_words") else []
+    decoding = {key: given.get(key) for key in DecodeOptions.__annotations__}
+    decoding["hot_words"] = [*(given.get("hot_word") or ()), *listed] or None
+    decoding["translate"] = decoding["translate"] or None
+    return cast("DecodeOptions", {key: x for key, x in decoding.items() if x is not None})
+
+
+def model_of(context: Context, name: str, **instead: Any) -> Any:
+    """Loaded as the command's options ask."""
+    from elocute.run.loading import load
+
+    keys = ("device", "checkpoint", "average", "task", "precision", "language")
+    given = {key: context.params[key] for key in keys if key in context.params}
+    return load(name, **given | instead)
 
 
 def paths_and_settings(arguments: list[Path]) -> tuple[list[Path], list[str]]:

@@ -1,7 +1,8 @@
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from elocute.cli import options
 from elocute.errors import ElocuteError
@@ -10,6 +11,7 @@ from elocute.messages import show, show_json
 
 if TYPE_CHECKING:
     from elocute.data.recordings import FileRecording
+    from elocute.speech.asr.decoder import Decoder
     from elocute.speech.asr.transcript import Transcript
 
 
@@ -22,7 +24,8 @@ def _record(
     if transcript.language:
         record["language"] = transcript.language
     if timestamps:
-        record["words"] = [{"word": text, "start": a, "end": b} for text, a, b in transcript.words]
+        record["confidence"] = transcript.confidence
+        record["words"] = [word.record() for word in transcript.words]
     if nbest:
         record["nbest"] = [
             {"text": text, "score": x} for text, x in transcript.alternatives[:nbest]
@@ -38,30 +41,57 @@ def _lines(record: dict[str, Any], named: bool, each_channel: bool) -> str:
     return "\n".join(lines)
 
 
+def _listen(
+    decoder: "Decoder", raw_rate: int | None, as_json: bool, timestamps: bool, nbest: int | None
+) -> None:
+    from elocute.data.pipes import piped_blocks
+    from elocute.data.recordings import FileRecording
+    from elocute.speech.asr.listening import utterances_in
+
+    blocks = piped_blocks(sys.stdin.buffer, decoder.model.sample_rate, raw_rate)
+    for utterance in utterances_in(decoder, blocks):
+        record = _record(FileRecording("-"), utterance, timestamps, nbest)
+        if not as_json:
+            show(_lines(record, named=False, each_channel=False))
+        elif words := utterance.words:
+            show_json(record | {"start": words[0].start, "end": words[-1].end})
+        else:
+            show_json(record)
+
+
 def command(
+    context: Context,
     run: options.Model,
     audio: Annotated[
-        list[str], Argument(metavar="AUDIO...", help="Audio or video files, or folders.")
+        list[str],
+        Argument(metavar="AUDIO...", help="Audio or video files, or folders; - for live audio."),
     ],
     as_json: options.Json = False,
-    timestamps: Annotated[bool, Option("--timestamps", help="Give each word's times.")] = False,
-    srt: Annotated[bool, Option("--srt", help="Write SRT subtitles.")] = False,
-    vtt: Annotated[bool, Option("--vtt", help="Write WebVTT subtitles.")] = False,
+    timestamps: Annotated[
+        bool, Option("--timestamps", help="Give each word's times and confidence.")
+    ] = False,
+    srt: options.Srt = False,
+    vtt: options.Vtt = False,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Where subtitles go. [default: stdout]")
     ] = None,
-    channel: Annotated[
-        int | None, Option(min=0, help="Take this channel, from 0. [default: their mean]")
-    ] = None,
+    channel: options.Channel = None,
     each_channel: Annotated[
         bool, Option("--each-channel", help="Transcribe the channels one by one.")
     ] = False,
+    sample_rate: Annotated[
+        int | None, Option(min=1000, help="With -: the pipe has bare 16-bit samples at this rate.")
+    ] = None,
     beam: options.Beam = None,
     nbest: Annotated[int | None, Option(min=1, help="Give this many alternatives.")] = None,
     hot_word: options.HotWords = None,
     hot_words: options.HotWordsFile = None,
+    lm: options.Lm = None,
+    lm_weight: options.LmWeight = None,
+    lm_bonus: options.LmBonus = None,
     rescore: options.Rescore = None,
     rescore_weight: options.RescoreWeight = None,
+    vad: options.Vad = None,
     head: options.Head = None,
     language: options.Language = None,
     translate: options.Translate = False,
@@ -74,10 +104,16 @@ def command(
     plugins: options.Plugins = None,
 ) -> None:
     """Write down what is said in audio files."""
-    from elocute.cli.inputs import recordings_at, results_of
+    from elocute.cli.inputs import results_of
+    from elocute.data.listing import recordings_at
 
-    audio = recordings_at(audio)
     kinds = [kind for kind, wanted in (("srt", srt), ("vtt", vtt)) if wanted]
+    is_live = "-" in audio
+    if is_live and (len(audio) > 1 or kinds or each_channel or channel is not None):
+        raise ElocuteError("live audio (-) goes with no other files, subtitles or channels")
+    if sample_rate and not is_live:
+        raise ElocuteError("--sample-rate is for live audio (-); a file states its own")
+    audio = recordings_at(audio)
     if out and not kinds:
         raise ElocuteError("--out is for subtitles; add --srt or --vtt")
     if each_channel and channel is not None:
@@ -88,28 +124,20 @@ def command(
     if out and len({Path(path).stem for path in audio}) < len(audio):
         raise ElocuteError("two of the files have one name, and so would their subtitles")
 
-    from elocute.config.section import revised
     from elocute.data.recordings import FileRecording, each_channel_of
     from elocute.run.decoding import build_decoder, recognizer_config
-    from elocute.run.loading import load
 
-    model = load(
-        run,
-        device=device,
-        checkpoint=checkpoint,
-        average=average,
-        task=task,
-        precision=precision,
-        language=language,
-    )
+    model = options.model_of(context, run)
     config = recognizer_config(model, "transcribe")
-    beam = max(beam or config.decode.beam, nbest, 2) if nbest else beam
-    phrases = options.hot_words_of(hot_word, hot_words)
-    decode = revised(config.decode, beam=beam, hot_words=phrases, head=head)
-    decode = revised(decode, language=language, translate=translate or None, prompt=prompt)
-    decoder = build_decoder(model, revised(config, decode=decode), rescore, rescore_weight)
-    if not (timestamps or kinds):
+    decoding = options.decoding_of(context)
+    if nbest:
+        decoding["beam"] = max(beam or config.decode.beam, nbest, 2)
+    decoder = build_decoder(model, config, decoding)
+    if not (timestamps or kinds or (is_live and as_json)):
         decoder = decoder.without_words()
+    if is_live:
+        _listen(decoder, sample_rate, as_json, timestamps, nbest)
+        return
 
     recordings = [FileRecording(path, channel=channel) for path in audio]
     if each_channel:

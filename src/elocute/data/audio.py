@@ -1,6 +1,6 @@
 """Audio and video files -> mono float32 samples at a chosen rate."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -82,13 +82,18 @@ def read_blocks(
     channel: int | None = None,
 ) -> Iterator[np.ndarray]:
     """As `read_audio`, but about ten seconds at a time."""
-    resampler = None
     with opened(path) as track:
-        for block, stored_rate in track.blocks(offset, duration, channel, at_once=False):
-            if stored_rate != rate:
-                resampler = resampler or soxr.ResampleStream(stored_rate, rate, 1)
-                block = resampler.resample_chunk(block)
-            yield block
+        yield from resampled(track.blocks(offset, duration, channel, at_once=False), rate)
+
+
+def resampled(blocks: Iterable[tuple[np.ndarray, int]], rate: int) -> Iterator[np.ndarray]:
+    """Each block comes with the rate that they all have."""
+    resampler = None
+    for block, their_rate in blocks:
+        if their_rate != rate:
+            resampler = resampler or soxr.ResampleStream(their_rate, rate, 1)
+            block = resampler.resample_chunk(block)
+        yield block
     if resampler:
         yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
 

@@ -1,7 +1,7 @@
 """The record that every corpus reader yields."""
 
 import unicodedata
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Example(NamedTuple):
@@ -19,9 +19,22 @@ class Example(NamedTuple):
     """The length that the corpus claims, which may be rounded."""
     channel: int | None = None
     """Counted from 0. None averages them all."""
+    fields: dict[str, Any] | None = None
+    """What else the corpus says of it, such as the speaker's age. Each is a number or a string."""
 
     def __str__(self) -> str:
         return self.origin if self.origin == self.audio else f"{self.origin} ({self.audio})"
+
+
+def fields_of(example: Example, seconds: float) -> dict[str, Any]:
+    """All that is known of it but its audio and its text."""
+    usual = {
+        "speaker": example.speaker,
+        "offset": example.offset or None,
+        "channel": example.channel,
+    }
+    known = {key: value for key, value in usual.items() if value is not None}
+    return (example.fields or {}) | known | {"duration": round(seconds, 3)}
 
 
 def is_segment(example: Example) -> bool:

@@ -9,7 +9,7 @@ import av
 import numpy as np
 
 # A playlist names other files and hosts, which it could reach only through a protocol.
-_OPTIONS = {"protocol_whitelist": "none"}
+NO_PROTOCOLS = {"protocol_whitelist": "none"}
 _DRIFT_SECONDS = 0.05  # timestamps are rounded, and less than this is let pass
 _OVERLAP_SECONDS = 1  # a longer step back is where two files were joined
 _BREAK_SECONDS = 10  # and so is a longer step ahead in a broadcast stream
@@ -26,7 +26,7 @@ class Undecodable(Exception):
 def _audio_stream(file: BinaryIO) -> Iterator[Any]:
     file.seek(0)
     try:
-        with av.open(file, "r", options=_OPTIONS, metadata_errors="ignore") as container:
+        with av.open(file, "r", options=NO_PROTOCOLS, metadata_errors="ignore") as container:
             if not container.streams.audio:
                 raise Undecodable("it has no sound")
             stream = container.streams.audio[0]

@@ -1,9 +1,10 @@
 """The files under a folder, and which of them are recordings."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from elocute.errors import ElocuteError
 from elocute.urls import Url
 
 _AUDIO = """wav wave w64 rf64 bwf flac ogg oga opus spx mp3 mp2 mpga m4a m4b aac mka weba wma aif
@@ -49,3 +50,16 @@ def is_video(path: Path) -> bool:
 
 def recordings_among(files: list[Path]) -> list[Path]:
     return list(filter(is_recording, files))
+
+
+def recordings_at(names: Sequence[str]) -> list[str]:
+    """A folder stands for all the recordings under it."""
+    recordings = []
+    for name in names:
+        if not name or not Path(name).is_dir():
+            recordings.append(name)
+        elif within := recordings_among(files_under(Path(name))):
+            recordings += map(str, within)
+        else:
+            raise ElocuteError(f"{name} holds no audio files")
+    return recordings

@@ -80,3 +80,12 @@ def wav_bytes(samples: Any, rate: object) -> bytes:
         *(b"data", len(data)),
     )
     return header + data
+
+
+def as_block(samples: ArrayLike) -> np.ndarray:
+    """A stretch of live audio, as float32."""
+    array = np.asarray(samples)
+    array = array / 32768 if array.dtype == np.int16 else array
+    if array.ndim != 1 or array.dtype.kind != "f" or not np.isfinite(array).all():
+        raise ValueError("samples must be one row of finite floats, or of int16")
+    return array.astype(np.float32)

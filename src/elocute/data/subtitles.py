@@ -4,7 +4,7 @@ import html
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from elocute.data.words import space_between
 
@@ -13,12 +13,37 @@ _CUE_COLUMNS = 42
 _PAUSE_SECONDS = 0.8
 
 
-class Word(NamedTuple):
-    """A word, or a cue's worth of them. Times are in seconds."""
-
+class _Timed(NamedTuple):
     text: str
     start: float
     end: float
+
+
+class Word(_Timed):
+    """A word, or a cue's worth of them. It unpacks as its text, start and end."""
+
+    text: str
+    """As it is written."""
+    start: float
+    """In seconds."""
+    end: float
+    """In seconds."""
+    confidence: float | None = None
+    """The recogniser's probability for it, if its head can tell."""
+
+    def __new__(cls, text: str, start: float, end: float, confidence: float | None = None) -> Self:
+        word = super().__new__(cls, text, start, end)
+        word.confidence = confidence
+        return word
+
+    def record(self) -> dict[str, str | float | None]:
+        # As JSON holds it.
+        return {
+            "word": self.text,
+            "start": self.start,
+            "end": self.end,
+            "confidence": self.confidence,
+        }
 
 
 def _columns(text: str) -> int:

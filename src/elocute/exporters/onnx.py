@@ -1,14 +1,17 @@
 """ONNX files, checked in ONNX Runtime."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from elocute.errors import import_extra
 from elocute.exporters.base import Exporter, ExportOptions
 from elocute.exporters.comparison import Findings
 from elocute.exporters.converters import converting
+from elocute.exporters.quantizing import quantize
 from elocute.scratch import scratch_folder
 from elocute.task.config import TaskConfig
 from elocute.task.graph import Graph
@@ -38,19 +41,8 @@ def _trace(graph: Graph, path: Path, is_large: bool) -> None:
     torch.onnx.export(graph.module.eval(), inputs, path, opset_version=_OPSET, **names, **options)
 
 
-def _quantize(path: Path, is_large: bool) -> None:
-    """Matrices and embeddings. A filterbank keeps its floats: speech spans too many decibels."""
-    import onnx
-    from onnxruntime import quantization
-
-    model = onnx.load(path)
-    del model.graph.value_info[:]  # the quantizer infers them again, and trips over old ones
-    spared = [x.name for x in model.graph.node if any("frontend" in name for name in x.input)]
-    kinds = ["MatMul", "Gemm", "Gather", "LSTM"]
-    options = {"per_channel": True, "reduce_range": True, "use_external_data_format": is_large}
-    for file in path.parent.iterdir():  # or it would append to the old file of weights
-        file.unlink()
-    quantization.quantize_dynamic(model, path, kinds, nodes_to_exclude=spared, **options)
+def _feed(graph: Graph, inputs: Sequence[torch.Tensor]) -> dict[str, np.ndarray]:
+    return {name: x.numpy() for name, x in zip(graph.inputs, inputs, strict=True)}
 
 
 def write_graph(graph: Graph, folder: Path, int8: bool, findings: Findings) -> None:
@@ -63,7 +55,9 @@ def write_graph(graph: Graph, folder: Path, int8: bool, findings: Findings) -> N
     with converting("ONNX"), scratch_folder(folder, ".graph-") as scratch:
         _trace(graph, scratch / path.name, is_large)
         if int8:
-            _quantize(scratch / path.name, is_large)
+            feed = _feed(graph, graph.sample(*_TRIED[1]))
+            if spared := quantize(scratch / path.name, feed, is_large):
+                findings.lines.append(f"{path.name}: {spared} sensitive layer(s) stay in float")
         model = onnx.load(scratch / path.name)
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, which hold local paths
@@ -82,8 +76,7 @@ def write_graph(graph: Graph, folder: Path, int8: bool, findings: Findings) -> N
     session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
     pairs: list[tuple[Any, torch.Tensor]] = []
     for inputs in (graph.sample(*size) for size in _TRIED):
-        feed = {name: x.numpy() for name, x in zip(graph.inputs, inputs, strict=True)}
-        pairs += zip(session.run(None, feed), graph.module(*inputs), strict=True)
+        pairs += zip(session.run(None, _feed(graph, inputs)), graph.module(*inputs), strict=True)
     findings.compare(path.name, "ONNX Runtime", pairs, exact=not int8)
 
 

@@ -38,6 +38,13 @@ def _client(name: str) -> Iterator[tuple[Any, dict[str, str | None]]]:
 def download(name: str) -> Path:
     """The folder that it is in, which is named after its commit."""
     with _client(name) as (hub, model):
+        from huggingface_hub.errors import EntryNotFoundError
+
+        # A mirror may list another commit than the one whose files it serves.
+        with contextlib.suppress(EntryNotFoundError):
+            model["revision"] = Path(
+                hub.hf_hub_download(**model, filename="config.json")
+            ).parent.name
         for pattern in (*_WEIGHTS, "*.nemo"):
             folder = Path(hub.snapshot_download(**model, allow_patterns=[*_SMALL_FILES, pattern]))
             if any(folder.glob(pattern)):

@@ -1,16 +1,66 @@
-"""Cutting long transcribed recordings into utterances."""
+"""Times the words of transcripts, and cuts long recordings into utterances."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Unpack
 
 from elocute.config.section import revised
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import Corpus
+from elocute.data.example import Example
+from elocute.data.subtitles import to_subtitles
+from elocute.data.words import join_words, split_words
 from elocute.errors import ElocuteError
-from elocute.run.decoding import recognizer_config
+from elocute.files import write_result
+from elocute.messages import log
+from elocute.progress import progress
+from elocute.run.decoding import DecodeOptions, build_decoder, recognizer_config
 from elocute.run.drafting import Data, paths_of, with_settings
 from elocute.run.loading import ModelOrRun, opened
-from elocute.speech.asr.aligning import AlignedManifests, write_utterances
+from elocute.speech.asr.aligning import Aligner, Utterance
+from elocute.speech.asr.manifests import Entry, Manifests, path_from, write_manifests
+
+_LEAST_KEPT = 0.1  # of the words
+
+
+def _entry(example: Example, utterance: Utterance, out: Path) -> Entry:
+    return {
+        "audio_filepath": path_from(out, example.audio),
+        "offset": round(utterance.start, 3),
+        "duration": round(utterance.end - utterance.start, 3),
+        "text": utterance.text,
+        "speaker": example.speaker,
+        **({} if example.channel is None else {"channel": example.channel}),
+        "wer": round(utterance.wer, 3),
+        "words": [word.record() for word in utterance.words],
+    }
+
+
+def _subtitle_stems(corpus: Corpus) -> dict[str, str]:
+    stems = {example.audio: Path(example.audio).stem for example in corpus}
+    if len(set(stems.values())) < len(stems):
+        raise ElocuteError("two of the recordings have one name, and so would their subtitles")
+    return stems
+
+
+def _write_subtitles(utterances: list[Utterance], path: Path) -> None:
+    timed = sorted((x for x in utterances if x.words), key=lambda x: x.start)
+    words = [word for utterance in timed for word in utterance.words]
+    text = join_words(utterance.text for utterance in timed)
+    write_result(path, to_subtitles(words, path.suffix == ".vtt", text))
+
+
+def _account_for(judged: list[tuple[Entry, bool]], manifests: Manifests) -> None:
+    counts = [(len(split_words(entry["text"])), is_good) for entry, is_good in judged]
+    kept, total = sum(count for count, is_good in counts if is_good), sum(x for x, _ in counts)
+    if kept <= _LEAST_KEPT * total:
+        raise ElocuteError(
+            f"only {kept:,} of the {total:,} words were found in the audio; the rest are in "
+            f"{manifests.doubtful.path}. Check that each text is its recording's. Align with a "
+            "model that knows the language, such as openai/whisper-small with --language, or raise "
+            "--max-wer"
+        )
+    log.info("%s of the %s words are kept.", f"{kept:,}", f"{total:,}")
 
 
 def align(
@@ -20,16 +70,21 @@ def align(
     *,
     max_seconds: float = 15,
     max_wer: float = 0.5,
+    subtitles: Sequence[str] = (),
     root: str | Path | None = None,
     allow_commands: bool = False,
     settings: Sequence[str] = (),
-) -> AlignedManifests:
+    **decoding: Unpack[DecodeOptions],
+) -> Manifests:
     """Cuts long transcribed recordings into utterances, and lists them in the manifest `out`.
+
+    Each entry has the `words` of its text, as they are written, with their times.
 
     Args:
         data: the recordings with their transcripts, as a corpus in any format.
         max_seconds: the longest utterance.
         max_wer: an utterance that the model hears with more errors goes to a second manifest.
+        subtitles: "srt", "vtt" or both. They are written beside `out`, named after each recording.
         root: where relative audio paths start.
         allow_commands: run the shell commands in the corpus.
         settings: how to read it, such as "data.suffix=.lab".
@@ -41,12 +96,35 @@ def align(
     paths = paths_of(data)
     if out.is_dir() or out.resolve() in [path.resolve() for path in paths]:
         raise ElocuteError(f"--out {out} is a folder or an input; name a new file, as cut.jsonl")
-    with opened(model) as recognizer:
+    if not set(subtitles) <= {"srt", "vtt"}:
+        raise ElocuteError('subtitles is a list of "srt" and "vtt"')
+    reading = revised(AudioDataConfig(drop_tags=False), root=root, allow_commands=allow_commands)
+    corpus = Corpus(paths, with_settings(reading, settings), use="any")
+    stems = _subtitle_stems(corpus) if subtitles else {}
+    files = {
+        (x, kind): out.parent / f"{stem}.{kind}" for x, stem in stems.items() for kind in subtitles
+    }
+    sources = {
+        Path(example.origin.rpartition(":")[0] or example.origin).resolve() for example in corpus
+    }
+    if taken := [file for file in files.values() if file.resolve() in sources]:
+        raise ElocuteError(f"the subtitles would overwrite {taken[0]}; put --out in another folder")
+    judged = []
+    by_recording: dict[str, list[Utterance]] = {}
+    with (
+        opened(model, language=decoding.get("language")) as recognizer,
+        progress("Aligning", float(corpus.seconds.sum())) as advance,
+    ):
         config = recognizer_config(recognizer, "align")
-        reading = revised(
-            AudioDataConfig(drop_tags=False), root=root, allow_commands=allow_commands
-        )
-        corpus = Corpus(paths, with_settings(reading, settings), use="any")
-        return write_utterances(
-            recognizer.decoder(config.decode), corpus, out, max_seconds, max_wer
-        )
+        decoder = build_decoder(recognizer, config, decoding)
+        aligner = Aligner(decoder, config.data.rules(), max_seconds)
+        for example, seconds in zip(corpus, corpus.seconds.tolist(), strict=True):
+            for x in aligner.utterances(example, seconds, advance):
+                is_good = bool(x.words) and x.wer <= max_wer and 0 < x.end - x.start <= max_seconds
+                judged.append((_entry(example, x, out), is_good))
+                by_recording.setdefault(example.audio, []).append(x)
+    manifests = write_manifests(out, judged)
+    _account_for(judged, manifests)
+    for (audio, _), file in files.items():
+        _write_subtitles(by_recording.get(audio, []), file)
+    return manifests

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,11 +19,15 @@ from elocute.data.recordings import FileRecording
 from elocute.errors import ElocuteError, listing
 from elocute.run.drafting import Data, paths_of, with_settings
 
+if TYPE_CHECKING:
+    from elocute.run.loading import ModelOrRun
+
 _RATE = 16_000
 _AT_A_TIME = 256
 _LISTED_SINGLY = 20  # of one cause; --json has them all
 _MOST_CHARACTERS_A_SECOND = 40
 _LISTING_SLACK_SECONDS = 0.25
+_PROBABLY_WRONG = 0.4
 
 
 def _listen(example: Example, limits: AudioDataConfig) -> tuple[str | None, list[str]]:
@@ -60,9 +64,22 @@ def _listen(example: Example, limits: AudioDataConfig) -> tuple[str | None, list
     return None, [doubt for doubt, holds in doubts.items() if holds]
 
 
+def _suspects(model: "ModelOrRun", language: str | None, corpus: Corpus) -> list[dict[str, Any]]:
+    # A plain check does without models.
+    from elocute.run.decoding import build_decoder, recognizer_config
+    from elocute.run.loading import opened
+    from elocute.speech.asr.suspects import suspects
+
+    with opened(model, language=language) as recognizer:
+        config = recognizer_config(recognizer, "--model")
+        return suspects(build_decoder(recognizer, config, {"language": language}), corpus)
+
+
 def check(
     data: Data,
     *,
+    model: "ModelOrRun | None" = None,
+    language: str | None = None,
     root: str | Path | None = None,
     allow_commands: bool = False,
     settings: Sequence[str] = (),
@@ -70,7 +87,8 @@ def check(
     """Decodes a whole speech corpus. Returns what `elocute check --json` prints.
 
     That has its `examples`, `hours` and the like, and lists of its `problems` and `warnings`.
-    `settings` say how to read it, as "data.columns.text=wrd" does.
+    `settings` say how to read it, as "data.columns.text=wrd" does. With a recogniser as `model`
+    it also has `suspects`: the utterances that are heard otherwise, the most doubtful first.
     """
     paths = paths_of(data)
     config = AudioDataConfig(open_first=LARGEST, drop_tags=False)
@@ -105,6 +123,9 @@ def check(
         problems.append(Problem(", ".join(map(str, paths)), "no utterances are listed"))
     seconds = corpus.seconds[sound].astype(np.float64)
     quantiles = np.quantile(seconds, [0, 0.5, 0.95, 1]).round(3).tolist() if len(seconds) else []
+    if language and model is None:
+        raise ElocuteError("--language is for the recogniser that --model names")
+    heard = {} if model is None else {"suspects": _suspects(model, language, corpus.select(sound))}
     return {
         "examples": len(seconds),
         "hours": float(seconds.sum()) / 3600,
@@ -114,6 +135,7 @@ def check(
         "characters": dict(characters.most_common()),
         "problems": list(map(str, problems)),
         "warnings": list(map(str, warnings)),
+        **heard,
     }
 
 
@@ -131,4 +153,13 @@ def describe(findings: dict[str, Any]) -> str:
     for key in ("warnings", "problems"):
         causes = by_cause(findings[key], _LISTED_SINGLY)
         lines.append(f"{len(findings[key]):,} {key}{listing(causes, most=len(causes))}")
+    if "suspects" in findings:
+        wrong = [
+            f"{x['origin']}: {x['text']!r} is heard as {x['heard']!r}"
+            for x in findings["suspects"]
+            if x["doubt"] >= _PROBABLY_WRONG
+        ]
+        lines.append(
+            f"{len(wrong):,} transcripts are probably wrong{listing(wrong, most=_LISTED_SINGLY)}"
+        )
     return "\n".join(lines)

@@ -1,16 +1,57 @@
 """A recogniser's decoder as the commands' options ask for it, and transcribing."""
 
-from collections.abc import Iterable, Sequence
-from typing import cast
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypedDict, Unpack, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from elocute.config.section import revised
+from elocute.data.audio import resampled
 from elocute.data.recordings import Audio, recordings_of
+from elocute.data.samples import as_block
 from elocute.errors import ElocuteError
+from elocute.files import expand_home
 from elocute.run.loading import ModelOrRun, expect_method, opened, origin_of
 from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.decoder import Decoder
+from elocute.speech.asr.listening import utterances_in
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.asr.transcript import Transcript
+from elocute.speech.fusion import Weights
+
+_BEAM_FOR_RESCORING = 8
+
+
+class DecodeOptions(TypedDict, total=False):
+    """How a recogniser decodes. These are keyword arguments wherever it says `**decoding`."""
+
+    beam: int | None
+    """Hypotheses to keep. By default, the run's `decode.beam`."""
+    hot_words: Sequence[str] | None
+    """Words and phrases to favour."""
+    head: str | None
+    """Which head decodes, such as "ctc"."""
+    language: str | None
+    """For Whisper or MMS, what is spoken, such as "fr"."""
+    translate: bool | None
+    """For Whisper, write English whatever is spoken."""
+    prompt: str | None
+    """For Whisper, text that suggests names and a style."""
+    vad: bool | None
+    """If false, long audio is cut by loudness, and none of it is left out."""
+    lm: str | Path | None
+    """The ARPA file of an n-gram model. It implies a beam search, unless `beam` is 1."""
+    lm_weight: float | None
+    """Its weight. If not given, it is tuned on the run's validation data, or has a default."""
+    lm_bonus: float | None
+    """What each word earns beside it. Likewise."""
+    rescore: ModelOrRun | None
+    """A pretrained model that re-ranks each beam."""
+    rescore_weight: float | None
+    """Its weight. If not given, it is tuned on the run's validation data."""
 
 
 def recognizer_config(model: Recognizer, purpose: str) -> AsrConfig:
@@ -18,26 +59,58 @@ def recognizer_config(model: Recognizer, purpose: str) -> AsrConfig:
     return cast(AsrConfig, origin_of(model).config)
 
 
-def build_decoder(
-    model: Recognizer,
-    config: AsrConfig,
-    rescore: ModelOrRun | None = None,
-    rescore_weight: float | None = None,
-) -> Decoder:
-    if rescore is None:
-        if rescore_weight is not None:
-            raise ElocuteError("--rescore-weight needs --rescore RUN")
-        return model.decoder(config.decode)
-    # Tuning the weight brings in scoring, which plain transcribing does without.
-    from elocute.speech.asr.rescoring import RESCORING_BEAM, rescorer, tuned_weight
+def _with_ngrams(decoder: Decoder, config: AsrConfig, options: DecodeOptions) -> Decoder:
+    file, given = options.get("lm"), (options.get("lm_weight"), options.get("lm_bonus"))
+    if file is None:
+        if given != (None, None):
+            raise ElocuteError("--lm-weight and --lm-bonus need --lm FILE")
+        return decoder
+    if not all(math.isfinite(x or 0) for x in given) or (given[0] or 0) < 0:
+        raise ElocuteError("--lm-weight and --lm-bonus must be numbers, and the weight at least 0")
+    # Tuning brings in scoring, which plain transcribing does without.
+    from elocute.speech.asr.lm_weights import tuned_weights
+    from elocute.speech.ngrams.reading import read_scorer
 
-    with opened(rescore, str(model.device)) as language:
+    scorer = read_scorer(expand_home(file), decoder.tokenizer, decoder.model.device)
+    weight, bonus = given
+    usual = decoder.head.lm_weights
+    if weight is None:
+        usual = tuned_weights(decoder, scorer, expand_home(file), config.data)
+        weight = usual.weight
+    if bonus is None:
+        bonus = usual.bonus * weight / usual.weight if weight else 0.0
+    return decoder.with_language_model(scorer, Weights(weight, bonus))
+
+
+def _with_rescoring(
+    decoder: Decoder, config: AsrConfig, rescore: ModelOrRun, weight: float | None
+) -> Decoder:
+    from elocute.speech.asr.rescoring import rescorer, tuned_weight
+
+    with opened(rescore, str(decoder.model.device)) as language:
         expect_method(language, "pseudo_log_likelihoods", "--rescore", "a pretrained model")
-    decode = revised(config.decode, beam=RESCORING_BEAM if config.decode.beam == 1 else None)
-    if rescore_weight is None:
-        file = origin_of(model).run / "rescoring.json"
-        rescore_weight = tuned_weight(model.decoder(decode), language, config.data, file)
-    return model.decoder(decode, rescorer(language, rescore_weight))
+    if weight is None:
+        file = origin_of(decoder.model).run / "rescoring.json"
+        weight = tuned_weight(decoder, language, config.data, file)
+    return decoder.with_rescoring(rescorer(language, weight))
+
+
+def build_decoder(model: Recognizer, config: AsrConfig, options: DecodeOptions) -> Decoder:
+    if unknown := options.keys() - DecodeOptions.__annotations__.keys():
+        raise TypeError(f"there is no argument {min(unknown)!r}")
+    keys: dict[str, Any] = {
+        k: x for k, x in options.items() if k in type(config.decode).model_fields
+    }
+    decode = revised(config.decode, **keys)
+    rescore, rescore_weight = options.get("rescore"), options.get("rescore_weight")
+    if rescore is None and rescore_weight is not None:
+        raise ElocuteError("--rescore-weight needs --rescore RUN")
+    if rescore is not None and decode.beam == 1:
+        decode = revised(decode, beam=_BEAM_FOR_RESCORING)
+    if options.get("lm") and decode.beam == 1 and not options.get("beam"):
+        decode = revised(decode, beam=model.head(decode.head).lm_beam)
+    decoder = _with_ngrams(model.decoder(decode), config, options)
+    return decoder if rescore is None else _with_rescoring(decoder, config, rescore, rescore_weight)
 
 
 def transcribe(
@@ -46,26 +119,36 @@ def transcribe(
     *,
     sample_rate: int | None = None,
     channel: int | None = None,
-    beam: int | None = None,
-    hot_words: Sequence[str] | None = None,
-    head: str | None = None,
-    language: str | None = None,
-    translate: bool | None = None,
-    prompt: str | None = None,
-    rescore: ModelOrRun | None = None,
-    rescore_weight: float | None = None,
+    **decoding: Unpack[DecodeOptions],
 ) -> list[Transcript]:
-    """As `Recognizer.recognize`, and with a language model if one is given.
+    """As `Recognizer.recognize`, with all of `DecodeOptions`, such as a language model.
 
     Args:
         channel: which one to take, from 0. By default they are averaged.
-        rescore: a pretrained model that re-ranks each beam.
-        rescore_weight: its weight. If not given, it is tuned on the run's validation data.
     """
-    with opened(model, language=language) as recognizer:
-        config = recognizer_config(recognizer, "transcribe")
-        decode = revised(config.decode, beam=beam, hot_words=hot_words, head=head)
-        decode = revised(decode, language=language, translate=translate, prompt=prompt)
-        decoder = build_decoder(recognizer, revised(config, decode=decode), rescore, rescore_weight)
+    with opened(model, language=decoding.get("language")) as recognizer:
+        decoder = build_decoder(recognizer, recognizer_config(recognizer, "transcribe"), decoding)
         rate = sample_rate or recognizer.sample_rate
         return decoder.from_recordings(recordings_of(audio, rate, channel))
+
+
+def listen(
+    model: ModelOrRun,
+    blocks: Iterable[ArrayLike],
+    *,
+    sample_rate: int | None = None,
+    **decoding: Unpack[DecodeOptions],
+) -> Iterator[Transcript]:
+    """Yields each utterance of live audio as soon as it has ended. The model need not stream.
+
+    Args:
+        blocks: mono samples, as floats in [-1, 1] or as int16.
+        sample_rate: theirs. By default, the model's.
+    """
+    with opened(model, language=decoding.get("language")) as recognizer:
+        decoder = build_decoder(recognizer, recognizer_config(recognizer, "listen"), decoding)
+        rate = recognizer.sample_rate
+        samples: Iterable[np.ndarray] = map(as_block, blocks)
+        yield from utterances_in(
+            decoder, resampled(((x, sample_rate or rate) for x in samples), rate)
+        )

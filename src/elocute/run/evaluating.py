@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, Unpack, cast
 
 from torch import Tensor
 
@@ -14,9 +14,12 @@ from elocute.devices import choose_device
 from elocute.errors import ElocuteError
 from elocute.messages import log
 from elocute.registry import NAME_PATTERN
-from elocute.run.decoding import build_decoder, recognizer_config
+from elocute.run.decoding import DecodeOptions, build_decoder, recognizer_config
 from elocute.run.drafting import Data, paths_of, with_settings
+from elocute.run.groups import group_scores
 from elocute.run.loading import ModelOrRun, blank_model, fill, opened, origin_of
+from elocute.run.report.page import write_result_page
+from elocute.run.results import Result, Scores, corpus_names, describe_options, keep_result
 from elocute.run.task_configs import task_names
 from elocute.speech.asr.evaluation import corpus_scorer
 from elocute.speech.asr.normalizers import normalizer_named
@@ -40,9 +43,7 @@ class _Scoring(NamedTuple):
     batch_size: int | None
     normalize: bool | str
     settings: Sequence[str]
-    decode: dict[str, Any]  # None stands for the run's own value
-    rescore: ModelOrRun | None = None
-    rescore_weight: float | None = None
+    decoding: DecodeOptions  # None stands for the run's own value
 
     def scorer(self, model: Any) -> Scorer:
         config = origin_of(model).config
@@ -51,8 +52,7 @@ class _Scoring(NamedTuple):
         reading = {key: x for key, x in reading.items() if key in type(config.data).model_fields}
         data = revised(config.data, valid_batch_size=self.batch_size, **reading)
         data = with_settings(data, self.settings)
-        is_rescored = self.rescore is not None or self.rescore_weight is not None
-        if not (self.normalize or is_rescored or any(self.decode.values())):
+        if not self.normalize and all(x is None for x in self.decoding.values()):
             return revised(config, data=data).scorer(model, self.paths)
         asr = recognizer_config(model, "an option such as --beam or --normalize")
         data = cast(AudioDataConfig, data)
@@ -60,13 +60,13 @@ class _Scoring(NamedTuple):
         if name:  # the English normaliser needs the text as written, with its decimal points
             data = revised(data, lowercase=name == "basic", strip_punctuation=name == "basic")
             data = revised(data, drop_tags=True, text_rules=AudioDataConfig().text_rules)
-        decode = dict(self.decode)
+        decode = self.decoding.copy()
         if data.lowercase and decode.get("language"):
             data = revised(data, language=decode["language"])
             if not model.head(decode.get("head") or asr.decode.head).languages:
                 del decode["language"]  # it is for the scoring alone
-        asr = revised(asr, data=data, decode=revised(asr.decode, **decode))
-        decoder = build_decoder(model, asr, self.rescore, self.rescore_weight)
+        asr = revised(asr, data=data)
+        decoder = build_decoder(model, asr, decode)
         return corpus_scorer(decoder, asr.data, self.paths, normalizer_named(name) if name else str)
 
 
@@ -78,15 +78,11 @@ def evaluate(
     allow_commands: bool = False,
     settings: Sequence[str] = (),
     batch_size: int | None = None,
+    by: str | None = None,
+    keep: bool = False,
+    report: str | Path | None = None,
     normalize: bool | str = False,
-    beam: int | None = None,
-    hot_words: Sequence[str] | None = None,
-    head: str | None = None,
-    language: str | None = None,
-    translate: bool | None = None,
-    prompt: str | None = None,
-    rescore: ModelOrRun | None = None,
-    rescore_weight: float | None = None,
+    **decoding: Unpack[DecodeOptions],
 ) -> Evaluation:
     """Scores a model. The options from `normalize` on are for recognisers.
 
@@ -97,22 +93,34 @@ def evaluate(
         allow_commands: run the shell commands in the corpus.
         settings: how to read it, such as "data.columns.text=wrd".
         batch_size: examples scored at a time.
+        by: a field of the corpus, such as "speaker". `details["groups"]` then scores each value.
+        keep: store the scores in the model's run, for its report and model card. The command does.
+        report: a page to write about them, which plays the worst examples.
         normalize: ignore case, punctuation and tags in error rates. "english" uses Whisper's
             English normaliser, as papers do.
-        beam: hypotheses to keep.
-        hot_words: words and phrases to favour.
-        head: which head decodes, such as "ctc".
-        language: as for `transcribe`, and so are `translate` and `prompt`. It also tells how to
-            lower-case.
-        rescore: a pretrained model that re-ranks each beam.
-        rescore_weight: its weight. If not given, it is tuned on the run's validation data.
+        decoding: `DecodeOptions`. Its `language` also tells how to lower-case.
     """
     paths = [] if data is None else paths_of(data)
-    decode = {"beam": beam, "hot_words": hot_words, "head": head}
-    decode |= {"language": language, "translate": translate, "prompt": prompt}
-    scoring = _Scoring(paths, root, allow_commands, batch_size, normalize, settings, decode)
-    with opened(model, language=language) as module:
-        return scoring._replace(rescore=rescore, rescore_weight=rescore_weight).scorer(module)()
+    scoring = _Scoring(paths, root, allow_commands, batch_size, normalize, settings, decoding)
+    with opened(model, language=decoding.get("language")) as module:
+        result = scoring.scorer(module)()
+        origin = origin_of(module)
+    groups = {"by": by, "groups": group_scores(result.rows, by)} if by else {}
+    result = result._replace(details={**result.details, **groups})
+    if keep or report:
+        interval = result.details.get("wer_interval")
+        stored = Result(
+            data=corpus_names(paths),
+            options=describe_options({"normalize": normalize, **decoding}),
+            task=origin.task,
+            steps=origin.steps,
+            scores=Scores(metrics=result.metrics, interval=interval, worst=result.worst, **groups),
+        )
+        if keep:
+            keep_result(stored, origin.run)
+        if report:
+            write_result_page(stored, Path(report), str(origin.run))
+    return result
 
 
 def _weights_scorer(
@@ -144,12 +152,7 @@ def follow(
     allow_commands: bool = False,
     settings: Sequence[str] = (),
     normalize: bool | str = False,
-    beam: int | None = None,
-    hot_words: Sequence[str] | None = None,
-    head: str | None = None,
-    language: str | None = None,
-    translate: bool | None = None,
-    prompt: str | None = None,
+    **decoding: Unpack[DecodeOptions],
 ) -> Iterator[Record]:
     """Yields each checkpoint's scores, oldest first, until the run is complete.
 
@@ -157,9 +160,11 @@ def follow(
     waiting for them. The other options are those of `load` and `evaluate`.
     """
     paths = [] if data is None else paths_of(data)
-    decode = {"beam": beam, "hot_words": hot_words, "head": head}
-    decode |= {"language": language, "translate": translate, "prompt": prompt}
-    scoring = _Scoring(paths, root, allow_commands, None, normalize, settings, decode)
+    if decoding.get("rescore") or (decoding.get("lm") and decoding.get("lm_weight") is None):
+        raise ElocuteError(
+            "--follow tunes no weights: it takes no --rescore, and --lm-weight with --lm"
+        )
+    scoring = _Scoring(paths, root, allow_commands, None, normalize, settings, decoding)
     return _follow(RunFolder(run), scoring, job, device, task)
 
 

@@ -14,6 +14,7 @@ from elocute.exporters.base import ExportOptions
 from elocute.files import naming
 from elocute.run.decoding import recognizer_config
 from elocute.run.loading import ModelOrRun, opened, origin_of
+from elocute.run.model_cards import card_name, model_card
 from elocute.scratch import scratch_folder
 from elocute.store.folder import RunFolder
 from elocute.task.config import SECONDS_REFUSAL
@@ -35,6 +36,17 @@ class Export(NamedTuple):
         return "\n".join([*sizes, *self.remarks])
 
 
+def _is_only_an_export(run: Path) -> bool:
+    return (run / _RECORD).exists() and RunFolder(run).checkpoints.steps() == [0]
+
+
+def _moved(scratch: Path, out: Path) -> list[Path]:
+    files = sorted(x.relative_to(scratch) for x in scratch.rglob("*") if x.is_file())
+    for file in files:
+        (out / file).parent.mkdir(parents=True, exist_ok=True)
+    return [(scratch / file).replace(out / file) for file in files]
+
+
 def export(
     model: ModelOrRun,
     format: str,
@@ -43,6 +55,7 @@ def export(
     quantize: str | None = None,
     seconds: float | None = None,
     head: str | None = None,
+    license: str | None = None,
 ) -> Export:
     """Writes a model in the folder `out`, runs it in its runtime, and compares it with PyTorch.
 
@@ -50,10 +63,11 @@ def export(
 
     Args:
         model: a run, or what `load` returned, on the CPU.
-        format: "onnx", "sherpa-onnx", "litert", "hf" or "nemo".
+        format: "onnx", "sherpa-onnx", "litert", "hf", "nemo" or "elocute".
         quantize: "int8", to store the weights so.
         seconds: the length of the audio input, for a format whose shapes are fixed.
         head: which of a recogniser's heads is exported, such as "ctc".
+        license: what the model card states, such as "apache-2.0".
     """
     out = Path(out)
     exporter = EXPORTERS.get(format)()
@@ -61,7 +75,7 @@ def export(
         raise ElocuteError(f"quantize is {quantize!r}; the only choice is int8")
     if seconds and not exporter.has_fixed_shapes:
         raise ElocuteError(SECONDS_REFUSAL)
-    if out.is_file() or RunFolder(out).exists():
+    if out.is_file() or (RunFolder(out).exists() and not _is_only_an_export(out)):
         raise ElocuteError(f"{out} is a file or a run; give a folder for the export")
     options = ExportOptions(int8=bool(quantize), seconds=seconds)
     record = {"version": FORMAT_VERSION, "elocute": __version__, "format": format}
@@ -76,6 +90,7 @@ def export(
             findings = exporter.write(module, config, scratch, options)
             record |= {"int8": options.int8} | findings.facts
             (scratch / _RECORD).write_text(json.dumps(record, indent=2) + "\n")
-            out.mkdir(exist_ok=True)
-            files = [file.replace(out / file.name) for file in sorted(scratch.iterdir())]
+            if card := card_name(out):
+                (scratch / card).write_text(model_card(module, format, license), encoding="utf-8")
+            files = _moved(scratch, out)
     return Export(files, record, findings.lines)

@@ -23,7 +23,7 @@ from elocute.run.baseline import warn_if_worse
 from elocute.run.drafting import draft_of
 from elocute.run.task_configs import build_task_config, first_name, task_names
 from elocute.store.folder import RunFolder
-from elocute.store.selection import select_weights
+from elocute.store.selection import candidate_steps, select_weights
 from elocute.task.config import TaskConfig
 from elocute.task.loss_terms import LOSS_TERMS_KEY
 
@@ -38,6 +38,23 @@ class Origin(NamedTuple):
 
     run: Path
     config: TaskConfig
+    task: str | None = None
+    steps: tuple[int, ...] = ()  # of the checkpoints, if it is a run
+    pinned: str | None = None  # its name on the hub, with its commit
+    language: str | None = None  # that it was loaded for
+
+    @property
+    def name(self) -> str:
+        return (
+            f"{self.run} at step {self.steps[0]:,}"
+            if self.steps and self.steps[0]
+            else str(self.run)
+        )
+
+    @property
+    def short_name(self) -> str:
+        """For files that go to other people: it says nothing of this machine."""
+        return self.pinned or self.run.absolute().name
 
 
 def set_origin(model: nn.Module, origin: Origin) -> None:
@@ -80,12 +97,15 @@ def load(
     if folder.exists():
         model = blank_model(folder, task)
         fill(model, select_weights(folder, checkpoint, average), folder, task)
+        steps = tuple(candidate_steps(folder, checkpoint)[:average])
+        set_origin(model, origin_of(model)._replace(steps=steps))
         warn_if_worse(folder, checkpoint)
     else:
         source = read_source(str(run), language=language)
         if (str(checkpoint), average, task) != ("last", 1, None):
             raise ElocuteError(f"{run} is no run, so it has no checkpoints or tasks to choose from")
         model = model_of(source)
+        set_origin(model, origin_of(model)._replace(language=language))
     return placed(model, choose_device(device), precision)
 
 
@@ -106,7 +126,7 @@ def model_of(source: Source) -> nn.Module:
         source.fill(model)
     if missing := [name for name in model.state_dict() if name not in source.weights]:
         log.warning("%s lacks some weights, which are random:%s", source.name, listing(missing))
-    set_origin(model, Origin(Path(source.name), config))
+    set_origin(model, Origin(Path(source.name), config, pinned=source.pinned))
     return model
 
 
@@ -149,7 +169,7 @@ def opened(model: ModelOrRun, device: str = "auto", language: str | None = None)
 
 def expect_method(model: nn.Module, method: str, purpose: str, needed: str) -> None:
     if not hasattr(model, method):
-        run, config = origin_of(model)
+        run, config, *_ = origin_of(model)
         raise ElocuteError(f"{purpose} needs {needed}; {run} is a run of the task {config.task}")
 
 
@@ -172,7 +192,7 @@ def blank_model(folder: RunFolder, task: str | None) -> nn.Module:
     with preserved_random_state():
         config = model_config(folder, task)
         model = config.build_model(folder.task_folder(task)).eval()
-    set_origin(model, Origin(folder.path, config))
+    set_origin(model, Origin(folder.path, config, task))
     return model
 
 

@@ -22,13 +22,16 @@ class DecodeConfig(Section):
     beam: Annotated[int, Field(ge=1, le=256)] = 1
     """Hypotheses kept by the search. 1 is greedy."""
     hot_words: Annotated[list[str], OneOrMore] = []
-    """Words and phrases that a beam search favours."""
+    """Words and phrases that a search favours. One may end in its own bonus: `marie :3`."""
     hot_word_bonus: Annotated[Amount, Needs("hot_words")] = 2.0
     """Log-probability added for each of their tokens."""
     whole_seconds: Positive = 40
     """Longer audio is cut at its pauses, and decoded segment by segment."""
     segment_seconds: Annotated[Positive, Field(ge=1)] = 15
     """The longest such segment."""
+    vad: bool = True
+    """A voice activity detector finds those pauses, and what is not speech is left out. If false,
+    loudness decides."""
     language: str | None = None
     """What is spoken, as Whisper's code (`fr`) or MMS's (`fra`). If null, Whisper takes
     `model.head.language`, or else detects it."""
@@ -52,6 +55,8 @@ class Hypothesis(NamedTuple):
     """What is spoken, if the head can tell."""
     ends: Sequence[int] = ()
     """The frame at which each token's sound ends, if the head can tell."""
+    log_probs: Sequence[float] = ()
+    """Of each token after those before it, and then of the end, if the head can tell."""
 
 
 class Search(Protocol):

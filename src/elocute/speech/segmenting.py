@@ -3,14 +3,24 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from elocute.data.audio import moving_power
+from elocute.speech.voice import FRAME_SECONDS, VoiceDetector
 
 _QUIET_SECONDS = 0.2
 _PAUSE_SECONDS = 0.5
 _PAUSE_DB = 20  # below the loudest such stretch nearby
 _SHORTEST_SECONDS = 1
 _TICKS_A_SECOND = 100
+# In the detector's frames, of 32 ms.
+_ONSET_FRAMES = 6  # speech has begun if their mean probability is over `_SPEECH`
+_PAUSE_FRAMES = 19  # and has ended if each one's is under `_NO_SPEECH`
+_MARGIN_FRAMES = 12  # kept to either side of it
+_GAP_FRAMES = 47  # no less than this is left out between two segments
+_SPEECH = 0.5
+_NO_SPEECH = 0.35
+Segment = tuple[float, np.ndarray]  # its start in seconds, and its samples
 
 
 def quietest(samples: np.ndarray, rate: int) -> int:
@@ -35,8 +45,8 @@ def _first_pause(samples: np.ndarray, rate: int) -> int | None:
 
 def cut_at_pauses(
     blocks: Iterable[np.ndarray], rate: int, longest_seconds: float
-) -> Iterator[tuple[float, np.ndarray]]:
-    """Each segment's start, in seconds, and its samples. Holds one segment and one block at a time.
+) -> Iterator[Segment]:
+    """By loudness, and leaving nothing out. Holds one segment and one block at a time.
 
     Where no pause comes soon enough, the cut is at the quietest moment.
     """
@@ -58,16 +68,96 @@ def cut_at_pauses(
     yield start / rate, held
 
 
-def filled(
-    segments: Iterable[tuple[float, np.ndarray]], longest: int
-) -> Iterator[tuple[float, np.ndarray]]:
-    """Joins neighbours for as long as they make at most `longest` samples."""
+def _windows(chances: np.ndarray, size: int) -> np.ndarray:
+    return sliding_window_view(chances, size) if len(chances) >= size else np.zeros((0, size))
+
+
+def _first(holds: np.ndarray) -> int | None:
+    return int(holds.argmax()) if holds.any() else None
+
+
+class _SpeechCutter:
+    """Holds the audio since the last cut, with the detector's opinion of each frame of it."""
+
+    def __init__(self, rate: int, longest_seconds: float) -> None:
+        self._rate = rate
+        self._longest = int(longest_seconds / FRAME_SECONDS)
+        self._detect = VoiceDetector(rate)
+        self._samples = self._chances = np.zeros(0, np.float32)
+        self._frames_done = 0
+        self._is_in_gap = False  # what came just before is left out
+        self._is_in_speech = False  # the last cut could not wait for a pause
+
+    def add(self, block: np.ndarray) -> None:
+        self._samples = np.concatenate([self._samples, block])
+        self._chances = np.concatenate([self._chances, self._detect(block)])
+
+    def _take(self, frames: int) -> Segment:
+        per_frame = FRAME_SECONDS * self._rate
+        start, end = (round(x * per_frame) for x in (self._frames_done, self._frames_done + frames))
+        taken, self._samples = np.split(self._samples, [end - start])
+        self._chances = self._chances[frames:]
+        self._frames_done += frames
+        return start / self._rate, taken
+
+    def _onset(self) -> int | None:
+        """Where speech begins, once any long gap before it has been dropped."""
+        if self._is_in_speech:
+            return 0
+        onset = _first(_windows(self._chances, _ONSET_FRAMES).mean(1) > _SPEECH)
+        gap = len(self._chances) - _ONSET_FRAMES + 1 if onset is None else onset
+        if gap > _MARGIN_FRAMES and (self._is_in_gap or gap > min(_GAP_FRAMES, self._longest // 2)):
+            self._take(gap - _MARGIN_FRAMES)
+            self._is_in_gap = True
+            return None if onset is None else _MARGIN_FRAMES
+        return onset
+
+    def _least_like_speech(self, first: int) -> int:
+        chances = _windows(self._chances[first : self._longest], _ONSET_FRAMES).mean(1)
+        if chances.min() < _SPEECH:
+            return first + int(chances.argmin()) + _ONSET_FRAMES // 2
+        per_frame = FRAME_SECONDS * self._rate
+        samples = self._samples[round(first * per_frame) : round(self._longest * per_frame)]
+        return first + round(quietest(samples, self._rate) / per_frame)
+
+    def segments(self, is_last: bool) -> Iterator[Segment]:
+        """Those that have ended."""
+        while (onset := self._onset()) is not None:
+            first = onset + _ONSET_FRAMES // 2
+            windows = _windows(self._chances[first : self._longest], _PAUSE_FRAMES)
+            if (pause := _first(windows.max(1) < _NO_SPEECH)) is not None:
+                yield self._take(first + pause + _MARGIN_FRAMES)
+            elif len(self._chances) >= self._longest:
+                yield self._take(self._least_like_speech(max(first, self._longest // 4)))
+            else:
+                if is_last and len(self._samples):
+                    yield self._take(len(self._chances) + _PAUSE_FRAMES)
+                return
+            self._is_in_gap, self._is_in_speech = False, pause is None
+
+
+def cut_out_speech(
+    blocks: Iterable[np.ndarray], rate: int, longest_seconds: float
+) -> Iterator[Segment]:
+    """By a voice activity detector. Each segment comes as soon as the pause after it is heard."""
+    cutter = _SpeechCutter(rate, longest_seconds)
+    for block in blocks:
+        cutter.add(block)
+        yield from cutter.segments(is_last=False)
+    yield from cutter.segments(is_last=True)
+
+
+def filled(segments: Iterable[Segment], rate: int, longest_seconds: float) -> Iterator[Segment]:
+    """Joins those that touch, for as long as they fit."""
     first_start = 0.0
     held: list[np.ndarray] = []
     for start, samples in segments:
-        if held and sum(map(len, held)) + len(samples) > longest:
+        count = sum(map(len, held))
+        touches = round((start - first_start) * rate) == count
+        if held and not (touches and count + len(samples) <= longest_seconds * rate):
             yield first_start, np.concatenate(held)
-            first_start = start
             held = []
+        first_start = first_start if held else start
         held.append(samples)
-    yield first_start, np.concatenate(held)
+    if held:
+        yield first_start, np.concatenate(held)

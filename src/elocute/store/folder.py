@@ -29,6 +29,11 @@ _RANK_MARK = ".rank-"
 _RUN_FILES = ("config.yaml", "run.json", "metrics.jsonl", "samples.json", "rescoring.json")
 
 
+def is_of_a_task(name: str) -> bool:
+    """Whether a built-in task has such a file. People keep notes and logs in a run too."""
+    return name in _TASK_FILES or name.startswith("tokenizer.")
+
+
 class _Best(BaseModel):
     objective: tuple[str, bool]
     after_step: int
@@ -78,6 +83,7 @@ class RunFolder:
         self.path = expand_home(path)
         self.checkpoints = CheckpointStore(self.path / "checkpoints")
         self.evaluations = self.path / "evaluations"
+        self.results = self.path / "results"  # of `eval` and `compare`
         self.tensorboard = self.path / "tensorboard"
         self.index = self.path / ".index"  # of the data, where machines have to share it
         self.metrics = self.path / "metrics.jsonl"
@@ -95,10 +101,10 @@ class RunFolder:
         """Where a task keeps its own files, such as its tokenizer."""
         return self.path / "tasks" / name if name else self.path
 
-    def task_files(self) -> list[Path]:
-        """The files that the run's only task has prepared."""
+    def task_files(self, task: str | None = None) -> list[Path]:
+        """The files that a task has prepared, and any that the user keeps beside them."""
         others = {*_RUN_FILES, "report.html", *(f"{name}.json" for name in LOGGERS.names())}
-        files = (path for path in sorted(self.path.iterdir()) if path.is_file())
+        files = (path for path in sorted(self.task_folder(task).glob("*")) if path.is_file())
         return [file for file in files if file.name not in others and file.name[0] != "."]
 
     @contextlib.contextmanager
@@ -185,6 +191,11 @@ class RunFolder:
         """`config` is YAML."""
         write_atomically(self.config_file, config)
         self._write_record(began_with, [*self.jobs(), provenance])
+
+    def create(self, config: str, began_with: Beginnings, provenance: dict[str, Any]) -> None:
+        """Makes a run of a folder that no other process knows of."""
+        self._write_record(began_with, [])
+        self.begin_job(config, began_with, provenance)
 
     def draft(self) -> Draft:
         """The stored config, not yet checked: that would need the run's plugins."""

@@ -12,6 +12,13 @@ Metrics = Mapping[str, Literal["min", "max"]]
 """The names of a task's scores, the main one first, and which way each is better."""
 
 
+class AudioSpan(NamedTuple):
+    path: str
+    offset: float
+    seconds: float
+    channel: int | None
+
+
 class Sample(NamedTuple):
     """One evaluated example, for people to look at."""
 
@@ -19,6 +26,8 @@ class Sample(NamedTuple):
     reference: str
     output: str
     errors: int
+    audio: AudioSpan | None = None
+    """Where it can be heard."""
 
 
 class Evaluation(NamedTuple):
@@ -32,6 +41,11 @@ class Evaluation(NamedTuple):
     """Counts and tables, which `eval` and the report show but the log does not."""
     rows: Sequence[Mapping[str, Any]] = ()
     """One for each example, as `eval --details` writes them."""
+
+
+def with_fields(row: dict[str, Any], fields: Mapping[str, Any]) -> dict[str, Any]:
+    """A row, and what the corpus says of its example. A name that is taken gets a prefix."""
+    return row | {f"corpus_{key}" if key in row else key: value for key, value in fields.items()}
 
 
 def combine(results: Mapping[str, Evaluation]) -> Evaluation:

@@ -19,7 +19,7 @@ import numpy as np
 from elocute.data.cache import note_use, report_damage
 from elocute.data.example import Example, Problem
 
-VERSION = 1  # raise it when this format changes, or what any reader makes of a file
+VERSION = 2  # raise it when this format changes, or what any reader makes of a file
 ROW = np.dtype(
     [
         ("start", "<i8"),  # of the record

@@ -35,6 +35,7 @@ _LOOKS_LIKE = {
 }
 _CHANNEL_NAMES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 _CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,2}):(\d{1,2}(?:\.\d+)?)")
+_LONGEST_FIELD = 200  # characters, of one that is kept with its example
 _LOWEST_RATE = 4000
 _LONG = 300  # for an utterance, if these are seconds
 
@@ -98,6 +99,12 @@ def names_by_role(options: ReadOptions) -> dict[str, tuple[str, ...]]:
     }
 
 
+def _is_brief(value: object) -> bool:
+    if isinstance(value, str):
+        return len(value) <= _LONGEST_FIELD
+    return isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+
+
 class Columns:
     """Reads the entries of one file. Each may have keys of its own."""
 
@@ -111,6 +118,7 @@ class Columns:
         if holds_clips:
             self.names |= {role: () for role in _SPAN_ROLES if not options.columns[role]}
         self.keys_in = functools.lru_cache(maxsize=64)(self._keys_in)
+        self._others_in = functools.lru_cache(maxsize=64)(self._other_keys)
         self._rate_of = functools.lru_cache(maxsize=64)(lambda audio: probe(audio).sample_rate)
 
     def _keys_in(self, keys: tuple[str, ...]) -> dict[str, list[str]]:
@@ -204,6 +212,15 @@ class Columns:
             self._warn(f"the column {keys[0]} is not used where it holds no number, such as 0 or 1")
             return None
 
+    def _other_keys(self, keys: tuple[str, ...]) -> list[str]:
+        taken = {key for found in self.keys_in(keys).values() for key in found[:1]}
+        taken -= {key for key in self.keys_in(keys)["speaker"] if key != "speaker"}
+        return [key for key in keys if key not in taken]
+
+    def other_fields(self, entry: Mapping[str, Any]) -> dict[str, Any] | None:
+        others = self._others_in(tuple(entry))
+        return {key: entry[key] for key in others if _is_brief(entry[key])} or None
+
     def example(self, entry: Mapping[str, Any], origin: str, audio: str) -> Example:
         keys = self.keys_in(tuple(entry))
         offset, duration = self._span(entry, keys, audio)
@@ -218,6 +235,7 @@ class Columns:
             speaker=next(speakers, None),
             listed_seconds=duration,
             channel=self._channel(entry, keys["channel"]),
+            fields=self.other_fields(entry),
         )
 
 

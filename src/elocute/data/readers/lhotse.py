@@ -148,7 +148,8 @@ def _example(
     text = clean_text(columns.string({"text": None} | fields, "text"))
     speaker = None if fields.get("speaker") is None else str(fields["speaker"])
     span = offset, None if is_whole else duration
-    return Example(audio.path, text, origin, *span, speaker, duration, audio.channel)
+    others = columns.other_fields(fields)
+    return Example(audio.path, text, origin, *span, speaker, duration, audio.channel, others)
 
 
 def examples_of(

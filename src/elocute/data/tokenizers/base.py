@@ -37,6 +37,19 @@ def uncovered(tokenizer: Tokenizer, characters: Counter[str]) -> list[tuple[str,
     return [(x, count) for x, count in characters.most_common() if not tokenizer.covers(x)]
 
 
+def token_texts(tokenizer: Tokenizer) -> list[str]:
+    """What each token writes, with its space. Parts of characters are lone surrogates."""
+    if text_bytes := getattr(tokenizer, "text_bytes", None):
+        texts = ["", *(x.decode(errors="surrogateescape") for x in text_bytes())]
+        return texts + [""] * (len(tokenizer) - len(texts))
+    return [
+        " " * piece.startswith(WORD_START) + tokenizer.decode([id_]) * (id_ != tokenizer.unknown)
+        if id_ != BLANK
+        else ""
+        for id_, piece in enumerate(tokenizer.pieces())
+    ]
+
+
 def stored_as_json(kind: str, **arguments: Any) -> bytes:
     """The file of a tokenizer that `arguments` construct."""
     stored = {"version": JSON_VERSION, "kind": kind, "arguments": arguments}

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from elocute.messages import printable
+from elocute.run.report.tables import as_text, group_table
 from elocute.task.evaluation import MOST_CLASSES_SHOWN, commonest_mistakes
 
 
@@ -15,6 +16,8 @@ def format_details(details: Mapping[str, Any]) -> str:
         lines.append(f"WER's 95% bootstrap interval: {interval[0]:.1%} to {interval[1]:.1%}")
     if classes := details.get("classes"):
         lines += _class_lines(classes, details["confusion"])
+    if groups := details.get("groups"):
+        lines.append(as_text(group_table(details["by"], groups)))
     return "\n".join(lines)
 
 

@@ -7,10 +7,10 @@ from html import escape
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rapidfuzz.distance import Levenshtein
-
 from elocute.files import write_result
 from elocute.run.report.charts import Series, colour, line_chart
+from elocute.run.report.examples import html_table, result_section, worst_examples
+from elocute.run.results import Result, kept_results
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import Record, read_records
 from elocute.task.evaluation import MOST_CLASSES_SHOWN, commonest_mistakes, format_scores, is_rate
@@ -36,13 +36,6 @@ def _read(folder: RunFolder, index: int) -> _Run:
     return _Run(folder, colour(index), config, read_records(folder.metrics), evaluators)
 
 
-def _table(head: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
-    """The cells are HTML already."""
-    lines = ["".join(f"<th>{cell}</th>" for cell in head)]
-    lines += ["".join(f"<td>{cell}</td>" for cell in row) for row in rows]
-    return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
-
-
 def _overview(runs: list[_Run]) -> str:
     def row(run: _Run) -> list[str]:
         data, compute, skipped = (
@@ -63,7 +56,7 @@ def _overview(runs: list[_Run]) -> str:
         ]
 
     head = ("Run", "Steps", "Last validation", "Time in steps", "Waiting for data", "Skipped steps")
-    return _table(head, map(row, runs))
+    return html_table(head, map(row, runs))
 
 
 def _curves(runs: list[_Run]) -> str:
@@ -90,7 +83,9 @@ def _configs(runs: list[_Run]) -> str:
             [key, *(json.dumps(run.settings.get(key), ensure_ascii=False) for run in runs)]
             for key in keys
         )
-        return _table(["Key", *(run.heading for run in runs)], (map(escape, row) for row in rows))
+        return html_table(
+            ["Key", *(run.heading for run in runs)], (map(escape, row) for row in rows)
+        )
 
     keys = list(dict.fromkeys(key for run in runs for key in run.settings))
     differing = [k for k in keys if any(r.settings.get(k) != runs[0].settings.get(k) for r in runs)]
@@ -99,23 +94,6 @@ def _configs(runs: list[_Run]) -> str:
         f"<h2>Settings</h2>{differences if len(runs) > 1 else ''}"
         f"<details><summary>All settings</summary>{table(keys)}</details>"
     )
-
-
-def mark_errors(reference: str, output: str) -> str:
-    """The words, with what was missed struck out and what was added underlined."""
-    said = reference.split()
-    heard = output.split()
-    parts = []
-    for edit in Levenshtein.opcodes(said, heard):
-        missed = escape(" ".join(said[edit.src_start : edit.src_end]))
-        added = escape(" ".join(heard[edit.dest_start : edit.dest_end]))
-        if edit.tag == "equal":
-            parts.append(missed)
-        else:
-            parts += [
-                f"<{tag}>{text}</{tag}>" for tag, text in (("del", missed), ("ins", added)) if text
-            ]
-    return " ".join(parts)
 
 
 def _classes(run: _Run) -> str:
@@ -137,50 +115,61 @@ def _classes(run: _Run) -> str:
             for count, truth, guess in last.details.mistakes
             or commonest_mistakes(last.details.confusion)
         )
-        every = f"<details><summary>All classes</summary>{_table(head, rows)}</details>"
-        return title + _table(("Times", "Class", "Taken for"), mistakes) + every
+        every = f"<details><summary>All classes</summary>{html_table(head, rows)}</details>"
+        return title + html_table(("Times", "Class", "Taken for"), mistakes) + every
     for truth, (row, counts) in enumerate(zip(rows, last.details.confusion, strict=False)):
         row += [f"<b>{x}</b>" if guess == truth else str(x) for guess, x in enumerate(counts)]
-    return title + _table([*head, *(f"Taken for {name}" for name in names)], rows)
+    return title + html_table([*head, *(f"Taken for {name}" for name in names)], rows)
 
 
-def _worst(run: _Run) -> str:
+def _worst(run: _Run, audio: bool) -> str:
     last = run.folder.last_validation()
-    step = last.step
-    samples = last.samples
-    rows = [
-        (str(s.errors), mark_errors(s.reference, s.output), f"<small>{escape(s.name)}</small>")
-        for s in samples
-        if s.errors
-    ]
-    head = ("Errors", "Words <del>missed</del> and <ins>added</ins>", "Example")
-    body = _table(head, rows) if rows else "<p>No errors.</p>"
-    return f"<h2>Worst examples of {run.heading} at step {step:,}</h2>{body}" if samples else ""
+    title = f"<h2>Worst examples of {run.heading} at step {last.step:,}</h2>"
+    return title + worst_examples(last.samples, audio) if last.samples else ""
 
 
-def render(folders: list[RunFolder]) -> str:
-    runs = [_read(folder, index) for index, folder in enumerate(folders)]
+def _results(runs: list[_Run], audio: bool) -> str:
+    sections = (
+        result_section(x, run.heading, audio) for run in runs for x in kept_results(run.folder)
+    )
+    return "".join(dict.fromkeys(sections))  # a comparison is kept in both of its runs
+
+
+def _page(body: str) -> str:
     style = Path(__file__).with_name("style.css").read_text()
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width">'
         """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; """
-        """style-src 'unsafe-inline'">"""
-        f"<title>elocute report</title><style>{style}</style><h1>elocute report</h1>"
-        f"{_overview(runs)}{_curves(runs)}{_configs(runs)}"
-        f"{''.join(_classes(run) + _worst(run) for run in runs)}</html>\n"
+        """style-src 'unsafe-inline'; media-src data:">"""
+        f"<title>elocute report</title><style>{style}</style><h1>elocute report</h1>{body}</html>\n"
     )
 
 
-def report(runs: str | Path | Sequence[str | Path], out: str | Path | None = None) -> Path:
+def render(folders: list[RunFolder], audio: bool) -> str:
+    runs = [_read(folder, index) for index, folder in enumerate(folders)]
+    return _page(
+        f"{_overview(runs)}{_curves(runs)}{_configs(runs)}{_results(runs, audio)}"
+        f"{''.join(_classes(run) + _worst(run, audio) for run in runs)}"
+    )
+
+
+def write_result_page(result: Result, path: Path, model: str = "") -> None:
+    write_result(path, _page(result_section(result, escape(model), audio=True)))
+
+
+def report(
+    runs: str | Path | Sequence[str | Path], out: str | Path | None = None, *, audio: bool = True
+) -> Path:
     """Writes one self-contained HTML page about a run, or several side by side.
 
-    Returns its path, which is `out`, or else `report.html` in the first run.
+    Returns its path, which is `out`, or else `report.html` in the first run. With `audio`, the page
+    holds the sound of the worst examples.
     """
     folders = [RunFolder(run) for run in ([runs] if isinstance(runs, str | Path) else runs)]
     if not folders:
         raise ValueError("give at least one run")
-    page = render(folders)
+    page = render(folders, audio)
     path = Path(out) if out else folders[0].path / "report.html"
     write_result(path, page)
     return path

@@ -1,51 +1,56 @@
-"""Cuts a long recording and its transcript into utterances.
+"""Cuts a long recording and its transcript into utterances, and times the transcript's words.
 
 The recording is recognised segment by segment, and the result is matched with the transcript. Cuts
-fall only between two neighbouring words that were both heard as written, at the longest pauses
-first. So memory is bounded, and a passage that the transcript lacks spoils only its own utterance.
+fall around each passage that only one of them has. Others fall between two words that were both
+heard as written, at the longest pauses first. An utterance that was misheard is then aligned by
+force. So memory is bounded, and a skipped or an added passage spoils nothing else.
 """
 
 import functools
 import itertools
-import json
-import os
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from rapidfuzz.distance import Levenshtein
+import numpy as np
 
 from elocute.data.audio import read_audio
-from elocute.data.corpus import Corpus
 from elocute.data.error_rates import Errors
 from elocute.data.example import Example
-from elocute.data.members import file_of
-from elocute.data.normalizing import PLAIN
+from elocute.data.normalizing import PLAIN, TextRules
 from elocute.data.recordings import FileRecording
 from elocute.data.subtitles import Word
 from elocute.data.words import join_words, split_words, word_spans
-from elocute.files import write_atomically
-from elocute.speech.asr.decoder import Decoder
+from elocute.speech.asr.decoder import Advance, Clip, Decoder
+from elocute.speech.asr.matching import Stretch, matched
+from elocute.speech.ngrams.sentences import Spelling
 from elocute.speech.segmenting import quietest
-from elocute.urls import is_url
+
+_MARGIN_SECONDS = 1.0  # of a longer pause, which belongs to no utterance
 
 
-class Manifest(NamedTuple):
-    """A manifest that has been written."""
+class Utterance(NamedTuple):
+    """Times are from the start of the file."""
 
-    path: Path
-    utterances: int
-    seconds: float
+    start: float
+    end: float
+    text: str
+    wer: float
+    words: list[Word]  # none, if the text is not what is spoken
 
-    def __str__(self) -> str:
-        return f"{self.path}: {self.utterances:,} utterances, {self.seconds / 60:.1f} min"
 
+class _Parts(NamedTuple):
+    """Words without case or punctuation. One word may be several parts, or none."""
 
-class AlignedManifests(NamedTuple):
-    """What `align` wrote: the utterances to train on, and those that it doubts."""
+    texts: list[str]
+    word_of: list[int]
 
-    kept: Manifest
-    doubtful: Manifest
+    @classmethod
+    def of(cls, words: list[str]) -> "_Parts":
+        parts = [(x, index) for index, word in enumerate(words) for x in split_words(PLAIN(word))]
+        return cls([text for text, _ in parts], [index for _, index in parts])
+
+    def starts_word(self, part: int) -> bool:
+        return part in (0, len(self.texts)) or self.word_of[part - 1] != self.word_of[part]
 
 
 class _Cut(NamedTuple):
@@ -53,21 +58,6 @@ class _Cut(NamedTuple):
     heard: int  # recognised words before it
     earliest: float  # in seconds
     latest: float
-
-
-def _possible_cuts(written: list[str], heard: list[Word]) -> Iterator[_Cut]:
-    # Without its punctuation a written word may be several parts, and no cut falls between them.
-    parts = []
-    word_of_part = []
-    for index, word in enumerate(written):
-        for part in split_words(PLAIN(word)):
-            parts.append(part)
-            word_of_part.append(index)
-    edits = Levenshtein.editops(parts, [PLAIN(word.text) for word in heard])
-    for block in edits.as_matching_blocks():
-        for a, b in ((block.a + i, block.b + i) for i in range(1, block.size)):
-            if word_of_part[a - 1] != word_of_part[a]:
-                yield _Cut(word_of_part[a], b, heard[b - 1].end, heard[b].start)
 
 
 def _chosen(cuts: list[_Cut], moment: Callable[[_Cut], float], max_seconds: float) -> list[_Cut]:
@@ -90,56 +80,128 @@ def _chosen(cuts: list[_Cut], moment: Callable[[_Cut], float], max_seconds: floa
     return [cuts[index] for index in sorted(kept)]
 
 
-def _utterances(
-    decoder: Decoder, example: Example, seconds: float, max_seconds: float
-) -> Iterator[dict[str, Any]]:
-    spans = word_spans(example.text)
-    written = [example.text[start:end] for start, end in spans]
-    starts = [*(start for start, _ in spans), len(example.text)]
-    heard = decoder.from_long(FileRecording.of(example)).words
-    rate = 16_000
-    at_end = _Cut(len(written), len(heard), seconds, seconds)
+def _with_times(written: list[str], heard: list[Word], start: float, end: float) -> list[Word]:
+    """Each takes the times of the word heard in its place. The rest share out the time between."""
+    ours, theirs = _Parts.of(written), _Parts.of([word.text for word in heard])
+    sources: list[list[Word]] = [[] for _ in written]
+    for stretch in matched(ours.texts, theirs.texts):
+        if len(stretch.written) == len(stretch.heard):
+            for a, b in zip(stretch.written, stretch.heard, strict=True):
+                word = heard[theirs.word_of[b]]
+                sources[ours.word_of[a]].append(word if stretch.kind == "same" else Word(*word))
+    words: list[Word] = []
+    for is_known, run in itertools.groupby(range(len(written)), lambda i: bool(sources[i])):
+        places = list(run)
+        if is_known:
+            for i in places:
+                first, last = sources[i][0], sources[i][-1]
+                words.append(Word(written[i], first.start, last.end, first.confidence))
+            continue
+        after = places[-1] + 1
+        opening = words[-1].end if words else start
+        closing = max(sources[after][0].start if after < len(written) else end, opening)
+        edges = np.cumsum([0, *(len(written[i]) for i in places)])
+        times = (opening + (closing - opening) * edges / edges[-1]).round(3).tolist()
+        words += map(Word, (written[i] for i in places), times, times[1:])
+    return words
 
-    @functools.cache
-    def moment(cut: _Cut) -> float:
-        if cut.latest <= cut.earliest:
+
+class _Recording:
+    """One example, with what was heard in it. Times are from the example's start."""
+
+    def __init__(
+        self, aligner: "Aligner", example: Example, seconds: float, advance: Advance
+    ) -> None:
+        self._aligner = aligner
+        self._example = example
+        self._seconds = seconds
+        spans = word_spans(example.text)
+        self._written = [example.text[start:end] for start, end in spans]
+        self._starts = [*(start for start, _ in spans), len(example.text)]
+        transcript = aligner.decoder.from_long(FileRecording.of(example), advance)
+        self._heard, self._language = transcript.words, transcript.language
+        self._ours = _Parts.of(self._written)
+        self._theirs = _Parts.of([word.text for word in self._heard])
+        self._moment = functools.cache(self._quietest_in)
+
+    def _read(self, start: float, end: float, rate: int) -> np.ndarray:
+        example = self._example
+        span = example.offset + start, end - start
+        return read_audio(example.audio, rate, *span, channel=example.channel)
+
+    def _quietest_in(self, cut: _Cut) -> float:
+        if cut.latest <= cut.earliest or cut.latest == self._seconds:
             return cut.latest
-        span = example.offset + cut.earliest, cut.latest - cut.earliest
-        pause = read_audio(example.audio, rate, *span, channel=example.channel)
+        rate = self._aligner.decoder.model.sample_rate
+        pause = self._read(cut.earliest, cut.latest, rate) if cut.heard else np.zeros(0)
         return cut.earliest + quietest(pause, rate) / rate
 
-    possible = [_Cut(0, 0, 0, 0), *_possible_cuts(written, heard), at_end]
-    cuts = _chosen(possible, moment, max_seconds)
-    for (first, start), (last, end) in itertools.pairwise((cut, moment(cut)) for cut in cuts):
-        text = example.text[starts[first.written] : starts[last.written]].strip()
-        said = join_words(word.text for word in heard[first.heard : last.heard])
-        yield {
-            "offset": round(example.offset + start, 3),
-            "duration": round(end - start, 3),
-            "text": text,
-            "speaker": example.speaker,
-            **({} if example.channel is None else {"channel": example.channel}),
-            "wer": round(Errors.between(PLAIN(text), PLAIN(said)).wer, 3),
-        }
+    def _cut(self, our_part: int, their_part: int) -> _Cut:
+        written = _word_at(self._ours, our_part, len(self._written))
+        heard = _word_at(self._theirs, their_part, len(self._heard))
+        earliest = min(self._heard[heard - 1].end, self._seconds) if heard else 0.0
+        latest = self._heard[heard].start if heard < len(self._heard) else self._seconds
+        return _Cut(written, heard, earliest, latest)
+
+    def _cuts(self, passage: list[Stretch]) -> list[_Cut]:
+        within = (
+            self._cut(a, b)
+            for stretch in passage
+            if stretch.kind == "same"
+            for a, b in zip(stretch.written[1:], stretch.heard[1:], strict=True)
+            if self._ours.starts_word(a) and self._theirs.starts_word(b)
+        )
+        first = self._cut(passage[0].written.start, passage[0].heard.start)
+        last = self._cut(passage[-1].written.stop, passage[-1].heard.stop)
+        return _chosen([first, *within, last], self._moment, self._aligner.max_seconds)
+
+    def _utterance(self, first: _Cut, last: _Cut, is_spoken: bool) -> Utterance:
+        written = self._written[first.written : last.written]
+        heard = self._heard[first.heard : last.heard]
+        start = max(self._moment(first), first.latest - _MARGIN_SECONDS)
+        end = max(min(self._moment(last), last.earliest + _MARGIN_SECONDS), start)
+        if not heard:
+            start, end = first.earliest, max(last.latest, first.earliest)
+        text = self._example.text[self._starts[first.written] : self._starts[last.written]].strip()
+        wer = Errors.between(PLAIN(text), PLAIN(join_words(word.text for word in heard))).wer
+        decoder = self._aligner.decoder
+        if is_spoken and wer and 0 < end - start <= decoder.whole_seconds:
+            clip = Clip(
+                self._example.audio, start, self._read(start, end, decoder.model.sample_rate)
+            )
+            heard = self._aligner.forced(clip, written, self._language) or heard
+        shift = self._example.offset
+        words = [
+            Word(
+                word.text, round(shift + word.start, 3), round(shift + word.end, 3), word.confidence
+            )
+            for word in (_with_times(written, heard, start, end) if is_spoken else [])
+        ]
+        return Utterance(shift + start, shift + end, text, wer, words)
+
+    def utterances(self) -> Iterator[Utterance]:
+        stretches = matched(self._ours.texts, self._theirs.texts)
+        for is_spoken, passage in itertools.groupby(stretches, lambda x: x.kind != "other"):
+            for first, last in itertools.pairwise(self._cuts(list(passage))):
+                yield self._utterance(first, last, is_spoken)
 
 
-def write_utterances(
-    decoder: Decoder, corpus: Corpus, out: Path, max_seconds: float, max_wer: float
-) -> AlignedManifests:
-    """Writes the manifest, and beside it one of the doubtful utterances."""
-    doubtful = out.with_suffix(".doubtful.jsonl")
-    manifests: dict[Path, list[dict[str, Any]]] = {out: [], doubtful: []}
-    out.parent.mkdir(parents=True, exist_ok=True)
-    for example, seconds in zip(corpus, corpus.seconds.tolist(), strict=True):
-        file = file_of(example.audio)
-        nearby = file if is_url(file) else os.path.relpath(file, out.parent.resolve())
-        audio = nearby + example.audio.removeprefix(file)
-        for entry in _utterances(decoder, example, seconds, max_seconds):
-            is_good = entry["wer"] <= max_wer and entry["duration"] <= max_seconds
-            manifests[out if is_good else doubtful].append({"audio_filepath": audio, **entry})
-    for path, entries in manifests.items():
-        write_atomically(path, "".join(json.dumps(x, ensure_ascii=False) + "\n" for x in entries))
-    return AlignedManifests._make(
-        Manifest(path, len(entries), sum(entry["duration"] for entry in entries))
-        for path, entries in manifests.items()
-    )
+def _word_at(parts: _Parts, part: int, words: int) -> int:
+    """The first part goes with any marks before it."""
+    return words if part == len(parts.texts) else parts.word_of[part] if part else 0
+
+
+class Aligner:
+    def __init__(self, decoder: Decoder, rules: TextRules, max_seconds: float) -> None:
+        self.decoder = decoder
+        self.max_seconds = max_seconds
+        self._spelling = Spelling(decoder.tokenizer, rules)
+
+    def forced(self, clip: Clip, written: list[str], language: str | None) -> list[Word]:
+        """No words if some cannot be spelt, as figures may not: the rest would take their sound."""
+        text = self._spelling(join_words(written))
+        can_spell = all(map(self._spelling.covers, set(text) - {" "}))
+        return self.decoder.aligned(clip, text, language) if can_spell else []
+
+    def utterances(self, example: Example, seconds: float, advance: Advance) -> Iterator[Utterance]:
+        return _Recording(self, example, seconds, advance).utterances()

@@ -14,6 +14,7 @@ from torch import Tensor
 from elocute.data.example import clean_text
 from elocute.data.padding import pad
 from elocute.data.recordings import Recording
+from elocute.data.subtitles import Word
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.data.tokenizers.characters import Characters
 from elocute.data.tokenizers.symbols import Symbols
@@ -21,22 +22,27 @@ from elocute.data.tokenizers.whisper import WhisperTokenizer
 from elocute.data.tokenizers.word_pieces import WordPieces
 from elocute.data.words import has_unspaced, without_needless_spaces
 from elocute.errors import ElocuteError
+from elocute.messages import log
 from elocute.progress import progress
 from elocute.speech.asr.transcript import Transcript, WordTimer, joined, without_pauses
+from elocute.speech.fusion import Fusion, Scorer, Weights
 from elocute.speech.heads.base import Head
-from elocute.speech.hot_words import HotWords
+from elocute.speech.hot_words import HotWords, phrase_and_bonus
 from elocute.speech.model import SpeechModel
 from elocute.speech.search import DecodeConfig, Hypothesis
-from elocute.speech.segmenting import cut_at_pauses, filled
+from elocute.speech.segmenting import Segment, cut_at_pauses, cut_out_speech, filled
+from elocute.speech.voice import has_speech
 
-_SEGMENTS_AT_A_TIME = 64
+SEGMENTS_AT_A_TIME = 64
 _BEAM_FOR_HOT_WORDS = 4
 _SILENT_PEAK = 3e-4  # 70 dB below full scale
 Rescorer = Callable[[list[tuple[str, float]]], list[float]]
 Advance = Callable[[float], None]  # counts seconds of audio as done
 
 
-class _Clip(NamedTuple):
+class Clip(NamedTuple):
+    """Audio at the model's rate."""
+
     name: str
     start: float  # seconds into its recording
     samples: np.ndarray
@@ -65,9 +71,7 @@ class Decoder:
         tokenizer: Tokenizer,
         config: DecodeConfig,
         normalize_text: Callable[[str], str],
-        rescore: Rescorer | None = None,
     ) -> None:
-        """`rescore` gives new scores to an utterance's alternatives."""
         if config.hot_words and config.beam == 1:
             config = config.model_copy(update={"beam": _BEAM_FOR_HOT_WORDS})
         if config.language == getattr(tokenizer, "language", None):  # it was loaded for that one
@@ -80,14 +84,31 @@ class Decoder:
         self.whole_seconds = min(config.whole_seconds, head.longest_seconds)
         self.words = WordTimer(tokenizer, model.frame_seconds)
         self._times_words = True
-        self._rescore = rescore
-        phrases = (normalize_text(clean_text(phrase)) for phrase in config.hot_words)
-        self._phrases = [tokens for phrase in phrases for tokens in self._spellings(phrase)]
+        self._rescore: Rescorer | None = None
+        phrases = (phrase_and_bonus(x, config.hot_word_bonus) for x in config.hot_words)
+        self._phrases = [
+            (tokens, bonus)
+            for phrase, bonus in phrases
+            for tokens in self._spellings(normalize_text(clean_text(phrase)))
+        ]
+        self._scorer: Scorer | None = None
+        self.lm_weights: Weights | None = None
 
     def without_words(self) -> "Decoder":
         """Gives only text, which spares some heads a second pass."""
         decoder = copy.copy(self)
         decoder._times_words = False
+        return decoder
+
+    def with_language_model(self, scorer: Scorer, weights: Weights) -> "Decoder":
+        decoder = copy.copy(self)
+        decoder._scorer, decoder.lm_weights = (scorer, weights) if any(weights) else (None, None)
+        return decoder
+
+    def with_rescoring(self, rescore: Rescorer) -> "Decoder":
+        """`rescore` gives new scores to an utterance's alternatives."""
+        decoder = copy.copy(self)
+        decoder._rescore = rescore
         return decoder
 
     def _in_language(self, language: str) -> "Decoder":
@@ -97,8 +118,13 @@ class Decoder:
 
     @functools.cached_property
     def _hot_words(self) -> HotWords:
-        bonus = self.config.hot_word_bonus
-        return HotWords(self._phrases, len(self.tokenizer), bonus, self.model.device)
+        return HotWords(self._phrases, len(self.tokenizer), self.model.device)
+
+    @property
+    def fusion(self) -> Fusion | None:
+        """None if a search has only the recogniser to go by."""
+        has_more = self._phrases or self._scorer
+        return Fusion(self._hot_words, self._scorer, self.lm_weights) if has_more else None
 
     def _spellings(self, phrase: str) -> list[list[int]]:
         tokenizer = self.tokenizer
@@ -110,17 +136,22 @@ class Decoder:
             f"the hot word {phrase!r} cannot be written: the model lacks {lacking!r}"
         )
 
+    def _search(self, frames: Tensor, lengths: Tensor) -> list[list[Hypothesis]]:
+        head, config, fusion = self.head, self.config, self.fusion
+        if config.beam > 1:
+            return head.beam_search(frames, lengths, config, fusion or Fusion(self._hot_words))
+        if fusion:
+            return [[best] for best in head.fused_search(frames, lengths, config, fusion)]
+        return [[best] for best in head.greedy_search(frames, lengths, config)]
+
     @torch.no_grad()
     def from_frames(
-        self, frames: Tensor, lengths: Tensor, clips: Sequence[_Clip] = ()
+        self, frames: Tensor, lengths: Tensor, clips: Sequence[Clip] = ()
     ) -> list[Transcript]:
         """`clips` are what the frames were made of, if that is known."""
         with self.model.autocast():
-            if self.config.beam == 1:
-                beams = [[best] for best in self.head.greedy_search(frames, lengths, self.config)]
-            else:
-                beams = self.head.beam_search(frames, lengths, self.config, self._hot_words)
-            known: list[_Clip | None] = [*clips] or [None] * len(beams)
+            beams = self._search(frames, lengths)
+            known: list[Clip | None] = [*clips] or [None] * len(beams)
             rows = zip(beams, frames, lengths.tolist(), known, strict=True)
             return [self._transcript(beam, row[:length], clip) for beam, row, length, clip in rows]
 
@@ -128,26 +159,30 @@ class Decoder:
         self, frames: Tensor, lengths: Tensor, audio: Tensor, audio_lengths: Tensor
     ) -> list[Transcript]:
         rows = zip(audio.numpy(), audio_lengths.tolist(), strict=True)
-        return self.from_frames(frames, lengths, [_Clip("", 0.0, x[:length]) for x, length in rows])
+        return self.from_frames(frames, lengths, [Clip("", 0.0, x[:length]) for x, length in rows])
 
     def _transcript(
-        self, hypotheses: list[Hypothesis], frames: Tensor, clip: _Clip | None
+        self, hypotheses: list[Hypothesis], frames: Tensor, clip: Clip | None
     ) -> Transcript:
+        is_guarded = self.head.invents_text and self.config.guards
+        if clip and is_guarded and np.abs(clip.samples).max(initial=0) < _SILENT_PEAK:
+            hypotheses = [Hypothesis([], [], 0.0 if self.config.beam > 1 else None)]
+        text, best, alternatives = self._ranked(hypotheses)
+        words = self._words_of(best, frames, clip) if self._times_words else []
+        return Transcript(text, words, alternatives, best.language)
+
+    def _words_of(self, hypothesis: Hypothesis, frames: Tensor, clip: Clip | None) -> list[Word]:
         heard = len(frames)
-        if clip and self.head.invents_text:
-            if self.config.guards and np.abs(clip.samples).max(initial=0) < _SILENT_PEAK:
-                hypotheses = [Hypothesis([], [], 0.0 if self.config.beam > 1 else None)]
-            # The rest of the frames are those of silence that the features added.
+        if clip and self.head.invents_text:  # the rest are of silence that the features added
             seconds = len(clip.samples) / self.model.sample_rate
             heard = min(heard, int(seconds / self.model.frame_seconds))
-        text, best, alternatives = self._ranked(hypotheses)
-        words = []
-        if self._times_words:
-            timed = self.head.timed(best, frames, heard, self.config)
-            words = self.words(timed, heard, clip.start if clip else 0.0)
-            if clip and timed.ends:
-                words = without_pauses(words, clip.samples, self.model.sample_rate, clip.start)
-        return Transcript(text, words, alternatives, best.language)
+        timed = self.head.timed(hypothesis, frames, heard, self.config)
+        if not timed.frames:
+            return []
+        words = self.words(self.head.scored(timed, frames), heard, clip.start if clip else 0.0)
+        if clip and timed.ends:
+            words = without_pauses(words, clip.samples, self.model.sample_rate, clip.start)
+        return words
 
     def _ranked(
         self, hypotheses: list[Hypothesis]
@@ -166,17 +201,28 @@ class Decoder:
         best = next(iter(ranked or by_text))
         return best, by_text[best], [(text, scores[text]) for text in ranked]
 
-    @torch.no_grad()
-    def _from_clips(self, clips: Iterable[_Clip]) -> list[Transcript]:
+    def _encoded(self, clips: Iterable[Clip]) -> tuple[Tensor, Tensor, list[Clip]]:
         heard = []
         for name, start, samples in clips:
             part = self.model.heard_part(samples, name)
-            heard.append(_Clip(name, start + part.start / self.model.sample_rate, samples[part]))
+            heard.append(Clip(name, start + part.start / self.model.sample_rate, samples[part]))
         frames, lengths = self.model(*pad([clip.samples for clip in heard], torch.float32))
-        return self.from_frames(frames, lengths, heard)
+        return frames, lengths, heard
+
+    @torch.no_grad()
+    def _from_clips(self, clips: Iterable[Clip]) -> list[Transcript]:
+        return self.from_frames(*self._encoded(clips))
+
+    @torch.no_grad()
+    def aligned(self, clip: Clip, text: str, language: str | None) -> list[Word]:
+        """Forced alignment: the words of a text that is known. No words, if it cannot fit."""
+        frames, lengths, (clip,) = self._encoded([clip])
+        hypothesis = Hypothesis(self.tokenizer.encode(text), [], language=language)
+        with self.model.autocast():
+            return self._words_of(hypothesis, frames[0, : int(lengths)], clip)
 
     def _in_batches(
-        self, seconds: np.ndarray, clip: Callable[[int], _Clip], advance: Advance
+        self, seconds: np.ndarray, clip: Callable[[int], Clip], advance: Advance
     ) -> list[Transcript]:
         """Transcribes clips of these lengths. `clip(index)` loads one when its batch is due."""
         transcripts: dict[int, Transcript] = {}
@@ -185,37 +231,53 @@ class Decoder:
             advance(float(seconds[batch].sum()))
         return [transcripts[index] for index in range(len(seconds))]
 
-    def _from_segments(self, clips: list[_Clip], advance: Advance) -> list[Transcript]:
+    def from_segments(self, clips: list[Clip], advance: Advance = _unwatched) -> list[Transcript]:
         seconds = np.array([len(clip.samples) / self.model.sample_rate for clip in clips])
         return self._in_batches(seconds, clips.__getitem__, advance)
 
-    def _segments(self, recording: Recording) -> Iterator[list[_Clip]]:
-        """Some at a time."""
-        rate = self.model.sample_rate
-        longest = min(self.config.segment_seconds, self.head.longest_seconds)
-        segments = cut_at_pauses(recording.blocks(rate), rate, longest)
+    @property
+    def segment_seconds(self) -> float:
+        return min(self.config.segment_seconds, self.head.longest_seconds)
+
+    def segments(self, recording: Recording, is_speech_only: bool) -> Iterator[Clip]:
+        rate, longest = self.model.sample_rate, self.segment_seconds
+        cut = cut_out_speech if is_speech_only else cut_at_pauses
+        segments: Iterable[Segment] = cut(recording.blocks(rate), rate, longest)
         # Padded, a short segment costs as much as a long one. And attention needs whole sentences.
         if self.model.frontend.is_padded or self.head.invents_text:
-            segments = filled(segments, int(longest * rate))
-        clips = (_Clip(recording.name, start, samples) for start, samples in segments)
-        while some := list(itertools.islice(clips, _SEGMENTS_AT_A_TIME)):
-            yield some
+            segments = filled(segments, rate, longest)
+        return (Clip(recording.name, start, samples) for start, samples in segments)
+
+    def _trusts_detector(self, recording: Recording) -> bool:
+        """Not where it hears no speech at all, as in song, unless the head would invent some."""
+        rate = self.model.sample_rate
+        is_guarded = self.head.invents_text and self.config.guards
+        return self.config.vad and (is_guarded or has_speech(recording.blocks(rate), rate))
 
     def from_long(self, recording: Recording, advance: Advance = _unwatched) -> Transcript:
         """Transcribes a recording segment by segment, all in the language that most of it is in."""
         decoder = self
         parts: list[Transcript] = []
-        for clips in self._segments(recording):
-            some = decoder._from_segments(clips, advance)
+        segments = self.segments(recording, self._trusts_detector(recording))
+        done = 0.0
+        while clips := list(itertools.islice(segments, SEGMENTS_AT_A_TIME)):
+            some = decoder.from_segments(clips, advance)
+            lengths = [len(clip.samples) / self.model.sample_rate for clip in clips]
+            advance(clips[-1].start - done - sum(lengths[:-1]))  # what was left out
+            done = clips[-1].start + lengths[-1]
             languages = Counter(x.language for x in some if x.language and x.text)
             if decoder is self and languages:
                 ((language, _),) = languages.most_common(1)
                 decoder = self._in_language(language)
                 strays = [i for i, x in enumerate(some) if x.text and x.language != language]
-                again = decoder._from_segments([clips[i] for i in strays], _unwatched)
+                again = decoder.from_segments([clips[i] for i in strays])
                 for index, transcript in zip(strays, again, strict=True):
                     some[index] = transcript
             parts += some
+        if not parts:
+            log.warning(
+                "no speech is found in %s; --no-vad decodes it all the same", recording.name
+            )
         return joined(parts, decoder.config.language)
 
     def from_recordings(self, recordings: Sequence[Recording]) -> list[Transcript]:
@@ -223,8 +285,8 @@ class Decoder:
         is_long = seconds > self.whole_seconds
         short = list(itertools.compress(recordings, ~is_long))
 
-        def clip(index: int) -> _Clip:
-            return _Clip(short[index].name, 0.0, short[index].read(self.model.sample_rate))
+        def clip(index: int) -> Clip:
+            return Clip(short[index].name, 0.0, short[index].read(self.model.sample_rate))
 
         with progress("Transcribing", float(seconds.sum())) as advance:
             of_short = iter(self._in_batches(seconds[~is_long], clip, advance))

@@ -13,6 +13,7 @@ from elocute.data.batching import SpeechBatch, raise_if_outage
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import Corpus, read_scored
 from elocute.data.error_rates import ErrorCounts
+from elocute.data.example import fields_of
 from elocute.data.normalizing import warn_of_dotless_i
 from elocute.data.recordings import FileRecording
 from elocute.data.words import is_mostly_unspaced
@@ -25,7 +26,14 @@ from elocute.speech.asr.decoder import Decoder
 from elocute.speech.asr.transcript import Transcript
 from elocute.speech.encoding import encode, fitting_rows, load_for_scoring
 from elocute.task.config import Scorer
-from elocute.task.evaluation import WORST_SAMPLES, Evaluation, Metrics, Sample
+from elocute.task.evaluation import (
+    WORST_SAMPLES,
+    AudioSpan,
+    Evaluation,
+    Metrics,
+    Sample,
+    with_fields,
+)
 
 METRICS: Metrics = {"wer": "min", "cer": "min", "loss": "min"}
 _STYLE_MATTERS = 0.7  # of the errors remain without case and punctuation
@@ -37,14 +45,16 @@ class Decoded(NamedTuple):
     scored: int = 0  # the number of such utterances
 
 
-def _decode_batch(decoder: Decoder, batch: SpeechBatch, indices: np.ndarray) -> Decoded:
+def _decode_batch(
+    decoder: Decoder, batch: SpeechBatch, indices: np.ndarray, with_loss: bool
+) -> Decoded:
     model = decoder.model
     frames, lengths = encode(model, batch)
     heard = decoder.from_batch(frames, lengths, batch.audio, batch.audio_lengths)
     transcripts = dict(zip(indices.tolist(), heard, strict=True))
     fits = fitting_rows(model, decoder.head.frames_needed, batch)
     rows = (fits & (batch.token_lengths <= decoder.head.most_tokens)).nonzero()[:, 0]
-    if not len(rows):
+    if not (with_loss and len(rows)):
         return Decoded(transcripts)
     fitting = batch.select(rows)
     targets = fitting.tokens.to(model.device), fitting.token_lengths.to(model.device)
@@ -54,7 +64,9 @@ def _decode_batch(decoder: Decoder, batch: SpeechBatch, indices: np.ndarray) -> 
 
 
 @torch.no_grad()
-def decode_corpus(decoder: Decoder, corpus: Corpus, shard: Shard = WHOLE) -> Iterator[Decoded]:
+def decode_corpus(
+    decoder: Decoder, corpus: Corpus, shard: Shard = WHOLE, with_loss: bool = True
+) -> Iterator[Decoded]:
     decoder = decoder.without_words()
     is_long = corpus.seconds > decoder.whole_seconds
     for index in shard.of(np.flatnonzero(is_long)).tolist():
@@ -70,7 +82,7 @@ def decode_corpus(decoder: Decoder, corpus: Corpus, shard: Shard = WHOLE) -> Ite
     model = decoder.model
     batches = [short[x] for x in shard.of(model.inference_batches(corpus.seconds[short], size))]
     for batch, indices in load_for_scoring(model, corpus, batches, decoder.tokenizer.encode):
-        yield _decode_batch(decoder, batch, indices)
+        yield _decode_batch(decoder, batch, indices, with_loss)
 
 
 def _texts_and_loss(decoder: Decoder, corpus: Corpus, shard: Shard) -> tuple[dict[int, str], float]:
@@ -109,9 +121,16 @@ def evaluate(
     for index, example in enumerate(corpus):
         reference, output = normalize(example.text), normalize(rules(texts.get(index, "")))
         errors = counts.add(reference, output)
-        samples.append(Sample(str(example), reference, output, errors.word_edits))
-        row = {"origin": example.origin, "path": example.audio, "reference": reference}
-        rows.append(row | {"text": output} | errors.of_words())
+        seconds = float(corpus.seconds[index])
+        audio = AudioSpan(example.audio, example.offset, seconds, example.channel)
+        samples.append(Sample(str(example), reference, output, errors.word_edits, audio))
+        row: dict[str, Any] = {
+            "origin": example.origin,
+            "path": example.audio,
+            "reference": reference,
+        }
+        row |= {"text": output, **errors.of_words()}
+        rows.append(with_fields(row, fields_of(example, seconds)))
     total = counts.total()
     rates = {"wer": total.wer, "cer": total.cer}
     if is_mostly_unspaced(row["reference"] for row in rows):

@@ -7,8 +7,8 @@ from elocute.config.section import revised
 from elocute.data.recordings import Audio, Recording, recordings_of
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.errors import ElocuteError
-from elocute.speech.asr.decoder import Decoder, Rescorer
-from elocute.speech.asr.streaming import Stream
+from elocute.speech.asr.decoder import Decoder
+from elocute.speech.asr.streaming import PAUSE_SECONDS, Stream
 from elocute.speech.asr.transcript import Transcript
 from elocute.speech.encoders.base import Encoder
 from elocute.speech.features.base import Frontend
@@ -65,9 +65,9 @@ class Recognizer(SpeechModel):
             raise ElocuteError(f"the model has no head {kind}; it has {', '.join(self.heads)}")
         return self.heads[kind or next(iter(self.heads))]
 
-    def decoder(self, config: DecodeConfig, rescore: Rescorer | None = None) -> Decoder:
+    def decoder(self, config: DecodeConfig) -> Decoder:
         head = self.head(config.head)
-        return Decoder(self, head, self.tokenizer, config, self._normalize_text, rescore)
+        return Decoder(self, head, self.tokenizer, config, self._normalize_text)
 
     def recognize(
         self,
@@ -119,6 +119,15 @@ class Recognizer(SpeechModel):
     def _recordings(self, audio: Iterable[Audio], sample_rate: int | None) -> list[Recording]:
         return recordings_of(audio, sample_rate or self.sample_rate)
 
-    def stream(self, sample_rate: int | None = None, *, head: str | None = None) -> Stream:
-        """Starts an utterance whose audio is given bit by bit, at this rate or the model's."""
-        return Stream(self.decoder(revised(self.decode, head=head)), sample_rate)
+    def stream(
+        self,
+        sample_rate: int | None = None,
+        *,
+        head: str | None = None,
+        pause_seconds: float = PAUSE_SECONDS,
+    ) -> Stream:
+        """Starts on audio that is given bit by bit, at this rate or the model's.
+
+        An utterance has ended when nothing has been heard for `pause_seconds`.
+        """
+        return Stream(self.decoder(revised(self.decode, head=head)), sample_rate, pause_seconds)

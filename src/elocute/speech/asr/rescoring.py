@@ -18,7 +18,6 @@ from elocute.messages import log
 from elocute.speech.asr.decoder import Decoder, Rescorer
 from elocute.speech.asr.evaluation import decode_corpus
 
-RESCORING_BEAM = 8
 _VERSION = 1
 _TUNING_UTTERANCES = 1000
 _WEIGHTS = (0, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 0.7, 1, 1.5)
@@ -61,6 +60,7 @@ def tuned_weight(
     known = shaped(stored.get("weights"), dict[str, float], file) if is_current else {}
     key = f"{weights_digest(decoder.model, language)} beam {decoder.config.beam}"
     key += f" head {decoder.config.head}" if decoder.config.head else ""
+    key += f" lm {decoder.lm_weights}" if decoder.lm_weights else ""
     if key not in known:
         known[key] = _tune(decoder, language, data)
         try:

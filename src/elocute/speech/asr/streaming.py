@@ -1,47 +1,65 @@
 """Recognition while the audio is still arriving."""
 
+from typing import cast
+
 import numpy as np
 import soxr
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from elocute.data.samples import as_block
 from elocute.data.subtitles import Word
 from elocute.errors import ElocuteError
 from elocute.messages import log
 from elocute.speech.asr.decoder import Decoder
+from elocute.speech.asr.transcript import Transcript
+from elocute.speech.encoders.base import Chunking
+from elocute.speech.features.base import FeatureStream
+from elocute.speech.model import SpeechModel
 from elocute.speech.search import Hypothesis
+
+PAUSE_SECONDS = 1.0  # with no token, after which an utterance has ended
+_LONGEST_SECONDS = 30  # then it ends before its last word
+
+
+def why_no_stream(model: SpeechModel) -> str | None:
+    if not (model.encoder.chunking and model.frontend.stream()):
+        return "this model needs whole utterances; train conformer-streaming"
+    if model.encoder.normalizer.mode == "utterance":
+        return "a stream has no mean yet; train with model.encoder.normalize=global"
+    return None
 
 
 class Stream:
-    """One utterance. Decodes greedily, in memory that grows only with the text."""
+    """Live audio. Decodes greedily, in memory that grows only with the text."""
 
-    def __init__(self, decoder: Decoder, sample_rate: int | None = None) -> None:
+    def __init__(
+        self, decoder: Decoder, sample_rate: int | None = None, pause_seconds: float = PAUSE_SECONDS
+    ) -> None:
         model = decoder.model
-        normalize = model.encoder.normalizer.mode
-        chunking = model.encoder.chunking
-        features = model.frontend.stream()
-        if not (chunking and features):
-            raise ElocuteError("this model needs whole utterances; train conformer-streaming")
-        if normalize == "utterance":
-            raise ElocuteError(
-                "a stream has no mean yet; train with model.encoder.normalize=global"
-            )
-        if normalize.startswith("utterance"):
+        if reason := why_no_stream(model):
+            raise ElocuteError(reason)
+        if model.encoder.normalizer.mode.startswith("utterance"):
             log.warning(
                 "this model normalises by each whole utterance; a stream uses the training set's "
                 "statistics, so its text may differ"
             )
         self._decoder = decoder
         self._encoder = model.encoder
-        self._chunking = chunking
-        self._features = features
+        self._chunking = cast(Chunking, model.encoder.chunking)
+        self._features = cast(FeatureStream, model.frontend.stream())
         self._waiting = torch.zeros(0, model.frontend.bins, device=model.device)
         self._state = model.encoder.initial_state(1)
         with model.autocast():
-            self._search = decoder.head.start_search(1, decoder.config)
+            self._search = decoder.head.start_search(1, decoder.config, decoder.fusion)
         self._hypothesis = Hypothesis([], [])
-        self._frames = 0
+        self._pause_seconds = pause_seconds
+        self._utterances: list[Transcript] = []
+        self._utterances_told = 0
+        # What has come since the last utterance ended.
+        self._first_token = self._first_frame = 0
+        self._frames = torch.zeros(0, model.encoder.width, device=model.device)
         self._resampler = None
         if sample_rate not in (None, model.sample_rate):
             self._resampler = soxr.ResampleStream(sample_rate, model.sample_rate, 1)
@@ -55,22 +73,60 @@ class Stream:
     @property
     def words(self) -> list[Word]:
         """The words so far, with their times."""
-        return self._decoder.words(self._hypothesis, self._frames)
+        ended = [word for utterance in self._utterances for word in utterance.words]
+        return ended + self._utterance(len(self._hypothesis.tokens), len(self._frames)).words
+
+    def ended_utterances(self) -> list[Transcript]:
+        """Those that have ended since the last call, at a pause or at `finish`."""
+        new = self._utterances[self._utterances_told :]
+        self._utterances_told += len(new)
+        return new
+
+    def _utterance(self, after_token: int, frame_count: int) -> Transcript:
+        decoder, whole = self._decoder, self._hypothesis
+        tokens, starts, ends = (
+            [*x[self._first_token : after_token]] for x in (whole.tokens, whole.frames, whole.ends)
+        )
+        within = Hypothesis(tokens, [frame - self._first_frame for frame in starts])
+        with decoder.model.autocast():
+            log_probs = decoder.head.scored(within, self._frames[:frame_count]).log_probs
+        timed = Hypothesis(tokens, starts, ends=ends, log_probs=log_probs)
+        words = decoder.words(timed, self._first_frame + frame_count)
+        return Transcript(decoder.tokenizer.decode(tokens), words, [])
+
+    def _end_utterance(self, after_token: int, frame_count: int) -> None:
+        if (utterance := self._utterance(after_token, frame_count)).text:
+            self._utterances.append(utterance)
+        self._first_token = after_token
+        self._first_frame += frame_count
+        self._frames = self._frames[frame_count:]
+
+    def _look_for_end(self) -> None:
+        seconds = self._decoder.model.frame_seconds
+        tokens, starts = self._hypothesis[:2]
+        now = self._first_frame + len(self._frames)
+        if len(tokens) == self._first_token or (now - starts[-1]) * seconds >= self._pause_seconds:
+            self._end_utterance(len(tokens), len(self._frames))
+        elif len(self._frames) * seconds >= _LONGEST_SECONDS:
+            places = range(len(tokens) - 1, self._first_token, -1)
+            apart = [i for i in places if starts[i - 1] < starts[i]]
+            last = next((i for i in apart if self._decoder.words.starts_word(tokens[i])), None)
+            if last := last or next(iter(apart), None):
+                self._end_utterance(last, starts[last] - self._first_frame)
 
     def accept(self, samples: ArrayLike) -> str:
         """Takes mono samples, as floats in [-1, 1] or as int16; returns the text so far."""
-        array = np.asarray(samples)
-        array = array / 32768 if array.dtype == np.int16 else array
-        if array.ndim != 1 or array.dtype.kind != "f" or not np.isfinite(array).all():
-            raise ValueError("samples must be one row of finite floats, or of int16")
-        return self._advance(array.astype(np.float32), is_last=False)
+        self.feed(as_block(samples))
+        return self.text
 
     def finish(self) -> str:
         """Decodes what is left, and returns the whole text."""
-        return self._advance(np.zeros(0, np.float32), is_last=True)
+        self.feed(np.zeros(0, np.float32), is_last=True)
+        return self.text
 
     @torch.no_grad()
-    def _advance(self, samples: np.ndarray, is_last: bool) -> str:
+    def feed(self, samples: np.ndarray, is_last: bool = False) -> None:
+        # `accept`, without the text so far, which takes longer as it grows.
         if self._is_finished:
             raise ValueError("the stream is finished; start another")
         self._is_finished = is_last
@@ -86,7 +142,8 @@ class Stream:
             self._waiting = self._waiting[shift:]
         if is_last and encoder.output_lengths(torch.tensor(len(self._waiting))):
             self._decode(self._waiting)
-        return self.text
+        if is_last:
+            self._end_utterance(len(self._hypothesis.tokens), len(self._frames))
 
     def _decode(self, window: Tensor) -> None:
         with self._decoder.model.autocast():
@@ -94,4 +151,5 @@ class Stream:
             lengths = torch.tensor([encoded.shape[1]], device=encoded.device)
             (self._hypothesis,) = self._search.advance(encoded, lengths)
         self._state = tuple(state)
-        self._frames += encoded.shape[1]
+        self._frames = torch.cat([self._frames, encoded[0]])
+        self._look_for_end()

@@ -3,7 +3,8 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from elocute.data.words import has_unspaced, join_words, word_spans
 from elocute.speech.search import Hypothesis
 
 _WORD_TAIL_SECONDS = 0.3  # a token marks a moment within its sound, and not the end of it
+_DIGITS = 6  # of a confidence
 _TICKS_A_SECOND = 50
 _SOUND_LEVEL = 0.3  # of the way, in decibels, from a clip's quiet parts to its loud ones
 
@@ -48,6 +50,12 @@ class Transcript(_Heard):
         transcript.language = language
         return transcript
 
+    @property
+    def confidence(self) -> float | None:
+        """The mean of its words' confidence, from 0 to 1. None if there are no words."""
+        known = [word.confidence for word in self.words if word.confidence is not None]
+        return round(sum(known) / len(known), _DIGITS) if known else None
+
     def srt(self) -> str:
         """As SRT subtitles."""
         return to_subtitles(self.words, vtt=False, text=self.text)
@@ -60,11 +68,15 @@ class Transcript(_Heard):
 def joined(parts: Sequence[Transcript], language: str | None) -> Transcript:
     """Alternative k joins the kth alternative of each part, or its last if it has fewer."""
     alternatives = []
-    for rank in range(max(len(part.alternatives) for part in parts)):
+    for rank in range(max((len(part.alternatives) for part in parts), default=0)):
         texts, scores = zip(*(part.alternatives[: rank + 1][-1] for part in parts), strict=True)
         alternatives.append((clean_text(join_words(texts)), sum(scores)))
     text = clean_text(join_words(part.text for part in parts))
     return Transcript(text, [word for part in parts for word in part.words], alternatives, language)
+
+
+def _is_mark(text: str) -> bool:
+    return all(unicodedata.category(character).startswith("P") for character in text)
 
 
 class WordTimer:
@@ -77,6 +89,9 @@ class WordTimer:
     @functools.cached_property
     def _starts_word(self) -> list[bool]:
         return [piece.startswith(WORD_START) for piece in self._tokenizer.pieces()]
+
+    def starts_word(self, token: int) -> bool:
+        return self._starts_word[token]
 
     def _split(self, tokens: list[int]) -> list[tuple[str, float, float]]:
         """The words of a run of tokens, each with the places in the run where it starts and ends.
@@ -98,6 +113,28 @@ class WordTimer:
 
         return [(text[a:b], place(a), place(b)) for a, b in word_spans(text)]
 
+    def _is_space(self, token: int) -> bool:
+        return self._starts_word[token] and not self._tokenizer.decode([token])
+
+    def _runs(self, tokens: list[int]) -> Iterator[tuple[int, int]]:
+        """Where the tokens between spaces start and end. A space may come long before its word."""
+        firsts = [i for i, token in enumerate(tokens) if not i or self._starts_word[token]]
+        for first, after in itertools.pairwise([*firsts, len(tokens)]):
+            yield first + self._is_space(tokens[first]), after
+
+    def _confidence(self, hypothesis: Hypothesis, first: int, after: int) -> float | None:
+        """The probability of its tokens and of a space after them, but not of punctuation."""
+        tokens, log_probs = hypothesis.tokens, hypothesis.log_probs
+        if not log_probs:
+            return None
+        places = [
+            i for i in range(first, after) if not _is_mark(self._tokenizer.decode([tokens[i]]))
+        ]
+        places = places or [first]
+        if after < len(tokens) and self._is_space(tokens[after]):
+            places.append(after)
+        return round(math.exp(sum(log_probs[i] for i in places)), _DIGITS)
+
     def _token_ends(self, hypothesis: Hypothesis, times: list[float], start: float) -> list[float]:
         if hypothesis.ends:  # a duration may overshoot the last frame
             return [min(start + self._seconds * frame, times[-1]) for frame in hypothesis.ends]
@@ -112,14 +149,14 @@ class WordTimer:
         def moment(token: int, fraction: float) -> float:
             return times[token] + fraction * (ends[token] - times[token])
 
-        firsts = [i for i, token in enumerate(tokens) if not i or self._starts_word[token]]
         words = []
-        for first, after in itertools.pairwise([*firsts, len(tokens)]):
+        for first, after in self._runs(tokens):
             for text, opening, closing in self._split(tokens[first:after]):
                 last = math.ceil(closing) - 1
                 begin = moment(first + int(opening), opening % 1)
                 end = max(moment(first + last, closing - last), begin + self._seconds)
-                words.append(Word(text, round(begin, 3), round(end, 3)))
+                confidence = self._confidence(hypothesis, first + int(opening), first + last + 1)
+                words.append(Word(text, round(begin, 3), round(end, 3), confidence))
         return words
 
 
@@ -139,6 +176,6 @@ def without_pauses(words: list[Word], samples: np.ndarray, rate: int, start: flo
         first, after = sounding.searchsorted([word.start, word.end])
         if first < after:
             end = min(float(sounding[after - 1]) + 1 / _TICKS_A_SECOND, word.end)
-            word = Word(word.text, round(float(sounding[first]), 3), round(end, 3))
+            word = Word(word.text, round(float(sounding[first]), 3), round(end, 3), word.confidence)
         trimmed.append(word)
     return trimmed

@@ -13,12 +13,13 @@ from elocute.classification.classes import check_labels
 from elocute.classification.config import ClassifyConfig
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import Corpus, read_scored
+from elocute.data.example import Example, fields_of
 from elocute.data.text.labelled import label_keys
 from elocute.shard import WHOLE, Shard
 from elocute.speech.classification.model import AudioClassifier
 from elocute.speech.encoding import encode, load_for_scoring
 from elocute.task.config import Scorer
-from elocute.task.evaluation import Evaluation
+from elocute.task.evaluation import AudioSpan, Evaluation
 
 
 @torch.no_grad()
@@ -31,8 +32,14 @@ def _logits(
         yield heard, model.frame_logits(*encode(model, batch))
 
 
+def _labelled(example: Example, seconds: float) -> evaluation.Labelled:
+    audio = AudioSpan(example.audio, example.offset, seconds, example.channel)
+    fields = fields_of(example, seconds)
+    return evaluation.Labelled(example.origin, example.audio, example.text, fields, audio)
+
+
 def evaluate(model: AudioClassifier, corpus: Corpus, shard: Shard = WHOLE) -> Evaluation:
-    examples = [evaluation.Labelled(x.origin, x.audio, x.text) for x in corpus]
+    examples = list(map(_labelled, corpus, corpus.seconds.tolist()))
     return evaluation.evaluate(model.labels, examples, _logits(model, corpus, shard), shard)
 
 

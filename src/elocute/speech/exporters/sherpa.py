@@ -1,5 +1,6 @@
 """A recogniser for sherpa-onnx, offline or streaming. Its head says which graphs those are."""
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -12,6 +13,8 @@ import torch
 
 from elocute.config.section import revised
 from elocute.data.corpus import read_scored
+from elocute.data.error_rates import ErrorCounts
+from elocute.data.normalizing import PLAIN
 from elocute.data.padding import pad
 from elocute.data.recordings import FileRecording
 from elocute.errors import ElocuteError, import_extra
@@ -22,11 +25,13 @@ from elocute.files import write_lines
 from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.encoders.base import Chunking
+from elocute.speech.exporters import sherpa_hot_words
 from elocute.speech.graphs import SherpaModel, sherpa_refusal
 from elocute.task.config import TaskConfig
+from elocute.task.evaluation import format_scores
 
 _UTTERANCES = 20
-_REAL_CLIPS = "validation utterances"
+_UTTERANCES_FOR_INT8 = 200  # enough for a change in the error rate to mean something
 
 
 class SherpaExporter(Exporter):
@@ -59,8 +64,9 @@ class SherpaExporter(Exporter):
         }
         for graph in theirs.graphs.values():
             write_graph(graph, folder, options.int8, findings)
-        is_exact = theirs.has_our_features and not options.int8
-        _compare_transcripts(model, config, theirs, folder, findings, is_exact)
+        if theirs.constructor == "from_transducer":
+            findings.facts["hot_words"] = sherpa_hot_words.write_vocabulary(model.tokenizer, folder)
+        _compare_transcripts(model, config, theirs, folder, findings, options.int8)
         return findings
 
 
@@ -74,19 +80,15 @@ def _refuse_others(model: Recognizer, config: AsrConfig) -> None:
         raise sherpa_refusal("its caches cannot be empty")
 
 
-def _clips(config: AsrConfig, longest: float) -> tuple[list[np.ndarray], str]:
-    """Audio to compare transcripts on, and what it is."""
+def _clips(config: AsrConfig, longest: float, most: int) -> tuple[list[np.ndarray], list[str]]:
+    """Validation audio and its texts; or for want of any, noise and no texts."""
     rate = config.features.sample_rate
-    try:
+    with contextlib.suppress(ElocuteError):
         corpus = read_scored(revised(config.data, allow_commands=False), [])
-        corpus = corpus.select(corpus.seconds <= longest).sample(_UTTERANCES)
-        if clips := [FileRecording.of(example).read(rate) for example in corpus]:
-            return clips, _REAL_CLIPS
-    except ElocuteError:
-        pass  # a run need not be beside its data
+        if len(corpus := corpus.select(corpus.seconds <= longest).sample(most)):
+            return [FileRecording.of(x).read(rate) for x in corpus], [x.text for x in corpus]
     noise = np.random.default_rng(0).normal(0, 0.05, 3 * rate).astype(np.float32)
-    clips = [noise[: len(noise) // part] for part in (1, 2, 3)]
-    return clips, "clips of noise, for want of validation data,"
+    return [noise[: len(noise) // part] for part in (1, 2, 3)], []
 
 
 def _their_texts(folder: Path, facts: dict[str, Any], clips: list[np.ndarray]) -> list[str]:
@@ -106,13 +108,24 @@ def _their_texts(folder: Path, facts: dict[str, Any], clips: list[np.ndarray]) -
 def _our_texts(
     model: Recognizer, config: AsrConfig, chunking: Chunking | None, clips: list[np.ndarray]
 ) -> list[str]:
-    features, counts = model.features(*pad(clips, torch.float32))
-    frames, lengths = model.encoder(features, counts)
-    if chunking:  # sherpa-onnx decodes whole chunks only
-        chunks = (counts - chunking.window - 1) // chunking.shift + 1
-        lengths = chunks * chunking.shift // model.encoder.stride
     greedy = model.decoder(revised(config.decode, beam=1, hot_words=[], guards=False))
-    return [transcript.text for transcript in greedy.without_words().from_frames(frames, lengths)]
+    texts: dict[int, str] = {}
+    for batch in model.inference_batches(np.array([len(x) / model.sample_rate for x in clips])):
+        features, counts = model.features(*pad([clips[i] for i in batch], torch.float32))
+        frames, lengths = model.encoder(features, counts)
+        if chunking:  # sherpa-onnx decodes whole chunks only
+            chunks = (counts - chunking.window - 1) // chunking.shift + 1
+            lengths = chunks * chunking.shift // model.encoder.stride
+        transcripts = greedy.without_words().from_frames(frames, lengths)
+        texts.update(zip(batch, (x.text for x in transcripts), strict=True))
+    return [texts[index] for index in range(len(clips))]
+
+
+def _error_rates(references: list[str], texts: list[str]) -> dict[str, float]:
+    counts = ErrorCounts()
+    for reference, text in zip(references, texts, strict=True):
+        counts.add(PLAIN(reference), PLAIN(text))
+    return {"wer": counts.total().wer, "cer": counts.total().cer}
 
 
 def _compare_transcripts(
@@ -121,11 +134,15 @@ def _compare_transcripts(
     sherpa: SherpaModel,
     folder: Path,
     findings: Findings,
-    is_exact: bool,
+    int8: bool,
 ) -> None:
     head = model.head(config.decode.head)
-    clips, description = _clips(config, min(config.decode.whole_seconds, head.longest_seconds))
-    if head.invents_text and description != _REAL_CLIPS:
+    longest = min(config.decode.whole_seconds, head.longest_seconds)
+    clips, references = _clips(config, longest, _UTTERANCES_FOR_INT8 if int8 else _UTTERANCES)
+    description = (
+        "validation utterances" if references else "clips of noise, for want of validation data,"
+    )
+    if head.invents_text and not references:
         _their_texts(folder, findings.facts, clips[:1])
         findings.lines.append("sherpa-onnx runs it. There is no validation data to compare on.")
         return
@@ -148,5 +165,12 @@ def _compare_transcripts(
         counts = (len(model.tokenizer.encode(text)) for text in ours)
         if cut := sum(n > most for n, most in zip(counts, limits, strict=True)):
             findings.lines[-1] += f"; it stops at {limit} tokens a second, which cuts {cut} short"
-    if is_exact and 2 * same < len(clips):
+    if sherpa.has_our_features and not int8 and 2 * same < len(clips):
         raise ElocuteError(f"{findings.lines[-1]}, so it is not exported")
+    if references:
+        rates = {"sherpa-onnx": theirs, "PyTorch": ours}
+        scores = {name: _error_rates(references, texts) for name, texts in rates.items()}
+        findings.facts["validation"] = {"utterances": len(clips), **scores}
+        findings.lines.append(
+            "; ".join(f"{name}: {format_scores(x)}" for name, x in scores.items())
+        )

@@ -15,8 +15,8 @@ from elocute.data.windows import WindowsConfig
 from elocute.devices import upload
 from elocute.errors import ElocuteError
 from elocute.speech.advice import Advice, Situation
+from elocute.speech.fusion import Fusion, Weights
 from elocute.speech.graphs import SherpaModel, sherpa_refusal
-from elocute.speech.hot_words import HotWords
 from elocute.speech.model import SpeechModel
 from elocute.speech.search import DecodeConfig, Hypothesis, Search
 from elocute.task.graph import Graph
@@ -57,6 +57,8 @@ class Head(nn.Module):
     their rows; a head that names none starts afresh."""
     invents_text: ClassVar[bool] = False  # it may write words where there are none
     takes_host_lengths: ClassVar[bool] = False  # and tokens, in training beside a GPU
+    lm_beam = 4  # what a language model implies
+    lm_weights = Weights(0.3, 1.0)  # where there is no validation data to tune them on
     longest_seconds = math.inf  # of audio at a time
     most_tokens = sys.maxsize  # in a transcript
     languages: Sequence[str] = ()  # that it tells apart
@@ -128,12 +130,20 @@ class Head(nn.Module):
         """Each utterance's likeliest tokens. A head that can stream defines `start_search`."""
         return self.start_search(len(frames), config).advance(frames, lengths)
 
-    def start_search(self, batch: int, config: DecodeConfig) -> Search:
+    def fused_search(
+        self, frames: Tensor, lengths: Tensor, config: DecodeConfig, fusion: Fusion
+    ) -> list[Hypothesis]:
+        """As `greedy_search`, with a language model."""
+        return self.start_search(len(frames), config, fusion).advance(frames, lengths)
+
+    def start_search(
+        self, batch: int, config: DecodeConfig, fusion: Fusion | None = None
+    ) -> Search:
         """A greedy search that takes its frames chunk by chunk."""
-        raise ElocuteError(f"the head {self.kind} has no search that can stream")
+        raise ElocuteError(f"the head {self.kind} has no search that can stream, or take --lm")
 
     def beam_search(
-        self, frames: Tensor, lengths: Tensor, config: DecodeConfig, hot_words: HotWords
+        self, frames: Tensor, lengths: Tensor, config: DecodeConfig, fusion: Fusion
     ) -> list[list[Hypothesis]]:
         """Each utterance's hypotheses with their scores, the best first."""
         raise ElocuteError(f"the head {self.kind} has no beam search; use no beam or hot words")
@@ -141,7 +151,11 @@ class Head(nn.Module):
     def timed(
         self, hypothesis: Hypothesis, frames: Tensor, heard: int, config: DecodeConfig
     ) -> Hypothesis:
-        """For a head whose searches give no `frames`: finds them, among the first `heard`."""
+        """For tokens that have no `frames`: finds them, among the first `heard`, if it can."""
+        return hypothesis
+
+    def scored(self, hypothesis: Hypothesis, frames: Tensor) -> Hypothesis:
+        """Adds `log_probs` to a timed hypothesis, if it can. They give its words' confidence."""
         return hypothesis
 
     def graphs(self, model: SpeechModel) -> list[Graph]:

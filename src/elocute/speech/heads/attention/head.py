@@ -16,13 +16,13 @@ from elocute.data.windows import Span, WindowsConfig
 from elocute.devices import upload
 from elocute.errors import ElocuteError
 from elocute.speech.advice import PLENTY_HOURS, Advice, Situation
+from elocute.speech.fusion import Fusion
 from elocute.speech.graphs import SherpaModel
 from elocute.speech.heads.attention import graphs, guards, timing
 from elocute.speech.heads.attention.framing import NOT_LEARNT, WhisperFraming, framing_of
 from elocute.speech.heads.attention.network import Decoding, Network
 from elocute.speech.heads.attention.search import Path, Searcher
 from elocute.speech.heads.base import Head, HeadConfig
-from elocute.speech.hot_words import HotWords
 from elocute.speech.model import SpeechModel
 from elocute.speech.search import DecodeConfig, Hypothesis
 from elocute.task.graph import Graph
@@ -241,11 +241,17 @@ class AttentionHead(Head):
             best._replace(score=None) for (best,) in self._search(frames, lengths, config, find)
         ]
 
+    def fused_search(
+        self, frames: Tensor, lengths: Tensor, config: DecodeConfig, fusion: Fusion
+    ) -> list[Hypothesis]:
+        beams = self.beam_search(frames, lengths, config, fusion)  # of one hypothesis each
+        return [beam[0]._replace(score=None) for beam in beams]
+
     def beam_search(
-        self, frames: Tensor, lengths: Tensor, config: DecodeConfig, hot_words: HotWords
+        self, frames: Tensor, lengths: Tensor, config: DecodeConfig, fusion: Fusion
     ) -> list[list[Hypothesis]]:
         def find(searcher: Searcher, decoding: Decoding, prefixes: Tensor) -> list[list[Path]]:
-            return searcher.beam(decoding, prefixes, config.beam, hot_words)
+            return searcher.beam(decoding, prefixes, config.beam, fusion)
 
         return self._search(frames, lengths, config, find)
 
@@ -258,14 +264,19 @@ class AttentionHead(Head):
     def timed(
         self, hypothesis: Hypothesis, frames: Tensor, heard: int, config: DecodeConfig
     ) -> Hypothesis:
-        if not hypothesis.tokens:
+        """The same pass gives `log_probs`."""
+        language = hypothesis.language or self.config.language or next(iter(self.languages), None)
+        prefix = self._prefix(language, config.model_copy(update={"prompt": None}))
+        if not 0 < len(hypothesis.tokens) <= self.config.positions - len(prefix):
             return hypothesis
-        prefix = self._prefix(hypothesis.language, config.model_copy(update={"prompt": None}))
         rows = [token - self.framing.offset for token in hypothesis.tokens]
-        firsts = timing.token_frames(
+        firsts, states = timing.token_frames(
             self.attention, self.alignment_heads, prefix, rows, frames, max(heard, 1)
         )
-        return hypothesis._replace(frames=firsts[:-1], ends=firsts[1:])
+        logits = self.attention.logits(states, slice(self.framing.written_rows))
+        targets = torch.tensor([*rows, self.framing.end], device=logits.device)
+        log_probs = (-functional.cross_entropy(logits, targets, reduction="none")).tolist()
+        return hypothesis._replace(frames=firsts[:-1], ends=firsts[1:], log_probs=log_probs)
 
     def graphs(self, model: SpeechModel) -> list[Graph]:
         return graphs.onnx_graphs(model, self.framing)

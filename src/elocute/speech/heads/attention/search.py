@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from elocute.speech.fusion import Fusion
 from elocute.speech.heads.attention.framing import Framing
 from elocute.speech.heads.attention.network import Decoding, Network
-from elocute.speech.hot_words import HotWords
 
 _LOOK_FOR_LOOPS_EVERY = 16  # tokens
 _IDLE_SHARE = 0.25  # of a batch that may have ended before it is worth copying the rest's cache
@@ -75,7 +76,7 @@ class Searcher:
         return [paths[index] for index in range(len(texts))]
 
     def beam(
-        self, decoding: Decoding, prefixes: Tensor, width: int, hot_words: HotWords
+        self, decoding: Decoding, prefixes: Tensor, width: int, fusion: Fusion
     ) -> list[list[Path]]:
         """Each utterance's paths, the likeliest first."""
         offset = self.framing.offset
@@ -83,17 +84,18 @@ class Searcher:
         busy = beams
         tokens = prefixes
         scores = torch.zeros(len(beams), 1, device=tokens.device)
-        hot_states = torch.zeros_like(scores, dtype=torch.int64)
+        fused = fusion.start(*scores.shape)
         while busy:
             log_probs = self._log_probs(decoding, tokens, is_first=tokens is prefixes)
             held = scores.shape[1]
             totals = scores[..., None] + log_probs.unflatten(0, scores.shape)
-            endings = totals[..., self.framing.end] - hot_words.owed[hot_states]
-            totals += hot_words.gain[hot_states, offset : offset + totals.shape[2]]
+            endings = totals[..., self.framing.end] + fusion.final(fused)
+            by_token = functional.pad(totals, (offset, 0), value=-math.inf)
+            totals += fusion.gains(fused, by_token)[..., offset:]
             totals[..., self.framing.end] = -math.inf
             scores, best = totals.flatten(1).topk(min(width, totals[0].numel()))
             parents, tokens = best // totals.shape[2], best % totals.shape[2]
-            hot_states = hot_words.following[hot_states.gather(1, parents), tokens + offset]
+            fused = fusion.advance(fused.take_along_dim(parents[..., None], 1), tokens + offset)
             steps = (x.tolist() for x in (endings, parents, tokens, scores))
             for beam, *step in zip(busy, *steps, strict=True):
                 beam.extend(*step, self._gives_up)
@@ -102,7 +104,7 @@ class Searcher:
             if len(kept) < len(busy):
                 decoding.keep_utterances(rows)
             decoding.keep_hypotheses((rows[:, None] * held + parents[rows]).flatten())
-            tokens, scores, hot_states = tokens[rows].reshape(-1, 1), scores[rows], hot_states[rows]
+            tokens, scores, fused = tokens[rows].reshape(-1, 1), scores[rows], fused[rows]
             busy = [busy[row] for row in kept]
         return [beam.finished for beam in beams]
 

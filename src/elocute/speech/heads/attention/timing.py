@@ -57,17 +57,20 @@ def token_frames(
     tokens: list[int],
     frames: Tensor,
     heard: int,
-) -> list[int]:
-    """The first frame of each token, and of the end. `heads` has pairs of a block and a head."""
+) -> tuple[list[int], Tensor]:
+    """The first frame of each token and of the end, and the states that predict those.
+
+    `heads` has pairs of a block and a head.
+    """
     by_layer = {
         block.get_submodule("cross_attention"): [head for at, head in heads if at == index]
         for index, block in enumerate(network.blocks)
     }
     watched = _Watched(by_layer, heard)
-    network.on_transcripts([prefix + tokens], frames[None], [len(frames)], watched)
+    states = network.on_transcripts([prefix + tokens], frames[None], [len(frames)], watched)
     weights = torch.cat(watched.weights)
     deviation, mean = torch.std_mean(weights, 1, correction=0, keepdim=True)
     margins = (_SMOOTHING_FRAMES // 2,) * 2
     standard = functional.pad((weights - mean) / (deviation + 1e-10), margins, "replicate")
     gains = standard.unfold(2, _SMOOTHING_FRAMES, 1).median(3).values.mean(0)
-    return first_frames(gains[len(prefix) - 1 :].cpu().numpy())
+    return first_frames(gains[len(prefix) - 1 :].cpu().numpy()), states[len(prefix) - 1 :]

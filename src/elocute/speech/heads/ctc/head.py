@@ -3,18 +3,21 @@
 import operator
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from elocute.data.tokenizers.base import BLANK, Tokenizer
 from elocute.devices import upload
+from elocute.speech.fusion import Fusion, Weights
 from elocute.speech.graphs import SherpaModel
 from elocute.speech.heads.base import Head, HeadConfig, log_prior
 from elocute.speech.heads.ctc import graphs
-from elocute.speech.heads.ctc.search import GreedySearch, prefix_beam_search
+from elocute.speech.heads.ctc.beam import prefix_beam_search
+from elocute.speech.heads.ctc.greedy import GreedySearch
+from elocute.speech.heads.ctc.paths import first_frames, token_log_probs, unknown_as_blank
 from elocute.speech.heads.ctc.static import static_ctc_loss
-from elocute.speech.hot_words import HotWords
 from elocute.speech.model import SpeechModel
 from elocute.speech.search import DecodeConfig, Hypothesis, Search
 from elocute.static_shapes import needs_static_shapes
@@ -30,6 +33,8 @@ class CtcHead(Head):
     is_flat = True
     token_rows = ("ctc",)
     takes_host_lengths = True
+    lm_beam = 16
+    lm_weights = Weights(0.8, 2.0)  # it has no language model of its own to compete with
 
     def __init__(self, config: CtcConfig, width: int, tokenizer: Tokenizer) -> None:
         super().__init__(config)
@@ -67,16 +72,37 @@ class CtcHead(Head):
     def start_from_prior(self, token_counts: Tensor, frames: int) -> None:
         self.ctc.bias.copy_(log_prior(token_counts, frames - int(token_counts.sum())))
 
-    def start_search(self, batch: int, config: DecodeConfig) -> Search:
-        return _Search(self, GreedySearch(batch, self.unknown, config.max_tokens))
+    def start_search(
+        self, batch: int, config: DecodeConfig, fusion: Fusion | None = None
+    ) -> Search:
+        return _Search(self, GreedySearch(batch, self.unknown, config.max_tokens, fusion))
 
     @torch.no_grad()
     def beam_search(
-        self, frames: Tensor, lengths: Tensor, config: DecodeConfig, hot_words: HotWords
+        self, frames: Tensor, lengths: Tensor, config: DecodeConfig, fusion: Fusion
     ) -> list[list[Hypothesis]]:
         return prefix_beam_search(
-            self.log_probs(frames), lengths, config.beam, hot_words, self.unknown, config.max_tokens
+            self.log_probs(frames), lengths, config.beam, fusion, self.unknown, config.max_tokens
         )
+
+    @torch.no_grad()
+    def _on_host(self, frames: Tensor) -> np.ndarray:
+        log_probs = unknown_as_blank(self.log_probs(frames[None]), self.unknown)
+        return log_probs[0].cpu().double().numpy()
+
+    def timed(
+        self, hypothesis: Hypothesis, frames: Tensor, heard: int, config: DecodeConfig
+    ) -> Hypothesis:
+        tokens = hypothesis.tokens
+        if hypothesis.frames or not tokens or heard < self.frames_needed(tokens):
+            return hypothesis
+        return hypothesis._replace(frames=first_frames(self._on_host(frames[:heard]), tokens))
+
+    def scored(self, hypothesis: Hypothesis, frames: Tensor) -> Hypothesis:
+        if not hypothesis.frames:
+            return hypothesis
+        log_probs = token_log_probs(self._on_host(frames), hypothesis.tokens)
+        return hypothesis._replace(log_probs=log_probs)
 
     def graphs(self, model: SpeechModel) -> list[Graph]:
         return [graphs.onnx_graph(model)]

@@ -11,13 +11,13 @@ from elocute.config.section import Amount, Fraction, Section, Size, nested
 from elocute.data.tokenizers.base import BLANK, Tokenizer
 from elocute.devices import upload
 from elocute.layers import dropout_rate
+from elocute.speech.fusion import Fusion
 from elocute.speech.heads.base import Head, HeadConfig
 from elocute.speech.heads.transducer import graphs
 from elocute.speech.heads.transducer.beam import beam_search
 from elocute.speech.heads.transducer.joiner import Joiner, JoinerConfig
 from elocute.speech.heads.transducer.networks import Networks
 from elocute.speech.heads.transducer.predictors import PredictorConfig
-from elocute.speech.hot_words import HotWords
 from elocute.speech.model import SpeechModel
 from elocute.speech.search import DecodeConfig, Hypothesis
 from elocute.task.graph import Graph
@@ -95,6 +95,7 @@ class BaseTransducer(Head):
         return {
             "blank": BLANK,
             "activation": self.joiner.activation,
+            **self._lattice_options(),
             "reduction": "none",
             "dropout": self.joiner_dropout,
             "fastemit": config.fastemit,
@@ -107,9 +108,42 @@ class BaseTransducer(Head):
         return Networks(self.predictor, self.joiner, self._unknown, limit, self.durations)
 
     def beam_search(
-        self, frames: Tensor, lengths: Tensor, config: DecodeConfig, hot_words: HotWords
+        self, frames: Tensor, lengths: Tensor, config: DecodeConfig, fusion: Fusion
     ) -> list[list[Hypothesis]]:
-        return beam_search(self._networks(), config, hot_words, frames, lengths)
+        return beam_search(self._networks(), config, fusion, frames, lengths)
+
+    def _lattice_options(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def timed(
+        self, hypothesis: Hypothesis, frames: Tensor, heard: int, config: DecodeConfig
+    ) -> Hypothesis:
+        if (
+            hypothesis.frames
+            or not hypothesis.tokens
+            or heard < self.frames_needed(hypothesis.tokens)
+        ):
+            return hypothesis
+        from elocute.loss import forced_align  # transcribing does without it
+
+        tokens = torch.tensor([hypothesis.tokens])
+        inputs = self._joiner_inputs(frames[None], self.predict(tokens))
+        lengths = torch.tensor([heard]), torch.tensor([tokens.shape[1]])
+        options = {"blank": BLANK, "activation": self.joiner.activation, **self._lattice_options()}
+        alignment = forced_align(*inputs, tokens, *lengths, **options)
+        return hypothesis._replace(frames=alignment.frames[0].tolist())
+
+    @torch.no_grad()
+    def scored(self, hypothesis: Hypothesis, frames: Tensor) -> Hypothesis:
+        """Each token's probability where it was emitted."""
+        if not hypothesis.frames:
+            return hypothesis
+        tokens = torch.tensor([hypothesis.tokens], device=frames.device)
+        enc, pred, *_ = self._joiner_inputs(frames[hypothesis.frames], self.predict(tokens)[0, :-1])
+        logits = self.joiner(enc, pred)[:, : self._networks().classes].float()
+        log_probs = logits.log_softmax(1).gather(1, tokens.T)[:, 0]
+        return hypothesis._replace(log_probs=[*log_probs.tolist(), 0.0])
 
     def graphs(self, model: SpeechModel) -> list[Graph]:
         return graphs.onnx_graphs(model, self._networks())

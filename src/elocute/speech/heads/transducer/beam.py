@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from elocute.data.tokenizers.base import BLANK
+from elocute.speech.fusion import Fusion
 from elocute.speech.heads.transducer.networks import Networks
-from elocute.speech.hot_words import HotWords
 from elocute.speech.search import DecodeConfig, Hypothesis, extended_digest
 
 
@@ -26,7 +26,6 @@ class _Beam(NamedTuple):
     repeats: Tensor  # tokens emitted at that frame
     length: Tensor  # tokens emitted in all
     digest: Tensor  # a hash of those
-    hot_state: Tensor
 
     def select(self, chosen: Tensor) -> "_Beam":
         return _Beam._make(field.gather(1, chosen) for field in self)
@@ -41,9 +40,7 @@ class _Turn(NamedTuple):
     duration: Tensor  # TDT's; otherwise 0
 
 
-def _extended(
-    beam: _Beam, turn: _Turn, moves: Tensor, lengths: Tensor, limit: int, hot: HotWords
-) -> _Beam:
+def _extended(beam: _Beam, turn: _Turn, moves: Tensor, lengths: Tensor, limit: int) -> _Beam:
     token, is_label = turn.token, turn.token != BLANK
     repeats = (beam.repeats + 1) % limit * (is_label & (turn.duration == 0))
     return _Beam(
@@ -51,7 +48,6 @@ def _extended(
         repeats=repeats,
         length=beam.length + is_label,
         digest=torch.where(is_label, extended_digest(beam.digest, token), beam.digest),
-        hot_state=hot.following[beam.hot_state, token],
     )
 
 
@@ -112,7 +108,7 @@ def _trace_back(turns: list[_Turn], scores: Tensor, has_ends: bool) -> list[list
 
 @torch.no_grad()
 def beam_search(
-    model: Networks, config: DecodeConfig, hot: HotWords, encoded: Tensor, lengths: Tensor
+    model: Networks, config: DecodeConfig, fusion: Fusion, encoded: Tensor, lengths: Tensor
 ) -> list[list[Hypothesis]]:
     """Each utterance's hypotheses, the best first."""
     batch = len(encoded)
@@ -123,6 +119,7 @@ def beam_search(
     scores = enc.new_full((batch, size), -math.inf, dtype=torch.float32)
     scores[:, 0] = 0
     beam = _Beam._make(lengths.new_zeros(len(_Beam._fields), batch, size))
+    fused = fusion.start(batch, size)
     turns = []
     while (going := (beam.frame < lengths[:, None]) & (scores > -math.inf)).any():
         if model.durations:
@@ -130,7 +127,8 @@ def beam_search(
         frames = enc[rows, beam.frame.clamp_max(enc.shape[1] - 1)]
         logits = model.joiner(frames, pred.view(batch, size, -1)).float()
         logits, of_durations = logits.tensor_split([model.classes], 2)
-        steps = logits.log_softmax(2) + hot.gain[beam.hot_state]
+        steps = logits.log_softmax(2)
+        steps += fusion.gains(fused, steps)
         blank = steps[..., BLANK].where(going, 0)
         steps[~going | (beam.length >= (config.max_tokens or sys.maxsize))] = -math.inf
         steps[..., model.unknown] = -math.inf
@@ -138,11 +136,12 @@ def beam_search(
 
         scores, turn = _candidates(model, scores[..., None] + steps, of_durations, beam, going)
         moves, limit = going.gather(1, turn.parent), model.max_symbols_per_frame
-        candidates = _extended(beam.select(turn.parent), turn, moves, lengths, limit, hot)
+        candidates = _extended(beam.select(turn.parent), turn, moves, lengths, limit)
         scores, kept = _merged(scores, candidates.digest, candidates.frame).topk(size)
         beam = candidates.select(kept)
         turn = _Turn._make(x.gather(1, kept) for x in turn)
         turns.append(turn)
+        fused = fusion.advance(fused[rows, turn.parent], turn.token)
 
         order = (rows * size + turn.parent).flatten()
         token = turn.token.flatten()
@@ -150,4 +149,4 @@ def beam_search(
         pred = pred[order]
         if len(fed := (token != BLANK).nonzero()[:, 0]):
             pred[fed], state[fed] = model.step(token[fed], state[fed])
-    return _trace_back(turns, scores - hot.owed[beam.hot_state], bool(model.durations))
+    return _trace_back(turns, scores + fusion.final(fused), bool(model.durations))

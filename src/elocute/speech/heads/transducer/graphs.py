@@ -49,6 +49,11 @@ def _joiner_graph(joiner: Joiner) -> Graph:
     )
 
 
+def in_float(graph: Graph) -> Graph:
+    """The predictor and the joiner are small, and each of their errors shows in the logits."""
+    return graph._replace(is_quantizable=False)
+
+
 def onnx_graphs(model: SpeechModel, networks: Networks) -> list[Graph]:
     predictor, joiner = networks.predictor, networks.joiner
     if isinstance(predictor, StatelessPredictor):
@@ -56,7 +61,7 @@ def onnx_graphs(model: SpeechModel, networks: Networks) -> list[Graph]:
     else:
         decoder = _recurrent_graph(networks)
     encoder = encoder_graph(model, "encoder", "encoder_out", lambda _, x: joiner.from_encoder(x))
-    return [encoder, decoder, _joiner_graph(joiner)]
+    return [encoder, *map(in_float, (decoder, _joiner_graph(joiner)))]
 
 
 def _streaming_encoder(model: SpeechModel, joiner: Joiner) -> Graph:

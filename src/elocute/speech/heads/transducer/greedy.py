@@ -8,6 +8,7 @@ from torch import Tensor
 
 from elocute.data.tokenizers.base import BLANK
 from elocute.devices import upload
+from elocute.speech.fusion import Fusion
 from elocute.speech.heads.transducer.networks import Networks
 from elocute.speech.search import DecodeConfig, Hypothesis
 
@@ -19,8 +20,12 @@ class _Search:
     """For a batch, whole or chunk by chunk."""
 
     @torch.no_grad()
-    def __init__(self, model: Networks, config: DecodeConfig, batch: int) -> None:
+    def __init__(
+        self, model: Networks, config: DecodeConfig, batch: int, fusion: Fusion | None
+    ) -> None:
         self._model = model
+        self._fusion = fusion
+        self._fused = fusion.start(batch) if fusion else torch.empty(0)
         self._frames_done = 0
         blanks = torch.full((batch,), BLANK, device=model.joiner.output.weight.device)
         self._pred, self._state = model.step(blanks, None)
@@ -57,6 +62,16 @@ class _Search:
         """
         raise NotImplementedError
 
+    def _with_fusion(self, rows: Tensor, tokens: Tensor, logits: Tensor) -> Tensor:
+        """Those of the tokens that are not blank are chosen again."""
+        if not self._fusion:
+            return tokens
+        states = self._fused[rows]
+        labels = self._fusion.best_labels(states, logits, self._model.unknown)
+        tokens = tokens.where((tokens == BLANK) | (tokens == self._model.unknown), labels)
+        self._fused[rows] = self._fusion.advance(states, tokens)
+        return tokens
+
     def _feed(self, rows: Tensor, tokens: Tensor) -> None:
         """Gives the predictor those that are not blank."""
         is_label = tokens != BLANK
@@ -88,11 +103,17 @@ class GreedySearch(_Search):
         ahead = torch.arange(_LOOK_AHEAD.get(enc.device.type, 4), device=enc.device)
         tried = self._frame[rows, None] + ahead
         window = enc[rows[:, None], tried.clamp_max(enc.shape[1] - 1)]
-        best = model.joiner(window, self._pred[rows, None]).argmax(2)
+        logits = model.joiner(window, self._pred[rows, None])
+        best = logits.argmax(2)
         has_ended = (tried >= lengths[rows, None]) | (self._room[rows, None] <= 0)
         best = best.masked_fill((best == model.unknown) | has_ended, BLANK)
         blanks = (best == BLANK).cumprod(1).sum(1)
-        tokens = best.gather(1, blanks.clamp_max(len(ahead) - 1)[:, None])[:, 0]
+        stop = blanks.clamp_max(len(ahead) - 1)[:, None]
+        tokens = best.gather(1, stop)[:, 0]
+        if self._fusion:
+            tokens = self._with_fusion(
+                rows, tokens, logits.take_along_dim(stop[..., None], 1)[:, 0]
+            )
         frames = tried[:, 0] + blanks
         is_label = tokens != BLANK
         repeats = (self._repeats[rows] * (blanks == 0) + is_label) % model.max_symbols_per_frame
@@ -105,8 +126,10 @@ class GreedySearch(_Search):
 class JumpingSearch(_Search):
     """TDT's: each symbol, blank too, moves on by its likeliest duration."""
 
-    def __init__(self, model: Networks, config: DecodeConfig, batch: int) -> None:
-        super().__init__(model, config, batch)
+    def __init__(
+        self, model: Networks, config: DecodeConfig, batch: int, fusion: Fusion | None
+    ) -> None:
+        super().__init__(model, config, batch, fusion)
         self._durations = upload(torch.tensor(model.durations), self._frame.device)
 
     def advance(self, encoded: Tensor, lengths: Tensor) -> list[Hypothesis]:
@@ -121,7 +144,7 @@ class JumpingSearch(_Search):
         tokens, choices = (x.argmax(1) for x in logits.tensor_split([model.classes], 1))
         durations = self._durations[choices]
         is_going = (frames < lengths[rows]) & (self._room[rows] > 0)
-        tokens = tokens.where(is_going, BLANK)
+        tokens = self._with_fusion(rows, tokens.where(is_going, BLANK), logits[:, : model.classes])
         stays = (tokens != BLANK) & (durations == 0)
         repeats = (self._repeats[rows] + 1) % model.max_symbols_per_frame * stays
         self._repeats[rows] = repeats

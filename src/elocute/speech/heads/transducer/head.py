@@ -11,6 +11,7 @@ from elocute.config.marks import FIXED, Needs, among, never
 from elocute.config.section import Amount, Positive, Size, nested
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.speech.features.nemo import NemoFilterbank
+from elocute.speech.fusion import Fusion
 from elocute.speech.graphs import SherpaModel
 from elocute.speech.heads.base import Head, log_prior
 from elocute.speech.heads.transducer import graphs, nemo_graphs
@@ -72,8 +73,8 @@ class Transducer(BaseTransducer):
                 nn.Linear(inputs, len(tokenizer)) for inputs in widths
             )
 
-    def _loss_options(self) -> dict[str, Any]:
-        return super()._loss_options() | {"topology": self.config.loss.topology}
+    def _lattice_options(self) -> dict[str, Any]:
+        return {"topology": self.config.loss.topology}
 
     def loss(
         self, frames: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor
@@ -122,8 +123,10 @@ class Transducer(BaseTransducer):
         if self._is_pruned:
             cast(nn.Linear, self.cheap_joiner[0]).bias.copy_(prior)
 
-    def start_search(self, batch: int, config: DecodeConfig) -> Search:
-        return GreedySearch(self._networks(), config, batch)
+    def start_search(
+        self, batch: int, config: DecodeConfig, fusion: Fusion | None = None
+    ) -> Search:
+        return GreedySearch(self._networks(), config, batch, fusion)
 
     def sherpa_model(self, model: SpeechModel, streaming: bool) -> SherpaModel:
         """By its contract for icefall's models if it fits, since that one can stream."""

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from elocute.speech import nemo_contract
 from elocute.speech.graphs import SherpaModel, as_blank, sherpa_refusal
+from elocute.speech.heads.transducer.graphs import in_float
 from elocute.speech.heads.transducer.networks import Networks
 from elocute.speech.model import SpeechModel
 from elocute.task.graph import BATCH_AXIS, Function, Graph
@@ -83,7 +84,8 @@ def sherpa_model(model: SpeechModel, networks: Networks) -> SherpaModel:
         pred_hidden=state_size,
         url="tdt" if durations else "",  # which is how sherpa-onnx tells
     )
-    graphs = {"encoder": encoder, "decoder": decoder, "joiner": _joiner_graph(networks, durations)}
+    joiner = _joiner_graph(networks, durations)
+    graphs = {"encoder": encoder, "decoder": in_float(decoder), "joiner": in_float(joiner)}
     return nemo_contract.sherpa_model(
         model, "from_transducer", graphs, model_type="nemo_transducer"
     )

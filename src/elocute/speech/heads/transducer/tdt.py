@@ -11,6 +11,7 @@ from elocute.config.marks import FREE, Needs
 from elocute.config.section import Amount, Probability, Size, nested
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.layers import dropout_rate
+from elocute.speech.fusion import Fusion
 from elocute.speech.graphs import SherpaModel
 from elocute.speech.heads.base import Head, log_prior
 from elocute.speech.heads.transducer import nemo_graphs
@@ -61,6 +62,9 @@ class Tdt(BaseTransducer):
     def title(self) -> str:
         return "TDT"
 
+    def _lattice_options(self) -> dict[str, Any]:
+        return {"durations": self.durations}
+
     def loss(
         self, frames: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor
     ) -> Tensor:
@@ -71,7 +75,6 @@ class Tdt(BaseTransducer):
             tokens,
             lengths,
             token_lengths,
-            durations=self.durations,
             sigma=self.config.loss.sigma if self.training else 0.0,
             omega=self._omega if self.training else 0.0,
             skip_forward=self.config.loss.skip_forward,
@@ -86,8 +89,10 @@ class Tdt(BaseTransducer):
         bias = self.joiner.output.bias.zero_()
         bias[: len(token_counts)] = log_prior(token_counts, frames // max(self.durations))
 
-    def start_search(self, batch: int, config: DecodeConfig) -> Search:
-        return JumpingSearch(self._networks(), config, batch)
+    def start_search(
+        self, batch: int, config: DecodeConfig, fusion: Fusion | None = None
+    ) -> Search:
+        return JumpingSearch(self._networks(), config, batch, fusion)
 
     def sherpa_model(self, model: SpeechModel, streaming: bool) -> SherpaModel:
         return nemo_graphs.sherpa_model(model, self._networks())

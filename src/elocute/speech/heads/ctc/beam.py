@@ -1,4 +1,4 @@
-"""Greedy and prefix beam search over CTC log-probabilities. The unknown token counts as blank."""
+"""Prefix beam search over CTC log-probabilities. The unknown token counts as blank."""
 
 import math
 import sys
@@ -9,37 +9,11 @@ from torch import Tensor
 
 from elocute.data.tokenizers.base import BLANK
 from elocute.layers import length_mask
-from elocute.speech.hot_words import HotWords
+from elocute.speech.fusion import Fusion
+from elocute.speech.heads.ctc.paths import unknown_as_blank
 from elocute.speech.search import Hypothesis, extended_digest
 
 _VACANT = -1  # the digest of a place in the beam that holds no prefix
-
-
-class GreedySearch:
-    """The likeliest symbol of each frame, for a batch, whole or chunk by chunk."""
-
-    def __init__(self, batch_size: int, unknown: int, max_tokens: int | None) -> None:
-        self._unknown = unknown
-        self._max_tokens = max_tokens or sys.maxsize
-        self._previous = torch.full((batch_size, 1), BLANK)
-        self._frames_done = torch.zeros(batch_size, 1, dtype=torch.int64)
-        self.hypotheses = [Hypothesis([], []) for _ in range(batch_size)]
-
-    def advance(self, log_probs: Tensor, lengths: Tensor) -> list[Hypothesis]:
-        symbols = log_probs.argmax(2).cpu()
-        symbols[symbols == self._unknown] = BLANK
-        ends = lengths.cpu().long()[:, None]
-        frames = torch.arange(symbols.shape[1])
-        joined = torch.cat([self._previous, symbols], 1)
-        starts = (symbols != BLANK) & (symbols != joined[:, :-1]) & (frames < ends)
-        rows = zip(self.hypotheses, symbols, self._frames_done + frames, starts, strict=True)
-        for hypothesis, tokens, token_frames, emitted in rows:
-            room = self._max_tokens - len(hypothesis.tokens)
-            hypothesis.tokens.extend(tokens[emitted].tolist()[:room])
-            hypothesis.frames.extend(token_frames[emitted].tolist()[:room])
-        self._previous = joined.gather(1, ends)
-        self._frames_done += ends
-        return self.hypotheses
 
 
 class _Prefixes(NamedTuple):
@@ -49,15 +23,16 @@ class _Prefixes(NamedTuple):
     parent_digest: Tensor  # of the prefix without its last token
     last: Tensor
     length: Tensor
-    hot_state: Tensor
-    bonus: Tensor
+    bonus: Tensor  # from the fusion
+    fused: Tensor  # [B, K, S]: its state
 
     def take(self, places: Tensor) -> "_Prefixes":
-        return _Prefixes(*(field.gather(1, places) for field in self))
+        fused = self.fused.take_along_dim(places[..., None], 1)
+        return _Prefixes._make([*(field.gather(1, places) for field in self[:-1]), fused])
 
 
 def _candidates(
-    prefixes: _Prefixes, summed: Tensor, frame: Tensor, hot_words: HotWords, max_tokens: int
+    prefixes: _Prefixes, summed: Tensor, frame: Tensor, fusion: Fusion, max_tokens: int
 ) -> _Prefixes:
     """The beam's K prefixes, then the K best extensions that it does not hold already."""
     rows = torch.arange(len(frame), device=frame.device)[:, None]
@@ -65,7 +40,8 @@ def _candidates(
     scores = (summed.logsumexp(1) + bonus)[..., None] + frame[:, None]
     repeated = summed[:, 0] + bonus + frame.gather(1, prefixes.last)  # needs a blank between
     scores.scatter_(2, prefixes.last[..., None], repeated[..., None])
-    scores += hot_words.gain[prefixes.hot_state]
+    gains = fusion.gains(prefixes.fused, frame[:, None].expand_as(scores))
+    scores += gains
     has_parent, parent = (prefixes.parent_digest[..., None] == prefixes.digest[:, None]).max(2)
     scores[rows, parent, prefixes.last.where(has_parent, BLANK)] = -math.inf
     scores[..., BLANK] = -math.inf
@@ -78,8 +54,8 @@ def _candidates(
         parent_digest=parents.digest.where(best > -math.inf, _VACANT),
         last=token,
         length=parents.length + 1,
-        hot_state=hot_words.following[parents.hot_state, token],
-        bonus=parents.bonus + hot_words.gain[parents.hot_state, token],
+        bonus=parents.bonus + gains.flatten(1).gather(1, chosen),
+        fused=fusion.advance(parents.fused, token),
     )
     return _Prefixes(*(torch.cat(pair, 1) for pair in zip(prefixes, extensions, strict=True)))
 
@@ -119,7 +95,7 @@ def prefix_beam_search(
     log_probs: Tensor,
     lengths: Tensor,
     beam: int,
-    hot_words: HotWords,
+    fusion: Fusion,
     unknown: int,
     max_tokens: int | None,
 ) -> list[list[Hypothesis]]:
@@ -128,10 +104,7 @@ def prefix_beam_search(
     A score sums over alignments. The frames are those of the likeliest one, since a prefix often
     enters the beam well before its last token is spoken.
     """
-    log_probs = log_probs.to(torch.promote_types(log_probs.dtype, torch.float32), copy=True)
-    if unknown != BLANK:
-        log_probs[..., BLANK] = log_probs[..., BLANK].logaddexp(log_probs[..., unknown])
-        log_probs[..., unknown] = -math.inf
+    log_probs = unknown_as_blank(log_probs, unknown)
     # A certain blank changes no score, so an utterance that has ended needs no other care.
     padding = ~length_mask(lengths.to(log_probs.device), log_probs.shape[1])
     log_probs.masked_fill_(padding[..., None], -math.inf)
@@ -139,14 +112,15 @@ def prefix_beam_search(
 
     zeros = log_probs.new_zeros(len(log_probs), beam, dtype=torch.int64)
     vacant = torch.full_like(zeros, _VACANT)
-    prefixes = _Prefixes(vacant.clone(), vacant, zeros, zeros, zeros, zeros.to(log_probs.dtype))
+    bonus, fused = zeros.to(log_probs.dtype), fusion.start(*zeros.shape)
+    prefixes = _Prefixes(vacant.clone(), vacant, zeros, zeros, bonus, fused)
     prefixes.digest[:, 0] = 0
     summed = log_probs.new_full((len(log_probs), 2, beam), -math.inf)
     summed[:, 0, 0] = 0
     likeliest = summed.flatten(1)
     steps = []
     for frame in log_probs.unbind(1):
-        candidates = _candidates(prefixes, summed, frame, hot_words, max_tokens or sys.maxsize)
+        candidates = _candidates(prefixes, summed, frame, fusion, max_tokens or sys.maxsize)
         moves = _transitions(prefixes, candidates, frame)
         summed = (moves + summed.flatten(1)[:, None]).logsumexp(2).unflatten(1, (2, -1))
         likeliest, origins = (moves + likeliest[:, None]).max(2)
@@ -157,7 +131,7 @@ def prefix_beam_search(
         likeliest = likeliest.gather(1, kept_states)
         steps.append((_symbols(prefixes), origins.gather(1, kept_states)))
 
-    scores = summed.logsumexp(1) + prefixes.bonus - hot_words.owed[prefixes.hot_state]
+    scores = summed.logsumexp(1) + prefixes.bonus + fusion.final(prefixes.fused)
     scores, order = scores.sort(dim=1, descending=True, stable=True)
     ends_in_label = likeliest[:, beam:] > likeliest[:, :beam]
     alignments = _trace_back(steps, order + beam * ends_in_label.gather(1, order))

@@ -1,0 +1,117 @@
+"""Scores two models, or two ways to decode, on one corpus, and compares them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Unpack
+
+from pydantic import BaseModel
+
+from elocute.data.example import Problem
+from elocute.data.json_entries import read_json_entries
+from elocute.errors import ElocuteError
+from elocute.files import shaped
+from elocute.run.comparison import Comparison, comparison_of
+from elocute.run.decoding import DecodeOptions
+from elocute.run.drafting import Data, paths_of
+from elocute.run.evaluating import evaluate
+from elocute.run.groups import Row, is_transcript
+from elocute.run.loading import ModelOrRun, opened, origin_of
+from elocute.run.report.page import write_result_page
+from elocute.run.results import Result, corpus_names, describe_options, keep_result
+
+_DETAILS = "a line that `elocute eval --details` wrote"
+
+
+class _Classified(BaseModel):
+    origin: str
+    reference: str
+    label: str
+    input: str
+
+
+class _Transcribed(BaseModel):
+    origin: str
+    reference: str
+    text: str
+    path: str
+    substitutions: int
+    deletions: int
+    insertions: int
+    words: int
+
+
+class _Side(NamedTuple):
+    name: str
+    rows: Sequence[Row]
+    run: Path | None = None
+
+
+def is_details_file(model: ModelOrRun) -> bool:
+    return isinstance(model, str | Path) and Path(model).is_file() and Path(model).suffix != ".nemo"
+
+
+def _read_details(path: Path) -> list[Row]:
+    rows: list[Row] = []
+    for entry in read_json_entries(path, _DETAILS):
+        if isinstance(entry, Problem):
+            raise ElocuteError(str(entry))
+        origin, row = entry
+        if "reference" not in row:
+            raise ElocuteError(f"{origin}: this is not {_DETAILS}; give such a file, or a model")
+        shape = _Transcribed if is_transcript(rows[0] if rows else row) else _Classified
+        rows.append(row | dict(shaped(row, shape, Path(origin))))
+    return rows
+
+
+def _side(model: ModelOrRun, own: DecodeOptions, shared: dict[str, Any]) -> _Side:
+    if is_details_file(model):
+        if own:
+            raise ElocuteError(f"{model} was decoded already, so it takes no options")
+        return _Side(str(model), _read_details(Path(str(model))))
+    arguments: dict[str, Any] = {**shared, **own}
+    with opened(model, language=arguments.get("language")) as module:
+        origin = origin_of(module)
+        name = f"{origin.name} {describe_options(own)}".strip()
+        return _Side(name, evaluate(module, **arguments).rows, origin.run)
+
+
+def compare(
+    first: ModelOrRun,
+    second: ModelOrRun,
+    data: Data | None = None,
+    *,
+    by: str | None = None,
+    first_options: DecodeOptions | None = None,
+    second_options: DecodeOptions | None = None,
+    root: str | Path | None = None,
+    allow_commands: bool = False,
+    settings: Sequence[str] = (),
+    normalize: bool | str = False,
+    keep: bool = False,
+    report: str | Path | None = None,
+    **decoding: Unpack[DecodeOptions],
+) -> Comparison:
+    """Says whether two recognisers, or two classifiers, differ by more than chance.
+
+    The arguments that are not described here are as for `evaluate`.
+
+    Args:
+        first: a model, or the file that `elocute eval --details` wrote for one. So is `second`.
+        first_options: `DecodeOptions` for it alone, such as `{"beam": 8}`. So are `second_options`.
+    """
+    paths = [] if data is None else paths_of(data)
+    shared: dict[str, Any] = {"data": paths or None, "root": root, "settings": settings}
+    shared |= {"allow_commands": allow_commands, "normalize": normalize, **decoding}
+    if is_details_file(first) and is_details_file(second) and any(shared.values()):
+        raise ElocuteError("both were scored already; leave out --data and the options of scoring")
+    # With `by`, a field that the corpus lacks is refused before the second model is run.
+    ours = _side(first, first_options or {}, shared | {"by": by})
+    theirs = _side(second, second_options or {}, shared)
+    comparison = comparison_of(ours.rows, theirs.rows, (ours.name, theirs.name), by)
+    options = describe_options({"normalize": normalize, **decoding})
+    result = Result(data=corpus_names(paths), options=options, comparison=comparison)
+    for run in filter(None, {ours.run, theirs.run} if keep else ()):
+        keep_result(result, run)
+    if report:
+        write_result_page(result, Path(report))
+    return comparison

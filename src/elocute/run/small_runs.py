@@ -1,0 +1,63 @@
+"""`--format elocute`: a run that has only what inference and fine-tuning need."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from elocute import __version__
+from elocute.components import TASKS
+from elocute.config.keys import Entry, entries, settings_of
+from elocute.config.marks import CONSENT, START
+from elocute.config.trees import unflatten
+from elocute.errors import ElocuteError
+from elocute.exporters.base import Exporter, ExportOptions
+from elocute.exporters.comparison import Findings
+from elocute.importers.base import read_source
+from elocute.run.loading import Origin, load, origin_of
+from elocute.store.checkpoints import Checkpoint
+from elocute.store.folder import Beginnings, RunFolder, is_of_a_task
+from elocute.task.config import TaskConfig
+from elocute.task.loss_terms import LOSS_TERMS_KEY
+
+
+def _is_shipped(entry: Entry) -> bool:
+    """Not the paths of this machine, nor what only the training needed."""
+    is_of_training = entry.effect == START or entry.key.startswith(f"{LOSS_TERMS_KEY}.")
+    is_path = "Path" in repr(entry.field.annotation)
+    return not (
+        is_of_training or is_path or CONSENT in entry.field.metadata or entry.key == "data.weights"
+    )
+
+
+def _task_files(origin: Origin) -> Mapping[str, bytes]:
+    run = RunFolder(origin.run)
+    if run.exists():
+        is_plugin = origin.config.task not in TASKS.built_in_names()
+        files = (x for x in run.task_files(origin.task) if is_plugin or is_of_a_task(x.name))
+        return {file.name: file.read_bytes() for file in files}
+    source = read_source(origin.pinned or str(origin.run), language=origin.language)
+    return source.run_files(settings_of(origin.config))
+
+
+class SmallRunExporter(Exporter):
+    def write(
+        self, model: Any, config: TaskConfig, folder: Path, options: ExportOptions
+    ) -> Findings:
+        if options.int8:
+            raise ElocuteError("elocute runs no int8 weights; use --format onnx or sherpa-onnx")
+        origin = origin_of(model)
+        for name, data in _task_files(origin).items():
+            (folder / name).write_bytes(data)
+        settings = {entry.key: entry.value for entry in entries(config) if _is_shipped(entry)}
+        stored = yaml.safe_dump(unflatten(settings), sort_keys=False, allow_unicode=True)
+        job = {"converted_from": origin.short_name, "versions": {"elocute": __version__}}
+        run = RunFolder(folder)
+        run.create(stored, Beginnings(), job)
+        weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+        run.checkpoints.write(0, Checkpoint({"complete": True}, {"model": weights}))
+        loaded = load(folder).state_dict()
+        if not all(loaded[name].equal(x.to(loaded[name])) for name, x in weights.items()):
+            raise ElocuteError("the export loads with other weights, so it is not exported")
+        return Findings(["elocute loads it, with the same weights"], {"task": config.task})

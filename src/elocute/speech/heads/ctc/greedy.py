@@ -1,0 +1,69 @@
+"""Greedy search over CTC log-probabilities. The unknown token counts as blank."""
+
+import sys
+
+import torch
+from torch import Tensor
+
+from elocute.data.tokenizers.base import BLANK
+from elocute.speech.fusion import Fusion
+from elocute.speech.search import Hypothesis
+
+
+class GreedySearch:
+    """The likeliest symbol of each frame, for a batch, whole or chunk by chunk."""
+
+    def __init__(
+        self, batch_size: int, unknown: int, max_tokens: int | None, fusion: Fusion | None = None
+    ) -> None:
+        self._unknown = unknown
+        self._max_tokens = max_tokens or sys.maxsize
+        self._previous = torch.full((batch_size, 1), BLANK)
+        self._frames_done = torch.zeros(batch_size, 1, dtype=torch.int64)
+        self._chooser = _Chooser(fusion, batch_size, unknown) if fusion else None
+        self.hypotheses = [Hypothesis([], []) for _ in range(batch_size)]
+
+    def advance(self, log_probs: Tensor, lengths: Tensor) -> list[Hypothesis]:
+        symbols = log_probs.argmax(2).cpu()
+        symbols[symbols == self._unknown] = BLANK
+        ends = lengths.cpu().long()[:, None]
+        frames = torch.arange(symbols.shape[1])
+        joined = torch.cat([self._previous, symbols], 1)
+        starts = (symbols != BLANK) & (symbols != joined[:, :-1]) & (frames < ends)
+        if self._chooser:
+            symbols = self._chooser(log_probs, starts, follows_label=joined[:, :-1] != BLANK)
+            starts &= symbols != BLANK
+        rows = zip(self.hypotheses, symbols, self._frames_done + frames, starts, strict=True)
+        for hypothesis, tokens, token_frames, emitted in rows:
+            room = self._max_tokens - len(hypothesis.tokens)
+            hypothesis.tokens.extend(tokens[emitted].tolist()[:room])
+            hypothesis.frames.extend(token_frames[emitted].tolist()[:room])
+        self._previous = joined.gather(1, ends)
+        self._frames_done += ends
+        return self.hypotheses
+
+
+class _Chooser:
+    """Chooses each token again, with a language model: all the first ones, then the second, ..."""
+
+    def __init__(self, fusion: Fusion, batch_size: int, unknown: int) -> None:
+        self._fusion = fusion
+        self._unknown = unknown
+        self._states = fusion.start(batch_size)
+        self._last = self._states.new_full((batch_size,), BLANK)
+
+    def __call__(self, log_probs: Tensor, starts: Tensor, follows_label: Tensor) -> Tensor:
+        """[B, T]: the token that starts at each frame, or blank."""
+        turns = int(starts.sum(1).max())
+        frames = (~starts).byte().argsort(dim=1, stable=True)[:, :turns]
+        device = log_probs.device
+        at_starts = log_probs.take_along_dim(frames[..., None].to(device), 1)
+        masks = (mask.gather(1, frames).T.to(device) for mask in (starts, follows_label))
+        chosen = torch.empty_like(frames, device=device)
+        for turn, (is_real, may_repeat) in enumerate(zip(*masks, strict=True)):
+            repeat = self._last * may_repeat  # with no blank between, it is the same token
+            best = self._fusion.best_labels(self._states, at_starts[:, turn], self._unknown, repeat)
+            chosen[:, turn] = tokens = best * (is_real & (best != repeat))
+            self._last = best.where(is_real, self._last)
+            self._states = self._fusion.advance(self._states, tokens)
+        return torch.full(starts.shape, BLANK).scatter_(1, frames, chosen.cpu())

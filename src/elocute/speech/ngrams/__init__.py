@@ -1,0 +1,1 @@
+"""N-gram language models: estimating them, their files, and scoring a search's tokens."""

@@ -1,0 +1,133 @@
+"""A back-off n-gram model, as tables that answer for a whole batch at once."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+UNKNOWN, START, END = 0, 1, 2
+SPECIAL_UNITS = ["<unk>", "<s>", "</s>"]
+_MISSING, _EMPTY = 0, 1  # the ids of an n-gram that the model lacks, and of the empty one
+_AT_A_TIME = 2**18
+
+
+class Order(NamedTuple):
+    """The n-grams of one length. Logarithms are to the base 10, as in files."""
+
+    grams: np.ndarray  # [count, n]
+    log_probs: np.ndarray
+    backoffs: np.ndarray
+
+
+class Ngrams(NamedTuple):
+    units: list[str]  # words or tokens, after the special ones
+    orders: list[Order]
+
+    def reordered(self, old_ids: list[int]) -> "Ngrams":
+        """With the units in another order."""
+        new_ids = np.argsort(old_ids).astype(np.int32)
+        orders = [order._replace(grams=new_ids[order.grams]) for order in self.orders]
+        return Ngrams([self.units[id_] for id_ in old_ids], orders)
+
+
+class NgramModel:
+    """An n-gram's id is its place among the sorted keys, each made of its context and last unit.
+
+    A history is a tensor [..., order] with the ids of its last 0, 1, 2, ... units.
+    """
+
+    def __init__(self, ngrams: Ngrams, device: torch.device) -> None:
+        """Raises ValueError if an n-gram is listed twice, or its context is not."""
+        self.units = ngrams.units
+        self.order = len(ngrams.orders)
+        keys, log_probs, backoffs = [np.array([-2, -1])], [np.zeros(2)], [np.zeros(2)]
+        for order in ngrams.orders:
+            unsorted = self._keys_of(order.grams, np.concatenate(keys))
+            places = unsorted.argsort()
+            keys.append(unsorted[places])
+            if len(twice := np.flatnonzero(np.diff(keys[-1]) == 0)):
+                raise ValueError(f"{self._spelt(order.grams[places[twice[0]]])} is listed twice")
+            log_probs.append(order.log_probs[places])
+            backoffs.append(order.backoffs[places])
+        keys.append(np.array([np.iinfo(np.int64).max]))  # so that every search finds a place
+        self._keys = torch.from_numpy(np.concatenate(keys)).to(device)
+        self._log_probs, self._backoffs = (
+            torch.from_numpy(np.concatenate(x) * math.log(10)).to(device, torch.float32)
+            for x in (log_probs, backoffs)
+        )
+        self._longer = torch.ones(self.order, self.order, device=device).tril(-1)
+        self.no_history = self._keys.new_tensor([_EMPTY, *[_MISSING] * (self.order - 1)])
+        self.start = self.advance(self.no_history, self._keys.new_tensor(START))
+
+    def _spelt(self, gram: np.ndarray) -> str:
+        return repr(" ".join(self.units[unit] for unit in gram))
+
+    def _keys_of(self, grams: np.ndarray, shorter_keys: np.ndarray) -> np.ndarray:
+        keys = _EMPTY * len(self.units) + grams[:, 0].astype(np.int64)
+        for units in grams.T[1:]:
+            contexts = shorter_keys.searchsorted(keys).clip(max=len(shorter_keys) - 1)
+            if len(lacking := np.flatnonzero(shorter_keys[contexts] != keys)):
+                gram = grams[lacking[0]]
+                raise ValueError(f"it has {self._spelt(gram)} but not {self._spelt(gram[:-1])}")
+            keys = contexts * len(self.units) + units
+        return keys
+
+    def _find(self, contexts: Tensor, units: Tensor) -> Tensor:
+        keys = torch.add(units[..., None], contexts, alpha=len(self.units))
+        places = torch.searchsorted(self._keys, keys)
+        return places * (self._keys.take(places) == keys)
+
+    def _backing_off(self, history: Tensor) -> Tensor:
+        """What it costs to back off to each length of context."""
+        return (self._backoffs.take(history)[..., None] * self._longer).sum(-2)
+
+    def advance(self, history: Tensor, units: Tensor) -> Tensor:
+        return torch.constant_pad_nd(self._find(history[..., :-1], units), (1, 0), _EMPTY)
+
+    def log_probs(self, history: Tensor, units: Tensor) -> Tensor:
+        """The natural logarithms, for several `units` [..., C] after each history."""
+        longest, length = self._find(history[..., None, :], units).max(-1)
+        return self._log_probs.take(longest) + self._backing_off(history).gather(-1, length)
+
+    def sentence_log_probs(self, sentences: list[list[int]]) -> list[float]:
+        """Each with its end."""
+        rows = [self.start.new_tensor([*units, END]) for units in sentences]
+        padded = torch.nn.utils.rnn.pad_sequence(rows, padding_value=-1)
+        history = self.start.expand(len(rows), -1)
+        totals = torch.zeros(len(rows), dtype=torch.float64, device=history.device)
+        for units in padded:
+            totals += self.log_probs(history, units.clamp_min(0)[:, None])[:, 0] * (units >= 0)
+            history = self.advance(history, units.clamp_min(0))
+        return totals.tolist()
+
+
+class SummingModel(NgramModel):
+    """It also sums the probabilities of a range of units, in a time that its size does not affect.
+
+    Each n-gram adds an excess to what backing off would give, and those are summed beforehand.
+    """
+
+    def __init__(self, ngrams: Ngrams, device: torch.device) -> None:
+        super().__init__(ngrams, device)
+        excess = torch.zeros(len(self._keys), dtype=torch.float64, device=device)
+        for length, order in enumerate(ngrams.orders):
+            for grams in torch.from_numpy(order.grams).to(device).long().split(_AT_A_TIME):
+                history = self.no_history.repeat(len(grams), 1)
+                for units in grams.T[:-1]:
+                    history = self.advance(history, units)
+                context = history[:, length].clone()
+                ids = self._find(context[:, None], grams[:, -1])[:, 0]
+                excess[ids] = self._log_probs[ids].double().exp()
+                if length:
+                    history[:, length] = _MISSING
+                    shorter = self.log_probs(history, grams[:, -1:])[:, 0]
+                    excess[ids] -= (shorter.double() + self._backoffs[context]).exp()
+        self._excess_before = excess.cumsum(0) - excess
+
+    def total(self, history: Tensor, ranges: Tensor) -> Tensor:
+        """The probability of the units from `ranges[..., 0]` up to `ranges[..., 1]`."""
+        keys = torch.add(ranges[..., None, :], history[..., None], alpha=len(self.units))
+        excess = self._excess_before.take(torch.searchsorted(self._keys, keys)).diff()[..., 0]
+        return (excess * self._backing_off(history).exp()).sum(-1).clamp_min(0).float()

@@ -1,0 +1,89 @@
+"""Model-labelled manifests, and the transcripts that a model doubts."""
+
+import json
+import shutil
+
+import pytest
+
+import elocute
+from elocute.speech.asr import labelling
+from elocute.speech.asr.decoder import Decoder
+from tests.corpora import entries_of, recital_file, write_manifest
+
+
+@pytest.fixture
+def recordings(tmp_path, manifest):
+    (folder := tmp_path / "raw").mkdir()
+    recital_file(folder / "long.flac", 12)
+    for index in range(5):
+        shutil.copy(manifest.parent / f"{index}.wav", folder)
+    return folder
+
+
+def test_labels_are_a_corpus_split_by_confidence(
+    tone_run, recordings, manifest, tmp_path, elocute_cli, monkeypatch
+):
+    out = tmp_path / "labels/m.jsonl"
+    command = "label", tone_run, recordings, "--out", out, "--no-vad", "--min-confidence"
+    assert elocute_cli(*command, "0")[0] == 0
+    entries = entries_of(out)
+    assert [x["text"] for x in entries[:5]] == [x["text"] for x in entries_of(manifest)[:5]]
+    assert {x["labelled_by"] for x in entries} == {"run"}
+    assert elocute.evaluate(tone_run, out).metrics["wer"] < 0.05
+
+    monkeypatch.delattr(Decoder, "from_segments")  # another limit costs no decoding
+    limit = sorted(x["confidence"] for x in entries)[4]
+    assert elocute_cli(*command, limit)[0] == 0
+    assert entries_of(out) == [x for x in entries if x["confidence"] >= limit]
+    assert len(entries_of(out.with_suffix(".doubtful.jsonl"))) == 4
+    status, _, err = elocute_cli(*command, "1")
+    assert (status, "lower --min-confidence" in err) == (1, True)
+
+
+def test_labelling_resumes_from_wherever_it_was_killed(tone_run, recordings, tmp_path, monkeypatch):
+    monkeypatch.setattr(labelling, "SEGMENTS_AT_A_TIME", 4)
+    model, out, journal = elocute.load(tone_run), tmp_path / "m.jsonl", tmp_path / "m.jsonl.journal"
+
+    def labels():
+        elocute.label(model, recordings, out, min_confidence=0, vad=False)
+        return out.read_text()
+
+    expected, whole = labels(), journal.read_bytes()
+    assert whole.count(b"\n") > 4
+    for size in range(whole.index(b"\n") + 1, len(whole), len(whole) // 7):
+        journal.write_bytes(whole[:size])
+        out.unlink()
+        assert labels() == expected
+    shutil.copy(recordings / "1.wav", recordings / "0.wav")
+    assert (
+        json.loads(labels().splitlines()[0])["text"] == json.loads(expected.splitlines()[1])["text"]
+    )
+    with pytest.raises(elocute.ElocuteError, match="other options"):
+        elocute.label(model, recordings, out, vad=False, beam=2)
+
+
+def test_a_bad_file_costs_only_itself_and_a_persons_manifest_is_spared(
+    tone_run, recordings, tmp_path, elocute_cli
+):
+    (recordings / "2.wav").write_text("not audio")
+    command = "label", tone_run, recordings, "--no-vad", "--min-confidence", "0", "--out"
+    status, _, err = elocute_cli(*command, tmp_path / "m.jsonl")
+    assert (status, "2.wav" in err, "1 of 6 recordings" in err) == (1, True, True)
+    assert len({x["audio_filepath"] for x in entries_of(tmp_path / "m.jsonl")}) == 5
+    (tmp_path / "mine.jsonl").write_text("mine")
+    assert elocute_cli(*command, tmp_path / "mine.jsonl")[0] == 1
+    assert (tmp_path / "mine.jsonl").read_text() == "mine"
+
+
+def test_check_lists_the_wrong_transcripts_first(tone_run, manifest, tmp_path, elocute_cli):
+    entries = entries_of(manifest)
+    short, long = (pick(entries, key=lambda x: len(x["text"])) for pick in (min, max))
+    short["text"], long["text"] = long["text"], short["text"]
+    data = write_manifest(tmp_path / "m.jsonl", entries)
+    status, out, _ = elocute_cli("check", data, "--model", tone_run)
+    assert (status, "2 transcripts are probably wrong" in out) == (0, True)
+    suspects = elocute.check(data, model=tone_run)["suspects"]
+    assert {(x["path"], x["heard"]) for x in suspects[:2]} == {
+        (short["audio_filepath"], long["text"]),
+        (long["audio_filepath"], short["text"]),
+    }
