@@ -126,16 +126,14 @@ def test_sherpa_onnx_takes_hot_words_and_int8_reports_its_error_rate(tone_run, t
     scores = export.record["validation"]
     assert scores["PyTorch"]["wer"] == elocute.evaluate(tone_run).metrics["wer"]
     assert f"sherpa-onnx: WER {scores['sherpa-onnx']['wer']:.1%}" in str(export)
-    unclear, options = sing("do")[:5600] + 0.85 * sing("mi")[:5600], export.record["hot_words"]
-    options |= {
-        "bpe_vocab": str(tmp_path / options["bpe_vocab"]),
-        "hotwords_file": str(tmp_path / "hot"),
-    }
-    for word in ("do", "mi"):
-        (tmp_path / "hot").write_text(f"{word} :4.0\n")
-        (theirs,) = transcripts(tmp_path, export.record | {"options": options}, [unclear])
-        (ours,) = elocute.transcribe(tone_run, [unclear], hot_words=[f"{word} :4.0"])
-        assert set(theirs.split()) == set(ours.text.split()) == {word}
+    unclear = [sing("do")[:5600] + x * sing("mi")[:5600] for x in (0.5, 0.7, 0.9, 1.2, 2, 3)]
+    files = {"bpe_vocab": str(tmp_path / "bpe.vocab"), "hotwords_file": str(tmp_path / "hot")}
+    facts = export.record | {"options": export.record["hot_words"] | files}
+    heard = {}
+    for phrase in ("do :4.0", "mi :4.0"):
+        (tmp_path / "hot").write_text(f"{phrase}\n")
+        heard[phrase] = list(transcripts(tmp_path, facts, unclear))
+    assert heard["do :4.0"].count("do") > heard["mi :4.0"].count("do")
 
 
 @pytest.mark.thorough

@@ -13,7 +13,7 @@ LEAST_LOG_PROB = -20.0  # so that a language model can forbid nothing
 # The language model is asked only about so many of the likeliest tokens.
 _TRIED_IN_BEAM = 24
 _TRIED_GREEDILY = 4
-_HOPELESS = 14.0  # nor about one whose log-probability is so far below the best
+_HOPELESS = 10.0  # nor about one whose log-probability is so far below the best
 
 
 class Weights(NamedTuple):

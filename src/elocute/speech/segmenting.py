@@ -18,7 +18,7 @@ _ONSET_FRAMES = 6  # speech has begun if their mean probability is over `_SPEECH
 _PAUSE_FRAMES = 19  # and has ended if each one's is under `_NO_SPEECH`
 _MARGIN_FRAMES = 12  # kept to either side of it
 _GAP_FRAMES = 47  # no less than this is left out between two segments
-_SPEECH = 0.5
+_SPEECH = 0.7
 _NO_SPEECH = 0.35
 Segment = tuple[float, np.ndarray]  # its start in seconds, and its samples
 

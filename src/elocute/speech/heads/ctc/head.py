@@ -34,7 +34,7 @@ class CtcHead(Head):
     token_rows = ("ctc",)
     takes_host_lengths = True
     lm_beam = 16
-    lm_weights = Weights(0.8, 2.0)  # it has no language model of its own to compete with
+    lm_weights = Weights(1.0, 1.0)  # it has no language model of its own to compete with
 
     def __init__(self, config: CtcConfig, width: int, tokenizer: Tokenizer) -> None:
         super().__init__(config)
