@@ -57,7 +57,10 @@ def test_a_chapter_is_aligned(tmp_path, is_edited):
         others = entries_of(real_data("librispeech/sample.jsonl"))[1:5]
         utterances[30:70] = utterances[34:70] + [{"text": x["text"]} for x in others]
     written = [(word, x) for x in utterances for word in x["text"].capitalize().split()]
-    entry = {"audio_filepath": utterances[0]["audio_filepath"], "text": " ".join(x for x, _ in written)}
+    entry = {
+        "audio_filepath": utterances[0]["audio_filepath"],
+        "text": " ".join(x for x, _ in written),
+    }
     data = write_manifest(tmp_path / "long.jsonl", [entry])
     manifests = elocute.align(published(WAV2VEC2), data, tmp_path / "m.jsonl")
     kept, doubtful = (entries_of(manifest.path) for manifest in manifests)
@@ -70,7 +73,9 @@ def test_a_chapter_is_aligned(tmp_path, is_edited):
         for word, x in timed
     )
     spoken = sum("offset" in x for _, x in written)
-    print(spoken, len(timed), inside, [(x["offset"], x["duration"], x["text"][:50]) for x in doubtful])
+    print(
+        spoken, len(timed), inside, [(x["offset"], x["duration"], x["text"][:50]) for x in doubtful]
+    )
     assert len(timed) >= 0.97 * spoken
     assert inside >= 0.99 * len(timed)
 

@@ -57,6 +57,8 @@ class Hypothesis(NamedTuple):
     """The frame at which each token's sound ends, if the head can tell."""
     log_probs: Sequence[float] = ()
     """Of each token after those before it, and then of the end, if the head can tell."""
+    no_speech: float = 0.0
+    """The probability that nobody speaks, if the head can tell."""
 
 
 class Search(Protocol):

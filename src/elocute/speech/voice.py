@@ -17,6 +17,8 @@ _CONTEXT = 64
 FRAME_SECONDS = _FRAME / _RATE
 _ENOUGH_SECONDS = 3
 _SURE = 0.9
+_WORD_FRAMES = 6
+_BEYOND_DOUBT = 0.97  # a sneeze or a cry seldom reaches it, and a word nearly always does
 
 
 @functools.cache
@@ -78,3 +80,8 @@ def has_speech(blocks: Iterable[np.ndarray], rate: int) -> bool:
         if seconds >= _ENOUGH_SECONDS:
             return True
     return False
+
+
+def has_clear_word(samples: np.ndarray, rate: int) -> bool:
+    chances = VoiceDetector(rate)(np.pad(samples, (0, rate // 10)))
+    return bool(np.convolve(chances, np.ones(_WORD_FRAMES)).max() > _BEYOND_DOUBT * _WORD_FRAMES)

@@ -31,11 +31,12 @@ from elocute.speech.hot_words import HotWords, phrase_and_bonus
 from elocute.speech.model import SpeechModel
 from elocute.speech.search import DecodeConfig, Hypothesis
 from elocute.speech.segmenting import Segment, cut_at_pauses, cut_out_speech, filled
-from elocute.speech.voice import has_speech
+from elocute.speech.voice import has_clear_word, has_speech
 
 SEGMENTS_AT_A_TIME = 64
 _BEAM_FOR_HOT_WORDS = 4
 _SILENT_PEAK = 3e-4  # 70 dB below full scale
+_SOME_DOUBT = 0.3
 Rescorer = Callable[[list[tuple[str, float]]], list[float]]
 Advance = Callable[[float], None]  # counts seconds of audio as done
 
@@ -46,6 +47,7 @@ class Clip(NamedTuple):
     name: str
     start: float  # seconds into its recording
     samples: np.ndarray
+    is_detected: bool = False  # the voice activity detector has cut it out
 
 
 def _unwatched(seconds: float) -> None:
@@ -84,6 +86,7 @@ class Decoder:
         self.whole_seconds = min(config.whole_seconds, head.longest_seconds)
         self.words = WordTimer(tokenizer, model.frame_seconds)
         self._times_words = True
+        self._is_guarded = head.invents_text and config.guards
         self._rescore: Rescorer | None = None
         phrases = (phrase_and_bonus(x, config.hot_word_bonus) for x in config.hot_words)
         self._phrases = [
@@ -161,11 +164,16 @@ class Decoder:
         rows = zip(audio.numpy(), audio_lengths.tolist(), strict=True)
         return self.from_frames(frames, lengths, [Clip("", 0.0, x[:length]) for x, length in rows])
 
+    def _has_no_speech(self, clip: Clip, best: Hypothesis) -> bool:
+        """It is silent; or the head has some doubt of it, and so has the detector."""
+        if clip.is_detected and best.no_speech > _SOME_DOUBT:
+            return not has_clear_word(clip.samples, self.model.sample_rate)
+        return bool(np.abs(clip.samples).max(initial=0) < _SILENT_PEAK)
+
     def _transcript(
         self, hypotheses: list[Hypothesis], frames: Tensor, clip: Clip | None
     ) -> Transcript:
-        is_guarded = self.head.invents_text and self.config.guards
-        if clip and is_guarded and np.abs(clip.samples).max(initial=0) < _SILENT_PEAK:
+        if clip and self._is_guarded and self._has_no_speech(clip, hypotheses[0]):
             hypotheses = [Hypothesis([], [], 0.0 if self.config.beam > 1 else None)]
         text, best, alternatives = self._ranked(hypotheses)
         words = self._words_of(best, frames, clip) if self._times_words else []
@@ -203,9 +211,10 @@ class Decoder:
 
     def _encoded(self, clips: Iterable[Clip]) -> tuple[Tensor, Tensor, list[Clip]]:
         heard = []
-        for name, start, samples in clips:
-            part = self.model.heard_part(samples, name)
-            heard.append(Clip(name, start + part.start / self.model.sample_rate, samples[part]))
+        for clip in clips:
+            part = self.model.heard_part(clip.samples, clip.name)
+            start = clip.start + part.start / self.model.sample_rate
+            heard.append(clip._replace(start=start, samples=clip.samples[part]))
         frames, lengths = self.model(*pad([clip.samples for clip in heard], torch.float32))
         return frames, lengths, heard
 
@@ -246,13 +255,12 @@ class Decoder:
         # Padded, a short segment costs as much as a long one. And attention needs whole sentences.
         if self.model.frontend.is_padded or self.head.invents_text:
             segments = filled(segments, rate, longest)
-        return (Clip(recording.name, start, samples) for start, samples in segments)
+        return (Clip(recording.name, *segment, is_speech_only) for segment in segments)
 
     def _trusts_detector(self, recording: Recording) -> bool:
         """Not where it hears no speech at all, as in song, unless the head would invent some."""
         rate = self.model.sample_rate
-        is_guarded = self.head.invents_text and self.config.guards
-        return self.config.vad and (is_guarded or has_speech(recording.blocks(rate), rate))
+        return self.config.vad and (self._is_guarded or has_speech(recording.blocks(rate), rate))
 
     def from_long(self, recording: Recording, advance: Advance = _unwatched) -> Transcript:
         """Transcribes a recording segment by segment, all in the language that most of it is in."""

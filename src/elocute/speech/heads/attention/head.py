@@ -203,8 +203,13 @@ class AttentionHead(Head):
             self._mend_loops(beams, searcher, frames, lengths, prefixes)
         offset = self.framing.offset
         return [
-            [Hypothesis([row + offset for row in x.tokens], [], x.score, language) for x in paths]
-            for paths, language in zip(beams, languages, strict=True)
+            [
+                Hypothesis(
+                    [row + offset for row in x.tokens], [], x.score, language, no_speech=silence
+                )
+                for x in paths
+            ]
+            for paths, language, silence in zip(beams, languages, no_speech, strict=True)
         ]
 
     def _mend_loops(
