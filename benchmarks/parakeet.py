@@ -25,6 +25,7 @@ from benchmarks.memory import peak_gpu_bytes, with_peak_bytes
 from elocute.data.corpus import Corpus
 from elocute.data.padding import pad
 from elocute.data.recordings import FileRecording
+from elocute.data.tokenizers.characters import Characters
 from elocute.loss import tdt_loss, transducer_loss
 
 Contenders = Mapping[str, Callable[[], object]]
@@ -142,18 +143,47 @@ def steps(corpus: Path, device: str, folder: Path, *settings: str) -> Contenders
     return ours | {"transformers": _their_step(step.task.model, batch, device, step.dtype)}
 
 
+def _at_parakeets_size(head: Any, classes: int = 8193, width: int = 640) -> Any:
+    """Padded with zeros, so it decides as it was trained to, and costs what Parakeet's does."""
+    parts = {
+        x: getattr(head.config, x).model_copy(update={"width": width})
+        for x in ("predictor", "joiner")
+    }
+    tokenizer = Characters(map(chr, range(0x4E00, 0x4E00 + classes - 2)))
+    frame_width = head.joiner.from_encoder.in_features
+    large = head.config.model_copy(update=parts).build(frame_width, tokenizer, 0.0).eval()
+    jumps = len(head.durations)
+    for (name, small), padded in zip(head.named_parameters(), large.parameters(), strict=True):
+        padded.fill_(-1e4 if name == "joiner.output.bias" else 0)
+        if ".lstm." in name:  # gate by gate
+            small, padded = small.unflatten(0, (4, -1)), padded.unflatten(0, (4, -1))
+        elif name.startswith("joiner.output") and jumps:
+            padded[-jumps:][tuple(map(slice, small[-jumps:].shape))] = small[-jumps:]
+            small = small[:-jumps]
+        padded[tuple(map(slice, small.shape))] = small
+    return large.to(head.joiner.output.weight.device)
+
+
 @torch.no_grad()
-def searches(run: Path, corpus: Path, device: str, batch: int = 16) -> Contenders:
-    """The run has both heads."""
+def searches(
+    run: Path, corpus: Path, device: str, batch: int = 16, is_large: bool = True
+) -> Contenders:
+    """The run has both heads. To be made large, they must have LSTM predictors."""
     model = elocute.load(run, device=device)
     examples = Corpus([corpus]).sample(8 * batch)
     clips = sorted((FileRecording.of(x).read(model.sample_rate) for x in examples), key=len)
     groups = (clips[start : start + batch] for start in range(0, len(clips), batch))
     encoded = [model(*pad(group, torch.float32)) for group in groups]
 
+    heads = {
+        kind: _at_parakeets_size(x) if is_large else x
+        for kind, x in model.heads.items()
+        if kind != "ctc"
+    }
+
     def search(head: str) -> object:
         with model.autocast():
-            return [model.head(head).greedy_search(*frames, model.decode) for frames in encoded]
+            return [heads[head].greedy_search(*frames, model.decode) for frames in encoded]
 
     return {"TDT": lambda: search("tdt"), "transducer": lambda: search("transducer")}
 
@@ -163,6 +193,8 @@ def main() -> None:
     parser.add_argument("part", choices=["loss", "step", "search"])
     parser.add_argument("corpus", type=Path, nargs="?", help="for a step or a search")
     parser.add_argument("--run", type=Path, help="for a search: one with TDT and transducer heads")
+    parser.add_argument("--as-trained", action="store_true", help="and not at Parakeet's size")
+    parser.add_argument("--batch", type=int, default=16, help="for a search")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -172,7 +204,9 @@ def main() -> None:
         elif options.part == "step":
             contenders = steps(options.corpus, device, Path(folder), "data.batch_size=8")
         else:
-            contenders = searches(options.run, options.corpus, device)
+            contenders = searches(
+                options.run, options.corpus, device, options.batch, not options.as_trained
+            )
         compare(options.part, contenders, device, options.rounds)
 
 

@@ -16,6 +16,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from elocute.compat.mlperf_yaml import apply_model_yaml
 from elocute.compat.tfasr import parser, translate
@@ -28,10 +29,12 @@ from elocute.data.text.labelled import read_labelled
 from elocute.data.text.sources import Phrases, read_text_file, text_files
 from elocute.data.text.wordpiece import Vocabulary, read_vocabulary
 from elocute.data.tfrecord import bytes_example, masked_crc, write_records
+from elocute.data.tokenizers.characters import Characters
 from elocute.errors import ElocuteError
 from elocute.messages import only_errors
 from elocute.run.config import build_config
 from elocute.run.drafting import draft_of
+from elocute.speech.ngrams.reading import read_scorer
 from elocute.text.importers.paddle import FluidFolder, read_pdparams
 from elocute.text.importers.tensorflow import Bundle
 from tests.old_configs import MLPERF, TFASR
@@ -160,6 +163,12 @@ TARGETS = {
         "params.txt",
         "train.max_steps : 5\nmodel : 'a\\'b'\ninput.file_pattern : 'a.json'\n",
         lambda x: build_config(draft_of(x)),
+    ),
+    "arpa": (
+        "lm.arpa",
+        "\\data\\\nngram 1=2\nngram 2=1\n\\1-grams:\n-1 <s> -1\n-1 a\n"
+        "\\2-grams:\n-1 <s> a\n\\end\\\n",
+        lambda x: read_scorer(x, Characters("ab "), torch.device("cpu")),
     ),
     "mlperf_yaml": ("m.yaml", MLPERF, mlperf_yaml),
     "tfasr_yaml": ("c.yml", TFASR, tfasr_yaml),

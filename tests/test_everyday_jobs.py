@@ -30,7 +30,6 @@ def test_a_language_model_takes_a_fifth_off_wav2vec2s_errors(tmp_path):
     lm = elocute.lm(real_data("speechocean/train.jsonl"), tmp_path / "lm.arpa", model=model).path
     test = real_data("speechocean/test.jsonl")
     result = elocute.compare(model, model, test, second_options={"lm": lm})
-    print(result.first, result.second, result.interval)
     assert result.second <= 0.8 * result.first
 
 

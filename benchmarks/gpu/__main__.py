@@ -130,7 +130,7 @@ def tdt(options: Options) -> bool:
         run = elocute.train(
             *options.recipe, *settings, f"train.device={device}", out=options.folder / "tdt"
         )
-    searches = parakeet.searches(run, corpus, device, batch=2 if options.rehearse else 32)
+    searches = parakeet.searches(run, corpus, device, 2 if options.rehearse else 32, is_large=False)
     parakeet.compare("Greedy search", searches, device, rounds=3)
     return True
 

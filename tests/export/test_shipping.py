@@ -26,16 +26,13 @@ def size_of(folder):
 
 
 def test_a_small_run_transcribes_and_fine_tunes_and_says_nothing_of_this_machine(
-    tone_run, manifest, tmp_path, elocute_cli
+    tone_run, manifest, made_once, tmp_path, elocute_cli
 ):
     run, out = shutil.copytree(tone_run, tmp_path / "run"), tmp_path / "out"
     (run / "notes.txt").write_text("private")
     elocute_cli("eval", run, "--data", manifest, "--beam", "2")
-    for _ in range(2):  # over an earlier export too
-        assert (
-            elocute_cli("export", run, "--format", "elocute", "--out", out, "--license", "mit")[0]
-            == 0
-        )
+    elocute.export(made_once("wav2vec2", wav2vec2_folder), "elocute", out)  # which is replaced
+    elocute_cli("export", run, "--format", "elocute", "--out", out, "--license", "mit")
     files = [file for file in out.rglob("*") if file.is_file()]
     assert not [x for x in files if str(manifest.parents[1]).encode() in x.read_bytes()]
     assert not (out / "notes.txt").exists()

@@ -81,8 +81,10 @@ def test_scores_are_kenlms(text, tmp_path, order, prune):
     assert our_scores(path, lines) == pytest.approx(their_scores(path, lines), abs=1e-4)
 
 
-def test_another_toolkits_file_scores_as_in_kenlm(tmp_path):
-    (path := tmp_path / "lm.arpa").write_text(f"#{BY_HAND}")
+@pytest.mark.parametrize("first_word", ["e", "<UNK>"])
+def test_another_toolkits_file_scores_as_in_kenlm(tmp_path, first_word):
+    text = BY_HAND.replace("1=5", "1=6").replace("1-grams:", f"1-grams:\n-3\t{first_word}")
+    (path := tmp_path / "lm.arpa").write_text(f"#{text}")
     lines = ["a a b", "a b", "b a c\u00a0d", "x a", "a a a b"]
     assert our_scores(path, lines) == pytest.approx(their_scores(path, lines), abs=1e-4)
 

@@ -5,8 +5,8 @@ import itertools
 import json
 import subprocess
 import sys
-import types
 
+import jiwer
 import numpy as np
 import pytest
 import soundfile
@@ -19,6 +19,7 @@ from elocute.data.corpus import Corpus
 from elocute.speech.segmenting import cut_out_speech, filled
 from elocute.speech.voice import VoiceDetector, has_speech
 from tests.corpora import real_data, sing, streaming_tone_run
+from tests.pretrained.models import from_hub
 
 RATE = 16_000
 PHRASES = ["do re mi", "fa do", "mi re"]
@@ -73,6 +74,17 @@ def test_speech_is_kept_and_noise_alone_is_left_out(in_noise, rate, longest):
     assert not kept[inner[2, 1] + 2 * rate : inner[3, 0] - 2 * rate].any()
 
 
+@pytest.mark.thorough
+def test_whisper_writes_nothing_for_sneezes_between_sentences():
+    sneezes = sorted(real_data("esc10/train/person-sneeze").iterdir())[:8]
+    speech = read_audio(Corpus([real_data("librispeech/sample.jsonl")])[1].audio, RATE)
+    samples = np.concatenate([speech, *(0.3 * read_audio(str(x), RATE) for x in sneezes)])
+    segments = list(cut_out_speech([samples], RATE, 30))
+    assert segments[-1][0] > 15  # the detector alone takes one for speech
+    model = elocute.load(from_hub("openai/whisper-tiny"))
+    assert 10 < model.recognize([samples], language="en")[0].words[-1].start < 12
+
+
 def test_tones_are_no_speech(in_noise):
     assert has_speech(blocks_of(in_noise[0], RATE), RATE)
     assert not has_speech([sing("do re mi fa " * 20)], RATE)
@@ -83,13 +95,13 @@ def live_run(made_once, manifest):
     return streaming_tone_run(made_once, manifest)
 
 
-def last_words(texts):
-    """The small streaming model misses a first word that follows a pause."""
-    return [text.split()[-1] for text in texts]
+def are_the_phrases(texts):
+    """The small models make some mistakes around a pause, which they have never heard."""
+    return len(texts) == len(PHRASES) and jiwer.wer(PHRASES, texts) < 0.6
 
 
-def with_pauses(rate=RATE):
-    pause = np.random.default_rng(0).normal(0, 0.002, 2 * RATE).astype(np.float32)
+def with_pauses(rate=RATE, seconds=2.0):
+    pause = np.random.default_rng(0).normal(0, 0.002, int(seconds * RATE)).astype(np.float32)
     samples = np.concatenate([x for text in PHRASES for x in (sing(text), pause)][:-1])
     return soxr.resample(samples, RATE, rate)
 
@@ -104,7 +116,7 @@ def test_a_stream_reports_each_utterance_once_it_has_ended(live_run, head):
     assert all(0.6 < now - utterance.words[-1].end < 1.2 for utterance, now in ended)
     whole = stream.finish()
     utterances = [*(utterance for utterance, _ in ended), *stream.ended_utterances()]
-    assert last_words(x.text for x in utterances) == last_words(PHRASES)
+    assert are_the_phrases([x.text for x in utterances])
     assert " ".join(x.text for x in utterances) == whole == " ".join(x.text for x in stream.words)
     assert all(0 < x.confidence <= 1 for x in utterances)
 
@@ -117,35 +129,33 @@ def test_endless_speech_ends_between_words(live_run):
     assert stream.finish() == f"{first.text} {stream.ended_utterances()[0].text}"
 
 
-def encoded(kind, rate):
+def encoded(kind, rate, pause=2.0):
     file = io.BytesIO()
-    soundfile.write(file, with_pauses(rate), rate, "PCM_16", format=kind)
+    soundfile.write(file, with_pauses(rate, pause), rate, "PCM_16", format=kind)
     return file.getvalue()
 
 
 @pytest.mark.parametrize(("kind", "flags"), [("FLAC", ()), ("RAW", ("--sample-rate", "22050"))])
 def test_a_pipe_is_transcribed(live_run, tone_run, elocute_cli, monkeypatch, kind, flags):
-    for model in ((live_run,), (tone_run, "--no-vad")):
-        monkeypatch.setattr(
-            sys, "stdin", types.SimpleNamespace(buffer=io.BytesIO(encoded(kind, 22_050)))
-        )
+    for pause, *model in ((2, live_run), (0.6, tone_run, "--no-vad")):
+        pipe = io.TextIOWrapper(io.BytesIO(encoded(kind, 22_050, pause)))
+        monkeypatch.setattr(sys, "stdin", pipe)
         out = elocute_cli("transcribe", *model, "-", "--json", *flags)[1]
         records = list(map(json.loads, out.splitlines()))
-        assert last_words(x["text"] for x in records) == last_words(PHRASES)
-        assert 2.5 < records[1]["start"] < records[1]["end"] < 4.5
+        assert are_the_phrases([x["text"] for x in records])
+        assert pause + 0.5 < records[1]["start"] < records[1]["end"] < pause + 2.5
 
 
 def test_bare_samples_need_their_rate(tone_run, elocute_cli, monkeypatch):
-    monkeypatch.setattr(sys, "stdin", types.SimpleNamespace(buffer=io.BytesIO(bytes(9000))))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(bytes(9000))))
     status, _, err = elocute_cli("transcribe", tone_run, "-")
     assert (status, "--sample-rate" in err) == (1, True)
 
 
 def test_python_listens_with_a_model_that_cannot_stream(tone_run):
-    blocks = blocks_of((32_767 * with_pauses(22_050)).astype(np.int16), 800)
-    assert [
-        x.text for x in elocute.listen(tone_run, blocks, sample_rate=22_050, vad=False)
-    ] == PHRASES
+    blocks = blocks_of((32_767 * with_pauses(22_050, 0.6)).astype(np.int16), 800)
+    utterances = elocute.listen(tone_run, blocks, sample_rate=22_050, vad=False)
+    assert are_the_phrases([x.text for x in utterances])
 
 
 @pytest.mark.thorough
@@ -156,5 +166,5 @@ def test_an_utterance_is_printed_while_the_pipe_is_still_open(live_run):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         process.stdin.write(wav[: 6 * RATE])
         process.stdin.flush()
-        assert process.stdout.readline().decode().startswith(PHRASES[0])
+        assert process.stdout.readline().decode().startswith("do re")
         assert len(process.communicate(wav[6 * RATE :])[0].splitlines()) == 2

@@ -111,6 +111,10 @@ def command(
     is_live = "-" in audio
     if is_live and (len(audio) > 1 or kinds or each_channel or channel is not None):
         raise ElocuteError("live audio (-) goes with no other files, subtitles or channels")
+    if is_live and sys.stdin.isatty():
+        raise ElocuteError(
+            "- reads audio from a pipe, as in `arecord -f cd | elocute transcribe ...`"
+        )
     if sample_rate and not is_live:
         raise ElocuteError("--sample-rate is for live audio (-); a file states its own")
     audio = recordings_at(audio)

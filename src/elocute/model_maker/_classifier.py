@@ -16,6 +16,7 @@ from elocute.run.drafting import draft_of
 from elocute.run.evaluating import evaluate
 from elocute.run.exporting import export
 from elocute.run.loading import load
+from elocute.run.model_cards import card_name
 from elocute.run.training import run_training
 from elocute.store.folder import RunFolder
 from elocute.task.evaluation import Evaluation
@@ -126,8 +127,10 @@ class Classifier:
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
             quantize = "int8" if quantization_config else None
             report = str(export(self.run, _FORMATS[suffix], scratch, quantize=quantize))
+            renamed = {suffix: model_name, ".md": card_name(self._folder)}
             for file in list(Path(scratch).iterdir()):
-                file.replace(self._folder / (model_name if file.suffix == suffix else file.name))
+                if name := renamed.get(file.suffix, file.name):
+                    file.replace(self._folder / name)
         report = report.replace(f"{scratch}/model{suffix}", f"{scratch}/{model_name}")
         log.info("%s", report.replace(scratch, str(self._folder)))
         return self._folder / model_name

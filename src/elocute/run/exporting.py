@@ -16,7 +16,7 @@ from elocute.run.decoding import recognizer_config
 from elocute.run.loading import ModelOrRun, opened, origin_of
 from elocute.run.model_cards import card_name, model_card
 from elocute.scratch import scratch_folder
-from elocute.store.folder import RunFolder
+from elocute.store.folder import RunFolder, is_of_a_task
 from elocute.task.config import SECONDS_REFUSAL
 
 FORMAT_VERSION = 1
@@ -42,6 +42,12 @@ def _is_only_an_export(run: Path) -> bool:
 
 def _moved(scratch: Path, out: Path) -> list[Path]:
     files = sorted(x.relative_to(scratch) for x in scratch.rglob("*") if x.is_file())
+    if RunFolder(scratch).exists():  # which would be loaded with another model's tokenizer
+        stale = [x for x in out.glob("*") if is_of_a_task(x.name) and Path(x.name) not in files]
+        if stale and not RunFolder(out).exists():
+            raise ElocuteError(f"{stale[0]} would be taken for this model's; give a new folder")
+        for file in stale:
+            file.unlink()
     for file in files:
         (out / file).parent.mkdir(parents=True, exist_ok=True)
     return [(scratch / file).replace(out / file) for file in files]
@@ -75,7 +81,9 @@ def export(
         raise ElocuteError(f"quantize is {quantize!r}; the only choice is int8")
     if seconds and not exporter.has_fixed_shapes:
         raise ElocuteError(SECONDS_REFUSAL)
-    if out.is_file() or (RunFolder(out).exists() and not _is_only_an_export(out)):
+    if out.is_file() or (
+        RunFolder(out).exists() and not (format == "elocute" and _is_only_an_export(out))
+    ):
         raise ElocuteError(f"{out} is a file or a run; give a folder for the export")
     options = ExportOptions(int8=bool(quantize), seconds=seconds)
     record = {"version": FORMAT_VERSION, "elocute": __version__, "format": format}

@@ -11,6 +11,7 @@ from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import Corpus
 from elocute.data.listing import files_under, recordings_among
 from elocute.data.normalizing import PLAIN
+from elocute.data.tokenizers.base import has_space_token
 from elocute.errors import ElocuteError
 from elocute.files import appearing_whole, expand_pattern, read_lines
 from elocute.messages import log
@@ -21,7 +22,6 @@ from elocute.speech.asr.lm_weights import validation_data
 from elocute.speech.ngrams.arpa import arpa_blocks
 from elocute.speech.ngrams.kneser_ney import estimate
 from elocute.speech.ngrams.sentences import Spelling, as_tokens, as_words, spoken
-from elocute.speech.ngrams.token_scorer import has_space_token
 
 _WORD_ORDER = 4
 _TOKEN_ORDER = 6  # the most that KenLM reads, as it is usually built

@@ -51,6 +51,7 @@ class VoiceDetector:
         self._state: tuple[Tensor, Tensor] | None = None
 
     @torch.no_grad()
+    @torch.autocast("cpu", enabled=False)
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         """The probability of speech in each frame that these samples complete."""
         samples = np.nan_to_num(samples, posinf=0, neginf=0)

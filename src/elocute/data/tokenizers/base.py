@@ -37,6 +37,11 @@ def uncovered(tokenizer: Tokenizer, characters: Counter[str]) -> list[tuple[str,
     return [(x, count) for x, count in characters.most_common() if not tokenizer.covers(x)]
 
 
+def has_space_token(tokenizer: Tokenizer) -> bool:
+    """Whether words are parted by a token of their own, as among characters."""
+    return [piece for piece in tokenizer.pieces() if WORD_START in piece] == [WORD_START]
+
+
 def token_texts(tokenizer: Tokenizer) -> list[str]:
     """What each token writes, with its space. Parts of characters are lone surrogates."""
     if text_bytes := getattr(tokenizer, "text_bytes", None):

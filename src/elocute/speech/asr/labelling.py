@@ -82,7 +82,7 @@ class Labeller:
                 recording = FileRecording(name, channel=self._channel)
                 done = len(self._journal.entries.get(stamped, ()))
                 try:
-                    seconds, share = recording.seconds(), 0.0
+                    seconds, share = recording.seconds() or 1, 0.0
                     clips = self._decoder.segments(recording, self._decoder.config.vad)
                     for clip in itertools.islice(clips, done, None):
                         self._decoder.model.heard_part(clip.samples, name)  # raises on NaN

@@ -57,7 +57,7 @@ class Head(nn.Module):
     their rows; a head that names none starts afresh."""
     invents_text: ClassVar[bool] = False  # it may write words where there are none
     takes_host_lengths: ClassVar[bool] = False  # and tokens, in training beside a GPU
-    lm_beam = 4  # what a language model implies
+    lm_beam = 8  # what a language model implies
     lm_weights = Weights(0.3, 1.0)  # where there is no validation data to tune them on
     longest_seconds = math.inf  # of audio at a time
     most_tokens = sys.maxsize  # in a transcript

@@ -11,7 +11,7 @@ import numpy as np
 
 from elocute.errors import ElocuteError
 from elocute.files import read_lines
-from elocute.speech.ngrams.model import SPECIAL_UNITS, Ngrams, Order
+from elocute.speech.ngrams.model import SPECIAL_UNITS, UNKNOWN, Ngrams, Order
 
 NEVER = -99.0  # the format's logarithm of 0
 _UNLISTED = -100.0  # for a special unit, as in KenLM
@@ -52,6 +52,8 @@ def _read_order(
             if len(fields) <= length or not (log_prob <= 0 and backoff < math.inf):
                 raise ValueError
             if length == 1:
+                if fields[1] == "<UNK>" and UNKNOWN not in grams:  # as some toolkits write it
+                    ids["<UNK>"] = ids.pop("<unk>")
                 ids.setdefault(fields[1], len(ids))
             grams.extend(map(ids.__getitem__, fields[1 : length + 1]))
         except ValueError:
@@ -86,9 +88,7 @@ def read_arpa(path: Path) -> Ngrams:
         number, line = next(lines, (number, ""))
     if not counts:
         raise _fault(path, number, "there should be a count, such as `ngram 1=500`")
-    # Some toolkits write <UNK>.
     ids = {unit: id_ for id_, unit in enumerate(SPECIAL_UNITS)}
-    lines = ((number, line.replace("<UNK>", "<unk>")) for number, line in lines)
     orders = []
     for length, promised in enumerate(counts, 1):
         if line != f"\\{length}-grams:":
@@ -102,7 +102,7 @@ def read_arpa(path: Path) -> Ngrams:
         orders.append(order)
     if line != "\\end\\":
         raise _fault(path, number, "this should be \\end\\")
-    return Ngrams(list(ids), [_with_special_units(orders[0]), *orders[1:]])
+    return Ngrams(sorted(ids, key=ids.__getitem__), [_with_special_units(orders[0]), *orders[1:]])
 
 
 def arpa_blocks(ngrams: Ngrams) -> Iterator[str]:

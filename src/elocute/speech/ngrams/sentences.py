@@ -7,10 +7,9 @@ import regex
 
 from elocute.data.example import clean_text
 from elocute.data.normalizing import TextRules, lower_case, without_tags
-from elocute.data.tokenizers.base import Tokenizer, token_texts
+from elocute.data.tokenizers.base import Tokenizer, has_space_token, token_texts
 from elocute.data.words import split_words
 from elocute.speech.ngrams.model import SPECIAL_UNITS
-from elocute.speech.ngrams.token_scorer import has_space_token
 
 _WITHOUT_PUNCTUATION = TextRules(strip_punctuation=True)
 _MARK = regex.compile(r"[\p{P}\p{S}]")

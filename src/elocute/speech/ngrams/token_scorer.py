@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from elocute.data.normalizing import PLAIN
-from elocute.data.tokenizers.base import WORD_START, Tokenizer, token_texts
+from elocute.data.tokenizers.base import WORD_START, Tokenizer, has_space_token, token_texts
 from elocute.data.words import has_unspaced, split_words
 from elocute.speech.fusion import LEAST_LOG_PROB, Weights
 from elocute.speech.ngrams.model import END, SPECIAL_UNITS, START, UNKNOWN, NgramModel, Ngrams
@@ -89,8 +89,3 @@ class TokenScorer:
             states = self.advance(states, spaces[..., 0])
         end = self._model.log_probs(states, torch.full_like(states[..., :1], END))
         return (gain + weights.weight * end.clamp_min(LEAST_LOG_PROB))[..., 0]
-
-
-def has_space_token(tokenizer: Tokenizer) -> bool:
-    """Whether words are parted by a token of their own, as among characters."""
-    return [piece for piece in tokenizer.pieces() if WORD_START in piece] == [WORD_START]

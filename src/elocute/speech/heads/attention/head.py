@@ -85,6 +85,7 @@ class AttentionHead(Head):
     is_flat = True
     token_rows = ("attention.embedding",)
     invents_text = True
+    lm_beam = 4
     takes_host_lengths = True
 
     def __init__(

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from elocute.data.tokenizers.base import BLANK, Tokenizer
+from elocute.data.tokenizers.base import BLANK, Tokenizer, has_space_token
 from elocute.devices import upload
 from elocute.speech.fusion import Fusion, Weights
 from elocute.speech.graphs import SherpaModel
@@ -34,11 +34,12 @@ class CtcHead(Head):
     token_rows = ("ctc",)
     takes_host_lengths = True
     lm_beam = 16
-    lm_weights = Weights(1.0, 1.0)  # it has no language model of its own to compete with
 
     def __init__(self, config: CtcConfig, width: int, tokenizer: Tokenizer) -> None:
         super().__init__(config)
         self.unknown = tokenizer.unknown
+        # It has no language model of its own, and a model of letters knows least of words.
+        self.lm_weights = Weights(1.3 if has_space_token(tokenizer) else 0.8, 1.0)
         self.ctc = nn.Linear(width, len(tokenizer))
 
     @property

@@ -10,7 +10,7 @@ from elocute.components import PREDICTORS
 from elocute.config.marks import FREE, Needs
 from elocute.config.section import Component, Fraction, Size, nested
 from elocute.data.tokenizers.base import BLANK
-from elocute.layers import Dropout
+from elocute.layers import Dropout, is_traced
 from elocute.speech.recurrent import LSTMInitConfig, initialize_lstm, stacked_lstm
 
 _NOTHING = -1  # what sherpa-onnx puts before the first blank
@@ -85,8 +85,23 @@ class StatelessPredictor(Predictor):
         return torch.full((batch, self.context), _NOTHING)
 
 
+def _by_cells(lstm: nn.LSTM, inputs: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
+    """On a CPU the module lays its weights out anew at each call, which costs more than a step."""
+    with torch.autocast("cpu", enabled=False):
+        inputs = inputs.float()
+        if state is None:
+            state = inputs.new_zeros(len(inputs), 2, lstm.num_layers, lstm.hidden_size)
+        layers = []
+        for pair, weights in zip(state.unbind(2), lstm.all_weights, strict=True):
+            inputs, cell = torch.lstm_cell(inputs, pair.unbind(1), *weights)
+            layers.append(torch.stack([inputs, cell], 1))
+    return inputs, torch.stack(layers, 2)
+
+
 def lstm_step(lstm: nn.LSTM, inputs: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
     """The state is [B, 2, layers, width]: hidden and cell."""
+    if inputs.is_cpu and not (is_traced() or lstm.proj_size or lstm.training):
+        return _by_cells(lstm, inputs, state)
     pair = None if state is None else state.movedim(0, 2).contiguous().unbind(0)
     output, pair = lstm(inputs[:, None], pair)
     return output[:, 0], torch.stack(pair).movedim(2, 0)

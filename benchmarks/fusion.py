@@ -1,0 +1,36 @@
+"""What an n-gram model costs: whole transcriptions of audio in memory, with it and without."""
+
+import argparse
+from pathlib import Path
+
+import elocute
+from benchmarks.parakeet import compare
+from elocute.data.corpus import Corpus
+from elocute.data.recordings import ArrayRecording, FileRecording
+from elocute.run.decoding import DecodeOptions, build_decoder, recognizer_config
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.fusion", description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("lm", type=Path)
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    model = elocute.load(options.model, device="auto")
+    rate = model.sample_rate
+    examples = Corpus([options.corpus]).sample(256)
+    clips = [ArrayRecording("", FileRecording.of(x).read(rate), rate) for x in examples]
+    fused = DecodeOptions(lm=options.lm, lm_weight=0.3)
+    searches = {"greedy": DecodeOptions(beam=1), "greedy, fused": fused | {"beam": 1}}
+    searches["beam, fused"] = fused
+    config = recognizer_config(model, "this benchmark")
+    decoders = {
+        name: build_decoder(model, config, x).without_words() for name, x in searches.items()
+    }
+    contenders = {name: lambda x=x: x.from_recordings(clips) for name, x in decoders.items()}
+    compare("search", contenders, model.device.type, options.rounds)
+
+
+if __name__ == "__main__":
+    main()
