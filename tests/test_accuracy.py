@@ -63,7 +63,10 @@ def test_an4_with_a_ctc_head(tmp_path):
 def test_mboshi_from_scratch_in_half_an_hour(tmp_path):
     data = f"data.train={real_data('mboshi/train.jsonl')}"
     run = elocute.train("conformer-mini", data, "train.minutes=30", out=tmp_path)
-    assert elocute.evaluate(run, real_data("mboshi/test.jsonl")).metrics["cer"] <= 0.20
+    test = real_data("mboshi/test.jsonl")
+    assert elocute.evaluate(run, test).metrics["cer"] <= 0.20
+    lm = elocute.lm(real_data("mboshi/train.jsonl"), tmp_path / "lm.arpa", model=run).path
+    assert elocute.compare(run, run, test, beam=8, second_options={"lm": lm}).interval[1] < 0
 
 
 def test_a_fastconformer_goes_to_nemo_transformers_and_sherpa_onnx_and_comes_back(tmp_path):

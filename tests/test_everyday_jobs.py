@@ -45,7 +45,6 @@ def test_confidence_tells_right_words_from_wrong(name):
         wrong = {edit.dest_pos for edit in edits if edit.tag != "delete"}
         are_right += [index not in wrong for index in range(len(heard))]
         confidences += [word.confidence for word in transcript.words]
-    print(roc_auc_score(are_right, confidences), len(are_right))
     assert roc_auc_score(are_right, confidences) >= 0.8
 
 
@@ -72,9 +71,6 @@ def test_a_chapter_is_aligned(tmp_path, is_edited):
         for word, x in timed
     )
     spoken = sum("offset" in x for _, x in written)
-    print(
-        spoken, len(timed), inside, [(x["offset"], x["duration"], x["text"][:50]) for x in doubtful]
-    )
     assert len(timed) >= 0.97 * spoken
     assert inside >= 0.99 * len(timed)
 
@@ -89,7 +85,6 @@ def test_swapped_transcripts_are_found(tmp_path):
     suspects = elocute.check(data, model=published(WAV2VEC2))["suspects"]
     first = {x["path"] for x in suspects[: len(entries) // 10]}
     found = [entries[index]["audio_filepath"] in first for index in swapped]
-    print(sum(found), len(found), sum(x["doubt"] >= 0.4 for x in suspects))
     assert np.mean(found) >= 0.9
 
 
@@ -112,6 +107,5 @@ def test_whisper_writes_nothing_for_a_minute_of_noise(tmp_path):
     data = write_manifest(tmp_path / "cuts.jsonl", cuts)
     on_cuts = elocute.evaluate(model, data, normalize=True, language="en").metrics["wer"]
     invented = [word for word in whole.words if gap < word.start < word.end < gap + 60]
-    print(wer, on_cuts, invented)
     assert not invented
     assert wer <= on_cuts + 0.02

@@ -25,6 +25,7 @@ from elocute.speech.encoders.relative_attention import Offsets, relative_attenti
 from elocute.speech.features.base import Frontend
 
 _STRIDE = 8
+_SMALL_WIDTH = 128  # a narrower model has little to forget, and learns only at a high rate
 _FRAMES_AT_A_TIME = {"cpu": 128, "cuda": 4096}  # of the subsampling, whose images are large
 
 
@@ -74,7 +75,8 @@ class FastConformerConfig(EncoderConfig):
 
     def advice(self, situation: Situation) -> Advice:
         advice = Advice()
-        rate = min(1e-4 * 512 / self.width, 3e-4) * (4 if situation.is_new_language else 1)
+        rate = 1e-3 if self.width < _SMALL_WIDTH else 1e-4 * 512 / self.width
+        rate *= 4 if situation.is_new_language else 1
         task = " on a new language" if situation.is_new_language else ""
         advice.add("optim.lr", rounded(rate), f"for a FastConformer of width {self.width}{task}")
         return advice
