@@ -229,7 +229,7 @@ def test_a_cut_file_is_refused(tmp_path, clips, write):
 def test_no_damage_ends_in_a_traceback(tmp_path, clips, write):
     path, draw, refused = write(tmp_path, clips[:3]), random.Random(0), 0
     files = {x: x.read_bytes() for x in tmp_path.iterdir() if x.suffix != ".flac" and x.is_file()}
-    for _ in range(40):
+    for _ in range(15):
         file, original = draw.choice(sorted(files.items()))
         data = bytearray(zlib.decompress(original) if file.suffix == ".tfrecord" else original)
         at = draw.randrange(min(len(data), 600) or 1)

@@ -236,7 +236,9 @@ def test_a_tuned_whisper_reads_long_files_in_segments_of_several_phrases(whisper
     phrases = [np.concatenate([sing("do re mi fa", seed=n), np.zeros(12_000)]) for n in range(18)]
     seconds = []
     model.register_forward_pre_hook(lambda _, inputs: seconds.extend(inputs[1] / 16_000))
-    model.transcribe([np.concatenate(phrases).astype(np.float32)])
+    tones = [np.concatenate(phrases).astype(np.float32)]
+    assert (model.transcribe(tones), seconds) == ([""], [])  # the detector hears no speech
+    elocute.transcribe(model, tones, vad=False)
     assert len(seconds) == 3
     assert 12 < max(seconds) <= 15
 

@@ -103,7 +103,8 @@ def test_a_stream_gives_the_whole_files_frames_and_tokens_however_it_is_cut(sett
         cuts = np.sort(draw.integers(0, length + 1, 12))
         partial = [stream.accept(chunk) for chunk in np.split(speech[:length], cuts)]
         assert (stream.finish(), stream.words) == expected[:2]
-        torch.testing.assert_close(torch.cat(frames, 1), whole[:, :count], atol=1e-4, rtol=0)
+        searched = [x for x in frames if x.dim() == 3]  # the others are for confidence
+        torch.testing.assert_close(torch.cat(searched, 1), whole[:, :count], atol=1e-4, rtol=0)
         assert all(expected.text.startswith(text) for text in partial)
     assert len(partial[-1]) > 0.8 * len(expected.text) > 20
 

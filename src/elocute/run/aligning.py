@@ -21,6 +21,7 @@ from elocute.speech.asr.aligning import Aligner, Utterance
 from elocute.speech.asr.manifests import Entry, Manifests, path_from, write_manifests
 
 _LEAST_KEPT = 0.1  # of the words
+_FEWEST_JUDGED = 10  # words; a good model may miss all of fewer
 
 
 def _entry(example: Example, utterance: Utterance, out: Path) -> Entry:
@@ -53,14 +54,17 @@ def _write_subtitles(utterances: list[Utterance], path: Path) -> None:
 def _account_for(judged: list[tuple[Entry, bool]], manifests: Manifests) -> None:
     counts = [(len(split_words(entry["text"])), is_good) for entry, is_good in judged]
     kept, total = sum(count for count, is_good in counts if is_good), sum(x for x, _ in counts)
-    if kept <= _LEAST_KEPT * total:
-        raise ElocuteError(
-            f"only {kept:,} of the {total:,} words were found in the audio; the rest are in "
-            f"{manifests.doubtful.path}. Check that each text is its recording's. Align with a "
-            "model that knows the language, such as openai/whisper-small with --language, or raise "
-            "--max-wer"
-        )
-    log.info("%s of the %s words are kept.", f"{kept:,}", f"{total:,}")
+    if kept > _LEAST_KEPT * total:
+        log.info("%s of the %s words are kept.", f"{kept:,}", f"{total:,}")
+        return
+    advice = (
+        f"only {kept:,} of the {total:,} words were found in the audio; the rest are in "
+        f"{manifests.doubtful.path}. Check that each text is its recording's. Align with a model "
+        "that knows the language, such as openai/whisper-small with --language, or raise --max-wer"
+    )
+    if total >= _FEWEST_JUDGED:
+        raise ElocuteError(advice)
+    log.warning("%s", advice)
 
 
 def align(

@@ -16,6 +16,7 @@ from elocute.data.words import has_unspaced, join_words, word_spans
 from elocute.speech.search import Hypothesis
 
 _WORD_TAIL_SECONDS = 0.3  # a token marks a moment within its sound, and not the end of it
+_SPACE_LEAD_SECONDS = 0.1  # a space that comes earlier than this is part of a pause
 _DIGITS = 6  # of a confidence
 _TICKS_A_SECOND = 50
 _SOUND_LEVEL = 0.3  # of the way, in decibels, from a clip's quiet parts to its loud ones
@@ -117,7 +118,7 @@ class WordTimer:
         return self._starts_word[token] and not self._tokenizer.decode([token])
 
     def _runs(self, tokens: list[int]) -> Iterator[tuple[int, int]]:
-        """Where the tokens between spaces start and end. A space may come long before its word."""
+        """Where the tokens between spaces start and end."""
         firsts = [i for i, token in enumerate(tokens) if not i or self._starts_word[token]]
         for first, after in itertools.pairwise([*firsts, len(tokens)]):
             yield first + self._is_space(tokens[first]), after
@@ -154,6 +155,9 @@ class WordTimer:
             for text, opening, closing in self._split(tokens[first:after]):
                 last = math.ceil(closing) - 1
                 begin = moment(first + int(opening), opening % 1)
+                follows_space = first and not opening and self._is_space(tokens[first - 1])
+                if follows_space and begin - times[first - 1] <= _SPACE_LEAD_SECONDS:
+                    begin = times[first - 1]
                 end = max(moment(first + last, closing - last), begin + self._seconds)
                 confidence = self._confidence(hypothesis, first + int(opening), first + last + 1)
                 words.append(Word(text, round(begin, 3), round(end, 3), confidence))
