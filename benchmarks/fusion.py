@@ -16,6 +16,7 @@ def main() -> None:
     parser.add_argument("corpus", type=Path)
     parser.add_argument("lm", type=Path)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--beam", action="store_true", help="time the beam that --lm implies too")
     options = parser.parse_args()
     model = elocute.load(options.model, device="auto")
     rate = model.sample_rate
@@ -23,7 +24,7 @@ def main() -> None:
     clips = [ArrayRecording("", FileRecording.of(x).read(rate), rate) for x in examples]
     fused = DecodeOptions(lm=options.lm, lm_weight=0.3)
     searches = {"greedy": DecodeOptions(beam=1), "greedy, fused": fused | {"beam": 1}}
-    searches["beam, fused"] = fused
+    searches |= {"beam, fused": fused} if options.beam else {}
     config = recognizer_config(model, "this benchmark")
     decoders = {
         name: build_decoder(model, config, x).without_words() for name, x in searches.items()

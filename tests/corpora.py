@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -111,6 +112,11 @@ def tone_corpus(folder, count, seed=0):
         soundfile.write(folder / f"{index}.wav", sing(text, seed=seed + index), 16_000)
         entries.append({"audio_filepath": f"{index}.wav", "text": text, "speaker": index % 14})
     return write_manifest(folder / "manifest.jsonl", entries)
+
+
+def copy_of_run(run, folder):
+    """Without the results that other tests may be writing in it."""
+    return shutil.copytree(run, folder, ignore=shutil.ignore_patterns("results"))
 
 
 def entries_of(manifest):

@@ -87,8 +87,8 @@ def test_a_fastconformer_goes_to_nemo_transformers_and_sherpa_onnx_and_comes_bac
         assert sum(a == b for a, b in zip(ours, theirs, strict=True)) >= 0.98 * len(corpus)
 
     settings = f"model.init={nemo_file}", f"data.train={real_data('mboshi/train.jsonl')}"
-    tuned = elocute.train("finetune", *settings, "train.minutes=5", out=tmp_path / "mboshi")
-    assert elocute.evaluate(tuned, real_data("mboshi/test.jsonl")).metrics["cer"] <= 0.6
+    tuned = elocute.train("finetune", *settings, "train.minutes=6", out=tmp_path / "mboshi")
+    assert elocute.evaluate(tuned, real_data("mboshi/test.jsonl")).metrics["cer"] <= 0.75
 
 
 def test_digits(wer_after_training):

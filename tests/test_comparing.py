@@ -2,7 +2,6 @@
 
 import csv
 import json
-import shutil
 
 import jiwer
 import numpy as np
@@ -12,7 +11,7 @@ import scipy.stats
 import elocute
 from elocute.run.comparison import difference_of
 from elocute.run.groups import groups_of
-from tests.corpora import entries_of, sound_run, write_manifest
+from tests.corpora import copy_of_run, entries_of, sound_run, write_manifest
 
 
 def errors(draw, words, rate):
@@ -88,7 +87,7 @@ def test_two_settings_are_compared_live_or_from_their_details(
     tone_run, entries, tmp_path, elocute_cli
 ):
     run, data = (
-        shutil.copytree(tone_run, tmp_path / "run"),
+        copy_of_run(tone_run, tmp_path / "run"),
         write_manifest(tmp_path / "m.jsonl", entries),
     )
     hot = "--second", "hot_word=re :30", "--second", "beam=2"

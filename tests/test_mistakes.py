@@ -16,7 +16,14 @@ from elocute.engine.parallel.environment import current_launch
 from elocute.errors import ElocuteError
 from elocute.run.config import all_possible_keys, build_config
 from elocute.run.drafting import draft_of
-from tests.corpora import SMALL_BERT, SMALL_MODEL, entries_of, topic_table, write_manifest
+from tests.corpora import (
+    SMALL_BERT,
+    SMALL_MODEL,
+    copy_of_run,
+    entries_of,
+    topic_table,
+    write_manifest,
+)
 
 LATIN = os.fsdecode(b"caf\xe9")
 
@@ -28,7 +35,7 @@ def prepared(tmp_path_factory, manifest, text_file, tone_run, bert_run):
     write_manifest(folder / "one.jsonl", entries[:1])
     shutil.copy(entries[0]["audio_filepath"], folder / "a.wav")
     shutil.copy(text_file, folder / "s.txt")
-    shutil.copytree(tone_run, folder / "asr")
+    copy_of_run(tone_run, folder / "asr")
     shutil.copytree(bert_run, folder / "bert")
     shutil.copytree(next(tone_run.glob("checkpoints/*")), folder / "lone")
     table = f"data.train={topic_table(folder / 't.csv')}"

@@ -10,7 +10,7 @@ import elocute
 from elocute.run.report.examples import mark_errors
 from elocute.store.folder import RunFolder
 from elocute.task.evaluation import Sample, is_rate
-from tests.corpora import entries_of, write_manifest
+from tests.corpora import copy_of_run, entries_of, write_manifest
 from tests.engine.toy import ToyTask, run_toy
 
 MARKUP = "<script>document.title='ran'</script> <img src=x> &amp; \"q\""
@@ -57,7 +57,7 @@ def test_the_page_holds_curves_differences_and_examples_as_text(report):
 @pytest.fixture
 def scored_run(tone_run, manifest, tmp_path, elocute_cli):
     """With an evaluation and a comparison, on a corpus that has markup in its texts and fields."""
-    run = shutil.copytree(tone_run, tmp_path / "run", ignore=shutil.ignore_patterns("results"))
+    run = copy_of_run(tone_run, tmp_path / "run")
     entries = [x | {"<u>kind": f"<i>{x['speaker'] % 2}"} for x in entries_of(manifest)]
     entries[0]["text"] = MARKUP
     data = "--data", write_manifest(tmp_path / "<b>.jsonl", entries), "--by", "<u>kind"

@@ -17,7 +17,7 @@ from elocute.exporters.onnx import write_graph
 from elocute.speech.exporters.sherpa_hot_words import vocabulary_lines
 from elocute.speech.exporters.sherpa_runner import transcripts
 from elocute.task.graph import BATCH_AXIS, Function, Graph
-from tests.corpora import sing, sound_run
+from tests.corpora import copy_of_run, sing, sound_run
 from tests.pretrained.models import wav2vec2_folder, whisper_folder
 
 
@@ -28,7 +28,7 @@ def size_of(folder):
 def test_a_small_run_transcribes_and_fine_tunes_and_says_nothing_of_this_machine(
     tone_run, manifest, made_once, tmp_path, elocute_cli
 ):
-    run, out = shutil.copytree(tone_run, tmp_path / "run"), tmp_path / "out"
+    run, out = copy_of_run(tone_run, tmp_path / "run"), tmp_path / "out"
     (run / "notes.txt").write_text("private")
     elocute_cli("eval", run, "--data", manifest, "--beam", "2")
     elocute.export(made_once("wav2vec2", wav2vec2_folder), "elocute", out)  # which is replaced
@@ -70,7 +70,7 @@ def test_any_model_can_be_shipped_so(kind, request, made_once, tmp_path):
 def test_a_card_has_only_the_exported_weights_scores_and_spares_a_persons_readme(
     tone_run, tmp_path
 ):
-    run = shutil.copytree(tone_run, tmp_path / "<b>*run*")
+    run = copy_of_run(tone_run, tmp_path / "<b>*run*")
     (run / "checkpoints/step-00000600").rename(run / "checkpoints/step-00000601")
     (out := tmp_path / "out").mkdir()
     (out / "README.md").write_text("mine")

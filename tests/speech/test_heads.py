@@ -14,6 +14,7 @@ import elocute
 from elocute.data.audio import read_audio
 from elocute.data.padding import pad
 from tests.corpora import (
+    copy_of_run,
     ctc_tone_run,
     entries_of,
     recital_file,
@@ -344,7 +345,7 @@ def test_a_transducers_auxiliary_head_can_become_the_main_one(tmp_path, manifest
 
 
 def test_the_head_is_inherited_unless_one_is_chosen(tmp_path, manifest, ctc_run):
-    source = shutil.copytree(ctc_run, tmp_path / "source")
+    source = copy_of_run(ctc_run, tmp_path / "source")
     options = "train.max_steps=2", "train.job_steps=1"
     started_from(source, tmp_path / "inherited", manifest, *options)
     shutil.rmtree(source)  # resuming does not need it

@@ -17,7 +17,7 @@ from elocute.run.building import build_task
 from elocute.run.config import build_config
 from elocute.run.drafting import draft_of
 from elocute.store.folder import RunFolder
-from tests.corpora import entries_of, sing, write_manifest
+from tests.corpora import copy_of_run, entries_of, sing, write_manifest
 from tests.engine.toy import final_files, logged
 from tests.speech.test_transducer import ENCODERS
 
@@ -156,7 +156,7 @@ def test_fine_tuning_takes_the_shape_and_the_known_tokens(
     tmp_path, manifest, tone_run, word, keeps_tokenizer
 ):
     entries = [x | {"text": x["text"].replace("do", word)} for x in entries_of(manifest)]
-    source = shutil.copytree(tone_run, tmp_path / "source")
+    source = copy_of_run(tone_run, tmp_path / "source")
     settings = [f"data.train={write_manifest(tmp_path / 'm.jsonl', entries)}", "optim.lr=1e-9"]
     settings += [f"model.init={source}", "train.max_steps=2", "train.job_steps=1"]
     elocute.train("conformer-tiny", *settings, out=tmp_path / "run")

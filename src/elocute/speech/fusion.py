@@ -23,7 +23,7 @@ class Weights(NamedTuple):
     """Is added for each word, since every word lowers that."""
 
     def of(self, log_probs: Tensor, words: Tensor) -> Tensor:
-        return self.weight * log_probs + self.bonus * words
+        return torch.add(self.weight * log_probs, words, alpha=self.bonus)
 
 
 class Scorer(Protocol):
@@ -73,7 +73,9 @@ class Fusion:
 
     def advance(self, states: Tensor, tokens: Tensor) -> Tensor:
         """The states after one more token each, which may be blank."""
-        hot_states = self._hot.following[states[..., 0], tokens][..., None]
+        hot_states = states[..., :1]
+        if self._hot:
+            hot_states = self._hot.following[hot_states, tokens[..., None]]
         if not self._scorer:
             return hot_states
         advanced = torch.cat([hot_states, self._scorer.advance(states[..., 1:], tokens)], -1)

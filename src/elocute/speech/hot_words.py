@@ -64,4 +64,4 @@ class HotWords:
         self.owed = owed.to(device)
 
     def __bool__(self) -> bool:
-        return len(self.owed) > 1
+        return self.owed.numel() > 1

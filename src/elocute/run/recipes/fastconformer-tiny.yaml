@@ -26,7 +26,7 @@ optim:
   lr: 4e-3
   weight_decay: 0.1
 train:
-  epochs: 56
+  epochs: 40
   log_every: 100
   eval_every: 1000
   gradient_accumulation_steps: 1

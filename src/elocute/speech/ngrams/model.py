@@ -57,7 +57,6 @@ class NgramModel:
             torch.from_numpy(np.concatenate(x) * math.log(10)).to(device, torch.float32)
             for x in (log_probs, backoffs)
         )
-        self._longer = torch.ones(self.order, self.order, device=device).tril(-1)
         self.no_history = self._keys.new_tensor([_EMPTY, *[_MISSING] * (self.order - 1)])
         self.start = self.advance(self.no_history, self._keys.new_tensor(START))
 
@@ -81,7 +80,8 @@ class NgramModel:
 
     def _backing_off(self, history: Tensor) -> Tensor:
         """What it costs to back off to each length of context."""
-        return (self._backoffs.take(history)[..., None] * self._longer).sum(-2)
+        so_far = self._backoffs.take(history).cumsum(-1)
+        return so_far[..., -1:] - so_far
 
     def advance(self, history: Tensor, units: Tensor) -> Tensor:
         return torch.constant_pad_nd(self._find(history[..., :-1], units), (1, 0), _EMPTY)

@@ -1,5 +1,6 @@
 """Scores a search's tokens with a model whose units are those same tokens."""
 
+import itertools
 from collections import Counter
 
 import torch
@@ -63,6 +64,7 @@ class TokenScorer:
             self._breaks = self._model.advance(self._model.no_history, breaks)[:, 1]
         else:
             self._space = None
+        self._counts_all = self._space is None and not any(itertools.compress(texts, is_ignored))
 
     def _counts(self, states: Tensor, tokens: Tensor) -> Tensor:
         """A space does not, if it is not the first after a word."""
@@ -74,10 +76,12 @@ class TokenScorer:
     def gains(self, states: Tensor, tokens: Tensor, weights: Weights) -> Tensor:
         log_probs = self._model.log_probs(states, self._unit_of.take(tokens))
         gains = weights.of(log_probs.clamp_min(LEAST_LOG_PROB), self._words.take(tokens))
-        return gains * self._counts(states, tokens)
+        return gains if self._counts_all else gains * self._counts(states, tokens)
 
     def advance(self, states: Tensor, tokens: Tensor) -> Tensor:
         advanced = self._model.advance(states, self._unit_of.take(tokens))
+        if self._counts_all:
+            return advanced
         return advanced.where(self._counts(states, tokens[..., None]), states)
 
     def final(self, states: Tensor, weights: Weights) -> Tensor:

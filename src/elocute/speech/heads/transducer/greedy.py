@@ -64,12 +64,13 @@ class _Search:
 
     def _with_fusion(self, rows: Tensor, tokens: Tensor, logits: Tensor) -> Tensor:
         """Those of the tokens that are not blank are chosen again."""
-        if not self._fusion:
+        if not self._fusion or (tokens.is_cpu and not tokens.any()):
             return tokens
-        states = self._fused[rows]
-        labels = self._fusion.best_labels(states, logits, self._model.unknown)
-        tokens = tokens.where((tokens == BLANK) | (tokens == self._model.unknown), labels)
-        self._fused[rows] = self._fusion.advance(states, tokens)
+        with torch.inference_mode():  # its many small operations start sooner so
+            states = self._fused.index_select(0, rows)
+            labels = self._fusion.best_labels(states, logits, self._model.unknown)
+            tokens = tokens.where((tokens == BLANK) | (tokens == self._model.unknown), labels)
+            self._fused.index_copy_(0, rows, self._fusion.advance(states, tokens))
         return tokens
 
     def _feed(self, rows: Tensor, tokens: Tensor) -> None:
@@ -111,9 +112,8 @@ class GreedySearch(_Search):
         stop = blanks.clamp_max(len(ahead) - 1)[:, None]
         tokens = best.gather(1, stop)[:, 0]
         if self._fusion:
-            tokens = self._with_fusion(
-                rows, tokens, logits.take_along_dim(stop[..., None], 1)[:, 0]
-            )
+            at_stop = logits[torch.arange(len(rows), device=rows.device), stop[:, 0]]
+            tokens = self._with_fusion(rows, tokens, at_stop)
         frames = tried[:, 0] + blanks
         is_label = tokens != BLANK
         repeats = (self._repeats[rows] * (blanks == 0) + is_label) % model.max_symbols_per_frame
