@@ -36,7 +36,8 @@ def test_sherpa_onnx_hears_what_we_hear(
     status, out, _ = elocute_cli(
         "export", run, "--format", "sherpa-onnx", "--out", tmp_path / "out", *flags
     )
-    assert (status, "recogniser: 20 of 20" in out) == (0, True), out
+    count = len(entries_of(manifest)) if flags else 20  # int8 is tried on more
+    assert (status, f"recogniser: {count} of {count}" in out) == (0, True), out
     clips = [read_audio(x["audio_filepath"], 16_000) for x in entries_of(manifest)[:12]]
     clips = [in_whole_chunks(clip) for clip in clips]
     expected = elocute.load(run).transcribe(clips)

@@ -17,6 +17,10 @@ def tdt_run(made_once, manifest):
             "train.max_steps=400",
             "optim.name=muon",
             "optim.weight_decay=0.1",
+            # Tones need less regularising than the recipe's speech.
+            "augment.speeds=[0.9,1.0,1.1]",
+            "model.head.predictor.history_dropout=0.3",
+            "model.encoder.kernel_size=7",
         )
         elocute.train("fastconformer-tiny", *data, *settings, out=folder / "run")
 

@@ -51,8 +51,8 @@ class Fusion:
 
     def start(self, *shape: int) -> Tensor:
         """The states of hypotheses that have no tokens yet."""
-        of_scorer = self._scorer.start.tolist() if self._scorer else []
-        return self._hot.following.new_tensor([0, *of_scorer]).repeat(*shape, 1)
+        state = torch.zeros(1, dtype=torch.int64, device=self._hot.owed.device)
+        return torch.cat([state, self._scorer.start] if self._scorer else [state]).repeat(*shape, 1)
 
     def gains(self, states: Tensor, log_probs: Tensor) -> Tensor:
         """What to add to `log_probs` [..., V]. Blank gains nothing."""

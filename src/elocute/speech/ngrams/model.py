@@ -57,8 +57,8 @@ class NgramModel:
             torch.from_numpy(np.concatenate(x) * math.log(10)).to(device, torch.float32)
             for x in (log_probs, backoffs)
         )
-        self.no_history = self._keys.new_tensor([_EMPTY, *[_MISSING] * (self.order - 1)])
-        self.start = self.advance(self.no_history, self._keys.new_tensor(START))
+        self.no_history = torch.tensor([_EMPTY, *[_MISSING] * (self.order - 1)], device=device)
+        self.start = self.advance(self.no_history, torch.tensor(START, device=device))
 
     def _spelt(self, gram: np.ndarray) -> str:
         return repr(" ".join(self.units[unit] for unit in gram))

@@ -60,7 +60,7 @@ class TokenScorer:
         self._words = torch.tensor(words, dtype=torch.float32, device=device)
         self._space = texts.index(" ") if has_space_token(tokenizer) and WORD_START in ids else None
         if self._space is not None and self._model.order > 1:
-            breaks = self._unit_of.new_tensor([START, ids[WORD_START]])
+            breaks = torch.tensor([START, ids[WORD_START]], device=device)
             self._breaks = self._model.advance(self._model.no_history, breaks)[:, 1]
         else:
             self._space = None
