@@ -2,7 +2,7 @@ import enum
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from elocute.cli import options
 from elocute.messages import show
@@ -15,6 +15,7 @@ class Units(enum.StrEnum):
 
 
 def command(
+    context: Context,
     paths: Annotated[
         list[Path],
         Argument(
@@ -42,13 +43,12 @@ def command(
 ) -> None:
     """Build an n-gram language model, for --lm."""
     from elocute.run.language_models import lm
-    from elocute.run.loading import load
 
     paths, settings = options.paths_and_settings(paths)
     written = lm(
         paths,
         out,
-        model=load(model, task=task) if model else None,
+        model=options.model_of(context, model) if model else None,
         order=order,
         prune=prune,
         units=units,

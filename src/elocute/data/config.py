@@ -56,9 +56,13 @@ class DataConfig(Section):
             raise ElocuteError("there is no training data; add data.train=PATH to the command")
         return self.train
 
+    @property
+    def has_validation(self) -> bool:
+        return bool(self.valid or (self.train and self.valid_fraction))
+
     def scored_paths(self, given: list[Path]) -> list[Path]:
         # Those given, or else `valid`. None at all means the part of `train` that is held out.
-        if not (given or self.valid or (self.train and self.valid_fraction)):
+        if not (given or self.has_validation):
             raise ElocuteError("the run has no validation data; give --data")
         return given or self.valid
 

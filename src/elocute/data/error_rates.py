@@ -2,11 +2,13 @@
 
 from array import array
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from elocute.data.normalizing import PLAIN
 from elocute.data.words import split_words, without_needless_spaces
 
 _RESAMPLES = 1000
@@ -76,3 +78,11 @@ class ErrorCounts:
         rates = drawn @ (substitutions + deletions + insertions) / np.maximum(drawn @ words, 1)
         low, high = np.quantile(rates, [0.025, 0.975]).tolist()
         return low, high
+
+
+def plain_errors(references: Iterable[str], hypotheses: Iterable[str]) -> Errors:
+    """Their total, without case, punctuation or tags."""
+    counts = ErrorCounts()
+    for reference, hypothesis in zip(references, hypotheses, strict=True):
+        counts.add(PLAIN(reference), PLAIN(hypothesis))
+    return counts.total()

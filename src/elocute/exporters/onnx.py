@@ -11,6 +11,7 @@ from elocute.errors import import_extra
 from elocute.exporters.base import Exporter, ExportOptions
 from elocute.exporters.comparison import Findings
 from elocute.exporters.converters import converting
+from elocute.exporters.onnx_runtime import quiet_session
 from elocute.exporters.quantizing import quantize
 from elocute.scratch import scratch_folder
 from elocute.task.config import TaskConfig
@@ -46,7 +47,7 @@ def _feed(graph: Graph, inputs: Sequence[torch.Tensor]) -> dict[str, np.ndarray]
 
 
 def write_graph(graph: Graph, folder: Path, int8: bool, findings: Findings) -> None:
-    onnx, runtime, _ = (
+    onnx, *_ = (
         import_extra(x, "onnx", "This export") for x in ("onnx", "onnxruntime", "onnxscript")
     )
     path = folder / f"{graph.name}.onnx"
@@ -71,9 +72,7 @@ def write_graph(graph: Graph, folder: Path, int8: bool, findings: Findings) -> N
         onnx.save(model, path)
     del model
 
-    options = runtime.SessionOptions()
-    options.log_severity_level = 3
-    session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    session = quiet_session(path)
     pairs: list[tuple[Any, torch.Tensor]] = []
     for inputs in (graph.sample(*size) for size in _TRIED):
         pairs += zip(session.run(None, _feed(graph, inputs)), graph.module(*inputs), strict=True)

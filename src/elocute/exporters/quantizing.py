@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from elocute.exporters.onnx_runtime import quiet_session
+
 _PRODUCTS = ("MatMul", "Gemm")
 _MOST_ERROR = 0.04  # of a layer's output. Most layers have about 0.02
 _ROWS_TRIED = 64
@@ -28,15 +30,11 @@ def _error(inputs: np.ndarray, weight: np.ndarray) -> float:
 
 def _values_in(path: Path, names: list[str], feed: Mapping[str, np.ndarray]) -> dict[str, Any]:
     import onnx
-    import onnxruntime
 
     model = onnx.load(path, load_external_data=False)
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     onnx.save(model, probe := path.with_suffix(".probe"))
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(probe, options, ["CPUExecutionProvider"])
-    return dict(zip(names, session.run(names, feed), strict=True))
+    return dict(zip(names, quiet_session(probe).run(names, feed), strict=True))
 
 
 def _sensitive_layers(model: Any, path: Path, feed: Mapping[str, np.ndarray]) -> list[str]:

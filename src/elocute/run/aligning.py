@@ -11,7 +11,7 @@ from elocute.data.example import Example
 from elocute.data.subtitles import to_subtitles
 from elocute.data.words import join_words, split_words
 from elocute.errors import ElocuteError
-from elocute.files import write_result
+from elocute.files import check_output, write_result
 from elocute.messages import log
 from elocute.progress import progress
 from elocute.run.decoding import DecodeOptions, build_decoder, recognizer_config
@@ -37,11 +37,16 @@ def _entry(example: Example, utterance: Utterance, out: Path) -> Entry:
     }
 
 
-def _subtitle_stems(corpus: Corpus) -> dict[str, str]:
+def _subtitle_files(corpus: Corpus, kinds: Sequence[str], folder: Path) -> dict[Path, str]:
+    """Each with its recording."""
     stems = {example.audio: Path(example.audio).stem for example in corpus}
     if len(set(stems.values())) < len(stems):
         raise ElocuteError("two of the recordings have one name, and so would their subtitles")
-    return stems
+    files = {folder / f"{stem}.{kind}": audio for audio, stem in stems.items() for kind in kinds}
+    sources = {Path(x.origin.rpartition(":")[0] or x.origin).resolve() for x in corpus}
+    if taken := [file for file in files if file.resolve() in sources]:
+        raise ElocuteError(f"the subtitles would overwrite {taken[0]}; put --out in another folder")
+    return files
 
 
 def _write_subtitles(utterances: list[Utterance], path: Path) -> None:
@@ -98,21 +103,12 @@ def align(
     """
     out = Path(out)
     paths = paths_of(data)
-    if out.is_dir() or out.resolve() in [path.resolve() for path in paths]:
-        raise ElocuteError(f"--out {out} is a folder or an input; name a new file, as cut.jsonl")
+    check_output(out, paths, "cut.jsonl")
     if not set(subtitles) <= {"srt", "vtt"}:
         raise ElocuteError('subtitles is a list of "srt" and "vtt"')
     reading = revised(AudioDataConfig(drop_tags=False), root=root, allow_commands=allow_commands)
     corpus = Corpus(paths, with_settings(reading, settings), use="any")
-    stems = _subtitle_stems(corpus) if subtitles else {}
-    files = {
-        (x, kind): out.parent / f"{stem}.{kind}" for x, stem in stems.items() for kind in subtitles
-    }
-    sources = {
-        Path(example.origin.rpartition(":")[0] or example.origin).resolve() for example in corpus
-    }
-    if taken := [file for file in files.values() if file.resolve() in sources]:
-        raise ElocuteError(f"the subtitles would overwrite {taken[0]}; put --out in another folder")
+    files = _subtitle_files(corpus, subtitles, out.parent) if subtitles else {}
     judged = []
     by_recording: dict[str, list[Utterance]] = {}
     with (
@@ -129,6 +125,6 @@ def align(
                 by_recording.setdefault(example.audio, []).append(x)
     manifests = write_manifests(out, judged)
     _account_for(judged, manifests)
-    for (audio, _), file in files.items():
+    for file, audio in files.items():
         _write_subtitles(by_recording.get(audio, []), file)
     return manifests

@@ -90,6 +90,8 @@ def check(
     `settings` say how to read it, as "data.columns.text=wrd" does. With a recogniser as `model`
     it also has `suspects`: the utterances that are heard otherwise, the most doubtful first.
     """
+    if language and model is None:
+        raise ElocuteError("--language is for the recogniser that --model names")
     paths = paths_of(data)
     config = AudioDataConfig(open_first=LARGEST, drop_tags=False)
     config = with_settings(revised(config, root=root, allow_commands=allow_commands), settings)
@@ -123,8 +125,6 @@ def check(
         problems.append(Problem(", ".join(map(str, paths)), "no utterances are listed"))
     seconds = corpus.seconds[sound].astype(np.float64)
     quantiles = np.quantile(seconds, [0, 0.5, 0.95, 1]).round(3).tolist() if len(seconds) else []
-    if language and model is None:
-        raise ElocuteError("--language is for the recogniser that --model names")
     heard = {} if model is None else {"suspects": _suspects(model, language, corpus.select(sound))}
     return {
         "examples": len(seconds),

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 from rapidfuzz.distance import Levenshtein
 
 from elocute.data.words import split_words
@@ -22,8 +22,6 @@ _LEVEL = 0.05
 
 class Difference(BaseModel):
     """Two error rates on the same examples."""
-
-    model_config = ConfigDict(use_attribute_docstrings=True)
 
     examples: int
     """How many were scored."""

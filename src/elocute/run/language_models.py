@@ -13,7 +13,7 @@ from elocute.data.listing import files_under, recordings_among
 from elocute.data.normalizing import PLAIN
 from elocute.data.tokenizers.base import has_space_token
 from elocute.errors import ElocuteError
-from elocute.files import appearing_whole, expand_pattern, read_lines
+from elocute.files import appearing_whole, check_output, expand_pattern, read_lines
 from elocute.messages import log
 from elocute.run.decoding import recognizer_config
 from elocute.run.drafting import with_settings
@@ -126,8 +126,7 @@ def lm(
     """
     out = Path(out)
     paths = [Path(x) for x in ([text] if isinstance(text, str | Path) else text)]
-    if out.is_dir() or out.resolve() in [path.resolve() for path in paths]:
-        raise ElocuteError(f"--out {out} is a folder or an input; name a new file, as lm.arpa")
+    check_output(out, paths, "lm.arpa")
     if units not in ("auto", "words", "tokens") or (units == "tokens" and model is None):
         raise ElocuteError("the units are words, or the tokens of a recogniser that --model names")
     if (order is not None and order < 1) or prune < 0:

@@ -9,7 +9,7 @@ from torch import Tensor
 from elocute.config.marks import Needs
 from elocute.config.section import Amount, OneOrMore, Positive, Section, Size
 
-_HASH_FACTOR = 6364136223846793005  # int64 wraps around
+HASH_FACTOR = 6364136223846793005  # int64 wraps around
 
 
 class DecodeConfig(Section):
@@ -70,4 +70,4 @@ class Search(Protocol):
 
 def extended_digest(digest: Tensor, token: Tensor) -> Tensor:
     """The hash of a sequence of tokens after one more, by which beams find equal hypotheses."""
-    return digest * _HASH_FACTOR + token
+    return digest * HASH_FACTOR + token

@@ -5,7 +5,7 @@ from html import escape
 
 from rapidfuzz.distance import Levenshtein
 
-from elocute.run.comparison import Comparison
+from elocute.run.comparison import Comparison, Disagreement
 from elocute.run.report import tables
 from elocute.run.report.players import player
 from elocute.run.results import Result, Scores
@@ -43,12 +43,16 @@ def mark_errors(reference: str, output: str) -> str:
     return " ".join(parts)
 
 
+def _example(example: Sample | Disagreement, audio: bool) -> str:
+    return f"{player(example.audio) if audio else ''}<small>{escape(example.name)}</small>"
+
+
 def worst_examples(samples: Sequence[Sample], audio: bool) -> str:
     rows = [
         (
             str(x.errors),
             mark_errors(x.reference, x.output),
-            f"{player(x.audio) if audio else ''}<small>{escape(x.name)}</small>",
+            _example(x, audio),
         )
         for x in samples
         if x.errors
@@ -71,7 +75,7 @@ def _comparison(comparison: Comparison, audio: bool) -> str:
         (
             mark_errors(x.reference, x.first),
             mark_errors(x.reference, x.second),
-            f"{player(x.audio) if audio else ''}<small>{escape(x.name)}</small>",
+            _example(x, audio),
         )
         for x in comparison.disagreements
     )

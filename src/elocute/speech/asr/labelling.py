@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from elocute.data.cache import stamp
 from elocute.data.recordings import FileRecording
 from elocute.errors import ElocuteError
 from elocute.files import naming, write_atomically
@@ -59,8 +60,7 @@ class Journal:
 def _stamped(name: str, out: Path) -> str:
     """A recording that is replaced counts as another."""
     is_file = not is_url(name) and Path(name).is_file()
-    stamp = (Path(name).stat().st_size, Path(name).stat().st_mtime_ns) if is_file else None
-    return f"{path_from(out, name)} {stamp}"
+    return f"{path_from(out, name)} {stamp(name)[1:] if is_file else None}"
 
 
 class _Item(NamedTuple):

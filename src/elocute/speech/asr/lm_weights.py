@@ -7,11 +7,11 @@ from pathlib import Path
 import torch
 
 from elocute.config.section import revised
+from elocute.data.cache import stamp
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import Corpus, read_scored
-from elocute.data.error_rates import ErrorCounts
+from elocute.data.error_rates import plain_errors
 from elocute.data.index.keeping import remembered
-from elocute.data.normalizing import PLAIN
 from elocute.errors import ElocuteError
 from elocute.layers import weights_digest
 from elocute.messages import log
@@ -30,7 +30,7 @@ _OFF = Weights(0.0, 0.0)
 
 
 def validation_data(data: AudioDataConfig) -> Corpus | None:
-    if not (data.valid or (data.train and data.valid_fraction)):
+    if not data.has_validation:
         return None
     try:
         return read_scored(revised(data, allow_commands=False), [])
@@ -50,12 +50,10 @@ def _tune(decoder: Decoder, scorer: Scorer, corpus: Corpus) -> tuple[Weights, fl
     @functools.cache
     def error_rates(weights: Weights) -> tuple[float, float]:
         fused = decoder.without_words().with_language_model(scorer, weights)
-        counts = ErrorCounts()
-        for frames, examples in encoded:
-            for example, transcript in zip(examples, fused.from_frames(*frames), strict=True):
-                counts.add(PLAIN(example.text), PLAIN(transcript.text))
+        heard = (x.text for frames, _ in encoded for x in fused.from_frames(*frames))
+        errors = plain_errors((x.text for _, examples in encoded for x in examples), heard)
         advance(error_rates.cache_info().currsize < _USUAL_TRIALS)
-        return counts.total().wer, counts.total().cer
+        return errors.wer, errors.cer
 
     def neighbours(weights: Weights) -> list[Weights]:
         row, column = _WEIGHTS.index(weights.weight), _BONUSES.index(weights.bonus)
@@ -82,8 +80,7 @@ def tuned_weights(decoder: Decoder, scorer: Scorer, file: Path, data: AudioDataC
     if corpus is None or not len(corpus := corpus.select(corpus.seconds <= decoder.whole_seconds)):
         return decoder.head.lm_weights
     corpus = corpus.sample(1 + int(_TUNING_SECONDS / corpus.seconds.mean()))
-    of_file = str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns
-    key = weights_digest(decoder.model), decoder.config, corpus.fingerprint(), of_file
+    key = weights_digest(decoder.model), decoder.config, corpus.fingerprint(), stamp(file.resolve())
     stored = remembered(key, lambda: json.dumps(_tune(decoder, scorer, corpus)).encode())
     weights, fused, plain = json.loads(stored)
     log.info(

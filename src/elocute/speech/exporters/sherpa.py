@@ -13,8 +13,7 @@ import torch
 
 from elocute.config.section import revised
 from elocute.data.corpus import read_scored
-from elocute.data.error_rates import ErrorCounts
-from elocute.data.normalizing import PLAIN
+from elocute.data.error_rates import plain_errors
 from elocute.data.padding import pad
 from elocute.data.recordings import FileRecording
 from elocute.errors import ElocuteError, import_extra
@@ -121,13 +120,6 @@ def _our_texts(
     return [texts[index] for index in range(len(clips))]
 
 
-def _error_rates(references: list[str], texts: list[str]) -> dict[str, float]:
-    counts = ErrorCounts()
-    for reference, text in zip(references, texts, strict=True):
-        counts.add(PLAIN(reference), PLAIN(text))
-    return {"wer": counts.total().wer, "cer": counts.total().cer}
-
-
 def _compare_transcripts(
     model: Recognizer,
     config: AsrConfig,
@@ -168,8 +160,9 @@ def _compare_transcripts(
     if sherpa.has_our_features and not int8 and 2 * same < len(clips):
         raise ElocuteError(f"{findings.lines[-1]}, so it is not exported")
     if references:
-        rates = {"sherpa-onnx": theirs, "PyTorch": ours}
-        scores = {name: _error_rates(references, texts) for name, texts in rates.items()}
+        heard = {"sherpa-onnx": theirs, "PyTorch": ours}
+        errors = {name: plain_errors(references, texts) for name, texts in heard.items()}
+        scores = {name: {"wer": x.wer, "cer": x.cer} for name, x in errors.items()}
         findings.facts["validation"] = {"utterances": len(clips), **scores}
         findings.lines.append(
             "; ".join(f"{name}: {format_scores(x)}" for name, x in scores.items())

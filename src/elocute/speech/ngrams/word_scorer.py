@@ -17,8 +17,8 @@ from elocute.data.tokenizers.base import Tokenizer, token_texts
 from elocute.data.words import is_mostly_unspaced
 from elocute.speech.fusion import LEAST_LOG_PROB, Weights
 from elocute.speech.ngrams.model import END, SPECIAL_UNITS, UNKNOWN, Ngrams, SummingModel
+from elocute.speech.search import HASH_FACTOR
 
-_HASH_FACTOR = 6364136223846793005
 _IGNORED = regex.compile(r"[[\p{P} ]--']", regex.V1)
 _MOST_UNKNOWN = 0.3  # of the words, where nothing is known of the history
 _WORDS_TRIED = 1000
@@ -39,7 +39,7 @@ def _prefix_hashes(letters: bytes) -> list[int]:
     """From the empty prefix to the whole."""
     hashes = [0]
     for letter in letters:
-        hashes.append(_wrapped(hashes[-1] * _HASH_FACTOR + letter))
+        hashes.append(_wrapped(hashes[-1] * HASH_FACTOR + letter))
     return hashes
 
 
@@ -95,7 +95,7 @@ class WordScorer:
         texts = token_texts(tokenizer)
         self._starts_word = torch.tensor([text.startswith(" ") for text in texts], device=device)
         rows = [
-            [_wrapped(pow(_HASH_FACTOR, len(x), 2**64)), _prefix_hashes(x)[-1], len(x)]
+            [_wrapped(pow(HASH_FACTOR, len(x), 2**64)), _prefix_hashes(x)[-1], len(x)]
             for x in map(_letters, texts)
         ]
         self._factor, self._hash, self._length = torch.tensor(rows, device=device).T.contiguous()
