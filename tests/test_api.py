@@ -27,6 +27,7 @@ BRIEF = ("conformer-tiny", *SMALL_MODEL, "train.max_steps=3")
 
 def test_each_command_has_its_counterpart():
     methods = {"classify": elocute.TextClassifier, "fill-mask": elocute.MaskedLanguageModel}
+    methods |= {"tag": elocute.Tagger, "punctuate": elocute.Punctuator, "answer": elocute.Answerer}
     renamed = {"eval": "evaluate"} | dict.fromkeys(
         ("mlperf-rnnt", "tfasr", "ernie", "launch"), "run_old_program"
     )

@@ -40,24 +40,32 @@ if TYPE_CHECKING:
     from elocute.speech.asr.transcript import Transcript
     from elocute.speech.classification.model import AudioClassifier
     from elocute.task.evaluation import Evaluation, Sample
+    from elocute.text.answering.model import Answer, Answerer
     from elocute.text.classification.base import TextClassifier
     from elocute.text.pretraining.model import MaskedLanguageModel
+    from elocute.text.punctuation.model import Punctuator
+    from elocute.text.tagging.model import Entity, Tagger
 
 __version__ = "0.2.0.dev0"
 __all__ = [
+    "Answer",
+    "Answerer",
     "AudioClassifier",
     "BestTrial",
     "Callback",
     "Comparison",
     "DecodeOptions",
     "ElocuteError",
+    "Entity",
     "Evaluation",
     "Export",
     "MaskedLanguageModel",
     "Prediction",
+    "Punctuator",
     "Recognizer",
     "Sample",
     "Stream",
+    "Tagger",
     "TextClassifier",
     "TrainingState",
     "Transcript",
@@ -89,19 +97,24 @@ __all__ = [
     "tune",
 ]
 _HOMES = {
+    "Answer": "text.answering.model",
+    "Answerer": "text.answering.model",
     "AudioClassifier": "speech.classification.model",
     "BestTrial": "run.tuning",
     "Callback": "engine.callbacks",
     "Comparison": "run.comparing",
     "DecodeOptions": "run.decoding",
     "ElocuteError": "errors",
+    "Entity": "text.tagging.model",
     "Evaluation": "task.evaluation",
     "Export": "run.exporting",
     "MaskedLanguageModel": "text.pretraining.model",
     "Prediction": "classification.classes",
+    "Punctuator": "text.punctuation.model",
     "Recognizer": "speech.asr.recognizer",
     "Sample": "task.evaluation",
     "Stream": "speech.asr.streaming",
+    "Tagger": "text.tagging.model",
     "TextClassifier": "text.classification.base",
     "TrainingState": "engine.callbacks",
     "Transcript": "speech.asr.transcript",

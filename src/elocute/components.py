@@ -8,6 +8,9 @@ TASKS = Registry(
         "asr": "speech.asr.config:AsrConfig",
         "pretrain": "text.pretraining.config:PretrainingConfig",
         "classify_text": "text.classification.config:TextClassificationConfig",
+        "tag_text": "text.tagging.config:TaggingConfig",
+        "punctuate": "text.punctuation.config:PunctuationConfig",
+        "answer": "text.answering.config:AnsweringConfig",
         "classify_audio": "speech.classification.config:AudioClassificationConfig",
     },
 )
@@ -127,6 +130,7 @@ EXPORTERS = Registry(
         "onnx": "exporters.onnx:OnnxExporter",
         "sherpa-onnx": "speech.exporters.sherpa:SherpaExporter",
         "litert": "exporters.litert:LiteRTExporter",
+        "mediapipe": "exporters.mediapipe:MediaPipeExporter",
         "hf": "exporters.hugging_face:HuggingFaceExporter",
         "nemo": "speech.exporters.nemo:NemoExporter",
         "elocute": "run.small_runs:SmallRunExporter",

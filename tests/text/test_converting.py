@@ -86,7 +86,8 @@ def test_fluids_folder_has_tensorflows_layout_and_reads_back(fluid, convert, tmp
     assert torch.equal(FluidFolder(fluid)["encoder_layer_1_multi_head_att_key_fc.w_0"], kernel)
     shutil.copy(source / "vocab.txt", tmp_path)
     config = json.loads((source / "bert_config.json").read_text()) | {
-        "hidden_act": "gelu.approximate"
+        "hidden_act": "gelu.approximate",
+        "epsilon": 1e-12,
     }
     (tmp_path / "ernie_config.json").write_text(json.dumps(config))
     assert convert(fluid)[0] == 0

@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -11,7 +11,6 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from elocute.classification.config import ClassifyConfig
 from elocute.data.example import Problem
 from elocute.data.problems import refusal
 from elocute.errors import ElocuteError, suggestion
@@ -19,23 +18,49 @@ from elocute.files import read_stored, write_atomically, write_lines
 from elocute.importers.source import LABELS_FILE, Source
 from elocute.messages import log
 
+THRESHOLD = 0.5  # from which a text has a label, where it may have several
+
 
 class Prediction(NamedTuple):
-    """The likeliest class, and each class's probability."""
+    """The likeliest class, and each class's probability. A model of scores gives those instead."""
 
     label: str
     scores: dict[str, float]
 
+    @property
+    def score(self) -> float:
+        """That of `label`."""
+        return self.scores[self.label]
 
-def predictions(logits: Tensor, labels: list[str]) -> list[Prediction]:
-    rows = (dict(zip(labels, row, strict=True)) for row in logits.float().softmax(1).tolist())
-    return [Prediction(max(scores, key=scores.__getitem__), scores) for scores in rows]
+    @property
+    def labels(self) -> list[str]:
+        """Those with a probability of a half or more, the likeliest first."""
+        likely = (label for label, score in self.scores.items() if score >= THRESHOLD)
+        return sorted(likely, key=lambda label: -self.scores[label])
 
 
-def write_labels(config: ClassifyConfig, folder: Path, seen: Iterable[str]) -> None:
-    labels = config.labels or sorted(set(seen))
-    if len(set(labels)) < max(len(labels), 2):
-        raise ElocuteError(f"a classifier needs two classes or more, each once; there are {labels}")
+def predictions(scores: Tensor, labels: list[str]) -> list[Prediction]:
+    rows = (dict(zip(labels, row, strict=True)) for row in scores.tolist())
+    return [Prediction(max(row, key=row.__getitem__), row) for row in rows]
+
+
+def _plain(label: str) -> str:
+    return whole[1] if (whole := re.fullmatch(r"(-?\d+)\.0+", label)) else label
+
+
+def respeller(labels: Iterable[str]) -> Callable[[str], str]:
+    """Spells a label as one of `labels` is, if it is the same number: pandas writes 1 as 1.0."""
+    labels = list(labels)
+    known = {_plain(label): label for label in reversed(labels)} | {x: x for x in labels}
+    return lambda label: known.get(label, known.get(_plain(label), label))
+
+
+def write_labels(given: list[str], folder: Path, seen: Iterable[str], least: int = 2) -> None:
+    """Those that are `given`, or else those `seen`."""
+    labels = given or sorted({_plain(x): x for x in sorted(set(seen), reverse=True)}.values())
+    if len(set(labels)) < max(len(labels), least):
+        wanted = "two classes" if least > 1 else "one label"
+        raise ElocuteError(f"a classifier needs {wanted} or more, each once; there are {labels}")
     spellings: dict[str, str] = {}
     for label in labels:
         plain = unicodedata.normalize("NFKC", label).casefold()
@@ -54,21 +79,20 @@ def saved_labels(folder: Path) -> list[str]:
 def check_labels(pairs: Iterable[tuple[str, str]], labels: list[str]) -> None:
     """Each pair is a label and its origin."""
     problems = []
-    known = set(labels)
+    known, respelt = set(labels), respeller(labels)
     for label, origin in pairs:
-        if label not in known:
+        if respelt(label) not in known:
             reason = f"{label!r} is not one of the model's classes ({', '.join(labels[:20])})."
             problems.append(Problem(origin, reason + suggestion(label, labels)))
     if problems:
         raise refusal(problems)
 
 
-def start_from_source(source: Source, model: torch.nn.Module, labels: list[str]) -> bool:
-    """Keeps the source's own head only if it is for the same classes, and returns whether it is."""
-    is_same = source.labels == labels
-    kept = (name for name in source.weights if is_same or not name.startswith("classifier."))
+def start_from_source(
+    source: Source, model: torch.nn.Module, keeps_head: bool, head: str = "classifier"
+) -> None:
+    kept = (name for name in source.weights if keeps_head or not name.startswith(f"{head}."))
     source.fill(model, {name: source.weights[name] for name in kept})
-    return is_same
 
 
 def export_labels(labels: list[str], folder: Path) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from elocute.classification.classes import respeller
 from elocute.shard import Shard
 from elocute.task.evaluation import (
     WORST_SAMPLES,
@@ -30,6 +31,55 @@ class Labelled(NamedTuple):
     audio: AudioSpan | None = None
 
 
+class Counts(NamedTuple):
+    """For each class: how often it was guessed rightly, guessed at all, and true."""
+
+    right: np.ndarray
+    guessed: np.ndarray
+    support: np.ndarray
+
+    @property
+    def f1(self) -> np.ndarray:
+        return 2 * self.right / (self.guessed + self.support).clip(1)
+
+    @property
+    def micro_f1(self) -> float:
+        return float(2 * self.right.sum() / max(self.guessed.sum() + self.support.sum(), 1))
+
+    @property
+    def macro_f1(self) -> float:
+        """Over the classes that occur."""
+        occurs = self.guessed + self.support > 0
+        return float(self.f1[occurs].mean()) if occurs.any() else 0.0
+
+    def by_name(self, names: Sequence[str]) -> dict[str, dict[str, float]]:
+        columns = {
+            "precision": self.right / self.guessed.clip(1),
+            "recall": self.right / self.support.clip(1),
+            "f1": self.f1,
+            "support": self.support,
+        }
+        return {
+            name: {key: column[place].item() for key, column in columns.items()}
+            for place, name in enumerate(names)
+        }
+
+
+def gathered_logits(
+    scored: Iterable[tuple[np.ndarray, Tensor]], shape: tuple[int, int], shard: Shard
+) -> tuple[Tensor, np.ndarray]:
+    """Those of every process, and which examples have any."""
+    logits = torch.zeros(shape)
+    is_scored = np.zeros(len(logits), bool)
+    with shard.together():
+        local_logits = [(indices, x.float().cpu()) for indices, x in scored]
+    for part in shard.gather(local_logits):
+        for indices, part_logits in part:
+            logits[indices] = part_logits
+            is_scored[indices] = True
+    return logits, is_scored
+
+
 def evaluate(
     labels: list[str],
     examples: Sequence[Labelled],
@@ -38,46 +88,31 @@ def evaluate(
 ) -> Evaluation:
     """`scored` gives indices and their logits. An example that gets no logits counts as wrong."""
     ids = {label: id_ for id_, label in enumerate(labels)}
+    respelt = respeller(labels)
+    examples = [example._replace(label=respelt(example.label)) for example in examples]
     truth = np.array([ids[example.label] for example in examples])
-    logits = torch.zeros(len(truth), len(labels))
-    is_scored = np.zeros(len(truth), bool)
-    with shard.together():
-        local_logits = [(indices, x.float().cpu()) for indices, x in scored]
-    for part in shard.gather(local_logits):
-        for indices, part_logits in part:
-            logits[indices] = part_logits
-            is_scored[indices] = True
+    logits, is_scored = gathered_logits(scored, (len(truth), len(labels)), shard)
     guesses = np.where(is_scored, logits.argmax(1).numpy(), -1)
     losses = -logits.log_softmax(1).numpy()[np.arange(len(truth)), truth].astype(np.float64)
 
     confusion = np.zeros((len(labels), len(labels)), np.int64)
     np.add.at(confusion, (truth[is_scored], guesses[is_scored]), 1)
-    right = confusion.diagonal()
-    guessed = confusion.sum(0)
     support = np.bincount(truth, minlength=len(labels))
-    columns = {
-        "precision": right / guessed.clip(1),
-        "recall": right / support.clip(1),
-        "f1": 2 * right / (guessed + support).clip(1),
-        "support": support,
-    }
+    counts = Counts(confusion.diagonal(), confusion.sum(0), support)
     outputs = [labels[guess] if guess >= 0 else "" for guess in guesses]
     wrong = heapq.nlargest(
         WORST_SAMPLES, np.flatnonzero(guesses != truth).tolist(), losses.__getitem__
     )
     metrics = {
-        "accuracy": float(right.sum() / len(truth)),
-        "f1": float(columns["f1"][guessed + support > 0].mean()),
+        "accuracy": float(counts.right.sum() / len(truth)),
+        "f1": counts.macro_f1,
         "loss": float(losses.mean()),
     }
     worst = [
         Sample(f"{x.origin}: {x.given}", x.label, output, 1, x.audio)
         for x, output in ((examples[i], outputs[i]) for i in wrong)
     ]
-    by_class = {
-        label: {key: column[id_].item() for key, column in columns.items()}
-        for label, id_ in ids.items()
-    }
+    by_class = counts.by_name(labels)
     details = {"examples": len(truth), "classes": by_class, "confusion": confusion.tolist()}
     rows = [
         with_fields({"origin": origin, "input": given, "reference": label, "label": output}, fields)

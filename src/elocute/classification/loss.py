@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from elocute.classification.classes import check_labels
+from elocute.classification.classes import check_labels, respeller
 from elocute.classification.config import ClassifyConfig
 from elocute.data.text.rows import NO_LABEL
 from elocute.errors import listing
@@ -28,6 +28,8 @@ class ClassLoss:
         if isinstance(given, str):
             given = {name: len(seen) / (len(counts) * count) for name, count in counts.items()}
         check_labels(((name, "classify.class_weights") for name in given), labels)
+        respelt = respeller(labels)
+        given = {respelt(name): weight for name, weight in given.items()}
         weights = [float(given.get(name, 1)) for name in labels]
         self._weights = torch.tensor(weights, device=device)
         self._gamma = config.focal_gamma
@@ -36,6 +38,16 @@ class ClassLoss:
         losses = functional.cross_entropy(
             logits.float(), targets, ignore_index=NO_LABEL, reduction="none"
         )
-        if self._gamma:
-            losses = losses * (-torch.expm1(-losses)).clamp_min(1e-7) ** self._gamma
-        return (losses * self._weights[targets]).sum()
+        return (self._focused(losses) * self._weights[targets]).sum()
+
+    def binary(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """[B, labels]: the loss of saying yes or no to each label."""
+        losses = functional.binary_cross_entropy_with_logits(
+            logits.float(), targets, reduction="none"
+        )
+        return self._focused(losses) * self._weights
+
+    def _focused(self, losses: Tensor) -> Tensor:
+        if not self._gamma:
+            return losses
+        return losses * (-torch.expm1(-losses)).clamp_min(1e-7) ** self._gamma

@@ -10,6 +10,7 @@ import typer
 from elocute import __version__
 from elocute.cli import (
     align,
+    answer,
     cache,
     check,
     classify,
@@ -24,9 +25,11 @@ from elocute.cli import (
     label,
     lm,
     old_programs,
+    punctuate,
     recipes,
     report,
     schema,
+    tag,
     train,
     transcribe,
     tune,
@@ -44,6 +47,9 @@ app.command("eval")(evaluate.command)
 app.command("compare")(compare.command)
 app.command("transcribe")(transcribe.command)
 app.command("classify")(classify.command)
+app.command("tag")(tag.command)
+app.command("punctuate")(punctuate.command)
+app.command("answer")(answer.command)
 app.command("fill-mask")(fill_mask.command)
 app.command("export")(export.command)
 app.command("check")(check.command)

@@ -1,14 +1,38 @@
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument
+from typer import Argument, Context, Option
 
 from elocute.cli import options
+from elocute.errors import ElocuteError
 from elocute.messages import show, show_json
+
+if TYPE_CHECKING:
+    from elocute.classification.classes import Prediction
+
+
+def _paired(firsts: list[str], seconds: list[str]) -> list[tuple[str, str]]:
+    if 1 in (len(firsts), len(seconds)):
+        return [(first, second) for first in firsts for second in seconds]
+    if len(firsts) != len(seconds):
+        raise ElocuteError("give one --pair for each text, one for all, or several for one text")
+    return list(zip(firsts, seconds, strict=True))
+
+
+def _verdict(prediction: "Prediction", kind: str) -> str:
+    scores = prediction.scores
+    if kind == "score":
+        return "\t".join(f"{score:.4g}" for score in scores.values())
+    labels = prediction.labels if kind == "multi_label" and len(scores) > 1 else [prediction.label]
+    return f"{','.join(labels)}\t{','.join(f'{scores[label]:.1%}' for label in labels)}"
 
 
 def command(
+    context: Context,
     run: options.Model,
     inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Texts, or recordings.")],
+    pair: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="The second text of a pair; may be repeated.")
+    ] = None,
     as_json: options.Json = False,
     checkpoint: options.Checkpoint = "last",
     average: options.Average = 1,
@@ -16,17 +40,27 @@ def command(
     device: options.Device = "auto",
     plugins: options.Plugins = None,
 ) -> None:
-    """Label texts or audio files."""
+    """Label or score texts, pairs of texts, or audio files."""
     from elocute.cli.inputs import results_of
     from elocute.data.listing import recordings_at
-    from elocute.run.loading import expect_method, load
+    from elocute.run.loading import expect_method
 
-    model = load(run, device=device, checkpoint=checkpoint, average=average, task=task)
+    model = options.model_of(context, run)
     expect_method(model, "classify", "classify", "a classifier")
-    if hasattr(model, "sample_rate"):
-        inputs = recordings_at(inputs)
-    for given, (label, scores) in results_of(model.classify, inputs):
+    given: list[Any] = recordings_at(inputs) if hasattr(model, "sample_rate") else inputs
+    problem = getattr(model, "problem", None)
+    if pair:
+        expect_method(model, "pair_row", "--pair", "a text classifier")
+        given = _paired(inputs, pair)
+    if problem and problem.pairs == (not pair):
+        cure = "add --pair TEXT" if problem.pairs else "leave --pair out"
+        raise ElocuteError(
+            f"{run} was trained on {'pairs of' if problem.pairs else 'single'} texts; {cure}"
+        )
+    kind = problem.kind if problem else "single_label"
+    for each, prediction in results_of(model.classify, given):
         if as_json:
-            show_json({"input": given, "label": label, "scores": scores})
+            several = {"labels": prediction.labels} if kind == "multi_label" else {}
+            show_json({"input": each, **prediction._asdict(), **several})
         else:
-            show(f"{label}\t{scores[label]:.1%}\t{given}")
+            show("\t".join([_verdict(prediction, kind), *(each if pair else [each])]))

@@ -1,5 +1,6 @@
-"""The files that a model is asked about."""
+"""The files and texts that a model is asked about."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -10,6 +11,11 @@ Input = TypeVar("Input")
 Result = TypeVar("Result")
 
 _AT_A_TIME = 256
+
+
+def with_piped(texts: Sequence[str]) -> list[str]:
+    """`-` stands for the lines of stdin."""
+    return [x for text in texts for x in (sys.stdin.read().splitlines() if text == "-" else [text])]
 
 
 def results_of(

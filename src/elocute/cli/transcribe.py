@@ -1,4 +1,5 @@
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -41,15 +42,20 @@ def _lines(record: dict[str, Any], named: bool, each_channel: bool) -> str:
     return "\n".join(lines)
 
 
-def _listen(
-    decoder: "Decoder", raw_rate: int | None, as_json: bool, timestamps: bool, nbest: int | None
-) -> None:
+def _piped(decoder: "Decoder", raw_rate: int | None) -> Iterator["Transcript"]:
     from elocute.data.pipes import piped_blocks
-    from elocute.data.recordings import FileRecording
     from elocute.speech.asr.listening import utterances_in
 
     blocks = piped_blocks(sys.stdin.buffer, decoder.model.sample_rate, raw_rate)
-    for utterance in utterances_in(decoder, blocks):
+    return utterances_in(decoder, blocks)
+
+
+def _show_live(
+    utterances: Iterator["Transcript"], as_json: bool, timestamps: bool, nbest: int | None
+) -> None:
+    from elocute.data.recordings import FileRecording
+
+    for utterance in utterances:
         record = _record(FileRecording("-"), utterance, timestamps, nbest)
         if not as_json:
             show(_lines(record, named=False, each_channel=False))
@@ -91,6 +97,9 @@ def command(
     lm_bonus: options.LmBonus = None,
     rescore: options.Rescore = None,
     rescore_weight: options.RescoreWeight = None,
+    punctuate: Annotated[
+        str | None, Option(metavar="RUN", help="Restore punctuation and capitals with this model.")
+    ] = None,
     vad: options.Vad = None,
     head: options.Head = None,
     language: options.Language = None,
@@ -129,7 +138,7 @@ def command(
         raise ElocuteError("two of the files have one name, and so would their subtitles")
 
     from elocute.data.recordings import FileRecording, each_channel_of
-    from elocute.run.decoding import build_decoder, recognizer_config
+    from elocute.run.decoding import build_decoder, punctuation, recognizer_config
 
     model = options.model_of(context, run)
     config = recognizer_config(model, "transcribe")
@@ -139,14 +148,16 @@ def command(
     decoder = build_decoder(model, config, decoding)
     if not (timestamps or kinds or (is_live and as_json)):
         decoder = decoder.without_words()
+    finished = punctuation(punctuate, decoder)
     if is_live:
-        _listen(decoder, sample_rate, as_json, timestamps, nbest)
+        _show_live(map(finished, _piped(decoder, sample_rate)), as_json, timestamps, nbest)
         return
 
     recordings = [FileRecording(path, channel=channel) for path in audio]
     if each_channel:
         recordings = [x for path in audio for x in each_channel_of(path)]
-    for recording, transcript in results_of(decoder.from_recordings, recordings):
+    for recording, heard in results_of(decoder.from_recordings, recordings):
+        transcript = finished(heard)
         subtitles = {"srt": transcript.srt, "vtt": transcript.vtt}
         if kinds and not out:
             show(subtitles[kinds[0]]())

@@ -13,7 +13,7 @@ from elocute.importers.base import read_source
 from elocute.importers.source import Source
 from elocute.run.converting import renaming_table
 from elocute.text.importers.bert import in_dialect
-from elocute.text.importers.bert_names import names
+from elocute.text.importers.bert_names import FLUID
 
 _FLUID_FLOAT = 5
 
@@ -40,9 +40,9 @@ def write_fluid_folder(folder: Path, tensors: Mapping[str, Tensor]) -> None:
 def to_fluid(source: Source, folder: Path) -> str:
     """Returns the table of what became of each tensor."""
     layers = len({name.split(".")[2] for name in source.weights if name.startswith("bert.layers.")})
-    if not layers:
-        raise ElocuteError(f"{source.name} is not a BERT, so it has no Fluid form")
-    tensors = in_dialect(source.weights, "fluid", layers)
+    if not layers or source.settings.get("model.bert.family", "bert") != "bert":
+        raise ElocuteError(f"{source.name} is not a BERT or an ERNIE, so it has no Fluid form")
+    tensors = in_dialect(source.weights, FLUID, layers)
     write_fluid_folder(folder, tensors)
-    origins = {x.theirs: source.origins.get(x.ours, x.ours) for x in names("fluid", layers)}
+    origins = {x.theirs: source.origins.get(x.ours, x.ours) for x in FLUID.names(layers)}
     return renaming_table({name: origins[name] for name in tensors}, tensors, source.skipped)

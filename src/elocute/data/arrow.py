@@ -78,6 +78,10 @@ class Table:
             names = dict(enumerate(feature.get("names") or ()))
             for row in rows if names and column in columns else ():
                 row[column] = names.get(row[column])
+            members = feature.get("feature")
+            names = dict(enumerate(members.get("names", ()))) if isinstance(members, dict) else {}
+            for row in rows if names and column in columns else ():
+                row[column] = row[column] and list(map(names.get, row[column]))
         return rows
 
 

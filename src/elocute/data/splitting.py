@@ -34,7 +34,13 @@ def split_ungrouped(
     examples: list[Item], fraction: float, most: int | None = None
 ) -> tuple[list[Item], list[Item]]:
     """The rest, and about `fraction` held out, of examples with no speakers or documents."""
-    is_valid = held_out(np.zeros(len(examples)), fraction, most)
+    return split_grouped(examples, np.zeros(len(examples)), fraction, most)
+
+
+def split_grouped(
+    examples: list[Item], groups: np.ndarray, fraction: float, most: int | None = None
+) -> tuple[list[Item], list[Item]]:
+    is_valid = held_out(groups, fraction, most)
     train = [examples[index] for index in np.flatnonzero(~is_valid)]
     return train, [examples[index] for index in np.flatnonzero(is_valid)]
 

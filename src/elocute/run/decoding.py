@@ -1,7 +1,8 @@
 """A recogniser's decoder as the commands' options ask for it, and transcribing."""
 
+import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypedDict, Unpack, cast
 
@@ -18,6 +19,7 @@ from elocute.run.loading import ModelOrRun, expect_method, opened, origin_of
 from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.decoder import Decoder
 from elocute.speech.asr.listening import utterances_in
+from elocute.speech.asr.punctuating import punctuated
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.asr.transcript import Transcript
 from elocute.speech.fusion import Weights
@@ -113,23 +115,35 @@ def build_decoder(model: Recognizer, config: AsrConfig, options: DecodeOptions) 
     return decoder if rescore is None else _with_rescoring(decoder, config, rescore, rescore_weight)
 
 
+def punctuation(model: ModelOrRun | None, decoder: Decoder) -> Callable[[Transcript], Transcript]:
+    """Without a model, transcripts stay as they are."""
+    if model is None:
+        return lambda transcript: transcript
+    with opened(model, str(decoder.model.device)) as punctuator:
+        expect_method(punctuator, "punctuate", "--punctuate", "a model of the recipe punctuation")
+    return functools.partial(punctuated, model=punctuator)
+
+
 def transcribe(
     model: ModelOrRun,
     audio: Iterable[Audio],
     *,
     sample_rate: int | None = None,
     channel: int | None = None,
+    punctuate: ModelOrRun | None = None,
     **decoding: Unpack[DecodeOptions],
 ) -> list[Transcript]:
     """As `Recognizer.recognize`, with all of `DecodeOptions`, such as a language model.
 
     Args:
         channel: which one to take, from 0. By default they are averaged.
+        punctuate: a model that restores punctuation and capitals.
     """
     with opened(model, language=decoding.get("language")) as recognizer:
         decoder = build_decoder(recognizer, recognizer_config(recognizer, "transcribe"), decoding)
         rate = sample_rate or recognizer.sample_rate
-        return decoder.from_recordings(recordings_of(audio, rate, channel))
+        finished = punctuation(punctuate, decoder)
+        return list(map(finished, decoder.from_recordings(recordings_of(audio, rate, channel))))
 
 
 def listen(
@@ -137,6 +151,7 @@ def listen(
     blocks: Iterable[ArrayLike],
     *,
     sample_rate: int | None = None,
+    punctuate: ModelOrRun | None = None,
     **decoding: Unpack[DecodeOptions],
 ) -> Iterator[Transcript]:
     """Yields each utterance of live audio as soon as it has ended. The model need not stream.
@@ -144,11 +159,11 @@ def listen(
     Args:
         blocks: mono samples, as floats in [-1, 1] or as int16.
         sample_rate: theirs. By default, the model's.
+        punctuate: as for `transcribe`.
     """
     with opened(model, language=decoding.get("language")) as recognizer:
         decoder = build_decoder(recognizer, recognizer_config(recognizer, "listen"), decoding)
         rate = recognizer.sample_rate
         samples: Iterable[np.ndarray] = map(as_block, blocks)
-        yield from utterances_in(
-            decoder, resampled(((x, sample_rate or rate) for x in samples), rate)
-        )
+        heard = resampled(((x, sample_rate or rate) for x in samples), rate)
+        yield from map(punctuation(punctuate, decoder), utterances_in(decoder, heard))

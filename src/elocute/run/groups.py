@@ -23,6 +23,8 @@ def error_counts(rows: Sequence[Row]) -> np.ndarray:
     if is_transcript(rows[0]):
         kinds = ("substitutions", "deletions", "insertions")
         return np.array([(sum(row[kind] for kind in kinds), row["words"]) for row in rows])
+    if "label" not in rows[0]:
+        raise ElocuteError("only transcripts and labels can be grouped or compared")
     return np.array([(row["label"] != row["reference"], 1) for row in rows])
 
 

@@ -22,6 +22,9 @@ _PIPELINES = {
     "asr": "automatic-speech-recognition",
     "pretrain": "fill-mask",
     "classify_text": "text-classification",
+    "tag_text": "token-classification",
+    "punctuate": "token-classification",
+    "answer": "question-answering",
     "classify_audio": "audio-classification",
 }
 _HUB_LIBRARIES = {"hf": "transformers", "nemo": "nemo", "onnx": "onnx"}

@@ -24,7 +24,10 @@ from elocute.task.evaluation import MOST_CLASSES_SHOWN, Mistake, Sample, commone
 FORMAT_VERSION = 2
 TRAINER_JOB = "trainer"
 _OUR_NAMES = ("config.yaml", "metrics.jsonl", "checkpoints", "tokenizer.*", "tasks", "evaluations")
-_TASK_FILES = ("vocab.txt", "labels.json", "vocab_rules.json", "token_counts.json", "wav2vec2.json")
+_TASK_FILES = (
+    *("vocab.txt", "vocab_rules.json", "token_counts.json"),
+    *("labels.json", "problem.json", "wav2vec2.json"),
+)
 _RANK_MARK = ".rank-"
 _RUN_FILES = ("config.yaml", "run.json", "metrics.jsonl", "samples.json", "rescoring.json")
 

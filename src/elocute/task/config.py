@@ -15,7 +15,7 @@ from elocute.errors import ElocuteError
 from elocute.files import expand_home
 from elocute.importers.source import Source
 from elocute.task.evaluation import Evaluation
-from elocute.task.graph import Graph
+from elocute.task.graph import Graph, MediaPipeModel
 from elocute.task.loss_terms import LossTermConfig
 from elocute.task.training import Context, Task
 
@@ -117,6 +117,9 @@ class TaskConfig(Component):
         raise ElocuteError(
             "LiteRT's shapes are fixed, which suits only classifiers; use --format onnx"
         )
+
+    def mediapipe_model(self, model: Any, seconds: float | None) -> MediaPipeModel:
+        raise ElocuteError("--format mediapipe is for classifiers; use --format onnx")
 
     def hugging_face_exporter(self) -> Any:
         # The `Exporter` for `--format hf`, if transformers has such a model.

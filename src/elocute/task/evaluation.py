@@ -2,7 +2,7 @@
 
 import heapq
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
@@ -43,6 +43,12 @@ class Evaluation(NamedTuple):
     """One for each example, as `eval --details` writes them."""
 
 
+def worst_places(errors: Iterable[float]) -> list[int]:
+    """Of the examples with the most errors, if they have any."""
+    ranked = heapq.nlargest(WORST_SAMPLES, enumerate(errors), key=lambda pair: pair[1])
+    return [place for place, count in ranked if count > 0]
+
+
 def with_fields(row: dict[str, Any], fields: Mapping[str, Any]) -> dict[str, Any]:
     """A row, and what the corpus says of its example. A name that is taken gets a prefix."""
     return row | {f"corpus_{key}" if key in row else key: value for key, value in fields.items()}
@@ -73,7 +79,7 @@ def commonest_mistakes(confusion: Sequence[Sequence[int]]) -> list[Mistake]:
 
 
 def is_rate(key: str) -> bool:
-    return re.split("[_/]", key)[-1] in ("wer", "cer", "accuracy")
+    return re.split("[_/]", key)[-1] in ("wer", "cer", "accuracy", "match")
 
 
 def format_scores(metrics: dict[str, Any]) -> str:
@@ -81,7 +87,7 @@ def format_scores(metrics: dict[str, Any]) -> str:
     parts = []
     for key, value in metrics.items():
         task, _, name = key.removeprefix("valid_").rpartition("/")
-        name = name.upper() if name in ("wer", "cer", "f1") else name
+        name = name.upper() if name in ("wer", "cer", "f1", "rmse") else name
         text = f"{name} {value:.1%}" if is_rate(key) else f"{name} {value:.3g}"
         parts.append(f"{task} {text}".strip())
     return ", ".join(parts)

@@ -1,6 +1,6 @@
 """A function of a model, as an exporter takes it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 Axes = dict[int, str]
 BATCH_AXIS: Axes = {0: "batch"}
+SCORES = {"scores": BATCH_AXIS}  # a classifier's outputs
 Sampler = Callable[[int, int], tuple[Tensor, ...]]  # a batch size and a length -> inputs
 
 
@@ -42,6 +43,20 @@ class Graph(NamedTuple):
     is_recurrent: bool = False
     metadata: Mapping[str, Any] = MappingProxyType({})
     """Stored in the file."""
+    feed: Callable[[Any], Mapping[str, Tensor]] | None = None
+    """Makes the named inputs of one real example, by which a quantiser is calibrated."""
+
+
+class MediaPipeModel(NamedTuple):
+    """A classifier with the inputs that MediaPipe Tasks feeds, and what it needs to make them."""
+
+    graph: Graph
+    length: int  # of each input
+    labels: list[str]
+    vocabulary: bytes = b""
+    delimiter: str | None = None  # between words. Without one, the vocabulary is a BERT's
+    sample_rate: int | None = None
+    remarks: Sequence[str] = ()
 
 
 def sample_lengths(batch: int, longest: int) -> Tensor:

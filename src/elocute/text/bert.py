@@ -1,98 +1,18 @@
-"""The BERT and ERNIE encoder. Tokens lie end to end, and only attention sees rows."""
+"""The encoder of the BERT family. Tokens lie end to end, and only attention sees rows."""
 
-import functools
 import math
-from collections.abc import Callable
-from typing import Annotated, Literal, NamedTuple, Self
 
 import torch
-from pydantic import model_validator
 from torch import Tensor, nn
-from torch.nn import functional
 
-from elocute.config.marks import COMMON, FIXED, FREE, Needs
-from elocute.config.section import Count, Fraction, Positive, Section, Size
 from elocute.layers import Dropout, dropout_rate
-from elocute.packing import flash_attention
+from elocute.text.bert_config import BertConfig
+from elocute.text.blocks import ACTIVATIONS, Rows, attend, only
+from elocute.text.mobilebert import MobileEmbeddings, MobileLayer
 
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "gelu": functional.gelu,
-    "gelu_tanh": functools.partial(functional.gelu, approximate="tanh"),
-    "relu": functional.relu,
-}
 # Each layer's matrices, by the axis along which tensor parallelism cuts them.
 COLUMN_WISE = ("query", "key", "value", "expand")
 ROW_WISE = ("attention_output", "contract")
-
-
-class BertConfig(Section):
-    layers: Annotated[Size, COMMON] = 12
-    """Transformer layers, counting each use of a shared one."""
-    width: Annotated[Size, COMMON] = 768
-    """Width of the layers."""
-    heads: Size = 12
-    """Attention heads."""
-    feed_forward_width: Size | None = None
-    """If null, four times `width`."""
-    embedding_width: Size | None = None
-    """If given, the embeddings are this narrow, and a linear layer lifts them."""
-    vocab_size: Size | None = None
-    """Rows of the word embedding, if more than the vocabulary has."""
-    max_positions: Size = 512
-    """Rows of the position embedding."""
-    types: Size = 2
-    """Rows of the sentence-type embedding."""
-    activation: Literal["gelu", "gelu_tanh", "relu"] = "gelu"
-    """In the feed-forward layers and the token head."""
-    pre_norm: bool = False
-    """Normalise before each branch, and not after it."""
-    embedding_norm: bool = True
-    """Normalise the embeddings' sum."""
-    epsilon: Positive = 1e-12
-    """Of every LayerNorm."""
-    sharing: Literal["repeat_layers", "repeat_block"] = "repeat_layers"
-    """Each layer is applied `shared_layers` times, or one block of that many over and over."""
-    shared_layers: Size = 1
-    """See `sharing`. With `repeat_layers`, 1 shares nothing."""
-    tied: bool = True
-    """The token head's matrix is the word embedding."""
-    init_deviation: Annotated[Positive, FIXED] = 0.02
-    """Of the truncated normal distribution that weights are drawn from."""
-    init_local: Annotated[bool, FIXED] = False
-    """Start with sinusoids for positions, and with heads that attend to their neighbours."""
-    hidden_dropout: Annotated[Fraction | None, FREE, Needs("model.dropout")] = None
-    """On the embeddings and each branch. If null, `model.dropout`."""
-    attention_dropout: Annotated[Fraction | None, FREE, Needs("model.dropout")] = None
-    """On the attention weights. If null, `model.dropout`."""
-    token_head: bool = True
-    """Have the masked-LM head. A converted checkpoint may lack it."""
-    answer_head: bool = False
-    """Have SQuAD's head, as a converted checkpoint may."""
-    label_classes: Count = 0
-    """The classes of a converted checkpoint's classifier head."""
-
-    @model_validator(mode="after")
-    def _divides(self) -> Self:
-        for whole, part in (("width", "heads"), ("layers", "shared_layers")):
-            if getattr(self, whole) % getattr(self, part):
-                raise ValueError(f"{whole} ({getattr(self, whole)}) must be a multiple of {part}")
-        return self
-
-    @property
-    def layer_order(self) -> list[int]:
-        """Which distinct layer each use is."""
-        if self.sharing == "repeat_block":
-            return [use % self.shared_layers for use in range(self.layers)]
-        return [use // self.shared_layers for use in range(self.layers)]
-
-
-class Rows(NamedTuple):
-    """How tokens [N, width] form rows. The fields are those of `Packed`."""
-
-    to_rows: Tensor | None  # None: they are rows already, [B, L, width]
-    from_rows: Tensor | None
-    attention_mask: Tensor | None
-    edges: Tensor | None = None  # if given, the flash kernel takes the tokens as they lie
 
 
 class Embeddings(nn.Module):
@@ -111,22 +31,6 @@ class Embeddings(nn.Module):
         return self.lift(self.dropout(self.norm(total)))
 
 
-def _attended_in_rows(
-    inputs: list[Tensor], rows: Rows, wanted: Tensor | None, dropout: float
-) -> Tensor:
-    if rows.to_rows is not None:
-        tokens, shape = rows.to_rows.flatten(), rows.to_rows.shape
-        inputs = [x.index_select(0, tokens).unflatten(0, shape) for x in inputs]
-    query, key, value = (x.transpose(1, 2) for x in inputs)
-    mask = None if rows.attention_mask is None else rows.attention_mask[:, None, None, :]
-    attended = functional.scaled_dot_product_attention(query, key, value, mask, dropout)
-    attended = attended.transpose(1, 2).flatten(2)
-    if rows.from_rows is None:
-        return attended
-    places = rows.from_rows if wanted is None else rows.from_rows[wanted]
-    return attended.flatten(0, 1).index_select(0, places)
-
-
 class Layer(nn.Module):
     def __init__(self, config: BertConfig, dropout: float, attention_dropout: float) -> None:
         super().__init__()
@@ -136,23 +40,15 @@ class Layer(nn.Module):
         self.query, self.key, self.value = (nn.Linear(width, width) for _ in range(3))
         self.attention_output = nn.Linear(width, width)
         self.attention_norm = nn.LayerNorm(width, config.epsilon)
-        self.expand = nn.Linear(width, config.feed_forward_width or 4 * width)
-        self.contract = nn.Linear(config.feed_forward_width or 4 * width, width)
+        self.expand = nn.Linear(width, config.inner_width)
+        self.contract = nn.Linear(config.inner_width, width)
         self.feed_forward_norm = nn.LayerNorm(width, config.epsilon)
         self.dropout = Dropout(dropout)
 
     def _attend(self, x: Tensor, rows: Rows, wanted: Tensor | None) -> Tensor:
-        # The number of heads is inferred, since tensor parallelism leaves only some here.
-        head_width = self.config.width // self.config.heads
-        projected = (layer(x) for layer in (self.query, self.key, self.value))
-        inputs = [y.reshape(*y.shape[:-1], -1, head_width) for y in projected]
+        projected = self.query(x), self.key(x), self.value(x)
         dropout = self._attention_dropout if self.training else 0.0
-        if rows.edges is None or rows.to_rows is None:
-            attended = _attended_in_rows(inputs, rows, wanted, dropout)
-        else:
-            edges, longest = (rows.edges, rows.edges), (rows.to_rows.shape[1],) * 2
-            attended = flash_attention(inputs, edges, longest, dropout=dropout).flatten(1)
-            attended = attended if wanted is None else attended.index_select(0, wanted)
+        attended = attend(projected, self.config.head_width, rows, wanted, dropout)
         return self.dropout(self.attention_output(attended))
 
     def _feed_forward(self, x: Tensor) -> Tensor:
@@ -160,7 +56,7 @@ class Layer(nn.Module):
 
     def forward(self, x: Tensor, rows: Rows, wanted: Tensor | None = None) -> Tensor:
         """With `wanted`, only those tokens go on after attention."""
-        kept = x if wanted is None else x.index_select(0, wanted)
+        kept = only(wanted, x)
         if self.config.pre_norm:
             x = kept + self._attend(self.attention_norm(x), rows, wanted)
             return x + self._feed_forward(self.feed_forward_norm(x))
@@ -179,26 +75,29 @@ def initialize(module: nn.Module, deviation: float) -> None:
 
 
 class Bert(nn.Module):
-    def __init__(self, config: BertConfig, tokens: int, dropout: float) -> None:
+    def __init__(self, config: BertConfig, tokens: int, dropout: float, pools: bool = True) -> None:
         super().__init__()
         self.config = config
         self.hidden_dropout = dropout_rate(dropout, config.hidden_dropout)
         self.attention_dropout = dropout_rate(dropout, config.attention_dropout)
-        self.embeddings = Embeddings(config, tokens, self.hidden_dropout)
+        embeddings, layer = (
+            (MobileEmbeddings, MobileLayer) if config.is_mobile else (Embeddings, Layer)
+        )
+        self.embeddings = embeddings(config, tokens, self.hidden_dropout)
         self.order = [str(index) for index in config.layer_order]
         # By name, so that a pipeline stage can drop the others and keep its names.
         self.layers = nn.ModuleDict(
             {
-                name: Layer(config, self.hidden_dropout, self.attention_dropout)
+                name: layer(config, self.hidden_dropout, self.attention_dropout)
                 for name in dict.fromkeys(self.order)
             }
         )
-        self.final_norm = (
-            nn.LayerNorm(config.width, config.epsilon) if config.pre_norm else nn.Identity()
-        )
-        self.pooler = nn.Linear(config.width, config.width)
+        has_norm = config.pre_norm and not config.is_mobile
+        self.final_norm = nn.LayerNorm(config.width, config.epsilon) if has_norm else nn.Identity()
+        has_pooler = pools and config.pooler != "none"
+        self.pooler = nn.Linear(config.width, config.width) if has_pooler else None
         initialize(self, config.init_deviation)
-        if config.init_local:
+        if config.init_local and not config.is_mobile:
             self._start_local()
 
     @torch.no_grad()
@@ -210,7 +109,7 @@ class Bert(nn.Module):
         """
         config = self.config
         embeddings = self.embeddings
-        head = config.width // config.heads
+        head = config.head_width
         pairs = min(head // 2, embeddings.words.embedding_dim // 8)
         rates = math.pi / 2 * 32 ** -(torch.arange(pairs) / pairs)
         angles = torch.arange(config.max_positions)[:, None] * rates
@@ -237,4 +136,7 @@ class Bert(nn.Module):
         return self.final_norm(x)
 
     def pool(self, first_tokens: Tensor) -> Tensor:
-        return self.pooler(first_tokens).tanh()
+        if self.pooler is None:
+            return first_tokens
+        pooled = self.pooler(first_tokens)
+        return pooled.relu() if self.config.pooler == "relu" else pooled.tanh()

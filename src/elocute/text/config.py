@@ -1,5 +1,6 @@
 """The config that the tasks that read have in common."""
 
+from collections.abc import Container
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,8 +9,16 @@ from pydantic import Field
 from elocute.config.marks import COMMON, FIXED, SHAPE, START, unset
 from elocute.config.section import Location, Section, Size, nested
 from elocute.data.config import DataConfig
-from elocute.task.config import ExtensibleTaskConfig
+from elocute.data.text.pretrained import saved_vocabulary
+from elocute.data.text.wordpiece import Vocabulary
+from elocute.errors import ElocuteError
+from elocute.importers.source import Source
+from elocute.task.config import DropoutModelConfig, ExtensibleTaskConfig
+from elocute.task.graph import Graph
+from elocute.text.bert_config import BertConfig
 from elocute.text.graphs import write_vocabulary_files
+
+_RATE_FROM_SCRATCH = 1e-3
 
 
 class TextDataConfig(DataConfig):
@@ -33,7 +42,7 @@ class TextTaskConfig(ExtensibleTaskConfig):
     tokenizer: VocabularyConfig = nested()
 
     def meaning_of(self, model: Any, part: str) -> dict[str, Any]:
-        meaning = {"tokenizer": model.vocabulary.to_bytes()}
+        meaning = {"tokenizer": model.vocabulary.identity()}
         return meaning | {"settings for it": getattr(self.model, part, None)}
 
     def hugging_face_exporter(self) -> Any:
@@ -43,3 +52,31 @@ class TextTaskConfig(ExtensibleTaskConfig):
 
     def write_companions(self, model: Any, folder: Path) -> dict[str, Any]:
         return {"task": self.task} | write_vocabulary_files(model, folder)
+
+
+class BertModelConfig(DropoutModelConfig):
+    bert: BertConfig = nested()
+
+
+class BertTaskConfig(TextTaskConfig):
+    """Of a task whose model is always a BERT."""
+
+    model: BertModelConfig = nested()
+
+    def saved_vocabulary(self, folder: Path) -> Vocabulary:
+        return saved_vocabulary(folder, self.tokenizer.lowercase)
+
+    def inherited(self, source: Source, chosen: Container[str]) -> dict[str, Any]:
+        if not any(name.startswith("bert.") for name in source.weights):
+            raise ElocuteError(f"model.init: {source.name} is not a BERT")
+        return source.settings
+
+
+class FineTuningConfig(BertTaskConfig):
+    """Of a task that puts a head of its own on a BERT."""
+
+    def suitable_learning_rate(self) -> float:
+        return self.model.bert.fine_tuning_rate if self.model.init else _RATE_FROM_SCRATCH
+
+    def graphs(self, model: Any) -> list[Graph]:
+        return [model.graph()]

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import tokenizers
 import torch
 from torch import Tensor
 
@@ -12,6 +11,8 @@ from elocute.layers import length_mask
 from elocute.task.graph import Axes, sample_lengths
 
 ROW_AXES: Axes = {0: "batch", 1: "tokens"}
+ROW_INPUTS = dict.fromkeys(("input_ids", "attention_mask"), ROW_AXES)
+PAIR_INPUTS = dict.fromkeys(("input_ids", "token_type_ids", "attention_mask"), ROW_AXES)
 
 
 def sample_rows(model: Any, batch: int, length: int) -> tuple[Tensor, Tensor]:
@@ -21,22 +22,20 @@ def sample_rows(model: Any, batch: int, length: int) -> tuple[Tensor, Tensor]:
     return torch.randint(len(model.vocabulary), (batch, length)), mask.long()
 
 
-def _write_wordpiece(vocabulary: Vocabulary, path: Path) -> None:
-    """For the `tokenizers` library, in any of its languages."""
-    tokenizer = tokenizers.Tokenizer.from_str(vocabulary.tokenizer.to_str())
-    ends = ((vocabulary.tokens[id_], id_) for id_ in (vocabulary.separator, vocabulary.start))
-    tokenizer.post_processor = tokenizers.processors.BertProcessing(*ends)
-    tokenizer.decoder = tokenizers.decoders.WordPiece()
-    tokenizer.add_special_tokens([vocabulary.tokens[id_] for id_ in vocabulary.specials])
-    tokenizer.save(str(path))
+def sample_pairs(model: Any, batch: int, length: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The same, with sentence types between the two."""
+    ids, mask = sample_rows(model, batch, length)
+    return ids, torch.randint_like(ids, model.bert.config.types), mask
 
 
 def write_vocabulary_files(model: Any, folder: Path) -> dict[str, Any]:
     """Returns what `export.json` should say of how a row is made."""
     vocabulary = model.vocabulary
     facts = {"lowercase": vocabulary.lowercase, "max_length": model.max_length}
-    (folder / VOCABULARY_FILE).write_bytes(vocabulary.to_bytes())
     if not isinstance(vocabulary, Vocabulary):
+        (folder / VOCABULARY_FILE).write_bytes(vocabulary.to_bytes())
         return facts | {"word_pattern": vocabulary.pattern.pattern}
-    _write_wordpiece(vocabulary, folder / "tokenizer.json")
+    if vocabulary.is_wordpiece:
+        (folder / VOCABULARY_FILE).write_bytes(vocabulary.to_bytes())
+    vocabulary.standalone().save(str(folder / "tokenizer.json"))
     return facts | {"strip_accents": vocabulary.lowercase and not vocabulary.keeps_marks}

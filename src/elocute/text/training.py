@@ -1,17 +1,23 @@
 """The part of a task that is the same for any batch of rows."""
 
+from collections.abc import Generator
+from hashlib import sha256
 from typing import Any
 
+import numpy as np
 from torch import nn
 
+from elocute.data.sampler import hardest_shares, plain_sampler
 from elocute.data.text.rows import Packed, Row, pack, pad_statically
 from elocute.errors import ElocuteError
+from elocute.messages import log
 from elocute.static_shapes import chip_count, needs_static_shapes
 from elocute.task.loss_terms import ExtraTerms
 from elocute.task.training import Context, Task, dealt
 from elocute.text.bert import COLUMN_WISE, ROW_WISE
 from elocute.text.config import TextTaskConfig
 from elocute.text.language import LanguageModel
+from elocute.text.vocabulary import warn_of_unknown_words
 
 
 class TextTask(Task[list[Row]]):
@@ -44,12 +50,39 @@ class TextTask(Task[list[Row]]):
         return list(self.model.bert.layers.values()) if has_bert else []
 
     def tensor_parallel_plan(self, size: int) -> dict[str, str] | None:
-        if not isinstance(self.model, LanguageModel):
+        if not isinstance(self.model, LanguageModel) or self.model.bert.config.is_mobile:
             return None
         config = self.model.bert.config
-        if config.heads % size or (config.feed_forward_width or 4 * config.width) % size:
+        if config.heads % size or config.inner_width % size:
             raise ElocuteError(
                 f"parallel.tp ({size}) must divide the heads ({config.heads}) and the "
                 "feed-forward width"
             )
         return dict.fromkeys(COLUMN_WISE, "column") | dict.fromkeys(ROW_WISE, "row")
+
+
+class FineTuningTask(TextTask):
+    """Its rows are made once, and held in memory."""
+
+    def lay_out(
+        self, rows: list[Row], unit: str, counts: tuple[int, int], identity: object
+    ) -> None:
+        """`counts` are of the examples for training and for validation; `identity` holds them."""
+        log.info("Training on %s %s; validating on %s.", f"{counts[0]:,}", unit, f"{counts[1]:,}")
+        self.can_validate = counts[1] > 0
+        self.fingerprint = sha256(ascii(identity).encode()).hexdigest()
+        self._rows = rows
+        self._lengths = np.array([len(row.ids) for row in rows])
+        if not getattr(self.model, "expects_unknown_words", False):
+            unknown = sum(int((row.ids == self.model.vocabulary.unknown).sum()) for row in rows)
+            warn_of_unknown_words(unknown, int(self._lengths.sum()))
+        self._sampler = plain_sampler(self.config.data, self._lengths, self.context.seed)
+        self.steps_per_epoch = self._sampler.steps_per_epoch
+
+    def batches(self, first_step: int) -> Generator[list[Row], None, None]:
+        for _, indices in self._sampler.batches(first_step):
+            yield [self._rows[index] for index in self.context.shard.of(indices)]
+
+    def hardest_batches(self) -> list[list[Row]]:
+        shares = hardest_shares(self._sampler, self._lengths, self.context.shard.count)
+        return [[self._rows[index] for index in share] for share in shares]

@@ -1,9 +1,10 @@
 """A new run's vocabulary."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from elocute.data.text import rules
+from elocute.data.text.pretrained import TOKENIZER_FILE
 from elocute.data.text.wordpiece import VOCABULARY_FILE, read_vocabulary, train_vocabulary
 from elocute.errors import ElocuteError
 from elocute.files import write_atomically
@@ -16,10 +17,15 @@ _MOST_UNKNOWN = 0.1
 
 
 def save_vocabulary(folder: Path, tokens: bytes, keeps_marks: bool) -> None:
-    (folder / rules.RULES_FILE).unlink(missing_ok=True)
-    if keeps_marks:
-        write_atomically(folder / rules.RULES_FILE, rules.KEEPS_MARKS)
-    write_atomically(folder / VOCABULARY_FILE, tokens)
+    files = {VOCABULARY_FILE: tokens}
+    _save(folder, files | {rules.RULES_FILE: rules.KEEPS_MARKS} if keeps_marks else files)
+
+
+def _save(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name in (rules.RULES_FILE, TOKENIZER_FILE, VOCABULARY_FILE):
+        (folder / name).unlink(missing_ok=True)
+        if name in files:
+            write_atomically(folder / name, files[name])
 
 
 def write_vocabulary(
@@ -27,10 +33,10 @@ def write_vocabulary(
 ) -> None:
     """That of `model.init`, the one given, or one trained on the texts."""
     given = read_vocabulary(config.path, config.lowercase) if config.path else None
-    if source and (stored := source.files.get(VOCABULARY_FILE)):
-        if given and given.to_bytes() != stored:
+    if source and source.files.keys() & {VOCABULARY_FILE, TOKENIZER_FILE}:
+        if given and given.to_bytes() != source.files.get(VOCABULARY_FILE):
             raise ElocuteError(f"{config.path} is not the vocabulary of {source.name}; use its own")
-        save_vocabulary(context.folder, stored, rules.RULES_FILE in source.files)
+        _save(context.folder, source.files)
         return
     if source and not given:
         raise ElocuteError(
@@ -39,6 +45,14 @@ def write_vocabulary(
     may_grow = "tokenizer.vocab_size" not in context.chosen
     vocabulary = given or train_vocabulary(texts, config.vocab_size, config.lowercase, may_grow)
     save_vocabulary(context.folder, vocabulary.to_bytes(), vocabulary.keeps_marks)
+
+
+def warn_if_untrained(source: Source | None) -> None:
+    if not source:
+        log.warning(
+            "the model starts from random weights, and will need very much data; to start from a "
+            "pretrained one, add model.init=distilbert/distilbert-base-cased or the like"
+        )
 
 
 def warn_of_unknown_words(unknown: int, tokens: int) -> None:

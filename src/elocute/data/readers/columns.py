@@ -99,7 +99,7 @@ def names_by_role(options: ReadOptions) -> dict[str, tuple[str, ...]]:
     }
 
 
-def _is_brief(value: object) -> bool:
+def is_brief(value: object) -> bool:
     if isinstance(value, str):
         return len(value) <= _LONGEST_FIELD
     return isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
@@ -219,7 +219,7 @@ class Columns:
 
     def other_fields(self, entry: Mapping[str, Any]) -> dict[str, Any] | None:
         others = self._others_in(tuple(entry))
-        return {key: entry[key] for key in others if _is_brief(entry[key])} or None
+        return {key: entry[key] for key in others if is_brief(entry[key])} or None
 
     def example(self, entry: Mapping[str, Any], origin: str, audio: str) -> Example:
         keys = self.keys_in(tuple(entry))

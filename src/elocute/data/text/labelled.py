@@ -1,86 +1,193 @@
-"""Texts with labels, from tables and JSON lines."""
+"""Texts, or pairs of them, with a class, several labels or a score."""
 
-import itertools
+import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
 
-from elocute.data import arrow
 from elocute.data.example import Problem, clean_text
-from elocute.data.json_entries import Entry, first_character, read_json_entries
-from elocute.data.problems import OddEntry, problem_of, settle
-from elocute.data.readers.columns import string_of
+from elocute.data.json_entries import Entry
+from elocute.data.problems import OddEntry, problem_of
+from elocute.data.readers.columns import is_brief, string_of
 from elocute.data.readers.entries import LABEL_KEYS, TEXT_KEYS
-from elocute.data.tables import column_name, is_workbook, read_table
+from elocute.data.tables import read_table
+from elocute.data.text.entries import files_at, spellings, structured_entries, usable
 from elocute.errors import ElocuteError, listing
-from elocute.files import expand_pattern
 from elocute.messages import log
 
+Kind = Literal["single_label", "multi_label", "score"]
 _TEXT_KEYS = (*TEXT_KEYS, "message", "review", "content", "comment")
+_LABEL_KEYS = (*LABEL_KEYS, "labels", "score")
+_PAIRS = (
+    *(("text", "text_pair"), ("text1", "text2"), ("text_a", "text_b"), ("premise", "hypothesis")),
+    *(("sentence1", "sentence2"), ("sentence_a", "sentence_b"), ("question1", "question2")),
+    *(("question", "sentence"), ("question", "passage"), ("question", "answer")),
+    *(("query", "passage"), ("query", "document"), ("query", "text")),
+)
+_SEPARATOR = re.compile(r"[,;|]")
+_SAMPLE = '{"text": "fine", "label": "good"}'
+
+
+class TextColumns(NamedTuple):
+    """Those that are not given have a usual name."""
+
+    text: str | None = None
+    second: str | None = None
+    label: str | None = None
+    labels: Sequence[str] = ()  # a column for each
 
 
 class LabelledText(NamedTuple):
     text: str
-    label: str
+    label: Any  # a class, a tuple of labels or a tuple of scores, by the kind of problem
     origin: str
+    second: str | None = None
+    fields: Mapping[str, Any] = MappingProxyType({})
 
-
-def _spellings(column: str) -> tuple[str, ...]:
-    return column_name(column), column.strip().lower()
+    @property
+    def given(self) -> str | tuple[str, str]:
+        return self.text if self.second is None else (self.text, self.second)
 
 
 def label_keys(column: str | None) -> tuple[str, ...]:
-    return _spellings(column) if column else LABEL_KEYS
+    return spellings(column) if column else LABEL_KEYS
 
 
-def _table_rows(path: Path) -> Iterator[Entry]:
-    with arrow.opened_table(path) as table:
-        groups = (table.rows(group, table.schema.names) for group in range(table.group_count))
-        for number, row in enumerate(itertools.chain.from_iterable(groups), 1):
-            yield f"{path}: row {number}", {column_name(key): x for key, x in row.items()}
+def split_labels(cell: str) -> tuple[str, ...]:
+    """`a,b`, `a|b`, or `['a', 'b']` as pandas writes a list."""
+    if listed := re.fullmatch(r"\s*\[(.*)\]\s*", cell):
+        quoted = re.findall(r"""'([^']*)'|"([^"]*)\"""", listed[1])
+        parts = [a or b for a, b in quoted] or _SEPARATOR.split(listed[1])
+    else:
+        parts = _SEPARATOR.split(cell)
+    return tuple(dict.fromkeys(filter(None, map(clean_text, parts))))
 
 
-def _rows(path: Path, keys: list[tuple[str, ...]]) -> Iterator[Entry | Problem]:
-    if path.is_dir():
-        raise ElocuteError(f"{path} is a folder; give a table of texts, or use audio-classifier")
-    if path.suffix in arrow.SUFFIXES:
-        return _table_rows(path)
-    has_suffix = re.search(r"\.jsonl?(\.gz)?$", path.name)
-    if has_suffix or (not is_workbook(path) and first_character(path) == "{"):
-        return read_json_entries(path, '{"text": "fine", "label": "good"}')
-    cure = "name the columns with classify.text_column and classify.label_column"
-    return read_table(path, keys, (), cure)
-
-
-def _labelled(
-    row: Entry | Problem, text_keys: tuple[str, ...], label_keys: tuple[str, ...]
-) -> LabelledText | Problem:
-    if isinstance(row, Problem):
-        return row
-    origin, entry = row
+def as_number(cell: str) -> float | None:
     try:
-        text = string_of(entry, text_keys, may_be_number=True)
-        label = string_of(entry, label_keys, may_be_number=True)
-        if not label.strip():
+        number = float(cell.replace(",", "."))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
+
+
+def _cell(entry: Mapping[str, Any], keys: Sequence[str]) -> str | list[str]:
+    key = next((key for key in keys if entry.get(key) is not None), keys[0])
+    if isinstance(value := entry.get(key), list):
+        return [clean_text(string_of({key: x}, [key], may_be_number=True)) for x in value]
+    if isinstance(value, float) and math.isfinite(value) and not value.is_integer():
+        return repr(value)
+    return clean_text(string_of(entry, keys, may_be_number=True))
+
+
+def _number(cell: str | list[str]) -> float:
+    cell = {"true": "1", "false": "0"}.get(str(cell).lower(), cell)
+    if isinstance(cell, list) or (number := as_number(cell)) is None:
+        raise OddEntry(f"{str(cell)[:40]!r} is not a number; give one, or remove the row")
+    return number
+
+
+def _is_marked(cell: str | list[str]) -> bool:
+    if cell and _number(cell) not in (0, 1):
+        raise OddEntry(f"a label's column holds {cell!r}; write 1 or 0")
+    return bool(cell and _number(cell))
+
+
+class TextTable:
+    """Files as they were read, before it is settled what their labels are."""
+
+    def __init__(self, paths: Iterable[Path], columns: TextColumns) -> None:
+        self._paths = list(paths)
+        self._columns = columns
+        self._text_keys = spellings(columns.text) if columns.text else _TEXT_KEYS
+        self._label_keys = [spellings(name) for name in columns.labels] or [
+            spellings(columns.label) if columns.label else _LABEL_KEYS
+        ]
+        files = files_at(self._paths, "give a table of texts, or use audio-classifier")
+        self._rows = [row for file in files for row in self._read(file)]
+
+    def _read(self, path: Path) -> Iterator[Entry | Problem]:
+        firsts = () if self._columns.text else (first for first, _ in _PAIRS)
+        required = [tuple(dict.fromkeys([*self._text_keys, *firsts])), *self._label_keys]
+        cure = "name the columns with classify.text_column and classify.label_column"
+        return structured_entries(path, _SAMPLE) or read_table(path, required, (), cure)
+
+    @property
+    def _entries(self) -> Iterator[Mapping[str, Any]]:
+        return (row[1] for row in self._rows if not isinstance(row, Problem))
+
+    def _pair_keys(self, entry: Mapping[str, Any]) -> tuple[Sequence[str], Sequence[str]] | None:
+        if self._columns.second:
+            second = spellings(self._columns.second)
+            firsts = (*self._text_keys, *(first for first, _ in _PAIRS))
+            return [key for key in firsts if key not in second], second
+        for first, other in _PAIRS:
+            has_another_text = any(key in entry for key in {*self._text_keys} - {first, other})
+            is_first = not self._columns.text or first in self._text_keys
+            if first in entry and other in entry and is_first and not has_another_text:
+                return [first], [other]
+        return None
+
+    @property
+    def has_pairs(self) -> bool:
+        names_one_text = self._columns.text and not self._columns.second
+        return not names_one_text and bool(self._pair_keys(next(self._entries, {})))
+
+    def label_cells(self) -> Iterator[str | list[str]]:
+        for entry in self._entries:
+            for keys in self._label_keys:
+                try:
+                    yield _cell(entry, keys)
+                except ValueError:  # `texts` will say so
+                    continue
+
+    def _label(self, entry: Mapping[str, Any], kind: Kind) -> Any:
+        cells = [_cell(entry, keys) for keys in self._label_keys]
+        if kind == "score":
+            return tuple(map(_number, cells))
+        if names := self._columns.labels:
+            return tuple(name for name, cell in zip(names, cells, strict=True) if _is_marked(cell))
+        if kind == "multi_label":
+            return (
+                tuple(dict.fromkeys(cells[0]))
+                if isinstance(cells[0], list)
+                else split_labels(cells[0])
+            )
+        if isinstance(cells[0], list):
+            raise ValueError("the label is a list, but each text has one class here; give that")
+        if not cells[0]:
             raise OddEntry("the label is empty; give one, or remove the row")
-    except ValueError as error:
-        return problem_of(origin, error)
-    return LabelledText(clean_text(text), clean_text(label), origin)
+        return cells[0]
+
+    def _labelled(self, row: Entry | Problem, kind: Kind, pairs: bool) -> LabelledText | Problem:
+        if isinstance(row, Problem):
+            return row
+        origin, entry = row
+        try:
+            keys = self._pair_keys(entry) if pairs else [self._text_keys]
+            if not keys:
+                raise ValueError("the model takes pairs; name the columns text and text_pair")
+            text, *second = (clean_text(string_of(entry, x, may_be_number=True)) for x in keys)
+            label = self._label(entry, kind)
+        except ValueError as error:
+            return problem_of(origin, error)
+        used = {next((key for key in x if key in entry), "") for x in (*keys, *self._label_keys)}
+        fields = {key: x for key, x in entry.items() if key not in used and is_brief(x)}
+        return LabelledText(text, label, origin, next(iter(second), None), fields)
+
+    def texts(self, kind: Kind = "single_label", pairs: bool = False) -> list[LabelledText]:
+        if self._columns.labels and kind == "single_label":
+            raise ElocuteError("classify.label_columns is for several labels, or for scores")
+        texts = usable((self._labelled(row, kind, pairs) for row in self._rows), self._paths)
+        if empty := [item.origin for item in texts if not item.text or item.second == ""]:
+            log.warning("%s text(s) are empty:%s", f"{len(empty):,}", listing(empty, most=3))
+        return texts
 
 
 def read_labelled(
     paths: Iterable[Path], text_column: str | None = None, label_column: str | None = None
 ) -> list[LabelledText]:
-    text_keys = _spellings(text_column) if text_column else _TEXT_KEYS
-    keys = [text_keys, label_keys(label_column)]
-    paths = list(paths)
-    files = itertools.chain.from_iterable(map(expand_pattern, paths))
-    items = [_labelled(row, *keys) for file in files for row in _rows(file, keys)]
-    texts = [item for item in items if isinstance(item, LabelledText)]
-    settle([item for item in items if isinstance(item, Problem)], len(texts))
-    if not texts:
-        raise ElocuteError(f"{', '.join(map(str, paths))}: there are no rows")
-    if empty := [item.origin for item in texts if not item.text]:
-        log.warning("%s text(s) are empty:%s", f"{len(empty):,}", listing(empty, most=3))
-    return texts
+    """Texts with one class each."""
+    return TextTable(paths, TextColumns(text_column, label=label_column)).texts()

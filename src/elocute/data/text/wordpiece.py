@@ -4,7 +4,7 @@ import io
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ import sentencepiece
 import tokenizers
 
 from elocute.data.text import rules
+from elocute.data.text.rows import Row, plain_row
 from elocute.data.tokenizers.base import WORD_START
 from elocute.data.workers import map_on_all_cores
 from elocute.errors import ElocuteError
@@ -20,6 +21,13 @@ from elocute.messages import log
 
 VOCABULARY_FILE = "vocab.txt"
 _SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+_SPELLINGS = (
+    ("[PAD]", "<pad>"),
+    ("[UNK]", "<unk>"),
+    ("[CLS]", "<cls>", "<s>"),
+    ("[SEP]", "<sep>", "</s>"),
+    ("[MASK]", "<mask>"),
+)
 _MOST_TOKENS = 2**22
 _RUN_CHARACTERS = 2**19
 
@@ -30,8 +38,20 @@ def _normalizer(lowercase: bool, keeps_marks: bool) -> tokenizers.normalizers.No
     return tokenizers.normalizers.BertNormalizer(lowercase=lowercase, strip_accents=strip_accents)
 
 
+def special_ids(ids: Mapping[str, int], origin: str) -> list[int]:
+    """Of padding, the unknown token, a row's start, the separator and the mask."""
+    found = [next((ids[name] for name in names if name in ids), None) for names in _SPELLINGS]
+    found[1] = found[0] if found[1] is None else found[1]
+    if lacking := [name for name, id_ in zip(_SPECIALS, found, strict=True) if id_ is None]:
+        raise ElocuteError(f"{origin} lacks {', '.join(lacking)}; it is no BERT vocabulary")
+    return [id_ or 0 for id_ in found]
+
+
 class Vocabulary:
     """SentencePiece's pieces, which ERNIE's may have, are matched as WordPiece's are."""
+
+    separators = 1  # between the two texts of a pair
+    second_type = 1  # the sentence type of the second
 
     def __init__(
         self,
@@ -44,17 +64,15 @@ class Vocabulary:
         self.lowercase = lowercase
         self.keeps_marks = keeps_marks
         ids = {token: id_ for id_, token in enumerate(self.tokens)}
-        specials = [ids.get(name, ids.get(f"<{name[1:-1].lower()}>")) for name in _SPECIALS]
-        specials[1] = specials[0] if specials[1] is None else specials[1]
-        if lacking := [name for name, id_ in zip(_SPECIALS, specials, strict=True) if id_ is None]:
-            raise ElocuteError(f"{origin} lacks {', '.join(lacking)}; it is no BERT vocabulary")
-        self.specials = [id_ or 0 for id_ in specials]
+        self.specials = special_ids(ids, origin)
         self.pad, self.unknown, self.start, self.separator, self.mask = self.specials
 
         spelt = self.tokens
         if sum(token.startswith(WORD_START) for token in spelt) > sum("##" in x for x in spelt):
             spelt = [x[1:] if x.startswith(WORD_START) else f"##{x}" for x in self.tokens]
-            ids = {x: id_ for id_, x in enumerate(self.tokens) if len(x) == 1 or id_ in specials}
+            ids = {
+                x: id_ for id_, x in enumerate(self.tokens) if len(x) == 1 or id_ in self.specials
+            }
             ids |= {token: id_ for id_, token in enumerate(spelt) if token}
         self.continues = np.array([token.startswith("##") for token in spelt])
         self.continues[self.specials] = False
@@ -66,15 +84,61 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.tokens)
 
+    def encoding(self, text: str) -> tokenizers.Encoding:
+        """Its ids and their offsets, with no special tokens around them."""
+        whole = text.encode(errors="replace").decode()
+        return self.tokenizer.encode(whole, add_special_tokens=False)
+
     def encode(self, text: str) -> list[int]:
-        """With no special tokens: `[MASK]` in the text is text."""
-        return self.tokenizer.encode(text.encode(errors="replace").decode()).ids
+        return self.encoding(text).ids
+
+    def spelling(self, id_: int) -> str:
+        """A token as people would read it."""
+        return (
+            self.tokens[id_] if self.is_wordpiece else self.tokenizer.decode([id_], False).strip()
+        )
 
     def row(self, text: str, max_length: int) -> list[int]:
         return [self.start, *self.encode(text)[: max_length - 2], self.separator]
 
+    @property
+    def pair_overhead(self) -> int:
+        """The special tokens in a row of two texts."""
+        return 2 + self.separators
+
+    def paired(self, first: Sequence[int], second: Sequence[int]) -> Row:
+        opening = [self.start, *first, *[self.separator] * self.separators]
+        row = plain_row("", [*opening, *second, self.separator])
+        row.types[len(opening) :] = self.second_type
+        return row
+
+    def pair_row(self, first: str, second: str, max_length: int) -> Row:
+        """The longer text is cut first."""
+        ids = self.encode(first), self.encode(second)
+        room = max_length - self.pair_overhead
+        shorter = min(*map(len, ids), room // 2)
+        kept = shorter if len(ids[0]) <= len(ids[1]) else room - shorter
+        return self.paired(ids[0][:kept], ids[1][: room - kept])
+
     def to_bytes(self) -> bytes:
         return "".join(f"{token}\n" for token in self.tokens).encode()
+
+    def standalone(self) -> tokenizers.Tokenizer:
+        """For other programs: it adds the special tokens itself."""
+        tokenizer = tokenizers.Tokenizer.from_str(self.tokenizer.to_str())
+        ends = ((self.tokens[id_], id_) for id_ in (self.separator, self.start))
+        tokenizer.post_processor = tokenizers.processors.BertProcessing(*ends)
+        tokenizer.decoder = tokenizers.decoders.WordPiece()
+        tokenizer.add_special_tokens([self.tokens[id_] for id_ in self.specials])
+        return tokenizer
+
+    def identity(self) -> object:
+        """What decides how a text is cut."""
+        return self.to_bytes()
+
+    @property
+    def is_wordpiece(self) -> bool:
+        return isinstance(self.tokenizer.model, tokenizers.models.WordPiece)
 
 
 def read_tokens(path: Path) -> list[str]:

@@ -42,3 +42,5 @@ class WordVocabulary:
 
     def to_bytes(self) -> bytes:
         return "".join(f"{token}\n" for token in self.tokens).encode()
+
+    identity = to_bytes

@@ -15,13 +15,13 @@ def format_details(details: Mapping[str, Any]) -> str:
     if interval := details.get("wer_interval"):
         lines.append(f"WER's 95% bootstrap interval: {interval[0]:.1%} to {interval[1]:.1%}")
     if classes := details.get("classes"):
-        lines += _class_lines(classes, details["confusion"])
+        lines += _class_lines(classes, details.get("confusion"))
     if groups := details.get("groups"):
         lines.append(as_text(group_table(details["by"], groups)))
     return "\n".join(lines)
 
 
-def _class_lines(classes: Mapping[str, Any], confusion: list[list[int]]) -> list[str]:
+def _class_lines(classes: Mapping[str, Any], confusion: list[list[int]] | None) -> list[str]:
     names = list(map(printable, classes))
     width = max(map(len, names))
     head = f"{'':{width}}  precision  recall     F1"
@@ -29,6 +29,8 @@ def _class_lines(classes: Mapping[str, Any], confusion: list[list[int]]) -> list
         f"{name:{width}}  {x['precision']:9.3f}  {x['recall']:6.3f}  {x['f1']:.3f}"
         for name, x in zip(names, classes.values(), strict=True)
     ]
+    if confusion is None:
+        return [head, *scores]
     if len(names) > MOST_CLASSES_SHOWN:
         mistakes = (
             f"{count:6}  {names[truth]} taken for {names[guess]}"

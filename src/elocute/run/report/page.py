@@ -108,6 +108,8 @@ def _classes(run: _Run) -> str:
         for name, scores in zip(names, classes.values(), strict=True)
     ]
     title = f"<h2>Classes of {run.heading} at step {last.step:,}</h2>"
+    if not (last.details.confusion or last.details.mistakes):
+        return title + html_table(head, rows)
     if len(classes) > MOST_CLASSES_SHOWN:
         name_of = dict(enumerate(names))
         mistakes = (

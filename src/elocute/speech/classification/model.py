@@ -67,7 +67,11 @@ class AudioClassifier(SpeechModel):
         for batch in self.inference_batches(seconds):
             waveforms = [self._waveform(recordings[index]) for index in batch]
             logits = self.logits(*pad(waveforms, torch.float32))
-            results.update(zip(batch.tolist(), predictions(logits, self.labels), strict=True))
+            results.update(
+                zip(
+                    batch.tolist(), predictions(logits.float().softmax(1), self.labels), strict=True
+                )
+            )
         return [results[index] for index in range(len(recordings))]
 
 

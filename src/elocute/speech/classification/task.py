@@ -51,20 +51,23 @@ class AudioClassificationTask(SpeechTask):
         seen = _class_counts(self.train_corpus)
         if not self.config.data.valid:
             seen += _class_counts(self.valid_corpus)
-        classes.write_labels(self.config.classify, self.context.folder, seen)
+        classes.write_labels(self.config.classify.labels, self.context.folder, seen)
 
     def setup(self, model: AudioClassifier) -> None:
         for corpus in (self.train_corpus, self.valid_corpus):
             if _class_counts(corpus).keys() - model.labels:
                 classes.check_labels(((x.text, x.origin) for x in corpus), model.labels)
         ids = {label: [id_] for id_, label in enumerate(model.labels)}
-        self._targets = ids.__getitem__
+        respelt = classes.respeller(model.labels)
+        self._targets = lambda label: ids[respelt(label)]
         self.lay_out(model, Demands(self._targets, lambda _: 1, identity="one class"))
-        seen = list(_class_counts(self.feed.corpus).elements())
+        seen = list(map(respelt, _class_counts(self.feed.corpus).elements()))
         self._loss = ClassLoss(self.config.classify, model.labels, seen, model.device)
 
     def initialize(self, source: Source | None) -> None:
-        keeps_head = source and classes.start_from_source(source, self.model, self.model.labels)
+        keeps_head = bool(source and source.labels == self.model.labels)
+        if source:
+            classes.start_from_source(source, self.model, keeps_head)
         self.fit_normalizer(source)
         if source and not keeps_head and self.config.model.encoder.is_pretrained:
             self._fit_classifier()

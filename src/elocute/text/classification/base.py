@@ -1,5 +1,6 @@
 """What a text classifier is."""
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,19 @@ from elocute.classification.classes import Prediction, predictions
 from elocute.components import TEXT_CLASSIFIERS
 from elocute.config.section import Component
 from elocute.data.sampler import plain_batches
-from elocute.data.text.rows import Packed, pack, plain_row
+from elocute.data.text.rows import Packed, Row, pack, plain_row
+from elocute.errors import ElocuteError
 from elocute.importers.source import Source
 from elocute.shard import WHOLE, Shard
 from elocute.task.config import DropoutModelConfig
-from elocute.task.graph import BATCH_AXIS, Function, Graph
+from elocute.task.graph import SCORES, Function, Graph, MediaPipeModel
 from elocute.task.training import Context
+from elocute.text.classification.problem import Problem
 from elocute.text.config import VocabularyConfig
-from elocute.text.graphs import ROW_AXES, sample_rows
+from elocute.text.graphs import ROW_INPUTS, sample_rows
+from elocute.text.language import listed
+
+Text = str | tuple[str, str]
 
 
 class TextClassifierConfig(DropoutModelConfig, Component):
@@ -44,12 +50,14 @@ class TextClassifierConfig(DropoutModelConfig, Component):
 
 
 class TextClassifier(nn.Module):
-    """Gives each text one of its `labels`."""
+    """Gives a text, or a pair of texts, one of its `labels`, several of them, or a score."""
 
     labels: list[str]
     """The classes, in the order of the logits."""
     vocabulary: Any  # its `row` makes token ids of a text
+    classifier: nn.Linear
     max_length: int
+    problem = Problem()
     expects_unknown_words = False
 
     @property
@@ -64,27 +72,41 @@ class TextClassifier(nn.Module):
     def packed_logits(self, packed: Packed) -> Tensor:
         raise NotImplementedError
 
+    def pair_row(self, first: str, second: str) -> Row:
+        return self.row_of(f"{first} {second}")
+
+    def row_of(self, given: Text) -> Row:
+        if isinstance(given, str):
+            return plain_row("", self.vocabulary.row(given, self.max_length))
+        return self.pair_row(*given)
+
+    def graph(self) -> Graph:
+        function = Function(self, lambda model, *x: model.problem.scores(model.logits(*x)))
+        sample = functools.partial(sample_rows, self)
+        return Graph("model", function, ROW_INPUTS, SCORES, sample, feed=self.feed)
+
+    def feed(self, given: Text) -> dict[str, Tensor]:
+        # A graph's inputs for one example, by name.
+        row = self.row_of(given)
+        ids, types = torch.from_numpy(row.ids)[None], torch.from_numpy(row.types)[None]
+        return {"input_ids": ids, "token_type_ids": types, "attention_mask": torch.ones_like(ids)}
+
+    def for_mediapipe(self) -> MediaPipeModel:
+        raise NotImplementedError
+
     @torch.no_grad()
     def text_logits(
-        self, texts: Sequence[str], batch_size: int | None = None, shard: Shard = WHOLE
+        self, texts: Sequence[Text], batch_size: int | None = None, shard: Shard = WHOLE
     ) -> Iterator[tuple[np.ndarray, Tensor]]:
         for indices in shard.of(plain_batches(len(texts), batch_size)):
-            rows = [plain_row("", self.vocabulary.row(texts[i], self.max_length)) for i in indices]
+            rows = [self.row_of(texts[index]) for index in indices]
             yield indices, self.packed_logits(pack(rows).to(self.device))
 
-    def classify(self, texts: Iterable[str]) -> list[Prediction]:
-        """Each text's `label`, and the `scores` of all the classes."""
-        if isinstance(texts, str):
-            raise TypeError("give a list of texts, as [text]")
-        batches = self.text_logits(list(texts))
-        return [x for _, logits in batches for x in predictions(logits, self.labels)]
-
-
-def classifier_graph(model: TextClassifier) -> Graph:
-    return Graph(
-        "model",
-        Function(model, lambda model, *inputs: model.logits(*inputs).softmax(1)),
-        dict.fromkeys(("input_ids", "attention_mask"), ROW_AXES),
-        {"scores": BATCH_AXIS},
-        lambda batch, length: sample_rows(model, batch, length),
-    )
+    def classify(self, texts: Iterable[str | tuple[str, str]]) -> list[Prediction]:
+        """Each text's `label`, and the `scores` of all the classes. A pair is a tuple."""
+        texts = listed(texts)
+        if self.problem.pairs in {isinstance(text, str) for text in texts}:
+            wanted = "pairs of texts" if self.problem.pairs else "single texts"
+            raise ElocuteError(f"the model was trained on {wanted}; give it those")
+        batches = (self.problem.scores(logits.float()) for _, logits in self.text_logits(texts))
+        return [x for scores in batches for x in predictions(scores, self.labels)]

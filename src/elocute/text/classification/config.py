@@ -1,30 +1,62 @@
 """The task `classify_text`: its config, and what the commands ask of it."""
 
 import functools
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from elocute.classification import evaluation
-from elocute.classification.classes import check_labels, export_labels, saved_labels
+from elocute.classification.classes import check_labels, export_labels, respeller, saved_labels
 from elocute.classification.config import ClassifyConfig
-from elocute.config.section import nested
+from elocute.config.marks import FIXED, unset
+from elocute.config.section import OneOrMore, nested
 from elocute.data.splitting import expect_some, split_ungrouped
-from elocute.data.text.labelled import LabelledText, read_labelled
+from elocute.data.text.labelled import Kind, LabelledText, TextColumns, TextTable
 from elocute.errors import ElocuteError
 from elocute.importers.source import Source
-from elocute.shard import WHOLE, Shard
+from elocute.shard import WHOLE
 from elocute.task.config import SECONDS_REFUSAL, Scorer
-from elocute.task.evaluation import Evaluation
-from elocute.task.graph import Graph
+from elocute.task.graph import Graph, MediaPipeModel
 from elocute.task.training import Context, Task
-from elocute.text.classification.base import TextClassifier, TextClassifierConfig, classifier_graph
+from elocute.text.classification.base import TextClassifier, TextClassifierConfig
+from elocute.text.classification.evaluation import evaluate
+from elocute.text.classification.problem import Problem
 from elocute.text.config import TextTaskConfig
+
+Split = tuple[list[LabelledText], list[LabelledText]]
 
 
 class ClassifyTextConfig(ClassifyConfig):
     text_column: str | None = None
     """If null, one with a usual name, such as `text` or `sentence`."""
+    second_column: str | None = None
+    """The second text of each pair. If null, [usual pairs of names](classifiers.md#pairs-of-texts)
+    are found."""
+    label_columns: Annotated[list[str], OneOrMore, FIXED, unset("label_column")] = []
+    """A column for each label, with 1 or 0, or for each score."""
+    problem: Annotated[Kind | Literal["auto"], FIXED] = "auto"
+    """Whether a text has one class, any number of labels, or a score. `auto` goes by the data."""
+
+    def table(self, paths: list[Path]) -> TextTable:
+        names = self.text_column, self.second_column, self.label_column, self.label_columns
+        return TextTable(paths, TextColumns(*names))
+
+
+def in_models_terms(model: TextClassifier, texts: Sequence[LabelledText]) -> list[LabelledText]:
+    """With labels spelt as the model's are. Any that it lacks is refused."""
+    respelt = respeller(model.labels)
+    if model.problem.kind == "score":
+        if texts and len(texts[0].label) != len(model.labels):
+            raise ElocuteError(
+                f"the model gives {len(model.labels)} scores; set classify.label_columns"
+            )
+        return list(texts)
+    if model.problem.kind == "single_label":
+        texts = [x._replace(label=respelt(x.label)) for x in texts]
+        check_labels(((x.label, x.origin) for x in texts), model.labels)
+    else:
+        texts = [x._replace(label=tuple(map(respelt, x.label))) for x in texts]
+        check_labels(((label, x.origin) for x in texts for label in x.label), model.labels)
+    return texts
 
 
 class TextClassificationConfig(TextTaskConfig):
@@ -33,34 +65,31 @@ class TextClassificationConfig(TextTaskConfig):
 
     def build_model(self, folder: Path) -> TextClassifier:
         labels = saved_labels(folder)
-        return self.model.build(folder, labels, self.tokenizer.lowercase, self.data.max_length)
+        model = self.model.build(folder, labels, self.tokenizer.lowercase, self.data.max_length)
+        model.problem = Problem.saved(folder)
+        if self.classify.second_column and model.problem.pairs is None:
+            model.problem.pairs = True
+        return model
 
     def build_task(self, context: Context) -> Task[Any]:
         from elocute.text.classification.task import TextClassificationTask  # only to train
 
         return TextClassificationTask(self, context)
 
-    def _read(self, paths: list[Path]) -> list[LabelledText]:
-        return read_labelled(paths, self.classify.text_column, self.classify.label_column)
-
-    def train_and_valid(self) -> tuple[list[LabelledText], list[LabelledText]]:
-        texts = self._read(self.data.training_paths())
+    def train_and_valid(self, train: TextTable, kind: Kind, pairs: bool) -> Split:
+        texts = train.texts(kind, pairs)
         if self.data.valid:
-            return texts, self._read(self.data.valid)
+            return texts, self.classify.table(self.data.valid).texts(kind, pairs)
         return split_ungrouped(texts, self.data.valid_fraction, self.data.valid_max)
-
-    def evaluate(
-        self, model: TextClassifier, texts: list[LabelledText], shard: Shard = WHOLE
-    ) -> Evaluation:
-        examples = [evaluation.Labelled(x.origin, x.text, x.label) for x in texts]
-        logits = model.text_logits([x.text for x in texts], self.data.valid_batch_size, shard)
-        return evaluation.evaluate(model.labels, examples, logits, shard)
 
     def scorer(self, model: TextClassifier, paths: list[Path]) -> Scorer:
         paths = self.data.scored_paths(paths)
-        texts = self._read(paths) if paths else expect_some(self.train_and_valid()[1])
-        check_labels(((x.label, x.origin) for x in texts), model.labels)
-        return functools.partial(self.evaluate, model, texts)
+        table = self.classify.table(paths or self.data.training_paths())
+        kind, pairs = model.problem.kind, model.problem.pairs
+        pairs = table.has_pairs if pairs is None else pairs
+        texts = table.texts(kind, pairs) if paths else self.train_and_valid(table, kind, pairs)[1]
+        texts = in_models_terms(model, expect_some(texts))
+        return functools.partial(evaluate, model, texts, self.data.valid_batch_size, WHOLE)
 
     def inherited(self, source: Source, chosen: Container[str]) -> dict[str, Any]:
         if source.is_speech:
@@ -71,16 +100,24 @@ class TextClassificationConfig(TextTaskConfig):
         return self.model.suitable_learning_rate()
 
     def meaning_of(self, model: TextClassifier, part: str) -> dict[str, Any]:
-        classes = {"classes": model.labels} if part == "classifier" else {}
+        classes = {"classes": (model.labels, model.problem)} if part == "classifier" else {}
         return super().meaning_of(model, part) | classes
 
     def graphs(self, model: TextClassifier) -> list[Graph]:
-        return [classifier_graph(model)]
+        return [model.graph()]
 
     def fixed_graph(self, model: TextClassifier, seconds: float | None) -> tuple[Graph, int]:
         if seconds:
             raise ElocuteError(SECONDS_REFUSAL)
-        return classifier_graph(model), model.max_length
+        return model.graph(), model.max_length
+
+    def mediapipe_model(self, model: TextClassifier, seconds: float | None) -> MediaPipeModel:
+        if seconds:
+            raise ElocuteError(SECONDS_REFUSAL)
+        if model.problem.pairs:
+            raise ElocuteError("MediaPipe classifies no pairs of texts; use --format litert")
+        return model.for_mediapipe()
 
     def write_companions(self, model: TextClassifier, folder: Path) -> dict[str, Any]:
-        return super().write_companions(model, folder) | export_labels(model.labels, folder)
+        facts = super().write_companions(model, folder) | export_labels(model.labels, folder)
+        return facts | {"problem": model.problem.kind}

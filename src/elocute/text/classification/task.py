@@ -1,96 +1,158 @@
 """A text classifier as it is trained."""
 
-from collections.abc import Generator
-from hashlib import sha256
+import functools
+from collections import Counter
 
 import numpy as np
+import torch
 from torch import Tensor
+from torch.nn import functional
 
 from elocute.classification import classes
-from elocute.classification.evaluation import METRICS
 from elocute.classification.loss import ClassLoss
-from elocute.data.sampler import hardest_shares, plain_sampler
-from elocute.data.text.rows import Row, plain_row
+from elocute.data.text.labelled import Kind, LabelledText, as_number
+from elocute.data.text.rows import NO_LABEL, Packed, Row
+from elocute.files import write_atomically
 from elocute.importers.source import Source
 from elocute.messages import log
 from elocute.shard import Shard
+from elocute.static_shapes import by_rows
 from elocute.task.evaluation import Evaluation
 from elocute.task.training import Context, Term
+from elocute.text.classification import evaluation
 from elocute.text.classification.base import TextClassifier
-from elocute.text.classification.config import TextClassificationConfig
-from elocute.text.training import TextTask
-from elocute.text.vocabulary import warn_of_unknown_words
+from elocute.text.classification.config import TextClassificationConfig, in_models_terms
+from elocute.text.classification.problem import PROBLEM_FILE, SCORE_LABEL, Problem, kind_of_labels
+from elocute.text.training import FineTuningTask
+
+_TAKEN_FOR = {"multi_label": "lists of labels", "score": "scores, and not classes"}
 
 
-class TextClassificationTask(TextTask):
+class TextClassificationTask(FineTuningTask):
     config: TextClassificationConfig
     model: TextClassifier
-    metrics = METRICS
 
     def __init__(self, config: TextClassificationConfig, context: Context) -> None:
         super().__init__(config, context)
-        self._train, self._valid = config.train_and_valid()
-        log.info(
-            "Training on %s texts; validating on %s.",
-            f"{len(self._train):,}",
-            f"{len(self._valid):,}",
-        )
-        self.can_validate = bool(self._valid)
-        pairs = [(x.text, x.label) for x in self._train + self._valid]
-        self.fingerprint = sha256(ascii(pairs).encode()).hexdigest()
+        self._table = config.classify.table(config.data.training_paths())
+        self._split = functools.cache(functools.partial(config.train_and_valid, self._table))
+
+    def _kind(self) -> Kind:
+        classify = self.config.classify
+        if classify.problem != "auto":
+            return classify.problem
+        cells = list(self._table.label_cells())
+        if classify.label_columns:
+            has_others = any(as_number(str(cell)) not in (None, 0, 1) for cell in cells)
+            return "score" if has_others else "multi_label"
+        if classify.labels and all(cell in classify.labels for cell in cells if cell != ""):
+            return "single_label"
+        if (kind := kind_of_labels(cells)) != "single_label":
+            log.info(
+                "The labels are taken for %s; classify.problem can say otherwise.", _TAKEN_FOR[kind]
+            )
+        return kind
+
+    def _write_labels(self, problem: Problem, seen: list[LabelledText]) -> None:
+        classify, folder = self.config.classify, self.context.folder
+        if problem.kind == "single_label":
+            classes.write_labels(classify.labels, folder, (x.label for x in seen))
+        elif problem.kind == "multi_label":
+            labels = (label for x in seen for label in x.label)
+            classes.write_labels(classify.labels or classify.label_columns, folder, labels, least=1)
+        else:
+            classes.write_labels(classify.label_columns or [SCORE_LABEL], folder, (), least=1)
+
+    def _keeps_head(self, source: Source, problem: Problem) -> bool:
+        labels = classes.saved_labels(self.context.folder)
+        return (Problem.among(source.files).kind, source.labels) == (problem.kind, labels)
 
     def prepare(self, source: Source | None) -> None:
         config = self.config
-        folder = self.context.folder
-        seen = self._train if config.data.valid else self._train + self._valid
-        classes.write_labels(config.classify, folder, (x.label for x in seen))
-        config.model.write_vocabulary(
-            config.tokenizer, self.context, source, [x.text for x in self._train]
-        )
+        problem = Problem(kind=self._kind(), pairs=self._table.has_pairs)
+        train, valid = self._split(problem.kind, bool(problem.pairs))
+        self._write_labels(problem, train if config.data.valid else train + valid)
+        if source and self._keeps_head(source, problem):
+            problem = Problem.among(source.files).model_copy(update={"pairs": problem.pairs})
+        elif problem.kind == "score":
+            scores = np.array([x.label for x in train])
+            problem.means = scores.mean(0).tolist()
+            problem.deviations = [x or 1.0 for x in scores.std(0).tolist()]
+        write_atomically(self.context.folder / PROBLEM_FILE, problem.to_bytes())
+        texts = [text for x in train for text in (x.text, x.second) if text is not None]
+        config.model.write_vocabulary(config.tokenizer, self.context, source, texts)
 
     def setup(self, model: TextClassifier) -> None:
         super().setup(model)
-        classes.check_labels(((x.label, x.origin) for x in self._train + self._valid), model.labels)
+        kind, pairs = model.problem.kind, bool(model.problem.pairs)
+        train, valid = self._split(kind, pairs)
+        identity = [(x.given, x.label) for x in train + valid]
+        self._train, self._valid = in_models_terms(model, train), in_models_terms(model, valid)
+        self.metrics = evaluation.METRICS[kind]
         ids = {label: id_ for id_, label in enumerate(model.labels)}
-        self._rows = [
-            plain_row(x.origin, model.vocabulary.row(x.text, model.max_length), ids[x.label])
-            for x in self._train
+        # With several outputs, a row's label is the place of its example.
+        rows = [
+            model.row_of(x.given)._replace(
+                name=x.origin, label=ids[x.label] if kind == "single_label" else place
+            )
+            for place, x in enumerate(self._train)
         ]
-        self._lengths = np.array([len(row.ids) for row in self._rows])
-        if not model.expects_unknown_words:
-            unknown = sum(int((row.ids == model.vocabulary.unknown).sum()) for row in self._rows)
-            warn_of_unknown_words(unknown, int(self._lengths.sum()))
-        if cut := int((self._lengths == model.max_length).sum()):
+        self.lay_out(
+            rows, "pairs of texts" if pairs else "texts", (len(train), len(valid)), identity
+        )
+        if cut := sum(len(row.ids) == model.max_length for row in rows):
             message = "%s text(s) reach data.max_length (%d), and are cut there"
             log.warning(message, f"{cut:,}", model.max_length)
-        seen = [x.label for x in self._train]
-        self._loss = ClassLoss(self.config.classify, model.labels, seen, self.context.device)
-        self._sampler = plain_sampler(self.config.data, self._lengths, self.context.seed)
-        self.steps_per_epoch = self._sampler.steps_per_epoch
+        classify = self.config.classify
+        if kind != "score":
+            self._loss = ClassLoss(classify, model.labels, self._labels_seen(), self.context.device)
+        elif classify.class_weights or classify.focal_gamma:
+            log.warning("classify.class_weights and classify.focal_gamma have no effect on scores")
+
+    def _labels_seen(self) -> list[str]:
+        if self.model.problem.kind == "single_label":
+            return [x.label for x in self._train]
+        return [label for x in self._train for label in x.label]
 
     def initialize(self, source: Source | None) -> None:
+        model = self.model
+        keeps_head = bool(source and self._keeps_head(source, model.problem))
         if source:
-            classes.start_from_source(source, self.model, self.model.labels)
-
-    def batches(self, first_step: int) -> Generator[list[Row], None, None]:
-        for _, indices in self._sampler.batches(first_step):
-            yield [self._rows[index] for index in self.context.shard.of(indices)]
-
-    def hardest_batches(self) -> list[list[Row]]:
-        shares = hardest_shares(self._sampler, self._lengths, self.context.shard.count)
-        return [[self._rows[index] for index in share] for share in shares]
+            classes.start_from_source(source, model, keeps_head)
+        if model.problem.kind == "multi_label" and not keeps_head:
+            counts = Counter(self._labels_seen())
+            shares = torch.tensor([counts[label] + 1 for label in model.labels]) / (
+                len(self._train) + 2
+            )
+            model.classifier.bias.data.copy_(shares.logit())
 
     def terms(self, batch: list[Row]) -> dict[str, Term]:
         return self.extra_terms.added_to({"class": Term(1.0, len(batch))}, len(batch))
 
+    def _targets(self, rows: list[Row], packed: Packed) -> Tensor:
+        if self.model.problem.kind == "single_label":
+            return packed.labels
+        targets = evaluation.targets_of(self.model, [self._train[row.label] for row in rows])
+        filler = len(packed.labels) - len(rows)
+        return by_rows(functional.pad(targets, (0, 0, 0, filler)), self.context.device)
+
     def loss_sums(self, micro_batch: list[Row]) -> dict[str, Tensor]:
         packed = self.packed(micro_batch)
-        logits = self.model.packed_logits(packed)
-        sums = {"class": self._loss(logits, packed.labels)}
+        logits, targets = self.model.packed_logits(packed), self._targets(micro_batch, packed)
+        if self.model.problem.kind == "single_label":
+            sums = {"class": self._loss(logits, targets)}
+        else:
+            is_score = self.model.problem.kind == "score"
+            each = (
+                (logits.float() - targets).square()
+                if is_score
+                else self._loss.binary(logits, targets)
+            )
+            sums = {"class": (each.mean(1) * (packed.labels != NO_LABEL)).sum()}
         if not self.config.loss_terms:  # the slices below would give XLA more shapes to compile
             return sums
         count = len(micro_batch)
-        return sums | self.extra_terms.sums(logits=logits[:count], labels=packed.labels[:count])
+        return sums | self.extra_terms.sums(logits=logits[:count], labels=targets[:count])
 
     def validate(self, model: TextClassifier, shard: Shard) -> Evaluation:
-        return self.config.evaluate(model, self._valid, shard)
+        return evaluation.evaluate(model, self._valid, self.config.data.valid_batch_size, shard)

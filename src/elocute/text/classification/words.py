@@ -13,8 +13,10 @@ from elocute.data.text.words import WordVocabulary
 from elocute.errors import ElocuteError
 from elocute.importers.source import Source
 from elocute.layers import Dropout, masked_mean
+from elocute.task.graph import MediaPipeModel
 from elocute.task.training import Context
 from elocute.text.classification.base import TextClassifier, TextClassifierConfig
+from elocute.text.classification.mediapipe import words_for_mediapipe
 from elocute.text.config import VocabularyConfig
 from elocute.text.vocabulary import save_vocabulary, write_vocabulary
 
@@ -74,6 +76,9 @@ class WordClassifier(TextClassifier):
         return self.classifier(self.dropout(self.hidden(mean).relu()))
 
     forward = logits
+
+    def for_mediapipe(self) -> MediaPipeModel:
+        return words_for_mediapipe(self)
 
     def packed_logits(self, packed: Packed) -> Tensor:
         ids = packed.ids if packed.to_rows is None else packed.ids[packed.to_rows]

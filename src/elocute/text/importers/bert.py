@@ -1,6 +1,5 @@
-"""BERT's and ERNIE's tensors from another program -> ours, and back."""
+"""The tensors of another program's BERT -> ours, and back."""
 
-import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,22 +10,33 @@ from torch import Tensor
 
 from elocute.config.building import Builder
 from elocute.config.draft import Author, Draft
-from elocute.data.text import rules
-from elocute.data.text.wordpiece import VOCABULARY_FILE, Vocabulary, read_tokens, read_vocabulary
+from elocute.data.text.pretrained import TOKENIZER_FILE
+from elocute.data.text.wordpiece import VOCABULARY_FILE, read_vocabulary
 from elocute.errors import ElocuteError
 from elocute.files import read_json_object
-from elocute.importers.source import LABELS_FILE, Progress, Source, Tensors
-from elocute.text.bert import BertConfig
-from elocute.text.importers.bert_json import shape_settings
-from elocute.text.importers.bert_names import LAYER_PREFIXES, Name, names
+from elocute.importers.source import Progress, Source, Tensors
+from elocute.text.bert_config import BertConfig
+from elocute.text.importers import bert_names
+from elocute.text.importers.bert_json import BERT_EPSILON, PADDLE_EPSILON, shape_settings
+from elocute.text.importers.bert_names import FLUID, PADDLENLP, TF, Dialect, Name
+from elocute.text.importers.families import (
+    MOBILE_OUTPUT,
+    OUTPUT_WORDS,
+    TYPES,
+    WORDS,
+    adapt_imported,
+)
+from elocute.text.importers.heads import purpose_of
+from elocute.text.importers.tokenizer import beside, find_vocabulary
 from elocute.text.pretraining.config import ORDERS
 
-_CONFIG_FILES = ("bert_config.json", "ernie_config.json", "config.json", "model_config.json")
+CONFIG_FILES = ("bert_config.json", "ernie_config.json", "config.json", "model_config.json")
 _ALWAYS = r"bert\.(embeddings\.(words|positions|types)|layers)\."
+_ENCODER_PREFIX = (
+    r"^((ernie|roberta|distilbert|mobilebert)\.|(?=(embeddings|encoder|transformer|pooler)\.))"
+)
 _SENTENCE_TASKS = {0: "none", len(ORDERS): "reorder"}  # by the classes of the sentence head
 _FLUID_STEP = "@LR_DECAY_COUNTER@"
-_WORDS = "bert.embeddings.words.weight"
-_OUTPUT_WORDS = "token_head.words.weight"
 
 
 class _BertSource(Source):
@@ -37,45 +47,55 @@ class _BertSource(Source):
         classes = len(self.weights.get("sentence_head.bias", ()))
         # Only a classifier's recipe has `model.kind`, and only pretraining's has `pretrain`.
         settings = {
-            "data.max_length": min(self.settings["model.bert.max_positions"], 512),
             "model.kind": "bert",
             "pretrain.sentence_task": _SENTENCE_TASKS.get(classes, "next_sentence"),
         }
-        draft.update(settings, self.name, author=Author.RUN)
+        # The other tasks read a long text in windows, which are as long as in their recipes.
+        longest = {"question-answering": 384, "punctuation": 128}.get(self.recipe or "", 512)
+        length = min(self.settings["model.bert.max_positions"], longest)
+        draft.update({**settings, "data.max_length": length}, self.name, author=Author.RUN)
 
     def run_files(self, settings: Mapping[str, Any]) -> Mapping[str, bytes]:
         if path := settings["tokenizer.path"]:
-            return {**self.files, VOCABULARY_FILE: read_vocabulary(Path(path), True).to_bytes()}
-        if VOCABULARY_FILE not in self.files:
+            others = {name: data for name, data in self.files.items() if name != TOKENIZER_FILE}
+            return others | {VOCABULARY_FILE: read_vocabulary(Path(path), True).to_bytes()}
+        if not self.files.keys() & {VOCABULARY_FILE, TOKENIZER_FILE}:
             raise ElocuteError(
-                f"there is no {VOCABULARY_FILE} beside {self.name}; add tokenizer.path=FILE"
+                f"there is no {VOCABULARY_FILE} or tokenizer.json beside {self.name}; save its "
+                "tokenizer there, or add tokenizer.path=FILE"
             )
         return self.files
 
 
-def _usual(name: str, dialect: str) -> str:
-    """Spells a tensor's name as the table does."""
-    if dialect == "fluid":
-        return re.sub(r"_pre_(att|ffn)_layer_norm", r"_post_\1_layer_norm", name)
-    if dialect == "tf":
+def _usual(name: str, dialect: Dialect) -> str:
+    """Spells a tensor's name as the tables do."""
+    if dialect is FLUID:  # release 0.1 wrote the last two
+        name = re.sub(r"_pre_(att|ffn)_layer_norm", r"_post_\1_layer_norm", name)
+        return name.replace("mapping.w_0", "mapping").replace("mapping.b_0", "mapping_bias")
+    if dialect is TF:
         return name
-    name = re.sub(r"^(ernie\.|(?=(embeddings|encoder|pooler)\.))", "bert.", name)
+    name = re.sub(_ENCODER_PREFIX, "bert.", name)
     return re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", name))
 
 
 def _names_present(
-    where: str, dialect: str, stored: Mapping[str, Tensor], layers: int | None
+    where: str, dialect: Dialect, stored: Mapping[str, Tensor], config: BertConfig | None
 ) -> list[Name]:
     """Refuses an encoder with a tensor missing, and half a head."""
     actual = {_usual(name, dialect): name for name in stored}
-    pattern = re.escape(LAYER_PREFIXES[dialect]).replace(r"\{\}", r"(\d{1,4})")
+    for own in ("cls.predictions.decoder.bias", "lm_head.decoder.bias"):  # it is the one in use
+        if own in actual:
+            actual[own.replace("decoder.", "")] = own
+    pattern = re.escape(dialect.layer_prefix).replace(r"\{\}", r"(\d{1,4})")
     numbers = {int(match[1]): name for name in actual if (match := re.match(pattern, name))}
-    if layers and max(numbers, default=0) >= layers:
+    layers = len(set(config.layer_order)) if config else max(numbers, default=0) + 1
+    if max(numbers, default=0) >= layers:
         raise ElocuteError(f"{where} has {numbers[max(numbers)]}, but its config {layers} layers")
-    table = list(names(dialect, layers or max(numbers, default=0) + 1))
+    has_types = not config or config.family != "distilbert"
+    table = [name for name in dialect.names(layers) if has_types or name.ours != TYPES]
 
     def part(name: Name) -> str:
-        is_in_head = name.ours.startswith("token_head") and name.ours != _OUTPUT_WORDS
+        is_in_head = name.ours.startswith("token_head") and name.ours != OUTPUT_WORDS
         return "token_head" if is_in_head else name.ours.rpartition(".")[0]
 
     present = {part(name) for name in table if name.theirs in actual}
@@ -102,86 +122,80 @@ def _fluid_progress(
     return Progress({"model": weights, "optimizer": optimizer}, step)
 
 
-def _beside(folder: Path, *file_names: str) -> Path | None:
-    paths = (place / name for place in (folder, folder.parent) for name in file_names)
-    return next((path for path in paths if path.is_file()), None)
+def _checked(settings: dict[str, Any], file: Path) -> BertConfig:
+    draft = Draft()
+    draft.update(settings, str(file))
+    return Builder().build(BertConfig, draft.settings, "model.bert.")
 
 
-def _tokens(folder: Path) -> list[str] | None:
-    if (path := folder / "tokenizer.json").is_file() and not (folder / VOCABULARY_FILE).is_file():
-        try:  # newer versions of transformers save only this
-            ids = read_json_object(path)["model"]["vocab"]
-            return sorted(ids, key=ids.__getitem__)
-        except (KeyError, TypeError):
-            raise ElocuteError(
-                f"{path} has no WordPiece vocabulary; add a {VOCABULARY_FILE}"
-            ) from None
-    return read_tokens(listed) if (listed := _beside(folder, VOCABULARY_FILE)) else None
+def _add_task_embedding(weights: Tensors, stored: Mapping[str, Tensor]) -> list[str]:
+    """ERNIE 2.0 adds that of task 0 to every token. Returns its name, if there is one."""
+    names = [
+        x for x in stored if x.endswith("task_type_embeddings.weight") or x == "task_embedding"
+    ]
+    for name in names:
+        weights[TYPES] = weights[TYPES] + stored[name][0]
+    return names
 
 
-def _add_vocabulary(files: dict[str, bytes], settings: dict[str, Any], folder: Path) -> None:
-    if tokens := _tokens(folder):
-        vocabulary = Vocabulary(tokens, True, f"the vocabulary in {folder}")
-        files[VOCABULARY_FILE] = vocabulary.to_bytes()
-        capitals = sum(bool(re.fullmatch("[A-Z][a-z]+", token)) for token in vocabulary.tokens)
-        stated = read_json_object(folder / "tokenizer_config.json", optional=True)
-        settings["tokenizer.lowercase"] = stated.get("do_lower_case", not capitals)
-        if stated.get("strip_accents") is False:
-            files[rules.RULES_FILE] = rules.KEEPS_MARKS
+def _renamed(named: Mapping[str, Any], module: str | None) -> dict[str, Any]:
+    """Gives `classifier` the name of the head that it is, or leaves it out."""
+    kept = {name: x for name, x in named.items() if module or not name.startswith("classifier.")}
+    return {re.sub(r"^classifier\b", module or "", name): x for name, x in kept.items()}
 
 
-def from_bert(where: str, dialect: str, stored: Mapping[str, Tensor], folder: Path) -> Source:
-    """`folder`, or the one above it, may have the config and the vocabulary."""
+def from_bert(
+    where: str,
+    dialect: Dialect | None,
+    stored: Mapping[str, Tensor],
+    folder: Path,
+) -> Source:
+    """No dialect means Hugging Face's. `folder`, or the one above it, may have the config."""
     settings: dict[str, Any] = {}
-    layers = None
-    described = {}
-    if config_file := _beside(folder, *_CONFIG_FILES):
-        settings = shape_settings(config_file, gelu_is_tanh=dialect == "tf")
-        draft = Draft()
-        draft.update(settings, str(config_file))
-        layers = len(set(Builder().build(BertConfig, draft.settings, "model.bert.").layer_order))
-        described = read_json_object(config_file)
-    present_names = _names_present(where, dialect, stored, layers)
+    described: dict[str, Any] = {}
+    config = None
+    if file := beside(folder, *CONFIG_FILES):
+        epsilon = PADDLE_EPSILON if dialect in (FLUID, PADDLENLP) else BERT_EPSILON
+        settings = shape_settings(file, dialect is TF, epsilon)
+        config, described = _checked(settings, file), read_json_object(file)
+    shape = config or BertConfig()
+    vocabulary = find_vocabulary(folder, is_hugging_face=dialect is None)
+    dialect = dialect or bert_names.hugging_face(
+        shape.family, shape.feed_forwards, "classifier.out_proj.weight" in stored
+    )
+    present_names = _names_present(where, dialect, stored, config)
     weights = {name.ours: _oriented(stored[name.theirs], name) for name in present_names}
     origins = {name.ours: name.theirs for name in present_names}
-    used = set(origins.values())
-    for name in stored:
-        if name.endswith("task_type_embeddings.weight") and described.get("use_task_id", True):
-            weights["bert.embeddings.types.weight"] += stored[name][0]  # task 0, as by default
-            used.add(name)
-    if _OUTPUT_WORDS in weights and torch.equal(weights[_OUTPUT_WORDS], weights[_WORDS]):
-        del weights[_OUTPUT_WORDS], origins[_OUTPUT_WORDS]
-    classes = len(weights.get("classifier.bias", ()))
+    purpose = purpose_of(where, described, weights, pools=shape.pooler != "none")
+    weights, origins = _renamed(weights, purpose.module), _renamed(origins, purpose.module)
+    used = {*origins.values(), MOBILE_OUTPUT}
+    if described.get("use_task_id", True):
+        used.update(_add_task_embedding(weights, stored))
+    adapt_imported(weights, shape, stored)
+    if OUTPUT_WORDS in weights and torch.equal(weights[OUTPUT_WORDS], weights[WORDS]):
+        del weights[OUTPUT_WORDS], origins[OUTPUT_WORDS]
     heads = {
         "pre_norm": "bert.final_norm.weight" in weights,
-        "tied": _OUTPUT_WORDS not in weights,
+        "tied": OUTPUT_WORDS not in weights,
         "token_head": "token_head.bias" in weights,
         "answer_head": "answer_head.bias" in weights,
-        "label_classes": classes,
+        "label_classes": len(weights.get("classifier.bias", ())),
     }
-    files: dict[str, bytes] = {}
-    source = _BertSource(
+    settings |= {f"model.bert.{key}": value for key, value in heads.items()}
+    return _BertSource(
         where,
         is_speech=False,
-        settings=settings | {f"model.bert.{key}": value for key, value in heads.items()},
+        settings=settings | vocabulary.settings,
         weights=weights,
-        files=files,
+        files={**vocabulary.files, **purpose.files},
         origins=origins,
         skipped=[name for name in stored if name not in used],
-        recipe="text-classifier" if classes and not heads["token_head"] else "ernie-base",
+        recipe=purpose.recipe,
         essential=r"bert\.(?!pooler)",
-        progress=_fluid_progress(stored, present_names, weights) if dialect == "fluid" else None,
+        progress=_fluid_progress(stored, present_names, weights) if dialect is FLUID else None,
     )
-    _add_vocabulary(files, source.settings, folder)
-    if classes:
-        given = described.get("id2label")
-        given = given if isinstance(given, dict) else {}
-        labels = [str(given.get(str(index), index)) for index in range(classes)]
-        files[LABELS_FILE] = json.dumps(labels).encode()
-    return source
 
 
-def in_dialect(weights: Tensors, dialect: str, layers: int) -> Tensors:
-    return {
-        x.theirs: _oriented(weights[x.ours], x) for x in names(dialect, layers) if x.ours in weights
-    }
+def in_dialect(weights: Tensors, dialect: Dialect, layers: int) -> Tensors:
+    present = (name for name in dialect.names(layers) if name.ours in weights)
+    return {name.theirs: _oriented(weights[name.ours], name) for name in present}

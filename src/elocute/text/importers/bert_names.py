@@ -1,70 +1,149 @@
-"""What each of BERT's tensors is called in each program, and which way round it is stored."""
+"""What each of BERT's tensors is called in each program, and which way round it is stored.
+
+A table has one of our modules and theirs on each line, and `@` stands for a layer's prefix. A
+line that ends in `!` names one tensor. The encoder's prefix is `bert.` in every torch dialect.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-DIALECTS = ("tf", "fluid", "hf", "paddlenlp")
-# Our module, its kind, and its name in each dialect; `-` where a dialect has none.
-_TABLE = """
-bert.embeddings.words table bert/embeddings/word_embeddings word_embedding
-    bert.embeddings.word_embeddings bert.embeddings.word_embeddings
-bert.embeddings.positions table bert/embeddings/position_embeddings pos_embedding
-    bert.embeddings.position_embeddings bert.embeddings.position_embeddings
-bert.embeddings.types table bert/embeddings/token_type_embeddings sent_embedding
-    bert.embeddings.token_type_embeddings bert.embeddings.token_type_embeddings
-bert.embeddings.norm norm bert/embeddings/LayerNorm pre_encoder_layer_norm
-    bert.embeddings.LayerNorm bert.embeddings.layer_norm
-bert.embeddings.lift dense - emb_hidden_mapping - -
-@query dense @attention/self/query @multi_head_att_query_fc
-    @attention.self.query @self_attn.q_proj
-@key dense @attention/self/key @multi_head_att_key_fc @attention.self.key @self_attn.k_proj
-@value dense @attention/self/value @multi_head_att_value_fc
-    @attention.self.value @self_attn.v_proj
-@attention_output dense @attention/output/dense @multi_head_att_output_fc
-    @attention.output.dense @self_attn.out_proj
-@attention_norm norm @attention/output/LayerNorm @post_att_layer_norm
-    @attention.output.LayerNorm @norm1
-@expand dense @intermediate/dense @ffn_fc_0 @intermediate.dense @linear1
-@contract dense @output/dense @ffn_fc_1 @output.dense @linear2
-@feed_forward_norm norm @output/LayerNorm @post_ffn_layer_norm @output.LayerNorm @norm2
-bert.final_norm norm - post_encoder_layer_norm - -
-bert.pooler dense bert/pooler/dense pooled_fc bert.pooler.dense bert.pooler.dense
-token_head.transform dense cls/predictions/transform/dense mask_lm_trans_fc
-    cls.predictions.transform.dense cls.predictions.transform
-token_head.norm norm cls/predictions/transform/LayerNorm mask_lm_trans_layer_norm
-    cls.predictions.transform.LayerNorm cls.predictions.layer_norm
-token_head.words matrix - mask_lm_out_fc.w_0
-    cls.predictions.decoder.weight cls.predictions.decoder_weight
-token_head bias cls/predictions/output_bias mask_lm_out_fc.b_0
-    cls.predictions.bias cls.predictions.decoder_bias
-sentence_head output cls/seq_relationship/ next_sent_fc cls.seq_relationship cls.seq_relationship
-answer_head task cls/squad/ cls_squad_out qa_outputs -
-classifier task / cls_out classifier classifier
+_TF = """
+bert.embeddings.words.weight bert/embeddings/word_embeddings !
+bert.embeddings.positions.weight bert/embeddings/position_embeddings !
+bert.embeddings.types.weight bert/embeddings/token_type_embeddings !
+bert.embeddings.norm bert/embeddings/LayerNorm
+@query @attention/self/query
+@key @attention/self/key
+@value @attention/self/value
+@attention_output @attention/output/dense
+@attention_norm @attention/output/LayerNorm
+@expand @intermediate/dense
+@contract @output/dense
+@feed_forward_norm @output/LayerNorm
+bert.pooler bert/pooler/dense
+token_head.transform cls/predictions/transform/dense
+token_head.norm cls/predictions/transform/LayerNorm
+token_head.bias cls/predictions/output_bias !
+sentence_head.weight cls/seq_relationship/output_weights !
+sentence_head.bias cls/seq_relationship/output_bias !
+answer_head.weight cls/squad/output_weights !
+answer_head.bias cls/squad/output_bias !
+classifier.weight output_weights !
+classifier.bias output_bias !
 """
-LAYER_PREFIXES = {
-    "ours": "bert.layers.{}.",
-    "tf": "bert/encoder/layer_{}/",
-    "fluid": "encoder_layer_{}_",
-    "hf": "bert.encoder.layer.{}.",
-    "paddlenlp": "bert.encoder.layers.{}.",
-}
+_FLUID = """
+bert.embeddings.words.weight word_embedding !
+bert.embeddings.positions.weight pos_embedding !
+bert.embeddings.types.weight sent_embedding !
+bert.embeddings.norm pre_encoder_layer_norm
+bert.embeddings.lift.weight emb_hidden_mapping transposed!
+bert.embeddings.lift.bias emb_hidden_mapping_bias !
+@query @multi_head_att_query_fc
+@key @multi_head_att_key_fc
+@value @multi_head_att_value_fc
+@attention_output @multi_head_att_output_fc
+@attention_norm @post_att_layer_norm
+@expand @ffn_fc_0
+@contract @ffn_fc_1
+@feed_forward_norm @post_ffn_layer_norm
+bert.final_norm post_encoder_layer_norm
+bert.pooler pooled_fc
+token_head.transform mask_lm_trans_fc
+token_head.norm mask_lm_trans_layer_norm
+token_head.words.weight mask_lm_out_fc.w_0 transposed!
+token_head.bias mask_lm_out_fc.b_0 !
+sentence_head next_sent_fc
+answer_head.weight cls_squad_out_w transposed!
+answer_head.bias cls_squad_out_b !
+classifier.weight cls_out_w transposed!
+classifier.bias cls_out_b !
+"""
+_TORCH_EMBEDDINGS = """
+bert.embeddings.words.weight bert.embeddings.word_embeddings.weight !
+bert.embeddings.positions.weight bert.embeddings.position_embeddings.weight !
+bert.embeddings.types.weight bert.embeddings.token_type_embeddings.weight !
+"""
+_PADDLENLP = f"""{_TORCH_EMBEDDINGS}
+bert.embeddings.norm bert.embeddings.layer_norm
+@query @self_attn.q_proj
+@key @self_attn.k_proj
+@value @self_attn.v_proj
+@attention_output @self_attn.out_proj
+@attention_norm @norm1
+@expand @linear1
+@contract @linear2
+@feed_forward_norm @norm2
+bert.pooler bert.pooler.dense
+token_head.transform cls.predictions.transform
+token_head.norm cls.predictions.layer_norm
+token_head.words.weight cls.predictions.decoder_weight !
+token_head.bias cls.predictions.decoder_bias !
+sentence_head cls.seq_relationship
+classifier classifier
+"""
+_HF_ATTENTION = f"""{_TORCH_EMBEDDINGS}
+bert.embeddings.norm bert.embeddings.LayerNorm
+@query @attention.self.query
+@key @attention.self.key
+@value @attention.self.value
+@attention_output @attention.output.dense
+@attention_norm @attention.output.LayerNorm
+"""
+_HF_ENCODER = f"""{_HF_ATTENTION}
+@expand @intermediate.dense
+@contract @output.dense
+@feed_forward_norm @output.LayerNorm
+"""
+_HF_HEADS = """
+bert.pooler bert.pooler.dense
+answer_head qa_outputs
+classifier classifier
+"""
+_HF_PRETRAINING = """
+token_head.transform cls.predictions.transform.dense
+token_head.norm cls.predictions.transform.LayerNorm
+token_head.words.weight cls.predictions.decoder.weight !
+token_head.bias cls.predictions.bias !
+sentence_head cls.seq_relationship
+"""
+_ROBERTA = f"""{_HF_ENCODER}{_HF_HEADS}
+token_head.transform lm_head.dense
+token_head.norm lm_head.layer_norm
+token_head.words.weight lm_head.decoder.weight !
+token_head.bias lm_head.bias !
+"""
+_ROBERTA_CLASSIFIER = f"""{_HF_ENCODER}
+bert.pooler classifier.dense
+classifier classifier.out_proj
+"""
+_DISTILBERT = f"""{_TORCH_EMBEDDINGS}
+bert.embeddings.norm bert.embeddings.LayerNorm
+@query @attention.q_lin
+@key @attention.k_lin
+@value @attention.v_lin
+@attention_output @attention.out_lin
+@attention_norm @sa_layer_norm
+@expand @ffn.lin1
+@contract @ffn.lin2
+@feed_forward_norm @output_layer_norm
+bert.pooler pre_classifier
+token_head.transform vocab_transform
+token_head.norm vocab_layer_norm
+token_head.words.weight vocab_projector.weight !
+token_head.bias vocab_projector.bias !
+answer_head qa_outputs
+classifier classifier
+"""
+_MOBILEBERT = f"""{_HF_ATTENTION}{_HF_HEADS}{_HF_PRETRAINING}
+bert.embeddings.lift bert.embeddings.embedding_transformation
+@narrow @bottleneck.input.dense
+@narrow_norm @bottleneck.input.LayerNorm
+@query_key @bottleneck.attention.dense
+@query_key_norm @bottleneck.attention.LayerNorm
+@widen @output.bottleneck.dense
+@widen_norm @output.bottleneck.LayerNorm
+"""
 _TORCH = (".weight", ".bias")
-# Each kind's endings: ours, TensorFlow's and Fluid's. The other two dialects have ours.
-_ENDINGS = {
-    "table": ((".weight",), ("",), ("",)),
-    "norm": (_TORCH, ("/gamma", "/beta"), ("_scale", "_bias")),
-    "dense": (_TORCH, ("/kernel", "/bias"), (".w_0", ".b_0")),
-    "output": (_TORCH, ("output_weights", "output_bias"), (".w_0", ".b_0")),
-    "task": (_TORCH, ("output_weights", "output_bias"), ("_w", "_b")),
-    "matrix": ((".weight",), ("",), ("",)),
-    "bias": ((".bias",), ("",), ("",)),
-}
-_TRANSPOSED = {
-    "tf": ("dense",),
-    "fluid": ("dense", "output", "task", "matrix"),
-    "hf": (),
-    "paddlenlp": ("dense", "output", "task"),
-}
 
 
 class Name(NamedTuple):
@@ -73,22 +152,55 @@ class Name(NamedTuple):
     transposed: bool
 
 
-def names(dialect: str, layers: int) -> Iterator[Name]:
-    words = _TABLE.split()
-    column = DIALECTS.index(dialect)
-    for start in range(0, len(words), 2 + len(DIALECTS)):
-        ours, kind, *in_dialects = words[start : start + 2 + len(DIALECTS)]
-        theirs = in_dialects[column]
-        our_endings, tf_endings, fluid_endings = _ENDINGS[kind]
-        if dialect == "fluid":
-            their_endings = fluid_endings
-        elif dialect == "tf" or kind in ("matrix", "bias"):  # the table has these two in full
-            their_endings = tf_endings
-        else:
-            their_endings = our_endings
-        for layer in range(layers if "@" in ours else int(theirs != "-")):
-            our_module = ours.replace("@", LAYER_PREFIXES["ours"].format(layer))
-            their_module = theirs.replace("@", LAYER_PREFIXES[dialect].format(layer)).lstrip("/")
-            for our_ending, their_ending in zip(our_endings, their_endings, strict=True):
-                transposed = our_ending == ".weight" and kind in _TRANSPOSED[dialect]
-                yield Name(our_module + our_ending, their_module + their_ending, transposed)
+class Dialect(NamedTuple):
+    table: str
+    layer_prefix: str = "bert.encoder.layer.{}."
+    dense_endings: tuple[str, str] = _TORCH
+    norm_endings: tuple[str, str] = _TORCH
+    transposes: bool = False  # its dense layers' matrices are [in, out]
+
+    def names(self, layers: int) -> Iterator[Name]:
+        for ours, theirs, *marks in filter(None, map(str.split, self.table.splitlines())):
+            for layer in range(layers if "@" in ours else 1):
+                yield from self._tensors(
+                    ours.replace("@", f"bert.layers.{layer}."),
+                    theirs.replace("@", self.layer_prefix.format(layer)),
+                    marks,
+                )
+
+    def _tensors(self, ours: str, theirs: str, marks: list[str]) -> list[Name]:
+        if marks:
+            return [Name(ours, theirs, marks == ["transposed!"])]
+        is_norm = ours.endswith("norm")
+        weight, bias = self.norm_endings if is_norm else self.dense_endings
+        return [
+            Name(f"{ours}.weight", theirs + weight, self.transposes and not is_norm),
+            Name(f"{ours}.bias", theirs + bias, False),
+        ]
+
+
+TF = Dialect(_TF, "bert/encoder/layer_{}/", ("/kernel", "/bias"), ("/gamma", "/beta"), True)
+FLUID = Dialect(_FLUID, "encoder_layer_{}_", (".w_0", ".b_0"), ("_scale", "_bias"), True)
+PADDLENLP = Dialect(_PADDLENLP, "bert.encoder.layers.{}.", transposes=True)
+
+
+def _mobilebert(feed_forwards: int) -> Dialect:
+    """The last feed-forward block has the names that BERT's only one has."""
+    places = [*(f"ffn.{block}." for block in range(feed_forwards - 1)), ""]
+    parts = {"expand": "intermediate.dense", "contract": "output.dense", "norm": "output.LayerNorm"}
+    lines = (
+        f"@feed_forwards.{block}.{ours} @{place}{theirs}\n"
+        for block, place in enumerate(places)
+        for ours, theirs in parts.items()
+    )
+    return Dialect(_MOBILEBERT + "".join(lines))
+
+
+def hugging_face(family: str, feed_forwards: int, classifies_texts: bool) -> Dialect:
+    if family == "mobilebert":
+        return _mobilebert(feed_forwards)
+    if family == "distilbert":
+        return Dialect(_DISTILBERT, "bert.transformer.layer.{}.")
+    if family.endswith("roberta"):
+        return Dialect(_ROBERTA_CLASSIFIER if classifies_texts else _ROBERTA)
+    return Dialect(_HF_ENCODER + _HF_HEADS + _HF_PRETRAINING)

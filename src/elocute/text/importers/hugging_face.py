@@ -5,14 +5,15 @@ from elocute.importers.hub import read_tensors
 from elocute.importers.source import Source
 from elocute.importers.torch_files import named_tensors
 from elocute.text.importers.bert import from_bert
+from elocute.text.importers.bert_json import FAMILIES
 
 
 class BertFolderImporter(Importer):
     def recognizes(self, model: ModelPath) -> bool:
-        return model.model_type in ("bert", "ernie")
+        return model.model_type in FAMILIES
 
     def read(self, model: ModelPath) -> Source:
-        return from_bert(model.name, "hf", read_tensors(model.path), model.path)
+        return from_bert(model.name, None, read_tensors(model.path), model.path)
 
 
 class BertFileImporter(Importer):
@@ -23,4 +24,4 @@ class BertFileImporter(Importer):
 
     def read(self, model: ModelPath) -> Source:
         tensors = named_tensors(model.torch_file, model.path)
-        return from_bert(str(model.path), "hf", tensors, model.path.parent)
+        return from_bert(str(model.path), None, tensors, model.path.parent)

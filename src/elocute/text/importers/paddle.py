@@ -18,6 +18,7 @@ from elocute.errors import ElocuteError
 from elocute.importers.base import Importer, ModelPath
 from elocute.importers.source import Source
 from elocute.text.importers.bert import from_bert
+from elocute.text.importers.bert_names import FLUID, PADDLENLP
 
 _FLUID_DTYPES = {2: "<i4", 3: "<i8", 4: "<f2", 5: "<f4", 6: "<f8"}
 
@@ -123,7 +124,7 @@ class PaddleImporter(Importer):
         file, *others = _pickles(model.path)
         if others:
             raise ElocuteError(f"{model.name} holds several checkpoints; name one, as {file}")
-        return from_bert(str(file), "paddlenlp", read_pdparams(file), file.parent)
+        return from_bert(str(file), PADDLENLP, read_pdparams(file), file.parent)
 
 
 def _variables_folder(path: Path) -> Path | None:
@@ -141,4 +142,4 @@ class FluidImporter(Importer):
 
     def read(self, model: ModelPath) -> Source:
         folder = _variables_folder(model.path) or model.path
-        return from_bert(str(folder), "fluid", FluidFolder(folder), folder)
+        return from_bert(str(folder), FLUID, FluidFolder(folder), folder)

@@ -15,6 +15,7 @@ from elocute.files import read_text
 from elocute.importers.base import Importer, ModelPath
 from elocute.importers.source import Source
 from elocute.text.importers.bert import from_bert
+from elocute.text.importers.bert_names import TF
 
 _MAGIC = bytes.fromhex("57fb808b247547db")
 _FOOTER = 48
@@ -143,4 +144,4 @@ class TensorFlowImporter(Importer):
 
     def read(self, model: ModelPath) -> Source:
         prefix = checkpoint_prefix(model.path) or model.path
-        return from_bert(str(prefix), "tf", Bundle(prefix), prefix.parent)
+        return from_bert(str(prefix), TF, Bundle(prefix), prefix.parent)

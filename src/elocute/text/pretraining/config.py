@@ -9,14 +9,11 @@ from pydantic import Field
 
 from elocute.config.marks import FIXED, among
 from elocute.config.section import Count, Location, Section, nested
-from elocute.data.text.wordpiece import VOCABULARY_FILE, Vocabulary, read_vocabulary
-from elocute.errors import ElocuteError
 from elocute.importers.source import Source
-from elocute.task.config import DropoutModelConfig, Scorer
+from elocute.task.config import Scorer
 from elocute.task.graph import Graph
 from elocute.task.training import Context, Task
-from elocute.text.bert import BertConfig
-from elocute.text.config import TextDataConfig, TextTaskConfig
+from elocute.text.config import BertTaskConfig, TextDataConfig
 from elocute.text.pretraining.model import MaskedLanguageModel, language_graph
 from elocute.text.pretraining.unigram import saved_unigram
 
@@ -27,10 +24,6 @@ ORDERS = [order for parts in range(1, 5) for order in itertools.permutations(ran
 class PretrainingDataConfig(TextDataConfig):
     workers: Count | None = None
     """Processes that load batches. If null: none on a CPU, up to 8 beside a GPU."""
-
-
-class PretrainedModelConfig(DropoutModelConfig):
-    bert: BertConfig = nested()
 
 
 class ObjectiveConfig(Section):
@@ -44,13 +37,9 @@ class ObjectiveConfig(Section):
     """BERT's two-way task, or ERNIE's 33-way one."""
 
 
-class PretrainingConfig(TextTaskConfig):
+class PretrainingConfig(BertTaskConfig):
     data: PretrainingDataConfig = nested()
-    model: PretrainedModelConfig = nested()
     pretrain: ObjectiveConfig = nested()
-
-    def saved_vocabulary(self, folder: Path) -> Vocabulary:
-        return read_vocabulary(folder / VOCABULARY_FILE, self.tokenizer.lowercase)
 
     def build_model(self, folder: Path) -> MaskedLanguageModel:
         vocabulary = self.saved_vocabulary(folder)
@@ -72,9 +61,10 @@ class PretrainingConfig(TextTaskConfig):
         return corpus_scorer(model, self, paths)
 
     def inherited(self, source: Source, chosen: Container[str]) -> dict[str, Any]:
-        if not any(name.startswith("bert.") for name in source.weights):
-            raise ElocuteError(f"model.init: {source.name} is not a BERT")
-        return source.settings | {"model.bert.token_head": True}
+        settings = super().inherited(source, chosen) | {"model.bert.token_head": True}
+        if settings.get("model.bert.types") == 1 and "pretrain.sentence_task" not in chosen:
+            settings["pretrain.sentence_task"] = "none"
+        return settings
 
     def graphs(self, model: MaskedLanguageModel) -> list[Graph]:
         return [language_graph(model)]

@@ -56,7 +56,7 @@ def _sample(model: MaskedLanguageModel, row: Row, guesses: np.ndarray) -> Sample
     def spelt(filling: np.ndarray) -> str:
         ids = row.ids.copy()
         ids[row.places] = filling.clip(max=len(model.vocabulary) - 1)
-        return " ".join(model.vocabulary.tokens[id_] for id_ in ids)
+        return " ".join(model.vocabulary.spelling(id_) for id_ in ids)
 
     return Sample(row.name, spelt(row.targets), spelt(guesses), int((guesses != row.targets).sum()))
 

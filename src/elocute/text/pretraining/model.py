@@ -1,5 +1,6 @@
 """The pretrained model as users hold it."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -12,9 +13,11 @@ from elocute.data.text.rows import Row, pack, plain_row
 from elocute.data.text.wordpiece import Vocabulary
 from elocute.errors import ElocuteError
 from elocute.task.graph import BATCH_AXIS, Function, Graph
-from elocute.text.bert import ACTIVATIONS, BertConfig
-from elocute.text.graphs import ROW_AXES, sample_rows
-from elocute.text.language import LanguageModel
+from elocute.text.answering.model import answer_port
+from elocute.text.bert_config import BertConfig
+from elocute.text.blocks import ACTIVATIONS
+from elocute.text.graphs import PAIR_INPUTS, ROW_AXES, sample_pairs
+from elocute.text.language import LanguageModel, Port
 
 _MASK = "[MASK]"
 _ROWS_AT_A_TIME = 64
@@ -24,7 +27,8 @@ class TokenHead(nn.Module):
     def __init__(self, config: BertConfig, tokens: int) -> None:
         super().__init__()
         self._activation = config.activation
-        width = config.embedding_width or config.width
+        is_wide = config.is_mobile and not config.tied
+        width = config.width if is_wide else config.embedding_width or config.width
         self.transform = nn.Linear(config.width, width)
         self.norm = nn.LayerNorm(width, config.epsilon)
         self.words = None if config.tied else nn.Embedding(tokens, width)
@@ -65,6 +69,20 @@ class MaskedLanguageModel(LanguageModel):
             raise ElocuteError("this model has no masked-LM head, so it cannot predict tokens")
         return self.token_head(outputs, self.bert.embeddings.words)
 
+    def port(self) -> Port:
+        def heads(*names: str) -> dict[str, Tensor]:
+            return {name: x for name, x in self.state_dict().items() if name.startswith(names)}
+
+        if not self.token_head:
+            return answer_port(self.answer_head) if self.answer_head else super().port()
+        port = Port("ForMaskedLM", heads("token_head"), lambda x: self.token_logits(x[0]))
+        if self.bert.config.family not in ("bert", "mobilebert"):
+            return port
+        if self.sentence_head and self.sentence_head.out_features == 2:
+            return port._replace(kind="ForPreTraining", heads=heads("token_head", "sentence_head"))
+        remark = "The 33-way sentence head is left out: transformers has no such head."
+        return port._replace(remarks=[remark])
+
     def _log_probabilities(self, rows: Sequence[Row]) -> Tensor:
         packed = pack(rows).to(self.device)
         logits = self.token_logits(self.wanted_outputs(packed)[: len(packed.targets)])
@@ -75,11 +93,12 @@ class MaskedLanguageModel(LanguageModel):
         """For each `[MASK]` in the text, the likeliest tokens and their probabilities."""
         words = self.vocabulary
         limit = self.bert.config.max_positions
-        if _MASK not in text:
+        parts = text.replace(words.tokens[words.mask], _MASK).split(_MASK)
+        if len(parts) < 2:
             raise ElocuteError(f"there is no {_MASK} in {text[:60]!r}; put one for each gap")
         ids = [words.start]
-        for part in text.split(_MASK):
-            ids += [*words.encode(part), words.mask]
+        for part in parts:  # a space before a gap belongs to the token in it
+            ids += [*words.encode(part.rstrip()), words.mask]
         ids[-1] = words.separator
         if len(ids) > limit:
             raise ElocuteError(f"the text has {len(ids)} tokens, and the model takes {limit}")
@@ -88,7 +107,7 @@ class MaskedLanguageModel(LanguageModel):
         predicted = self._log_probabilities([row._replace(places=places, targets=places)]).exp()
         best = predicted.topk(min(top, len(words)))
         return [
-            [(words.tokens[id_], chance) for id_, chance in zip(*pair, strict=True)]
+            [(words.spelling(id_), chance) for id_, chance in zip(*pair, strict=True)]
             for pair in zip(best.indices.tolist(), best.values.tolist(), strict=True)
         ]
 
@@ -122,11 +141,7 @@ def language_graph(model: MaskedLanguageModel) -> Graph:
         sequence, pooled = model(*inputs)
         return sequence, pooled, *([model.token_logits(sequence)] if model.token_head else [])
 
-    def sample(batch: int, length: int) -> tuple[Tensor, ...]:
-        ids, mask = sample_rows(model, batch, length)
-        return ids, torch.randint_like(ids, model.bert.config.types), mask
-
-    inputs = dict.fromkeys(("input_ids", "token_type_ids", "attention_mask"), ROW_AXES)
+    sample = functools.partial(sample_pairs, model)
     outputs = {"sequence_output": ROW_AXES, "pooled_output": BATCH_AXIS}
     outputs |= {"token_logits": ROW_AXES} if model.token_head else {}
-    return Graph("model", Function(model, encode), inputs, outputs, sample)
+    return Graph("model", Function(model, encode), PAIR_INPUTS, outputs, sample)

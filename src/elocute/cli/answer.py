@@ -1,0 +1,42 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Option
+
+from elocute.cli import options
+from elocute.errors import ElocuteError
+from elocute.files import read_text
+from elocute.messages import show, show_json
+
+
+def command(
+    context: Context,
+    run: options.Model,
+    questions: Annotated[list[str], Argument(metavar="QUESTION...", help="About the passage.")],
+    passage: Annotated[str | None, Option(metavar="TEXT", help="Where the answers are.")] = None,
+    passage_file: Annotated[Path | None, Option(metavar="FILE", help="Or a text file.")] = None,
+    may_abstain: Annotated[
+        bool,
+        Option("--may-abstain", help="Allow an empty answer, if the model has learnt to give one."),
+    ] = False,
+    as_json: options.Json = False,
+    checkpoint: options.Checkpoint = "last",
+    average: options.Average = 1,
+    task: options.TaskName = None,
+    device: options.Device = "auto",
+    plugins: options.Plugins = None,
+) -> None:
+    """Find the answers to questions in a passage."""
+    if bool(passage) == bool(passage_file):
+        raise ElocuteError("give either --passage TEXT or --passage-file FILE")
+    text = read_text(passage_file) if passage_file else passage
+    from elocute.run.loading import expect_method
+
+    model = options.model_of(context, run)
+    expect_method(model, "answer", "answer", "a model of the recipe question-answering")
+    answers = model.answer([(question, text) for question in questions], may_abstain=may_abstain)
+    for question, answer in zip(questions, answers, strict=True):
+        if as_json:
+            show_json({"question": question, **answer._asdict()})
+        else:
+            show(f"{' '.join(answer.text.split())}\t{answer.score:.1%}\t{question}")

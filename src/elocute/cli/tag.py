@@ -1,0 +1,32 @@
+from typing import Annotated
+
+from typer import Argument, Context
+
+from elocute.cli import options
+from elocute.messages import show, show_json
+
+
+def command(
+    context: Context,
+    run: options.Model,
+    texts: Annotated[
+        list[str], Argument(metavar="TEXT...", help="Texts; - for each line of stdin.")
+    ],
+    as_json: options.Json = False,
+    checkpoint: options.Checkpoint = "last",
+    average: options.Average = 1,
+    task: options.TaskName = None,
+    device: options.Device = "auto",
+    plugins: options.Plugins = None,
+) -> None:
+    """Find the entities in texts."""
+    from elocute.cli.inputs import results_of, with_piped
+    from elocute.run.loading import expect_method
+
+    model = options.model_of(context, run)
+    expect_method(model, "tag", "tag", "a tagger")
+    for text, entities in results_of(model.tag, with_piped(texts)):
+        if as_json:
+            show_json({"text": text, "entities": [entity._asdict() for entity in entities]})
+        else:
+            show("\n  ".join([text, *(f"{x.label}\t{x.score:.1%}\t{x.text}" for x in entities)]))

@@ -1,0 +1,76 @@
+"""An answerer as it is trained."""
+
+import numpy as np
+from torch import Tensor
+from torch.nn import functional
+
+from elocute.data.text.questions import Question
+from elocute.data.text.rows import NO_LABEL, Row
+from elocute.importers.source import Source
+from elocute.shard import Shard
+from elocute.task.evaluation import Evaluation
+from elocute.task.training import Context, Term
+from elocute.text.answering import evaluation
+from elocute.text.answering.config import AnsweringConfig
+from elocute.text.answering.model import Answerer, Window
+from elocute.text.training import FineTuningTask
+from elocute.text.vocabulary import warn_if_untrained, write_vocabulary
+
+_START_AND_END = np.array([0, 1])  # the columns of the logits
+
+
+def answer_places(question: Question, window: Window) -> tuple[int, int]:
+    """Of its first and last token in the row; of the row's first, unless it is all there."""
+    starts, ends = window.offsets.T
+    if not question.answers or not len(starts):
+        return 0, 0
+    start, end = question.start, question.start + len(question.answers[0])
+    inside = np.flatnonzero((ends > start) & (starts < end))
+    if starts[0] > start or ends[-1] < end or not len(inside):
+        return 0, 0
+    return window.first + int(inside[0]), window.first + int(inside[-1])
+
+
+class AnsweringTask(FineTuningTask):
+    config: AnsweringConfig
+    model: Answerer
+
+    def __init__(self, config: AnsweringConfig, context: Context) -> None:
+        super().__init__(config, context)
+        self._train, self._valid = config.train_and_valid()
+        is_unspaced = evaluation.is_unspaced(self._valid)
+        self.metrics = evaluation.UNSPACED_METRICS if is_unspaced else evaluation.METRICS
+
+    def prepare(self, source: Source | None) -> None:
+        warn_if_untrained(source)
+        texts = dict.fromkeys(text for x in self._train for text in (x.text, x.passage))
+        write_vocabulary(self.config.tokenizer, self.context, source, texts)
+
+    def setup(self, model: Answerer) -> None:
+        super().setup(model)
+        rows = [
+            window.row._replace(
+                name=x.origin, places=np.array(answer_places(x, window)), targets=_START_AND_END
+            )
+            for x in self._train
+            for window in model.windows(x.text, x.passage)
+        ]
+        identity = [(x.text, x.passage, x.answers, x.start) for x in self._train + self._valid]
+        self.lay_out(rows, "questions", (len(self._train), len(self._valid)), identity)
+
+    def terms(self, batch: list[Row]) -> dict[str, Term]:
+        return self.extra_terms.added_to({"span": Term(1.0, 2 * len(batch))}, len(batch))
+
+    def loss_sums(self, micro_batch: list[Row]) -> dict[str, Tensor]:
+        packed = self.packed(micro_batch)
+        logits = self.model.packed_logits(packed)
+        places = packed.wanted[: len(packed.targets)]
+        places = places if packed.from_rows is None else packed.from_rows[places]
+        log_probs = logits.log_softmax(1).flatten(0, 1)[places]
+        loss = functional.nll_loss(
+            log_probs, packed.targets, ignore_index=NO_LABEL, reduction="sum"
+        )
+        return {"span": loss} | self.extra_terms.sums(logits=logits)
+
+    def validate(self, model: Answerer, shard: Shard) -> Evaluation:
+        return evaluation.evaluate(model, self._valid, self.config.data.valid_batch_size, shard)

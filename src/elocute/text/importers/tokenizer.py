@@ -1,0 +1,111 @@
+"""The vocabulary that lies beside a checkpoint -> a run's files."""
+
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tokenizers
+
+from elocute.data.text import rules
+from elocute.data.text.pretrained import (
+    TOKENIZER_FILE,
+    PretrainedVocabulary,
+    lowercases,
+    read_tokenizer,
+)
+from elocute.data.text.wordpiece import VOCABULARY_FILE, Vocabulary, read_tokens
+from elocute.errors import ElocuteError, gist
+from elocute.files import read_json_object
+from elocute.messages import log
+
+_PLAIN_CLASSES = r"(Bert|DistilBert|MobileBert|Ernie|Electra)Tokenizer(Fast)?"
+_ROBERTA_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+# The keys of tokenizer_config.json that transformers puts before what tokenizer.json says.
+_NORMALIZER_KEYS = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
+
+
+class Found(NamedTuple):
+    files: dict[str, bytes]
+    settings: dict[str, Any]
+
+
+def beside(folder: Path, *file_names: str) -> Path | None:
+    paths = (place / name for place in (folder, folder.parent) for name in file_names)
+    return next((path for path in paths if path.is_file()), None)
+
+
+def _listed_vocabulary(path: Path, stated: dict[str, Any]) -> Vocabulary:
+    tokens = read_tokens(path)
+    has_capitals = any(re.fullmatch("[A-Z][a-z]+", token) for token in tokens)
+    lowercase = stated.get("do_lower_case", not has_capitals)
+    return Vocabulary(tokens, lowercase, str(path), stated.get("strip_accents") is False)
+
+
+def _from_merges(folder: Path) -> tokenizers.Tokenizer:
+    try:
+        model = tokenizers.models.BPE.from_file(
+            *(str(folder / x) for x in ("vocab.json", "merges.txt"))
+        )
+        tokenizer = tokenizers.Tokenizer(model)
+        ids = tokenizer.get_vocab()
+        tokenizer.post_processor = tokenizers.processors.RobertaProcessing(
+            ("</s>", ids["</s>"]), ("<s>", ids["<s>"]), add_prefix_space=False
+        )
+    except Exception as error:  # the library has no class of its own
+        raise ElocuteError(f"{folder} has no whole RoBERTa vocabulary ({gist(error)})") from None
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    tokenizer.add_special_tokens(_ROBERTA_SPECIALS)
+    return tokenizer
+
+
+def _tokenizer_in(folder: Path, stated: dict[str, Any]) -> tokenizers.Tokenizer | None:
+    if (folder / "tokenizer.json").is_file():
+        return read_tokenizer(folder / "tokenizer.json")
+    if (folder / "merges.txt").is_file():
+        tokenizer = _from_merges(folder)
+    elif path := beside(folder, VOCABULARY_FILE):
+        tokenizer = _listed_vocabulary(path, stated).standalone()
+        if not re.fullmatch(
+            _PLAIN_CLASSES, kind := stated.get("tokenizer_class") or "BertTokenizer"
+        ):
+            log.warning("%s is for a %s, but text is cut here as BERT cuts it", path, kind)
+    else:
+        return None
+    added = read_json_object(folder / "added_tokens.json", optional=True)
+    tokenizer.add_tokens(sorted(added, key=added.__getitem__))
+    return tokenizer
+
+
+def _as_stated(tokenizer: tokenizers.Tokenizer, stated: dict[str, Any]) -> None:
+    if isinstance(tokenizer.normalizer, tokenizers.normalizers.BertNormalizer):
+        for key in _NORMALIZER_KEYS.keys() & stated.keys():
+            value = None if key == "strip_accents" and stated[key] is None else bool(stated[key])
+            setattr(tokenizer.normalizer, _NORMALIZER_KEYS[key], value)
+    is_bytes = isinstance(tokenizer.pre_tokenizer, tokenizers.pre_tokenizers.ByteLevel)
+    if is_bytes and "add_prefix_space" in stated:
+        tokenizer.pre_tokenizer.add_prefix_space = bool(stated["add_prefix_space"])
+
+
+def _found(vocabulary: Vocabulary) -> Found:
+    files = {VOCABULARY_FILE: vocabulary.to_bytes()} if vocabulary.is_wordpiece else {}
+    if isinstance(vocabulary, PretrainedVocabulary):
+        files[TOKENIZER_FILE] = vocabulary.tokenizer.to_str().encode()
+    elif vocabulary.keeps_marks:
+        files[rules.RULES_FILE] = rules.KEEPS_MARKS
+    return Found(files, {"tokenizer.lowercase": vocabulary.lowercase})
+
+
+def find_vocabulary(folder: Path, is_hugging_face: bool) -> Found:
+    stated = read_json_object(folder / "tokenizer_config.json", optional=True)
+    if not is_hugging_face and (path := beside(folder, VOCABULARY_FILE)):
+        return _found(_listed_vocabulary(path, stated))
+    if not (tokenizer := _tokenizer_in(folder, stated)):
+        return Found({}, {})
+    _as_stated(tokenizer, stated)
+    origin = f"the tokenizer in {folder}"
+    return _found(PretrainedVocabulary(tokenizer, lowercases(tokenizer), origin))

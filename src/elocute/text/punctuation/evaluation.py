@@ -1,0 +1,67 @@
+"""Scores a punctuator by the F1 of each mark, and of capitals."""
+
+from collections.abc import Sequence
+
+from elocute.classification.evaluation import Counts
+from elocute.data.text.punctuation import MARKS, case_and_mark, spelt
+from elocute.data.text.tagged import TaggedText
+from elocute.data.words import join_words
+from elocute.shard import Shard
+from elocute.task.evaluation import Evaluation, Metrics
+from elocute.text.tagging.evaluation import count_spans, rows_of, tagged, worst_samples
+from elocute.text.tagging.model import Tagger
+from elocute.text.tagging.spans import Span
+
+_MARK_NAMES = list(dict.fromkeys(MARKS.values()))
+_NAMES = [*_MARK_NAMES, "capital", "upper"]
+METRICS: Metrics = {"f1": "max", "capital_f1": "max", "accuracy": "max", "loss": "min"}
+
+
+def _spans(tags: Sequence[str]) -> list[Span]:
+    spans = []
+    for place, (case, mark) in enumerate(map(case_and_mark, tags)):
+        names = (case, MARKS.get(mark, ""))
+        spans += [Span(name, place, place + 1) for name in names if name in _NAMES]
+    return spans
+
+
+def _written(words: list[str], tags: list[str]) -> str:
+    return join_words(map(spelt, words, tags))
+
+
+def _counts(texts: Sequence[TaggedText], guesses: Sequence[list[str]]) -> Counts:
+    pairs = zip(texts, guesses, strict=True)
+    return count_spans(((_spans(text.tags), _spans(tags)) for text, tags in pairs), _NAMES)
+
+
+def _ends_only(count: int) -> list[str]:
+    """The baseline: a capital at the start, and a full stop at the end."""
+    tags = ["capital", *["lower"] * (count - 1)]
+    return [*tags[:-1], f"{tags[-1]}."]
+
+
+def evaluate(
+    model: Tagger, texts: Sequence[TaggedText], batch_size: int | None, shard: Shard
+) -> Evaluation:
+    guesses, loss, accuracy = tagged(model, texts, batch_size, shard)
+    counts = _counts(texts, guesses)
+    marks = len(_MARK_NAMES)
+    errors = [
+        sum(a != b for a, b in zip(x.tags, tags, strict=True))
+        for x, tags in zip(texts, guesses, strict=True)
+    ]
+    metrics = {
+        "f1": Counts(*(column[:marks] for column in counts)).micro_f1,
+        "capital_f1": Counts(*(column[marks:] for column in counts)).micro_f1,
+        "accuracy": accuracy,
+        "loss": loss,
+    }
+    baseline = _counts(texts, [_ends_only(len(text.words)) for text in texts])
+    details = {
+        "examples": len(texts),
+        "words": sum(len(text.words) for text in texts),
+        "classes": counts.by_name(_NAMES),
+        "ends_only": baseline.by_name(_NAMES),
+    }
+    worst = worst_samples(texts, guesses, errors, _written)
+    return Evaluation(metrics, worst, details, rows_of(texts, guesses))

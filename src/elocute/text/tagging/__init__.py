@@ -1,0 +1,1 @@
+"""Tagging words: named entities, parts of speech and the like."""

@@ -1,0 +1,98 @@
+"""The task `tag_text`: its config, and what the commands ask of it."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from elocute.classification.classes import check_labels, export_labels, saved_labels
+from elocute.config.marks import FIXED
+from elocute.config.section import Section, nested
+from elocute.data.splitting import expect_some, split_ungrouped
+from elocute.data.text.tagged import TagColumns, TaggedText, read_tagged
+from elocute.shard import WHOLE, Shard
+from elocute.task.config import Scorer
+from elocute.task.evaluation import Evaluation, Metrics
+from elocute.task.training import Context, Task
+from elocute.text.config import FineTuningConfig
+from elocute.text.tagging import evaluation
+from elocute.text.tagging.model import Tagger
+
+Split = tuple[list[TaggedText], list[TaggedText]]
+
+
+class TaggerTaskConfig(FineTuningConfig):
+    """What the tasks that tag words have in common."""
+
+    model_class: ClassVar[type[Tagger]] = Tagger
+    metrics: ClassVar[Metrics] = evaluation.METRICS
+
+    def read(self, paths: list[Path]) -> list[TaggedText]:
+        raise NotImplementedError
+
+    def split(self, paths: list[Path]) -> Split:
+        return split_ungrouped(self.read(paths), self.data.valid_fraction, self.data.valid_max)
+
+    def tags_for(self, texts: Sequence[TaggedText]) -> list[str]:
+        """Those of a new model for these texts."""
+        return sorted({tag for text in texts for tag in text.tags})
+
+    def evaluate(
+        self, model: Tagger, texts: Sequence[TaggedText], shard: Shard = WHOLE
+    ) -> Evaluation:
+        return evaluation.evaluate(model, texts, self.data.valid_batch_size, shard)
+
+    def check_tags(self, model: Tagger, texts: Sequence[TaggedText]) -> None:
+        check_labels(
+            ((tag, x.origin) for x in texts for tag in dict.fromkeys(x.tags)), model.labels
+        )
+
+    def train_and_valid(self) -> Split:
+        paths = self.data.training_paths()
+        return (
+            (self.read(paths), self.read(self.data.valid)) if self.data.valid else self.split(paths)
+        )
+
+    def build_model(self, folder: Path) -> Tagger:
+        vocabulary, labels = self.saved_vocabulary(folder), saved_labels(folder)
+        return self.model_class(self.model, vocabulary, labels, self.data.max_length)
+
+    def build_task(self, context: Context) -> Task[Any]:
+        from elocute.text.tagging.task import TaggingTask  # only to train
+
+        return TaggingTask(self, context)
+
+    def scorer(self, model: Tagger, paths: list[Path]) -> Scorer:
+        paths = self.data.scored_paths(paths)
+        texts = self.read(paths) if paths else expect_some(self.train_and_valid()[1])
+        self.check_tags(model, texts)
+        return functools.partial(self.evaluate, model, texts)
+
+    def meaning_of(self, model: Tagger, part: str) -> dict[str, Any]:
+        return super().meaning_of(model, part) | (
+            {"tags": model.labels} if part == "tag_head" else {}
+        )
+
+    def write_companions(self, model: Tagger, folder: Path) -> dict[str, Any]:
+        return export_labels(model.labels, folder) | super().write_companions(model, folder)
+
+
+class TagConfig(Section):
+    word_column: str | None = None
+    """A key of JSON lines, or a CoNLL column's number, from 1. If null, `tokens` or the first."""
+    tag_column: str | None = None
+    """Likewise. If null, one with a usual name, such as `ner_tags`, or the last."""
+    labels: Annotated[list[str], FIXED] = []
+    """The tags, in order, which also names those given as numbers. If empty, those in the data."""
+
+
+class TaggingConfig(TaggerTaskConfig):
+    tag: TagConfig = nested()
+
+    def read(self, paths: list[Path]) -> list[TaggedText]:
+        return read_tagged(
+            paths, TagColumns(self.tag.word_column, self.tag.tag_column), self.tag.labels
+        )
+
+    def tags_for(self, texts: Sequence[TaggedText]) -> list[str]:
+        return self.tag.labels or super().tags_for(texts)

@@ -1,0 +1,74 @@
+"""A tagger as it is trained."""
+
+import numpy as np
+from torch import Tensor
+from torch.nn import functional
+
+from elocute.classification import classes
+from elocute.data.text.rows import NO_LABEL, Row
+from elocute.importers.source import Source
+from elocute.shard import Shard
+from elocute.task.evaluation import Evaluation
+from elocute.task.training import Context, Term
+from elocute.text.tagging.config import TaggerTaskConfig
+from elocute.text.tagging.model import Tagger
+from elocute.text.training import FineTuningTask
+from elocute.text.vocabulary import warn_if_untrained, write_vocabulary
+
+
+def _tags_of(source: Source | None) -> list[str]:
+    return source.labels if source and "tag_head.bias" in source.weights else []
+
+
+class TaggingTask(FineTuningTask):
+    config: TaggerTaskConfig
+    model: Tagger
+
+    def __init__(self, config: TaggerTaskConfig, context: Context) -> None:
+        super().__init__(config, context)
+        self._train, self._valid = config.train_and_valid()
+        self.metrics = config.metrics
+
+    def prepare(self, source: Source | None) -> None:
+        warn_if_untrained(source)
+        tags = self.config.tags_for(self._train + self._valid)
+        if set(tags) <= set(_tags_of(source)) and "tag.labels" not in self.context.chosen:
+            tags = _tags_of(source)  # so that its head is kept
+        classes.write_labels(tags, self.context.folder, ())
+        texts = (" ".join(text.words) for text in self._train)
+        write_vocabulary(self.config.tokenizer, self.context, source, texts)
+
+    def setup(self, model: Tagger) -> None:
+        super().setup(model)
+        self.config.check_tags(model, self._train + self._valid)
+        ids = {label: id_ for id_, label in enumerate(model.labels)}
+        rows = []
+        for owner, window, row in model.rows_of((x.words for x in self._train), overlap=0):
+            text = self._train[owner]
+            targets = np.array([ids[text.tags[word]] for word in window.owned])
+            rows.append(row._replace(name=text.origin, targets=targets))
+        identity = [(x.words, x.tags) for x in self._train + self._valid]
+        self.lay_out(rows, "texts", (len(self._train), len(self._valid)), identity)
+
+    def initialize(self, source: Source | None) -> None:
+        keeps_head = _tags_of(source) == self.model.labels
+        if source:
+            classes.start_from_source(source, self.model, keeps_head, "tag_head")
+        if not keeps_head:
+            targets = np.concatenate([row.targets for row in self._rows])
+            counts = np.bincount(targets, minlength=len(self.model.labels)) + 1
+            bias = self.model.tag_head.bias.data
+            bias.copy_(bias.new_tensor(np.log(counts / counts.max())))
+
+    def terms(self, batch: list[Row]) -> dict[str, Term]:
+        words = sum(len(row.targets) for row in batch)
+        return self.extra_terms.added_to({"tag": Term(1.0, words)}, len(batch))
+
+    def loss_sums(self, micro_batch: list[Row]) -> dict[str, Tensor]:
+        packed = self.packed(micro_batch)
+        logits, tags = self.model.packed_logits(packed).float(), packed.targets
+        loss = functional.cross_entropy(logits, tags, ignore_index=NO_LABEL, reduction="sum")
+        return {"tag": loss} | self.extra_terms.sums(logits=logits, labels=tags)
+
+    def validate(self, model: Tagger, shard: Shard) -> Evaluation:
+        return self.config.evaluate(model, self._valid, shard)
