@@ -13,6 +13,8 @@ _FORMATS = ", ".join(EXPORTERS.built_in_names())
 
 class Quantization(enum.StrEnum):
     int8 = "int8"
+    int8_static = "int8-static"
+    float16 = "float16"
 
 
 def command(
@@ -21,10 +23,13 @@ def command(
         str, Option("--format", metavar="FORMAT", help=f"One of: {_FORMATS}; or a plugin's.")
     ],
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
-    quantize: Annotated[Quantization | None, Option(help="Store the weights so.")] = None,
+    quantize: Annotated[
+        Quantization | None,
+        Option(help="Store the weights so. The last two are for litert and mediapipe."),
+    ] = None,
     seconds: Annotated[
         float | None,
-        Option(min=0.1, max=600, help="litert: the audio input's length. [default: 5]"),
+        Option(min=0.1, max=600, help="litert, mediapipe: the audio input's length. [default: 5]"),
     ] = None,
     license: Annotated[
         str | None, Option(metavar="NAME", help="For the model card, such as apache-2.0.")

@@ -33,6 +33,7 @@ class Setting(NamedTuple):
     layer: int  # counts the files and the lists of overrides so far
     folder: Path | None = None  # where its relative paths start, if not in the working directory
     recipe: str | None = None
+    is_correction: bool = False  # release 0.1 did otherwise, and its runs go on as they began
 
 
 def parse_value(text: str, key: str) -> Any:
@@ -63,6 +64,12 @@ class Draft:
     ) -> None:
         """A mapping sets each key in it."""
         self._add({key: value}, origin, {}, folder, author)
+
+    def correct(self, key: str, value: Any, origin: str, author: Author = Author.USER) -> None:
+        """As `set`, but not for a run that release 0.1 began."""
+        count = len(self.settings)
+        self.set(key, value, origin, author=author)
+        self.settings[count:] = [x._replace(is_correction=True) for x in self.settings[count:]]
 
     def update(
         self,
@@ -135,6 +142,12 @@ class Draft:
         """A copy of a run's own config, in which the keys that came later do as it did."""
         draft = copy.copy(self)
         draft.settings = _earlier_defaults(BEFORE_THE_KEY) + self.settings
+        return draft
+
+    def uncorrected(self) -> "Draft":
+        """A copy, for a run that release 0.1 began."""
+        draft = copy.copy(self)
+        draft.settings = [setting for setting in self.settings if not setting.is_correction]
         return draft
 
     def as_begun(

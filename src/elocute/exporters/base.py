@@ -1,5 +1,6 @@
 """What an exporter is."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -8,6 +9,8 @@ from elocute.exporters.comparison import Findings
 from elocute.registry import Registry
 from elocute.task.config import TaskConfig
 
+QUANTIZATIONS = ("int8", "int8-static", "float16")
+
 
 class ExportOptions(NamedTuple):
     """What `elocute export` was asked for, beside the format."""
@@ -15,6 +18,9 @@ class ExportOptions(NamedTuple):
     int8: bool = False
     seconds: float | None = None
     """Of the audio input, where shapes are fixed."""
+    float16: bool = False
+    calibration: Sequence[Any] = ()
+    """Texts or recordings. If there are any, activations are to be int8 too."""
 
 
 class Exporter:
@@ -23,6 +29,8 @@ class Exporter:
     registry: ClassVar[Registry] = EXPORTERS
     has_fixed_shapes: ClassVar[bool] = False
     """Whether the format takes `--seconds`."""
+    quantizations: ClassVar[tuple[str, ...]] = ("int8",)
+    """What it takes as `--quantize`, of "int8", "int8-static" and "float16"."""
 
     def write(
         self, model: Any, config: TaskConfig, folder: Path, options: ExportOptions

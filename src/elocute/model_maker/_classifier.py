@@ -9,19 +9,20 @@ from typing import Any, Self
 
 from elocute.config.draft import Author
 from elocute.devices import preserved_random_state
+from elocute.errors import ElocuteError
 from elocute.messages import log
 from elocute.model_maker._hparams import BaseHParams, settings_of
 from elocute.model_maker.quantization import QuantizationConfig
 from elocute.run.drafting import draft_of
 from elocute.run.evaluating import evaluate
 from elocute.run.exporting import export
-from elocute.run.loading import load
+from elocute.run.loading import load, origin_of
 from elocute.run.model_cards import card_name
 from elocute.run.training import run_training
 from elocute.store.folder import RunFolder
 from elocute.task.evaluation import Evaluation
 
-_FORMATS = {".tflite": "litert", ".onnx": "onnx"}
+_FORMATS = {".tflite": "mediapipe", ".onnx": "onnx"}
 
 
 class LabelledData:
@@ -71,6 +72,13 @@ class Classifier:
         self._model = load(self.run, device="auto")
 
     @classmethod
+    def _loaded(cls, run: str | Path, export_dir: str | Path) -> Self:
+        classifier = cls.__new__(cls)
+        classifier._folder, classifier.run = Path(export_dir), Path(run)
+        classifier._model = load(run, device="auto")
+        return classifier
+
+    @classmethod
     def _trained(
         cls,
         recipe: str,
@@ -78,12 +86,13 @@ class Classifier:
         valid: LabelledData | None,
         hparams: BaseHParams,
         settings: Mapping[str, Any],
+        labels: list[str] | None = None,
     ) -> Self:
         if valid is not None and valid.label_names != train.label_names:
             raise ValueError(
                 f"the two sets' labels differ: {train.label_names}, {valid.label_names}"
             )
-        common = settings_of(hparams, train.label_names, len(train))
+        common = settings_of(hparams, labels or train.label_names, len(train))
         folder = Path(hparams.export_dir)
         common["data.train"] = train._write(folder / "data" / "train.jsonl")
         if valid:
@@ -104,29 +113,65 @@ class Classifier:
     def evaluate(self, data: LabelledData, batch_size: int = 32, return_dict: bool = False) -> Any:
         """[loss, accuracy]; or a dict with those, `f1`, each class's figures and `confusion`."""
         metrics, _, details, _ = self._scored(data, batch_size)
-        return {**metrics, **details} if return_dict else [metrics["loss"], metrics["accuracy"]]
+        desired = self._desired_figures(data)
+        if return_dict:
+            return {**metrics, **desired, **details}
+        return [metrics["loss"], metrics["accuracy"], *desired.values()]
+
+    def _desired_figures(self, data: LabelledData) -> dict[str, float]:
+        return {}
 
     def confusion_matrix(self, data: LabelledData, batch_size: int = 32) -> list[list[int]]:
         """A row for each true class."""
-        return self._scored(data, batch_size).details["confusion"]
+        details = self._scored(data, batch_size).details
+        if "confusion" not in details:
+            raise ValueError("a multi-label model has no confusion matrix")
+        return details["confusion"]
 
     def classify(self, inputs: list[Any]) -> list[Any]:
         """Each input's `label` and `scores`."""
         return self._model.classify(inputs)
 
+    def save_model(self, model_name: str = "saved_model") -> Path:
+        """Writes the model alone in `export_dir`, as a run that every command takes."""
+        export(self.run, "elocute", self._folder / model_name)
+        return self._folder / model_name
+
+    def _format_for(self, suffix: str) -> str:
+        """A model that MediaPipe cannot feed is still of use to LiteRT's interpreter."""
+        if _FORMATS[suffix] == "mediapipe":
+            try:
+                origin_of(self._model).config.mediapipe_model(self._model, None)
+            except ElocuteError as error:
+                log.warning("%s. This file is in that format, without metadata.", error)
+                return "litert"
+        return _FORMATS[suffix]
+
     def export_model(
         self,
         model_name: str = "model.tflite",
         quantization_config: QuantizationConfig | None = None,
+        *,
+        format: str | None = None,
     ) -> Path:
-        """Writes a `.tflite` or `.onnx` file in `export_dir`, with its labels and vocabulary."""
+        """Writes a `.tflite` file for MediaPipe Tasks in `export_dir`, or an `.onnx` file.
+
+        With `format="litert"`, a `.tflite` file has no metadata, and takes a mask or a length.
+        """
         if (suffix := Path(model_name).suffix) not in _FORMATS:
             raise ValueError(
                 f"model_name should end in {' or '.join(_FORMATS)}, unlike {model_name!r}"
             )
+        if format not in ((None, "mediapipe", "litert") if suffix == ".tflite" else (None, "onnx")):
+            raise ValueError(f"the format {format!r} does not write a {suffix} file")
+        options: dict[str, Any] = {}
+        if config := quantization_config:
+            pairs = config.representative_data._pairs if config.representative_data else []
+            examples = [given for given, _ in pairs[: config.quantization_steps]]
+            options = {"quantize": config.kind, "calibration": examples}
+        self._folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-            quantize = "int8" if quantization_config else None
-            report = str(export(self.run, _FORMATS[suffix], scratch, quantize=quantize))
+            report = str(export(self.run, format or self._format_for(suffix), scratch, **options))
             renamed = {suffix: model_name, ".md": card_name(self._folder)}
             for file in list(Path(scratch).iterdir()):
                 if name := renamed.get(file.suffix, file.name):

@@ -4,11 +4,12 @@ import contextlib
 import tempfile
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 _STRATEGIES = ("off", "one_device", "mirrored", "multi_worker_mirrored", "parameter_server", "tpu")
+_FILLED_FOLDERS: set[str] = set()
 
 
 def _check_strategy(name: Any, num_gpus: int) -> str:
@@ -63,6 +64,16 @@ class BaseHParams:
     def get_strategy(self) -> Strategy:
         name = _check_strategy(self.distribution_strategy, self.num_gpus)
         return Strategy(name, self.num_gpus, self.tpu)
+
+
+def filled_in(given: BaseHParams | None, default: BaseHParams) -> BaseHParams:
+    """Options that are used again get a new folder, unless their user has chosen one."""
+    if given is None:
+        _FILLED_FOLDERS.add(default.export_dir)
+        return default
+    if given.export_dir in _FILLED_FOLDERS:
+        return filled_in(None, replace(given, export_dir=_fresh_folder(), steps_per_epoch=None))
+    return given
 
 
 def _weights_by_name(hparams: BaseHParams, labels: list[str]) -> Any:

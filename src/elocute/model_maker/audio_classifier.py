@@ -7,7 +7,7 @@ from typing import Self
 from elocute.data.corpus import Corpus
 from elocute.data.readers.entries import LABEL_KEYS
 from elocute.model_maker._classifier import Classifier, LabelledData
-from elocute.model_maker._hparams import BaseHParams
+from elocute.model_maker._hparams import BaseHParams, filled_in
 
 __all__ = ["AudioClassifier", "AudioClassifierOptions", "Dataset", "HParams"]
 
@@ -55,5 +55,5 @@ class AudioClassifier(Classifier):
             "model.init": options.init,
             "train.freeze": [] if options.train_whole_model else ["encoder"],
         }
-        hparams = options.hparams or HParams()
+        hparams = options.hparams = filled_in(options.hparams, HParams())
         return cls._trained("audio-classifier", train_data, validation_data, hparams, settings)

@@ -1,20 +1,52 @@
 """How an exported model stores its weights."""
 
-from typing import Any, NoReturn, Self
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+from elocute.messages import log
+
+if TYPE_CHECKING:
+    from elocute.model_maker._classifier import LabelledData
 
 __all__ = ["QuantizationConfig"]
+DEFAULT_QUANTIZATION_STEPS = 500
 
 
+@dataclass(kw_only=True)
 class QuantizationConfig:
+    """`kind` is what `elocute export --quantize` takes."""
+
+    kind: str = "int8"
+    representative_data: "LabelledData | None" = None
+    quantization_steps: int = DEFAULT_QUANTIZATION_STEPS
+
     @classmethod
     def for_dynamic(cls) -> Self:
         """int8 weights, with float inputs and outputs."""
         return cls()
 
     @classmethod
-    def for_float16(cls) -> NoReturn:
-        raise ValueError("float16 weights are not exported; for_dynamic() gives a smaller file")
+    def for_float16(cls) -> Self:
+        """float16 weights."""
+        return cls(kind="float16")
 
     @classmethod
-    def for_int8(cls, *_: Any, **__: Any) -> NoReturn:
-        raise ValueError("activations are not quantized; for_dynamic() gives int8 weights")
+    def for_int8(
+        cls,
+        representative_data: "LabelledData",
+        quantization_steps: int = DEFAULT_QUANTIZATION_STEPS,
+        inference_input_type: Any = None,
+        inference_output_type: Any = None,
+        supported_ops: Any = None,
+    ) -> Self:
+        """int8 weights, and int8 activations whose ranges come from so many examples."""
+        if any(x is not None for x in (inference_input_type, inference_output_type, supported_ops)):
+            log.warning(
+                "the types and supported_ops have no effect: MediaPipe decides the inputs, and "
+                "scores, norms and attention stay in float"
+            )
+        return cls(
+            kind="int8-static",
+            representative_data=representative_data,
+            quantization_steps=quantization_steps,
+        )

@@ -2,18 +2,22 @@
 
 import enum
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
+
+import numpy as np
 
 from elocute.data.example import Problem, clean_text
 from elocute.data.problems import settle
 from elocute.data.tables import column_name, named_rows, split_rows
+from elocute.data.text.labelled import split_labels
 from elocute.data.text.words import SPECIALS
 from elocute.files import read_lines
 from elocute.messages import log
 from elocute.model_maker._classifier import Classifier, LabelledData
-from elocute.model_maker._hparams import BaseHParams
+from elocute.model_maker._hparams import BaseHParams, filled_in
+from elocute.model_maker._thresholds import at_thresholds
 
 __all__ = [
     "AverageWordEmbeddingHParams",
@@ -23,10 +27,14 @@ __all__ = [
     "BertOptimizer",
     "CSVParams",
     "Dataset",
+    "HParams",
+    "SupportedBertTokenizers",
     "SupportedModels",
     "TextClassifier",
     "TextClassifierOptions",
 ]
+HParams = BaseHParams
+_MOBILEBERT = "google/mobilebert-uncased"
 
 
 @dataclass
@@ -44,7 +52,16 @@ class Dataset(LabelledData):
     _input_key = "text"
 
     @classmethod
-    def from_csv(cls, filename: str | Path, csv_params: CSVParams, shuffle: bool = True) -> Self:
+    def from_csv(
+        cls,
+        filename: str | Path,
+        csv_params: CSVParams,
+        shuffle: bool = True,
+        cache_dir: str | Path | None = None,
+        num_shards: int = 1,
+    ) -> Self:
+        if cache_dir is not None or num_shards != 1:
+            log.info("cache_dir and num_shards have no effect: the texts are tokenised in memory.")
         path = Path(filename)
         problems = []
         pairs = []
@@ -76,6 +93,13 @@ class SupportedModels(enum.Enum):
     MOBILEBERT_CLASSIFIER = "mobilebert"
 
 
+class SupportedBertTokenizers(enum.Enum):
+    """Both mean the tokenizer that came with the model."""
+
+    FULL_TOKENIZER = "fulltokenizer"
+    FAST_BERT_TOKENIZER = "fastberttokenizer"
+
+
 class BertOptimizer(enum.Enum):
     ADAMW = "adamw"
     LAMB = "lamb"
@@ -97,6 +121,12 @@ class BertHParams(BaseHParams):
     optimizer: BertOptimizer = BertOptimizer.ADAMW
     weight_decay: float = 0.01
     gamma: float = 2.0
+    desired_precisions: Sequence[float] = ()
+    desired_recalls: Sequence[float] = ()
+    desired_thresholds: Sequence[float] = ()
+    tokenizer: SupportedBertTokenizers = SupportedBertTokenizers.FULL_TOKENIZER
+    checkpoint_frequency: int = 0
+    is_multilabel: bool = False
 
 
 @dataclass
@@ -110,7 +140,7 @@ class AverageWordEmbeddingModelOptions:
 
 @dataclass
 class BertModelOptions:
-    """`init` is `model.init`. The default is about MobileBERT's size."""
+    """`init` is `model.init`. For `MOBILEBERT_CLASSIFIER`, the default stands for MobileBERT."""
 
     seq_len: int = 128
     do_fine_tuning: bool = True
@@ -137,6 +167,7 @@ def _word_settings(
     steady = {"schedule": "constant", "warmup_steps": 0, "weight_decay": 0, "clip_norm": None}
     return {
         "optim": rmsprop | steady,
+        "classify.problem": "single_label",
         "model.embedding_width": options.wordvec_dim,
         "tokenizer.lowercase": options.do_lower_case,
         "tokenizer.vocab_size": options.vocab_size + len(SPECIALS),
@@ -148,13 +179,27 @@ def _bert_settings(options: BertModelOptions, hparams: BaseHParams) -> dict[str,
     optim = {"name": bert.optimizer.value, "schedule": "bert", "eps": 1e-6}
     return {
         "optim": optim | {"min_lr": bert.end_learning_rate, "weight_decay": bert.weight_decay},
-        "classify.focal_gamma": bert.gamma,
+        "classify.problem": "multi_label" if bert.is_multilabel else "single_label",
+        "classify.focal_gamma": 0 if bert.is_multilabel else bert.gamma,
         "model.init": options.init,
         "train.freeze": [] if options.do_fine_tuning else ["bert"],
     }
 
 
+def _checkpoint_settings(hparams: BaseHParams, examples: int) -> dict[str, Any]:
+    if not (epochs := getattr(hparams, "checkpoint_frequency", 0)):
+        return {}
+    steps = hparams.steps_per_epoch or examples // max(hparams.batch_size, 1)
+    return {"checkpoint.every_steps": epochs * steps, "checkpoint.keep_last": 0}
+
+
+def _desires(hparams: BaseHParams | None) -> list[Sequence[float]]:
+    return [getattr(hparams, f"desired_{x}", ()) for x in ("precisions", "recalls", "thresholds")]
+
+
 class TextClassifier(Classifier):
+    _hparams: BaseHParams | None = None
+
     @classmethod
     def create(
         cls, train_data: Dataset, validation_data: Dataset | None, options: TextClassifierOptions
@@ -168,17 +213,63 @@ class TextClassifier(Classifier):
             raise ValueError(
                 f"{type(model_options).__name__} is not for {options.supported_model.name}"
             )
-        hparams = options.hparams or (
-            AverageWordEmbeddingHParams() if is_words else BertHParams(epochs=3)
-        )
+        default = AverageWordEmbeddingHParams() if is_words else BertHParams(epochs=3)
+        hparams = options.hparams = filled_in(options.hparams, default)
+        options.model_options = model_options
+        labels = train_data.label_names
+        if getattr(hparams, "is_multilabel", False):
+            labels = sorted({label for cell in labels for label in split_labels(cell)})
+        elif len(labels) > 2 and any(_desires(hparams)):
+            raise ValueError(
+                f"the desired_ figures are for two classes, and there are {len(labels)}"
+            )
         if isinstance(model_options, BertModelOptions):
+            is_mobile = options.supported_model is SupportedModels.MOBILEBERT_CLASSIFIER
+            if is_mobile and model_options.init == BertModelOptions.init:
+                model_options = replace(model_options, init=_MOBILEBERT)
             settings = _bert_settings(model_options, hparams)
-            if options.supported_model is SupportedModels.MOBILEBERT_CLASSIFIER:
-                log.warning("MobileBERT is not here; %s is used in its place", model_options.init)
         else:
             settings = _word_settings(model_options, hparams)
-        settings |= {
+        settings |= _checkpoint_settings(hparams, len(train_data)) | {
             "data.max_length": model_options.seq_len,
             "model.dropout": model_options.dropout_rate,
         }
-        return cls._trained("text-classifier", train_data, validation_data, hparams, settings)
+        model = cls._trained(
+            "text-classifier", train_data, validation_data, hparams, settings, labels
+        )
+        model._hparams = hparams
+        return model
+
+    @classmethod
+    def load_bert_classifier(
+        cls,
+        options: TextClassifierOptions,
+        saved_model_path: str | Path,
+        label_names: Sequence[str],
+    ) -> Self:
+        """Opens what `save_model` wrote."""
+        if options.supported_model is SupportedModels.AVERAGE_WORD_EMBEDDING_CLASSIFIER:
+            raise ValueError(f"{options.supported_model.name} is not a BERT classifier")
+        hparams = options.hparams or BertHParams()
+        model = cls._loaded(saved_model_path, hparams.export_dir)
+        if list(label_names) != model._model.labels:
+            raise ValueError(
+                f"the model's labels are {model._model.labels}, not {list(label_names)}"
+            )
+        model._hparams = hparams
+        return model
+
+    def _desired_figures(self, data: LabelledData) -> dict[str, float]:
+        """Of the second class, or with its number at their end, of each of several labels."""
+        if not any(desires := _desires(self._hparams)):
+            return {}
+        texts, cells = zip(*data._pairs, strict=True)
+        predictions = self.classify(list(texts))
+        is_multilabel = self._model.problem.kind == "multi_label"
+        truths = [split_labels(cell) if is_multilabel else (cell,) for cell in cells]
+        figures: dict[str, float] = {}
+        for place, label in list(enumerate(self._model.labels))[not is_multilabel :]:
+            scores = np.array([prediction.scores[label] for prediction in predictions])
+            own = at_thresholds(scores, np.array([label in truth for truth in truths]), *desires)
+            figures |= {name + f"_{place}" * is_multilabel: x for name, x in own.items()}
+        return figures

@@ -1,6 +1,7 @@
 """Writes a model for another runtime."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from elocute import __version__
 from elocute.components import EXPORTERS
 from elocute.config.section import revised
 from elocute.errors import ElocuteError
-from elocute.exporters.base import ExportOptions
+from elocute.exporters.base import QUANTIZATIONS, ExportOptions
 from elocute.files import naming
 from elocute.run.decoding import recognizer_config
 from elocute.run.loading import ModelOrRun, opened, origin_of
@@ -21,6 +22,7 @@ from elocute.task.config import SECONDS_REFUSAL
 
 FORMAT_VERSION = 1
 _RECORD = "export.json"
+_CALIBRATION_EXAMPLES = 200
 
 
 class Export(NamedTuple):
@@ -53,6 +55,18 @@ def _moved(scratch: Path, out: Path) -> list[Path]:
     return [(scratch / file).replace(out / file) for file in files]
 
 
+def _validation_inputs(model: Any) -> list[Any]:
+    try:
+        rows = origin_of(model).config.scorer(model, [])().rows
+    except ElocuteError as error:
+        reason = str(error).removesuffix("; give --data")
+        raise ElocuteError(
+            f"int8-static needs examples, and {reason}; use int8, or in Python give `calibration`"
+        ) from None
+    spread = rows[:: -(-len(rows) // _CALIBRATION_EXAMPLES)]
+    return [row.get("pair", row.get("input")) for row in spread]
+
+
 def export(
     model: ModelOrRun,
     format: str,
@@ -62,6 +76,7 @@ def export(
     seconds: float | None = None,
     head: str | None = None,
     license: str | None = None,
+    calibration: Sequence[Any] = (),
 ) -> Export:
     """Writes a model in the folder `out`, runs it in its runtime, and compares it with PyTorch.
 
@@ -69,23 +84,30 @@ def export(
 
     Args:
         model: a run, or what `load` returned, on the CPU.
-        format: "onnx", "sherpa-onnx", "litert", "hf", "nemo" or "elocute".
-        quantize: "int8", to store the weights so.
+        format: "onnx", "sherpa-onnx", "litert", "mediapipe", "hf", "nemo" or "elocute".
+        quantize: "int8" or "float16", to store the weights so; or "int8-static", for activations
+            too. The last two are for "litert" and "mediapipe".
         seconds: the length of the audio input, for a format whose shapes are fixed.
         head: which of a recogniser's heads is exported, such as "ctc".
         license: what the model card states, such as "apache-2.0".
+        calibration: texts or recordings, from which "int8-static" takes the activations' ranges.
+            By default, some of the run's validation data.
     """
     out = Path(out)
     exporter = EXPORTERS.get(format)()
-    if quantize not in (None, "int8"):
-        raise ElocuteError(f"quantize is {quantize!r}; the only choice is int8")
+    if quantize not in (None, *QUANTIZATIONS):
+        raise ElocuteError(f"quantize is {quantize!r}; choose {', '.join(QUANTIZATIONS)}")
+    if quantize not in (None, "int8", *exporter.quantizations):
+        raise ElocuteError(f"{quantize} is for --format litert and mediapipe; use --quantize int8")
+    if calibration and quantize != "int8-static":
+        raise ElocuteError('calibration is for quantize="int8-static"')
     if seconds and not exporter.has_fixed_shapes:
         raise ElocuteError(SECONDS_REFUSAL)
     if out.is_file() or (
         RunFolder(out).exists() and not (format == "elocute" and _is_only_an_export(out))
     ):
         raise ElocuteError(f"{out} is a file or a run; give a folder for the export")
-    options = ExportOptions(int8=bool(quantize), seconds=seconds)
+    options = ExportOptions(quantize in ("int8", "int8-static"), seconds, quantize == "float16")
     record = {"version": FORMAT_VERSION, "elocute": __version__, "format": format}
     with opened(model, "cpu") as module, torch.no_grad():
         if not all(parameter.is_cpu for parameter in module.parameters()):
@@ -94,9 +116,11 @@ def export(
         if head:
             asr = recognizer_config(module, "--head")
             config = revised(asr, decode=revised(asr.decode, head=head))
+        if quantize == "int8-static":
+            options = options._replace(calibration=calibration or _validation_inputs(module))
         with naming(out), scratch_folder(out.parent, ".export-") as scratch:
             findings = exporter.write(module, config, scratch, options)
-            record |= {"int8": options.int8} | findings.facts
+            record |= {"int8": options.int8, "quantize": quantize} | findings.facts
             (scratch / _RECORD).write_text(json.dumps(record, indent=2) + "\n")
             if card := card_name(out):
                 (scratch / card).write_text(model_card(module, format, license), encoding="utf-8")

@@ -60,6 +60,8 @@ def as_it_began(draft: Draft, folder: RunFolder) -> Draft:
     if not (folder.exists() and folder.checkpoints.steps()):
         return draft
     began_with = folder.began_with()
+    if any(job.get("versions", {}).get("elocute") == "0.1.0" for job in folder.jobs()[:1]):
+        draft = draft.uncorrected()
     return draft.as_begun(began_with.recipes, began_with.defaults)
 
 

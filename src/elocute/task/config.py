@@ -19,7 +19,9 @@ from elocute.task.graph import Graph, MediaPipeModel
 from elocute.task.loss_terms import LossTermConfig
 from elocute.task.training import Context, Task
 
-SECONDS_REFUSAL = "--seconds is for audio classifiers in litert; the rest take any length"
+SECONDS_REFUSAL = (
+    "--seconds is for audio classifiers in litert and mediapipe; the rest take any length"
+)
 Scorer = Callable[[], Evaluation]
 
 

@@ -9,13 +9,17 @@ from elocute.classification.config import ClassifyConfig
 from elocute.config.section import nested
 from elocute.errors import ElocuteError
 from elocute.importers.source import Source
-from elocute.speech.classification.model import AudioClassifier, classifier_graph
+from elocute.speech.classification.model import AudioClassifier, classifier_graph, window_graph
 from elocute.speech.config import SpeechTaskConfig
 from elocute.task.config import Scorer
-from elocute.task.graph import Graph
+from elocute.task.graph import Graph, MediaPipeModel
 from elocute.task.training import Context, Task
 
 _DEFAULT_SECONDS = 5
+
+
+def _samples(model: AudioClassifier, seconds: float | None) -> int:
+    return round((seconds or _DEFAULT_SECONDS) * model.sample_rate)
 
 
 class AudioClassificationConfig(SpeechTaskConfig):
@@ -55,7 +59,12 @@ class AudioClassificationConfig(SpeechTaskConfig):
         return [classifier_graph(model)]
 
     def fixed_graph(self, model: AudioClassifier, seconds: float | None) -> tuple[Graph, int]:
-        return classifier_graph(model), round((seconds or _DEFAULT_SECONDS) * model.sample_rate)
+        return classifier_graph(model), _samples(model, seconds)
+
+    def mediapipe_model(self, model: AudioClassifier, seconds: float | None) -> MediaPipeModel:
+        samples = _samples(model, seconds)
+        graph = window_graph(model, samples)
+        return MediaPipeModel(graph, samples, model.labels, sample_rate=model.sample_rate)
 
     def write_companions(self, model: AudioClassifier, folder: Path) -> dict[str, Any]:
         return export_labels(model.labels, folder) | super().write_companions(model, folder)

@@ -15,7 +15,7 @@ from elocute.layers import Dropout, length_mask, masked_mean
 from elocute.speech.encoders.base import Encoder
 from elocute.speech.features.base import Frontend
 from elocute.speech.model import SpeechModel
-from elocute.task.graph import BATCH_AXIS, Function, Graph
+from elocute.task.graph import BATCH_AXIS, SCORES, Function, Graph
 
 
 class AudioClassifier(SpeechModel):
@@ -43,6 +43,12 @@ class AudioClassifier(SpeechModel):
     def logits(self, audio: Tensor, lengths: Tensor) -> Tensor:
         """Samples [B, N] and their lengths -> logits [B, classes]."""
         return self.frame_logits(*self(audio, lengths))
+
+    def feed(self, audio: Audio) -> dict[str, Tensor]:
+        # A graph's inputs for one example, by name.
+        (recording,) = recordings_of([audio], self.sample_rate)
+        samples, lengths = pad([self._waveform(recording)], torch.float32)
+        return {"audio": samples, "audio_lens": lengths}
 
     def _waveform(self, recording: Recording) -> np.ndarray:
         samples = recording.read(self.sample_rate)
@@ -83,7 +89,27 @@ def classifier_graph(model: AudioClassifier) -> Graph:
         "model",
         Function(plain, lambda model, *inputs: model.logits(*inputs).softmax(1)),
         {"audio": {0: "batch", 1: "samples"}, "audio_lens": BATCH_AXIS},
-        {"scores": BATCH_AXIS},
+        SCORES,
         frontend.sample_audio,
         is_recurrent=model.encoder.is_recurrent,
+        feed=model.feed,
+    )
+
+
+def window_graph(model: AudioClassifier, samples: int) -> Graph:
+    """It takes no lengths. MediaPipe fills a short window with zeros, so those are left out."""
+    graph = classifier_graph(model)
+    shortest = int((model.encoded_lengths(torch.arange(samples + 1)) == 0).sum())
+    if shortest > samples:
+        raise ElocuteError(f"{samples:,} samples are too few to classify; raise --seconds")
+
+    def scores(classifier: nn.Module, audio: Tensor) -> Tensor:
+        counts = torch.arange(1, samples + 1, dtype=torch.float32)
+        lengths = (counts * (audio != 0)).amax(1).clamp_min(shortest).int()
+        return classifier(audio, lengths)[0]
+
+    return graph._replace(
+        module=Function(graph.module, scores),
+        inputs={"audio": graph.inputs["audio"]},
+        sample=lambda batch, length: graph.sample(batch, length)[:1],
     )

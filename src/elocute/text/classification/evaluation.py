@@ -1,6 +1,7 @@
 """Scores a text classifier, whatever it predicts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -34,6 +35,10 @@ def _shown(text: LabelledText) -> str:
     return text.text if text.second is None else f"{text.text} | {text.second}"
 
 
+def _fields(text: LabelledText) -> Mapping[str, Any]:
+    return text.fields if text.second is None else {**text.fields, "pair": text.given}
+
+
 def _of_labels(model: TextClassifier, texts: Sequence[LabelledText], logits: Tensor) -> Evaluation:
     targets = targets_of(model, texts)
     truth, guesses = targets.bool().numpy(), (logits.sigmoid() >= THRESHOLD).numpy()
@@ -52,7 +57,9 @@ def _of_labels(model: TextClassifier, texts: Sequence[LabelledText], logits: Ten
         for i in worst_places(errors)
     ]
     rows = [
-        with_fields({"origin": x.origin, "input": _shown(x), "reference": a, "label": b}, x.fields)
+        with_fields(
+            {"origin": x.origin, "input": _shown(x), "reference": a, "label": b}, _fields(x)
+        )
         for x, a, b in zip(texts, references, outputs, strict=True)
     ]
     details = {"examples": len(texts), "classes": counts.by_name(model.labels)}
@@ -85,7 +92,9 @@ def _of_scores(model: TextClassifier, texts: Sequence[LabelledText], logits: Ten
         reference, output = (", ".join(f"{x:.4g}" for x in row[i]) for row in (truth, guesses))
         worst.append(Sample(f"{texts[i].origin}: {_shown(texts[i])}", reference, output, 1))
     rows = [
-        with_fields({"origin": x.origin, "input": _shown(x), "reference": a, "scores": b}, x.fields)
+        with_fields(
+            {"origin": x.origin, "input": _shown(x), "reference": a, "scores": b}, _fields(x)
+        )
         for x, a, b in zip(texts, truth.tolist(), guesses.tolist(), strict=True)
     ]
     return Evaluation(metrics, worst, {"examples": len(texts)}, rows)
@@ -96,7 +105,7 @@ def evaluate(
 ) -> Evaluation:
     scored = model.text_logits([x.given for x in texts], batch_size, shard)
     if model.problem.kind == "single_label":
-        examples = [evaluation.Labelled(x.origin, _shown(x), x.label, x.fields) for x in texts]
+        examples = [evaluation.Labelled(x.origin, _shown(x), x.label, _fields(x)) for x in texts]
         return evaluation.evaluate(model.labels, examples, scored, shard)
     logits, _ = evaluation.gathered_logits(scored, (len(texts), len(model.labels)), shard)
     return (_of_scores if model.problem.kind == "score" else _of_labels)(model, texts, logits)
