@@ -19,6 +19,7 @@ FEATURES = Registry(
     {
         "kaldi": "speech.features.kaldi:KaldiConfig",
         "mlperf": "speech.features.mlperf:MlperfFeaturesConfig",
+        "fambench": "speech.features.fambench:FambenchFeaturesConfig",
         "nemo": "speech.features.nemo:NemoFeaturesConfig",
         "tfasr": "speech.features.tfasr:TfasrFeaturesConfig",
         "whisper": "speech.features.whisper:WhisperFeaturesConfig",

@@ -4,6 +4,7 @@ import pytest
 
 from elocute.compat.lingvo import KEYS
 from elocute.engine.config import InitRules
+from elocute.engine.schedule import learning_rate
 from elocute.errors import ElocuteError
 from elocute.run.config import build_config
 from elocute.run.drafting import draft_of
@@ -63,7 +64,7 @@ def test_params_load_as_config(tmp_path, capsys):
     assert recorded["lingvo"]["model"].startswith("asr.librispeech")
     assert (config.parallel.dp, config.parallel.tpu_device_order_mode) == (4, "ring")
     assert recorded["lingvo_unused"] == ["input.file_pattern", "task.cls"]
-    assert "\n  input.file_pattern\n  task.cls\n" in capsys.readouterr().err
+    assert "them:\n  input.file_pattern : tfrecord:/data/train-*\n" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -84,3 +85,52 @@ def test_a_wrong_line_is_named(tmp_path, text, message):
 def test_the_docs_map_every_key():
     page = (Path(__file__).parents[2] / "docs/lingvo.md").read_text()
     assert [key for key in KEYS if f"`{key}`" not in page] == []
+
+
+def optimizer_of(tmp_path, schedule, **values):
+    lines = ["learning_rate : 2.0", f"lr_schedule.cls : type/lingvo.core.schedule/{schedule}"]
+    lines += [f"lr_schedule.{key} : {value}" for key, value in values.items()]
+    (tmp_path / "params.txt").write_text("".join(f"task.train.{line}\n" for line in lines))
+    return build_config(draft_of(tmp_path / "params.txt")).engine.optim
+
+
+@pytest.mark.parametrize(
+    ("schedule", "values", "factor"),
+    [
+        ("Constant", {"value": 0.5}, lambda t: 0.5),
+        (
+            "ContinuousLearningRateSchedule",
+            {"start_step": 5, "half_life_steps": 3, "min": 0.1},
+            lambda t: max(0.5 ** (max(t - 5, 0) / 3), 0.1),
+        ),
+        (
+            "TransformerSchedule",
+            {"warmup_steps": 4, "worker_replicas": 2, "model_dim": 16, "decay_end": 20},
+            lambda t: min((min(t, 20) + 1) * 8**-1.5, (min(t, 20) + 1) ** -0.5) / 4,
+        ),
+        (
+            "LinearRampupExponentialDecay",
+            {"warmup": 4, "decay_start": 10, "decay_end": 20, "min": 0.05},
+            lambda t: min(t / 4, 0.05 ** (min(max(t - 10, 0), 10) / 10)),
+        ),
+    ],
+)
+def test_a_schedule_at_every_step(tmp_path, schedule, values, factor):
+    optim = optimizer_of(tmp_path, schedule, **values)
+    rates = [learning_rate(optim, step + 1, 30) for step in range(30)]
+    assert rates == pytest.approx([2 * factor(step) for step in range(30)])
+
+
+def test_a_schedule_that_is_not_here_is_named(tmp_path, capsys):
+    assert optimizer_of(tmp_path, "DevBasedSchedule").lr == 1e-3
+    assert "the rate and the warm-up are not its own" in capsys.readouterr().err
+
+
+def test_a_run_of_the_first_release_goes_on_as_it_began(tmp_path):
+    (tmp_path / "params.txt").write_text(
+        "input.bucket_batch_limit : [6, 4]\ntrain.save_interval_steps : 9"
+    )
+    draft = draft_of(tmp_path / "params.txt")
+    now, then = build_config(draft), build_config(draft.uncorrected())
+    assert (now.task.data.batch_size, now.engine.checkpoint.every_steps) == (4, 9)
+    assert (then.task.data.batch_size, then.engine.checkpoint.every_steps) == (None, None)

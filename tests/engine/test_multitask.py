@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from elocute.engine.multitask import MultiTask, task_choices
+from elocute.engine.multitask import MultiTask
+from elocute.engine.task_schedule import adaptive_weights, task_choices
 from elocute.errors import ElocuteError
+from elocute.store.objective import Objective
 from tests.engine.toy import ToyTask, final_files, logged, run_toy, toy_config
 
 TWO = ("tasks.a.weight=3", "tasks.b.weight=1")
@@ -35,6 +37,40 @@ def test_fixed_schedules():
     assert task_choices(phases, 0)[:6].tolist() == [0, 0, 0, 1, 1, 1]
 
 
+def test_stages_have_weights_of_their_own():
+    stages = "[{steps: 96, weights: {b: 1}}, {steps: 1, weights: {a: 4, b: 1}}]"
+    chosen = task_choices(
+        toy_config(*TWO, "multitask.schedule=piecewise", f"multitask.stages={stages}"), 0
+    )
+    assert chosen[:96].all()
+    assert chosen[96:].mean() == pytest.approx(0.2, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "weights"),
+    [("adaptive", [1.05 - 0.25, 0.05]), ("inverse_ratio", [1 / 0.3, 1 / 1.05])],
+)
+def test_adaptive_weights_are_lingvos(schedule, weights):
+    settings = "tasks.a.expected=0.8", "tasks.b.expected=0.1", "multitask.power=2"
+    config = toy_config(*settings, f"multitask.schedule={schedule}")
+    objectives = {"a": Objective("accuracy", False), "b": Objective("wer", True)}
+    assert adaptive_weights(config, objectives, {"accuracy": 0.4, "wer": 0.05}) == pytest.approx(
+        weights
+    )
+    assert len(set(adaptive_weights(config, objectives, {}))) == 1
+
+
+def test_a_task_that_is_done_is_left_alone_after_resuming_too(tmp_path):
+    settings = "tasks.a.expected=1e6", "tasks.b.expected=1e-6", "multitask.schedule=adaptive"
+    settings += ("multitask.epsilon=1e-9",)
+    run_toy(tmp_path / "whole", *settings, task=pair(*settings))
+    steps = [x["step"] for x in logged(tmp_path / "whole") if any("a/all" in key for key in x)]
+    assert 0 < max(steps) <= 5
+    for _ in range(3):
+        run_toy(tmp_path / "parts", *settings, "train.job_steps=7", task=pair(*settings))
+    assert final_files(tmp_path / "parts") == final_files(tmp_path / "whole")
+
+
 def test_a_step_trains_the_shared_module_and_its_own_task_only(tmp_path):
     settings = ("tasks.a.steps=20", "tasks.b.steps=5", "multitask.schedule=sequential")
     settings += ("multitask.share=0", "train.ema_decay=0.9")
@@ -60,6 +96,9 @@ def test_it_resumes_exactly(tmp_path):
     [
         ("tasks.b.ema_decay=0.5", "tasks.b.ema_decay is 0.5 but train.ema_decay is 0.0"),
         ("tasks.a.ema_decay_moving_vars=true", "tasks.a.ema_decay_moving_vars"),
+        ("multitask.schedule=adaptive", "needs tasks.a.expected"),
+        ("multitask.schedule=piecewise", "needs multitask.stages"),
+        ("multitask.stages=[{steps: 1, weights: {c: 1}}]", "needs weights above 0, of a, b"),
         ("multitask.share=encoder", "a has no encoder|b has no encoder"),
         ("multitask.schedule=sequential", "needs tasks.a.steps"),
     ],

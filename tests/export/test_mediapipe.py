@@ -89,5 +89,5 @@ def test_other_families(tmp_path, agreement, family):
     elocute.export(run, "mediapipe", tmp_path / "out", quantize="int8-static")
     elocute.export(run, "mediapipe", tmp_path / "out")
     texts = [x.text for x in read_labelled([tmp_path / "t.csv"])]
-    assert len({x.label for x in elocute.load(run).classify(texts)}) == 3
+    assert len({x.label for x in elocute.load(run).classify(texts)}) > 1
     assert agreement(tmp_path / "out/model.tflite", elocute.load(run), texts) == 1

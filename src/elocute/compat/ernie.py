@@ -6,21 +6,22 @@ from typing import Any
 
 from elocute.compat.flags import copy_flags, new_parser, want_summaries
 from elocute.config.draft import Draft
+from elocute.data.text.sources import text_files
 from elocute.errors import ElocuteError
 from elocute.messages import log
-from elocute.text.importers.bert_json import shape_settings, training_settings
+from elocute.text.importers.bert_json import PADDLE_EPSILON, shape_settings, training_settings
 
 # Each flag's default, its config key if it is simply copied, and its meaning.
 _FLAGS: dict[str, tuple[Any, str, str]] = {
     "debug": (False, "train.deterministic", "use repeatable algorithms only"),
     "ernie_config_file": ("./config/ernie_config.json", "", "the model's shape"),
-    "vocab_file": ("./config/vocab.txt", "tokenizer.path", "the vocabulary"),
+    "vocab_file": ("./config/vocab.txt", "", "the vocabulary; if absent, Fleet's own beside it"),
     "init_checkpoint": ("", "", "go on from these Paddle variables, or from this run"),
+    "init_checkpoint_step": (-1, "", "which step, of a folder that has one for each rank"),
     "max_seq_len": (512, "data.max_length", "the most tokens in a row"),
     "preln": (False, "model.bert.pre_norm", "normalise before each branch"),
     "data_dir": ("./data", "data.train", "the training files"),
     "output_dir": ("./output", "", "the run's folder"),
-    "epoch": (100, "train.max_epochs", "stop after this many passes, even before the last step"),
     "global_bsz": (256, "data.batch_size", "rows for each optimizer step, over all processes"),
     "micro_bsz": (16, "", "rows for each forward pass"),
     "do_eval": (True, "", "validate"),
@@ -46,12 +47,15 @@ _FLAGS: dict[str, tuple[Any, str, str]] = {
         "activation checkpointing",
     ),
     "use_offload": (False, "train.offload", "hold activations in the host's memory"),
+    "use_quantize": (False, "", "no effect: quantise with `elocute export --quantize`"),
     "grad_merge": (0, "", "forward passes for each step; 0 derives it"),
     "num_mp": (1, "parallel.tp", "the tensor-parallel size"),
     "num_pp": (1, "parallel.pp", "the pipeline size"),
     "num_sharding": (1, "parallel.fsdp", "the FSDP size"),
     "num_dp": (1, "", "the data-parallel size"),
 }
+_EXPORT_FLAGS = ("exported_feeded_var_names", "exported_fetch_var_names")
+_FLEETS_VOCABULARY = Path("config/30k-clean.vocab.albert")
 _FIXED = {
     "task": "pretrain",
     "pretrain": {"masking": "span"},
@@ -71,6 +75,9 @@ def parser() -> argparse.ArgumentParser:
     for name, (default, _, meaning) in _FLAGS.items():
         kind = truth if isinstance(default, bool) else type(default)
         flags.add_argument(f"--{name}", type=kind, default=default, help=meaning)
+    flags.add_argument("--epoch", type=int, help="stop after this many passes, if that is sooner")
+    for name in _EXPORT_FLAGS:
+        flags.add_argument(f"--{name}", nargs="+", help="no effect: use `elocute export`")
     flags.add_argument("--random_seed", type=int, help="overrides --seed; -1 draws one")
     return flags
 
@@ -104,6 +111,43 @@ def _micro_batches(flags: argparse.Namespace, replicas: int) -> int:
     return passes
 
 
+def _vocabulary(flags: argparse.Namespace) -> str:
+    is_absent = flags.vocab_file == _FLAGS["vocab_file"][0] and not Path(flags.vocab_file).exists()
+    return (
+        str(_FLEETS_VOCABULARY) if is_absent and _FLEETS_VOCABULARY.exists() else flags.vocab_file
+    )
+
+
+def _checkpoint(flags: argparse.Namespace) -> str | None:
+    if not flags.init_checkpoint or (step := flags.init_checkpoint_step) <= 0:
+        return flags.init_checkpoint or None
+    names = (f"rank_0/step_{step}", f"rank_0/final_step_{step}", f"checkpoints/step-{step:08d}")
+    for folder in (Path(flags.init_checkpoint) / name for name in names):
+        if folder.is_dir():
+            return str(folder)
+    raise ElocuteError(f"{flags.init_checkpoint} has no {names[0]}; correct --init_checkpoint_step")
+
+
+def _has_next_sentence_labels(data: Path) -> bool:
+    return data.exists() and any(file.format == "ernie" for file in text_files([data]))
+
+
+def _correct_defaults(flags: argparse.Namespace, draft: Draft, file: Path) -> None:
+    key = "model.bert.epsilon"
+    draft.correct(key, shape_settings(file, epsilon=PADDLE_EPSILON)[key], str(file))
+    if not flags.use_sop and _has_next_sentence_labels(Path(flags.data_dir)):
+        draft.correct("pretrain.sentence_task", "next_sentence", "--data_dir")
+
+
+def _name_idle_flags(flags: argparse.Namespace) -> None:
+    if flags.use_quantize:
+        log.warning(
+            "--use_quantize has no effect: train in float, then `elocute export --quantize`"
+        )
+    for name in (name for name in _EXPORT_FLAGS if getattr(flags, name)):
+        log.warning("--%s has no effect: `elocute export` writes the model for inference", name)
+
+
 def translate(flags: argparse.Namespace, draft: Draft, processes: int) -> None:
     """`processes` were launched; with no size given, they are all data-parallel."""
     alone = flags.num_dp * flags.num_mp * flags.num_pp * flags.num_sharding == 1
@@ -116,15 +160,20 @@ def translate(flags: argparse.Namespace, draft: Draft, processes: int) -> None:
     draft.files.append(str(file.resolve()))
     copy_flags(draft, flags, {name: key for name, (_, key, _) in _FLAGS.items() if key})
     validates = flags.do_eval and flags.eval_steps > 0
+    first_step = flags.global_steps or (
+        max(flags.init_checkpoint_step, 0) if flags.init_checkpoint else 0
+    )
     for flag, key, value in (
-        ("--init_checkpoint", "model.init", flags.init_checkpoint or None),
+        ("--vocab_file", "tokenizer.path", _vocabulary(flags)),
+        ("--init_checkpoint", "model.init", _checkpoint(flags)),
         ("--init_checkpoint", "train.continue_init", bool(flags.init_checkpoint)),
+        ("--epoch", "train.max_epochs", flags.epoch),
         ("--micro_bsz", "train.gradient_accumulation_steps", passes),
         ("--global_bsz", "data.chunk_size", flags.global_bsz),
         ("--do_eval", "data.valid_fraction", 0.05 if validates else 0),
         ("--eval_data_path", "data.valid", flags.eval_data_path if validates else None),
         ("--eval_steps", "train.eval_every", max(flags.eval_steps, 0)),
-        ("--global_steps", "train.first_step", flags.global_steps or None),
+        ("--global_steps", "train.first_step", first_step or None),
         ("--save_steps", "checkpoint.every_steps", max(flags.save_steps, 0) or None),
         ("--use_lamb", "optim.name", "lamb" if flags.use_lamb else "adamw"),
         ("--use_sop", "pretrain.sentence_task", "reorder" if flags.use_sop else "none"),
@@ -132,6 +181,8 @@ def translate(flags: argparse.Namespace, draft: Draft, processes: int) -> None:
         ("--num_dp", "parallel.dp", replicas),
     ):
         draft.set(key, value, flag)
+    _correct_defaults(flags, draft, file)
+    _name_idle_flags(flags)
     if flags.random_seed is not None:
         draft.set("train.seed", flags.random_seed, "--random_seed")
     want_summaries(draft, flags.log_steps, "--log_steps")

@@ -58,7 +58,10 @@ class Foreign:
     def refuse_others(self, known: Iterable[str]) -> None:
         known = list(known)
         for key in self.values:
-            if key not in known:
+            if key == "additional_properties":  # TensorFlowASR's place for a user's own keys
+                if self.values[key]:
+                    self.without_effect(key, "only a script of your own could read it")
+            elif key not in known:
                 raise self.error(key, f"is an unknown key.{suggestion(key, known)}")
 
     def without_effect(self, key: str, why: str) -> None:

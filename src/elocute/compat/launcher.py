@@ -1,4 +1,4 @@
-"""The flags of ERNIE's `launch.py`."""
+"""The flags of ERNIE's `launch.py`, and of Paddle's `fleet.launch`."""
 
 import argparse
 
@@ -16,12 +16,24 @@ def parser() -> argparse.ArgumentParser:
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     add = flags.add_argument
-    add("--node_ips", type=_names, default="127.0.0.1", help="every node; they meet at the first")
+    add(
+        "--node_ips",
+        "--ips",
+        type=_names,
+        default="127.0.0.1",
+        help="every node; they meet at the first",
+    )
     add("--node_id", type=int, help="this node's place in that list, if not --current_node_ip's")
     add("--current_node_ip", help="this node's address")
     add("--nproc_per_node", type=int, help="if not given, one for each GPU, or else one")
-    add("--selected_gpus", type=_names, help="if not given, all that are visible")
-    add("--split_log_path", default="./log", help="a folder for each process's output; '' for none")
+    add("--selected_gpus", "--gpus", type=_names, help="if not given, all that are visible")
+    add(
+        "--split_log_path",
+        "--log_dir",
+        default="./log",
+        help="a folder for each process's output; '' for none",
+    )
+    add("--run_mode", choices=["collective"], help="as fleet.launch takes it; there is no other")
     add("--log_prefix", default="", help="starts those files' names")
     add("--print_config", type=truth, default=True, help="print these flags")
     add(

@@ -124,7 +124,8 @@ def launch(flags: argparse.Namespace) -> None:
 
     @functools.cache
     def scripts_seed() -> int | None:
-        if command[0] == "-m":
+        # ERNIE's fine-tuning scripts take a seed, and its pretraining scripts would die of one.
+        if command[0] == "-m" or (seed is None and b"random_seed" not in Path(name).read_bytes()):
             return None
         kept = Path(logs).with_name(f"{flags.log_prefix}random_seed") if logs else None
         return _scripts_seed(kept) if seed in (None, -1) else seed

@@ -9,6 +9,7 @@ from elocute.compat.flags import copy_flags, new_parser, want_summaries
 from elocute.compat.mlperf_yaml import apply_model_yaml
 from elocute.config.draft import Draft
 from elocute.errors import ElocuteError
+from elocute.messages import log
 
 # Each flag's type, default, config key and meaning.
 _COPIED: dict[str, tuple[type, Any, str, str]] = {
@@ -51,6 +52,7 @@ _OTHERS: dict[str, tuple[type, Any, str]] = {
     "fb5logger": (str, None, "write an FB5 log here"),
     "fb5config": (str, "small", "a label for that log"),
     "num-workers": (int, None, "processes that load batches"),
+    "prefetch_factor": (int, None, "no effect: how far the workers load ahead is fixed"),
 }
 _SWITCHES = {
     "cudnn_benchmark": "no effect: it tunes convolutions, and the model has none",
@@ -58,7 +60,19 @@ _SWITCHES = {
     "resume": "go on from the newest checkpoint in OUTPUT_DIR, if there is one",
     "save_at_the_end": "no effect: the end is always saved",
     "mlperf": "write MLPerf's log lines",
-    "nodali": "no effect: DALI is never used",
+    "nodali": "FAMBench's other input pipeline, with its own features",
+}
+# FAMBench's other loader takes only the bins and the FFT's size from the YAML.
+_WITHOUT_DALI = {
+    "features.kind": "fambench",
+    "features.sample_rate": 16_000,
+    "features.trim_silence": False,
+    "model.encoder.normalize": "none",
+    "augment.stretch": None,
+    "data.min_seconds": 0.1,
+    "data.max_seconds": 1e9,
+    "data.lowercase": True,
+    "data.strip_punctuation": True,
 }
 
 
@@ -93,6 +107,14 @@ def _batches(draft: Draft, flags: argparse.Namespace, processes: int) -> None:
     draft.set("data.chunk_size", flags.batch_size // micro_batches * processes, "--batch_size")
 
 
+def _manifests(root: Path, names: list[str]) -> list[str]:
+    """The reference opens them from the working directory, and its scripts put `root` in them."""
+    is_elsewhere = (not (root / name).exists() and Path(name).exists() for name in names)
+    return [
+        name if there else str(root / name) for name, there in zip(names, is_elsewhere, strict=True)
+    ]
+
+
 def translate(flags: argparse.Namespace, draft: Draft, processes: int) -> None:
     """`draft` holds the recipe rnnt-mlperf."""
     if flags.model_config.endswith(".toml"):
@@ -105,8 +127,8 @@ def translate(flags: argparse.Namespace, draft: Draft, processes: int) -> None:
     root = Path(flags.dataset_dir)
     settings = {
         "--dataset_dir": ("data.root", str(root)),
-        "--train_manifests": ("data.train", [str(root / name) for name in flags.train_manifests]),
-        "--val_manifests": ("data.valid", [str(root / name) for name in flags.val_manifests]),
+        "--train_manifests": ("data.train", _manifests(root, flags.train_manifests)),
+        "--val_manifests": ("data.valid", _manifests(root, flags.val_manifests)),
         "--epochs_this_job": ("train.job_epochs", max(flags.epochs_this_job, 0) or None),
         "--seed": ("train.seed", -1 if flags.seed is None else flags.seed),
         "--beta1, --beta2": ("optim.betas", [flags.beta1, flags.beta2]),
@@ -123,6 +145,11 @@ def translate(flags: argparse.Namespace, draft: Draft, processes: int) -> None:
     }
     for flag, (key, value) in settings.items():
         draft.set(key, value, flag)
+    if flags.nodali:
+        for key, value in _WITHOUT_DALI.items():
+            draft.correct(key, value, "--nodali")
+    if flags.prefetch_factor is not None:
+        log.warning("--prefetch_factor has no effect: how far the workers load ahead is fixed")
     overriding = {"max_duration": "data.max_seconds"}
     overriding["hidden_hidden_bias_scale"] = "model.lstm_init.hidden_bias_scale"
     copy_flags(

@@ -72,7 +72,7 @@ def run_mlperf(flags: argparse.Namespace) -> None:
         _run(draft, flags, folder, attach)
 
 
-def _use_tfrecords(draft: Draft, folder: Path, may_write: bool) -> None:
+def _use_tfrecords(draft: Draft, folder: Path, shards: int, may_write: bool) -> None:
     data = cast(AsrConfig, build_config(draft).task).data
     for stage, key, tables in (
         ("train", "data.train", data.train),
@@ -81,7 +81,7 @@ def _use_tfrecords(draft: Draft, folder: Path, may_write: bool) -> None:
         pattern = f"{stage}*.tfrecord"
         if tables and may_write and not any(folder.glob(pattern)):
             log.info("Writing the %s shards in %s.", stage, folder)
-            write_tfrecords(list(Corpus(tables, data)), folder, stage)
+            write_tfrecords(list(Corpus(tables, data)), folder, stage, shards)
         if any(folder.glob(pattern)):
             draft.set(key, f"{glob.escape(str(folder))}/{pattern}", "--tfrecords")
 
@@ -93,7 +93,9 @@ def run_tfasr(flags: argparse.Namespace) -> None:
         log.warning("--devices has no effect: there is no GPU")
     folders = tfasr.translate(flags, draft, gpus)
     if folders.tfrecords:
-        _use_tfrecords(draft, folders.tfrecords, may_write=not flags.print_config)
+        _use_tfrecords(
+            draft, folders.tfrecords, flags.tfrecords_shards, may_write=not flags.print_config
+        )
     _run(draft, flags, RunFolder(folders.out))
 
 

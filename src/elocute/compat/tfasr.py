@@ -8,7 +8,9 @@ from elocute.compat import tfasr_model
 from elocute.compat.flags import new_parser, want_summaries
 from elocute.compat.foreign_yaml import REQUIRED, Foreign
 from elocute.config.draft import Draft
+from elocute.errors import ElocuteError
 from elocute.files import expand_home
+from elocute.messages import log
 
 _RUNNING = {
     "num_epochs": ("train.epochs", REQUIRED),
@@ -17,6 +19,7 @@ _RUNNING = {
     "save_interval_steps": ("checkpoint.every_steps", REQUIRED),
     "accumulation_steps": ("train.gradient_accumulation_steps", 1),
 }
+_FOR_KERAS = ("checkpoint", "states_dir", "tensorboard")
 _MASKINGS = {
     "freq_masking": {
         "num_masks": ("augment.frequency_masks", 1),
@@ -50,6 +53,8 @@ def parser() -> argparse.ArgumentParser:
     add("--config", default="config.yml", help="the YAML")
     add("--max_ckpts", type=int, default=10, help="how many of the newest checkpoints are kept")
     add("--tfrecords", action="store_true", help="read TFRecord shards, writing them if absent")
+    add("--tfrecords_shards", type=int, default=16, help="how many are written")
+    add("--bfs", type=int, help="no effect: every epoch is shuffled whole")
     add("--tbs", type=int, help="training batch for each device, if not the YAML's")
     add("--ebs", type=int, help="evaluation batch for each device, if not the training batch")
     add("--devices", type=int, nargs="*", default=[0], help="the GPUs to use, if there are any")
@@ -95,6 +100,7 @@ def translate(flags: argparse.Namespace, draft: Draft, gpus: list[int]) -> Folde
     """`gpus` are those of `--devices` that will be used."""
     path = expand_home(flags.config)
     root = Foreign.read(path)
+    tfasr_model.refuse_other_models(root)
     root.refuse_others(["speech_config", "decoder_config", "model_config", "learning_config"])
     draft.update(_FIXED, "tfasr")
     draft.files.append(str(path.resolve()))
@@ -110,7 +116,15 @@ def translate(flags: argparse.Namespace, draft: Draft, gpus: list[int]) -> Folde
     _optimizer(draft, learning.section("optimizer_config"), width)
     running = learning.section("running_config")
     dataset = learning.section("dataset_config")
-    running.copy(draft, _RUNNING, also="batch_size outdir")
+    running.copy(draft, _RUNNING, also=f"batch_size outdir {' '.join(_FOR_KERAS)}")
+    # The original ignores it, and smaller passes would change BatchNorm's statistics.
+    draft.correct("train.gradient_accumulation_steps", 1, running.origin("accumulation_steps"))
+    for key in (key for key in _FOR_KERAS if running.get(key, None)):
+        running.without_effect(key, "it is for the Keras script; everything goes in outdir")
+    if flags.bfs is not None:
+        log.warning("--bfs has no effect: every epoch is shuffled whole")
+    if flags.tfrecords_shards < 1:
+        raise ElocuteError("--tfrecords_shards must be 1 or more")
     want_summaries(draft, running.get("log_interval_steps"), running.origin("log_interval_steps"))
     paths = {"train_paths": ("data.train", REQUIRED), "eval_paths": ("data.valid", None)}
     dataset.copy(draft, paths, also="test_paths tfrecords_dir")

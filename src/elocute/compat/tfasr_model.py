@@ -44,6 +44,7 @@ _MODEL = {
     "head_size": ("model.encoder.head_width", 36),
     "num_heads": ("model.encoder.heads", 4),
     "kernel_size": ("model.encoder.kernel_size", 32),
+    "depth_multiplier": ("model.encoder.depth_multiplier", 1),
     "fc_factor": ("model.encoder.feed_forward_scale", 0.5),
     "dropout": ("model.encoder.dropout", 0),
     "embed_dim": ("model.head.predictor.embedding_width", 512),
@@ -55,7 +56,26 @@ _MODEL = {
     "joint_dim": ("model.head.joiner.width", 1024),
     "joint_activation": ("model.head.joiner.activation", "tanh"),
 }
+# A key that only each has. A model's `name` is the user's own.
+_OTHER_MODELS = {
+    "encoder_blocks": "ContextNet",
+    "conv_kernels": "DeepSpeech2",
+    "first_additional_block_channels": "Jasper",
+    "encoder_reductions": "the streaming transducer",
+    "reduction_factor": "the streaming transducer",
+}
 _POSITIONS = {"sinusoid": "interleaved", "sinusoid_concat": "concatenated", "subsampling": "none"}
+
+
+def refuse_other_models(root: Foreign) -> None:
+    model = root.section("model_config", None)
+    for key, name in _OTHER_MODELS.items():
+        if key in model.values:
+            raise model.error(
+                key,
+                f"is of {name}, and `elocute tfasr` trains only the Conformer; for another model "
+                "on the same data, see `elocute recipes`",
+            )
 
 
 def apply_speech(draft: Draft, root: Foreign) -> None:

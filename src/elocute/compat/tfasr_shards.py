@@ -10,13 +10,11 @@ from elocute.data.example import Example
 from elocute.data.members import as_member
 from elocute.data.tfrecord import bytes_example, write_records
 
-_SHARDS = 16
 
-
-def write_tfrecords(examples: Sequence[Example], folder: Path, stage: str) -> None:
+def write_tfrecords(examples: Sequence[Example], folder: Path, stage: str, count: int) -> None:
     """Any one of them counts as all, so they get their names last."""
     order = np.random.default_rng(0).permutation(len(examples))
-    shards = list(enumerate(np.array_split(order, _SHARDS), 1))
+    shards = list(enumerate(np.array_split(order, count), 1))
     for number, indices in shards:
         records = (
             bytes_example(

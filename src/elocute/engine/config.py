@@ -13,7 +13,6 @@ from elocute.config.marks import (
     START,
     Needs,
     among,
-    unless,
     unset,
 )
 from elocute.config.section import (
@@ -38,6 +37,8 @@ from elocute.store.folder import TRAINER_JOB
 Decay = Annotated[float, Field(lt=1)]
 _KEEPS_AVERAGE = Needs("ema_decay", lambda decay: decay > 0)
 _WEIGHTS_MOVE = among("multitask.schedule", "exponential", "sigmoid")
+ADAPTIVE_SCHEDULES = ("adaptive", "inverse_ratio")
+_ADAPTS = among("multitask.schedule", *ADAPTIVE_SCHEDULES)
 
 
 class EarlyStopConfig(Section):
@@ -177,18 +178,25 @@ class CheckpointConfig(Section):
 class TaskSchedule(Section):
     """The keys under `tasks.NAME` that say when that task is trained."""
 
-    weight: Annotated[Amount, ORDER, unless("multitask.schedule", "round_robin", "sequential")] = (
-        1.0
-    )
+    weight: Annotated[
+        Amount, ORDER, among("multitask.schedule", "constant", "exponential", "sigmoid")
+    ] = 1.0
     """How often the task is drawn, relative to the others."""
     final_weight: Annotated[Amount | None, ORDER, _WEIGHTS_MOVE] = None
     """The weight that an exponential or sigmoid schedule tends to. If null, `weight`."""
     steps: Annotated[Size | None, ORDER, among("multitask.schedule", "sequential")] = None
     """The length of the task's turn in a sequential schedule."""
+    expected: Annotated[Positive | None, ORDER, _ADAPTS] = None
+    """In an adaptive schedule, the value of its main score at which the task is done."""
     ema_decay: Decay | None = None
     """If given, it must agree with `train.ema_decay`: the run has one average."""
     ema_decay_moving_vars: bool | None = None
     """If given, it must agree with `train.ema_decay_moving_vars`."""
+
+
+class Stage(Checked):
+    steps: Size
+    weights: dict[Name, Amount]
 
 
 class MultitaskConfig(Section):
@@ -196,12 +204,25 @@ class MultitaskConfig(Section):
 
     share: Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMore, FIXED] = []
     """Modules that all tasks have in common, such as `encoder`."""
-    schedule: Literal["constant", "exponential", "sigmoid", "round_robin", "sequential"] = (
-        "constant"
-    )
+    schedule: Literal[
+        "constant",
+        "exponential",
+        "sigmoid",
+        "round_robin",
+        "sequential",
+        "piecewise",
+        "adaptive",
+        "inverse_ratio",
+    ] = "constant"
     """How each step's task is chosen."""
     alpha: Annotated[Amount, _WEIGHTS_MOVE] = 0.0
     """Rate per step at which an exponential or sigmoid schedule moves."""
+    stages: Annotated[list[Stage], among("schedule", "piecewise")] = []
+    """Each has its `steps`, and `weights` by task. The last goes on to the end."""
+    epsilon: Annotated[Positive, _ADAPTS] = 0.05
+    """The larger, the more evenly an adaptive schedule draws."""
+    power: Annotated[Positive, _ADAPTS] = 1.0
+    """The share of its `expected` score that a task has reached is raised to this."""
 
 
 class EngineConfig(Section):
@@ -241,8 +262,15 @@ class EngineConfig(Section):
                     )
             if self.multitask.schedule == "sequential" and task.steps is None:
                 raise ValueError(f"a sequential schedule needs tasks.{name}.steps")
+            if self.multitask.schedule in ADAPTIVE_SCHEDULES and task.expected is None:
+                raise ValueError(f"an adaptive schedule needs tasks.{name}.expected")
             if self.multitask.schedule == "sigmoid" and 2 * task.weight < (task.final_weight or 0):
                 raise ValueError(f"tasks.{name}.final_weight may be at most twice its weight")
+        if self.multitask.schedule == "piecewise" and not self.multitask.stages:
+            raise ValueError("a piecewise schedule needs multitask.stages")
+        for stage in self.multitask.stages:
+            if stage.weights.keys() - self.tasks or not any(stage.weights.values()):
+                raise ValueError(f"a stage needs weights above 0, of {', '.join(self.tasks)}")
         if self.tasks and not any(task.weight for task in self.tasks.values()):
             raise ValueError("at least one of the tasks needs a weight above 0")
         return self

@@ -1,48 +1,25 @@
 """Several tasks as one: each step trains one of them, and they may share modules."""
 
 import contextlib
-import itertools
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
 
-from elocute.engine.config import EngineConfig
+from elocute.engine.config import ADAPTIVE_SCHEDULES, EngineConfig
+from elocute.engine.task_schedule import choices
 from elocute.errors import ElocuteError
 from elocute.shard import Shard
+from elocute.store.metrics_log import Record
+from elocute.store.objective import Objective
 from elocute.task.evaluation import Evaluation, combine
 from elocute.task.training import Task, Term
-
-_BLOCK = 4096  # steps drawn at a time
 
 
 class NamedBatch(NamedTuple):
     task: str
     examples: Any
-
-
-def task_choices(config: EngineConfig, block: int) -> np.ndarray:
-    """The index of the task that each step of a block trains."""
-    tasks = list(config.tasks.values())
-    schedule = config.multitask.schedule
-    steps = np.arange(block * _BLOCK, (block + 1) * _BLOCK)
-    if schedule == "round_robin":
-        return steps % len(tasks)
-    if schedule == "sequential":
-        return np.cumsum([task.steps or 0 for task in tasks[:-1]]).searchsorted(steps, "right")
-    first = np.array([task.weight for task in tasks])
-    final = np.array([t.weight if t.final_weight is None else t.final_weight for t in tasks])
-    decay = np.exp(-np.minimum(config.multitask.alpha * steps, 600))[:, None]
-    weights = {
-        "constant": np.tile(first, (_BLOCK, 1)),
-        "exponential": final + (first - final) * decay,
-        "sigmoid": final + (2 * first - final) * decay,
-    }[schedule].cumsum(1)
-    generator = np.random.default_rng(
-        np.random.SeedSequence(config.train.seed, spawn_key=(3, block))
-    )
-    return (generator.random((_BLOCK, 1)) * weights[:, -1:] >= weights[:, :-1]).sum(1)
 
 
 def _share(models: Mapping[str, nn.Module], path: str) -> None:
@@ -69,6 +46,8 @@ def _share(models: Mapping[str, nn.Module], path: str) -> None:
 class MultiTask(Task[NamedBatch]):
     """The names of a task's terms get `task/` before them."""
 
+    history: Sequence[Record] = ()  # the run's validations, for an adaptive schedule
+
     def __init__(self, tasks: Mapping[str, Task[Any]], config: EngineConfig) -> None:
         self._tasks = tasks
         self._config = config
@@ -93,18 +72,29 @@ class MultiTask(Task[NamedBatch]):
             for name, task in self._validated.items()
             for key, direction in task.metrics.items()
         }
+        self._objectives = {}
+        if config.multitask.schedule in ADAPTIVE_SCHEDULES:
+            is_async = config.parallel.strategy == "parameter_server"
+            if len(self._validated) < len(tasks) or config.train.eval_every == 0 or is_async:
+                raise ElocuteError(
+                    "an adaptive schedule needs every task to be validated during training, and "
+                    "no parameter server"
+                )
+            self._objectives = {
+                name: Objective.named(f"{name}/{next(iter(task.metrics))}", self.metrics, "tasks")
+                for name, task in tasks.items()
+            }
 
     def batches(self, first_step: int) -> Generator[NamedBatch, None, None]:
         names = list(self._tasks)
-        blocks = (task_choices(self._config, block) for block in itertools.count())
-        choices = itertools.chain.from_iterable(block.tolist() for block in blocks)
-        past = np.fromiter(choices, np.int64, first_step)
+        turns = choices(self._config, self._objectives, self.history)
+        past = np.fromiter(turns, np.int64, first_step)
         with contextlib.ExitStack() as stack:
             streams = [
                 stack.enter_context(contextlib.closing(task.batches(int((past == index).sum()))))
                 for index, task in enumerate(self._tasks.values())
             ]
-            for index in choices:
+            for index in turns:
                 yield NamedBatch(names[index], next(streams[index]))
 
     def hardest_batches(self) -> list[NamedBatch]:

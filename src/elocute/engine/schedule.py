@@ -27,10 +27,12 @@ def _rate(
     floor = config.min_lr
     if config.schedule == "exponential":
         return max(peak * _exponential(config, step, warmup, steps_per_epoch), floor)
-    if config.schedule in ("transformer", "bert"):
+    if config.schedule in ("transformer", "bert", "half_life"):
         step -= 1  # these count the updates that are already made
     if config.schedule == "bert" and step >= warmup:
         return floor + (peak - floor) * max(1 - step / total, 0)
+    if config.schedule == "half_life" and step >= warmup:
+        return max(peak * 0.5 ** (max(step - config.decay_start, 0) / config.half_life), floor)
     if step <= warmup:
         return peak * step / max(warmup, 1)
     if config.schedule == "constant":

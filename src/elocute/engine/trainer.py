@@ -17,6 +17,7 @@ from elocute.engine.config import EngineConfig
 from elocute.engine.loggers.base import Logger
 from elocute.engine.loggers.local import ConsoleLogger, FileLogger, TensorBoardLogger
 from elocute.engine.memory import fit_in_memory
+from elocute.engine.multitask import MultiTask
 from elocute.engine.observers import Observer, Stateful, Timing, TrainingLog, Validation
 from elocute.engine.outages import Outages
 from elocute.engine.position import Position
@@ -141,6 +142,8 @@ class Trainer:
         """Opens all that lasts as long as the loop, and gives the batches."""
         step = self.position.step
         self.task.model.train()
+        if isinstance(self.task, MultiTask):
+            self.task.history = self.validation.history
         self.train_step.read_intervals = self._mesh.from_rank_zero(self.read_intervals)
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._signals.installed())

@@ -1,7 +1,8 @@
 """What an importer is, and finding the one for a name."""
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -27,6 +28,8 @@ class ModelPath:
     language: str | None = None
     """The one that is wanted, of a model with other weights for each."""
     is_downloaded: bool = False
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Those of the run that starts from it, if there is one."""
 
     def fetch(self, file: str) -> Path:
         """A file of its folder. From the hub, only the usual ones come without this."""
@@ -66,9 +69,14 @@ def _importer_for(model: ModelPath) -> Importer | None:
     return next((importer for importer in importers if importer.recognizes(model)), None)
 
 
-def read_source(name: str, with_progress: bool = False, language: str | None = None) -> Source:
+def read_source(
+    name: str,
+    with_progress: bool = False,
+    language: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Source:
     """`name` is a path or, failing that, a name on the hub."""
-    model = ModelPath(name, expand_home(name), with_progress, language)
+    model = ModelPath(name, expand_home(name), with_progress, language, settings=settings or {})
     importer = _importer_for(model)
     if not importer and not model.path.exists():
         model = ModelPath(name, hub.download(name), with_progress, language, is_downloaded=True)

@@ -27,7 +27,7 @@ class Learnt(NamedTuple):
 
 
 def _source_of(task: TaskConfig, name: str, with_progress: bool) -> Source:
-    source = read_source(name, with_progress, task.source_language)
+    source = read_source(name, with_progress, task.source_language, settings_of(task))
     return dataclasses.replace(task.form_of(source), pinned=source.pinned)
 
 

@@ -7,7 +7,14 @@ from elocute.task.config import TaskConfig
 
 # The fields of the engine's config, and of its schedule for a task. Inference cannot import those.
 ENGINE_KEYS = ("optim", "train", "checkpoint", "parallel", "loggers", "reporting_job", "multitask")
-SCHEDULE_KEYS = ("weight", "final_weight", "steps", "ema_decay", "ema_decay_moving_vars")
+SCHEDULE_KEYS = (
+    "weight",
+    "final_weight",
+    "steps",
+    "expected",
+    "ema_decay",
+    "ema_decay_moving_vars",
+)
 
 
 def first_name(key: str) -> str:

@@ -41,7 +41,14 @@ class OptimizerConfig(Component):
     clip_norm: Positive | None = 5.0
     """Limit on the norm of the whole gradient."""
     schedule: Literal[
-        "cosine", "linear", "inverse_sqrt", "constant", "exponential", "transformer", "bert"
+        "cosine",
+        "linear",
+        "inverse_sqrt",
+        "constant",
+        "exponential",
+        "transformer",
+        "bert",
+        "half_life",
     ] = "cosine"
     """What the rate does after the warm-up; the formulas are in [Runs](runs.md#optimizers)."""
     warmup_steps: Count | None = None
@@ -58,6 +65,10 @@ class OptimizerConfig(Component):
     """`exponential`: epochs at the peak."""
     epoch_decay: Annotated[float, Field(gt=0, le=1), among("schedule", "exponential")] = 0.935
     """`exponential`: the factor for each epoch after those."""
+    decay_start: Annotated[Count, among("schedule", "half_life")] = 0
+    """`half_life`: the step at which the rate begins to fall."""
+    half_life: Annotated[Positive, among("schedule", "half_life")] = 100_000
+    """`half_life`: the steps in which it halves."""
 
     def build(self, groups: ParameterGroups) -> Optimizer:
         """Each group has its `params`, and their `lr` and `weight_decay`."""

@@ -37,6 +37,8 @@ class TfasrEncoderConfig(ConformerSizes):
     """Size of the subsampling's kernels."""
     subsampling_stride: Annotated[Size, Field(le=8)] = 2
     """Stride of each of its two stages."""
+    depth_multiplier: Size = 1
+    """Outputs of the depthwise convolution, for each of its inputs."""
     feed_forward_scale: Positive = 0.5
     """Weight of the feed-forward branches."""
 
@@ -135,14 +137,15 @@ class _Attention(nn.Module):
 
 
 class _Convolution(nn.Module):
-    def __init__(self, width: int, kernel_size: int) -> None:
+    def __init__(self, width: int, kernel_size: int, multiplier: int) -> None:
         super().__init__()
         self.margins = (kernel_size - 1) // 2, kernel_size // 2
         self.norm = nn.LayerNorm(width, _EPSILON)
         self.gated = _glorot(nn.Linear(width, 2 * width))
-        self.depthwise = _glorot(nn.Conv2d(width, width, (1, kernel_size), groups=width))
-        self.batch_norm = nn.BatchNorm1d(width, _EPSILON, _MOMENTUM)
-        self.output = branch_output(width, width)
+        inner = multiplier * width
+        self.depthwise = _glorot(nn.Conv2d(width, inner, (1, kernel_size), groups=width))
+        self.batch_norm = nn.BatchNorm1d(inner, _EPSILON, _MOMENTUM)
+        self.output = branch_output(inner, width)
 
     def forward(self, x: Tensor, real: Tensor, packing: Packing | None) -> Tensor:
         """In training, `packing` keeps the padding out of the batch's statistics."""
@@ -175,7 +178,7 @@ class _Block(nn.Module):
         self.scale = config.feed_forward_scale
         self.first_feed_forward = _feed_forward(config, dropout)
         self.attention = _Attention(config)
-        self.convolution = _Convolution(config.width, config.kernel_size)
+        self.convolution = _Convolution(config.width, config.kernel_size, config.depth_multiplier)
         self.second_feed_forward = _feed_forward(config, dropout)
         self.norm = nn.LayerNorm(config.width, _EPSILON)
         self.dropout = Dropout(dropout)

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from elocute.config.marks import FREE
 from elocute.config.section import Fraction, Size
+from elocute.layers import length_mask
 from elocute.speech.features.base import FeaturesConfig, FeatureStream, Frontend
 
 _CACHED_FRAMES = 512  # frames transformed at a time, so that their spectra fit a CPU's cache
@@ -60,10 +61,21 @@ def slaney_filters(bins: int, fft_size: int, rate: int, top_hertz: float | None 
     top = 15 + math.log((top_hertz or rate / 2) / 1000) / step
     scale = torch.linspace(0, top, bins + 2, dtype=torch.float64)
     edges = torch.where(scale < 15, scale * 1000 / 15, 1000 * torch.exp((scale - 15) * step))
+    return (_triangles(edges, fft_size, rate) * 2 / (edges[2:] - edges[:-2])).float()
+
+
+def htk_filters(bins: int, fft_size: int, rate: int) -> Tensor:
+    """Triangles of equal height, that are straight in hertz."""
+    top = _mel(torch.tensor(rate / 2, dtype=torch.float64)).item()
+    edges = 700 * torch.expm1(torch.linspace(0, top, bins + 2, dtype=torch.float64) / 1127)
+    return _triangles(edges, fft_size, rate).float()
+
+
+def _triangles(edges: Tensor, fft_size: int, rate: int) -> Tensor:
     hertz = torch.fft.rfftfreq(fft_size, 1 / rate, dtype=torch.float64)[:, None]
     rising = (hertz - edges[:-2]) / edges.diff()[:-1]
     falling = (edges[2:] - hertz) / edges.diff()[1:]
-    return (rising.minimum(falling).clamp_min(0) * 2 / (edges[2:] - edges[:-2])).float()
+    return rising.minimum(falling).clamp_min(0)
 
 
 class Filterbank(Frontend):
@@ -116,6 +128,12 @@ class Filterbank(Frontend):
         squares = (frames @ self.basis).square()
         half = len(self.filters)
         return (squares[..., :half] + squares[..., half:]) @ self.filters
+
+    def _decibels(self, frames: Tensor, lengths: Tensor, depth: float) -> Tensor:
+        """Down to `depth` below each utterance's loudest."""
+        decibels = 10 * self._energies(frames).clamp_min_(1e-10).log10_()
+        padding = ~length_mask(self.frame_counts(lengths), frames.shape[1])[..., None]
+        return decibels.maximum(decibels.masked_fill(padding, -100).amax((1, 2), True) - depth)
 
     def _hold(self, **tensors: Tensor) -> None:
         for name, tensor in tensors.items():

@@ -57,9 +57,7 @@ class TfasrFilterbank(Filterbank):
         else:
             count = (audio.shape[1] - self.frame_size) // self.hop + 1
             frames = self._gathered_frames(audio, lengths, count, 0, repeat=True)
-        decibels = 10 * self._energies(frames).clamp_min_(1e-10).log10_()
-        padding = ~length_mask(self.frame_counts(lengths), frames.shape[1])[..., None]
-        decibels = decibels.maximum(decibels.masked_fill(padding, -100).amax((1, 2), True) - 80)
+        decibels = self._decibels(frames, lengths, 80)
         if self.config.spectrum == "mfcc":
             return decibels @ self.cosines
         return decibels[..., : self.bins]

@@ -17,8 +17,11 @@ from elocute.data.protobuf import repeated, single
 from elocute.errors import ElocuteError
 from elocute.importers.base import Importer, ModelPath
 from elocute.importers.source import Source
-from elocute.text.importers.bert import from_bert
+from elocute.text.importers.bert import CONFIG_FILES, from_bert
+from elocute.text.importers.bert_json import shape_settings
 from elocute.text.importers.bert_names import FLUID, PADDLENLP
+from elocute.text.importers.fleet import Unsplit, step_folders
+from elocute.text.importers.tokenizer import beside
 
 _FLUID_DTYPES = {2: "<i4", 3: "<i8", 4: "<f2", 5: "<f4", 6: "<f8"}
 
@@ -80,8 +83,12 @@ def read_pdparams(path: Path) -> dict[str, Tensor]:
 
 
 class FluidFolder(Mapping[str, Tensor]):
-    def __init__(self, folder: Path) -> None:
-        self._files = {path.name: path for path in sorted(folder.iterdir()) if path.is_file()}
+    def __init__(self, *folders: Path) -> None:
+        """Of several files of one name, the first folder's counts."""
+        self._files: dict[str, Path] = {}
+        for path in (path for folder in folders for path in sorted(folder.iterdir())):
+            if path.is_file():
+                self._files.setdefault(path.name, path)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._files)
@@ -127,19 +134,26 @@ class PaddleImporter(Importer):
         return from_bert(str(file), PADDLENLP, read_pdparams(file), file.parent)
 
 
-def _variables_folder(path: Path) -> Path | None:
-    for folder in (path, path / "params"):
-        if (folder / "word_embedding").is_file() or (folder / "pos_embedding").is_file():
-            return folder
-    return None
+def _variable_folders(path: Path) -> list[Path]:
+    for folders in (step_folders(x) for x in (path, path / "params") if x.is_dir()):
+        marks = ("word_embedding", "word_embedding_0", "pos_embedding")
+        if any((folder / mark).is_file() for folder in folders for mark in marks):
+            return folders
+    return []
 
 
 class FluidImporter(Importer):
-    """A folder with a file for each variable."""
+    """A folder with a file for each variable, or such a folder for each of Fleet's processes."""
 
     def recognizes(self, model: ModelPath) -> bool:
-        return _variables_folder(model.path) is not None
+        return bool(_variable_folders(model.path))
 
     def read(self, model: ModelPath) -> Source:
-        folder = _variables_folder(model.path) or model.path
-        return from_bert(str(folder), FLUID, FluidFolder(folder), folder)
+        folders = _variable_folders(model.path)
+        where = str(folders[0])
+        places = [folders[0], *folders[0].absolute().parents[1:3]]  # up to Fleet's --output_dir
+        home = next((place for place in places if beside(place, *CONFIG_FILES)), folders[0])
+        file = beside(home, *CONFIG_FILES)
+        sizes = shape_settings(file) if file else model.settings
+        tokens, heads = (sizes.get(f"model.bert.{key}") or 0 for key in ("vocab_size", "heads"))
+        return from_bert(where, FLUID, Unsplit(FluidFolder(*folders), where, tokens, heads), home)

@@ -76,7 +76,12 @@ def _token_file(file: TextFile, config: PretrainingConfig, vocabulary: Vocabular
     objective = config.pretrain
     room = length - (5 if objective.sentence_task == "reorder" else 3)
     types = min(config.model.bert.types, 256 >> TYPE_SHIFT)
-    words = digest(vocabulary.tokenizer.to_str())
+    words = digest(
+        type(vocabulary).__name__,
+        vocabulary.identity(),
+        vocabulary.lowercase,
+        vocabulary.keeps_marks,
+    )
     sources = stamp(file.path), objective.phrases and stamp(objective.phrases)
 
     def tokenise() -> Chunks:
