@@ -63,7 +63,7 @@ def _quantize(path: Path, options: ExportOptions, examples: Iterable[Inputs]) ->
             worker.add_static_config(".*", operation, activation_num_bits=8, weight_num_bits=8)
     steps = worker.get_quantization_recipe() or recipe.dynamic_wi8_afp32()
     # A filterbank keeps its floats: speech spans too many decibels.
-    spared = {"regex": "Filterbank", "operation": "*", "algorithm_key": "no_quantize"}
+    spared = {"regex": "Filterbank|Upsampler", "operation": "*", "algorithm_key": "no_quantize"}
     worker.load_quantization_recipe([*steps, spared])
     data = {"serving_default": list(map(_arrays, examples))}
     ranges = worker.calibrate(data, num_threads=1) if options.calibration else None

@@ -49,4 +49,5 @@ class MediaPipeExporter(LiteRTExporter):
         _append_files(path, adapted)
         findings.lines += adapted.remarks
         findings.facts |= config.write_companions(model, folder)
+        findings.facts |= {"sample_rate": adapted.sample_rate} if adapted.sample_rate else {}
         return findings

@@ -26,7 +26,7 @@ TRAINER_JOB = "trainer"
 _OUR_NAMES = ("config.yaml", "metrics.jsonl", "checkpoints", "tokenizer.*", "tasks", "evaluations")
 _TASK_FILES = (
     *("vocab.txt", "vocab_rules.json", "token_counts.json"),
-    *("labels.json", "problem.json", "wav2vec2.json"),
+    *("labels.json", "problem.json", "recordings.json", "wav2vec2.json"),
 )
 _RANK_MARK = ".rank-"
 _RUN_FILES = ("config.yaml", "run.json", "metrics.jsonl", "samples.json", "rescoring.json")

@@ -9,7 +9,8 @@ from elocute.classification.config import ClassifyConfig
 from elocute.config.section import nested
 from elocute.errors import ElocuteError
 from elocute.importers.source import Source
-from elocute.speech.classification.model import AudioClassifier, classifier_graph, window_graph
+from elocute.speech.classification.mediapipe import for_mediapipe, saved_recorded_rate
+from elocute.speech.classification.model import AudioClassifier, classifier_graph
 from elocute.speech.config import SpeechTaskConfig
 from elocute.task.config import Scorer
 from elocute.task.graph import Graph, MediaPipeModel
@@ -18,16 +19,14 @@ from elocute.task.training import Context, Task
 _DEFAULT_SECONDS = 5
 
 
-def _samples(model: AudioClassifier, seconds: float | None) -> int:
-    return round((seconds or _DEFAULT_SECONDS) * model.sample_rate)
-
-
 class AudioClassificationConfig(SpeechTaskConfig):
     classify: ClassifyConfig = nested()
 
     def build_model(self, folder: Path) -> AudioClassifier:
         labels = saved_labels(folder)
-        return AudioClassifier(*self.build_encoder(folder), labels, self.model.dropout)
+        model = AudioClassifier(*self.build_encoder(folder), labels, self.model.dropout)
+        model.recorded_rate = saved_recorded_rate(folder)
+        return model
 
     def build_task(self, context: Context) -> Task[Any]:
         from elocute.speech.classification.task import AudioClassificationTask  # only to train
@@ -59,12 +58,10 @@ class AudioClassificationConfig(SpeechTaskConfig):
         return [classifier_graph(model)]
 
     def fixed_graph(self, model: AudioClassifier, seconds: float | None) -> tuple[Graph, int]:
-        return classifier_graph(model), _samples(model, seconds)
+        return classifier_graph(model), round((seconds or _DEFAULT_SECONDS) * model.sample_rate)
 
     def mediapipe_model(self, model: AudioClassifier, seconds: float | None) -> MediaPipeModel:
-        samples = _samples(model, seconds)
-        graph = window_graph(model, samples)
-        return MediaPipeModel(graph, samples, model.labels, sample_rate=model.sample_rate)
+        return for_mediapipe(model, seconds or _DEFAULT_SECONDS)
 
     def write_companions(self, model: AudioClassifier, folder: Path) -> dict[str, Any]:
         return export_labels(model.labels, folder) | super().write_companions(model, folder)

@@ -23,6 +23,7 @@ class AudioClassifier(SpeechModel):
 
     labels: list[str]
     """The classes, in the order of the logits."""
+    recorded_rate: int | None = None  # the highest of its training recordings
 
     def __init__(
         self, frontend: Frontend, encoder: Encoder, labels: list[str], dropout: float
@@ -93,23 +94,4 @@ def classifier_graph(model: AudioClassifier) -> Graph:
         frontend.sample_audio,
         is_recurrent=model.encoder.is_recurrent,
         feed=model.feed,
-    )
-
-
-def window_graph(model: AudioClassifier, samples: int) -> Graph:
-    """It takes no lengths. MediaPipe fills a short window with zeros, so those are left out."""
-    graph = classifier_graph(model)
-    shortest = int((model.encoded_lengths(torch.arange(samples + 1)) == 0).sum())
-    if shortest > samples:
-        raise ElocuteError(f"{samples:,} samples are too few to classify; raise --seconds")
-
-    def scores(classifier: nn.Module, audio: Tensor) -> Tensor:
-        counts = torch.arange(1, samples + 1, dtype=torch.float32)
-        lengths = (counts * (audio != 0)).amax(1).clamp_min(shortest).int()
-        return classifier(audio, lengths)[0]
-
-    return graph._replace(
-        module=Function(graph.module, scores),
-        inputs={"audio": graph.inputs["audio"]},
-        sample=lambda batch, length: graph.sample(batch, length)[:1],
     )

@@ -20,6 +20,7 @@ from elocute.importers.source import Source
 from elocute.messages import log
 from elocute.shard import Shard
 from elocute.speech.classification.evaluation import evaluate
+from elocute.speech.classification.mediapipe import save_recorded_rate
 from elocute.speech.classification.model import AudioClassifier
 from elocute.speech.demands import Demands
 from elocute.speech.encoding import encode, load_for_scoring
@@ -52,6 +53,7 @@ class AudioClassificationTask(SpeechTask):
         if not self.config.data.valid:
             seen += _class_counts(self.valid_corpus)
         classes.write_labels(self.config.classify.labels, self.context.folder, seen)
+        save_recorded_rate((rate for rate, _ in self.train_corpus.formats), self.context.folder)
 
     def setup(self, model: AudioClassifier) -> None:
         for corpus in (self.train_corpus, self.valid_corpus):

@@ -1,0 +1,97 @@
+"""An audio classifier with the one input that MediaPipe's `AudioClassifier` feeds.
+
+It asks for audio at the rate of its training recordings. Above their band it has heard only
+silence, and what MediaPipe's resampler or a microphone puts there would mislead it.
+"""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from pydantic import BaseModel
+from torch import Tensor, nn
+from torch.nn import functional
+
+from elocute.config.section import Size
+from elocute.data.audio import resampled
+from elocute.data.recordings import Audio, recordings_of
+from elocute.errors import ElocuteError
+from elocute.files import read_stored, write_atomically
+from elocute.speech.classification.model import AudioClassifier, classifier_graph
+from elocute.task.graph import MediaPipeModel
+
+_RECORDINGS_FILE = "recordings.json"
+_REACH = 128  # samples to either side, past which the resampler's response has died away
+
+
+class _Recordings(BaseModel):
+    version: Literal[1]
+    highest_rate: Size
+
+
+def save_recorded_rate(rates: Iterable[int], folder: Path) -> None:
+    (folder / _RECORDINGS_FILE).unlink(missing_ok=True)
+    if highest := max(rates, default=0):
+        stored = {"version": 1, "highest_rate": highest}
+        write_atomically(folder / _RECORDINGS_FILE, json.dumps(stored))
+
+
+def saved_recorded_rate(folder: Path) -> int | None:
+    path = folder / _RECORDINGS_FILE
+    return read_stored(path, _Recordings).highest_rate if path.exists() else None
+
+
+class Upsampler(nn.Module):
+    """The resampler that training uses, as a convolution, for a whole ratio."""
+
+    taps: Tensor
+
+    def __init__(self, rate: int, ratio: int) -> None:
+        super().__init__()
+        impulse = np.eye(1, 2 * _REACH + 1, _REACH, np.float32)[0]
+        response = np.concatenate(list(resampled([(impulse, rate)], ratio * rate)))
+        self.register_buffer("taps", torch.from_numpy(response).view(-1, ratio).T.flip(1)[:, None])
+
+    def forward(self, audio: Tensor) -> Tensor:
+        return functional.conv1d(audio[:, None], self.taps, padding=_REACH).mT.flatten(1)
+
+
+class _Window(nn.Module):
+    """MediaPipe fills a short window with zeros, so those are left out."""
+
+    def __init__(self, classifier: nn.Module, rate: int, ratio: int, shortest: int) -> None:
+        super().__init__()
+        self.classifier = classifier
+        self.upsampler = Upsampler(rate, ratio) if ratio > 1 else nn.Identity()
+        self._ratio, self._shortest = ratio, shortest
+
+    def forward(self, audio: Tensor) -> tuple[Tensor, ...]:
+        counts = self._ratio * torch.arange(1, audio.shape[1] + 1, dtype=torch.float32)
+        lengths = (counts * (audio != 0)).amax(1).clamp_min(self._shortest).int()
+        return self.classifier(self.upsampler(audio), lengths)
+
+
+def for_mediapipe(model: AudioClassifier, seconds: float) -> MediaPipeModel:
+    most = max(model.sample_rate // (model.recorded_rate or model.sample_rate), 1)
+    ratio = max(x for x in range(1, most + 1) if model.sample_rate % x == 0)
+    rate = model.sample_rate // ratio
+    samples = round(seconds * rate)
+    shortest = int((model.encoded_lengths(torch.arange(ratio * samples + 1)) == 0).sum())
+    if shortest > ratio * samples:
+        raise ElocuteError(f"{seconds:g} s is too short to classify; raise --seconds")
+
+    def feed(audio: Audio) -> dict[str, Any]:
+        (recording,) = recordings_of([audio], model.sample_rate)
+        return {"audio": torch.from_numpy(recording.read(rate))[None]}
+
+    graph = classifier_graph(model)
+    window = graph._replace(
+        module=_Window(graph.module, rate, ratio, shortest),
+        inputs={"audio": graph.inputs["audio"]},
+        sample=lambda batch, length: graph.sample(batch, length)[:1],
+        feed=feed,
+    )
+    return MediaPipeModel(window, samples, model.labels, sample_rate=rate)
