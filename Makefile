@@ -19,9 +19,11 @@ test: $(VENV)/.dev
 test-thorough: $(VENV)/.dev
 	$(PYTEST) -m 'thorough and not slow'
 
-test-slow: $(VENV)/.dev $(PEERS)/.installed .venv-litert/.ready .venv-tpu/.ready .venv-paddle/.ready .venv-nemo/.ready
+test-slow: $(VENV)/.dev $(PEERS)/.installed .venv-litert/.ready .venv-tpu/.ready .venv-paddle/.ready .venv-nemo/.ready \
+           .venv-mediapipe/.ready
 	$(IN_PEERS) -m pytest -q tests/loss/test_logits.py -k torchaudio
-	.venv-litert/bin/pytest -q -m slow tests/export/test_litert.py tests/engine/test_optimizers.py
+	MEDIAPIPE_PYTHON=$(abspath .venv-mediapipe/bin/python) .venv-litert/bin/pytest -q -m slow \
+	    tests/export/test_litert.py tests/export/test_mediapipe.py tests/engine/test_optimizers.py
 	.venv-tpu/bin/pytest -q -m slow tests/parallel/test_xla.py
 	PADDLE_PYTHON=$(abspath .venv-paddle/bin/python) NEMO_PYTHON=$(abspath .venv-nemo/bin/python) \
 	    $(BIN)/pytest -q -m slow
@@ -56,6 +58,7 @@ bench-training: $(VENV)/.dev $(PEERS)/.installed
 	$(BIN)/python -m benchmarks.data_parallel $(ELOCUTE_TEST_DATA)/wikitext/train.txt
 	$(BIN)/python -m benchmarks.saving $(ELOCUTE_TEST_DATA)/wikitext/train.txt
 	$(BIN)/python -m benchmarks.whisper $(ELOCUTE_TEST_DATA)/speechocean
+	$(BIN)/python -m benchmarks.tagging $(ELOCUTE_TEST_DATA)/wnut17
 	$(BIN)/python -m benchmarks.parakeet loss
 	$(BIN)/python -m benchmarks.parakeet step $(ELOCUTE_TEST_DATA)/librispeech/sample.jsonl
 
@@ -95,6 +98,7 @@ $(PEERS)/.installed: benchmarks/install_peers.sh
 PACKAGES_litert := -c constraints.txt -e '.[litert,hub]' pytest optax
 PACKAGES_tpu := -e '.[tpu]' pytest
 PACKAGES_nemo := 'nemo_toolkit[asr]'
+PACKAGES_mediapipe := mediapipe
 PACKAGES_paddle := paddlepaddle setuptools
 .venv-%/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-$*

@@ -25,7 +25,10 @@ from elocute.data.protobuf import delimited, varint
 from elocute.data.readers.base import read_corpus
 from elocute.data.readers.captions import read_captions
 from elocute.data.readers.entries import Part, ReadOptions
-from elocute.data.text.labelled import read_labelled
+from elocute.data.text.labelled import TextColumns, TextTable, read_labelled
+from elocute.data.text.punctuation import read_punctuated
+from elocute.data.text.questions import read_questions
+from elocute.data.text.tagged import TagColumns, read_tagged
 from elocute.data.text.sources import Phrases, read_text_file, text_files
 from elocute.data.text.wordpiece import Vocabulary, read_vocabulary
 from elocute.data.tfrecord import bytes_example, masked_crc, write_records
@@ -130,6 +133,20 @@ TARGETS = {
         lambda x: [*read_captions(x, "a.wav")],
     ),
     "labelled": ("t.tsv", 'text\tlabel\n"hi"\t1\n', lambda x: read_labelled([x])),
+    "several_labels": (
+        "t.jsonl",
+        '{"text": "a", "text_pair": "b", "labels": ["x", 1]}',
+        lambda x: TextTable([x], TextColumns()).texts("multi_label", pairs=True),
+    ),
+    "conll": ("t.conll", "# id = 1\nin\tO\nRome\tB-X\n\na\tO\n", lambda x: read_tagged([x], TagColumns(), [])),
+    "tag_lists": ("t.jsonl", '{"tokens": ["a", 1], "tags": ["O", 0]}', lambda x: read_tagged([x], TagColumns(), ["O"])),
+    "prose": ("t.txt", 'He said , "Go!" Why?\n\nU.S. (1)', lambda x: read_punctuated([x])),
+    "squad": (
+        "q.json",
+        '{"data": [{"paragraphs": [{"context": "a b", "qas": [{"question": "?", "answers": '
+        '[{"text": "b", "answer_start": 2}]}]}]}]}',
+        lambda x: read_questions([x]),
+    ),
     "vocabulary": (
         "v.txt",
         "".join(f"{x}\t{i}\n" for i, x in enumerate(TOKENS[:7])),

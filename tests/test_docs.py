@@ -20,6 +20,7 @@ from tests import corpora, old_configs
 from tests.compat.test_ernie import CONFIG
 from tests.compat.test_mlperf import TINY
 from tests.manual import DOCS, GENERATED
+from tests.text.test_answering import questions
 
 ROOT = DOCS.parent
 FIRST = ["README.md", "docs/training.md", "docs/pretraining.md"]  # they make the others' runs
@@ -42,6 +43,8 @@ def workplace(tmp_path_factory, manifest, text_file):
     shutil.copy(entries[0]["audio_filepath"], folder / "clip.wav")
     shutil.copy(text_file, folder / "corpus.txt")
     corpora.topic_table(folder / "messages.csv")
+    (folder / "train.conll").write_text("the\tB-PET\ncat\tI-PET\nsat\tO\n\n" * 9)
+    corpora.write_manifest(folder / "questions.jsonl", questions(9, phrases=1))
     corpora.sound_folder(folder / "sounds")
     (folder / "long").mkdir()
     shutil.copy(folder / "clip.wav", folder / "long")
@@ -58,7 +61,8 @@ def workplace(tmp_path_factory, manifest, text_file):
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        for name in ("conformer-tiny", "bert-tiny", "text-classifier", "audio-classifier"):
+        names = "conformer-tiny bert-tiny text-classifier audio-classifier text-tagger punctuation"
+        for name in names.split():
             brief = {
                 "extends": str(RECIPES[name]),
                 "train": {"max_steps": 3},

@@ -65,7 +65,7 @@ A run's `config.yaml` holds only the keys that apply.
 
 The keys of `model.head` also exist under `model.aux_heads.KIND`. With
 [several tasks](training.md#several-tasks), `task`, `loss_terms` and the sections from `data` to
-`classify` may also be set under `tasks.NAME`.
+`classify`, like `tag` and `answer`, may also be set under `tasks.NAME`.
 """
 RELEASED_NAMES = """
 ## Names from release 0.1.0
