@@ -8,19 +8,28 @@ from torch import Tensor, nn
 _LEVELS = 2**16
 
 
-class Dropout(nn.Dropout):
-    """Quick on a CPU, where torch draws a random number for each value, one by one.
+def has_quick_dropout(x: Tensor) -> bool:
+    return x.is_cpu and not torch.compiler.is_compiling()
+
+
+def quick_dropout(x: Tensor, rate: float) -> Tensor:
+    """For a CPU, where torch draws a random number for each value, one by one.
 
     Cuts each 64 random bits into four draws. The rate is rounded to a multiple of 1 / 65,536.
     """
+    dropped = min(round(rate * _LEVELS), _LEVELS - 1)
+    bits = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+    kept = bits.view(torch.int16)[: x.numel()].view(x.shape) >= dropped - _LEVELS // 2
+    return x * kept.to(x.dtype).mul_(_LEVELS / (_LEVELS - dropped))
+
+
+class Dropout(nn.Dropout):
+    """Quick on a CPU."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if not (self.training and self.p and input.is_cpu) or torch.compiler.is_compiling():
-            return super().forward(input)
-        dropped = min(round(self.p * _LEVELS), _LEVELS - 1)
-        bits = torch.empty(-(-input.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-        kept = bits.view(torch.int16)[: input.numel()].view(input.shape) >= dropped - _LEVELS // 2
-        return input * kept.to(input.dtype).mul_(_LEVELS / (_LEVELS - dropped))
+        if self.training and self.p and has_quick_dropout(input):
+            return quick_dropout(input, self.p)
+        return super().forward(input)
 
 
 def glu(x: Tensor) -> Tensor:

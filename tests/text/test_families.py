@@ -11,6 +11,7 @@ import transformers
 import elocute
 from elocute.data.text.rows import pack, pad_statically, plain_row
 from elocute.importers.hub import download
+from elocute.text.blocks import Rows, attend
 from tests.corpora import PHRASES, real_data, topic_table
 from tests.text.families import FAMILIES, TEXTS, saved
 
@@ -217,3 +218,13 @@ def test_published_models(name):
     texts += [*real_data("wnut17/dev.conll").read_text().split("\n\n"), "a [SEP] b </s> <mask>"]
     assert [model.vocabulary.row(text, 10**6) for text in texts] == tokenizer(texts).input_ids
     assert_same(model, theirs, tokenizer)
+
+
+def test_attention_with_dropout_is_torchs_on_average():
+    torch.manual_seed(0)
+    projected = [x.expand(4000, -1, -1) for x in torch.randn(3, 1, 5, 8)]
+    rows = Rows(None, None, torch.tensor([[True, True, True, False, False]]))
+    expected, hardly, often = (attend(projected, 4, rows, None, rate) for rate in (0, 1e-9, 0.3))
+    torch.testing.assert_close(hardly, expected)
+    torch.testing.assert_close(often.mean(0), expected[0], atol=0.05, rtol=0)
+    assert often.std(0).min() > 0.01

@@ -4,9 +4,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
+from elocute.layers import has_quick_dropout, quick_dropout
 from elocute.packing import flash_attention
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -25,6 +27,18 @@ class Rows(NamedTuple):
     edges: Tensor | None = None  # if given, the flash kernel takes the tokens as they lie
 
 
+def _attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float
+) -> Tensor:
+    """With dropout a CPU has no fused kernel, and these steps are quicker than torch's own."""
+    if not (dropout and has_quick_dropout(query)):
+        return functional.scaled_dot_product_attention(query, key, value, mask, dropout)
+    scores = (query @ key.mT).float().mul_(query.shape[-1] ** -0.5)
+    if mask is not None:
+        scores += torch.where(mask, 0.0, torch.finfo(scores.dtype).min)
+    return quick_dropout(scores.softmax(-1).to(value.dtype), dropout) @ value
+
+
 def _attended_in_rows(
     inputs: list[Tensor], rows: Rows, wanted: Tensor | None, dropout: float
 ) -> Tensor:
@@ -33,8 +47,7 @@ def _attended_in_rows(
         inputs = [x.index_select(0, tokens).unflatten(0, shape) for x in inputs]
     query, key, value = (x.transpose(1, 2) for x in inputs)
     mask = None if rows.attention_mask is None else rows.attention_mask[:, None, None, :]
-    attended = functional.scaled_dot_product_attention(query, key, value, mask, dropout)
-    attended = attended.transpose(1, 2).flatten(2)
+    attended = _attention(query, key, value, mask, dropout).transpose(1, 2).flatten(2)
     if rows.from_rows is None:
         return attended
     places = rows.from_rows if wanted is None else rows.from_rows[wanted]
