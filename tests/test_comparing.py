@@ -114,6 +114,8 @@ def test_two_settings_are_compared_live_or_from_their_details(
     assert "other texts" in elocute_cli("compare", run, tmp_path / "second")[2]
     assert "Did you mean beam?" in elocute_cli("compare", run, run, "--first", "baem=2")[2]
     assert "is not a line that" in elocute_cli("compare", data, tmp_path / "second")[2]
+    (tmp_path / "weights.pt").write_text("{}")  # its name makes it a model
+    assert "is not a line that" not in elocute_cli("compare", run, tmp_path / "weights.pt")[2]
 
 
 def test_classifiers_are_compared_too(made_once):

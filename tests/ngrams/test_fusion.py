@@ -13,6 +13,7 @@ import elocute
 from elocute.data.tokenizers.base import BLANK
 from elocute.data.tokenizers.characters import Characters
 from elocute.speech.fusion import Fusion, Weights
+from elocute.speech.heads.base import Head
 from elocute.speech.heads.ctc.greedy import GreedySearch
 from elocute.speech.hot_words import HotWords
 from elocute.speech.ngrams.arpa import arpa_blocks
@@ -180,8 +181,9 @@ def test_a_language_model_tips_an_unclear_word(tone_run, tmp_path, elocute_cli, 
 
 
 def test_the_weight_is_tuned_on_validation_data_that_the_model_has_not_seen(
-    tone_run, manifest, tmp_path, elocute_cli
+    tone_run, manifest, tmp_path, elocute_cli, monkeypatch
 ):
+    monkeypatch.setattr(Head, "lm_weights", Weights(0.33, 1.1))  # as a plugin's head may have them
     (tmp_path / "more.txt").write_text("do do do do do do\n" * 200)
     texts = manifest, tmp_path / "more.txt"
     _, out, err = elocute_cli("lm", *texts, "--model", tone_run, "--out", tmp_path / "lm.arpa")

@@ -62,6 +62,17 @@ def test_labelling_resumes_from_wherever_it_was_killed(tone_run, recordings, tmp
         elocute.label(model, recordings, out, vad=False, beam=2)
 
 
+def test_labels_of_two_language_models_are_not_mixed(tone_run, recordings, tmp_path, elocute_cli):
+    text, lm = tmp_path / "text.txt", tmp_path / "lm.arpa"
+    command = "label", tone_run, recordings / "0.wav", "--out", tmp_path / "m.jsonl", "--no-vad"
+    for words, status in (("do re\n", 0), ("mi fa do\n", 1)):
+        text.write_text(words * 9)
+        lm.unlink(missing_ok=True)
+        elocute_cli("lm", text, "--model", tone_run, "--out", lm)
+        done = elocute_cli(*command, "--min-confidence", "0", "--lm", lm, "--lm-weight", "0.1")
+        assert (done[0], "other options" in done[2]) == (status, bool(status))
+
+
 def test_a_bad_file_costs_only_itself_and_a_persons_manifest_is_spared(
     tone_run, recordings, tmp_path, elocute_cli
 ):

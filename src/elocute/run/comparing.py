@@ -20,6 +20,7 @@ from elocute.run.report.page import write_result_page
 from elocute.run.results import Result, corpus_names, describe_options, keep_result
 
 _DETAILS = "a line that `elocute eval --details` wrote"
+_CHECKPOINT_SUFFIXES = {".nemo", ".pt", ".pth", ".ckpt", ".bin", ".h5", ".pdparams"}
 
 
 class _Classified(BaseModel):
@@ -47,7 +48,9 @@ class _Side(NamedTuple):
 
 
 def is_details_file(model: ModelOrRun) -> bool:
-    return isinstance(model, str | Path) and Path(model).is_file() and Path(model).suffix != ".nemo"
+    if not isinstance(model, str | Path):
+        return False
+    return Path(model).is_file() and Path(model).suffix.lower() not in _CHECKPOINT_SUFFIXES
 
 
 def _read_details(path: Path) -> list[Row]:

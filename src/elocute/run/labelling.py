@@ -5,15 +5,26 @@ from pathlib import Path
 from typing import Unpack
 
 from elocute.config.section import revised
-from elocute.data.cache import digest
+from elocute.data.cache import digest, stamp
 from elocute.data.listing import recordings_at
 from elocute.errors import ElocuteError
+from elocute.files import expand_home
 from elocute.layers import weights_digest
 from elocute.run.decoding import DecodeOptions, build_decoder, recognizer_config
 from elocute.run.loading import ModelOrRun, opened, origin_of
 from elocute.speech.asr.labelling import Journal, Labeller
 from elocute.speech.asr.manifests import Entry, Manifests, write_manifests
 from elocute.store.locks import locked
+
+
+def _language_models(decoding: DecodeOptions) -> list[object]:
+    """What tells each from one that is built again under the same name."""
+    ngrams, rescore = decoding.get("lm"), decoding.get("rescore")
+    identities: list[object] = [stamp(expand_home(ngrams).resolve())[1:]] if ngrams else []
+    if rescore is not None:
+        with opened(rescore, "cpu") as model:
+            identities.append(weights_digest(model))
+    return identities
 
 
 def label(
@@ -52,7 +63,7 @@ def label(
         longest = min(config.decode.segment_seconds, max_seconds)
         config = revised(config, decode=revised(config.decode, segment_seconds=longest))
         decoder = build_decoder(recognizer, config, decoding)
-        helpers = [Path(str(decoding.get(key))).name for key in ("lm", "rescore")]
+        helpers = _language_models(decoding)
         options = decoder.config.model_dump_json(exclude_defaults=True), decoder.lm_weights, channel
         out.parent.mkdir(parents=True, exist_ok=True)
         with locked(out.with_name(f".{out.name}.lock"), f"another job is writing {out}"):

@@ -39,6 +39,11 @@ def validation_data(data: AudioDataConfig) -> Corpus | None:
         return None
 
 
+def _nearest(grid: tuple[float, ...], value: float) -> int:
+    """A plugin's head may start from values that are not on the grid."""
+    return min(range(len(grid)), key=lambda place: abs(grid[place] - value))
+
+
 @torch.no_grad()
 def _tune(decoder: Decoder, scorer: Scorer, corpus: Corpus) -> tuple[Weights, float, float]:
     """Climbs from the head's defaults. Also gives the WER, with the language model and without."""
@@ -56,7 +61,7 @@ def _tune(decoder: Decoder, scorer: Scorer, corpus: Corpus) -> tuple[Weights, fl
         return errors.wer, errors.cer
 
     def neighbours(weights: Weights) -> list[Weights]:
-        row, column = _WEIGHTS.index(weights.weight), _BONUSES.index(weights.bonus)
+        row, column = _nearest(_WEIGHTS, weights.weight), _nearest(_BONUSES, weights.bonus)
         places = ((row + down, column + across) for down, across in _MOVES)
         return [
             Weights(_WEIGHTS[i], _BONUSES[j])
