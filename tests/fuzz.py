@@ -28,8 +28,8 @@ from elocute.data.readers.entries import Part, ReadOptions
 from elocute.data.text.labelled import TextColumns, TextTable, read_labelled
 from elocute.data.text.punctuation import read_punctuated
 from elocute.data.text.questions import read_questions
-from elocute.data.text.tagged import TagColumns, read_tagged
 from elocute.data.text.sources import Phrases, read_text_file, text_files
+from elocute.data.text.tagged import TagColumns, read_tagged
 from elocute.data.text.wordpiece import Vocabulary, read_vocabulary
 from elocute.data.tfrecord import bytes_example, masked_crc, write_records
 from elocute.data.tokenizers.characters import Characters
@@ -138,8 +138,16 @@ TARGETS = {
         '{"text": "a", "text_pair": "b", "labels": ["x", 1]}',
         lambda x: TextTable([x], TextColumns()).texts("multi_label", pairs=True),
     ),
-    "conll": ("t.conll", "# id = 1\nin\tO\nRome\tB-X\n\na\tO\n", lambda x: read_tagged([x], TagColumns(), [])),
-    "tag_lists": ("t.jsonl", '{"tokens": ["a", 1], "tags": ["O", 0]}', lambda x: read_tagged([x], TagColumns(), ["O"])),
+    "conll": (
+        "t.conll",
+        "# id = 1\nin\tO\nRome\tB-X\n\na\tO\n",
+        lambda x: read_tagged([x], TagColumns(), []),
+    ),
+    "tag_lists": (
+        "t.jsonl",
+        '{"tokens": ["a", 1], "tags": ["O", 0]}',
+        lambda x: read_tagged([x], TagColumns(), ["O"]),
+    ),
     "prose": ("t.txt", 'He said , "Go!" Why?\n\nU.S. (1)', lambda x: read_punctuated([x])),
     "squad": (
         "q.json",

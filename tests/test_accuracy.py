@@ -15,6 +15,7 @@ from tests.corpora import real_data, sherpa_transcripts
 from tests.parakeet.models import nemo_texts, their_texts
 
 pytestmark = pytest.mark.slow
+DISTILBERT = "model.init=distilbert/distilbert-base-uncased", "train.precision=bf16"
 
 
 @pytest.fixture
@@ -124,3 +125,32 @@ def test_bert_tiny_beats_unigrams(tmp_path, elocute_cli):
     elocute_cli("train", "bert-tiny", *data, "--out", tmp_path)
     scores = json.loads(elocute_cli("eval", tmp_path, "--json")[1])
     assert scores["mlm_loss"] <= scores["unigram_loss"] - 1
+
+
+def test_distilbert_on_sst2(tmp_path):
+    data = f"data.train={real_data('sst2/train.tsv')}", "train.epochs=2", "model.dropout=0.1"
+    run = elocute.train("text-classifier", *DISTILBERT, *data, out=tmp_path)
+    assert elocute.evaluate(run, real_data("sst2/dev.tsv")).metrics["accuracy"] >= 0.88
+
+
+def paragraphs_with_questions(squad):
+    """Prose in which a question follows other sentences, since an encyclopaedia has too few."""
+    paragraphs = (
+        x for article in json.loads(squad.read_text())["data"] for x in article["paragraphs"]
+    )
+    return "\n\n".join(
+        " ".join([*x["context"].split(), *(qa["question"].strip() for qa in x["qas"])])
+        for x in paragraphs
+    )
+
+
+def test_punctuation_beats_marking_the_ends(tmp_path):
+    questions = tmp_path / "questions.txt"
+    questions.write_text(paragraphs_with_questions(real_data("xquad/xquad.en.json")))
+    data = f"data.train=[{real_data('wikitext/train.txt')}, {questions}]"
+    run = elocute.train(
+        "punctuation", *DISTILBERT, data, "data.valid_fraction=0.02", out=tmp_path / "run"
+    )
+    details = elocute.evaluate(run, real_data("wikitext/valid.txt")).details
+    for name, ours in details["classes"].items():
+        assert ours["f1"] > details["ends_only"][name]["f1"], name

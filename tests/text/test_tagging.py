@@ -184,7 +184,7 @@ def test_punctuation_becomes_tags(text, tagged):
     assert " ".join(map("/".join, tagged_words(text))) == tagged
 
 
-def test_transcripts_are_punctuated(tmp_path, bert_run, tone_run, manifest, elocute_cli):
+def test_transcripts_are_punctuated(tmp_path, bert_run, tone_run, manifest, elocute_cli, capsys):
     """`re` is a name, a comma follows `mi`, and a sentence ends with the input or with `fa`."""
 
     def written(words):
@@ -198,6 +198,7 @@ def test_transcripts_are_punctuated(tmp_path, bert_run, tone_run, manifest, eloc
     run = elocute.train(
         "punctuation", *start, "train.max_steps=150", "model.dropout=0", out=tmp_path / "run"
     )
+    assert "are two classes" not in capsys.readouterr().err  # `lower` and `lower.`
     details = elocute.evaluate(run).details
     assert details["classes"]["period"]["f1"] == 1 > details["ends_only"]["period"]["f1"]
     assert elocute_cli("punctuate", run, "DO  mi. <unk> re")[1] == "Do  mi, <unk> Re.\n"

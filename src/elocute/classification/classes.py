@@ -55,9 +55,8 @@ def respeller(labels: Iterable[str]) -> Callable[[str], str]:
     return lambda label: known.get(label, known.get(_plain(label), label))
 
 
-def write_labels(given: list[str], folder: Path, seen: Iterable[str], least: int = 2) -> None:
-    """Those that are `given`, or else those `seen`."""
-    labels = given or sorted({_plain(x): x for x in sorted(set(seen), reverse=True)}.values())
+def distinct(labels: list[str], least: int = 2) -> list[str]:
+    """A user's `labels`, once they are known to be enough, with a warning if two look alike."""
     if len(set(labels)) < max(len(labels), least):
         wanted = "two classes" if least > 1 else "one label"
         raise ElocuteError(f"a classifier needs {wanted} or more, each once; there are {labels}")
@@ -69,7 +68,17 @@ def write_labels(given: list[str], folder: Path, seen: Iterable[str], least: int
             log.warning(
                 "%r and %r are two classes; if they are one, spell them alike", first, label
             )
+    return labels
+
+
+def save_labels(labels: list[str], folder: Path) -> None:
     write_atomically(folder / LABELS_FILE, json.dumps(labels))
+
+
+def write_labels(given: list[str], folder: Path, seen: Iterable[str], least: int = 2) -> None:
+    """Those that are `given`, or else those `seen`."""
+    labels = given or sorted({_plain(x): x for x in sorted(set(seen), reverse=True)}.values())
+    save_labels(distinct(labels, least), folder)
 
 
 def saved_labels(folder: Path) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
@@ -75,8 +75,12 @@ class BertTaskConfig(TextTaskConfig):
 class FineTuningConfig(BertTaskConfig):
     """Of a task that puts a head of its own on a BERT."""
 
+    rate_factor: ClassVar[float] = 1.0  # times the rate at which a classifier is fine-tuned
+
     def suitable_learning_rate(self) -> float:
-        return self.model.bert.fine_tuning_rate if self.model.init else _RATE_FROM_SCRATCH
+        if not self.model.init:
+            return _RATE_FROM_SCRATCH
+        return self.rate_factor * self.model.bert.fine_tuning_rate
 
     def graphs(self, model: Any) -> list[Graph]:
         return [model.graph()]

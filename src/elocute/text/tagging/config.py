@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from elocute.classification.classes import check_labels, export_labels, saved_labels
+from elocute.classification.classes import check_labels, distinct, export_labels, saved_labels
 from elocute.config.marks import FIXED
 from elocute.config.section import Section, nested
 from elocute.data.splitting import expect_some, split_ungrouped
@@ -26,6 +26,7 @@ class TaggerTaskConfig(FineTuningConfig):
 
     model_class: ClassVar[type[Tagger]] = Tagger
     metrics: ClassVar[Metrics] = evaluation.METRICS
+    rate_factor = 3.0  # 5e-5 for a base model, as is usual for tagging
 
     def read(self, paths: list[Path]) -> list[TaggedText]:
         raise NotImplementedError
@@ -95,4 +96,4 @@ class TaggingConfig(TaggerTaskConfig):
         )
 
     def tags_for(self, texts: Sequence[TaggedText]) -> list[str]:
-        return self.tag.labels or super().tags_for(texts)
+        return distinct(self.tag.labels or super().tags_for(texts))

@@ -34,7 +34,7 @@ class TaggingTask(FineTuningTask):
         tags = self.config.tags_for(self._train + self._valid)
         if set(tags) <= set(_tags_of(source)) and "tag.labels" not in self.context.chosen:
             tags = _tags_of(source)  # so that its head is kept
-        classes.write_labels(tags, self.context.folder, ())
+        classes.save_labels(tags, self.context.folder)
         texts = (" ".join(text.words) for text in self._train)
         write_vocabulary(self.config.tokenizer, self.context, source, texts)
 
