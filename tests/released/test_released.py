@@ -14,6 +14,8 @@ from tests.released import stored
 RELEASES = sorted(Path(__file__).parent.glob("v*/"))
 PINS = [path for release in RELEASES for path in sorted(release.glob("expected/*.json"))]
 RESUMABLE = [path for path in PINS if "command" in json.loads(path.read_text())]
+# What a release refused, and now works.
+NOW_ACCEPTED = {"for_float16: ValueError": "for_float16: accepted"}
 
 
 def pin_id(path):
@@ -57,6 +59,7 @@ def test_the_same_command_resumes_to_the_same_losses(unpacked):
 def test_a_users_program_prints_what_it_did(release, tmp_path):
     stored.unpack(release, tmp_path)
     expected = (release / "program.txt").read_text().splitlines()
+    expected = [NOW_ACCEPTED.get(line, line) for line in expected]
     actual = stored.run_program(release, tmp_path).splitlines()
     pairs = itertools.zip_longest(expected, actual, fillvalue="")
     changes = [f"was: {old}\nis:  {new}" for old, new in pairs if not stored.lines_agree(old, new)]

@@ -40,6 +40,8 @@ class QuantizationConfig:
         supported_ops: Any = None,
     ) -> Self:
         """int8 weights, and int8 activations whose ranges come from so many examples."""
+        if representative_data is None:
+            raise ValueError("for_int8 needs representative_data; for_dynamic needs none")
         if any(x is not None for x in (inference_input_type, inference_output_type, supported_ops)):
             log.warning(
                 "the types and supported_ops have no effect: MediaPipe decides the inputs, and "

@@ -50,8 +50,7 @@ def _from_source(config: Config, name: str | None, source: Source) -> dict[str, 
     return {prefix + key: value for key, value in inherited.items()}
 
 
-def overruled(draft: Draft, inherited: dict[str, Any]) -> list[tuple[str, Change]]:
-    """The user's settings that differ from the inherited ones, each with where it was set."""
+def _disputes(draft: Draft, inherited: dict[str, Any]) -> list[tuple[str, Change]]:
     chosen = build_config(draft).chosen_keys() & inherited.keys()
     if not chosen:
         return []
@@ -61,6 +60,17 @@ def overruled(draft: Draft, inherited: dict[str, Any]) -> list[tuple[str, Change
     disputed = chosen & asked.settings().keys() & imposed.settings().keys()
     differences = changes(asked.entries(), imposed.entries())
     return [(asked.origin_of(x.key), x) for x in differences if x.key in disputed]
+
+
+def overruled(draft: Draft, inherited: dict[str, Any]) -> list[tuple[str, Change]]:
+    """The user's settings that differ from the inherited ones, each with where it was set.
+
+    A corrected default gives way, since the weights may come from a run of release 0.1.
+    """
+    if not (disputes := _disputes(draft, inherited)):
+        return []
+    keys = {change.key for _, change in _disputes(draft.uncorrected(), inherited)}
+    return [(origin, change) for origin, change in disputes if change.key in keys]
 
 
 def _refuse_to_overrule(draft: Draft, inherited: dict[str, Any]) -> None:
