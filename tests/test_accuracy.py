@@ -151,6 +151,11 @@ def test_punctuation_beats_marking_the_ends(tmp_path):
     run = elocute.train(
         "punctuation", *DISTILBERT, data, "data.valid_fraction=0.02", out=tmp_path / "run"
     )
-    details = elocute.evaluate(run, real_data("wikitext/valid.txt")).details
-    for name, ours in details["classes"].items():
-        assert ours["f1"] > details["ends_only"][name]["f1"], name
+    # WikiText's validation text has only two questions, so those are scored on the held-out part.
+    for data, names in (
+        (real_data("wikitext/valid.txt"), ["comma", "period", "capital", "upper"]),
+        (None, ["question"]),
+    ):
+        details = elocute.evaluate(run, data).details
+        for name in names:
+            assert details["classes"][name]["f1"] > details["ends_only"][name]["f1"], name

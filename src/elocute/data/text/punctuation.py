@@ -42,6 +42,11 @@ def parts_of(written: str) -> Parts:
     return Parts(*match.groups()) if match else Parts("", written, "")
 
 
+def as_heard(word: str) -> str:
+    """As a recogniser writes it: in small letters, and with a straight apostrophe."""
+    return lower_case(word).replace("\u2019", "'")
+
+
 def is_punctuation_tag(tag: str) -> bool:
     return bool(_TAG.fullmatch(tag))
 
@@ -76,7 +81,7 @@ def tagged_words(text: str) -> list[tuple[str, str]]:
             words.append([word, closing])
         elif words:
             words[-1][1] += opening
-    return [(lower_case(word), _case_of(word) + _mark_of(after)) for word, after in words]
+    return [(as_heard(word), _case_of(word) + _mark_of(after)) for word, after in words]
 
 
 def _sentence_ends(tags: list[str]) -> Iterator[int]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from elocute.data.normalizing import lower_case
-from elocute.data.text.punctuation import case_and_mark, parts_of, spelt
+from elocute.data.text.punctuation import as_heard, case_and_mark, parts_of, spelt
 from elocute.data.words import word_spans
 from elocute.text.language import listed
 from elocute.text.tagging.model import Tagger
@@ -11,7 +11,7 @@ from elocute.text.tagging.model import Tagger
 
 def _bare(written: str) -> str:
     """As the training text had it. A recogniser's tag, such as `<unk>`, is no word."""
-    return "" if written[:1] + written[-1:] in ("<>", "[]") else lower_case(parts_of(written).word)
+    return "" if written[:1] + written[-1:] in ("<>", "[]") else as_heard(parts_of(written).word)
 
 
 def _rewritten(written: str, tag: str) -> str:
