@@ -164,7 +164,7 @@ def gzipped_shards(folder, clips):
 
 
 def tfrecords(folder, clips):
-    write_tfrecords(list(Corpus([nemo(folder, clips)])), folder, "train")
+    write_tfrecords(list(Corpus([nemo(folder, clips)])), folder, "train", 2)
     return folder / "train_*.tfrecord"
 
 

@@ -363,7 +363,8 @@ def test_workbooks(make, capsys):
     book.save("m.xlsx")
     assert spans("m.xlsx") == [("21", 0.5, 1.5)]
     assert "only the sheet 'train' is read, and not 'test'" in capsys.readouterr().err
-    assert read_labelled([read("m.xlsx")[0].origin.split(":")[0]]) == [("21", "1", "m.xlsx:4")]
+    (row,) = read_labelled([read("m.xlsx")[0].origin.split(":")[0]])
+    assert (row.text, row.label, row.origin) == ("21", "1", "m.xlsx:4")
 
 
 @pytest.mark.parametrize(
