@@ -168,7 +168,9 @@ def test_every_flag_is_described(program, page):
 
 def test_the_json_schema_takes_the_recipes_and_refuses_a_typo(elocute_cli):
     schema = json.loads(elocute_cli("schema")[1])
+    validator = jsonschema.validators.validator_for(schema)(schema)
+    validator.check_schema(schema)
     for path in RECIPES.values():
-        jsonschema.validate(parse_yaml(path.read_text(), path.name)[0], schema)
+        validator.validate(parse_yaml(path.read_text(), path.name)[0])
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate({"optim": {"learning_rate": 1}}, schema)
+        validator.validate({"optim": {"learning_rate": 1}})

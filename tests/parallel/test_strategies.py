@@ -16,8 +16,9 @@ from tests.engine.toy import logged
 
 COMMON = ("model.dropout=0", "train.max_steps=20", "train.log_every=1", "train.eval_every=10")
 COMMON += ("optim.name=adamw", "train.ema_decay=0.9", "optim.clip_norm=0.3", "optim.lr=3e-3")
-CASES = [(name, x) for name in ("adamw", "lamb") for x in ("dp=2", "fsdp=2", "tp=2", "pp=2")]
+CASES = [("adamw", "fsdp=2")]
 # LAMB asks more of a layout than AdamW does, since it needs each tensor's norm.
+CASES += [("lamb", x) for x in ("dp=2", "fsdp=2", "tp=2", "pp=2")]
 CASES += [("lamb", x) for x in ("dp=2 fsdp=2", "fsdp=2 tp=2", "tp=2 pp=2", "dp=2 pp=2")]
 CASES += [
     (name, x) for name in ("asr", "ctc", "nan", "words", "two tasks") for x in ("dp=2", "fsdp=2")

@@ -108,7 +108,7 @@ def test_doubtful_text_on_likely_silence_is_dropped():
     assert not guards.is_silence(0.1, doubtful)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_conformer_learns_with_an_attention_head_and_exports_it(tmp_path, manifest):
     data = f"data.train={tone_corpus(tmp_path / 'more', 300, 99)}", f"data.valid={manifest}"
     settings = *SMALL_MODEL, *LEARNS_TONES, "model.head=attention", "optim.lr=5e-3"

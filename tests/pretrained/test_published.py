@@ -101,7 +101,7 @@ def test_the_english_normaliser_is_whispers():
     assert normalizer_named("english")(text) == theirs.normalize(text).strip() == expected
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_briefly_tuned_whisper_works_in_other_runtimes(tmp_path):
     audio, texts = utterances("librispeech/sample.jsonl", 2)
     examples = [
