@@ -1,7 +1,7 @@
 """One process's part of some work."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -45,6 +45,13 @@ class Shard:
             failure = error
         if first := next(filter(None, self.gather(failure)), None):
             raise first
+
+    def map(self, work: Callable[[list[Any]], list[Result]], items: list[Any]) -> list[Result]:
+        # Each process works on its own items, and gets every item's result, in order.
+        with self.together():
+            own = work(self.of(items))
+        parts = self.gather(own)
+        return [parts[place % self.count][place // self.count] for place in range(len(items))]
 
 
 WHOLE = Shard()

@@ -34,6 +34,7 @@ Model = Annotated[
         help="A run, another program's checkpoint, or a hub name such as openai/whisper-base.",
     ),
 ]
+Texts = Annotated[list[str], Argument(metavar="TEXT...", help="Texts; - for each line of stdin.")]
 Json = Annotated[bool, Option("--json", help="Write JSON to stdout.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1, ...")]
 Precision = Annotated[str, Option(help="fp32, fp16 or bf16. auto is a half precision on a GPU.")]

@@ -1,6 +1,4 @@
-from typing import Annotated
-
-from typer import Argument, Context
+from typer import Context
 
 from elocute.cli import options
 from elocute.messages import show, show_json
@@ -9,9 +7,7 @@ from elocute.messages import show, show_json
 def command(
     context: Context,
     run: options.Model,
-    texts: Annotated[
-        list[str], Argument(metavar="TEXT...", help="Texts; - for each line of stdin.")
-    ],
+    texts: options.Texts,
     as_json: options.Json = False,
     checkpoint: options.Checkpoint = "last",
     average: options.Average = 1,

@@ -1,6 +1,5 @@
 """Whether two evaluations of one corpus differ by more than chance: a paired bootstrap."""
 
-import heapq
 from collections import Counter
 from collections.abc import Sequence
 
@@ -11,7 +10,7 @@ from rapidfuzz.distance import Levenshtein
 from elocute.data.words import split_words
 from elocute.errors import ElocuteError
 from elocute.run.groups import Row, error_counts, error_rate, groups_of, is_transcript
-from elocute.task.evaluation import WORST_SAMPLES, AudioSpan
+from elocute.task.evaluation import AudioSpan, worst_places
 
 _RESAMPLES = 10_000
 _DRAWS_AT_A_TIME = 2**22
@@ -165,8 +164,7 @@ def comparison_of(
         name: difference_of(ours[members], theirs[members], [speakers[i] for i in members])
         for name, members in (groups_of(first, by) if by else {}).items()
     }
-    gaps = np.abs(ours - theirs)[:, 0]
-    widest = heapq.nlargest(WORST_SAMPLES, np.flatnonzero(gaps).tolist(), gaps.__getitem__)
+    widest = worst_places(np.abs(ours - theirs)[:, 0])
     return Comparison(
         **dict(difference_of(ours, theirs, speakers)),
         names=names,

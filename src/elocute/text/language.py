@@ -96,13 +96,12 @@ class LanguageModel(nn.Module):
         # [M + B, width]: the outputs at the masked tokens, then at each row's first token.
         if packed.to_rows is None:
             return self.token_outputs(packed).flatten(0, 1).index_select(0, packed.wanted)
-        x = self.bert.embeddings(packed.ids, packed.types, packed.positions)
-        return self.bert.transform(x, rows_of(packed, self.bert.config), packed.wanted)
+        return self.token_outputs(packed, packed.wanted)
 
-    def token_outputs(self, packed: Packed) -> Tensor:
-        # [N, width]: the output at every token.
+    def token_outputs(self, packed: Packed, wanted: Tensor | None = None) -> Tensor:
+        # [N, width]: the output at every token, or only at those that are `wanted`.
         x = self.bert.embeddings(packed.ids, packed.types, packed.positions)
-        return self.bert.transform(x, rows_of(packed, self.bert.config))
+        return self.bert.transform(x, rows_of(packed, self.bert.config), wanted)
 
 
 def rows_of(packed: Packed, config: BertConfig) -> Rows:

@@ -76,10 +76,6 @@ def evaluate(
 ) -> Evaluation:
     """The model may abstain if any of the questions has no answer."""
     may_abstain = not all(question.answers for question in questions)
-    with shard.together():
-        own = model.answers(
-            [(x.text, x.passage) for x in shard.of(questions)], may_abstain, batch_size
-        )
-    parts = shard.gather([answer.text for answer in own])
-    guesses = [parts[place % shard.count][place // shard.count] for place in range(len(questions))]
-    return score_answers(questions, guesses)
+    pairs = [(x.text, x.passage) for x in questions]
+    answers = shard.map(lambda own: model.answers(own, may_abstain, batch_size), pairs)
+    return score_answers(questions, [answer.text for answer in answers])

@@ -34,11 +34,7 @@ class Tagged(NamedTuple):
 def tagged(
     model: Tagger, texts: Sequence[TaggedText], batch_size: int | None, shard: Shard
 ) -> Tagged:
-    places = shard.of(list(range(len(texts))))
-    with shard.together():
-        own = model.word_logits([texts[place].words for place in places], batch_size)
-    parts = shard.gather(dict(zip(places, own, strict=True)))
-    logits = [parts[place % shard.count][place] for place in range(len(texts))]
+    logits = shard.map(lambda own: model.word_logits(own, batch_size), [x.words for x in texts])
     ids = {label: id_ for id_, label in enumerate(model.labels)}
     truth = torch.tensor([ids.get(tag, NO_LABEL) for text in texts for tag in text.tags])
     joined = torch.cat(logits)
