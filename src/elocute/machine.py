@@ -1,15 +1,40 @@
-"""What this machine gives a process: its cores, and its signals."""
+"""What this machine gives a process: its cores, its memory and its signals."""
 
 import contextlib
+import ctypes
 import os
+import platform
 import signal
 import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+_MIB = 2**20
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # glibc's numbers for them
+
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextlib.contextmanager
+def reusing_freed_memory() -> Iterator[None]:
+    """Keeps up to 512 MiB of it, which glibc would give back after each step and fault in anew."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    # Any setting stops glibc from raising these two itself, so they get the values it would reach.
+    libc.mallopt(_MMAP_THRESHOLD, 32 * _MIB)
+    libc.mallopt(_TRIM_THRESHOLD, 64 * _MIB)
+    libc.mallopt(_MMAP_THRESHOLD, 128 * _MIB)  # an embedding's gradient; an old glibc declines
+    libc.mallopt(_TOP_PAD, 512 * _MIB)
+    try:
+        yield
+    finally:
+        libc.mallopt(_MMAP_THRESHOLD, 32 * _MIB)
+        libc.mallopt(_TOP_PAD, _MIB // 8)
+        libc.malloc_trim(0)
 
 
 def _gets_signals() -> bool:

@@ -26,6 +26,7 @@ from elocute.engine.signals import Signals
 from elocute.engine.step import Tensors, TrainStep
 from elocute.engine.stopping import Stop, StopRule
 from elocute.errors import DataUnavailable, ElocuteError
+from elocute.machine import reusing_freed_memory
 from elocute.store.checkpoints import FROZEN, Checkpoint
 from elocute.store.folder import TRAINER_JOB, RunFolder
 from elocute.store.metrics_log import MetricsLog, Record
@@ -148,6 +149,8 @@ class Trainer:
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._signals.installed())
             stack.callback(self._saver.close)
+            if self.train_step.device.type == "cpu":
+                stack.enter_context(reusing_freed_memory())
             may_split = self.config.train.gradient_accumulation_steps == "auto"
             fit_in_memory(self.train_step, may_split)
             self._budget.begin()
