@@ -25,7 +25,7 @@ from elocute.data.protobuf import delimited, varint
 from elocute.data.readers.base import read_corpus
 from elocute.data.readers.captions import read_captions
 from elocute.data.readers.entries import Part, ReadOptions
-from elocute.data.text.labelled import TextColumns, TextTable, read_labelled
+from elocute.data.text.labelled import TextColumns, TextTable
 from elocute.data.text.punctuation import read_punctuated
 from elocute.data.text.questions import read_questions
 from elocute.data.text.sources import Phrases, read_text_file, text_files
@@ -41,7 +41,7 @@ from elocute.speech.ngrams.reading import read_scorer
 from elocute.text.importers.paddle import FluidFolder, read_pdparams
 from elocute.text.importers.tensorflow import Bundle
 from tests.old_configs import MLPERF, TFASR
-from tests.text.corpora import TOKENS
+from tests.text.corpora import TOKENS, read_labelled
 
 WORDS = Vocabulary(TOKENS, True)
 

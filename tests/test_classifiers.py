@@ -9,11 +9,11 @@ import torch
 
 import elocute
 from elocute.data.padding import pad
-from elocute.data.text.labelled import read_labelled
 from elocute.model_maker import BaseHParams, audio_classifier, text_classifier
 from elocute.run.loading import origin_of
 from tests.corpora import SMALL_MODEL, sing, sound_folder, topic_table
 from tests.engine.toy import logged
+from tests.text.corpora import read_labelled
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,8 @@ from elocute.data.audio import read_audio
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import Corpus
 from elocute.data.listing import files_under, recordings_among
-from elocute.data.text.labelled import read_labelled
 from tests.corpora import real_data
+from tests.text.corpora import read_labelled
 
 ENTER, NO = ("enter twenty one", 0, 1.5), ("no", 0, 0.8)
 TALK = [

@@ -21,9 +21,9 @@ from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import Corpus
 from elocute.data.in_memory import as_corpus
 from elocute.data.samples import as_mono
-from elocute.data.text.labelled import read_labelled
 from elocute.data.text.sources import lines_of, text_files
 from elocute.errors import ElocuteError
+from tests.text.corpora import read_labelled
 
 RATE = 8000
 # It ends in silence, so that its WAV file ends in NULs.

@@ -15,8 +15,8 @@ import elocute
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import Corpus
 from elocute.data.readers.entries import LABEL_KEYS
-from elocute.data.text.labelled import read_labelled
 from elocute.errors import ElocuteError
+from tests.text.corpora import read_labelled
 
 RATE = 16_000
 

@@ -15,9 +15,9 @@ from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import Corpus
 from elocute.data.readers.entries import LABEL_KEYS
 from elocute.data.recordings import FileRecording
-from elocute.data.text.labelled import read_labelled
 from elocute.errors import ElocuteError
 from tests.corpora import entries_of, sing, write_manifest
+from tests.text.corpora import read_labelled
 
 RATE = 16_000
 

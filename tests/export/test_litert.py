@@ -7,8 +7,8 @@ import pytest
 
 import elocute
 from elocute.data.audio import read_audio
-from elocute.data.text.labelled import read_labelled
 from tests.corpora import real_data
+from tests.text.corpora import read_labelled
 
 pytestmark = pytest.mark.slow
 BERT = "model.init=google/bert_uncased_L-2_H-128_A-2"

@@ -10,10 +10,10 @@ import pytest
 import soundfile
 
 import elocute
-from elocute.data.text.labelled import read_labelled
 from elocute.model_maker import audio_classifier, text_classifier
 from elocute.model_maker.quantization import QuantizationConfig
 from tests.corpora import real_data, topic_table
+from tests.text.corpora import read_labelled
 from tests.text.families import saved
 
 pytestmark = pytest.mark.slow

@@ -27,7 +27,7 @@ CASES += [(name, x) for name in ("lstm", "batch norm", "fp16") for x in ("dp=2",
 # These processes take their steps as they would beside GPUs.
 CASES += [("late nan", "dp=2"), ("late nan", "fsdp=2")]
 CASES += [("late muon", x) for x in ("fsdp=2", "tp=2", "pp=2")]
-CASES += [("attention", "fsdp=2"), ("resumed", "fsdp=2 tp=2")]
+CASES += [("tags", "dp=2"), ("attention", "fsdp=2"), ("resumed", "fsdp=2 tp=2")]
 CASES += [("narrow", "pp=2"), ("narrow", "fsdp=2 tp=2"), ("resumed", "tp=2")]
 # Each strategy's settings, its processes, and the layout that they should come to.
 STRATEGIES = {
@@ -74,6 +74,9 @@ def train_all(folder, text_file, manifest):
     (folder / "t.csv").write_text(
         "text,label\n" + "".join(f"w{i % 7} x{i},{i % 3}\n" for i in range(37))
     )
+    (folder / "t.conll").write_text(
+        "".join(f"w{i % 7}\tO\n" * (i % 3) + f"x{i % 5}\tB-{i % 2}\n\n" for i in range(37))
+    )
     bert = ["bert-tiny", f"data.train={text_file}", *SMALL_BERT, *COMMON, "data.batch_size=7"]
     asr = ["conformer-tiny", f"data.train={few[0]}", f"data.valid={few[1]}", *SMALL_MODEL, *COMMON]
     narrow = ("embedding_width=16", "pre_norm=true", "layers=4", "shared_layers=2")
@@ -113,6 +116,10 @@ def train_all(folder, text_file, manifest):
             f"data.train={folder / 't.csv'}",
             *COMMON,
             "classify.class_weights=balanced",
+        ],
+        "tags": [
+            *("text-tagger", f"data.train={folder / 't.conll'}", *COMMON),
+            *("data.valid_fraction=0.2", "model.bert.width=16"),
         ],
         "two tasks": [
             *asr,

@@ -1,10 +1,15 @@
-"""Writers of the formats that pretraining reads."""
+"""Writing and reading small corpora of text."""
 
 import gzip
 
 from elocute.data.protobuf import delimited, varint
+from elocute.data.text.labelled import TextColumns, TextTable
 
 TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(f"w{index}" for index in range(50))]
+
+
+def read_labelled(paths):
+    return TextTable(paths, TextColumns()).texts()
 
 
 def write_fleet(path, documents):

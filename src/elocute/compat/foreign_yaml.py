@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 from elocute.config.draft import Draft
 from elocute.config.yaml_files import MAX_CHARACTERS, parse_yaml
@@ -14,6 +14,8 @@ REQUIRED: Any = object()
 
 
 class Foreign:
+    free_key: ClassVar[str | None] = None  # under which that program takes any keys at all
+
     def __init__(self, values: Any, path: Path, lines: Mapping[str, int], prefix: str = "") -> None:
         self._path = path
         self._lines = lines
@@ -23,7 +25,7 @@ class Foreign:
         self.values = {str(key): value for key, value in (values or {}).items()}
 
     @classmethod
-    def read(cls, path: Path) -> "Foreign":
+    def read(cls, path: Path) -> Self:
         tree, lines = parse_yaml(read_text(path, MAX_CHARACTERS), str(path), yes_is_true=True)
         return cls(tree, path, lines)
 
@@ -52,13 +54,13 @@ class Foreign:
             raise self.error(key, f"is {value}; use one of {', '.join(meanings)}")
         return meanings[value]
 
-    def section(self, key: str, default: Any = REQUIRED) -> "Foreign":
-        return Foreign(self.get(key, default), self._path, self._lines, f"{self._prefix}{key}.")
+    def section(self, key: str, default: Any = REQUIRED) -> Self:
+        return type(self)(self.get(key, default), self._path, self._lines, f"{self._prefix}{key}.")
 
     def refuse_others(self, known: Iterable[str]) -> None:
         known = list(known)
         for key in self.values:
-            if key == "additional_properties":  # TensorFlowASR's place for a user's own keys
+            if key == self.free_key:
                 if self.values[key]:
                     self.without_effect(key, "only a script of your own could read it")
             elif key not in known:

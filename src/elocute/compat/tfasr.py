@@ -45,6 +45,10 @@ class Folders(NamedTuple):
     tfrecords: Path | None
 
 
+class _Config(Foreign):
+    free_key = "additional_properties"
+
+
 def parser() -> argparse.ArgumentParser:
     flags = new_parser(
         "tfasr", "Trains TensorFlowASR's Conformer, with train_conformer.py's flags."
@@ -99,7 +103,7 @@ def _optimizer(draft: Draft, optimizer: Foreign, width: float) -> None:
 def translate(flags: argparse.Namespace, draft: Draft, gpus: list[int]) -> Folders:
     """`gpus` are those of `--devices` that will be used."""
     path = expand_home(flags.config)
-    root = Foreign.read(path)
+    root = _Config.read(path)
     tfasr_model.refuse_other_models(root)
     root.refuse_others(["speech_config", "decoder_config", "model_config", "learning_config"])
     draft.update(_FIXED, "tfasr")

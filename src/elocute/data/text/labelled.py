@@ -184,10 +184,3 @@ class TextTable:
         if empty := [item.origin for item in texts if not item.text or item.second == ""]:
             log.warning("%s text(s) are empty:%s", f"{len(empty):,}", listing(empty, most=3))
         return texts
-
-
-def read_labelled(
-    paths: Iterable[Path], text_column: str | None = None, label_column: str | None = None
-) -> list[LabelledText]:
-    """Texts with one class each."""
-    return TextTable(paths, TextColumns(text_column, label=label_column)).texts()
