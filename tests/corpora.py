@@ -63,6 +63,12 @@ def sing(text, rate=16_000, seed=0):
     return (samples + generator.normal(0, noise, len(samples))).astype(np.float32)
 
 
+def blends(first, second):
+    """From one word to the other. Where a model changes its mind varies with the machine."""
+    ends = sing(first)[:5600], sing(second)[:5600]
+    return [(1 - x) * ends[0] + x * ends[1] for x in np.arange(0.1, 1, 0.05, np.float32)]
+
+
 def encode(path, samples, rate, codec, start=0.0, gap=None, video=False, **options):
     """Writes mono samples through FFmpeg, from `start` on, and without those in the span `gap`."""
     import av

@@ -17,7 +17,7 @@ from elocute.exporters.onnx import write_graph
 from elocute.speech.exporters.sherpa_hot_words import vocabulary_lines
 from elocute.speech.exporters.sherpa_runner import transcripts
 from elocute.task.graph import BATCH_AXIS, Function, Graph
-from tests.corpora import copy_of_run, sing, sound_run
+from tests.corpora import blends, copy_of_run, sing, sound_run
 from tests.pretrained.models import wav2vec2_folder, whisper_folder
 
 
@@ -123,7 +123,7 @@ def test_sherpa_onnx_takes_hot_words_and_int8_reports_its_error_rate(tone_run, t
     scores = export.record["validation"]
     assert scores["PyTorch"]["wer"] == elocute.evaluate(tone_run).metrics["wer"]
     assert f"sherpa-onnx: WER {scores['sherpa-onnx']['wer']:.1%}" in str(export)
-    unclear = [sing("do")[:5600] + x * sing("mi")[:5600] for x in (0.5, 0.7, 0.9, 1.2, 2, 3)]
+    unclear = blends("do", "mi")
     files = {"bpe_vocab": str(tmp_path / "bpe.vocab"), "hotwords_file": str(tmp_path / "hot")}
     facts = export.record | {"options": export.record["hot_words"] | files}
     heard = {}

@@ -17,7 +17,7 @@ from elocute.speech.asr.decoder import Clip
 from elocute.speech.asr.transcript import WordTimer
 from elocute.speech.heads.ctc.paths import first_frames, token_log_probs
 from elocute.speech.search import DecodeConfig, Hypothesis
-from tests.corpora import sing
+from tests.corpora import blends, sing
 from tests.speech.test_ctc_search import random_log_probs
 from tests.speech.test_transducer import random_model
 
@@ -71,7 +71,7 @@ def test_a_word_starts_with_its_first_letter_and_takes_the_space_after_it():
 
 @pytest.mark.parametrize("head", ["transducer", "ctc"])
 def test_an_unclear_word_has_less_confidence(tone_run, manifest, elocute_cli, head):
-    clips = [sing("do"), *(sing("do")[:5600] + x * sing("mi")[:5600] for x in (0.6, 0.8, 1, 1.3))]
+    clips = [sing("do"), *blends("do", "mi")]
     clear, *unclear = elocute.load(tone_run).recognize(clips, head=head)
     assert 1 >= clear.confidence > 1.2 * min(x.confidence or 0 for x in unclear)
     command = "transcribe", tone_run, manifest.parent / "0.wav", "--json", "--timestamps"
