@@ -44,6 +44,8 @@ FAMILIES = {
     "audio classifier": ("audio-classifier", "data.train={sounds}", "data.cache=false", *_ENCODER),
     "BERT": ("bert-tiny", "data.train={text}", *_BERT),
     "text classifier": ("text-classifier", "data.train={table}"),
+    "tagger": ("punctuation", "data.train={text}", *_BERT),
+    "answerer": ("question-answering", "data.train={questions}", *_BERT),
 }
 
 
@@ -66,7 +68,12 @@ def write_inputs(folder: Path) -> dict[str, Path]:
         soundfile.write(audio, draw.normal(0, 0.1, draw.integers(9_000, 16_000)), 16_000)
         speech.append(json.dumps({"audio_filepath": audio.name, "text": text}))
         sounds.append(json.dumps({"audio_filepath": audio.name, "label": _WORDS[index % 2]}))
+    questions = (
+        {"question": "do", "context": x, "answers": [{"text": x[:2], "answer_start": 0}]}
+        for x in texts
+    )
     files = {
+        "questions.jsonl": list(map(json.dumps, questions)),
         "speech.jsonl": speech,
         "sounds.jsonl": sounds,
         "text.txt": [line for text in texts for line in (f"{text} .", f"{text} {text} .", "")],

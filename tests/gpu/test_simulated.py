@@ -42,7 +42,9 @@ def test_losses_and_gradients_are_the_cpus(seen, family):
     assert seen[family]["difference"] < 0.05  # it computes in bfloat16
 
 
-@pytest.mark.parametrize("family", ["Conformer transducer", "Whisper", "BERT"])
+@pytest.mark.parametrize(
+    "family", ["Conformer transducer", "Whisper", "BERT", "tagger", "answerer"]
+)
 def test_attention_reaches_the_flash_kernel(seen, family):
     assert seen[family]["flash"]
 
