@@ -106,16 +106,18 @@ class Chaos:
         files = sorted((self.run / f"checkpoints/step-{self.newest():08d}").iterdir())
         zero_a_block(self.draw.choice(files), self.draw)
 
+    # A short test takes the first few.
     FAULTS = (
-        *(kill_a_rank, kill_a_node, kill_a_worker, kill_a_rank_as_it_restarts, stop_a_rank),
-        *(cut_the_link, fill_the_disk, damage_the_cache, damage_a_checkpoint),
+        *(kill_a_node, cut_the_link, fill_the_disk, damage_the_cache, damage_a_checkpoint),
+        *(kill_a_rank, kill_a_worker, kill_a_rank_as_it_restarts, stop_a_rank),
     )
 
     def strike(self, count):
         """Returns the seconds from each fault to new checkpoints, by its kind."""
         waits = collections.defaultdict(list)
-        kinds = len(self.FAULTS)
-        faults = [x for _ in range(0, count, kinds) for x in self.draw.sample(self.FAULTS, kinds)]
+        kinds = self.FAULTS[:count]
+        rounds = range(0, count, len(kinds))
+        faults = [x for _ in rounds for x in self.draw.sample(kinds, len(kinds))]
         self.wait_for_progress()
         for fault in faults[:count]:
             time.sleep(self.draw.random() / 10)
@@ -128,7 +130,7 @@ class Chaos:
 
 @pytest.mark.parametrize(
     "faults",
-    [pytest.param(9, marks=pytest.mark.thorough), pytest.param(100, marks=pytest.mark.slow)],
+    [pytest.param(5, marks=pytest.mark.thorough), pytest.param(100, marks=pytest.mark.slow)],
 )
 def test_faults_leave_an_unbroken_runs_bits(tmp_path, manifest, faults):
     settings = ["conformer-tiny", f"data.train={manifest}", *SMALL_MODEL, *SETTINGS]

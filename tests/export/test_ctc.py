@@ -26,7 +26,7 @@ def assert_gives_our_log_probs(folder, model):
     assert counts.tolist() == model.encoded_lengths(lengths).tolist()
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_transducers_ctc_head_goes_to_plain_onnx(tmp_path, tone_run, elocute_cli):
     command = "export", tone_run, "--format", "onnx", "--head", "ctc", "--out", tmp_path
     assert elocute_cli(*command)[0] == 0

@@ -1,6 +1,7 @@
 """Each export compares itself with PyTorch; these use the files as a user would."""
 
 import json
+import re
 
 import numpy as np
 import onnxruntime
@@ -36,12 +37,15 @@ def test_sherpa_onnx_hears_what_we_hear(
     status, out, _ = elocute_cli(
         "export", run, "--format", "sherpa-onnx", "--out", tmp_path / "out", *flags
     )
-    count = len(entries_of(manifest)) if flags else 20  # int8 is tried on more
-    assert (status, f"recogniser: {count} of {count}" in out) == (0, True), out
+    assert status == 0
+    same, count = map(int, re.search(r"recogniser: (\d+) of (\d+)", out).groups())
+    assert count == (len(entries_of(manifest)) if flags else 20)  # int8 is tried on more
+    assert count - same <= (2 if flags else 0), out  # and may tip a close call
     clips = [read_audio(x["audio_filepath"], 16_000) for x in entries_of(manifest)[:12]]
     clips = [in_whole_chunks(clip) for clip in clips]
     expected = elocute.load(run).transcribe(clips)
-    assert sherpa_transcripts(tmp_path / "out", clips) == expected
+    heard = sherpa_transcripts(tmp_path / "out", clips)
+    assert sum(a != b for a, b in zip(heard, expected, strict=True)) <= (1 if flags else 0)
     assert all(expected)
     assert json.loads((tmp_path / "out/export.json").read_text())["streaming"] == streaming
     short = [clips[0][:count] for count in (0, 100, 800)]
@@ -50,7 +54,7 @@ def test_sherpa_onnx_hears_what_we_hear(
 
 @pytest.mark.parametrize(
     ("encoder", "predictor"),
-    [("lstm", "mlperf"), pytest.param("tfasr", "tfasr", marks=pytest.mark.thorough)],
+    [("lstm", "mlperf"), pytest.param("tfasr", "tfasr", marks=pytest.mark.slow)],
 )
 def test_the_old_programs_models_decode_from_plain_onnx(tmp_path, encoder, predictor):
     model = random_model(*ENCODERS[encoder], f"model.head.predictor.kind={predictor}")

@@ -60,7 +60,7 @@ def test_sherpa_onnx_hears_the_tones_with_weights_kept_apart(
     assert sherpa_transcripts(tmp_path, CLIPS) == elocute.load(tdt_run).transcribe(CLIPS, head=head)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_nemos_contract_also_takes_kaldis_features_and_one_symbol_per_frame(
     monkeypatch, tone_run, tmp_path
 ):

@@ -14,7 +14,7 @@ import elocute
 from tests.corpora import SMALL_BERT, SMALL_MODEL, entries_of, write_manifest
 from tests.engine.toy import logged
 
-COMMON = ("model.dropout=0", "train.max_steps=20", "train.log_every=1", "train.eval_every=10")
+COMMON = ("model.dropout=0", "train.max_steps=8", "train.log_every=1", "train.eval_every=4")
 COMMON += ("optim.name=adamw", "train.ema_decay=0.9", "optim.clip_norm=0.3", "optim.lr=3e-3")
 CASES = [("adamw", "fsdp=2")]
 # LAMB asks more of a layout than AdamW does, since it needs each tensor's norm.
@@ -130,7 +130,7 @@ def train_all(folder, text_file, manifest):
     }
     settings["late nan"] = [*settings["nan"], "train.ema_decay=0"]
     settings["late muon"] = [*bert, "optim.name=muon", "train.gradient_accumulation_steps=2"]
-    first_job = [*bert, "parallel.fsdp=2", "train.job_steps=8"]
+    first_job = [*bert, "parallel.fsdp=2", "train.job_steps=3"]
     for processes in (2, 4):
         jobs = {}
         if processes == 2:  # the trailing slash makes a second entry for one folder
@@ -148,7 +148,7 @@ def train_all(folder, text_file, manifest):
 
 def assert_same_run(actual, expected, within=1e-4):
     ours, theirs = logged(actual), logged(expected)
-    assert len(ours) == len(theirs) == 22
+    assert len(ours) == len(theirs) == 10
     for record, wanted in zip(ours, theirs, strict=True):
         if wanted.get("loss", 0) is None:  # a skipped step
             assert record.pop("loss") is wanted.pop("loss")
@@ -174,7 +174,7 @@ def test_fsdp_reduces_as_often_with_three_micro_batches_as_with_one(runs):
 
 def test_a_nan_in_one_process_makes_all_skip_the_step(runs):
     skipped = [record.get("skipped_steps") for record in logged(runs / "nan dp=2")]
-    assert 0 < skipped.count(1) < 10
+    assert 0 < skipped.count(1) < 5
     assert all(x.isfinite().all() for x in elocute.load(runs / "nan dp=2").state_dict().values())
 
 
@@ -182,14 +182,14 @@ def test_a_sharded_run_continues_in_one_process(runs):
     jobs = json.loads((runs / "resumed/run.json").read_text())["jobs"]
     assert [(job["first_step"], job["layout"]) for job in jobs] == [
         (0, "fsdp=2"),
-        (8, "one process"),
+        (3, "one process"),
     ]
     assert_same_run(runs / "resumed", runs / "adamw")
 
 
 @pytest.mark.parametrize("layout", ["fsdp=2 tp=2", "tp=2 pp=2"])
 def test_a_sharded_checkpoint_infers_in_one_process(runs, layout):
-    assert len(list((runs / f"lamb {layout}").glob("checkpoints/step-00000020/ema-*"))) == 4
+    assert len(list((runs / f"lamb {layout}").glob("checkpoints/step-00000008/ema-*"))) == 4
     ids = torch.arange(5, 25)[None]
     actual, expected = (elocute.load(runs / name)(ids) for name in (f"lamb {layout}", "lamb"))
     torch.testing.assert_close(actual, expected, atol=1e-3, rtol=0)

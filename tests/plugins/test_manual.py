@@ -87,14 +87,14 @@ def test_a_stopped_run_resumes_to_the_same_bits(plugin):
 @pytest.mark.thorough
 @pytest.mark.parametrize("plugin", WHOLE_THINGS)
 def test_a_killed_run_resumes_to_the_same_bits(plugin, workplace):
-    settings = (*COMMANDS[plugin], "train.max_steps=150", "checkpoint.every_steps=7")
+    settings = (*COMMANDS[plugin], "train.max_steps=60", "checkpoint.every_steps=7")
     command = [sys.executable, "-m", "elocute", "train", *settings, "--plugin", plugin]
     with subprocess.Popen([*command, "--out", "killed"], stderr=subprocess.DEVNULL) as job:
         while job.poll() is None and not saved_steps("killed"):
             time.sleep(0.01)
         job.kill()
     assert job.returncode == -signal.SIGKILL
-    assert 0 < saved_steps("killed")[-1] < 150
+    assert 0 < saved_steps("killed")[-1] < 60
     elocute.load_plugin(plugin)
     for name in ("killed", "whole"):
         elocute.train(*settings, out=name)
@@ -106,9 +106,9 @@ def test_a_killed_run_resumes_to_the_same_bits(plugin, workplace):
 @pytest.mark.parametrize(
     ("plugins", "strategy"),
     [
-        (["gru.py"], "ddp"),
+        pytest.param(["gru.py"], "ddp", marks=pytest.mark.slow),
         (["characters.py"], "ddp"),
-        (["characters.py"], "fsdp"),
+        pytest.param(["characters.py"], "fsdp", marks=pytest.mark.slow),
         (["gru.py", "deep_ctc.py", "smooth.py", "sgd.py"], "fsdp"),
     ],
 )

@@ -214,7 +214,9 @@ def test_eval_points_to_normalize_when_case_is_what_differs(
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("layout", ["parallel.dp=2", "parallel.fsdp=2"])
+@pytest.mark.parametrize(
+    "layout", [pytest.param("parallel.dp=2", marks=pytest.mark.slow), "parallel.fsdp=2"]
+)
 def test_two_processes_train_lora_as_one_does(whisper, brief, tmp_path, layout):
     settings = *brief, *QUICK, *MANY_WINDOWS, f"model.init={whisper}", "train.lora.rank=2"
     settings += ("train.precision=fp32",)  # some CPUs would get bf16, whose rounding differs
