@@ -134,22 +134,26 @@ def test_distilbert_on_sst2(tmp_path):
 
 
 def paragraphs_with_questions(squad):
-    """Prose in which a question follows other sentences, since an encyclopaedia has too few."""
+    """Prose with questions among its sentences, since an encyclopaedia has too few."""
     paragraphs = (
         x for article in json.loads(squad.read_text())["data"] for x in article["paragraphs"]
     )
-    return "\n\n".join(
-        " ".join([*x["context"].split(), *(qa["question"].strip() for qa in x["qas"])])
-        for x in paragraphs
-    )
+    documents = []
+    for paragraph in paragraphs:
+        sentences = re.split(r"(?<=\.)\s+(?=[A-Z])", paragraph["context"])
+        for place, asked in enumerate(paragraph["qas"]):
+            sentences[place % len(sentences)] += f" {asked['question']}"
+        documents.append(" ".join(" ".join(sentences).split()))
+    return "\n\n".join(documents)
 
 
 def test_punctuation_beats_marking_the_ends(tmp_path):
     questions = tmp_path / "questions.txt"
     questions.write_text(paragraphs_with_questions(real_data("xquad/xquad.en.json")))
-    data = f"data.train=[{real_data('wikitext/train.txt')}, {questions}]"
+    prose = ", ".join(str(real_data(f"wikitext/{name}.txt")) for name in ("train", "train-extra"))
+    settings = f"data.train=[{prose}, {questions}]", "data.valid_fraction=0.02", "train.epochs=1"
     run = elocute.train(
-        "punctuation", *DISTILBERT, data, "data.valid_fraction=0.02", out=tmp_path / "run"
+        "punctuation", *DISTILBERT, *settings, "train.precision=fp32", out=tmp_path / "run"
     )
     # WikiText's validation text has only two questions, so those are scored on the held-out part.
     for data, names in (
