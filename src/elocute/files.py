@@ -7,7 +7,8 @@ import itertools
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -29,6 +30,23 @@ _GUESSED_FROM_BYTES = 2**22
 _ENCODINGS = """ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1250 cp1251 cp1252 cp1253
 cp1254 cp1255 cp1256 cp874 cp932 cp949 gb18030 big5""".split()
 _RANGE = re.compile(r"(.*)(?:\{|_OP_)(\d{1,7})\.\.(\d{1,7})(?:\}|_CL_)(.*)")  # _OP_ is NeMo's {
+_ReadWatcher = Callable[[Iterable[str | Path]], None]
+_read_watchers: ContextVar[tuple[_ReadWatcher, ...]] = ContextVar("read_watchers", default=())
+
+
+@contextlib.contextmanager
+def watching_reads(watcher: _ReadWatcher) -> Iterator[None]:
+    token = _read_watchers.set((*_read_watchers.get(), watcher))
+    try:
+        yield
+    finally:
+        _read_watchers.reset(token)
+
+
+def note_reads(paths: Callable[[], Iterable[str | Path]]) -> None:
+    """Keeps the running command from writing over these. They are listed only if it could."""
+    for watcher in _read_watchers.get():
+        watcher(paths())
 
 
 def expand_home(name: str | Path) -> Path:
@@ -69,6 +87,7 @@ def decode_text(data: bytes, name: object) -> str:
 @contextlib.contextmanager
 def _opened_text(path: Path) -> Iterator[io.TextIOWrapper]:
     """It may be gzipped. Bytes that are not text come as lone surrogates."""
+    note_reads(lambda: [path])
     try:
         with path.open("rb") as raw:
             if kind := _NOT_TEXT.get(raw.peek(4)[:4]):
@@ -107,6 +126,12 @@ def read_blocks(path: Path) -> Iterator[str]:
 
 def expand_pattern(path: Path) -> list[Path]:
     """The path itself if it exists; else those that match its `*` or its `{000..123}`."""
+    matches = _matches(path)
+    note_reads(lambda: matches)
+    return matches
+
+
+def _matches(path: Path) -> list[Path]:
     path = path_or_url(path)
     if span := _RANGE.fullmatch(str(path)):
         if not isinstance(path, Url) and path.exists():
@@ -117,7 +142,7 @@ def expand_pattern(path: Path) -> list[Path]:
             span[1] + span[4]
         ):  # a request for each would be slow
             return list(map(Url, names))
-        return [match for name in names for match in expand_pattern(Path(name))]
+        return [match for name in names for match in _matches(Path(name))]
     if path.exists():
         return [path]
     if isinstance(path, Url):

@@ -15,7 +15,9 @@ _Model = Annotated[
 _OF_LOADING = ("checkpoint", "average", "task", "precision")
 
 
-def _own_options(settings: list[str] | None) -> tuple[dict[str, Any], "DecodeOptions"]:
+def _own_options(
+    context: Context, settings: list[str] | None
+) -> tuple[dict[str, Any], "DecodeOptions"]:
     """Those for loading one side's model, and those for decoding with it."""
     from pydantic import TypeAdapter, ValidationError
 
@@ -33,7 +35,7 @@ def _own_options(settings: list[str] | None) -> tuple[dict[str, Any], "DecodeOpt
             )
         try:
             if key.startswith("hot_word"):
-                phrases = [value] if key == "hot_word" else options.phrases_in(value)
+                phrases = [value] if key == "hot_word" else options.phrases_in(context, value)
                 given["hot_words"] = [*given.get("hot_words", ()), *phrases]
             elif key in ("beam", "translate", "vad", "lm_weight", "lm_bonus", "rescore_weight"):
                 given[key] = TypeAdapter(DecodeOptions.__annotations__[key]).validate_python(value)
@@ -85,7 +87,7 @@ def command(
             raise ElocuteError(f"{name} was decoded already, so it takes no options")
         return name
 
-    ours, theirs = _own_options(first), _own_options(second)
+    ours, theirs = _own_options(context, first), _own_options(context, second)
     comparison = compare(
         model(first_model, *ours),
         model(second_model, *theirs),

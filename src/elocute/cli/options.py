@@ -8,6 +8,7 @@ from typer import Argument, Context, Option
 
 from elocute.errors import ElocuteError
 from elocute.files import read_lines
+from elocute.outputs import already_read
 from elocute.plugins import load_plugin
 from elocute.run.recipes import RECIPES
 
@@ -110,9 +111,17 @@ AllowCommands = Annotated[
 Head = Annotated[
     str | None, Option(metavar="KIND", help="Which head decodes, as ctc. [default: the main one]")
 ]
+Overwrite = Annotated[
+    bool,
+    Option(
+        "--overwrite",
+        help="Replace files that elocute did not write, or that were changed. Never an input.",
+    ),
+]
 
 
-def _load_plugins(files: list[Path] | None) -> None:
+def _load_plugins(context: Context, files: list[Path] | None) -> None:
+    context.with_resource(already_read(files or ()))
     for file in files or ():
         load_plugin(file)
 
@@ -129,7 +138,8 @@ Plugins = Annotated[
 ]
 
 
-def phrases_in(file: str | Path) -> list[str]:
+def phrases_in(context: Context, file: str | Path) -> list[str]:
+    context.with_resource(already_read([Path(file)]))
     return [line for _, line in read_lines(Path(file)) if line.strip()]
 
 
@@ -138,7 +148,7 @@ def decoding_of(context: Context) -> "DecodeOptions":
     from elocute.run.decoding import DecodeOptions
 
     given: dict[str, Any] = context.params
-    listed = phrases_in(given["hot_words"]) if given.get("hot_words") else []
+    listed = phrases_in(context, given["hot_words"]) if given.get("hot_words") else []
     decoding = {key: given.get(key) for key in DecodeOptions.__annotations__}
     decoding["hot_words"] = [*(given.get("hot_word") or ()), *listed] or None
     decoding["translate"] = decoding["translate"] or None

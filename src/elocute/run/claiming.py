@@ -1,0 +1,73 @@
+"""Taking a folder for a new run, when it holds the user's files."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from elocute.components import LOGGERS
+from elocute.config.draft import Draft
+from elocute.errors import ElocuteError
+from elocute.outputs import Outputs
+from elocute.run.config import build_config
+from elocute.run.inputs import RUN_FILES, files_at, model_files
+from elocute.scratch import scratch_folder
+from elocute.store.folder import RunFolder, is_of_a_task
+
+
+def training_files(draft: Draft) -> Iterator[Path]:
+    """The config's own files, and all that its keys name."""
+    yield from map(Path, draft.files)
+    for entry in build_config(draft).entries():
+        values = entry.value if isinstance(entry.value, list | dict) else [entry.value]
+        names = [x for x in values if isinstance(x, str)]
+        if entry.key.endswith("model.init"):
+            yield from model_files(*names)
+        elif "Path" in repr(entry.field.annotation):
+            yield from files_at(names)
+
+
+def _in_the_way(folder: RunFolder) -> list[Path]:
+    """What a new run would replace, or take for its own."""
+    if folder.exists() or not folder.path.is_dir():
+        return []
+    names = {*RUN_FILES, *(f"{name}.json" for name in LOGGERS.names())}
+    files = (path for path in sorted(folder.path.iterdir()) if not path.is_dir())
+    return [file for file in files if file.name in names or is_of_a_task(file.name)]
+
+
+def _check_not_the_source(folder: RunFolder, draft: Draft) -> None:
+    """Another program's checkpoint would load as the new run from then on."""
+    if folder.exists() or not folder.path.is_dir():
+        return
+    for key, source in build_config(draft).settings().items():
+        is_folder = key.endswith("model.init") and source and Path(source).is_dir()
+        if is_folder and folder.path.samefile(source):
+            raise ElocuteError(f"{folder} is the model to start from; choose another folder")
+
+
+@contextlib.contextmanager
+def claimed(folder: RunFolder, draft: Draft, overwrite: bool = False) -> Iterator[None]:
+    """As `folder.claim`. Files that `overwrite` gives up come back if the run fails to start."""
+    _check_not_the_source(folder, draft)
+    taken = _in_the_way(folder)
+    if not taken:
+        with folder.claim():
+            yield
+        return
+    # Even a file of elocute's is refused: it is part of an export, which would lose it.
+    Outputs(taken, training_files(draft), overwrite=True)
+    if not overwrite:
+        raise ElocuteError(
+            f"{folder} is not an elocute run, and training would overwrite its {taken[0].name}; "
+            "choose another folder, or add --overwrite (in Python, overwrite=True)"
+        )
+    with scratch_folder(folder.path, ".replaced-") as aside:
+        try:
+            for file in taken:
+                file.rename(aside / file.name)
+            with folder.claim():
+                yield
+        finally:
+            if not folder.exists():
+                for file in aside.iterdir():
+                    file.replace(folder.path / file.name)
