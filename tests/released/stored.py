@@ -25,6 +25,7 @@ ROOT = "{root}"  # stands for the work folder in every stored file
 TEXT_SUFFIXES = (".json", ".jsonl", ".yaml", ".yml")
 CLIPS = ("data/tones/valid-1.flac", "data/tones/valid-2.flac")
 TEXTS = ("well, the cat sat down", "Rain fell all night, unheard")
+RECORDED_AT = 1_700_000_000  # a label journal knows a recording by its size and its time
 DECIMAL = re.compile(r"(-?\d+\.\d+(?:e[-+]\d+)?)")
 
 
@@ -41,12 +42,18 @@ def renew_checksums(folder):
         sums.write_text("".join(f"{x}  {name}\n" for x, name in zip(digests, names, strict=True)))
 
 
+def set_times(folder):
+    for path in folder.rglob("*.flac"):
+        os.utime(path, (RECORDED_AT, RECORDED_AT))
+
+
 def unpack(release, root):
     """Makes `root` what the release would have left, had it worked there."""
     for part in ("data", "runs"):
         shutil.copytree(release / part, root / part)
     replace_text(root, ROOT, str(root))
     renew_checksums(root)
+    set_times(root / "data")
 
 
 def run_command(*arguments):
@@ -103,6 +110,11 @@ def _streaming_recogniser(model):
     return _recogniser(model) | {"stream": {"so_far": so_far, "text": text, "words": words}}
 
 
+def _whisper(model):
+    clips = [f"data/{entry['audio_filepath']}" for entry in read_lines(Path("data/taught.jsonl"))]
+    return _recogniser(model) | {"taught": model.transcribe(clips)}
+
+
 def _language_model(model):
     ids = torch.tensor([model.vocabulary.row(TEXTS[0], max_length=16)])
     output = model(ids, torch.zeros_like(ids), torch.ones_like(ids))
@@ -119,6 +131,22 @@ def _text_classifier(model):
     return {"scores": [result.scores for result in model.classify(list(TEXTS))]}
 
 
+def _scorer_of_pairs(model):
+    return {"scores": [result.score for result in model.classify([TEXTS, TEXTS[::-1]])]}
+
+
+def _tagger(model):
+    return {"tags": model.tag_words([text.split() for text in TEXTS])}
+
+
+def _punctuator(model):
+    return {"texts": model.punctuate(["the cat sat down birds sing", "rain fell all night"])}
+
+
+def _answerer(model):
+    return {"answers": [[x.text, x.score] for x in model.answer([("what", x) for x in TEXTS])]}
+
+
 def _audio_classifier(model):
     return {"frames": _frames(model), "scores": [x.scores for x in model.classify(list(CLIPS))]}
 
@@ -127,8 +155,14 @@ def _audio_classifier(model):
 PROBES = {
     "recogniser": (_recogniser, "data/valid.jsonl"),
     "streaming recogniser": (_streaming_recogniser, "data/valid.jsonl"),
+    "whisper": (_whisper, "data/spelt-valid.jsonl"),
     "language model": (_language_model, "data/held-out.txt"),
     "text classifier": (_text_classifier, "data/topics.csv"),
+    "classifier of several labels": (_text_classifier, "data/lists.csv"),
+    "scorer of pairs": (_scorer_of_pairs, "data/pairs.csv"),
+    "tagger": (_tagger, "data/animals.conll"),
+    "punctuator": (_punctuator, "data/prose.txt"),
+    "answerer": (_answerer, "data/questions.jsonl"),
     "audio classifier": (_audio_classifier, "data/sounds"),
 }
 

@@ -1,6 +1,7 @@
 """What each release wrote still opens, infers and resumes, and its users' programs still run.
 
-A failure here is a broken promise: mend the code, and leave the stored files as they are.
+A failure here is a broken promise: mend the code, and leave the stored files as they are. A result
+that is corrected on purpose goes in `corrections.py`.
 """
 
 import itertools
@@ -9,13 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.released import stored
+from tests.released import corrections, stored
 
 RELEASES = sorted(Path(__file__).parent.glob("v*/"))
 PINS = [path for release in RELEASES for path in sorted(release.glob("expected/*.json"))]
 RESUMABLE = [path for path in PINS if "command" in json.loads(path.read_text())]
-# What a release refused, and now works.
-NOW_ACCEPTED = {"for_float16: ValueError": "for_float16: accepted"}
 
 
 def pin_id(path):
@@ -27,43 +26,64 @@ def unpacked(pin, tmp_path, monkeypatch):
     """The run, and what the release made of it."""
     stored.unpack(pin.parents[1], tmp_path)
     monkeypatch.chdir(tmp_path)
-    return Path("runs", pin.stem), json.loads(pin.read_text())
+    return Path("runs", pin.stem), corrections.corrected(pin_id(pin), json.loads(pin.read_text()))
 
 
-def assert_as_released(expected, actual):
-    differences = list(stored.differences(expected, actual))
+def assert_as_released(expected, actual, place=""):
+    differences = list(stored.differences(expected, actual, place))
     assert not differences, "\n".join(differences[:20])
 
 
 @pytest.mark.parametrize("pin", PINS, ids=pin_id)
-def test_a_run_opens_with_its_parameter_names(unpacked):
+def test_a_run_opens_with_its_parameter_names_and_infers_as_it_did(unpacked):
     run, expected = unpacked
-    for model in expected["models"]:
+    for index, model in enumerate(expected["models"]):
         assert stored.names_in(run, model["task"]) == model["names"]
-
-
-@pytest.mark.parametrize("pin", PINS, ids=pin_id)
-def test_a_run_infers_as_it_did(unpacked):
-    run, expected = unpacked
-    for model in expected["models"]:
-        assert_as_released(model["outputs"], stored.infer(run, model["kind"], model["task"]))
+        outputs = stored.infer(run, model["kind"], model["task"])
+        assert_as_released(model["outputs"], outputs, f"/models/{index}/outputs")
 
 
 @pytest.mark.parametrize("pin", RESUMABLE, ids=pin_id)
 def test_the_same_command_resumes_to_the_same_losses(unpacked):
     run, expected = unpacked
-    assert_as_released(expected["metrics"], stored.resume(run, expected["command"]))
+    assert_as_released(expected["metrics"], stored.resume(run, expected["command"]), "/metrics")
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 def test_a_users_program_prints_what_it_did(release, tmp_path):
     stored.unpack(release, tmp_path)
     expected = (release / "program.txt").read_text().splitlines()
-    expected = [NOW_ACCEPTED.get(line, line) for line in expected]
+    expected = [corrections.LINES.get(line, line) for line in expected]
     actual = stored.run_program(release, tmp_path).splitlines()
     pairs = itertools.zip_longest(expected, actual, fillvalue="")
     changes = [f"was: {old}\nis:  {new}" for old, new in pairs if not stored.lines_agree(old, new)]
     assert not changes, "\n".join(changes[:20])
+
+
+@pytest.mark.parametrize(
+    "release", [x for x in RELEASES if any(x.glob("data/*.journal"))], ids=lambda path: path.name
+)
+def test_labelling_goes_on_from_a_stored_journal(release, tmp_path, monkeypatch):
+    stored.unpack(release, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    manifest = Path("data/labels.jsonl")
+    for path in (manifest, Path("data/labels.jsonl.journal")):  # decoding anew would undo this
+        path.write_text(path.read_text().replace('"text": "re"', '"text": "ut"'))
+    before = stored.read_lines(manifest)
+    stored.run_command("label", "runs/timed-ctc", "data/sounds", "--no-vad", "--out", manifest)
+    after = sorted(stored.read_lines(manifest), key=lambda entry: entry["audio_filepath"])
+    assert [entry["text"] for entry in after] == ["do"] * 4 + ["mi"] * 4 + ["ut"] * 4
+    assert_as_released(before, after[:4] + after[8:])
+
+
+def test_a_correction_replaces_only_what_it_names():
+    expected = {"models": [{"text": "do", "loss": 1.0}], "text": "re"}
+    values = {"v1-*": {"/models/*/text": "mi"}}
+    assert corrections.corrected("v2-ctc", expected, values) == expected
+    right = {"models": [{"text": "mi", "loss": 1.0}], "text": "re"}
+    assert corrections.corrected("v1-ctc", expected, values) == right
+    with pytest.raises(AssertionError, match="changes nothing"):
+        corrections.corrected("v1-ctc", expected, {"v1-ctc": {"/model/0/text": "mi"}})
 
 
 def test_the_comparison_allows_rounding_and_new_keys_and_nothing_else():

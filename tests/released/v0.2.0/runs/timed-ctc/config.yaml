@@ -1,0 +1,169 @@
+task: asr
+data:
+  train:
+  - {root}/data/train.jsonl
+  valid:
+  - {root}/data/valid.jsonl
+  valid_max: 5000
+  batch_size: 4
+  valid_batch_size: null
+  chunk_size: null
+  shuffle: true
+  weights: []
+  root: null
+  columns:
+    audio: []
+    text: []
+    speaker: []
+    start: []
+    end: []
+    duration: []
+    channel: []
+    ignore: []
+  time_unit: auto
+  suffix: null
+  tiers: []
+  allow_commands: false
+  skip_broken: false
+  open_first: 20000
+  lowercase: false
+  strip_punctuation: false
+  language: null
+  drop_tags: true
+  text_rules: 2
+  buckets: 16
+  in_order: auto
+  window_gb: 2.0
+  min_seconds: 0.1
+  max_seconds: 40.0
+  workers: null
+  cache: true
+model:
+  init: {root}/sources/ctc
+  dropout: 0.1
+  encoder:
+    kind: conformer
+    normalize: global
+    dropout: null
+    subsampling_channels: 4
+    blocks: 1
+    width: 16
+    heads: 2
+    expansion: 2
+    kernel_size: 5
+    chunk_frames: null
+  head:
+    kind: ctc
+    weight: 1.0
+features:
+  kind: kaldi
+  sample_rate: 16000
+  trim_silence: false
+  mel_bins: 16
+  on_cpu: false
+augment:
+  speeds:
+  - 0.9
+  - 1.0
+  - 1.1
+  stretch: null
+  frequency_masks: 2
+  frequency_width: 2
+  min_frequency_width: 0
+  frequency_probability: 1.0
+  time_masks: 6
+  time_masks_per_frame: null
+  time_fraction: 0.05
+  time_width: null
+  min_time_width: 0
+  time_probability: 1.0
+  noise: []
+  reverb: []
+finetune: false
+tokenizer:
+  kind: bpe
+  vocab_size: 256
+  path: null
+  alphabet: null
+  inherit: auto
+decode:
+  head: null
+  max_tokens: null
+  beam: 1
+  hot_words: []
+  whole_seconds: 40.0
+  segment_seconds: 8.0
+  vad: true
+  language: null
+  translate: false
+  prompt: null
+  guards: true
+optim:
+  name: muon
+  lr: 0.004
+  weight_decay: 0.1
+  decay_vectors: false
+  lr_factors: []
+  clip_norm: 5.0
+  schedule: cosine
+  warmup_steps: null
+  warmup_epochs: null
+  warmup_fraction: 0.1
+  min_lr: 0.0
+  max_lr: null
+  betas:
+  - 0.9
+  - 0.98
+  eps: 1.0e-08
+  matrices: (blocks|layers)\.\d
+  momentum: 0.95
+train:
+  epochs: 25
+  max_steps: null
+  minutes: 30.0
+  max_epochs: 2
+  seed: 0
+  device: cpu
+  precision: fp32
+  compile: false
+  deterministic: false
+  gradient_accumulation_steps: 1
+  log_every: 1
+  eval_every: 4
+  summary_interval_steps: 0
+  ema_decay: 0.0
+  first_step: null
+  activation_checkpointing: false
+  offload: false
+  continue_init: false
+  init_from_checkpoint_rules: {}
+  freeze: []
+  lora:
+    rank: 0
+  metric: null
+  target: null
+  job_steps: 4
+  job_epochs: null
+  job_seconds: null
+  max_skipped_steps: 20
+  data_wait_seconds: 120.0
+checkpoint:
+  every_steps: null
+  every_epochs: null
+  every_seconds: 60.0
+  keep_last: 1
+  keep_every_hours: null
+  milestones: []
+  keep_best: 1
+  best_from_epoch: 1
+parallel:
+  strategy: auto
+  num_gpus: null
+  devices: []
+  dp: null
+  fsdp: 1
+  tp: 1
+  pp: 1
+  silence_seconds: 30.0
+  timeout_seconds: null
+reporting_job: trainer
