@@ -36,6 +36,7 @@ from elocute.messages import log, only_errors
 from elocute.run import baseline
 from elocute.run.building import build_task
 from elocute.run.children import start_child
+from elocute.run.claiming import claimed
 from elocute.run.config import build_config, stored_config
 from elocute.run.drafting import Data, draft_of, paths_of
 from elocute.run.provenance import code_versions
@@ -54,6 +55,7 @@ def train(
     data: Data | None = None,
     valid_data: Data | None = None,
     callbacks: Sequence[Callback] = (),
+    overwrite: bool = False,
 ) -> Path:
     """Trains into the folder `out`, resuming the run that is there, and returns the folder.
 
@@ -65,6 +67,8 @@ def train(
             sequence of examples such as `{"audio": samples, "sample_rate": 16000, "text": "hi"}`.
         valid_data: likewise, for `data.valid`.
         callbacks: are told of each step, validation and checkpoint, and may stop the job.
+        overwrite: in a folder that is no run yet, replace the files that have a run's names, such
+            as `vocab.txt`. A run is resumed all the same.
 
     Raises:
         ElocuteError: for a fault in the config, the data or the folder.
@@ -77,7 +81,7 @@ def train(
         for key, examples in (("data.train", data), ("data.valid", valid_data)):
             if examples is not None:
                 draft.set(key, paths_of(examples), "elocute.train")
-        run_training(draft, folder, callbacks=callbacks)
+        run_training(draft, folder, callbacks=callbacks, overwrite=overwrite)
     return folder.path
 
 
@@ -132,6 +136,7 @@ def run_training(
     attach: Callable[[Trainer], None] | None = None,
     callbacks: Sequence[Callback] = (),
     started: float | None = None,
+    overwrite: bool = False,
 ) -> Stop:
     """`attach` may give the trainer of rank 0 more observers and stop rules.
 
@@ -144,7 +149,7 @@ def run_training(
     with contextlib.ExitStack() as stack:
         outer = current_launch()
         if not outer:
-            stack.enter_context(folder.claim())
+            stack.enter_context(claimed(folder, draft, overwrite))
         launch = stack.enter_context(_launched(asked, config, folder))
         stack.enter_context(deterministic_algorithms(config.train.deterministic))
         stack.enter_context(tf32_products(config.train.precision == "tf32"))
@@ -167,7 +172,7 @@ def run_training(
             )
             make_step = functools.partial(step_class, mesh=mesh)
         if outer and not outer.rank:  # only now, so that the other ranks hear of a refusal
-            stack.enter_context(folder.claim())
+            stack.enter_context(claimed(folder, draft, overwrite))
         if mesh.devices:
             expect_shared_folder(folder, mesh)
         trainer = start_trainer(draft, folder, device, mesh, make_step, callbacks, started)
