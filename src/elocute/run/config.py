@@ -1,5 +1,6 @@
 """A whole run's config: the engine's sections, and each task's."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,6 +25,8 @@ from elocute.run.task_configs import (
 )
 from elocute.store.folder import Beginnings
 from elocute.task.config import TaskConfig
+
+_HEADS_LANGUAGE = re.compile(r"model\.(head|aux_heads\.\w+)\.language$")
 
 
 def all_possible_keys() -> Iterator[PossibleKey]:
@@ -67,8 +70,9 @@ class Config:
         return users | {setting.key for setting in self._builder.waiting}
 
     def removes(self, key: str) -> bool:
-        """Whether a section that would hold the key is set to null."""
-        return any(x.value is None and key.startswith(f"{x.key}.") for x in self._draft.settings)
+        """Whether a section that would hold the key is set to null, for its task or for all."""
+        sections = tuple(f"{x.key}." for x in self._draft.settings if x.value is None)
+        return key.startswith(sections) or key.removeprefix(task_prefix(key)).startswith(sections)
 
     def stated_keys(self) -> set[str]:
         """Those that the user or a recipe has set."""
@@ -80,8 +84,15 @@ class Config:
         return self._builder.deciding[key].origin
 
     def settled_keys(self) -> set[str]:
-        """Those that fine-tuning must leave alone. A rate of 0 asks for one to be chosen."""
-        return self.chosen_keys() - (set() if self.engine.optim.lr else {"optim.lr"})
+        """Those that fine-tuning must leave alone. A rate of 0 and a null language are open."""
+        open_rate = set() if self.engine.optim.lr else {"optim.lr"}
+        return self.chosen_keys() - open_rate - self.null_languages()
+
+    def null_languages(self) -> set[str]:
+        """The keys by which the user asks for a head's language to be detected."""
+        last = self._builder.deciding | {x.key: x for x in self._builder.waiting}
+        keys = filter(_HEADS_LANGUAGE.search, self.chosen_keys())
+        return {key for key in keys if last[key].value is None}
 
     def beginnings(self) -> Beginnings:
         """What a run must keep, so that the same command gives this config in any release."""

@@ -1,115 +1,162 @@
 """Before fine-tuning: choosing what the user has left open, and scoring the untouched model."""
 
+import dataclasses
 import json
+import re
+from collections.abc import Sequence
 from typing import Any, cast
 
 import torch
 
 from elocute.config.idle import idle_keys
-from elocute.config.section import revised
-from elocute.data.corpus import Corpus
+from elocute.config.keys import task_prefix
+from elocute.data.corpus import Corpus, read_corpora
 from elocute.data.readers.entries import TEXT_KEYS
 from elocute.data.text.labelled import label_keys
 from elocute.data.text_style import TextStyle
 from elocute.errors import ElocuteError, listing
 from elocute.importers.source import Source
-from elocute.messages import log
+from elocute.messages import log, only_errors
+from elocute.run.choices import adamw_rate, combined
 from elocute.run.config import Config
+from elocute.run.inheriting import Sources
 from elocute.run.loading import model_of, placed
-from elocute.run.memory import advise_on_memory, scale_for_adafactor
-from elocute.run.task_configs import ENGINE_KEYS, first_name, prefix_of
+from elocute.run.memory import Size, advise_on_memory, gpus_of
+from elocute.run.task_configs import prefix_of
+from elocute.speech.advice import RATE, Advice
 from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.evaluation import evaluate
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.config import SpeechTaskConfig
-from elocute.speech.finetuning import Job, advise, hasten_new_layers
-from elocute.speech.training import SpeechTask
+from elocute.speech.finetuning import Job, advise, advise_on_length, asked_decoding, kept_modules
 from elocute.store.metrics_log import Record
-from elocute.task.evaluation import format_scores
+from elocute.task.evaluation import Evaluation, combine, format_scores
+
+
+def _job_of(config: Config, name: str | None, source: Source | None, device: torch.device) -> Job:
+    if source is None:
+        raise ElocuteError(
+            "there is no model to fine-tune; add one, as model.init=openai/whisper-small"
+        )
+    task = cast(SpeechTaskConfig, config.tasks[name])
+    if any(key.startswith(prefix_of(name)) for key in config.null_languages()):
+        # The source may have been tuned on another one.
+        settings = {key: x for key, x in source.untouched.items() if not key.endswith(".language")}
+        source = dataclasses.replace(source, untouched=settings)
+    untouched = None
+    if isinstance(task, AsrConfig) and (source.recipe or source.untouched):
+        model = model_of(source)
+        if isinstance(model, Recognizer):
+            untouched = cast(Recognizer, placed(model, device))
+    classify = getattr(task, "classify", None)
+    keys = label_keys(classify.label_column) if classify else TEXT_KEYS
+    corpus = Corpus(task.data.training_paths(), task.data, keys, "train")
+    return Job(task, source, untouched, corpus, device)
+
+
+def _left_open(advice: Advice, config: Config) -> Advice:
+    """Without the choices that would replace a setting of the user's, or leave it no effect."""
+    users = config.settled_keys()
+    taken = set(users)
+    for entry in config.entries():
+        for need in entry.needs if entry.key in users else ():
+            needed = (task_prefix(entry.key) + need.key, need.key)
+            taken.update(x for x in needed if x in advice and not need.holds(advice[x].value))
+    return Advice({k: x for k, x in advice.items() if not (k in taken or config.removes(k))})
+
+
+def _untouched_scores(model: Recognizer, task: AsrConfig) -> Evaluation | None:
+    with only_errors():  # the task will say the same of its data
+        _, valid = read_corpora(task.data)
+    if not len(valid):
+        log.warning("with no validation data, nothing will show if training makes it worse")
+        return None
+    log.info("Scoring the untouched model.")
+    decoder = model.decoder(asked_decoding(model, task, task.decode.beam))
+    style = TextStyle.of(example.text for example in valid)
+    return evaluate(decoder, valid, normalize=style.comparable)
 
 
 class FineTuning:
-    """Of one speech task. It holds the untouched model for as long as it lives."""
+    """Of a run's speech tasks. The untouched models are on the device for as long as it lives."""
 
     def __init__(
-        self, config: Config, name: str | None, source: Source | None, device: torch.device
+        self, config: Config, names: Sequence[str | None], sources: Sources, device: torch.device
     ) -> None:
-        if source is None:
-            raise ElocuteError(
-                "there is no model to fine-tune; add one, as model.init=openai/whisper-small"
-            )
         self._config = config
-        self._name = name
-        self._task = cast(SpeechTaskConfig, config.tasks[name])
-        self._source = source
         self._device = device
-        self._untouched: Recognizer | None = None
-        if isinstance(self._task, AsrConfig) and (source.recipe or source.untouched):
-            model = model_of(source)
-            if isinstance(model, Recognizer):
-                self._untouched = cast(Recognizer, placed(model, device))
+        self._jobs = {name: _job_of(config, name, sources.get(name), device) for name in names}
 
-    def choices(self) -> dict[str, Any]:
-        """Settings by their whole keys. With several tasks, the engine's are left to the user."""
-        config, task = self._config, self._task
-        classify = getattr(task, "classify", None)
-        keys = label_keys(classify.label_column) if classify else TEXT_KEYS
+    def _pretrained(self) -> dict[str, int]:
+        """The size of each tensor that the run takes from its sources, by its name there."""
+        shared = tuple(f"{module}." for module in self._config.engine.multitask.share)
+        sizes = {}
+        for task, job in self._jobs.items():
+            kept = kept_modules(job)
+            for name, tensor in job.source.weights.items():
+                owner = next(iter(self._config.tasks)) if name.startswith(shared) else task
+                if name.partition(".")[0] in kept:
+                    sizes[f"{owner}.{name}" if owner else name] = tensor.numel()
+        return sizes
+
+    def _engines_advice(self, processes: int) -> Advice:
+        engine = self._config.engine
+        train = engine.train
+        users = self._config.settled_keys()
+        hours = sum(job.hours for job in self._jobs.values())
+        epochs = train.epochs if "train.epochs" in users and train.epochs != "auto" else None
+        advice = advise_on_length(hours, epochs, bool(train.minutes), bool(train.max_steps))
+        if gpus := gpus_of(self._device, processes):
+            sizes = self._pretrained()
+            trained = [x for x in sizes if not any(re.match(y, x) for y in train.freeze)]
+            size = Size(sum(sizes.values()), sum(sizes[name] for name in trained))
+            advice.extend(advise_on_memory(size, gpus, engine, users))
+        return advice
+
+    def choices(self, processes: int) -> dict[str, Any]:
+        """Settings by their whole keys."""
+        config = self._config
+        engine = config.engine
         users = config.settled_keys()
-        job = Job(
-            task,
-            self._source,
-            self._untouched,
-            Corpus(task.data.training_paths(), task.data, keys, "train"),
-            self._device,
-            rate=config.engine.optim.lr if "optim.lr" in users else None,
-            is_timed=bool(config.engine.train.minutes or config.engine.train.max_steps),
-        )
-        advice = advise(job)
-        advise_on_memory(advice, config.engine, self._source, self._device, users)
-        hasten_new_layers(advice, job)
-        scale_for_adafactor(advice, config.engine)
-        if config.engine.train.max_steps:
-            advice.pop("train.max_epochs")
-        prefix = prefix_of(self._name)
+        of_engine = self._engines_advice(processes)
+        rate = adamw_rate(engine) if RATE in users else None
+        uses_lora = bool(engine.train.lora.rank) or "train.lora.rank" in of_engine
+        by_task = {
+            name: advise(self._jobs[name], rate, uses_lora) if name in self._jobs else Advice()
+            for name in config.tasks
+        }
+        weights = [name for job in self._jobs.values() for name in job.source.weights]
+        shared = [x for x in engine.multitask.share if any(y.startswith(f"{x}.") for y in weights)]
+        chosen = _left_open(combined(by_task, of_engine, engine, shared, users), config)
         current = config.settings()
         idle = idle_keys(config.entries())
-        chosen = {
-            prefix + key: choice
-            for key, choice in advice.items()
-            if not (prefix + key in users or config.removes(prefix + key))
-            and not (prefix and first_name(key) in ENGINE_KEYS)
-        }
         lines = [
             f"{key}={json.dumps(value, ensure_ascii=False)}  ({reason})"
             for key, (value, reason) in chosen.items()
             if value != current.get(key) and key not in idle
         ]
         log.info(
-            "Chosen for this model and data; set any to overrule it:%s", listing(lines, most=40)
+            "Chosen for this model and data; set any to overrule it:%s",
+            listing(lines, most=len(lines)),
         )
         return {key: choice.value for key, choice in chosen.items()}
 
-    def baseline(self, config: Config, task: SpeechTask) -> Record | None:
-        """The untouched model's error rates, whatever its case and punctuation."""
-        if not self._untouched:
+    def baseline(self, config: Config) -> Record | None:
+        """The untouched models' error rates under the final config, whatever their style."""
+        results = {}
+        for name, job in self._jobs.items():
+            task = cast(AsrConfig, config.tasks[name])
+            if job.untouched and (scores := _untouched_scores(job.untouched, task)):
+                results[name or ""] = scores
+        if not results:
             return None
-        valid = task.valid_corpus
-        if not len(valid):
-            log.warning("with no validation data, nothing will show if training makes it worse")
-            return None
-        log.info("Scoring the untouched model.")
-        model = self._untouched
-        asr = cast(AsrConfig, config.task)
-        decode = revised(model.decode, beam=asr.decode.beam)
-        if len(model.head().languages) > 1:
-            asked = asr.model.heads.get(model.head().kind)
-            decode = revised(
-                decode,
-                language=asr.decode.language or getattr(asked, "language", None),
-                translate=getattr(asked, "translate", None),
-            )
-        style = TextStyle.of(example.text for example in valid)
-        metrics = evaluate(model.decoder(decode), valid, normalize=style.comparable).metrics
-        record = {f"valid_{name}": x for name, x in metrics.items() if name in ("wer", "cer")}
+        metrics = (results[""] if None in config.tasks else combine(results)).metrics
+        # A mean over only some of the tasks cannot be compared with the run's.
+        has_mean = len(results) == len(config.tasks)
+        record = {
+            f"valid_{name}": value
+            for name, value in metrics.items()
+            if name.rpartition("/")[2] in ("wer", "cer") and (has_mean or "/" in name)
+        }
         log.info("Before training: %s", format_scores(record))
         return record

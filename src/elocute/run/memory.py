@@ -1,47 +1,97 @@
 """How much memory fine-tuning a model needs, and the settings with which it fits a GPU."""
 
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
 import torch
 
 from elocute.engine.config import EngineConfig
-from elocute.importers.source import Source
-from elocute.speech.advice import Advice, rounded
+from elocute.engine.parallel.mesh import mesh_shape
+from elocute.speech.advice import Advice
 
-# For each parameter: 4 for its value, 2 for its copy in half precision, 4 for its gradient, and 8
-# for AdamW's moments. Adafactor's state and LoRA's adapters are too small to count.
-BYTES_PER_PARAMETER = {"adamw": 18, "adafactor": 10, "lora": 6}
+_VALUE_BYTES = 4  # and as many for a gradient, and for each of AdamW's moments
+_HALF_COPY_BYTES = 2
 _FOR_PARAMETERS = 0.75  # of a GPU's memory; the rest is for activations
+_FOR_SHARDS = 0.9  # whoever shards a model means to train all of it, if that can be done at all
 _ROOMY = 0.4
 _LORA_RANK = 16
-_LORA_RATE = 5e-4
-_TYPICAL_WEIGHT = 0.02  # Adafactor's rate is relative to the weights' size
+_ADAMWS_KEYS = {"optim.name", "optim.betas", "optim.eps"}
+
+
+class Size(NamedTuple):
+    """In parameters."""
+
+    total: int
+    trained: int  # those that the user has not frozen
+
+
+class Gpus(NamedTuple):
+    count: int
+    bytes_each: int
 
 
 def _gpu_bytes(device: torch.device) -> int | None:
     return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else None
 
 
-def advise_on_memory(
-    advice: Advice, engine: EngineConfig, source: Source, device: torch.device, users: set[str]
-) -> None:
-    """`users` are the keys that the user has set."""
+def gpus_of(device: torch.device, processes: int) -> Gpus | None:
     memory = _gpu_bytes(device)
-    uses_lora = bool(engine.train.lora.rank)
-    if memory and engine.parallel.fsdp == 1:
-        parameters = sum(tensor.numel() for tensor in source.weights.values())
-        share = {way: size * parameters / memory for way, size in BYTES_PER_PARAMETER.items()}
-        reason = f"to fit {parameters / 1e9:.2g} billion parameters in {memory / 2**30:.0f} GiB"
-        if share["lora" if uses_lora else "adamw"] > _ROOMY:
-            advice.add("train.activation_checkpointing", True, reason)
-        if "train.lora.rank" not in users and share["adafactor"] > _FOR_PARAMETERS:
-            advice.add("train.lora.rank", _LORA_RANK, reason)
-            uses_lora = True
-        elif not uses_lora and share["adamw"] > _FOR_PARAMETERS and "optim.name" not in users:
-            advice.add("optim.name", "adafactor", reason)
-    if uses_lora:
-        advice.add("optim.lr", _LORA_RATE, "suits LoRA")
+    return Gpus(processes, memory) if memory else None
 
 
-def scale_for_adafactor(advice: Advice, engine: EngineConfig) -> None:
-    if "optim.name" in advice or engine.optim.name == "adafactor":
-        rate = advice["optim.lr"].value / _TYPICAL_WEIGHT
-        advice.add("optim.lr", rounded(rate), "Adafactor's is relative to the weights")
+def _bytes_in_each_gpu(size: Size, state_size: int, engine: EngineConfig, gpus: Gpus) -> float:
+    """`state_size` is the optimizer's."""
+    replicas, *splits = mesh_shape(engine.parallel, gpus.count)
+    shards = math.prod(splits)
+    copies = 1 + state_size  # the gradient, and that state
+    if engine.train.ema_decay > 0:
+        copies += 1
+    if shards > 1:  # only the block that is running has a copy in half precision
+        return _VALUE_BYTES * (size.total + copies * size.trained) / shards
+    if replicas > 1:
+        copies += 1  # DDP's buckets
+    return (_VALUE_BYTES + _HALF_COPY_BYTES) * size.total + _VALUE_BYTES * copies * size.trained
+
+
+def advise_on_memory(
+    size: Size, gpus: Gpus, engine: EngineConfig, users: Collection[str]
+) -> Advice:
+    """The first of the run's optimizer, Adafactor and LoRA that fits, and that the layout allows.
+
+    `users` are the keys that the user has set.
+    """
+    parallel = engine.parallel
+    if parallel.strategy == "parameter_server":  # the server has the optimizer, and no GPU
+        worker_bytes = (2 * _VALUE_BYTES + _HALF_COPY_BYTES) * size.total
+        return _checkpointing(worker_bytes / gpus.bytes_each, size, gpus)
+    if engine.train.lora.rank:  # its adapters are too small to count
+        size = size._replace(trained=0)
+    share = _bytes_in_each_gpu(size, engine.optim.state_size, engine, gpus) / gpus.bytes_each
+    advice = _checkpointing(share, size, gpus)
+    is_sharded = parallel.strategy == "fsdp" or parallel.model_processes > 1
+    if engine.train.lora.rank or share <= (_FOR_SHARDS if is_sharded else _FOR_PARAMETERS):
+        return advice
+    # A rate of the user's is AdamW's, and only a factor can make it suit Adafactor.
+    keeps_rates = "optim.lr" in users and "optim.lr_factors" in users
+    may_change_optimizer = not (is_sharded or keeps_rates or _ADAMWS_KEYS.intersection(users))
+    may_adapt = "train.lora.rank" not in users and parallel.tp * parallel.pp == 1
+    adafactor_fits = _bytes_in_each_gpu(size, 0, engine, gpus) <= _FOR_PARAMETERS * gpus.bytes_each
+    if may_change_optimizer and (adafactor_fits or not may_adapt):
+        advice.add("optim.name", "adafactor", _reason(size, gpus))
+    elif may_adapt:
+        advice.add("train.lora.rank", _LORA_RANK, _reason(size, gpus))
+    return advice
+
+
+def _reason(size: Size, gpus: Gpus) -> str:
+    each = f" on each of {gpus.count} GPUs" if gpus.count > 1 else ""
+    memory = f"{gpus.bytes_each / 2**30:.0f} GiB{each}"
+    return f"to fit {size.total / 1e9:.2g} billion parameters in {memory}"
+
+
+def _checkpointing(share: float, size: Size, gpus: Gpus) -> Advice:
+    advice = Advice()
+    if share > _ROOMY:
+        advice.add("train.activation_checkpointing", True, _reason(size, gpus))
+    return advice

@@ -1,6 +1,7 @@
 """What comes before the first step: the config, the task, its weights, and a trainer."""
 
 import contextlib
+import gc
 import shlex
 import socket
 from collections.abc import Callable, Sequence
@@ -65,31 +66,38 @@ def as_it_began(draft: Draft, folder: RunFolder) -> Draft:
     return draft.as_begun(began_with.recipes, began_with.defaults)
 
 
-def _fine_tunings(config: Config, sources: Sources, device: torch.device) -> dict[str | None, Any]:
-    names = [name for name, task in config.tasks.items() if task.chooses_settings(name in sources)]
-    if not names:
-        return {}
-    from elocute.run.finetuning import FineTuning  # it brings in all of speech
-
-    return {name: FineTuning(config, name, sources.get(name), device) for name in names}
-
-
-def _begin(draft: Draft, device: torch.device, build: _Builder) -> _Start:
-    sources = read_sources(build_config(draft))
+def _settle(
+    draft: Draft, sources: Sources, device: torch.device, processes: int
+) -> tuple[Config, dict[str, Any]]:
+    """A new run's config, and what it has learnt from its sources and its data."""
     learnt = Learnt(settings_to_inherit(draft, sources), {})
-    tunings = _fine_tunings(inheriting(draft, learnt), sources, device)
-    for tuning in tunings.values():
-        learnt.chosen.update(tuning.choices())
+    config = inheriting(draft, learnt)
+    names = [name for name, task in config.tasks.items() if task.chooses_settings(name in sources)]
+    tuning = None
+    if names:
+        from elocute.run.finetuning import FineTuning  # it brings in all of speech
+
+        tuning = FineTuning(config, names, sources, device)
+        learnt.chosen.update(tuning.choices(processes))
     learnt.inherited.update(settings_to_draw(inheriting(draft, learnt), sources))
     config = inheriting(draft, learnt)
     config.warn_of_idle_settings()
-    task = build(config, sources)
     facts = learnt._asdict()
+    if tuning:
+        facts["baseline"] = tuning.baseline(config)
+    return config, facts
+
+
+def _begin(draft: Draft, device: torch.device, processes: int, build: _Builder) -> _Start:
+    sources = read_sources(build_config(draft))
+    config, facts = _settle(draft, sources, device, processes)
+    if device.type == "cuda":  # the untouched model must have left before the new one comes
+        gc.collect()
+        torch.cuda.empty_cache()
+    task = build(config, sources)
     if pinned := [source.pinned for source in sources.values() if source.pinned]:
         log.info("To repeat this run, start from %s.", " and ".join(pinned))
         facts["started_from"] = pinned
-    if None in tunings:
-        facts["baseline"] = tunings[None].baseline(config, task)
     continues = config.engine.train.continue_init and None in sources
     progress = sources[None].progress if continues else None
     return _Start(config, task, facts, progress=progress and progress.fitting(task.model))
@@ -130,7 +138,7 @@ def _start_on_every_rank(
         start = (
             _resume(draft, folder, build, checkpoint)
             if checkpoint
-            else _begin(draft, device, build)
+            else _begin(draft, device, mesh.world.count, build)
         )
         mesh.from_rank_zero((start.config.settings(), start.progress))
         return start

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 PLENTY_HOURS = 100
+RATE, FACTORS, FREEZE = "optim.lr", "optim.lr_factors", "train.freeze"
 
 
 class Situation(NamedTuple):
@@ -26,7 +27,13 @@ class Choice(NamedTuple):
 
 
 class Advice(dict[str, Choice]):
-    """By dotted key."""
+    """By dotted key. A later choice replaces an earlier one, but lists of patterns add up."""
 
     def add(self, key: str, value: Any, reason: str) -> None:
+        if key in (FACTORS, FREEZE) and key in self:
+            value, reason = [*self[key].value, *value], f"{self[key].reason}; {reason}"
         self[key] = Choice(value, reason)
+
+    def extend(self, other: "Advice") -> None:
+        for key, (value, reason) in other.items():
+            self.add(key, value, reason)

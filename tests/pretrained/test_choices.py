@@ -1,0 +1,201 @@
+"""What `finetune` chooses holds under several tasks, several heads, nulls and layouts."""
+
+import re
+from collections import Counter
+
+import pytest
+import torch
+
+import elocute
+from elocute.run import starting
+from elocute.run.choices import combined
+from elocute.run.config import build_config
+from elocute.run.drafting import draft_of
+from elocute.run.inheriting import read_sources
+from elocute.run.memory import Gpus, Size, advise_on_memory
+from elocute.speech import finetuning
+from elocute.speech.advice import Advice
+from elocute.store.folder import RunFolder
+from tests.corpora import entries_of, write_manifest
+
+LARGE_V3 = Size(1_543_000_000, 1_543_000_000)
+T4, RTX_4090, A100, H100 = (int(x * 2**30) for x in (14.7, 23.6, 39.4, 79.1))
+
+
+def config_with(*settings):
+    return build_config(draft_of("finetune", settings))
+
+
+@pytest.mark.parametrize(
+    ("gpus", "settings", "expected"),
+    [
+        (Gpus(1, H100), (), ""),
+        (Gpus(1, A100), (), "checkpointing"),
+        (Gpus(1, RTX_4090), (), "checkpointing adafactor"),
+        (Gpus(1, T4), (), "checkpointing lora"),
+        (Gpus(4, RTX_4090), ("parallel.strategy=fsdp",), ""),
+        (Gpus(2, RTX_4090), ("parallel.strategy=fsdp",), "checkpointing"),
+        (Gpus(2, T4), ("parallel.strategy=fsdp",), "checkpointing"),
+        (Gpus(8, T4), ("parallel.strategy=fsdp",), ""),
+        (Gpus(4, T4), ("parallel.fsdp=2",), "checkpointing"),
+        (Gpus(2, T4 // 2), ("parallel.fsdp=2",), "checkpointing lora"),
+        (Gpus(2, A100), ("parallel.strategy=ddp",), "checkpointing adafactor"),
+        (Gpus(2, RTX_4090), ("parallel.strategy=ddp",), "checkpointing lora"),
+        (Gpus(1, A100), ("train.ema_decay=0.99",), "checkpointing adafactor"),
+        (Gpus(3, T4), ("parallel.strategy=parameter_server",), "checkpointing"),
+        (Gpus(1, RTX_4090), ("optim.name=adamw",), "checkpointing lora"),
+        (Gpus(1, RTX_4090), ("optim.betas=[0.9,0.999]",), "checkpointing lora"),
+        (Gpus(1, RTX_4090), ("optim.name=adafactor",), "checkpointing"),
+        (Gpus(1, T4), ("train.lora.rank=0",), "checkpointing adafactor"),
+        (Gpus(1, RTX_4090), ("train.lora.rank=8",), ""),
+    ],
+)
+def test_large_v3_gets_what_fits_and_what_the_layout_allows(gpus, settings, expected):
+    config = config_with(*settings)
+    advice = advise_on_memory(LARGE_V3, gpus, config.engine, config.settled_keys())
+    keys = {
+        "checkpointing": "train.activation_checkpointing",
+        "adafactor": "optim.name",
+        "lora": "train.lora.rank",
+    }
+    assert advice.keys() == {keys[name] for name in expected.split()}
+
+
+def rate_of(settings, parameter):
+    """As the manual says: the first pattern that matches counts."""
+    factors = settings.get("optim.lr_factors", [])
+    factor = next((x for pattern, x in factors if re.match(pattern, parameter)), 1)
+    return pytest.approx(settings["optim.lr"] * factor)
+
+
+def advice_of(settings):
+    advice = Advice()
+    for key, value in settings.items():
+        advice.add(key, value, "a reason")
+    return advice
+
+
+def run_settings(by_task, *settings, shared=(), of_engine=None):
+    config = config_with(*settings)
+    tasks = {name: advice_of(x) for name, x in by_task.items()}
+    engine = advice_of(of_engine or {})
+    advice = combined(tasks, engine, config.engine, shared, config.settled_keys())
+    return {key: choice.value for key, choice in advice.items()}
+
+
+KNOWN = {
+    "optim.lr": 2e-4,
+    "optim.lr_factors": [[r"attention\.", 0.25]],
+    "train.freeze": [r"attention\.embedding\."],
+}
+
+
+def test_each_task_has_its_own_rates_and_what_is_shared_has_the_lowest():
+    classifier = {"optim.lr": 2e-5, "model.encoder.output": "all"}
+    tasks = {"asr": KNOWN, "sounds": classifier, "new": {}}
+    chosen = run_settings(tasks, "optim.lr=0", shared=["encoder"])
+    assert rate_of(chosen, "asr.encoder.norm.weight") == 2e-5
+    assert rate_of(chosen, "asr.attention.norm.weight") == 5e-5
+    assert rate_of(chosen, "asr.ctc.weight") == 2e-4
+    assert rate_of(chosen, "sounds.classifier.weight") == 2e-5
+    assert chosen["train.freeze"] == [r"asr\.attention\.embedding\."]
+    assert "tasks.sounds.model.encoder.output" not in chosen  # sharing would refuse it
+
+    chosen = run_settings(tasks)
+    assert rate_of(chosen, "asr.encoder.norm.weight") == 2e-4
+    assert rate_of(chosen, "new.encoder.norm.weight") == config_with().engine.optim.lr
+    assert chosen["tasks.sounds.model.encoder.output"] == "all"
+
+
+def test_a_shared_embedding_is_not_frozen_for_a_task_that_must_learn_it():
+    chosen = run_settings({"new": {"optim.lr": 2e-4}, "known": KNOWN}, shared=["attention"])
+    assert "train.freeze" not in chosen
+    assert rate_of(chosen, "new.attention.norm.weight") == 5e-5
+
+
+def test_adafactor_moves_the_weights_as_far_under_the_users_rate_as_under_a_chosen_one():
+    adafactor = {"optim.name": "adafactor"}
+    chosen = run_settings({None: KNOWN}, of_engine=adafactor)
+    users = run_settings({None: KNOWN}, "optim.lr=2e-4", of_engine=adafactor)
+    for settings in (chosen, users):
+        assert rate_of(settings, "encoder.norm.weight") == 0.01
+        assert rate_of(settings, "attention.norm.weight") == 0.0025
+    assert users["optim.lr"] == 2e-4
+
+
+@pytest.fixture(scope="module")
+def quick(whisper, manifest, tmp_path_factory):
+    few = write_manifest(tmp_path_factory.mktemp("few") / "few.jsonl", entries_of(manifest)[:3])
+    return f"model.init={whisper}", f"data.train={few}", "data.valid_fraction=0"
+
+
+@pytest.fixture
+def settle(quick, monkeypatch):
+    """A new run's settings, for data in which the model hears Swahili, and gets it right."""
+
+    def trial(model, *_):
+        language = model.head().config.language or "sw"
+        return finetuning._Trial(0.1, Counter([language]))
+
+    def settings_under(*settings):
+        draft = draft_of("finetune", [*quick, *settings])
+        sources = read_sources(build_config(draft))
+        return starting._settle(draft, sources, torch.device("cpu"), 1)[0].settings()
+
+    monkeypatch.setattr(finetuning, "_trial", trial)
+    return settings_under
+
+
+@pytest.mark.parametrize(
+    "heads",
+    [("model.aux_heads.ctc.weight=0.3",), ("model.head=ctc", "model.aux_heads.attention.weight=1")],
+)
+def test_a_second_head_leaves_the_decoder_its_lower_rate(settle, heads):
+    chosen = settle(*heads, "optim.lr=1e-4")
+    assert rate_of(chosen, "encoder.norm.weight") == 1e-4
+    assert rate_of(chosen, "attention.norm.weight") == 2.5e-5
+    assert rate_of(chosen, "ctc.weight") == 2e-3
+    assert chosen["train.freeze"] == [r"attention\.embedding\."]
+
+
+def test_tasks_are_tuned_as_each_would_be_alone(settle):
+    alone = settle()
+    together = settle("tasks=[a,b]", "model.head.language=null", "tasks.b.decode.language=fr")
+    for name in ("encoder.norm.weight", "attention.norm.weight"):
+        assert rate_of(together, f"a.{name}") == rate_of(together, f"b.{name}").expected
+        assert rate_of(together, f"b.{name}") == rate_of(alone, name).expected
+    for key in ("train.epochs", "train.eval_epochs", "train.precision"):
+        assert together[key] == alone[key]
+    assert together["train.freeze"] == [rf"{x}\.attention\.embedding\." for x in "ab"]
+    assert [together[f"tasks.{x}.model.head.language"] for x in "ab"] == ["sw", "fr"]
+
+
+def test_a_choice_does_not_leave_a_setting_of_the_users_without_effect(settle, monkeypatch):
+    monkeypatch.setattr(finetuning.Job, "hours", 500)
+    assert settle()["train.eval_every"] == 2000
+    assert settle("train.eval_epochs=2")["train.eval_every"] is None
+
+
+def test_a_null_language_is_detected_anew_and_the_run_resumes(settle, quick, tmp_path):
+    brief = *quick, "train.max_steps=2", "train.job_steps=1"
+    french = elocute.train("finetune", *brief, "decode.language=fr", out=tmp_path / "french")
+    assert settle(f"model.init={french}")["model.head.language"] == "fr"
+    assert settle(f"model.init={french}", "model.head.language=en")["decode.language"] is None
+    for _ in range(2):
+        settings = *brief, f"model.init={french}", "model.head.language=null"
+        run = elocute.train("finetune", *settings, out=tmp_path / "run")
+    assert RunFolder(run).checkpoints.steps()[-1] == 2
+    model = elocute.load(run)
+    assert (model.head().config.language, model.decode.language) == ("sw", None)
+
+
+def test_tasks_that_share_an_encoder_train_and_are_scored_before_and_after(
+    quick, tmp_path, elocute_cli
+):
+    valid = quick[1].replace("train", "valid", 1)
+    settings = *quick[:2], valid, "train.max_steps=1", "decode.beam=1", "decode.max_tokens=2"
+    tasks = "tasks=[a,b]", "tasks.b.model.head=ctc", "multitask.share=[encoder,frontend]"
+    status, _, said = elocute_cli("train", "finetune", *settings, *tasks, "--out", tmp_path)
+    assert status == 0, said
+    assert RunFolder(tmp_path).baseline().keys() >= {"valid_wer", "valid_a/wer", "valid_b/wer"}
+    assert re.search(r"before  WER .* a WER .*\n  after   WER", said)
