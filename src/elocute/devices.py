@@ -1,8 +1,9 @@
-"""Choosing a device, and keeping its random numbers apart from the caller's."""
+"""Choosing a device, working around its faults, and keeping its random numbers to ourselves."""
 
 import contextlib
 import random
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
@@ -26,9 +27,55 @@ def choose_device(name: str) -> torch.device:
 
 def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Moves it, without waiting for the work that a GPU has queued."""
-    if device.type == "cuda" and tensor.is_cpu and not tensor.is_pinned():
-        tensor = tensor.contiguous().pin_memory()
-    return tensor.to(device, non_blocking=tensor.is_cpu)  # a copy to the host must be waited for
+    if device.type != "cuda" or not tensor.is_cpu:
+        # Any other copy is waited for. MPS would read a source that has since been freed.
+        return tensor.to(device)
+    pinned = tensor if tensor.is_pinned() else tensor.contiguous().pin_memory()
+    return pinned.to(device, non_blocking=True)
+
+
+def tensor_bytes(value: object) -> int:
+    """Of all the tensors in a batch."""
+    if isinstance(value, torch.Tensor):
+        return value.numel() * value.element_size()
+    if isinstance(value, tuple | list):
+        return sum(map(tensor_bytes, value))
+    return sum(map(tensor_bytes, value.values())) if isinstance(value, Mapping) else 0
+
+
+def free_gpu_bytes(device: torch.device) -> int:
+    """With what torch has reserved and is not using."""
+    unreserved, _ = torch.cuda.mem_get_info(device)
+    return unreserved + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+
+
+class _WithoutCudnnAttention(contextlib.ContextDecorator):
+    """From Hopper on, torch prefers cuDNN's attention, which builds a plan for each new shape.
+
+    Nearly every batch has a new shape, and so has each token of a search. The switch is the whole
+    process's, so the last thread to leave puts it back.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._inside = 0
+        self._was_enabled = True
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
+                torch.backends.cuda.enable_cudnn_sdp(False)
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                torch.backends.cuda.enable_cudnn_sdp(self._was_enabled)
+
+
+without_cudnn_attention = _WithoutCudnnAttention()
 
 
 def has_bfloat16(device: torch.device) -> bool:

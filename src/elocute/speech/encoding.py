@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from elocute.data.corpus import Corpus
 from elocute.data.workers import map_in_workers
 from elocute.devices import upload
 from elocute.messages import log
+from elocute.speech.batch_limit import BatchLimit, Result
 from elocute.speech.model import SpeechModel
 from elocute.static_shapes import by_rows, needs_static_shapes, static_size
 
@@ -85,6 +86,25 @@ def load_for_scoring(
             batch = batch.select(is_finite.nonzero()[:, 0])
             if batch.examples:
                 yield batch, indices[[x in batch.examples for x in corpus.select(indices)]]
+
+
+def map_loaded(
+    model: SpeechModel,
+    loaded: Iterable[tuple[SpeechBatch, np.ndarray]],
+    work: Callable[[SpeechBatch, np.ndarray], Result],
+) -> Iterator[Result]:
+    """Calls `work` on what `load_for_scoring` gives, in parts where memory is short."""
+
+    def on_rows(batch: SpeechBatch, indices: np.ndarray, rows: np.ndarray) -> Result:
+        is_whole = len(rows) == len(indices)
+        return work(batch if is_whole else batch.select(torch.from_numpy(rows)), indices[rows])
+
+    limit = BatchLimit(model)
+    for batch, indices in loaded:
+        on_part = functools.partial(on_rows, batch, indices)
+        seconds = batch.audio.shape[1] / model.sample_rate
+        for _, result in limit.map(on_part, np.arange(len(indices)), seconds):
+            yield result
 
 
 def fitting_rows(model: SpeechModel, frames_needed: FramesNeeded, batch: SpeechBatch) -> Tensor:

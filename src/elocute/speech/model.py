@@ -1,6 +1,7 @@
 """Samples -> features -> encoder frames: the start of every speech model."""
 
 import contextlib
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -8,13 +9,23 @@ from torch import Tensor, nn
 
 from elocute.data.audio import sounding
 from elocute.data.sampler import inference_batches
-from elocute.devices import has_bfloat16, upload
+from elocute.devices import has_bfloat16, upload, without_cudnn_attention
 from elocute.errors import ElocuteError
 from elocute.speech.encoders.base import Encoder
 from elocute.speech.features.base import Frontend
 from elocute.static_shapes import by_rows, needs_static_shapes
 
 _WINDOWS_AT_A_TIME = {"cpu": 8, "cuda": 16}
+# The numbers that a block holds at once in inference, as a multiple of its input's.
+_ACTIVATIONS = 32
+
+
+@contextlib.contextmanager
+def _on_gpu(dtype: torch.dtype) -> Iterator[None]:
+    is_narrow = dtype != torch.float32
+    autocast = torch.autocast("cuda", dtype) if is_narrow else contextlib.nullcontext()
+    with without_cudnn_attention, autocast:
+        yield
 
 
 class SpeechModel(nn.Module):
@@ -86,9 +97,21 @@ class SpeechModel(nn.Module):
     def autocast(self) -> contextlib.AbstractContextManager[object]:
         is_quick = self._follows_device and has_bfloat16(self.device)
         dtype = torch.bfloat16 if is_quick else self._dtype
+        if self.device.type == "cuda":
+            return _on_gpu(dtype)
         if dtype == torch.float32:
             return contextlib.nullcontext()
         return torch.autocast(self.device.type, dtype)
+
+    def cached_layers(self) -> int:
+        # Those that keep keys and values during a search.
+        return 0
+
+    def bytes_per_frame(self) -> int:
+        # An estimate of what inference needs for each encoder frame of a batch. A cached layer has
+        # a key and a value for each frame, and up to as many again for a beam's tokens.
+        numbers = self.encoder.width * (_ACTIVATIONS + 4 * self.cached_layers())
+        return numbers * self._dtype.itemsize
 
     def inference_batches(self, seconds: np.ndarray, size: int | None = None) -> list[np.ndarray]:
         if self.frontend.is_padded:

@@ -17,7 +17,7 @@ from elocute.layers import weights_digest
 from elocute.messages import log
 from elocute.progress import progress
 from elocute.speech.asr.decoder import Decoder
-from elocute.speech.encoding import encode, load_for_scoring
+from elocute.speech.encoding import encode, load_for_scoring, map_loaded
 from elocute.speech.fusion import Scorer, Weights
 
 _WEIGHTS = (0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0, 1.3, 1.7, 2.2)
@@ -50,7 +50,7 @@ def _tune(decoder: Decoder, scorer: Scorer, corpus: Corpus) -> tuple[Weights, fl
     model = decoder.model
     batches = model.inference_batches(corpus.seconds)
     loaded = load_for_scoring(model, corpus, batches, lambda _: [])
-    encoded = [(encode(model, batch), batch.examples) for batch, _ in loaded]
+    encoded = [*map_loaded(model, loaded, lambda batch, _: (encode(model, batch), batch.examples))]
 
     @functools.cache
     def error_rates(weights: Weights) -> tuple[float, float]:

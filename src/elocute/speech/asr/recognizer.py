@@ -65,6 +65,9 @@ class Recognizer(SpeechModel):
             raise ElocuteError(f"the model has no head {kind}; it has {', '.join(self.heads)}")
         return self.heads[kind or next(iter(self.heads))]
 
+    def cached_layers(self) -> int:
+        return max(len(head.blocks_to_shard()) for head in self.heads.values())
+
     def decoder(self, config: DecodeConfig) -> Decoder:
         head = self.head(config.head)
         return Decoder(self, head, self.tokenizer, config, self._normalize_text)

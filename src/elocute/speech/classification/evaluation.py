@@ -17,7 +17,7 @@ from elocute.data.example import Example, fields_of
 from elocute.data.text.labelled import label_keys
 from elocute.shard import WHOLE, Shard
 from elocute.speech.classification.model import AudioClassifier
-from elocute.speech.encoding import encode, load_for_scoring
+from elocute.speech.encoding import encode, load_for_scoring, map_loaded
 from elocute.task.config import Scorer
 from elocute.task.evaluation import AudioSpan, Evaluation
 
@@ -28,8 +28,10 @@ def _logits(
 ) -> Iterator[tuple[np.ndarray, Tensor]]:
     size = corpus.config.valid_batch_size
     batches = shard.of(model.inference_batches(corpus.seconds, size))
-    for batch, heard in load_for_scoring(model, corpus, batches, lambda _: []):
-        yield heard, model.frame_logits(*encode(model, batch))
+    loaded = load_for_scoring(model, corpus, batches, lambda _: [])
+    yield from map_loaded(
+        model, loaded, lambda batch, heard: (heard, model.frame_logits(*encode(model, batch)))
+    )
 
 
 def _labelled(example: Example, seconds: float) -> evaluation.Labelled:

@@ -12,6 +12,7 @@ from elocute.data.padding import pad
 from elocute.data.recordings import Audio, Recording, recordings_of
 from elocute.errors import ElocuteError
 from elocute.layers import Dropout, length_mask, masked_mean
+from elocute.speech.batch_limit import map_batches
 from elocute.speech.encoders.base import Encoder
 from elocute.speech.features.base import Frontend
 from elocute.speech.model import SpeechModel
@@ -70,15 +71,15 @@ class AudioClassifier(SpeechModel):
         """
         recordings = recordings_of(paths, sample_rate or self.sample_rate)
         seconds = np.array([recording.seconds() for recording in recordings])
-        results: dict[int, Prediction] = {}
-        for batch in self.inference_batches(seconds):
+
+        def predict(batch: np.ndarray) -> list[Prediction]:
             waveforms = [self._waveform(recordings[index]) for index in batch]
             logits = self.logits(*pad(waveforms, torch.float32))
-            results.update(
-                zip(
-                    batch.tolist(), predictions(logits.float().softmax(1), self.labels), strict=True
-                )
-            )
+            return predictions(logits.float().softmax(1), self.labels)
+
+        results: dict[int, Prediction] = {}
+        for batch, predicted in map_batches(self, seconds, predict):
+            results.update(zip(batch.tolist(), predicted, strict=True))
         return [results[index] for index in range(len(recordings))]
 
 

@@ -23,7 +23,7 @@ from elocute.speech.classification.evaluation import evaluate
 from elocute.speech.classification.mediapipe import save_recorded_rate
 from elocute.speech.classification.model import AudioClassifier
 from elocute.speech.demands import Demands
-from elocute.speech.encoding import encode, load_for_scoring
+from elocute.speech.encoding import encode, load_for_scoring, map_loaded
 from elocute.speech.training import SpeechTask
 from elocute.task.evaluation import Evaluation
 from elocute.task.training import Context, Term
@@ -81,14 +81,17 @@ class AudioClassificationTask(SpeechTask):
         count = np.searchsorted(corpus.seconds[order].cumsum(), _PROBED_SECONDS)
         sample = corpus.select(order[: max(int(count), len(model.labels))])
         log.info("Fitting the new classifier to %s.", sample)
-        features, labels = [], []
+
+        def features_and_labels(batch: SpeechBatch, _: np.ndarray) -> tuple[Tensor, Tensor]:
+            return model.pooled(*encode(model, batch)), batch.tokens[:, 0]
+
         model.eval()
         batches = model.inference_batches(sample.seconds)
-        for batch, _ in load_for_scoring(model, sample, batches, self._targets):
-            features.append(model.pooled(*encode(model, batch)))
-            labels.append(batch.tokens[:, 0])
+        loaded = load_for_scoring(model, sample, batches, self._targets)
+        parts = list(map_loaded(model, loaded, features_and_labels))
         model.train()
-        if features:
+        if parts:
+            features, labels = zip(*parts, strict=True)
             fit_probe(model.classifier, torch.cat(features), torch.cat(labels))
 
     def terms(self, batch: SpeechBatch) -> dict[str, Term]:

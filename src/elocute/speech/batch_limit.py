@@ -1,0 +1,56 @@
+"""Inference takes a batch in parts if the whole would not fit in memory.
+
+The batches themselves stay as they are, since all processes must agree on them.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from elocute.devices import free_gpu_bytes
+from elocute.errors import is_out_of_memory
+from elocute.speech.model import SpeechModel
+
+Result = TypeVar("Result")
+_USABLE = 0.8  # of the free memory; some is lost between allocations
+
+
+class BatchLimit:
+    """Goes by the GPU's free memory at first, and halves whenever memory runs out."""
+
+    def __init__(self, model: SpeechModel) -> None:
+        self._model = model
+        self._most_frames = math.inf
+        if model.device.type == "cuda":
+            self._most_frames = _USABLE * free_gpu_bytes(model.device) / model.bytes_per_frame()
+
+    def map(
+        self, work: Callable[[np.ndarray], Result], indices: np.ndarray, longest_seconds: float
+    ) -> Iterator[tuple[np.ndarray, Result]]:
+        """Each part of one batch's `indices`, with what `work` made of it."""
+        samples = torch.tensor([round(longest_seconds * self._model.sample_rate)])
+        frames = max(int(self._model.encoded_lengths(samples)), 1)
+        while len(indices):
+            count = max(int(min(self._most_frames / frames, len(indices))), 1)
+            part = indices[:count]
+            try:
+                result = work(part)
+            except Exception as error:
+                if count == 1 or not is_out_of_memory(error):
+                    raise
+                self._most_frames = frames * math.ceil(count / 2)
+                continue  # the error holds the failed attempt's tensors until here
+            yield part, result
+            indices = indices[count:]
+
+
+def map_batches(
+    model: SpeechModel, seconds: np.ndarray, work: Callable[[np.ndarray], Result]
+) -> Iterator[tuple[np.ndarray, Result]]:
+    """Groups clips of these lengths. Gives each group's indices, with what `work` made of them."""
+    limit = BatchLimit(model)
+    for batch in model.inference_batches(seconds):
+        yield from limit.map(work, batch, float(seconds[batch].max()))
