@@ -73,6 +73,8 @@ class Lattice:
     def totals(self, values: Tensor) -> Tensor:
         """Sums each utterance's values."""
         counts = self.extents.stops - self.extents.starts
+        if values.device.type == "mps":  # it has no kernel for that
+            return torch.stack([part.sum(0) for part in values.split(self.counts.tolist())])
         return torch.segment_reduce(values, "sum", lengths=counts, unsafe=True)
 
     def coordinates(self, nodes: Tensor) -> tuple[Tensor, Tensor, Tensor]:

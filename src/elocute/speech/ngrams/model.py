@@ -57,8 +57,12 @@ class NgramModel:
             torch.from_numpy(np.concatenate(x) * math.log(10)).to(device, torch.float32)
             for x in (log_probs, backoffs)
         )
+        self._sums_device = torch.device("cpu") if device.type == "mps" else device  # for float64
         self.no_history = torch.tensor([_EMPTY, *[_MISSING] * (self.order - 1)], device=device)
         self.start = self.advance(self.no_history, torch.tensor(START, device=device))
+
+    def _widened(self, values: Tensor) -> Tensor:
+        return values.to(self._sums_device).double()
 
     def _spelt(self, gram: np.ndarray) -> str:
         return repr(" ".join(self.units[unit] for unit in gram))
@@ -76,11 +80,11 @@ class NgramModel:
     def _find(self, contexts: Tensor, units: Tensor) -> Tensor:
         keys = torch.add(units[..., None], contexts, alpha=len(self.units))
         places = torch.searchsorted(self._keys, keys)
-        return places * (self._keys.take(places) == keys)
+        return places * (self._keys[places] == keys)
 
     def _backing_off(self, history: Tensor) -> Tensor:
         """What it costs to back off to each length of context."""
-        so_far = self._backoffs.take(history).cumsum(-1)
+        so_far = self._backoffs[history].cumsum(-1)
         return so_far[..., -1:] - so_far
 
     def advance(self, history: Tensor, units: Tensor) -> Tensor:
@@ -89,16 +93,17 @@ class NgramModel:
     def log_probs(self, history: Tensor, units: Tensor) -> Tensor:
         """The natural logarithms, for several `units` [..., C] after each history."""
         longest, length = self._find(history[..., None, :], units).max(-1)
-        return self._log_probs.take(longest) + self._backing_off(history).gather(-1, length)
+        return self._log_probs[longest] + self._backing_off(history).gather(-1, length)
 
     def sentence_log_probs(self, sentences: list[list[int]]) -> list[float]:
         """Each with its end."""
         rows = [self.start.new_tensor([*units, END]) for units in sentences]
         padded = torch.nn.utils.rnn.pad_sequence(rows, padding_value=-1)
         history = self.start.expand(len(rows), -1)
-        totals = torch.zeros(len(rows), dtype=torch.float64, device=history.device)
+        totals = torch.zeros(len(rows), dtype=torch.float64, device=self._sums_device)
         for units in padded:
-            totals += self.log_probs(history, units.clamp_min(0)[:, None])[:, 0] * (units >= 0)
+            log_probs = self.log_probs(history, units.clamp_min(0)[:, None])[:, 0]
+            totals += self._widened(log_probs * (units >= 0))
             history = self.advance(history, units.clamp_min(0))
         return totals.tolist()
 
@@ -111,7 +116,7 @@ class SummingModel(NgramModel):
 
     def __init__(self, ngrams: Ngrams, device: torch.device) -> None:
         super().__init__(ngrams, device)
-        excess = torch.zeros(len(self._keys), dtype=torch.float64, device=device)
+        excess = torch.zeros(len(self._keys), dtype=torch.float64, device=self._sums_device)
         for length, order in enumerate(ngrams.orders):
             for grams in torch.from_numpy(order.grams).to(device).long().split(_AT_A_TIME):
                 history = self.no_history.repeat(len(grams), 1)
@@ -119,15 +124,18 @@ class SummingModel(NgramModel):
                     history = self.advance(history, units)
                 context = history[:, length].clone()
                 ids = self._find(context[:, None], grams[:, -1])[:, 0]
-                excess[ids] = self._log_probs[ids].double().exp()
+                added = self._widened(self._log_probs[ids]).exp()
                 if length:
                     history[:, length] = _MISSING
                     shorter = self.log_probs(history, grams[:, -1:])[:, 0]
-                    excess[ids] -= (shorter.double() + self._backoffs[context]).exp()
+                    added -= (self._widened(shorter) + self._widened(self._backoffs[context])).exp()
+                excess[ids.to(self._sums_device)] = added
         self._excess_before = excess.cumsum(0) - excess
 
     def total(self, history: Tensor, ranges: Tensor) -> Tensor:
         """The probability of the units from `ranges[..., 0]` up to `ranges[..., 1]`."""
         keys = torch.add(ranges[..., None, :], history[..., None], alpha=len(self.units))
-        excess = self._excess_before.take(torch.searchsorted(self._keys, keys)).diff()[..., 0]
-        return (excess * self._backing_off(history).exp()).sum(-1).clamp_min(0).float()
+        places = torch.searchsorted(self._keys, keys).to(self._sums_device)
+        excess = self._excess_before[places].diff()[..., 0]
+        weights = self._widened(self._backing_off(history).exp())
+        return (excess * weights).sum(-1).clamp_min(0).float().to(history.device)

@@ -68,18 +68,18 @@ class TokenScorer:
 
     def _counts(self, states: Tensor, tokens: Tensor) -> Tensor:
         """A space does not, if it is not the first after a word."""
-        is_ignored = self._is_ignored.take(tokens)
+        is_ignored = self._is_ignored[tokens]
         if self._space is not None:
             is_ignored |= (tokens == self._space) & torch.isin(states[..., 1:2], self._breaks)
         return ~is_ignored
 
     def gains(self, states: Tensor, tokens: Tensor, weights: Weights) -> Tensor:
-        log_probs = self._model.log_probs(states, self._unit_of.take(tokens))
-        gains = weights.of(log_probs.clamp_min(LEAST_LOG_PROB), self._words.take(tokens))
+        log_probs = self._model.log_probs(states, self._unit_of[tokens])
+        gains = weights.of(log_probs.clamp_min(LEAST_LOG_PROB), self._words[tokens])
         return gains if self._counts_all else gains * self._counts(states, tokens)
 
     def advance(self, states: Tensor, tokens: Tensor) -> Tensor:
-        advanced = self._model.advance(states, self._unit_of.take(tokens))
+        advanced = self._model.advance(states, self._unit_of[tokens])
         if self._counts_all:
             return advanced
         return advanced.where(self._counts(states, tokens[..., None]), states)
