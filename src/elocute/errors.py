@@ -38,8 +38,14 @@ def gist(error: BaseException, most: int = 150) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """torch has a class for it on CUDA only, so the message has to tell."""
-    signs = ("can't allocate memory", "out of memory", "size calculation overflowed")
+    """torch has a class for its own GPU allocator only, so the message has to tell."""
+    signs = (
+        "can't allocate memory",
+        "out of memory",
+        "size calculation overflowed",
+        "_ALLOC_FAILED",  # cuBLAS, cuFFT and cuDNN allocate by themselves
+        "_ALLOCATION_FAILED",  # cuDNN 9
+    )
     return isinstance(error, MemoryError) or (
         isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
     )

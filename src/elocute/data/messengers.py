@@ -13,6 +13,9 @@ import torch
 from torch import Tensor
 
 _APART_BYTES = 2**16  # larger arrays are sent as they lie, and are not copied into the pickle
+# Pinned memory is locked, rounded up to a power of two, and never given back. A larger tensor is
+# pinned only when it is uploaded.
+_MOST_PINNED_BYTES = 2**26
 
 
 def _pinned(array: np.ndarray) -> Tensor:
@@ -25,7 +28,8 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if not isinstance(value, Tensor):
             return NotImplemented
-        return _pinned if self.pins else torch.from_numpy, (value.contiguous().numpy(),)
+        pins = self.pins and value.nbytes <= _MOST_PINNED_BYTES
+        return _pinned if pins else torch.from_numpy, (value.contiguous().numpy(),)
 
 
 class Messenger:
@@ -35,7 +39,7 @@ class Messenger:
         self.end = end
 
     def send(self, message: object, pinned: bool = False) -> None:
-        """With `pinned`, its tensors arrive in the memory that a GPU copies from fastest."""
+        """With `pinned`, its smaller tensors arrive in memory that a GPU copies from fastest."""
         parts: list[memoryview] = []
 
         def is_inline(buffer: pickle.PickleBuffer) -> bool:

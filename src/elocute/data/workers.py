@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 import torch
 
 from elocute.data.messengers import Messenger
+from elocute.devices import tensor_bytes
 from elocute.errors import ElocuteError
 from elocute.machine import usable_cores
 from elocute.messages import log
@@ -24,6 +25,7 @@ from elocute.messages import log
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 _JOBS_AHEAD = 2  # for each worker
+_BYTES_AHEAD = 2**32  # of results, in all
 _TRIES = 4
 _MOST_PREPARERS = 32
 _POLL_SECONDS = 0.2
@@ -128,8 +130,8 @@ class _Worker:
 
 
 def _default_workers(device: torch.device) -> int:
-    """On a CPU the cores are better spent on arithmetic."""
-    if device.type == "cpu":
+    """On a CPU the cores are better spent on arithmetic. Metal does not promise to bear a fork."""
+    if device.type in ("cpu", "mps"):
         return 0
     processes = os.environ.get("LOCAL_WORLD_SIZE", "")
     each = usable_cores() // max(int(processes) if processes.isdecimal() else 1, 1)
@@ -149,11 +151,18 @@ def map_in_workers(
             stack.enter_context(contextlib.closing(_Worker(work, device))) for _ in range(count)
         ]
         turns: collections.deque[_Worker] = collections.deque()
+        ahead = count  # until the results' size is known
+        results, total_bytes = 0, 0
         for job, worker in zip(jobs, itertools.cycle(pool)):
             worker.submit(job)
             turns.append(worker)
-            if len(turns) > _JOBS_AHEAD * count:
-                yield turns.popleft().next_result()
+            while len(turns) > ahead:
+                result = turns.popleft().next_result()
+                results += 1
+                total_bytes += tensor_bytes(result)
+                affordable = _BYTES_AHEAD * results // max(total_bytes, 1)
+                ahead = min(max(affordable, 1), _JOBS_AHEAD * count)
+                yield result
         for worker in turns:
             yield worker.next_result()
 

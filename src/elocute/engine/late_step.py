@@ -1,21 +1,24 @@
 """Steps whose losses the host reads later, so that the device never runs out of work."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from elocute.devices import tensor_bytes
 from elocute.engine.loss_scale import DeviceLossScale
 from elocute.engine.step import StepReport, Tensors, TrainStep, Values
 
-_MOST_UNREAD = 10  # steps, whose batches are kept meanwhile
+_MOST_UNREAD = 10  # steps
+_MOST_KEPT_BYTES = 2**27  # of a batch that is kept until then, to look for a bad example in
 
 
 class _Unread(NamedTuple):
     step: int
-    batch: Any
+    culprits: Callable[[], list[str]]
     names: Sequence[str]
     numbers: Tensor  # one for each name, then this process's loss, and 1 if the scale backed off
 
@@ -61,7 +64,10 @@ class LateStep(TrainStep[Any]):
         self._update_if(is_good, gradients)
         has_backed_off = self.scale.after_step(is_good, totals[0].isfinite())
         numbers = torch.cat([totals[:-1], torch.stack([norm, own[0], has_backed_off.float()])])
-        self._unread.append(_Unread(self._position.step, batch, [*losses, "grad_norm"], numbers))
+        culprits: Callable[[], list[str]] = functools.partial(self._culprits, batch)
+        if tensor_bytes(batch) > _MOST_KEPT_BYTES:
+            culprits = self.task.names(batch).copy
+        self._unread.append(_Unread(self._position.step, culprits, [*losses, "grad_norm"], numbers))
 
     def _update_if(self, is_good: Tensor, gradients: list[Tensor]) -> None:
         if self._config.optim.skips_on_device:
@@ -91,4 +97,4 @@ class LateStep(TrainStep[Any]):
         if has_backed_off:
             return {}
         with self.buffers.unchanged():
-            return self._skip_not_finite(unread.step, unread.batch, values["loss"], own_loss)
+            return self._skip_not_finite(unread.step, unread.culprits, values["loss"], own_loss)

@@ -1,18 +1,23 @@
 """Tries the hardest batches before the first step, so that a run does not fail hours in."""
 
+import contextlib
 from typing import Any
+
+import torch
 
 from elocute.engine.parallel.dtensors import local
 from elocute.engine.step import TrainStep
 from elocute.errors import ElocuteError, is_out_of_memory, listing
 from elocute.messages import log
 
+_MARGIN = 0.05  # of a GPU's memory: for gaps between allocations, and for NCCL
+
 
 class DoesNotFit(ElocuteError):
     pass
 
 
-def _fits(train_step: TrainStep[Any], batch: Any) -> bool:
+def _fits(train_step: TrainStep[Any], batch: Any, margin_bytes: int = 0) -> bool:
     try:
         # Stands in for what the first step allocates: the optimizer's state, and DDP's buckets.
         buckets = train_step.state.strategy.gradient_copies
@@ -23,6 +28,8 @@ def _fits(train_step: TrainStep[Any], batch: Any) -> bool:
             )
             for p in train_step.parameters
         ]
+        if margin_bytes:
+            reserved.append(torch.empty(margin_bytes, dtype=torch.uint8, device=train_step.device))
         train_step.accumulate(batch)
         del reserved
     except Exception as error:
@@ -34,25 +41,40 @@ def _fits(train_step: TrainStep[Any], batch: Any) -> bool:
     return True
 
 
+def _warm_up(train_step: TrainStep[Any], batch: Any) -> None:
+    """CUDA's libraries take memory of their own at first use, which must not be at the peak."""
+    task = train_step.task
+    if count := len(task.names(batch)):
+        with contextlib.suppress(ValueError):  # BatchNorm may refuse a batch of one
+            _fits(train_step, task.split(batch, count)[0])
+
+
+def _margin_bytes(device: torch.device) -> int:
+    if device.type != "cuda":
+        return 0
+    return int(_MARGIN * torch.cuda.get_device_properties(device).total_memory)
+
+
 def _split_to_fit(train_step: TrainStep[Any], batch: Any, may_split: bool) -> None:
     names = train_step.task.names(batch)
-    while not _fits(train_step, batch):
-        can_split = train_step.micro_batches < len(names)
-        # torch's sharding cannot go on after a failure.
-        is_whole = train_step.state.strategy.is_whole
-        if not (can_split and may_split and is_whole):
-            if not can_split:
-                cure = "lower data.max_seconds or data.max_length"
-            elif is_whole:
-                cure = "set train.gradient_accumulation_steps=auto"
-            else:
-                cure = "raise train.gradient_accumulation_steps"
-            raise DoesNotFit(
-                f"the hardest batch does not fit in memory on {train_step.device} in "
-                f"{train_step.micro_batches} micro-batch(es); {cure}. It holds:"
-                f"{listing(names, most=5)}"
-            )
+    # torch's sharding cannot go on after a failure.
+    is_whole = train_step.state.strategy.is_whole
+    while may_split and is_whole and train_step.micro_batches < len(names):
+        if _fits(train_step, batch, _margin_bytes(train_step.device)):
+            return
         train_step.micro_batches = min(2 * train_step.micro_batches, len(names))
+    if _fits(train_step, batch):  # the margin is no reason to refuse a run
+        return
+    if train_step.micro_batches >= len(names):
+        cure = "lower data.max_seconds or data.max_length"
+    elif is_whole:
+        cure = "set train.gradient_accumulation_steps=auto"
+    else:
+        cure = "raise train.gradient_accumulation_steps"
+    raise DoesNotFit(
+        f"the hardest batch does not fit in memory on {train_step.device} in "
+        f"{train_step.micro_batches} micro-batch(es); {cure}. It holds:{listing(names, most=5)}"
+    )
 
 
 def fit_in_memory(train_step: TrainStep[Any], may_split: bool) -> None:
@@ -60,7 +82,10 @@ def fit_in_memory(train_step: TrainStep[Any], may_split: bool) -> None:
     task = train_step.task
     before = train_step.micro_batches
     with train_step.buffers.unchanged():
-        for batch in task.hardest_batches():
+        batches = task.hardest_batches()
+        if batches and train_step.device.type == "cuda" and train_step.state.strategy.is_whole:
+            _warm_up(train_step, batches[0])
+        for batch in batches:
             _split_to_fit(train_step, batch, may_split)
     train_step.micro_batches = max(train_step.mesh.world.gather(train_step.micro_batches))
     if train_step.micro_batches != before and train_step.mesh.is_rank_zero:

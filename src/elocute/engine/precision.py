@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 
 import torch
+from torch import nn
 
 from elocute.devices import PRECISIONS, has_bfloat16
 from elocute.messages import log
@@ -24,17 +25,27 @@ def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if has_bfloat16(device) else torch.float16
 
 
+def needs_loss_scale(model: nn.Module, dtype: torch.dtype, device: torch.device) -> bool:
+    """Under any autocast, cuDNN runs torch's recurrent layers in fp16. A plugin may have some."""
+    if dtype != torch.bfloat16 or device.type != "cuda":
+        return dtype == torch.float16
+    recurrent = (module for module in model.modules() if isinstance(module, nn.RNNBase))
+    return not all(getattr(module, "avoids_fp16", False) for module in recurrent)
+
+
 @contextlib.contextmanager
 def tf32_products(enabled: bool) -> Iterator[None]:
-    if not enabled:
-        yield
-        return
     products = torch.backends.cuda.matmul
     before = products.fp32_precision
-    products.fp32_precision = "tf32"
+    if not enabled or before == "tf32":
+        yield
+        return
+    # This sets `fp32_precision` too. The reverse does not hold, and the compiler reads both.
+    products.allow_tf32 = True
     try:
         yield
     finally:
+        products.allow_tf32 = False
         products.fp32_precision = before
 
 

@@ -3,13 +3,13 @@
 import contextlib
 import functools
 import math
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, Generic, NamedTuple
 
 import torch
 from torch import Tensor
 
-from elocute.devices import seed_generators
+from elocute.devices import seed_generators, without_cudnn_attention
 from elocute.engine.buffers import Buffers
 from elocute.engine.compiling import uncompiled
 from elocute.engine.config import EngineConfig
@@ -18,7 +18,7 @@ from elocute.engine.model_state import ModelState
 from elocute.engine.parallel.dtensors import local, norms
 from elocute.engine.parallel.mesh import ONE_PROCESS, Mesh
 from elocute.engine.position import Position
-from elocute.engine.precision import choose_dtype
+from elocute.engine.precision import choose_dtype, needs_loss_scale
 from elocute.engine.schedule import learning_rate
 from elocute.errors import ElocuteError, listing
 from elocute.messages import log
@@ -70,7 +70,7 @@ class TrainStep(Generic[Batch]):
         self.state_size = config.optim.state_size
         steps = train.gradient_accumulation_steps
         self.micro_batches = 1 if steps == "auto" else steps
-        self.scale = LossScale(self.dtype == torch.float16)
+        self.scale = LossScale(needs_loss_scale(task.model, self.dtype, device))
         self.skipped_in_a_row = 0
         self._replicas = mesh.across("dp", "fsdp").count
         self._stream = mesh.across("dp", "fsdp", "pp").index  # tensor-parallel peers draw alike
@@ -111,6 +111,7 @@ class TrainStep(Generic[Batch]):
             self.optimizer.zero_grad()
 
     @torch.no_grad()
+    @without_cudnn_attention
     def validate(self) -> Evaluation:
         autocast = self._autocast() if self.device.type == "cuda" else contextlib.nullcontext()
         is_compiled = self._config.train.compile
@@ -139,6 +140,7 @@ class TrainStep(Generic[Batch]):
         pairs = zip(terms.items(), totals, strict=True)
         return {name: Term(term.weight, total) for (name, term), total in pairs if total}, work
 
+    @without_cudnn_attention  # in the backward pass too, which may compute blocks again
     def accumulate(self, batch: Batch, terms: dict[str, Term] | None = None) -> Tensors:
         """Leaves the gradient in the parameters; returns this process's part of the loss's terms.
 
@@ -204,7 +206,8 @@ class TrainStep(Generic[Batch]):
             if math.isfinite(values["loss"]) and self.scale.back_off():
                 return {}
             step = self._position.step
-            return self._skip_not_finite(step, batch, values["loss"], local_losses[0])
+            culprits = functools.partial(self._culprits, batch)
+            return self._skip_not_finite(step, culprits, values["loss"], local_losses[0])
         limit = self._config.optim.clip_norm
         if gradients and limit is not None and values["grad_norm"] > limit:
             torch._foreach_mul_(gradients, limit / values["grad_norm"])
@@ -213,10 +216,12 @@ class TrainStep(Generic[Batch]):
         self.skipped_in_a_row = 0
         return values
 
-    def _skip_not_finite(self, step: int, batch: Batch, loss: float, own_loss: float) -> Values:
+    def _skip_not_finite(
+        self, step: int, culprits: Callable[[], list[str]], loss: float, own_loss: float
+    ) -> Values:
         is_ours = not math.isfinite(own_loss) or math.isfinite(loss)
-        culprits = self._culprits(batch) if is_ours else []
-        return self._skip("the loss or its gradient is not finite", culprits, step)
+        names = culprits() if is_ours else []
+        return self._skip("the loss or its gradient is not finite", names, step)
 
     def _skip(self, reason: str, names: list[str], step: int | None = None) -> Values:
         step = step or self._position.step
@@ -232,6 +237,7 @@ class TrainStep(Generic[Batch]):
         return {}
 
     @torch.no_grad()
+    @without_cudnn_attention
     def _culprits(self, batch: Batch) -> list[str]:
         """The examples whose loss is not finite even alone; failing that, all of them."""
         names = self.task.names(batch)

@@ -4,6 +4,7 @@ import atexit
 import functools
 import importlib
 import os
+import re
 import shutil
 import tempfile
 import warnings
@@ -18,6 +19,7 @@ from elocute.loss._types import Backend, Joiner, Moves, Scores
 
 _NUMBA = "elocute.loss._cpu"
 _LEAST_CAPABILITY = (8, 0)  # Triton's own limit
+_NO_MEMORY = re.compile("out of memory|_ALLOC(ATION)?_FAILED")  # from torch, Triton or cuBLAS
 
 
 def backend_for(tensor: Tensor, is_tdt: bool = False) -> Backend:
@@ -61,9 +63,9 @@ def _backend(device: torch.device, dtype: torch.dtype, is_tdt: bool = False) -> 
             with torch.autocast("cuda", enabled=False):
                 self_check(backend, device, dtype, (0, 1, 3) if is_tdt else ())
             return backend
-    except torch.OutOfMemoryError:
-        raise  # says nothing about the kernels, and must not be remembered
     except Exception as error:
+        if isinstance(error, torch.OutOfMemoryError) or _NO_MEMORY.search(str(error)):
+            raise  # says nothing about the kernels, and must not be remembered
         warnings.warn(
             f"elocute's loss kernels do not work on {device} with {dtype} "
             f"({type(error).__name__}: {error}); using plain torch, which is exact but slower",

@@ -1,4 +1,4 @@
-"""LSTMs, as encoders and predictors use them."""
+"""Recurrent layers, as encoders and predictors use them."""
 
 from typing import Any
 
@@ -20,14 +20,37 @@ class LSTMInitConfig(Section):
     """Then multiplies all of the LSTM's weights and biases."""
 
 
-class LSTM(nn.LSTM):
-    """In float32 on a CPU: torch fails there under autocast, unless the processor has bf16."""
+def _is_autocast_unsafe(device_type: str) -> bool:
+    """On a CPU, torch fails under it unless the processor has bf16.
+
+    On a GPU, it runs cuDNN in fp16 even where bf16 is asked for. bf16 has no loss scale, so small
+    gradients would become 0.
+    """
+    if device_type not in ("cpu", "cuda") or not torch.is_autocast_enabled(device_type):
+        return False
+    return device_type == "cpu" or torch.get_autocast_dtype("cuda") == torch.bfloat16
+
+
+class _SafeFromAutocast(nn.RNNBase):
+    avoids_fp16 = True  # tells the engine that bf16 needs no loss scale for it
 
     def forward(self, x: Any, state: Any = None) -> Any:
-        if not (x.is_cpu and torch.is_autocast_enabled("cpu")):
+        if not _is_autocast_unsafe(x.device.type):
             return super().forward(x, state)
-        with torch.autocast("cpu", enabled=False):
+        with torch.autocast(x.device.type, enabled=False):
             return super().forward(x.float(), state)
+
+
+class LSTM(_SafeFromAutocast, nn.LSTM):
+    pass
+
+
+class GRU(_SafeFromAutocast, nn.GRU):
+    pass
+
+
+class RNN(_SafeFromAutocast, nn.RNN):
+    pass
 
 
 def stacked_lstm(inputs: int, width: int, layers: int, dropout: float) -> nn.LSTM:

@@ -10,7 +10,7 @@ from elocute.config.section import Size
 from elocute.data.tokenizers.base import BLANK
 from elocute.layers import Dropout
 from elocute.speech.heads.transducer.predictors import Predictor, PredictorConfig, lstm_step
-from elocute.speech.recurrent import LSTM
+from elocute.speech.recurrent import GRU, LSTM, RNN
 
 
 class TfasrPredictorConfig(PredictorConfig):
@@ -34,7 +34,7 @@ class _KerasLayer(nn.Module):
 
     def __init__(self, config: TfasrPredictorConfig, inputs: int) -> None:
         super().__init__()
-        kind = {"lstm": LSTM, "gru": nn.GRU, "rnn": nn.RNN}[config.cell]
+        kind = {"lstm": LSTM, "gru": GRU, "rnn": RNN}[config.cell]
         self.cell: Any = kind(inputs, config.width, batch_first=True)
         nn.init.xavier_uniform_(self.cell.weight_ih_l0)
         nn.init.orthogonal_(self.cell.weight_hh_l0)
