@@ -11,6 +11,7 @@ import soundfile
 
 import elocute
 from elocute.data import audio, corpus, eviction, workers
+from elocute.data.cache import cache_path
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import Corpus, read_corpora
 from elocute.data.index import building, sections
@@ -189,10 +190,10 @@ def test_validation_is_loaded_by_workers(tone_run, manifest, monkeypatch):
 
 def test_the_cache_evicts_what_was_used_longest_ago(cache, monkeypatch):
     monkeypatch.setenv("ELOCUTE_CACHE_LIMIT", "35kB")
-    kept = cache / "examples/only-copy"
+    kept = cache_path("examples", "the only copy")
     kept.parent.mkdir(parents=True)
     kept.write_bytes(bytes(50_000))
-    entries = [PagedEntry(cache / f"decoded/{n}", lambda: [bytes(10_000)]) for n in range(4)]
+    entries = [PagedEntry(cache_path("decoded", n), lambda: [bytes(10_000)]) for n in range(4)]
     for age, entry in enumerate(entries[:3]):
         entry.read()
         os.utime(entry.path, (age, age))

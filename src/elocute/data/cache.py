@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from elocute.data.eviction import UNFINISHED, account_for
+from elocute.data.eviction import EVICTED, KEPT, LEDGER, UNFINISHED, account_for
 from elocute.errors import ElocuteError
 from elocute.files import appearing_whole, expand_home
 from elocute.messages import PASSING, log
@@ -19,12 +19,53 @@ from elocute.urls import Url, is_url
 
 Stamp = tuple[str, int, int]
 _USE_NOTED_EVERY_SECONDS = 30
+_MARK = ".elocute-cache"
+_FOLDERS = (*EVICTED, *KEPT, UNFINISHED)
+_PRIVATE = 0o700  # an index holds transcripts
 
 
 def cache_root() -> Path:
     if chosen := os.environ.get("ELOCUTE_CACHE"):
-        return Path(chosen).absolute()
+        return _chosen_root(expand_home(chosen).absolute())
     return _usual_root(os.environ.get("XDG_CACHE_HOME") or str(expand_home("~/.cache")))
+
+
+def _own_folder_in(shared: Path) -> Path:
+    return shared / f"elocute-cache-{os.getuid()}"
+
+
+def _made_private(root: Path) -> Path:
+    root.mkdir(_PRIVATE, exist_ok=True)
+    if root.is_symlink() or root.stat().st_uid != os.getuid():
+        raise ElocuteError(f"{root} is another user's; set ELOCUTE_CACHE to a folder of yours")
+    return root
+
+
+def _is_only_a_cache(folder: Path) -> bool:
+    """Whether it is this user's cache already, or is empty."""
+    if _own_folder_in(folder).exists():
+        return False
+    names = {path.name for path in folder.iterdir()}
+    sign = next((name for name in (_MARK, UNFINISHED) if name in names), None)
+    if not sign:
+        return not names
+    is_mine = (folder / sign).stat().st_uid == os.getuid()
+    return is_mine and (sign == _MARK or names <= {*_FOLDERS, LEDGER})
+
+
+@functools.cache
+def _chosen_root(folder: Path) -> Path:
+    """In a folder that has other files, such as /scratch/me, the cache makes one of its own."""
+    with contextlib.suppress(OSError):  # a write will say what is wrong with it
+        folder.mkdir(_PRIVATE, parents=True, exist_ok=True)
+        if not _is_only_a_cache(folder):
+            return _made_private(_own_folder_in(folder))
+        if not (folder / _MARK).exists():
+            (folder / _MARK).touch()
+            for name in _FOLDERS:  # an earlier release left them open to all
+                if (folder / name).is_dir():
+                    (folder / name).chmod(_PRIVATE)
+    return folder
 
 
 @functools.cache
@@ -33,14 +74,17 @@ def _usual_root(caches: str) -> Path:
     root = Path(caches) / "elocute"
     with contextlib.suppress(OSError):
         if not caches.startswith("~"):
-            root.mkdir(parents=True, exist_ok=True)
+            root.mkdir(_PRIVATE, parents=True, exist_ok=True)
             if os.access(root, os.W_OK):
+                with contextlib.suppress(OSError):  # a mount may have no modes
+                    root.chmod(_PRIVATE)
                 return root.absolute()
-    root = Path(tempfile.gettempdir()) / f"elocute-cache-{os.getuid()}"
-    root.mkdir(mode=0o700, exist_ok=True)
-    if root.is_symlink() or root.stat().st_uid != os.getuid():
-        raise ElocuteError(f"{root} is another user's; set ELOCUTE_CACHE to a folder of yours")
-    return root
+    return _made_private(_own_folder_in(Path(tempfile.gettempdir())))
+
+
+def _make_folder(name: str) -> None:
+    """Private, since ELOCUTE_CACHE itself keeps the mode that its owner gave it."""
+    (cache_root() / name).mkdir(_PRIVATE, parents=True, exist_ok=True)
 
 
 def digest(*key: object) -> str:
@@ -63,7 +107,13 @@ def new_entry(path: Path) -> Iterator[BinaryIO]:
     """Unfinished entries share one folder, so that leftovers are quick to find."""
     root = cache_root()
     is_ours = path.is_relative_to(root)
+    if is_ours:
+        _make_folder(UNFINISHED)
+        _make_folder(path.relative_to(root).parts[0])
     with appearing_whole(path, root / UNFINISHED if is_ours else None) as file:
+        if is_ours:
+            with contextlib.suppress(OSError):
+                os.fchmod(file.fileno(), 0o600)
         yield file
         size = file.tell()
     if is_ours:
@@ -82,7 +132,7 @@ def note_use(descriptor: int) -> None:
 def only_maker(path: Path) -> Iterator[None]:
     """Waits for any other process that is making this entry. Without locks, both make it."""
     lock = cache_root() / UNFINISHED / f"{path.name}.lock"
-    lock.parent.mkdir(parents=True, exist_ok=True)
+    _make_folder(UNFINISHED)
     with lock.open("ab") as file:
         with contextlib.suppress(OSError):
             fcntl.flock(file, fcntl.LOCK_EX)

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterable, Iterator
@@ -30,7 +31,13 @@ KEPT = {
     "rendered": "Lhotse's mixed and transformed cuts",
     "examples": "examples that were given in memory",
 }
-_LEDGER = "bytes"  # a running total, which spares each write a walk through the cache
+LEDGER = "bytes"  # a running total, which spares each write a walk through the cache
+# Entries are named by digests. Whatever else lies among them is the user's.
+_ENTRY = re.compile(
+    r"(audio/[0-9a-f]{2}/)?[0-9a-f]{32}(\.\w+)?"  # in any kind's folder
+    r"|[0-9a-f]{32}/[0-9a-f]{2}/[0-9a-f]{30}"  # features
+)
+_FOLDER = re.compile(r"(audio|[0-9a-f]{32})(/[0-9a-f]{2})?")
 _DEFAULT_LIMIT = 100 * 10**9
 _LEFT_FULL = 0.8  # of the limit, after evicting
 _IN_USE_SECONDS = 60
@@ -54,10 +61,13 @@ def size_limit(root: Path) -> int:
 
 def entries_in(root: Path, kinds: Iterable[str]) -> Iterator[Entry]:
     for kind in kinds:
-        for folder, _, names in os.walk(root / kind):
-            for name in names:
+        top = f"{root / kind}/"
+        for folder, _, names in os.walk(top):
+            for path in (os.path.join(folder, name) for name in names):  # noqa: PTH118
+                if not _ENTRY.fullmatch(path.removeprefix(top)):
+                    continue
                 with contextlib.suppress(OSError):  # another process may be evicting too
-                    status = os.stat(path := f"{folder}/{name}")  # noqa: PTH116
+                    status = os.stat(path)  # noqa: PTH116
                     yield Entry(max(status.st_atime, status.st_mtime), status.st_size, path)
 
 
@@ -81,7 +91,7 @@ def account_for(root: Path, entry: Path, size: int) -> None:
     if entry.relative_to(root).parts[0] not in EVICTED:
         return
     limit = size_limit(root)
-    with contextlib.suppress(OSError), (root / _LEDGER).open("a+", errors="replace") as ledger:
+    with contextlib.suppress(OSError), (root / LEDGER).open("a+", errors="replace") as ledger:
         with contextlib.suppress(OSError):
             fcntl.lockf(ledger, fcntl.LOCK_EX)
         ledger.seek(0)
@@ -94,9 +104,13 @@ def account_for(root: Path, entry: Path, size: int) -> None:
 
 
 def clear(root: Path, kinds: Iterable[str]) -> None:
-    """Only our own folders, since the cache may have been put in one that has other files."""
     for kind in kinds:
-        if (root / kind).exists():
-            shutil.rmtree(root / kind)
+        for entry in entries_in(root, [kind]):
+            Path(entry.path).unlink(missing_ok=True)
+        top = f"{root / kind}/"
+        for folder, _, _ in os.walk(top, topdown=False):
+            if folder == top or _FOLDER.fullmatch(folder.removeprefix(top)):
+                with contextlib.suppress(OSError):  # it holds a file of the user's
+                    Path(folder).rmdir()
     sweep(root / UNFINISHED)
-    (root / _LEDGER).unlink(missing_ok=True)
+    (root / LEDGER).unlink(missing_ok=True)
