@@ -50,7 +50,7 @@ def is_stream(path: Path) -> bool:
     )
 
 
-def _real(path: Path) -> Path:
+def real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))  # `resolve` raises on a loop of links
 
 
@@ -149,7 +149,7 @@ class Outputs:
         """The folder whose record lists a file, and the file's name there."""
         if self._folder:
             return self._folder, str(path.relative_to(self._folder))
-        return _real(path).parent, _real(path).name
+        return real_path(path).parent, real_path(path).name
 
     def record(self, path: Path, contents: str | Path | None = None) -> None:
         """Notes that `path` is elocute's as it is now, or once the file `contents` is moved there.
@@ -175,7 +175,7 @@ class Outputs:
             with naming(path), open(os.dup(descriptor) if descriptor else path, "wb") as stream:  # noqa: PTH123
                 yield stream
             return
-        with appearing_whole(_real(path)) as file:
+        with appearing_whole(real_path(path)) as file:
             yield file
             file.flush()
             self.check([path])
@@ -220,7 +220,7 @@ def _check_places(paths: list[Path]) -> None:
             raise ElocuteError(f"{path} is a URL; give a path on this machine for the output")
         if path.is_dir():
             raise ElocuteError(f"{path} is a folder; name a file for the output")
-        if (real := _real(path)) in seen:
+        if (real := real_path(path)) in seen:
             raise ElocuteError(f"{path} is named for two outputs; give each a path of its own")
         seen.add(real)
     for parent in {path.parent for path in seen}:

@@ -31,6 +31,7 @@ def command(
     allow_commands: options.AllowCommands = False,
     task: options.TaskName = None,
     device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
     plugins: options.Plugins = None,
 ) -> None:
     """Time the words of your own transcripts, and cut long recordings into utterances."""
@@ -47,6 +48,7 @@ def command(
         root=root,
         allow_commands=allow_commands,
         settings=settings,
+        overwrite=overwrite,
         **options.decoding_of(context),
     )
     show("\n".join(map(str, manifests)))

@@ -25,6 +25,7 @@ def command(
         Path | None,
         Option("--fluid_params_dir", metavar="DIR", help="Write a BERT as Paddle's variables."),
     ] = None,
+    overwrite: options.Overwrite = False,
     plugins: options.Plugins = None,
 ) -> None:
     """Turn a TensorFlow, Paddle, Hugging Face or MLPerf checkpoint into a run."""
@@ -40,9 +41,9 @@ def command(
 
     model = read_source(name)
     if out:
-        to_run(model, RunFolder(out), overrides or [], model_config)
+        to_run(model, RunFolder(out), overrides or [], model_config, overwrite)
         show(renaming_table(model.origins, model.weights, model.skipped))
     if fluid_params_dir:
         from elocute.compat.fluid import to_fluid
 
-        show(to_fluid(model, fluid_params_dir))
+        show(to_fluid(model, fluid_params_dir, overwrite))

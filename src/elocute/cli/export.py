@@ -41,6 +41,7 @@ def command(
     checkpoint: options.Checkpoint = "last",
     average: options.Average = 1,
     task: options.TaskName = None,
+    overwrite: options.Overwrite = False,
     plugins: options.Plugins = None,
 ) -> None:
     """Write a model for another runtime, run it there, and compare it with PyTorch."""
@@ -48,4 +49,14 @@ def command(
     from elocute.run.loading import load
 
     model = load(run, checkpoint=checkpoint, average=average, task=task, language=language)
-    show(export(model, kind, out, quantize=quantize, seconds=seconds, head=head, license=license))
+    written = export(
+        model,
+        kind,
+        out,
+        quantize=quantize,
+        seconds=seconds,
+        head=head,
+        license=license,
+        overwrite=overwrite,
+    )
+    show(written)

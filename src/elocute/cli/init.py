@@ -3,23 +3,22 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from elocute.errors import ElocuteError
-from elocute.files import write_result
+from elocute.cli import options
+from elocute.outputs import write_output
 
 
 def command(
     recipe: Annotated[str, Argument(metavar="RECIPE", help="See `elocute recipes`.")],
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="A new file to write. [default: stdout]")
+        Path | None, Option(metavar="FILE", help="The file to write. [default: stdout]")
     ] = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Write a short, commented config to edit."""
-    if out and out.exists():
-        raise ElocuteError(f"{out} exists already; name a new file")
     from elocute.run.template import init
 
     text = init(recipe)
     if out:
-        write_result(out, text)
+        write_output(out, text, overwrite=overwrite)
     else:
         print(text, end="")

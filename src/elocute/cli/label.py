@@ -32,6 +32,10 @@ def command(
     task: options.TaskName = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
+    overwrite: Annotated[
+        bool,
+        Option("--overwrite", help="Start again if --out is not label's, or is another model's."),
+    ] = False,
     plugins: options.Plugins = None,
 ) -> None:
     """Turn unlabelled recordings into a manifest of model-labelled utterances."""
@@ -44,6 +48,7 @@ def command(
         min_confidence=min_confidence,
         max_seconds=max_seconds,
         channel=channel,
+        overwrite=overwrite,
         **options.decoding_of(context),
     )
     show("\n".join(map(str, manifests)))

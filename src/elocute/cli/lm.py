@@ -39,6 +39,7 @@ def command(
     root: options.Root = None,
     allow_commands: options.AllowCommands = False,
     task: options.TaskName = None,
+    overwrite: options.Overwrite = False,
     plugins: options.Plugins = None,
 ) -> None:
     """Build an n-gram language model, for --lm."""
@@ -55,5 +56,6 @@ def command(
         root=root,
         allow_commands=allow_commands,
         settings=settings,
+        overwrite=overwrite,
     )
     show(written)

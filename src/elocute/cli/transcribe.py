@@ -1,3 +1,4 @@
+import itertools
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,8 +8,8 @@ from typer import Argument, Context, Option
 
 from elocute.cli import options
 from elocute.errors import ElocuteError
-from elocute.files import write_result
 from elocute.messages import show, show_json
+from elocute.outputs import Outputs
 
 if TYPE_CHECKING:
     from elocute.data.recordings import FileRecording
@@ -110,6 +111,7 @@ def command(
     task: options.TaskName = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
+    overwrite: options.Overwrite = False,
     plugins: options.Plugins = None,
 ) -> None:
     """Write down what is said in audio files."""
@@ -139,10 +141,26 @@ def command(
 
     from elocute.data.recordings import FileRecording, each_channel_of
     from elocute.run.decoding import build_decoder, punctuation, recognizer_config
+    from elocute.run.inputs import model_files, recognizer_files
 
+    decoding = options.decoding_of(context)
+    recordings = [FileRecording(path, channel=channel) for path in audio]
+    if each_channel:
+        recordings = [x for path in audio for x in each_channel_of(path)]
+
+    def subtitle_files(recording: FileRecording) -> dict[str, Path]:
+        name = Path(recording.name).stem
+        if each_channel:
+            name += f".channel{recording.channel}"
+        return {kind: out / f"{name}.{kind}" for kind in kinds} if out else {}
+
+    outputs = Outputs(
+        (file for recording in recordings for file in subtitle_files(recording).values()),
+        itertools.chain(audio, recognizer_files(run, decoding), model_files(punctuate)),
+        overwrite,
+    )
     model = options.model_of(context, run)
     config = recognizer_config(model, "transcribe")
-    decoding = options.decoding_of(context)
     if nbest:
         decoding["beam"] = max(beam or config.decode.beam, nbest, 2)
     decoder = build_decoder(model, config, decoding)
@@ -153,19 +171,13 @@ def command(
         _show_live(map(finished, _piped(decoder, sample_rate)), as_json, timestamps, nbest)
         return
 
-    recordings = [FileRecording(path, channel=channel) for path in audio]
-    if each_channel:
-        recordings = [x for path in audio for x in each_channel_of(path)]
     for recording, heard in results_of(decoder.from_recordings, recordings):
         transcript = finished(heard)
         subtitles = {"srt": transcript.srt, "vtt": transcript.vtt}
         if kinds and not out:
             show(subtitles[kinds[0]]())
             return
-        if out:
-            name = Path(recording.name).stem + f".channel{recording.channel}" * each_channel
-            for kind in kinds:
-                write_result(out / f"{name}.{kind}", subtitles[kind]())
+        outputs.write({file: subtitles[kind]() for kind, file in subtitle_files(recording).items()})
         record = _record(recording, transcript, timestamps, nbest)
         if as_json:
             show_json(record)

@@ -16,10 +16,13 @@ def command(
     out: Annotated[Path, Option(metavar="DIR", help="The study's folder; each trial is a run.")],
     overrides: options.Overrides = None,
     trials: Annotated[int, Option(min=1, help="Trials in all.")] = 20,
+    overwrite: options.Overwrite = False,
     plugins: options.Plugins = None,
 ) -> None:
     """Search config keys for the best score. The same command again resumes."""
     from elocute.run.tuning import tune
 
-    best = tune(recipe, *(overrides or ()), search=search, trials=trials, out=out)
+    best = tune(
+        recipe, *(overrides or ()), search=search, trials=trials, out=out, overwrite=overwrite
+    )
     show(f"Best: {best.run}, with {best.metric} {best.value:.4g}: {' '.join(best.settings)}")

@@ -27,6 +27,11 @@ def new_parser(command: str, description: str) -> argparse.ArgumentParser:
     ours.add_argument(
         "--plugin", action="append", default=[], metavar="FILE", help="a file of components to run"
     )
+    ours.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="replace files that elocute did not write, or that were changed; never an input",
+    )
     return parser
 
 

@@ -1,6 +1,7 @@
 """The reference's three logs: MLPerf's, dllogger's and FB5's."""
 
 import argparse
+import contextlib
 import datetime
 import functools
 import itertools
@@ -19,6 +20,7 @@ from elocute.engine.observers import Timing
 from elocute.engine.step import StepReport
 from elocute.engine.trainer import Trainer
 from elocute.messages import log
+from elocute.outputs import Outputs
 from elocute.speech.asr.task import RecognitionTask
 from elocute.speech.encoding import encode
 from elocute.store.metrics_log import Record
@@ -89,6 +91,14 @@ def _hyperparameters(trainer: Trainer) -> dict[str, Any]:
         "opt_weight_decay": optim.weight_decay,
         "model_eval_ema_factor": trainer.config.train.ema_decay,
     }
+
+
+def is_our_mlperf_log(path: Path) -> bool:
+    """It is the run's, as its metrics are, though a kill may have cut it anywhere."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b'"metadata": {"file": "elocute"' in file.readline(1000)
 
 
 class MlperfLog(Logger):
@@ -248,8 +258,9 @@ class JsonLog(Logger):
 class Fb5Log:
     """Counts optimizer steps and global batches, so that its score is the true rate."""
 
-    def __init__(self, trainer: Trainer, path: Path, label: str) -> None:
+    def __init__(self, trainer: Trainer, path: Path, label: str, outputs: Outputs) -> None:
         self._path = _fresh(path)
+        self._outputs = outputs
         self._trainer = trainer
         header = {"benchmark": "RNN-T", "implementation": "OOTB", "mode": "train", "config": label}
         self._write("header", **header, score_metric="exps")
@@ -257,6 +268,8 @@ class Fb5Log:
 
     def _write(self, key: str, **values: Any) -> None:
         _append(self._path, json.dumps({**values, "key": key}))
+        with contextlib.suppress(OSError):  # `_append` has warned of it
+            self._outputs.record(self._path)
 
     def close(self) -> None:
         at = self._trainer.position

@@ -2,17 +2,18 @@
 
 import argparse
 import contextlib
+import copy
 import glob
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import cast
 
 import torch
 
 from elocute.compat import ernie, mlperf, tfasr
-from elocute.compat.mlperf_logs import Fb5Log, JsonLog, MlperfLog
+from elocute.compat.mlperf_logs import Fb5Log, JsonLog, MlperfLog, is_our_mlperf_log
 from elocute.compat.tfasr_shards import write_tfrecords
 from elocute.config.draft import Draft
 from elocute.data.corpus import Corpus
@@ -20,8 +21,11 @@ from elocute.engine.parallel.environment import current_launch
 from elocute.engine.trainer import Trainer
 from elocute.errors import ElocuteError
 from elocute.messages import log
+from elocute.outputs import Outputs
+from elocute.run.claiming import training_files
 from elocute.run.config import build_config
 from elocute.run.drafting import draft_of
+from elocute.run.inputs import model_files
 from elocute.run.training import run_training
 from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.task import RecognitionTask
@@ -43,6 +47,14 @@ def _run(
         run_training(draft, folder, attach)
 
 
+def _inputs(draft: Draft, flags: argparse.Namespace, folder: RunFolder) -> Iterator[Path]:
+    whole = copy.deepcopy(draft)
+    whole.override(flags.set)
+    yield from training_files(whole)
+    yield from model_files(folder.path if folder.exists() else None, flags.model_config)
+    yield from map(Path, flags.plugin)
+
+
 def run_mlperf(flags: argparse.Namespace) -> None:
     began = time.time()
     draft = draft_of("rnnt-mlperf")
@@ -56,6 +68,11 @@ def run_mlperf(flags: argparse.Namespace) -> None:
     if flags.resume and (theirs := list(folder.path.glob("RNN-T_epoch*_checkpoint.pt"))):
         flags.ckpt = str(max(theirs, key=lambda path: (len(path.name), path.name)))
     mlperf.translate(flags, draft, launch.processes if launch else 1)
+    mlperf_log = folder.path / "RNNT.log"
+    is_new_log = flags.mlperf and not is_our_mlperf_log(mlperf_log)
+    wanted = [flags.fb5logger or None, mlperf_log if is_new_log else None]
+    is_writer = not (flags.print_config or (launch and launch.rank))
+    outputs = Outputs(wanted if is_writer else (), _inputs(draft, flags, folder), flags.overwrite)
     with contextlib.ExitStack() as logs:
 
         def attach(trainer: Trainer) -> None:
@@ -65,9 +82,11 @@ def run_mlperf(flags: argparse.Namespace) -> None:
                 )
             JsonLog(trainer, flags)
             if flags.mlperf:
-                logs.callback(MlperfLog(trainer, folder.path / "RNNT.log", began).close)
+                logs.callback(MlperfLog(trainer, mlperf_log, began).close)
             if flags.fb5logger:
-                logs.callback(Fb5Log(trainer, Path(flags.fb5logger), flags.fb5config).close)
+                logs.callback(
+                    Fb5Log(trainer, Path(flags.fb5logger), flags.fb5config, outputs).close
+                )
 
         _run(draft, flags, folder, attach)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 from elocute.data.words import space_between
+from elocute.messages import harmless
 
 _CUE_SECONDS = 6
 _CUE_COLUMNS = 42
@@ -92,7 +93,8 @@ def to_subtitles(words: Sequence[Word], vtt: bool, text: str = "") -> str:
     blocks = ["WEBVTT\n"] if vtt else []
     mark = "." if vtt else ","
     for number, cue in enumerate(_cues(words, text), 1):
+        line = harmless(cue.text)
         # SRT has no escapes: a zero-width space keeps a player from reading a tag or a time.
-        safe = html.escape(cue.text, False) if vtt else re.sub("(<|{|--)", "\\1\u200b", cue.text)
+        safe = html.escape(line, False) if vtt else re.sub("(<|{|--)", "\\1\u200b", line)
         blocks.append(f"{number}\n{_clock(cue.start, mark)} --> {_clock(cue.end, mark)}\n{safe}\n")
     return "\n".join(blocks)

@@ -13,9 +13,11 @@ from elocute.errors import ElocuteError
 from elocute.messages import log
 from elocute.model_maker._hparams import BaseHParams, settings_of
 from elocute.model_maker.quantization import QuantizationConfig
+from elocute.outputs import RECORD_FILE, Outputs, write_output
 from elocute.run.drafting import draft_of
 from elocute.run.evaluating import evaluate
 from elocute.run.exporting import export
+from elocute.run.inputs import model_files
 from elocute.run.loading import load, origin_of
 from elocute.run.model_cards import card_name
 from elocute.run.training import run_training
@@ -58,9 +60,8 @@ class LabelledData:
         return kind(self._pairs[:cut], self.label_names), kind(self._pairs[cut:], self.label_names)
 
     def _write(self, path: Path) -> Path:
-        path.parent.mkdir(parents=True, exist_ok=True)
         lines = (json.dumps({self._input_key: x, "label": label}) for x, label in self._pairs)
-        path.write_text("".join(f"{line}\n" for line in lines))
+        write_output(path, "".join(f"{line}\n" for line in lines))
         return path
 
 
@@ -132,9 +133,9 @@ class Classifier:
         """Each input's `label` and `scores`."""
         return self._model.classify(inputs)
 
-    def save_model(self, model_name: str = "saved_model") -> Path:
+    def save_model(self, model_name: str = "saved_model", *, overwrite: bool = False) -> Path:
         """Writes the model alone in `export_dir`, as a run that every command takes."""
-        export(self.run, "elocute", self._folder / model_name)
+        export(self.run, "elocute", self._folder / model_name, overwrite=overwrite)
         return self._folder / model_name
 
     def _format_for(self, suffix: str) -> str:
@@ -153,10 +154,12 @@ class Classifier:
         quantization_config: QuantizationConfig | None = None,
         *,
         format: str | None = None,
+        overwrite: bool = False,
     ) -> Path:
         """Writes a `.tflite` file for MediaPipe Tasks in `export_dir`, or an `.onnx` file.
 
         With `format="litert"`, a `.tflite` file has no metadata, and takes a mask or a length.
+        Files that elocute did not write, or that were changed, are replaced only with `overwrite`.
         """
         if (suffix := Path(model_name).suffix) not in _FORMATS:
             raise ValueError(
@@ -169,19 +172,23 @@ class Classifier:
             pairs = config.representative_data._pairs if config.representative_data else []
             examples = [given for given, _ in pairs[: config.quantization_steps]]
             options = {"quantize": config.kind, "calibration": examples}
+        Outputs([self._folder / model_name], model_files(self.run), overwrite)
         self._folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
             report = str(export(self.run, format or self._format_for(suffix), scratch, **options))
             renamed = {suffix: model_name, ".md": card_name(self._folder)}
-            for file in list(Path(scratch).iterdir()):
-                if name := renamed.get(file.suffix, file.name):
-                    file.replace(self._folder / name)
+            moves = {
+                self._folder / name: file
+                for file in Path(scratch).iterdir()
+                if (name := renamed.get(file.suffix, file.name)) and name != RECORD_FILE
+            }
+            Outputs(moves, model_files(self.run), overwrite).move_in(moves)
         report = report.replace(f"{scratch}/model{suffix}", f"{scratch}/{model_name}")
         log.info("%s", report.replace(scratch, str(self._folder)))
         return self._folder / model_name
 
-    def export_labels(self, export_dir: str | Path, label_filename: str = "labels.txt") -> None:
-        Path(export_dir).mkdir(parents=True, exist_ok=True)
-        (Path(export_dir) / label_filename).write_text(
-            "\n".join(self._model.labels), encoding="utf-8"
-        )
+    def export_labels(
+        self, export_dir: str | Path, label_filename: str = "labels.txt", *, overwrite: bool = False
+    ) -> None:
+        labels = "\n".join(self._model.labels)
+        write_output(Path(export_dir) / label_filename, labels, model_files(self.run), overwrite)

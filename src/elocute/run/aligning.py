@@ -1,6 +1,7 @@
 """Times the words of transcripts, and cuts long recordings into utterances."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Unpack
 
@@ -11,14 +12,23 @@ from elocute.data.example import Example
 from elocute.data.subtitles import to_subtitles
 from elocute.data.words import join_words, split_words
 from elocute.errors import ElocuteError
-from elocute.files import check_output, write_result
+from elocute.files import watching_reads
 from elocute.messages import log
+from elocute.outputs import Outputs
 from elocute.progress import progress
 from elocute.run.decoding import DecodeOptions, build_decoder, recognizer_config
 from elocute.run.drafting import Data, paths_of, with_settings
+from elocute.run.inputs import recognizer_files
 from elocute.run.loading import ModelOrRun, opened
 from elocute.speech.asr.aligning import Aligner, Utterance
-from elocute.speech.asr.manifests import Entry, Manifests, path_from, write_manifests
+from elocute.speech.asr.manifests import (
+    Entry,
+    Manifests,
+    as_lines,
+    manifest_paths,
+    path_from,
+    summary_of,
+)
 
 _LEAST_KEPT = 0.1  # of the words
 _FEWEST_JUDGED = 10  # words; a good model may miss all of fewer
@@ -42,34 +52,36 @@ def _subtitle_files(corpus: Corpus, kinds: Sequence[str], folder: Path) -> dict[
     stems = {example.audio: Path(example.audio).stem for example in corpus}
     if len(set(stems.values())) < len(stems):
         raise ElocuteError("two of the recordings have one name, and so would their subtitles")
-    files = {folder / f"{stem}.{kind}": audio for audio, stem in stems.items() for kind in kinds}
-    sources = {Path(x.origin.rpartition(":")[0] or x.origin).resolve() for x in corpus}
-    if taken := [file for file in files if file.resolve() in sources]:
-        raise ElocuteError(f"the subtitles would overwrite {taken[0]}; put --out in another folder")
-    return files
+    return {folder / f"{stem}.{kind}": audio for audio, stem in stems.items() for kind in kinds}
 
 
-def _write_subtitles(utterances: list[Utterance], path: Path) -> None:
+def _subtitles(utterances: list[Utterance], path: Path) -> str:
     timed = sorted((x for x in utterances if x.words), key=lambda x: x.start)
     words = [word for utterance in timed for word in utterance.words]
     text = join_words(utterance.text for utterance in timed)
-    write_result(path, to_subtitles(words, path.suffix == ".vtt", text))
+    return to_subtitles(words, path.suffix == ".vtt", text)
 
 
-def _account_for(judged: list[tuple[Entry, bool]], manifests: Manifests) -> None:
-    counts = [(len(split_words(entry["text"])), is_good) for entry, is_good in judged]
-    kept, total = sum(count for count, is_good in counts if is_good), sum(x for x, _ in counts)
+def _account_for(good: list[Entry], doubtful: list[Entry], path: Path, outputs: Outputs) -> None:
+    """A failure leaves the doubtful at `path` to be looked at, unless that would replace a file."""
+    kept, rest = (sum(len(split_words(x["text"])) for x in some) for some in (good, doubtful))
+    total = kept + rest
     if kept > _LEAST_KEPT * total:
         log.info("%s of the %s words are kept.", f"{kept:,}", f"{total:,}")
         return
+    fails = total >= _FEWEST_JUDGED
+    whereabouts = "nothing is written" if fails and path.exists() else f"the rest are in {path}"
     advice = (
-        f"only {kept:,} of the {total:,} words were found in the audio; the rest are in "
-        f"{manifests.doubtful.path}. Check that each text is its recording's. Align with a model "
-        "that knows the language, such as openai/whisper-small with --language, or raise --max-wer"
+        f"only {kept:,} of the {total:,} words were found in the audio; {whereabouts}. Check that "
+        "each text is its recording's. Align with a model that knows the language, such as "
+        "openai/whisper-small with --language, or raise --max-wer"
     )
-    if total >= _FEWEST_JUDGED:
-        raise ElocuteError(advice)
-    log.warning("%s", advice)
+    if not fails:
+        log.warning("%s", advice)
+        return
+    if not path.exists():
+        outputs.write({path: as_lines(doubtful)})
+    raise ElocuteError(advice)
 
 
 def align(
@@ -83,6 +95,7 @@ def align(
     root: str | Path | None = None,
     allow_commands: bool = False,
     settings: Sequence[str] = (),
+    overwrite: bool = False,
     **decoding: Unpack[DecodeOptions],
 ) -> Manifests:
     """Cuts long transcribed recordings into utterances, and lists them in the manifest `out`.
@@ -97,34 +110,38 @@ def align(
         root: where relative audio paths start.
         allow_commands: run the shell commands in the corpus.
         settings: how to read it, such as "data.suffix=.lab".
+        overwrite: replace files that elocute did not write, or that were changed. Never an input.
 
     Returns:
         The manifests `kept` and `doubtful`, each with its `path`, `utterances` and `seconds`.
     """
-    out = Path(out)
-    paths = paths_of(data)
-    check_output(out, paths, "cut.jsonl")
+    out, doubtful_file = manifest_paths(Path(out))
     if not set(subtitles) <= {"srt", "vtt"}:
         raise ElocuteError('subtitles is a list of "srt" and "vtt"')
     reading = revised(AudioDataConfig(drop_tags=False), root=root, allow_commands=allow_commands)
-    corpus = Corpus(paths, with_settings(reading, settings), use="any")
+    sources: list[Iterable[str | Path]] = []  # the corpus has to be open to name the subtitles
+    with watching_reads(sources.append):
+        corpus = Corpus(paths_of(data), with_settings(reading, settings), use="any")
     files = _subtitle_files(corpus, subtitles, out.parent) if subtitles else {}
-    judged = []
+    reads = itertools.chain(*sources, recognizer_files(model, decoding))
+    good: list[Entry] = []
+    doubtful: list[Entry] = []
     by_recording: dict[str, list[Utterance]] = {}
     with (
+        Outputs([out, doubtful_file, *files], reads, overwrite) as outputs,
         opened(model, language=decoding.get("language")) as recognizer,
         progress("Aligning", float(corpus.seconds.sum())) as advance,
     ):
         config = recognizer_config(recognizer, "align")
         decoder = build_decoder(recognizer, config, decoding)
+        outputs.check()
         aligner = Aligner(decoder, config.data.rules(), max_seconds)
         for example, seconds in zip(corpus, corpus.seconds.tolist(), strict=True):
             for x in aligner.utterances(example, seconds, advance):
                 is_good = bool(x.words) and x.wer <= max_wer and 0 < x.end - x.start <= max_seconds
-                judged.append((_entry(example, x, out), is_good))
+                (good if is_good else doubtful).append(_entry(example, x, out))
                 by_recording.setdefault(example.audio, []).append(x)
-    manifests = write_manifests(out, judged)
-    _account_for(judged, manifests)
-    for file, audio in files.items():
-        _write_subtitles(by_recording.get(audio, []), file)
-    return manifests
+    _account_for(good, doubtful, doubtful_file, outputs)
+    texts = {file: _subtitles(by_recording.get(audio, []), file) for file, audio in files.items()}
+    outputs.write({out: as_lines(good), doubtful_file: as_lines(doubtful), **texts})
+    return Manifests(summary_of(out, good), summary_of(doubtful_file, doubtful))

@@ -1,5 +1,6 @@
 """From nothing to a scored recogniser, with no network and no dataset."""
 
+import itertools
 import json
 import random
 import shlex
@@ -10,7 +11,7 @@ import soundfile
 import soxr
 
 from elocute.data.corpus import Corpus
-from elocute.files import write_atomically
+from elocute.outputs import Outputs
 from elocute.run.evaluating import evaluate
 from elocute.run.loading import load
 from elocute.run.synthesis import Synthesizer
@@ -42,30 +43,42 @@ def _sentence(draw: random.Random) -> str:
     return f"{command} at {draw.choice(_NUMBERS)}" if draw.random() < 0.5 else command
 
 
-def synthesise(manifest: Path, voices: list[str], utterances_each: int) -> None:
+def _clip_name(voice: str, take: int) -> str:
+    return f"audio/{voice}-{take:02d}.wav"
+
+
+def _corpus_files(manifest: Path, voices: list[str], utterances_each: int) -> list[Path]:
+    takes = itertools.product(voices, range(utterances_each))
+    return [manifest, *(manifest.parent / _clip_name(*take) for take in takes)]
+
+
+def synthesise(
+    manifest: Path, voices: list[str], utterances_each: int, overwrite: bool = False
+) -> None:
     """The manifest is written last: if it is there, so is all the audio."""
     if manifest.exists():
         return
+    outputs = Outputs(_corpus_files(manifest, voices, utterances_each), overwrite=overwrite)
     synthesizer = Synthesizer()
     draw = random.Random(manifest.stem)
     noise = np.random.default_rng(0)
-    (manifest.parent / "audio").mkdir(parents=True, exist_ok=True)
     lines = []
     for voice in voices:
         for take in range(utterances_each):
             text = _sentence(draw)
-            name = f"audio/{voice}-{take:02d}.wav"
+            name = _clip_name(voice, take)
             accent = draw.choice(_ACCENTS)
             speed = draw.randint(140, 200)
             pitch = draw.randint(30, 70)
             speech = synthesizer.speak(text, f"{accent}+{voice}", speed, pitch)
             speech = np.pad(soxr.resample(speech, synthesizer.sample_rate, _RATE), _RATE // 10)
             speech = 0.5 * speech + noise.normal(0, draw.uniform(2e-4, 3e-3), len(speech))
-            soundfile.write(manifest.parent / name, speech, _RATE)
+            with outputs.open(manifest.parent / name) as file:
+                soundfile.write(file, speech, _RATE, format="WAV")
             lines.append(
                 json.dumps({"audio_filepath": name, "text": text, "speaker": voice}) + "\n"
             )
-    write_atomically(manifest, "".join(lines))
+    outputs.write({manifest: "".join(lines)})
 
 
 def demo(out: str | Path = "runs/demo") -> None:

@@ -7,14 +7,20 @@ from typing import Unpack
 from elocute.config.section import revised
 from elocute.data.cache import digest, stamp
 from elocute.data.listing import recordings_at
+from elocute.data.members import file_of
 from elocute.errors import ElocuteError
 from elocute.files import expand_home
 from elocute.layers import weights_digest
+from elocute.outputs import Outputs, is_stream
 from elocute.run.decoding import DecodeOptions, build_decoder, recognizer_config
+from elocute.run.inputs import recognizer_files
 from elocute.run.loading import ModelOrRun, opened, origin_of
-from elocute.speech.asr.labelling import Journal, Labeller
-from elocute.speech.asr.manifests import Entry, Manifests, write_manifests
+from elocute.speech.asr.corrections import Paths, migrate, read_manifests, update_manifests
+from elocute.speech.asr.journal import Journal, header_of
+from elocute.speech.asr.labelling import Labeller
+from elocute.speech.asr.manifests import Manifests, manifest_paths
 from elocute.store.locks import locked
+from elocute.urls import is_url
 
 
 def _language_models(decoding: DecodeOptions) -> list[object]:
@@ -27,6 +33,16 @@ def _language_models(decoding: DecodeOptions) -> list[object]:
     return identities
 
 
+def _journal(path: Path, job: str, overwrite: bool) -> Journal:
+    header = header_of(path)
+    if header and header["job"] != job and not overwrite:
+        raise ElocuteError(
+            f"{path} is of another model, or of other options. Choose another --out, or add "
+            "--overwrite to start again, without the labels and corrections so far"
+        )
+    return Journal(path, job)
+
+
 def label(
     model: ModelOrRun,
     audio: str | Path | Sequence[str | Path],
@@ -35,11 +51,13 @@ def label(
     min_confidence: float = 0.7,
     max_seconds: float = 15,
     channel: int | None = None,
+    overwrite: bool = False,
     **decoding: Unpack[DecodeOptions],
 ) -> Manifests:
     """Finds the speech in recordings, and lists it as model-labelled utterances in a manifest.
 
     The same call goes on from where an earlier one was stopped, and labels only what is new.
+    The manifests keep other recordings' labels, and all that a person has done to them.
 
     Args:
         audio: audio or video files, or folders of them.
@@ -47,17 +65,26 @@ def label(
         min_confidence: an utterance with less goes to a second manifest.
         max_seconds: the longest utterance.
         channel: which one to take, from 0. By default they are averaged.
+        overwrite: start again if `out` is not a manifest of `label`'s, or is of another model or
+            other options.
 
     Returns:
         The manifests `kept` and `doubtful`, each with its `path`, `utterances` and `seconds`.
     """
-    out = Path(out)
+    out, doubtful = manifest_paths(Path(out))
+    if is_stream(out):
+        raise ElocuteError(f"{out} is a pipe, and labelling has to resume; name a file")
+    paths: Paths = {"kept": out, "doubtful": doubtful}
     recordings = recordings_at(
         [str(x) for x in ([audio] if isinstance(audio, str | Path) else audio)]
     )
+    if not any(is_url(name) or Path(file_of(name)).exists() for name in recordings):
+        raise ElocuteError(f"{''.join(recordings[:1])}: there is no such file or folder")
     journal_file = out.with_name(f"{out.name}.journal")
-    if out.exists() and not journal_file.exists():
-        raise ElocuteError(f"{out} exists, and `label` did not write it; choose another --out")
+    reads = [*recordings, *recognizer_files(model, decoding)]
+    Outputs([out, doubtful, journal_file], reads, overwrite=True)  # no input, whoever wrote it
+    if not header_of(journal_file):
+        Outputs([out, doubtful, journal_file], overwrite=overwrite)
     with opened(model, language=decoding.get("language")) as recognizer:
         config = recognizer_config(recognizer, "label")
         longest = min(config.decode.segment_seconds, max_seconds)
@@ -67,13 +94,20 @@ def label(
         options = decoder.config.model_dump_json(exclude_defaults=True), decoder.lm_weights, channel
         out.parent.mkdir(parents=True, exist_ok=True)
         with locked(out.with_name(f".{out.name}.lock"), f"another job is writing {out}"):
-            journal = Journal(journal_file, digest(weights_digest(recognizer), options, helpers))
+            job = digest(weights_digest(recognizer), options, helpers)
+            journal = _journal(journal_file, job, overwrite)
+            if journal.version == 1:
+                migrate(journal, paths, min_confidence)
+            if journal.has_manifests:
+                read_manifests(paths)  # one that cannot be read should not wait for the work
+            outputs = Outputs(() if journal.has_manifests else paths.values(), overwrite=overwrite)
             labeller = Labeller(decoder, journal, out, channel)
-            entries = labeller.label(recordings)
-        source: Entry = {"labelled_by": origin_of(recognizer).short_name}
-    heard = (entry | source for entry in entries if entry["text"])
-    # A head of the user's may give no confidence, and then only a limit of 0 keeps anything.
-    manifests = write_manifests(out, ((x, (x["confidence"] or 0) >= min_confidence) for x in heard))
+            names = labeller.label(recordings)
+            if not any(name in journal.finished for name in names):
+                raise ElocuteError("none of the recordings can be read; see above")
+            outputs.check()
+            source = origin_of(recognizer).short_name
+            manifests = update_manifests(journal, paths, names, min_confidence, source)
     if labeller.unreadable:
         raise ElocuteError(
             f"{labeller.unreadable:,} of {len(recordings):,} recordings are left out; see above. "

@@ -1,22 +1,26 @@
 """Builds an n-gram model from text, or from a corpus's transcripts."""
 
 import gzip
+import itertools
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from elocute.config.section import revised
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import Corpus
-from elocute.data.listing import files_under, recordings_among
+from elocute.data.listing import files_under, is_recording, recordings_among
 from elocute.data.normalizing import PLAIN
 from elocute.data.tokenizers.base import has_space_token
 from elocute.errors import ElocuteError
-from elocute.files import appearing_whole, check_output, expand_pattern, read_lines
+from elocute.files import expand_pattern, note_reads, read_lines
 from elocute.messages import log
+from elocute.outputs import Outputs
 from elocute.run.decoding import recognizer_config
 from elocute.run.drafting import with_settings
+from elocute.run.inputs import model_files
 from elocute.run.loading import ModelOrRun, opened
 from elocute.speech.asr.lm_weights import validation_data
 from elocute.speech.ngrams.arpa import arpa_blocks
@@ -26,6 +30,8 @@ from elocute.speech.ngrams.sentences import Spelling, as_tokens, as_words, spoke
 _WORD_ORDER = 4
 _TOKEN_ORDER = 6  # the most that KenLM reads, as it is usually built
 _TEXT_SUFFIXES = (".txt", ".txt.gz", ".text")
+# A file that is named may also be notes, a list, or one language's side of a parallel corpus.
+_NAMED_TEXT = re.compile(r"\.(md|lst|norm|(?!gz|xz)[a-z]{2})(\.gz)?$")
 _CORPUS_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".parquet", ".scp", ".tar")
 
 
@@ -55,7 +61,8 @@ def _text_files(path: Path) -> list[Path]:
     """None of them, if it is a corpus."""
     if not path.is_dir():
         is_kaldis = path.with_name("wav.scp").exists()  # whose lines start with an id
-        return [path] if _is_text_file(path) and not is_kaldis else []
+        is_prose = _NAMED_TEXT.search(path.name.lower()) and not is_recording(path)
+        return [path] if (is_prose or _is_text_file(path)) and not is_kaldis else []
     files = files_under(path)
     if recordings_among(files) or any(set(x.suffixes) & {*_CORPUS_SUFFIXES} for x in files):
         return []
@@ -63,11 +70,15 @@ def _text_files(path: Path) -> list[Path]:
 
 
 def _texts(paths: list[Path], reading: AudioDataConfig) -> Iterator[str]:
+    """All the sources are found at once, and read as the texts are asked for."""
+    sources: list[Iterable[str]] = []
     for path in (match for pattern in paths for match in expand_pattern(pattern)):
         if files := _text_files(path):
-            yield from (spoken(line) for file in files for _, line in read_lines(file))
+            note_reads(files.copy)
+            sources.append(spoken(line) for file in files for _, line in read_lines(file))
         else:
-            yield from (example.text for example in Corpus([path], reading, use="train"))
+            sources.append(example.text for example in Corpus([path], reading, use="train"))
+    return itertools.chain.from_iterable(sources)
 
 
 def _without(texts: Iterator[str], validation: Corpus) -> Iterator[str]:
@@ -111,6 +122,7 @@ def lm(
     root: str | Path | None = None,
     allow_commands: bool = False,
     settings: Sequence[str] = (),
+    overwrite: bool = False,
 ) -> LanguageModelFile:
     """Estimates an n-gram model, and writes it to `out` as an ARPA file.
 
@@ -123,26 +135,28 @@ def lm(
         root: where a corpus's relative audio paths start.
         allow_commands: run the shell commands in a corpus.
         settings: how to read it, such as "data.columns.text=wrd".
+        overwrite: replace files that elocute did not write, or that were changed. Never an input.
     """
     out = Path(out)
     paths = [Path(x) for x in ([text] if isinstance(text, str | Path) else text)]
-    check_output(out, paths, "lm.arpa")
     if units not in ("auto", "words", "tokens") or (units == "tokens" and model is None):
         raise ElocuteError("the units are words, or the tokens of a recogniser that --model names")
     if (order is not None and order < 1) or prune < 0:
         raise ElocuteError("the order must be at least 1, and pruning at least 0")
     reading = revised(AudioDataConfig(open_first=0), root=root, allow_commands=allow_commands)
-    texts = _texts(paths, with_settings(reading, settings))
     split: Callable[[str], list[str]] = as_words
-    if model is not None:
-        with opened(model, "cpu") as recognizer:
-            data, tokenizer = recognizer_config(recognizer, "lm").data, recognizer.tokenizer
-        if validation := validation_data(data):
-            texts = _without(texts, validation)
-        spelling = Spelling(tokenizer, data.rules())
-        texts = _spellable(map(spelling, texts), spelling.covers)
-        if units == "tokens" or (units == "auto" and not has_space_token(tokenizer)):
-            split = as_tokens(tokenizer)
+    with Outputs([out], model_files(model), overwrite) as outputs:
+        texts = _texts(paths, with_settings(reading, settings))
+        if model is not None:
+            with opened(model, "cpu") as recognizer:
+                data, tokenizer = recognizer_config(recognizer, "lm").data, recognizer.tokenizer
+            if validation := validation_data(data):
+                texts = _without(texts, validation)
+            spelling = Spelling(tokenizer, data.rules())
+            texts = _spellable(map(spelling, texts), spelling.covers)
+            if units == "tokens" or (units == "auto" and not has_space_token(tokenizer)):
+                split = as_tokens(tokenizer)
+        outputs.check()
     sentences = 0
 
     def counted() -> Iterator[list[str]]:
@@ -155,7 +169,7 @@ def lm(
 
     is_of_words = split is as_words
     ngrams = estimate(counted(), order or (_WORD_ORDER if is_of_words else _TOKEN_ORDER), prune)
-    with appearing_whole(out) as file:
+    with outputs.open(out) as file:
         blocks = (block.encode() for block in arpa_blocks(ngrams))
         file.writelines(map(gzip.compress, blocks) if out.suffix == ".gz" else blocks)
     counts = [len(each.grams) for each in ngrams.orders]

@@ -19,9 +19,10 @@ from elocute.engine.step import Diverged
 from elocute.engine.stopping import Stop
 from elocute.engine.trainer import Trainer
 from elocute.errors import ElocuteError, gist, import_extra
-from elocute.files import write_atomically
 from elocute.messages import log
+from elocute.outputs import Outputs
 from elocute.run.children import start_child
+from elocute.run.claiming import training_files
 from elocute.run.config import all_possible_keys, build_config
 from elocute.run.drafting import draft_of
 from elocute.run.evaluating import follow
@@ -81,6 +82,7 @@ def tune(
     search: Sequence[str],
     out: str | Path,
     trials: int = 20,
+    overwrite: bool = False,
 ) -> BestTrial:
     """Searches config keys for the best score. The same call again resumes.
 
@@ -91,15 +93,21 @@ def tune(
             "tokenizer.kind=bpe,unigram".
         out: the study's folder. Each trial is a run in it.
         trials: how many in all.
+        overwrite: replace files that elocute did not write, or that were changed. Never an input.
     """
     if not search:
         raise ElocuteError("there is nothing to search; give a key, as optim.lr=log:1e-4..1e-2")
     with preserved_random_state():
-        return _tune(recipe_or_config, list(overrides), list(search), trials, Path(out))
+        return _tune(recipe_or_config, list(overrides), list(search), trials, Path(out), overwrite)
 
 
 def _tune(
-    source: ConfigSource, overrides: list[str], search: list[str], trials: int, out: Path
+    source: ConfigSource,
+    overrides: list[str],
+    search: list[str],
+    trials: int,
+    out: Path,
+    overwrite: bool,
 ) -> BestTrial:
     optuna = import_extra("optuna", "tune", "elocute tune")
     optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -112,8 +120,11 @@ def _tune(
     if config.reporting_job != TRAINER_JOB and not at_fixed_steps:
         log.warning("pruning compares scores at equal steps; set checkpoint.every_steps for it")
 
+    outputs = _outputs(out, list(training_files(draft_of(source, overrides))), overwrite)
     out.mkdir(parents=True, exist_ok=True)
     with locked(out / ".lock", f"another search is using {out}; stop it, or choose another folder"):
+        if not _is_study(out / "study.db"):  # `_outputs` has seen that it may go
+            (out / "study.db").unlink(missing_ok=True)
         study = _study(optuna, out / "study.db")
         _check_same_search(
             study, {"source": str(source), "overrides": overrides, "search": search}, out
@@ -141,8 +152,28 @@ def _tune(
         best = study.best_trial
         folder = _folder(out, best)
         objective = Objective(*best.user_attrs["objective"])
-        write_atomically(out / "best.yaml", folder.config_file.read_bytes())
+        outputs.write({out / "best.yaml": folder.config_file.read_text(encoding="utf-8")})
         return BestTrial(folder.path, objective.key, objective.cost(best.value), _settings(best))
+
+
+def _is_study(path: Path) -> bool:
+    """Whether it is a database of ours. A kill may have left it with no study yet."""
+    try:
+        uri = f"{path.absolute().as_uri()}?mode=rw"  # which makes no file
+        with contextlib.closing(sqlite3.connect(uri, uri=True)) as database:
+            names = database.execute("SELECT study_name FROM studies").fetchall()
+    except sqlite3.Error:
+        return False
+    return names in ([], [("elocute",)])
+
+
+def _outputs(out: Path, reads: list[Path], overwrite: bool) -> Outputs:
+    database, best = out / "study.db", out / "best.yaml"
+    if not _is_study(database):
+        Outputs([database], reads, overwrite)
+    configs = (file.read_bytes() for file in out.glob("trial-*/config.yaml"))
+    is_copy = best.is_file() and best.read_bytes() in configs  # so nothing would be lost
+    return Outputs([best], reads, overwrite or is_copy)
 
 
 def _study(optuna: Any, path: Path) -> Any:

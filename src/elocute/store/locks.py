@@ -23,7 +23,7 @@ def locked(path: Path, refusal: str) -> Iterator[None]:
     path = path.resolve()
     if path in _held_here:
         raise ElocuteError(refusal)
-    with path.open("wb") as file:
+    with path.open("ab") as file:
         try:
             os.lockf(file.fileno(), os.F_TLOCK, 0)
         except OSError as error:

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from elocute.data.members import file_of
-from elocute.files import write_atomically
+from elocute.errors import ElocuteError
 from elocute.messages import json_text
+from elocute.outputs import is_stream
 from elocute.urls import is_url
 
 Entry = dict[str, Any]
@@ -40,15 +41,18 @@ def path_from(manifest: Path, audio: str) -> str:
     return os.path.relpath(real, manifest.parent.resolve()) + audio.removeprefix(file)
 
 
-def _written(path: Path, entries: list[Entry]) -> Manifest:
-    write_atomically(path, "".join(json_text(entry) + "\n" for entry in entries))
-    return Manifest(path, len(entries), sum(entry["duration"] for entry in entries))
+def manifest_paths(out: Path) -> tuple[Path, Path]:
+    """Of the good utterances and the doubtful. Beside a pipe there is no place for those."""
+    if out.is_dir():
+        raise ElocuteError(f"{out} is a folder; name a manifest, as {out / 'manifest.jsonl'}")
+    return out, Path(os.devnull) if is_stream(out) else out.with_suffix(".doubtful.jsonl")
 
 
-def write_manifests(out: Path, judged: Iterable[tuple[Entry, bool]]) -> Manifests:
-    """Each entry comes with whether it is good."""
-    kept: list[Entry] = []
-    doubtful: list[Entry] = []
-    for entry, is_good in judged:
-        (kept if is_good else doubtful).append(entry)
-    return Manifests(_written(out, kept), _written(out.with_suffix(".doubtful.jsonl"), doubtful))
+def as_lines(entries: Iterable[Entry]) -> str:
+    return "".join(json_text(entry) + "\n" for entry in entries)
+
+
+def summary_of(path: Path, entries: list[Entry]) -> Manifest:
+    """A line that a person has written may state no duration."""
+    durations = (entry.get("duration") for entry in entries)
+    return Manifest(path, len(entries), sum(x for x in durations if isinstance(x, int | float)))

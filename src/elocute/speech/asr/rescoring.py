@@ -63,6 +63,8 @@ def tuned_weight(
     key += f" lm {decoder.lm_weights}" if decoder.lm_weights else ""
     if key not in known:
         known[key] = _tune(decoder, language, data)
+        if file.exists() and stored.keys() != {"version", "weights"}:  # it is not ours
+            return known[key]
         try:
             write_atomically(file, json.dumps({"version": _VERSION, "weights": known}, indent=1))
         except OSError as error:
