@@ -76,6 +76,7 @@ def test_a_run_of_the_first_release_has_that_releases_recipe(recipe):
     before = stored(record_file.parent)
     before["parallel"]["timeout_seconds"] = 1800  # that release's default
     before["data"]["valid_max"] = None  # which it did not have
+    before["data"]["skip_other_splits"] = False
     retune(recipe)
     assert stored(elocute.train(*settings, out="run")) == before
 

@@ -190,7 +190,7 @@ def test_splits_are_chosen_and_their_names_are_no_texts(make):
                 read(path, "train", labels)
 
 
-def test_a_tree_that_is_read_whole_warns_of_its_splits(make, capsys):
+def test_a_tree_of_transcripts_is_not_read_whole(make, capsys):
     make(
         {
             f"c/{split}/x.{end}": x
@@ -198,8 +198,8 @@ def test_a_tree_that_is_read_whole_warns_of_its_splits(make, capsys):
             for end, x in (("wav", 1), ("txt", "a"))
         }
     )
-    assert texts("c", "train") == ["a", "a"]
-    assert "holds the splits test, train, and all of them are read" in capsys.readouterr().err
+    assert texts("c", "train") == ["a"]
+    assert "these are not read: test." in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("kind", ["srt", "vtt", "ass", "ttml", "en.vtt"])

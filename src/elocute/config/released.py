@@ -47,6 +47,7 @@ LINGVO_ALIASES: dict[str, tuple[str, ...]] = {
 BEFORE_THE_KEY: dict[str, Any] = {
     "data.drop_tags": False,
     "data.in_order": False,
+    "data.skip_other_splits": False,
     "data.text_rules": 1,
     "data.valid_max": None,
 }

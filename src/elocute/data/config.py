@@ -19,6 +19,7 @@ from elocute.config.section import (
     nested,
 )
 from elocute.data.normalizing import TextRules
+from elocute.data.split_names import training_texts
 from elocute.errors import ElocuteError
 
 Speed = Annotated[float, Field(ge=0.25, le=4)]
@@ -36,6 +37,9 @@ class DataConfig(Section):
     """Held out as whole speakers or documents if there are enough. 0 trains on everything."""
     valid_max: Annotated[Size | None, unset("valid")] = 5000
     """No more than about this many examples are held out, however large the corpus."""
+    skip_other_splits: bool = True
+    """If a folder or a pattern has a training set beside others, such as `train/` and `test/`,
+    train on that set alone."""
     batch_size: Annotated[Size | None, ORDER, COMMON] = None
     """Examples in the global batch. If null, 32; for audio, `batch_seconds` decides."""
     valid_batch_size: Size | None = None
@@ -51,10 +55,17 @@ class DataConfig(Section):
             raise ValueError(f"batch_size must be a multiple of chunk_size ({self.chunk_size})")
         return self
 
-    def training_paths(self) -> list[Path]:
+    def given_training_paths(self) -> list[Path]:
         if not self.train:
             raise ElocuteError("there is no training data; add data.train=PATH to the command")
         return self.train
+
+    def training_paths(self, opens_folders: bool = False) -> list[Path]:
+        # Without the other splits that a pattern matches; with `opens_folders`, or a folder holds.
+        given = self.given_training_paths()
+        if not self.skip_other_splits:
+            return given
+        return [file for path in given for file in training_texts(path, opens_folders)]
 
     @property
     def has_validation(self) -> bool:
@@ -147,6 +158,9 @@ class AudioDataConfig(DataConfig):
                 f"there are {len(self.weights)} weights for {len(self.train)} training corpora"
             )
         return self
+
+    def training_paths(self, opens_folders: bool = False) -> list[Path]:
+        return self.given_training_paths()  # its readers pick the split, as they know the layout
 
     def rules(self, for_labels: bool = False) -> TextRules:
         drop_tags = self.drop_tags and not for_labels

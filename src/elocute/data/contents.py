@@ -27,8 +27,10 @@ class Contents(Protocol):
 
 
 def fresh_stamp(file: str) -> Stamp:
+    """Changes whenever the file does, even if a tool such as `rsync -t` sets its time back."""
     if not is_url(file):
-        return stamp(file)
+        status = os.stat(file)  # noqa: PTH116 (it is asked for at every example)
+        return file, status.st_size, status.st_mtime_ns + status.st_ctime_ns
     _remote_stamps[file] = stamp(file)
     return _remote_stamps[file]
 

@@ -39,13 +39,19 @@ def _state(source: str, lets_settle: bool = False) -> str:
     if source.startswith(_LISTING):
         return digest(Url(source.removeprefix(_LISTING)).files_below())
     try:
-        _, size, changed = fresh_stamp(source)
+        _, size, version = fresh_stamp(source)
+        if lets_settle and not is_url(source):
+            _wait_out_tick(source)
     except (OSError, ValueError):
         return "missing"
-    # A second write within one tick of the file system's clock would not show.
-    if lets_settle and 0 <= (age := time.time() - changed / 1e9) < _CLOCK_TICK_SECONDS:
+    return f"{size} {version}"
+
+
+def _wait_out_tick(file: str) -> None:
+    """A second write within one tick of the file system's clock would not show."""
+    age = time.time() - os.stat(file).st_ctime  # noqa: PTH116
+    if 0 <= age < _CLOCK_TICK_SECONDS:
         time.sleep(_CLOCK_TICK_SECONDS - age)
-    return f"{size} {changed}"
 
 
 def watch(source: Path | str) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,11 +11,13 @@ from typing import Any, ClassVar
 from elocute.components import READERS
 from elocute.data.listing import files_under, is_recording, recordings_among
 from elocute.data.readers.entries import Parts, ReadOptions
+from elocute.data.split_names import files_for, training_matches
 from elocute.data.watching import watch, watch_folder
 from elocute.errors import ElocuteError
 from elocute.registry import Registry
 
 _NOTES = ("", ".md", ".txt", ".pdf")
+_SHARD_NAME = re.compile(r"\.(tar|tgz|tfrecords?|parquet|arrow)\b", re.I)
 
 
 class Listing:
@@ -88,6 +91,26 @@ class Reader:
         raise NotImplementedError
 
 
+class TreeReader(Reader):
+    """Takes the data in all the folders below its path, so it is shown only one split."""
+
+
+def _of_one_split(corpus: CorpusPath) -> CorpusPath:
+    options = corpus.options
+    if not (corpus.is_folder and options.picks_split):
+        return corpus
+    files = files_for(options.use, corpus.path, corpus.files, _is_shard, options.wants_labels)
+    if len(files) == len(corpus.files):
+        return corpus
+    narrowed = replace(corpus)
+    narrowed.files = files
+    return narrowed
+
+
+def _is_shard(file: Path) -> bool:
+    return bool(_SHARD_NAME.search(file.name))
+
+
 def has_own_readers() -> bool:
     return READERS.names() != READERS.built_in_names()
 
@@ -97,7 +120,8 @@ def read_path(corpus: CorpusPath) -> Parts:
     for kind in READERS.in_order_of_trial():
         reader = kind()
         if reader.recognizes(corpus):
-            return reader.read(corpus)
+            split = _of_one_split(corpus) if isinstance(reader, TreeReader) else corpus
+            return reader.read(corpus) if split is corpus else read_path(split)
     if not corpus.recordings:
         missing = "recordings and no manifest"
     elif corpus.options.wants_labels:
@@ -110,6 +134,8 @@ def read_path(corpus: CorpusPath) -> Parts:
 def read_corpus(paths: list[Path], options: ReadOptions) -> Parts:
     """`paths` are those that one pattern matches."""
     matches = CorpusPath(paths[0], options, is_one_of_many=len(paths) > 1)
+    if options.picks_split and options.use == "train":
+        paths = training_matches(paths, options.wants_labels)
     corpora = [matches.at(path) for path in paths]
     has_recordings = any(is_recording(x.path) or x.is_folder for x in corpora)
     for corpus in corpora:

@@ -10,10 +10,9 @@ from elocute.data.audio import probe
 from elocute.data.example import Example, Problem, clean_text
 from elocute.data.listing import is_recording, is_video
 from elocute.data.readers import captions, tiers
-from elocute.data.readers.base import CorpusPath, Reader
+from elocute.data.readers.base import CorpusPath, Reader, TreeReader
 from elocute.data.readers.columns import Columns, json_example
 from elocute.data.readers.entries import PART_ENTRIES, Entries, Part, Parts, ReadOptions
-from elocute.data.readers.splits import warn_of_splits
 from elocute.data.watching import watch
 from elocute.errors import ElocuteError
 from elocute.files import read_text
@@ -113,7 +112,6 @@ def _read_pairs(pairs: list[Pair], options: ReadOptions) -> Entries:
 
 
 def _in_parts(corpus: CorpusPath, pairs: list[Pair]) -> Parts:
-    warn_of_splits(corpus)
     if len(pairs) == 1:  # a pattern may match thousands of these
         yield from _read_pairs(pairs, corpus.options)
         return
@@ -122,7 +120,7 @@ def _in_parts(corpus: CorpusPath, pairs: list[Pair]) -> Parts:
         yield Part(functools.partial(_read_pairs, some, corpus.options))
 
 
-class TranscriptsReader(Reader):
+class TranscriptsReader(TreeReader):
     """With a `.srt`, `.vtt` or `.txt`, or with the suffix that the user has named."""
 
     def _pairs(self, corpus: CorpusPath) -> list[Pair]:
@@ -148,7 +146,7 @@ def _may_be_transcript(suffix: str) -> bool:
     return not suffix.endswith(tuple(_NOT_TRANSCRIPTS))
 
 
-class OtherTranscriptsReader(Reader):
+class OtherTranscriptsReader(TreeReader):
     """With any other suffix, or in a folder of their own. They are taken if there is no doubt."""
 
     def _candidates(self, corpus: CorpusPath) -> Candidates:

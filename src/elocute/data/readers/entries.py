@@ -46,12 +46,15 @@ class ReadOptions:
     tiers: tuple[str, ...] = ()
     use: str = "any"  # or train, valid or test; it picks among a corpus's splits
     as_released: bool = False  # a run of release 0.1 has to find the speakers and texts that it had
+    picks_split: bool = False  # of a tree whose layout could also be read whole
 
     @classmethod
     def of(cls, config: AudioDataConfig, text_keys: tuple[str, ...], use: str) -> Self:
         layout = dict(config.columns), config.time_unit, config.suffix, tuple(config.tiers)
         as_released = config.text_rules == 1 and use in ("train", "valid")
-        return cls(config.root, config.allow_commands, text_keys, *layout, use, as_released)
+        picks_split = use == "test" or (use != "any" and config.skip_other_splits)
+        splits = use, as_released, picks_split
+        return cls(config.root, config.allow_commands, text_keys, *layout, *splits)
 
     @property
     def wants_labels(self) -> bool:

@@ -6,11 +6,11 @@ from pathlib import Path
 from elocute.data.arrow import SUFFIXES as TABLES
 from elocute.data.example import Example, Problem, clean_text
 from elocute.data.listing import is_recording
-from elocute.data.readers.base import CorpusPath, Listing, Reader, read_path
+from elocute.data.readers.base import CorpusPath, Listing, Reader, TreeReader, read_path
 from elocute.data.readers.entries import Entries, Parts
 from elocute.data.readers.kaldi import read_keyed
-from elocute.data.readers.splits import use_of, warn_of_splits
 from elocute.data.readers.tar import TAR_NAME
+from elocute.data.split_names import use_of
 from elocute.errors import ElocuteError
 from elocute.files import is_text
 from elocute.messages import log
@@ -20,14 +20,13 @@ _MANIFEST_NAME = re.compile(r"\.((jsonl?|csv|tsv)(\.gz)?|xlsx?|ods|parquet)$", r
 _NOT_MANIFESTS = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
 
 
-class LibriSpeechReader(Reader):
+class LibriSpeechReader(TreeReader):
     """A `.trans.txt` in each folder of recordings."""
 
     def recognizes(self, corpus: CorpusPath) -> bool:
         return any(file.name.endswith(".trans.txt") for file in corpus.files)
 
     def read(self, corpus: CorpusPath) -> Entries:
-        warn_of_splits(corpus)
         unlisted = {file.with_suffix(""): file for file in corpus.recordings}
         for listing in (file for file in corpus.files if file.name.endswith(".trans.txt")):
             for name, (text, origin) in read_keyed(listing).items():
@@ -51,7 +50,7 @@ def _warn_of_names_as_text(corpus: CorpusPath, place: Path) -> None:
         log.warning("%s has no transcripts; its subfolders' names are taken as such", place)
 
 
-class ClassFoldersReader(Reader):
+class ClassFoldersReader(TreeReader):
     """A recording's text is the name of the subfolder that it is in."""
 
     def recognizes(self, corpus: CorpusPath) -> bool:
@@ -98,7 +97,7 @@ def _is_shard(name: str) -> bool:
     return is_table or bool(TAR_NAME.search(name) or _TFRECORD_NAME.search(name))
 
 
-class ShardFolderReader(Reader):
+class ShardFolderReader(TreeReader):
     """A folder of tar or TFRecord shards."""
 
     def _shards(self, corpus: CorpusPath) -> list[Path]:
@@ -108,7 +107,6 @@ class ShardFolderReader(Reader):
         return bool(self._shards(corpus)) and not corpus.recordings
 
     def read(self, corpus: CorpusPath) -> Parts:
-        warn_of_splits(corpus)
         for shard in self._shards(corpus):
             yield from read_path(corpus.at(shard))
 
@@ -150,7 +148,7 @@ def _metadata_below(corpus: CorpusPath) -> list[Path]:
     return [x for x in corpus.files if x.stem == "metadata" and _MANIFEST_NAME.search(x.name)]
 
 
-class MetadataFoldersReader(Reader):
+class MetadataFoldersReader(TreeReader):
     """Hugging Face's audiofolder, with a `metadata` file in each subfolder."""
 
     def recognizes(self, corpus: CorpusPath) -> bool:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from elocute.data.cache import stamp
+from elocute.data.contents import fresh_stamp
 from elocute.data.example import Example, Problem, clean_text
 from elocute.data.members import Member
 from elocute.data.problems import problem_of
@@ -82,7 +82,7 @@ def _read_folder(folder: Path, options: ReadOptions) -> Entries:
             raise ValueError(f"{recording} is not in {listing}; add it there")
         source, origin = recordings[recording]
         if source.endswith("|"):
-            return output_of(source[:-1], origin, stamp(listing.resolve()), options)
+            return output_of(source[:-1], origin, fresh_stamp(str(listing.resolve())), options)
         archived = re.fullmatch(r"(.+):(\d{1,18})", source)
         return _in_archive(locate(archived[1]), int(archived[2])) if archived else locate(source)
 

@@ -8,8 +8,9 @@ from typing import Any, BinaryIO, NamedTuple
 
 import soundfile
 
-from elocute.data.cache import cache_path, kept_file, stamp
+from elocute.data.cache import cache_path, kept_file
 from elocute.data.channels import mono
+from elocute.data.contents import fresh_stamp
 from elocute.data.example import Example, Problem, clean_text
 from elocute.data.problems import OddEntry, problem_of
 from elocute.data.readers.columns import Columns, time_of
@@ -95,7 +96,7 @@ def _rendered(
         if source["type"] == "file":
             source["source"] = locate(source["source"])
             watch(source["source"])
-            versions.append(stamp(source["source"]))
+            versions.append(fresh_stamp(source["source"]))
         elif source["type"] != "memory":  # Lhotse runs a URL that starts with `pipe:`, too
             expect_consent(origin, options)
 

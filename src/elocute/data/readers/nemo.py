@@ -11,11 +11,10 @@ from elocute.data.example import Example, Problem
 from elocute.data.json_entries import parse_lines
 from elocute.data.members import Member
 from elocute.data.problems import problem_of
-from elocute.data.readers.base import CorpusPath, Listing, Reader
+from elocute.data.readers.base import CorpusPath, Listing, TreeReader
 from elocute.data.readers.columns import Columns
 from elocute.data.readers.entries import Entries, Part, Parts, ReadOptions
 from elocute.data.readers.manifests import SAMPLE
-from elocute.data.readers.splits import warn_of_splits
 from elocute.data.readers.tar import tar_members
 from elocute.data.watching import watch
 from elocute.errors import DataUnavailable, ElocuteError
@@ -134,14 +133,13 @@ def _sets(corpus: CorpusPath) -> Iterator[_TarredSet]:
     yield from (x for x in (_TarredSet(folder, corpus) for folder in folders) if x.manifests())
 
 
-class TarredReader(Reader):
+class TarredReader(TreeReader):
     """Takes the folder, its manifests, or its shards."""
 
     def recognizes(self, corpus: CorpusPath) -> bool:
         return any(_sets(corpus))
 
     def read(self, corpus: CorpusPath) -> Parts:
-        warn_of_splits(corpus)
         for tarred in _sets(corpus):
             if shard := _SHARD.fullmatch(corpus.path.name):
                 number = int(shard[1])

@@ -7,10 +7,9 @@ from pathlib import Path
 from elocute.data.example import Problem
 from elocute.data.json_entries import read_json_entries
 from elocute.data.readers import lhotse
-from elocute.data.readers.base import CorpusPath, Listing, Reader
+from elocute.data.readers.base import CorpusPath, Listing, TreeReader
 from elocute.data.readers.columns import Columns
 from elocute.data.readers.entries import Entries, Locator, Part, Parts, ReadOptions
-from elocute.data.readers.splits import warn_of_splits
 from elocute.data.readers.tar import tar_members
 from elocute.data.watching import watch
 
@@ -53,13 +52,12 @@ def _shards(corpus: CorpusPath) -> list[tuple[Path, Path]]:
     return [(cuts[key], key[0] / f"recording.{key[1]}.tar") for key in wanted]
 
 
-class SharReader(Reader):
+class SharReader(TreeReader):
     """Takes the folder, its lists of cuts, or its archives."""
 
     def recognizes(self, corpus: CorpusPath) -> bool:
         return bool(_shards(corpus))
 
     def read(self, corpus: CorpusPath) -> Parts:
-        warn_of_splits(corpus)
         for cuts, shard in _shards(corpus):
             yield Part(functools.partial(_read_shard, cuts, shard, corpus.options))

@@ -7,21 +7,11 @@ from elocute.data.arrow import SUFFIXES as TABLES
 from elocute.data.listing import is_recording
 from elocute.data.readers.base import CorpusPath, Reader, read_path
 from elocute.data.readers.entries import Parts
+from elocute.data.split_names import use_of
 from elocute.errors import ElocuteError, listing
 from elocute.messages import log
 
-_USES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("validation", "valid", "val", "dev"), "valid"),
-    **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
-}
 _SHARD_NUMBER = re.compile(r"[-_.]\d+(-of-\d+)?(-[0-9a-f]+)?$")
-
-
-def use_of(name: str) -> str | None:
-    """What a split of this name is for; None if it is not a split's name."""
-    words = re.split(r"[-_. \d]+", name.lower())
-    return _USES.get(words[0])
 
 
 def _folder_splits(corpus: CorpusPath) -> dict[str, list[Path]]:
@@ -48,15 +38,6 @@ def _file_splits(corpus: CorpusPath) -> dict[str, list[Path]]:
             name = _SHARD_NUMBER.sub("", file.stem)
             splits.setdefault(str(file.relative_to(corpus.path).with_name(name)), []).append(file)
     return splits if any(use_of(Path(name).name) for name in splits) else {}
-
-
-def warn_of_splits(corpus: CorpusPath) -> None:
-    """For the layouts that are read whole, from any folder of their tree."""
-    if corpus.options.use != "any" and len({*map(use_of, splits := _folder_splits(corpus))}) > 1:
-        log.warning(
-            "%s holds the splits %s, and all of them are read; give one of its folders to read one",
-            *(corpus.path, ", ".join(splits)),
-        )
 
 
 def _described(paths: list[Path], corpus: CorpusPath) -> str:

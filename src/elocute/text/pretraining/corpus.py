@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elocute.data.cache import cache_path, digest, stamp
+from elocute.data.cache import cache_path, digest
+from elocute.data.contents import fresh_stamp
 from elocute.data.splitting import held_out
 from elocute.data.text.sources import (
     Phrases,
@@ -82,7 +83,7 @@ def _token_file(file: TextFile, config: PretrainingConfig, vocabulary: Vocabular
         vocabulary.lowercase,
         vocabulary.keeps_marks,
     )
-    sources = stamp(file.path), objective.phrases and stamp(objective.phrases)
+    sources = fresh_stamp(str(file.path)), objective.phrases and fresh_stamp(str(objective.phrases))
 
     def tokenise() -> Chunks:
         log.info("Tokenising %s.", file.path)
@@ -167,7 +168,7 @@ class TextCorpus:
 
 def corpus_files(config: PretrainingConfig) -> tuple[list[TextFile], list[TextFile]]:
     """The training and the validation files. A validation file is not trained on too."""
-    train = text_files(config.data.training_paths())
+    train = text_files(config.data.training_paths(opens_folders=True))
     valid = text_files(config.data.valid)
     valid_paths = {file.path for file in valid}
     return [file for file in train if file.path not in valid_paths] or train, valid

@@ -19,6 +19,7 @@ from elocute.text.tagging.model import Tagger
 class PunctuationConfig(TaggerTaskConfig):
     model_class = Punctuator
     metrics = evaluation.METRICS
+    reads_folders = True
     rate_factor = 6.0  # a pretrained model has never seen text without its marks
 
     def read(self, paths: list[Path]) -> list[TaggedText]:

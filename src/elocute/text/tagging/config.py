@@ -26,6 +26,7 @@ class TaggerTaskConfig(FineTuningConfig):
 
     model_class: ClassVar[type[Tagger]] = Tagger
     metrics: ClassVar[Metrics] = evaluation.METRICS
+    reads_folders: ClassVar[bool] = False
     rate_factor = 3.0  # 5e-5 for a base model, as is usual for tagging
 
     def read(self, paths: list[Path]) -> list[TaggedText]:
@@ -49,7 +50,7 @@ class TaggerTaskConfig(FineTuningConfig):
         )
 
     def train_and_valid(self) -> Split:
-        paths = self.data.training_paths()
+        paths = self.data.training_paths(self.reads_folders)
         return (
             (self.read(paths), self.read(self.data.valid)) if self.data.valid else self.split(paths)
         )
