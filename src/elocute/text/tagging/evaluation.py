@@ -1,5 +1,6 @@
 """Scores a tagger by whole entities, as CoNLL's scorer and seqeval do."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from elocute.data.text.tagged import TaggedText
 from elocute.shard import Shard
 from elocute.task.evaluation import Evaluation, Metrics, Sample, worst_places
 from elocute.text.tagging.model import Tagger
-from elocute.text.tagging.spans import OUTSIDE, Span
+from elocute.text.tagging.spans import Span
 
 METRICS: Metrics = {
     "f1": "max",
@@ -54,9 +55,9 @@ def count_spans(pairs: Iterable[tuple[list[Span], list[Span]]], labels: Sequence
     return Counts(*(np.array([tally[label] for label in labels], np.int64) for tally in tallies))
 
 
-def _shown(words: list[str], tags: list[str]) -> str:
+def _shown(outside: set[str], words: list[str], tags: list[str]) -> str:
     pairs = zip(words, tags, strict=True)
-    return " ".join(word if tag == OUTSIDE else f"{word}/{tag}" for word, tag in pairs)
+    return " ".join(word if tag in outside else f"{word}/{tag}" for word, tag in pairs)
 
 
 def evaluate(
@@ -75,7 +76,7 @@ def evaluate(
         "loss": loss,
     }
     errors = [len({*truth} ^ {*guess}) for truth, guess in pairs]
-    worst = worst_samples(texts, guesses, errors, _shown)
+    worst = worst_samples(texts, guesses, errors, functools.partial(_shown, model.scheme.outside))
     details = {
         "examples": len(texts),
         "entities": support,
