@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from elocute.config.section import revised
-from elocute.data.corpus import read_scored
-from elocute.data.error_rates import plain_errors
+from elocute.data.corpus import Corpus, read_scored
+from elocute.data.error_rates import ErrorCounts
 from elocute.data.padding import pad
 from elocute.data.recordings import FileRecording
 from elocute.errors import ElocuteError, import_extra
@@ -22,6 +22,7 @@ from elocute.exporters.comparison import Findings
 from elocute.exporters.onnx import write_graph
 from elocute.files import write_lines
 from elocute.speech.asr.config import AsrConfig
+from elocute.speech.asr.evaluation import evaluate
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.encoders.base import Chunking
 from elocute.speech.exporters import sherpa_hot_words
@@ -29,8 +30,8 @@ from elocute.speech.graphs import SherpaModel, sherpa_refusal
 from elocute.task.config import TaskConfig
 from elocute.task.evaluation import format_scores
 
-_UTTERANCES = 20
-_UTTERANCES_FOR_INT8 = 200  # enough for a change in the error rate to mean something
+_COMPARED_UTTERANCES = 20  # whose transcripts must be the same
+_SCORED_UTTERANCES = 200  # enough for an error rate to mean something
 
 
 class SherpaExporter(Exporter):
@@ -79,15 +80,21 @@ def _refuse_others(model: Recognizer, config: AsrConfig) -> None:
         raise sherpa_refusal("its caches cannot be empty")
 
 
-def _clips(config: AsrConfig, longest: float, most: int) -> tuple[list[np.ndarray], list[str]]:
-    """Validation audio and its texts; or for want of any, noise and no texts."""
-    rate = config.features.sample_rate
+def _validation(config: AsrConfig, longest: float) -> tuple[Corpus | None, int]:
+    """The utterances to score, which sherpa-onnx can take whole, and how many the run has."""
     with contextlib.suppress(ElocuteError):
         corpus = read_scored(revised(config.data, allow_commands=False), [])
-        if len(corpus := corpus.select(corpus.seconds <= longest).sample(most)):
-            return [FileRecording.of(x).read(rate) for x in corpus], [x.text for x in corpus]
+        if len(scored := corpus.select(corpus.seconds <= longest).sample(_SCORED_UTTERANCES)):
+            return scored, len(corpus)
+    return None, 0
+
+
+def _clips(corpus: Corpus | None, rate: int) -> list[np.ndarray]:
+    """Its audio; or for want of any, noise."""
+    if corpus:
+        return [FileRecording.of(x).read(rate) for x in corpus]
     noise = np.random.default_rng(0).normal(0, 0.05, 3 * rate).astype(np.float32)
-    return [noise[: len(noise) // part] for part in (1, 2, 3)], []
+    return [noise[: len(noise) // part] for part in (1, 2, 3)]
 
 
 def _their_texts(folder: Path, facts: dict[str, Any], clips: list[np.ndarray]) -> list[str]:
@@ -107,6 +114,7 @@ def _their_texts(folder: Path, facts: dict[str, Any], clips: list[np.ndarray]) -
 def _our_texts(
     model: Recognizer, config: AsrConfig, chunking: Chunking | None, clips: list[np.ndarray]
 ) -> list[str]:
+    """Decoded as sherpa-onnx does, with no guard against loops. They are not for scoring."""
     greedy = model.decoder(revised(config.decode, beam=1, hot_words=[], guards=False))
     texts: dict[int, str] = {}
     for batch in model.inference_batches(np.array([len(x) / model.sample_rate for x in clips])):
@@ -130,11 +138,12 @@ def _compare_transcripts(
 ) -> None:
     head = model.head(config.decode.head)
     longest = min(config.decode.whole_seconds, head.longest_seconds)
-    clips, references = _clips(config, longest, _UTTERANCES_FOR_INT8 if int8 else _UTTERANCES)
+    corpus, total = _validation(config, longest)
+    clips = _clips(corpus, model.sample_rate)
     description = (
-        "validation utterances" if references else "clips of noise, for want of validation data,"
+        "validation utterances" if corpus else "clips of noise, for want of validation data,"
     )
-    if head.invents_text and not references:
+    if head.invents_text and not corpus:
         _their_texts(folder, findings.facts, clips[:1])
         findings.lines.append("sherpa-onnx runs it. There is no validation data to compare on.")
         return
@@ -142,7 +151,10 @@ def _compare_transcripts(
     if chunking:  # sherpa-onnx never decodes a last, partial chunk
         seconds = findings.facts["tail_padding_seconds"] = (chunking.window + 3) / 100
         clips = [np.pad(clip, (0, int(seconds * model.sample_rate))) for clip in clips]
-    theirs = _their_texts(folder, findings.facts, clips)
+    all_theirs = _their_texts(folder, findings.facts, clips)
+    count = len(clips) if int8 else min(len(clips), _COMPARED_UTTERANCES)
+    compared = np.linspace(0, len(clips) - 1, count).astype(np.int64)
+    clips, theirs = [clips[i] for i in compared], [all_theirs[i] for i in compared]
     ours = _our_texts(model, config, chunking, clips)
     # sherpa-onnx drops the spaces between Chinese characters.
     same = sum("".join(a.split()) == "".join(b.split()) for a, b in zip(theirs, ours, strict=True))
@@ -159,11 +171,31 @@ def _compare_transcripts(
             findings.lines[-1] += f"; it stops at {limit} tokens a second, which cuts {cut} short"
     if sherpa.has_our_features and not int8 and 2 * same < len(clips):
         raise ElocuteError(f"{findings.lines[-1]}, so it is not exported")
-    if references:
-        heard = {"sherpa-onnx": theirs, "PyTorch": ours}
-        errors = {name: plain_errors(references, texts) for name, texts in heard.items()}
-        scores = {name: {"wer": x.wer, "cer": x.cer} for name, x in errors.items()}
-        findings.facts["validation"] = {"utterances": len(clips), **scores}
-        findings.lines.append(
-            "; ".join(f"{name}: {format_scores(x)}" for name, x in scores.items())
-        )
+    if corpus:
+        _report_error_rates(model, config, corpus, total, all_theirs, findings)
+
+
+def _report_error_rates(
+    model: Recognizer,
+    config: AsrConfig,
+    corpus: Corpus,
+    total: int,
+    theirs: list[str],
+    findings: Findings,
+) -> None:
+    """PyTorch's are `eval`'s own, and sherpa-onnx's texts are normalised as `eval` does it."""
+    ours = evaluate(model.decoder(config.decode), corpus).metrics
+    rules = config.data.rules()
+    counts = ErrorCounts()
+    for example, text in zip(corpus, theirs, strict=True):
+        counts.add(example.text, rules(text))
+    errors = counts.total()
+    scores = {
+        "sherpa-onnx": {"wer": errors.wer, "cer": errors.cer},
+        "PyTorch": {"wer": ours["wer"], "cer": ours["cer"]},
+    }
+    findings.facts["validation"] = {"utterances": len(corpus), **scores}
+    part = f"{len(corpus):,} of the {total:,}" if len(corpus) < total else f"all {total:,}"
+    rates = "; ".join(f"{name}: {format_scores(x)}" for name, x in scores.items())
+    beam = f" (PyTorch with a beam of {config.decode.beam})" if config.decode.beam > 1 else ""
+    findings.lines.append(f"On {part} validation utterances, {rates}{beam}")
