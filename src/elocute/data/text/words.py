@@ -1,6 +1,5 @@
 """A vocabulary of whole words, for a classifier that needs no download."""
 
-import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,6 +9,16 @@ from elocute.data.words import bare_word_pattern
 
 SPECIALS = ("<PAD>", "<START>", "<UNKNOWN>")
 _FIRST_PATTERN = r"[\w']+"  # release 0.1's, whose runs keep it
+_DIGIT = re.compile(r"\d")
+_FEWEST_TEXTS = 3
+_SHORT_NUMBER = 2  # digits
+_LONG_NUMBER = 7
+
+
+def _may_be_private(word: str, texts: int) -> bool:
+    """The vocabulary ships with the model, so it should list no phone or account numbers."""
+    digits = len(_DIGIT.findall(word))
+    return digits >= _LONG_NUMBER or (digits > _SHORT_NUMBER and texts < _FEWEST_TEXTS)
 
 
 class WordVocabulary:
@@ -24,7 +33,18 @@ class WordVocabulary:
 
     @classmethod
     def of_commonest(cls, texts: Iterable[str], size: int, lowercase: bool) -> "WordVocabulary":
-        counts = Counter(itertools.chain.from_iterable(map(cls([], lowercase).words, texts)))
+        words_of = cls([], lowercase).words
+        counts: Counter[str] = Counter()
+        holders: dict[str, set[int]] = {}  # of each word with a digit: a few of its texts
+        for text in texts:
+            words = words_of(text)
+            counts.update(words)
+            for word in filter(_DIGIT.search, words):
+                if len(seen := holders.setdefault(word, set())) < _FEWEST_TEXTS:
+                    seen.add(hash(text))
+        for word, seen in holders.items():
+            if _may_be_private(word, len(seen)):
+                del counts[word]
         common = (word for word, _ in counts.most_common(size - len(SPECIALS)))
         return cls([*SPECIALS, *common], lowercase)
 
