@@ -7,6 +7,8 @@ import re
 import sys
 from collections.abc import Iterator
 
+from elocute.credentials import redacted
+
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _UNFIT_FOR_JSON = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -53,7 +55,16 @@ class _Stderr(logging.Handler):
             self.handleError(record)
 
 
+def _redact(record: logging.LogRecord) -> bool:
+    """On the logger itself, so that a user's handlers get no credentials either."""
+    message = record.getMessage()
+    if (clean := redacted(message)) != message:
+        record.msg, record.args = clean, ()
+    return True
+
+
 log = logging.getLogger("elocute")
+log.addFilter(_redact)
 log.addHandler(_Stderr())
 log.setLevel(logging.INFO)
 log.propagate = False

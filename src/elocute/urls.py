@@ -1,16 +1,19 @@
 """Files in an object store, as paths that can be listed and read."""
 
+import contextlib
 import functools
 import io
 import os
 import re
 import stat
 import time
+import uuid
 import zlib
 from collections.abc import Callable, Generator
 from pathlib import Path, PosixPath
 from typing import Any, Self, TypeVar
 
+from elocute.credentials import addresses, hidden, is_stand_in, redacted, revealed
 from elocute.errors import DataUnavailable, ElocuteError, gist, import_extra
 from elocute.ranges import RangeFile
 
@@ -20,7 +23,10 @@ HUB_DATASET = "datasets"  # a scheme of our own, which names no file
 _URL = re.compile(rf"(s3|gs|gcs|az|abfs|hf|https?|{HUB_DATASET}):/+(.*)", re.DOTALL)
 _PAUSES = (0.05, 0.2, 1, 3)  # seconds between tries
 _BUFFER_BYTES = 2**20
+_REFUSALS = (401, 403)
 _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "LastModified", "mtime")
+_HTTP_VERSION_KEYS = ("Last-Modified", "Content-MD5", "Digest")
+_THIS_JOB = uuid.uuid4().hex
 
 
 def is_url(name: str) -> bool:
@@ -38,34 +44,79 @@ def _file_system(scheme: str, process: int) -> Any:
         raise ElocuteError(f"reading {scheme}:// needs another package: {cure}") from None
 
 
+def _is_refusal(error: Exception) -> bool:
+    """fsspec reports a server's refusal as a missing file, with the status in its cause."""
+    statuses = (getattr(x, "status", None) for x in (error, error.__cause__))
+    return (
+        isinstance(error, PermissionError)
+        or any(status in _REFUSALS for status in statuses)
+        or (not isinstance(error, FileNotFoundError) and "credentials" in gist(error).lower())
+    )
+
+
+def _reason(error: Exception) -> str:
+    status = getattr(error.__cause__, "status", None) or getattr(error, "status", None)
+    if status:
+        return f"the server answers {status}"
+    return gist(Exception(redacted(str(error)) or type(error).__name__))
+
+
 class Url(PosixPath):
-    """Only what the corpus readers ask of a path is supported."""
+    """Only what the corpus readers ask of a path is supported. `path_or_url` makes one."""
 
     def __str__(self) -> str:
         return super().__str__().replace(":/", "://", 1)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process of this job needs the credentials too."""
+        return path_or_url, (revealed(str(self)),)
 
     @property
     def scheme(self) -> str:
         return self.parts[0].removesuffix(":")
 
-    def _persisting(self, request: Callable[[Any], Result]) -> Result:
+    def _requested(self, request: Callable[[Any, str], Result]) -> Result:
+        if not (choices := addresses(str(self))):
+            raise ElocuteError(
+                f"{self} needs a password or a token, which is never stored. Give the whole URL "
+                "again: as data.train=URL or data.valid=URL to train, as --data URL to score, or "
+                "as data.root=URL for a manifest's recordings"
+            )
         system = _file_system(self.scheme, os.getpid())
+        for address in choices[:-1]:
+            with contextlib.suppress(Exception):  # the last one's error is reported
+                return request(system, address)
+        return request(system, choices[-1])
+
+    def _persisting(self, request: Callable[[Any, str], Result]) -> Result:
+        """`request` takes a file system, and this URL with its credentials."""
         for pause in (*_PAUSES, 0):
             try:
-                return request(system)
-            except FileNotFoundError:
-                raise FileNotFoundError(2, "there is no such file", str(self)) from None
+                return self._requested(request)
+            except ElocuteError:
+                raise
             except Exception as error:  # each store's client has classes of its own
-                reason = gist(error)
-                if isinstance(error, PermissionError) or "credentials" in reason.lower():
+                reason = _reason(error)
+                if _is_refusal(error):
                     raise DataUnavailable(
-                        f"{self} cannot be read ({reason}); check the store's credentials"
+                        f"{self} cannot be read ({reason}); check the store's credentials, or "
+                        "renew the URL's"
                     ) from None
+                if isinstance(error, FileNotFoundError):
+                    raise FileNotFoundError(2, "there is no such file", str(self)) from None
                 time.sleep(pause)
         raise DataUnavailable(f"{self} cannot be read ({reason})")
 
     def _named(self, name: str) -> Self:
-        return type(self)(name if is_url(name) else f"{self.scheme}://{name}")
+        """A file that a listing of this one names, and that therefore shares its credentials."""
+        url = name if is_url(name) else f"{self.scheme}://{name}"
+        if is_stand_in(str(self)):
+            host = self.parts[1].partition("@")[2]
+            if "?" not in url:
+                url = re.sub(
+                    rf"://([^/]*@)?{re.escape(host)}/", f"://{self.parts[1]}/", url, count=1
+                )
+        return type(self)(hidden(url, covers_neighbours=False))
 
     def absolute(self) -> Self:
         return self
@@ -75,9 +126,13 @@ class Url(PosixPath):
 
     def stat(self, **_: Any) -> Any:
         """The time stands for the object's version."""
-        info = self._persisting(lambda system: system.info(str(self)))
+        info = self._persisting(lambda system, url: system.info(url))
         mode = stat.S_IFDIR if info["type"] == "directory" else stat.S_IFREG
-        version = zlib.crc32(ascii([info.get(key) for key in _VERSION_KEYS]).encode())
+        versions = [info.get(key) for key in _VERSION_KEYS]
+        if self.scheme.startswith("http") and not any(versions):
+            # What a server gives no version of may have changed since the last job.
+            versions = [info[key] for key in _HTTP_VERSION_KEYS if key in info] or [_THIS_JOB]
+        version = zlib.crc32(ascii(versions).encode())
         fields = mode, 0, 0, 1, 0, 0, info["size"] or 0, 0, 0, 0
         return os.stat_result(fields, {"st_mtime_ns": version})
 
@@ -97,19 +152,20 @@ class Url(PosixPath):
         return stat.S_ISREG(self._mode())
 
     def iterdir(self) -> Generator[Self, None, None]:
-        yield from map(self._named, self._persisting(lambda x: x.ls(str(self), detail=False)))
+        yield from map(self._named, self._persisting(lambda x, url: x.ls(url, detail=False)))
 
     def files_below(self) -> list[Self]:
-        return list(map(self._named, self._persisting(lambda system: system.find(str(self)))))
+        return list(map(self._named, self._persisting(lambda system, url: system.find(url))))
 
     def matches(self) -> list[Self]:
-        return list(map(self._named, self._persisting(lambda system: system.glob(str(self)))))
+        return list(map(self._named, self._persisting(lambda system, url: system.glob(url))))
 
     def read_range(self, start: int, size: int) -> bytes:
         """The range must lie within the file."""
+        options = {"cache_type": "none"} if self.scheme == "hf" else {}  # or it reads 5 MB ahead
 
-        def request(system: Any) -> bytes:
-            data = system.cat_file(str(self), start=start, end=start + size)
+        def request(system: Any, url: str) -> bytes:
+            data = system.cat_file(url, start=start, end=start + size, **options)
             if len(data) != size:
                 raise OSError(f"{len(data):,} bytes came, of {size:,}")
             return data
@@ -123,4 +179,5 @@ class Url(PosixPath):
 
 
 def path_or_url(name: str | Path) -> Path:
-    return Url(name) if is_url(str(name)) else Path(name)
+    """A URL's credentials are set aside, so that the result is fit to store and to show."""
+    return Url(hidden(str(name))) if is_url(str(name)) else Path(name)

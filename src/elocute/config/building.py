@@ -14,6 +14,7 @@ from elocute.config.marks import CONSENT, MAYBE_PATH
 from elocute.config.released import is_released
 from elocute.config.section import AnySection, Component, Section
 from elocute.config.trees import merge, overlap, unflatten
+from elocute.credentials import each_string, revealed_in_text
 from elocute.errors import ElocuteError, listing, suggestion
 from elocute.files import expand_home
 from elocute.registry import UnknownKind
@@ -233,7 +234,7 @@ def _value_of(setting: Setting, field: FieldInfo) -> Any:
     """On a command line `none` is null, except for a key that has that word among its choices."""
     if setting.value is None and "none" in get_args(field.annotation):
         return "none"
-    return _located(setting, field)
+    return each_string(revealed_in_text, _located(setting, field))
 
 
 def _located(setting: Setting, field: FieldInfo) -> Any:

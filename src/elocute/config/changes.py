@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from elocute.config.keys import Entry
 from elocute.config.marks import START, Effect
+from elocute.credentials import each_string, without_mark
 
 
 class Change(NamedTuple):
@@ -31,7 +32,8 @@ def changes(old: Iterable[Entry], new: Iterable[Entry]) -> list[Change]:
     after = {entry.key: entry for entry in new}
 
     def value(entries: dict[str, Entry], key: str) -> Any:
-        return entries[key].value if key in entries else None
+        """A renewed token is no change."""
+        return each_string(without_mark, entries[key].value) if key in entries else None
 
     return [
         Change(key, value(before, key), value(after, key), entry.effect)

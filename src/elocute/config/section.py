@@ -17,10 +17,11 @@ from pydantic import (
 )
 
 from elocute.config.marks import Effect
+from elocute.credentials import hidden
 from elocute.errors import ElocuteError
 from elocute.files import expand_home
 from elocute.registry import NAME_PATTERN, Registry
-from elocute.urls import Url, is_url
+from elocute.urls import is_url, path_or_url
 
 LARGEST = 10**12  # past this, products of settings overflow
 
@@ -95,8 +96,13 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _without_credentials(value: Any) -> Any:
+    """Before pathlib, which would change a signature that has two slashes in a row."""
+    return hidden(value) if isinstance(value, str) else value
+
+
 def _absolute(path: Path) -> Path:
-    return Url(path) if is_url(str(path)) else expand_home(path).resolve()
+    return path_or_url(path) if is_url(str(path)) else expand_home(path).resolve()
 
 
 def _not_huge(number: float) -> float:
@@ -115,7 +121,7 @@ def _compiles(pattern: str) -> str:
 
 _NotHuge = AfterValidator(_not_huge)
 OneOrMore = BeforeValidator(_listed)
-Location = Annotated[Path, AfterValidator(_absolute)]
+Location = Annotated[Path, BeforeValidator(_without_credentials), AfterValidator(_absolute)]
 """The type of a key that names a path. A relative one starts beside the file that gives it."""
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 Regex = Annotated[str, AfterValidator(_compiles)]

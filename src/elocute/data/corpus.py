@@ -22,6 +22,7 @@ from elocute.data.splitting import expect_some, held_out
 from elocute.data.workers import map_on_all_cores
 from elocute.errors import DataUnavailable, ElocuteError
 from elocute.messages import log
+from elocute.urls import path_or_url
 
 Result = TypeVar("Result")
 _MAX_REPEATS = 1000
@@ -41,7 +42,7 @@ class Corpus:
 
         If not `is_strict`, it is for the caller to look at `problems` and `warnings`.
         """
-        paths = list(paths)
+        paths = list(map(path_or_url, paths))
         self.config = config = config or AudioDataConfig()
         options = ReadOptions.of(config, text_keys, use)
         self._rules = config.rules(for_labels=options.wants_labels)

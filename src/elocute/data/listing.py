@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from elocute.credentials import hidden
 from elocute.errors import ElocuteError
 from elocute.urls import Url
 
@@ -57,7 +58,7 @@ def recordings_at(names: Sequence[str]) -> list[str]:
     recordings = []
     for name in names:
         if not name or not Path(name).is_dir():
-            recordings.append(name)
+            recordings.append(hidden(name))
         elif within := recordings_among(files_under(Path(name))):
             recordings += map(str, within)
         else:

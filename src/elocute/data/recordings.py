@@ -9,6 +9,7 @@ import numpy as np
 import soxr
 from torch import Tensor
 
+from elocute.credentials import hidden
 from elocute.data.audio import probe, read_audio, read_blocks
 from elocute.data.example import Example
 from elocute.data.samples import as_mono
@@ -88,7 +89,7 @@ def _is_rate(value: Any) -> bool:
 
 def _recording(audio: Any, name: str, rate: Any, channel: int | None) -> Recording:
     if isinstance(audio, str | os.PathLike):
-        return FileRecording(os.fspath(audio), channel=channel)
+        return FileRecording(hidden(os.fspath(audio)), channel=channel)
     if isinstance(audio, Mapping):
         if not {"array", "sampling_rate"} <= audio.keys():
             raise ElocuteError(f'{name}: a dict needs the keys "array" and "sampling_rate"')

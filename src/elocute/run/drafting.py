@@ -12,7 +12,7 @@ from elocute.config.loading import ConfigSource, Loader
 from elocute.config.section import AnySection
 from elocute.errors import ElocuteError
 from elocute.run.recipes import RECIPES
-from elocute.urls import is_url
+from elocute.urls import is_url, path_or_url
 
 Data = str | os.PathLike[str] | Iterable[Any]
 """A corpus's path, a list of such paths, or the examples themselves."""
@@ -49,9 +49,9 @@ def _is_path(item: object) -> bool:
 def paths_of(data: Data) -> list[Path]:
     """Examples in memory are written to the cache, and read from there like any corpus."""
     if isinstance(data, str | os.PathLike):
-        return [Path(data)]
+        return [path_or_url(os.fspath(data))]
     if isinstance(data, Sequence) and data and all(map(_is_path, data)):
-        return [Path(item) for item in data]
+        return [path_or_url(os.fspath(item)) for item in data]
     from elocute.data.in_memory import as_corpus
 
     return [as_corpus(data)]

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from elocute.components import LOGGERS
 from elocute.config.draft import Draft
 from elocute.config.loading import Loader
+from elocute.credentials import each_string, redacted
 from elocute.errors import ElocuteError
 from elocute.files import expand_home, read_json, read_stored, shaped, write_atomically
 from elocute.scratch import sweep
@@ -177,7 +178,9 @@ class RunFolder:
 
     def _write_record(self, began_with: Beginnings, jobs: list[dict[str, Any]]) -> None:
         record = {"version": FORMAT_VERSION, "jobs": jobs, "began_with": began_with.model_dump()}
-        write_atomically(self._record, json.dumps(record, indent=2, default=str) + "\n")
+        plain = json.loads(json.dumps(record, default=str))
+        # A job's command line has its URLs as they were typed.
+        write_atomically(self._record, json.dumps(each_string(redacted, plain), indent=2) + "\n")
 
     def jobs(self) -> list[dict[str, Any]]:
         """The provenance of each job that has trained here."""

@@ -3,23 +3,26 @@
 import contextlib
 import functools
 import itertools
+import shutil
+import tempfile
 import time
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from elocute import __version__
-from elocute.data.cache import new_entry, only_maker
+from elocute.data.cache import cache_root, new_entry, only_maker
 from elocute.data.example import Example, Problem
 from elocute.data.index.keeping import index_path
 from elocute.data.index.sections import Job, section_of
 from elocute.data.index.stored import VERSION, Index, Section, Summary, write_index
+from elocute.data.members import file_of
 from elocute.data.problems import refusal
 from elocute.data.readers.base import has_own_readers, read_corpus
 from elocute.data.readers.entries import PART_ENTRIES, Part, ReadOptions
 from elocute.data.watching import UNKNOWN, Notes, are_unchanged, noting, watch
 from elocute.data.workers import map_on_all_cores
-from elocute.files import expand_pattern
+from elocute.files import expand_pattern, note_reads
 from elocute.messages import log
 from elocute.urls import Url, path_or_url
 
@@ -92,7 +95,9 @@ class KeptIndex:
         self.path = index_path("index", *key)
 
     def open(self) -> Index:
-        return self._current() or self.build()
+        index = self._current() or self.build()
+        note_reads(lambda: _files_behind(index))
+        return index
 
     def _current(self) -> Index | None:
         stored = Index.at(self.path)
@@ -104,11 +109,20 @@ class KeptIndex:
             # Another process may have built it while this one waited.
             if _modified(self.path) != before and (stored := self._current()):
                 return stored
-            with new_entry(self.path) as file:
-                self._write(file)
-                file.flush()
-                with Path(file.name).open("rb") as written:
-                    return Index(written)
+            # It has no name until it is known to hold no credentials.
+            with tempfile.TemporaryFile(dir=cache_root()) as nameless:
+                self._write(nameless)
+                nameless.flush()
+                index = Index(nameless)
+                return index if index.summary.has_credentials else self._kept(nameless)
+
+    def _kept(self, built: BinaryIO) -> Index:
+        built.seek(0)
+        with new_entry(self.path) as file:
+            shutil.copyfileobj(built, file)
+            file.flush()
+            with Path(file.name).open("rb") as written:
+                return Index(written)
 
     def _write(self, file: BinaryIO) -> None:
         notes = Notes()
@@ -118,6 +132,13 @@ class KeptIndex:
         with contextlib.closing(_sections(jobs, isinstance(self._pattern, Url))) as sections:
             followed = _followed(sections, self._pattern, self._gives_up)
             write_index(file, followed, Summary(notes.sources, notes.warnings))
+
+
+def _files_behind(index: Index) -> Iterator[str]:
+    yield from index.summary.sources
+    for row in range(len(index.rows)):
+        if example := index.example(row):
+            yield file_of(example.audio)
 
 
 def _modified(path: Path) -> int | None:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from elocute import __version__
+from elocute.credentials import each_string, has_credentials, redacted
 from elocute.data import audio
 from elocute.data.cache import cache_path, new_entry
 from elocute.data.contents import BLOCK_BYTES, PLAIN
@@ -47,6 +48,7 @@ class Job(NamedTuple):
 
 def _probe(example: Example) -> audio.AudioInfo | Problem:
     try:
+        watch(file_of(example.audio))
         return audio.probe(example.audio, example.offset, example.duration, example.channel)
     except DataUnavailable as error:
         watch(UNKNOWN)  # it may pass, so this result is not to be kept
@@ -95,23 +97,26 @@ def _storage(example: Example, seconds: float) -> tuple[int, int, int]:
     return (block, 0, size) if is_url(member.file) else (block, size, 0)
 
 
+def _with_redacted_fields(example: Example) -> Example:
+    """A manifest may have other columns of URLs, which `eval --details` would copy."""
+    if not example.fields:
+        return example
+    return example._replace(fields=each_string(redacted, example.fields))
+
+
 def _section(job: Job) -> Section:
     notes = Notes()
     with noting(notes):
         entries = list(job.read())
+        is_secret = any(isinstance(x, Example) and has_credentials(x.audio) for x in entries)
         to_open = {
             number: entry
             for number, entry in enumerate(entries)
             if isinstance(entry, Example) and (number < job.open_first or not entry.listed_seconds)
         }
-        for number, example in to_open.items():
-            # Checking millions of files at each start would take as long as indexing them.
-            if number < job.open_first and not is_url(example.audio):
-                watch(file_of(example.audio))
         probed = dict(zip(to_open, _probe_all(list(to_open.values())), strict=True))
         for number, result in probed.items():
             if isinstance(result, Problem):
-                watch(file_of(to_open[number].audio))
                 entries[number] = result
     formats: Counter[tuple[int, int]] = Counter()
     records = bytearray()
@@ -124,13 +129,18 @@ def _section(job: Job) -> Section:
             seconds = info.seconds
             formats[info.sample_rate, info.channels] += 1
             notes.warnings += _doubts(entry, seconds)
-        record = record_of(entry)
+        record = record_of(_with_redacted_fields(entry))
         place = len(records), len(record), zlib.crc32(record)
         speaker = zlib.crc32(ascii(entry.speaker).encode())
         rows.append((*place, seconds, speaker, *_storage(entry, seconds)))
         records += record
-    problems = [entry for entry in entries if isinstance(entry, Problem)]
-    summary = Summary(notes.sources, notes.warnings, problems, formats)
+    problems = [
+        Problem(redacted(x.origin), redacted(x.reason), x.is_minor)
+        for x in entries
+        if isinstance(x, Problem)
+    ]
+    warnings = list(map(redacted, notes.warnings))
+    summary = Summary(notes.sources, warnings, problems, formats, has_credentials=is_secret)
     return Section(bytes(records), np.array(rows, ROW), summary)
 
 
@@ -144,6 +154,7 @@ def section_of(job: Job, is_kept: bool = True) -> Section:
     if stored and are_unchanged(stored.summary.sources) and (section := stored.section()):
         return section
     section = _section(job)
-    with new_entry(path) as file:
-        write_index(file, [section], Summary())
+    if not section.summary.has_credentials:
+        with new_entry(path) as file:
+            write_index(file, [section], Summary())
     return section

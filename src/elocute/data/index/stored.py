@@ -16,10 +16,11 @@ from typing import BinaryIO, NamedTuple, Self
 
 import numpy as np
 
+from elocute.credentials import hidden
 from elocute.data.cache import note_use, report_damage
 from elocute.data.example import Example, Problem
 
-VERSION = 2  # raise it when this format changes, or what any reader makes of a file
+VERSION = 3  # raise it when this format changes, or what any reader makes of a file
 ROW = np.dtype(
     [
         ("start", "<i8"),  # of the record
@@ -48,12 +49,14 @@ class Summary:
     problems: list[Problem] = field(default_factory=list)
     formats: Counter[tuple[int, int]] = field(default_factory=Counter)  # sample rate and channels
     digest: str = ""  # of the rows, which have the records' checksums
+    has_credentials: bool = False  # in its recordings' URLs. Such an index is not kept
 
     def add(self, other: Self) -> None:
         self.sources.update(other.sources)
         self.warnings += other.warnings
         self.problems += other.problems
         self.formats += other.formats
+        self.has_credentials |= other.has_credentials
 
     def to_bytes(self) -> bytes:
         return json.dumps(vars(self) | {"formats": list(self.formats.items())}).encode()
@@ -126,7 +129,10 @@ class Index:
         record = self._map[start : start + size]
         if not record or zlib.crc32(record) != checksum:  # a row of zeros would pass
             return None
-        return Example(*_decode(record.decode(errors="surrogatepass")))
+        example = Example(*_decode(record.decode(errors="surrogatepass")))
+        if self.summary.has_credentials:
+            return example._replace(audio=hidden(example.audio, covers_neighbours=False))
+        return example
 
     def section(self) -> Section | None:
         """None if any record is damaged."""

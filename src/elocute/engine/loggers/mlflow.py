@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic import field_validator
 
+from elocute.credentials import is_stand_in, redacted
 from elocute.engine.loggers import tracking
 from elocute.engine.loggers.base import Logger, LoggerConfig
 from elocute.errors import ElocuteError, import_extra
@@ -50,8 +51,8 @@ class MlflowConfig(LoggerConfig):
     def _has_no_password(cls, uri: str | None) -> str | None:
         if uri and _PASSWORD.search(uri):
             raise ValueError(
-                "it holds a password, which would be stored in the run's files; leave the key "
-                "out, and set the environment variable MLFLOW_TRACKING_URI instead"
+                "it holds a password; leave the key out, and set the environment variable "
+                "MLFLOW_TRACKING_URI instead"
             )
         return uri
 
@@ -69,15 +70,20 @@ class MlflowLogger(Logger):
         id_file = folder.absolute() / _ID_FILE
         earlier_id = tracking.read_run_id(id_file)
         uri = self._config.tracking_uri or self._mlflow.get_tracking_uri()
+        if is_stand_in(uri):
+            raise ElocuteError(
+                f"{uri} needs a token, which is never stored; give the whole URI again, as "
+                "loggers.mlflow.tracking_uri=URI"
+            )
         try:
             client = self._client = self._mlflow.MlflowClient(uri)
             run = self._start(id_file, earlier_id)
         except Exception as error:
             raise ElocuteError(
-                f"MLflow cannot start at {tracking.without_credentials(uri)} "
+                f"MLflow cannot start at {redacted(uri)} "
                 f"({tracking.reason(error)}); check the experiment and the server, or give a "
                 "tracking_uri such as sqlite:///mlflow.db"
-            ) from error
+            ) from None
         run_id = self._run_id = run.info.run_id
         self._sender = tracking.Sender("MLflow")
         status = "FAILED"

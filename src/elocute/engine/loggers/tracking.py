@@ -2,7 +2,6 @@
 
 import json
 import queue
-import re
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -11,6 +10,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from elocute.credentials import each_string, redacted
 from elocute.errors import ElocuteError, gist
 from elocute.files import read_json_object, shaped, write_atomically
 from elocute.messages import log
@@ -20,7 +20,6 @@ FORMAT_VERSION = 1
 PATIENCE_SECONDS = 30.0
 MOST_SAMPLES = 10
 _MAX_BACKLOG = 100_000
-_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
 
 T = TypeVar("T")
 
@@ -60,23 +59,13 @@ def encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def without_credentials(text: str) -> str:
-    """A tracking URI may hold a password."""
-    return _CREDENTIALS.sub("***@", text)
-
-
 def shareable(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings as plain JSON values, fit for others to see."""
-
-    def cleaned(value: Any) -> Any:
-        return without_credentials(value) if isinstance(value, str) else value
-
-    plain = json.loads(json.dumps(dict(settings), default=str))
-    return {key: cleaned(value) for key, value in plain.items()}
+    return each_string(redacted, json.loads(json.dumps(dict(settings), default=str)))
 
 
 def reason(error: BaseException) -> str:
-    return gist(Exception(without_credentials(str(error)) or type(error).__name__)).rstrip(".")
+    return gist(Exception(redacted(str(error)) or type(error).__name__)).rstrip(".")
 
 
 def promptly(call: Callable[[], T]) -> T:

@@ -112,6 +112,9 @@ class WandbLogger(Logger):
             settings=self._wandb.Settings(
                 console="off",
                 silent=True,
+                # These would send the command line and git's remote, with any credentials in them.
+                x_disable_meta=True,
+                disable_git=True,
                 finish_timeout=0.8 * tracking.PATIENCE_SECONDS,  # it gives up before we do
                 finish_timeout_raises=True,
             ),
