@@ -3,15 +3,20 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from elocute.cli import options
+from elocute.messages import show
+
 
 def command(
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="Runs to show side by side.")],
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Where to write. [default: first RUN/report.html]")
     ] = None,
-    audio: Annotated[bool, Option(help="Put the sound of the worst examples in it.")] = True,
+    audio: Annotated[bool, Option(help="Put the sound of the worst examples in it.")] = False,
+    examples: Annotated[bool, Option(help="Show the text of the worst examples.")] = True,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Write one self-contained HTML page about some runs."""
     from elocute.run.report.page import report
 
-    print(report(runs, out, audio=audio))
+    show(report(runs, out, audio=audio, examples=examples, overwrite=overwrite))

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 from rapidfuzz.distance import Levenshtein
 
+from elocute.data.error_rates import Errors
 from elocute.data.words import split_words
 from elocute.errors import ElocuteError
 from elocute.run.groups import Row, error_counts, error_rate, groups_of, is_transcript
@@ -154,11 +155,18 @@ def _check_paired(first: Sequence[Row], second: Sequence[Row]) -> None:
             )
 
 
+def _recounted(rows: Sequence[Row]) -> Sequence[Row]:
+    """A text in a file of details may have been corrected since its errors were counted."""
+    if not is_transcript(rows[0]):
+        return rows
+    return [{**row, **Errors.between(row["reference"], row["text"]).of_words()} for row in rows]
+
+
 def comparison_of(
     first: Sequence[Row], second: Sequence[Row], names: tuple[str, str], by: str | None
 ) -> Comparison:
     _check_paired(first, second)
-    ours, theirs = error_counts(first), error_counts(second)
+    ours, theirs = error_counts(_recounted(first)), error_counts(_recounted(second))
     speakers = [row.get("speaker") for row in first]
     groups = {
         name: difference_of(ours[members], theirs[members], [speakers[i] for i in members])

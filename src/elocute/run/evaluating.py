@@ -6,20 +6,24 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack, cast
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from elocute.config.section import revised
 from elocute.data.config import AudioDataConfig
-from elocute.devices import choose_device
+from elocute.devices import PRECISIONS, choose_device
 from elocute.errors import ElocuteError
 from elocute.messages import log
+from elocute.outputs import Outputs
 from elocute.registry import NAME_PATTERN
 from elocute.run.decoding import DecodeOptions, build_decoder, recognizer_config
 from elocute.run.drafting import Data, paths_of, with_settings
 from elocute.run.groups import group_scores
+from elocute.run.inputs import recognizer_files
 from elocute.run.loading import ModelOrRun, blank_model, fill, opened, origin_of
-from elocute.run.report.page import write_result_page
-from elocute.run.results import Result, Scores, corpus_names, describe_options, keep_result
+from elocute.run.report.page import result_page
+from elocute.run.results import Result, Scores, keep_result, source_of
+from elocute.run.sharing import corpus_names, describe_options
 from elocute.run.task_configs import task_names
 from elocute.speech.asr.evaluation import corpus_scorer
 from elocute.speech.asr.normalizers import normalizer_named
@@ -27,7 +31,13 @@ from elocute.store.adapters import merged
 from elocute.store.checkpoints import DamagedCheckpoint, read_checkpoint
 from elocute.store.folder import TRAINER_JOB, RunFolder
 from elocute.store.locks import locked
-from elocute.store.metrics_log import Record, append_record, drop_records_after, read_records
+from elocute.store.metrics_log import (
+    Record,
+    append_record,
+    drop_records_after,
+    read_records,
+    to_json,
+)
 from elocute.task.config import Scorer
 from elocute.task.evaluation import Evaluation, combine
 
@@ -80,7 +90,10 @@ def evaluate(
     batch_size: int | None = None,
     by: str | None = None,
     keep: bool = False,
+    details: str | Path | None = None,
     report: str | Path | None = None,
+    audio: bool = False,
+    overwrite: bool = False,
     normalize: bool | str = False,
     **decoding: Unpack[DecodeOptions],
 ) -> Evaluation:
@@ -95,23 +108,39 @@ def evaluate(
         batch_size: examples scored at a time.
         by: a field of the corpus, such as "speaker". `details["groups"]` then scores each value.
         keep: store the scores in the model's run, for its report and model card. The command does.
-        report: a page to write about them, which plays the worst examples.
+        details: a file to write, with a JSON line about each example.
+        report: a page to write about the scores and the worst examples.
+        audio: put the sound of those examples in that page.
+        overwrite: replace `details` and `report` even if elocute did not write them, or they
+            have been changed.
         normalize: ignore case, punctuation and tags in error rates. "english" uses Whisper's
             English normaliser, as papers do.
         decoding: `DecodeOptions`. Its `language` also tells how to lower-case.
     """
+    if audio and not report:
+        raise ElocuteError("--audio is for the page that --report writes")
     paths = [] if data is None else paths_of(data)
     scoring = _Scoring(paths, root, allow_commands, batch_size, normalize, settings, decoding)
-    with opened(model, language=decoding.get("language")) as module:
-        result = scoring.scorer(module)()
+    with (
+        Outputs([details, report], recognizer_files(model, decoding), overwrite) as outputs,
+        opened(model, language=decoding.get("language")) as module,
+    ):
+        score = scoring.scorer(module)
+        outputs.check()  # now that the corpus's files are known
+        result = score()
         origin = origin_of(module)
     groups = {"by": by, "groups": group_scores(result.rows, by)} if by else {}
     result = result._replace(details={**result.details, **groups})
+    texts = {}
+    if details:
+        texts[Path(details)] = "".join(f"{to_json(dict(row))}\n" for row in result.rows)
     if keep or report:
         interval = result.details.get("wer_interval")
+        options = {"normalize": normalize, **decoding, "precision": _narrow_precision(module)}
         stored = Result(
             data=corpus_names(paths),
-            options=describe_options({"normalize": normalize, **decoding}),
+            source=source_of(paths, root, settings),
+            options=describe_options(options, settings),
             task=origin.task,
             steps=origin.steps,
             scores=Scores(metrics=result.metrics, interval=interval, worst=result.worst, **groups),
@@ -119,8 +148,15 @@ def evaluate(
         if keep:
             keep_result(stored, origin.run)
         if report:
-            write_result_page(stored, Path(report), str(origin.run))
+            texts[Path(report)] = result_page(stored, origin.short_name, audio=audio)
+    outputs.write(texts)
     return result
+
+
+def _narrow_precision(model: nn.Module) -> str | None:
+    """None for float32, in which a model ships."""
+    dtypes = {parameter.dtype for parameter in model.parameters()} - {torch.float32}
+    return next((name for name, dtype in PRECISIONS.items() if dtype in dtypes), None)
 
 
 def _weights_scorer(

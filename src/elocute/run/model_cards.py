@@ -11,7 +11,8 @@ from elocute import __version__
 from elocute.config.keys import settings_of
 from elocute.messages import printable
 from elocute.run.loading import Origin, origin_of
-from elocute.run.results import corpus_names, kept_results
+from elocute.run.results import kept_results
+from elocute.run.sharing import PRIVATE_OPTIONS, corpus_names, describe_options, last_name
 from elocute.store.folder import RunFolder
 from elocute.task.evaluation import format_scores
 
@@ -45,7 +46,7 @@ def _bases(origin: Origin) -> list[str]:
     return [name for name in names if re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?@[0-9a-f]{40}", name)]
 
 
-def _scores(origin: Origin) -> Iterator[tuple[str, str, str]]:
+def _measured(origin: Origin) -> Iterator[tuple[str, str, str]]:
     """The data, the options and the scores, of just the weights that are exported."""
     run = RunFolder(origin.run)
     if not run.exists():
@@ -68,6 +69,20 @@ def _scores(origin: Origin) -> Iterator[tuple[str, str, str]]:
             )
 
 
+def _scores(origin: Origin, head: str | None) -> Iterator[tuple[str, str, str]]:
+    """Those of the exported head, each with all that it was decoded with."""
+    settings = settings_of(origin.config)
+    usual_head = settings.get("decode.head") or settings.get("model.head.kind")
+    of_run = {key: settings.get(f"decode.{key}") or None for key in ("beam", *PRIVATE_OPTIONS)}
+    if of_run["beam"] == 1:
+        del of_run["beam"]
+    for data, options, scores in _measured(origin):
+        given = dict(option.partition("=")[::2] for option in options.split())
+        if given.get("head", usual_head) == (head or usual_head):
+            others = describe_options({key: x for key, x in of_run.items() if key not in given})
+            yield data, f"{others} {options}".strip(), scores
+
+
 def _facts(model: nn.Module, bases: list[str]) -> Iterator[tuple[str, object]]:
     origin = origin_of(model)
     settings = settings_of(origin.config)
@@ -78,14 +93,14 @@ def _facts(model: nn.Module, bases: list[str]) -> Iterator[tuple[str, object]]:
     yield "Parameters", f"{sum(x.numel() for x in model.parameters()):,}"
     if rate := getattr(model, "sample_rate", None):
         yield "Audio", f"{rate:,} Hz, mono"
-    if start := ", ".join(bases) or Path(origin.config.model.init or "").name:
+    if start := ", ".join(bases) or last_name(origin.config.model.init or ""):
         yield "Started from", start
     yield "Training data", corpus_names(origin.config.data.train) or "Not recorded"
     if any(origin.steps):
         yield "Checkpoint", "step " + ", averaged with ".join(f"{x:,}" for x in origin.steps)
 
 
-def model_card(model: nn.Module, format: str, license: str | None) -> str:
+def model_card(model: nn.Module, format: str, license: str | None, head: str | None = None) -> str:
     """With the header that Hugging Face's hub reads."""
     origin = origin_of(model)
     bases = _bases(origin)
@@ -97,7 +112,7 @@ def model_card(model: nn.Module, format: str, license: str | None) -> str:
         "tags": ["elocute"],
     }
     facts = (f"| {name} | {_plain(value)} |" for name, value in _facts(model, bases))
-    rows = [f"| {' | '.join(map(_plain, row))} |" for row in dict.fromkeys(_scores(origin))]
+    rows = [f"| {' | '.join(map(_plain, row))} |" for row in dict.fromkeys(_scores(origin, head))]
     scores = (
         ["| Data | Options | Scores |", "|---|---|---|", *rows] if rows else ["None were measured."]
     )

@@ -1,21 +1,25 @@
 """Evaluations and comparisons, kept in a run's folder for its report page and its model card."""
 
 import contextlib
-from collections.abc import Mapping
+import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel
 
+from elocute.credentials import redacted
 from elocute.data.cache import digest
 from elocute.errors import ElocuteError
 from elocute.files import read_json_object, shaped, write_atomically
 from elocute.messages import json_text, log
 from elocute.run.comparison import Comparison
+from elocute.run.sharing import corpus_names as corpus_names
+from elocute.run.sharing import describe_options as describe_options
 from elocute.store.folder import RunFolder
 from elocute.task.evaluation import Sample
+from elocute.urls import path_or_url
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Scores(BaseModel):
@@ -29,6 +33,7 @@ class Scores(BaseModel):
 class Result(BaseModel):
     version: int = FORMAT_VERSION
     data: str
+    source: str = ""  # as `source_of` gives it
     options: str = ""
     task: str | None = None
     steps: tuple[int, ...] = ()  # of the checkpoints that were used
@@ -36,23 +41,10 @@ class Result(BaseModel):
     comparison: Comparison | None = None
 
 
-def corpus_names(paths: list[Path]) -> str:
-    """Without the folders above, which say more of a machine than of the data."""
-    return ", ".join("/".join(path.absolute().parts[1:][-2:]) for path in paths)
-
-
-def describe_options(options: Mapping[str, Any]) -> str:
-    """As `beam=8 lm=words.arpa`."""
-
-    def brief(key: str, value: Any) -> Any:
-        if key in ("lm", "rescore"):
-            return Path(value).name if isinstance(value, str | Path) else "yes"
-        return len(value) if key == "hot_words" and not isinstance(value, str) else value
-
-    given = {
-        key: x for key, x in options.items() if x is not None and (x is not False or key == "vad")
-    }
-    return " ".join(f"{key}={brief(key, value)}" for key, value in given.items())
+def source_of(paths: Sequence[Path], root: str | Path | None, settings: Sequence[str]) -> str:
+    """Tells apart two corpora of one name, and two ways to read one."""
+    places = [path_or_url(path).absolute() for path in (*paths, *([root] if root else []))]
+    return digest(list(map(str, places)), sorted(map(redacted, settings)))
 
 
 def keep_result(result: Result, run: Path) -> None:
@@ -62,9 +54,27 @@ def keep_result(result: Result, run: Path) -> None:
         return
     detail = (result.comparison.names, result.comparison.by) if result.comparison else None
     by = result.scores.by if result.scores else None
-    name = digest(result.data, result.options, result.task, result.steps, detail, by)
+    name = digest(result.data, result.source, result.options, result.task, result.steps, detail, by)
     with contextlib.suppress(OSError):  # a run may be someone else's, and its scores are printed
         write_atomically(folder.results / f"{name}.json", json_text(result.model_dump()))
+
+
+def _without_prompt(options: str) -> str:
+    return re.sub(
+        r"(?s)\bprompt=.*?(?= (vad|lm\w*|rescore\w*|beam|head)=\S+( |$)|$)", "prompt=yes", options
+    )
+
+
+def _migrated(result: Result) -> Result:
+    """Version 1 named a corpus by the end of its path, which may have been a URL's secrets."""
+    if result.version == 1:
+        names = (name.partition("?")[0].rpartition("/")[2] for name in result.data.split(", "))
+        result.data = ", ".join("a URL" if re.search("[=&@]", name) else name for name in names)
+        result.options = _without_prompt(result.options)
+        if result.comparison:
+            first, second = map(_without_prompt, result.comparison.names)
+            result.comparison.names = first, second
+    return result
 
 
 def kept_results(folder: RunFolder) -> list[Result]:
@@ -73,9 +83,9 @@ def kept_results(folder: RunFolder) -> list[Result]:
     for file in sorted(folder.results.glob("*.json"), key=lambda file: file.stat().st_mtime_ns):
         try:
             stored = read_json_object(file)
-            if stored.get("version") != FORMAT_VERSION:
+            if stored.get("version") not in (1, FORMAT_VERSION):
                 raise ElocuteError(f"{file} was written by a newer elocute; upgrade to read it")
-            results.append(shaped(stored, Result, file))
+            results.append(_migrated(shaped(stored, Result, file)))
         except ElocuteError as error:
             log.warning("%s. It is left out.", error)
     return results

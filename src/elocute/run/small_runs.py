@@ -16,6 +16,7 @@ from elocute.exporters.base import Exporter, ExportOptions
 from elocute.exporters.comparison import Findings
 from elocute.importers.base import read_source
 from elocute.run.loading import Origin, load, origin_of
+from elocute.run.sharing import PRIVATE_OPTIONS
 from elocute.store.checkpoints import Checkpoint
 from elocute.store.folder import Beginnings, RunFolder, is_of_a_task
 from elocute.task.config import TaskConfig
@@ -23,7 +24,9 @@ from elocute.task.loss_terms import LOSS_TERMS_KEY
 
 
 def _is_shipped(entry: Entry) -> bool:
-    """Not the paths of this machine, nor what only the training needed."""
+    """Not the paths of this machine, the user's hot words, or what only the training needed."""
+    if entry.key.removeprefix("decode.") in PRIVATE_OPTIONS:
+        return False
     is_of_training = entry.effect == START or entry.key.startswith(f"{LOSS_TERMS_KEY}.")
     is_path = "Path" in repr(entry.field.annotation)
     return not (

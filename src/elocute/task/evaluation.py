@@ -78,6 +78,11 @@ def commonest_mistakes(confusion: Sequence[Sequence[int]]) -> list[Mistake]:
     return heapq.nlargest(MOST_CLASSES_SHOWN, mistakes, key=lambda mistake: mistake[0])
 
 
+def has_width(interval: Sequence[float]) -> bool:
+    """A bootstrap of examples that all score alike tells nothing of how others would score."""
+    return interval[1] - interval[0] > 1e-12
+
+
 def is_rate(key: str) -> bool:
     return re.split("[_/]", key)[-1] in ("wer", "cer", "accuracy", "match")
 

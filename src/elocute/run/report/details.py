@@ -5,14 +5,14 @@ from typing import Any
 
 from elocute.messages import printable
 from elocute.run.report.tables import as_text, group_table
-from elocute.task.evaluation import MOST_CLASSES_SHOWN, commonest_mistakes
+from elocute.task.evaluation import MOST_CLASSES_SHOWN, commonest_mistakes, has_width
 
 
 def format_details(details: Mapping[str, Any]) -> str:
     """`8 utterances, 12 words, ...`, and then a line for each interval."""
     counts = [f"{x:,} {key.replace('_', ' ')}" for key, x in details.items() if isinstance(x, int)]
     lines = [", ".join(counts)]
-    if interval := details.get("wer_interval"):
+    if (interval := details.get("wer_interval")) and has_width(interval):
         lines.append(f"WER's 95% bootstrap interval: {interval[0]:.1%} to {interval[1]:.1%}")
     if classes := details.get("classes"):
         lines += _class_lines(classes, details.get("confusion"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from html import escape
+from typing import NamedTuple
 
 from rapidfuzz.distance import Levenshtein
 
@@ -9,9 +10,17 @@ from elocute.run.comparison import Comparison, Disagreement
 from elocute.run.report import tables
 from elocute.run.report.players import player
 from elocute.run.results import Result, Scores
-from elocute.task.evaluation import Sample, format_scores
+from elocute.run.sharing import example_name, last_name
+from elocute.task.evaluation import Sample, format_scores, has_width
 
 _LEGEND = "Words <del>missed</del> and <ins>added</ins>"
+
+
+class Shown(NamedTuple):
+    """How much of the users' data a page holds."""
+
+    examples: bool = True
+    audio: bool = False
 
 
 def html_table(head: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
@@ -44,7 +53,8 @@ def mark_errors(reference: str, output: str) -> str:
 
 
 def _example(example: Sample | Disagreement, audio: bool) -> str:
-    return f"{player(example.audio) if audio else ''}<small>{escape(example.name)}</small>"
+    name = example_name(example.name, example.audio.path if example.audio else None)
+    return f"{player(example.audio) if audio else ''}<small>{escape(name)}</small>"
 
 
 def worst_examples(samples: Sequence[Sample], audio: bool) -> str:
@@ -60,44 +70,50 @@ def worst_examples(samples: Sequence[Sample], audio: bool) -> str:
     return html_table(("Errors", _LEGEND, "Example"), rows) if rows else "<p>No errors.</p>"
 
 
-def _scores(scores: Scores, audio: bool) -> str:
+def _scores(scores: Scores, shown: Shown) -> str:
     summary = escape(format_scores(scores.metrics))
-    if scores.interval:
+    if scores.interval and has_width(scores.interval):
         summary += "; the WER's 95% interval is {:.1%} to {:.1%}".format(*scores.interval)
     groups = _text_table(tables.group_table(scores.by, scores.groups)) if scores.by else ""
-    worst = f"<details><summary>Worst examples</summary>{worst_examples(scores.worst, audio)}"
-    return f"<p>{summary}.</p>{groups}{worst}</details>"
+    if not shown.examples:
+        return f"<p>{summary}.</p>{groups}"
+    worst = worst_examples(scores.worst, shown.audio)
+    return f"<p>{summary}.</p>{groups}<details><summary>Worst examples</summary>{worst}</details>"
 
 
-def _comparison(comparison: Comparison, audio: bool) -> str:
-    first, second = map(escape, comparison.names)
+def _comparison(comparison: Comparison, shown: Shown) -> str:
+    first, second = (escape(last_name(name)) for name in comparison.names)
+    figures = (
+        f"<p>First: {first}<br>Second: {second}</p>"
+        f"{_text_table(tables.difference_table(comparison))}<p>{escape(tables.verdict(comparison))}</p>"
+    )
+    if not shown.examples:
+        return figures
     rows = (
         (
             mark_errors(x.reference, x.first),
             mark_errors(x.reference, x.second),
-            _example(x, audio),
+            _example(x, shown.audio),
         )
         for x in comparison.disagreements
     )
     return (
-        f"<p>First: {first}<br>Second: {second}</p>"
-        f"{_text_table(tables.difference_table(comparison))}<p>{escape(tables.verdict(comparison))}</p>"
-        "<details><summary>Commonest confusions</summary>"
+        f"{figures}<details><summary>Commonest confusions</summary>"
         f"{_text_table(tables.confusion_table(comparison))}</details>"
         f"<details><summary>Where they differ most</summary><p>{_LEGEND}.</p>"
         f"{html_table(('First', 'Second', 'Example'), rows)}</details>"
     )
 
 
-def result_section(result: Result, model: str, audio: bool) -> str:
+def result_section(result: Result, model: str, shown: Shown) -> str:
     """`model` is HTML already."""
     steps = ", ".join(f"{step:,}" for step in result.steps)
     remarks = filter(None, [result.task, steps and f"step {steps}", result.options])
     place = escape(" | ".join([f"on {result.data or 'validation data'}", *remarks]))
     if result.comparison:
-        return f"<h2>Comparison {place}</h2>{_comparison(result.comparison, audio)}"
+        return f"<h2>Comparison {place}</h2>{_comparison(result.comparison, shown)}"
     return (
-        f"<h2>Evaluation of {model} {place}</h2>{_scores(result.scores, audio)}"
+        f"<h2>Evaluation of {model} {place}</h2>{_scores(result.scores, shown)}"
         if result.scores
         else ""
     )

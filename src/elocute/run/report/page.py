@@ -1,25 +1,39 @@
 """The report's sections. All text from a run passes through `escape`."""
 
 import datetime
+import itertools
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from elocute.files import write_result
+from elocute.credentials import each_string, redacted
+from elocute.data.members import file_of
+from elocute.errors import ElocuteError
+from elocute.outputs import Outputs
+from elocute.run.comparison import Disagreement
+from elocute.run.inputs import model_files
 from elocute.run.report.charts import Series, colour, line_chart
-from elocute.run.report.examples import html_table, result_section, worst_examples
+from elocute.run.report.examples import Shown, html_table, result_section, worst_examples
 from elocute.run.results import Result, kept_results
+from elocute.run.sharing import last_name, shareable
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import Record, read_records
-from elocute.task.evaluation import MOST_CLASSES_SHOWN, commonest_mistakes, format_scores, is_rate
+from elocute.task.evaluation import (
+    MOST_CLASSES_SHOWN,
+    Sample,
+    commonest_mistakes,
+    format_scores,
+    is_rate,
+)
 
 _NOT_CHARTED = {"step", "epoch", "data_seconds", "compute_seconds", "skipped_steps"}
 
 
 class _Run(NamedTuple):
     folder: RunFolder
+    name: str
     colour: str
     settings: dict[str, Any]
     records: list[Record]
@@ -27,13 +41,13 @@ class _Run(NamedTuple):
 
     @property
     def heading(self) -> str:
-        return f'<span style="color:{self.colour}">&#9632;</span> {escape(str(self.folder))}'
+        return f'<span style="color:{self.colour}">&#9632;</span> {escape(self.name)}'
 
 
-def _read(folder: RunFolder, index: int) -> _Run:
-    config = folder.draft().values()
+def _read(folder: RunFolder, name: str, index: int) -> _Run:
+    config = each_string(redacted, folder.draft().values())
     evaluators = {f.stem: read_records(f) for f in sorted(folder.evaluations.glob("*.jsonl"))}
-    return _Run(folder, colour(index), config, read_records(folder.metrics), evaluators)
+    return _Run(folder, name, colour(index), config, read_records(folder.metrics), evaluators)
 
 
 def _overview(runs: list[_Run]) -> str:
@@ -69,7 +83,7 @@ def _curves(runs: list[_Run]) -> str:
                     if key not in _NOT_CHARTED and isinstance(value, int | float):
                         points.setdefault(key, []).append((record["step"], value))
             for key, curve in points.items():
-                line = Series(f"{run.folder} {job}".strip(), run.colour, curve, dashed=bool(job))
+                line = Series(f"{run.name} {job}".strip(), run.colour, curve, dashed=bool(job))
                 charts.setdefault(key, []).append(line)
     order = sorted(charts, key=lambda key: not key.startswith("valid_"))
     figures = (line_chart(key, charts[key], is_rate(key)) for key in order)
@@ -78,11 +92,11 @@ def _curves(runs: list[_Run]) -> str:
 
 
 def _configs(runs: list[_Run]) -> str:
+    def cell(run: _Run, key: str) -> str:
+        return json.dumps(shareable(key, run.settings.get(key)), ensure_ascii=False)
+
     def table(keys: Iterable[str]) -> str:
-        rows = (
-            [key, *(json.dumps(run.settings.get(key), ensure_ascii=False) for run in runs)]
-            for key in keys
-        )
+        rows = ([key, *(cell(run, key) for run in runs)] for key in keys)
         return html_table(
             ["Key", *(run.heading for run in runs)], (map(escape, row) for row in rows)
         )
@@ -124,15 +138,17 @@ def _classes(run: _Run) -> str:
     return title + html_table([*head, *(f"Taken for {name}" for name in names)], rows)
 
 
-def _worst(run: _Run, audio: bool) -> str:
+def _worst(run: _Run, shown: Shown) -> str:
     last = run.folder.last_validation()
+    if not (shown.examples and last.samples):
+        return ""
     title = f"<h2>Worst examples of {run.heading} at step {last.step:,}</h2>"
-    return title + worst_examples(last.samples, audio) if last.samples else ""
+    return title + worst_examples(last.samples, shown.audio)
 
 
-def _results(runs: list[_Run], audio: bool) -> str:
+def _results(runs: list[_Run], shown: Shown) -> str:
     sections = (
-        result_section(x, run.heading, audio) for run in runs for x in kept_results(run.folder)
+        result_section(x, run.heading, shown) for run in runs for x in kept_results(run.folder)
     )
     return "".join(dict.fromkeys(sections))  # a comparison is kept in both of its runs
 
@@ -148,30 +164,61 @@ def _page(body: str) -> str:
     )
 
 
-def render(folders: list[RunFolder], audio: bool) -> str:
-    runs = [_read(folder, index) for index, folder in enumerate(folders)]
+def _names(folders: list[RunFolder]) -> list[str]:
+    """Runs of one name are numbered."""
+    names = [last_name(folder.path.resolve()) for folder in folders]
+    return [f"{x} ({number})" if names.count(x) > 1 else x for number, x in enumerate(names, 1)]
+
+
+def render(folders: list[RunFolder], shown: Shown) -> str:
+    runs = list(map(_read, folders, _names(folders), range(len(folders))))
     return _page(
-        f"{_overview(runs)}{_curves(runs)}{_configs(runs)}{_results(runs, audio)}"
-        f"{''.join(_classes(run) + _worst(run, audio) for run in runs)}"
+        f"{_overview(runs)}{_curves(runs)}{_configs(runs)}{_results(runs, shown)}"
+        f"{''.join(_classes(run) + _worst(run, shown) for run in runs)}"
     )
 
 
-def write_result_page(result: Result, path: Path, model: str = "") -> None:
-    write_result(path, _page(result_section(result, escape(model), audio=True)))
+def result_page(result: Result, model: str = "", *, audio: bool = False) -> str:
+    return _page(result_section(result, escape(model), Shown(audio=audio)))
+
+
+def write_result_page(result: Result, path: Path) -> None:
+    Outputs([path]).write({path: result_page(result)})
+
+
+def _recordings(folders: list[RunFolder]) -> Iterator[str]:
+    """Those that the page may play."""
+    for folder in folders:
+        examples: list[Sample | Disagreement] = [*folder.last_validation().samples]
+        for result in kept_results(folder):
+            examples += result.scores.worst if result.scores else []
+            examples += result.comparison.disagreements if result.comparison else []
+        yield from (file_of(example.audio.path) for example in examples if example.audio)
 
 
 def report(
-    runs: str | Path | Sequence[str | Path], out: str | Path | None = None, *, audio: bool = True
+    runs: str | Path | Sequence[str | Path],
+    out: str | Path | None = None,
+    *,
+    audio: bool = False,
+    examples: bool = True,
+    overwrite: bool = False,
 ) -> Path:
-    """Writes one self-contained HTML page about a run, or several side by side.
+    """Writes one self-contained HTML page about a run, or several side by side; returns its path.
 
-    Returns its path, which is `out`, or else `report.html` in the first run. With `audio`, the page
-    holds the sound of the worst examples.
+    Args:
+        out: by default, `report.html` in the first run.
+        audio: put the sound of the worst examples in the page.
+        examples: if false, the page has only figures and settings, and no text of the data.
+        overwrite: replace `out` even if elocute did not write it, or it has been changed.
     """
     folders = [RunFolder(run) for run in ([runs] if isinstance(runs, str | Path) else runs)]
     if not folders:
         raise ValueError("give at least one run")
-    page = render(folders, audio)
+    if audio and not examples:
+        raise ElocuteError("--audio plays the examples, so it does not go with --no-examples")
+    page = render(folders, Shown(examples, audio))
     path = Path(out) if out else folders[0].path / "report.html"
-    write_result(path, page)
+    reads = itertools.chain(model_files(*(x.path for x in folders)), _recordings(folders))
+    Outputs([path], reads, overwrite).write({path: page})
     return path

@@ -29,7 +29,7 @@ def _cells(x: Difference) -> list[str]:
     return [
         f"{x.examples:,}",
         *rates,
-        f"{low} to {high}",
+        f"{low} to {high}" if x.examples > 1 else "",
         f"{x.p_value:.2g}" + " *" * x.significant,
     ]
 

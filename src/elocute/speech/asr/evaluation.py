@@ -1,7 +1,6 @@
 """Scores a recogniser on a corpus."""
 
 import heapq
-import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -85,7 +84,9 @@ def decode_corpus(
         yield _decode_batch(decoder, batch, indices, with_loss)
 
 
-def _texts_and_loss(decoder: Decoder, corpus: Corpus, shard: Shard) -> tuple[dict[int, str], float]:
+def _texts_and_loss(
+    decoder: Decoder, corpus: Corpus, shard: Shard
+) -> tuple[dict[int, str], float | None]:
     """The texts by index, and the mean loss, gathered from every rank's shard."""
     texts: dict[int, str] = {}
     losses = []
@@ -103,7 +104,7 @@ def _texts_and_loss(decoder: Decoder, corpus: Corpus, shard: Shard) -> tuple[dic
         texts |= others
     loss = sum(shard.gather(sum(losses)))
     scored = sum(shard.gather(scored))
-    return texts, loss / scored if scored else math.nan
+    return texts, loss / scored if scored else None
 
 
 def evaluate(
@@ -135,10 +136,19 @@ def evaluate(
     rates = {"wer": total.wer, "cer": total.cer}
     if is_mostly_unspaced(row["reference"] for row in rows):
         rates = dict(reversed(rates.items()))
+    interval = counts.wer_interval() if len(corpus) > 1 else None
+    details: dict[str, Any] = total.of_words() | {
+        "wer_interval": interval,
+        "utterances": len(corpus),
+    }
+    if loss is None:  # long recordings are decoded in segments, whose texts are not known
+        details["loss"] = None
+    else:
+        rates["loss"] = loss
     return Evaluation(
-        rates | {"loss": loss},
+        rates,
         heapq.nlargest(WORST_SAMPLES, samples, key=lambda sample: sample.errors),
-        total.of_words() | {"wer_interval": counts.wer_interval(), "utterances": len(corpus)},
+        details,
         rows,
     )
 
