@@ -186,14 +186,14 @@ def write_result_page(result: Result, path: Path) -> None:
     Outputs([path]).write({path: result_page(result)})
 
 
-def _recordings(folders: list[RunFolder]) -> Iterator[str]:
+def _recordings(folders: list[RunFolder]) -> Iterator[Path]:
     """Those that the page may play."""
     for folder in folders:
         examples: list[Sample | Disagreement] = [*folder.last_validation().samples]
         for result in kept_results(folder):
             examples += result.scores.worst if result.scores else []
             examples += result.comparison.disagreements if result.comparison else []
-        yield from (file_of(example.audio.path) for example in examples if example.audio)
+        yield from (Path(file_of(x.audio.path)) for x in examples if x.audio)
 
 
 def report(

@@ -1,5 +1,6 @@
 """Scores a recogniser on a corpus."""
 
+import functools
 import heapq
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,7 +24,7 @@ from elocute.shard import WHOLE, Shard
 from elocute.speech.asr import normalizers
 from elocute.speech.asr.decoder import Decoder
 from elocute.speech.asr.transcript import Transcript
-from elocute.speech.encoding import encode, fitting_rows, load_for_scoring
+from elocute.speech.encoding import encode, fitting_rows, load_for_scoring, map_loaded
 from elocute.task.config import Scorer
 from elocute.task.evaluation import (
     WORST_SAMPLES,
@@ -80,8 +81,9 @@ def decode_corpus(
     size = corpus.config.valid_batch_size
     model = decoder.model
     batches = [short[x] for x in shard.of(model.inference_batches(corpus.seconds[short], size))]
-    for batch, indices in load_for_scoring(model, corpus, batches, decoder.tokenizer.encode):
-        yield _decode_batch(decoder, batch, indices, with_loss)
+    loaded = load_for_scoring(model, corpus, batches, decoder.tokenizer.encode)
+    decode = functools.partial(_decode_batch, decoder, with_loss=with_loss)
+    yield from map_loaded(model, loaded, decode)
 
 
 def _texts_and_loss(
