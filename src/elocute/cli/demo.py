@@ -3,11 +3,14 @@ from typing import Annotated
 
 from typer import Option
 
+from elocute.cli import options
+
 
 def command(
     out: Annotated[Path, Option(metavar="RUN", help="The run's folder.")] = Path("runs/demo"),
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Train and score a recogniser on synthetic speech, in a few minutes."""
     from elocute.run.demo import demo
 
-    demo(out)
+    demo(out, overwrite=overwrite)

@@ -11,6 +11,13 @@ def command(
     recipe: options.Recipe,
     out: Annotated[Path, Option(metavar="RUN", help="The run's folder.")],
     overrides: options.Overrides = None,
+    overwrite: Annotated[
+        bool,
+        Option(
+            "--overwrite",
+            help="If the folder is no run yet, replace its files that have a run's names.",
+        ),
+    ] = False,
     plugins: options.Plugins = None,
 ) -> None:
     """Train a model. The same command again resumes."""
@@ -19,4 +26,6 @@ def command(
     from elocute.run.training import run_training
     from elocute.store.folder import RunFolder
 
-    run_training(draft_of(recipe, overrides or ()), RunFolder(out), started=started)
+    run_training(
+        draft_of(recipe, overrides or ()), RunFolder(out), started=started, overwrite=overwrite
+    )

@@ -39,6 +39,7 @@ def _our_command(name: str, arguments: list[str], seed: int | None) -> list[str]
         parser.add_argument("--out", required=True)
         parser.add_argument("settings", nargs="+")
         parser.add_argument("--plugin", action="append", default=[])
+        parser.add_argument("--overwrite", action="store_true")
         flags = parser.parse_intermixed_args(arguments)
         for file in flags.plugin:
             load_plugin(file)
@@ -60,7 +61,7 @@ def _our_command(name: str, arguments: list[str], seed: int | None) -> list[str]
 def _scripts_seed(kept: Path | None) -> int:
     drawn = secrets.randbelow(LARGEST_DRAWN_SEED + 1)
     seed = read_stored(kept, int) if kept and kept.exists() else drawn
-    if kept:
+    if kept and not kept.exists():
         write_atomically(kept, json.dumps(seed))
     return seed
 

@@ -247,7 +247,7 @@ class JsonLog(Logger):
         self._validation_began = time.time()
 
     def validation(self, record: Record, worst: Sequence[Sample]) -> None:
-        data = {"loss": record["valid_loss"], "wer": 100 * record["valid_wer"]}
+        data = {"loss": record.get("valid_loss"), "wer": 100 * record["valid_wer"]}
         data["took"] = time.time() - self._validation_began
         self._write([record["epoch"]], {f"dev_ema_{key}": x for key, x in data.items()})
 

@@ -21,7 +21,7 @@ from elocute.engine.parallel.environment import current_launch
 from elocute.engine.trainer import Trainer
 from elocute.errors import ElocuteError
 from elocute.messages import log
-from elocute.outputs import Outputs
+from elocute.outputs import Outputs, already_read
 from elocute.run.claiming import training_files
 from elocute.run.config import build_config
 from elocute.run.drafting import draft_of
@@ -30,6 +30,13 @@ from elocute.run.training import run_training
 from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.task import RecognitionTask
 from elocute.store.folder import RunFolder
+
+
+def _named_files(flags: argparse.Namespace) -> list[Path]:
+    """The configs, vocabularies and plugins that the flags name."""
+    values = (x for name, x in vars(flags).items() if name not in ("fb5logger", "log_file"))
+    names = (x for value in values for x in (value if isinstance(value, list) else [value]))
+    return [Path(name) for name in names if isinstance(name, str | Path)]
 
 
 def _run(
@@ -44,15 +51,16 @@ def _run(
         config.warn_of_idle_settings()
         print(config.to_yaml(), end="")
     else:
-        run_training(draft, folder, attach)
+        with already_read(_named_files(flags)):
+            run_training(draft, folder, attach, overwrite=flags.overwrite)
 
 
 def _inputs(draft: Draft, flags: argparse.Namespace, folder: RunFolder) -> Iterator[Path]:
     whole = copy.deepcopy(draft)
     whole.override(flags.set)
     yield from training_files(whole)
-    yield from model_files(folder.path if folder.exists() else None, flags.model_config)
-    yield from map(Path, flags.plugin)
+    yield from model_files(folder.path if folder.exists() else None)
+    yield from _named_files(flags)
 
 
 def run_mlperf(flags: argparse.Namespace) -> None:
@@ -73,13 +81,14 @@ def run_mlperf(flags: argparse.Namespace) -> None:
     wanted = [flags.fb5logger or None, mlperf_log if is_new_log else None]
     is_writer = not (flags.print_config or (launch and launch.rank))
     outputs = Outputs(wanted if is_writer else (), _inputs(draft, flags, folder), flags.overwrite)
-    with contextlib.ExitStack() as logs:
+    with outputs, contextlib.ExitStack() as logs:
 
         def attach(trainer: Trainer) -> None:
             if not isinstance(trainer.task, RecognitionTask):
                 raise ElocuteError(
                     "mlperf-rnnt trains one recogniser; for other tasks use `elocute train`"
                 )
+            outputs.check()  # now that the corpus is open
             JsonLog(trainer, flags)
             if flags.mlperf:
                 logs.callback(MlperfLog(trainer, mlperf_log, began).close)

@@ -1,7 +1,7 @@
 """Taking a folder for a new run, when it holds the user's files."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from elocute.components import LOGGERS
@@ -26,13 +26,20 @@ def training_files(draft: Draft) -> Iterator[Path]:
             yield from files_at(names)
 
 
-def _in_the_way(folder: RunFolder) -> list[Path]:
-    """What a new run would replace, or take for its own."""
+def check_new_run(folder: RunFolder, reads: Iterable[Path], overwrite: bool) -> list[Path]:
+    """Returns the files that a new run would replace or take for its own, if it may."""
     if folder.exists() or not folder.path.is_dir():
         return []
     names = {*RUN_FILES, *(f"{name}.json" for name in LOGGERS.names())}
     files = (path for path in sorted(folder.path.iterdir()) if not path.is_dir())
-    return [file for file in files if file.name in names or is_of_a_task(file.name)]
+    taken = [file for file in files if file.name in names or is_of_a_task(file.name)]
+    Outputs(taken, reads, overwrite=True)
+    if taken and not overwrite:  # even one of elocute's: it is part of an export
+        raise ElocuteError(
+            f"{folder} is not an elocute run, and training would overwrite its {taken[0].name}; "
+            "choose another folder, or add --overwrite (in Python, overwrite=True)"
+        )
+    return taken
 
 
 def _check_not_the_source(folder: RunFolder, draft: Draft) -> None:
@@ -49,18 +56,11 @@ def _check_not_the_source(folder: RunFolder, draft: Draft) -> None:
 def claimed(folder: RunFolder, draft: Draft, overwrite: bool = False) -> Iterator[None]:
     """As `folder.claim`. Files that `overwrite` gives up come back if the run fails to start."""
     _check_not_the_source(folder, draft)
-    taken = _in_the_way(folder)
+    taken = check_new_run(folder, training_files(draft), overwrite)
     if not taken:
         with folder.claim():
             yield
         return
-    # Even a file of elocute's is refused: it is part of an export, which would lose it.
-    Outputs(taken, training_files(draft), overwrite=True)
-    if not overwrite:
-        raise ElocuteError(
-            f"{folder} is not an elocute run, and training would overwrite its {taken[0].name}; "
-            "choose another folder, or add --overwrite (in Python, overwrite=True)"
-        )
     with scratch_folder(folder.path, ".replaced-") as aside:
         try:
             for file in taken:

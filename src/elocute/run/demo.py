@@ -12,10 +12,12 @@ import soxr
 
 from elocute.data.corpus import Corpus
 from elocute.outputs import Outputs
+from elocute.run.claiming import check_new_run
 from elocute.run.evaluating import evaluate
 from elocute.run.loading import load
 from elocute.run.synthesis import Synthesizer
 from elocute.run.training import train
+from elocute.store.folder import RunFolder
 
 _RATE = 16_000
 _NUMBERS = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"]
@@ -27,6 +29,7 @@ _HEARD_VOICES = (
     "m1 m3 m4 m5 m6 m7 f1 f2 f3 f5 Alex Annie Denis Gene Lee Mario Michael aunty belinda boris "
     "edward grandpa john max klatt klatt2 robert travis"
 ).split()
+_TAKES = 40, 25  # of each voice that is heard, and of each that is not
 _SETTINGS = (
     "train.max_steps=1200",
     "train.eval_every=400",
@@ -52,13 +55,10 @@ def _corpus_files(manifest: Path, voices: list[str], utterances_each: int) -> li
     return [manifest, *(manifest.parent / _clip_name(*take) for take in takes)]
 
 
-def synthesise(
-    manifest: Path, voices: list[str], utterances_each: int, overwrite: bool = False
-) -> None:
+def synthesise(manifest: Path, voices: list[str], utterances_each: int, outputs: Outputs) -> None:
     """The manifest is written last: if it is there, so is all the audio."""
     if manifest.exists():
         return
-    outputs = Outputs(_corpus_files(manifest, voices, utterances_each), overwrite=overwrite)
     synthesizer = Synthesizer()
     draw = random.Random(manifest.stem)
     noise = np.random.default_rng(0)
@@ -81,22 +81,31 @@ def synthesise(
     outputs.write({manifest: "".join(lines)})
 
 
-def demo(out: str | Path = "runs/demo") -> None:
-    """Trains and scores a recogniser on synthetic speech, and prints each step."""
+def demo(out: str | Path = "runs/demo", *, overwrite: bool = False) -> None:
+    """Trains and scores a recogniser on synthetic speech, and prints each step.
+
+    With `overwrite`, it replaces files in `out` that elocute did not write, or that were changed.
+    """
     out = Path(out)
     heard = out / "corpus" / "train.jsonl"
     unheard = out / "corpus" / "test.jsonl"
+    corpora = (heard, _HEARD_VOICES, _TAKES[0]), (unheard, _UNHEARD_VOICES, _TAKES[1])
+    check_new_run(RunFolder(out), (), overwrite)
+    files = (x for corpus in corpora if not corpus[0].exists() for x in _corpus_files(*corpus))
+    outputs = Outputs(files, overwrite=overwrite)
     print(
         "This demo's speech is synthetic (eSpeak NG) and its vocabulary is tiny, so its score\n"
         "says nothing about real speech. It shows the steps.\n\n"
         f"1. Synthesising commands in {len(_HEARD_VOICES) + len(_UNHEARD_VOICES)} voices.",
         flush=True,
     )
-    synthesise(heard, _HEARD_VOICES, 40)
-    synthesise(unheard, _UNHEARD_VOICES, 25)
+    for manifest, voices, takes in corpora:
+        synthesise(manifest, voices, takes, outputs)
 
     print("2. Training. Stop it whenever you like: the same command resumes.", flush=True)
-    train("conformer-tiny", f"data.train={heard.absolute()}", *_SETTINGS, out=out)
+    train(
+        "conformer-tiny", f"data.train={heard.absolute()}", *_SETTINGS, out=out, overwrite=overwrite
+    )
 
     model = load(out, device="auto")
     corpus = Corpus([unheard])
