@@ -18,6 +18,8 @@ import typer.main
 import elocute
 from elocute.cli import app, old_programs
 from elocute.compat import commands
+from elocute.components import EXPORTERS
+from elocute.exporters.comparison import Findings
 from elocute.outputs import RECORD_FILE, Outputs
 from tests.corpora import SMALL_MODEL, entries_of, topic_table, write_manifest
 from tests.old_configs import MLPERF, TFASR, write_config, write_old_manifests
@@ -74,8 +76,8 @@ CASES = {
         ["long/0.wav", "hot.txt", "run/config.yaml"],
     ),
     "label --out, the doubtful": Case(
-        "label run long --no-vad --min-confidence 0 --hot-words a.doubtful.jsonl --out {}.jsonl",
-        ["a"],
+        "label run long --no-vad --min-confidence 0 --hot-words hot.txt --out {}.jsonl",
+        ["linked"],
         "{}.doubtful.jsonl",
     ),
     "lm --out": Case("lm texts hot*.txt test.jsonl --out {}", ["texts/a.txt", "hot.txt", *CORPUS]),
@@ -90,8 +92,8 @@ CASES = {
         "convert bert --fluid_params_dir {}", ["bert", "linked"], "{}/word_embedding"
     ),
     "train --out": Case(
-        f"train text-classifier data.train=topics.csv tokenizer.path=vocab.txt {SHORT} --out {{}}",
-        ["."],
+        f"train text-classifier data.train=topics.csv {SHORT} --out {{}}",
+        ["linked"],
         "{}/labels.json",
         is_of_a_run=True,
     ),
@@ -217,6 +219,8 @@ def prepare(name, monkeypatch):
         "export": "run/config.yaml" if "export run" in case.command else "bert/config.json",
         "convert": "bert/config.json",
         "mlperf-rnnt": "train.json",
+        "label": "hot.txt",
+        "train": "topics.csv",
         "tfasr": "linked.yml",
     }
     if "linked" in case.inputs:
@@ -370,9 +374,14 @@ def test_what_counts_as_elocutes_own(tmp_path):
     assert not (moved / "new").exists()
 
 
-def test_model_makers_exports(tmp_path):
+def test_model_makers_exports(tmp_path, monkeypatch):
     from elocute.model_maker import text_classifier as maker
 
+    def write_graph(self, model, config, folder, options):  # tracing one takes long
+        (folder / "model.onnx").write_text("a graph")
+        return Findings([], {})
+
+    monkeypatch.setattr(EXPORTERS.get("onnx"), "write", write_graph)
     data = maker.Dataset.from_csv(
         topic_table(tmp_path / "topics.csv"), maker.CSVParams("text", "label")
     )

@@ -22,7 +22,7 @@ def training_files(draft: Draft) -> Iterator[Path]:
         names = [x for x in values if isinstance(x, str)]
         if entry.key.endswith("model.init"):
             yield from model_files(*names)
-        elif "Path" in repr(entry.field.annotation):
+        elif "Path" in repr(entry.field.annotation) and not entry.key.endswith(".root"):
             yield from files_at(names)
 
 

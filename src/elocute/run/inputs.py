@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from elocute.data.listing import files_under
 from elocute.errors import ElocuteError
 from elocute.files import expand_home, expand_pattern
 from elocute.outputs import recorded_in
@@ -63,9 +62,12 @@ def recognizer_files(model: object, decoding: Mapping[str, Any]) -> Iterator[Pat
 
 
 def files_at(paths: Iterable[str | Path]) -> Iterator[Path]:
-    """All that some files, folders and patterns stand for. Their reader names a missing one."""
+    """What some paths and patterns name, and the user's files at the top of each folder."""
     for path in paths:
-        if not is_url(str(path)):
-            with contextlib.suppress(ElocuteError):
-                for match in expand_pattern(Path(path)):
-                    yield from files_under(match) if match.is_dir() else [match]
+        if is_url(str(path)):
+            continue
+        with contextlib.suppress(ElocuteError):  # its reader will say that it is missing
+            for match in expand_pattern(Path(path)):
+                written = recorded_in(match)
+                within = match.iterdir() if match.is_dir() else [match]
+                yield from (file for file in within if file.name not in written)
