@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import inspect
 import json
 import os
 import re
@@ -10,7 +11,7 @@ import sqlite3
 import stat
 import threading
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_type_hints
 
 import pytest
 import typer.main
@@ -138,7 +139,10 @@ NOT_OUTPUTS = set(
     """run model source first_model second_model runs recipe audio paths inputs texts questions
     data root hot_word hot_words lm rescore punctuate plugin plugins passage passage_file pair
     model_config init_tf_checkpoint settings overrides set search kinds kind first second
-    by job task head language prompt normalizer license checkpoint device precision""".split()
+    by job task head language prompt normalizer license checkpoint device precision
+    data_dir ernie_config_file eval_data_path init_checkpoint vocab_file exported_feeded_var_names
+    exported_fetch_var_names ckpt dataset_dir fb5config train_manifests val_manifests
+    current_node_ip""".split()
 )
 PRINTING = set("answer cache check classify fill-mask info punctuate recipes schema tag".split())
 
@@ -146,7 +150,8 @@ PRINTING = set("answer cache check classify fill-mask info punctuate recipes sch
 def text_arguments(name, command):
     """Each one's name in the code, and on the command line."""
     if name not in old_programs.DESCRIPTIONS:
-        texts = (x for x in command.params if x.type.name in ("path", "text", "str", "file"))
+        hints = get_type_hints(inspect.unwrap(command.callback))
+        texts = (x for x in command.params if re.search(r"\b(str|Path)\b", repr(hints.get(x.name))))
         return [(x.name, x.opts[0]) for x in texts]
     parser = importlib.import_module(f"elocute.compat.{commands._PROGRAMS[name][0].split(':')[0]}")
     actions = (x for x in parser.parser()._actions if x.option_strings and x.nargs != 0)
@@ -206,7 +211,8 @@ def world(made_once, tone_run, manifest, tmp_path, monkeypatch):
 
 
 def snapshot():
-    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+    paths = (path for path in Path().rglob("*") if "__pycache__" not in path.parts)
+    return {path: path.is_file() and path.read_bytes() for path in paths}
 
 
 def prepare(name, monkeypatch):

@@ -216,18 +216,6 @@ def naming(path: Path) -> Iterator[None]:
         raise
 
 
-def check_output(out: Path, inputs: Iterable[Path], example: str) -> None:
-    if out.is_dir() or out.resolve() in [path.resolve() for path in inputs]:
-        raise ElocuteError(f"--out {out} is a folder or an input; name a new file, as {example}")
-
-
-def write_result(path: Path, text: str) -> None:
-    """To a file that the user named, which may be in a new folder, or be a pipe."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with naming(path):
-        path.write_text(text, encoding="utf-8", errors="replace")
-
-
 def write_lines(path: Path, lines: Iterable[str]) -> None:
     with naming(path):
         path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")

@@ -26,6 +26,7 @@ _RECORD_VERSION = 1
 _STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
 _DESCRIPTOR = re.compile(r"/(?:dev|proc/self)/fd/(\d+)")
 _read_already: ContextVar[tuple[Path, ...]] = ContextVar("read_already", default=())
+_open: ContextVar[tuple["Outputs", ...]] = ContextVar("open_outputs", default=())
 
 
 @contextlib.contextmanager
@@ -108,6 +109,7 @@ class Outputs:
 
     def __enter__(self) -> Self:
         self._watch.enter_context(watching_reads(self._note_reads))
+        self._watch.callback(_open.reset, _open.set((*_open.get(), self)))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -122,9 +124,10 @@ class Outputs:
 
     def check(self, paths: Iterable[Path] | None = None) -> None:
         """The rule. Call it again when the inputs are open, before the long work."""
-        if self._read:
+        # One command's function may call another's, which opens the inputs for it.
+        if read := self._read.union(*(outputs._read for outputs in _open.get())):
             raise ElocuteError(
-                f"{min(self._read)} is an input of this command, which would overwrite it; choose "
+                f"{min(read)} is an input of this command, which would overwrite it; choose "
                 "another path for the output"
             )
         for path in self._files if paths is None else paths:

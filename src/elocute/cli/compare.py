@@ -56,6 +56,7 @@ def command(
     by: options.By = None,
     as_json: options.Json = False,
     report: options.Report = None,
+    audio: options.Audio = False,
     first: Annotated[
         list[str] | None,
         Option(metavar="KEY=VALUE", help="An option for the first alone, as checkpoint=best."),
@@ -73,6 +74,7 @@ def command(
     task: options.TaskName = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
+    overwrite: options.Overwrite = False,
     plugins: options.Plugins = None,
 ) -> None:
     """Tell whether two models, or two settings, differ by more than chance."""
@@ -101,6 +103,8 @@ def command(
         normalize=normalizer or normalize,
         keep=True,
         report=report,
+        audio=audio,
+        overwrite=overwrite,
         **options.decoding_of(context),
     )
     if as_json:

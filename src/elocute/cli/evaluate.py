@@ -5,7 +5,6 @@ from typer import Context, Option
 
 from elocute.cli import options
 from elocute.errors import ElocuteError
-from elocute.files import write_result
 from elocute.messages import show, show_json
 
 
@@ -20,6 +19,7 @@ def command(
         Path | None, Option(metavar="FILE", help="Write a JSON line for each example here.")
     ] = None,
     report: options.Report = None,
+    audio: options.Audio = False,
     normalize: options.Normalize = False,
     normalizer: options.Normalizer = None,
     beam: options.Beam = None,
@@ -48,14 +48,15 @@ def command(
     task: options.TaskName = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
+    overwrite: options.Overwrite = False,
     plugins: options.Plugins = None,
 ) -> None:
     """Score a model on a corpus."""
     is_usual = (checkpoint, average, precision) == ("last", 1, "auto")
-    if follow and (details or rescore or by or report or not is_usual):
+    if follow and (details or rescore or by or report or audio or not is_usual):
         raise ElocuteError(
             "--follow scores every checkpoint; leave out --checkpoint, --average, --details, "
-            "--rescore, --by, --report and --precision"
+            "--rescore, --by, --report, --audio and --precision"
         )
     if job and not follow:
         raise ElocuteError("--job names a following evaluator; add --follow")
@@ -81,9 +82,17 @@ def command(
             show(to_json(record) if as_json else f"step {record['step']:,}: {scores}")
         return
     model = options.model_of(context, run)
-    result = evaluating.evaluate(model, data or None, by=by, keep=True, report=report, **scoring)
-    if details:
-        write_result(details, "".join(f"{to_json(dict(row))}\n" for row in result.rows))
+    result = evaluating.evaluate(
+        model,
+        data or None,
+        by=by,
+        keep=True,
+        details=details,
+        report=report,
+        audio=audio,
+        overwrite=overwrite,
+        **scoring,
+    )
     if as_json:
         show_json(finite({**result.metrics, **result.details}))
     else:

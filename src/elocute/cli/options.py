@@ -96,6 +96,9 @@ By = Annotated[
 Report = Annotated[
     Path | None, Option(metavar="FILE", help="Write a page about it, with the worst examples.")
 ]
+Audio = Annotated[
+    bool, Option("--audio/--no-audio", help="Put the sound of those examples in that page.")
+]
 Recordings = Annotated[
     list[str], Argument(metavar="AUDIO...", help="Audio or video files, or folders.")
 ]

@@ -1,5 +1,6 @@
 """Scores two models, or two ways to decode, on one corpus, and compares them."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
@@ -8,16 +9,20 @@ from pydantic import BaseModel
 
 from elocute.data.example import Problem
 from elocute.data.json_entries import read_json_entries
+from elocute.data.members import file_of
 from elocute.errors import ElocuteError
-from elocute.files import shaped
+from elocute.files import note_reads, shaped
+from elocute.outputs import Outputs
 from elocute.run.comparison import Comparison, comparison_of
 from elocute.run.decoding import DecodeOptions
 from elocute.run.drafting import Data, paths_of
 from elocute.run.evaluating import evaluate
 from elocute.run.groups import Row, is_transcript
+from elocute.run.inputs import recognizer_files
 from elocute.run.loading import ModelOrRun, opened, origin_of
-from elocute.run.report.page import write_result_page
-from elocute.run.results import Result, corpus_names, describe_options, keep_result
+from elocute.run.report.page import result_page
+from elocute.run.results import Result, keep_result, source_of
+from elocute.run.sharing import corpus_names, describe_options
 
 _DETAILS = "a line that `elocute eval --details` wrote"
 _CHECKPOINT_SUFFIXES = {".nemo", ".pt", ".pth", ".ckpt", ".bin", ".h5", ".pdparams"}
@@ -63,6 +68,7 @@ def _read_details(path: Path) -> list[Row]:
             raise ElocuteError(f"{origin}: this is not {_DETAILS}; give such a file, or a model")
         shape = _Transcribed if is_transcript(rows[0] if rows else row) else _Classified
         rows.append(row | dict(shaped(row, shape, Path(origin))))
+    note_reads(lambda: (file_of(row["path"]) for row in rows if is_transcript(row)))
     return rows
 
 
@@ -92,6 +98,8 @@ def compare(
     normalize: bool | str = False,
     keep: bool = False,
     report: str | Path | None = None,
+    audio: bool = False,
+    overwrite: bool = False,
     **decoding: Unpack[DecodeOptions],
 ) -> Comparison:
     """Says whether two recognisers, or two classifiers, differ by more than chance.
@@ -107,14 +115,24 @@ def compare(
     shared |= {"allow_commands": allow_commands, "normalize": normalize, **decoding}
     if is_details_file(first) and is_details_file(second) and any(shared.values()):
         raise ElocuteError("both were scored already; leave out --data and the options of scoring")
-    # With `by`, a field that the corpus lacks is refused before the second model is run.
-    ours = _side(first, first_options or {}, shared | {"by": by})
-    theirs = _side(second, second_options or {}, shared)
+    if audio and not report:
+        raise ElocuteError("--audio is for the page that --report writes")
+    first_options, second_options = first_options or {}, second_options or {}
+    reads = itertools.chain(
+        recognizer_files(first, {**decoding, **first_options}),
+        recognizer_files(second, {**decoding, **second_options}),
+    )
+    with Outputs([report], reads, overwrite) as outputs:
+        # With `by`, a field that the corpus lacks is refused before the second model is run.
+        ours = _side(first, first_options, shared | {"by": by})
+        theirs = _side(second, second_options, shared)
+        outputs.check()
     comparison = comparison_of(ours.rows, theirs.rows, (ours.name, theirs.name), by)
-    options = describe_options({"normalize": normalize, **decoding})
-    result = Result(data=corpus_names(paths), options=options, comparison=comparison)
+    options = describe_options({"normalize": normalize, **decoding}, settings)
+    source = source_of(paths, root, settings)
+    result = Result(data=corpus_names(paths), source=source, options=options, comparison=comparison)
     for run in filter(None, {ours.run, theirs.run} if keep else ()):
         keep_result(result, run)
     if report:
-        write_result_page(result, Path(report))
+        outputs.write({Path(report): result_page(result, audio=audio)})
     return comparison

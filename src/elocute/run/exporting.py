@@ -154,6 +154,8 @@ def export(
             record |= {"int8": options.int8, "quantize": quantize} | findings.facts
             (scratch / _RECORD).write_text(json.dumps(record, indent=2) + "\n")
             if card:
-                (scratch / card).write_text(model_card(module, format, license), encoding="utf-8")
+                (scratch / card).write_text(
+                    model_card(module, format, license, head), encoding="utf-8"
+                )
             files = move_model(scratch, out, model_files(model), overwrite)
     return Export(files, record, findings.lines)

@@ -13,6 +13,7 @@ from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import Corpus
 from elocute.data.listing import files_under, is_recording, recordings_among
 from elocute.data.normalizing import PLAIN
+from elocute.data.split_names import files_for, training_texts
 from elocute.data.tokenizers.base import has_space_token
 from elocute.errors import ElocuteError
 from elocute.files import expand_pattern, note_reads, read_lines
@@ -26,6 +27,7 @@ from elocute.speech.asr.lm_weights import validation_data
 from elocute.speech.ngrams.arpa import arpa_blocks
 from elocute.speech.ngrams.kneser_ney import estimate
 from elocute.speech.ngrams.sentences import Spelling, as_tokens, as_words, spoken
+from elocute.urls import path_or_url
 
 _WORD_ORDER = 4
 _TOKEN_ORDER = 6  # the most that KenLM reads, as it is usually built
@@ -66,13 +68,15 @@ def _text_files(path: Path) -> list[Path]:
     files = files_under(path)
     if recordings_among(files) or any(set(x.suffixes) & {*_CORPUS_SUFFIXES} for x in files):
         return []
-    return [file for file in files if file.suffix and _is_text_file(file)]
+    texts = [file for file in files if file.suffix and _is_text_file(file)]
+    return files_for("train", path, texts, lambda _: True)
 
 
 def _texts(paths: list[Path], reading: AudioDataConfig) -> Iterator[str]:
     """All the sources are found at once, and read as the texts are asked for."""
     sources: list[Iterable[str]] = []
-    for path in (match for pattern in paths for match in expand_pattern(pattern)):
+    patterns = (x for path in paths for x in training_texts(path, opens_folders=False))
+    for path in itertools.chain.from_iterable(map(expand_pattern, patterns)):
         if files := _text_files(path):
             note_reads(files.copy)
             sources.append(spoken(line) for file in files for _, line in read_lines(file))
@@ -138,7 +142,7 @@ def lm(
         overwrite: replace files that elocute did not write, or that were changed. Never an input.
     """
     out = Path(out)
-    paths = [Path(x) for x in ([text] if isinstance(text, str | Path) else text)]
+    paths = [path_or_url(x) for x in ([text] if isinstance(text, str | Path) else text)]
     if units not in ("auto", "words", "tokens") or (units == "tokens" and model is None):
         raise ElocuteError("the units are words, or the tokens of a recogniser that --model names")
     if (order is not None and order < 1) or prune < 0:

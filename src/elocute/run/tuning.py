@@ -12,6 +12,7 @@ from elocute.config.draft import Draft
 from elocute.config.keys import task_prefix
 from elocute.config.loading import ConfigSource
 from elocute.config.released import in_todays_keys
+from elocute.credentials import each_string, redacted
 from elocute.devices import preserved_random_state
 from elocute.engine.config import EngineConfig
 from elocute.engine.memory import DoesNotFit
@@ -193,10 +194,9 @@ def _study(optuna: Any, path: Path) -> Any:
 
 
 def _check_same_search(study: Any, search: dict[str, Any], out: Path) -> None:
-    if study.user_attrs.get("search", search) != search:
-        raise ElocuteError(
-            f"{out} holds another search, {study.user_attrs['search']}; choose a new folder"
-        )
+    search = each_string(redacted, search)  # a token may be renewed, and is not to be stored
+    if (before := each_string(redacted, study.user_attrs.get("search", search))) != search:
+        raise ElocuteError(f"{out} holds another search, {before}; choose a new folder")
     study.set_user_attr("search", search)
     study.set_user_attr("version", 1)
 
