@@ -8,11 +8,15 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from types import ModuleType
 
+from elocute.credentials import redacted
 from elocute.messages import harmless
 
 
 class ElocuteError(Exception):
     """A fault in a file, a flag or a config. The message says where it is and what to do."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(redacted(x) if isinstance(x, str) else x for x in args))
 
 
 class DataUnavailable(ElocuteError):
@@ -34,7 +38,7 @@ def listing(items: Sequence[str], total: int | None = None, most: int = 10) -> s
 
 def gist(error: BaseException, most: int = 150) -> str:
     """The start of another library's message."""
-    return (str(error).strip().splitlines() or [type(error).__name__])[0][:most]
+    return (redacted(str(error)).strip().splitlines() or [type(error).__name__])[0][:most]
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -85,7 +89,7 @@ def exiting_on_error() -> Iterator[None]:
     except Exception as error:
         if (message := explanation(error)) is None:
             raise
-        print(f"error: {harmless(message)}", file=sys.stderr)
+        print(f"error: {harmless(redacted(message))}", file=sys.stderr)
         sys.exit(1)
 
 

@@ -93,7 +93,7 @@ def _convert_for_adafactor(run: Advice, engine: EngineConfig, users: Collection[
         rate = rounded(run[RATE].value / _TYPICAL_WEIGHT)
         run.add(RATE, rate, "Adafactor's is relative to the weights")
     elif engine.optim.name != "adafactor":
-        factors = [*_listed(run, FACTORS), [".", 1]]
+        factors = [*_listed(run, FACTORS), (".", 1)]
         converted = [[pattern, factor / _TYPICAL_WEIGHT] for pattern, factor in factors]
         reason = "optim.lr is given for AdamW, and Adafactor's is relative to the weights"
         run[FACTORS] = Choice(converted, reason)

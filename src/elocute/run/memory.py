@@ -27,7 +27,7 @@ class Size(NamedTuple):
 
 
 class Gpus(NamedTuple):
-    count: int
+    processes: int
     bytes_each: int
 
 
@@ -42,7 +42,7 @@ def gpus_of(device: torch.device, processes: int) -> Gpus | None:
 
 def _bytes_in_each_gpu(size: Size, state_size: int, engine: EngineConfig, gpus: Gpus) -> float:
     """`state_size` is the optimizer's."""
-    replicas, *splits = mesh_shape(engine.parallel, gpus.count)
+    replicas, *splits = mesh_shape(engine.parallel, gpus.processes)
     shards = math.prod(splits)
     copies = 1 + state_size  # the gradient, and that state
     if engine.train.ema_decay > 0:
@@ -85,7 +85,7 @@ def advise_on_memory(
 
 
 def _reason(size: Size, gpus: Gpus) -> str:
-    each = f" on each of {gpus.count} GPUs" if gpus.count > 1 else ""
+    each = f" on each of {gpus.processes} GPUs" if gpus.processes > 1 else ""
     memory = f"{gpus.bytes_each / 2**30:.0f} GiB{each}"
     return f"to fit {size.total / 1e9:.2g} billion parameters in {memory}"
 

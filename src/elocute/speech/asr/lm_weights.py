@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 
 from elocute.config.section import revised
-from elocute.data.cache import stamp
 from elocute.data.config import AudioDataConfig
+from elocute.data.contents import fresh_stamp
 from elocute.data.corpus import Corpus, read_scored
 from elocute.data.error_rates import plain_errors
 from elocute.data.index.keeping import remembered
@@ -85,7 +85,8 @@ def tuned_weights(decoder: Decoder, scorer: Scorer, file: Path, data: AudioDataC
     if corpus is None or not len(corpus := corpus.select(corpus.seconds <= decoder.whole_seconds)):
         return decoder.head.lm_weights
     corpus = corpus.sample(1 + int(_TUNING_SECONDS / corpus.seconds.mean()))
-    key = weights_digest(decoder.model), decoder.config, corpus.fingerprint(), stamp(file.resolve())
+    stamp = fresh_stamp(str(file.resolve()))
+    key = weights_digest(decoder.model), decoder.config, corpus.fingerprint(), stamp
     stored = remembered(key, lambda: json.dumps(_tune(decoder, scorer, corpus)).encode())
     weights, fused, plain = json.loads(stored)
     log.info(
