@@ -9,7 +9,7 @@ import pytest
 
 import elocute
 from elocute.speech.asr import corrections
-from tests.corpora import entries_of
+from tests.corpora import entries_of, recital_file
 
 KEPT, DOUBTFUL, JOURNAL = Path("m.jsonl"), Path("m.doubtful.jsonl"), Path("m.jsonl.journal")
 
@@ -133,6 +133,38 @@ def test_a_kill_between_the_files_loses_no_label(label, monkeypatch, replaced):
         label("mon", limit)
     label("mon")
     assert (recordings(KEPT), lines(DOUBTFUL)) == (list("012345"), [])
+
+
+def test_a_recording_that_is_now_cut_otherwise_goes_on_without_gap_or_overlap(label):
+    recital_file(Path("long.flac"), 12)
+    label("long.flac")
+    expected = lines(KEPT)
+    header, batch = map(json.loads, lines(JOURNAL)[:2])
+    first, second, _, fourth, *_ = batch["entries"]
+    second[1]["duration"] += 1
+    stopped = {"entries": [first, second, fourth], "finished": []}
+    save(JOURNAL, map(json.dumps, [header | {"version": 1}, stopped]))
+    KEPT.unlink()
+    for _ in range(2):
+        label("long.flac")
+        assert lines(KEPT) == expected
+
+
+def test_corrections_hold_for_a_copy_that_is_cut_a_little_otherwise(label):
+    recital_file(Path("long.flac"), 12)
+    label("long.flac")
+    expected = lines(KEPT)
+    records = list(map(json.loads, lines(JOURNAL)))
+    earlier = [entry for record in records for _, entry in record.get("entries", ())]
+    for entry in earlier:
+        entry["offset"] += 0.05
+    save(JOURNAL, map(json.dumps, records))
+    as_version_1()
+    corrected = json.dumps(earlier[0] | {"text": "corrected"})
+    save(KEPT, [corrected, *map(json.dumps, earlier[2:])])
+    os.utime("long.flac", (1, 1))
+    label("long.flac")
+    assert lines(KEPT) == [corrected, *expected[2:]]
 
 
 def test_mistakes_change_nothing(label):

@@ -81,7 +81,7 @@ def label(
     if not any(is_url(name) or Path(file_of(name)).exists() for name in recordings):
         raise ElocuteError(f"{''.join(recordings[:1])}: there is no such file or folder")
     journal_file = out.with_name(f"{out.name}.journal")
-    reads = [*recordings, *recognizer_files(model, decoding)]
+    reads: list[str | Path] = [*recordings, *recognizer_files(model, decoding)]
     Outputs([out, doubtful, journal_file], reads, overwrite=True)  # no input, whoever wrote it
     if not header_of(journal_file):
         Outputs([out, doubtful, journal_file], overwrite=overwrite)

@@ -8,6 +8,7 @@ import contextlib
 import heapq
 import itertools
 import json
+import math
 import os
 import shutil
 from collections.abc import Collection, Iterator
@@ -18,7 +19,7 @@ from elocute.data.cache import digest
 from elocute.files import appearing_whole, read_lines
 from elocute.messages import json_text, log
 from elocute.outputs import real_path
-from elocute.speech.asr.journal import Journal, Place, path_in
+from elocute.speech.asr.journal import Journal, Place, path_in, without_date
 from elocute.speech.asr.manifests import Entry, Manifests, summary_of
 
 Paths = dict[Place, Path]
@@ -38,6 +39,14 @@ def _key(entry: Entry) -> str:
 def _span(entry: Entry) -> tuple[str, float] | None:
     audio, offset = entry.get("audio_filepath"), entry.get("offset", 0)
     return (audio, offset) if isinstance(audio, str) and isinstance(offset, int | float) else None
+
+
+def _covers(entry: Entry, label: Entry) -> bool:
+    """Whether a person's line is about the same speech. Without a duration, it runs to the end."""
+    start, duration = entry.get("offset", 0), entry.get("duration")
+    end = start + duration if isinstance(duration, int | float) else math.inf
+    shared = min(end, label["offset"] + label["duration"]) - max(start, label["offset"])
+    return shared > min(end - start, label["duration"]) / 2
 
 
 def _place_for(entry: Entry, min_confidence: float) -> Place:
@@ -175,10 +184,29 @@ class _Update:
                 continue
             self._staying[place].append(line)
 
+    def _judged(self, existing: Collection[Place]) -> dict[str, list[Entry]]:
+        """By recording, the passages that a person has written, moved or deleted."""
+        judged = []
+        present = set()
+        for line in itertools.chain(*self._staying.values(), *self._arriving.values()):
+            present.add(key := self.labels.key_of(line))
+            if _span(line.entry) and key not in self._wanted:
+                judged.append(line.entry)
+        # A deletion holds for a copy of the recording, which has another date but the same size.
+        copies = set(map(without_date, self._recordings))
+        earlier = [x for x in self._journal.finished if without_date(x) in copies]
+        for label in _labels_of(self._journal, earlier):
+            was_in = self._journal.places.get(key := _key(label))
+            if was_in in existing and key not in present and key not in self.in_transit:
+                judged.append(label)
+        by_recording: dict[str, list[Entry]] = {}
+        for entry in judged:
+            by_recording.setdefault(entry["audio_filepath"], []).append(entry)
+        return by_recording
+
     def add_labels(self, existing: Collection[Place], labelled_by: str) -> None:
         """The new ones, and those of a manifest that is gone altogether."""
-        lines = itertools.chain(*self._staying.values(), *self._arriving.values())
-        listed = {_span(line.entry) for line in lines}
+        judged = self._judged(existing)
         latest = {path_in(name): name for name in (*self._journal.finished, *self._recordings)}
         for label in _labels_of(self._journal, latest.values()):
             key = _key(label)
@@ -189,7 +217,7 @@ class _Update:
                 place = None if was_in in existing else self._wanted.get(key, was_in)
             if place and key not in self.places:
                 self.places[key] = place
-                if _span(label) not in listed:
+                if not any(_covers(x, label) for x in judged.get(label["audio_filepath"], ())):
                     entry = label | {"labelled_by": labelled_by}
                     self._send(key, _Line(json_text(entry), entry), place)
 

@@ -29,6 +29,7 @@ class _Label(BaseModel):
 class _Batch(BaseModel):
     entries: list[tuple[str, _Label]]
     finished: list[str]
+    cut_to: dict[str, int] = {}  # how many of a recording's earlier entries still hold
 
 
 class _Placing(BaseModel):
@@ -43,6 +44,10 @@ def stamped(name: str, out: Path) -> str:
 
 def path_in(stamped_name: str) -> str:
     return re.sub(r" (None|\(\d+, -?\d+\))\Z", "", stamped_name)
+
+
+def without_date(stamped_name: str) -> str:
+    return re.sub(r", -?\d+\)\Z", ")", stamped_name)
 
 
 def header_of(path: Path) -> dict[str, Any] | None:
@@ -102,6 +107,8 @@ class Journal:
             self.places.update(record["places"])
             self.has_manifests = True
             return
+        for recording, count in record.get("cut_to", {}).items():
+            del self.entries.get(recording, [])[count:]
         for recording, entry in record["entries"]:
             self.entries.setdefault(recording, []).append(entry)
         self.finished.update(dict.fromkeys(record["finished"]))
@@ -125,6 +132,11 @@ class Journal:
 
     def add(self, entries: list[tuple[str, Entry]], finished: list[str]) -> None:
         self._append({"entries": entries, "finished": finished})
+
+    def cut(self, recording: str, count: int) -> None:
+        """Forgets all but the first entries of a recording that is not finished."""
+        if count < len(self.entries.get(recording, ())):
+            self._append({"entries": [], "finished": [], "cut_to": {recording: count}})
 
     def place(self, places: dict[str, Place | None]) -> None:
         if places or not self.has_manifests:

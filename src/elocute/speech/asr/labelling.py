@@ -1,7 +1,7 @@
 """Unlabelled recordings -> model-labelled utterances, with a journal by which the work resumes."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,15 +27,28 @@ class Labeller:
         self._channel = channel
         self.unreadable = 0
 
+    def _span(self, clip: Clip) -> Entry:
+        milliseconds = len(clip.samples) * 1000 // self._decoder.model.sample_rate
+        return {"offset": round(clip.start, 3), "duration": milliseconds / 1000}
+
+    def _unlabelled(self, recording: str, clips: Iterable[Clip]) -> Iterator[Clip]:
+        """From the first that the journal lacks. Another release may have cut them otherwise."""
+        waiting = iter(clips)
+        for count, entry in enumerate(self._journal.entries.get(recording, ())):
+            clip = next(waiting, None)
+            if clip is None or not self._span(clip).items() <= entry.items():
+                self._journal.cut(recording, count)
+                return itertools.chain([clip] if clip else [], waiting)
+        return waiting
+
     def _items(self, names: dict[str, str]) -> Iterator[_Item]:
         with progress("Labelling", len(names)) as advance:
             for key, name in names.items():
                 recording = FileRecording(name, channel=self._channel)
-                done = len(self._journal.entries.get(key, ()))
                 try:
                     seconds, share = recording.seconds() or 1, 0.0
                     clips = self._decoder.segments(recording, self._decoder.config.vad)
-                    for clip in itertools.islice(clips, done, None):
+                    for clip in self._unlabelled(key, clips):
                         self._decoder.model.heard_part(clip.samples, name)  # raises on NaN
                         yield _Item(key, clip)
                         advance(clip.start / seconds - share)
@@ -47,13 +60,11 @@ class Labeller:
                     self.unreadable += 1
 
     def _entries(self, clips: list[Clip]) -> Iterator[Entry]:
-        rate = self._decoder.model.sample_rate
         for clip, heard in zip(clips, self._decoder.from_segments(clips), strict=True):
             optional = {"channel": self._channel, "language": heard.language}
             yield {
                 "audio_filepath": path_from(self._out, clip.name),
-                "offset": round(clip.start, 3),
-                "duration": len(clip.samples) * 1000 // rate / 1000,
+                **self._span(clip),
                 "text": heard.text,
                 "confidence": heard.confidence,
                 **{key: value for key, value in optional.items() if value is not None},
