@@ -134,7 +134,9 @@ def test_no_file_or_message_has_a_corpus_password_or_token(server, command, monk
     expired = signed("oneSECRET")
     assert "Stopped at step 2" in train(expired)
     url = signed("twoSECRET")
-    assert "Resuming after step 2" in train(url)
+    given = f"data.train={url}", f"data.valid={url}", "train.job_steps=1", "loggers=null"
+    assert "Resuming after step 2" in command("train", "run/config.yaml", *given, "--out", "run")
+    assert "Resuming after step 3" in train(url)
 
     for stored in (("eval", "run"), ("train", "run/config.yaml", "--out", "run")):
         assert "Give the whole URL again" in command(*stored, status=1)
@@ -158,6 +160,8 @@ def test_recordings_beside_a_manifest_are_read_with_its_credentials(server, sign
     local = Corpus([server.folder / "manifest.jsonl"])
     heard, expected = (FileRecording.of(x[3]).read(16_000).tolist() for x in (corpus, local))
     assert heard == expected
+    server.query_for = lambda path: "t=other" if "scp" in path else "t=SECRET"
+    assert not path_or_url(corpus[0].audio).with_name("wav.scp").exists()  # though it answers 403
     assert holders(".") == []
 
 

@@ -35,6 +35,7 @@ _RENEWED = re.compile(
     re.I,
 )
 _FILE_NAME = re.compile(r"/[^/]+\.(?!php$|aspx?$|ashx$|jsp$|cgi$|do$)\w+$", re.I)
+_MOST_TRIED = 6
 _CONTAINER_FIRST = ("az:", "abfs:")  # container@account
 
 
@@ -44,7 +45,7 @@ class _Credentials(NamedTuple):
 
 
 _of_urls: dict[str, _Credentials] = {}  # by stand-in
-_of_folders: dict[str, _Credentials] = {}  # of the last URL that was given under each
+_of_folders: dict[str, list[_Credentials]] = {}  # of the URLs under each, the likeliest first
 
 
 class _Parts(NamedTuple):
@@ -129,8 +130,22 @@ def hidden(url: str, covers_neighbours: bool = True) -> str:
     stand_in = _stand_in(parts, _mark_of(parts))
     credentials = _of_urls[stand_in.key] = _Credentials(parts.user, parts.query)
     if covers_neighbours:
-        _of_folders.update(dict.fromkeys(_folders_of(stand_in.key), credentials))
+        choices = credentials, credentials._replace(query="")  # a signature may be for one file
+        for folder in _folders_of(stand_in.key):
+            _of_folders[folder] = [*dict.fromkeys([*choices, *_of_folders.get(folder, ())])]
+            del _of_folders[folder][_MOST_TRIED:]
     return str(stand_in)
+
+
+def _choices(stand_in: _Parts) -> list[_Credentials]:
+    if own := _of_urls.get(stand_in.key):
+        return [own]
+    return next(filter(None, map(_of_folders.get, _folders_of(stand_in.key))), [])
+
+
+def _address(stand_in: _Parts, credentials: _Credentials) -> str:
+    user = quote(credentials.user, safe=":%!$&'()*+,;=")
+    return str(stand_in._replace(user=user, query=credentials.query))
 
 
 def addresses(url: str) -> list[str]:
@@ -138,14 +153,15 @@ def addresses(url: str) -> list[str]:
     parts = _parts_of(url)
     if not (parts and parts.is_stand_in):
         return [url]
-    if own := _of_urls.get(parts.key):
-        choices = [own]
-    elif shared := next(filter(None, map(_of_folders.get, _folders_of(parts.key))), None):
-        choices = [shared, shared._replace(query="")]  # a signature may be for one file alone
-    else:
-        return []
-    escaped = ((quote(x.user, safe=":%!$&'()*+,;="), x.query) for x in dict.fromkeys(choices))
-    return [str(parts._replace(user=user, query=query)) for user, query in escaped]
+    return [_address(parts, credentials) for credentials in _choices(parts)]
+
+
+def note_accepted(url: str, address: str) -> None:
+    """What the server took for this file is tried first for its neighbours."""
+    if parts := _parts_of(url):
+        choices = _choices(parts)
+        # Not `sort`, which would show other threads an empty list.
+        choices[:] = sorted(choices, key=lambda x: _address(parts, x) != address)
 
 
 def revealed(url: str) -> str:

@@ -1,6 +1,5 @@
 """Files in an object store, as paths that can be listed and read."""
 
-import contextlib
 import functools
 import io
 import os
@@ -13,7 +12,7 @@ from collections.abc import Callable, Generator
 from pathlib import Path, PosixPath
 from typing import Any, Self, TypeVar
 
-from elocute.credentials import addresses, hidden, is_stand_in, redacted, revealed
+from elocute.credentials import addresses, hidden, is_stand_in, note_accepted, redacted, revealed
 from elocute.errors import DataUnavailable, ElocuteError, gist, import_extra
 from elocute.ranges import RangeFile
 
@@ -23,7 +22,7 @@ HUB_DATASET = "datasets"  # a scheme of our own, which names no file
 _URL = re.compile(rf"(s3|gs|gcs|az|abfs|hf|https?|{HUB_DATASET}):/+(.*)", re.DOTALL)
 _PAUSES = (0.05, 0.2, 1, 3)  # seconds between tries
 _BUFFER_BYTES = 2**20
-_REFUSALS = (401, 403)
+_UNAUTHORIZED, _FORBIDDEN = 401, 403
 _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "LastModified", "mtime")
 _HTTP_VERSION_KEYS = ("Last-Modified", "Content-MD5", "Digest")
 _THIS_JOB = uuid.uuid4().hex
@@ -44,19 +43,23 @@ def _file_system(scheme: str, process: int) -> Any:
         raise ElocuteError(f"reading {scheme}:// needs another package: {cure}") from None
 
 
+class _Forbidden(DataUnavailable):
+    """Many web servers also say so of a file that they do not have."""
+
+
+def _status(error: Exception) -> int | None:
+    """fsspec reports a web server's refusal as a missing file, with the status in its cause."""
+    return getattr(error, "status", None) or getattr(error.__cause__, "status", None)
+
+
 def _is_refusal(error: Exception) -> bool:
-    """fsspec reports a server's refusal as a missing file, with the status in its cause."""
-    statuses = (getattr(x, "status", None) for x in (error, error.__cause__))
-    return (
-        isinstance(error, PermissionError)
-        or any(status in _REFUSALS for status in statuses)
-        or (not isinstance(error, FileNotFoundError) and "credentials" in gist(error).lower())
-    )
+    if isinstance(error, PermissionError) or _status(error) in (_UNAUTHORIZED, _FORBIDDEN):
+        return True
+    return not isinstance(error, FileNotFoundError) and "credentials" in str(error).lower()
 
 
 def _reason(error: Exception) -> str:
-    status = getattr(error.__cause__, "status", None) or getattr(error, "status", None)
-    if status:
+    if status := _status(error):
         return f"the server answers {status}"
     return gist(Exception(redacted(str(error)) or type(error).__name__))
 
@@ -83,10 +86,17 @@ class Url(PosixPath):
                 "as data.root=URL for a manifest's recordings"
             )
         system = _file_system(self.scheme, os.getpid())
-        for address in choices[:-1]:
-            with contextlib.suppress(Exception):  # the last one's error is reported
-                return request(system, address)
-        return request(system, choices[-1])
+        errors = []
+        for address in choices:
+            try:
+                result = request(system, address)
+            except Exception as error:
+                errors.append(error)
+                continue
+            if errors:
+                note_accepted(str(self), address)
+            return result
+        raise min(errors, key=_is_refusal)  # where the credentials were good, it tells more
 
     def _persisting(self, request: Callable[[Any, str], Result]) -> Result:
         """`request` takes a file system, and this URL with its credentials."""
@@ -98,7 +108,8 @@ class Url(PosixPath):
             except Exception as error:  # each store's client has classes of its own
                 reason = _reason(error)
                 if _is_refusal(error):
-                    raise DataUnavailable(
+                    kind = _Forbidden if _status(error) == _FORBIDDEN else DataUnavailable
+                    raise kind(
                         f"{self} cannot be read ({reason}); check the store's credentials, or "
                         "renew the URL's"
                     ) from None
@@ -140,6 +151,10 @@ class Url(PosixPath):
         try:
             return 0 if self.scheme == HUB_DATASET else self.stat().st_mode
         except FileNotFoundError:
+            return 0
+        except _Forbidden:
+            if revealed(str(self)) != str(self):  # it was given with credentials of its own
+                raise
             return 0
 
     def exists(self, **_: Any) -> bool:

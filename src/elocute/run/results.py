@@ -13,8 +13,6 @@ from elocute.errors import ElocuteError
 from elocute.files import read_json_object, shaped, write_atomically
 from elocute.messages import json_text, log
 from elocute.run.comparison import Comparison
-from elocute.run.sharing import corpus_names as corpus_names
-from elocute.run.sharing import describe_options as describe_options
 from elocute.store.folder import RunFolder
 from elocute.task.evaluation import Sample
 from elocute.urls import path_or_url

@@ -195,6 +195,12 @@ class RunFolder:
 
     def begin_job(self, config: str, began_with: Beginnings, provenance: dict[str, Any]) -> None:
         """`config` is YAML."""
+        if self.checkpoints.steps():  # a job that was given the stored config knows of no recipe
+            first = self.began_with()
+            began_with = Beginnings(
+                recipes=first.recipes | began_with.recipes,
+                defaults=first.defaults | began_with.defaults,
+            )
         write_atomically(self.config_file, config)
         self._write_record(began_with, [*self.jobs(), provenance])
 

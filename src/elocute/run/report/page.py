@@ -182,10 +182,6 @@ def result_page(result: Result, model: str = "", *, audio: bool = False) -> str:
     return _page(result_section(result, escape(model), Shown(audio=audio)))
 
 
-def write_result_page(result: Result, path: Path) -> None:
-    Outputs([path]).write({path: result_page(result)})
-
-
 def _recordings(folders: list[RunFolder]) -> Iterator[Path]:
     """Those that the page may play."""
     for folder in folders:
