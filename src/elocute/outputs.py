@@ -136,7 +136,7 @@ class Outputs:
             folder, name = self._entry(path)
             checksums = self._recorded(folder).get(name)
             if not checksums:
-                reason = "is not known to be elocute's"
+                reason = "exists already and is not known to be elocute's"
             elif _checksum(path) not in checksums:
                 reason = "has been changed since elocute wrote it"
             elif not path.stat().st_mode & 0o200:

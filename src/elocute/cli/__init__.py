@@ -3,9 +3,10 @@
 import io
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from elocute import __version__
 from elocute.cli import (
@@ -34,10 +35,25 @@ from elocute.cli import (
     transcribe,
     tune,
 )
+from elocute.credentials import redacted
 from elocute.errors import exiting_on_error
 from elocute.machine import survive_save_requests
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """A usage error quotes what was typed, which may be a URL with a password."""
+        try:
+            return super().invoke(ctx)
+        except Exception as error:  # its class is click's or typer's, by typer's version
+            if isinstance(message := getattr(error, "message", None), str):
+                vars(error)["message"] = redacted(message)
+            raise
+
+
+app = typer.Typer(
+    cls=_Commands, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 app.command("demo")(demo.command)
 app.command("recipes")(recipes.command)
 app.command("init")(init.command)

@@ -170,8 +170,12 @@ def _is_study(path: Path) -> bool:
 
 def _outputs(out: Path, reads: list[Path], overwrite: bool) -> Outputs:
     database, best = out / "study.db", out / "best.yaml"
-    if not _is_study(database):
-        Outputs([database], reads, overwrite)
+    Outputs([database], reads, overwrite=True)
+    if database.exists() and database.stat().st_size and not (overwrite or _is_study(database)):
+        raise ElocuteError(
+            f"{database} cannot be opened as a study of elocute's; restore it, choose a new "
+            "folder, or add --overwrite (in Python, overwrite=True)"
+        )
     configs = (file.read_bytes() for file in out.glob("trial-*/config.yaml"))
     is_copy = best.is_file() and best.read_bytes() in configs  # so nothing would be lost
     return Outputs([best], reads, overwrite or is_copy)
