@@ -10,11 +10,15 @@ import soundfile
 from seqeval.metrics.sequence_labeling import get_entities
 
 import elocute
+from elocute.config.section import revised
 from elocute.data.config import AudioDataConfig, DataConfig
 from elocute.data.corpus import Corpus
 from elocute.data.feature_cache import FeatureCache
 from elocute.data.readers.entries import LABEL_KEYS, TEXT_KEYS
 from elocute.errors import ElocuteError
+from elocute.exporters.comparison import Findings
+from elocute.run.loading import origin_of
+from elocute.speech.exporters.sherpa import _report_error_rates
 from elocute.text.tagging.spans import Scheme
 from tests.corpora import (
     SMALL_MODEL,
@@ -170,6 +174,24 @@ def test_one_long_recording_has_no_loss_and_no_interval(run, elocute_cli):
         assert not any(word in text for word in ("loss", "interval"))
     scores = json.loads(elocute_cli("eval", run, "--data", "long.jsonl", "--json")[1])
     assert (scores["loss"], scores["wer_interval"]) == (None, None)
+
+
+def test_an_exports_rates_are_decoded_and_normalised_as_evals(run, manifest):
+    entries = entries_of(manifest)[:6]
+    spoken = [x["text"] for x in entries]
+    test = write_manifest(Path("test.jsonl"), [x | {"text": x["text"].upper()} for x in entries])
+    model = elocute.load(run)
+    config = origin_of(model).config
+    config = revised(config, decode=revised(config.decode, hot_words=["re :30"]))
+    findings = Findings()
+    _report_error_rates(model, config, Corpus([test], config.data), 6, spoken, findings)
+    scores = findings.facts["validation"]
+    assert scores["sherpa-onnx"]["wer"] == 1  # this run's `eval` tells the cases apart
+    assert (
+        scores["PyTorch"]["wer"]
+        == elocute.evaluate(run, test, hot_words=["re :30"]).metrics["wer"]
+        > 1
+    )
 
 
 def test_compare_counts_the_errors_of_corrected_texts(run, manifest):

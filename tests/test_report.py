@@ -67,12 +67,12 @@ def scored_run(tone_run, manifest, tmp_path, elocute_cli):
 
 
 def test_the_page_shows_evaluations_and_comparisons_as_text(scored_run):
-    page = Page(elocute.report(scored_run).read_text())
+    page = Page(elocute.report(scored_run, audio=True).read_text())
     assert not {"script", "img", "link", "b", "i", "u"} & set(page.tags)
     assert page.texts.count("<u>kind") == page.texts.count("<i>1") == 2
     assert any("significantly lower WER" in text for text in page.texts)
     assert page.tags.count("audio") > 20
-    assert "audio" not in Page(elocute.report(scored_run, audio=False).read_text()).tags
+    assert "audio" not in Page(elocute.report(scored_run).read_text()).tags
 
 
 @pytest.fixture
@@ -98,7 +98,7 @@ def test_a_browser_shows_the_text_and_plays_the_worst_example(
 ):
     browser.get(report.as_uri())
     check(Page(browser.page_source))
-    browser.get(elocute.report(scored_run).as_uri())
+    browser.get(elocute.report(scored_run, audio=True).as_uri())
     browser.find_element("xpath", "//summary[text()='Worst examples']").click()
     row = browser.find_element("xpath", "//details[@open]//tr[2]")
     assert "<script>document.title='ran'</script>" in row.text

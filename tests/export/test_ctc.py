@@ -51,7 +51,11 @@ def test_sherpa_onnx_hears_what_we_hear(tmp_path, made_once, manifest, elocute_c
     status, out, err = elocute_cli(*command)
     assert (status, "recogniser: 20 of 20" in out) == (0, True), out + err
     assert [file.name for file in tmp_path.glob("*.onnx")] == ["model.onnx"]
-    assert json.loads((tmp_path / "export.json").read_text())["streaming"] == streaming
+    record = json.loads((tmp_path / "export.json").read_text())
+    assert record["streaming"] == streaming
+    scored = elocute.evaluate(run, head="ctc")
+    assert record["validation"]["utterances"] == len(scored.rows) > 20
+    assert record["validation"]["PyTorch"] == {key: scored.metrics[key] for key in ("wer", "cer")}
 
     entries = entries_of(manifest)[:12]
     clips = [in_whole_chunks(read_audio(x["audio_filepath"], 16_000)) for x in entries]

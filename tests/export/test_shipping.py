@@ -47,7 +47,7 @@ def test_a_small_run_transcribes_and_fine_tunes_and_says_nothing_of_this_machine
 
     card = ModelCard.load(out / "README.md")
     assert (card.data.license, card.data.pipeline_tag) == ("mit", "automatic-speech-recognition")
-    assert "| Training data | more/manifest.jsonl |" in card.text
+    assert "| Training data | manifest.jsonl |" in card.text
     assert "| Validation data |  | WER" in card.text
     assert "manifest.jsonl | beam=2 | WER" in card.text
 
