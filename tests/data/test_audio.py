@@ -122,7 +122,7 @@ def test_segments_of_one_file_decode_it_once(tmp_path, monkeypatch):
     path = encode(tmp_path / "a.m4a", beeps(seconds=12), 48_000, "aac")
     decodings = []
     decoding = ffmpeg.decoding
-    monkeypatch.setattr(ffmpeg, "decoding", lambda file: decodings.append(1) or decoding(file))
+    monkeypatch.setattr(ffmpeg, "decoding", lambda *given: decodings.append(1) or decoding(*given))
     entries = [{"path": path, "text": "a", "offset": 2 * i + 0.5, "duration": 1} for i in range(6)]
     corpus = Corpus([write_manifest(tmp_path / "m.jsonl", entries)])
     assert (corpus.seconds.tolist(), decodings) == ([1] * 6, [])

@@ -45,7 +45,7 @@ def probe(
         with opened(path, headers_only=True) as track:
             if isinstance(track, StreamedTrack):
                 is_clip = not offset and duration is None
-                outline = track.counted_outline() if exact and is_clip else track.outline()
+                outline = track.counted_outline(channel) if exact and is_clip else track.outline()
             else:
                 outline = track.outline()
                 if not (member_at(path) or is_url(path)):

@@ -19,7 +19,7 @@ from elocute.data.members import file_of
 from elocute.errors import DataUnavailable
 from elocute.messages import log
 
-_VERSION = 2
+_VERSION = 3
 _SPARED_BYTES = 2 * 2**30  # the disk may hold checkpoints too
 _HEAD = struct.Struct("<5q")  # the version, checksum, samples, frames and bins; then come float32s
 

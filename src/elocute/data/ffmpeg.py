@@ -8,8 +8,21 @@ from typing import Any, BinaryIO
 import av
 import numpy as np
 
+from elocute.data.sound_tracks import SoundTrack
+
 # A playlist names other files and hosts, which it could reach only through a protocol.
-NO_PROTOCOLS = {"protocol_whitelist": "none"}
+_NO_PROTOCOLS = {"protocol_whitelist": "none"}
+# Before version 19, PyAV refuses a file whose tags are not UTF-8, unless it is told otherwise.
+_ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+)
+_EXTRAS = (
+    av.stream.Disposition.comment
+    | av.stream.Disposition.visual_impaired
+    | av.stream.Disposition.descriptions
+    | av.stream.Disposition.karaoke
+    | av.stream.Disposition.clean_effects
+)
 _DRIFT_SECONDS = 0.05  # timestamps are rounded, and less than this is let pass
 _OVERLAP_SECONDS = 1  # a longer step back is where two files were joined
 _BREAK_SECONDS = 10  # and so is a longer step ahead in a broadcast stream
@@ -22,22 +35,55 @@ class Undecodable(Exception):
     """Says why, in a few words."""
 
 
+class NoSound(Undecodable):
+    def __init__(self) -> None:
+        super().__init__("it has no sound")
+
+
+def open_container(file: Any, kind: str | None = None, **options: str) -> Any:
+    return av.open(file, "r", kind, _NO_PROTOCOLS | options, **_ANY_TAGS)
+
+
+def sound_streams(container: Any) -> list[Any]:
+    """Those that can be decoded. A sound track's number is its place in this list."""
+    streams = container.streams.audio
+    known = [stream for stream in streams if stream.codec_context]
+    if not known:
+        raise Undecodable("its codec is unknown") if streams else NoSound()
+    return known
+
+
+def described(stream: Any) -> SoundTrack:
+    language = stream.language
+    return SoundTrack(
+        stream.channels,
+        stream.rate,
+        language=None if language == "und" else language,
+        is_default=bool(stream.disposition & av.stream.Disposition.default),
+        is_extra=bool(stream.disposition & _EXTRAS),
+    )
+
+
 @contextlib.contextmanager
-def _audio_stream(file: BinaryIO) -> Iterator[Any]:
+def _opened(file: BinaryIO) -> Iterator[Any]:
     file.seek(0)
     try:
-        with av.open(file, "r", options=NO_PROTOCOLS, metadata_errors="ignore") as container:
-            if not container.streams.audio:
-                raise Undecodable("it has no sound")
-            stream = container.streams.audio[0]
-            if not stream.codec_context:
-                raise Undecodable("its codec is unknown")
-            for other in container.streams:
-                if other.index != stream.index:
-                    other.discard = av.stream.Discard.all
-            yield stream
+        with open_container(file) as container:
+            yield container
     except av.FFmpegError as error:
         raise Undecodable(error.strerror) from None
+
+
+def _read_only(streams: list[Any]) -> None:
+    wanted = {stream.index for stream in streams}
+    for stream in streams[0].container.streams:
+        if stream.index not in wanted:
+            stream.discard = av.stream.Discard.all
+
+
+def sound_tracks(file: BinaryIO) -> list[SoundTrack]:
+    with _opened(file) as container:
+        return [described(stream) for stream in sound_streams(container)]
 
 
 class _Clock:
@@ -60,16 +106,24 @@ class _Clock:
 
 
 def outline(file: BinaryIO) -> tuple[float, int, int]:
-    """The seconds, sample rate and channels. It goes by the packets: a header may be wrong."""
-    with _audio_stream(file) as stream:
-        clock = _Clock(stream.container)
-        tick = float(stream.time_base)
-        for packet in stream.container.demux(stream):
+    """The longest track's seconds, the highest sample rate, and all the tracks' channels.
+
+    It goes by the packets: a header may be wrong.
+    """
+    with _opened(file) as container:
+        streams = sound_streams(container)
+        _read_only(streams)
+        clocks = {stream.index: _Clock(container) for stream in streams}
+        ticks = {stream.index: float(stream.time_base) for stream in streams}
+        for packet in container.demux(streams):
+            clock, tick = clocks[packet.stream.index], ticks[packet.stream.index]
             time = None if packet.pts is None else packet.pts * tick
             clock.seconds += clock.gap_before(time) + (packet.duration or 0) * tick
-        if not stream.rate:
-            raise Undecodable("it has no sound")
-        return clock.seconds, stream.rate, stream.channels
+        rate = max(stream.rate for stream in streams)
+        if not rate:
+            raise NoSound
+        seconds = max(clock.seconds for clock in clocks.values())
+        return seconds, rate, sum(stream.channels for stream in streams)
 
 
 def _frames(stream: Any) -> Iterator[Any]:
@@ -102,12 +156,14 @@ def _form(frame: Any) -> tuple[str, str, int]:
     return frame.format.name, frame.layout.name, frame.rate
 
 
-def _converted(frames: Iterator[Any], first: Any) -> Iterator[tuple[float | None, np.ndarray]]:
-    """Times and samples, at the first frame's rate and channels, which may change later on."""
+def _converted(
+    frames: Iterator[Any], first: Any, rate: int
+) -> Iterator[tuple[float | None, np.ndarray]]:
+    """Times and samples, with the first frame's channels. Those and the rate may change later."""
     channels = first.layout.nb_channels
     for form, run in itertools.groupby(itertools.chain([first], frames), _form):
-        is_alike = form[1:] == _form(first)[1:]
-        converter = av.AudioResampler("flt", *(() if is_alike else (first.layout, first.rate)))
+        is_alike = form[1:] == (first.layout.name, rate)
+        converter = av.AudioResampler("flt", *(() if is_alike else (first.layout, rate)))
         for frame in itertools.chain(run, [None]):
             time = frame.time if frame else None
             for converted in converter.resample(frame):
@@ -115,10 +171,10 @@ def _converted(frames: Iterator[Any], first: Any) -> Iterator[tuple[float | None
                 time = None
 
 
-def _timed(stream: Any, frames: Iterator[Any], first: Any) -> Iterator[np.ndarray]:
-    rate, channels = first.rate, first.layout.nb_channels
+def _timed(stream: Any, frames: Iterator[Any], first: Any, rate: int) -> Iterator[np.ndarray]:
+    channels = first.layout.nb_channels
     clock = _Clock(stream.container)
-    for time, samples in _converted(frames, first):
+    for time, samples in _converted(frames, first, rate):
         gap = round(clock.gap_before(time) * rate)
         for done in range(0, gap, rate):
             yield np.zeros((min(rate, gap - done), channels), np.float32)
@@ -130,13 +186,18 @@ def _timed(stream: Any, frames: Iterator[Any], first: Any) -> Iterator[np.ndarra
 
 
 @contextlib.contextmanager
-def decoding(file: BinaryIO) -> Iterator[tuple[int, int, Iterator[np.ndarray]]]:
-    """The sample rate, the channels, and short float32 pieces of shape [samples, channels].
+def decoding(
+    file: BinaryIO, track: int, rate: int | None = None
+) -> Iterator[tuple[int, Iterator[np.ndarray]]]:
+    """The sample rate, by default the track's, and short float32 pieces [samples, channels].
 
     Sound that starts late or has gaps is filled with silence, so that times match the picture.
     """
-    with _audio_stream(file) as stream:
+    with _opened(file) as container:
+        stream = sound_streams(container)[track]
+        _read_only([stream])
         frames = _frames(stream)
         if (first := next(frames, None)) is None:
-            raise Undecodable("it has no sound")
-        yield first.rate, first.layout.nb_channels, _timed(stream, frames, first)
+            raise NoSound
+        rate = rate or first.rate
+        yield rate, _timed(stream, frames, first, rate)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from elocute.data.channels import mono
+from elocute.data.scales import full_scale
 
 # Mixing and resampling overshoot 1 a little; 30 dB over it is another scale.
 _MAX_PEAK = 32
@@ -26,6 +27,14 @@ def _as_array(samples: ArrayLike | Tensor) -> np.ndarray:
         return np.asarray(samples)
     except ValueError:
         raise ValueError("the samples should be numbers, in rows of one length") from None
+
+
+def _check_peak(peak: float) -> None:
+    if peak > _MAX_PEAK:
+        raise ValueError(
+            f"the samples reach {peak:g}, and floats should lie from -1 to 1; if they are on the "
+            "int16 scale, divide them by 32768"
+        )
 
 
 def as_mono(samples: ArrayLike | Tensor, channel: int | None = None) -> np.ndarray:
@@ -50,12 +59,10 @@ def as_mono(samples: ArrayLike | Tensor, channel: int | None = None) -> np.ndarr
     peak = float(np.abs(array).max())
     if not np.isfinite(peak):
         raise ValueError("the samples hold NaN or infinity; mend or remove the recording")
-    if peak > _MAX_PEAK:
-        raise ValueError(
-            f"the samples reach {peak:g}, and floats should lie from -1 to 1; if they are on the "
-            "int16 scale, divide them by 32768"
-        )
+    _check_peak(peak)
     array = array.astype(np.float32, copy=False)
+    if (scale := full_scale(array)) != 1:
+        array = array / np.float32(scale)
     if array.ndim == 2:
         array = mono(array.T if array.shape[0] < array.shape[1] else array, channel, "an array")
     return np.ascontiguousarray(array)
@@ -88,4 +95,5 @@ def as_block(samples: ArrayLike) -> np.ndarray:
     array = array / 32768 if array.dtype == np.int16 else array
     if array.ndim != 1 or array.dtype.kind != "f" or not np.isfinite(array).all():
         raise ValueError("samples must be one row of finite floats, or of int16")
+    _check_peak(float(np.abs(array).max(initial=0)))
     return array.astype(np.float32)

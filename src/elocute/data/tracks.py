@@ -6,6 +6,7 @@ libsndfile is quick and can seek, so it takes what it can. FFmpeg takes the rest
 import contextlib
 import functools
 import io
+import itertools
 import os
 import struct
 from collections.abc import Iterable, Iterator
@@ -15,12 +16,13 @@ from typing import Any, BinaryIO, NamedTuple, cast
 import numpy as np
 import soundfile
 
-from elocute.data import headers
+from elocute.data import headers, sound_tracks
 from elocute.data.cache import Stamp, cache_path
-from elocute.data.channels import mono
+from elocute.data.channels import check_channel, mono
 from elocute.data.contents import contents_of, known_stamp
 from elocute.data.members import Member, as_member, member_at
 from elocute.data.paged import PagedEntry
+from elocute.data.scales import Rescaler, full_scale
 from elocute.errors import DataUnavailable, ElocuteError
 from elocute.ranges import RangeFile
 from elocute.urls import is_url
@@ -34,6 +36,10 @@ _BUFFER_BYTES = 2**18
 _MP3_SLACK_SECONDS = (-0.03, 0.1)  # how far libsndfile's estimate of a length may be off
 _DECODED_HEAD = struct.Struct("<I")  # the sample rate; 16-bit samples follow
 _FULL_SCALE = 2**15
+_DECODED_VERSION = 2
+_ANY_SCALE = ("FLOAT", "DOUBLE", "PCM_32")  # libsndfile's types that samples are often cast to
+_PROBES = 32
+_PROBED_SAMPLES = 2048
 
 
 class Outline(NamedTuple):
@@ -92,18 +98,31 @@ class SeekableTrack:
             file.seek(file.frames - 1)
             file.read(1)
 
+    def _full_scale(self) -> float:
+        """By short stretches from all over the file, so that all its segments get the same."""
+        file = self._file
+        if file.subtype not in _ANY_SCALE:
+            return 1.0
+        stretches = []
+        for start in range(0, file.frames, max(file.frames // _PROBES, _PROBED_SAMPLES)):
+            file.seek(start)
+            stretches.append(file.read(_PROBED_SAMPLES, dtype="float32"))
+        file.seek(0)
+        return full_scale(np.concatenate(stretches)) if stretches else 1.0
+
     def blocks(
         self, offset: float, duration: float | None, channel: int | None, at_once: bool
     ) -> Iterator[tuple[np.ndarray, int]]:
         """Mono samples, each block with the sample rate."""
         rate = self._file.samplerate
         start, count = span_in(self.outline(), offset, duration, self._path)
+        rescaled = Rescaler(self._full_scale())
         if start:
             self._file.seek(start)
         size = max(count, 1) if at_once else BLOCK_SECONDS * rate
         for done in range(0, count, size):
             block = self._file.read(min(size, count - done), dtype="float32", always_2d=True)
-            yield mono(block, channel, self._path), rate
+            yield mono(rescaled(block), channel, self._path), rate
 
 
 def span_in(outline: Outline, offset: float, duration: float | None, path: str) -> tuple[int, int]:
@@ -141,20 +160,64 @@ def _outline_by_packets(path: str, stamp: Stamp) -> Outline:
 
 
 def _in_blocks(pieces: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
+    """All but the last have `size` samples."""
     held: list[np.ndarray] = []
     count = 0
     for piece in pieces:
         held.append(piece)
         count += len(piece)
         if count >= size:
-            yield np.concatenate(held)
-            held, count = [], 0
-    if held:
+            *whole, rest = np.split(np.concatenate(held), range(size, count + 1, size))
+            yield from whole
+            held, count = [rest], len(rest)
+    if count:
         yield np.concatenate(held)
 
 
+def _track_blocks(
+    path: str, number: int, channel: int | None, rate: int | None = None
+) -> Iterator[tuple[np.ndarray, int]]:
+    """One sound track, in mono blocks. `channel` is one of its own."""
+    rescaled = Rescaler()
+    with _ffmpeg_on(path) as (ffmpeg, file), ffmpeg.decoding(file, number, rate) as (rate, pieces):
+        for block in _in_blocks(pieces, BLOCK_SECONDS * rate):
+            yield mono(rescaled(block), channel, path), rate
+
+
+@functools.lru_cache(maxsize=4096)
+def _sound_tracks(path: str, stamp: Stamp) -> list[sound_tracks.SoundTrack]:
+    with _ffmpeg_on(path) as (ffmpeg, file):
+        return ffmpeg.sound_tracks(file)
+
+
+@functools.lru_cache(maxsize=4096)
+def _tracks_to_mix(path: str, stamp: Stamp) -> list[int]:
+    def measure(number: int) -> np.ndarray:
+        with _ffmpeg_on(path) as (ffmpeg, file):
+            try:
+                with ffmpeg.decoding(file, number) as (rate, pieces):
+                    size = round(sound_tracks.FRAME_SECONDS * rate)
+                    return sound_tracks.loudness_of(_in_blocks(pieces, size))
+            except ffmpeg.NoSound:
+                return np.zeros(0)
+
+    tracks = _sound_tracks(path, stamp)
+    return sound_tracks.choose(tracks, measure) if len(tracks) > 1 else [0]
+
+
+def _mean(blocks: list[np.ndarray], tracks: int) -> np.ndarray:
+    """A track that has ended is silent."""
+    total = np.zeros(max(map(len, blocks)), np.float32)
+    for block in blocks:
+        total[: len(block)] += block
+    return total / tracks
+
+
 class StreamedTrack:
-    """It can be decoded only from its start. For segments that is done once, into the cache."""
+    """It can be decoded only from its start. For segments that is done once, into the cache.
+
+    Its channels are numbered through all of its sound tracks, in the file's order.
+    """
 
     def __init__(self, path: str, stamp: Stamp) -> None:
         self._path = path
@@ -164,15 +227,28 @@ class StreamedTrack:
         """The length may be off by a packet."""
         return _outline_by_packets(self._path, self._stamp)
 
-    def counted_outline(self) -> Outline:
-        with _ffmpeg_on(self._path) as (ffmpeg, file), ffmpeg.decoding(file) as decoded:
-            rate, channels, pieces = decoded
-            return Outline(sum(map(len, pieces)), rate, channels)
+    def counted_outline(self, channel: int | None) -> Outline:
+        blocks = [(len(block), rate) for block, rate in self._stream(channel)]
+        if not blocks:
+            return self.outline()._replace(samples=0)
+        channels = sum(track.channels for track in _sound_tracks(self._path, self._stamp))
+        return Outline(sum(size for size, _ in blocks), blocks[0][1], channels)
 
     def _stream(self, channel: int | None) -> Iterator[tuple[np.ndarray, int]]:
-        with _ffmpeg_on(self._path) as (ffmpeg, file), ffmpeg.decoding(file) as (rate, _, pieces):
-            for block in _in_blocks(pieces, BLOCK_SECONDS * rate):
-                yield mono(block, channel, self._path), rate
+        tracks = _sound_tracks(self._path, self._stamp)
+        if len(tracks) == 1:
+            return _track_blocks(self._path, 0, channel)
+        if channel is None:
+            return self._mixed(max(track.rate for track in tracks))
+        places = [(n, own) for n, track in enumerate(tracks) for own in range(track.channels)]
+        check_channel(channel, len(places), self._path)
+        return _track_blocks(self._path, *places[channel])
+
+    def _mixed(self, rate: int) -> Iterator[tuple[np.ndarray, int]]:
+        numbers = _tracks_to_mix(self._path, self._stamp)
+        tracks = [_track_blocks(self._path, n, None, rate) for n in numbers]
+        for pairs in itertools.zip_longest(*tracks):
+            yield _mean([pair[0] for pair in pairs if pair], len(tracks)), rate
 
     def decoded(self, channel: int | None) -> PagedEntry:
         def make() -> Iterator[bytes]:
@@ -180,7 +256,8 @@ class StreamedTrack:
                 whole = np.rint(block * _FULL_SCALE).clip(-_FULL_SCALE, _FULL_SCALE - 1)
                 yield (b"" if number else _DECODED_HEAD.pack(rate)) + whole.astype("<i2").tobytes()
 
-        return PagedEntry(cache_path("decoded", self._stamp, self._path, channel), make)
+        key = _DECODED_VERSION, self._stamp, self._path, channel
+        return PagedEntry(cache_path("decoded", *key), make)
 
     def blocks(
         self, offset: float, duration: float | None, channel: int | None, at_once: bool
