@@ -8,6 +8,7 @@ force. So memory is bounded, and a skipped or an added passage spoils nothing el
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -21,11 +22,12 @@ from elocute.data.recordings import FileRecording
 from elocute.data.subtitles import Word
 from elocute.data.words import join_words, split_words, word_spans
 from elocute.speech.asr.decoder import Advance, Clip, Decoder
-from elocute.speech.asr.matching import Stretch, matched
+from elocute.speech.asr.matching import Stretch, count_digits, matched
 from elocute.speech.ngrams.sentences import Spelling
 from elocute.speech.segmenting import quietest
 
 _MARGIN_SECONDS = 1.0  # of a longer pause, which belongs to no utterance
+_LETTERS_FOR_A_DIGIT = 3  # more, when it is spelt out
 
 
 class Utterance(NamedTuple):
@@ -80,12 +82,40 @@ def _chosen(cuts: list[_Cut], moment: Callable[[_Cut], float], max_seconds: floa
     return [cuts[index] for index in sorted(kept)]
 
 
+def _spoken_edges(texts: list[str]) -> np.ndarray:
+    """Where each text starts and the last ends, from 0 to 1, by how long each takes to say."""
+    lengths = [len(text) + _LETTERS_FOR_A_DIGIT * count_digits([text]) for text in texts]
+    return np.cumsum([0, *lengths]) / sum(lengths)
+
+
+def _shared_out(texts: list[str], heard: list[Word]) -> list[Word]:
+    """Times for texts that were heard as more words, or as fewer: `9169` as `nine one six nine`."""
+    ours, theirs = _spoken_edges(texts), _spoken_edges([word.text for word in heard])
+    places = np.interp(ours, theirs, np.arange(len(theirs)))  # in words heard
+    if (np.diff(places.round()) > 0).all():  # each text can have whole words
+        places = places.round()
+
+    def moment(index: int, place: float) -> float:
+        word = heard[index]
+        return round(word.start + float(place - index) * (word.end - word.start), 3)
+
+    return [
+        Word(text, moment(int(first), first), moment(math.ceil(after) - 1, after))
+        for text, (first, after) in zip(texts, itertools.pairwise(places), strict=True)
+    ]
+
+
 def _with_times(written: list[str], heard: list[Word], start: float, end: float) -> list[Word]:
     """Each takes the times of the word heard in its place. The rest share out the time between."""
     ours, theirs = _Parts.of(written), _Parts.of([word.text for word in heard])
     sources: list[list[Word]] = [[] for _ in written]
     for stretch in matched(ours.texts, theirs.texts):
-        if len(stretch.written) == len(stretch.heard):
+        if stretch.kind == "figures":
+            in_place = [heard[i] for i in dict.fromkeys(theirs.word_of[b] for b in stretch.heard)]
+            parts = _shared_out([ours.texts[a] for a in stretch.written], in_place)
+            for a, part in zip(stretch.written, parts, strict=True):
+                sources[ours.word_of[a]].append(part)
+        elif len(stretch.written) == len(stretch.heard):
             for a, b in zip(stretch.written, stretch.heard, strict=True):
                 word = heard[theirs.word_of[b]]
                 sources[ours.word_of[a]].append(word if stretch.kind == "same" else Word(*word))
@@ -100,8 +130,8 @@ def _with_times(written: list[str], heard: list[Word], start: float, end: float)
         after = places[-1] + 1
         opening = words[-1].end if words else start
         closing = max(sources[after][0].start if after < len(written) else end, opening)
-        edges = np.cumsum([0, *(len(written[i]) for i in places)])
-        times = (opening + (closing - opening) * edges / edges[-1]).round(3).tolist()
+        edges = _spoken_edges([written[i] for i in places])
+        times = (opening + (closing - opening) * edges).round(3).tolist()
         words += map(Word, (written[i] for i in places), times, times[1:])
     return words
 

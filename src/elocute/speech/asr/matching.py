@@ -1,14 +1,15 @@
 """Matches the words of a transcript with those that a recogniser heard."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from rapidfuzz.distance import Indel, Levenshtein
+from rapidfuzz.distance import Indel, Levenshtein, Opcode
 
 _ANCHOR_WORDS = 3  # so many in a row are no accident
 _PASSAGE_WORDS = 5
 _LEAST_LIKENESS = 0.6  # of the letters of a passage that was only misheard
+_WORDS_FOR_A_DIGIT = 2  # at most, as in "three hundred"
 
 
 class Stretch(NamedTuple):
@@ -16,7 +17,9 @@ class Stretch(NamedTuple):
 
     written: range
     heard: range
-    kind: str  # "same", "misheard", or "other" where one side has a passage that the other lacks
+    kind: str
+    """`same`; `misheard`; `figures`, if one side has digits where the other has other words; or
+    `other`, where one side has a passage that the other lacks."""
 
 
 def _anchors(written: list[str], heard: list[str]) -> list[tuple[int, int, int]]:
@@ -40,20 +43,41 @@ def _anchors(written: list[str], heard: list[str]) -> list[tuple[int, int, int]]
     return [*anchors, (len(written), len(heard), 0)]
 
 
+def count_digits(words: Iterable[str]) -> int:
+    return sum(character.isdigit() for word in words for character in word)
+
+
+def _unexplained(words: list[str], others: list[str]) -> int:
+    """How many of the words are neither figures, nor may be the other side's figures spelt out."""
+    figures = sum(count_digits([word]) > 0 for word in words) if others else 0
+    return len(words) - min(figures, len(others)) - _WORDS_FOR_A_DIGIT * count_digits(others)
+
+
 def _is_other_passage(written: list[str], heard: list[str]) -> bool:
-    if max(len(written), len(heard)) < _PASSAGE_WORDS:
+    if max(_unexplained(written, heard), _unexplained(heard, written)) < _PASSAGE_WORDS:
         return False
     return Indel.normalized_similarity("".join(written), "".join(heard)) < _LEAST_LIKENESS
 
 
 def _between(written: list[str], heard: list[str], a: int, b: int) -> Iterator[Stretch]:
     """For the words between two anchors, which start at `a` and `b`."""
+
+    def stretch(first: Opcode, last: Opcode, kind: str) -> Stretch:
+        ours = range(a + first.src_start, a + last.src_end)
+        return Stretch(ours, range(b + first.dest_start, b + last.dest_end), kind)
+
     if _is_other_passage(written, heard):
         yield Stretch(range(a, a + len(written)), range(b, b + len(heard)), "other")
         return
-    for x in Levenshtein.opcodes(written, heard):
-        spans = range(a + x.src_start, a + x.src_end), range(b + x.dest_start, b + x.dest_end)
-        yield Stretch(*spans, "same" if x.tag == "equal" else "misheard")
+    opcodes = Levenshtein.opcodes(written, heard)
+    for is_same, group in itertools.groupby(opcodes, lambda x: x.tag == "equal"):
+        edits = list(group)
+        ours = written[edits[0].src_start : edits[-1].src_end]
+        theirs = heard[edits[0].dest_start : edits[-1].dest_end]
+        if not is_same and ours and theirs and count_digits(ours + theirs):
+            yield stretch(edits[0], edits[-1], "figures")
+        else:
+            yield from (stretch(x, x, "same" if is_same else "misheard") for x in edits)
 
 
 def matched(written: list[str], heard: list[str]) -> Iterator[Stretch]:
