@@ -19,6 +19,11 @@ _TAG = regex.compile(
     rf"(?<!{_IN_WORD})(?:\[ ?{_NAME} ?\]|<{_NAME}/?>|\{{{_NAME}\}}|\+\+{_NAME}\+\+)(?!{_IN_WORD})",
     regex.V1,
 )
+# Whisper's timestamps, languages and tasks, in a corpus that was prepared for another trainer.
+_CONTROL_TOKEN = re.compile(
+    r"<\|(\d+\.\d+|[a-z]{2,3}|startof[a-z]+|endoftext|trans(cribe|late)"
+    r"|no(timestamps|speech|captions))\|>"
+)
 _MAY_HAVE_TAG = re.compile(r"[\[<{+]")
 _GAP = "\0"
 _LOOSE_APOSTROPHE = r"(?<!\w)'|'(?!\w)"
@@ -45,7 +50,12 @@ def tags_in(text: str) -> list[str]:
     return _TAG.findall(text) if _MAY_HAVE_TAG.search(text) else []
 
 
+def without_control_tokens(text: str) -> str:
+    return _closed(_CONTROL_TOKEN.sub(_GAP, text)) if "<|" in text else text
+
+
 def without_tags(text: str) -> str:
+    text = without_control_tokens(text)
     return _closed(_TAG.sub(_GAP, text)) if tags_in(text) else text
 
 
@@ -75,8 +85,7 @@ class TextRules:
     version: int = 2  # 1 knew nothing of scripts or languages
 
     def __call__(self, text: str) -> str:
-        if self.drop_tags:
-            text = without_tags(text)
+        text = without_tags(text) if self.drop_tags else without_control_tokens(text)
         if self.strip_punctuation:
             # Only `regex` counts a combining mark as part of a word.
             engine: ModuleType = regex if self.version > 1 else re
