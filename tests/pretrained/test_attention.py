@@ -1,7 +1,6 @@
 """The attention head's searches, guards and word times, against brute force."""
 
 import itertools
-import math
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ import torch
 import elocute
 from elocute.data.tokenizers.characters import Characters
 from elocute.speech.fusion import Fusion
-from elocute.speech.heads.attention import guards
 from elocute.speech.heads.attention.head import AttentionConfig
 from elocute.speech.heads.attention.search import Path, Searcher
 from elocute.speech.heads.attention.timing import first_frames
@@ -77,35 +75,21 @@ def test_time_warping_finds_the_best_of_all_paths(shape):
         ]
 
 
-def test_a_loop_is_cut_after_its_first_turn():
-    assert guards.before_loop([9, 8, *[1, 2, 3] * 20, 1]) == [9, 8, 1, 2, 3]
-    assert guards.before_loop([5, *[7] * 30]) == [5, 7]
-    assert guards.before_loop([1, 2, 3, 4, 5, 6]) == [1, 2, 3, 4, 5, 6]
-
-
 @pytest.mark.parametrize(
-    ("tries", "expected"),
+    ("path", "expected", "may_loop"),
     [
-        ([Path([1, 2] * 40, -1, False), Path([2, 1], -3, True)], [2, 1]),
-        ([Path([1, 2] * 40, -1, False)] * 4, [1, 2]),
-        ([Path([1, 2] * 40, -1, True)] * 4, [1, 2] * 40),
+        (Path([1, 2] * 40, -1, False), [1, 2], True),
+        (Path([1, 2] * 40, -1, True), [1, 2] * 40, True),
+        (Path([1, 2, 2, 1], -1, False), [1, 2, 2, 1], True),
+        (Path([1, 2, 2, 1], -1, True), [1, 2, 2, 1], False),
     ],
-    ids=["a retry ends it", "it never ends", "it was said so"],
+    ids=["it never ends", "it may have been said so", "it has no more room", "it is plain"],
 )
-def test_a_looping_transcript_is_tried_again(monkeypatch, tries, expected):
+def test_only_an_endless_loop_is_cut(monkeypatch, path, expected, may_loop):
     head, frames, lengths = random_head(0)
-    waiting = iter(tries)
-    monkeypatch.setattr(Searcher, "greedy", lambda *_: [next(waiting)])
+    monkeypatch.setattr(Searcher, "greedy", lambda *_: [path])
     (best,) = head.greedy_search(frames[:1], lengths[:1], DecodeConfig())
-    assert best.tokens == expected
-    assert next(waiting, None) is None
-
-
-def test_doubtful_text_on_likely_silence_is_dropped():
-    doubtful, sure = Path([1, 2], 3 * math.log(0.2), True), Path([1, 2], -0.1, True)
-    assert guards.is_silence(0.7, doubtful)
-    assert not guards.is_silence(0.7, sure)
-    assert not guards.is_silence(0.1, doubtful)
+    assert (best.tokens, best.may_loop) == (expected, may_loop)
 
 
 @pytest.mark.slow

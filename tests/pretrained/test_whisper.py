@@ -80,7 +80,7 @@ def test_text_is_tokenized_as_by_transformers_and_never_as_a_special_token(whisp
     theirs = transformers.WhisperTokenizer.from_pretrained(whisper)
     for text in ("the cat sat", "Kyéma sωndω, 你好!"):
         expected = theirs.encode(f" {text}", add_special_tokens=False)
-        assert [id_ - 1 for id_ in ours.encode(text)] == expected
+        assert [id_ - 1 for id_ in ours.encode(f" {text}")] == expected
         assert b"".join(ours.text_bytes()[id_] for id_ in expected).decode() == f" {text}"
     assert ours.decode(ours.encode("<|en|> <|0.00|>")) == "<|en|> <|0.00|>"
 

@@ -49,7 +49,8 @@ def test_the_detector_is_sileros_however_the_audio_is_cut(in_noise):
     from silero_vad import load_silero_vad
 
     torch.set_num_threads(threads)
-    samples, theirs, detect = in_noise[0][: 512 * 150], load_silero_vad(), VoiceDetector(RATE)
+    samples, theirs = in_noise[0][: 512 * 150], load_silero_vad()
+    detect = VoiceDetector(RATE, amplifies=False)
     expected = [theirs(torch.from_numpy(x), RATE).item() for x in samples.reshape(-1, 512)]
     assert np.concatenate([*map(detect, blocks_of(samples, 333))]) == pytest.approx(
         expected, abs=1e-4
@@ -78,11 +79,17 @@ def test_speech_is_kept_and_noise_alone_is_left_out(in_noise, rate, longest):
 def test_whisper_writes_nothing_for_sneezes_between_sentences():
     sneezes = sorted(real_data("esc10/train/person-sneeze").iterdir())[:8]
     speech = read_audio(Corpus([real_data("librispeech/sample.jsonl")])[1].audio, RATE)
-    samples = np.concatenate([speech, *(0.3 * read_audio(str(x), RATE) for x in sneezes)])
-    segments = list(cut_out_speech([samples], RATE, 30))
-    assert segments[-1][0] > 15  # the detector alone takes one for speech
+    soft, loud = (
+        np.concatenate([speech, *(gain * read_audio(str(x), RATE) for x in sneezes)])
+        for gain in (0.3, 1)
+    )
+    *_, (start, _) = cut_out_speech([loud], RATE, 30)
+    assert start > 15  # the detector takes one for speech
     model = elocute.load(from_hub("openai/whisper-tiny"))
-    assert 10 < model.recognize([samples], language="en")[0].words[-1].start < 12
+    of_soft, of_loud = model.recognize([soft, loud], language="en")
+    assert 10 < of_soft.words[-1].start < 12
+    assert not of_soft.doubts
+    assert [x.start for x in of_loud.doubts] == [pytest.approx(start)]
 
 
 def test_tones_are_no_speech(in_noise):

@@ -199,9 +199,15 @@ class SpeechFeed:
             return request._replace(window=window)
         following = []
         seconds = self.corpus.seconds[index]
+        has_text = bool(request.tokens)
         while is_joined and seconds < longest:
             other = self._companion(index, random)
-            following.append(self._utterance(epoch, other))
+            utterance = self._utterance(epoch, other)
+            if has_text and utterance.tokens:  # only a transcript's first word may lack its space
+                tokens = self._demands.targets(f" {utterance.example.text}")
+                utterance = utterance._replace(tokens=tokens)
+            has_text = has_text or bool(utterance.tokens)
+            following.append(utterance)
             seconds += max(self.corpus.seconds[other], _LEAST_JOINED_SECONDS)
         return request._replace(slot=None, window=window, following=tuple(following))
 

@@ -31,7 +31,7 @@ class DecodeConfig(Section):
     """The longest such segment."""
     vad: bool = True
     """A voice activity detector finds those pauses, and what is not speech is left out. If false,
-    loudness decides."""
+    loudness finds them."""
     language: str | None = None
     """What is spoken, as Whisper's code (`fr`) or MMS's (`fra`). If null, Whisper takes
     `model.head.language`, or else detects it."""
@@ -40,7 +40,8 @@ class DecodeConfig(Section):
     prompt: str | None = None
     """Text that Whisper takes as having come just before. It suggests names and a style."""
     guards: bool = True
-    """An attention head tries again where it repeats itself, and writes nothing on silence."""
+    """An attention head writes nothing where nobody speaks, decodes a clip again in halves where it
+    repeats itself, and hears a much quieter speaker amplified."""
 
 
 class Hypothesis(NamedTuple):
@@ -59,6 +60,10 @@ class Hypothesis(NamedTuple):
     """Of each token after those before it, and then of the end, if the head can tell."""
     no_speech: float = 0.0
     """The probability that nobody speaks, if the head can tell."""
+    mean_log_prob: float = 0.0
+    """Of its tokens and its end, from a head that may invent text."""
+    may_loop: bool = False
+    """It repeats itself, or never ended. The speaker may have, or the head may be stuck."""
 
 
 class Search(Protocol):

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from elocute.data.audio import moving_power
-from elocute.speech.voice import FRAME_SECONDS, VoiceDetector
+from elocute.speech.voice import FRAME_SECONDS, VoiceDetector, are_as_loud
 
 _QUIET_SECONDS = 0.2
 _PAUSE_SECONDS = 0.5
@@ -27,6 +27,14 @@ def quietest(samples: np.ndarray, rate: int) -> int:
     """The middle of the quietest fifth of a second."""
     window = min(int(_QUIET_SECONDS * rate), len(samples) // 2)
     return int(moving_power(samples, window).argmin()) + window // 2 if window else 0
+
+
+def halves(segment: Segment, rate: int) -> tuple[Segment, Segment]:
+    """Cut at the quietest moment that leaves each a quarter or more."""
+    start, samples = segment
+    quarter = len(samples) // 4
+    cut = quarter + quietest(samples[quarter:-quarter], rate)
+    return (start, samples[:cut]), (start + cut / rate, samples[cut:])
 
 
 def _first_pause(samples: np.ndarray, rate: int) -> int | None:
@@ -148,13 +156,14 @@ def cut_out_speech(
 
 
 def filled(segments: Iterable[Segment], rate: int, longest_seconds: float) -> Iterator[Segment]:
-    """Joins those that touch, for as long as they fit."""
+    """Joins those that touch, for as long as they fit and are about as loud."""
     first_start = 0.0
     held: list[np.ndarray] = []
     for start, samples in segments:
         count = sum(map(len, held))
         touches = round((start - first_start) * rate) == count
-        if held and not (touches and count + len(samples) <= longest_seconds * rate):
+        fits = count + len(samples) <= longest_seconds * rate
+        if held and not (touches and fits and are_as_loud(held[-1], samples)):
             yield first_start, np.concatenate(held)
             held = []
         first_start = first_start if held else start

@@ -45,8 +45,7 @@ def has_space_token(tokenizer: Tokenizer) -> bool:
 def token_texts(tokenizer: Tokenizer) -> list[str]:
     """What each token writes, with its space. Parts of characters are lone surrogates."""
     if text_bytes := getattr(tokenizer, "text_bytes", None):
-        texts = ["", *(x.decode(errors="surrogateescape") for x in text_bytes())]
-        return texts + [""] * (len(tokenizer) - len(texts))
+        return ["", *(x.decode(errors="surrogateescape") for x in text_bytes())]
     return [
         " " * piece.startswith(WORD_START) + tokenizer.decode([id_]) * (id_ != tokenizer.unknown)
         if id_ != BLANK
@@ -55,7 +54,7 @@ def token_texts(tokenizer: Tokenizer) -> list[str]:
     ]
 
 
-def stored_as_json(kind: str, **arguments: Any) -> bytes:
+def stored_as_json(kind: str, version: int = JSON_VERSION, /, **arguments: Any) -> bytes:
     """The file of a tokenizer that `arguments` construct."""
-    stored = {"version": JSON_VERSION, "kind": kind, "arguments": arguments}
+    stored = {"version": version, "kind": kind, "arguments": arguments}
     return json.dumps(stored, ensure_ascii=False).encode()

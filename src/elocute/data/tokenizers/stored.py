@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
+from elocute.data.tokenizers import whisper
 from elocute.data.tokenizers.base import JSON_FILE, JSON_VERSION, Tokenizer
 from elocute.data.tokenizers.characters import Characters
 from elocute.data.tokenizers.symbols import Symbols
@@ -13,17 +14,26 @@ from elocute.errors import ElocuteError
 from elocute.files import write_atomically
 
 _JSON_KINDS = {kind.kind: kind for kind in (Symbols, WhisperTokenizer)}
+_NEWEST_VERSION = max(JSON_VERSION, whisper.JSON_VERSION)
 
 
-def _from_bytes(data: bytes, is_json: bool, origin: str) -> Tokenizer:
+def _migrated(tokenizer: Tokenizer, version: int, is_tuned: bool) -> Tokenizer:
+    """Version 2 does not say which of Whisper's suppressed tokens a model was taught."""
+    if isinstance(tokenizer, WhisperTokenizer) and version < whisper.JSON_VERSION and is_tuned:
+        return tokenizer.allowing_any_text()
+    return tokenizer
+
+
+def _from_bytes(data: bytes, is_json: bool, origin: str, is_tuned: bool = True) -> Tokenizer:
     try:
         if not is_json:
             return WordPieces(data)
         stored = json.loads(data)
-        if stored["version"] > JSON_VERSION:
+        if stored["version"] > _NEWEST_VERSION:
             raise ElocuteError(f"{origin} was written by a newer elocute; upgrade to read it")
         if "kind" in stored:
-            return _JSON_KINDS[stored["kind"]](**stored["arguments"])
+            tokenizer = _JSON_KINDS[stored["kind"]](**stored["arguments"])
+            return _migrated(tokenizer, stored["version"], is_tuned)
         return Characters("".join(stored["characters"]), bool(stored["has_unknown"]))
     except (RuntimeError, KeyError, TypeError, ValueError):
         raise ElocuteError(
@@ -31,9 +41,9 @@ def _from_bytes(data: bytes, is_json: bool, origin: str) -> Tokenizer:
         ) from None
 
 
-def read_tokenizer(path: Path) -> Tokenizer:
+def read_tokenizer(path: Path, is_tuned: bool = True) -> Tokenizer:
     try:
-        return _from_bytes(path.read_bytes(), path.suffix == ".json", str(path))
+        return _from_bytes(path.read_bytes(), path.suffix == ".json", str(path), is_tuned)
     except OSError as error:
         raise ElocuteError(f"{path}: cannot be read: {error.strerror}") from None
 
@@ -53,6 +63,7 @@ def save_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:
     write_atomically(folder / tokenizer.file_name, tokenizer.to_bytes())
 
 
-def saved_tokenizer(folder: Path) -> Tokenizer:
+def saved_tokenizer(folder: Path, is_tuned: bool = True) -> Tokenizer:
+    """`is_tuned` is false of a published Whisper that was only converted."""
     as_json = folder / JSON_FILE
-    return read_tokenizer(as_json if as_json.exists() else folder / WordPieces.file_name)
+    return read_tokenizer(as_json if as_json.exists() else folder / WordPieces.file_name, is_tuned)

@@ -66,7 +66,8 @@ class AsrConfig(SpeechTaskConfig):
         return self.decode.language
 
     def build_model(self, folder: Path) -> Recognizer:
-        tokenizer = saved_tokenizer(folder)
+        is_as_published = getattr(self.features, "padded", False) and not self.data.train
+        tokenizer = saved_tokenizer(folder, is_tuned=not is_as_published)
         frontend, encoder = self.build_encoder(folder)
         dropout = self.model.dropout
         heads = [

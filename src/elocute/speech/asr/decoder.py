@@ -3,7 +3,7 @@
 import copy
 import functools
 import itertools
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -21,22 +21,24 @@ from elocute.data.tokenizers.symbols import Symbols
 from elocute.data.tokenizers.whisper import WhisperTokenizer
 from elocute.data.tokenizers.word_pieces import WordPieces
 from elocute.data.words import has_unspaced, without_needless_spaces
-from elocute.errors import ElocuteError
+from elocute.errors import ElocuteError, listing
 from elocute.messages import log
 from elocute.progress import progress
-from elocute.speech.asr.transcript import Transcript, WordTimer, joined, without_pauses
+from elocute.speech.asr.silence import Verdict, judge
+from elocute.speech.asr.transcript import Doubt, Transcript, WordTimer, joined, without_pauses
+from elocute.speech.batch_limit import map_batches
 from elocute.speech.fusion import Fusion, Scorer, Weights
 from elocute.speech.heads.base import Head
 from elocute.speech.hot_words import HotWords, phrase_and_bonus
 from elocute.speech.model import SpeechModel
 from elocute.speech.search import DecodeConfig, Hypothesis
-from elocute.speech.segmenting import Segment, cut_at_pauses, cut_out_speech, filled
-from elocute.speech.voice import has_clear_word, has_speech
+from elocute.speech.segmenting import Segment, cut_at_pauses, cut_out_speech, filled, halves
+from elocute.speech.voice import has_speech, with_quiet_speech_lifted
 
 SEGMENTS_AT_A_TIME = 64
 _BEAM_FOR_HOT_WORDS = 4
-_SILENT_PEAK = 3e-4  # 70 dB below full scale
-_SOME_DOUBT = 0.3
+_LEAST_HALVED_SECONDS = 4  # a shorter clip has no room for many true repeats
+_DOUBTS = {"no_speech": "there may be no speech", "loop": "the text repeats itself, or is cut"}
 Rescorer = Callable[[list[tuple[str, float]]], list[float]]
 Advance = Callable[[float], None]  # counts seconds of audio as done
 
@@ -47,22 +49,33 @@ class Clip(NamedTuple):
     name: str
     start: float  # seconds into its recording
     samples: np.ndarray
-    is_detected: bool = False  # the voice activity detector has cut it out
+    is_levelled: bool = False  # any quiet speaker in it has been amplified
 
 
 def _unwatched(seconds: float) -> None:
     pass
 
 
+def _in_groups(clips: Iterator[Clip]) -> Iterator[list[Clip]]:
+    while group := list(itertools.islice(clips, SEGMENTS_AT_A_TIME)):
+        yield group
+
+
+def _warn_of_doubts(name: str, transcript: Transcript) -> None:
+    passages = [f"{x.start:.1f} to {x.end:.1f} s: {_DOUBTS[x.reason]}" for x in transcript.doubts]
+    if passages:
+        log.warning("check the text of %s:%s", name, listing(passages))
+
+
 def _in_each_place(tokenizer: Tokenizer, phrase: str) -> list[list[int]]:
     """Its tokens where a text starts, after a space, and where its script allows, after neither."""
     forms = dict.fromkeys([phrase, without_needless_spaces(phrase)])
     spellings = [tokenizer.encode(form) for form in forms]
-    if isinstance(tokenizer, Characters | Symbols):
+    if isinstance(tokenizer, Characters | Symbols | WhisperTokenizer):
         spellings += [tokenizer.encode(f" {form}") for form in forms]
-    elif isinstance(tokenizer, WordPieces | WhisperTokenizer) and has_unspaced(phrase):
+    if isinstance(tokenizer, WordPieces | WhisperTokenizer) and has_unspaced(phrase):
         spellings += [tokenizer.encode_within_word(form) for form in forms]
-    return spellings
+    return [list(x) for x in dict.fromkeys(map(tuple, spellings))]
 
 
 class Decoder:
@@ -114,7 +127,7 @@ class Decoder:
         decoder._rescore = rescore
         return decoder
 
-    def _in_language(self, language: str) -> "Decoder":
+    def _in_language(self, language: str | None) -> "Decoder":
         decoder = copy.copy(self)
         decoder.config = self.config.model_copy(update={"language": language})
         return decoder
@@ -156,34 +169,71 @@ class Decoder:
             beams = self._search(frames, lengths)
             known: list[Clip | None] = [*clips] or [None] * len(beams)
             rows = zip(beams, frames, lengths.tolist(), known, strict=True)
-            return [self._transcript(beam, row[:length], clip) for beam, row, length, clip in rows]
+            heard = [self._transcript(beam, row[:length], clip) for beam, row, length, clip in rows]
+        return self._without_loops(heard, clips) if clips else heard
 
     def from_batch(
         self, frames: Tensor, lengths: Tensor, audio: Tensor, audio_lengths: Tensor
     ) -> list[Transcript]:
+        """Gives what `from_segments` would, for audio that has been encoded as it is."""
         rows = zip(audio.numpy(), audio_lengths.tolist(), strict=True)
-        return self.from_frames(frames, lengths, [Clip("", 0.0, x[:length]) for x, length in rows])
+        clips = [Clip("", 0.0, samples[:length]) for samples, length in rows]
+        transcripts = self.from_frames(frames, lengths, clips)
+        for index, clip in enumerate(clips):
+            if levelled := self._levelled(clip):
+                (transcripts[index],) = self._from_clips([levelled])
+        return transcripts
 
-    def _has_no_speech(self, clip: Clip, best: Hypothesis) -> bool:
-        """It is silent; or the head has some doubt of it, and so has the detector."""
-        if clip.is_detected and best.no_speech > _SOME_DOUBT:
-            return not has_clear_word(clip.samples, self.model.sample_rate)
-        return bool(np.abs(clip.samples).max(initial=0) < _SILENT_PEAK)
+    def _seconds(self, clip: Clip) -> float:
+        return len(clip.samples) / self.model.sample_rate
+
+    def _levelled(self, clip: Clip) -> Clip | None:
+        """None if the clip needs nothing done."""
+        if clip.is_levelled or not self._is_guarded:
+            return None
+        samples = with_quiet_speech_lifted(clip.samples, self.model.sample_rate)
+        return None if samples is None else clip._replace(samples=samples, is_levelled=True)
+
+    def _without_loops(self, heard: list[Transcript], clips: Sequence[Clip]) -> list[Transcript]:
+        """Decodes in halves where the text may loop. True repeats come again, and loops do not."""
+        looping: dict[str | None, list[int]] = {}
+        for index, (transcript, clip) in enumerate(zip(heard, clips, strict=True)):
+            may_loop = any(doubt.reason == "loop" for doubt in transcript.doubts)
+            if may_loop and self._seconds(clip) >= _LEAST_HALVED_SECONDS:
+                looping.setdefault(transcript.language, []).append(index)
+        heard = heard.copy()
+        for language, indices in looping.items():
+            parts = [part for index in indices for part in self._halves(clips[index])]
+            again = self._in_language(language).from_segments(parts)
+            for index, first, second in zip(indices, again[::2], again[1::2], strict=True):
+                heard[index] = joined([first, second], language)
+        return heard
+
+    def _halves(self, clip: Clip) -> list[Clip]:
+        parts = halves((clip.start, clip.samples), self.model.sample_rate)
+        return [clip._replace(start=start, samples=samples) for start, samples in parts]
 
     def _transcript(
         self, hypotheses: list[Hypothesis], frames: Tensor, clip: Clip | None
     ) -> Transcript:
-        if clip and self._is_guarded and self._has_no_speech(clip, hypotheses[0]):
-            hypotheses = [Hypothesis([], [], 0.0 if self.config.beam > 1 else None)]
         text, best, alternatives = self._ranked(hypotheses)
+        doubts = []
+        if clip and self._is_guarded:
+            verdict = judge(best, text, clip.samples, self.model.sample_rate, self.config.vad)
+            if verdict is Verdict.NO_SPEECH:
+                return Transcript("", [], [("", 0.0)] if alternatives else [], best.language)
+            span = round(clip.start, 3), round(clip.start + self._seconds(clip), 3)
+            if verdict is Verdict.DOUBTFUL:
+                doubts.append(Doubt(*span, "no_speech"))
+            if best.may_loop:
+                doubts.append(Doubt(*span, "loop"))
         words = self._words_of(best, frames, clip) if self._times_words else []
-        return Transcript(text, words, alternatives, best.language)
+        return Transcript(text, words, alternatives, best.language, doubts)
 
     def _words_of(self, hypothesis: Hypothesis, frames: Tensor, clip: Clip | None) -> list[Word]:
         heard = len(frames)
         if clip and self.head.invents_text:  # the rest are of silence that the features added
-            seconds = len(clip.samples) / self.model.sample_rate
-            heard = min(heard, int(seconds / self.model.frame_seconds))
+            heard = min(heard, int(self._seconds(clip) / self.model.frame_seconds))
         timed = self.head.timed(hypothesis, frames, heard, self.config)
         if not timed.frames:
             return []
@@ -214,7 +264,8 @@ class Decoder:
         for clip in clips:
             part = self.model.heard_part(clip.samples, clip.name)
             start = clip.start + part.start / self.model.sample_rate
-            heard.append(clip._replace(start=start, samples=clip.samples[part]))
+            clip = clip._replace(start=start, samples=clip.samples[part])
+            heard.append(self._levelled(clip) or clip)
         frames, lengths = self.model(*pad([clip.samples for clip in heard], torch.float32))
         return frames, lengths, heard
 
@@ -235,13 +286,14 @@ class Decoder:
     ) -> list[Transcript]:
         """Transcribes clips of these lengths. `clip(index)` loads one when its batch is due."""
         transcripts: dict[int, Transcript] = {}
-        for batch in self.model.inference_batches(seconds):
-            transcripts.update(zip(batch, self._from_clips(map(clip, batch)), strict=True))
+        batches = map_batches(self.model, seconds, lambda x: self._from_clips(map(clip, x)))
+        for batch, found in batches:
+            transcripts.update(zip(batch, found, strict=True))
             advance(float(seconds[batch].sum()))
         return [transcripts[index] for index in range(len(seconds))]
 
     def from_segments(self, clips: list[Clip], advance: Advance = _unwatched) -> list[Transcript]:
-        seconds = np.array([len(clip.samples) / self.model.sample_rate for clip in clips])
+        seconds = np.array([self._seconds(clip) for clip in clips])
         return self._in_batches(seconds, clips.__getitem__, advance)
 
     @property
@@ -255,7 +307,7 @@ class Decoder:
         # Padded, a short segment costs as much as a long one. And attention needs whole sentences.
         if self.model.frontend.is_padded or self.head.invents_text:
             segments = filled(segments, rate, longest)
-        return (Clip(recording.name, *segment, is_speech_only) for segment in segments)
+        return (Clip(recording.name, *segment) for segment in segments)
 
     def _trusts_detector(self, recording: Recording) -> bool:
         """Not where it hears no speech at all, as in song, unless the head would invent some."""
@@ -264,29 +316,33 @@ class Decoder:
 
     def from_long(self, recording: Recording, advance: Advance = _unwatched) -> Transcript:
         """Transcribes a recording segment by segment, all in the language that most of it is in."""
-        decoder = self
+        is_speech_only = self._trusts_detector(recording)
         parts: list[Transcript] = []
-        segments = self.segments(recording, self._trusts_detector(recording))
+        spoken: dict[str | None, float] = defaultdict(float)  # seconds, by language
         done = 0.0
-        while clips := list(itertools.islice(segments, SEGMENTS_AT_A_TIME)):
-            some = decoder.from_segments(clips, advance)
-            lengths = [len(clip.samples) / self.model.sample_rate for clip in clips]
+        for clips in _in_groups(self.segments(recording, is_speech_only)):
+            some = self.from_segments(clips, advance)
+            lengths = [self._seconds(clip) for clip in clips]
             advance(clips[-1].start - done - sum(lengths[:-1]))  # what was left out
             done = clips[-1].start + lengths[-1]
-            languages = Counter(x.language for x in some if x.language and x.text)
-            if decoder is self and languages:
-                ((language, _),) = languages.most_common(1)
-                decoder = self._in_language(language)
-                strays = [i for i, x in enumerate(some) if x.text and x.language != language]
-                again = decoder.from_segments([clips[i] for i in strays])
-                for index, transcript in zip(strays, again, strict=True):
-                    some[index] = transcript
+            for transcript, seconds in zip(some, lengths, strict=True):
+                if transcript.text:
+                    spoken[transcript.language] += seconds
             parts += some
         if not parts:
             log.warning(
                 "no speech is found in %s; --no-vad decodes it all the same", recording.name
             )
-        return joined(parts, decoder.config.language)
+        language = max(spoken, key=spoken.__getitem__, default=self.config.language)
+        if len(spoken) > 1:  # the recording is read again, since it may not fit in memory
+            strays = {i for i, part in enumerate(parts) if part.text and part.language != language}
+            segments = itertools.islice(self.segments(recording, is_speech_only), max(strays) + 1)
+            clips_again = (clip for index, clip in enumerate(segments) if index in strays)
+            decoder = self._in_language(language)
+            again = (x for clips in _in_groups(clips_again) for x in decoder.from_segments(clips))
+            for index, transcript in zip(sorted(strays), again, strict=True):
+                parts[index] = transcript
+        return joined(parts, language)
 
     def from_recordings(self, recordings: Sequence[Recording]) -> list[Transcript]:
         seconds = np.array([recording.seconds() for recording in recordings])
@@ -298,7 +354,10 @@ class Decoder:
 
         with progress("Transcribing", float(seconds.sum())) as advance:
             of_short = iter(self._in_batches(seconds[~is_long], clip, advance))
-            return [
+            transcripts = [
                 self.from_long(recording, advance) if long else next(of_short)
                 for recording, long in zip(recordings, is_long, strict=True)
             ]
+        for recording, transcript in zip(recordings, transcripts, strict=True):
+            _warn_of_doubts(recording.name, transcript)
+        return transcripts

@@ -22,8 +22,7 @@ def _streamed(decoder: Decoder, blocks: Iterable[np.ndarray]) -> Iterator[Transc
 def _segment_by_segment(decoder: Decoder, blocks: Iterable[np.ndarray]) -> Iterator[Transcript]:
     cut = cut_out_speech if decoder.config.vad else cut_at_pauses
     for start, samples in cut(blocks, decoder.model.sample_rate, decoder.segment_seconds):
-        clip = Clip("the live audio", start, samples, is_detected=decoder.config.vad)
-        (transcript,) = decoder.from_segments([clip])
+        (transcript,) = decoder.from_segments([Clip("the live audio", start, samples)])
         if transcript.text:
             yield transcript
 

@@ -77,6 +77,12 @@ def _extended(
     return extended(tokenizer, cast(WordPieces, donor), missing)
 
 
+def _token_counts(tokenizer: Tokenizer, corpus: Corpus) -> dict[int, int]:
+    key = "tokens", digest(tokenizer.to_bytes())
+    counts = corpus.tally(key, lambda text: map(str, tokenizer.encode(text)))
+    return {int(id_): count for id_, count in counts.items()}
+
+
 def make_tokenizer(
     asr: "AsrConfig", corpus: Corpus, source: Source | None, is_size_chosen: bool
 ) -> Tokenizer:
@@ -101,15 +107,16 @@ def make_tokenizer(
             "the tokenizer lacks characters of the training text, which cannot be learnt:%s",
             listing([f"{character!r} x {count:,}" for character, count in missing], most=30),
         )
+    if isinstance(tokenizer, WhisperTokenizer):  # decoding must not bar what training teaches
+        return tokenizer.allowing(_token_counts(tokenizer, corpus))
     return tokenizer
 
 
 def start_from_prior(model: Recognizer, corpus: Corpus) -> None:
     sample = corpus.sample(_TEXT_UTTERANCES)
     tokenizer = model.tokenizer
-    key = "tokens", digest(tokenizer.to_bytes())
-    tokens = sample.tally(key, lambda text: map(str, tokenizer.encode(text)))
-    counts = torch.tensor([float(tokens[str(id_)]) for id_ in range(len(tokenizer))])
+    tokens = _token_counts(tokenizer, sample)
+    counts = torch.tensor([float(tokens.get(id_, 0)) for id_ in range(len(tokenizer))])
     frames = int(model.encoded_lengths(torch.from_numpy(sample.seconds * model.sample_rate)).sum())
     for head in model.heads.values():
         head.start_from_prior(counts, frames)

@@ -5,7 +5,7 @@ import itertools
 import math
 import unicodedata
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -20,6 +20,17 @@ _SPACE_LEAD_SECONDS = 0.1  # a space that comes earlier than this is part of a p
 _DIGITS = 6  # of a confidence
 _TICKS_A_SECOND = 50
 _SOUND_LEVEL = 0.3  # of the way, in decibels, from a clip's quiet parts to its loud ones
+
+
+class Doubt(NamedTuple):
+    """A passage whose text is kept, though it may not be what was said."""
+
+    start: float
+    """In seconds."""
+    end: float
+    """In seconds."""
+    reason: Literal["no_speech", "loop"]
+    """The passage may hold no speech; or its text repeated itself, and may have been cut."""
 
 
 class _Heard(NamedTuple):
@@ -39,6 +50,9 @@ class Transcript(_Heard):
     """A beam search's texts and their log-probabilities, the best first."""
     language: str | None = None
     """Whisper's code for what was spoken. Other models do not say."""
+    doubts: Sequence[Doubt] = ()
+    """The passages that an attention head's guards could not settle, each with its `start`, `end`
+    and `reason`."""
 
     def __new__(
         cls,
@@ -46,9 +60,11 @@ class Transcript(_Heard):
         words: list[Word],
         alternatives: list[tuple[str, float]],
         language: str | None = None,
+        doubts: Sequence[Doubt] = (),
     ) -> Self:
         transcript = super().__new__(cls, text, words, alternatives)
         transcript.language = language
+        transcript.doubts = tuple(doubts)
         return transcript
 
     @property
@@ -73,7 +89,9 @@ def joined(parts: Sequence[Transcript], language: str | None) -> Transcript:
         texts, scores = zip(*(part.alternatives[: rank + 1][-1] for part in parts), strict=True)
         alternatives.append((clean_text(join_words(texts)), sum(scores)))
     text = clean_text(join_words(part.text for part in parts))
-    return Transcript(text, [word for part in parts for word in part.words], alternatives, language)
+    words = [word for part in parts for word in part.words]
+    doubts = [doubt for part in parts for doubt in part.doubts]
+    return Transcript(text, words, alternatives, language, doubts)
 
 
 def _is_mark(text: str) -> bool:

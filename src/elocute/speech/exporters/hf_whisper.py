@@ -14,7 +14,7 @@ from elocute.exporters.comparison import Findings
 from elocute.exporters.hugging_face import quiet_transformers, write_model
 from elocute.files import write_lines
 from elocute.speech.encoders.whisper import POSITIONS
-from elocute.speech.importers.whisper import NAMES
+from elocute.speech.importers.whisper import NAMES, SUPPRESSED_FACT
 
 
 def _refuse_others(model: Any, config: Any, head: Any) -> None:
@@ -82,11 +82,12 @@ def _generation_config(head: Any) -> dict[str, Any]:
         "return_timestamps": False,
         "is_multilingual": tokenizer.is_multilingual,
     }
+    language = head.config.language  # transformers knows only the published ones by their codes
     if tokenizer.is_multilingual:
         config |= {
             "lang_to_id": {f"<|{code}|>": framing.special(code) for code in framing.languages},
             "task_to_id": {task: framing.special(task) for task in ("transcribe", "translate")},
-            "language": head.config.language,
+            "language": f"<|{language}|>" if language in tokenizer.added_languages else language,
             "task": "translate" if head.config.translate else "transcribe",
         }
     return config
@@ -94,11 +95,11 @@ def _generation_config(head: Any) -> dict[str, Any]:
 
 def _tokenizer_files(tokenizer: WhisperTokenizer, folder: Path) -> dict[str, Any]:
     """Both layouts are written, since converters read one or the other."""
-    whole = tokenizers.Tokenizer.from_str(tokenizer.text_tokenizer_json())
-    whole.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    whole = tokenizer.text_tokenizer()
     whole.add_special_tokens(tokenizer.specials)
-    timestamps = tokenizer.pieces()[tokenizer.timestamp(0) :]
+    timestamps = tokenizer.timestamp_pieces()
     whole.add_tokens([tokenizers.AddedToken(x, normalized=False) for x in timestamps])
+    whole.add_tokens([tokenizers.AddedToken(**token) for token in tokenizer.added])
     merges = (x if isinstance(x, str) else " ".join(x) for x in tokenizer.model["merges"])
     write_lines(folder / "merges.txt", ["#version: 0.2", *merges])
     end = tokenizer.specials[0]
@@ -109,7 +110,8 @@ def _tokenizer_files(tokenizer: WhisperTokenizer, folder: Path) -> dict[str, Any
         "clean_up_tokenization_spaces": False,
         **{f"{name}_token": end for name in ("bos", "eos", "pad", "unk")},
     }
-    added = {x: whole.token_to_id(x) for x in (*tokenizer.specials[1:], *timestamps)}
+    names = [*tokenizer.specials[1:], *timestamps, *(x["content"] for x in tokenizer.added)]
+    added = {name: whole.token_to_id(name) for name in names}
     return {
         "tokenizer": json.loads(whole.to_str()),
         "tokenizer_config": config,
@@ -125,9 +127,9 @@ def _compare(model: Any, head: Any, folder: Path, findings: Findings) -> None:
     processor = transformers.WhisperProcessor.from_pretrained(folder)
     features = processor(audio[0].numpy(), sampling_rate=rate, return_tensors="pt").input_features
     prefix = head.framing.prefix(head.config.language or "en", head.config.translate)
-    text = "Hello, world."
+    text = " Hello, world."
     our_tokens = [*prefix, *(id_ - head.framing.offset for id_ in model.tokenizer.encode(text))]
-    their_tokens = [*prefix, *processor.tokenizer.encode(f" {text}", add_special_tokens=False)]
+    their_tokens = [*prefix, *processor.tokenizer.encode(text, add_special_tokens=False)]
     loaded = transformers.WhisperForConditionalGeneration.from_pretrained(folder).eval()
     theirs = loaded(features, decoder_input_ids=torch.tensor([their_tokens])).logits[0]
     frames, _ = model(audio, torch.tensor([audio.shape[1]]))
@@ -159,6 +161,7 @@ class WhisperExporter(Exporter):
             **_tokenizer_files(model.tokenizer, folder),
         )
         facts = {"task": config.task, "head": head.kind, "language": head.config.language}
+        facts[SUPPRESSED_FACT] = len(model.tokenizer.suppressed)
         findings = Findings(facts=facts)
         _compare(model, head, folder, findings)
         return findings

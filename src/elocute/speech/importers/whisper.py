@@ -38,7 +38,9 @@ NAMES = (
     (".fc1.", ".expand."),
     (".fc2.", ".contract."),
 )
+SUPPRESSED_FACT = "suppressed_tokens"  # in the `export.json` of our own exports
 _ENGLISH_ONLY_VOCABULARY = 51_864
+_TIMESTAMP = re.compile(r"<\|[\d.]+\|>")
 
 
 class _Sizes(TypedDict):
@@ -53,7 +55,19 @@ class _Sizes(TypedDict):
     max_target_positions: int
     vocab_size: int
     activation_function: NotRequired[str]
-    suppress_tokens: NotRequired[list[int] | None]
+
+
+class _Generation(TypedDict, total=False):
+    """The rules for decoding, of which an older checkpoint has some in its `config.json`."""
+
+    suppress_tokens: list[int] | None
+    begin_suppress_tokens: list[int] | None
+    forced_decoder_ids: list[tuple[int, int | None]] | None
+    language: str | None
+    task: str | None
+    lang_to_id: dict[str, int] | None
+    is_multilingual: bool
+    alignment_heads: list[list[int]] | None
 
 
 class WhisperImporter(Importer):
@@ -62,7 +76,7 @@ class WhisperImporter(Importer):
 
     def read(self, model: ModelPath) -> Source:
         sizes = read_stored(model.path / "config.json", _Sizes)
-        generation = read_json_object(model.path / "generation_config.json", optional=True)
+        generation = _generation(model.path)
         if sizes.get("activation_function", "gelu") != "gelu":
             raise ElocuteError(f"{model.name} has an activation other than Whisper's GELU")
         tokenizer = _tokenizer(model, sizes, generation)
@@ -82,7 +96,7 @@ class WhisperImporter(Importer):
             untouched={
                 "features.padded": True,
                 "decode.segment_seconds": WINDOW_SECONDS,
-                **_task_of(generation, tokenizer),
+                **_task_of(model.name, generation, tokenizer),
             },
         )
 
@@ -101,7 +115,18 @@ def _check_tied(name: str, tensors: Tensors) -> None:
         raise ElocuteError(f"{name} has an output layer apart from its embedding, unlike Whisper")
 
 
-def _settings(sizes: _Sizes, generation: dict[str, Any]) -> dict[str, Any]:
+def _generation(folder: Path) -> _Generation:
+    older = read_stored(folder / "config.json", _Generation)
+    path = folder / "generation_config.json"
+    newer = read_stored(path, _Generation) if path.exists() else {}
+    if newer.get("task") or newer.get("language"):  # transformers then looks no further
+        older.pop("forced_decoder_ids", None)
+    if newer.get("forced_decoder_ids") is None:
+        newer.pop("forced_decoder_ids", None)
+    return older | newer
+
+
+def _settings(sizes: _Sizes, generation: _Generation) -> dict[str, Any]:
     width = sizes["d_model"]
     blocks = sizes["decoder_layers"]
     # A distilled model may list the heads of its teacher, which had more blocks.
@@ -125,16 +150,26 @@ def _settings(sizes: _Sizes, generation: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _task_of(generation: dict[str, Any], tokenizer: WhisperTokenizer) -> dict[str, Any]:
-    """A fine-tuned model may say which language and task it is for."""
-    language = str(generation.get("language") or "").strip("<|>").lower()
-    if language and language not in tokenizer.languages:
+def _task_of(name: str, generation: _Generation, tokenizer: WhisperTokenizer) -> dict[str, Any]:
+    """A fine-tuned model may say which language and task it is for, by name or by token."""
+    forced = {id_ + 1 for _, id_ in generation.get("forced_decoder_ids") or () if id_ is not None}
+    language = (generation.get("language") or "").strip("<|>").lower()
+    if not tokenizer.is_multilingual:
+        return {"model.head.language": None, "model.head.translate": False}
+    if not language:
+        language = next((x for x in tokenizer.languages if tokenizer.special(x) in forced), "")
+    elif language not in tokenizer.languages:
         whisper = "transformers.models.whisper.tokenization_whisper"
-        language = import_extra(whisper, "hub", "This model").TO_LANGUAGE_CODE.get(language)
-    return {
-        "model.head.language": language or None,
-        "model.head.translate": generation.get("task") == "translate",
-    }
+        code = import_extra(whisper, "hub", "This model").TO_LANGUAGE_CODE.get(language)
+        if code not in tokenizer.languages:
+            raise ElocuteError(
+                f"{name} is for the language {language!r}, which its tokenizer has no token for; "
+                "correct `language` in its generation_config.json"
+            )
+        language = code
+    task = generation.get("task")
+    translates = task == "translate" if task else tokenizer.special("translate") in forced
+    return {"model.head.language": language or None, "model.head.translate": translates}
 
 
 def _tokenizer_json(folder: Path) -> dict[str, Any]:
@@ -150,17 +185,35 @@ def _tokenizer_json(folder: Path) -> dict[str, Any]:
     )
 
 
-def _tokenizer(model: ModelPath, sizes: _Sizes, generation: dict[str, Any]) -> WhisperTokenizer:
-    suppressed = generation.get("suppress_tokens", sizes.get("suppress_tokens")) or []
+def _is_tuned_with_the_sources_rules(folder: Path) -> bool:
+    """Our exports without this fact bar tokens that they were taught."""
+    record = read_json_object(folder / "export.json", optional=True)
+    return "elocute" in record and bool(record.get("language")) and SUPPRESSED_FACT not in record
+
+
+def _added_languages(added: list[dict[str, Any]], generation: _Generation) -> list[str]:
+    named = (generation.get("language") or "").strip("<|>").lower()
+    forced = [id_ for place, id_ in generation.get("forced_decoder_ids") or () if place == 1]
+    listed = {*(generation.get("lang_to_id") or ()), f"<|{named}|>"}
+    names = (x["content"] for x in added if x["content"] in listed or x["id"] in forced)
+    return [name[2:-2] for name in names if re.fullmatch(r"<\|.+\|>", name)]
+
+
+def _tokenizer(model: ModelPath, sizes: _Sizes, generation: _Generation) -> WhisperTokenizer:
     multilingual = generation.get("is_multilingual", sizes["vocab_size"] > _ENGLISH_ONLY_VOCABULARY)
     try:
         stored = _tokenizer_json(model.path)
-        added = (
-            token["content"] for token in sorted(stored["added_tokens"], key=lambda x: x["id"])
+        tokens = sorted(stored["added_tokens"], key=lambda token: token["id"])
+        count = 1 + [token["content"] for token in tokens].index("<|notimestamps|>")
+        added = [token for token in tokens[count:] if not _TIMESTAMP.fullmatch(token["content"])]
+        tokenizer = WhisperTokenizer(
+            stored["model"],
+            [token["content"] for token in tokens[:count]],
+            generation.get("suppress_tokens") or [],
+            multilingual,
+            added=added,
+            added_languages=_added_languages(added, generation),
         )
-        specials = [name for name in added if not re.fullmatch(r"<\|[\d.]+\|>", name)]
-        tokenizer = WhisperTokenizer(stored["model"], specials, suppressed, multilingual)
-        tokenizer.special("notimestamps")
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise ElocuteError(
             f"{model.name}: its tokenizer is not Whisper's ({gist(error)})"
@@ -170,4 +223,14 @@ def _tokenizer(model: ModelPath, sizes: _Sizes, generation: dict[str, Any]) -> W
             f"{model.name} has {sizes['vocab_size']:,} tokens, and its tokenizer "
             f"{len(tokenizer) - 1:,}; give it the tokenizer that it was trained with"
         )
+    for token in [*tokens[:count], *added]:
+        if token["id"] != tokenizer.id_of(token["content"]) - 1:
+            raise ElocuteError(
+                f"{model.name}: its token {token['content']!r} has the id {token['id']}, where "
+                "Whisper has another; added tokens must follow the timestamps"
+            )
+    if _is_tuned_with_the_sources_rules(model.path):
+        return tokenizer.allowing_any_text()
+    barred_first = generation.get("begin_suppress_tokens", [tokenizer.space - 1]) or ()
+    tokenizer.may_start_with_space = tokenizer.space - 1 not in barred_first
     return tokenizer

@@ -27,6 +27,7 @@ class Framing:
     start = end = BLANK
     longest_seconds = math.inf
     languages: Sequence[str] = ()
+    language_rows: Sequence[int] = ()
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
@@ -34,6 +35,9 @@ class Framing:
         self.written_rows = self.rows  # the rest are never text, nor its end
         self.suppressed = [tokenizer.unknown] if tokenizer.unknown else []
         self.suppressed_first: list[int] = []
+
+    def suppressed_despite(self, hot_words: Sequence[str]) -> list[int]:
+        return self.suppressed
 
     def prefix(self, language: str | None, translate: bool, prompt: str | None = None) -> list[int]:
         return [self.start]
@@ -55,9 +59,20 @@ class WhisperFraming(Framing):
         self.end = tokenizer.end - self.offset
         self.no_speech = tokenizer.no_speech - self.offset
         self.languages = tokenizer.languages
-        self.written_rows = self.end + 1
-        self.suppressed = [row for row in tokenizer.suppressed if row < self.end]
-        self.suppressed_first = [*self._rows_of(" "), self.end]
+        self.language_rows = [self.special(x) for x in self.languages if tokenizer.is_multilingual]
+        self.space = tokenizer.space - self.offset
+        self.written_rows = self.rows if tokenizer.added else self.end + 1
+        steering = range(self.end + 1, tokenizer.first_added - self.offset)
+        barred = {*tokenizer.suppressed, *steering, *self.language_rows} - {self.end}
+        self.suppressed = sorted(row for row in barred if row < self.written_rows)
+        self.suppressed_first = [self.end]
+        if not tokenizer.may_start_with_space:
+            self.suppressed_first.insert(0, self.space)
+
+    def suppressed_despite(self, hot_words: Sequence[str]) -> list[int]:
+        """Whoever asks for `10:30` or `C#` wants their marks too."""
+        wanted = {row for phrase in hot_words for row in self._rows_of(f" {phrase}")}
+        return [row for row in self.suppressed if row not in wanted]
 
     def special(self, name: str) -> int:
         return self.tokenizer.special(name) - self.offset

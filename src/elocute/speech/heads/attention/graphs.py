@@ -60,7 +60,7 @@ def _decoder_graph(model: Any, framing: Framing, takes_lengths: bool) -> Graph:
     is_barred = torch.arange(framing.rows) >= framing.written_rows
     is_barred[framing.suppressed] = True
     # sherpa-onnx detects the language from the first state's logits.
-    is_barred[framing.start :][: len(framing.languages) + 1] = False
+    is_barred[[framing.start, *framing.language_rows]] = False
 
     def step(model: Any, tokens: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         old_keys, old_values, frame_keys, frame_values, offset, *lengths = state
@@ -146,7 +146,7 @@ def _sherpa_metadata(model: Any, framing: WhisperFraming) -> dict[str, Any]:
         "n_vocab": framing.rows,
         "sot": framing.start,
         "eot": framing.end,
-        "blank_id": framing.suppressed_first[0],
+        "blank_id": framing.space,
         "translate": framing.special("translate"),
         "transcribe": framing.special("transcribe"),
         "no_timestamps": framing.special("notimestamps"),
@@ -184,6 +184,6 @@ def sherpa_model(
         {"encoder": graph, "decoder": _decoder_graph(model, framing, takes_lengths=False)},
         features="whisper",
         options={"language": language or "", "task": "translate" if translate else "transcribe"},
-        tokens=[f"{base64.b64encode(data).decode()} {row}" for row, data in spellings],
+        tokens=[f"{base64.b64encode(data).decode()} {row}" for row, data in spellings if data],
         tokens_a_second=_SHERPA_TOKENS_A_SECOND,
     )

@@ -18,11 +18,12 @@ from elocute.errors import ElocuteError
 from elocute.speech.advice import PLENTY_HOURS, Advice, Situation
 from elocute.speech.fusion import Fusion
 from elocute.speech.graphs import SherpaModel
-from elocute.speech.heads.attention import graphs, guards, timing
+from elocute.speech.heads.attention import graphs, loops, timing
 from elocute.speech.heads.attention.framing import NOT_LEARNT, WhisperFraming, framing_of
 from elocute.speech.heads.attention.network import Decoding, Network
 from elocute.speech.heads.attention.search import Path, Searcher
 from elocute.speech.heads.base import Head, HeadConfig
+from elocute.speech.hot_words import phrase_and_bonus
 from elocute.speech.model import SpeechModel
 from elocute.speech.search import DecodeConfig, Hypothesis
 from elocute.task.graph import Graph
@@ -117,18 +118,23 @@ class AttentionHead(Head):
     def loss(
         self, frames: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor
     ) -> Tensor:
-        languages = [self.config.language] * len(frames)
-        if len(self.languages) > 1 and not self.config.language:
-            languages = [*self._listen(Decoding(self.attention, frames, lengths), frames)[0]]
+        languages = self._spoken(frames, lengths)
         return self._losses(frames, lengths, tokens, token_lengths, [()] * len(frames), languages)
 
     def batch_losses(
         self, frames: Tensor, lengths: Tensor, batch: "SpeechBatch", token_lengths: Tensor
     ) -> dict[str, Tensor]:
         spans = [layout.spans for layout in batch.layouts]
-        languages = [self.config.language] * len(frames)
+        languages = self._spoken(frames, lengths)
         losses = self._losses(frames, lengths, batch.tokens, token_lengths, spans, languages)
         return {self.kind: losses}
+
+    def _spoken(self, frames: Tensor, lengths: Tensor) -> Sequence[str | None]:
+        """Each utterance's language: the run's, or else the one that is heard."""
+        if len(self.languages) > 1 and not self.config.language:
+            decoding = Decoding(self.attention, frames, upload(lengths, frames.device))
+            return self._listen(decoding, frames)[0]
+        return [self.config.language] * len(frames)
 
     def _losses(
         self,
@@ -190,52 +196,39 @@ class AttentionHead(Head):
         languages = [config.language or self.config.language or x or None for x in detected]
         prefixes = torch.tensor([self._prefix(x, config) for x in languages], device=frames.device)
         room = self.config.positions - prefixes.shape[1]
+        phrases = [phrase_and_bonus(hot_word, 0)[0] for hot_word in config.hot_words]
+        barred = self.framing.suppressed_despite(phrases), self.framing.suppressed_first
         searcher = Searcher(
             self.attention,
             self.framing,
             min(config.max_tokens or room, room),
-            lambda tokens: config.guards and guards.is_stuck(self._text(tokens)),
+            lambda tokens: config.guards and loops.is_stuck(self._text(tokens)),
+            *(upload(torch.tensor(rows, dtype=torch.int64), frames.device) for rows in barred),
         )
         beams = find(searcher, decoding, prefixes)
-        if config.guards:
-            for row, (paths, silence) in enumerate(zip(beams, no_speech, strict=True)):
-                if guards.is_silence(silence, paths[0]):
-                    beams[row] = [Path([], 0.0, has_ended=True)]
-            self._mend_loops(beams, searcher, frames, lengths, prefixes)
-        offset = self.framing.offset
         return [
-            [
-                Hypothesis(
-                    [row + offset for row in x.tokens], [], x.score, language, no_speech=silence
-                )
-                for x in paths
-            ]
+            [self._hypothesis(path, language, silence, config) for path in paths]
             for paths, language, silence in zip(beams, languages, no_speech, strict=True)
         ]
 
-    def _mend_loops(
-        self,
-        beams: list[list[Path]],
-        searcher: Searcher,
-        frames: Tensor,
-        lengths: Tensor,
-        prefixes: Tensor,
-    ) -> None:
-        """Samples anew where the best path loops. If every try does, the loop is cut off."""
-        looping = [row for row, x in enumerate(beams) if guards.is_loop(self._text(x[0].tokens))]
-        for temperature in guards.RETRY_TEMPERATURES:
-            if not looping:
-                return
-            decoding = Decoding(self.attention, frames[looping], lengths[looping])
-            paths = searcher.greedy(decoding, prefixes[looping], temperature)
-            for row, path in zip(looping.copy(), paths, strict=True):
-                if path.has_ended and not guards.is_loop(self._text(path.tokens)):
-                    beams[row] = [path]
-                    looping.remove(row)
-        for row in looping:
-            best = beams[row][0]
-            if not best.has_ended:  # otherwise the speaker may have said it so
-                beams[row] = [best._replace(tokens=guards.before_loop(best.tokens))]
+    def _hypothesis(
+        self, path: Path, language: str | None, no_speech: float, config: DecodeConfig
+    ) -> Hypothesis:
+        """A loop that never ends is cut after its first turn."""
+        rows = path.tokens
+        is_repetitive = config.guards and loops.is_repetitive(self._text(rows))
+        if is_repetitive and not path.has_ended:
+            rows = loops.before_loop(rows)
+        has_overrun = not path.has_ended and len(path.tokens) != config.max_tokens
+        return Hypothesis(
+            [row + self.framing.offset for row in rows],
+            [],
+            path.score,
+            language,
+            no_speech=no_speech,
+            mean_log_prob=path.score / (len(path.tokens) + 1),
+            may_loop=is_repetitive or has_overrun,
+        )
 
     def greedy_search(
         self, frames: Tensor, lengths: Tensor, config: DecodeConfig

@@ -100,8 +100,11 @@ class _Frames:
         return attention(together, keys, values, self.mask).reshape(queries.shape)
 
 
-def _rows_of(cache: Cache, rows: Tensor) -> Cache:
-    return {layer: (keys[rows], values[rows]) for layer, (keys, values) in cache.items()}
+def _keep_rows(cache: Cache, rows: Tensor) -> None:
+    """A layer at a time: a large model has no room for a second copy of the whole cache."""
+    for layer in cache:
+        keys, values = cache[layer]
+        cache[layer] = keys[rows], values[rows]
 
 
 class Decoding:
@@ -126,9 +129,9 @@ class Decoding:
         return self._network(tokens, places, self._scope, self._frames, self._frame_scope)[:, -1]
 
     def keep_hypotheses(self, rows: Tensor) -> None:
-        self._scope.cache = _rows_of(self._scope.cache, rows)
+        _keep_rows(self._scope.cache, rows)
 
     def keep_utterances(self, rows: Tensor) -> None:
         scope = self._frame_scope
-        scope.cache = _rows_of(scope.cache, rows)
+        _keep_rows(scope.cache, rows)
         scope.mask = None if scope.mask is None else scope.mask[rows]

@@ -1,4 +1,4 @@
-"""Greedy, sampled and beam search over a batch. Tokens are the network's rows."""
+"""Greedy and beam search over a batch. Tokens are the network's rows."""
 
 import math
 from collections.abc import Callable
@@ -30,20 +30,23 @@ class Searcher:
     max_tokens: int
     is_stuck: Callable[[list[int]], bool]
     """Whether an unfinished transcript should be given up."""
+    suppressed: Tensor
+    """The rows that are never written."""
+    suppressed_first: Tensor
+    """More rows, that no transcript starts with."""
 
     def _log_probs(self, decoding: Decoding, tokens: Tensor, is_first: bool) -> Tensor:
-        framing = self.framing
-        logits = self.network.logits(decoding.advance(tokens), slice(framing.written_rows))
-        logits[:, framing.suppressed + (framing.suppressed_first if is_first else [])] = -math.inf
+        logits = self.network.logits(decoding.advance(tokens), slice(self.framing.written_rows))
+        logits.index_fill_(1, self.suppressed, -math.inf)
+        if is_first:
+            logits.index_fill_(1, self.suppressed_first, -math.inf)
         return logits.log_softmax(1)
 
     def _gives_up(self, tokens: list[int]) -> bool:
         is_due = len(tokens) % _LOOK_FOR_LOOPS_EVERY == 0
         return len(tokens) >= self.max_tokens or (is_due and self.is_stuck(tokens))
 
-    def greedy(self, decoding: Decoding, prefixes: Tensor, temperature: float = 0.0) -> list[Path]:
-        """Above a temperature of 0 it samples, with the same draws in any batch."""
-        generator = torch.Generator().manual_seed(round(100 * temperature))
+    def greedy(self, decoding: Decoding, prefixes: Tensor) -> list[Path]:
         texts: list[list[int]] = [[] for _ in prefixes]
         scores = [0.0] * len(texts)
         paths: dict[int, Path] = {}
@@ -51,11 +54,7 @@ class Searcher:
         tokens = prefixes
         while len(paths) < len(texts):
             log_probs = self._log_probs(decoding, tokens, is_first=tokens is prefixes)
-            noisy = log_probs
-            if temperature:
-                gumbel = -torch.empty(log_probs.shape[1]).exponential_(generator=generator).log()
-                noisy = log_probs + temperature * gumbel.to(log_probs.device)
-            tokens = noisy.argmax(1, keepdim=True)
+            tokens = log_probs.argmax(1, keepdim=True)
             gains = log_probs.gather(1, tokens)[:, 0].tolist()
             for index, token, gain in zip(utterances, tokens[:, 0].tolist(), gains, strict=True):
                 if index in paths:

@@ -1,0 +1,122 @@
+"""No speech is dropped, and none is invented."""
+
+import re
+import zlib
+
+import numpy as np
+import pytest
+
+import elocute
+from elocute.data.audio import read_audio
+from elocute.data.corpus import Corpus
+from elocute.data.recordings import recordings_of
+from elocute.speech.asr import decoder as decoder_module
+from elocute.speech.asr.decoder import Clip
+from elocute.speech.asr.silence import Verdict, judge
+from elocute.speech.asr.transcript import Transcript
+from elocute.speech.heads.attention import loops
+from elocute.speech.search import Hypothesis
+from elocute.speech.segmenting import cut_out_speech
+from elocute.speech.voice import with_quiet_speech_lifted
+from tests.corpora import real_data, sing
+from tests.pretrained.models import from_hub
+
+RATE = 16_000
+HINDI = (
+    "आज सुबह मैं अपने दोस्त के साथ बाज़ार गया और वहाँ से हमने घर के लिए कुछ फल और सब्ज़ियाँ "
+    "खरीदीं। रास्ते में बारिश होने लगी तो हम एक छोटी सी दुकान में रुक गए और चाय पीते हुए पुराने "
+    "दिनों की बातें करने लगे। जब बारिश रुकी तो हम धीरे धीरे पैदल ही घर की ओर चल पड़े। "
+    "घर पहुँचकर हमने खाना बनाया और सबके साथ बैठकर खाया।"
+)
+SENTENCE = "we all went down to the old river and sang of it there until night came on again"
+
+
+def test_a_text_is_repetitive_or_not_whatever_its_script():
+    assert len(HINDI.encode()) / len(zlib.compress(HINDI.encode())) > 2.4  # as Whisper measures it
+    assert not loops.is_repetitive(HINDI)
+    for phrase in ("thank you ", "धन्यवाद ", "谢谢大家"):
+        assert loops.is_repetitive(phrase * 12)
+
+
+def test_a_loop_is_cut_after_its_first_turn():
+    assert loops.before_loop([9, 8, *[1, 2, 3] * 20, 1]) == [9, 8, 1, 2, 3]
+    assert loops.before_loop([5, *[7] * 30]) == [5, 7]
+    assert loops.before_loop([1, 2, 3, 4, 5, 6]) == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_loop_that_halving_does_not_end_is_marked(whisper, caplog):
+    audio = np.concatenate([sing("do re mi fa", seed=seed) for seed in range(5)])
+    (transcript,) = elocute.load(whisper).recognize([audio])  # random weights never end a text
+    starts, ends, reasons = zip(*transcript.doubts, strict=True)
+    assert set(reasons) == {"loop"}
+    assert starts == (0, *ends[:-1])
+    assert ends[-1] == pytest.approx(len(audio) / RATE, abs=1e-3)
+    assert 1 < max(np.subtract(ends, starts)) < 4 < ends[-1]
+    assert "check the text of" in caplog.text
+
+
+@pytest.fixture(scope="module")
+def speech():
+    return [read_audio(x.audio, RATE) for x in Corpus([real_data("an4/test.jsonl")]).sample(4)]
+
+
+def verdict(samples, no_speech, mean_log_prob, text="thank you", asks_detector=True):
+    best = Hypothesis([1], [], no_speech=no_speech, mean_log_prob=mean_log_prob)
+    return judge(best, text, samples, RATE, asks_detector)
+
+
+def test_text_is_dropped_only_if_both_the_head_and_the_detector_doubt_it():
+    tones = sing("do re mi fa")
+    hiss = np.random.default_rng(0).normal(0, 0.003, 3 * RATE).astype(np.float32)
+    assert verdict(tones, 0.5, -0.5) is Verdict.NO_SPEECH
+    assert verdict(tones, 0.01, -0.5) is Verdict.SPEECH
+    assert verdict(tones, 0.5, -0.5, SENTENCE) is Verdict.DOUBTFUL  # it may be song
+    assert verdict(tones, 0.5, -0.5, asks_detector=False) is Verdict.SPEECH
+    assert verdict(hiss, 0.0, -0.1) is Verdict.NO_SPEECH
+
+
+@pytest.mark.parametrize("gain", [1, 0.02])
+def test_clear_speech_is_kept_however_unsure_the_head_is(speech, gain):
+    assert {verdict(gain * clip, 0.9, -0.5) for clip in speech} == {Verdict.SPEECH}
+    assert {verdict(gain * clip, 0.9, -2.0) for clip in speech} == {Verdict.DOUBTFUL}
+
+
+def test_a_quiet_speaker_is_found_and_raised_and_a_loud_one_is_left_alone(speech):
+    loud, quiet = (0.5 * x / np.abs(x).max() for x in (speech[1], speech[2]))
+    call = np.concatenate([loud, 0.01 * quiet])
+    kept = sum(len(x) for _, x in cut_out_speech([np.tile(call, 2)], RATE, 30))
+    assert kept > 0.9 * 2 * len(call)
+    first, second = np.split(with_quiet_speech_lifted(call, RATE), [len(loud)])
+    assert np.corrcoef(first, loud)[0, 1] > 0.99
+    assert 0.1 < np.abs(second).max() <= 0.5
+    assert all(with_quiet_speech_lifted(x, RATE) is None for x in (*speech, 0.01 * quiet))
+
+
+def test_a_long_file_is_in_the_language_of_most_of_its_speech(whisper, monkeypatch):
+    """French comes first, and in more segments than are decoded at a time. English lasts longer."""
+    spoken = [("fr", 1)] * (decoder_module.SEGMENTS_AT_A_TIME + 6) + [("en", 25)] * 4
+    clips = [Clip(name, 30.0 * i, np.zeros(RATE * n)) for i, (name, n) in enumerate(spoken)]
+
+    def from_segments(self, some, *_):
+        languages = [self.config.language or clip.name for clip in some]
+        return [Transcript(language, [], [], language) for language in languages]
+
+    monkeypatch.setattr(decoder_module.Decoder, "segments", lambda *_: iter(clips))
+    monkeypatch.setattr(decoder_module.Decoder, "from_segments", from_segments)
+    model = elocute.load(whisper)
+    transcript = model.decoder(model.decode).from_long(*recordings_of([sing("do")], RATE))
+    assert (transcript.language, transcript.text.split()) == ("en", ["en"] * len(spoken))
+
+
+@pytest.mark.thorough
+def test_whisper_keeps_a_drill_and_a_quiet_speaker_and_writes_nothing_for_room_tone():
+    names = "repeated-speech/drill.opus", "quiet-speaker/call.opus", "room-tone/room.flac"
+    paths = [real_data(f"cases/{name}") for name in names]
+    both_speakers = read_audio(str(paths[1]), RATE)[12 * RATE : 22 * RATE]
+    model = elocute.load(from_hub("openai/whisper-tiny"))
+    drill, call, room, short_call = model.transcribe([*paths, both_speakers], language="en")
+    assert (drill.count("market"), len(drill.split()), room) == (8, 63, "")
+    digits = ["".join(filter(str.isdigit, text)) for text in (call, short_call)]
+    lines = ["15236", "58740", "112757", "137", "122959", "9169", "3310", "15136", "897"]
+    assert re.fullmatch(".{0,3}".join(lines), digits[0])
+    assert digits[1].endswith("2959" + "9169")
