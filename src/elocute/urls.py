@@ -137,6 +137,8 @@ class Url(PosixPath):
 
     def stat(self, **_: Any) -> Any:
         """The time stands for the object's version."""
+        if self.scheme == HUB_DATASET:
+            raise FileNotFoundError(2, "it names no file", str(self))
         info = self._persisting(lambda system, url: system.info(url))
         mode = stat.S_IFDIR if info["type"] == "directory" else stat.S_IFREG
         versions = [info.get(key) for key in _VERSION_KEYS]
@@ -149,7 +151,7 @@ class Url(PosixPath):
 
     def _mode(self) -> int:
         try:
-            return 0 if self.scheme == HUB_DATASET else self.stat().st_mode
+            return self.stat().st_mode
         except FileNotFoundError:
             return 0
         except _Forbidden:

@@ -59,7 +59,9 @@ class Summary:
         self.has_credentials |= other.has_credentials
 
     def to_bytes(self) -> bytes:
-        return json.dumps(vars(self) | {"formats": list(self.formats.items())}).encode()
+        # Sorted, since threads note the sources in any order.
+        stored = vars(self) | {"formats": list(self.formats.items())}
+        return json.dumps(stored, sort_keys=True).encode()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
