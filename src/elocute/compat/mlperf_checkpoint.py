@@ -13,6 +13,7 @@ from elocute.config.draft import Draft
 from elocute.data.tokenizers.characters import Characters
 from elocute.data.tokenizers.stored import read_tokenizer
 from elocute.errors import ElocuteError
+from elocute.importers.accounting import check_unquantised, needless
 from elocute.importers.base import Importer, ModelPath
 from elocute.importers.source import Progress, Source, Tensors
 
@@ -27,6 +28,7 @@ _PREFIXES = {
     "joint_pred.": "joiner.from_predictor.",
     "joint_net.2.": "joiner.output.",
 }
+_NEEDLESS = r"^(audio_preprocessor|feat_proc)\."  # its window and filterbank
 
 
 class MlperfImporter(Importer):
@@ -103,6 +105,7 @@ def from_mlperf(path: Path, stored: dict[str, Any]) -> Source:
         raw = {name.removeprefix("module."): x for name, x in stored["state_dict"].items()}
         averaged = stored.get("ema_state_dict") or {}
         averaged = raw | {name.removeprefix("module."): x for name, x in averaged.items()}
+        check_unquantised(str(path), averaged)
         origins = _origins(path, list(raw))
         model, ema = (
             {ours: _with_blank_first(ours, tensors[theirs]) for ours, theirs in origins.items()}
@@ -117,7 +120,8 @@ def from_mlperf(path: Path, stored: dict[str, Any]) -> Source:
             settings=_shape(ema),
             weights=ema,
             origins=origins,
-            skipped=[name for name in raw if name not in origins.values()],
+            skipped=needless(str(path), raw, origins.values(), _NEEDLESS),
+            essential=r"(encoder\.(first|second)|predictor|joiner)\.",
             recipe="rnnt-mlperf",
             required={"model.encoder.kind": "lstm"},
             progress=Progress(groups, epoch=int(stored.get("epoch", 0))),

@@ -56,8 +56,8 @@ def sound_streams(container: Any) -> list[Any]:
 def described(stream: Any) -> SoundTrack:
     language = stream.language
     return SoundTrack(
-        stream.channels,
-        stream.rate,
+        stream.codec_context.channels,
+        stream.codec_context.rate,
         language=None if language == "und" else language,
         is_default=bool(stream.disposition & av.stream.Disposition.default),
         is_extra=bool(stream.disposition & _EXTRAS),
@@ -119,11 +119,12 @@ def outline(file: BinaryIO) -> tuple[float, int, int]:
             clock, tick = clocks[packet.stream.index], ticks[packet.stream.index]
             time = None if packet.pts is None else packet.pts * tick
             clock.seconds += clock.gap_before(time) + (packet.duration or 0) * tick
-        rate = max(stream.rate for stream in streams)
+        tracks = [described(stream) for stream in streams]
+        rate = max(track.rate for track in tracks)
         if not rate:
             raise NoSound
         seconds = max(clock.seconds for clock in clocks.values())
-        return seconds, rate, sum(stream.channels for stream in streams)
+        return seconds, rate, sum(track.channels for track in tracks)
 
 
 def _frames(stream: Any) -> Iterator[Any]:

@@ -6,8 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from typing_extensions import TypedDict
+
 from elocute.errors import ElocuteError, gist, import_extra
-from elocute.files import read_json_object
+from elocute.files import read_json_object, read_stored
+from elocute.importers.accounting import check_config
 from elocute.importers.source import Tensors
 from elocute.importers.torch_files import named_tensors, read_torch_file
 
@@ -17,7 +20,18 @@ _SMALL_FILES = [
 ]
 # Not `model*`, which would take in a second copy such as model.fp32-00001-of-00002.safetensors.
 _WEIGHTS = ("model.safetensors", "model-*.safetensors", "pytorch_model.bin", "pytorch_model-*.bin")
+# Where transformers looks, in its order. An index says which shard has each tensor.
+_ENTRY_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
 _NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@([\w./-]+))?")
+
+
+class _Index(TypedDict):
+    weight_map: dict[str, str]
 
 
 @contextlib.contextmanager
@@ -73,8 +87,44 @@ def feature_settings(folder: Path) -> dict[str, Any]:
     return processor.get("feature_extractor") or alone
 
 
-def read_tensors(folder: Path) -> Tensors:
+def _tensors_in(file: Path) -> Tensors:
+    return named_tensors(read_torch_file(file), file)
+
+
+def _by_index(index: Path) -> Tensors:
+    """An earlier save may have left other shards in the folder."""
+    homes = read_stored(index, _Index)["weight_map"]
+    tensors: Tensors = {}
+    for shard in sorted(set(homes.values())):
+        file = index.parent / shard
+        if file.name != shard or not file.is_file():
+            raise ElocuteError(f"{index} lists {shard}, which is not beside it; copy it there")
+        held = _tensors_in(file)
+        tensors |= {name: x for name, x in held.items() if homes.get(name, shard) == shard}
+    if lost := [name for name in homes if name not in tensors]:
+        raise ElocuteError(
+            f"{index} says that {homes[lost[0]]} has {lost[0]}, but it has not; they are of "
+            "different saves, so copy the model again"
+        )
+    return tensors
+
+
+def _without_index(folder: Path) -> Tensors:
     tensors: Tensors = {}
     for file in weight_files(folder):
-        tensors |= named_tensors(read_torch_file(file), file)
+        held = _tensors_in(file)
+        if twice := sorted(held.keys() & tensors.keys()):
+            raise ElocuteError(
+                f"{folder} has {twice[0]} in {file.name} and in another file, and no index to say "
+                "which is meant; move the older files away"
+            )
+        tensors |= held
     return tensors
+
+
+def read_tensors(folder: Path) -> Tensors:
+    check_config(str(folder), read_json_object(folder / "config.json", optional=True))
+    entry = next((folder / name for name in _ENTRY_FILES if (folder / name).exists()), None)
+    if entry is None:
+        return _without_index(folder)
+    return _by_index(entry) if entry.suffix == ".json" else _tensors_in(entry)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from elocute.config.draft import Author, Draft
 from elocute.errors import ElocuteError, listing
 from elocute.hollow import is_hollow
+from elocute.importers.accounting import refuse_strays
 from elocute.messages import log
 
 LABELS_FILE = "labels.json"
@@ -62,7 +63,7 @@ class Source:
     required: dict[str, Any] = field(default_factory=dict)
     """Settings that a run must have to start from it."""
     essential: str | None = None
-    """A pattern of the model's tensors that it must supply."""
+    """A pattern of the model's tensors that it must supply, and of its own that must be loaded."""
     untouched: dict[str, Any] = field(default_factory=dict)
     """Further settings under which it runs as it is, which a new run may choose again."""
     pinned: str | None = None
@@ -90,6 +91,15 @@ class Source:
         """The files of such a run, whose config has these settings."""
         return self.files
 
+    def _refuse_unwanted(self, wanted: Mapping[str, Tensor]) -> None:
+        """A run may do without a whole part, such as a head, but not without some of a part."""
+        if not self.essential:
+            return
+        parts = {name.split(".")[0] for name in wanted}
+        unwanted = (name for name in self.weights if name not in wanted)
+        strays = [x for x in unwanted if x.split(".")[0] in parts and re.match(self.essential, x)]
+        refuse_strays(self.name, [self.origins.get(name, name) for name in strays])
+
     def fill(
         self, model: nn.Module, weights: Mapping[str, Tensor] | None = None, replaceable: str = ""
     ) -> None:
@@ -98,6 +108,7 @@ class Source:
         Each layer is loaded whole or not at all. The `replaceable` one may be of another size.
         """
         wanted = model.state_dict()
+        self._refuse_unwanted(wanted)
         given = {
             name: tensor
             for name, tensor in (self.weights if weights is None else weights).items()

@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 
 from elocute.errors import ElocuteError, gist
+from elocute.importers.accounting import check_unquantised
 from elocute.inflating import check_growth
 
 
@@ -54,4 +55,5 @@ def named_tensors(stored: Any, path: Path) -> dict[str, torch.Tensor]:
     tensors = {str(name): x for name, x in items if isinstance(x, torch.Tensor)}
     if not tensors:
         raise ElocuteError(f"{path} holds no named tensors; save the model's state_dict() alone")
+    check_unquantised(str(path), tensors)
     return tensors

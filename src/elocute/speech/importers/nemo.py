@@ -84,10 +84,7 @@ def _read(archive: _Archive, path: Path, name: str) -> Source:
     stored = named_tensors(read_saved(archive.open(WEIGHTS_FILE), path), path)
     # Without dropout, the joiner's last layer has another number.
     tensors = {x.replace("joint_net.1.", "joint_net.2."): tensor for x, tensor in stored.items()}
-    source = source_of(name, "nemo", tensors, tokenizer, len(tokenizer) - 1, settings, untouched)
-    if strays := [x for x in source.skipped if not x.startswith("preprocessor.")]:
-        raise ElocuteError(f"{name} has the tensor {strays[0]}, of a variant that is not supported")
-    return source
+    return source_of(name, "nemo", tensors, tokenizer, len(tokenizer) - 1, settings, untouched)
 
 
 def _tokenizer(archive: _Archive, config: Settings, name: str) -> WordPieces:

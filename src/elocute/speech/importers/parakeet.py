@@ -9,6 +9,7 @@ from torch import Tensor
 
 from elocute.data.tokenizers.word_pieces import WordPieces
 from elocute.errors import ElocuteError
+from elocute.importers.accounting import needless
 from elocute.importers.source import Source, Tensors
 from elocute.speech.encoders.normalizer import Normalizer
 
@@ -61,6 +62,8 @@ _TRANSDUCER = [
     _Name("joiner.output", "joint.joint_net.2", "joint.head"),
 ]
 _HAS_TOKEN_ROWS = re.compile(r"(tdt\.)?(predictor\.embedding|joiner\.output)\.|ctc\.")
+# The window and the filterbank, which follow from the config; and a count that BatchNorm keeps.
+_NEEDLESS = r"^preprocessor\.|\.num_batches_tracked$"
 _IS_POINTWISE = re.compile(r"(.*convolution\.(gated|output)|ctc)\.weight")
 _IS_DEPTHWISE = re.compile(r".*convolution\.depthwise\.weight")
 
@@ -129,7 +132,7 @@ def source_of(
         weights=weights,
         files={tokenizer.file_name: tokenizer.to_bytes()},
         origins=origins,
-        skipped=sorted(tensors.keys() - origins.values()),
+        skipped=needless(name, sorted(tensors), origins.values(), _NEEDLESS),
         recipe="finetune",
         essential=rf"(encoder|{'predictor|joiner' if head == 'transducer' else head})\.",
         untouched=untouched,

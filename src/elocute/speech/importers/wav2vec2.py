@@ -10,6 +10,7 @@ from elocute.data.tokenizers.base import BLANK
 from elocute.data.tokenizers.symbols import Symbols
 from elocute.errors import ElocuteError, suggestion
 from elocute.files import read_json_object
+from elocute.importers.accounting import needless
 from elocute.importers.base import Importer, ModelPath
 from elocute.importers.hub import feature_settings, read_tensors
 from elocute.importers.source import Source, Tensors
@@ -34,6 +35,11 @@ _RENAMED = {
     "weight_g": "parametrizations.weight.original0",
     "weight_v": "parametrizations.weight.original1",
 }
+# The heads for pretraining and for other tasks, and a CTC head that has no vocabulary.
+_NEEDLESS = (
+    r"^(quantizer|project_q|project_hid|final_proj|label_embs_concat|layer_weights|projector|"
+    r"classifier|lm_head)\b"
+)
 _SPECIAL = re.compile(r"<[^<>]+>|\[(PAD|UNK)\]")
 
 
@@ -111,7 +117,7 @@ def _whole(
         weights=weights,
         files=files,
         origins=origins,
-        skipped=[name for name in tensors if name not in origins.values()],
+        skipped=needless(model.name, tensors, origins.values(), _NEEDLESS),
         recipe="finetune" if has_head else None,
         essential=r"(frontend|encoder)\.",
     )

@@ -14,6 +14,7 @@ from elocute.data.text.pretrained import TOKENIZER_FILE
 from elocute.data.text.wordpiece import VOCABULARY_FILE, read_vocabulary
 from elocute.errors import ElocuteError
 from elocute.files import read_json_object
+from elocute.importers.accounting import check_unquantised, needless
 from elocute.importers.source import Progress, Source, Tensors
 from elocute.text.bert_config import BertConfig
 from elocute.text.importers import bert_names
@@ -37,6 +38,17 @@ _ENCODER_PREFIX = (
 )
 _SENTENCE_TASKS = {0: "none", len(ORDERS): "reorder"}  # by the classes of the sentence head
 _FLUID_STEP = "@LR_DECAY_COUNTER@"
+_NEEDLESS = (
+    r"\.(position|token_type)_ids$"  # ranges, which older versions of transformers saved
+    r"|\.task_type_embeddings\.weight$"  # if the config turns them off
+    r"|^(cls|lm_head|classifier|(\w+\.)?pooler)\."  # heads beside the one in use
+)
+# TensorFlow and Fluid save a whole program's variables: its optimizer's, its counters, and its
+# other tasks' heads, under any names. So only those that are named as the encoder's must be used.
+_NEEDLESS_IN = {
+    TF: r"^(?!bert/.*(/(kernel|bias|gamma|beta)|_embeddings)$)",
+    FLUID: r"^(?!encoder_layer_.*(\.[wb]_\d|_scale|_bias)$)",
+}
 
 
 class _BertSource(Source):
@@ -164,7 +176,9 @@ def from_bert(
         shape.family, shape.feed_forwards, "classifier.out_proj.weight" in stored
     )
     present_names = _names_present(where, dialect, stored, config)
-    weights = {name.ours: _oriented(stored[name.theirs], name) for name in present_names}
+    tensors = {name.theirs: stored[name.theirs] for name in present_names}
+    check_unquantised(where, tensors)
+    weights = {name.ours: _oriented(tensors[name.theirs], name) for name in present_names}
     origins = {name.ours: name.theirs for name in present_names}
     purpose = purpose_of(where, described, weights, pools=shape.pooler != "none")
     weights, origins = _renamed(weights, purpose.module), _renamed(origins, purpose.module)
@@ -189,7 +203,7 @@ def from_bert(
         weights=weights,
         files={**vocabulary.files, **purpose.files},
         origins=origins,
-        skipped=[name for name in stored if name not in used],
+        skipped=needless(where, stored, used, _NEEDLESS_IN.get(dialect, _NEEDLESS)),
         recipe=purpose.recipe,
         essential=r"bert\.(?!pooler)",
         progress=_fluid_progress(stored, present_names, weights) if dialect is FLUID else None,
