@@ -9,6 +9,8 @@ import pytest
 
 import elocute
 from elocute.speech.asr import corrections
+from elocute.speech.asr.decoder import Decoder
+from elocute.speech.asr.transcript import Doubt, Transcript
 from tests.corpora import entries_of, recital_file
 
 KEPT, DOUBTFUL, JOURNAL = Path("m.jsonl"), Path("m.doubtful.jsonl"), Path("m.jsonl.journal")
@@ -165,6 +167,22 @@ def test_corrections_hold_for_a_copy_that_is_cut_a_little_otherwise(label):
     os.utime("long.flac", (1, 1))
     label("long.flac")
     assert lines(KEPT) == [corrected, *expected[2:]]
+
+
+def test_a_doubt_is_shown_and_sets_its_utterance_aside(label, tone_run, elocute_cli, monkeypatch):
+    from_segments = Decoder.from_segments
+
+    def doubting(*arguments):
+        first, *others = from_segments(*arguments)
+        return [Transcript(*first, doubts=[Doubt(0.0, 1.0, "loop")]), *others]
+
+    monkeypatch.setattr(Decoder, "from_segments", doubting)
+    label("tue")
+    assert (recordings(KEPT), [x["doubts"] for x in entries_of(DOUBTFUL)]) == (["7"], [["loop"]])
+    doubted = Transcript("do", [], [], doubts=[Doubt(0.0, 1.0, "loop")])
+    monkeypatch.setattr(Decoder, "from_recordings", lambda *_: [doubted])
+    record = json.loads(elocute_cli("transcribe", tone_run, "tue/6.wav", "--json")[1])
+    assert record["doubts"] == [{"start": 0, "end": 1, "reason": "loop"}]
 
 
 def test_mistakes_change_nothing(label):

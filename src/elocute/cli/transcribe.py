@@ -25,6 +25,8 @@ def _record(
         record["channel"] = recording.channel
     if transcript.language:
         record["language"] = transcript.language
+    if transcript.doubts:
+        record["doubts"] = [doubt._asdict() for doubt in transcript.doubts]
     if timestamps:
         record["confidence"] = transcript.confidence
         record["words"] = [word.record() for word in transcript.words]

@@ -62,7 +62,7 @@ def label(
     Args:
         audio: audio or video files, or folders of them.
         out: the manifest.
-        min_confidence: an utterance with less goes to a second manifest.
+        min_confidence: an utterance with less, or with `doubts`, goes to a second manifest.
         max_seconds: the longest utterance.
         channel: which one to take, from 0. By default they are averaged.
         overwrite: start again if `out` is not a manifest of `label`'s, or is of another model or

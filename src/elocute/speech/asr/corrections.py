@@ -50,6 +50,8 @@ def _covers(entry: Entry, label: Entry) -> bool:
 
 
 def _place_for(entry: Entry, min_confidence: float) -> Place:
+    if entry.get("doubts"):  # a loop, or invented text, may have a high confidence
+        return "doubtful"
     # A head of the user's may give no confidence, and then only a limit of 0 keeps anything.
     return "kept" if (entry["confidence"] or 0) >= min_confidence else "doubtful"
 

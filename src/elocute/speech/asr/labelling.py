@@ -61,7 +61,8 @@ class Labeller:
 
     def _entries(self, clips: list[Clip]) -> Iterator[Entry]:
         for clip, heard in zip(clips, self._decoder.from_segments(clips), strict=True):
-            optional = {"channel": self._channel, "language": heard.language}
+            doubts = sorted({doubt.reason for doubt in heard.doubts}) or None
+            optional = {"channel": self._channel, "language": heard.language, "doubts": doubts}
             yield {
                 "audio_filepath": path_from(self._out, clip.name),
                 **self._span(clip),

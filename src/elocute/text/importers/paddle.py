@@ -87,7 +87,7 @@ class FluidFolder(Mapping[str, Tensor]):
         """Of several files of one name, the first folder's counts."""
         self._files: dict[str, Path] = {}
         for path in (path for folder in folders for path in sorted(folder.iterdir())):
-            if path.is_file():
+            if path.is_file() and not path.name.startswith("."):
                 self._files.setdefault(path.name, path)
 
     def __iter__(self) -> Iterator[str]:
