@@ -360,3 +360,14 @@ def test_a_password_in_the_config_is_refused_and_never_written(train, tmp_path, 
         train(f"loggers.mlflow.tracking_uri={address}")
     assert "secret" not in str(raised.value)
     assert not (tmp_path / "run").exists()
+
+
+def test_the_address_that_mlflow_prints_has_no_password(uri, client, tmp_path, monkeypatch, capsys):
+    def as_for_a_server(*_):
+        print("View run at: https://ana:secret@host/#/experiments/1")
+
+    monkeypatch.setattr(type(client), "set_terminated", as_for_a_server)
+    with MlflowConfig(tracking_uri=uri).build().opened(tmp_path, {}, 0):
+        pass
+    out, err = capsys.readouterr()
+    assert (out, err.splitlines()[-1]) == ("", "View run at: https://hidden@host/#/experiments/1")

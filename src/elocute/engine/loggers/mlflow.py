@@ -1,10 +1,10 @@
 """Sends a run's figures to MLflow, through a client, which leaves the caller's active run alone."""
 
 import contextlib
+import io
 import json
 import math
 import re
-import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -95,8 +95,11 @@ class MlflowLogger(Logger):
             status = "KILLED"
             raise
         finally:
-            with contextlib.redirect_stdout(sys.stderr):  # it prints the run's address
+            # It prints the run's address, with any password that the server's has.
+            with contextlib.redirect_stdout(io.StringIO()) as printed:
                 self._sender.close(lambda: client.set_terminated(run_id, status))
+            for line in printed.getvalue().splitlines():
+                log.info("%s", line)
 
     def training(self, record: Record) -> None:
         self._send_metrics(tracking.training_metrics(record), record["step"])
