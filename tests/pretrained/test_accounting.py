@@ -1,5 +1,6 @@
 """Every tensor of a checkpoint is loaded, or is known to be needless, or the model is refused."""
 
+import io
 import json
 import shutil
 
@@ -10,7 +11,7 @@ import torch
 import elocute
 from elocute.errors import ElocuteError
 from elocute.importers.base import read_source
-from tests.parakeet.models import word_pieces, write_parakeet
+from tests.parakeet.models import members_of, nemo_file, word_pieces, write_archive, write_parakeet
 from tests.pretrained.models import wav2vec2_folder
 from tests.text.families import saved
 
@@ -157,3 +158,21 @@ def test_what_older_checkpoints_also_saved_is_needless(folder):
 )
 def test_an_encoders_other_heads_are_needless(tmp_path, head, needless):
     assert needless in read_source(str(wav2vec2_folder(tmp_path, head=head))).skipped
+
+
+def test_a_head_that_would_be_random_is_refused(tmp_path):
+    members = members_of(nemo_file("tdt-ctc"))
+    weights = torch.load(io.BytesIO(members["model_weights.ckpt"]))
+    torch.save({k: x for k, x in weights.items() if "ctc_decoder" not in k}, file := io.BytesIO())
+    path = write_archive(tmp_path / "a.nemo", members | {"model_weights.ckpt": file.getvalue()})
+    assert_refused(path, r"lacks weights.*\n.*ctc\.weight")
+
+
+@pytest.mark.parametrize("family", ["bert"])
+def test_a_vocabulary_that_is_cut_in_another_way(folder):
+    ids = json.loads((folder / "tokenizer.json").read_text())["model"]["vocab"]
+    (folder / "tokenizer.json").unlink()
+    (folder / "vocab.txt").write_text("\n".join(sorted(ids, key=ids.get)))
+    assert elocute.load(folder).vocabulary.encode("a") == [ids["a"]]
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "BertJapaneseTokenizer"}')
+    assert_refused(folder, "is for a BertJapaneseTokenizer")

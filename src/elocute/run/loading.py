@@ -124,10 +124,21 @@ def model_of(source: Source) -> nn.Module:
             (Path(scratch) / name).write_bytes(data)
         model = _unfilled(functools.partial(config.build_model, Path(scratch)), source).eval()
         source.fill(model)
-    if missing := [name for name in model.state_dict() if name not in source.weights]:
-        log.warning("%s lacks some weights, which are random:%s", source.name, listing(missing))
+    _check_whole(model, source)
     set_origin(model, Origin(Path(source.name), config, pinned=source.pinned))
     return model
+
+
+def _check_whole(model: nn.Module, source: Source) -> None:
+    missing = [name for name in model.state_dict() if name not in source.weights]
+    # A classifier always brings its pooler. No other head reads it, and many are saved without.
+    if needed := [name for name in missing if not name.startswith("bert.pooler.")]:
+        raise ElocuteError(
+            f"{source.name} lacks weights that its config calls for, so it can only be trained "
+            f"further, as model.init:{listing(needed)}"
+        )
+    if missing:
+        log.warning("%s has no pooler, so its `pooled_output` means nothing", source.name)
 
 
 def _unfilled(build: Callable[[], nn.Module], source: Source) -> nn.Module:

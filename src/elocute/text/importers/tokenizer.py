@@ -16,9 +16,8 @@ from elocute.data.text.pretrained import (
 from elocute.data.text.wordpiece import VOCABULARY_FILE, Vocabulary, read_tokens
 from elocute.errors import ElocuteError, gist
 from elocute.files import read_json_object
-from elocute.messages import log
 
-_PLAIN_CLASSES = r"(Bert|DistilBert|MobileBert|Ernie|Electra)Tokenizer(Fast)?"
+_PLAIN_CLASSES = r"((Distil|Mobile|Conv|Squeeze)?Bert|Ernie|Electra|DPR\w+)Tokenizer(Fast|Legacy)?"
 _ROBERTA_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 # The keys of tokenizer_config.json that transformers puts before what tokenizer.json says.
 _NORMALIZER_KEYS = {
@@ -69,11 +68,14 @@ def _tokenizer_in(folder: Path, stated: dict[str, Any]) -> tokenizers.Tokenizer 
     if (folder / "merges.txt").is_file():
         tokenizer = _from_merges(folder)
     elif path := beside(folder, VOCABULARY_FILE):
+        kind = str(stated.get("tokenizer_class") or "BertTokenizer")
+        if not re.fullmatch(_PLAIN_CLASSES, kind):
+            raise ElocuteError(
+                f"{path} is for a {kind}, which cuts text otherwise than BERT does. Put its "
+                "tokenizer.json beside it; or, to train it further on BERT's cuts, remove "
+                "tokenizer_class from tokenizer_config.json"
+            )
         tokenizer = _listed_vocabulary(path, stated).standalone()
-        if not re.fullmatch(
-            _PLAIN_CLASSES, kind := stated.get("tokenizer_class") or "BertTokenizer"
-        ):
-            log.warning("%s is for a %s, but text is cut here as BERT cuts it", path, kind)
     else:
         return None
     added = read_json_object(folder / "added_tokens.json", optional=True)
