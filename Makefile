@@ -8,7 +8,7 @@ IN_PEERS := PYTHONPATH=src:. $(PEERS)/bin/python
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile --maxprocesses 8
 
 .PHONY: demo test test-thorough test-slow test-gpu fuzz lint docs bench bench-gpu bench-training
-.PHONY: gpu-bundle gpu-report gpu-rehearsal
+.PHONY: test-newest test-lowest gpu-bundle gpu-report gpu-rehearsal
 
 demo: $(VENV)/.demo
 	$(BIN)/elocute demo
@@ -19,7 +19,13 @@ test: $(VENV)/.dev
 test-thorough: $(VENV)/.dev
 	$(PYTEST) -m 'thorough and not slow'
 
-test-slow: $(VENV)/.dev $(PEERS)/.installed .venv-litert/.ready .venv-tpu/.ready .venv-paddle/.ready .venv-nemo/.ready \
+# The README's commands and the audio decoders, as installed at each end of the version ranges.
+test-newest test-lowest: test-%: .venv-%/.ready
+	.venv-$*/bin/pip install --quiet --no-deps .
+	OMP_NUM_THREADS=1 .venv-$*/bin/pytest -q -m '' tests/test_readme.py tests/data/test_audio.py \
+	    -k 'test_readme or container or picture or joined'
+
+test-slow: test-lowest $(VENV)/.dev $(PEERS)/.installed .venv-litert/.ready .venv-tpu/.ready .venv-paddle/.ready .venv-nemo/.ready \
            .venv-mediapipe/.ready
 	$(IN_PEERS) -m pytest -q tests/loss/test_logits.py -k torchaudio
 	MEDIAPIPE_PYTHON=$(abspath .venv-mediapipe/bin/python) .venv-litert/bin/pytest -q -m slow \
@@ -92,6 +98,20 @@ $(VENV)/.dev: $(VENV)/.demo
 
 $(PEERS)/.installed: benchmarks/install_peers.sh
 	PYTHON=$(PYTHON) benchmarks/install_peers.sh $(PEERS)
+	touch $@
+
+# conda-forge has each Python with a CPU build of torch. All else is what pip resolves.
+CONDA := micromamba create --quiet --yes --override-channels --channel conda-forge pip
+.venv-newest/.ready: pyproject.toml
+	$(CONDA) --prefix ./$(@D) python pytorch-cpu
+	$(@D)/bin/pip install --quiet '.[hub,demo]' pytest
+	touch $@
+
+.venv-lowest/.ready: pyproject.toml
+	mkdir -p build
+	$(PYTHON) -m tests.lowest > build/lowest.txt
+	$(CONDA) --prefix ./$(@D) python=3.11 "pytorch-cpu=$$(sed -n 's/^torch==//p' build/lowest.txt)"
+	$(@D)/bin/pip install --quiet -c build/lowest.txt '.[hub,demo,onnx]' pytest
 	touch $@
 
 # These cannot share an environment with the rest.

@@ -15,4 +15,5 @@ jobs:
         with:
           python-version: "3.11"
           cache: pip
+      - uses: mamba-org/setup-micromamba@v2 # for the newest Python, and for MinIO
       - run: .ci/run
