@@ -1,6 +1,7 @@
 """Checks training on this GPU and times it, in under ten minutes. It writes Markdown.
 
-Each part has a process and a time limit of its own, so one that fails costs only itself.
+Each part has a process and a time limit of its own, so one that fails costs only itself. The
+checks come first, and the timings get the time that is left.
 """
 
 import argparse
@@ -8,6 +9,7 @@ import platform
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -16,12 +18,14 @@ import torch
 
 import elocute
 from benchmarks import parakeet
-from benchmarks.gpu import families, steps
+from benchmarks.gpu import families, random_whisper, steps, whisper
+from elocute.devices import has_bfloat16
 from elocute.engine.precision import choose_dtype
 from elocute.messages import only_errors
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import read_records
 
+_ALL_SECONDS = 570
 _LEARNT_CER = 0.35
 _TOLERANCES = {"fp32": 5e-3, "auto": 0.1}  # cuDNN uses TF32 even in fp32
 # The same code on a model and on batches that a CPU can manage.
@@ -33,7 +37,8 @@ class Options(argparse.Namespace):
     mboshi: Path
     rehearse: bool
     folder: Path
-    part: str | None
+    part: list[str] | None
+    is_child: bool
 
     @property
     def device(self) -> str:
@@ -70,6 +75,28 @@ def agreement(options: Options) -> bool:
             cells.append(f"{error:.0e}{'' if error < tolerance else ' (too much)'}")
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
     return agrees
+
+
+def recurrent(options: Options) -> bool:
+    if not (options.rehearse or has_bfloat16(torch.device("cuda"))):
+        print("This GPU has no bf16.")
+        return True
+    print("Under bf16. A gradient of 1e-8 is lost if the layer runs in fp16.\n")
+    print("| LSTM | output | the gradient's error |\n|---|---|--:|")
+    errors = families.lstm_gradient_errors(options.device)
+    for name, (dtype, error) in errors.items():
+        print(f"| {name} | {dtype} | {error:.0e} |")
+    dtype, error = errors["elocute"]
+    return dtype == torch.float32 and error < _TOLERANCES["auto"]
+
+
+def large_whisper(options: Options) -> bool:
+    sizes = random_whisper.SMALLEST if options.rehearse else random_whisper.LARGE_V3
+    print(f"Random weights: {sizes.blocks} + {sizes.blocks} blocks of width {sizes.width:,}.\n")
+    with tempfile.TemporaryDirectory(dir=options.folder) as scratch:  # over 20 GB
+        folder = Path(scratch)
+        source = random_whisper.write_whisper(folder / "source", sizes, options.device)
+        return whisper.report(source, options.mboshi / "train.jsonl", options.device, folder)
 
 
 def learning(options: Options) -> bool:
@@ -138,34 +165,47 @@ def tdt(options: Options) -> bool:
 class Part(NamedTuple):
     run: Callable[[Options], bool]
     seconds: int
+    is_timing: bool = False  # it is no failure if time runs out
 
 
 PARTS = {
-    "Machine": Part(machine, 15),
-    "Agreement": Part(agreement, 110),
-    "Learning": Part(learning, 160),
-    "The loss": Part(loss, 60),
-    "Whole steps": Part(whole_steps, 140),
-    "TDT": Part(tdt, 110),
+    "Machine": Part(machine, 30),
+    "LSTM": Part(recurrent, 30),
+    "Whisper": Part(large_whisper, 300),
+    "Agreement": Part(agreement, 240),
+    "Learning": Part(learning, 180),
+    "The loss": Part(loss, 90, is_timing=True),
+    "Whole steps": Part(whole_steps, 240, is_timing=True),
+    "TDT": Part(tdt, 180, is_timing=True),
 }
 
 
-def _has_passed(name: str, options: Options) -> bool:
+def _has_passed(name: str, options: Options, seconds_left: float) -> bool:
     print(f"\n## {name}\n", flush=True)
-    command = [sys.executable, "-m", "benchmarks.gpu", *sys.argv[1:], "--part", name]
-    limit = None if options.rehearse else PARTS[name].seconds
+    command = [
+        sys.executable,
+        "-m",
+        "benchmarks.gpu",
+        str(options.mboshi),
+        "--is-child",
+        "--part",
+        name,
+    ]
+    command += ["--rehearse"] if options.rehearse else []
+    limit = None if options.rehearse or options.part else min(PARTS[name].seconds, seconds_left)
     try:
         return not subprocess.run([*command, "--folder", options.folder], timeout=limit).returncode
     except subprocess.TimeoutExpired:
-        print(f"\nStopped after {limit} s.")
-        return False
+        print(f"\nStopped after {limit:.0f} s. With --part '{name}' it has no time limit.")
+        return PARTS[name].is_timing
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("mboshi", type=Path, help="a folder with train.jsonl")
     parser.add_argument("--rehearse", action="store_true", help="in small, on the CPU")
-    parser.add_argument("--part", choices=list(PARTS), help="run only this one")
+    parser.add_argument("--part", nargs="+", choices=list(PARTS), help="only these, with no limit")
+    parser.add_argument("--is-child", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, help="keep the run and other files here")
     options = parser.parse_args(namespace=Options())
     if not (options.rehearse or torch.cuda.is_available()):
@@ -173,9 +213,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         options.folder = options.folder or Path(scratch)
         options.folder.mkdir(parents=True, exist_ok=True)
-        if options.part:
-            sys.exit(not PARTS[options.part].run(options))
-        failed = [name for name in PARTS if not _has_passed(name, options)]
+        names = options.part or list(PARTS)
+        if options.is_child:
+            sys.exit(not PARTS[names[0]].run(options))
+        end = time.monotonic() + _ALL_SECONDS
+        failed = [x for x in names if not _has_passed(x, options, max(end - time.monotonic(), 0))]
     sys.exit(f"\nFailed: {', '.join(failed)}" if failed else 0)
 
 

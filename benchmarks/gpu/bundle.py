@@ -4,24 +4,74 @@
 """
 
 import argparse
+import io
+import json
 import subprocess
 import sys
 import tarfile
 import zipfile
+from collections.abc import Iterable, Iterator
 from importlib import metadata
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+if TYPE_CHECKING:  # the other machine may have it only in the bundle
+    from packaging.requirements import Requirement
+
+MOST_MIB = 55  # with the checkout's tracked files
 # A GPU machine has the first two. The others are large, and the report does without them.
-_LEFT_OUT = {"torch", "numpy", "numba", "av"}
+_LEFT_OUT = {"torch", "numpy", "numba", "av", "chardet", "huggingface-hub", "pygments"}
+_LEFT_OUT |= {"python-calamine"}
 _PLATFORMS = ("manylinux_2_28_x86_64", "manylinux_2_17_x86_64", "manylinux2014_x86_64")
+_UNUSED_MODELS = (".jit", ".onnx")  # silero-vad has its weights in five forms
+_EVERY = 8  # one utterance in so many is left out
+_REQUIREMENTS = "requirements.txt"
+
+
+def _key(name: str) -> str:
+    return name.lower().replace("_", "-")
+
+
+def _wanted(lines: Iterable[str]) -> Iterator["Requirement"]:
+    from packaging.requirements import Requirement
+
+    for requirement in map(Requirement, lines):
+        applies = not requirement.marker or requirement.marker.evaluate({"extra": ""})
+        if applies and _key(requirement.name) not in _LEFT_OUT:
+            yield requirement
 
 
 def _needs(name: str) -> set[str]:
-    from packaging.requirements import Requirement
-
-    direct = (Requirement(line) for line in metadata.requires(name) or ())
-    names = {x.name for x in direct if not x.marker or x.marker.evaluate({"extra": ""})} - _LEFT_OUT
+    names = {_key(x.name) for x in _wanted(metadata.requires(name) or ())}
     return names.union(*map(_needs, names))
+
+
+def _drop_unused_models(wheel: Path) -> None:
+    with zipfile.ZipFile(io.BytesIO(wheel.read_bytes())) as old, zipfile.ZipFile(wheel, "w") as new:
+        for member in old.infolist():
+            if not member.filename.endswith(_UNUSED_MODELS):
+                new.writestr(member, old.read(member))
+
+
+def _pack_corpus(mboshi: Path, file: Path) -> None:
+    lines = (mboshi / "train.jsonl").read_bytes().splitlines(keepends=True)
+    del lines[::_EVERY]
+    manifest = tarfile.TarInfo("mboshi/train.jsonl")
+    manifest.size = sum(map(len, lines))
+    with tarfile.open(file, "w:gz", dereference=True) as archive:
+        archive.addfile(manifest, io.BytesIO(b"".join(lines)))
+        for name in (json.loads(line)["audio_filepath"] for line in lines):
+            archive.add(mboshi / name, f"mboshi/{name}")
+
+
+def _check_size(folder: Path) -> None:
+    root = Path(__file__).parents[2]
+    listed = subprocess.run(["git", "ls-files", "-z"], cwd=root, capture_output=True, text=True)
+    files = [*folder.iterdir(), *(root / name for name in listed.stdout.split("\0"))]
+    mib = sum(file.stat().st_size for file in files if file.is_file()) / 2**20
+    print(f"The bundle and the tracked files come to {mib:.1f} MiB.")
+    if mib >= MOST_MIB:
+        sys.exit(f"They must stay under {MOST_MIB} MiB; leave more out in {__file__}.")
 
 
 def pack(folder: Path, mboshi: Path, python: str) -> None:
@@ -31,21 +81,34 @@ def pack(folder: Path, mboshi: Path, python: str) -> None:
     command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", folder]
     command += ["--only-binary=:all:", f"--python-version={python}"]
     command += [f"--platform={platform}" for platform in _PLATFORMS]
-    pinned = {f"{name}=={metadata.version(name)}" for name in _needs("elocute")}
+    pinned = {f"{name}=={metadata.version(name)}" for name in _needs("elocute") | {"packaging"}}
     subprocess.run([*command, *sorted(pinned)], check=True)
-    with tarfile.open(folder / "mboshi.tar.gz", "w:gz", dereference=True) as archive:
-        for name in ("train.jsonl", "train"):
-            archive.add(mboshi / name, f"mboshi/{name}")
+    _drop_unused_models(next(folder.glob("silero_vad-*.whl")))
+    (folder / _REQUIREMENTS).write_text("\n".join(metadata.requires("elocute") or ()))
+    _pack_corpus(mboshi, folder / "mboshi.tar.gz")
+    _check_size(folder)
+
+
+def _is_installed(requirement: "Requirement") -> bool:
+    try:
+        return requirement.specifier.contains(metadata.version(requirement.name), prereleases=True)
+    except metadata.PackageNotFoundError:
+        return False
 
 
 def unpack(folder: Path, target: Path) -> None:
-    """A package that is installed already stays as it is."""
-    for wheel in folder.glob("*.whl"):
-        try:
-            metadata.version(wheel.name.partition("-")[0])
-        except metadata.PackageNotFoundError:
-            with zipfile.ZipFile(wheel) as files:
-                files.extractall(target)
+    """A package that the machine has stays in use, if its version will do."""
+    wheels = {_key(wheel.name.partition("-")[0]): wheel for wheel in folder.glob("*.whl")}
+    sys.path.append(str(wheels["packaging"]))
+    waiting = list(_wanted((folder / _REQUIREMENTS).read_text().splitlines()))
+    while waiting:
+        requirement = waiting.pop()
+        if _is_installed(requirement) or not (wheel := wheels.pop(_key(requirement.name), None)):
+            continue
+        with zipfile.ZipFile(wheel) as files:
+            files.extractall(target)
+        (distribution,) = metadata.distributions(path=[str(wheel)])
+        waiting += _wanted(distribution.requires or ())
     with tarfile.open(folder / "mboshi.tar.gz") as archive:
         archive.extractall(target, filter="data")
 

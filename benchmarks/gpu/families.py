@@ -1,6 +1,7 @@
 """A small model of each family, and the first steps of its training on any device."""
 
 import contextlib
+import copy
 import importlib.util
 import itertools
 import json
@@ -12,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import torch
+from torch import Tensor
 
 from elocute.engine.parallel.mesh import ONE_PROCESS
 from elocute.engine.step import TrainStep, Values
@@ -19,8 +21,10 @@ from elocute.messages import only_errors
 from elocute.run.drafting import draft_of
 from elocute.run.starting import start_trainer
 from elocute.run.training import STEP_CLASSES
+from elocute.speech.recurrent import LSTM
 from elocute.store.folder import RunFolder
 
+_LOSS_SCALE = 64.0
 _WORDS = ("do", "re", "mi", "fa")
 _COMMON = ("data.batch_size=4", "data.workers=0", "data.valid_fraction=0", "model.dropout=0")
 _COMMON += ("optim.warmup_steps=0", "train.gradient_accumulation_steps=1")
@@ -105,13 +109,42 @@ def train_step(recipe: str, *settings: str, device: str, folder: Path) -> TrainS
         return start_trainer(draft, run, place, ONE_PROCESS, step_class, (), 0).train_step
 
 
+def lower_loss_scale(step: TrainStep) -> None:
+    """A run skips its first steps in fp16, until it finds a scale. These must all count."""
+    step.scale.load([_LOSS_SCALE, 0])
+
+
 def first_steps(step: TrainStep, count: int = 3) -> Iterator[list[Values]]:
     """Takes them one by one, and then reads what is left."""
+    lower_loss_scale(step)
     step.task.model.train()
     with contextlib.closing(step.batches(0)) as batches:
         for batch in itertools.islice(batches, count):
             yield step.run(batch).read
     yield step.read()
+
+
+def lstm_gradient_errors(device: str) -> dict[str, tuple[torch.dtype, float]]:
+    """Under bf16, for elocute's LSTM and torch's: the output's type, and the error of a gradient
+    that is as small as those of `rnnt-mlperf`'s first layer."""
+    inputs = torch.randn(4, 6, 16, generator=torch.Generator().manual_seed(0))
+
+    def gradient(lstm: torch.nn.LSTM, place: str, is_narrow: bool) -> tuple[torch.dtype, Tensor]:
+        x = inputs.to(place, copy=True).requires_grad_()
+        with torch.autocast(place, torch.bfloat16, enabled=is_narrow):
+            output = lstm.to(place)(x)[0]
+        (1e-8 * output.float().sum()).backward()
+        return output.dtype, x.grad.cpu()
+
+    errors = {}
+    # torch's own fails under a CPU's autocast.
+    kinds = {"elocute": LSTM} if device == "cpu" else {"elocute": LSTM, "torch": torch.nn.LSTM}
+    for name, kind in kinds.items():
+        lstm = kind(16, 16)
+        _, expected = gradient(copy.deepcopy(lstm), "cpu", is_narrow=False)
+        dtype, actual = gradient(lstm, device, is_narrow=True)
+        errors[name] = dtype, float((actual - expected).norm() / expected.norm())
+    return errors
 
 
 def difference(actual: list[Values], expected: list[Values]) -> float:
