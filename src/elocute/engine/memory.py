@@ -78,7 +78,10 @@ def _split_to_fit(train_step: TrainStep[Any], batch: Any, may_split: bool) -> No
 
 
 def fit_in_memory(train_step: TrainStep[Any], may_split: bool) -> None:
-    """Doubles `train_step.micro_batches` until they fit, if it may. Leaves the model as it was."""
+    """Doubles `train_step.micro_batches` until they fit, if it may. Leaves the model as it was.
+
+    On a GPU, the same batches also give fp16 its first loss scale.
+    """
     task = train_step.task
     before = train_step.micro_batches
     with train_step.buffers.unchanged():
@@ -88,6 +91,8 @@ def fit_in_memory(train_step: TrainStep[Any], may_split: bool) -> None:
         for batch in batches:
             _split_to_fit(train_step, batch, may_split)
     train_step.micro_batches = max(train_step.mesh.world.gather(train_step.micro_batches))
+    if batches and train_step.device.type == "cuda":
+        train_step.find_loss_scale(batches[0])
     if train_step.micro_batches != before and train_step.mesh.is_rank_zero:
         log.info(
             "Each batch is split into %d micro-batches, to fit in memory.", train_step.micro_batches

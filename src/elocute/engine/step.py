@@ -25,6 +25,7 @@ from elocute.messages import log
 from elocute.task.evaluation import Evaluation
 from elocute.task.training import Batch, Task, Term
 
+_SCALE_MARGIN = 4  # other batches may have larger gradients
 Tensors = dict[str, Tensor]
 Values = dict[str, float]  # a step's loss, its terms and the gradient's norm; empty if skipped
 
@@ -109,6 +110,26 @@ class TrainStep(Generic[Batch]):
             with self.buffers.unchanged():
                 self.accumulate(batch, terms)["loss"].item()
             self.optimizer.zero_grad()
+
+    def find_loss_scale(self, batch: Batch) -> None:
+        """Before a run's first step, which would otherwise be skipped while the scale is too high.
+
+        All processes must call it together. It leaves the model as it was.
+        """
+        if not self.scale.enabled or self._position.step or not self.state.strategy.is_whole:
+            return
+        value = float(self.scale.value)
+        while value > 1 and self._overflows(batch):
+            value /= 2
+            self.scale.load([value, 0])
+        self.scale.load([max(min(self.mesh.world.gather(value)) / _SCALE_MARGIN, 1.0), 0])
+
+    def _overflows(self, batch: Batch) -> bool:
+        with self.buffers.unchanged():
+            loss = self.accumulate(batch)["loss"]
+        _, square = self._gradients()
+        self.optimizer.zero_grad()
+        return bool(loss.isfinite() & ~square.isfinite())
 
     @torch.no_grad()
     @without_cudnn_attention

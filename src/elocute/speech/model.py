@@ -18,6 +18,7 @@ from elocute.static_shapes import by_rows, needs_static_shapes
 _WINDOWS_AT_A_TIME = {"cpu": 8, "cuda": 16}
 # The numbers that a block holds at once in inference, as a multiple of its input's.
 _ACTIVATIONS = 32
+_FEATURE_BYTES = 64  # for each sample: overlapping windows, and their complex spectra
 
 
 @contextlib.contextmanager
@@ -111,7 +112,8 @@ class SpeechModel(nn.Module):
         # An estimate of what inference needs for each encoder frame of a batch. A cached layer has
         # a key and a value for each frame, and up to as many again for a beam's tokens.
         numbers = self.encoder.width * (_ACTIVATIONS + 4 * self.cached_layers())
-        return numbers * self._dtype.itemsize
+        samples = self.encoder.stride * self.frontend.hop
+        return numbers * self._dtype.itemsize + samples * _FEATURE_BYTES
 
     def inference_batches(self, seconds: np.ndarray, size: int | None = None) -> list[np.ndarray]:
         if self.frontend.is_padded:
