@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from elocute import Callback
-from elocute.engine import loss_scale
+from elocute.engine import late_step, loss_scale
 from elocute.engine.late_step import LateStep
 from elocute.engine.step import Diverged
 from tests.engine.toy import ToyTask, final_files, logged, run_toy, saved_steps
@@ -33,6 +33,14 @@ def test_it_skips_and_logs_the_same_steps(tmp_path, capsys, optimizer):
     torch.testing.assert_close(late, prompt)
     assert_same_logs(tmp_path)
     assert capsys.readouterr().err.count("row 2 of step 12") == 2
+
+
+def test_a_batch_too_large_to_keep_has_all_its_examples_named(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(late_step, "_MOST_KEPT_BYTES", 0)
+    run_toy(tmp_path, *RARELY, task=ToyTask(poisoned=[12]), make_step=LateStep)
+    said = capsys.readouterr().err
+    assert "step 12 is skipped" in said
+    assert "row 1 of step 12" in said and "row 2 of step 12" in said
 
 
 def test_lamb_keeps_its_weights_and_moments_through_a_bad_step(tmp_path):

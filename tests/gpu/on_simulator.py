@@ -1,16 +1,20 @@
 """A script that works on the simulator, and writes down what `test_simulated` looks at."""
 
+import gc
 import json
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
 
 import elocute
 from benchmarks.gpu import families
-from tests.gpu.simulator import GPU, aten, simulate_gpu
+from elocute.engine.memory import fit_in_memory
+from elocute.run import starting
+from tests.gpu.simulator import A100, GPU, HOPPER, T4, aten, simulate_gpu
 
 
 def steps_of(recipe, folder, *settings):
@@ -50,6 +54,86 @@ def whole_run(recipe, folder):
     return {"streamed": stream.finish(), "log": (run / "metrics.jsonl").read_text()}
 
 
+def attention_on_hopper(recipes, whisper, folder):
+    """In a step whose blocks are computed again, and in a search."""
+    GPU.become(HOPPER)
+    GPU.forget()
+    settings = "model.head=ctc", "train.activation_checkpointing=true"
+    recipe = *recipes["streaming Conformer"], *settings
+    list(families.first_steps(families.train_step(*recipe, device="cuda", folder=folder), 1))
+    seen = {"training": [*GPU.attentions]}
+    GPU.forget()
+    elocute.load(whisper, device="cuda").transcribe([folder / "0.wav"])
+    return seen | {"search": [*GPU.attentions], "is_back": torch.backends.cuda.cudnn_sdp_enabled()}
+
+
+def finetuning_on_t4(whisper, folder):
+    """The log, and the memory in use when the model that is to be trained is built."""
+    GPU.become(T4, 2**30)
+    used = []
+
+    def build_task(*arguments, build=starting.build_task, **options):
+        used.append(GPU.used)
+        return build(*arguments, **options)
+
+    settings = f"model.init={whisper}", f"data.train={folder / 'speech.jsonl'}", "data.workers=0"
+    settings += "train.max_steps=1", "data.batch_size=2", "decode.beam=2", "train.device=cuda"
+    with mock.patch.object(starting, "build_task", build_task):
+        run = elocute.train("finetune", *settings, "model.head.weight=30", out=folder / "t4")
+    before = elocute.info(run)["untouched_validation"]
+    return {"used": used, "before": before, "log": (run / "metrics.jsonl").read_text()}
+
+
+def _peak_of(work):
+    gc.collect()
+    GPU.become(A100, 2**30)
+    work()
+    return GPU.peak
+
+
+def scoring_in_little_memory(whisper, folder):
+    """With plenty; with half of what that took; and with that much, where more seems free."""
+    GPU.become(A100, 2**30)
+    model = elocute.load(whisper, device="cuda")
+    seen = []
+
+    def score():
+        result = elocute.evaluate(model, folder / "speech.jsonl")
+        seen.append({"loss": result.metrics["loss"], "failures": GPU.failures})
+
+    half = (_peak_of(score) + GPU.used) // 2
+    for memory in (half, 2**30):
+        GPU.become(A100, memory, hidden=memory - half)
+        score()
+    return seen
+
+
+def micro_batches_that_just_fit(recipe, folder):
+    """How many the probe takes if it may split them, and if it may not."""
+    GPU.become(A100, 2**30)
+    step = families.train_step(*recipe, device="cuda", folder=folder)
+    peak = _peak_of(lambda: fit_in_memory(step, may_split=False))
+    counts = []
+    for may_split in (False, True):
+        GPU.become(A100, int(1.02 * peak))
+        fit_in_memory(step, may_split)
+        counts.append(step.micro_batches)
+    return counts
+
+
+def other_cards(recipes, folder):
+    lstms = families.lstm_gradient_errors("cuda")
+    settings = *recipes["Whisper"], "train.max_steps=1", "train.device=cpu", "decode.max_tokens=2"
+    whisper = elocute.train(*settings, "model.aux_heads.ctc=null", out=folder / "whisper")
+    return {
+        "lstm": {name: error for name, (_, error) in lstms.items()},
+        "hopper": attention_on_hopper(recipes, whisper, folder),
+        "t4": finetuning_on_t4(whisper, folder),
+        "little memory": scoring_in_little_memory(whisper, folder),
+        "just fits": micro_batches_that_just_fit(recipes["text classifier"], folder),
+    }
+
+
 def main(folder, tone_run, tones):
     warnings.filterwarnings("ignore", module="triton")
     warnings.filterwarnings("error", "elocute's loss kernels")
@@ -61,6 +145,7 @@ def main(folder, tone_run, tones):
     seen["in halves"] = steps_of(recipes["Conformer transducer"], folder, *halves)
     seen["run"] = whole_run([*recipes["streaming Conformer"], "model.head=ctc"], folder)
     seen["decoding"] = decoding(tone_run, tones)
+    seen |= other_cards(recipes, folder)
     (folder / "seen.json").write_text(json.dumps(seen))
 
 

@@ -1,12 +1,13 @@
 """A GPU that is not there. Its tensors say that they are on "cuda", and hold CPU tensors.
 
 Every operator is intercepted. It refuses to mix devices as CUDA does, and notes where a real GPU
-would be waited for. Triton's kernels run in its interpreter. The simulation cannot be undone, so
-it needs a process of its own.
+would be waited for. Triton's kernels run in its interpreter. It is an A100 until it is told to
+`become` another card. The simulation cannot be undone, so it needs a process of its own.
 """
 
 import contextlib
 import ctypes
+import functools
 import itertools
 import sys
 import threading
@@ -16,12 +17,15 @@ import weakref
 from pathlib import Path
 
 import torch
+import torch.utils.checkpoint
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 aten = torch.ops.aten
 CAN_SIMULATE = sys.platform == "linux" and not (torch.version.cuda or torch.version.hip)
 _DEVICE, _HOST = torch.device("cuda", 0), torch.device("cpu")
+T4, A100, HOPPER = (7, 5), (8, 0), (9, 0)
+_PLENTY = 80 * 2**30
 _STAGED_BYTES = 2**16  # CUDA takes this much from pageable memory without waiting
 _INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
 _READING_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -52,21 +56,60 @@ class GpuTensor(torch.Tensor):
         return f"GpuTensor({self.held!r})"
 
 
-def _backward(*arguments, **options):
-    """Autograd would ask for CUDA's streams, so meanwhile torch is told of another device."""
+@contextlib.contextmanager
+def _claiming_to_be_on(device):
     before = GpuTensor.device_inside_torch
-    GpuTensor.device_inside_torch = torch.device("meta")
+    GpuTensor.device_inside_torch = device
     try:
-        with torch.autograd.set_multithreading_enabled(False):
-            return torch.autograd.graph._engine_run_backward(*arguments, **options)
+        yield
     finally:
         GpuTensor.device_inside_torch = before
+
+
+@_claiming_to_be_on(torch.device("meta"))
+def _backward(*arguments, **options):
+    """Autograd would ask for CUDA's streams, so meanwhile torch is told of another device."""
+    with torch.autograd.set_multithreading_enabled(False):
+        return torch.autograd.graph._engine_run_backward(*arguments, **options)
+
+
+class _CheckpointFrame(torch.utils.checkpoint._CheckpointFrame):
+    """A block that is computed again in the backward pass needs CUDA's autocast."""
+
+    def __init__(self, recompute, *arguments):
+        super().__init__(_claiming_to_be_on(_DEVICE)(recompute), *arguments)
+
+
+def _as_in_cudnn(recur, x, *arguments):
+    """Under any autocast, it computes in fp16: see ATen's cudnn/AutocastRNN.cpp."""
+    if not (x.is_cuda and torch.is_autocast_enabled("cuda")):
+        return recur(x, *arguments)
+    halves = tree_map_only(torch.Tensor, torch.Tensor.half, (x, *arguments))
+    with torch.autocast("cuda", enabled=False):
+        return recur(*halves)
+
+
+def _attention(attend, query, *arguments, **options):
+    """Hopper prefers cuDNN's, in half precision: see ATen's transformers/cuda/sdp_utils.cpp."""
+    is_half = query.dtype != torch.float32 or torch.is_autocast_enabled("cuda")
+    if query.is_cuda and is_half and GPU.capability == HOPPER:
+        GPU.attentions.append("cudnn" if torch.backends.cuda.cudnn_sdp_enabled() else "other")
+    return attend(query, *arguments, **options)
 
 
 def _to(tensor, *arguments, **options):
     """The borrowed device guard would take a bare "cuda" for the CPU."""
     named = (_DEVICE if x in ("cuda", torch.device("cuda")) else x for x in arguments)
     return torch._C.TensorBase.to(tensor, *named, **options)
+
+
+def _load_state_dict(module, *arguments, load=torch.nn.Module.load_state_dict, **options):
+    """Moving a module here must swap its parameters. Loading need not, and an LSTM refuses to."""
+    torch.__future__.set_swap_module_params_on_conversion(False)
+    try:
+        return load(module, *arguments, **options)
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(True)
 
 
 def _held(value):
@@ -152,11 +195,36 @@ class _Gpu(TorchDispatchMode):
         self.reads = []  # of the device's values, each with its place in the source
         self.slow_uploads = []  # copies to it that wait for all its earlier work
         self.operators = set()
+        self.attentions = []  # the backend that Hopper would take for each
         self._pinned = weakref.WeakSet()
+        self._counted = weakref.WeakSet()
+        self.used = 0  # bytes, of the tensors made while its memory was limited
+        self.become(A100)
+
+    def become(self, capability, memory=_PLENTY, hidden=0):
+        """`hidden` bytes seem free but cannot be had, as in the gaps between allocations."""
+        self.capability, self.memory, self._hidden = capability, memory, hidden
+        self.failures = 0  # to allocate
+        self.peak = self.used
 
     def forget(self):
-        for noted in (self.reads, self.slow_uploads, self.operators):
+        for noted in (self.reads, self.slow_uploads, self.operators, self.attentions):
             noted.clear()
+
+    def _allocate(self, held):
+        storage = held.untyped_storage()
+        if self.memory != _PLENTY and storage not in self._counted:
+            if self.used + storage.nbytes() > self.memory - self._hidden:
+                self.failures += 1
+                raise torch.OutOfMemoryError("CUDA out of memory")
+            self._counted.add(storage)
+            self.used += storage.nbytes()
+            self.peak = max(self.peak, self.used)
+            weakref.finalize(storage, self._free, storage.nbytes())
+        return GpuTensor(held)
+
+    def _free(self, size):
+        self.used -= size
 
     def pinned(self, tensor):
         copy = tensor.clone()
@@ -217,7 +285,7 @@ class _Gpu(TorchDispatchMode):
             return result
         if operator is aten.copy_.default or result is None:
             return None if result is None else args[0]
-        result = tree_map(lambda x: GpuTensor(x) if isinstance(x, torch.Tensor) else x, result)
+        result = tree_map_only(torch.Tensor, self._allocate, result)
         return return_and_correct_aliasing(operator, args, kwargs, result)
 
 
@@ -225,24 +293,34 @@ GPU = _Gpu()
 
 
 def _pretend_to_have_cuda():
-    properties = types.SimpleNamespace(multi_processor_count=1, total_memory=80 * 2**30, major=8)
     answers = {
         "is_available": True,
         "device_count": 1,
         "current_device": 0,
-        "get_device_capability": (8, 0),
         "get_device_name": "a simulated GPU",
-        "get_device_properties": properties,
         "get_rng_state": torch.zeros(1),
         "is_bf16_supported": True,
         "is_current_stream_capturing": False,
         "max_memory_allocated": 0,
-        "memory_allocated": 0,
         "device": contextlib.nullcontext(),
     }
     idle = "_lazy_init", "set_device", "set_rng_state", "synchronize", "reset_peak_memory_stats"
     for name, answer in (answers | dict.fromkeys(idle)).items():
         setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
+    torch.cuda.get_device_capability = lambda *_: GPU.capability
+    torch.cuda.get_device_properties = lambda *_: types.SimpleNamespace(
+        multi_processor_count=1, total_memory=GPU.memory, major=GPU.capability[0]
+    )
+    torch.cuda.memory_allocated = torch.cuda.memory_reserved = lambda *_: GPU.used
+    torch.cuda.mem_get_info = lambda *_: (GPU.memory - GPU.used, GPU.memory)
+    for name in ("lstm", "gru", "rnn_tanh"):
+        setattr(torch._VF, name, functools.partial(_as_in_cudnn, getattr(torch._VF, name)))
+    functional = torch.nn.functional
+    functional.scaled_dot_product_attention = functools.partial(
+        _attention, functional.scaled_dot_product_attention
+    )
+    torch.utils.checkpoint._CheckpointFrame = _CheckpointFrame
+    torch.nn.Module.load_state_dict = _load_state_dict
     torch.Tensor.to = _to
     torch.ctc_loss = _ctc_loss
     torch.Tensor.pin_memory = lambda tensor: GPU.pinned(tensor)

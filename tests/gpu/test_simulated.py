@@ -60,3 +60,38 @@ def test_searches_find_the_cpus_text_without_a_wait_for_each_label(seen):
     assert found["greedy"] == found["beam"] == found["ctc"] == found["expected"]
     assert max(len(text.split()) for text in found["greedy"]) > 2
     assert sum("greedy.py" in read for read in found["reads"]) == 3  # to start, to end, the tokens
+
+
+def test_an_lstm_keeps_the_small_gradients_that_torchs_loses_under_bf16(seen):
+    assert seen["lstm"]["torch"] > 0.9
+    assert seen["lstm"]["elocute"] < 1e-4
+
+
+def test_attention_never_goes_to_cudnn_and_the_callers_switch_is_put_back(seen):
+    hopper = seen["hopper"]
+    assert set(hopper["training"]) == set(hopper["search"]) == {"other"}
+    assert hopper["is_back"]
+
+
+def test_the_untouched_model_has_been_scored_and_freed_when_the_new_one_comes(seen):
+    assert seen["t4"]["before"]["valid_wer"] > 0
+    assert seen["t4"]["used"] == [0]
+
+
+def test_fp16_does_not_lose_its_first_step_to_the_loss_scale(seen):
+    first = json.loads(seen["t4"]["log"].splitlines()[0])
+    assert first["skipped_steps"] == 0
+    assert first["grad_norm"] > 1  # so it overflows at a scale of 2**16
+
+
+def test_scoring_goes_by_the_free_memory_and_halves_a_batch_that_fails(seen):
+    plenty, little, less_than_it_seems = seen["little memory"]
+    assert (plenty["failures"], little["failures"]) == (0, 0)
+    assert less_than_it_seems["failures"] > 0
+    for scores in (little, less_than_it_seems):
+        assert scores["loss"] == pytest.approx(plenty["loss"], rel=0.01)
+
+
+def test_the_probe_leaves_a_margin_but_refuses_no_batch_for_it(seen):
+    whole, split = seen["just fits"]
+    assert whole == 1 < split

@@ -1,0 +1,156 @@
+"""What a GPU or a Mac needs, as far as a CPU can show it."""
+
+import re
+import socket
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+import torchgen
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import elocute
+from elocute.data import messengers, workers
+from elocute.devices import upload, without_cudnn_attention
+from elocute.engine.precision import needs_loss_scale, tf32_products
+from elocute.errors import is_out_of_memory
+from elocute.loss import _backends
+from elocute.speech import recurrent
+from tests.corpora import entries_of
+
+CUDA = torch.device("cuda")
+NO_MEMORY = [
+    "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+    "cuDNN error: CUDNN_STATUS_ALLOC_FAILED",
+    "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+    "cuFFT error: CUFFT_ALLOC_FAILED",
+    "Triton Error [CUDA]: out of memory",
+]
+
+
+class Operators(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operator, _, args=(), kwargs=None):
+        self.calls.append((operator.name().removeprefix("aten::"), kwargs or {}))
+        return operator(*args, **kwargs or {})
+
+
+def test_a_copy_to_a_device_other_than_cuda_is_waited_for():
+    tensor = torch.zeros(3)
+    with Operators() as seen:
+        upload(tensor, torch.device("meta"))
+    ((_, options),) = seen.calls
+    assert not options.get("non_blocking")
+
+
+def operators_that_mps_lacks():
+    """Those that torch's own table gives a kernel for CUDA and none for MPS."""
+    table = Path(torchgen.__file__).parent / "packaged/ATen/native/native_functions.yaml"
+    entries = (re.sub("#.*", "", x) for x in table.read_text().split("\n- func: ")[1:])
+    has_none = (x for x in entries if not re.search(r"\bMPS\b|Composite|structured_delegate", x))
+    return {x.partition("(")[0] for x in has_none if re.search(r"\bCUDA\b", x)}
+
+
+@pytest.mark.parametrize("unit", ["words", "tokens"])
+def test_a_search_with_a_language_model_needs_no_operator_that_a_mac_lacks(
+    tone_run, manifest, tmp_path, elocute_cli, unit
+):
+    text, lm = tmp_path / "text.txt", tmp_path / "lm.arpa"
+    text.write_text("do re mi fa do re mi fa\nfa mi re do fa mi re do\n")
+    assert elocute_cli("lm", text, "--out", lm, "--model", tone_run, "--units", unit)[0] == 0
+    model = elocute.load(tone_run)
+    audio = [entries_of(manifest)[0]["audio_filepath"]]
+    with Operators() as seen:
+        elocute.transcribe(model, audio, head="ctc", lm=lm, lm_weight=0.5, lm_bonus=0.0)
+    used = {name for name, _ in seen.calls}
+    assert "searchsorted.Tensor" in used
+    assert not used & operators_that_mps_lacks()
+
+
+@pytest.mark.parametrize("message", NO_MEMORY)
+def test_a_librarys_want_of_memory_is_known_and_not_blamed_on_the_kernels(monkeypatch, message):
+    def fail(_):
+        raise RuntimeError(message)
+
+    assert is_out_of_memory(RuntimeError(message))
+    monkeypatch.setattr(_backends, "_check_capability", fail)
+    with pytest.raises(RuntimeError, match=re.escape(message)):
+        _backends._backend.__wrapped__(CUDA, torch.bfloat16)
+
+
+def test_tf32_is_set_for_torchs_old_getters_too_and_put_back():
+    products = torch.backends.cuda.matmul
+
+    def state():
+        return products.allow_tf32, torch.get_float32_matmul_precision(), products.fp32_precision
+
+    before = state()
+    with tf32_products(True):
+        assert state() == (True, "high", "tf32")
+    assert state() == before
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
+def test_bf16_scales_the_loss_for_a_plugins_recurrent_layer_only(kind):
+    ours, torchs = (getattr(module, kind)(2, 2) for module in (recurrent, torch.nn))
+    assert needs_loss_scale(torch.nn.ModuleList([ours, torchs]), torch.bfloat16, CUDA)
+    assert not needs_loss_scale(ours, torch.bfloat16, CUDA)
+    assert not needs_loss_scale(torchs, torch.float32, CUDA)
+    assert needs_loss_scale(ours, torch.float16, CUDA)
+
+
+def test_cudnns_attention_stays_off_until_the_last_thread_has_left():
+    def come_and_go():
+        with without_cudnn_attention:
+            pass
+
+    with without_cudnn_attention:
+        other = threading.Thread(target=come_and_go)
+        other.start()
+        other.join()
+        assert not torch.backends.cuda.cudnn_sdp_enabled()
+    assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
+def test_inference_halves_a_batch_until_it_fits_and_loses_nothing(tone_run, manifest):
+    model = elocute.load(tone_run)
+    audio = [x["audio_filepath"] for x in entries_of(manifest)[:7]]
+    expected = model.transcribe(audio), elocute.evaluate(model, manifest).rows
+    most = 2
+
+    def refuse_large_batches(_, inputs):
+        if len(inputs[0]) > most:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    model.encoder.register_forward_pre_hook(refuse_large_batches)
+    assert (model.transcribe(audio), elocute.evaluate(model, manifest).rows) == expected
+    most = 0
+    with pytest.raises(torch.OutOfMemoryError):
+        model.transcribe(audio)
+
+
+@pytest.mark.parametrize(("size", "expected"), [(10, 4), (400, 2), (2000, 1)])
+def test_workers_load_fewer_batches_ahead_when_they_are_large(monkeypatch, size, expected):
+    monkeypatch.setattr(workers, "_BYTES_AHEAD", 1000)
+    jobs = iter(range(12))
+    results = workers.map_in_workers(
+        lambda job: torch.full((size,), job, dtype=torch.uint8), jobs, 2, torch.device("cpu")
+    )
+    assert [int(next(results)[0]) for _ in range(5)] == [0, 1, 2, 3, 4]
+    assert next(jobs) - 5 == expected
+    results.close()
+
+
+def test_a_large_tensor_does_not_arrive_in_locked_memory(monkeypatch):
+    monkeypatch.setattr(messengers, "_MOST_PINNED_BYTES", 100)
+    pinned = []
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda x: pinned.append(len(x)) or x)
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        messengers.Messenger(theirs).send([torch.ones(25), torch.ones(26)], pinned=True)
+        assert [len(x) for x in messengers.Messenger(ours).receive()] == [25, 26]
+    assert pinned == [25]
