@@ -20,11 +20,10 @@ if TYPE_CHECKING:  # the other machine may have it only in the bundle
 
 MOST_MIB = 55  # with the checkout's tracked files
 # A GPU machine has the first two. The others are large, and the report does without them.
-_LEFT_OUT = {"torch", "numpy", "numba", "av", "chardet", "huggingface-hub", "pygments"}
-_LEFT_OUT |= {"python-calamine"}
+_LEFT_OUT = {"torch", "numpy", "numba", "av", "huggingface-hub", "pygments", "python-calamine"}
 _PLATFORMS = ("manylinux_2_28_x86_64", "manylinux_2_17_x86_64", "manylinux2014_x86_64")
 _UNUSED_MODELS = (".jit", ".onnx")  # silero-vad has its weights in five forms
-_EVERY = 8  # one utterance in so many is left out
+_EVERY = 5  # one utterance in so many is left out
 _REQUIREMENTS = "requirements.txt"
 
 

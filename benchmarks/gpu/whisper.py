@@ -24,10 +24,11 @@ _TOKENS = 24  # random weights would never end a transcript
 _STEPS = 6
 _TOLERANCE = 0.03
 _LIMITS = f"decode.max_tokens={_TOKENS}", "decode.guards=false", "optim.warmup_steps=0"
-_CHECKPOINTING = "train.activation_checkpointing=true"
+_ONE_BATCH = "train.activation_checkpointing=true", "data.valid_fraction=0", "data.batch_size=8"
+# The rates are gentle, since there is no warm-up.
 WAYS = {
-    "LoRA, checkpointing": ("train.lora.rank=16", _CHECKPOINTING),
-    "Adafactor, checkpointing": ("train.lora.rank=0", "optim.name=adafactor", _CHECKPOINTING),
+    "LoRA, checkpointing": ("train.lora.rank=16", "optim.lr=1e-4"),
+    "Adafactor, checkpointing": ("train.lora.rank=0", "optim.name=adafactor", "optim.lr=1e-3"),
 }
 Outcome = tuple[bool, str]  # whether it has passed, and what was seen
 
@@ -101,7 +102,7 @@ class Checks:
         """Its loss must fall, and must start where it did for the other ways."""
         if self._needs_lora and "train.lora.rank=0" in WAYS[way]:
             return True, "left out, since only LoRA fits this GPU"
-        settings = *self._settings, *WAYS[way], "data.valid_fraction=0", "data.batch_size=8"
+        settings = *self._settings, *_ONE_BATCH, *WAYS[way]
         step = train_step("finetune", *settings, device=self._device, folder=self._folder)
         lower_loss_scale(step)
         step.task.model.train()
