@@ -176,3 +176,12 @@ def test_a_vocabulary_that_is_cut_in_another_way(folder):
     assert elocute.load(folder).vocabulary.encode("a") == [ids["a"]]
     (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "BertJapaneseTokenizer"}')
     assert_refused(folder, "is for a BertJapaneseTokenizer")
+
+
+@pytest.mark.parametrize("family", ["Bert", "DistilBert", "Roberta"])
+def test_what_only_pretraining_reads_may_be_missing(tmp_path, family):
+    theirs, tokenizer = saved(tmp_path, family, "ForMaskedLM")
+    inputs = tokenizer(f"the {tokenizer.mask_token}", return_tensors="pt")
+    logits = theirs(inputs.input_ids).logits[inputs.input_ids == tokenizer.mask_token_id]
+    ((best,),) = elocute.load(tmp_path).fill_mask("the [MASK]", top=1)
+    assert best[1] == pytest.approx(logits.softmax(1).max().item(), abs=1e-3)

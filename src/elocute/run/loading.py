@@ -131,13 +131,13 @@ def model_of(source: Source) -> nn.Module:
 
 def _check_whole(model: nn.Module, source: Source) -> None:
     missing = [name for name in model.state_dict() if name not in source.weights]
-    # A classifier always brings its pooler. No other head reads it, and many are saved without.
-    if needed := [name for name in missing if not name.startswith("bert.pooler.")]:
+    # Many are saved without these, which only pretraining reads. A classifier brings its pooler.
+    if needed := [x for x in missing if not x.startswith(("bert.pooler.", "sentence_head."))]:
         raise ElocuteError(
             f"{source.name} lacks weights that its config calls for, so it can only be trained "
             f"further, as model.init:{listing(needed)}"
         )
-    if missing:
+    if "bert.pooler.weight" in missing:
         log.warning("%s has no pooler, so its `pooled_output` means nothing", source.name)
 
 
