@@ -105,13 +105,22 @@ def _no_header(path: Path, required: Required, start: str, cure: str) -> Elocute
     )
 
 
+def _header_cells(line: str, separator: str) -> list[str]:
+    if separator == "\t":
+        return line.split(separator)
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:  # it is far too long for a header
+        return []
+
+
 def _text_grid(path: Path, required: Required, cure: str) -> _Grid:
     lines = read_lines(path)
     first = ""
     for number, line in itertools.islice(lines, _LINES_BEFORE_HEADER):
         first = first or line
         for separator in _SEPARATORS:
-            if _is_header(cells := line.split(separator), required):
+            if _is_header(cells := _header_cells(line, separator), required):
                 return _Grid(number, cells, split_rows(path, lines, separator))
     raise _no_header(path, required, first, cure)
 

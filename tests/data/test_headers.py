@@ -1,0 +1,13 @@
+"""A table's header is split as its rows are."""
+
+import pytest
+
+from elocute.data.tables import read_table
+
+
+@pytest.mark.parametrize("separator", ",;|")
+def test_a_quoted_separator_in_a_header_shifts_no_column(tmp_path, separator):
+    table = '"Date, time",text,label,source\n2024,good film,pos,web\n'
+    (tmp_path / "t.csv").write_text(table.replace(",", separator))
+    ((_, row),) = read_table(tmp_path / "t.csv", [["text"], ["label"]], ["source"], "")
+    assert (row["text"], row["label"], row["source"]) == ("good film", "pos", "web")
