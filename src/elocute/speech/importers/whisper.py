@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 from elocute.data.tokenizers.whisper import WINDOW_SECONDS, WhisperTokenizer
 from elocute.errors import ElocuteError, gist, import_extra
 from elocute.files import read_json_object, read_stored
+from elocute.importers.accounting import needless
 from elocute.importers.base import Importer, ModelPath
 from elocute.importers.hub import read_tensors
 from elocute.importers.source import Source, Tensors
@@ -82,7 +83,8 @@ class WhisperImporter(Importer):
         tokenizer = _tokenizer(model, sizes, generation)
         tensors = read_tensors(model.path)
         _check_tied(model.name, tensors)
-        origins = {_our_name(name): name for name in tensors if name != "proj_out.weight"}
+        renamed = {_our_name(name): name for name in tensors}
+        origins = {ours: name for ours, name in renamed.items() if not ours.startswith("model.")}
         return Source(
             model.name,
             is_speech=True,
@@ -91,6 +93,7 @@ class WhisperImporter(Importer):
             | Normalizer(sizes["num_mel_bins"], "none").state_dict(prefix="encoder.normalizer."),
             files={tokenizer.file_name: tokenizer.to_bytes()},
             origins=origins,
+            skipped=needless(model.name, tensors, origins.values(), r"^proj_out\.weight$"),
             recipe="finetune",
             essential=r"(encoder|attention)\.",
             untouched={
