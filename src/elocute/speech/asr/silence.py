@@ -18,7 +18,7 @@ _SILENT_PEAK = 3e-4  # 70 dB below full scale
 # The detector's probabilities.
 _NO_VOICE = 0.1
 _LIKELY_VOICE = 0.7
-_SURE_VOICE = 0.9  # a sneeze or a cry seldom reaches it, and a lone word nearly always does
+_SURE_VOICE = 0.95  # a sneeze or a cry seldom reaches it, and a lone word nearly always does
 # The head's probabilities that nobody speaks. The last is the threshold of Whisper's own decoder.
 _SOME_DOUBT = 0.1
 _DOUBT = 0.2
@@ -51,4 +51,5 @@ def judge(
         return Verdict.DOUBTFUL if is_guess else Verdict.SPEECH
     if not is_weak and len(set(split_words(PLAIN(text)))) >= _SENTENCE_WORDS:
         return Verdict.DOUBTFUL
-    return Verdict.NO_SPEECH if is_guess or voice < _LIKELY_VOICE else Verdict.DOUBTFUL
+    is_invented = is_guess or best.may_loop or voice < _LIKELY_VOICE
+    return Verdict.NO_SPEECH if is_invented else Verdict.DOUBTFUL
