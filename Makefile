@@ -8,7 +8,7 @@ IN_PEERS := PYTHONPATH=src:. $(PEERS)/bin/python
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile --maxprocesses 8
 
 .PHONY: demo test test-thorough test-slow test-gpu fuzz lint docs bench bench-gpu bench-training
-.PHONY: test-newest test-lowest gpu-bundle gpu-report gpu-rehearsal
+.PHONY: test-newest test-lowest test-lowest-onnx gpu-bundle gpu-report gpu-rehearsal
 
 demo: $(VENV)/.demo
 	$(BIN)/elocute demo
@@ -25,7 +25,10 @@ test-newest test-lowest: test-%: .venv-%/.ready
 	OMP_NUM_THREADS=1 .venv-$*/bin/pytest -q -m '' tests/test_readme.py tests/data/test_audio.py \
 	    -k 'test_readme or container or picture or joined'
 
-test-slow: test-lowest $(VENV)/.dev $(PEERS)/.installed .venv-litert/.ready .venv-tpu/.ready .venv-paddle/.ready .venv-nemo/.ready \
+test-lowest-onnx: .venv-lowest-onnx/.ready
+	OMP_NUM_THREADS=1 .venv-lowest-onnx/bin/pytest -q tests/pretrained/test_exports.py
+
+test-slow: test-lowest test-lowest-onnx $(VENV)/.dev $(PEERS)/.installed .venv-litert/.ready .venv-tpu/.ready .venv-paddle/.ready .venv-nemo/.ready \
            .venv-mediapipe/.ready
 	$(IN_PEERS) -m pytest -q tests/loss/test_logits.py -k torchaudio
 	MEDIAPIPE_PYTHON=$(abspath .venv-mediapipe/bin/python) .venv-litert/bin/pytest -q -m slow \
@@ -107,11 +110,13 @@ CONDA := micromamba create --quiet --yes --override-channels --channel conda-for
 	$(@D)/bin/pip install --quiet '.[hub,demo]' pytest
 	touch $@
 
-.venv-lowest/.ready: pyproject.toml
+EXTRAS_lowest := hub,demo
+EXTRAS_lowest-onnx := hub,onnx
+.venv-lowest/.ready .venv-lowest-onnx/.ready: .venv-%/.ready: pyproject.toml
 	mkdir -p build
-	$(PYTHON) -m tests.lowest > build/lowest.txt
-	$(CONDA) --prefix ./$(@D) python=3.11 "pytorch-cpu=$$(sed -n 's/^torch==//p' build/lowest.txt)"
-	$(@D)/bin/pip install --quiet -c build/lowest.txt '.[hub,demo,onnx]' pytest
+	$(PYTHON) -m tests.lowest $(EXTRAS_$*) > build/$*.txt
+	$(CONDA) --prefix ./$(@D) python=3.11 "pytorch-cpu=$$(sed -n 's/^torch==//p' build/$*.txt)"
+	$(@D)/bin/pip install --quiet -c build/$*.txt '.[$(EXTRAS_$*)]' pytest
 	touch $@
 
 # These cannot share an environment with the rest.
