@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     from elocute.text.punctuation.model import Punctuator
     from elocute.text.tagging.model import Entity, Tagger
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.3.0.dev0"
 __all__ = [
     "Answer",
     "Answerer",
