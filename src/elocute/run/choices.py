@@ -1,5 +1,6 @@
 """Each task's advice -> the settings of a run, which has one optimizer and one schedule."""
 
+import itertools
 import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -34,7 +35,8 @@ def _listed(advice: Advice, key: str) -> list[Any]:
 
 
 def _reasons(by_task: ByTask, key: str) -> str:
-    return "; ".join(dict.fromkeys(x[key].reason for x in by_task.values() if key in x))
+    reasons = (x[key].reason.split("; ") for x in by_task.values() if key in x)
+    return "; ".join(dict.fromkeys(itertools.chain.from_iterable(reasons)))
 
 
 def _within(task: str | None, pattern: str) -> str:
