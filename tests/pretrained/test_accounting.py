@@ -22,7 +22,6 @@ FAMILIES = {
     "parakeet": ("num_hidden_layers", "encoder.layers.0.self_attn.q_proj.weight"),
     "bert": ("num_hidden_layers", "bert.encoder.layer.0.output.dense.weight"),
 }
-ANYWHERE = ["wav2vec2", "parakeet", "bert"]
 each_family = pytest.mark.parametrize("family", FAMILIES)
 
 
@@ -86,7 +85,7 @@ def test_a_stray_tensor_in_a_layer(family, folder):
     assert_refused(folder, "weight_scale, for which its config has no place")
 
 
-@pytest.mark.parametrize("family", ANYWHERE)
+@each_family
 def test_a_layer_that_the_family_lacks(folder):
     add_tensors(folder, {"adapter.down.weight": torch.ones(2, 2)})
     assert_refused(folder, r"adapter\.down\.weight")
