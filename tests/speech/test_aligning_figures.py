@@ -1,5 +1,8 @@
 """A figure gets the time of all the words that it is said in."""
 
+import itertools
+import random
+
 import pytest
 
 import elocute
@@ -20,6 +23,8 @@ def times_of(written, heard):
     ("written", "heard", "expected"),
     [
         ("enter 9169. now", "enter nine one six nine now", {"9169.": (1, 4.5), "now": (5, 5.5)}),
+        ("9169 one five two", "nine one six nine one five to", {"9169": (0, 3.5), "one": (4, 4.5)}),
+        ("two nine 9169 a", "to nine nine one six nine uh", {"nine": (1, 1.5)}),
         ("1984 it was", "nineteen eighty four it was", {"1984": (0, 2.5)}),
         ("pay $3.50", "pay three dollars fifty", {"$3.50": (1, 3.5)}),
         (
@@ -33,6 +38,21 @@ def times_of(written, heard):
 def test_a_figure_spans_its_spoken_words(written, heard, expected):
     times = times_of(written, heard)
     assert {word: times[word] for word in expected} == expected
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_stretches_cover_both_texts_in_order_whatever_their_figures(seed):
+    draw = random.Random(seed)
+    for _ in range(300):
+        words = ["one", "two", "12", "12", "345", "7"]
+        written, heard = (draw.choices(words, k=draw.randrange(12)) for _ in range(2))
+        stretches = list(matched(written, heard))
+        assert [i for x in stretches for i in x.written] == list(range(len(written)))
+        assert [i for x in stretches for i in x.heard] == list(range(len(heard)))
+        for x in (x for x in stretches if x.kind == "same"):
+            assert [written[i] for i in x.written] == [heard[i] for i in x.heard]
+        timed = _with_times(written, [Word(x, i, i + 0.5) for i, x in enumerate(heard)], 0, 12)
+        assert all(a.start <= a.end <= b.start for a, b in itertools.pairwise(timed))
 
 
 def test_a_skipped_passage_is_no_figure():

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from rapidfuzz.distance import Indel, Levenshtein, Opcode
+from rapidfuzz.distance import Indel, Levenshtein
 
 _ANCHOR_WORDS = 3  # so many in a row are no accident
 _PASSAGE_WORDS = 5
@@ -59,25 +59,48 @@ def _is_other_passage(written: list[str], heard: list[str]) -> bool:
     return Indel.normalized_similarity("".join(written), "".join(heard)) < _LEAST_LIKENESS
 
 
+def _equal_runs(written: list[str], heard: list[str]) -> list[tuple[int, int, int]]:
+    """The starts and the length of each run that an edit distance matches, and then the two ends.
+
+    A figure counts once for each digit. Otherwise the `one` of `nine one six nine` could as well
+    be matched with a `one` that follows `9169`.
+    """
+    ours, theirs = (
+        [place for place, word in enumerate(words) for _ in range(count_digits([word]) or 1)]
+        for words in (written, heard)
+    )
+    opcodes = Levenshtein.opcodes([written[x] for x in ours], [heard[x] for x in theirs])
+    runs = []
+    done_a = done_b = 0
+    for block in opcodes.as_matching_blocks()[:-1]:  # the last is empty
+        a, b = ours[block.a], theirs[block.b]
+        size = min(ours[block.a + block.size - 1] - a, theirs[block.b + block.size - 1] - b) + 1
+        if a >= done_a and b >= done_b and written[a : a + size] == heard[b : b + size]:
+            runs.append((a, b, size))
+            done_a, done_b = a + size, b + size
+    return [*runs, (len(written), len(heard), 0)]
+
+
+def _differing(written: list[str], heard: list[str], a: int, b: int) -> Iterator[Stretch]:
+    if written and heard and count_digits(written + heard):
+        yield Stretch(range(a, a + len(written)), range(b, b + len(heard)), "figures")
+        return
+    for x in Levenshtein.opcodes(written, heard):
+        spans = range(a + x.src_start, a + x.src_end), range(b + x.dest_start, b + x.dest_end)
+        yield Stretch(*spans, "same" if x.tag == "equal" else "misheard")
+
+
 def _between(written: list[str], heard: list[str], a: int, b: int) -> Iterator[Stretch]:
     """For the words between two anchors, which start at `a` and `b`."""
-
-    def stretch(first: Opcode, last: Opcode, kind: str) -> Stretch:
-        ours = range(a + first.src_start, a + last.src_end)
-        return Stretch(ours, range(b + first.dest_start, b + last.dest_end), kind)
-
     if _is_other_passage(written, heard):
         yield Stretch(range(a, a + len(written)), range(b, b + len(heard)), "other")
         return
-    opcodes = Levenshtein.opcodes(written, heard)
-    for is_same, group in itertools.groupby(opcodes, lambda x: x.tag == "equal"):
-        edits = list(group)
-        ours = written[edits[0].src_start : edits[-1].src_end]
-        theirs = heard[edits[0].dest_start : edits[-1].dest_end]
-        if not is_same and ours and theirs and count_digits(ours + theirs):
-            yield stretch(edits[0], edits[-1], "figures")
-        else:
-            yield from (stretch(x, x, "same" if is_same else "misheard") for x in edits)
+    done_a = done_b = 0
+    for i, j, size in _equal_runs(written, heard):
+        yield from _differing(written[done_a:i], heard[done_b:j], a + done_a, b + done_b)
+        done_a, done_b = i + size, j + size
+        if size:
+            yield Stretch(range(a + i, a + done_a), range(b + j, b + done_b), "same")
 
 
 def matched(written: list[str], heard: list[str]) -> Iterator[Stretch]:
