@@ -9,9 +9,11 @@ import pytest
 import elocute
 from elocute.data.audio import read_audio
 from elocute.data.corpus import Corpus
+from elocute.data.error_rates import ErrorCounts
 from elocute.data.recordings import recordings_of
 from elocute.speech.asr import decoder as decoder_module
 from elocute.speech.asr.decoder import Clip
+from elocute.speech.asr.normalizers import basic
 from elocute.speech.asr.silence import Verdict, judge
 from elocute.speech.asr.transcript import Transcript
 from elocute.speech.heads.attention import loops
@@ -120,3 +122,22 @@ def test_whisper_keeps_a_drill_and_a_quiet_speaker_and_writes_nothing_for_room_t
     lines = ["15236", "58740", "112757", "137", "122959", "9169", "3310", "15136", "897"]
     assert re.fullmatch(".{0,3}".join(lines), digits[0])
     assert digits[1].endswith("2959" + "9169")
+
+
+@pytest.mark.slow
+def test_whisper_writes_for_few_sounds_and_is_no_worse_on_speech():
+    model = elocute.load(from_hub("openai/whisper-tiny"))
+    sounds = sorted(real_data("esc10/test").glob("*/*"))
+    assert sum(map(bool, model.transcribe(sounds))) <= len(sounds) / 10
+    # What 0.2.0 scored, whose guards asked no detector about a short clip.
+    for pattern, metric, before in [
+        ("english/*.jsonl", "wer", 0.2329),
+        ("languages/*.jsonl", "cer", 0.2207),
+        ("speechocean/test.jsonl", "wer", 0.5088),
+    ]:
+        folder, name = pattern.split("/")
+        corpus = Corpus(sorted(real_data(folder).glob(name)))
+        counts = ErrorCounts()
+        for example, text in zip(corpus, model.transcribe([x.audio for x in corpus]), strict=True):
+            counts.add(basic(example.text), basic(text))
+        assert getattr(counts.total(), metric) <= before + 0.003
