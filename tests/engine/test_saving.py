@@ -93,8 +93,9 @@ def test_a_failed_start_leaves_no_stub_and_takes_nothing_of_the_users(tmp_path, 
     (tmp_path / "mine/vocab.txt").write_text("mine")
     for out in (tmp_path / "new/run", tmp_path / "mine"):
         with pytest.raises(ElocuteError, match="matches no parameter"):
-            elocute.train(*wrong, out=out)
+            elocute.train(*wrong, out=out, overwrite=True)
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["mine", "vocab.txt"]
+    assert (tmp_path / "mine/vocab.txt").read_text() == "mine"
 
 
 def test_what_a_kill_leaves_is_removed_but_not_what_is_being_written(tmp_path):

@@ -9,6 +9,7 @@ import torch
 import yaml
 
 import elocute
+from elocute.config.section import revised
 from elocute.data.text_style import TextStyle
 from elocute.run import memory
 from elocute.store.folder import RunFolder
@@ -240,7 +241,8 @@ def test_a_tuned_whisper_reads_long_files_in_segments_of_several_phrases(whisper
     model.register_forward_pre_hook(lambda _, inputs: seconds.extend(inputs[1] / 16_000))
     tones = [np.concatenate(phrases).astype(np.float32)]
     assert (model.transcribe(tones), seconds) == ([""], [])  # the detector hears no speech
-    elocute.transcribe(model, tones, vad=False)
+    model.decode = revised(model.decode, vad=False, guards=False)  # its loops would be halved
+    model.transcribe(tones)
     assert len(seconds) == 3
     assert 12 < max(seconds) <= 15
 
@@ -250,5 +252,6 @@ def test_noise_with_no_text_teaches_whisper_that_nobody_speaks(whisper, brief, m
     settings += "model.head.windows.silent=1", "decode.beam=1"
     model = elocute.load(elocute.train("finetune", *settings, out=tmp_path / "run"))
     hiss = np.random.default_rng(0).normal(0, 0.1, 16_000).astype(np.float32)
+    hiss *= np.linspace(0.1, 1, len(hiss))  # a steady one gives no text with any model
     assert elocute.load(whisper).transcribe([hiss]) != [""]
     assert model.transcribe([hiss]) == [""]

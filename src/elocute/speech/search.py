@@ -61,7 +61,7 @@ class Hypothesis(NamedTuple):
     no_speech: float = 0.0
     """The probability that nobody speaks, if the head can tell."""
     mean_log_prob: float = 0.0
-    """Of its tokens and its end, from a head that may invent text."""
+    """Of its tokens and its end, for the guards of a head that may invent text."""
     may_loop: bool = False
     """It repeats itself, or never ended. The speaker may have, or the head may be stuck."""
 

@@ -226,7 +226,7 @@ class AttentionHead(Head):
             path.score,
             language,
             no_speech=no_speech,
-            mean_log_prob=path.score / (len(path.tokens) + 1),
+            mean_log_prob=path.score / (len(path.tokens) + 1) if config.guards else 0.0,
             may_loop=is_repetitive or has_overrun,
         )
 
