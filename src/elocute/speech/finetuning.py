@@ -21,6 +21,7 @@ from elocute.speech.advice import FACTORS, PLENTY_HOURS, RATE, Advice, Situation
 from elocute.speech.asr import normalizers
 from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.evaluation import decode_corpus
+from elocute.speech.asr.matching import count_digits
 from elocute.speech.asr.preparation import offered_tokenizer
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.config import SpeechTaskConfig
@@ -168,13 +169,22 @@ def _trial(model: Recognizer, config: AsrConfig, corpus: Corpus) -> _Trial:
     decoder = model.decoder(revised(asked_decoding(model, config, beam=1), hot_words=[]))
     short = corpus.select(corpus.seconds <= max(decoder.whole_seconds, corpus.seconds.min()))
     sample = short.sample(_TRIAL_UTTERANCES)
-    counts = ErrorCounts()
+    pairs = []
     languages: Counter[str] = Counter()
     for decoded in decode_corpus(decoder, sample):
         for index, transcript in decoded.transcripts.items():
-            counts.add(normalizers.basic(sample[index].text), normalizers.basic(transcript.text))
+            pairs.append((sample[index].text, transcript.text))
             languages.update(filter(None, [transcript.language]))
-    return _Trial(counts.total().cer, languages)
+    return _Trial(_trial_cer(pairs), languages)
+
+
+def _trial_cer(pairs: list[tuple[str, str]]) -> float:
+    """A model that writes `137` for `one three seven` has another style, but knows the language."""
+    counts = ErrorCounts()
+    for reference, text in pairs:
+        is_in_figures = count_digits([text]) and not count_digits([reference])
+        counts.add(*map(normalizers.basic, (reference, reference if is_in_figures else text)))
+    return counts.total().cer
 
 
 def _amount(hours: float) -> str:
