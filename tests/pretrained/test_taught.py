@@ -127,8 +127,10 @@ def test_utterances_that_are_joined_keep_the_space_between_them(whisper, manifes
 
 
 def test_a_hot_word_may_hold_a_barred_mark(whisper):
-    (transcript,) = our_transcripts(elocute.load(whisper), clips()[:1], hot_words=["c# :30"])
+    model = elocute.load(whisper)
+    (transcript,) = our_transcripts(model, clips()[:1], hot_words=["c# :30"])
     assert "c#" in transcript.text
+    assert model.head().framing.suppressed_despite([]) == BARRED  # for that request alone
 
 
 @pytest.mark.parametrize("drop_tags", [True, False])

@@ -8,6 +8,7 @@ from elocute.data.tokenizers.base import BLANK, Tokenizer
 from elocute.data.tokenizers.whisper import WINDOW_SECONDS, WhisperTokenizer
 from elocute.data.windows import Span
 from elocute.errors import ElocuteError, suggestion
+from elocute.speech.hot_words import phrase_and_bonus
 
 NOT_LEARNT = -100
 _LONGEST_PROMPT = 223
@@ -68,11 +69,17 @@ class WhisperFraming(Framing):
         self.suppressed_first = [self.end]
         if not tokenizer.may_start_with_space:
             self.suppressed_first.insert(0, self.space)
+        self._last_suppressed: tuple[list[str], list[int]] = [], self.suppressed
 
     def suppressed_despite(self, hot_words: Sequence[str]) -> list[int]:
         """Whoever asks for `10:30` or `C#` wants their marks too."""
-        wanted = {row for phrase in hot_words for row in self._rows_of(f" {phrase}")}
-        return [row for row in self.suppressed if row not in wanted]
+        last_words, rows = self._last_suppressed
+        if list(hot_words) != last_words:  # every batch asks, and there may be thousands
+            phrases = (phrase_and_bonus(hot_word, 0)[0] for hot_word in hot_words)
+            wanted = {row for phrase in phrases for row in self._rows_of(f" {phrase}")}
+            rows = [row for row in self.suppressed if row not in wanted]
+            self._last_suppressed = list(hot_words), rows
+        return rows
 
     def special(self, name: str) -> int:
         return self.tokenizer.special(name) - self.offset

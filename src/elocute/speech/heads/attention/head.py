@@ -23,7 +23,6 @@ from elocute.speech.heads.attention.framing import NOT_LEARNT, WhisperFraming, f
 from elocute.speech.heads.attention.network import Decoding, Network
 from elocute.speech.heads.attention.search import Path, Searcher
 from elocute.speech.heads.base import Head, HeadConfig
-from elocute.speech.hot_words import phrase_and_bonus
 from elocute.speech.model import SpeechModel
 from elocute.speech.search import DecodeConfig, Hypothesis
 from elocute.task.graph import Graph
@@ -196,8 +195,7 @@ class AttentionHead(Head):
         languages = [config.language or self.config.language or x or None for x in detected]
         prefixes = torch.tensor([self._prefix(x, config) for x in languages], device=frames.device)
         room = self.config.positions - prefixes.shape[1]
-        phrases = [phrase_and_bonus(hot_word, 0)[0] for hot_word in config.hot_words]
-        barred = self.framing.suppressed_despite(phrases), self.framing.suppressed_first
+        barred = self.framing.suppressed_despite(config.hot_words), self.framing.suppressed_first
         searcher = Searcher(
             self.attention,
             self.framing,
