@@ -109,6 +109,11 @@ def prefetch(path: str, is_segment: bool, channel: int | None) -> None:
                 track.decoded(channel).prefetch()
 
 
+def in_frames(samples: np.ndarray, size: int) -> np.ndarray:
+    """Rows of `size` samples, without those that are left over."""
+    return samples[: len(samples) // size * size].reshape(-1, size)
+
+
 def moving_power(samples: np.ndarray, window: int) -> np.ndarray:
     """The mean square of each run of `window` samples."""
     totals = np.concatenate([[0], np.cumsum(np.square(samples, dtype=np.float64))])

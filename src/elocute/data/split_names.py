@@ -17,16 +17,18 @@ _USES = {
 _NOTES = re.compile(r"(readme|licen[cs]e|copying)\b", re.I)
 
 
+def _words_in(name: str) -> list[str]:
+    return re.split(r"[-_. \d]+", name.lower())
+
+
 def use_of(name: str) -> str | None:
     """What a split of this name is for; None if it is not a split's name."""
-    words = re.split(r"[-_. \d]+", name.lower())
-    return _USES.get(words[0])
+    return _USES.get(_words_in(name)[0])
 
 
 def _use_in(name: str) -> str | None:
     """The word may also follow the corpus's name, as in `wiki.test.txt` or `an4_train`."""
-    words = re.split(r"[-_. \d]+", name.lower())
-    return next((_USES[word] for word in words if word in _USES), None)
+    return next((_USES[word] for word in _words_in(name) if word in _USES), None)
 
 
 def _folders_of(files: Sequence[Path], top: Path) -> Iterator[list[Path]]:

@@ -9,9 +9,9 @@ from elocute.config.draft import Draft
 from elocute.errors import ElocuteError
 from elocute.outputs import Outputs
 from elocute.run.config import build_config
-from elocute.run.inputs import RUN_FILES, files_at, model_files
+from elocute.run.inputs import files_at, model_files
 from elocute.scratch import scratch_folder
-from elocute.store.folder import RunFolder, is_of_a_task
+from elocute.store.folder import RUN_FILES, RunFolder, is_of_a_task
 
 
 def training_files(draft: Draft) -> Iterator[Path]:

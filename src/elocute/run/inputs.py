@@ -9,10 +9,9 @@ from typing import Any
 from elocute.errors import ElocuteError
 from elocute.files import expand_home, expand_pattern
 from elocute.outputs import recorded_in
-from elocute.store.folder import RunFolder, is_of_a_task
+from elocute.store.folder import RUN_FILES, RunFolder, is_of_a_task
 from elocute.urls import is_url
 
-RUN_FILES = ("config.yaml", "run.json", "metrics.jsonl", "samples.json", "rescoring.json")
 # What an importer reads of a model that elocute has exported.
 _EXPORTED = ("*config.json", "*token*", "vocab*", "merges.txt", "normalizer.json")
 _WEIGHTS = ("*.safetensors", "*.nemo")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from elocute.data.audio import moving_power
+from elocute.data.audio import in_frames, moving_power
 from elocute.speech.voice import FRAME_SECONDS, VoiceDetector, are_as_loud
 
 _QUIET_SECONDS = 0.2
@@ -41,7 +41,7 @@ def _first_pause(samples: np.ndarray, rate: int) -> int | None:
     """The middle of the first pause that has sound both before and after it."""
     tick = rate // _TICKS_A_SECOND
     window = int(_PAUSE_SECONDS * _TICKS_A_SECOND)
-    ticks = samples[: len(samples) // tick * tick].reshape(-1, tick)
+    ticks = in_frames(samples, tick)
     if len(ticks) <= window:
         return None
     power = moving_power(np.linalg.norm(ticks, axis=1), window)

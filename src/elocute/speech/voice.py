@@ -12,6 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 from torch.nn import functional
 
+from elocute.data.audio import in_frames
+
 _RATE = 16_000
 _FRAME = 512
 _CONTEXT = 64
@@ -109,17 +111,13 @@ def voice_probability(samples: np.ndarray, rate: int) -> float:
     return float(np.convolve(chances, np.ones(_SYLLABLE_FRAMES)).max()) / _SYLLABLE_FRAMES
 
 
-def _in_frames(samples: np.ndarray, size: int) -> np.ndarray:
-    return samples[: len(samples) // size * size].reshape(-1, size)
-
-
 def _amplitude(decibels: float) -> float:
     return 10 ** (decibels / 20)
 
 
 def is_steady(samples: np.ndarray, rate: int) -> bool:
     """Whether a clip's level hardly moves, as in hiss or hum. Syllables would move it."""
-    levels = _in_frames(samples, round(_STEADY_FRAMES * FRAME_SECONDS * rate)).std(1)
+    levels = in_frames(samples, round(_STEADY_FRAMES * FRAME_SECONDS * rate)).std(1)
     return len(levels) > 2 and levels.max() < np.quantile(levels, 0.2) * _amplitude(_STEADY_DB)
 
 
@@ -138,7 +136,7 @@ def with_quiet_speech_lifted(samples: np.ndarray, rate: int) -> np.ndarray | Non
     Whisper takes such a speaker for background noise, and writes none of their words.
     """
     size = round(FRAME_SECONDS * rate)
-    peaks = np.abs(_in_frames(samples, size)).max(1)
+    peaks = np.abs(in_frames(samples, size)).max(1)
     if len(peaks) < _QUIET_SPEECH_FRAMES:
         return None
     levels = _largest_nearby(peaks)

@@ -30,7 +30,7 @@ _TASK_FILES = (
     *("labels.json", "problem.json", "recordings.json", "wav2vec2.json"),
 )
 _RANK_MARK = ".rank-"
-_RUN_FILES = ("config.yaml", "run.json", "metrics.jsonl", "samples.json", "rescoring.json")
+RUN_FILES = ("config.yaml", "run.json", "metrics.jsonl", "samples.json", "rescoring.json")
 
 
 def is_of_a_task(name: str) -> bool:
@@ -107,7 +107,7 @@ class RunFolder:
 
     def task_files(self, task: str | None = None) -> list[Path]:
         """The files that a task has prepared, and any that the user keeps beside them."""
-        others = {*_RUN_FILES, "report.html", *(f"{name}.json" for name in LOGGERS.names())}
+        others = {*RUN_FILES, "report.html", *(f"{name}.json" for name in LOGGERS.names())}
         files = (path for path in sorted(self.task_folder(task).glob("*")) if path.is_file())
         return [file for file in files if file.name not in others and file.name[0] != "."]
 

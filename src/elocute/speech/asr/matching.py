@@ -49,7 +49,7 @@ def count_digits(words: Iterable[str]) -> int:
 
 def _unexplained(words: list[str], others: list[str]) -> int:
     """How many of the words are neither figures, nor may be the other side's figures spelt out."""
-    figures = sum(count_digits([word]) > 0 for word in words) if others else 0
+    figures = sum(count_digits([word]) > 0 for word in words)
     return len(words) - min(figures, len(others)) - _WORDS_FOR_A_DIGIT * count_digits(others)
 
 

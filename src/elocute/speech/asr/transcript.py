@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
+from elocute.data.audio import in_frames
 from elocute.data.example import clean_text
 from elocute.data.subtitles import Word, to_subtitles
 from elocute.data.tokenizers.base import WORD_START, Tokenizer
@@ -184,8 +185,7 @@ class WordTimer:
 
 def without_pauses(words: list[Word], samples: np.ndarray, rate: int, start: float) -> list[Word]:
     """Trims each word to where there is sound. Attention gives a pause to a word beside it."""
-    tick = rate // _TICKS_A_SECOND
-    ticks = samples[: len(samples) // tick * tick].reshape(-1, tick)
+    ticks = in_frames(samples, rate // _TICKS_A_SECOND)
     if not len(ticks):
         return words
     levels = np.log(np.square(ticks).mean(1) + 1e-12)

@@ -153,10 +153,14 @@ def _settings(sizes: _Sizes, generation: _Generation) -> dict[str, Any]:
     }
 
 
+def _named_language(generation: _Generation) -> str:
+    return (generation.get("language") or "").strip("<|>").lower()
+
+
 def _task_of(name: str, generation: _Generation, tokenizer: WhisperTokenizer) -> dict[str, Any]:
     """A fine-tuned model may say which language and task it is for, by name or by token."""
     forced = {id_ + 1 for _, id_ in generation.get("forced_decoder_ids") or () if id_ is not None}
-    language = (generation.get("language") or "").strip("<|>").lower()
+    language = _named_language(generation)
     if not tokenizer.is_multilingual:
         return {"model.head.language": None, "model.head.translate": False}
     if not language:
@@ -195,9 +199,8 @@ def _is_tuned_with_the_sources_rules(folder: Path) -> bool:
 
 
 def _added_languages(added: list[dict[str, Any]], generation: _Generation) -> list[str]:
-    named = (generation.get("language") or "").strip("<|>").lower()
     forced = [id_ for place, id_ in generation.get("forced_decoder_ids") or () if place == 1]
-    listed = {*(generation.get("lang_to_id") or ()), f"<|{named}|>"}
+    listed = {*(generation.get("lang_to_id") or ()), f"<|{_named_language(generation)}|>"}
     names = (x["content"] for x in added if x["content"] in listed or x["id"] in forced)
     return [name[2:-2] for name in names if re.fullmatch(r"<\|.+\|>", name)]
 
