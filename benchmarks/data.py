@@ -21,11 +21,12 @@ import torch
 from lhotse.dataset import AudioSamples, DynamicBucketingSampler
 
 import elocute
-from elocute.data import in_order, workers
-from elocute.data.batching import Request, load_batch
+from elocute.data.audio.recordings import FileRecording
 from elocute.data.config import AudioDataConfig
-from elocute.data.corpus import Corpus
-from elocute.data.recordings import FileRecording
+from elocute.data.corpus.corpus import Corpus
+from elocute.data.loader import in_order
+from elocute.data.loader.batching import Request, load_batch
+from elocute.runtime import workers
 
 RATE = 16_000
 BATCH_SECONDS = 200

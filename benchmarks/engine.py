@@ -14,13 +14,13 @@ from pathlib import Path
 import torch
 
 from elocute.engine.optimizers.base import build_optimizer
-from elocute.engine.schedule import learning_rate
+from elocute.engine.optimizers.schedule import learning_rate
 from elocute.engine.trainer import Trainer
 from elocute.run.building import build_task
-from elocute.run.config import build_config
-from elocute.run.drafting import draft_of
+from elocute.run.resolve.config import build_config
+from elocute.run.resolve.drafting import draft_of
 from elocute.speech.asr.losses import head_sums
-from elocute.speech.encoding import encode
+from elocute.speech.train.encoding import encode
 from elocute.store.folder import RunFolder
 
 WARM_UP = 10

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import elocute
 from benchmarks.parakeet import compare
-from elocute.data.corpus import Corpus
-from elocute.data.recordings import ArrayRecording, FileRecording
-from elocute.run.decoding import DecodeOptions, build_decoder, recognizer_config
+from elocute.api.transcribe import DecodeOptions, build_decoder, recognizer_config
+from elocute.data.audio.recordings import ArrayRecording, FileRecording
+from elocute.data.corpus.corpus import Corpus
 
 
 def main() -> None:

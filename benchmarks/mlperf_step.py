@@ -20,12 +20,12 @@ from torch.nn import functional
 
 from benchmarks.memory import with_peak_bytes
 from elocute.engine.position import Position
-from elocute.engine.step import TrainStep
-from elocute.messages import only_errors
+from elocute.engine.step.step import TrainStep
 from elocute.run.building import build_task
-from elocute.run.config import build_config
-from elocute.run.drafting import draft_of
-from elocute.speech.encoding import encode
+from elocute.run.resolve.config import build_config
+from elocute.run.resolve.drafting import draft_of
+from elocute.runtime.messages import only_errors
+from elocute.speech.train.encoding import encode
 from elocute.store.folder import RunFolder
 
 FRAMES, LABELS = (250, 240, 225, 210, 200, 190, 170, 150), (68, 55, 62, 50, 58, 44, 47, 36)

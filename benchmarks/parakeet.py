@@ -22,9 +22,9 @@ import elocute
 from benchmarks.gpu.families import train_step
 from benchmarks.loss.shapes import random_inputs
 from benchmarks.memory import peak_gpu_bytes, with_peak_bytes
-from elocute.data.corpus import Corpus
-from elocute.data.padding import pad
-from elocute.data.recordings import FileRecording
+from elocute.data.audio.recordings import FileRecording
+from elocute.data.corpus.corpus import Corpus
+from elocute.data.loader.padding import pad
 from elocute.data.tokenizers.characters import Characters
 from elocute.loss import tdt_loss, transducer_loss
 

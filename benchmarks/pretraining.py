@@ -17,11 +17,11 @@ import transformers
 from huggingface_hub import hf_hub_download
 
 from elocute.engine.position import Position
-from elocute.engine.step import TrainStep
-from elocute.messages import only_errors
+from elocute.engine.step.step import TrainStep
 from elocute.run.building import build_task
-from elocute.run.config import build_config
-from elocute.run.drafting import draft_of
+from elocute.run.resolve.config import build_config
+from elocute.run.resolve.drafting import draft_of
+from elocute.runtime.messages import only_errors
 from elocute.store.folder import RunFolder
 
 SIZES = {"tiny": (2, 128, 2, 32, 22), "base": (12, 768, 12, 16, 8)}  # and batch size, and steps

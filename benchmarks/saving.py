@@ -15,10 +15,10 @@ import safetensors.torch
 import torch
 
 from elocute.engine.trainer import Trainer
-from elocute.files import write_synced
+from elocute.io.files import write_synced
 from elocute.run.building import build_task
-from elocute.run.config import build_config
-from elocute.run.drafting import draft_of
+from elocute.run.resolve.config import build_config
+from elocute.run.resolve.drafting import draft_of
 from elocute.store.folder import RunFolder
 
 SAVE_EVERY = 12

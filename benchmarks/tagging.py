@@ -22,7 +22,7 @@ from seqeval.metrics import f1_score
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import elocute
-from elocute.data.text.tagged import TagColumns, TaggedText, read_tagged
+from elocute.text.data.tagged import TagColumns, TaggedText, read_tagged
 
 BATCH_SIZE = 16
 RATE = 5e-5

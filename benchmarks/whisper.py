@@ -24,8 +24,8 @@ import torch
 import transformers
 
 import elocute
-from elocute.data.audio import read_audio
-from elocute.data.corpus import Corpus
+from elocute.data.audio.reading import read_audio
+from elocute.data.corpus.corpus import Corpus
 
 SOURCE = "openai/whisper-tiny"
 BATCH_SIZE = 12
@@ -49,11 +49,11 @@ def their_batch(processor, examples: list) -> dict[str, torch.Tensor]:
 def our_steps(manifest: Path, folder: Path):
     """Takes a step each time that it is asked, and gives that step's utterances' seconds."""
     from elocute.engine.position import Position
-    from elocute.engine.step import TrainStep
+    from elocute.engine.step.step import TrainStep
     from elocute.run.building import build_task
-    from elocute.run.config import build_config
-    from elocute.run.drafting import draft_of
-    from elocute.run.inheriting import Learnt, inheriting, read_sources, settings_to_inherit
+    from elocute.run.resolve.config import build_config
+    from elocute.run.resolve.drafting import draft_of
+    from elocute.run.resolve.inheriting import Learnt, inheriting, read_sources, settings_to_inherit
     from elocute.store.folder import RunFolder
 
     settings = [f"model.init={SOURCE}", f"data.train={manifest}", f"data.batch_size={BATCH_SIZE}"]

@@ -16,8 +16,8 @@ SMALL_MODEL = (
     "model.encoder.blocks=1",
     "model.encoder.width=32",
     "model.encoder.subsampling_channels=4",
-    "model.joiner.width=32",
-    "model.predictor.width=16",
+    "model.head.joiner.width=32",
+    "model.head.predictor.width=16",
     "data.batch_size=4",
     "data.cache=false",
     "train.device=cpu",
@@ -153,7 +153,7 @@ def sound_folder(folder):
 
 def sherpa_transcripts(folder, clips):
     """What the real sherpa-onnx hears in the clips, given the export in `folder`."""
-    from elocute.speech.exporters.sherpa_runner import transcripts
+    from elocute.speech.sherpa.runner import transcripts
 
     return list(transcripts(folder, json.loads((folder / "export.json").read_text()), clips))
 

@@ -18,27 +18,27 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from elocute.compat.mlperf_yaml import apply_model_yaml
-from elocute.compat.tfasr import parser, translate
+from elocute.compat.ernie.paddle import FluidFolder, read_pdparams
+from elocute.compat.mlperf.model import apply_model_yaml
+from elocute.compat.tfasr.flags import parser, translate
 from elocute.config.draft import Draft
-from elocute.data.protobuf import delimited, varint
-from elocute.data.readers.base import read_corpus
-from elocute.data.readers.captions import read_captions
-from elocute.data.readers.entries import Part, ReadOptions
-from elocute.data.text.labelled import TextColumns, TextTable
-from elocute.data.text.punctuation import read_punctuated
-from elocute.data.text.questions import read_questions
-from elocute.data.text.sources import Phrases, read_text_file, text_files
-from elocute.data.text.tagged import TagColumns, read_tagged
-from elocute.data.text.wordpiece import Vocabulary, read_vocabulary
-from elocute.data.tfrecord import bytes_example, masked_crc, write_records
+from elocute.data.corpus.readers.base import read_corpus
+from elocute.data.corpus.readers.captions import read_captions
+from elocute.data.corpus.readers.entries import Part, ReadOptions
+from elocute.data.formats.protobuf import delimited, varint
+from elocute.data.formats.tfrecord import bytes_example, masked_crc, write_records
 from elocute.data.tokenizers.characters import Characters
-from elocute.errors import ElocuteError
-from elocute.messages import only_errors
-from elocute.run.config import build_config
-from elocute.run.drafting import draft_of
-from elocute.speech.ngrams.reading import read_scorer
-from elocute.text.importers.paddle import FluidFolder, read_pdparams
+from elocute.run.resolve.config import build_config
+from elocute.run.resolve.drafting import draft_of
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import only_errors
+from elocute.speech.search.ngrams.reading import read_scorer
+from elocute.text.data.labelled import TextColumns, TextTable
+from elocute.text.data.punctuation import read_punctuated
+from elocute.text.data.questions import read_questions
+from elocute.text.data.sources import Phrases, read_text_file, text_files
+from elocute.text.data.tagged import TagColumns, read_tagged
+from elocute.text.data.wordpiece import Vocabulary, read_vocabulary
 from elocute.text.importers.tensorflow import Bundle
 from tests.old_configs import MLPERF, TFASR
 from tests.text.corpora import TOKENS, read_labelled

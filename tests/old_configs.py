@@ -5,7 +5,7 @@ import json
 import yaml
 
 from elocute.config.trees import merge
-from elocute.data.corpus import Corpus
+from elocute.data.corpus.corpus import Corpus
 
 MLPERF = """\
 tokenizer:

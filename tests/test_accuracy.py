@@ -8,8 +8,8 @@ import jiwer
 import pytest
 
 import elocute
-from elocute.data.audio import read_audio
-from elocute.data.corpus import Corpus
+from elocute.data.audio.reading import read_audio
+from elocute.data.corpus.corpus import Corpus
 from tests import old_configs as old
 from tests.corpora import real_data, sherpa_transcripts
 from tests.parakeet.models import nemo_texts, their_texts

@@ -17,8 +17,8 @@ import yaml
 import elocute
 from elocute import extend
 from elocute.cli import app
-from elocute.run.config import build_config
-from elocute.run.drafting import draft_of
+from elocute.run.resolve.config import build_config
+from elocute.run.resolve.drafting import draft_of
 from tests.corpora import SMALL_BERT, SMALL_MODEL, entries_of, topic_table
 from tests.engine.toy import final_files
 
@@ -142,12 +142,12 @@ def test_transcribing_imports_no_training(tone_run, manifest):
     imported = set(re.findall(r"^import '([\w.]+)'", done.stderr, re.MULTILINE))
     assert "elocute.speech.heads.transducer.head" in imported
     training = (
-        *("elocute.engine", "elocute.loss", "elocute.text", "elocute.run.training", "numba"),
+        *("elocute.engine", "elocute.loss", "elocute.text", "elocute.run.launch", "numba"),
         *(
             "elocute.speech.asr.task",
-            "elocute.speech.feed",
-            "elocute.data.augment",
-            "elocute.data.workers",
+            "elocute.speech.train.feed",
+            "elocute.data.audio.augment",
+            "elocute.runtime.workers",
         ),
     )
     assert [name for name in imported if name.startswith(training)] == []

@@ -8,7 +8,7 @@ import sklearn.metrics
 import torch
 
 import elocute
-from elocute.data.padding import pad
+from elocute.data.loader.padding import pad
 from elocute.model_maker import BaseHParams, audio_classifier, text_classifier
 from elocute.run.loading import origin_of
 from tests.corpora import SMALL_MODEL, sing, sound_folder, topic_table

@@ -9,8 +9,8 @@ import pytest
 import scipy.stats
 
 import elocute
-from elocute.run.comparison import difference_of
-from elocute.run.groups import groups_of
+from elocute.scoring.comparison import difference_of
+from elocute.scoring.groups import groups_of
 from tests.corpora import copy_of_run, entries_of, sound_run, write_manifest
 
 

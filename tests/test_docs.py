@@ -9,13 +9,16 @@ import jsonschema
 import pytest
 
 import elocute
-from elocute import registry
-from elocute.compat import ernie, launcher, mlperf, tfasr
+from elocute.compat.ernie import flags as ernie
+from elocute.compat.ernie import launch_flags as launcher
+from elocute.compat.mlperf import flags as mlperf
+from elocute.compat.tfasr import flags as tfasr
+from elocute.config import registry
 from elocute.config.yaml_files import parse_yaml
 from elocute.extend import EncoderConfig, LoggerConfig
-from elocute.run.config import all_possible_keys, build_config
-from elocute.run.drafting import draft_of
 from elocute.run.recipes import RECIPES
+from elocute.run.resolve.config import all_possible_keys, build_config
+from elocute.run.resolve.drafting import draft_of
 from tests import corpora, old_configs
 from tests.compat.test_ernie import CONFIG
 from tests.compat.test_mlperf import TINY

@@ -8,10 +8,10 @@ from rapidfuzz.distance import Levenshtein
 from sklearn.metrics import roc_auc_score
 
 import elocute
-from elocute.data.audio import read_audio
-from elocute.data.error_rates import Errors
+from elocute.data.audio.reading import read_audio
 from elocute.data.normalizing import PLAIN
-from elocute.devices import multiplies_bfloat16
+from elocute.runtime.devices import multiplies_bfloat16
+from elocute.scoring.error_rates import Errors
 from tests.corpora import entries_of, real_data, write_manifest
 from tests.pretrained.models import from_hub
 

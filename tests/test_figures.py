@@ -12,13 +12,13 @@ from seqeval.metrics.sequence_labeling import get_entities
 import elocute
 from elocute.config.section import revised
 from elocute.data.config import AudioDataConfig, DataConfig
-from elocute.data.corpus import Corpus
-from elocute.data.feature_cache import FeatureCache
-from elocute.data.readers.entries import LABEL_KEYS, TEXT_KEYS
-from elocute.errors import ElocuteError
+from elocute.data.corpus.corpus import Corpus
+from elocute.data.corpus.readers.entries import LABEL_KEYS, TEXT_KEYS
+from elocute.data.loader.feature_cache import FeatureCache
 from elocute.exporters.comparison import Findings
 from elocute.run.loading import origin_of
-from elocute.speech.exporters.sherpa import _report_error_rates
+from elocute.runtime.errors import ElocuteError
+from elocute.speech.sherpa.exporter import _report_error_rates
 from elocute.text.tagging.spans import Scheme
 from tests.corpora import (
     SMALL_MODEL,

@@ -7,9 +7,9 @@ import zipfile
 import pytest
 
 import elocute
-from elocute.errors import ElocuteError
 from elocute.importers.torch_files import read_torch_file
 from elocute.run.report.details import format_details
+from elocute.runtime.errors import ElocuteError
 from elocute.store.folder import RunFolder
 from tests.corpora import write_manifest
 from tests.engine.toy import run_toy

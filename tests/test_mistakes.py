@@ -13,9 +13,9 @@ import torch
 
 import elocute
 from elocute.engine.parallel.environment import current_launch
-from elocute.errors import ElocuteError
-from elocute.run.config import all_possible_keys, build_config
-from elocute.run.drafting import draft_of
+from elocute.run.resolve.config import all_possible_keys, build_config
+from elocute.run.resolve.drafting import draft_of
+from elocute.runtime.errors import ElocuteError
 from tests.corpora import (
     SMALL_BERT,
     SMALL_MODEL,
@@ -150,7 +150,7 @@ def test_impossible_launch_variables(rank, port):
 
 
 def test_a_node_that_waits_in_vain(run, monkeypatch):
-    monkeypatch.setattr("elocute.compat.agent._MEETING_SECONDS", 1)
+    monkeypatch.setattr("elocute.compat.ernie.agent._MEETING_SECONDS", 1)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         nodes = f"--node_ips 127.0.0.1,127.0.0.1 --node_id 1 --master_port {deaf.getsockname()[1]}"

@@ -19,9 +19,9 @@ import typer.main
 import elocute
 from elocute.cli import app, old_programs
 from elocute.compat import commands
-from elocute.components import EXPORTERS
+from elocute.config.components import EXPORTERS
 from elocute.exporters.comparison import Findings
-from elocute.outputs import RECORD_FILE, Outputs
+from elocute.io.outputs import RECORD_FILE, Outputs
 from tests.corpora import SMALL_MODEL, entries_of, topic_table, write_manifest
 from tests.old_configs import MLPERF, TFASR, write_config, write_old_manifests
 from tests.text.corpora import TOKENS
@@ -235,7 +235,7 @@ def prepare(name, monkeypatch):
     if command == "compare":
         elocute.evaluate("run", "test.jsonl", details="scored.jsonl")
     if command == "demo":
-        demo = importlib.import_module("elocute.run.demo")
+        demo = importlib.import_module("elocute.api.demo")
         monkeypatch.setattr(demo, "_HEARD_VOICES", ["m1", "m3"])
         monkeypatch.setattr(demo, "_UNHEARD_VOICES", ["m2"])
         monkeypatch.setattr(demo, "_TAKES", (3, 1))

@@ -10,7 +10,7 @@ import soxr
 import torch
 
 import elocute
-from elocute.data.audio import read_audio
+from elocute.data.audio.reading import read_audio
 from elocute.loss import transducer_loss
 from tests.corpora import SMALL_MODEL, entries_of, sing, write_manifest
 from tests.engine.toy import logged
@@ -115,7 +115,7 @@ def test_resuming_does_not_decode_what_it_skips(tmp_path, manifest, monkeypatch)
     task, _ = make_task(tmp_path, f"data.train={manifest}", *SMALL_MODEL)
     reads = []
     monkeypatch.setattr(
-        "elocute.data.batching.read_audio", lambda *x: reads.append(x[0]) or read_audio(*x)
+        "elocute.data.loader.batching.read_audio", lambda *x: reads.append(x[0]) or read_audio(*x)
     )
     (batch,) = first_batches(task, 23, 1)
     assert reads == [example.audio for example in batch.examples]

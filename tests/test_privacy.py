@@ -10,12 +10,12 @@ import pytest
 import yaml
 
 import elocute
-from elocute import credentials
-from elocute.credentials import addresses, hidden, redacted
-from elocute.data.corpus import Corpus
-from elocute.data.recordings import FileRecording
-from elocute.data.text.words import WordVocabulary
-from elocute.urls import path_or_url
+from elocute.data.audio.recordings import FileRecording
+from elocute.data.corpus.corpus import Corpus
+from elocute.io.urls import path_or_url
+from elocute.runtime import credentials
+from elocute.runtime.credentials import addresses, hidden, redacted
+from elocute.text.data.words import WordVocabulary
 from tests.corpora import SMALL_MODEL, copy_of_run, entries_of, tone_corpus, write_manifest
 from tests.guarded_server import serving
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import soundfile
 
-from elocute.run.synthesis import Synthesizer
+from elocute.speech.tools.synthesis import Synthesizer
 from tests.corpora import encode, write_manifest
 from tests.pretrained.models import from_hub
 

@@ -19,9 +19,9 @@ import torch
 import elocute
 from benchmarks import parakeet
 from benchmarks.gpu import families, random_whisper, steps, whisper
-from elocute.devices import has_bfloat16
-from elocute.engine.precision import choose_dtype
-from elocute.messages import only_errors
+from elocute.engine.step.precision import choose_dtype
+from elocute.runtime.devices import has_bfloat16
+from elocute.runtime.messages import only_errors
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import read_records
 

@@ -16,12 +16,12 @@ import torch
 from torch import Tensor
 
 from elocute.engine.parallel.mesh import ONE_PROCESS
-from elocute.engine.step import TrainStep, Values
-from elocute.messages import only_errors
-from elocute.run.drafting import draft_of
+from elocute.engine.step.step import TrainStep, Values
+from elocute.nn.recurrent import LSTM
+from elocute.run.launch import STEP_CLASSES
+from elocute.run.resolve.drafting import draft_of
 from elocute.run.starting import start_trainer
-from elocute.run.training import STEP_CLASSES
-from elocute.speech.recurrent import LSTM
+from elocute.runtime.messages import only_errors
 from elocute.store.folder import RunFolder
 
 _LOSS_SCALE = 64.0

@@ -12,9 +12,9 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.gpu.families import train_step
-from elocute.data.augment import spec_augment_mask
-from elocute.data.batching import SpeechBatch
-from elocute.engine.step import TrainStep
+from elocute.data.audio.augment import spec_augment_mask
+from elocute.data.loader.batching import SpeechBatch
+from elocute.engine.step.step import TrainStep
 
 PLAIN = "plain PyTorch"
 # The settings of each contender. torchaudio has the standard topology only.

@@ -13,8 +13,8 @@ import torch
 
 import elocute
 from benchmarks.gpu.families import lower_loss_scale, train_step
-from elocute.data.recordings import recordings_of
-from elocute.messages import only_errors
+from elocute.data.audio.recordings import recordings_of
+from elocute.runtime.messages import only_errors
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import read_records
 

@@ -17,13 +17,13 @@ from torch.nn.utils.rnn import pad_sequence
 
 import elocute
 from benchmarks.loss.shapes import TRAINED_SHAPES
-from elocute.data.augment import Augmenter
-from elocute.data.batching import Request, load_batch
+from elocute.data.audio.augment import Augmenter
 from elocute.data.config import AugmentConfig
-from elocute.data.corpus import Corpus
-from elocute.data.padding import pad
+from elocute.data.corpus.corpus import Corpus
+from elocute.data.loader.batching import Request, load_batch
+from elocute.data.loader.padding import pad
 from elocute.speech.asr.recognizer import Recognizer
-from elocute.speech.encoding import encode
+from elocute.speech.train.encoding import encode
 
 _EVERY = 5  # utterances, of which one is taken
 _LEAST_FRAMES = range(340, 180, -20)  # about 12 s on average, as in LibriSpeech

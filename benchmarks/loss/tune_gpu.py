@@ -6,8 +6,8 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from benchmarks.loss import contenders, shapes
-from elocute.loss import _gpu
-from elocute.loss._gpu import Tile
+from elocute.loss.triton import _backend as _gpu
+from elocute.loss.triton._backend import Tile
 
 PRODUCT_TILES = [
     Tile(128, 256, 64, 8, 3),

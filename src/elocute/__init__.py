@@ -8,37 +8,37 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from elocute.api.align import align
+    from elocute.api.cache import cache
+    from elocute.api.check import check
+    from elocute.api.compare import Comparison, compare
+    from elocute.api.convert import convert
+    from elocute.api.demo import demo
+    from elocute.api.evaluate import evaluate, follow
+    from elocute.api.export import Export, export
+    from elocute.api.info import info
+    from elocute.api.init import init
+    from elocute.api.label import label
+    from elocute.api.lm import lm
+    from elocute.api.schema import schema
+    from elocute.api.train import train
+    from elocute.api.transcribe import DecodeOptions, listen, transcribe
+    from elocute.api.tune import BestTrial, tune
     from elocute.classification.classes import Prediction
     from elocute.compat.commands import run_old_program
-    from elocute.compat.fluid import convert_to_fluid
-    from elocute.data.subtitles import Word
+    from elocute.compat.ernie.fluid_exporter import convert_to_fluid
+    from elocute.config.plugins import load_plugin
+    from elocute.config.registry import register
     from elocute.engine.callbacks import Callback, TrainingState
-    from elocute.errors import ElocuteError
-    from elocute.plugins import load_plugin
-    from elocute.registry import register
-    from elocute.run.aligning import align
-    from elocute.run.caching import cache
-    from elocute.run.checking import check
-    from elocute.run.comparing import Comparison, compare
-    from elocute.run.converting import convert
-    from elocute.run.decoding import DecodeOptions, listen, transcribe
-    from elocute.run.demo import demo
-    from elocute.run.describing import info
-    from elocute.run.evaluating import evaluate, follow
-    from elocute.run.exporting import Export, export
-    from elocute.run.json_schema import schema
-    from elocute.run.labelling import label
-    from elocute.run.language_models import lm
     from elocute.run.loading import load
     from elocute.run.recipes import recipes
     from elocute.run.report.page import report
-    from elocute.run.template import init
-    from elocute.run.training import train
-    from elocute.run.tuning import BestTrial, tune
+    from elocute.runtime.errors import ElocuteError
     from elocute.speech.asr.recognizer import Recognizer
-    from elocute.speech.asr.streaming import Stream
-    from elocute.speech.asr.transcript import Transcript
     from elocute.speech.classification.model import AudioClassifier
+    from elocute.speech.decode.streaming import Stream
+    from elocute.speech.decode.subtitles import Word
+    from elocute.speech.decode.transcript import Transcript
     from elocute.task.evaluation import Evaluation, Sample
     from elocute.text.answering.model import Answer, Answerer
     from elocute.text.classification.base import TextClassifier
@@ -100,50 +100,50 @@ _HOMES = {
     "Answer": "text.answering.model",
     "Answerer": "text.answering.model",
     "AudioClassifier": "speech.classification.model",
-    "BestTrial": "run.tuning",
+    "BestTrial": "api.tune",
     "Callback": "engine.callbacks",
-    "Comparison": "run.comparing",
-    "DecodeOptions": "run.decoding",
-    "ElocuteError": "errors",
+    "Comparison": "api.compare",
+    "DecodeOptions": "api.transcribe",
+    "ElocuteError": "runtime.errors",
     "Entity": "text.tagging.model",
     "Evaluation": "task.evaluation",
-    "Export": "run.exporting",
+    "Export": "api.export",
     "MaskedLanguageModel": "text.pretraining.model",
     "Prediction": "classification.classes",
     "Punctuator": "text.punctuation.model",
     "Recognizer": "speech.asr.recognizer",
     "Sample": "task.evaluation",
-    "Stream": "speech.asr.streaming",
+    "Stream": "speech.decode.streaming",
     "Tagger": "text.tagging.model",
     "TextClassifier": "text.classification.base",
     "TrainingState": "engine.callbacks",
-    "Transcript": "speech.asr.transcript",
-    "Word": "data.subtitles",
-    "align": "run.aligning",
-    "cache": "run.caching",
-    "check": "run.checking",
-    "compare": "run.comparing",
-    "convert": "run.converting",
-    "convert_to_fluid": "compat.fluid",
-    "demo": "run.demo",
-    "evaluate": "run.evaluating",
-    "export": "run.exporting",
-    "follow": "run.evaluating",
-    "info": "run.describing",
-    "init": "run.template",
-    "label": "run.labelling",
-    "listen": "run.decoding",
-    "lm": "run.language_models",
+    "Transcript": "speech.decode.transcript",
+    "Word": "speech.decode.subtitles",
+    "align": "api.align",
+    "cache": "api.cache",
+    "check": "api.check",
+    "compare": "api.compare",
+    "convert": "api.convert",
+    "convert_to_fluid": "compat.ernie.fluid_exporter",
+    "demo": "api.demo",
+    "evaluate": "api.evaluate",
+    "export": "api.export",
+    "follow": "api.evaluate",
+    "info": "api.info",
+    "init": "api.init",
+    "label": "api.label",
+    "listen": "api.transcribe",
+    "lm": "api.lm",
     "load": "run.loading",
-    "load_plugin": "plugins",
+    "load_plugin": "config.plugins",
     "recipes": "run.recipes",
-    "register": "registry",
+    "register": "config.registry",
     "report": "run.report.page",
     "run_old_program": "compat.commands",
-    "schema": "run.json_schema",
-    "train": "run.training",
-    "transcribe": "run.decoding",
-    "tune": "run.tuning",
+    "schema": "api.schema",
+    "train": "api.train",
+    "transcribe": "api.transcribe",
+    "tune": "api.tune",
 }
 
 

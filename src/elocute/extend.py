@@ -3,8 +3,8 @@
 from elocute.config.marks import FIXED, FREE, ORDER, SHAPE, Needs
 from elocute.config.section import Location, Section, nested
 from elocute.data.config import DataConfig
+from elocute.data.corpus.readers.base import CorpusPath, Reader
 from elocute.data.example import Example, Problem
-from elocute.data.readers.base import CorpusPath, Reader
 from elocute.data.tokenizers.base import BLANK, Tokenizer
 from elocute.engine.loggers.base import Logger, LoggerConfig
 from elocute.engine.optimizers.base import OptimizerConfig
@@ -12,11 +12,11 @@ from elocute.exporters.base import Exporter, ExportOptions
 from elocute.exporters.comparison import Findings
 from elocute.importers.base import Importer, ModelPath
 from elocute.importers.source import Source
-from elocute.shard import Shard
-from elocute.speech.encoders.base import Encoder, EncoderConfig
-from elocute.speech.features.base import FeaturesConfig, Frontend
+from elocute.runtime.shard import Shard
+from elocute.speech.encoder import Encoder, EncoderConfig
+from elocute.speech.frontend import FeaturesConfig, Frontend
 from elocute.speech.heads.base import Head, HeadConfig
-from elocute.speech.search import DecodeConfig, Hypothesis
+from elocute.speech.search.base import DecodeConfig, Hypothesis
 from elocute.task.config import ModelConfig, TaskConfig
 from elocute.task.graph import Graph
 from elocute.task.loss_terms import LossTermConfig

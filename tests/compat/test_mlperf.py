@@ -10,8 +10,8 @@ from torch import nn
 import elocute
 from elocute.data.tokenizers.characters import Characters
 from elocute.data.tokenizers.stored import save_tokenizer
-from elocute.run.config import build_config
-from elocute.run.drafting import draft_of
+from elocute.run.resolve.config import build_config
+from elocute.run.resolve.drafting import draft_of
 from elocute.store.checkpoints import read_checkpoint
 from tests.engine.toy import logged
 from tests.old_configs import MLPERF, write_config, write_old_manifests

@@ -6,10 +6,10 @@ import torch
 import elocute
 from elocute.data.tokenizers.stored import save_tokenizer
 from elocute.data.tokenizers.training import train_tokenizer
-from elocute.engine.schedule import learning_rate
-from elocute.run.config import build_config
-from elocute.run.drafting import draft_of
-from elocute.speech.encoders.tfasr import TfasrEncoderConfig, _Attention
+from elocute.engine.optimizers.schedule import learning_rate
+from elocute.run.resolve.config import build_config
+from elocute.run.resolve.drafting import draft_of
+from elocute.speech.models.tfasr.encoder import TfasrEncoderConfig, _Attention
 from tests.engine.toy import logged, saved_steps
 from tests.old_configs import SMALL_TFASR, TFASR, write_config, write_old_manifests
 

@@ -13,13 +13,13 @@ import torch
 import yaml
 
 import elocute
-from elocute.compat import launcher
+from elocute.compat.ernie import launch_flags as launcher
 from elocute.data.tokenizers.training import train_tokenizer
-from elocute.engine.schedule import learning_rate
-from elocute.run.config import build_config
-from elocute.run.drafting import draft_of
+from elocute.engine.optimizers.schedule import learning_rate
 from elocute.run.loading import origin_of
-from elocute.speech.features.fambench import FambenchFeaturesConfig
+from elocute.run.resolve.config import build_config
+from elocute.run.resolve.drafting import draft_of
+from elocute.speech.models.mlperf.fambench_features import FambenchFeaturesConfig
 from tests.corpora import SMALL_MODEL, real_data, sing
 from tests.engine.toy import logged
 from tests.old_configs import write_old_manifests

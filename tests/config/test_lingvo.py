@@ -2,13 +2,13 @@ from pathlib import Path
 
 import pytest
 
-from elocute.compat.lingvo import KEYS
+from elocute.compat.lingvo.params import KEYS
 from elocute.engine.config import InitRules
-from elocute.engine.schedule import learning_rate
-from elocute.errors import ElocuteError
-from elocute.run.config import build_config
-from elocute.run.drafting import draft_of
+from elocute.engine.optimizers.schedule import learning_rate
 from elocute.run.provenance import provenance
+from elocute.run.resolve.config import build_config
+from elocute.run.resolve.drafting import draft_of
+from elocute.runtime.errors import ElocuteError
 
 PARAMS = r"""
 build_data.note : 'two

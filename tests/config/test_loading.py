@@ -5,11 +5,11 @@ import yaml
 
 from elocute.config.changes import changes
 from elocute.engine.config import EngineConfig, TaskSchedule
-from elocute.errors import ElocuteError
-from elocute.run.config import build_config
-from elocute.run.drafting import draft_of
 from elocute.run.recipes import RECIPES
-from elocute.run.task_configs import ENGINE_KEYS, SCHEDULE_KEYS
+from elocute.run.resolve.config import build_config
+from elocute.run.resolve.drafting import draft_of
+from elocute.run.resolve.task_configs import ENGINE_KEYS, SCHEDULE_KEYS
+from elocute.runtime.errors import ElocuteError
 
 
 def load(source, *overrides):

@@ -9,10 +9,10 @@ import pytest
 import soundfile
 
 import elocute
-from elocute.data import channels, ffmpeg
-from elocute.data.audio import probe, read_audio, read_blocks
-from elocute.data.corpus import Corpus
-from elocute.errors import ElocuteError
+from elocute.data.audio import channels, ffmpeg
+from elocute.data.audio.reading import probe, read_audio, read_blocks
+from elocute.data.corpus.corpus import Corpus
+from elocute.runtime.errors import ElocuteError
 from tests.corpora import encode, sing, write_manifest
 
 RATE = 16_000

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from elocute.data.augment import Augmenter, spec_augment_mask
+from elocute.data.audio.augment import Augmenter, spec_augment_mask
 from elocute.data.config import AugmentConfig
-from elocute.data.sampler import BucketSampler, ChunkSampler, hardest_shares
+from elocute.data.loader.sampler import BucketSampler, ChunkSampler, hardest_shares
 
 SECONDS = np.append(np.random.default_rng(0).uniform(0.5, 10, 502), 120).astype(np.float32)
 

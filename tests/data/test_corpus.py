@@ -7,9 +7,9 @@ import pytest
 import soundfile
 import soxr
 
-from elocute.data.audio import read_audio
-from elocute.data.corpus import Corpus
-from elocute.errors import ElocuteError
+from elocute.data.audio.reading import read_audio
+from elocute.data.corpus.corpus import Corpus
+from elocute.runtime.errors import ElocuteError
 from tests.corpora import entries_of, sing, write_manifest
 
 

@@ -13,12 +13,12 @@ import numpy as np
 import pytest
 import soundfile
 
-from elocute.compat.tfasr_shards import write_tfrecords
-from elocute.data.audio import read_audio
+from elocute.compat.tfasr.shards import write_tfrecords
+from elocute.data.audio.reading import read_audio
 from elocute.data.config import AudioDataConfig
-from elocute.data.corpus import Corpus
-from elocute.data.tfrecord import bytes_example, masked_crc, parse_example, read_records
-from elocute.errors import ElocuteError
+from elocute.data.corpus.corpus import Corpus
+from elocute.data.formats.tfrecord import bytes_example, masked_crc, parse_example, read_records
+from elocute.runtime.errors import ElocuteError
 from tests.corpora import real_data, sing, write_manifest
 
 RATE = 16_000

@@ -2,7 +2,7 @@
 
 import pytest
 
-from elocute.data.tables import read_table
+from elocute.data.formats.tables import read_table
 
 
 @pytest.mark.parametrize("separator", ",;|")

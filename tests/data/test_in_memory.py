@@ -16,13 +16,13 @@ import pytest
 import soundfile
 import torch
 
-from elocute.data.audio import read_audio
+from elocute.data.audio.reading import read_audio
+from elocute.data.audio.samples import as_mono
 from elocute.data.config import AudioDataConfig
-from elocute.data.corpus import Corpus
-from elocute.data.in_memory import as_corpus
-from elocute.data.samples import as_mono
-from elocute.data.text.sources import lines_of, text_files
-from elocute.errors import ElocuteError
+from elocute.data.corpus.corpus import Corpus
+from elocute.data.corpus.in_memory import as_corpus
+from elocute.runtime.errors import ElocuteError
+from elocute.text.data.sources import lines_of, text_files
 from tests.text.corpora import read_labelled
 
 RATE = 8000
@@ -318,7 +318,7 @@ def test_a_stream_need_not_know_its_features():
 @pytest.mark.thorough
 def test_other_libraries_are_not_imported():
     script = (
-        "import sys; from elocute.data.in_memory import as_corpus; as_corpus(['a']); "
+        "import sys; from elocute.data.corpus.in_memory import as_corpus; as_corpus(['a']); "
         "assert not {'datasets', 'pandas'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

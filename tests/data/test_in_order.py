@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import elocute
-from elocute.data import in_order
 from elocute.data.config import AudioDataConfig
-from elocute.data.corpus import Corpus
-from elocute.shard import Shard
+from elocute.data.corpus.corpus import Corpus
+from elocute.data.loader import in_order
+from elocute.runtime.shard import Shard
 from tests.corpora import SMALL_MODEL, write_shards
 from tests.engine.toy import final_files
 

@@ -10,16 +10,19 @@ import pytest
 import soundfile
 
 import elocute
-from elocute.data import audio, corpus, eviction, workers
-from elocute.data.cache import cache_path
+from elocute.data.audio import reading as audio
+from elocute.data.cache import eviction
+from elocute.data.cache.folder import cache_path
+from elocute.data.cache.paged import PagedEntry
 from elocute.data.config import AudioDataConfig
-from elocute.data.corpus import Corpus, read_corpora
-from elocute.data.index import building, sections
-from elocute.data.index.keeping import shared_through
-from elocute.data.paged import PagedEntry
-from elocute.data.readers import manifests
+from elocute.data.corpus import corpus
+from elocute.data.corpus.corpus import Corpus, read_corpora
+from elocute.data.corpus.index import building, sections
+from elocute.data.corpus.index.keeping import shared_through
+from elocute.data.corpus.readers import manifests
 from elocute.data.tokenizers.word_pieces import WordPieces
-from elocute.errors import ElocuteError
+from elocute.runtime import workers
+from elocute.runtime.errors import ElocuteError
 from tests.corpora import SMALL_MODEL, entries_of, write_manifest, write_shards
 from tests.engine.toy import final_files
 

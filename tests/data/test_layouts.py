@@ -13,9 +13,9 @@ from pympi import Eaf
 
 import elocute
 from elocute.data.config import AudioDataConfig
-from elocute.data.corpus import Corpus
-from elocute.data.readers.entries import LABEL_KEYS
-from elocute.errors import ElocuteError
+from elocute.data.corpus.corpus import Corpus
+from elocute.data.corpus.readers.entries import LABEL_KEYS
+from elocute.runtime.errors import ElocuteError
 from tests.text.corpora import read_labelled
 
 RATE = 16_000

@@ -14,10 +14,10 @@ import pytest
 import s3fs
 
 import elocute
-from elocute import urls
-from elocute.data.corpus import Corpus
-from elocute.data.recordings import FileRecording
-from elocute.errors import ElocuteError
+from elocute.data.audio.recordings import FileRecording
+from elocute.data.corpus.corpus import Corpus
+from elocute.io import urls
+from elocute.runtime.errors import ElocuteError
 from tests.corpora import SMALL_MODEL, entries_of, write_shards
 from tests.engine.toy import final_files
 

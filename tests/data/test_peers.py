@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 import soundfile
 
+from elocute.data.audio.recordings import FileRecording
 from elocute.data.config import AudioDataConfig
-from elocute.data.corpus import Corpus
-from elocute.data.readers.entries import LABEL_KEYS
-from elocute.data.recordings import FileRecording
-from elocute.errors import ElocuteError
+from elocute.data.corpus.corpus import Corpus
+from elocute.data.corpus.readers.entries import LABEL_KEYS
+from elocute.runtime.errors import ElocuteError
 from tests.corpora import entries_of, sing, write_manifest
 from tests.text.corpora import read_labelled
 

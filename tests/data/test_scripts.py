@@ -11,17 +11,17 @@ import transformers
 import yaml
 
 import elocute
-from elocute.data.error_rates import Errors
 from elocute.data.normalizing import PLAIN, TextRules
-from elocute.data.subtitles import Word, to_subtitles
-from elocute.data.text import wordpiece
-from elocute.data.text.words import WordVocabulary
 from elocute.data.tokenizers.characters import Characters
 from elocute.data.tokenizers.training import TokenizerConfig, train_tokenizer
 from elocute.data.words import join_words, split_words, word_spans
-from elocute.speech.asr.decoder import _in_each_place
-from elocute.speech.asr.transcript import WordTimer
-from elocute.speech.search import Hypothesis
+from elocute.scoring.error_rates import Errors
+from elocute.speech.decode.subtitles import Word, to_subtitles
+from elocute.speech.decode.transcriber import _in_each_place
+from elocute.speech.decode.transcript import WordTimer
+from elocute.speech.search.base import Hypothesis
+from elocute.text.data import wordpiece
+from elocute.text.data.words import WordVocabulary
 from tests.corpora import SMALL_BERT, entries_of, recital_file, write_manifest
 from tests.engine.toy import final_files
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import elocute
-from elocute.data import eviction
-from elocute.data.corpus import Corpus
-from elocute.data.in_memory import as_corpus
+from elocute.data.cache import eviction
+from elocute.data.corpus.corpus import Corpus
+from elocute.data.corpus.in_memory import as_corpus
 
 KINDS = [*eviction.EVICTED, *eviction.KEPT]
 

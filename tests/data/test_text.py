@@ -4,11 +4,11 @@ from collections import Counter
 import jiwer
 import pytest
 
-from elocute.data.error_rates import ErrorCounts
 from elocute.data.tokenizers.base import BLANK, uncovered
 from elocute.data.tokenizers.stored import read_tokenizer, save_tokenizer, saved_tokenizer
 from elocute.data.tokenizers.training import TokenizerConfig, train_tokenizer
-from elocute.errors import ElocuteError
+from elocute.runtime.errors import ElocuteError
+from elocute.scoring.error_rates import ErrorCounts
 
 TEXTS = ["the cat sat", "", "Straße ½ 你好", "on the <b>mat</b>", "the cat"]
 ALPHABET = set("".join(TEXTS))

@@ -11,9 +11,9 @@ import pytest
 import soundfile
 
 import elocute
-from elocute.data.audio import probe, read_audio, read_blocks
-from elocute.data.pipes import piped_blocks
-from elocute.data.samples import as_block, as_mono
+from elocute.data.audio.pipes import piped_blocks
+from elocute.data.audio.reading import probe, read_audio, read_blocks
+from elocute.data.audio.samples import as_block, as_mono
 from tests.corpora import encode, real_data, sing
 from tests.pretrained.models import from_hub
 

@@ -5,8 +5,8 @@ import signal
 import pytest
 import torch
 
-from elocute.data.workers import map_in_workers
-from elocute.errors import ElocuteError
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.workers import map_in_workers
 
 CPU = torch.device("cpu")
 

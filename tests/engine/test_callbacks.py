@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import elocute
-from elocute.errors import ElocuteError
+from elocute.runtime.errors import ElocuteError
 from elocute.store.checkpoints import read_checkpoint
 from tests.corpora import topic_table
 from tests.engine.toy import ToyTask, final_files, logged, run_toy, saved_steps

@@ -8,7 +8,7 @@ import sys
 import pytest
 import torch
 
-from elocute.errors import ElocuteError
+from elocute.runtime.errors import ElocuteError
 from elocute.store import checkpoints, tensor_files
 from elocute.store.checkpoints import read_weights
 from elocute.store.folder import RunFolder

@@ -6,8 +6,8 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch._dynamo.utils import counters
 
 from benchmarks.gpu import families
-from elocute.packing import Packing
-from elocute.speech.encoders import conformer
+from elocute.nn.packing import Packing
+from elocute.speech.models.conformer import encoder as conformer
 from tests.engine.toy import run_toy
 
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from elocute import Callback
-from elocute.engine import late_step, loss_scale
-from elocute.engine.late_step import LateStep
-from elocute.engine.step import Diverged
+from elocute.engine.step import late_step, loss_scale
+from elocute.engine.step.late_step import LateStep
+from elocute.engine.step.step import Diverged
 from tests.engine.toy import ToyTask, final_files, logged, run_toy, saved_steps
 
 RARELY = ("train.log_every=7", "train.max_steps=24", "train.eval_every=0", "optim.clip_norm=2")

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from elocute.engine.multitask import MultiTask
-from elocute.engine.task_schedule import adaptive_weights, task_choices
-from elocute.errors import ElocuteError
+from elocute.engine.multitask.schedule import adaptive_weights, task_choices
+from elocute.engine.multitask.task import MultiTask
+from elocute.runtime.errors import ElocuteError
 from elocute.store.objective import Objective
 from tests.engine.toy import ToyTask, final_files, logged, run_toy, toy_config
 

@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from elocute import registry
-from elocute.errors import ElocuteError
+from elocute.config import registry
 from elocute.extend import OptimizerConfig
+from elocute.runtime.errors import ElocuteError
 from tests.engine.toy import final_files, logged, run_toy
 
 

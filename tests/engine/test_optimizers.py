@@ -9,8 +9,8 @@ from elocute.engine.optimizers.adamw import AdamWConfig
 from elocute.engine.optimizers.base import build_optimizer
 from elocute.engine.optimizers.lamb import LambConfig
 from elocute.engine.optimizers.muon import MuonConfig
-from elocute.engine.schedule import learning_rate
-from elocute.errors import ElocuteError
+from elocute.engine.optimizers.schedule import learning_rate
+from elocute.runtime.errors import ElocuteError
 from tests.engine.toy import ToyTask, logged, run_toy
 
 

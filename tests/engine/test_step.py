@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from elocute.engine.config import TrainConfig
-from elocute.engine.ema import MovingAverage
+from elocute.engine.optimizers.schedule import learning_rate
 from elocute.engine.position import Position
-from elocute.engine.schedule import learning_rate
-from elocute.engine.step import Diverged, TrainStep
-from elocute.errors import ElocuteError
+from elocute.engine.step.ema import MovingAverage
+from elocute.engine.step.step import Diverged, TrainStep
+from elocute.runtime.errors import ElocuteError
 from tests.engine.toy import ToyTask, logged, run_toy, saved_steps, toy_config
 
 

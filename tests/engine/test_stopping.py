@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from elocute.errors import ElocuteError
+from elocute.runtime.errors import ElocuteError
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import append_record
 from tests.engine.toy import ToyTask, logged, run_toy, saved_steps

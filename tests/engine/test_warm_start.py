@@ -3,8 +3,8 @@ import safetensors.torch
 import torch
 
 from elocute.engine.config import InitRules
-from elocute.errors import ElocuteError
 from elocute.run.warm_start import TensorOrigin, freeze, warm_start
+from elocute.runtime.errors import ElocuteError
 from tests.engine.toy import ToyTask, run_toy
 
 

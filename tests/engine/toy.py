@@ -5,10 +5,10 @@ import itertools
 import torch
 from torch import nn
 
-from elocute.engine.step import TrainStep
+from elocute.engine.step.step import TrainStep
 from elocute.engine.trainer import Trainer
-from elocute.run.config import build_config
-from elocute.run.drafting import draft_of
+from elocute.run.resolve.config import build_config
+from elocute.run.resolve.drafting import draft_of
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import read_records
 from elocute.store.selection import newest_whole_checkpoint

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import elocute
-from elocute.data.audio import read_audio
-from elocute.data.padding import pad
+from elocute.data.audio.reading import read_audio
+from elocute.data.loader.padding import pad
 from tests.corpora import ctc_tone_run, entries_of, sherpa_transcripts, sing, streaming_tone_run
 from tests.export.test_exports import in_whole_chunks, run_graph
 from tests.speech.test_heads import greedy_ctc_text, log_probs_of, make_talkative

@@ -10,9 +10,9 @@ import tokenizers
 import torch
 
 import elocute
-from elocute.data.audio import read_audio
-from elocute.errors import ElocuteError
+from elocute.data.audio.reading import read_audio
 from elocute.exporters.comparison import Findings
+from elocute.runtime.errors import ElocuteError
 from tests.corpora import entries_of, sherpa_transcripts, sing, sound_run, streaming_tone_run
 from tests.speech.test_transducer import ENCODERS, random_model
 

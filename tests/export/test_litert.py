@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import elocute
-from elocute.data.audio import read_audio
+from elocute.data.audio.reading import read_audio
 from tests.corpora import real_data
 from tests.text.corpora import read_labelled
 

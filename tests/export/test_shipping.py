@@ -14,8 +14,8 @@ from elocute.data.tokenizers.piece_lists import pieces_of
 from elocute.data.tokenizers.word_pieces import WordPieces
 from elocute.exporters.comparison import Findings
 from elocute.exporters.onnx import write_graph
-from elocute.speech.exporters.sherpa_hot_words import vocabulary_lines
-from elocute.speech.exporters.sherpa_runner import transcripts
+from elocute.speech.sherpa.hot_words import vocabulary_lines
+from elocute.speech.sherpa.runner import transcripts
 from elocute.task.graph import BATCH_AXIS, Function, Graph
 from tests.corpora import blends, copy_of_run, sing, sound_run
 from tests.pretrained.models import wav2vec2_folder, whisper_folder

@@ -12,7 +12,7 @@ import torch
 
 import elocute
 from benchmarks.gpu import families
-from elocute.engine.memory import fit_in_memory
+from elocute.engine.step.memory import fit_in_memory
 from elocute.run import starting
 from tests.gpu.simulator import A100, GPU, HOPPER, T4, aten, simulate_gpu
 

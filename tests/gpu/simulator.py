@@ -337,7 +337,8 @@ def _pretend_to_have_cuda():
 
 def simulate_gpu():
     """From now on, this process has a GPU."""
-    from elocute.loss import _gpu, _opaque
+    from elocute.loss import _opaque
+    from elocute.loss.triton import _backend as _gpu
 
     def launch(kernel, grid, *arguments, **constants):
         assert all(x.is_cuda for x in arguments if isinstance(x, torch.Tensor))

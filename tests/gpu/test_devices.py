@@ -11,12 +11,12 @@ import torchgen
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import elocute
-from elocute.data import messengers, workers
-from elocute.devices import upload, without_cudnn_attention
-from elocute.engine.precision import needs_loss_scale, tf32_products
-from elocute.errors import is_out_of_memory
+from elocute.engine.step.precision import needs_loss_scale, tf32_products
 from elocute.loss import _backends
-from elocute.speech import recurrent
+from elocute.nn import recurrent
+from elocute.runtime import messengers, workers
+from elocute.runtime.devices import upload, without_cudnn_attention
+from elocute.runtime.errors import is_out_of_memory
 from tests.corpora import entries_of
 
 CUDA = torch.device("cuda")

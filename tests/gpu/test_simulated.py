@@ -33,7 +33,7 @@ def test_a_step_reads_the_device_at_most_once(seen, family):
 
 
 def test_each_micro_batch_of_a_transducer_has_one_read_which_is_the_losss(seen):
-    assert ["loss/_gpu.py" in read for read in seen["in halves"]["reads"]] == [True, True]
+    assert ["triton/_backend.py" in read for read in seen["in halves"]["reads"]] == [True, True]
     assert not seen["in halves"]["slow_uploads"]
 
 

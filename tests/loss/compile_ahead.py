@@ -10,8 +10,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from elocute.loss import _gpu
 from elocute.loss._types import Arcs, Joiner, Moves, Scores
+from elocute.loss.triton import _backend as _gpu
 from tests.loss.oracle import make_case
 
 TYPES = {

@@ -19,7 +19,7 @@ def interpreted(monkeypatch):
     pytest.importorskip("triton")
     if torch.cuda.is_available():
         pytest.skip("the kernels run on the GPU here, not in the interpreter")
-    from elocute.loss import _gpu
+    from elocute.loss.triton import _backend as _gpu
 
     use_backend(monkeypatch, _gpu)
     return _gpu

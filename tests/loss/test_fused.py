@@ -4,7 +4,8 @@ import random
 import pytest
 import torch
 
-from elocute.loss import _dropout, _kept_logits, measure_skipping, transducer_loss
+from elocute.loss import _dropout, measure_skipping, transducer_loss
+from elocute.loss.cpu import _kept_logits
 from tests.loss import oracle
 from tests.loss.oracle import assert_same, make_case, relative_error
 

@@ -18,7 +18,7 @@ pytestmark = needs_gpu
     [(torch.float32, 1e-5, 1e-4), (torch.float16, 1e-4, 2e-3), (torch.bfloat16, 1e-3, 2e-2)],
 )
 def test_a_real_sized_batch(monkeypatch, dtype, loss, gradient, activation):
-    monkeypatch.setattr("elocute.loss._gpu.WORKSPACE_BYTES", 2**25)  # several chunks
+    monkeypatch.setattr("elocute.loss.triton._backend.WORKSPACE_BYTES", 2**25)  # several chunks
     case = oracle.make_case([244, 230, 227], [96, 40, 71], 640, 1024).to("cuda", dtype)
     assert _backends.backend_for(case.enc) is not _portable
     reference = case.to(dtype=torch.float64)

@@ -12,13 +12,13 @@ import torch._functorch.config
 from elocute.loss import (
     _backends,
     _portable,
-    _threads,
     forced_align,
     pruned_transducer_loss,
     rnnt_loss,
     tdt_loss,
     transducer_loss,
 )
+from elocute.loss.cpu import _threads
 from tests.loss.conftest import needs_gpu
 from tests.loss.oracle import Case, assert_same, make_case
 

@@ -6,13 +6,13 @@ import torch
 from elocute.loss import (
     _backends,
     _dropout,
-    _kept_logits,
     _skipping,
     forced_align,
     measure_skipping,
     tdt_loss,
     transducer_loss,
 )
+from elocute.loss.cpu import _kept_logits
 from tests.loss import oracle
 from tests.loss.oracle import assert_same, make_case, with_durations
 from tests.loss.test_skipping import KINDS, sharp_case

@@ -9,12 +9,12 @@ from pydantic_core import to_jsonable_python
 
 from elocute.config.keys import named_sections_of, section_of
 from elocute.config.marks import FREE, START, Effect
+from elocute.config.registry import Registry
 from elocute.config.released import ALIASES
 from elocute.config.section import Component
 from elocute.engine.config import EngineConfig
 from elocute.engine.parallel.config import STRATEGY_ALIASES
-from elocute.registry import Registry
-from elocute.run.config import all_possible_keys
+from elocute.run.resolve.config import all_possible_keys
 from elocute.task.config import TaskConfig
 
 INTRODUCTION = """\

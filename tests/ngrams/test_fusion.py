@@ -12,15 +12,15 @@ import torch
 import elocute
 from elocute.data.tokenizers.base import BLANK
 from elocute.data.tokenizers.characters import Characters
-from elocute.speech.fusion import Fusion, Weights
 from elocute.speech.heads.base import Head
 from elocute.speech.heads.ctc.greedy import GreedySearch
-from elocute.speech.hot_words import HotWords
-from elocute.speech.ngrams.arpa import arpa_blocks
-from elocute.speech.ngrams.kneser_ney import estimate
-from elocute.speech.ngrams.reading import read_scorer
-from elocute.speech.ngrams.sentences import as_tokens
-from elocute.speech.search import DecodeConfig
+from elocute.speech.search.base import DecodeConfig
+from elocute.speech.search.fusion import Fusion, Weights
+from elocute.speech.search.hot_words import HotWords
+from elocute.speech.search.ngrams.arpa import arpa_blocks
+from elocute.speech.search.ngrams.kneser_ney import estimate
+from elocute.speech.search.ngrams.reading import read_scorer
+from elocute.speech.search.ngrams.sentences import as_tokens
 from tests.corpora import entries_of, sing
 from tests.speech.test_ctc_search import random_log_probs
 from tests.speech.test_transducer import random_model

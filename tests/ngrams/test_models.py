@@ -11,8 +11,8 @@ import pytest
 import torch
 
 import elocute
-from elocute.speech.ngrams.arpa import read_arpa
-from elocute.speech.ngrams.model import END, START, UNKNOWN, NgramModel, SummingModel
+from elocute.speech.search.ngrams.arpa import read_arpa
+from elocute.speech.search.ngrams.model import END, START, UNKNOWN, NgramModel, SummingModel
 from tests.corpora import entries_of, real_data
 
 CPU = torch.device("cpu")

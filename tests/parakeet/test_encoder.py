@@ -1,9 +1,10 @@
 import pytest
 import torch
 
-from elocute.data.padding import pad
-from elocute.speech.encoders import fastconformer, relative_attention
-from elocute.speech.encoders.relative_attention import Offsets
+from elocute.data.loader.padding import pad
+from elocute.nn import relative_attention
+from elocute.nn.relative_attention import Offsets
+from elocute.speech.models.parakeet import encoder as fastconformer
 from tests.corpora import sing
 from tests.speech.test_transducer import ENCODERS, random_model
 

@@ -7,9 +7,9 @@ import torch
 import yaml
 
 import elocute
-from elocute.data.padding import pad
-from elocute.errors import ElocuteError
+from elocute.data.loader.padding import pad
 from elocute.exporters import onnx
+from elocute.runtime.errors import ElocuteError
 from elocute.speech.heads.transducer import nemo_graphs
 from tests.corpora import sherpa_transcripts, sing
 from tests.parakeet.models import members_of, nemo_file, their_texts

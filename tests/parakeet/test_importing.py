@@ -10,13 +10,13 @@ import pytest
 import torch
 
 import elocute
-from elocute.data.audio import read_audio
-from elocute.data.padding import pad
+from elocute.data.audio.reading import read_audio
+from elocute.data.loader.padding import pad
 from elocute.data.tokenizers import piece_lists
-from elocute.errors import ElocuteError
 from elocute.importers.base import read_source
 from elocute.run import loading
-from elocute.speech.nemo_contract import blank_last
+from elocute.runtime.errors import ElocuteError
+from elocute.speech.heads.nemo_contract import blank_last
 from tests.corpora import PHRASES, real_data, sing
 from tests.parakeet import models
 from tests.parakeet.models import members_of, nemo_file, saved, with_setting, write_archive

@@ -8,12 +8,12 @@ import pytest
 import torch
 
 import elocute
-from elocute.data.padding import pad
-from elocute.errors import ElocuteError
-from elocute.speech.fusion import Fusion
+from elocute.data.loader.padding import pad
+from elocute.runtime.errors import ElocuteError
 from elocute.speech.heads.transducer import greedy
-from elocute.speech.hot_words import HotWords
-from elocute.speech.search import DecodeConfig
+from elocute.speech.search.base import DecodeConfig
+from elocute.speech.search.fusion import Fusion
+from elocute.speech.search.hot_words import HotWords
 from tests.corpora import entries_of, sing
 from tests.speech.test_search import STREAMING
 from tests.speech.test_transducer import PREDICTORS, random_model

@@ -10,9 +10,9 @@ import torch
 from torch.distributed.fsdp._fully_shard import _fsdp_param_group
 
 import elocute
-from elocute.engine.late_step import LateStep
-from elocute.engine.step import TrainStep
-from elocute.run.training import STEP_CLASSES
+from elocute.engine.step.late_step import LateStep
+from elocute.engine.step.step import TrainStep
+from elocute.run.launch import STEP_CLASSES
 
 
 @torch.no_grad()

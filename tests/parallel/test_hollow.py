@@ -1,7 +1,7 @@
 import torch
 from torch import nn
 
-from elocute.hollow import allocate, build_hollow
+from elocute.nn.meta_device import allocate, build_hollow
 
 
 class Tied(nn.Module):

@@ -13,14 +13,14 @@ import pytest
 import torch
 
 import elocute
-from elocute.engine import placement
+from elocute.engine.parallel import placement
 from elocute.engine.parallel.environment import Launch, current_launch
 from elocute.engine.parallel.lines import Line
 from elocute.engine.parallel.mesh import AXES, mesh_shape
-from elocute.engine.placement import processes_to_start
-from elocute.errors import ElocuteError
-from elocute.run.config import build_config
-from elocute.run.drafting import draft_of
+from elocute.engine.parallel.placement import processes_to_start
+from elocute.run.resolve.config import build_config
+from elocute.run.resolve.drafting import draft_of
+from elocute.runtime.errors import ElocuteError
 from elocute.store.metrics_log import read_records
 from tests.corpora import SMALL_BERT
 from tests.engine.toy import final_files, logged, saved_steps

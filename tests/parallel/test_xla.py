@@ -5,7 +5,7 @@ import os
 import pytest
 
 import elocute
-from elocute.engine.chips import chip_order
+from elocute.engine.parallel.chips import chip_order
 from tests.corpora import SMALL_BERT, SMALL_MODEL, sound_folder
 from tests.engine.toy import logged
 
@@ -22,11 +22,11 @@ def programs(monkeypatch):
     metrics = pytest.importorskip("torch_xla.debug.metrics")
     import torch_xla
 
-    from elocute.data.text import rows
-    from elocute.engine.xla import XlaStep
-    from elocute.speech import encoding
+    from elocute.engine.parallel.xla import XlaStep
+    from elocute.nn.static_shapes import by_rows
     from elocute.speech.asr import losses
-    from elocute.static_shapes import by_rows
+    from elocute.speech.train import encoding
+    from elocute.text.data import rows
 
     steps, shapes, run, head_sums = [], [], XlaStep.run, losses.head_sums
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from elocute import plugins, registry
+from elocute.config import plugins, registry
 from tests.corpora import entries_of, write_manifest
 
 PAGE = (Path(__file__).parents[2] / "docs/extending.md").read_text()

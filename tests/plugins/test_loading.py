@@ -10,10 +10,11 @@ import torch
 from torch import nn
 
 import elocute
-from elocute import components, extend
-from elocute.registry import Registry
-from elocute.run.config import build_config
-from elocute.run.drafting import draft_of
+from elocute import extend
+from elocute.config import components
+from elocute.config.registry import Registry
+from elocute.run.resolve.config import build_config
+from elocute.run.resolve.drafting import draft_of
 from tests.corpora import SMALL_BERT, SMALL_MODEL, entries_of, sound_folder, topic_table
 from tests.engine.toy import final_files, logged
 from tests.plugins.conftest import FILES, forget_plugins
@@ -69,7 +70,9 @@ def test_an_installed_package_registers_through_its_entry_point(workplace):
     site = workplace / "site"
     (site / "mine-1.0.dist-info").mkdir(parents=True)
     (site / "mine-1.0.dist-info/METADATA").write_text("Name: mine\nVersion: 1.0\n")
-    (site / "mine-1.0.dist-info/entry_points.txt").write_text("[elocute.plugins]\nmine = my_gru\n")
+    (site / "mine-1.0.dist-info/entry_points.txt").write_text(
+        "[elocute.config.plugins]\nmine = my_gru\n"
+    )
     (site / "my_gru.py").write_text(FILES["gru.py"])
     sys.path.append(str(site))
     forget_plugins()

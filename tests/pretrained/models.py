@@ -8,8 +8,8 @@ import tokenizers
 import torch
 import transformers
 
-from elocute.errors import ElocuteError
 from elocute.importers import hub
+from elocute.runtime.errors import ElocuteError
 from tests.corpora import PHRASES, sing
 
 LANGUAGES = ("en", "fr", "sw")

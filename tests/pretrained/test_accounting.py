@@ -9,8 +9,8 @@ import safetensors.torch
 import torch
 
 import elocute
-from elocute.errors import ElocuteError
 from elocute.importers.base import read_source
+from elocute.runtime.errors import ElocuteError
 from tests.parakeet.models import members_of, nemo_file, word_pieces, write_archive, write_parakeet
 from tests.pretrained.models import wav2vec2_folder
 from tests.text.families import saved

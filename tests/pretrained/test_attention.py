@@ -8,12 +8,12 @@ import torch
 
 import elocute
 from elocute.data.tokenizers.characters import Characters
-from elocute.speech.fusion import Fusion
-from elocute.speech.heads.attention.head import AttentionConfig
-from elocute.speech.heads.attention.search import Path, Searcher
-from elocute.speech.heads.attention.timing import first_frames
-from elocute.speech.hot_words import HotWords
-from elocute.speech.search import DecodeConfig
+from elocute.speech.heads.autoregressive.head import AttentionConfig
+from elocute.speech.heads.autoregressive.search import Path, Searcher
+from elocute.speech.heads.autoregressive.timing import first_frames
+from elocute.speech.search.base import DecodeConfig
+from elocute.speech.search.fusion import Fusion
+from elocute.speech.search.hot_words import HotWords
 from tests.corpora import LEARNS_TONES, SMALL_MODEL, sing, tone_corpus
 
 TOKENIZER = Characters("ab", has_unknown=False)

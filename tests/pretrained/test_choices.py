@@ -8,13 +8,13 @@ import torch
 
 import elocute
 from elocute.run import starting
-from elocute.run.choices import combined
-from elocute.run.config import build_config
-from elocute.run.drafting import draft_of
-from elocute.run.inheriting import read_sources
-from elocute.run.memory import Gpus, Size, advise_on_memory
-from elocute.speech import finetuning
+from elocute.run.finetune.choices import combined
+from elocute.run.finetune.memory import Gpus, Size, advise_on_memory
+from elocute.run.resolve.config import build_config
+from elocute.run.resolve.drafting import draft_of
+from elocute.run.resolve.inheriting import read_sources
 from elocute.speech.advice import Advice
+from elocute.speech.finetune import choices as finetuning
 from elocute.store.folder import RunFolder
 from tests.corpora import entries_of, write_manifest
 

@@ -11,7 +11,7 @@ import yaml
 import elocute
 from elocute.config.section import revised
 from elocute.data.text_style import TextStyle
-from elocute.run import memory
+from elocute.run.finetune import memory
 from elocute.store.folder import RunFolder
 from tests.corpora import entries_of, sing, sound_folder, write_manifest
 from tests.engine.toy import final_files, logged

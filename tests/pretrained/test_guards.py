@@ -7,19 +7,19 @@ import numpy as np
 import pytest
 
 import elocute
-from elocute.data.audio import read_audio
-from elocute.data.corpus import Corpus
-from elocute.data.error_rates import ErrorCounts
-from elocute.data.recordings import recordings_of
-from elocute.speech.asr import decoder as decoder_module
-from elocute.speech.asr.decoder import Clip
-from elocute.speech.asr.normalizers import basic
-from elocute.speech.asr.silence import Verdict, judge
-from elocute.speech.asr.transcript import Transcript
-from elocute.speech.heads.attention import loops
-from elocute.speech.search import Hypothesis
-from elocute.speech.segmenting import cut_out_speech
-from elocute.speech.voice import with_quiet_speech_lifted
+from elocute.data.audio.reading import read_audio
+from elocute.data.audio.recordings import recordings_of
+from elocute.data.corpus.corpus import Corpus
+from elocute.scoring.error_rates import ErrorCounts
+from elocute.scoring.normalizers import basic
+from elocute.speech.decode import transcriber as decoder_module
+from elocute.speech.decode.segmenting import cut_out_speech
+from elocute.speech.decode.silence import Verdict, judge
+from elocute.speech.decode.transcriber import Clip
+from elocute.speech.decode.transcript import Transcript
+from elocute.speech.decode.vad import with_quiet_speech_lifted
+from elocute.speech.heads.autoregressive import loops
+from elocute.speech.search.base import Hypothesis
 from tests.corpora import real_data, sing
 from tests.pretrained.models import from_hub
 

@@ -10,9 +10,9 @@ import torch
 import transformers
 
 import elocute
-from elocute.data.audio import read_audio
-from elocute.data.corpus import Corpus
-from elocute.speech.asr.normalizers import basic, normalizer_named
+from elocute.data.audio.reading import read_audio
+from elocute.data.corpus.corpus import Corpus
+from elocute.scoring.normalizers import basic, normalizer_named
 from tests.corpora import real_data, sherpa_transcripts
 from tests.pretrained.models import from_hub
 from tests.pretrained.test_whisper import our_logits, our_transcripts

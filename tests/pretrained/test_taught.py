@@ -9,7 +9,7 @@ import transformers
 
 import elocute
 from elocute.data.normalizing import TextRules
-from elocute.speech.finetuning import _trial_cer
+from elocute.speech.finetune.choices import _trial_cer
 from tests.corpora import entries_of, sing, write_manifest
 from tests.pretrained.models import clips, whisper_folder
 from tests.pretrained.test_whisper import our_transcripts, their_texts

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 import elocute
-from elocute.data.padding import pad
+from elocute.data.loader.padding import pad
 from tests.corpora import entries_of, write_manifest
 from tests.pretrained.models import LETTERS, clips, wav2vec2_folder
 

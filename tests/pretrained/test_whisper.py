@@ -11,8 +11,8 @@ import transformers
 
 import elocute
 from elocute.config.section import revised
-from elocute.data.padding import pad
-from elocute.data.recordings import recordings_of
+from elocute.data.audio.recordings import recordings_of
+from elocute.data.loader.padding import pad
 from tests.corpora import sing
 from tests.pretrained.models import clips, whisper_folder
 

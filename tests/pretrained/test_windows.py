@@ -5,9 +5,9 @@ import pytest
 import transformers
 
 import elocute
-from elocute.data.noises import made_up_noise
-from elocute.data.windows import Window, alone, lay_out
-from elocute.speech.heads.attention.framing import NOT_LEARNT
+from elocute.data.audio.noises import made_up_noise
+from elocute.speech.heads.autoregressive.prompt import NOT_LEARNT
+from elocute.speech.models.whisper.windows import Window, alone, lay_out
 
 RATE = 100
 START = "<|startoftranscript|><|fr|><|transcribe|>"

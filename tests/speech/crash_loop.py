@@ -13,7 +13,7 @@ import threading
 from pathlib import Path
 
 import elocute
-from elocute.engine.step import TrainStep
+from elocute.engine.step.step import TrainStep
 
 KILLS = 20
 
@@ -57,7 +57,7 @@ def attempt(seed, out, settings):
 
 def main():
     out, *settings = sys.argv[1:]
-    for module in ("elocute.run.training", "elocute.loss._cpu", "torch._dynamo"):
+    for module in ("elocute.api.train", "elocute.loss.cpu._backend", "torch._dynamo"):
         importlib.import_module(module)
     for seed in range(KILLS):
         assert attempt(seed, f"{out}/killed", settings) == -signal.SIGKILL

@@ -7,7 +7,7 @@ import pysubs2
 import pytest
 
 import elocute
-from elocute.speech.asr.matching import matched
+from elocute.speech.tools.matching import matched
 from tests.corpora import entries_of, recital_file, write_manifest
 
 

@@ -6,9 +6,9 @@ import random
 import pytest
 
 import elocute
-from elocute.data.subtitles import Word
-from elocute.speech.asr.aligning import _with_times
-from elocute.speech.asr.matching import matched
+from elocute.speech.decode.subtitles import Word
+from elocute.speech.tools.aligning import _with_times
+from elocute.speech.tools.matching import matched
 from tests.corpora import entries_of, real_data
 from tests.pretrained.models import from_hub
 

@@ -13,10 +13,10 @@ import torch
 
 import elocute
 from elocute.data.tokenizers.characters import Characters
-from elocute.speech.asr.decoder import Clip
-from elocute.speech.asr.transcript import WordTimer
+from elocute.speech.decode.transcriber import Clip
+from elocute.speech.decode.transcript import WordTimer
 from elocute.speech.heads.ctc.paths import first_frames, token_log_probs
-from elocute.speech.search import DecodeConfig, Hypothesis
+from elocute.speech.search.base import DecodeConfig, Hypothesis
 from tests.corpora import blends, sing
 from tests.speech.test_ctc_search import random_log_probs
 from tests.speech.test_transducer import random_model

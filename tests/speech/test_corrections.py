@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import elocute
-from elocute.speech.asr import corrections
-from elocute.speech.asr.decoder import Decoder
-from elocute.speech.asr.transcript import Doubt, Transcript
+from elocute.speech.decode.transcriber import Decoder
+from elocute.speech.decode.transcript import Doubt, Transcript
+from elocute.speech.tools import corrections
 from tests.corpora import entries_of, recital_file
 
 KEPT, DOUBTFUL, JOURNAL = Path("m.jsonl"), Path("m.doubtful.jsonl"), Path("m.jsonl.journal")

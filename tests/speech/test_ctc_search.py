@@ -10,11 +10,11 @@ import torch
 from torch.nn import functional
 
 from elocute.data.tokenizers.base import BLANK
-from elocute.speech.fusion import Fusion
 from elocute.speech.heads.ctc.beam import prefix_beam_search
 from elocute.speech.heads.ctc.greedy import GreedySearch
-from elocute.speech.hot_words import HotWords
-from elocute.speech.search import Hypothesis
+from elocute.speech.search.base import Hypothesis
+from elocute.speech.search.fusion import Fusion
+from elocute.speech.search.hot_words import HotWords
 
 UNKNOWN = 1
 

@@ -8,9 +8,9 @@ import pytest
 import soundfile
 
 import elocute
-from elocute.data.corpus import Corpus
-from elocute.data.subtitles import Word, to_subtitles
-from elocute.speech.segmenting import cut_at_pauses
+from elocute.data.corpus.corpus import Corpus
+from elocute.speech.decode.segmenting import cut_at_pauses
+from elocute.speech.decode.subtitles import Word, to_subtitles
 from tests.corpora import entries_of, recital_file, sing, write_manifest
 
 

@@ -6,13 +6,13 @@ import scipy
 import soundfile
 import torch
 
-from elocute.data.audio import read_audio, sounding
-from elocute.data.augment import Augmenter, add_surroundings
+from elocute.data.audio.augment import Augmenter, add_surroundings
+from elocute.data.audio.reading import read_audio, sounding
 from elocute.data.config import AugmentConfig
-from elocute.data.padding import pad
-from elocute.speech.features.kaldi import KaldiConfig, KaldiFilterbank
-from elocute.speech.features.mlperf import MlperfFeaturesConfig, MlperfFilterbank
-from elocute.speech.features.tfasr import TfasrFeaturesConfig, TfasrFilterbank
+from elocute.data.loader.padding import pad
+from elocute.speech.models.conformer.features import KaldiConfig, KaldiFilterbank
+from elocute.speech.models.mlperf.features import MlperfFeaturesConfig, MlperfFilterbank
+from elocute.speech.models.tfasr.features import TfasrFeaturesConfig, TfasrFilterbank
 from tests.corpora import real_data, sing
 
 

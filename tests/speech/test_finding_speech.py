@@ -14,10 +14,10 @@ import soxr
 import torch
 
 import elocute
-from elocute.data.audio import read_audio
-from elocute.data.corpus import Corpus
-from elocute.speech.segmenting import cut_out_speech, filled
-from elocute.speech.voice import VoiceDetector, has_speech
+from elocute.data.audio.reading import read_audio
+from elocute.data.corpus.corpus import Corpus
+from elocute.speech.decode.segmenting import cut_out_speech, filled
+from elocute.speech.decode.vad import VoiceDetector, has_speech
 from tests.corpora import real_data, sing, streaming_tone_run
 from tests.pretrained.models import from_hub
 

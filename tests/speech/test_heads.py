@@ -11,8 +11,8 @@ import torch
 import yaml
 
 import elocute
-from elocute.data.audio import read_audio
-from elocute.data.padding import pad
+from elocute.data.audio.reading import read_audio
+from elocute.data.loader.padding import pad
 from tests.corpora import (
     copy_of_run,
     ctc_tone_run,

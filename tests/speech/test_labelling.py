@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 import elocute
-from elocute.speech.asr import labelling
-from elocute.speech.asr.decoder import Decoder
+from elocute.speech.decode.transcriber import Decoder
+from elocute.speech.tools import labelling
 from tests.corpora import entries_of, recital_file, write_manifest
 
 

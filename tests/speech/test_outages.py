@@ -9,7 +9,7 @@ import pytest
 
 import elocute
 from elocute.engine import outages, signals
-from elocute.machine import handling
+from elocute.runtime.machine import handling
 from tests.corpora import SMALL_MODEL
 from tests.engine.toy import ToyTask, final_files, logged, run_toy, saved_steps
 

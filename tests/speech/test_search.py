@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import torch
 
-from elocute.data.padding import pad
-from elocute.errors import ElocuteError
-from elocute.speech.fusion import Fusion
-from elocute.speech.hot_words import HotWords
-from elocute.speech.search import DecodeConfig
+from elocute.data.loader.padding import pad
+from elocute.runtime.errors import ElocuteError
+from elocute.speech.search.base import DecodeConfig
+from elocute.speech.search.fusion import Fusion
+from elocute.speech.search.hot_words import HotWords
 from tests.corpora import sing
 from tests.speech.test_transducer import ENCODERS, PREDICTORS, random_model
 

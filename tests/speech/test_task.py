@@ -9,13 +9,13 @@ import soundfile
 import torch
 
 import elocute
-from elocute.data.audio import read_audio
-from elocute.data.padding import pad
+from elocute.data.audio.reading import read_audio
+from elocute.data.loader.padding import pad
 from elocute.engine.position import Position
-from elocute.engine.step import TrainStep
+from elocute.engine.step.step import TrainStep
 from elocute.run.building import build_task
-from elocute.run.config import build_config
-from elocute.run.drafting import draft_of
+from elocute.run.resolve.config import build_config
+from elocute.run.resolve.drafting import draft_of
 from elocute.store.folder import RunFolder
 from tests.corpora import copy_of_run, entries_of, sing, write_manifest
 from tests.engine.toy import final_files, logged
@@ -132,7 +132,7 @@ def test_the_feature_cache_spares_the_audio_and_changes_no_bit(tmp_path, setting
     elocute.train("conformer-tiny", *cached, out=tmp_path / "cold")
     reads = []
     monkeypatch.setattr(
-        "elocute.data.batching.read_audio", lambda *x: reads.append(x) or read_audio(*x)
+        "elocute.data.loader.batching.read_audio", lambda *x: reads.append(x) or read_audio(*x)
     )
     elocute.train("conformer-tiny", *cached, out=tmp_path / "warm")
     assert len(reads) <= 12  # the hardest batches

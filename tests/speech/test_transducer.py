@@ -5,17 +5,17 @@ import pytest
 import torch
 
 from benchmarks.gpu import families
-from elocute import packing
-from elocute.data.padding import pad
+from elocute.data.loader.padding import pad
 from elocute.data.tokenizers.characters import Characters
 from elocute.data.tokenizers.stored import save_tokenizer
-from elocute.layers import Dropout, length_mask
-from elocute.run.config import build_config
-from elocute.run.drafting import draft_of
+from elocute.nn import packing
+from elocute.nn.layers import Dropout, length_mask
 from elocute.run.loading import Origin, set_origin
-from elocute.speech.encoders.conformer import ConformerConfig
-from elocute.speech.features.kaldi import KaldiConfig, KaldiFilterbank
-from elocute.speech.search import DecodeConfig
+from elocute.run.resolve.config import build_config
+from elocute.run.resolve.drafting import draft_of
+from elocute.speech.models.conformer.encoder import ConformerConfig
+from elocute.speech.models.conformer.features import KaldiConfig, KaldiFilterbank
+from elocute.speech.search.base import DecodeConfig
 from tests.corpora import SMALL_MODEL, entries_of, sing, write_manifest
 
 KALDI = KaldiFilterbank(KaldiConfig())

@@ -2,8 +2,8 @@
 
 import gzip
 
-from elocute.data.protobuf import delimited, varint
-from elocute.data.text.labelled import TextColumns, TextTable
+from elocute.data.formats.protobuf import delimited, varint
+from elocute.text.data.labelled import TextColumns, TextTable
 
 TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(f"w{index}" for index in range(50))]
 

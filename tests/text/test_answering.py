@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import elocute
-from elocute.data.text.questions import read_questions
 from elocute.text.answering.evaluation import score_answers
 from elocute.text.answering.task import answer_places
+from elocute.text.data.questions import read_questions
 from tests.corpora import PHRASES, real_data, write_manifest
 from tests.engine.toy import logged
 from tests.text.families import saved

@@ -13,7 +13,7 @@ import torch
 import transformers
 
 import elocute
-from elocute.text.importers.paddle import FluidFolder
+from elocute.compat.ernie.paddle import FluidFolder
 from elocute.text.importers.tensorflow import Bundle, unsnappy
 from tests.corpora import real_data
 from tests.text.corpora import TOKENS

@@ -9,9 +9,9 @@ import torch
 import transformers
 
 import elocute
-from elocute.data.text.rows import pack, pad_statically, plain_row
 from elocute.importers.hub import download
 from elocute.text.blocks import Rows, attend
+from elocute.text.data.rows import pack, pad_statically, plain_row
 from tests.corpora import PHRASES, real_data, topic_table
 from tests.text.families import FAMILIES, TEXTS, saved
 

@@ -10,9 +10,9 @@ import pytest
 import torch
 
 import elocute
-from elocute.compat.fluid import write_fluid_folder
+from elocute.compat.ernie.fleet import Unsplit
+from elocute.compat.ernie.fluid_exporter import write_fluid_folder
 from elocute.importers.base import read_source
-from elocute.text.importers.fleet import Unsplit
 from tests.engine.toy import logged
 from tests.text.corpora import TOKENS, write_fleet
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 import elocute
-from elocute.data.text.rows import pack, pad_statically, plain_row
-from elocute.data.text.wordpiece import Vocabulary
-from elocute.run.config import build_config
-from elocute.run.drafting import draft_of
+from elocute.run.resolve.config import build_config
+from elocute.run.resolve.drafting import draft_of
+from elocute.text.data.rows import pack, pad_statically, plain_row
+from elocute.text.data.wordpiece import Vocabulary
 from elocute.text.language import LanguageModel
 from tests.corpora import SMALL_BERT
 from tests.engine.toy import final_files, logged

@@ -7,12 +7,12 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from elocute.data.text.sources import text_files
-from elocute.data.text.wordpiece import Vocabulary, read_vocabulary, train_vocabulary
-from elocute.data.tfrecord import parse_example, read_records
-from elocute.errors import ElocuteError
-from elocute.run.config import build_config
-from elocute.run.drafting import draft_of
+from elocute.data.formats.tfrecord import parse_example, read_records
+from elocute.run.resolve.config import build_config
+from elocute.run.resolve.drafting import draft_of
+from elocute.runtime.errors import ElocuteError
+from elocute.text.data.sources import text_files
+from elocute.text.data.wordpiece import Vocabulary, read_vocabulary, train_vocabulary
 from elocute.text.pretraining.corpus import WORD, TextCorpus
 from elocute.text.pretraining.masking import ORDERS, RowMaker
 from tests.corpora import real_data

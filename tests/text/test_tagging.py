@@ -9,8 +9,8 @@ import transformers
 from seqeval.metrics.sequence_labeling import get_entities
 
 import elocute
-from elocute.data.text.punctuation import tagged_words
-from elocute.data.text.tagged import TagColumns, read_tagged
+from elocute.text.data.punctuation import tagged_words
+from elocute.text.data.tagged import TagColumns, read_tagged
 from elocute.text.tagging.model import _word_places
 from elocute.text.tagging.spans import Scheme
 from elocute.text.tagging.windows import windows

@@ -11,12 +11,12 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from elocute.data.corpus.problems import refusal
 from elocute.data.example import Problem
-from elocute.data.problems import refusal
-from elocute.errors import ElocuteError, suggestion
-from elocute.files import read_stored, write_atomically, write_lines
 from elocute.importers.source import LABELS_FILE, Source
-from elocute.messages import log
+from elocute.io.files import read_stored, write_atomically, write_lines
+from elocute.runtime.errors import ElocuteError, suggestion
+from elocute.runtime.messages import log
 
 THRESHOLD = 0.5  # from which a text has a label, where it may have several
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from elocute.classification.classes import respeller
-from elocute.shard import Shard
+from elocute.runtime.shard import Shard
 from elocute.task.evaluation import (
     WORST_SAMPLES,
     AudioSpan,

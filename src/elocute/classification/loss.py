@@ -9,9 +9,9 @@ from torch.nn import functional
 
 from elocute.classification.classes import check_labels, respeller
 from elocute.classification.config import ClassifyConfig
-from elocute.data.text.rows import NO_LABEL
-from elocute.errors import listing
-from elocute.messages import log
+from elocute.runtime.errors import listing
+from elocute.runtime.messages import log
+from elocute.text.data.rows import NO_LABEL
 
 
 class ClassLoss:

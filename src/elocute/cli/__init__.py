@@ -35,9 +35,9 @@ from elocute.cli import (
     transcribe,
     tune,
 )
-from elocute.credentials import redacted
-from elocute.errors import exiting_on_error
-from elocute.machine import survive_save_requests
+from elocute.runtime.credentials import redacted
+from elocute.runtime.errors import exiting_on_error
+from elocute.runtime.machine import survive_save_requests
 
 
 class _Commands(TyperGroup):

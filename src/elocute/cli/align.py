@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from elocute.cli import options
-from elocute.messages import show
+from elocute.runtime.messages import show
 
 
 def command(
@@ -35,7 +35,7 @@ def command(
     plugins: options.Plugins = None,
 ) -> None:
     """Time the words of your own transcripts, and cut long recordings into utterances."""
-    from elocute.run.aligning import align
+    from elocute.api.align import align
 
     paths, settings = options.paths_and_settings(paths)
     manifests = align(

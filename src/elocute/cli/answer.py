@@ -4,9 +4,9 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from elocute.cli import options
-from elocute.errors import ElocuteError
-from elocute.files import read_text
-from elocute.messages import show, show_json
+from elocute.io.files import read_text
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import show, show_json
 
 
 def command(

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from elocute.cli import options
-from elocute.messages import show, show_json
+from elocute.runtime.messages import show, show_json
 
 
 def command(
@@ -14,7 +14,7 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Show what the cache holds, or clear it."""
-    from elocute.run.caching import cache, describe
+    from elocute.api.cache import cache, describe
 
     facts = cache(kinds or (), clear=clear)
     if as_json:

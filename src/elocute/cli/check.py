@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Context, Exit, Option
 
 from elocute.cli import options
-from elocute.messages import show, show_json
+from elocute.runtime.messages import show, show_json
 
 
 def command(
@@ -27,7 +27,7 @@ def command(
     plugins: options.Plugins = None,
 ) -> None:
     """Decode a whole corpus, and report its size and every problem. Fails if there is one."""
-    from elocute.run.checking import check, describe
+    from elocute.api.check import check, describe
 
     paths, settings = options.paths_and_settings(paths)
     findings = check(

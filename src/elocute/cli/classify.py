@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Context, Option
 
 from elocute.cli import options
-from elocute.errors import ElocuteError
-from elocute.messages import show, show_json
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import show, show_json
 
 if TYPE_CHECKING:
     from elocute.classification.classes import Prediction
@@ -42,7 +42,7 @@ def command(
 ) -> None:
     """Label or score texts, pairs of texts, or audio files."""
     from elocute.cli.inputs import results_of
-    from elocute.data.listing import recordings_at
+    from elocute.data.audio.listing import recordings_at
     from elocute.run.loading import expect_method
 
     model = options.model_of(context, run)

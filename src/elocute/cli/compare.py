@@ -3,11 +3,11 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 from typer import Argument, Context, Option
 
 from elocute.cli import options
-from elocute.errors import ElocuteError, suggestion
-from elocute.messages import show, show_json
+from elocute.runtime.errors import ElocuteError, suggestion
+from elocute.runtime.messages import show, show_json
 
 if TYPE_CHECKING:
-    from elocute.run.decoding import DecodeOptions
+    from elocute.api.transcribe import DecodeOptions
 
 _Model = Annotated[
     str, Argument(metavar="MODEL", help="A model, or the file that eval --details wrote for one.")
@@ -21,7 +21,7 @@ def _own_options(
     """Those for loading one side's model, and those for decoding with it."""
     from pydantic import TypeAdapter, ValidationError
 
-    from elocute.run.decoding import DecodeOptions
+    from elocute.api.transcribe import DecodeOptions
 
     known = [*DecodeOptions.__annotations__, *_OF_LOADING]
     given: dict[str, Any] = {}
@@ -78,7 +78,7 @@ def command(
     plugins: options.Plugins = None,
 ) -> None:
     """Tell whether two models, or two settings, differ by more than chance."""
-    from elocute.run.comparing import compare, is_details_file
+    from elocute.api.compare import compare, is_details_file
     from elocute.run.report.tables import describe_comparison
 
     def model(name: str, loading: dict[str, Any], decoding: "DecodeOptions") -> Any:

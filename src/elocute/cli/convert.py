@@ -4,8 +4,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from elocute.cli import options
-from elocute.errors import ElocuteError
-from elocute.messages import show
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import show
 
 
 def command(
@@ -35,8 +35,8 @@ def command(
             "write `convert SOURCE --out RUN`, or `convert --init_tf_checkpoint PREFIX "
             "--fluid_params_dir DIR`"
         )
+    from elocute.api.convert import renaming_table, to_run
     from elocute.importers.base import read_source
-    from elocute.run.converting import renaming_table, to_run
     from elocute.store.folder import RunFolder
 
     model = read_source(name)
@@ -44,6 +44,6 @@ def command(
         to_run(model, RunFolder(out), overrides or [], model_config, overwrite)
         show(renaming_table(model.origins, model.weights, model.skipped))
     if fluid_params_dir:
-        from elocute.compat.fluid import to_fluid
+        from elocute.compat.ernie.fluid_exporter import to_fluid
 
         show(to_fluid(model, fluid_params_dir, overwrite))

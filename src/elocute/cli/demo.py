@@ -11,6 +11,6 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train and score a recogniser on synthetic speech, in a few minutes."""
-    from elocute.run.demo import demo
+    from elocute.api.demo import demo
 
     demo(out, overwrite=overwrite)

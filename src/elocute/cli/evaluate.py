@@ -4,8 +4,8 @@ from typing import Annotated, Any
 from typer import Context, Option
 
 from elocute.cli import options
-from elocute.errors import ElocuteError
-from elocute.messages import show, show_json
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import show, show_json
 
 
 def command(
@@ -61,7 +61,7 @@ def command(
     if job and not follow:
         raise ElocuteError("--job names a following evaluator; add --follow")
 
-    from elocute.run import evaluating
+    from elocute.api import evaluate as evaluating
     from elocute.run.report.details import format_details
     from elocute.store.metrics_log import finite, to_json
     from elocute.task.evaluation import format_scores

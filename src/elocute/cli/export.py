@@ -5,8 +5,8 @@ from typing import Annotated
 from typer import Option
 
 from elocute.cli import options
-from elocute.components import EXPORTERS
-from elocute.messages import show
+from elocute.config.components import EXPORTERS
+from elocute.runtime.messages import show
 
 _FORMATS = ", ".join(EXPORTERS.built_in_names())
 
@@ -45,7 +45,7 @@ def command(
     plugins: options.Plugins = None,
 ) -> None:
     """Write a model for another runtime, run it there, and compare it with PyTorch."""
-    from elocute.run.exporting import export
+    from elocute.api.export import export
     from elocute.run.loading import load
 
     model = load(run, checkpoint=checkpoint, average=average, task=task, language=language)

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from elocute.cli import options
-from elocute.messages import show, show_json
+from elocute.runtime.messages import show, show_json
 
 
 def command(

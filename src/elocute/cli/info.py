@@ -1,5 +1,5 @@
 from elocute.cli import options
-from elocute.messages import show_json
+from elocute.runtime.messages import show_json
 
 
 def command(
@@ -8,7 +8,7 @@ def command(
     plugins: options.Plugins = None,
 ) -> None:
     """Say what a model is, how large, and how far it has trained."""
-    from elocute.run.describing import describe, info
+    from elocute.api.info import describe, info
 
     facts = info(model)
     if as_json:

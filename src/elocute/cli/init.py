@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from elocute.cli import options
-from elocute.outputs import write_output
+from elocute.io.outputs import write_output
 
 
 def command(
@@ -15,7 +15,7 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write a short, commented config to edit."""
-    from elocute.run.template import init
+    from elocute.api.init import init
 
     text = init(recipe)
     if out:

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from elocute.errors import ElocuteError
-from elocute.messages import log
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import log
 
 Input = TypeVar("Input")
 Result = TypeVar("Result")

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from elocute.cli import options
-from elocute.messages import show
+from elocute.runtime.messages import show
 
 
 def command(
@@ -39,7 +39,7 @@ def command(
     plugins: options.Plugins = None,
 ) -> None:
     """Turn unlabelled recordings into a manifest of model-labelled utterances."""
-    from elocute.run.labelling import label
+    from elocute.api.label import label
 
     manifests = label(
         options.model_of(context, run),

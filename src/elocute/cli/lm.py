@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from elocute.cli import options
-from elocute.messages import show
+from elocute.runtime.messages import show
 
 
 class Units(enum.StrEnum):
@@ -43,7 +43,7 @@ def command(
     plugins: options.Plugins = None,
 ) -> None:
     """Build an n-gram language model, for --lm."""
-    from elocute.run.language_models import lm
+    from elocute.api.lm import lm
 
     paths, settings = options.paths_and_settings(paths)
     written = lm(

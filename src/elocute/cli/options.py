@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Context, Option
 
-from elocute.errors import ElocuteError
-from elocute.files import read_lines
-from elocute.outputs import already_read
-from elocute.plugins import load_plugin
+from elocute.config.plugins import load_plugin
+from elocute.io.files import read_lines
+from elocute.io.outputs import already_read
 from elocute.run.recipes import RECIPES
+from elocute.runtime.errors import ElocuteError
 
 if TYPE_CHECKING:
-    from elocute.run.decoding import DecodeOptions
+    from elocute.api.transcribe import DecodeOptions
 
 Recipe = Annotated[
     str,
@@ -148,7 +148,7 @@ def phrases_in(context: Context, file: str | Path) -> list[str]:
 
 def decoding_of(context: Context) -> "DecodeOptions":
     """Those of a command's options that say how a recogniser decodes."""
-    from elocute.run.decoding import DecodeOptions
+    from elocute.api.transcribe import DecodeOptions
 
     given: dict[str, Any] = context.params
     listed = phrases_in(context, given["hot_words"]) if given.get("hot_words") else []

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from elocute.cli import options
-from elocute.messages import show
+from elocute.runtime.messages import show
 
 
 def command(

@@ -7,6 +7,6 @@ def command(
     plugins: options.Plugins = None,
 ) -> None:
     """Print the JSON schema of a config file, for editors."""
-    from elocute.run.json_schema import schema
+    from elocute.api.schema import schema
 
     print(json.dumps(schema(), indent=2))

@@ -1,7 +1,7 @@
 from typer import Context
 
 from elocute.cli import options
-from elocute.messages import show, show_json
+from elocute.runtime.messages import show, show_json
 
 
 def command(

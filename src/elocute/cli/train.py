@@ -22,8 +22,8 @@ def command(
 ) -> None:
     """Train a model. The same command again resumes."""
     started = time.monotonic()  # train.minutes counts the imports too
-    from elocute.run.drafting import draft_of
-    from elocute.run.training import run_training
+    from elocute.run.launch import run_training
+    from elocute.run.resolve.drafting import draft_of
     from elocute.store.folder import RunFolder
 
     run_training(

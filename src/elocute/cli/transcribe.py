@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Context, Option
 
 from elocute.cli import options
-from elocute.errors import ElocuteError
-from elocute.messages import show, show_json
-from elocute.outputs import Outputs
+from elocute.io.outputs import Outputs
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import show, show_json
 
 if TYPE_CHECKING:
-    from elocute.data.recordings import FileRecording
-    from elocute.speech.asr.decoder import Decoder
-    from elocute.speech.asr.transcript import Transcript
+    from elocute.data.audio.recordings import FileRecording
+    from elocute.speech.decode.transcriber import Decoder
+    from elocute.speech.decode.transcript import Transcript
 
 
 def _record(
@@ -46,8 +46,8 @@ def _lines(record: dict[str, Any], named: bool, each_channel: bool) -> str:
 
 
 def _piped(decoder: "Decoder", raw_rate: int | None) -> Iterator["Transcript"]:
-    from elocute.data.pipes import piped_blocks
-    from elocute.speech.asr.listening import utterances_in
+    from elocute.data.audio.pipes import piped_blocks
+    from elocute.speech.decode.listening import utterances_in
 
     blocks = piped_blocks(sys.stdin.buffer, decoder.model.sample_rate, raw_rate)
     return utterances_in(decoder, blocks)
@@ -56,7 +56,7 @@ def _piped(decoder: "Decoder", raw_rate: int | None) -> Iterator["Transcript"]:
 def _show_live(
     utterances: Iterator["Transcript"], as_json: bool, timestamps: bool, nbest: int | None
 ) -> None:
-    from elocute.data.recordings import FileRecording
+    from elocute.data.audio.recordings import FileRecording
 
     for utterance in utterances:
         record = _record(FileRecording("-"), utterance, timestamps, nbest)
@@ -118,7 +118,7 @@ def command(
 ) -> None:
     """Write down what is said in audio files."""
     from elocute.cli.inputs import results_of
-    from elocute.data.listing import recordings_at
+    from elocute.data.audio.listing import recordings_at
 
     kinds = [kind for kind, wanted in (("srt", srt), ("vtt", vtt)) if wanted]
     is_live = "-" in audio
@@ -141,8 +141,8 @@ def command(
     if out and len({Path(path).stem for path in audio}) < len(audio):
         raise ElocuteError("two of the files have one name, and so would their subtitles")
 
-    from elocute.data.recordings import FileRecording, each_channel_of
-    from elocute.run.decoding import build_decoder, punctuation, recognizer_config
+    from elocute.api.transcribe import build_decoder, punctuation, recognizer_config
+    from elocute.data.audio.recordings import FileRecording, each_channel_of
     from elocute.run.inputs import model_files, recognizer_files
 
     decoding = options.decoding_of(context)

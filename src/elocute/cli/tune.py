@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from elocute.cli import options
-from elocute.messages import show
+from elocute.runtime.messages import show
 
 
 def command(
@@ -20,7 +20,7 @@ def command(
     plugins: options.Plugins = None,
 ) -> None:
     """Search config keys for the best score. The same command again resumes."""
-    from elocute.run.tuning import tune
+    from elocute.api.tune import tune
 
     best = tune(
         recipe, *(overrides or ()), search=search, trials=trials, out=out, overwrite=overwrite

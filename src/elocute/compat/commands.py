@@ -3,15 +3,15 @@
 import pkgutil
 from collections.abc import Sequence
 
-from elocute.errors import ElocuteError
-from elocute.plugins import load_plugin
+from elocute.config.plugins import load_plugin
+from elocute.runtime.errors import ElocuteError
 
 # Each one's parser, and what runs its flags.
 _PROGRAMS = {
-    "mlperf-rnnt": ("mlperf:parser", "programs:run_mlperf"),
-    "tfasr": ("tfasr:parser", "programs:run_tfasr"),
-    "ernie": ("ernie:parser", "programs:run_ernie"),
-    "launch": ("launcher:parser", "launching:launch"),
+    "mlperf-rnnt": ("mlperf.flags:parser", "programs:run_mlperf"),
+    "tfasr": ("tfasr.flags:parser", "programs:run_tfasr"),
+    "ernie": ("ernie.flags:parser", "programs:run_ernie"),
+    "launch": ("ernie.launch_flags:parser", "ernie.launching:launch"),
 }
 
 

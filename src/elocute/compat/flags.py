@@ -5,7 +5,7 @@ import importlib.util
 from collections.abc import Mapping
 
 from elocute.config.draft import Draft
-from elocute.messages import log
+from elocute.runtime.messages import log
 
 
 def new_parser(command: str, description: str) -> argparse.ArgumentParser:

@@ -12,21 +12,23 @@ from typing import cast
 
 import torch
 
-from elocute.compat import ernie, mlperf, tfasr
-from elocute.compat.mlperf_logs import Fb5Log, JsonLog, MlperfLog, is_our_mlperf_log
-from elocute.compat.tfasr_shards import write_tfrecords
+from elocute.compat.ernie import flags as ernie
+from elocute.compat.mlperf import flags as mlperf
+from elocute.compat.mlperf.logs import Fb5Log, JsonLog, MlperfLog, is_our_mlperf_log
+from elocute.compat.tfasr import flags as tfasr
+from elocute.compat.tfasr.shards import write_tfrecords
 from elocute.config.draft import Draft
-from elocute.data.corpus import Corpus
+from elocute.data.corpus.corpus import Corpus
 from elocute.engine.parallel.environment import current_launch
 from elocute.engine.trainer import Trainer
-from elocute.errors import ElocuteError
-from elocute.messages import log
-from elocute.outputs import Outputs, already_read
+from elocute.io.outputs import Outputs, already_read
 from elocute.run.claiming import training_files
-from elocute.run.config import build_config
-from elocute.run.drafting import draft_of
 from elocute.run.inputs import model_files
-from elocute.run.training import run_training
+from elocute.run.launch import run_training
+from elocute.run.resolve.config import build_config
+from elocute.run.resolve.drafting import draft_of
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import log
 from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.task import RecognitionTask
 from elocute.store.folder import RunFolder

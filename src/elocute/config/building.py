@@ -11,14 +11,14 @@ from pydantic_core import ErrorDetails
 from elocute.config.draft import Author, Setting
 from elocute.config.keys import named_sections_of, section_of, task_prefix
 from elocute.config.marks import CONSENT, MAYBE_PATH
+from elocute.config.registry import UnknownKind
 from elocute.config.released import is_released
 from elocute.config.section import AnySection, Component, Section
 from elocute.config.trees import merge, overlap, unflatten
-from elocute.credentials import each_string, revealed_in_text
-from elocute.errors import ElocuteError, listing, suggestion
-from elocute.files import expand_home
-from elocute.registry import UnknownKind
-from elocute.urls import is_url
+from elocute.io.files import expand_home
+from elocute.io.urls import is_url
+from elocute.runtime.credentials import each_string, revealed_in_text
+from elocute.runtime.errors import ElocuteError, listing, suggestion
 
 _UNION_MEMBERS = ("constrained-", "literal[", "function-", "dict[", "list[", "[key]")
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from elocute.config.keys import Entry
 from elocute.config.marks import START, Effect
-from elocute.credentials import each_string, without_mark
+from elocute.runtime.credentials import each_string, without_mark
 
 
 class Change(NamedTuple):

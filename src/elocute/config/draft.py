@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from elocute.config.released import BEFORE_THE_KEY, in_todays_keys
 from elocute.config.yaml_files import parse_yaml
-from elocute.errors import ElocuteError
+from elocute.runtime.errors import ElocuteError
 
 COMMAND_LINE = "command line"
 # Mappings whose own keys are data, and may hold dots.

@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 
 from elocute.config.marks import FREE, Effect, Needs
 from elocute.config.section import Component, Section
-from elocute.credentials import each_string, hidden_in_text
+from elocute.runtime.credentials import each_string, hidden_in_text
 
 _TASK_PREFIX = re.compile(r"tasks\.[^.]+\.")
 

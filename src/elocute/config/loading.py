@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from elocute.components import CONFIG_READERS
+from elocute.config.components import CONFIG_READERS
 from elocute.config.draft import Author, Draft
 from elocute.config.yaml_files import MAX_CHARACTERS, parse_yaml
-from elocute.errors import ElocuteError, suggestion
-from elocute.files import expand_home, read_text
+from elocute.io.files import expand_home, read_text
+from elocute.runtime.errors import ElocuteError, suggestion
 
 ConfigSource = str | Path | Mapping[str, Any]
 _MAX_FILES = 100  # each counts as often as it is extended

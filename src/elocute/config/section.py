@@ -17,11 +17,11 @@ from pydantic import (
 )
 
 from elocute.config.marks import Effect
-from elocute.credentials import hidden
-from elocute.errors import ElocuteError
-from elocute.files import expand_home
-from elocute.registry import NAME_PATTERN, Registry
-from elocute.urls import is_url, path_or_url
+from elocute.config.registry import NAME_PATTERN, Registry
+from elocute.io.files import expand_home
+from elocute.io.urls import is_url, path_or_url
+from elocute.runtime.credentials import hidden
+from elocute.runtime.errors import ElocuteError
 
 LARGEST = 10**12  # past this, products of settings overflow
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from elocute.errors import ElocuteError, gist
+from elocute.runtime.errors import ElocuteError, gist
 
 MAX_CHARACTERS = 2**22
 MAX_NODES = 100_000  # with aliases expanded

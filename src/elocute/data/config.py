@@ -20,7 +20,7 @@ from elocute.config.section import (
 )
 from elocute.data.normalizing import TextRules
 from elocute.data.split_names import training_texts
-from elocute.errors import ElocuteError
+from elocute.runtime.errors import ElocuteError
 
 Speed = Annotated[float, Field(ge=0.25, le=4)]
 Decibels = Annotated[float, Field(ge=-100, le=200)]

@@ -9,7 +9,7 @@ from types import ModuleType
 import regex
 
 from elocute.data.words import UNSPACED, join_words
-from elocute.messages import log
+from elocute.runtime.messages import log
 
 _DOTLESS_LANGUAGES = ("tr", "tur", "turkish", "az", "aze", "azerbaijani")
 _NAME = r"/?[\p{L}_][\w/=:'-]*(?: [\w/=:'-]+){0,3}"

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from elocute.data.listing import files_under, is_recording
-from elocute.errors import ElocuteError, listing
-from elocute.files import expand_pattern
-from elocute.messages import ONCE, log
+from elocute.data.audio.listing import files_under, is_recording
+from elocute.io.files import expand_pattern
+from elocute.runtime.errors import ElocuteError, listing
+from elocute.runtime.messages import ONCE, log
 
 _USES = {
     **dict.fromkeys(("train", "training"), "train"),

@@ -11,8 +11,8 @@ from typing import Any
 from elocute.engine.config import EngineConfig
 from elocute.engine.observers import Timing, Validation
 from elocute.engine.position import Position
-from elocute.engine.step import TrainStep
-from elocute.messages import log
+from elocute.engine.step.step import TrainStep
+from elocute.runtime.messages import log
 
 _REHEARSED_BATCHES = 4
 _TIMED_SHARE = 0.1

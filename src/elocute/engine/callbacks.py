@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from elocute.devices import preserved_random_state
 from elocute.engine.loggers.base import Logger
 from elocute.engine.observers import Timing
 from elocute.engine.position import Position
-from elocute.engine.step import StepReport
+from elocute.engine.step.step import StepReport
 from elocute.engine.stopping import Stop
-from elocute.errors import ElocuteError
+from elocute.runtime.devices import preserved_random_state
+from elocute.runtime.errors import ElocuteError
 from elocute.store.metrics_log import Record
 from elocute.task.evaluation import Sample
 

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 from elocute.engine.loggers.base import Logger
 from elocute.engine.outages import Outages
 from elocute.engine.position import Position
-from elocute.engine.step import StepReport, TrainStep, Values
-from elocute.errors import DataUnavailable, is_out_of_memory
-from elocute.messages import log
+from elocute.engine.step.step import StepReport, TrainStep, Values
+from elocute.runtime.errors import DataUnavailable, is_out_of_memory
+from elocute.runtime.messages import log
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import Record
 

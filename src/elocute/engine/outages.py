@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from elocute.engine.parallel.mesh import Mesh
 from elocute.engine.signals import Signals
-from elocute.errors import DataUnavailable
-from elocute.messages import log
+from elocute.runtime.errors import DataUnavailable
+from elocute.runtime.messages import log
 
 Result = TypeVar("Result")
 _RETRY_SECONDS = 1.0

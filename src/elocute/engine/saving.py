@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from elocute.engine.config import CheckpointConfig
 from elocute.engine.position import Position
-from elocute.errors import ElocuteError
-from elocute.messages import log
-from elocute.shard import Shard
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import log
+from elocute.runtime.shard import Shard
 from elocute.store.checkpoints import Checkpoint
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import MetricsLog

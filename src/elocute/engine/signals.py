@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from types import FrameType
 
 from elocute.engine.stopping import Stop
-from elocute.errors import DataUnavailable
-from elocute.machine import handling
+from elocute.runtime.errors import DataUnavailable
+from elocute.runtime.machine import handling
 
 _LOADING_SECONDS = 10  # that a job which must stop still waits for its batch
 

@@ -16,17 +16,17 @@ from elocute.engine.callbacks import Callback, Callbacks, TrainingState
 from elocute.engine.config import EngineConfig
 from elocute.engine.loggers.base import Logger
 from elocute.engine.loggers.local import ConsoleLogger, FileLogger, TensorBoardLogger
-from elocute.engine.memory import fit_in_memory
-from elocute.engine.multitask import MultiTask
+from elocute.engine.multitask.task import MultiTask
 from elocute.engine.observers import Observer, Stateful, Timing, TrainingLog, Validation
 from elocute.engine.outages import Outages
 from elocute.engine.position import Position
 from elocute.engine.saving import Saver
 from elocute.engine.signals import Signals
-from elocute.engine.step import Tensors, TrainStep
+from elocute.engine.step.memory import fit_in_memory
+from elocute.engine.step.step import Tensors, TrainStep
 from elocute.engine.stopping import Stop, StopRule
-from elocute.errors import DataUnavailable, ElocuteError
-from elocute.machine import reusing_freed_memory
+from elocute.runtime.errors import DataUnavailable, ElocuteError
+from elocute.runtime.machine import reusing_freed_memory
 from elocute.store.checkpoints import FROZEN, Checkpoint
 from elocute.store.folder import TRAINER_JOB, RunFolder
 from elocute.store.metrics_log import MetricsLog, Record

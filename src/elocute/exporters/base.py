@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from elocute.components import EXPORTERS
+from elocute.config.components import EXPORTERS
+from elocute.config.registry import Registry
 from elocute.exporters.comparison import Findings
-from elocute.registry import Registry
 from elocute.task.config import TaskConfig
 
 QUANTIZATIONS = ("int8", "int8-static", "float16")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from elocute.errors import ElocuteError
+from elocute.runtime.errors import ElocuteError
 
 _TOLERANCE = 2e-3  # of the outputs' largest magnitude, or of 1
 

@@ -6,7 +6,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 
-from elocute.errors import ElocuteError, gist
+from elocute.runtime.errors import ElocuteError, gist
 
 
 @contextlib.contextmanager

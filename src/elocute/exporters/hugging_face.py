@@ -9,9 +9,9 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
-from elocute.errors import ElocuteError, import_extra
 from elocute.exporters.base import Exporter, ExportOptions
 from elocute.exporters.comparison import Findings
+from elocute.runtime.errors import ElocuteError, import_extra
 from elocute.task.config import TaskConfig
 
 

@@ -4,11 +4,11 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from elocute.errors import ElocuteError
 from elocute.exporters.base import ExportOptions
 from elocute.exporters.comparison import Findings
 from elocute.exporters.litert import FILE_NAME, LiteRTExporter, write_tflite
 from elocute.exporters.tflite_metadata import LABELS_FILE, VOCABULARY_FILE, metadata
+from elocute.runtime.errors import ElocuteError
 from elocute.task.config import TaskConfig
 from elocute.task.graph import MediaPipeModel
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from elocute.errors import import_extra
 from elocute.exporters.base import Exporter, ExportOptions
 from elocute.exporters.comparison import Findings
 from elocute.exporters.converters import converting
 from elocute.exporters.onnx_runtime import quiet_session
 from elocute.exporters.quantizing import quantize
-from elocute.scratch import scratch_folder
+from elocute.io.scratch import scratch_folder
+from elocute.runtime.errors import import_extra
 from elocute.task.config import TaskConfig
 from elocute.task.graph import Graph
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from elocute.errors import ElocuteError
+from elocute.runtime.errors import ElocuteError
 
 # Of compressed-tensors, bitsandbytes, GPTQ and the like; its older name; and MLX's.
 _QUANTISED_KEYS = ("quantization_config", "compression_config", "quantization")

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from elocute.components import IMPORTERS
-from elocute.errors import ElocuteError
-from elocute.files import expand_home, read_json_object
+from elocute.config.components import IMPORTERS
+from elocute.config.registry import Registry
 from elocute.importers import hub
 from elocute.importers.source import Source
 from elocute.importers.torch_files import read_torch_file
-from elocute.registry import Registry
+from elocute.io.files import expand_home, read_json_object
+from elocute.runtime.errors import ElocuteError
 
 
 @dataclass

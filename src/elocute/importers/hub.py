@@ -8,11 +8,11 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from elocute.errors import ElocuteError, gist, import_extra
-from elocute.files import read_json_object, read_stored
 from elocute.importers.accounting import check_config
 from elocute.importers.source import Tensors
 from elocute.importers.torch_files import named_tensors, read_torch_file
+from elocute.io.files import read_json_object, read_stored
+from elocute.runtime.errors import ElocuteError, gist, import_extra
 
 _SMALL_FILES = [
     *("config.json", "*_config.json", "*.index.json"),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from elocute.errors import ElocuteError
+from elocute.runtime.errors import ElocuteError
 
 
 class Settings:

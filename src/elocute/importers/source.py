@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from elocute.config.draft import Author, Draft
-from elocute.errors import ElocuteError, listing
-from elocute.hollow import is_hollow
 from elocute.importers.accounting import refuse_strays
-from elocute.messages import log
+from elocute.nn.meta_device import is_hollow
+from elocute.runtime.errors import ElocuteError, listing
+from elocute.runtime.messages import log
 
 LABELS_FILE = "labels.json"
 Tensors = dict[str, Tensor]

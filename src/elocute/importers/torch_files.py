@@ -10,9 +10,9 @@ from typing import IO, Any
 import safetensors.torch
 import torch
 
-from elocute.errors import ElocuteError, gist
 from elocute.importers.accounting import check_unquantised
-from elocute.inflating import check_growth
+from elocute.io.inflating import check_growth
+from elocute.runtime.errors import ElocuteError, gist
 
 
 def read_torch_file(path: Path) -> Any:

@@ -17,7 +17,7 @@ from elocute.loss import _portable
 from elocute.loss._lattice import Lattice
 from elocute.loss._types import Backend, Joiner, Moves, Scores
 
-_NUMBA = "elocute.loss._cpu"
+_NUMBA = "elocute.loss.cpu._backend"
 _LEAST_CAPABILITY = (8, 0)  # Triton's own limit
 _NO_MEMORY = re.compile("out of memory|_ALLOC(ATION)?_FAILED")  # from torch, Triton or cuBLAS
 
@@ -59,7 +59,7 @@ def _backend(device: torch.device, dtype: torch.dtype, is_tdt: bool = False) -> 
         if device.type == "cuda" and dtype != torch.float64:
             _check_capability(device)
             _give_triton_a_cache()
-            backend = importlib.import_module("elocute.loss._gpu")
+            backend = importlib.import_module("elocute.loss.triton._backend")
             with torch.autocast("cuda", enabled=False):
                 self_check(backend, device, dtype, (0, 1, 3) if is_tdt else ())
             return backend

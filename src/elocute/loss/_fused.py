@@ -6,11 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from elocute.loss import _checks, _dropout, _kept_logits, _static
+from elocute.loss import _checks, _dropout, _static
 from elocute.loss._lattice import Band
 from elocute.loss._operators import joiner_losses
 from elocute.loss._paths import Rules, reduce, without_infinities
 from elocute.loss._types import Activation, Joiner, Reduction, Topology
+from elocute.loss.cpu import _kept_logits
 
 SKIP_TOLERANCE = 1e-4
 MEMORY_BUDGET = 64 * 2**20

@@ -7,20 +7,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from elocute.api.evaluate import evaluate
+from elocute.api.export import export
 from elocute.config.draft import Author
-from elocute.devices import preserved_random_state
-from elocute.errors import ElocuteError
-from elocute.messages import log
+from elocute.io.outputs import RECORD_FILE, Outputs, write_output
 from elocute.model_maker._hparams import BaseHParams, settings_of
 from elocute.model_maker.quantization import QuantizationConfig
-from elocute.outputs import RECORD_FILE, Outputs, write_output
-from elocute.run.drafting import draft_of
-from elocute.run.evaluating import evaluate
-from elocute.run.exporting import export
 from elocute.run.inputs import model_files
+from elocute.run.launch import run_training
 from elocute.run.loading import load, origin_of
-from elocute.run.model_cards import card_name
-from elocute.run.training import run_training
+from elocute.run.report.model_cards import card_name
+from elocute.run.resolve.drafting import draft_of
+from elocute.runtime.devices import preserved_random_state
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import log
 from elocute.store.folder import RunFolder
 from elocute.task.evaluation import Evaluation
 

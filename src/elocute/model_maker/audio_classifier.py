@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from elocute.data.corpus import Corpus
-from elocute.data.readers.entries import LABEL_KEYS
+from elocute.data.corpus.corpus import Corpus
+from elocute.data.corpus.readers.entries import LABEL_KEYS
 from elocute.model_maker._classifier import Classifier, LabelledData
 from elocute.model_maker._hparams import BaseHParams, filled_in
 

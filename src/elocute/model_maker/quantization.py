@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
-from elocute.messages import log
+from elocute.runtime.messages import log
 
 if TYPE_CHECKING:
     from elocute.model_maker._classifier import LabelledData

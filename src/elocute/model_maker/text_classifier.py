@@ -8,16 +8,16 @@ from typing import Any, Self
 
 import numpy as np
 
+from elocute.data.corpus.problems import settle
 from elocute.data.example import Problem, clean_text
-from elocute.data.problems import settle
-from elocute.data.tables import column_name, named_rows, split_rows
-from elocute.data.text.labelled import split_labels
-from elocute.data.text.words import SPECIALS
-from elocute.files import read_lines
-from elocute.messages import log
+from elocute.data.formats.tables import column_name, named_rows, split_rows
+from elocute.io.files import read_lines
 from elocute.model_maker._classifier import Classifier, LabelledData
 from elocute.model_maker._hparams import BaseHParams, filled_in
 from elocute.model_maker._thresholds import at_thresholds
+from elocute.runtime.messages import log
+from elocute.text.data.labelled import split_labels
+from elocute.text.data.words import SPECIALS
 
 __all__ = [
     "AverageWordEmbeddingHParams",

@@ -6,20 +6,20 @@ from typing import Any
 
 import torch
 
-from elocute.devices import seed_generators
-from elocute.engine.lora import add_adapters
-from elocute.engine.multitask import MultiTask
-from elocute.errors import ElocuteError
-from elocute.files import sync_files
-from elocute.hollow import build_hollow
-from elocute.messages import log
-from elocute.run.config import Config
-from elocute.run.inheriting import Sources
+from elocute.engine.multitask.task import MultiTask
+from elocute.io.files import sync_files
+from elocute.nn.lora import add_adapters
+from elocute.nn.meta_device import build_hollow
 from elocute.run.loading import Origin, set_origin
+from elocute.run.resolve.config import Config
+from elocute.run.resolve.inheriting import Sources
+from elocute.run.resolve.task_configs import prefix_of
 from elocute.run.summary import warm_start_summary
-from elocute.run.task_configs import prefix_of
 from elocute.run.warm_start import warm_start
-from elocute.shard import WHOLE, Shard
+from elocute.runtime.devices import seed_generators
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import log
+from elocute.runtime.shard import WHOLE, Shard
 from elocute.store.folder import RunFolder
 from elocute.task.training import Context, Task
 

@@ -14,9 +14,9 @@ from typing import Any
 
 import cloudpickle
 
-from elocute.errors import ElocuteError, exiting_on_error, gist
-from elocute.plugins import load_plugin, plugin_files
-from elocute.registry import register, registrations
+from elocute.config.plugins import load_plugin, plugin_files
+from elocute.config.registry import register, registrations
+from elocute.runtime.errors import ElocuteError, exiting_on_error, gist
 
 
 def start_child(

@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from elocute.components import LOGGERS
+from elocute.config.components import LOGGERS
 from elocute.config.draft import Draft
-from elocute.errors import ElocuteError
-from elocute.outputs import Outputs
-from elocute.run.config import build_config
+from elocute.io.outputs import Outputs
+from elocute.io.scratch import scratch_folder
 from elocute.run.inputs import files_at, model_files
-from elocute.scratch import scratch_folder
+from elocute.run.resolve.config import build_config
+from elocute.runtime.errors import ElocuteError
 from elocute.store.folder import RUN_FILES, RunFolder, is_of_a_task
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from elocute.config.keys import entries
 from elocute.config.marks import HABIT, SHAPE, START
-from elocute.errors import ElocuteError
 from elocute.importers.base import Importer, ModelPath
 from elocute.importers.source import Progress, Source
 from elocute.run.loading import model_config
-from elocute.run.task_configs import task_names
+from elocute.run.resolve.task_configs import task_names
+from elocute.runtime.errors import ElocuteError
 from elocute.store.checkpoints import is_checkpoint, read_checkpoint, read_weights
 from elocute.store.folder import RunFolder
 from elocute.store.selection import select_weights

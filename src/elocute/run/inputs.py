@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from elocute.errors import ElocuteError
-from elocute.files import expand_home, expand_pattern
-from elocute.outputs import recorded_in
+from elocute.io.files import expand_home, expand_pattern
+from elocute.io.outputs import recorded_in
+from elocute.io.urls import is_url
+from elocute.runtime.errors import ElocuteError
 from elocute.store.folder import RUN_FILES, RunFolder, is_of_a_task
-from elocute.urls import is_url
 
 # What an importer reads of a model that elocute has exported.
 _EXPORTED = ("*config.json", "*token*", "vocab*", "merges.txt", "normalizer.json")

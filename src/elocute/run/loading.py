@@ -13,15 +13,15 @@ from torch import Tensor, nn
 
 from elocute.config.draft import Draft
 from elocute.config.keys import settings_of, task_prefix
-from elocute.devices import PRECISIONS, choose_device, preserved_random_state
-from elocute.errors import ElocuteError, listing
-from elocute.hollow import build_hollow
 from elocute.importers.base import read_source
 from elocute.importers.source import Source
-from elocute.messages import log, only_errors
-from elocute.run.baseline import warn_if_worse
-from elocute.run.drafting import draft_of
-from elocute.run.task_configs import build_task_config, first_name, task_names
+from elocute.nn.meta_device import build_hollow
+from elocute.run.finetune.baseline import warn_if_worse
+from elocute.run.resolve.drafting import draft_of
+from elocute.run.resolve.task_configs import build_task_config, first_name, task_names
+from elocute.runtime.devices import PRECISIONS, choose_device, preserved_random_state
+from elocute.runtime.errors import ElocuteError, listing
+from elocute.runtime.messages import log, only_errors
 from elocute.store.folder import RunFolder
 from elocute.store.selection import candidate_steps, select_weights
 from elocute.task.config import TaskConfig

@@ -12,7 +12,7 @@ from typing import Any
 
 from elocute import __version__
 from elocute.config.draft import Draft
-from elocute.plugins import plugin_files
+from elocute.config.plugins import plugin_files
 
 _PACKAGES = ("torch", "numpy", "numba", "triton", "sentencepiece", "soundfile", "soxr")
 

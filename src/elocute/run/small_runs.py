@@ -7,16 +7,16 @@ from typing import Any
 import yaml
 
 from elocute import __version__
-from elocute.components import TASKS
+from elocute.config.components import TASKS
 from elocute.config.keys import Entry, entries, settings_of
 from elocute.config.marks import CONSENT, START
 from elocute.config.trees import unflatten
-from elocute.errors import ElocuteError
 from elocute.exporters.base import Exporter, ExportOptions
 from elocute.exporters.comparison import Findings
 from elocute.importers.base import read_source
 from elocute.run.loading import Origin, load, origin_of
-from elocute.run.sharing import PRIVATE_OPTIONS
+from elocute.run.report.sharing import PRIVATE_OPTIONS
+from elocute.runtime.errors import ElocuteError
 from elocute.store.checkpoints import Checkpoint
 from elocute.store.folder import Beginnings, RunFolder, is_of_a_task
 from elocute.task.config import TaskConfig

@@ -13,20 +13,20 @@ from elocute.config.changes import changes
 from elocute.config.draft import Draft
 from elocute.config.marks import HABIT, SHAPE
 from elocute.config.section import LARGEST
-from elocute.data.cache import cache_root, digest
-from elocute.data.index.keeping import shared_through
+from elocute.data.cache.folder import cache_root, digest
+from elocute.data.corpus.index.keeping import shared_through
 from elocute.engine.callbacks import Callback
 from elocute.engine.config import EngineConfig
 from elocute.engine.parallel.agreement import expect_agreement
 from elocute.engine.parallel.mesh import AXES, Mesh
-from elocute.engine.precision import choose_dtype
+from elocute.engine.step.precision import choose_dtype
 from elocute.engine.trainer import StepMaker, Trainer
-from elocute.errors import ElocuteError, listing
 from elocute.importers.source import Progress
-from elocute.messages import log, only_errors
+from elocute.nn.static_shapes import chip_count
 from elocute.run.building import build_task
-from elocute.run.config import Config, build_config, stored_config
-from elocute.run.inheriting import (
+from elocute.run.provenance import provenance
+from elocute.run.resolve.config import Config, build_config, stored_config
+from elocute.run.resolve.inheriting import (
     Learnt,
     Sources,
     inheriting,
@@ -35,10 +35,10 @@ from elocute.run.inheriting import (
     settings_to_draw,
     settings_to_inherit,
 )
-from elocute.run.provenance import provenance
 from elocute.run.summary import model_summary
 from elocute.run.warm_start import check_lr_factors, freeze
-from elocute.static_shapes import chip_count
+from elocute.runtime.errors import ElocuteError, listing
+from elocute.runtime.messages import log, only_errors
 from elocute.store.checkpoints import Checkpoint
 from elocute.store.folder import TRAINER_JOB, RunFolder
 from elocute.store.selection import newest_whole_checkpoint
@@ -75,7 +75,7 @@ def _settle(
     names = [name for name, task in config.tasks.items() if task.chooses_settings(name in sources)]
     tuning = None
     if names:
-        from elocute.run.finetuning import FineTuning  # it brings in all of speech
+        from elocute.run.finetune.job import FineTuning  # it brings in all of speech
 
         tuning = FineTuning(config, names, sources, device)
         learnt.chosen.update(tuning.choices(processes))

@@ -9,7 +9,7 @@ import safetensors.torch
 from torch import Tensor, nn
 
 from elocute.engine.config import InitRules
-from elocute.errors import ElocuteError, suggestion
+from elocute.runtime.errors import ElocuteError, suggestion
 from elocute.store.checkpoints import is_checkpoint, read_weights
 from elocute.store.folder import RunFolder
 from elocute.store.selection import select_weights

@@ -10,8 +10,8 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from elocute.devices import free_gpu_bytes
-from elocute.errors import is_out_of_memory
+from elocute.runtime.devices import free_gpu_bytes
+from elocute.runtime.errors import is_out_of_memory
 from elocute.speech.model import SpeechModel
 
 Result = TypeVar("Result")

@@ -8,9 +8,9 @@ from elocute.config.marks import START
 from elocute.config.section import nested
 from elocute.data.config import AudioDataConfig, AugmentConfig
 from elocute.importers.source import Source
-from elocute.layers import dropout_rate
-from elocute.speech.encoders.base import Encoder, EncoderConfig
-from elocute.speech.features.base import FeaturesConfig, Frontend
+from elocute.nn.layers import dropout_rate
+from elocute.speech.encoder import Encoder, EncoderConfig
+from elocute.speech.frontend import FeaturesConfig, Frontend
 from elocute.task.config import DropoutModelConfig, ExtensibleTaskConfig
 
 

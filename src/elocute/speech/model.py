@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from elocute.data.audio import sounding
-from elocute.data.sampler import inference_batches
-from elocute.devices import has_bfloat16, upload, without_cudnn_attention
-from elocute.errors import ElocuteError
-from elocute.speech.encoders.base import Encoder
-from elocute.speech.features.base import Frontend
-from elocute.static_shapes import by_rows, needs_static_shapes
+from elocute.data.audio.reading import sounding
+from elocute.data.loader.sampler import inference_batches
+from elocute.nn.static_shapes import by_rows, needs_static_shapes
+from elocute.runtime.devices import has_bfloat16, upload, without_cudnn_attention
+from elocute.runtime.errors import ElocuteError
+from elocute.speech.encoder import Encoder
+from elocute.speech.frontend import Frontend
 
 _WINDOWS_AT_A_TIME = {"cpu": 8, "cuda": 16}
 # The numbers that a block holds at once in inference, as a multiple of its input's.

@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 import safetensors.torch
 from torch import Tensor
 
-from elocute.errors import ElocuteError
-from elocute.files import appearing_whole, sync_folder, write_synced
-from elocute.shard import WHOLE, Shard
+from elocute.io.files import appearing_whole, sync_folder, write_synced
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.shard import WHOLE, Shard
 from elocute.store.adapters import merged
-from elocute.store.migrations import migrate_state
+from elocute.store.migrations.runs import migrate_state
 from elocute.store.tensor_files import Blocks, checksum, safetensors_blocks, write_summed
 
 FORMAT_VERSION = 2

@@ -9,17 +9,17 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from elocute.components import LOGGERS
+from elocute.config.components import LOGGERS
 from elocute.config.draft import Draft
 from elocute.config.loading import Loader
-from elocute.credentials import each_string, redacted
-from elocute.errors import ElocuteError
-from elocute.files import expand_home, read_json, read_stored, shaped, write_atomically
-from elocute.scratch import sweep
+from elocute.io.files import expand_home, read_json, read_stored, shaped, write_atomically
+from elocute.io.scratch import sweep
+from elocute.runtime.credentials import each_string, redacted
+from elocute.runtime.errors import ElocuteError
 from elocute.store.checkpoints import CheckpointStore
 from elocute.store.locks import is_locked, locked
 from elocute.store.metrics_log import Record, drop_records_after, read_records
-from elocute.store.migrations import migrate_record
+from elocute.store.migrations.runs import migrate_record
 from elocute.task.evaluation import MOST_CLASSES_SHOWN, Mistake, Sample, commonest_mistakes
 
 FORMAT_VERSION = 2

@@ -10,8 +10,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from elocute.errors import ElocuteError
-from elocute.messages import log
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import log
 
 _TAKEN = (errno.EACCES, errno.EAGAIN)
 # Record locks do not bind their own process, and closing any descriptor of the file drops them.

@@ -8,8 +8,8 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from elocute.files import naming
-from elocute.messages import json_text, log
+from elocute.io.files import naming
+from elocute.runtime.messages import json_text, log
 
 Record = dict[str, Any]
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from elocute.errors import ElocuteError
+from elocute.runtime.errors import ElocuteError
 from elocute.store.metrics_log import Record
 from elocute.task.evaluation import Metrics
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from elocute.errors import ElocuteError, listing
-from elocute.messages import log
-from elocute.shard import WHOLE, Shard
+from elocute.runtime.errors import ElocuteError, listing
+from elocute.runtime.messages import log
+from elocute.runtime.shard import WHOLE, Shard
 from elocute.store.checkpoints import Checkpoint, DamagedCheckpoint, map_checkpoint, read_weights
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import Record

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 from pydantic import AfterValidator
 from torch import nn
 
-from elocute.components import TASKS
+from elocute.config.components import TASKS
 from elocute.config.marks import COMMON, FIXED, FREE, MAYBE_PATH, SHAPE, START
 from elocute.config.section import Component, Fraction, Name, Section, nested
 from elocute.data.config import DataConfig
-from elocute.errors import ElocuteError
-from elocute.files import expand_home
 from elocute.importers.source import Source
+from elocute.io.files import expand_home
+from elocute.runtime.errors import ElocuteError
 from elocute.task.evaluation import Evaluation
 from elocute.task.graph import Graph, MediaPipeModel
 from elocute.task.loss_terms import LossTermConfig

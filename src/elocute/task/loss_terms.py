@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from elocute.components import LOSS_TERMS
+from elocute.config.components import LOSS_TERMS
 from elocute.config.section import Amount, Component
-from elocute.errors import ElocuteError
+from elocute.runtime.errors import ElocuteError
 from elocute.task.training import Term
 
 LOSS_TERMS_KEY = "loss_terms"  # in the config, and in the names of the terms' parameters

@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from elocute.data.sampler import plain_batches, plain_sampler
-from elocute.data.splitting import expect_some, split_ungrouped
-from elocute.errors import ElocuteError
-from elocute.files import expand_pattern, read_lines
+from elocute.data.corpus.splitting import expect_some, split_ungrouped
+from elocute.data.loader.sampler import plain_batches, plain_sampler
 from elocute.importers.source import Source
-from elocute.shard import WHOLE, Shard
+from elocute.io.files import expand_pattern, read_lines
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.shard import WHOLE, Shard
 from elocute.task.config import Scorer, TaskConfig
 from elocute.task.evaluation import Evaluation, Metrics
 from elocute.task.training import Context, Task, Term, dealt

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from elocute.importers.source import Source
-from elocute.shard import WHOLE, Shard
+from elocute.runtime.shard import WHOLE, Shard
 from elocute.task.evaluation import Evaluation, Metrics
 
 Batch = TypeVar("Batch")

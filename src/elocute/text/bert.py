@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from elocute.layers import Dropout, dropout_rate
+from elocute.nn.layers import Dropout, dropout_rate
 from elocute.text.bert_config import BertConfig
 from elocute.text.blocks import ACTIVATIONS, Rows, attend, only
 from elocute.text.mobilebert import MobileEmbeddings, MobileLayer

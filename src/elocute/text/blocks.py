@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from elocute.layers import has_quick_dropout, quick_dropout
-from elocute.packing import flash_attention
+from elocute.nn.layers import has_quick_dropout, quick_dropout
+from elocute.nn.packing import flash_attention
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,

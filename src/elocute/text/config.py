@@ -9,13 +9,13 @@ from pydantic import Field
 from elocute.config.marks import COMMON, FIXED, SHAPE, START, unset
 from elocute.config.section import Location, Section, Size, nested
 from elocute.data.config import DataConfig
-from elocute.data.text.pretrained import saved_vocabulary
-from elocute.data.text.wordpiece import Vocabulary
-from elocute.errors import ElocuteError
 from elocute.importers.source import Source
+from elocute.runtime.errors import ElocuteError
 from elocute.task.config import DropoutModelConfig, ExtensibleTaskConfig
 from elocute.task.graph import Graph
 from elocute.text.bert_config import BertConfig
+from elocute.text.data.pretrained import saved_vocabulary
+from elocute.text.data.wordpiece import Vocabulary
 from elocute.text.graphs import write_vocabulary_files
 
 _RATE_FROM_SCRATCH = 1e-3

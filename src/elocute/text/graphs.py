@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from elocute.data.text.wordpiece import VOCABULARY_FILE, Vocabulary
-from elocute.layers import length_mask
+from elocute.nn.layers import length_mask
 from elocute.task.graph import Axes, sample_lengths
+from elocute.text.data.wordpiece import VOCABULARY_FILE, Vocabulary
 
 ROW_AXES: Axes = {0: "batch", 1: "tokens"}
 ROW_INPUTS = dict.fromkeys(("input_ids", "attention_mask"), ROW_AXES)

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from elocute.data.text.rows import Packed
-from elocute.data.text.wordpiece import Vocabulary
-from elocute.errors import ElocuteError
-from elocute.packing import has_flash
+from elocute.nn.packing import has_flash
+from elocute.runtime.errors import ElocuteError
 from elocute.text.bert import Bert, initialize
 from elocute.text.bert_config import BertConfig
 from elocute.text.blocks import Rows
+from elocute.text.data.rows import Packed
+from elocute.text.data.wordpiece import Vocabulary
 
 Item = TypeVar("Item")
 

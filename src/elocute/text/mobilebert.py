@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from elocute.layers import Dropout
+from elocute.nn.layers import Dropout
 from elocute.text.bert_config import BertConfig
 from elocute.text.blocks import ACTIVATIONS, Rows, attend, only
 

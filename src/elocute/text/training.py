@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from elocute.data.sampler import hardest_shares, plain_sampler
-from elocute.data.text.rows import Packed, Row, pack, pad_statically
-from elocute.errors import ElocuteError
-from elocute.messages import log
-from elocute.static_shapes import chip_count, needs_static_shapes
+from elocute.data.loader.sampler import hardest_shares, plain_sampler
+from elocute.nn.static_shapes import chip_count, needs_static_shapes
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import log
 from elocute.task.loss_terms import ExtraTerms
 from elocute.task.training import Context, Task, dealt
 from elocute.text.bert import COLUMN_WISE, ROW_WISE
 from elocute.text.config import TextTaskConfig
+from elocute.text.data.rows import Packed, Row, pack, pad_statically
 from elocute.text.language import LanguageModel
 from elocute.text.vocabulary import warn_of_unknown_words
 

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from elocute.data.text import rules
-from elocute.data.text.pretrained import TOKENIZER_FILE
-from elocute.data.text.wordpiece import VOCABULARY_FILE, read_vocabulary, train_vocabulary
-from elocute.errors import ElocuteError
-from elocute.files import write_atomically
 from elocute.importers.source import Source
-from elocute.messages import log
+from elocute.io.files import write_atomically
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import log
 from elocute.task.training import Context
 from elocute.text.config import VocabularyConfig
+from elocute.text.data import rules
+from elocute.text.data.pretrained import TOKENIZER_FILE
+from elocute.text.data.wordpiece import VOCABULARY_FILE, read_vocabulary, train_vocabulary
 
 _MOST_UNKNOWN = 0.1
 

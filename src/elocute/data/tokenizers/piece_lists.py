@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from elocute.data import protobuf
+from elocute.data.formats import protobuf
 from elocute.data.tokenizers.base import WORD_START
 from elocute.data.tokenizers.word_pieces import WordPieces
 

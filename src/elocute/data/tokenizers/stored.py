@@ -4,14 +4,14 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from elocute.data.tokenizers import whisper
 from elocute.data.tokenizers.base import JSON_FILE, JSON_VERSION, Tokenizer
 from elocute.data.tokenizers.characters import Characters
 from elocute.data.tokenizers.symbols import Symbols
-from elocute.data.tokenizers.whisper import WhisperTokenizer
 from elocute.data.tokenizers.word_pieces import WordPieces
-from elocute.errors import ElocuteError
-from elocute.files import write_atomically
+from elocute.io.files import write_atomically
+from elocute.runtime.errors import ElocuteError
+from elocute.speech.models.whisper import tokenizer as whisper
+from elocute.speech.models.whisper.tokenizer import WhisperTokenizer
 
 _JSON_KINDS = {kind.kind: kind for kind in (Symbols, WhisperTokenizer)}
 _NEWEST_VERSION = max(JSON_VERSION, whisper.JSON_VERSION)

@@ -12,8 +12,8 @@ from elocute.config.section import Location, Section, Size, revised
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.data.tokenizers.characters import Characters
 from elocute.data.tokenizers.word_pieces import WordPieces
-from elocute.errors import ElocuteError
-from elocute.messages import log
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import log
 
 _RESERVED = "\u2585"  # SentencePiece's own sign for the unknown
 _IS_TRAINED = unset("path"), unset("alphabet")

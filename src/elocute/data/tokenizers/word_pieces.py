@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import sentencepiece
 
-from elocute.files import is_text
+from elocute.io.files import is_text
 
 _NO_LETTER = "\U0010fffd"
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from elocute.components import LOGGERS
+from elocute.config.components import LOGGERS
 from elocute.config.section import Component
 from elocute.store.metrics_log import Record
 from elocute.task.evaluation import Sample

@@ -12,8 +12,8 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from elocute.engine.loggers.base import Logger
 from elocute.engine.position import Position
-from elocute.errors import import_extra
-from elocute.messages import log
+from elocute.runtime.errors import import_extra
+from elocute.runtime.messages import log
 from elocute.store.metrics_log import MetricsLog, Record
 from elocute.task.evaluation import Sample, format_scores
 

@@ -12,11 +12,11 @@ from typing import Any
 
 from pydantic import field_validator
 
-from elocute.credentials import is_stand_in, redacted
 from elocute.engine.loggers import tracking
 from elocute.engine.loggers.base import Logger, LoggerConfig
-from elocute.errors import ElocuteError, import_extra
-from elocute.messages import log
+from elocute.runtime.credentials import is_stand_in, redacted
+from elocute.runtime.errors import ElocuteError, import_extra
+from elocute.runtime.messages import log
 from elocute.store.metrics_log import Record
 from elocute.task.evaluation import Sample
 

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from elocute.credentials import each_string, redacted
-from elocute.errors import ElocuteError, gist
-from elocute.files import read_json_object, shaped, write_atomically
-from elocute.messages import log
+from elocute.io.files import read_json_object, shaped, write_atomically
+from elocute.runtime.credentials import each_string, redacted
+from elocute.runtime.errors import ElocuteError, gist
+from elocute.runtime.messages import log
 from elocute.store.metrics_log import Record
 
 FORMAT_VERSION = 1

@@ -12,8 +12,8 @@ from typing import Annotated, Any, Literal
 from elocute.config.section import OneOrMore
 from elocute.engine.loggers import tracking
 from elocute.engine.loggers.base import Logger, LoggerConfig
-from elocute.errors import ElocuteError, import_extra
-from elocute.messages import log
+from elocute.runtime.errors import ElocuteError, import_extra
+from elocute.runtime.messages import log
 from elocute.store.metrics_log import Record
 from elocute.task.evaluation import Sample
 

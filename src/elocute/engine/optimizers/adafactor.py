@@ -4,7 +4,7 @@ import torch
 
 from elocute.engine.optimizers.base import OptimizerConfig, ParameterGroups
 from elocute.engine.parallel.dtensors import mesh_of
-from elocute.errors import ElocuteError
+from elocute.runtime.errors import ElocuteError
 
 
 class AdafactorConfig(OptimizerConfig):

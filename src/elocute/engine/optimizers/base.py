@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from elocute.components import OPTIMIZERS
+from elocute.config.components import OPTIMIZERS
 from elocute.config.marks import COMMON, OPTIMIZER_STATE, among, unless, unset
 from elocute.config.section import Amount, Component, Count, Fraction, Positive, Regex
 from elocute.engine.parallel.dtensors import mesh_of

@@ -13,11 +13,11 @@ from torch import Tensor
 
 from elocute.config.marks import OPTIMIZER_STATE
 from elocute.config.section import Fraction, Regex
-from elocute.devices import has_bfloat16
 from elocute.engine.optimizers.base import MomentsConfig, ParameterGroups, can_fuse, gate_of
 from elocute.engine.parallel.dtensors import local, mesh_of, spread_like, whole
-from elocute.errors import ElocuteError
-from elocute.messages import log
+from elocute.runtime.devices import has_bfloat16
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import log
 
 _FLAG = "is_orthogonalised"
 _IN_BLOCKS = r"(blocks|layers)\.\d"

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from elocute.engine.optimizers.base import OptimizerConfig, build_optimizer
 from elocute.engine.parallel.dtensors import spread_like
-from elocute.errors import ElocuteError
+from elocute.runtime.errors import ElocuteError
 
 _GROUP = "group:"
 _GLOBAL = "global:"

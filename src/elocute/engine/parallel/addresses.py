@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import psutil
 
-from elocute.errors import ElocuteError
+from elocute.runtime.errors import ElocuteError
 
 
 def is_loopback(host: str) -> bool:

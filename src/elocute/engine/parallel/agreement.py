@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from elocute.engine.parallel.mesh import Mesh
-from elocute.errors import ElocuteError, listing
+from elocute.runtime.errors import ElocuteError, listing
 from elocute.store.folder import RunFolder
 
 _APPEARING_SECONDS = 5  # that a network file system gets to show a new file

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from elocute.errors import ElocuteError
+from elocute.runtime.errors import ElocuteError
 
 PORTS = range(2**16)
 _FIRST_SLURM_PORT = 20_000

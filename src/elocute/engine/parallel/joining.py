@@ -20,8 +20,8 @@ from elocute.engine.parallel.lines import Message
 from elocute.engine.parallel.mesh import AXES, Mesh, mesh_shape
 from elocute.engine.parallel.stores import connect, connect_if_open
 from elocute.engine.parallel.watch import Watch
-from elocute.errors import ElocuteError, gist
-from elocute.shard import Shard
+from elocute.runtime.errors import ElocuteError, gist
+from elocute.runtime.shard import Shard
 
 _MEETING_PORT = "elocute: rank 0's port"
 _CONNECTING = datetime.timedelta(minutes=5)

@@ -12,8 +12,8 @@ import torch
 from elocute.engine.parallel.addresses import interface_variables
 from elocute.engine.parallel.environment import Launch
 from elocute.engine.parallel.stores import serve
-from elocute.machine import usable_cores
-from elocute.messages import log
+from elocute.runtime.machine import usable_cores
+from elocute.runtime.messages import log
 
 _HOST = "127.0.0.1"
 _GRACE_SECONDS = 10

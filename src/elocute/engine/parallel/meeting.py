@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from elocute.engine.parallel.addresses import is_loopback
 from elocute.engine.parallel.lines import Line, Message
-from elocute.errors import ElocuteError
-from elocute.messages import log
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import log
 
 _POLL_SECONDS = 0.2
 _CONNECT_SECONDS = 3

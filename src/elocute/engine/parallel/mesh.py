@@ -8,8 +8,8 @@ import torch
 from torch import distributed, nn
 
 from elocute.engine.parallel.config import ParallelConfig
-from elocute.errors import ElocuteError
-from elocute.shard import WHOLE, Shard
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.shard import WHOLE, Shard
 
 AXES = ("dp", "pp", "fsdp", "tp")  # the last varies fastest with the rank, as in ERNIE's program
 Value = TypeVar("Value")

@@ -10,7 +10,7 @@ from torch.nn import functional
 from elocute.engine.parallel.dtensors import local
 from elocute.engine.parallel.mesh import Mesh
 from elocute.engine.parallel.strategies import Context, Sharded, Sums, Weigh
-from elocute.errors import ElocuteError
+from elocute.runtime.errors import ElocuteError
 from elocute.task.training import Task
 
 _TOKENS_STEP = 256

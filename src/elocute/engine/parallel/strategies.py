@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from elocute.engine.parallel.mesh import Mesh
-from elocute.errors import ElocuteError
-from elocute.hollow import allocate
+from elocute.nn.meta_device import allocate
+from elocute.runtime.errors import ElocuteError
 from elocute.task.training import Task
 
 # To reduce once in a step, each process holds the whole gradient. Past this many parameters, that

@@ -16,8 +16,8 @@ from torch import Tensor, nn
 
 from elocute.engine.parallel.dtensors import whole
 from elocute.engine.parallel.mesh import Mesh
-from elocute.hollow import hollow_copy, hollow_out
-from elocute.shard import Result, Shard
+from elocute.nn.meta_device import hollow_copy, hollow_out
+from elocute.runtime.shard import Result, Shard
 
 _REST = -1  # the tensors that are in no block
 

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 
 from elocute.engine.parallel import watchdog
 from elocute.engine.parallel.lines import Line
-from elocute.errors import ElocuteError, explanation, gist, is_lost_contact
-from elocute.messages import log
+from elocute.runtime.errors import ElocuteError, explanation, gist, is_lost_contact
+from elocute.runtime.messages import log
 
 
 class Watch:

@@ -17,7 +17,7 @@ import time
 import psutil
 
 from elocute.engine.parallel.lines import Line, Message
-from elocute.messages import harmless
+from elocute.runtime.messages import harmless
 
 GRACE_SECONDS = 3  # that a rank gets to end by itself
 _TICK_SECONDS = 0.5

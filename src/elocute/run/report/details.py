@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from elocute.messages import printable
 from elocute.run.report.tables import as_text, group_table
+from elocute.runtime.messages import printable
 from elocute.task.evaluation import MOST_CLASSES_SHOWN, commonest_mistakes, has_width
 
 

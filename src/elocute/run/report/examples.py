@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import Levenshtein
 
-from elocute.run.comparison import Comparison, Disagreement
 from elocute.run.report import tables
 from elocute.run.report.players import player
-from elocute.run.results import Result, Scores
-from elocute.run.sharing import example_name, last_name
+from elocute.run.report.results import Result, Scores
+from elocute.run.report.sharing import example_name, last_name
+from elocute.scoring.comparison import Comparison, Disagreement
 from elocute.task.evaluation import Sample, format_scores, has_width
 
 _LEGEND = "Words <del>missed</del> and <ins>added</ins>"

@@ -8,16 +8,16 @@ from html import escape
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from elocute.credentials import each_string, redacted
-from elocute.data.members import file_of
-from elocute.errors import ElocuteError
-from elocute.outputs import Outputs
-from elocute.run.comparison import Disagreement
+from elocute.data.cache.members import file_of
+from elocute.io.outputs import Outputs
 from elocute.run.inputs import model_files
 from elocute.run.report.charts import Series, colour, line_chart
 from elocute.run.report.examples import Shown, html_table, result_section, worst_examples
-from elocute.run.results import Result, kept_results
-from elocute.run.sharing import last_name, shareable
+from elocute.run.report.results import Result, kept_results
+from elocute.run.report.sharing import last_name, shareable
+from elocute.runtime.credentials import each_string, redacted
+from elocute.runtime.errors import ElocuteError
+from elocute.scoring.comparison import Disagreement
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import Record, read_records
 from elocute.task.evaluation import (

@@ -6,10 +6,10 @@ import io
 import numpy as np
 import soundfile
 
-from elocute.data.audio import read_audio
-from elocute.errors import ElocuteError
+from elocute.data.audio.reading import read_audio
+from elocute.io.urls import is_url
+from elocute.runtime.errors import ElocuteError
 from elocute.task.evaluation import AudioSpan
-from elocute.urls import is_url
 
 _RATE = 16_000
 _LONGEST_SECONDS = 30

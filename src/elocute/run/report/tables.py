@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from elocute.messages import printable
-from elocute.run.comparison import Comparison, Difference
+from elocute.runtime.messages import printable
+from elocute.scoring.comparison import Comparison, Difference
 from elocute.task.evaluation import format_scores
 
 Table = list[list[str]]  # its head is the first row

@@ -13,13 +13,13 @@ from elocute.config.section import Name, nested
 from elocute.data.tokenizers.base import BLANK
 from elocute.data.tokenizers.stored import saved_tokenizer
 from elocute.data.tokenizers.training import TokenizerConfig
-from elocute.errors import ElocuteError
-from elocute.files import write_lines
 from elocute.importers.source import Source
+from elocute.io.files import write_lines
+from elocute.runtime.errors import ElocuteError
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.config import SpeechModelConfig, SpeechTaskConfig
 from elocute.speech.heads.base import HeadConfig
-from elocute.speech.search import DecodeConfig
+from elocute.speech.search.base import DecodeConfig
 from elocute.task.config import Scorer
 from elocute.task.graph import Graph
 from elocute.task.training import Context, Task

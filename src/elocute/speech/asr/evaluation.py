@@ -9,22 +9,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from elocute.data.batching import SpeechBatch, raise_if_outage
+from elocute.data.audio.recordings import FileRecording
 from elocute.data.config import AudioDataConfig
-from elocute.data.corpus import Corpus, read_scored
-from elocute.data.error_rates import ErrorCounts
+from elocute.data.corpus.corpus import Corpus, read_scored
 from elocute.data.example import fields_of
+from elocute.data.loader.batching import SpeechBatch, raise_if_outage
 from elocute.data.normalizing import warn_of_dotless_i
-from elocute.data.recordings import FileRecording
 from elocute.data.words import is_mostly_unspaced
-from elocute.errors import ElocuteError
-from elocute.messages import log
-from elocute.progress import progress
-from elocute.shard import WHOLE, Shard
-from elocute.speech.asr import normalizers
-from elocute.speech.asr.decoder import Decoder
-from elocute.speech.asr.transcript import Transcript
-from elocute.speech.encoding import encode, fitting_rows, load_for_scoring, map_loaded
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import log
+from elocute.runtime.progress import progress
+from elocute.runtime.shard import WHOLE, Shard
+from elocute.scoring import normalizers
+from elocute.scoring.error_rates import ErrorCounts
+from elocute.speech.decode.transcriber import Decoder
+from elocute.speech.decode.transcript import Transcript
+from elocute.speech.train.encoding import encode, fitting_rows, load_for_scoring, map_loaded
 from elocute.task.config import Scorer
 from elocute.task.evaluation import (
     WORST_SAMPLES,

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from torch import Tensor
 
-from elocute.data.batching import SpeechBatch
-from elocute.devices import upload
-from elocute.errors import ElocuteError
-from elocute.speech.encoding import fitting_rows
+from elocute.data.loader.batching import SpeechBatch
+from elocute.runtime.devices import upload
+from elocute.runtime.errors import ElocuteError
 from elocute.speech.heads.base import Head
 from elocute.speech.model import SpeechModel
+from elocute.speech.train.encoding import fitting_rows
 from elocute.task.training import Term
 
 

@@ -7,20 +7,20 @@ import torch
 from torch import Tensor
 
 from elocute.config.section import revised
-from elocute.data.cache import digest
-from elocute.data.corpus import Corpus
+from elocute.data.cache.folder import digest
+from elocute.data.corpus.corpus import Corpus
 from elocute.data.normalizing import tags_in, warn_of_dotless_i
 from elocute.data.tokenizers.base import Tokenizer, uncovered
 from elocute.data.tokenizers.piece_lists import extended, is_bpe
 from elocute.data.tokenizers.stored import read_tokenizer, tokenizer_among
 from elocute.data.tokenizers.symbols import Symbols
 from elocute.data.tokenizers.training import TokenizerConfig, grown, train_tokenizer
-from elocute.data.tokenizers.whisper import WhisperTokenizer
 from elocute.data.tokenizers.word_pieces import WordPieces
-from elocute.errors import ElocuteError, listing
 from elocute.importers.source import Source
-from elocute.messages import log
+from elocute.runtime.errors import ElocuteError, listing
+from elocute.runtime.messages import log
 from elocute.speech.asr.recognizer import Recognizer
+from elocute.speech.models.whisper.tokenizer import WhisperTokenizer
 
 if TYPE_CHECKING:
     from elocute.speech.asr.config import AsrConfig

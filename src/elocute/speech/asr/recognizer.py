@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 from elocute.config.section import revised
-from elocute.data.recordings import Audio, Recording, recordings_of
+from elocute.data.audio.recordings import Audio, Recording, recordings_of
 from elocute.data.tokenizers.base import Tokenizer
-from elocute.errors import ElocuteError
-from elocute.speech.asr.decoder import Decoder
-from elocute.speech.asr.streaming import PAUSE_SECONDS, Stream
-from elocute.speech.asr.transcript import Transcript
-from elocute.speech.encoders.base import Encoder
-from elocute.speech.features.base import Frontend
+from elocute.runtime.errors import ElocuteError
+from elocute.speech.decode.streaming import PAUSE_SECONDS, Stream
+from elocute.speech.decode.transcriber import Decoder
+from elocute.speech.decode.transcript import Transcript
+from elocute.speech.encoder import Encoder
+from elocute.speech.frontend import Frontend
 from elocute.speech.heads.base import Head
 from elocute.speech.model import SpeechModel
-from elocute.speech.search import DecodeConfig
+from elocute.speech.search.base import DecodeConfig
 
 
 class Recognizer(SpeechModel):

@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 from torch import Tensor, nn
 
-from elocute.data.batching import SpeechBatch
-from elocute.data.cache import digest
+from elocute.data.cache.folder import digest
+from elocute.data.loader.batching import SpeechBatch
 from elocute.data.tokenizers.stored import save_tokenizer
 from elocute.importers.source import Source
-from elocute.shard import Shard
+from elocute.runtime.shard import Shard
 from elocute.speech.asr import evaluation, losses, preparation
 from elocute.speech.asr.recognizer import Recognizer
-from elocute.speech.demands import Demands
-from elocute.speech.encoding import encode
-from elocute.speech.feed import target_sizes, warn_of
 from elocute.speech.heads.base import Head
-from elocute.speech.training import SpeechTask
+from elocute.speech.train.demands import Demands
+from elocute.speech.train.encoding import encode
+from elocute.speech.train.feed import target_sizes, warn_of
+from elocute.speech.train.task import SpeechTask
 from elocute.task.evaluation import Evaluation
 from elocute.task.training import Term
 

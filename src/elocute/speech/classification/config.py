@@ -7,8 +7,8 @@ from typing import Any
 from elocute.classification.classes import export_labels, saved_labels
 from elocute.classification.config import ClassifyConfig
 from elocute.config.section import nested
-from elocute.errors import ElocuteError
 from elocute.importers.source import Source
+from elocute.runtime.errors import ElocuteError
 from elocute.speech.classification.mediapipe import for_mediapipe, saved_recorded_rate
 from elocute.speech.classification.model import AudioClassifier, classifier_graph
 from elocute.speech.config import SpeechTaskConfig

@@ -12,14 +12,14 @@ from elocute.classification import evaluation
 from elocute.classification.classes import check_labels
 from elocute.classification.config import ClassifyConfig
 from elocute.data.config import AudioDataConfig
-from elocute.data.corpus import Corpus, read_scored
+from elocute.data.corpus.corpus import Corpus, read_scored
 from elocute.data.example import Example, fields_of
-from elocute.data.text.labelled import label_keys
-from elocute.shard import WHOLE, Shard
+from elocute.runtime.shard import WHOLE, Shard
 from elocute.speech.classification.model import AudioClassifier
-from elocute.speech.encoding import encode, load_for_scoring, map_loaded
+from elocute.speech.train.encoding import encode, load_for_scoring, map_loaded
 from elocute.task.config import Scorer
 from elocute.task.evaluation import AudioSpan, Evaluation
+from elocute.text.data.labelled import label_keys
 
 
 @torch.no_grad()

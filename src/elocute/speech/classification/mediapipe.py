@@ -16,10 +16,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from elocute.config.section import Size
-from elocute.data.audio import resampled
-from elocute.data.recordings import Audio, recordings_of
-from elocute.errors import ElocuteError
-from elocute.files import read_stored, write_atomically
+from elocute.data.audio.reading import resampled
+from elocute.data.audio.recordings import Audio, recordings_of
+from elocute.io.files import read_stored, write_atomically
+from elocute.runtime.errors import ElocuteError
 from elocute.speech.classification.model import AudioClassifier, classifier_graph
 from elocute.task.graph import MediaPipeModel
 

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from elocute.classification.classes import Prediction, predictions
-from elocute.data.padding import pad
-from elocute.data.recordings import Audio, Recording, recordings_of
-from elocute.errors import ElocuteError
-from elocute.layers import Dropout, length_mask, masked_mean
+from elocute.data.audio.recordings import Audio, Recording, recordings_of
+from elocute.data.loader.padding import pad
+from elocute.nn.layers import Dropout, length_mask, masked_mean
+from elocute.runtime.errors import ElocuteError
 from elocute.speech.batch_limit import map_batches
-from elocute.speech.encoders.base import Encoder
-from elocute.speech.features.base import Frontend
+from elocute.speech.encoder import Encoder
+from elocute.speech.frontend import Frontend
 from elocute.speech.model import SpeechModel
 from elocute.task.graph import BATCH_AXIS, SCORES, Function, Graph
 

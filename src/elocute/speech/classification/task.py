@@ -11,22 +11,22 @@ from elocute.classification import classes
 from elocute.classification.evaluation import METRICS
 from elocute.classification.loss import ClassLoss
 from elocute.classification.probe import class_by_class, fit_probe
-from elocute.data.batching import SpeechBatch
-from elocute.data.corpus import Corpus
-from elocute.data.text.labelled import label_keys
-from elocute.data.text.rows import NO_LABEL
-from elocute.devices import upload
+from elocute.data.corpus.corpus import Corpus
+from elocute.data.loader.batching import SpeechBatch
 from elocute.importers.source import Source
-from elocute.messages import log
-from elocute.shard import Shard
+from elocute.runtime.devices import upload
+from elocute.runtime.messages import log
+from elocute.runtime.shard import Shard
 from elocute.speech.classification.evaluation import evaluate
 from elocute.speech.classification.mediapipe import save_recorded_rate
 from elocute.speech.classification.model import AudioClassifier
-from elocute.speech.demands import Demands
-from elocute.speech.encoding import encode, load_for_scoring, map_loaded
-from elocute.speech.training import SpeechTask
+from elocute.speech.train.demands import Demands
+from elocute.speech.train.encoding import encode, load_for_scoring, map_loaded
+from elocute.speech.train.task import SpeechTask
 from elocute.task.evaluation import Evaluation
 from elocute.task.training import Context, Term
+from elocute.text.data.labelled import label_keys
+from elocute.text.data.rows import NO_LABEL
 
 if TYPE_CHECKING:
     from elocute.speech.classification.config import AudioClassificationConfig

@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from torch import Tensor, nn
 
-from elocute.components import HEADS
+from elocute.config.components import HEADS
 from elocute.config.marks import COMMON, FREE
 from elocute.config.section import Component, Positive
 from elocute.data.tokenizers.base import BLANK, Tokenizer
-from elocute.data.windows import WindowsConfig
-from elocute.devices import upload
-from elocute.errors import ElocuteError
+from elocute.runtime.devices import upload
+from elocute.runtime.errors import ElocuteError
 from elocute.speech.advice import Advice, Situation
-from elocute.speech.fusion import Fusion, Weights
-from elocute.speech.graphs import SherpaModel, sherpa_refusal
+from elocute.speech.heads.graphs import SherpaModel, sherpa_refusal
 from elocute.speech.model import SpeechModel
-from elocute.speech.search import DecodeConfig, Hypothesis, Search
+from elocute.speech.models.whisper.windows import WindowsConfig
+from elocute.speech.search.base import DecodeConfig, Hypothesis, Search
+from elocute.speech.search.fusion import Fusion, Weights
 from elocute.task.graph import Graph
 
 if TYPE_CHECKING:  # inference imports no training
-    from elocute.data.batching import SpeechBatch
+    from elocute.data.loader.batching import SpeechBatch
 
 
 class HeadConfig(Component):

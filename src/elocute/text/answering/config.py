@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from elocute.config.section import nested
-from elocute.data.splitting import expect_some, split_grouped
-from elocute.data.text.questions import Question, read_questions
-from elocute.shard import WHOLE
+from elocute.data.corpus.splitting import expect_some, split_grouped
+from elocute.runtime.shard import WHOLE
 from elocute.task.config import Scorer
 from elocute.task.training import Context, Task
 from elocute.text.answering.evaluation import evaluate
 from elocute.text.answering.model import AnswerConfig, Answerer
 from elocute.text.config import FineTuningConfig
+from elocute.text.data.questions import Question, read_questions
 
 
 class AnsweringConfig(FineTuningConfig):

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from elocute.data.text.punctuation import parts_of
-from elocute.data.text.questions import Question
 from elocute.data.words import has_unspaced, split_words
-from elocute.shard import Shard
+from elocute.runtime.shard import Shard
 from elocute.task.evaluation import Evaluation, Metrics, Sample, worst_places
 from elocute.text.answering.model import Answerer
+from elocute.text.data.punctuation import parts_of
+from elocute.text.data.questions import Question
 
 METRICS: Metrics = {"f1": "max", "exact_match": "max"}
 UNSPACED_METRICS: Metrics = {"character_f1": "max", **METRICS}

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from elocute.config.marks import ORDER
 from elocute.config.section import Count, Section, Size
-from elocute.data.sampler import plain_batches
-from elocute.data.text.rows import Packed, Row, pack
-from elocute.data.text.wordpiece import Vocabulary
+from elocute.data.loader.sampler import plain_batches
 from elocute.task.graph import Function, Graph
 from elocute.text.config import BertModelConfig
+from elocute.text.data.rows import Packed, Row, pack
+from elocute.text.data.wordpiece import Vocabulary
 from elocute.text.graphs import PAIR_INPUTS, ROW_AXES, sample_pairs
 from elocute.text.language import LanguageModel, Port, listed
 

@@ -4,15 +4,15 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional
 
-from elocute.data.text.questions import Question
-from elocute.data.text.rows import NO_LABEL, Row
 from elocute.importers.source import Source
-from elocute.shard import Shard
+from elocute.runtime.shard import Shard
 from elocute.task.evaluation import Evaluation
 from elocute.task.training import Context, Term
 from elocute.text.answering import evaluation
 from elocute.text.answering.config import AnsweringConfig
 from elocute.text.answering.model import Answerer, Window
+from elocute.text.data.questions import Question
+from elocute.text.data.rows import NO_LABEL, Row
 from elocute.text.training import FineTuningTask
 from elocute.text.vocabulary import warn_if_untrained, write_vocabulary
 

@@ -10,18 +10,18 @@ import torch
 from torch import Tensor, nn
 
 from elocute.classification.classes import Prediction, predictions
-from elocute.components import TEXT_CLASSIFIERS
+from elocute.config.components import TEXT_CLASSIFIERS
 from elocute.config.section import Component
-from elocute.data.sampler import plain_batches
-from elocute.data.text.rows import Packed, Row, pack, plain_row
-from elocute.errors import ElocuteError
+from elocute.data.loader.sampler import plain_batches
 from elocute.importers.source import Source
-from elocute.shard import WHOLE, Shard
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.shard import WHOLE, Shard
 from elocute.task.config import DropoutModelConfig
 from elocute.task.graph import SCORES, Function, Graph, MediaPipeModel
 from elocute.task.training import Context
 from elocute.text.classification.problem import Problem
 from elocute.text.config import VocabularyConfig
+from elocute.text.data.rows import Packed, Row, pack, plain_row
 from elocute.text.graphs import ROW_INPUTS, sample_rows
 from elocute.text.language import listed
 

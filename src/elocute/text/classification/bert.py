@@ -6,17 +6,17 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from elocute.config.section import nested
-from elocute.data.text.pretrained import saved_vocabulary
-from elocute.data.text.rows import Packed, Row
-from elocute.data.text.wordpiece import Vocabulary
 from elocute.importers.source import Source
-from elocute.layers import Dropout
+from elocute.nn.layers import Dropout
 from elocute.task.graph import SCORES, Function, Graph, MediaPipeModel
 from elocute.task.training import Context
 from elocute.text.bert_config import BertConfig
 from elocute.text.classification.base import TextClassifier, TextClassifierConfig
 from elocute.text.classification.mediapipe import bert_for_mediapipe
 from elocute.text.config import VocabularyConfig
+from elocute.text.data.pretrained import saved_vocabulary
+from elocute.text.data.rows import Packed, Row
+from elocute.text.data.wordpiece import Vocabulary
 from elocute.text.graphs import PAIR_INPUTS, sample_pairs
 from elocute.text.language import BertOutput, LanguageModel, Port
 from elocute.text.vocabulary import write_vocabulary

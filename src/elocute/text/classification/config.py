@@ -9,11 +9,10 @@ from elocute.classification.classes import check_labels, export_labels, respelle
 from elocute.classification.config import ClassifyConfig
 from elocute.config.marks import FIXED, unset
 from elocute.config.section import OneOrMore, nested
-from elocute.data.splitting import expect_some, split_ungrouped
-from elocute.data.text.labelled import Kind, LabelledText, TextColumns, TextTable
-from elocute.errors import ElocuteError
+from elocute.data.corpus.splitting import expect_some, split_ungrouped
 from elocute.importers.source import Source
-from elocute.shard import WHOLE
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.shard import WHOLE
 from elocute.task.config import SECONDS_REFUSAL, Scorer
 from elocute.task.graph import Graph, MediaPipeModel
 from elocute.task.training import Context, Task
@@ -21,6 +20,7 @@ from elocute.text.classification.base import TextClassifier, TextClassifierConfi
 from elocute.text.classification.evaluation import evaluate
 from elocute.text.classification.problem import Problem
 from elocute.text.config import TextTaskConfig
+from elocute.text.data.labelled import Kind, LabelledText, TextColumns, TextTable
 
 Split = tuple[list[LabelledText], list[LabelledText]]
 

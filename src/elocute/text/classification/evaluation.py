@@ -10,10 +10,10 @@ from torch.nn import functional
 
 from elocute.classification import evaluation
 from elocute.classification.classes import THRESHOLD
-from elocute.data.text.labelled import Kind, LabelledText
-from elocute.shard import Shard
+from elocute.runtime.shard import Shard
 from elocute.task.evaluation import Evaluation, Metrics, Sample, with_fields, worst_places
 from elocute.text.classification.base import TextClassifier
+from elocute.text.data.labelled import Kind, LabelledText
 
 METRICS: dict[Kind, Metrics] = {
     "single_label": evaluation.METRICS,

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from elocute.data.words import has_unspaced
-from elocute.errors import ElocuteError
+from elocute.runtime.errors import ElocuteError
 from elocute.task.graph import SCORES, Function, Graph, MediaPipeModel
 from elocute.text.graphs import ROW_AXES, sample_rows
 

@@ -9,9 +9,9 @@ from typing import Self
 from pydantic import BaseModel
 from torch import Tensor
 
-from elocute.data.text.labelled import Kind, as_number, split_labels
-from elocute.errors import ElocuteError
-from elocute.files import read_json_object, shaped
+from elocute.io.files import read_json_object, shaped
+from elocute.runtime.errors import ElocuteError
+from elocute.text.data.labelled import Kind, as_number, split_labels
 
 PROBLEM_FILE = "problem.json"
 SCORE_LABEL = "score"

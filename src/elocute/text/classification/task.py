@@ -10,19 +10,19 @@ from torch.nn import functional
 
 from elocute.classification import classes
 from elocute.classification.loss import ClassLoss
-from elocute.data.text.labelled import Kind, LabelledText, as_number
-from elocute.data.text.rows import NO_LABEL, Packed, Row
-from elocute.files import write_atomically
 from elocute.importers.source import Source
-from elocute.messages import log
-from elocute.shard import Shard
-from elocute.static_shapes import by_rows
+from elocute.io.files import write_atomically
+from elocute.nn.static_shapes import by_rows
+from elocute.runtime.messages import log
+from elocute.runtime.shard import Shard
 from elocute.task.evaluation import Evaluation
 from elocute.task.training import Context, Term
 from elocute.text.classification import evaluation
 from elocute.text.classification.base import TextClassifier
 from elocute.text.classification.config import TextClassificationConfig, in_models_terms
 from elocute.text.classification.problem import PROBLEM_FILE, SCORE_LABEL, Problem, kind_of_labels
+from elocute.text.data.labelled import Kind, LabelledText, as_number
+from elocute.text.data.rows import NO_LABEL, Packed, Row
 from elocute.text.training import FineTuningTask
 
 _TAKEN_FOR = {"multi_label": "lists of labels", "score": "scores, and not classes"}

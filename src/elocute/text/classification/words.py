@@ -6,18 +6,18 @@ import torch
 from torch import Tensor, nn
 
 from elocute.config.section import Size
-from elocute.data.text.rows import Packed
-from elocute.data.text.rules import keeps_marks
-from elocute.data.text.wordpiece import VOCABULARY_FILE, read_tokens
-from elocute.data.text.words import WordVocabulary
-from elocute.errors import ElocuteError
 from elocute.importers.source import Source
-from elocute.layers import Dropout, masked_mean
+from elocute.nn.layers import Dropout, masked_mean
+from elocute.runtime.errors import ElocuteError
 from elocute.task.graph import MediaPipeModel
 from elocute.task.training import Context
 from elocute.text.classification.base import TextClassifier, TextClassifierConfig
 from elocute.text.classification.mediapipe import words_for_mediapipe
 from elocute.text.config import VocabularyConfig
+from elocute.text.data.rows import Packed
+from elocute.text.data.rules import keeps_marks
+from elocute.text.data.wordpiece import VOCABULARY_FILE, read_tokens
+from elocute.text.data.words import WordVocabulary
 from elocute.text.vocabulary import save_vocabulary, write_vocabulary
 
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import tokenizers
 
-from elocute.errors import ElocuteError
 from elocute.exporters.base import Exporter, ExportOptions
 from elocute.exporters.comparison import Findings
 from elocute.exporters.hugging_face import quiet_transformers, write_model
 from elocute.importers.source import Tensors
+from elocute.runtime.errors import ElocuteError
 from elocute.task.config import TaskConfig
 from elocute.text.bert_config import BertConfig
 from elocute.text.graphs import sample_pairs

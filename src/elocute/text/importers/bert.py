@@ -10,13 +10,13 @@ from torch import Tensor
 
 from elocute.config.building import Builder
 from elocute.config.draft import Author, Draft
-from elocute.data.text.pretrained import TOKENIZER_FILE
-from elocute.data.text.wordpiece import VOCABULARY_FILE, read_vocabulary
-from elocute.errors import ElocuteError
-from elocute.files import read_json_object
 from elocute.importers.accounting import check_unquantised, needless
 from elocute.importers.source import Progress, Source, Tensors
+from elocute.io.files import read_json_object
+from elocute.runtime.errors import ElocuteError
 from elocute.text.bert_config import BertConfig
+from elocute.text.data.pretrained import TOKENIZER_FILE
+from elocute.text.data.wordpiece import VOCABULARY_FILE, read_vocabulary
 from elocute.text.importers import bert_names
 from elocute.text.importers.bert_json import BERT_EPSILON, PADDLE_EPSILON, shape_settings
 from elocute.text.importers.bert_names import FLUID, PADDLENLP, TF, Dialect, Name

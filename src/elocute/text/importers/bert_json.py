@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from elocute.errors import ElocuteError
-from elocute.files import read_json_object
 from elocute.importers.settings import Settings
+from elocute.io.files import read_json_object
+from elocute.runtime.errors import ElocuteError
 
 # Each `model_type` that is read, and its `model.bert.family`.
 FAMILIES = {name: name for name in ("bert", "distilbert", "roberta", "xlm-roberta", "mobilebert")}

@@ -4,11 +4,11 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from elocute.data.text.labelled import Kind
-from elocute.data.text.punctuation import is_punctuation_tag
 from elocute.importers.source import LABELS_FILE, Tensors
-from elocute.messages import log
+from elocute.runtime.messages import log
 from elocute.text.classification.problem import PROBLEM_FILE, SCORE_LABEL, Problem
+from elocute.text.data.labelled import Kind
+from elocute.text.data.punctuation import is_punctuation_tag
 
 
 class Purpose(NamedTuple):

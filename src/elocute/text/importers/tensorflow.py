@@ -8,12 +8,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from elocute.data.protobuf import read_varint, repeated, single
-from elocute.data.tfrecord import masked_crc
-from elocute.errors import ElocuteError
-from elocute.files import read_text
+from elocute.data.formats.protobuf import read_varint, repeated, single
+from elocute.data.formats.tfrecord import masked_crc
 from elocute.importers.base import Importer, ModelPath
 from elocute.importers.source import Source
+from elocute.io.files import read_text
+from elocute.runtime.errors import ElocuteError
 from elocute.text.importers.bert import from_bert
 from elocute.text.importers.bert_names import TF
 

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 import tokenizers
 
-from elocute.data.text import rules
-from elocute.data.text.pretrained import (
+from elocute.io.files import read_json_object
+from elocute.runtime.errors import ElocuteError, gist
+from elocute.text.data import rules
+from elocute.text.data.pretrained import (
     TOKENIZER_FILE,
     PretrainedVocabulary,
     lowercases,
     read_tokenizer,
 )
-from elocute.data.text.wordpiece import VOCABULARY_FILE, Vocabulary, read_tokens
-from elocute.errors import ElocuteError, gist
-from elocute.files import read_json_object
+from elocute.text.data.wordpiece import VOCABULARY_FILE, Vocabulary, read_tokens
 
 _PLAIN_CLASSES = r"((Distil|Mobile|Conv|Squeeze)?Bert|Ernie|Electra|DPR\w+)Tokenizer(Fast|Legacy)?"
 _ROBERTA_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]

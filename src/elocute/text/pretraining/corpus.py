@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elocute.data.cache import cache_path, digest
-from elocute.data.contents import fresh_stamp
-from elocute.data.splitting import held_out
-from elocute.data.text.sources import (
+from elocute.data.cache.contents import fresh_stamp
+from elocute.data.cache.folder import cache_path, digest
+from elocute.data.corpus.splitting import held_out
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import log
+from elocute.runtime.workers import map_on_all_cores
+from elocute.text.data.sources import (
     Phrases,
     ReadyRow,
     Sentence,
@@ -18,10 +21,7 @@ from elocute.data.text.sources import (
     read_text_file,
     text_files,
 )
-from elocute.data.text.wordpiece import Vocabulary
-from elocute.data.workers import map_on_all_cores
-from elocute.errors import ElocuteError
-from elocute.messages import log
+from elocute.text.data.wordpiece import Vocabulary
 from elocute.text.pretraining.config import PretrainingConfig
 from elocute.text.pretraining.token_files import TOKEN, VERSION, Chunks, TokenFile
 

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from elocute.data.sampler import plain_batches
-from elocute.data.splitting import expect_some
-from elocute.data.text.rows import NO_LABEL, Packed, Row, pack
-from elocute.data.text.sources import text_files
-from elocute.shard import WHOLE, Shard
+from elocute.data.corpus.splitting import expect_some
+from elocute.data.loader.sampler import plain_batches
+from elocute.runtime.shard import WHOLE, Shard
 from elocute.task.config import Scorer
 from elocute.task.evaluation import WORST_SAMPLES, Evaluation, Metrics, Sample
+from elocute.text.data.rows import NO_LABEL, Packed, Row, pack
+from elocute.text.data.sources import text_files
 from elocute.text.pretraining.config import PretrainingConfig
 from elocute.text.pretraining.corpus import TextCorpus, read_corpora
 from elocute.text.pretraining.masking import RowMaker

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elocute.data.text.rows import NO_LABEL, Row
-from elocute.data.text.wordpiece import Vocabulary
+from elocute.text.data.rows import NO_LABEL, Row
+from elocute.text.data.wordpiece import Vocabulary
 from elocute.text.pretraining.config import ORDERS, PretrainingConfig
 from elocute.text.pretraining.corpus import (
     RUNNING_TEXT,

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from elocute.data.text.rows import Row, pack, plain_row
-from elocute.data.text.wordpiece import Vocabulary
-from elocute.errors import ElocuteError
+from elocute.runtime.errors import ElocuteError
 from elocute.task.graph import BATCH_AXIS, Function, Graph
 from elocute.text.answering.model import answer_port
 from elocute.text.bert_config import BertConfig
 from elocute.text.blocks import ACTIVATIONS
+from elocute.text.data.rows import Row, pack, plain_row
+from elocute.text.data.wordpiece import Vocabulary
 from elocute.text.graphs import PAIR_INPUTS, ROW_AXES, sample_pairs
 from elocute.text.language import LanguageModel, Port
 

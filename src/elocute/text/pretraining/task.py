@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from elocute.data.sampler import hardest_shares, plain_sampler
-from elocute.data.text.rows import NO_LABEL, Packed, Row
-from elocute.data.text.sources import lines_of
-from elocute.data.workers import map_in_workers
-from elocute.errors import ElocuteError
+from elocute.data.loader.sampler import hardest_shares, plain_sampler
 from elocute.importers.source import Source
-from elocute.messages import log
-from elocute.shard import Shard
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import log
+from elocute.runtime.shard import Shard
+from elocute.runtime.workers import map_in_workers
 from elocute.task.evaluation import Evaluation
 from elocute.task.training import Context, Term
+from elocute.text.data.rows import NO_LABEL, Packed, Row
+from elocute.text.data.sources import lines_of
 from elocute.text.language import rows_of
 from elocute.text.pretraining import evaluation
 from elocute.text.pretraining.config import PretrainingConfig

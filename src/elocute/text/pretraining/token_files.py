@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from elocute.data.cache import new_entry, note_use, report_damage
-from elocute.errors import DataUnavailable, ElocuteError, explanation
+from elocute.data.cache.folder import new_entry, note_use, report_damage
+from elocute.runtime.errors import DataUnavailable, ElocuteError, explanation
 
 VERSION = 2
 TOKEN = np.dtype([("id", "<i4"), ("flags", "u1")])

@@ -10,7 +10,7 @@ from pydantic import Field
 from torch import Tensor
 
 from elocute.config.section import Count
-from elocute.files import read_stored, write_atomically
+from elocute.io.files import read_stored, write_atomically
 
 _COUNTS_FILE = "token_counts.json"
 

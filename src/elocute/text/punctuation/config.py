@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from elocute.data.splitting import split_grouped
-from elocute.data.text.punctuation import read_punctuated
-from elocute.data.text.tagged import TaggedText
-from elocute.shard import WHOLE, Shard
+from elocute.data.corpus.splitting import split_grouped
+from elocute.runtime.shard import WHOLE, Shard
 from elocute.task.evaluation import Evaluation
+from elocute.text.data.punctuation import read_punctuated
+from elocute.text.data.tagged import TaggedText
 from elocute.text.punctuation import evaluation
 from elocute.text.punctuation.model import Punctuator
 from elocute.text.tagging.config import Split, TaggerTaskConfig

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from elocute.classification.evaluation import Counts
-from elocute.data.text.punctuation import MARKS, case_and_mark, spelt
-from elocute.data.text.tagged import TaggedText
 from elocute.data.words import join_words
-from elocute.shard import Shard
+from elocute.runtime.shard import Shard
 from elocute.task.evaluation import Evaluation, Metrics
+from elocute.text.data.punctuation import MARKS, case_and_mark, spelt
+from elocute.text.data.tagged import TaggedText
 from elocute.text.tagging.evaluation import count_spans, rows_of, tagged, worst_samples
 from elocute.text.tagging.model import Tagger
 from elocute.text.tagging.spans import Span

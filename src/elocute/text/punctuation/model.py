@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from elocute.data.normalizing import lower_case
-from elocute.data.text.punctuation import as_heard, case_and_mark, parts_of, spelt
 from elocute.data.words import word_spans
+from elocute.text.data.punctuation import as_heard, case_and_mark, parts_of, spelt
 from elocute.text.language import listed
 from elocute.text.tagging.model import Tagger
 

@@ -8,13 +8,13 @@ from typing import Annotated, Any, ClassVar
 from elocute.classification.classes import check_labels, distinct, export_labels, saved_labels
 from elocute.config.marks import FIXED
 from elocute.config.section import Section, nested
-from elocute.data.splitting import expect_some, split_ungrouped
-from elocute.data.text.tagged import TagColumns, TaggedText, read_tagged
-from elocute.shard import WHOLE, Shard
+from elocute.data.corpus.splitting import expect_some, split_ungrouped
+from elocute.runtime.shard import WHOLE, Shard
 from elocute.task.config import Scorer
 from elocute.task.evaluation import Evaluation, Metrics
 from elocute.task.training import Context, Task
 from elocute.text.config import FineTuningConfig
+from elocute.text.data.tagged import TagColumns, TaggedText, read_tagged
 from elocute.text.tagging import evaluation
 from elocute.text.tagging.model import Tagger
 

@@ -10,10 +10,10 @@ import torch
 from torch.nn import functional
 
 from elocute.classification.evaluation import Counts
-from elocute.data.text.rows import NO_LABEL
-from elocute.data.text.tagged import TaggedText
-from elocute.shard import Shard
+from elocute.runtime.shard import Shard
 from elocute.task.evaluation import Evaluation, Metrics, Sample, worst_places
+from elocute.text.data.rows import NO_LABEL
+from elocute.text.data.tagged import TaggedText
 from elocute.text.tagging.model import Tagger
 from elocute.text.tagging.spans import Span
 

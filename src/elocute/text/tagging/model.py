@@ -10,13 +10,13 @@ import regex
 import torch
 from torch import Tensor, nn
 
-from elocute.data.sampler import plain_batches
-from elocute.data.text.rows import Packed, Row, pack, plain_row
-from elocute.data.text.wordpiece import Vocabulary
+from elocute.data.loader.sampler import plain_batches
 from elocute.data.words import word_spans
-from elocute.layers import Dropout
+from elocute.nn.layers import Dropout
 from elocute.task.graph import Function, Graph
 from elocute.text.config import BertModelConfig
+from elocute.text.data.rows import Packed, Row, pack, plain_row
+from elocute.text.data.wordpiece import Vocabulary
 from elocute.text.graphs import ROW_AXES, ROW_INPUTS, sample_rows
 from elocute.text.language import LanguageModel, Port, listed
 from elocute.text.tagging.spans import Scheme

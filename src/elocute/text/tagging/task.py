@@ -5,11 +5,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from elocute.classification import classes
-from elocute.data.text.rows import NO_LABEL, Row
 from elocute.importers.source import Source
-from elocute.shard import Shard
+from elocute.runtime.shard import Shard
 from elocute.task.evaluation import Evaluation
 from elocute.task.training import Context, Term
+from elocute.text.data.rows import NO_LABEL, Row
 from elocute.text.tagging.config import TaggerTaskConfig
 from elocute.text.tagging.model import Tagger
 from elocute.text.training import FineTuningTask

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from elocute.data.tokenizers.base import BLANK
-from elocute.layers import length_mask
-from elocute.speech.fusion import Fusion
+from elocute.nn.layers import length_mask
 from elocute.speech.heads.ctc.paths import unknown_as_blank
-from elocute.speech.search import Hypothesis, extended_digest
+from elocute.speech.search.base import Hypothesis, extended_digest
+from elocute.speech.search.fusion import Fusion
 
 _VACANT = -1  # the digest of a place in the beam that holds no prefix
 

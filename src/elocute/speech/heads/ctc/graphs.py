@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from elocute.data.tokenizers.symbols import Symbols
-from elocute.speech import nemo_contract
-from elocute.speech.encoders.base import Chunking, ConformerCaches
-from elocute.speech.encoders.wav2vec2 import Wav2Vec2Encoder
-from elocute.speech.features.nemo import NemoFilterbank
-from elocute.speech.graphs import SherpaModel, as_blank, encoder_graph, sample_features
+from elocute.speech.encoder import Chunking, ConformerCaches
+from elocute.speech.heads import nemo_contract
+from elocute.speech.heads.graphs import SherpaModel, as_blank, encoder_graph, sample_features
 from elocute.speech.model import SpeechModel
+from elocute.speech.models.parakeet.features import NemoFilterbank
+from elocute.speech.models.wav2vec2.encoder import Wav2Vec2Encoder
 from elocute.task.graph import BATCH_AXIS, Axes, Function, Graph
 
 _SECOND_AXIS: Axes = {1: "batch"}

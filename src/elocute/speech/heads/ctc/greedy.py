@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from elocute.data.tokenizers.base import BLANK
-from elocute.speech.fusion import Fusion
-from elocute.speech.search import Hypothesis
+from elocute.speech.search.base import Hypothesis
+from elocute.speech.search.fusion import Fusion
 
 
 class GreedySearch:

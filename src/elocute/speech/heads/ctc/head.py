@@ -9,18 +9,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from elocute.data.tokenizers.base import BLANK, Tokenizer, has_space_token
-from elocute.devices import upload
-from elocute.speech.fusion import Fusion, Weights
-from elocute.speech.graphs import SherpaModel
+from elocute.nn.static_shapes import needs_static_shapes
+from elocute.runtime.devices import upload
 from elocute.speech.heads.base import Head, HeadConfig, log_prior
 from elocute.speech.heads.ctc import graphs
 from elocute.speech.heads.ctc.beam import prefix_beam_search
 from elocute.speech.heads.ctc.greedy import GreedySearch
 from elocute.speech.heads.ctc.paths import first_frames, token_log_probs, unknown_as_blank
 from elocute.speech.heads.ctc.static import static_ctc_loss
+from elocute.speech.heads.graphs import SherpaModel
 from elocute.speech.model import SpeechModel
-from elocute.speech.search import DecodeConfig, Hypothesis, Search
-from elocute.static_shapes import needs_static_shapes
+from elocute.speech.search.base import DecodeConfig, Hypothesis, Search
+from elocute.speech.search.fusion import Fusion, Weights
 from elocute.task.graph import Graph
 
 

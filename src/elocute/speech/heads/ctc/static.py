@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from elocute.data.tokenizers.base import BLANK
-from elocute.layers import length_mask
+from elocute.nn.layers import length_mask
 
 _IMPOSSIBLE = -1e30  # infinities would make NaN
 

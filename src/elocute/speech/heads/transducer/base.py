@@ -9,9 +9,8 @@ from torch import Tensor
 from elocute.config.marks import FREE, Needs
 from elocute.config.section import Amount, Fraction, Section, Size, nested
 from elocute.data.tokenizers.base import BLANK, Tokenizer
-from elocute.devices import upload
-from elocute.layers import dropout_rate
-from elocute.speech.fusion import Fusion
+from elocute.nn.layers import dropout_rate
+from elocute.runtime.devices import upload
 from elocute.speech.heads.base import Head, HeadConfig
 from elocute.speech.heads.transducer import graphs
 from elocute.speech.heads.transducer.beam import beam_search
@@ -19,7 +18,8 @@ from elocute.speech.heads.transducer.joiner import Joiner, JoinerConfig
 from elocute.speech.heads.transducer.networks import Networks
 from elocute.speech.heads.transducer.predictors import PredictorConfig
 from elocute.speech.model import SpeechModel
-from elocute.speech.search import DecodeConfig, Hypothesis
+from elocute.speech.search.base import DecodeConfig, Hypothesis
+from elocute.speech.search.fusion import Fusion
 from elocute.task.graph import Graph
 
 

@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 
 from elocute.data.tokenizers.base import BLANK
-from elocute.speech.fusion import Fusion
 from elocute.speech.heads.transducer.networks import Networks
-from elocute.speech.search import DecodeConfig, Hypothesis, extended_digest
+from elocute.speech.search.base import DecodeConfig, Hypothesis, extended_digest
+from elocute.speech.search.fusion import Fusion
 
 
 class _Beam(NamedTuple):

@@ -5,8 +5,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from elocute.speech.encoders.base import Chunking, ConformerCaches
-from elocute.speech.graphs import SherpaModel, encoder_graph, sample_features
+from elocute.speech.encoder import Chunking, ConformerCaches
+from elocute.speech.heads.graphs import SherpaModel, encoder_graph, sample_features
 from elocute.speech.heads.transducer.joiner import Joiner
 from elocute.speech.heads.transducer.networks import Networks
 from elocute.speech.heads.transducer.predictors import StatelessPredictor

@@ -10,10 +10,8 @@ from torch import Tensor, nn
 from elocute.config.marks import FIXED, Needs, among, never
 from elocute.config.section import Amount, Positive, Size, nested
 from elocute.data.tokenizers.base import Tokenizer
-from elocute.speech.features.nemo import NemoFilterbank
-from elocute.speech.fusion import Fusion
-from elocute.speech.graphs import SherpaModel
 from elocute.speech.heads.base import Head, log_prior
+from elocute.speech.heads.graphs import SherpaModel
 from elocute.speech.heads.transducer import graphs, nemo_graphs
 from elocute.speech.heads.transducer.base import (
     BaseTransducer,
@@ -23,7 +21,9 @@ from elocute.speech.heads.transducer.base import (
 from elocute.speech.heads.transducer.greedy import GreedySearch
 from elocute.speech.heads.transducer.predictors import StatelessPredictor
 from elocute.speech.model import SpeechModel
-from elocute.speech.search import DecodeConfig, Search
+from elocute.speech.models.parakeet.features import NemoFilterbank
+from elocute.speech.search.base import DecodeConfig, Search
+from elocute.speech.search.fusion import Fusion
 
 _IS_PRUNED = among("mode", "pruned")
 _SIMPLE_TERM = "cheap"  # the simple joiner's name in logs, as in its parameters

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from elocute.speech import nemo_contract
-from elocute.speech.graphs import SherpaModel, as_blank, sherpa_refusal
+from elocute.speech.heads import nemo_contract
+from elocute.speech.heads.graphs import SherpaModel, as_blank, sherpa_refusal
 from elocute.speech.heads.transducer.graphs import in_float
 from elocute.speech.heads.transducer.networks import Networks
 from elocute.speech.model import SpeechModel

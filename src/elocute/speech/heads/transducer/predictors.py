@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from elocute.components import PREDICTORS
+from elocute.config.components import PREDICTORS
 from elocute.config.marks import FREE, Needs
 from elocute.config.section import Component, Fraction, Size, nested
 from elocute.data.tokenizers.base import BLANK
-from elocute.layers import Dropout, is_traced
-from elocute.speech.recurrent import LSTMInitConfig, initialize_lstm, stacked_lstm
+from elocute.nn.layers import Dropout, is_traced
+from elocute.nn.recurrent import LSTMInitConfig, initialize_lstm, stacked_lstm
 
 _NOTHING = -1  # what sherpa-onnx puts before the first blank
 

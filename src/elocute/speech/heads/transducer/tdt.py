@@ -10,10 +10,9 @@ from torch import Tensor
 from elocute.config.marks import FREE, Needs
 from elocute.config.section import Amount, Probability, Size, nested
 from elocute.data.tokenizers.base import Tokenizer
-from elocute.layers import dropout_rate
-from elocute.speech.fusion import Fusion
-from elocute.speech.graphs import SherpaModel
+from elocute.nn.layers import dropout_rate
 from elocute.speech.heads.base import Head, log_prior
+from elocute.speech.heads.graphs import SherpaModel
 from elocute.speech.heads.transducer import nemo_graphs
 from elocute.speech.heads.transducer.base import (
     BaseTransducer,
@@ -22,7 +21,8 @@ from elocute.speech.heads.transducer.base import (
 )
 from elocute.speech.heads.transducer.greedy import JumpingSearch
 from elocute.speech.model import SpeechModel
-from elocute.speech.search import DecodeConfig, Search
+from elocute.speech.search.base import DecodeConfig, Search
+from elocute.speech.search.fusion import Fusion
 
 
 class TdtLossConfig(FusedLossConfig):

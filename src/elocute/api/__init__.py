@@ -1,0 +1,1 @@
+"""A module for each public function. A command calls its function."""

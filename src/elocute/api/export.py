@@ -1,0 +1,161 @@
+"""Writes a model for another runtime."""
+
+import filecmp
+import json
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from elocute import __version__
+from elocute.api.transcribe import recognizer_config
+from elocute.config.components import EXPORTERS
+from elocute.config.section import revised
+from elocute.exporters.base import QUANTIZATIONS, ExportOptions
+from elocute.io.files import naming
+from elocute.io.outputs import Outputs
+from elocute.io.scratch import scratch_folder
+from elocute.run.inputs import model_files
+from elocute.run.loading import ModelOrRun, opened, origin_of
+from elocute.run.report.model_cards import card_name, model_card
+from elocute.runtime.errors import ElocuteError
+from elocute.store.folder import RunFolder, is_of_a_task
+from elocute.task.config import SECONDS_REFUSAL
+
+FORMAT_VERSION = 1
+_RECORD = "export.json"
+_CALIBRATION_EXAMPLES = 200
+# Checked before the work. The rest are known, and checked, once the exporter has written them.
+_MAIN_FILES = {
+    "elocute": ("config.yaml", "run.json"),
+    "hf": ("config.json", "model.safetensors"),
+    "litert": ("model.tflite",),
+    "mediapipe": ("model.tflite",),
+    "nemo": ("model.nemo",),
+    "sherpa-onnx": ("tokens.txt",),
+}
+
+
+class Export(NamedTuple):
+    """What `export` wrote. As a string, it is the report that the command prints."""
+
+    files: list[Path]
+    record: dict[str, Any]
+    """What `export.json` holds, such as the `differences` from PyTorch."""
+    remarks: list[str]
+
+    def __str__(self) -> str:
+        sizes = (f"{file}: {file.stat().st_size / 1e6:,.3f} MB" for file in self.files)
+        return "\n".join([*sizes, *self.remarks])
+
+
+def _is_only_an_export(run: Path) -> bool:
+    return (run / _RECORD).exists() and RunFolder(run).checkpoints.steps() == [0]
+
+
+def move_model(scratch: Path, out: Path, reads: Iterable[Path], overwrite: bool) -> list[Path]:
+    """Moves all of a finished model's files into the folder `out`, or none. Returns their paths."""
+    names = sorted(x.relative_to(scratch) for x in scratch.rglob("*") if x.is_file())
+    files = [out / name for name in names]
+    stale = []
+    if RunFolder(scratch).exists():  # which would be loaded with another model's tokenizer
+        stale = [x for x in out.glob("*") if is_of_a_task(x.name) and x not in files]
+        if RunFolder(out).checkpoints.steps() not in ([], [0]):
+            raise ElocuteError(f"{out} holds checkpoints; choose another folder")
+    outputs = Outputs([*files, *stale], reads, overwrite, folder=out)
+    if stale and not (overwrite or RunFolder(out).exists()):
+        raise ElocuteError(f"{stale[0]} would be taken for this model's; give a new folder")
+    weights = (name for name in names if name.parts[0] == "checkpoints")
+    if not all((out / x).is_file() and filecmp.cmp(scratch / x, out / x, False) for x in weights):
+        stale += RunFolder(out).results.glob("[0-9a-f]" * 32 + ".json")  # another model's scores
+    outputs.move_in({out / name: scratch / name for name in names})
+    for file in stale:
+        file.unlink()
+    return files
+
+
+def scratch_for(out: Path) -> AbstractContextManager[Path]:
+    """On the same file system, though `out` may be a mount."""
+    return scratch_folder(out if out.is_dir() else out.parent, ".export-")
+
+
+def _validation_inputs(model: Any) -> list[Any]:
+    try:
+        rows = origin_of(model).config.scorer(model, [])().rows
+    except ElocuteError as error:
+        reason = str(error).removesuffix("; give --data")
+        raise ElocuteError(
+            f"int8-static needs examples, and {reason}; use int8, or in Python give `calibration`"
+        ) from None
+    spread = rows[:: -(-len(rows) // _CALIBRATION_EXAMPLES)]
+    return [row.get("pair", row.get("input")) for row in spread]
+
+
+def export(
+    model: ModelOrRun,
+    format: str,
+    out: str | Path,
+    *,
+    quantize: str | None = None,
+    seconds: float | None = None,
+    head: str | None = None,
+    license: str | None = None,
+    calibration: Sequence[Any] = (),
+    overwrite: bool = False,
+) -> Export:
+    """Writes a model in the folder `out`, runs it in its runtime, and compares it with PyTorch.
+
+    An export that fails changes nothing in `out`.
+
+    Args:
+        model: a run, or what `load` returned, on the CPU.
+        format: "onnx", "sherpa-onnx", "litert", "mediapipe", "hf", "nemo" or "elocute".
+        quantize: "int8" or "float16", to store the weights so; or "int8-static", for activations
+            too. The last two are for "litert" and "mediapipe".
+        seconds: the length of the audio input, for a format whose shapes are fixed.
+        head: which of a recogniser's heads is exported, such as "ctc".
+        license: what the model card states, such as "apache-2.0".
+        calibration: texts or recordings, from which "int8-static" takes the activations' ranges.
+            By default, some of the run's validation data.
+        overwrite: replace files that elocute did not write, or that were changed. Never an input.
+    """
+    out = Path(out)
+    exporter = EXPORTERS.get(format)()
+    if quantize not in (None, *QUANTIZATIONS):
+        raise ElocuteError(f"quantize is {quantize!r}; choose {', '.join(QUANTIZATIONS)}")
+    if quantize not in (None, "int8", *exporter.quantizations):
+        raise ElocuteError(f"{quantize} is for --format litert and mediapipe; use --quantize int8")
+    if calibration and quantize != "int8-static":
+        raise ElocuteError('calibration is for quantize="int8-static"')
+    if seconds and not exporter.has_fixed_shapes:
+        raise ElocuteError(SECONDS_REFUSAL)
+    if out.is_file() or (
+        RunFolder(out).exists() and not (format == "elocute" and _is_only_an_export(out))
+    ):
+        raise ElocuteError(f"{out} is a file or a run; give a folder for the export")
+    card = card_name(out)
+    expected = filter(None, (_RECORD, card, *_MAIN_FILES.get(format, ())))
+    Outputs((out / name for name in expected), model_files(model), overwrite, folder=out)
+    options = ExportOptions(quantize in ("int8", "int8-static"), seconds, quantize == "float16")
+    record = {"version": FORMAT_VERSION, "elocute": __version__, "format": format}
+    with opened(model, "cpu") as module, torch.no_grad():
+        if not all(parameter.is_cpu for parameter in module.parameters()):
+            raise ElocuteError("a model is exported from the CPU; give model.cpu()")
+        config = origin_of(module).config
+        if head:
+            asr = recognizer_config(module, "--head")
+            config = revised(asr, decode=revised(asr.decode, head=head))
+        if quantize == "int8-static":
+            options = options._replace(calibration=calibration or _validation_inputs(module))
+        with naming(out), scratch_for(out) as scratch:
+            findings = exporter.write(module, config, scratch, options)
+            record |= {"int8": options.int8, "quantize": quantize} | findings.facts
+            (scratch / _RECORD).write_text(json.dumps(record, indent=2) + "\n")
+            if card:
+                (scratch / card).write_text(
+                    model_card(module, format, license, head), encoding="utf-8"
+                )
+            files = move_model(scratch, out, model_files(model), overwrite)
+    return Export(files, record, findings.lines)

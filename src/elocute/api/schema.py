@@ -1,0 +1,95 @@
+"""The config's keys as a JSON schema, for editors."""
+
+import itertools
+from typing import Annotated, Any
+
+from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
+
+from elocute.config.keys import PossibleKey, named_sections_of
+from elocute.config.released import LINGVO_ALIASES, first_release, in_todays_keys
+from elocute.engine.parallel.config import STRATEGY_ALIASES
+from elocute.run.resolve.config import all_possible_keys
+from elocute.run.resolve.task_configs import ENGINE_KEYS
+
+Schema = dict[str, Any]
+_EXTENDS = {
+    "anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}],
+    "description": "Recipes or files whose settings this one starts from.",
+}
+_RELEASED_CHOICES = {
+    "task": ["classify"],
+    "model.kind": ["audio"],
+    "parallel.strategy": [*STRATEGY_ALIASES, False],
+}
+
+
+def _section() -> Schema:
+    return {"type": "object", "properties": {}, "additionalProperties": False}
+
+
+def _place(root: Schema, key: str) -> Schema:
+    """The schema of a key, with the sections on the way to it made as they are needed."""
+    node = root
+    for name in key.split("."):
+        if "properties" not in node:
+            node.update(_section() | node)
+        node = node["properties"].setdefault(name, {})
+    return node
+
+
+def _types(possible: PossibleKey, definitions: Schema) -> list[Schema]:
+    if kinds := [kind for key, kind in possible.choices if key == possible.key]:
+        return [{"const": kinds[0]}]
+    field = possible.field
+    annotation = Annotated[field.annotation, *field.metadata, None]  # type: ignore[name-defined]
+    schema = TypeAdapter(annotation).json_schema()
+    definitions |= schema.pop("$defs", {})
+    if schema.get("type") == "array" and "items" in schema:  # one item may stand for a list of it
+        return [schema, schema["items"], {"type": "null"}]
+    return [schema]
+
+
+def schema() -> Schema:
+    """The JSON schema of a config file. It has the keys of every kind of component, since a file
+    that extends a recipe need not say which kinds it uses.
+    """
+    root = _section()
+    definitions: Schema = {}
+    for possible in all_possible_keys():
+        node = _place(root, possible.key)
+        node.setdefault("description", " ".join((possible.field.description or "").split()))
+        if named_sections_of(possible.field):
+            node.update(_section() | node | {"type": ["object", "array", "string", "null"]})
+            continue
+        if not possible.field.is_required():
+            node.setdefault("default", to_jsonable_python(possible.field.get_default()))
+        allowed = node.setdefault("anyOf", [])
+        allowed += [x for x in _types(possible, definitions) if x not in allowed]
+        for key, _ in possible.choices:  # `head: ctc` is short for `head: {kind: ctc}`
+            if "." in key:
+                _place(root, key.rpartition(".")[0])["type"] = ["object", "string"]
+    _add_released_keys(root)
+    _add_tasks(root)
+    root["properties"]["extends"] = _EXTENDS
+    return root | {"$defs": definitions}
+
+
+def _add_released_keys(root: Schema) -> None:
+    for key, choices in _RELEASED_CHOICES.items():
+        _place(root, key)["anyOf"].append({"enum": choices, "deprecated": True})
+    for key in itertools.chain(first_release().defaults, LINGVO_ALIASES):
+        names = [name for name, _ in in_todays_keys(key, "")]
+        if names != [key]:
+            description = f"Another name for {' and '.join(names)}."
+            _place(root, key).update(description=description, deprecated=True)
+
+
+def _add_tasks(root: Schema) -> None:
+    """A task of several may have any key of the top level's task."""
+    tasks = root["properties"]["tasks"]
+    task = tasks["properties"].pop("*")
+    for name in root["properties"].keys() - {*ENGINE_KEYS, "tasks"}:
+        task["properties"][name] = {"$ref": f"#/properties/{name}"}
+    task["properties"] = dict(sorted(task["properties"].items()))
+    tasks["additionalProperties"] = task

@@ -1,0 +1,286 @@
+"""Searches config keys with Optuna. Each trial is an ordinary run."""
+
+import contextlib
+import functools
+import re
+import sqlite3
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from elocute.api.evaluate import follow
+from elocute.config.draft import Draft
+from elocute.config.keys import task_prefix
+from elocute.config.loading import ConfigSource
+from elocute.config.released import in_todays_keys
+from elocute.engine.config import EngineConfig
+from elocute.engine.step.memory import DoesNotFit
+from elocute.engine.step.step import Diverged
+from elocute.engine.stopping import Stop
+from elocute.engine.trainer import Trainer
+from elocute.io.outputs import Outputs
+from elocute.run.children import start_child
+from elocute.run.claiming import training_files
+from elocute.run.launch import run_training
+from elocute.run.resolve.config import all_possible_keys, build_config
+from elocute.run.resolve.drafting import draft_of
+from elocute.runtime.credentials import each_string, redacted
+from elocute.runtime.devices import preserved_random_state
+from elocute.runtime.errors import ElocuteError, gist, import_extra
+from elocute.runtime.messages import log
+from elocute.store.folder import TRAINER_JOB, RunFolder
+from elocute.store.locks import locked
+from elocute.store.objective import Objective
+
+_PRUNED = Stop("the trial is behind the median of the others", complete=True)
+_TRIALS_BEFORE_PRUNING = 3
+
+
+class _Contradictory(ElocuteError):
+    """The values that were drawn do not make a valid config."""
+
+
+class BestTrial(NamedTuple):
+    """The winner of a search: its run, its score, and the settings that were drawn for it."""
+
+    run: Path
+    metric: str
+    value: float
+    settings: list[str]
+
+
+def _takes_whole_numbers(key: str) -> bool:
+    names = {name.removeprefix(task_prefix(name)) for name, _ in in_todays_keys(key, "")}
+    fields = (x.field for x in all_possible_keys() if x.key.removeprefix("tasks.*.") in names)
+    return any(re.search(r"\bint\b", str(field.annotation)) for field in fields)
+
+
+def parse_search(optuna: Any, text: str) -> tuple[str, Any]:
+    key, _, values = text.partition("=")
+    span = re.fullmatch(r"(log:)?([-+.\deE]+?)\.\.([-+.\deE]+)", values)
+    try:
+        if span:
+            is_whole = _takes_whole_numbers(key)
+            kinds = optuna.distributions
+            kind, number = (
+                (kinds.IntDistribution, int) if is_whole else (kinds.FloatDistribution, float)
+            )
+            return key, kind(number(span[2]), number(span[3]), log=bool(span[1]))
+        choices = re.split(r",(?![^\[]*\])", values)  # not at the commas within a list
+        if len(choices) > 1:
+            return key, optuna.distributions.CategoricalDistribution(choices)
+        problem = "there is nothing to choose from"
+    except ValueError as error:
+        problem = str(error).rstrip(".")
+    raise ElocuteError(
+        f"--search {text}: {problem}; write KEY=LOW..HIGH, KEY=log:LOW..HIGH or KEY=A,B,C"
+    )
+
+
+def tune(
+    recipe_or_config: ConfigSource,
+    *overrides: str,
+    search: Sequence[str],
+    out: str | Path,
+    trials: int = 20,
+    overwrite: bool = False,
+) -> BestTrial:
+    """Searches config keys for the best score. The same call again resumes.
+
+    Args:
+        recipe_or_config: as for `train`.
+        overrides: settings that hold for every trial.
+        search: keys and their values, such as "optim.lr=log:1e-4..1e-2", "model.dropout=0..0.3" or
+            "tokenizer.kind=bpe,unigram".
+        out: the study's folder. Each trial is a run in it.
+        trials: how many in all.
+        overwrite: replace files that elocute did not write, or that were changed. Never an input.
+    """
+    if not search:
+        raise ElocuteError("there is nothing to search; give a key, as optim.lr=log:1e-4..1e-2")
+    with preserved_random_state():
+        return _tune(recipe_or_config, list(overrides), list(search), trials, Path(out), overwrite)
+
+
+def _tune(
+    source: ConfigSource,
+    overrides: list[str],
+    search: list[str],
+    trials: int,
+    out: Path,
+    overwrite: bool,
+) -> BestTrial:
+    optuna = import_extra("optuna", "tune", "elocute tune")
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    state = optuna.trial.TrialState
+    space = dict(parse_search(optuna, text) for text in search)
+    for key, values in space.items():  # a wrong key or value should not wait for its trial
+        for value in getattr(values, "choices", None) or (values.low, values.high):
+            config = build_config(draft_of(source, [*overrides, f"{key}={value}"])).engine
+    at_fixed_steps = config.checkpoint.every_steps or config.checkpoint.every_epochs
+    if config.reporting_job != TRAINER_JOB and not at_fixed_steps:
+        log.warning("pruning compares scores at equal steps; set checkpoint.every_steps for it")
+
+    outputs = _outputs(out, list(training_files(draft_of(source, overrides))), overwrite)
+    out.mkdir(parents=True, exist_ok=True)
+    with locked(out / ".lock", f"another search is using {out}; stop it, or choose another folder"):
+        if not _is_study(out / "study.db"):  # `_outputs` has seen that it may go
+            (out / "study.db").unlink(missing_ok=True)
+        study = _study(optuna, out / "study.db")
+        _check_same_search(
+            study, {"source": str(source), "overrides": overrides, "search": search}, out
+        )
+        while True:
+            # A trial that was interrupted is still "running", and goes on from its checkpoint.
+            running = study.get_trials(states=[state.RUNNING])
+            if not running and len(study.trials) >= trials:
+                break
+            study.sampler = optuna.samplers.TPESampler(
+                seed=(config.train.seed + len(study.trials)) % 2**32
+            )
+            trial = optuna.Trial(study, running[0]._trial_id) if running else study.ask()
+            for key, values in space.items():
+                _suggest(trial, key, values)
+            log.info("Trial %d: %s", trial.number, " ".join(_settings(trial)))
+            try:
+                cost = _run_trial(trial, _trial_draft(source, overrides, trial), out)
+                study.tell(trial, cost, state.PRUNED if cost is None else state.COMPLETE)
+            except (Diverged, DoesNotFit, _Contradictory) as error:
+                log.warning("trial %d failed: %s", trial.number, str(error).split(";")[0])
+                study.tell(trial, state=state.FAIL)
+        if not study.get_trials(states=[state.COMPLETE]):
+            raise ElocuteError("every trial failed; the warnings above say why")
+        best = study.best_trial
+        folder = _folder(out, best)
+        objective = Objective(*best.user_attrs["objective"])
+        outputs.write({out / "best.yaml": folder.config_file.read_text(encoding="utf-8")})
+        return BestTrial(folder.path, objective.key, objective.cost(best.value), _settings(best))
+
+
+def _is_study(path: Path) -> bool:
+    """Whether it is a database of ours. A kill may have left it with no study yet."""
+    try:
+        uri = f"{path.absolute().as_uri()}?mode=rw"  # which makes no file
+        with contextlib.closing(sqlite3.connect(uri, uri=True)) as database:
+            names = database.execute("SELECT study_name FROM studies").fetchall()
+    except sqlite3.Error:
+        return False
+    return names in ([], [("elocute",)])
+
+
+def _outputs(out: Path, reads: list[Path], overwrite: bool) -> Outputs:
+    database, best = out / "study.db", out / "best.yaml"
+    Outputs([database], reads, overwrite=True)
+    if database.exists() and database.stat().st_size and not (overwrite or _is_study(database)):
+        raise ElocuteError(
+            f"{database} cannot be opened as a study of elocute's; restore it, choose a new "
+            "folder, or add --overwrite (in Python, overwrite=True)"
+        )
+    configs = (file.read_bytes() for file in out.glob("trial-*/config.yaml"))
+    is_copy = best.is_file() and best.read_bytes() in configs  # so nothing would be lost
+    return Outputs([best], reads, overwrite or is_copy)
+
+
+def _study(optuna: Any, path: Path) -> Any:
+    # Not by a URL, in which a path's ? and % would mean something.
+    connection = {"creator": functools.partial(sqlite3.connect, path)}
+    try:
+        return optuna.create_study(
+            study_name="elocute",
+            storage=optuna.storages.RDBStorage("sqlite://", connection),
+            load_if_exists=True,
+            pruner=optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING),
+        )
+    except Exception as error:  # SQLAlchemy's, or Optuna's
+        raise ElocuteError(
+            f"{path} cannot be opened ({gist(error)}); restore it, or choose a new folder"
+        ) from None
+
+
+def _check_same_search(study: Any, search: dict[str, Any], out: Path) -> None:
+    search = each_string(redacted, search)  # a token may be renewed, and is not to be stored
+    if (before := each_string(redacted, study.user_attrs.get("search", search))) != search:
+        raise ElocuteError(f"{out} holds another search, {before}; choose a new folder")
+    study.set_user_attr("search", search)
+    study.set_user_attr("version", 1)
+
+
+def _suggest(trial: Any, key: str, values: Any) -> None:
+    if hasattr(values, "choices"):
+        trial.suggest_categorical(key, values.choices)
+    else:
+        suggest = trial.suggest_int if isinstance(values.low, int) else trial.suggest_float
+        suggest(key, values.low, values.high, log=values.log)
+
+
+def _settings(trial: Any) -> list[str]:
+    return [f"{key}={value}" for key, value in trial.params.items()]
+
+
+def _trial_draft(source: ConfigSource, overrides: list[str], trial: Any) -> Draft:
+    draft = draft_of(source, [*overrides, *_settings(trial)])
+    try:
+        build_config(draft)
+    except ElocuteError as error:
+        raise _Contradictory(str(error)) from None
+    return draft
+
+
+def _folder(out: Path, trial: Any) -> RunFolder:
+    return RunFolder(out / f"trial-{trial.number:03d}")
+
+
+def _score_checkpoints(folder: RunFolder, job: str, device: str) -> None:
+    for _ in follow(folder.path, job=job, device=device):
+        pass
+
+
+@contextlib.contextmanager
+def _evaluator(folder: RunFolder, config: EngineConfig) -> Iterator[None]:
+    """Runs the reporting job beside the trainer, unless the trainer is that job."""
+    if config.reporting_job == TRAINER_JOB:
+        yield
+        return
+    scores = functools.partial(
+        _score_checkpoints, folder, config.reporting_job, config.train.device
+    )
+    with start_child(scores) as process:
+        try:
+            yield
+            if process.wait():
+                raise ElocuteError(f"the evaluator of {folder} failed; its error is above")
+        finally:
+            process.terminate()
+
+
+def _run_trial(trial: Any, draft: Draft, out: Path) -> float | None:
+    """The best of the reporting job's scores, as a cost; None if the trial was pruned."""
+    folder = _folder(out, trial)
+    config = build_config(draft).engine
+    reported = set(trial.study.trials[trial.number].intermediate_values)
+
+    def pruning(trainer: Trainer) -> None:
+        trial.set_user_attr("objective", trainer.objective)
+
+        def check() -> Stop | None:
+            for step, cost in trainer.objective.costs(trainer.scores(config.reporting_job)).items():
+                if step not in reported:
+                    reported.add(step)
+                    trial.report(cost, step)
+                    if trial.should_prune():
+                        trial.set_user_attr("pruned", True)
+                        return _PRUNED
+            return None
+
+        trainer.stop_rules.append(check)
+
+    if not trial.user_attrs.get("pruned"):
+        with _evaluator(folder, config):
+            if not (stop := run_training(draft, folder, pruning)).complete:
+                raise ElocuteError(f"{stop.reason}; the same command continues the search")
+    if trial.user_attrs.get("pruned"):
+        return None
+    costs = Objective(*trial.user_attrs["objective"]).costs(folder.scores(config.reporting_job))
+    if not costs:
+        raise ElocuteError(f"{folder} was never scored; give data.valid or data.valid_fraction")
+    return min(costs.values())

@@ -1,0 +1,1 @@
+"""ERNIE on Paddle Fleet: its flags, its launcher and its checkpoints."""

@@ -1,0 +1,1 @@
+"""The MLPerf RNN-T reference: its flags, YAML, logs and checkpoints."""

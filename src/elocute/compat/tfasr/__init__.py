@@ -1,0 +1,1 @@
+"""TensorFlowASR: its flags, YAML and shards."""

@@ -1,0 +1,141 @@
+"""Every built-in component. A new one is its own file, and one line here."""
+
+from elocute.config.registry import Registry
+
+TASKS = Registry(
+    "task",
+    {
+        "asr": "speech.asr.config:AsrConfig",
+        "pretrain": "text.pretraining.config:PretrainingConfig",
+        "classify_text": "text.classification.config:TextClassificationConfig",
+        "tag_text": "text.tagging.config:TaggingConfig",
+        "punctuate": "text.punctuation.config:PunctuationConfig",
+        "answer": "text.answering.config:AnsweringConfig",
+        "classify_audio": "speech.classification.config:AudioClassificationConfig",
+    },
+)
+FEATURES = Registry(
+    "feature extractor",
+    {
+        "kaldi": "speech.models.conformer.features:KaldiConfig",
+        "mlperf": "speech.models.mlperf.features:MlperfFeaturesConfig",
+        "fambench": "speech.models.mlperf.fambench_features:FambenchFeaturesConfig",
+        "nemo": "speech.models.parakeet.features:NemoFeaturesConfig",
+        "tfasr": "speech.models.tfasr.features:TfasrFeaturesConfig",
+        "whisper": "speech.models.whisper.features:WhisperFeaturesConfig",
+        "wav2vec2": "speech.models.wav2vec2.features:Wav2Vec2Config",
+        "wav2vec2-convolutions": "speech.models.wav2vec2.features:ConvolutionsConfig",
+    },
+)
+ENCODERS = Registry(
+    "encoder",
+    {
+        "conformer": "speech.models.conformer.encoder:ConformerConfig",
+        "fastconformer": "speech.models.parakeet.encoder:FastConformerConfig",
+        "lstm": "speech.models.mlperf.encoder:LSTMEncoderConfig",
+        "tfasr": "speech.models.tfasr.encoder:TfasrEncoderConfig",
+        "whisper": "speech.models.whisper.encoder:WhisperEncoderConfig",
+        "wav2vec2": "speech.models.wav2vec2.encoder:Wav2Vec2EncoderConfig",
+    },
+)
+HEADS = Registry(
+    "head",
+    {
+        "transducer": "speech.heads.transducer.head:TransducerConfig",
+        "tdt": "speech.heads.transducer.tdt:TdtConfig",
+        "ctc": "speech.heads.ctc.head:CtcConfig",
+        "attention": "speech.heads.autoregressive.head:AttentionConfig",
+    },
+)
+PREDICTORS = Registry(
+    "predictor",
+    {
+        "stateless": "speech.heads.transducer.predictors:StatelessConfig",
+        "lstm": "speech.heads.transducer.predictors:LSTMPredictorConfig",
+        "mlperf": "speech.heads.transducer.predictors:MlperfPredictorConfig",
+        "tfasr": "speech.models.tfasr.predictor:TfasrPredictorConfig",
+    },
+)
+TEXT_CLASSIFIERS = Registry(
+    "text classifier",
+    {
+        "words": "text.classification.words:WordModelConfig",
+        "bert": "text.classification.bert:BertClassifierConfig",
+    },
+)
+LOSS_TERMS = Registry("loss term", {})
+OPTIMIZERS = Registry(
+    "optimizer",
+    {
+        "adamw": "engine.optimizers.adamw:AdamWConfig",
+        "adafactor": "engine.optimizers.adafactor:AdafactorConfig",
+        "lamb": "engine.optimizers.lamb:LambConfig",
+        "muon": "engine.optimizers.muon:MuonConfig",
+        "rmsprop": "engine.optimizers.rmsprop:RMSpropConfig",
+    },
+)
+LOGGERS = Registry(
+    "logger",
+    {
+        "wandb": "engine.loggers.wandb:WandbConfig",
+        "mlflow": "engine.loggers.mlflow:MlflowConfig",
+    },
+)
+# Readers and importers are tried in this order, and the first that recognises a path takes it.
+READERS = Registry(
+    "corpus reader",
+    {
+        "hub-dataset": "data.corpus.readers.hugging_face:HubDatasetReader",
+        "kaldi": "data.corpus.readers.kaldi:KaldiReader",
+        "lhotse-shar": "data.corpus.readers.shar:SharReader",
+        "nemo-tarred": "data.corpus.readers.nemo:TarredReader",
+        "tar": "data.corpus.readers.tar:TarReader",
+        "arrow": "data.corpus.readers.hugging_face:ArrowReader",
+        "saved-dataset": "data.corpus.readers.hugging_face:SavedDatasetReader",
+        "tfrecord": "data.corpus.readers.tfrecords:TfrecordReader",
+        "shard-folder": "data.corpus.readers.folders:ShardFolderReader",
+        "librispeech": "data.corpus.readers.folders:LibriSpeechReader",
+        "transcripts": "data.corpus.readers.beside:TranscriptsReader",
+        "manifest-folder": "data.corpus.readers.folders:ManifestFolderReader",
+        "splits": "data.corpus.readers.splits:SplitsReader",
+        "metadata-folders": "data.corpus.readers.folders:MetadataFoldersReader",
+        "table-folder": "data.corpus.readers.folders:TableFolderReader",
+        "other-transcripts": "data.corpus.readers.beside:OtherTranscriptsReader",
+        "class-folders": "data.corpus.readers.folders:ClassFoldersReader",
+        "one-class": "data.corpus.readers.folders:OneClassReader",
+        "one-file": "data.corpus.readers.beside:OneFileReader",
+        "json": "data.corpus.readers.manifests:JsonReader",
+        "ljspeech": "data.corpus.readers.manifests:LjSpeechReader",
+        "table": "data.corpus.readers.manifests:TableReader",
+    },
+)
+IMPORTERS = Registry(
+    "importer",
+    {
+        "run": "run.importer:RunImporter",
+        "whisper": "speech.models.whisper.importer:WhisperImporter",
+        "wav2vec2": "speech.models.wav2vec2.importer:Wav2Vec2Importer",
+        "nemo": "speech.models.parakeet.nemo_importer:NemoImporter",
+        "hf-parakeet": "speech.models.parakeet.hf_importer:ParakeetImporter",
+        "hf-bert": "text.importers.hugging_face:BertFolderImporter",
+        "tensorflow": "text.importers.tensorflow:TensorFlowImporter",
+        "paddle": "compat.ernie.paddle:PaddleImporter",
+        "fluid": "compat.ernie.paddle:FluidImporter",
+        "mlperf": "compat.mlperf.checkpoint:MlperfImporter",
+        "torch-bert": "text.importers.hugging_face:BertFileImporter",
+    },
+)
+EXPORTERS = Registry(
+    "export format",
+    {
+        "onnx": "exporters.onnx:OnnxExporter",
+        "sherpa-onnx": "speech.sherpa.exporter:SherpaExporter",
+        "litert": "exporters.litert:LiteRTExporter",
+        "mediapipe": "exporters.mediapipe:MediaPipeExporter",
+        "hf": "exporters.hugging_face:HuggingFaceExporter",
+        "nemo": "speech.models.parakeet.nemo_exporter:NemoExporter",
+        "elocute": "run.small_runs:SmallRunExporter",
+    },
+)
+# Other programs' config files, by suffix.
+CONFIG_READERS = {".txt": "elocute.compat.lingvo.params:apply_params"}

@@ -1,0 +1,1 @@
+"""Audio from files, arrays and pipes -> mono float32 samples, and its augmentation."""

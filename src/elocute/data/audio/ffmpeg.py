@@ -1,0 +1,204 @@
+"""The sound of any container that FFmpeg knows, as a stream that keeps to the file's clock."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import av
+import numpy as np
+
+from elocute.data.audio.sound_tracks import SoundTrack
+
+# A playlist names other files and hosts, which it could reach only through a protocol.
+_NO_PROTOCOLS = {"protocol_whitelist": "none"}
+# Before version 19, PyAV refuses a file whose tags are not UTF-8, unless it is told otherwise.
+_ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+)
+_EXTRAS = (
+    av.stream.Disposition.comment
+    | av.stream.Disposition.visual_impaired
+    | av.stream.Disposition.descriptions
+    | av.stream.Disposition.karaoke
+    | av.stream.Disposition.clean_effects
+)
+_DRIFT_SECONDS = 0.05  # timestamps are rounded, and less than this is let pass
+_OVERLAP_SECONDS = 1  # a longer step back is where two files were joined
+_BREAK_SECONDS = 10  # and so is a longer step ahead in a broadcast stream
+_LONGEST_SECONDS = 24 * 3600
+_MISSING_SECONDS = 1
+_MOST_DAMAGED = 0.1  # of the packets
+
+
+class Undecodable(Exception):
+    """Says why, in a few words."""
+
+
+class NoSound(Undecodable):
+    def __init__(self) -> None:
+        super().__init__("it has no sound")
+
+
+def open_container(file: Any, kind: str | None = None, **options: str) -> Any:
+    return av.open(file, "r", kind, _NO_PROTOCOLS | options, **_ANY_TAGS)
+
+
+def sound_streams(container: Any) -> list[Any]:
+    """Those that can be decoded. A sound track's number is its place in this list."""
+    streams = container.streams.audio
+    known = [stream for stream in streams if stream.codec_context]
+    if not known:
+        raise Undecodable("its codec is unknown") if streams else NoSound()
+    return known
+
+
+def described(stream: Any) -> SoundTrack:
+    language = stream.language
+    return SoundTrack(
+        stream.codec_context.channels,
+        stream.codec_context.rate,
+        language=None if language == "und" else language,
+        is_default=bool(stream.disposition & av.stream.Disposition.default),
+        is_extra=bool(stream.disposition & _EXTRAS),
+    )
+
+
+@contextlib.contextmanager
+def _opened(file: BinaryIO) -> Iterator[Any]:
+    file.seek(0)
+    try:
+        with open_container(file) as container:
+            yield container
+    except av.FFmpegError as error:
+        raise Undecodable(error.strerror) from None
+
+
+def _read_only(streams: list[Any]) -> None:
+    wanted = {stream.index for stream in streams}
+    for stream in streams[0].container.streams:
+        if stream.index not in wanted:
+            stream.discard = av.stream.Discard.all
+
+
+def sound_tracks(file: BinaryIO) -> list[SoundTrack]:
+    with _opened(file) as container:
+        return [described(stream) for stream in sound_streams(container)]
+
+
+class _Clock:
+    """Tells how far the sound so far is from the time that a player would show."""
+
+    def __init__(self, container: Any) -> None:
+        self.seconds = 0.0
+        self._zero = (container.start_time or 0) / av.time_base
+        has_breaks = container.format.flags & av.format.Flags.ts_discont.value
+        listed = (container.duration or 0) / av.time_base
+        self._longest_gap = _BREAK_SECONDS if has_breaks else listed or _LONGEST_SECONDS
+
+    def gap_before(self, time: float | None) -> float:
+        """Negative where sound overlaps what came before."""
+        gap = 0.0 if time is None else time - self._zero - self.seconds
+        if not -_OVERLAP_SECONDS < gap <= self._longest_gap:
+            self._zero += gap
+            return 0.0
+        return gap if abs(gap) > _DRIFT_SECONDS else 0.0
+
+
+def outline(file: BinaryIO) -> tuple[float, int, int]:
+    """The longest track's seconds, the highest sample rate, and all the tracks' channels.
+
+    It goes by the packets: a header may be wrong.
+    """
+    with _opened(file) as container:
+        streams = sound_streams(container)
+        _read_only(streams)
+        clocks = {stream.index: _Clock(container) for stream in streams}
+        ticks = {stream.index: float(stream.time_base) for stream in streams}
+        for packet in container.demux(streams):
+            clock, tick = clocks[packet.stream.index], ticks[packet.stream.index]
+            time = None if packet.pts is None else packet.pts * tick
+            clock.seconds += clock.gap_before(time) + (packet.duration or 0) * tick
+        tracks = [described(stream) for stream in streams]
+        rate = max(track.rate for track in tracks)
+        if not rate:
+            raise NoSound
+        seconds = max(clock.seconds for clock in clocks.values())
+        return seconds, rate, sum(track.channels for track in tracks)
+
+
+def _frames(stream: Any) -> Iterator[Any]:
+    """As a player does, it passes over a bad packet, such as the tag between two MP3 files."""
+    packets = damaged = 0
+    for packet in stream.container.demux(stream):
+        packets += 1
+        try:
+            yield from packet.decode()
+        except av.FFmpegError:
+            damaged += 1
+    if damaged > _MOST_DAMAGED * packets:
+        raise Undecodable(f"{damaged:,} of its {packets:,} packets are damaged")
+
+
+def _promised_seconds(stream: Any) -> float:
+    """Only these two containers record the length, where others have an estimate."""
+    name = stream.container.format.name
+    if name.startswith("mov") and stream.duration:
+        return float(stream.duration * stream.time_base)
+    with contextlib.suppress(ValueError):
+        if name.startswith("matroska"):
+            hours, minutes, seconds = map(float, stream.metadata.get("DURATION", "").split(":"))
+            start = (stream.container.start_time or 0) / av.time_base
+            return 3600 * hours + 60 * minutes + seconds - start
+    return 0.0
+
+
+def _form(frame: Any) -> tuple[str, str, int]:
+    return frame.format.name, frame.layout.name, frame.rate
+
+
+def _converted(
+    frames: Iterator[Any], first: Any, rate: int
+) -> Iterator[tuple[float | None, np.ndarray]]:
+    """Times and samples, with the first frame's channels. Those and the rate may change later."""
+    channels = first.layout.nb_channels
+    for form, run in itertools.groupby(itertools.chain([first], frames), _form):
+        is_alike = form[1:] == (first.layout.name, rate)
+        converter = av.AudioResampler("flt", *(() if is_alike else (first.layout, rate)))
+        for frame in itertools.chain(run, [None]):
+            time = frame.time if frame else None
+            for converted in converter.resample(frame):
+                yield time, converted.to_ndarray().reshape(-1, channels)
+                time = None
+
+
+def _timed(stream: Any, frames: Iterator[Any], first: Any, rate: int) -> Iterator[np.ndarray]:
+    channels = first.layout.nb_channels
+    clock = _Clock(stream.container)
+    for time, samples in _converted(frames, first, rate):
+        gap = round(clock.gap_before(time) * rate)
+        for done in range(0, gap, rate):
+            yield np.zeros((min(rate, gap - done), channels), np.float32)
+        samples = samples[max(-gap, 0) :]
+        clock.seconds += (max(gap, 0) + len(samples)) / rate
+        yield samples
+    if (promised := _promised_seconds(stream)) > clock.seconds + _MISSING_SECONDS:
+        raise Undecodable(f"it is cut short, at {clock.seconds:.1f} s of {promised:.1f}")
+
+
+@contextlib.contextmanager
+def decoding(
+    file: BinaryIO, track: int, rate: int | None = None
+) -> Iterator[tuple[int, Iterator[np.ndarray]]]:
+    """The sample rate, by default the track's, and short float32 pieces [samples, channels].
+
+    Sound that starts late or has gaps is filled with silence, so that times match the picture.
+    """
+    with _opened(file) as container:
+        stream = sound_streams(container)[track]
+        _read_only([stream])
+        frames = _frames(stream)
+        if (first := next(frames, None)) is None:
+            raise NoSound
+        rate = rate or first.rate
+        yield rate, _timed(stream, frames, first, rate)

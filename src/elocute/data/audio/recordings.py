@@ -1,0 +1,117 @@
+"""Audio that a model is asked about, whether it is in a file or in memory."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import soxr
+from torch import Tensor
+
+from elocute.data.audio.reading import probe, read_audio, read_blocks
+from elocute.data.audio.samples import as_mono
+from elocute.data.example import Example
+from elocute.runtime.credentials import hidden
+from elocute.runtime.errors import ElocuteError
+
+Samples = np.ndarray | Tensor
+Audio = str | os.PathLike[str] | Samples | tuple[Samples, int] | Mapping[str, Any]
+"""A file, samples, `(samples, sample_rate)`, or Hugging Face's `{"array", "sampling_rate"}`."""
+_BLOCK_SECONDS = 10
+_RATES = range(1000, 10**6)
+
+
+class Recording(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def seconds(self) -> float: ...
+
+    def read(self, rate: int) -> np.ndarray: ...
+
+    def blocks(self, rate: int) -> Iterator[np.ndarray]:
+        """As `read`, but a few seconds at a time."""
+
+
+@dataclass(frozen=True)
+class FileRecording:
+    name: str
+    offset: float = 0.0
+    duration: float | None = None
+    channel: int | None = None
+
+    @classmethod
+    def of(cls, example: Example) -> "FileRecording":
+        return cls(example.audio, example.offset, example.duration, example.channel)
+
+    def seconds(self) -> float:
+        return probe(self.name, self.offset, self.duration, self.channel, exact=False).seconds
+
+    def read(self, rate: int) -> np.ndarray:
+        return read_audio(self.name, rate, self.offset, self.duration, channel=self.channel)
+
+    def blocks(self, rate: int) -> Iterator[np.ndarray]:
+        return read_blocks(self.name, rate, self.offset, self.duration, self.channel)
+
+
+def each_channel_of(path: str) -> list[FileRecording]:
+    try:
+        count = probe(path, exact=False).channels
+    except ElocuteError:  # reading it will say so, and cost no other file its turn
+        count = 1
+    return [FileRecording(path, channel=channel) for channel in range(count)]
+
+
+@dataclass(frozen=True)
+class ArrayRecording:
+    name: str
+    samples: np.ndarray
+    rate: int
+
+    def seconds(self) -> float:
+        return len(self.samples) / self.rate
+
+    def read(self, rate: int) -> np.ndarray:
+        return self.samples if rate == self.rate else soxr.resample(self.samples, self.rate, rate)
+
+    def blocks(self, rate: int) -> Iterator[np.ndarray]:
+        samples = self.read(rate)
+        size = _BLOCK_SECONDS * rate
+        return (samples[start : start + size] for start in range(0, len(samples), size))
+
+
+def _is_rate(value: Any) -> bool:
+    if isinstance(value, np.ndarray | np.generic | Tensor) and not value.ndim:
+        value = value.item()
+    return isinstance(value, int | float) and value % 1 == 0 and int(value) in _RATES
+
+
+def _recording(audio: Any, name: str, rate: Any, channel: int | None) -> Recording:
+    if isinstance(audio, str | os.PathLike):
+        return FileRecording(hidden(os.fspath(audio)), channel=channel)
+    if isinstance(audio, Mapping):
+        if not {"array", "sampling_rate"} <= audio.keys():
+            raise ElocuteError(f'{name}: a dict needs the keys "array" and "sampling_rate"')
+        audio, rate = audio["array"], audio["sampling_rate"]
+    elif isinstance(audio, tuple) and len(audio) == 2:
+        audio, rate = audio
+    elif isinstance(audio, bytes) or not hasattr(audio, "__len__"):
+        raise ElocuteError(
+            f"{name}: it is of type {type(audio).__name__}; give a path, an array of samples, or "
+            "(samples, sample_rate)"
+        )
+    if not _is_rate(rate):
+        raise ElocuteError(f"{name}: give (samples, sample_rate), with a rate such as 16000")
+    try:
+        return ArrayRecording(name, as_mono(audio, channel), int(rate))
+    except ValueError as error:
+        raise ElocuteError(f"{name}: {error}") from None
+
+
+def recordings_of(audio: Iterable[Audio], rate: int, channel: int | None = None) -> list[Recording]:
+    """`rate` is that of the arrays that do not state their own."""
+    is_pair = isinstance(audio, tuple) and len(audio) == 2 and _is_rate(audio[1])
+    if is_pair or isinstance(audio, str | os.PathLike | np.ndarray | Tensor | Mapping):
+        raise TypeError("give a list of paths or arrays, as [path]")
+    return [_recording(x, f"the audio at index {i}", rate, channel) for i, x in enumerate(audio)]

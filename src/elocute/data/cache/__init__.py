@@ -1,0 +1,1 @@
+"""The cache, and files' bytes by way of it."""

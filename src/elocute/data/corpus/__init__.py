@@ -1,0 +1,1 @@
+"""A path -> a checked list of examples."""

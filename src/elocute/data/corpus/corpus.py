@@ -1,0 +1,217 @@
+"""A checked list of examples that lives on disk; memory holds a few bytes for each."""
+
+import copy
+import functools
+import hashlib
+import json
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from elocute.data.config import AudioDataConfig
+from elocute.data.corpus.index.building import KeptIndex
+from elocute.data.corpus.index.keeping import remembered
+from elocute.data.corpus.problems import by_cause, settle
+from elocute.data.corpus.readers.entries import TEXT_KEYS, ReadOptions
+from elocute.data.corpus.splitting import expect_some, held_out
+from elocute.data.example import Example
+from elocute.io.urls import path_or_url
+from elocute.runtime.errors import DataUnavailable, ElocuteError
+from elocute.runtime.messages import log
+from elocute.runtime.workers import map_on_all_cores
+
+Result = TypeVar("Result")
+_MAX_REPEATS = 1000
+_MANY_EXAMPLES = 2**14  # with fewer, a pass over the texts is too quick to share out or to keep
+
+
+class Corpus:
+    def __init__(
+        self,
+        paths: Iterable[Path],
+        config: AudioDataConfig | None = None,
+        text_keys: tuple[str, ...] = TEXT_KEYS,
+        use: str = "test",
+        is_strict: bool = True,
+    ) -> None:
+        """`use` is train, valid, test or any, and picks among the splits of a folder that has some.
+
+        If not `is_strict`, it is for the caller to look at `problems` and `warnings`.
+        """
+        paths = list(map(path_or_url, paths))
+        self.config = config = config or AudioDataConfig()
+        options = ReadOptions.of(config, text_keys, use)
+        self._rules = config.rules(for_labels=options.wants_labels)
+        self._kept = [KeptIndex(path, options, config.open_first, is_strict) for path in paths]
+        self._indexes = [kept.open() for kept in self._kept]
+        self._starts = np.cumsum([0, *(len(index.rows) for index in self._indexes)])
+        self._chosen = np.arange(self._starts[-1])
+        summaries = [index.summary for index in self._indexes]
+        self.formats = sum((x.formats for x in summaries), Counter())  # of rate and channels
+        self.problems = [problem for x in summaries for problem in x.problems]
+        self.warnings = list(dict.fromkeys(warning for x in summaries for warning in x.warnings))
+        if not is_strict:
+            return
+        for warning in by_cause(self.warnings):
+            log.warning("%s", warning)
+        for index in self._indexes:
+            settle(index.summary.problems, len(index.rows), config.skip_broken)
+        if not len(self):
+            names = ", ".join(map(str, paths))
+            raise ElocuteError(f"{names}: no utterances are listed")
+
+    def column(self, name: str) -> np.ndarray:
+        """One field of each example's row in its index."""
+        return np.concatenate([index.rows[name] for index in self._indexes])[self._chosen]
+
+    @functools.cached_property
+    def seconds(self) -> np.ndarray:
+        return self.column("seconds")
+
+    def __len__(self) -> int:
+        return len(self._chosen)
+
+    def _as_written(self, place: int) -> Example:
+        source = int(self._starts.searchsorted(place, "right")) - 1
+        row = place - int(self._starts[source])
+        index = self._indexes[source]
+        if example := index.example(row):
+            return example
+        log.warning("the index %s is damaged, and is made anew", self._kept[source].path)
+        rebuilt = self._kept[source].build()
+        if rebuilt.summary.digest != index.summary.digest or not (example := rebuilt.example(row)):
+            raise DataUnavailable("the corpus has changed since this job began")
+        self._indexes[source] = rebuilt
+        return example
+
+    def __getitem__(self, index: int) -> Example:
+        example = self._as_written(int(self._chosen[index]))
+        text = self._rules(example.text)
+        return example if text == example.text else example._replace(text=text)
+
+    def __iter__(self) -> Iterator[Example]:
+        for index in range(len(self)):
+            yield self[index]
+            if (index + 1) % _MANY_EXAMPLES == 0:
+                for source in self._indexes:
+                    source.release()
+
+    def __str__(self) -> str:
+        minutes = float(self.seconds.sum(dtype=np.float64)) / 60
+        length = f"{minutes:.1f} min" if minutes < 120 else f"{minutes / 60:,.1f} h"
+        return f"{len(self):,} utterances, {length}"
+
+    def select(self, chosen: np.ndarray | slice) -> "Corpus":
+        """The examples at some indices, or under a mask."""
+        subset = copy.copy(self)
+        subset._chosen = self._chosen[chosen]
+        for derived in ("seconds", "_identity"):
+            vars(subset).pop(derived, None)
+        return subset
+
+    def sample(self, most: int) -> "Corpus":
+        """Up to `most` examples, spread evenly."""
+        return self.select(np.linspace(0, len(self) - 1, min(most, len(self))).astype(np.int64))
+
+    def as_written(self) -> "Corpus":
+        """With texts that are not normalised."""
+        plain = self.select(slice(None))
+        plain._rules = type(self._rules)()
+        return plain
+
+    def split(self, fraction: float, most: int | None = None) -> tuple["Corpus", "Corpus"]:
+        """The rest, and about `fraction` held out, or about `most` examples if that is fewer."""
+        chosen = held_out(self.column("speaker"), fraction, most)
+        return self.select(~chosen), self.select(chosen)
+
+    def weighted(self, weights: list[float]) -> np.ndarray:
+        """Indices in which each source has its weight. None is left out, so some are repeated."""
+        source_of = self._starts.searchsorted(self._chosen, "right") - 1
+        by_source = [np.flatnonzero(source_of == i) for i in range(len(weights))]
+        sources = list(zip(by_source, weights, strict=True))
+        total = max(len(indices) / weight for indices, weight in sources)
+        if total * sum(weights) > _MAX_REPEATS * len(self):
+            raise ElocuteError(
+                f"data.weights would make an epoch over {_MAX_REPEATS:,} times the data; raise "
+                "the largest corpus's weight"
+            )
+        repeated = []
+        for indices, weight in sources:
+            count = round(total * weight) if len(indices) else 0
+            repeated.append(indices[np.arange(count) * len(indices) // max(count, 1)])
+        return np.concatenate(repeated)
+
+    def repeats(self) -> np.ndarray:
+        """How often each example has come just before, as `weighted` repeats them."""
+        places = np.arange(len(self))
+        is_first = np.diff(self._chosen, prepend=-1) != 0
+        return places - np.maximum.accumulate(places * is_first)
+
+    @functools.cached_property
+    def _identity(self) -> object:
+        digests = [index.summary.digest for index in self._indexes]
+        return digests, self._rules, hashlib.sha256(self._chosen.tobytes()).hexdigest()
+
+    def remembered(self, key: object, compute: Callable[[], bytes]) -> bytes:
+        """`key` stands for all that the result depends on, apart from these examples."""
+        if len(self) < _MANY_EXAMPLES:
+            return compute()
+        return remembered((key, self._identity), compute)
+
+    def map_texts(self, work: Callable[[list[str]], Result]) -> Iterator[Result]:
+        """The results for one run of texts after another, worked out on all cores."""
+
+        def on_run(start: int) -> Result:
+            return work([x.text for x in self.select(slice(start, start + _MANY_EXAMPLES))])
+
+        return map_on_all_cores(on_run, range(0, len(self), _MANY_EXAMPLES))
+
+    def tally(self, key: object, items_in: Callable[[str], Iterable[str]]) -> Counter[str]:
+        """How often each item occurs in the texts, such as each character."""
+
+        def count(texts: list[str]) -> Counter[str]:
+            return Counter(item for text in texts for item in items_in(text))
+
+        def compute() -> bytes:
+            total: Counter[str] = Counter()
+            for counts in self.map_texts(count):
+                total.update(counts)
+            return json.dumps(total).encode()
+
+        return Counter(json.loads(self.remembered(("tally", key), compute)))
+
+    def fingerprint(self) -> str:
+        """Changes with the transcripts, their order or the audio's lengths, but not with paths."""
+
+        def checksums(texts: list[str]) -> bytes:
+            return np.array([zlib.crc32(text.encode()) for text in texts], np.uint32).tobytes()
+
+        def compute() -> bytes:
+            texts = b"".join(self.map_texts(checksums))
+            return hashlib.sha256(self.seconds.tobytes() + texts).digest()
+
+        return self.remembered("fingerprint", compute).hex()
+
+
+def read_corpora(
+    config: AudioDataConfig, text_keys: tuple[str, ...] = TEXT_KEYS
+) -> tuple[Corpus, Corpus]:
+    """The training set, and the validation set, which may be empty."""
+    corpus = Corpus(config.training_paths(), config, text_keys, "train")
+    if config.valid:
+        return corpus, Corpus(config.valid, config, text_keys, "valid")
+    return corpus.split(config.valid_fraction, config.valid_max)
+
+
+def read_scored(
+    config: AudioDataConfig, paths: list[Path], text_keys: tuple[str, ...] = TEXT_KEYS
+) -> Corpus:
+    """The corpus at `paths` or, without any, the run's validation set."""
+    if scored := config.scored_paths(paths):
+        return Corpus(scored, config, text_keys, "test" if paths else "valid")
+    _, valid = read_corpora(config, text_keys)
+    return expect_some(valid)

@@ -1,0 +1,160 @@
+"""Indexing one part of a corpus: reading its entries, and its recordings' headers."""
+
+import hashlib
+import itertools
+import pickle
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from elocute import __version__
+from elocute.data.audio import reading as audio
+from elocute.data.audio.tracks import PastTheEnd
+from elocute.data.cache.contents import BLOCK_BYTES, PLAIN
+from elocute.data.cache.folder import cache_path, new_entry
+from elocute.data.cache.members import file_of, member_at
+from elocute.data.corpus.index.stored import (
+    ROW,
+    VERSION,
+    Index,
+    Section,
+    Summary,
+    record_of,
+    write_index,
+)
+from elocute.data.corpus.watching import UNKNOWN, Notes, are_unchanged, noting, watch
+from elocute.data.example import Example, Problem, is_segment
+from elocute.io.urls import is_url
+from elocute.runtime.credentials import each_string, has_credentials, redacted
+from elocute.runtime.errors import DataUnavailable, ElocuteError
+
+_THREADS = 4  # they hide the latency of a network
+_SEEKABLE = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph", ".aif", ".aiff", ".au", ".caf")
+_DECODED_BYTES_A_SECOND = 96_000
+_MOST_BYTES = 2**32 - 1
+_SLACK_SECONDS = 1
+_FAR_OFF = 50
+
+
+class Job(NamedTuple):
+    read: Callable[[], Iterable[Example | Problem]]
+    open_first: int  # after so many entries, a listed duration is believed
+    folder: str  # where the paths that `read` holds start, if they are relative
+
+
+def _probe(example: Example) -> audio.AudioInfo | Problem:
+    try:
+        watch(file_of(example.audio))
+        return audio.probe(example.audio, example.offset, example.duration, example.channel)
+    except DataUnavailable as error:
+        watch(UNKNOWN)  # it may pass, so this result is not to be kept
+        return Problem(example.origin, str(error))
+    except ElocuteError as error:
+        return Problem(example.origin, str(error), is_minor=isinstance(error, PastTheEnd))
+
+
+def _probe_all(examples: list[Example]) -> list[audio.AudioInfo | Problem]:
+    # Headers in a shard on disk are read by Python, which threads would only slow.
+    if all(member_at(x.audio) and not is_url(x.audio) for x in examples):
+        return list(map(_probe, examples))
+    # One thread takes a recording's segments, so that the recording is scanned only once.
+    runs = [list(run) for _, run in itertools.groupby(examples, lambda example: example.audio)]
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return [x for run in pool.map(lambda run: list(map(_probe, run)), runs) for x in run]
+
+
+def _doubts(example: Example, seconds: float) -> list[str]:
+    """Times in another unit would otherwise pass unseen."""
+    listed = example.duration or example.listed_seconds or seconds
+    if example.duration and listed > seconds + _SLACK_SECONDS:
+        fault = f"it ends {listed - seconds:.1f} s after its recording does"
+    elif listed > _FAR_OFF * seconds + _SLACK_SECONDS:
+        fault = f"it lasts {seconds:.1f} s, and is listed as {listed:g}"
+    else:
+        return []
+    return [f"{example.origin}: {fault}; check that the times are seconds, and the right file's"]
+
+
+def _digest(*key: object) -> int:
+    return int.from_bytes(hashlib.blake2b(ascii(key).encode(), digest_size=8).digest()) or 1
+
+
+def _storage(example: Example, seconds: float) -> tuple[int, int, int]:
+    """A row's `block`, `shard_bytes` and `cached_bytes`."""
+    if is_segment(example) and not example.audio.lower().endswith(_SEEKABLE):
+        size = min(round(seconds * _DECODED_BYTES_A_SECOND), _MOST_BYTES)
+        return _digest(example.audio, example.channel), 0, size
+    if not (member := member_at(example.audio)):
+        return 0, 0, 0
+    size = min(member.size, _MOST_BYTES)
+    if member.packing != PLAIN:
+        return _digest(member.file, member.packing), 0, size
+    block = _digest(member.file, member.start // BLOCK_BYTES)
+    return (block, 0, size) if is_url(member.file) else (block, size, 0)
+
+
+def _with_redacted_fields(example: Example) -> Example:
+    """A manifest may have other columns of URLs, which `eval --details` would copy."""
+    if not example.fields:
+        return example
+    return example._replace(fields=each_string(redacted, example.fields))
+
+
+def _section(job: Job) -> Section:
+    notes = Notes()
+    with noting(notes):
+        entries = list(job.read())
+        is_secret = any(isinstance(x, Example) and has_credentials(x.audio) for x in entries)
+        to_open = {
+            number: entry
+            for number, entry in enumerate(entries)
+            if isinstance(entry, Example) and (number < job.open_first or not entry.listed_seconds)
+        }
+        probed = dict(zip(to_open, _probe_all(list(to_open.values())), strict=True))
+        for number, result in probed.items():
+            if isinstance(result, Problem):
+                entries[number] = result
+    formats: Counter[tuple[int, int]] = Counter()
+    records = bytearray()
+    rows = []
+    for number, entry in enumerate(entries):
+        if isinstance(entry, Problem):
+            continue
+        seconds = entry.listed_seconds or 0.0
+        if isinstance(info := probed.get(number), audio.AudioInfo):
+            seconds = info.seconds
+            formats[info.sample_rate, info.channels] += 1
+            notes.warnings += _doubts(entry, seconds)
+        record = record_of(_with_redacted_fields(entry))
+        place = len(records), len(record), zlib.crc32(record)
+        speaker = zlib.crc32(ascii(entry.speaker).encode())
+        rows.append((*place, seconds, speaker, *_storage(entry, seconds)))
+        records += record
+    problems = [
+        Problem(redacted(x.origin), redacted(x.reason), x.is_minor)
+        for x in entries
+        if isinstance(x, Problem)
+    ]
+    warnings = list(map(redacted, notes.warnings))
+    summary = Summary(notes.sources, warnings, problems, formats, has_credentials=is_secret)
+    return Section(bytes(records), np.array(rows, ROW), summary)
+
+
+def section_of(job: Job, is_kept: bool = True) -> Section:
+    """They are kept, so that indexing goes on after a kill, and a new shard costs only itself."""
+    if not is_kept:
+        return _section(job)
+    key = hashlib.sha256(pickle.dumps(job)).hexdigest(), job.folder
+    path = cache_path("index", "section", VERSION, __version__, key)
+    stored = Index.at(path)
+    if stored and are_unchanged(stored.summary.sources) and (section := stored.section()):
+        return section
+    section = _section(job)
+    if not section.summary.has_credentials:
+        with new_entry(path) as file:
+            write_index(file, [section], Summary())
+    return section

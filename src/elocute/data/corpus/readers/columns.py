@@ -1,0 +1,253 @@
+"""One entry of a manifest or a table -> an example."""
+
+import functools
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from elocute.data.audio.reading import probe
+from elocute.data.corpus.problems import OddEntry, problem_of
+from elocute.data.corpus.readers.entries import AUDIO_KEYS, TEXT_KEYS, ReadOptions
+from elocute.data.example import Example, Problem, clean_text
+from elocute.data.formats.tables import column_name
+from elocute.io.files import is_text
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import log
+
+_MORE_TEXT_KEYS = ("wrd", "words", "normalized_text", "raw_transcription", "raw_text")
+_USUAL = {
+    "audio": (*AUDIO_KEYS, "wav_path", "wav_file"),
+    "speaker": ("speaker", "speaker_id", "client_id", "spk_id"),
+    "start": ("offset", "start"),
+    "end": ("end", "stop"),
+    "duration": ("duration",),
+    "channel": ("channel", "channel_selector"),
+}
+_SPAN_ROLES = ("start", "end", "channel")
+_UNIT = r"([_(\[]*(time|ts|s|secs?|seconds|ms|samples?|frames?)[)\]]?){0,2}"
+_PART = r"((seg|segment|utt|time|t)_?)?"
+_LOOKS_LIKE = {
+    "start": re.compile(rf"{_PART}(start|begin|beg|onset|offset|from){_UNIT}|[tx]min"),
+    "end": re.compile(rf"{_PART}(end|stop|finish|to){_UNIT}|[tx]max"),
+    "channel": re.compile(r"(audio_)?(channel|chan|ch)(_?(id|idx|index|no|number|selector))?"),
+}
+_CHANNEL_NAMES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
+_CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,2}):(\d{1,2}(?:\.\d+)?)")
+_LONGEST_FIELD = 200  # characters, of one that is kept with its example
+_LOWEST_RATE = 4000
+_LONG = 300  # for an utterance, if these are seconds
+
+
+def string_of(entry: Mapping[str, Any], keys: Sequence[str], may_be_number: bool = False) -> str:
+    """A label may be a number, which pandas may have made a float."""
+    present = [key for key in keys if key in entry]
+    if not present:
+        raise ValueError(f'"{keys[0]}" is missing; the entry has {", ".join(entry) or "no keys"}')
+    key = next((key for key in present if entry[key] is not None), present[0])
+    value = entry[key]
+    if value is None:
+        raise OddEntry(f'"{key}" is null; fill it in, or remove the entry')
+    if may_be_number:
+        value = int(value) if isinstance(value, float) and value.is_integer() else value
+        value = str(value) if isinstance(value, int) else value
+    if not isinstance(value, str):
+        raise ValueError(f'"{key}" should be a string in quotes, not {str(value)[:40]}')
+    if "\0" in value or not (key in AUDIO_KEYS or is_text(value)):
+        raise ValueError(f'"{key}" holds a NUL, or a \\u escape that is no character; remove it')
+    return value
+
+
+def time_of(entry: Mapping[str, Any], key: str | None) -> float | None:
+    if key is None or (value := entry.get(key)) in (None, ""):
+        return None
+    if isinstance(value, str) and (clock := _CLOCK.fullmatch(value)):
+        return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3])
+    try:
+        time = float(value)
+    except (TypeError, ValueError, OverflowError):
+        time = math.nan
+    if not 0 <= time < 1e12:
+        raise OddEntry(f'"{key}" is {value!r}; it should be seconds, as 1.5')
+    return time
+
+
+def length_between(start: float, end: float) -> float:
+    if end <= start:
+        raise OddEntry(f"it starts at {start:g} s and ends at {end:g} s; correct it or remove it")
+    return end - start
+
+
+def channel_of(value: object) -> int | None:
+    """Raises KeyError for what names no channel."""
+    name = str(value).strip().lower().removesuffix(".0")
+    if value is None or name in ("", "average"):
+        return None
+    return int(name) if name.isdecimal() and len(name) < 4 else _CHANNEL_NAMES[name]
+
+
+def names_by_role(options: ReadOptions) -> dict[str, tuple[str, ...]]:
+    """The names that each part of an example may go by, the likeliest first."""
+    labels = options.wants_labels
+    usual = _USUAL | {"text": options.text_keys if labels else (*TEXT_KEYS, *_MORE_TEXT_KEYS)}
+    ignored = {*map(column_name, options.columns["ignore"]), *["spk_id"] * options.as_released}
+    return {
+        role: tuple(map(column_name, options.columns[role]))
+        or tuple(name for name in names if name not in ignored)
+        for role, names in usual.items()
+    }
+
+
+def is_brief(value: object) -> bool:
+    if isinstance(value, str):
+        return len(value) <= _LONGEST_FIELD
+    return isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+
+
+class Columns:
+    """Reads the entries of one file. Each may have keys of its own."""
+
+    def __init__(self, source: object, options: ReadOptions, holds_clips: bool = False) -> None:
+        """If it `holds_clips`, its times are those of recordings that they were cut from."""
+        self._source = source
+        self.options = options
+        self._unit = options.time_unit  # an entry with no duration has that of the one before
+        self._warned: set[str] = set()
+        self.names = names_by_role(options)
+        if holds_clips:
+            self.names |= {role: () for role in _SPAN_ROLES if not options.columns[role]}
+        self.keys_in = functools.lru_cache(maxsize=64)(self._keys_in)
+        self._others_in = functools.lru_cache(maxsize=64)(self._other_keys)
+        self._rate_of = functools.lru_cache(maxsize=64)(lambda audio: probe(audio).sample_rate)
+
+    def _keys_in(self, keys: tuple[str, ...]) -> dict[str, list[str]]:
+        """Those of an entry's keys that play each role."""
+        plain = {column_name(key): key for key in reversed(keys)}
+        found = {
+            role: [plain[x] for x in wanted if x in plain] for role, wanted in self.names.items()
+        }
+        for role, named in self.options.columns.items():
+            if named and role != "ignore" and not found[role] and role not in ("audio", "text"):
+                self._warn(f"there is no column {named[0]}, which data.columns.{role} names")
+        ignored = set(map(column_name, self.options.columns["ignore"]))
+        for role, pattern in _LOOKS_LIKE.items():
+            unused = [x for x in plain if pattern.fullmatch(x) and x not in ignored]
+            is_known = found[role] or (role == "end" and found["start"] and found["duration"])
+            if unused and not is_known:
+                self._warn_of_unused(unused[0], role)
+        return found
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning("%s: %s", self._source, message)
+
+    def _warn_of_unused(self, name: str, role: str) -> None:
+        self._warn(
+            f"the column {name} is not used, though it may be each utterance's {role}; set "
+            f"data.columns.{role}={name} to use it, or data.columns.ignore={name}"
+        )
+
+    def string(self, entry: Mapping[str, Any], role: str) -> str:
+        if not (keys := self.keys_in(tuple(entry))[role]):
+            raise ValueError(
+                f'"{self.names[role][0]}" is missing; the entry has {", ".join(entry) or "no keys"}'
+                f". Name the one to read with data.columns.{role}=NAME"
+            )
+        value = string_of(entry, keys, may_be_number=role == "text" and self.options.wants_labels)
+        if not value.strip() and (role == "audio" or self.options.wants_labels):
+            raise OddEntry(f'"{keys[0]}" is empty; fill it in, or remove the entry')
+        return value
+
+    def _per_second(self, length: float | None, duration: float | None, audio: str) -> int:
+        """How many of the entry's units of time make a second."""
+        if self.options.time_unit == "auto" and length and duration:
+            ratio = length / duration if length.is_integer() else 1
+            is_ms = math.isclose(ratio, 1000, rel_tol=0.1)
+            self._unit = (
+                "samples" if ratio > _LOWEST_RATE else "milliseconds" if is_ms else "seconds"
+            )
+        unit = self._unit
+        if unit != "samples":
+            return 1000 if unit == "milliseconds" else 1
+        try:
+            return self._rate_of(audio)
+        except ElocuteError as error:
+            raise ValueError(str(error)) from None
+
+    def _span(
+        self, entry: Mapping[str, Any], keys: dict[str, list[str]], audio: str
+    ) -> tuple[float | None, float | None]:
+        """The entry's offset, if it is a segment of its file, and its listed duration."""
+        starts = {key: time for key in keys["start"] if (time := time_of(entry, key)) is not None}
+        if len(set(starts.values())) > 1:
+            raise ValueError(f"{' and '.join(starts)} differ; keep one")
+        start = next(iter(starts.values()), None)
+        if start is None and any(entry[key] == "" for key in keys["start"]):
+            start = 0.0  # so that its duration counts, as in the table's other rows
+        end = time_of(entry, next(iter(keys["end"]), None))
+        try:
+            duration = time_of(entry, next(iter(keys["duration"]), None))
+        except ValueError:
+            if start is not None and end is None:
+                raise
+            duration = None  # the file itself will tell
+        if start is None and end is None:
+            return None, duration
+        start = start or 0.0
+        length = None if end is None else end - start
+        if keys["duration"] and not duration and self._unit == "auto" and (length or 0) > _LONG:
+            raise OddEntry("with no duration, its times' unit is in doubt; set data.time_unit")
+        per_second = self._per_second(length, duration, audio)
+        start /= per_second
+        return start, duration if end is None else length_between(start, end / per_second)
+
+    def _channel(self, entry: Mapping[str, Any], keys: list[str]) -> int | None:
+        try:
+            return channel_of(entry[keys[0]]) if keys else None
+        except KeyError:
+            if self.options.columns["channel"]:
+                raise OddEntry(f'"{keys[0]}" is no channel; count them from 0') from None
+            self._warn(f"the column {keys[0]} is not used where it holds no number, such as 0 or 1")
+            return None
+
+    def _other_keys(self, keys: tuple[str, ...]) -> list[str]:
+        taken = {key for found in self.keys_in(keys).values() for key in found[:1]}
+        taken -= {key for key in self.keys_in(keys)["speaker"] if key != "speaker"}
+        return [key for key in keys if key not in taken]
+
+    def other_fields(self, entry: Mapping[str, Any]) -> dict[str, Any] | None:
+        others = self._others_in(tuple(entry))
+        return {key: entry[key] for key in others if is_brief(entry[key])} or None
+
+    def example(self, entry: Mapping[str, Any], origin: str, audio: str) -> Example:
+        keys = self.keys_in(tuple(entry))
+        offset, duration = self._span(entry, keys, audio)
+        speakers = (str(entry[key]) for key in keys["speaker"] if entry[key] is not None)
+        return Example(
+            audio=audio,
+            text=clean_text(self.string(entry, "text")),
+            origin=origin,
+            offset=offset or 0.0,
+            # Listed durations are often rounded, so one limits the audio only in a segment.
+            duration=None if offset is None else duration,
+            speaker=next(speakers, None),
+            listed_seconds=duration,
+            channel=self._channel(entry, keys["channel"]),
+            fields=self.other_fields(entry),
+        )
+
+
+def json_example(text: str, origin: str, audio: str, columns: Columns) -> Example | Problem:
+    """From the JSON file that describes one clip."""
+    try:
+        entry = json.loads(text)
+    except (ValueError, RecursionError):
+        entry = None
+    if not isinstance(entry, dict):
+        return Problem(origin, "its transcript is not a JSON object; write it again")
+    try:
+        return columns.example(entry, origin, audio)._replace(listed_seconds=None)
+    except ValueError as error:
+        return problem_of(origin, error)

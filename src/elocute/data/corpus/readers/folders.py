@@ -1,0 +1,159 @@
+"""Folders: LibriSpeech's, one for each class, and those that hold shards or a manifest."""
+
+import re
+from pathlib import Path
+
+from elocute.data.audio.listing import is_recording
+from elocute.data.corpus.readers.base import CorpusPath, Listing, Reader, TreeReader, read_path
+from elocute.data.corpus.readers.entries import Entries, Parts
+from elocute.data.corpus.readers.kaldi import read_keyed
+from elocute.data.corpus.readers.tar import TAR_NAME
+from elocute.data.example import Example, Problem, clean_text
+from elocute.data.formats.arrow import SUFFIXES as TABLES
+from elocute.data.split_names import use_of
+from elocute.io.files import is_text
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import log
+
+_TFRECORD_NAME = re.compile(r"\.tfrecords?\b", re.I)
+_MANIFEST_NAME = re.compile(r"\.((jsonl?|csv|tsv)(\.gz)?|xlsx?|ods|parquet)$", re.I)
+_NOT_MANIFESTS = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
+
+
+class LibriSpeechReader(TreeReader):
+    """A `.trans.txt` in each folder of recordings."""
+
+    def recognizes(self, corpus: CorpusPath) -> bool:
+        return any(file.name.endswith(".trans.txt") for file in corpus.files)
+
+    def read(self, corpus: CorpusPath) -> Entries:
+        unlisted = {file.with_suffix(""): file for file in corpus.recordings}
+        for listing in (file for file in corpus.files if file.name.endswith(".trans.txt")):
+            for name, (text, origin) in read_keyed(listing).items():
+                if recording := unlisted.pop(listing.parent / name, None):
+                    speaker = name.partition("-")[0]
+                    yield Example(str(recording), clean_text(text), origin, speaker=speaker)
+                else:
+                    yield Problem(origin, f"there is no {name}.flac beside it; remove the line")
+        for recording in unlisted.values():
+            yield Problem(str(recording), "no .trans.txt beside it lists it; add it there")
+
+
+def _in_class(recording: Path, name: str) -> Example | Problem:
+    if not is_text(name):
+        return Problem(str(recording), "its folder's name is not UTF-8; rename the folder")
+    return Example(str(recording), clean_text(name), str(recording))
+
+
+def _warn_of_names_as_text(corpus: CorpusPath, place: Path) -> None:
+    if not corpus.options.wants_labels:
+        log.warning("%s has no transcripts; its subfolders' names are taken as such", place)
+
+
+class ClassFoldersReader(TreeReader):
+    """A recording's text is the name of the subfolder that it is in."""
+
+    def recognizes(self, corpus: CorpusPath) -> bool:
+        places = (file.relative_to(corpus.path).parts for file in corpus.recordings)
+        return len({parts[0] for parts in places if len(parts) > 1}) > 1
+
+    def read(self, corpus: CorpusPath) -> Entries:
+        _warn_of_names_as_text(corpus, corpus.path)
+        for recording in corpus.recordings:
+            name, *below = recording.relative_to(corpus.path).parts
+            if below:
+                yield _in_class(recording, name)
+            else:
+                yield Problem(str(recording), "it is in no class's folder; move it into one")
+
+
+def _class_folder(corpus: CorpusPath) -> Path:
+    return corpus.path if corpus.is_folder else corpus.path.absolute().parent
+
+
+class OneClassReader(Reader):
+    """One class's folder, or a recording in it, as a pattern such as `sounds/*` gives them."""
+
+    def recognizes(self, corpus: CorpusPath) -> bool:
+        folder = _class_folder(corpus)
+        if not (corpus.recordings if corpus.is_folder else is_recording(corpus.path)):
+            return False
+        if not (corpus.options.wants_labels or corpus.is_one_of_many):
+            return False
+        # A class has others beside it, and `train` is one only if some of those are no splits.
+        beside = [x.name for x in corpus.once(Listing, folder.parent).paths if not x.suffix]
+        has_classes = len(beside) > 1 and not all(map(use_of, beside))
+        return has_classes and not (use_of(folder.name) and sum(map(bool, map(use_of, beside))) > 1)
+
+    def read(self, corpus: CorpusPath) -> Entries:
+        folder = _class_folder(corpus)
+        _warn_of_names_as_text(corpus, folder.parent)
+        for recording in corpus.recordings or [corpus.path.absolute()]:
+            yield _in_class(recording, folder.name)
+
+
+def _is_shard(name: str) -> bool:
+    is_table = name.endswith(TABLES) and not name.startswith(("metadata.", "cache-"))
+    return is_table or bool(TAR_NAME.search(name) or _TFRECORD_NAME.search(name))
+
+
+class ShardFolderReader(TreeReader):
+    """A folder of tar or TFRecord shards."""
+
+    def _shards(self, corpus: CorpusPath) -> list[Path]:
+        return [x for x in corpus.files if _is_shard(x.name) and x.suffix not in TABLES]
+
+    def recognizes(self, corpus: CorpusPath) -> bool:
+        return bool(self._shards(corpus)) and not corpus.recordings
+
+    def read(self, corpus: CorpusPath) -> Parts:
+        for shard in self._shards(corpus):
+            yield from read_path(corpus.at(shard))
+
+
+class TableFolderReader(ShardFolderReader):
+    """A folder of Parquet or Arrow shards."""
+
+    def _shards(self, corpus: CorpusPath) -> list[Path]:
+        return [x for x in corpus.files if _is_shard(x.name) and x.suffix in TABLES]
+
+
+def _manifests(corpus: CorpusPath) -> list[Path]:
+    at_top = (x for x in corpus.files if x.parent == corpus.path and x.name not in _NOT_MANIFESTS)
+    # Excel keeps a `~$` file beside a workbook that is open.
+    manifests = [x for x in at_top if _MANIFEST_NAME.search(x.name) and x.name[:2] != "~$"]
+    in_text = [x for x in manifests if not x.name.lower().endswith(("xls", "xlsx", "ods"))]
+    if not corpus.recordings:
+        in_text = manifests = [x for x in manifests if x.suffix != ".parquet"]
+    return in_text or manifests
+
+
+class ManifestFolderReader(Reader):
+    """A folder with one manifest in it."""
+
+    def recognizes(self, corpus: CorpusPath) -> bool:
+        return bool(_manifests(corpus))
+
+    def read(self, corpus: CorpusPath) -> Parts:
+        manifests = _manifests(corpus)
+        if len(manifests) > 1:
+            names = ", ".join(file.name for file in manifests[:10])
+            raise ElocuteError(
+                f"{corpus.path} holds several manifests ({names}); name the one to read"
+            )
+        return read_path(corpus.at(manifests[0]))
+
+
+def _metadata_below(corpus: CorpusPath) -> list[Path]:
+    return [x for x in corpus.files if x.stem == "metadata" and _MANIFEST_NAME.search(x.name)]
+
+
+class MetadataFoldersReader(TreeReader):
+    """Hugging Face's audiofolder, with a `metadata` file in each subfolder."""
+
+    def recognizes(self, corpus: CorpusPath) -> bool:
+        return bool(_metadata_below(corpus))
+
+    def read(self, corpus: CorpusPath) -> Parts:
+        for manifest in _metadata_below(corpus):
+            yield from read_path(corpus.at(manifest))

@@ -1,0 +1,186 @@
+"""Lhotse's cuts. Each supervision is an utterance, with the audio that Lhotse would load for it."""
+
+import copy
+import io
+import warnings
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+import soundfile
+
+from elocute.data.audio.channels import mono
+from elocute.data.cache.contents import fresh_stamp
+from elocute.data.cache.folder import cache_path, kept_file
+from elocute.data.corpus.problems import OddEntry, problem_of
+from elocute.data.corpus.readers.columns import Columns, time_of
+from elocute.data.corpus.readers.commands import expect_consent, output_of
+from elocute.data.corpus.readers.entries import Entries, Locator, ReadOptions
+from elocute.data.corpus.watching import UNKNOWN, watch
+from elocute.data.example import Example, Problem, clean_text
+from elocute.io.urls import is_url
+from elocute.runtime.errors import gist, import_extra
+from elocute.runtime.messages import log
+
+Cut = dict[str, Any]
+_SLACK_SECONDS = 0.02  # by which a supervision may stick out of its cut
+# They keep the times, and audio is resampled to the model's rate in any case.
+_NEEDLESS_TRANSFORMS = ("Resample",)
+
+
+class _Audio(NamedTuple):
+    path: str
+    start: float  # of the cut
+    channel: int | None
+    seconds: float | None  # of the whole file
+
+
+def _channels(value: Any) -> list[int]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _wanted_channels(cut: Cut, supervision: dict[str, Any]) -> list[int]:
+    """A supervision of a cut with several channels may be on only one of them."""
+    of_cut = _channels(cut.get("channel"))
+    own = [x for x in _channels(supervision.get("channel")) if x in of_cut]
+    return own or of_cut
+
+
+def _in_place(
+    cut: Cut, channels: list[int], origin: str, locate: Locator, options: ReadOptions
+) -> _Audio | None:
+    """None if Lhotse has to make the audio."""
+    recording = cut.get("recording")
+    if not recording or any(
+        x["name"] not in _NEEDLESS_TRANSFORMS for x in recording.get("transforms") or ()
+    ):
+        return None
+    for source in recording["sources"]:
+        held = source.get("channels", channels)
+        is_all = set(channels or held) == set(held)
+        if not (is_all or (len(channels) == 1 and channels[0] in held)):
+            continue
+        if source["type"] == "command":
+            path = output_of(source["source"], origin, None, options)
+        elif source["type"] == "file" or (source["type"] == "url" and is_url(source["source"])):
+            path = locate(source["source"])
+        else:
+            continue
+        # A source that lists one channel of a stereo file means the first, as Lhotse reads it.
+        channel = held.index(channels[0]) if len(channels) == 1 else None
+        return _Audio(path, time_of(cut, "start") or 0.0, channel, recording.get("duration"))
+    return None
+
+
+def _sources(tree: Any) -> Iterator[dict[str, Any]]:
+    """Those of every track and impulse response."""
+    if isinstance(tree, dict) and "type" in tree and "source" in tree:
+        yield tree
+    elif isinstance(tree, dict | list):
+        for branch in tree.values() if isinstance(tree, dict) else tree:
+            yield from _sources(branch)
+
+
+def _without_extras(tree: Any) -> Any:
+    """Features and custom arrays are not needed, and some of their formats are pickles."""
+    if isinstance(tree, dict):
+        return {k: _without_extras(x) for k, x in tree.items() if k not in ("features", "custom")}
+    return list(map(_without_extras, tree)) if isinstance(tree, list) else tree
+
+
+def _rendered(
+    cut: Cut, channels: list[int], origin: str, locate: Locator, options: ReadOptions
+) -> _Audio:
+    cut = _without_extras(cut)
+    versions = []
+    for source in _sources(cut):
+        if source["type"] == "file":
+            source["source"] = locate(source["source"])
+            watch(source["source"])
+            versions.append(fresh_stamp(source["source"]))
+        elif source["type"] != "memory":  # Lhotse runs a URL that starts with `pipe:`, too
+            expect_consent(origin, options)
+
+    def render(file: BinaryIO) -> None:
+        lhotse = import_extra("lhotse", "lhotse", f"{origin} is a mixed or transformed cut, which")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                loaded = lhotse.cut.set.deserialize_cut(copy.deepcopy(cut))
+                samples = loaded.load_audio()
+        except Exception as error:  # it lets any kind through
+            watch(UNKNOWN)
+            raise ValueError(f"Lhotse cannot load this cut ({gist(error)}); mend it") from None
+        held = _channels(cut.get("channel"))
+        if held and len(held) == len(samples):
+            samples = samples[[held.index(x) for x in channels]]
+        wav = io.BytesIO()
+        soundfile.write(
+            wav, mono(samples.T, None, origin), loaded.sampling_rate, "FLOAT", format="WAV"
+        )
+        file.write(wav.getvalue())
+
+    rendered = kept_file(cache_path("rendered", cut, channels, versions), render)
+    watch(rendered)
+    return _Audio(str(rendered), 0.0, None, None)
+
+
+def _supervisions(cut: Cut) -> Iterator[dict[str, Any]]:
+    """Their starts are from the cut's."""
+    yield from cut.get("supervisions") or ()
+    for track in cut.get("tracks") or ():
+        for supervision in _supervisions(track["cut"]):
+            yield supervision | {"start": supervision["start"] + track.get("offset", 0)}
+
+
+def _seconds(cut: Cut) -> float:
+    ends = (track.get("offset", 0) + _seconds(track["cut"]) for track in cut.get("tracks") or ())
+    return cut.get("duration") or max(ends, default=float("inf"))
+
+
+def _example(
+    supervision: dict[str, Any], cut: Cut, audio: _Audio, origin: str, columns: Columns
+) -> Example:
+    fields = (supervision.get("custom") or {}) | supervision
+    start = max(supervision["start"], 0)
+    duration = min(supervision["duration"], _seconds(cut) - start + 1e-9)
+    if duration <= 0:
+        raise OddEntry("a supervision has no length; remove it")
+    offset = audio.start + start
+    is_whole = not offset and duration == audio.seconds
+    text = clean_text(columns.string({"text": None} | fields, "text"))
+    speaker = None if fields.get("speaker") is None else str(fields["speaker"])
+    span = offset, None if is_whole else duration
+    others = columns.other_fields(fields)
+    return Example(audio.path, text, origin, *span, speaker, duration, audio.channel, others)
+
+
+def examples_of(
+    cut: Cut, origin: str, locate: Locator, columns: Columns, stored: str | None = None
+) -> Entries:
+    """`stored` is the cut's own audio, in a Shar archive."""
+    supervisions = list(_supervisions(cut))
+    if not supervisions:
+        yield Problem(
+            origin, "the cut has no supervision, and so no text; remove it", is_minor=True
+        )
+    for supervision in supervisions:
+        end = supervision["start"] + supervision["duration"]
+        if supervision["start"] < -_SLACK_SECONDS or end > _seconds(cut) + _SLACK_SECONDS:
+            # Its text would have words that the cut's audio lacks.
+            log.warning(
+                "%s: a supervision that is only partly in its cut is left out; cut at supervisions "
+                "to keep it",
+                origin,
+            )
+            continue
+        channels = _wanted_channels(cut, supervision)
+        arguments = cut, channels, origin, locate, columns.options
+        try:
+            if stored:
+                held = _channels(cut.get("channel"))
+                channel = held.index(channels[0]) if len(channels) == 1 < len(held) else None
+                audio = _Audio(stored, 0.0, channel, cut.get("duration"))
+            else:
+                audio = _in_place(*arguments) or _rendered(*arguments)
+            yield _example(supervision, cut, audio, origin, columns)
+        except ValueError as error:
+            yield problem_of(origin, error)

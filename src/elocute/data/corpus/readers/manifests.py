@@ -1,0 +1,169 @@
+"""Files that list utterances: NeMo's, MLPerf's and Lhotse's JSON, and tables."""
+
+import contextlib
+import functools
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from elocute.data.audio.listing import is_recording
+from elocute.data.corpus.problems import problem_of
+from elocute.data.corpus.readers import lhotse
+from elocute.data.corpus.readers.base import CorpusPath, Reader
+from elocute.data.corpus.readers.columns import Columns, names_by_role
+from elocute.data.corpus.readers.entries import (
+    PART_ENTRIES,
+    TEXT_KEYS,
+    Entries,
+    Locator,
+    Part,
+    Parts,
+    ReadOptions,
+)
+from elocute.data.example import Example, Problem, clean_text
+from elocute.data.formats.json_entries import Entry, first_character, parse_lines, read_json_entries
+from elocute.data.formats.tables import column_name, is_workbook, read_table, unquoted
+from elocute.io.files import read_lines
+
+SAMPLE = '{"audio_filepath": "a.wav", "text": "hello"}'
+_PART_CHARACTERS = 2**24
+_DECIMAL_COMMA = re.compile(r"^([\d:]+),(\d+)$")
+
+
+def _mlperf_entry(item: dict[str, Any]) -> dict[str, Any]:
+    """The files are one utterance at several speeds; the reference reads the last."""
+    if not item.keys() & set(TEXT_KEYS):
+        raise ValueError(f'"transcript" is missing; the item has {", ".join(item)}')
+    return {**item, "audio": item["files"][-1]["fname"], "duration": item.get("original_duration")}
+
+
+def examples_of(items: Iterable[Entry | Problem], path: Path, options: ReadOptions) -> Entries:
+    columns = Columns(path, options)
+    locate = Locator(path, options)
+    for item in items:
+        if isinstance(item, Problem):
+            yield item
+            continue
+        origin, entry = item
+        try:
+            if "supervisions" in entry or "tracks" in entry:
+                yield from lhotse.examples_of(entry, origin, locate, columns)
+            elif not entry.get("_skipme"):  # NeMo's mark
+                entry = _mlperf_entry(entry) if isinstance(entry.get("files"), list) else entry
+                yield columns.example(entry, origin, locate(columns.string(entry, "audio")))
+        except ValueError as error:
+            yield problem_of(origin, error)
+        except (KeyError, IndexError, TypeError, AttributeError):
+            yield Problem(origin, "this is not a whole MLPerf item or Lhotse cut; write it again")
+
+
+def _read_lines(path: Path, lines: list[tuple[int, str]], options: ReadOptions) -> Entries:
+    return examples_of(parse_lines(path, lines, SAMPLE), path, options)
+
+
+def _runs(lines: Iterator[tuple[int, str]]) -> Iterator[list[tuple[int, str]]]:
+    run = []
+    characters = 0
+    for line in lines:
+        if line[1].strip():
+            run.append(line)
+            characters += len(line[1])
+        if len(run) == PART_ENTRIES or characters > _PART_CHARACTERS:
+            yield run
+            run, characters = [], 0
+    if run:
+        yield run
+
+
+class JsonReader(Reader):
+    """JSON lines, or one JSON array."""
+
+    def recognizes(self, corpus: CorpusPath) -> bool:
+        if corpus.is_folder or is_workbook(corpus.path):
+            return False
+        has_suffix = re.search(r"\.jsonl?(\.gz)?$", corpus.path.name, re.I)
+        return bool(has_suffix) or first_character(corpus.path) in "{["
+
+    def read(self, corpus: CorpusPath) -> Parts:
+        path = corpus.path
+        if first_character(path) == "[":
+            yield from examples_of(read_json_entries(path, SAMPLE), path, corpus.options)
+            return
+        for lines in _runs(read_lines(path)):
+            yield Part(functools.partial(_read_lines, path, lines, corpus.options), len(lines))
+
+
+def _ljspeech_audio(name: str, locate: Locator) -> str:
+    if is_recording(name):
+        return locate(name)
+    with contextlib.suppress(ValueError):
+        return locate(f"{name}.wav")
+    with contextlib.suppress(ValueError):
+        return locate(f"{name}.flac")
+    return locate(f"{name}.wav")  # for its message
+
+
+class LjSpeechReader(Reader):
+    """`id|text|normalised text`, with no header and no quoting."""
+
+    def recognizes(self, corpus: CorpusPath) -> bool:
+        if corpus.is_folder or corpus.path.suffix.lower() not in (".csv", ".txt"):
+            return False
+        lines = (line for _, line in read_lines(corpus.path) if line.strip())
+        first = [line.split("|") for line in itertools.islice(lines, 3)]
+        if not first or not all(len(cells) > 1 and not any(cells[3:]) for cells in first):
+            return False
+        audio_names = names_by_role(corpus.options)["audio"]
+        has_header = any(column_name(cell) in audio_names for cells in first for cell in cells)
+        return not has_header and "," not in first[0][0] and "\t" not in first[0][0]
+
+    def read(self, corpus: CorpusPath) -> Entries:
+        folder = corpus.path.absolute().parent
+        locate = Locator(corpus.path, corpus.options, [folder / "wavs", folder / "wav"])
+        for number, line in read_lines(corpus.path):
+            origin = f"{corpus.path}:{number}"
+            name, *texts = (cell.strip() for cell in line.split("|"))
+            if name.startswith('"') or '""' in line:  # a spreadsheet has saved it
+                name, *texts = map(unquoted, (name, *texts))
+            if not (name or any(texts)):
+                continue
+            if not texts or any(texts[2:]):
+                reason = "it has too many bars, or none; write id|text|normalised text"
+                yield Problem(origin, reason, is_minor=True)
+                continue
+            try:
+                audio = _ljspeech_audio(name, locate)
+            except ValueError as error:
+                yield problem_of(origin, error)
+                continue
+            del texts[2:]
+            # Other programs put the speaker's number after the text.
+            has_speaker = len(texts) == 2 and texts[1].isdecimal() and not texts[0].isdecimal()
+            speaker = texts.pop() if has_speaker else None
+            yield Example(audio, clean_text(texts[-1] or texts[0]), origin, speaker=speaker)
+
+
+class TableReader(Reader):
+    """A workbook, CSV or TSV. It takes any file that no other reader does."""
+
+    def recognizes(self, corpus: CorpusPath) -> bool:
+        return not corpus.is_folder
+
+    def read(self, corpus: CorpusPath) -> Entries:
+        names = names_by_role(corpus.options)
+        times = [*names["start"], *names["end"], *names["duration"]]
+        cure = "name the columns with data.columns.audio=NAME and data.columns.text=NAME"
+        optional = [*times, *names["speaker"], *names["channel"]]
+
+        def rows() -> Iterator[Entry | Problem]:
+            for row in read_table(corpus.path, [names["audio"], names["text"]], optional, cure):
+                if not isinstance(row, Problem):
+                    cells = row[1]
+                    cells |= {
+                        x: _DECIMAL_COMMA.sub(r"\1.\2", cells[x]) for x in times if x in cells
+                    }
+                yield row
+
+        return examples_of(rows(), corpus.path, corpus.options)

@@ -1,0 +1,1 @@
+"""File formats that hold entries: tables, JSON, Arrow and TFRecord."""

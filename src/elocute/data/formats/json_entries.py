@@ -1,0 +1,78 @@
+"""JSON objects from a file of lines or from one array, without holding the whole file."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from elocute.data.example import Problem
+from elocute.io.files import MAX_LINE_CHARACTERS, read_blocks, read_lines
+from elocute.runtime.errors import ElocuteError
+
+Entry = tuple[str, dict[str, Any]]
+_BETWEEN_ITEMS = re.compile(r"[\s,\[\]\ufeff]*")
+
+
+def first_character(path: Path) -> str:
+    return next((text[0] for block in read_blocks(path) if (text := block.lstrip())), "")
+
+
+def _entry(origin: str, value: Any, sample: str) -> Entry | Problem:
+    if not isinstance(value, dict):
+        return Problem(origin, f"not a JSON object; each entry should look like {sample}")
+    return origin, {key.strip().lower(): x for key, x in value.items()}
+
+
+def _array_items(path: Path) -> Iterator[tuple[str, Any]]:
+    decoder = json.JSONDecoder()
+    blocks = read_blocks(path)
+    text = ""
+    at = 0
+    line = 1
+    count = 0
+    closed = False
+    while True:
+        start = _BETWEEN_ITEMS.match(text, at).end()  # type: ignore[union-attr]
+        closed = closed or "]" in text[at:start]
+        line += text.count("\n", at, start)
+        at = start
+        try:
+            value, end = decoder.raw_decode(text, at)
+        except (ValueError, RecursionError) as error:
+            if len(text) - at < MAX_LINE_CHARACTERS and (more := next(blocks, "")):
+                text = text[at:] + more
+                at = 0
+                continue
+            if closed and at == len(text):
+                return
+            line += text.count("\n", at, getattr(error, "pos", at))
+            detail = getattr(error, "msg", "too large").removesuffix(" at")
+            raise ElocuteError(f"{path}:{line}: not JSON ({detail}); mend or replace it") from None
+        count += 1
+        yield f"{path}:{line}: item {count}", value
+        line += text.count("\n", at, end)
+        at = end
+        closed = False
+
+
+def parse_lines(
+    path: Path, lines: Iterable[tuple[int, str]], sample: str
+) -> Iterator[Entry | Problem]:
+    for number, line in lines:
+        if not line.strip():
+            continue
+        try:
+            yield _entry(f"{path}:{number}", json.loads(line), sample)
+        except (ValueError, RecursionError) as error:
+            detail = getattr(error, "msg", "too large").removesuffix(" at")
+            yield Problem(
+                f"{path}:{number}", f"not JSON ({detail}); each line should look like {sample}"
+            )
+
+
+def read_json_entries(path: Path, sample: str) -> Iterator[Entry | Problem]:
+    """Keys are lower-cased. `sample` shows users what an entry is like."""
+    if first_character(path) == "[":
+        return (_entry(origin, value, sample) for origin, value in _array_items(path))
+    return parse_lines(path, read_lines(path), sample)

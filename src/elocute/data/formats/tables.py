@@ -1,0 +1,194 @@
+"""Workbooks, and CSV and TSV files as spreadsheets export them and as people write them."""
+
+import csv
+import itertools
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from elocute.data.example import Problem
+from elocute.io.files import MAX_LINE_CHARACTERS, read_lines
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import log
+
+_SEPARATORS = "\t,;|"
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_LINES_BEFORE_HEADER = 20
+_QUOTED = re.compile(r'\s*"((?:[^"]|"")*)"\s*')
+Lines = Iterator[tuple[int, str]]
+Rows = Iterator[tuple[int, list[str]] | Problem]
+Row = tuple[str, dict[str, str]]
+Required = Sequence[Sequence[str]]
+
+
+def column_name(cell: str) -> str:
+    return re.sub(r"[\s-]+", "_", cell.strip().strip("\"'").strip().lower())
+
+
+def unquoted(cell: str) -> str:
+    return match[1].replace('""', '"') if (match := _QUOTED.fullmatch(cell)) else cell
+
+
+def _csv_rows(path: Path, lines: Lines, separator: str, quote: str) -> Rows:
+    taken: list[tuple[int, str]] = []
+    put_back: deque[tuple[int, str]] = deque()
+
+    def texts() -> Iterator[str]:
+        while line := put_back.popleft() if put_back else next(lines, None):
+            taken.append(line)
+            yield f"{line[1].rstrip()}\n"
+
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    dialect = {"delimiter": separator, "quotechar": quote, "skipinitialspace": True, "strict": True}
+    while True:
+        try:
+            for row in csv.reader(texts(), **dialect):  # type: ignore[arg-type]
+                yield taken[0][0], row
+                taken.clear()
+            return
+        except csv.Error:
+            reason = "a quote is out of place; put the field in quotes, and double those within it"
+            yield Problem(f"{path}:{taken[0][0]}", reason, is_minor=True)
+            put_back.extendleft(reversed(taken[1:]))  # the open quote has swallowed these
+            taken.clear()
+
+
+def split_rows(path: Path, lines: Lines, separator: str, quote: str = '"') -> Rows:
+    """Each row's first line and its cells."""
+    if separator != "\t":
+        yield from _csv_rows(path, lines, separator, quote)
+        return
+    for number, line in lines:  # most TSV files leave quotes in the text as they are
+        yield number, list(map(unquoted, line.split("\t")))
+
+
+def named_rows(
+    path: Path, rows: Rows, width: int, places: Mapping[str, int], needed: int | None = None
+) -> Iterator[Row | Problem]:
+    """A row may end early, after `needed` cells; by default, after the last of `places`."""
+    needed = needed or max(places.values()) + 1
+    for row in rows:
+        if isinstance(row, Problem):
+            yield row
+            continue
+        number, cells = row
+        origin = f"{path}:{number}"
+        if not any(cell.strip() for cell in cells):
+            continue
+        if any(cell.strip() for cell in cells[width:]) or len(cells) < needed:
+            reason = (
+                f"there are {len(cells)} fields, but {width} columns; a field that holds the "
+                "separator or a line break needs quotes, in a CSV file"
+            )
+            yield Problem(origin, reason, is_minor=True)
+        else:
+            yield origin, {key: cells[at].strip() for key, at in places.items() if at < len(cells)}
+
+
+class _Grid(NamedTuple):
+    header_line: int
+    names: list[str]
+    rows: Rows
+
+
+def _is_header(cells: Iterable[str], required: Required) -> bool:
+    names = set(map(column_name, cells))
+    return all(names.intersection(choices) for choices in required)
+
+
+def _no_header(path: Path, required: Required, start: str, cure: str) -> ElocuteError:
+    wanted = " and ".join(f"one of ({', '.join(choices)})" for choices in required)
+    return ElocuteError(
+        f"{path}:1: no header names {wanted}; add one, or {cure}. The file begins {start[:80]!r}"
+    )
+
+
+def _header_cells(line: str, separator: str) -> list[str]:
+    if separator == "\t":
+        return line.split(separator)
+    try:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:  # it is far too long for a header
+        return []
+
+
+def _text_grid(path: Path, required: Required, cure: str) -> _Grid:
+    lines = read_lines(path)
+    first = ""
+    for number, line in itertools.islice(lines, _LINES_BEFORE_HEADER):
+        first = first or line
+        for separator in _SEPARATORS:
+            if _is_header(cells := _header_cells(line, separator), required):
+                return _Grid(number, cells, split_rows(path, lines, separator))
+    raise _no_header(path, required, first, cure)
+
+
+def _cell_text(cell: object) -> str:
+    """A workbook holds every number as a float."""
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+
+
+def _workbook_grid(path: Path, required: Required, cure: str) -> _Grid:
+    import python_calamine
+
+    try:
+        with path.open("rb") as file:
+            book = python_calamine.CalamineWorkbook.from_filelike(file)
+        sheets = {
+            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            for name in book.sheet_names
+        }
+    except python_calamine.CalamineError as error:
+        raise ElocuteError(f"{path} is not a whole workbook ({error}); save it again") from None
+    grids = {}
+    first = ""
+    for name, sheet in sheets.items():
+        rows = enumerate((list(map(_cell_text, cells)) for cells in sheet), 1)
+        for number, cells in itertools.islice(rows, _LINES_BEFORE_HEADER):
+            first = first or ",".join(cells).strip(",")
+            if _is_header(cells, required):
+                grids[name] = _Grid(number, cells, rows)
+                break
+    if not grids:
+        raise _no_header(path, required, first, cure)
+    name, *others = grids
+    if others:
+        log.warning(
+            "%s: only the sheet %r is read, and not %s; save each as a file to read them all",
+            *(path, name, ", ".join(map(repr, others))),
+        )
+    return grids[name]
+
+
+def is_workbook(path: Path) -> bool:
+    return path.suffix.lower() in _WORKBOOKS
+
+
+def read_table(
+    path: Path, required: Required, optional: Iterable[str], cure: str
+) -> Iterator[Row | Problem]:
+    """Each row's cells by their columns' names.
+
+    The header has one name of each group in `required`. `cure` says how to name others.
+    """
+    grid = (_workbook_grid if is_workbook(path) else _text_grid)(path, required, cure)
+    names = list(map(column_name, grid.names))
+    while not names[-1]:
+        names.pop()
+    chosen = [next(name for name in choices if name in names) for choices in required]
+    chosen += [name for name in optional if name in names]
+    if twice := [name for name in chosen if names.count(name) > 1]:
+        raise ElocuteError(
+            f"{path}:{grid.header_line}: two columns are named {twice[0]}; rename one"
+        )
+    width = len(names)
+    # Joined files repeat their header.
+    body = (
+        row
+        for row in grid.rows
+        if isinstance(row, Problem) or list(map(column_name, row[1][:width])) != names
+    )
+    places = {name: names.index(name) for name in names}
+    return named_rows(path, body, width, places, needed=max(map(names.index, chosen)) + 1)

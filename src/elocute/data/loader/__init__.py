@@ -1,0 +1,1 @@
+"""Examples -> each step's batch."""

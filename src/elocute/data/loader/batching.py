@@ -1,0 +1,170 @@
+"""Examples -> padded tensors."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from elocute.data.audio.augment import Augmentation, add_surroundings
+from elocute.data.audio.noises import made_up_noise
+from elocute.data.audio.reading import read_audio, sounding
+from elocute.data.example import Example, Problem
+from elocute.data.loader.feature_cache import read_features
+from elocute.data.loader.padding import pad
+from elocute.nn.static_shapes import static_rows, static_size
+from elocute.runtime.errors import DataUnavailable, ElocuteError
+from elocute.speech.models.whisper.windows import Layout, Window, alone, lay_out
+
+_NO_SAMPLES = np.zeros(0, np.float32)
+
+
+class Request(NamedTuple):
+    """All that a worker needs to load one utterance."""
+
+    example: Example
+    tokens: list[int]
+    augmentation: Augmentation | None = None
+    slot: str | None = None  # in the feature cache
+    window: Window | None = None
+    following: tuple["Request", ...] = ()  # in that window
+
+
+class CacheEntry(NamedTuple):
+    """An utterance's place in the feature cache."""
+
+    slot: str | None  # None if it is not to be cached
+    features: Tensor | None  # None if the slot is empty
+
+
+def _rows_of(audio: Tensor, rows: Tensor) -> Tensor:
+    """Pinned if `audio` is, so that it is not copied once more on its way to a GPU."""
+    chosen = torch.empty(len(rows), audio.shape[1], pin_memory=audio.is_pinned())
+    return torch.index_select(audio, 0, rows, out=chosen)
+
+
+class SpeechBatch(NamedTuple):
+    examples: list[Example]
+    audio: Tensor  # [B, samples]
+    audio_lengths: Tensor
+    tokens: Tensor  # [B, U]
+    token_lengths: Tensor
+    mask_draws: Tensor | None  # [B, masks, 2], for SpecAugment
+    unreadable: list[Problem]  # requested, but not in the batch
+    cached: list[CacheEntry]
+    layouts: list[Layout]
+    filler: int = 0  # rows at the end that only give the batch its shape
+
+    def select(self, rows: Tensor) -> "SpeechBatch":
+        """Some of the utterances, with no more padding than they need."""
+        audio_lengths = self.audio_lengths[rows]
+        token_lengths = self.token_lengths[rows]
+        return SpeechBatch(
+            [self.examples[row] for row in rows.tolist()],
+            _rows_of(self.audio[:, : max(audio_lengths.tolist(), default=0)], rows),
+            audio_lengths,
+            self.tokens[rows, : max(token_lengths.tolist(), default=0)],
+            token_lengths,
+            None if self.mask_draws is None else self.mask_draws[rows],
+            [],
+            [self.cached[row] for row in rows.tolist()],
+            [self.layouts[row] for row in rows.tolist()],
+        )
+
+    def padded_statically(self, chips: int) -> "SpeechBatch":
+        """For a compiler: rows and tokens are rounded up. The filler repeats the first row."""
+        count = len(self.examples)
+        filler = static_rows(count, chips) - count
+        batch = self.select(functional.pad(torch.arange(count), (0, filler)))
+        width = batch.tokens.shape[1]
+        tokens = functional.pad(batch.tokens, (0, static_size(width) - width))
+        return batch._replace(tokens=tokens, filler=filler)
+
+    @property
+    def is_real(self) -> Tensor:
+        """bool [B]: the rows that are no filler."""
+        return torch.arange(len(self.examples)) < len(self.examples) - self.filler
+
+    def token_lists(self) -> list[list[int]]:
+        rows = zip(self.tokens.tolist(), self.token_lengths.tolist(), strict=True)
+        return [tokens[:length] for tokens, length in rows]
+
+    def split(self, count: int) -> list["SpeechBatch"]:
+        if count == 1 or not self.examples:
+            return [self] if self.examples else []
+        by_length = self.audio_lengths.argsort(stable=True)
+        return [self.select(rows) for rows in by_length.tensor_split(min(count, len(by_length)))]
+
+
+def raise_if_outage(error: ElocuteError, example: Example) -> None:
+    """Leaving out audio that is only away would change the result, so the run waits for it."""
+    if isinstance(error, DataUnavailable):
+        raise DataUnavailable(f"{example.origin}: {error}") from None
+
+
+def _waveform(request: Request, rate: int, trim_silence: bool) -> np.ndarray:
+    example = request.example
+    augmentation = request.augmentation
+    speed = augmentation.speed if augmentation else 1.0
+    samples = read_audio(
+        example.audio, rate, example.offset, example.duration, speed, example.channel
+    )
+    if trim_silence:
+        samples = samples[sounding(samples)]
+    if request.window and request.window.noise_seed is not None:
+        return made_up_noise(request.window.noise_seed, len(samples), rate)
+    return add_surroundings(samples, rate, augmentation) if augmentation else samples
+
+
+class _Row(NamedTuple):
+    samples: np.ndarray
+    length: int
+    tokens: list[int]
+    cached: CacheEntry
+    layout: Layout
+
+
+def _load_row(request: Request, rate: int, trim_silence: bool) -> _Row:
+    """The audio of an utterance whose features are cached is not read."""
+    stored = read_features(request.slot) if request.slot else None
+    samples = _NO_SAMPLES if stored else _waveform(request, rate, trim_silence)
+    features, length = stored or (None, len(samples))
+    cached = CacheEntry(request.slot, features)
+    window = request.window
+    if not (window and window.seconds):
+        return _Row(
+            samples, length, request.tokens, cached, alone(window, length, request.tokens, rate)
+        )
+    utterances = [(samples, request.tokens)]
+    for other in request.following:
+        try:
+            utterances.append((_waveform(other, rate, trim_silence), other.tokens))
+        except ElocuteError as error:  # it is reported when its own turn comes
+            raise_if_outage(error, other.example)
+    samples, tokens, layout = lay_out(window, window.seconds, utterances, rate)
+    return _Row(samples, len(samples), tokens, cached, layout)
+
+
+def load_batch(requests: list[Request], sample_rate: int, trim_silence: bool) -> SpeechBatch:
+    loaded = []
+    rows = []
+    unreadable = []
+    for request in requests:
+        try:
+            rows.append(_load_row(request, sample_rate, trim_silence))
+            loaded.append(request)
+        except ElocuteError as error:
+            raise_if_outage(error, request.example)
+            unreadable.append(Problem(request.example.origin, str(error)))
+    draws = [request.augmentation.draws for request in loaded if request.augmentation]
+    return SpeechBatch(
+        [request.example for request in loaded],
+        pad([row.samples for row in rows], torch.float32)[0],
+        torch.tensor([row.length for row in rows], dtype=torch.int64),
+        *pad([row.tokens for row in rows], torch.int64),
+        torch.from_numpy(np.stack(draws)) if draws else None,
+        unreadable,
+        [row.cached for row in rows],
+        [row.layout for row in rows],
+    )

@@ -1,1 +1,0 @@
-"""Text: vocabularies, pretraining corpora, and rows for a language model."""

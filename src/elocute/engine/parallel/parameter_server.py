@@ -1,0 +1,174 @@
+"""A parameter server, which is the trainer, and workers that send it gradients as they go."""
+
+import contextlib
+import queue
+import threading
+from collections.abc import Generator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, distributed
+
+from elocute.engine.config import EngineConfig
+from elocute.engine.parallel.links import Link
+from elocute.engine.position import Position
+from elocute.engine.step.memory import fit_in_memory
+from elocute.engine.step.step import StepReport, Tensors, TrainStep
+from elocute.runtime.devices import seed_generators
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import log
+from elocute.task.training import Task
+
+_HEARTBEAT_SECONDS = 1.0
+
+
+class _Weights(NamedTuple):
+    step: int
+    tensors: Tensors
+
+
+_Replies = queue.Queue[_Weights | None]  # None tells a worker to stop
+
+
+class _Gradient(NamedTuple):
+    header: dict[str, Any]  # the step of its weights, its losses, its work and its examples' names
+    tensors: Tensors  # gradients, and buffers
+    reply: _Replies
+
+
+def _copied(tensors: dict[str, Tensor]) -> Tensors:
+    return {
+        n: x.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for n, x in tensors.items()
+    }
+
+
+class ServerStep(TrainStep[Any]):
+    """Its batches are the workers' gradients. Only the trainer's thread touches the model."""
+
+    def __init__(
+        self,
+        task: Task[Any],
+        config: EngineConfig,
+        position: Position,
+        device: torch.device,
+        store: Any,
+        workers: int,
+    ) -> None:
+        super().__init__(task, config, position, device)
+        self._store = store
+        self._workers = workers
+        # A worker's number arrives in place of a gradient when that worker is lost.
+        self._arrivals: queue.Queue[_Gradient | int] = queue.Queue()
+
+    def _serve(self, worker: int, reply: _Replies) -> None:
+        try:
+            link = Link(self._store.clone(), worker, True, self._config.parallel.meeting_seconds)
+            while True:
+                try:
+                    weights = reply.get(timeout=_HEARTBEAT_SECONDS)
+                except queue.Empty:
+                    link.send({"wait": True})
+                    continue
+                if weights is None:
+                    link.send({"stop": True})
+                    return
+                link.send({"step": weights.step}, weights.tensors)
+                self._arrivals.put(_Gradient(*link.receive(), reply))
+        except RuntimeError:
+            self._arrivals.put(worker)
+
+    def _weights(self) -> _Weights:
+        return _Weights(self._position.step, _copied(self.task.model.state_dict()))
+
+    def _may_start(self, worker: int) -> bool:
+        delay = self._config.parallel.start_up_delay_steps
+        return self._position.step >= worker * (worker + 1) // 2 * delay
+
+    def batches(self, first_step: int) -> Generator[_Gradient, None, None]:
+        replies: list[_Replies] = [queue.Queue() for _ in range(self._workers)]
+        threads = [
+            threading.Thread(target=self._serve, args=pair, daemon=True)
+            for pair in enumerate(replies)
+        ]
+        waiting = list(range(self._workers))
+        working: set[int] = set()
+        for thread in threads:
+            thread.start()
+        try:
+            while waiting or working:
+                # With no one at work, the step that a worker waits for would never come.
+                while waiting and (not working or self._may_start(waiting[0])):
+                    working.add(worker := waiting.pop(0))
+                    log.info("Worker %d starts after step %s.", worker, f"{self._position.step:,}")
+                    replies[worker].put(self._weights())
+                if isinstance(arrival := self._arrivals.get(), int):
+                    log.warning("worker %d is lost; the others go on", arrival)
+                    waiting = [x for x in waiting if x != arrival]
+                    working = working - {arrival}
+                    continue
+                yield arrival
+                arrival.reply.put(self._weights())
+            raise ElocuteError(
+                "every worker is lost; the same command resumes from the last checkpoint"
+            )
+        finally:
+            for reply in replies:
+                reply.put(None)
+            for thread in threads:
+                thread.join(5 * _HEARTBEAT_SECONDS)
+
+    def run(self, batch: _Gradient) -> StepReport:
+        lr = self._begin_step()
+        header = batch.header
+        self.scale.value = 1.0  # each worker scales its own loss, and sends the gradient unscaled
+        for name, parameter in self.task.model.named_parameters():
+            parameter.grad = batch.tensors[name].to(self.device) if name in batch.tensors else None
+        losses = {name: torch.tensor(x, device=self.device) for name, x in header["losses"].items()}
+        if values := self._update(losses, batch):
+            values["staleness"] = self._position.step - 1 - header["step"]
+            for name, buffer in self.task.model.named_buffers():
+                buffer.copy_(batch.tensors.get(name, buffer))
+        self.optimizer.zero_grad()
+        return StepReport([values], lr, header["work"])
+
+    def _culprits(self, batch: _Gradient) -> list[str]:
+        return list(batch.header["names"])
+
+
+class WorkerStep(TrainStep[Any]):
+    def work_for(self, store: distributed.Store, worker: int) -> None:
+        """Takes weights and sends gradients, until the server says to stop."""
+        model = self.task.model.train()
+        train = self._config.train
+        link = Link(store, worker, False, self._config.parallel.meeting_seconds)
+        fit_in_memory(self, may_split=train.gradient_accumulation_steps == "auto")
+        with contextlib.ExitStack() as stack:
+            batches = None
+            while True:
+                order, weights = link.receive()
+                if order.get("stop"):
+                    return
+                if order.get("wait"):
+                    continue
+                step = order["step"]
+                model.load_state_dict(weights)
+                batches = batches or stack.enter_context(contextlib.closing(self.batches(step)))
+                seed_generators(train.seed, step + 1, self.device, worker)
+                batch = next(batches)
+                losses = self._gradient_of(batch)
+                header = {"step": step, "losses": losses, "work": self.task.work(batch)}
+                tensors = {name: x for name, x in model.named_buffers() if name in weights}
+                tensors |= {
+                    name: p.grad for name, p in model.named_parameters() if p.grad is not None
+                }
+                link.send(header | {"names": self.task.names(batch)}, _copied(tensors))
+
+    def _gradient_of(self, batch: Any) -> dict[str, float]:
+        while True:
+            self.optimizer.zero_grad()
+            losses = self.accumulate(batch)
+            _, square = self._gradients()
+            if square.isfinite() or not losses["loss"].isfinite() or not self.scale.back_off():
+                self.scale.after_good_step()
+                return {name: loss.item() for name, loss in losses.items()}

@@ -1,0 +1,170 @@
+"""The weights, their optimizer and their average, however they are spread over processes."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from elocute.engine.config import EngineConfig
+from elocute.engine.optimizers.state import OptimizerState
+from elocute.engine.parallel import strategies
+from elocute.engine.parallel.dtensors import spread_like, whole
+from elocute.engine.parallel.mesh import Mesh
+from elocute.engine.parallel.pipeline import Pipeline
+from elocute.engine.parallel.streamed import StreamedModel
+from elocute.engine.step.compiling import compile_blocks
+from elocute.engine.step.ema import MovingAverage
+from elocute.nn.meta_device import hollow_out, is_hollow
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.shard import Shard
+from elocute.task.training import Task
+
+Tensors = dict[str, Tensor]
+
+
+def _gathered(tensors: Tensors, shard: Shard) -> Tensors:
+    """Whole copies on the CPU, of this process's shard of the names."""
+    names = sorted(tensors)
+    kept = {}
+    names_in_shard = set(shard.of(names))
+    for name in names:
+        tensor = whole(tensors[name])
+        if name in names_in_shard:
+            kept[name] = tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
+    return kept
+
+
+class ModelState:
+    def __init__(
+        self,
+        task: Task[Any],
+        config: EngineConfig,
+        device: torch.device,
+        mesh: Mesh,
+        dtype: torch.dtype,
+    ) -> None:
+        self._model = task.model
+        self._device = device
+        self._mesh = mesh
+        self._writers = mesh.across("dp", "fsdp", "tp")  # of one pipeline stage's tensors
+        self._streamed = None
+        if mesh.is_sharded:
+            self._streamed = StreamedModel(task.model, task.blocks(), mesh, device)
+        if config.train.activation_checkpointing:
+            strategies.checkpoint_activations(task.blocks())
+        if config.train.compile:
+            compile_blocks(task.blocks(), device)
+        self.strategy: strategies.Strategy
+        if mesh.is_sharded:
+            self.strategy = self._shard(task, dtype)
+        elif mesh.devices:
+            mesh.broadcast_weights(task.model)
+            self.strategy = strategies.DataParallel(task)
+        else:
+            self.strategy = strategies.Strategy(task)
+        # With LoRA nearly all is frozen, which is worth storing apart from the checkpoints.
+        parameters = task.model.named_parameters() if config.train.lora.rank else ()
+        self.frozen = {name for name, parameter in parameters if not parameter.requires_grad}
+        self.optimizer_state = OptimizerState(config.optim, task.model)
+        self.average = (
+            MovingAverage(task.model, config.train) if config.train.ema_decay > 0 else None
+        )
+
+    def _shard(self, task: Task[Any], dtype: torch.dtype) -> strategies.Strategy:
+        """In a new run rank 0 has the first weights, and hands them out one tensor at a time."""
+        mesh = self._mesh
+        first = self._model.state_dict()
+        has_weights = mesh.from_rank_zero(not any(map(is_hollow, self._model.parameters())))
+        hollow_out(self._model)
+        is_staged = mesh.size("pp") > 1
+        strategy = (
+            Pipeline(task, mesh, self._device, dtype)
+            if is_staged
+            else strategies.Sharded(task, mesh, dtype)
+        )
+        current = self._model.state_dict()
+        for name in list(first) if has_weights else ():
+            values = first.pop(name).contiguous()
+            torch.distributed.broadcast(values, 0)
+            if name in current:
+                current[name].copy_(spread_like(values, current[name]))
+        return strategy
+
+    def update(self) -> None:
+        self.optimizer_state.optimizer.step()
+        if self.average:
+            self.average.update()
+
+    def weights(self, averaged: bool) -> Tensors:
+        """As they lie: perhaps sharded, and not copied."""
+        live = self._model.state_dict(keep_vars=True)
+        average = self.average if averaged else None
+        return {name: (average.of(x) if average else x).detach() for name, x in live.items()}
+
+    @contextlib.contextmanager
+    def in_eval_mode(self) -> Iterator[Any]:
+        try:
+            yield self._model.eval()
+        finally:
+            self._model.train()
+
+    @contextlib.contextmanager
+    def validating(self) -> Iterator[tuple[Any, Shard]]:
+        """The model with its averaged weights, and this process's part of the examples."""
+        self._broadcast_buffers()
+        if self._streamed:
+            with self._streamed.holding(self.weights(averaged=True)) as model_and_shard:
+                yield model_and_shard
+            return
+        averaged = self.average.applied() if self.average else contextlib.nullcontext()
+        with averaged, self.in_eval_mode() as model:
+            yield model, self._mesh.world
+
+    def _broadcast_buffers(self) -> None:
+        """BatchNorm's statistics differ between the processes; rank 0's are the run's."""
+        if not self._mesh.devices or self._mesh.size("pp") > 1:
+            return
+        stored = self._model.state_dict()
+        for name, buffer in self._model.named_buffers():
+            if name in stored:
+                torch.distributed.broadcast(buffer, 0)
+                if self.average:
+                    torch.distributed.broadcast(self.average.of(buffer), 0)
+
+    def tensors(self) -> dict[str, Tensors]:
+        """A copy of this process's part of a checkpoint, by the name of each group's file."""
+        self._broadcast_buffers()
+        groups = {
+            "model": self._learnt(averaged=False),
+            "optimizer": self.optimizer_state.tensors(),
+        }
+        if self.average:
+            groups["ema"] = self._learnt(averaged=True)
+        return {group: _gathered(x, self._writers) for group, x in groups.items()}
+
+    def frozen_tensors(self) -> Tensors:
+        """This process's part of the weights that `tensors` leaves out."""
+        weights = self.weights(averaged=False)
+        return _gathered({name: weights[name] for name in self.frozen}, self._writers)
+
+    def _learnt(self, averaged: bool) -> Tensors:
+        return {name: x for name, x in self.weights(averaged).items() if name not in self.frozen}
+
+    def load(self, groups: dict[str, Tensors]) -> None:
+        """From whole tensors. Weights that they lack stay as they are."""
+        current = self._model.state_dict()
+        for name, stored in groups["model"].items():
+            if name in current and stored.shape != current[name].shape:
+                raise ElocuteError(
+                    f"{name} is {list(stored.shape)} in the checkpoint but "
+                    f"{list(current[name].shape)} in the model; undo any edit of the run's "
+                    "tokenizer, vocabulary or labels"
+                )
+        for name, stored in groups["model"].items():
+            if name in current:
+                current[name].copy_(spread_like(stored, current[name]))
+        self.optimizer_state.load(groups.get("optimizer", {}))
+        if self.average:
+            self.average.load(groups.get("ema", {}))

@@ -1,0 +1,302 @@
+"""One optimizer step: micro-batches, precision, clipping, and what to do about NaN."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Any, Generic, NamedTuple
+
+import torch
+from torch import Tensor
+
+from elocute.engine.config import EngineConfig
+from elocute.engine.optimizers.schedule import learning_rate
+from elocute.engine.parallel.dtensors import local, norms
+from elocute.engine.parallel.mesh import ONE_PROCESS, Mesh
+from elocute.engine.position import Position
+from elocute.engine.step.buffers import Buffers
+from elocute.engine.step.compiling import uncompiled
+from elocute.engine.step.loss_scale import LossScale
+from elocute.engine.step.model_state import ModelState
+from elocute.engine.step.precision import choose_dtype, needs_loss_scale
+from elocute.runtime.devices import seed_generators, without_cudnn_attention
+from elocute.runtime.errors import ElocuteError, listing
+from elocute.runtime.messages import log
+from elocute.task.evaluation import Evaluation
+from elocute.task.training import Batch, Task, Term
+
+_SCALE_MARGIN = 4  # other batches may have larger gradients
+Tensors = dict[str, Tensor]
+Values = dict[str, float]  # a step's loss, its terms and the gradient's norm; empty if skipped
+
+
+class Diverged(ElocuteError):
+    """Too many steps in a row were skipped."""
+
+
+class StepReport(NamedTuple):
+    read: list[Values]  # of the steps that have been read since the last report, in their order
+    lr: float
+    work: float
+    batch: Any = None  # this process's part
+
+    @property
+    def values(self) -> Values:
+        """This step's, for an observer whose interval is among the step's `read_intervals`."""
+        return self.read[-1] if self.read else {}
+
+
+class TrainStep(Generic[Batch]):
+    read_intervals: Sequence[int] = ()  # at whose multiples a step's report must have its values
+
+    def __init__(
+        self,
+        task: Task[Batch],
+        config: EngineConfig,
+        position: Position,
+        device: torch.device,
+        mesh: Mesh = ONE_PROCESS,
+    ) -> None:
+        self.task = task
+        self.device = device
+        self.mesh = mesh
+        self._config = config
+        self._position = position
+        train = config.train
+        self.dtype = choose_dtype(train.precision, device)
+        self.state = ModelState(task, config, device, mesh, self.dtype)
+        self.optimizer = self.state.optimizer_state.optimizer
+        self.parameters = self.state.optimizer_state.parameters
+        self.buffers = Buffers(task.model)
+        self.state_size = config.optim.state_size
+        steps = train.gradient_accumulation_steps
+        self.micro_batches = 1 if steps == "auto" else steps
+        self.scale = LossScale(needs_loss_scale(task.model, self.dtype, device))
+        self.skipped_in_a_row = 0
+        self._replicas = mesh.across("dp", "fsdp").count
+        self._stream = mesh.across("dp", "fsdp", "pp").index  # tensor-parallel peers draw alike
+        # Several processes may hold the same part of a total. Only one of them adds it in.
+        self._counts_data = (
+            mesh.rank_along("tp") == 0 and mesh.rank_along("pp") == mesh.size("pp") - 1
+        )
+        self._counts_norm = mesh.across("dp", "fsdp", "tp").index == 0
+        if train.offload and device.type != "cuda":
+            log.warning("train.offload has no effect without a GPU")
+
+    def batches(self, first_step: int) -> Generator[Batch, None, None]:
+        return self.task.batches(first_step)
+
+    def run(self, batch: Batch) -> StepReport:
+        lr = self._begin_step()
+        terms, work = self._global_terms(batch)
+        self.buffers.note()
+        if terms:
+            values = self._update(self.accumulate(batch, terms), batch)
+        else:
+            values = self._skip("no example could be used", [])
+        if not values:
+            self.buffers.restore()
+        self.optimizer.zero_grad()
+        return StepReport([values], lr, work, batch)
+
+    def read(self) -> list[Values]:
+        """Waits for the steps that no report has had yet. All processes must call it together."""
+        return []
+
+    def rehearse(self, batch: Batch) -> None:
+        """Does a step's work, but for the update, and leaves the model as it was."""
+        terms, _ = self._global_terms(batch)
+        if terms:
+            with self.buffers.unchanged():
+                self.accumulate(batch, terms)["loss"].item()
+            self.optimizer.zero_grad()
+
+    def find_loss_scale(self, batch: Batch) -> None:
+        """Before a run's first step, which would otherwise be skipped while the scale is too high.
+
+        All processes must call it together. It leaves the model as it was.
+        """
+        if not self.scale.enabled or self._position.step or not self.state.strategy.is_whole:
+            return
+        value = float(self.scale.value)
+        while value > 1 and self._overflows(batch):
+            value /= 2
+            self.scale.load([value, 0])
+        self.scale.load([max(min(self.mesh.world.gather(value)) / _SCALE_MARGIN, 1.0), 0])
+
+    def _overflows(self, batch: Batch) -> bool:
+        with self.buffers.unchanged():
+            loss = self.accumulate(batch)["loss"]
+        _, square = self._gradients()
+        self.optimizer.zero_grad()
+        return bool(loss.isfinite() & ~square.isfinite())
+
+    @torch.no_grad()
+    @without_cudnn_attention
+    def validate(self) -> Evaluation:
+        autocast = self._autocast() if self.device.type == "cuda" else contextlib.nullcontext()
+        is_compiled = self._config.train.compile
+        with self.state.validating() as (model, shard), autocast, uncompiled(is_compiled):
+            return self.task.validate(model, shard)
+
+    def _begin_step(self) -> float:
+        at = self._position
+        at.step += 1
+        seed_generators(self._config.train.seed, at.step, self.device, self._stream)
+        optim = self._config.optim
+        if at.warmup_steps is not None and (optim.warmup_steps, optim.warmup_epochs) == (
+            None,
+            None,
+        ):
+            optim = optim.model_copy(update={"warmup_steps": at.warmup_steps})
+        where = optim, at.step, at.total_steps, at.steps_per_epoch
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate(*where, group.get("lr_factor", 1.0))
+        return learning_rate(*where)
+
+    def _global_terms(self, batch: Batch) -> tuple[dict[str, Term], float]:
+        terms = self.task.terms(batch)
+        counts = [self.task.work(batch), *(term.total for term in terms.values())]
+        work, *totals = self.mesh.total([x * self._counts_data for x in counts])
+        pairs = zip(terms.items(), totals, strict=True)
+        return {name: Term(term.weight, total) for (name, term), total in pairs if total}, work
+
+    @without_cudnn_attention  # in the backward pass too, which may compute blocks again
+    def accumulate(self, batch: Batch, terms: dict[str, Term] | None = None) -> Tensors:
+        """Leaves the gradient in the parameters; returns this process's part of the loss's terms.
+
+        Without the global batch's `terms`, `batch` is taken as all of it.
+        """
+        alone = terms is None
+        counts = terms or {name: x for name, x in self.task.terms(batch).items() if x.total}
+        wanted = max(self.micro_batches, self.state.strategy.fewest_micro_batches)
+        micro_batches = list(self.task.split(batch, wanted)) if counts else []
+        real = len(micro_batches)
+        reported = {}
+        if self.mesh.devices and real < wanted:
+            # Every process must make the same number of passes, or the others wait for ever.
+            # The stand-ins get a weight of 0.
+            micro_batches += [self._stand_ins[tuple(self.task.terms(batch))]] * (wanted - real)
+
+        def weigh(index: int, sums: Tensors) -> Tensor:
+            means = {name: sums[name].float() / term.total for name, term in counts.items()}
+            loss = torch.stack([counts[name].weight * mean for name, mean in means.items()]).sum()
+            if torch.is_grad_enabled() and not loss.requires_grad:
+                raise ElocuteError(f"train.freeze leaves {', '.join(counts)} nothing to train")
+            reported[index] = torch.stack([loss, *means.values()]).detach() * (index < real)
+            # The processes' gradients are averaged, and should be summed.
+            return loss * (self.scale.value * self._replicas * (index < real))
+
+        self.state.strategy.backward(micro_batches, weigh, self._computing, alone)
+        totals = sum(reported.values(), torch.zeros(len(counts) + 1, device=self.device))
+        return dict(zip(["loss", *(f"loss_{name}" for name in counts)], totals, strict=True))
+
+    @functools.cached_property
+    def _stand_ins(self) -> dict[tuple[str, ...], Batch]:
+        """A batch of one example for each kind of batch, by the names of its loss terms."""
+        task = self.task
+        return {
+            tuple(task.terms(x)): task.split(x, len(task.names(x)))[0]
+            for x in task.hardest_batches()
+        }
+
+    def _gradients(self) -> tuple[list[Tensor], Tensor]:
+        """This process's gradients, unscaled, and the squared norm of its stage's gradient."""
+        used = [p for p in self.parameters if p.grad is not None]
+        gradients = [local(p.grad) for p in used]
+        if not used:
+            return [], torch.zeros((), device=self.device)
+        if self.scale.enabled:
+            torch._foreach_mul_(gradients, 1 / self.scale.value)
+        squares = norms(gradients, used).square()
+        for tied in map(self.task.model.get_parameter, self.state.strategy.tied):
+            squares[[p is tied for p in used]] = 0
+        return gradients, squares.sum()
+
+    def _update(self, losses: Tensors, batch: Batch) -> Values:
+        gradients, square = self._gradients()
+        # The step's one wait for the device.
+        *local_losses, local_square = torch.stack([*losses.values(), square]).tolist()
+        counted = [x if self._counts_data else 0.0 for x in local_losses]
+        *numbers, total_square = self.mesh.total(
+            [*counted, local_square if self._counts_norm else 0]
+        )
+        values = dict(zip(losses, numbers, strict=True)) | {"grad_norm": math.sqrt(total_square)}
+        if not all(map(math.isfinite, values.values())):
+            # A finite loss with an infinite gradient means that fp16's loss scale is too high.
+            if math.isfinite(values["loss"]) and self.scale.back_off():
+                return {}
+            step = self._position.step
+            culprits = functools.partial(self._culprits, batch)
+            return self._skip_not_finite(step, culprits, values["loss"], local_losses[0])
+        limit = self._config.optim.clip_norm
+        if gradients and limit is not None and values["grad_norm"] > limit:
+            torch._foreach_mul_(gradients, limit / values["grad_norm"])
+        self.state.update()
+        self.scale.after_good_step()
+        self.skipped_in_a_row = 0
+        return values
+
+    def _skip_not_finite(
+        self, step: int, culprits: Callable[[], list[str]], loss: float, own_loss: float
+    ) -> Values:
+        is_ours = not math.isfinite(own_loss) or math.isfinite(loss)
+        names = culprits() if is_ours else []
+        return self._skip("the loss or its gradient is not finite", names, step)
+
+    def _skip(self, reason: str, names: list[str], step: int | None = None) -> Values:
+        step = step or self._position.step
+        if names or self.mesh.is_rank_zero:
+            log.warning("step %d is skipped: %s%s", step, reason, listing(names))
+        self.skipped_in_a_row += 1
+        if self.skipped_in_a_row >= self._config.train.max_skipped_steps:
+            raise Diverged(
+                f"{self.skipped_in_a_row} steps in a row were skipped, up to step {step}; the "
+                "checkpoints from before them are intact. Lower optim.lr, or mend the audio named "
+                "above without changing its length, and resume."
+            )
+        return {}
+
+    @torch.no_grad()
+    @without_cudnn_attention
+    def _culprits(self, batch: Batch) -> list[str]:
+        """The examples whose loss is not finite even alone; failing that, all of them."""
+        names = self.task.names(batch)
+        culprits = []
+        if not names or not self.state.strategy.is_whole:
+            return names
+        for single in self.task.split(batch, len(names)):
+            # BatchNorm may refuse a batch of one.
+            with self._computing(), contextlib.suppress(ValueError):
+                if not all(x.isfinite() for x in self.task.loss_sums(single).values()):
+                    culprits += self.task.names(single)
+        return culprits or names
+
+    def _autocast(self) -> contextlib.AbstractContextManager[object]:
+        if self.dtype == torch.float32:
+            return contextlib.nullcontext()
+        return torch.autocast(self.device.type, self.dtype)
+
+    @contextlib.contextmanager
+    def _computing(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self._autocast())
+            if self._config.train.offload:
+                stack.enter_context(torch.autograd.graph.save_on_cpu(self.device.type == "cuda"))
+            yield
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "scale": self.scale.state(),
+            "ema_updates": self.state.average.updates if self.state.average else 0,
+            "micro_batches": self.micro_batches,
+            "skipped_in_a_row": self.skipped_in_a_row,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.scale.load(state["scale"])
+        if self.state.average:
+            self.state.average.updates = state["ema_updates"]
+        if self._config.train.gradient_accumulation_steps == "auto":
+            self.micro_batches = state["micro_batches"]
+        self.skipped_in_a_row = state["skipped_in_a_row"]

@@ -1,0 +1,1 @@
+"""Layers and model transforms that any model may use."""

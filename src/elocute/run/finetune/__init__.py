@@ -1,0 +1,1 @@
+"""What `finetune` does before and after training."""

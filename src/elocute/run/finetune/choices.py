@@ -1,0 +1,130 @@
+"""Each task's advice -> the settings of a run, which has one optimizer and one schedule."""
+
+import itertools
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from elocute.engine.config import EngineConfig
+from elocute.run.resolve.task_configs import ENGINE_KEYS, first_name, prefix_of
+from elocute.speech.advice import FACTORS, FREEZE, RATE, Advice, Choice, rounded
+
+_TYPICAL_WEIGHT = 0.02  # Adafactor's rate is relative to the weights' size
+ByTask = Mapping[str | None, Advice]  # in the tasks' order; empty for one that chooses nothing
+
+
+class _Rates(NamedTuple):
+    """A task's own."""
+
+    peak: float
+    factors: list[tuple[str, float]]
+
+    def of(self, module: str) -> float:
+        matching = (x for pattern, x in self.factors if re.match(pattern, f"{module}."))
+        return self.peak * next(matching, 1)
+
+
+def adamw_rate(engine: EngineConfig) -> float:
+    """The config's rate, in the units that advice is given in."""
+    optim = engine.optim
+    return optim.lr * _TYPICAL_WEIGHT if optim.name == "adafactor" else optim.lr
+
+
+def _listed(advice: Advice, key: str) -> list[Any]:
+    return advice[key].value if key in advice else []
+
+
+def _reasons(by_task: ByTask, key: str) -> str:
+    reasons = (x[key].reason.split("; ") for x in by_task.values() if key in x)
+    return "; ".join(dict.fromkeys(itertools.chain.from_iterable(reasons)))
+
+
+def _within(task: str | None, pattern: str) -> str:
+    """With several tasks, a parameter's name starts with its task's."""
+    return rf"{re.escape(task)}\.{pattern}" if task else pattern
+
+
+def _advise_on_rates(run: Advice, by_task: ByTask, shared: Sequence[str], other: float) -> None:
+    """The run's rate is the lowest, and factors give each task its own. `other` is the config's."""
+    lowest = min((x[RATE] for x in by_task.values() if RATE in x), key=lambda x: x.value)
+    run[RATE] = lowest
+    rates = {
+        name: _Rates(x[RATE].value if RATE in x else other or lowest.value, _listed(x, FACTORS))
+        for name, x in by_task.items()
+    }
+    factors = []
+    owner = next(iter(rates))  # a shared module's parameters are named after the first task
+    for module in shared:
+        gentlest = min(x.of(module) for x in rates.values())
+        if gentlest != rates[owner].of(module):
+            pattern = _within(owner, re.escape(f"{module}."))
+            factors.append([pattern, rounded(gentlest / lowest.value)])
+    reasons = [_reasons(by_task, FACTORS)]
+    if factors:
+        reasons.append("what is shared has the lowest of its rates")
+    for name, (peak, own) in rates.items():
+        ratio = rounded(peak / lowest.value)
+        factors += [[_within(name, pattern), ratio * factor] for pattern, factor in own]
+        if ratio != 1:
+            factors.append([_within(name, ""), ratio])
+            reasons.append(f"{name} has a rate of {peak:g}")
+    if factors:
+        run.add(FACTORS, factors, "; ".join(filter(None, reasons)))
+
+
+def _advise_on_freezing(run: Advice, by_task: ByTask, shared: Sequence[str]) -> None:
+    """What the tasks share is frozen only if each of them would freeze it."""
+    in_shared = tuple(re.escape(f"{module}.") for module in shared)
+    patterns = [
+        _within(name, pattern)
+        for name, advice in by_task.items()
+        for pattern in _listed(advice, FREEZE)
+        if not pattern.startswith(in_shared)
+        or all(pattern in _listed(other, FREEZE) for other in by_task.values())
+    ]
+    if patterns:
+        run.add(FREEZE, patterns, _reasons(by_task, FREEZE))
+
+
+def _is_unanimous(key: str, choice: Choice, by_task: ByTask) -> bool:
+    return all(key in x and x[key].value == choice.value for x in by_task.values())
+
+
+def _convert_for_adafactor(run: Advice, engine: EngineConfig, users: Collection[str]) -> None:
+    if RATE not in users:
+        rate = rounded(run[RATE].value / _TYPICAL_WEIGHT)
+        run.add(RATE, rate, "Adafactor's is relative to the weights")
+    elif engine.optim.name != "adafactor":
+        factors = [*_listed(run, FACTORS), (".", 1)]
+        converted = [[pattern, factor / _TYPICAL_WEIGHT] for pattern, factor in factors]
+        reason = "optim.lr is given for AdamW, and Adafactor's is relative to the weights"
+        run[FACTORS] = Choice(converted, reason)
+
+
+def combined(
+    by_task: ByTask,
+    of_engine: Advice,
+    engine: EngineConfig,
+    shared: Sequence[str],
+    users: Collection[str],
+) -> Advice:
+    """By whole keys. `shared` are the pretrained modules that the tasks have in common."""
+    run = Advice()
+    _advise_on_rates(run, by_task, shared, adamw_rate(engine))
+    _advise_on_freezing(run, by_task, shared)
+    for key, recipes in ((FACTORS, engine.optim.lr_factors), (FREEZE, engine.train.freeze)):
+        if key in run and recipes and key not in users:
+            run.add(key, recipes, "as in the recipe")
+    run.extend(of_engine)
+    shapes_shared = tuple(f"model.{module}." for module in shared)
+    for name, advice in by_task.items():
+        for key, choice in advice.items():
+            is_engines = first_name(key) in ENGINE_KEYS
+            is_common = is_engines or key.startswith(shapes_shared)
+            if key in (RATE, FACTORS, FREEZE):
+                continue
+            if not is_common or _is_unanimous(key, choice, by_task):
+                run[key if is_engines else prefix_of(name) + key] = choice
+    if "optim.name" in of_engine or engine.optim.name == "adafactor":
+        _convert_for_adafactor(run, engine, users)
+    return run

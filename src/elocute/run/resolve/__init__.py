@@ -1,0 +1,1 @@
+"""Recipes, files, flags and a source model -> a run's config."""

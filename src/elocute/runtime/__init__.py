@@ -1,0 +1,1 @@
+"""What a process runs on and reports to: devices, workers, errors and the console."""

@@ -1,0 +1,179 @@
+"""Loading ahead in other processes. One that dies is replaced, and its jobs are done again."""
+
+import collections
+import contextlib
+import itertools
+import multiprocessing
+import os
+import signal
+import socket
+import threading
+import time
+import traceback
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import torch
+
+from elocute.runtime.devices import tensor_bytes
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.machine import usable_cores
+from elocute.runtime.messages import log
+from elocute.runtime.messengers import Messenger
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+_JOBS_AHEAD = 2  # for each worker
+_BYTES_AHEAD = 2**32  # of results, in all
+_TRIES = 4
+_MOST_PREPARERS = 32
+_POLL_SECONDS = 0.2
+_TRAINERS_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1}
+
+
+def _end_with(trainer: int) -> None:
+    """The socket cannot tell, since later workers inherit the trainer's end of it."""
+    while os.getppid() == trainer:
+        time.sleep(_POLL_SECONDS)
+    os._exit(1)
+
+
+def _serve(work: Callable[[Any], Any], messenger: Messenger, trainer: int, pins: bool) -> None:
+    # Terminals and schedulers signal every process of a job, and the trainer needs time to save.
+    for number in _TRAINERS_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _TRAINERS_SIGNALS)
+    torch.set_num_threads(1)
+    threading.Thread(target=_end_with, args=(trainer,), daemon=True).start()
+    with contextlib.suppress(OSError, EOFError):
+        while True:
+            job = messenger.receive()
+            try:
+                result = work(job)
+            except Exception as error:
+                error.add_note(
+                    f"In a data worker: {''.join(traceback.format_tb(error.__traceback__))}"
+                )
+                result = error
+            messenger.send(result, pins)
+
+
+class _Worker:
+    """A process, and a thread here that hands it one job after another."""
+
+    def __init__(self, work: Callable[[Any], Any], device: torch.device) -> None:
+        self._work = work
+        self._device = device
+        self._waiting: collections.deque[tuple[Any, Future[Any]]] = collections.deque()
+        self._start()
+
+    def _start(self) -> None:
+        ours, theirs = socket.socketpair()
+        self._messenger = Messenger(ours)
+        pins = self._device.type == "cuda"
+        # Any other start method would run the user's script again in each worker.
+        self._process = multiprocessing.get_context("fork").Process(
+            target=_serve, args=(self._work, Messenger(theirs), os.getpid(), pins), daemon=True
+        )
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _TRAINERS_SIGNALS)
+        try:
+            with theirs:
+                self._process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        self._thread = ThreadPoolExecutor(1)
+        if pins:  # or pinning would take memory on the first GPU
+            self._thread.submit(torch.cuda.set_device, torch.cuda.current_device())
+
+    def _exchange(self, job: Any) -> Any:
+        self._messenger.send(job)
+        return self._messenger.receive()
+
+    def submit(self, job: Any) -> None:
+        self._waiting.append((job, self._thread.submit(self._exchange, job)))
+
+    def next_result(self) -> Any:
+        for tries in itertools.count(1):
+            try:
+                result = self._waiting[0][1].result()
+                break
+            except (OSError, EOFError):
+                self._replace(may_try_again=tries < _TRIES)
+        self._waiting.popleft()
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def _replace(self, may_try_again: bool) -> None:
+        self.close()
+        status = self._process.exitcode
+        if not may_try_again:
+            raise ElocuteError(
+                f"a data worker has died {_TRIES} times on one batch (status {status}), most "
+                "likely for want of memory; lower data.workers or the batch's size"
+            )
+        log.warning("a data worker has died (status %s); another takes its place", status)
+        jobs = [job for job, _ in self._waiting]
+        self._waiting.clear()
+        self._start()
+        for job in jobs:
+            self.submit(job)
+
+    def close(self) -> None:
+        self._process.kill()
+        with contextlib.suppress(OSError):
+            self._messenger.end.shutdown(socket.SHUT_RDWR)
+        self._thread.shutdown(cancel_futures=True)
+        self._messenger.end.close()
+        self._process.join(timeout=1)  # one that waits for a lost disk may not die
+
+
+def _default_workers(device: torch.device) -> int:
+    """On a CPU the cores are better spent on arithmetic. Metal does not promise to bear a fork."""
+    if device.type in ("cpu", "mps"):
+        return 0
+    processes = os.environ.get("LOCAL_WORLD_SIZE", "")
+    each = usable_cores() // max(int(processes) if processes.isdecimal() else 1, 1)
+    return min(8, max(each - 1, 0))
+
+
+def map_in_workers(
+    work: Callable[[Job], Result], jobs: Iterable[Job], workers: int | None, device: torch.device
+) -> Generator[Result, None, None]:
+    """`map`, in order. Closing the generator ends the workers."""
+    count = _default_workers(device) if workers is None else workers
+    if not count:
+        yield from map(work, jobs)
+        return
+    with contextlib.ExitStack() as stack:
+        pool = [
+            stack.enter_context(contextlib.closing(_Worker(work, device))) for _ in range(count)
+        ]
+        turns: collections.deque[_Worker] = collections.deque()
+        ahead = count  # until the results' size is known
+        results, total_bytes = 0, 0
+        for job, worker in zip(jobs, itertools.cycle(pool)):
+            worker.submit(job)
+            turns.append(worker)
+            while len(turns) > ahead:
+                result = turns.popleft().next_result()
+                results += 1
+                total_bytes += tensor_bytes(result)
+                affordable = _BYTES_AHEAD * results // max(total_bytes, 1)
+                ahead = min(max(affordable, 1), _JOBS_AHEAD * count)
+                yield result
+        for worker in turns:
+            yield worker.next_result()
+
+
+def map_on_all_cores(
+    work: Callable[[Job], Result], jobs: Iterable[Job], least_workers: int = 0
+) -> Generator[Result, None, None]:
+    """For work before training. A single job is done here."""
+    jobs = iter(jobs)
+    most = max(min(usable_cores(), _MOST_PREPARERS), least_workers)
+    first = list(itertools.islice(jobs, most))
+    # A daemon, as in a user's pool, may start no processes.
+    count = 0 if len(first) < 2 or multiprocessing.current_process().daemon else len(first)
+    yield from map_in_workers(work, itertools.chain(first, jobs), count, torch.device("cpu"))

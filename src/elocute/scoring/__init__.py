@@ -1,0 +1,1 @@
+"""Error rates, text normalisers, and the bootstrap behind every interval."""

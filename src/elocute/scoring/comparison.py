@@ -1,0 +1,184 @@
+"""Whether two evaluations of one corpus differ by more than chance: a paired bootstrap."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import BaseModel
+from rapidfuzz.distance import Levenshtein
+
+from elocute.data.words import split_words
+from elocute.runtime.errors import ElocuteError
+from elocute.scoring.error_rates import Errors
+from elocute.scoring.groups import Row, error_counts, error_rate, groups_of, is_transcript
+from elocute.task.evaluation import AudioSpan, worst_places
+
+_RESAMPLES = 10_000
+_DRAWS_AT_A_TIME = 2**22
+_FEWEST_SPEAKERS = 10  # with fewer, their spread cannot be told from the sample
+_CONFUSIONS = 15
+_LEVEL = 0.05
+
+
+class Difference(BaseModel):
+    """Two error rates on the same examples."""
+
+    examples: int
+    """How many were scored."""
+    first: float
+    """The first model's error rate."""
+    second: float
+    """The second's."""
+    difference: float
+    """The second less the first, so it is negative if the second is better."""
+    interval: tuple[float, float]
+    """The middle 95% of that, over the resampled corpora."""
+    p_value: float
+    """Two-sided."""
+    significant: bool
+    """Whether that is under 0.05."""
+    resampled: str
+    """What is drawn: "speakers", if there are ten or more, or else "examples"."""
+
+
+class Confusion(BaseModel):
+    reference: str  # empty for an insertion
+    output: str  # empty for a deletion
+    first: int
+    second: int
+
+
+class Disagreement(BaseModel):
+    name: str
+    reference: str
+    first: str
+    second: str
+    audio: AudioSpan | None = None
+
+
+class Comparison(Difference):
+    """What `compare` found. Its `model_dump()` is what `--json` prints."""
+
+    names: tuple[str, str]
+    """The two models, with the options in which they differ."""
+    metric: str
+    """Either "wer", or a classifier's "error_rate"."""
+    by: str | None = None
+    """The field that `groups` goes by."""
+    groups: dict[str, Difference] = {}
+    """The same figures for each of its values."""
+    confusions: list[Confusion] = []
+    """The commonest mistakes: a `reference`, an `output`, and how often each model makes it."""
+    disagreements: list[Disagreement] = []
+    """The examples on which the two differ most."""
+
+
+def _resampled_differences(table: np.ndarray) -> np.ndarray:
+    """A row has the difference in errors and the total. Equal rows are drawn as one kind."""
+    kinds, counts = np.unique(table, axis=0, return_counts=True)
+    generator = np.random.default_rng(0)
+    rounds = np.array_split(range(_RESAMPLES), 1 + len(kinds) * _RESAMPLES // _DRAWS_AT_A_TIME)
+    draws = (generator.multinomial(len(table), counts / len(table), len(x)) for x in rounds)
+    differences, totals = np.concatenate([drawn @ kinds for drawn in draws]).T
+    return differences / np.maximum(totals, 1)
+
+
+def difference_of(first: np.ndarray, second: np.ndarray, speakers: Sequence[object]) -> Difference:
+    """One speaker's errors go together, so whole speakers are drawn if there are enough."""
+    table = np.column_stack([second[:, 0] - first[:, 0], first[:, 1]])
+    by_speaker = None not in speakers and len(set(speakers)) >= _FEWEST_SPEAKERS
+    if by_speaker:
+        _, which = np.unique(list(map(str, speakers)), return_inverse=True)
+        table = np.column_stack([np.bincount(which, column) for column in table.T])
+    drawn = _resampled_differences(table)
+    rarer = min(np.count_nonzero(drawn <= 0), np.count_nonzero(drawn >= 0))
+    # Even if all of n units lean one way, that happens by chance once in 2^(n - 1).
+    p_value = min(max(2 * (rarer + 1) / (_RESAMPLES + 1), 0.5 ** (len(table) - 1)), 1)
+    return Difference(
+        examples=len(first),
+        first=error_rate(first),
+        second=error_rate(second),
+        difference=error_rate(table),
+        interval=np.quantile(drawn, [_LEVEL / 2, 1 - _LEVEL / 2]).tolist(),
+        p_value=p_value,
+        significant=p_value < _LEVEL,
+        resampled="speakers" if by_speaker else "examples",
+    )
+
+
+def _output(row: Row) -> str:
+    return row["text" if is_transcript(row) else "label"]
+
+
+def _mistakes(rows: Sequence[Row]) -> Counter[tuple[str, str]]:
+    mistakes: Counter[tuple[str, str]] = Counter()
+    for row in rows:
+        texts = row["reference"], _output(row)
+        said, heard = (split_words(text) if is_transcript(row) else [text] for text in texts)
+        for edit in Levenshtein.editops(said, heard):
+            missed = "" if edit.tag == "insert" else said[edit.src_pos]
+            mistakes[missed, "" if edit.tag == "delete" else heard[edit.dest_pos]] += 1
+    return mistakes
+
+
+def _confusions(first: Sequence[Row], second: Sequence[Row]) -> list[Confusion]:
+    ours, theirs = _mistakes(first), _mistakes(second)
+    return [
+        Confusion(reference=pair[0], output=pair[1], first=ours[pair], second=theirs[pair])
+        for pair, _ in (ours + theirs).most_common(_CONFUSIONS)
+    ]
+
+
+def _disagreement(first: Row, second: Row) -> Disagreement:
+    audio = None
+    if "duration" in first:
+        path = first["path" if is_transcript(first) else "input"]
+        audio = AudioSpan(path, first.get("offset", 0), first["duration"], first.get("channel"))
+    texts = {"reference": first["reference"], "first": _output(first), "second": _output(second)}
+    return Disagreement(name=first["origin"], audio=audio, **texts)
+
+
+def _check_paired(first: Sequence[Row], second: Sequence[Row]) -> None:
+    if not (first and second) or is_transcript(first[0]) != is_transcript(second[0]):
+        raise ElocuteError("only two recognisers, or two classifiers, can be compared")
+    if len(first) != len(second):
+        raise ElocuteError(
+            f"one was scored on {len(first):,} examples and the other on {len(second):,}; give "
+            "both the same --data"
+        )
+    for ours, theirs in zip(first, second, strict=True):
+        if ours["reference"] != theirs["reference"]:
+            raise ElocuteError(
+                f"{ours['origin']}: the two are scored against other texts, "
+                f"{ours['reference'][:60]!r} and {theirs['reference'][:60]!r}; give both the same "
+                "--data, and --normalize"
+            )
+
+
+def _recounted(rows: Sequence[Row]) -> Sequence[Row]:
+    """A text in a file of details may have been corrected since its errors were counted."""
+    if not is_transcript(rows[0]):
+        return rows
+    return [{**row, **Errors.between(row["reference"], row["text"]).of_words()} for row in rows]
+
+
+def comparison_of(
+    first: Sequence[Row], second: Sequence[Row], names: tuple[str, str], by: str | None
+) -> Comparison:
+    _check_paired(first, second)
+    ours, theirs = error_counts(_recounted(first)), error_counts(_recounted(second))
+    speakers = [row.get("speaker") for row in first]
+    groups = {
+        name: difference_of(ours[members], theirs[members], [speakers[i] for i in members])
+        for name, members in (groups_of(first, by) if by else {}).items()
+    }
+    widest = worst_places(np.abs(ours - theirs)[:, 0])
+    return Comparison(
+        **dict(difference_of(ours, theirs, speakers)),
+        names=names,
+        metric="wer" if is_transcript(first[0]) else "error_rate",
+        by=by,
+        groups=groups,
+        confusions=_confusions(first, second),
+        disagreements=[_disagreement(first[i], second[i]) for i in widest],
+    )

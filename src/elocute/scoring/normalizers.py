@@ -1,0 +1,31 @@
+"""What `eval --normalize` does to both the reference and the transcript."""
+
+from collections.abc import Callable
+
+from elocute.data.example import clean_text
+from elocute.data.normalizing import PLAIN
+from elocute.importers import hub
+from elocute.io.files import read_json_object
+from elocute.runtime.errors import ElocuteError, import_extra
+
+Normalizer = Callable[[str], str]
+_SPELLINGS_FROM = "openai/whisper-tiny"
+
+
+def basic(text: str) -> str:
+    return PLAIN(text)
+
+
+def _english() -> Normalizer:
+    """Whisper's, by which published error rates are counted. It evens out numbers and spelling."""
+    module = "transformers.models.whisper.english_normalizer"
+    english = import_extra(module, "hub", "The English normaliser")
+    file = hub.download_file(_SPELLINGS_FROM, "normalizer.json")
+    normalize = english.EnglishTextNormalizer(read_json_object(file))
+    return lambda text: clean_text(normalize(text))
+
+
+def normalizer_named(name: str) -> Normalizer:
+    if name not in ("basic", "english"):
+        raise ElocuteError(f"there is no normaliser {name!r}; choose basic or english")
+    return _english() if name == "english" else basic

@@ -1,0 +1,1 @@
+"""Audio -> transcripts: the transcriber, segmenting, streaming and subtitles."""

@@ -1,0 +1,155 @@
+"""Recognition while the audio is still arriving."""
+
+from typing import cast
+
+import numpy as np
+import soxr
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from elocute.data.audio.samples import as_block
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import log
+from elocute.speech.decode.subtitles import Word
+from elocute.speech.decode.transcriber import Decoder
+from elocute.speech.decode.transcript import Transcript
+from elocute.speech.encoder import Chunking
+from elocute.speech.frontend import FeatureStream
+from elocute.speech.model import SpeechModel
+from elocute.speech.search.base import Hypothesis
+
+PAUSE_SECONDS = 1.0  # with no token, after which an utterance has ended
+_LONGEST_SECONDS = 30  # then it ends before its last word
+
+
+def why_no_stream(model: SpeechModel) -> str | None:
+    if not (model.encoder.chunking and model.frontend.stream()):
+        return "this model needs whole utterances; train conformer-streaming"
+    if model.encoder.normalizer.mode == "utterance":
+        return "a stream has no mean yet; train with model.encoder.normalize=global"
+    return None
+
+
+class Stream:
+    """Live audio. Decodes greedily, in memory that grows only with the text."""
+
+    def __init__(
+        self, decoder: Decoder, sample_rate: int | None = None, pause_seconds: float = PAUSE_SECONDS
+    ) -> None:
+        model = decoder.model
+        if reason := why_no_stream(model):
+            raise ElocuteError(reason)
+        if model.encoder.normalizer.mode.startswith("utterance"):
+            log.warning(
+                "this model normalises by each whole utterance; a stream uses the training set's "
+                "statistics, so its text may differ"
+            )
+        self._decoder = decoder
+        self._encoder = model.encoder
+        self._chunking = cast(Chunking, model.encoder.chunking)
+        self._features = cast(FeatureStream, model.frontend.stream())
+        self._waiting = torch.zeros(0, model.frontend.bins, device=model.device)
+        self._state = model.encoder.initial_state(1)
+        with model.autocast():
+            self._search = decoder.head.start_search(1, decoder.config, decoder.fusion)
+        self._hypothesis = Hypothesis([], [])
+        self._pause_seconds = pause_seconds
+        self._utterances: list[Transcript] = []
+        self._utterances_told = 0
+        # What has come since the last utterance ended.
+        self._first_token = self._first_frame = 0
+        self._frames = torch.zeros(0, model.encoder.width, device=model.device)
+        self._resampler = None
+        if sample_rate not in (None, model.sample_rate):
+            self._resampler = soxr.ResampleStream(sample_rate, model.sample_rate, 1)
+        self._is_finished = False
+
+    @property
+    def text(self) -> str:
+        """The text so far."""
+        return self._decoder.tokenizer.decode(self._hypothesis.tokens)
+
+    @property
+    def words(self) -> list[Word]:
+        """The words so far, with their times."""
+        ended = [word for utterance in self._utterances for word in utterance.words]
+        return ended + self._utterance(len(self._hypothesis.tokens), len(self._frames)).words
+
+    def ended_utterances(self) -> list[Transcript]:
+        """Those that have ended since the last call, at a pause or at `finish`."""
+        new = self._utterances[self._utterances_told :]
+        self._utterances_told += len(new)
+        return new
+
+    def _utterance(self, after_token: int, frame_count: int) -> Transcript:
+        decoder, whole = self._decoder, self._hypothesis
+        tokens, starts, ends = (
+            [*x[self._first_token : after_token]] for x in (whole.tokens, whole.frames, whole.ends)
+        )
+        within = Hypothesis(tokens, [frame - self._first_frame for frame in starts])
+        with decoder.model.autocast():
+            log_probs = decoder.head.scored(within, self._frames[:frame_count]).log_probs
+        timed = Hypothesis(tokens, starts, ends=ends, log_probs=log_probs)
+        words = decoder.words(timed, self._first_frame + frame_count)
+        return Transcript(decoder.tokenizer.decode(tokens), words, [])
+
+    def _end_utterance(self, after_token: int, frame_count: int) -> None:
+        if (utterance := self._utterance(after_token, frame_count)).text:
+            self._utterances.append(utterance)
+        self._first_token = after_token
+        self._first_frame += frame_count
+        self._frames = self._frames[frame_count:]
+
+    def _look_for_end(self) -> None:
+        seconds = self._decoder.model.frame_seconds
+        tokens, starts = self._hypothesis[:2]
+        now = self._first_frame + len(self._frames)
+        if len(tokens) == self._first_token or (now - starts[-1]) * seconds >= self._pause_seconds:
+            self._end_utterance(len(tokens), len(self._frames))
+        elif len(self._frames) * seconds >= _LONGEST_SECONDS:
+            places = range(len(tokens) - 1, self._first_token, -1)
+            apart = [i for i in places if starts[i - 1] < starts[i]]
+            last = next((i for i in apart if self._decoder.words.starts_word(tokens[i])), None)
+            if last := last or next(iter(apart), None):
+                self._end_utterance(last, starts[last] - self._first_frame)
+
+    def accept(self, samples: ArrayLike) -> str:
+        """Takes mono samples, as floats in [-1, 1] or as int16; returns the text so far."""
+        self.feed(as_block(samples))
+        return self.text
+
+    def finish(self) -> str:
+        """Decodes what is left, and returns the whole text."""
+        self.feed(np.zeros(0, np.float32), is_last=True)
+        return self.text
+
+    @torch.no_grad()
+    def feed(self, samples: np.ndarray, is_last: bool = False) -> None:
+        # `accept`, without the text so far, which takes longer as it grows.
+        if self._is_finished:
+            raise ValueError("the stream is finished; start another")
+        self._is_finished = is_last
+        if self._resampler:
+            samples = self._resampler.resample_chunk(samples, is_last)
+        encoder = self._encoder
+        window, shift = self._chunking
+        features = self._features.accept(torch.from_numpy(samples), is_last)
+        normalized = encoder.normalizer.by_training_set(features.to(self._waiting.device))
+        self._waiting = torch.cat([self._waiting, normalized])
+        while len(self._waiting) >= window:
+            self._decode(self._waiting[:window])
+            self._waiting = self._waiting[shift:]
+        if is_last and encoder.output_lengths(torch.tensor(len(self._waiting))):
+            self._decode(self._waiting)
+        if is_last:
+            self._end_utterance(len(self._hypothesis.tokens), len(self._frames))
+
+    def _decode(self, window: Tensor) -> None:
+        with self._decoder.model.autocast():
+            encoded, *state = self._encoder.step(window[None], *self._state)
+            lengths = torch.tensor([encoded.shape[1]], device=encoded.device)
+            (self._hypothesis,) = self._search.advance(encoded, lengths)
+        self._state = tuple(state)
+        self._frames = torch.cat([self._frames, encoded[0]])
+        self._look_for_end()

@@ -1,0 +1,141 @@
+"""What a speech encoder is."""
+
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+
+from torch import Tensor, nn
+
+from elocute.config.components import ENCODERS
+from elocute.config.marks import FREE, Needs
+from elocute.config.section import Component, Fraction
+from elocute.runtime.devices import upload
+from elocute.speech.advice import Advice, Situation
+from elocute.speech.frontend import Frontend
+from elocute.speech.normalizer import Normalizer
+
+
+class EncoderConfig(Component):
+    """The keys under `model.encoder`. Register a subclass to add an encoder.
+
+    Unless a field is marked otherwise, a run cannot resume under a change to it.
+    """
+
+    registry = ENCODERS
+    is_pretrained: ClassVar[bool] = False  # so that any recipe fine-tunes it as `finetune` does
+
+    kind: str = "conformer"
+    """Our Conformer, the MLPerf LSTM stack, TensorFlowASR's Conformer, NeMo's FastConformer,
+    or a pretrained one."""
+    normalize: Literal["global", "utterance", "utterance_bins", "utterance_all", "none"] = "global"
+    """By the training set's statistics; or by each utterance's mean, its mean and deviation in
+    each bin, or those over all bins."""
+    dropout: Annotated[Fraction | None, FREE, Needs("model.dropout")] = None
+    """If null, `model.dropout`."""
+
+    def build(self, frontend: Frontend, dropout: float) -> "Encoder":
+        """An encoder of features with `frontend.bins` values to a frame."""
+        raise NotImplementedError
+
+    def advice(self, situation: Situation) -> Advice:
+        # What `finetune` should choose for this kind, in place of its general choices.
+        return Advice()
+
+    def hugging_face_exporter(self) -> Any:
+        # The `Exporter` of a recogniser with this encoder, if transformers has such a model.
+        return None
+
+
+class Chunking(NamedTuple):
+    """A streaming encoder takes `window` feature frames at a time, and moves on by `shift`."""
+
+    window: int
+    shift: int
+
+
+class ConformerCaches(NamedTuple):
+    """Says that a stream's state is laid out as sherpa-onnx has a Conformer's."""
+
+    layers: int
+    left_frames: int
+    kernel_size: int
+
+
+class Encoder(nn.Module):
+    """A subclass sets `width` and `stride`, and defines `encode`.
+
+    An utterance's frames should not depend on what is padded beside it. One that can stream also
+    sets `chunking`, and defines `initial_state` and `step`.
+    """
+
+    width: int
+    """Values in each of its frames."""
+    stride: int = 1
+    """Feature frames for each of its own."""
+    chunking: Chunking | None = None
+    """None if it cannot stream."""
+    caches: ConformerCaches | None = None
+    takes_host_lengths = False  # `encode` can use lengths that are on the host, beside a GPU
+
+    def __init__(self, config: EncoderConfig, frontend: Frontend) -> None:
+        super().__init__()
+        self.normalizer = Normalizer(frontend.bins, config.normalize)
+
+    def forward(
+        self, features: Tensor, lengths: Tensor, masked: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """[B, T, F] -> [B, T / stride, width], and its lengths. SpecAugment hides `masked`."""
+        beside = upload(lengths, features.device)
+        features = self.normalizer(features, beside)
+        if masked is not None:
+            features = features.masked_fill(masked, 0)
+        return self.encode(features, lengths), self.output_lengths(beside)
+
+    def encode(self, normalized: Tensor, lengths: Tensor) -> Tensor:
+        """Features [B, T, F], which are zero past each length -> frames [B, T / stride, width]."""
+        raise NotImplementedError
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        """How many frames `encode` makes of each length. By default, it is rounded up."""
+        return (lengths + self.stride - 1) // self.stride
+
+    def blocks_to_shard(self) -> list[nn.Module]:
+        """The units of FSDP and of activation checkpointing: by default, those in `self.blocks`."""
+        return list(getattr(self, "blocks", []))
+
+    @property
+    def is_recurrent(self) -> bool:
+        """Such an encoder is traced in another way for export."""
+        return any(isinstance(module, nn.RNNBase) for module in self.modules())
+
+    def initial_state(self, batch: int) -> tuple[Tensor, ...]:
+        """What `step` is given at the start of a stream."""
+        raise NotImplementedError
+
+    def step(self, normalized: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+        """The frames of one window, or of a shorter last one, followed by the next state."""
+        raise NotImplementedError
+
+
+def branch_output(inputs: int, width: int, bias: bool = True) -> nn.Linear:
+    """Starts at zero, so that each block starts as the identity.
+
+    Otherwise attention's averages drown what tells one frame from the next, and on a small corpus
+    the model can sit for thousands of steps without finding any alignment.
+    """
+    layer = nn.Linear(inputs, width, bias)
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+def feed_forward(width: int, inner_width: int, bias: bool = True) -> nn.Module:
+    return nn.Sequential(
+        nn.LayerNorm(width),
+        nn.Linear(width, inner_width, bias),
+        nn.SiLU(),
+        branch_output(inner_width, width, bias),
+    )
+
+
+def over_time(convolution: nn.Conv2d, x: Tensor) -> Tensor:
+    """As an image with channels last, [B, T, C] needs no copy in either direction."""
+    return convolution(x[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(1)

@@ -1,1 +1,0 @@
-"""Encoders: frames of features -> fewer frames, each of which has seen its context."""

@@ -1,0 +1,1 @@
+"""The settings that suit fine-tuning a speech model."""

@@ -1,0 +1,282 @@
+"""The settings that suit fine-tuning a given model on given data."""
+
+import math
+import re
+from collections import Counter
+from typing import NamedTuple
+
+import torch
+
+from elocute.config.section import revised
+from elocute.data.corpus.corpus import Corpus
+from elocute.data.normalizing import has_dotless_i
+from elocute.data.text_style import TextStyle
+from elocute.data.tokenizers.base import Tokenizer
+from elocute.data.tokenizers.word_pieces import WordPieces
+from elocute.importers.source import Source
+from elocute.runtime.devices import multiplies_bfloat16
+from elocute.runtime.messages import log
+from elocute.scoring import normalizers
+from elocute.scoring.error_rates import ErrorCounts
+from elocute.speech.advice import FACTORS, PLENTY_HOURS, RATE, Advice, Situation, rounded
+from elocute.speech.asr.config import AsrConfig
+from elocute.speech.asr.evaluation import decode_corpus
+from elocute.speech.asr.preparation import offered_tokenizer
+from elocute.speech.asr.recognizer import Recognizer
+from elocute.speech.config import SpeechTaskConfig
+from elocute.speech.search.base import DecodeConfig
+from elocute.speech.tools.matching import count_digits
+
+_STYLE_UTTERANCES = 5000
+_TRIAL_UTTERANCES = 16
+_NEW_LANGUAGE_CER = 0.5
+_VALID_UTTERANCES = {"cpu": 160, "cuda": 2000}
+_VALIDATIONS = 3
+_OWN_MODEL_RATE = 3e-4
+_NEW_LAYER_RATE = 2e-3
+_LORA_RATE = 5e-4
+
+
+class Job(NamedTuple):
+    """The fine-tuning that is to be done."""
+
+    config: SpeechTaskConfig
+    source: Source
+    untouched: Recognizer | None  # the source, if it is a recogniser
+    corpus: Corpus  # the training data, with any that will be held out
+    device: torch.device
+
+    @property
+    def hours(self) -> float:
+        return float(self.corpus.seconds.sum(dtype=float)) / 3600
+
+
+class _Trial(NamedTuple):
+    """What the untouched model makes of a few training utterances."""
+
+    cer: float
+    languages: Counter[str]
+
+
+def advise(job: Job, rate: float | None, uses_lora: bool) -> Advice:
+    """As if it were the run's only task. `rate` is the user's, if there is one."""
+    config = job.config
+    trial = None
+    if job.untouched and isinstance(config, AsrConfig):
+        trial = _trial(job.untouched, config, job.corpus)
+    situation = Situation(
+        job.hours,
+        is_classifier=not isinstance(config, AsrConfig),
+        is_new_language=not trial or trial.cer > _NEW_LANGUAGE_CER,
+    )
+    advice = Advice()
+    advice.add(RATE, _OWN_MODEL_RATE, "gentle enough to keep what the model knows")
+    _advise_on_data(advice, job)
+    if config.model.encoder.is_pretrained and multiplies_bfloat16(job.device):
+        advice.add("train.precision", "bf16", "this CPU has instructions for it")
+    advice.extend(config.model.encoder.advice(situation))
+    if uses_lora:
+        advice.add(RATE, _LORA_RATE, "suits LoRA")
+    if isinstance(config, AsrConfig):
+        _advise_on_recognizer(advice, job, config, situation, trial)
+    elif config.model.encoder.is_pretrained:
+        _advise_on_fitted_classifier(advice)
+    if rate:
+        advice.add(RATE, rate, "as asked")
+    _hasten_new_layers(advice, job)
+    return advice
+
+
+def _kept_heads(job: Job) -> list[str]:
+    if not (job.untouched and isinstance(job.config, AsrConfig)):
+        return []
+    return [kind for kind in job.config.model.heads if kind in job.untouched.heads]
+
+
+def kept_modules(job: Job) -> set[str]:
+    """The first names of the parameters that come from the source."""
+    heads = job.untouched.heads if job.untouched else {}
+    of_heads = (name for kind in _kept_heads(job) for name in heads[kind].modules_by_name())
+    return {"encoder", "frontend", *of_heads}
+
+
+def _key_of(config: AsrConfig, kind: str) -> str:
+    return "model.head." if kind == config.model.head.kind else f"model.aux_heads.{kind}."
+
+
+def _stated_language(config: AsrConfig) -> str | None:
+    of_heads = (getattr(head, "language", None) for head in config.model.heads.values())
+    return config.decode.language or next(filter(None, of_heads), None)
+
+
+def _advise_as_in_source(advice: Advice, job: Job, config: AsrConfig) -> None:
+    """A head keeps its settings, whether it is the main one in either model or not."""
+    if not job.untouched:
+        return
+    kept = _kept_heads(job)
+    their_main = job.untouched.head().kind
+    renamed = {"decode.": "decode."} if config.model.head.kind in kept else {}
+    if config.model.head.kind == their_main:
+        kept.append("ctc")  # an auxiliary one comes along, since it has no shape to inherit
+    for kind in kept:
+        theirs = "model.head." if kind == their_main else f"model.aux_heads.{kind}."
+        renamed[theirs] = _key_of(config, kind)
+    for key, value in job.source.untouched.items():
+        for theirs, ours in renamed.items():
+            # A head's weight in the loss goes with its place.
+            is_moved_weight = theirs != ours and key == f"{theirs}weight"
+            if key.startswith(theirs) and key != "decode.head" and not is_moved_weight:
+                advice.add(ours + key.removeprefix(theirs), value, "as in the source")
+    if _stated_language(config):
+        advice.pop("decode.language", None)
+
+
+def _advise_on_recognizer(
+    advice: Advice, job: Job, config: AsrConfig, situation: Situation, trial: _Trial | None
+) -> None:
+    if not job.untouched:
+        advice.add("tokenizer.kind", "characters", "as is usual on a bare encoder")
+    _advise_as_in_source(advice, job, config)
+    if not (tokenizer := offered_tokenizer(config, job.source)):
+        return
+    for kind in _kept_heads(job):
+        decodes = kind == (config.decode.head or config.model.head.kind)
+        for key, (value, reason) in config.model.heads[kind].advice(situation).items():
+            if decodes or not key.startswith("decode."):
+                advice.add(key, value, reason)
+    _advise_on_text(advice, job, tokenizer)
+    if isinstance(tokenizer, WordPieces) and not situation.is_new_language:
+        advice.add("tokenizer.inherit", "extend", "the model knows the language, and its words")
+    language = _stated_language(config)
+    if trial and trial.languages:
+        _advise_on_language(advice, config, trial.languages)
+        if not (language or situation.is_new_language):
+            ((language, _),) = trial.languages.most_common(1)
+    if has_dotless_i(language):
+        advice.add("data.language", language, "it has a dotless i")
+
+
+def asked_decoding(model: Recognizer, config: AsrConfig, beam: int) -> DecodeConfig:
+    """The source's own, in the language and for the task that it is to be tuned on."""
+    decode = revised(model.decode, beam=beam)
+    if len(model.head().languages) <= 1:
+        return decode
+    translate = getattr(config.model.heads.get(model.head().kind), "translate", None)
+    return revised(decode, language=_stated_language(config), translate=translate)
+
+
+def _trial(model: Recognizer, config: AsrConfig, corpus: Corpus) -> _Trial:
+    decoder = model.decoder(revised(asked_decoding(model, config, beam=1), hot_words=[]))
+    short = corpus.select(corpus.seconds <= max(decoder.whole_seconds, corpus.seconds.min()))
+    sample = short.sample(_TRIAL_UTTERANCES)
+    pairs = []
+    languages: Counter[str] = Counter()
+    for decoded in decode_corpus(decoder, sample):
+        for index, transcript in decoded.transcripts.items():
+            pairs.append((sample[index].text, transcript.text))
+            languages.update(filter(None, [transcript.language]))
+    return _Trial(_trial_cer(pairs), languages)
+
+
+def _trial_cer(pairs: list[tuple[str, str]]) -> float:
+    """A model that writes `137` for `one three seven` has another style, but knows the language."""
+    counts = ErrorCounts()
+    for reference, text in pairs:
+        is_in_figures = count_digits([text]) and not count_digits([reference])
+        counts.add(*map(normalizers.basic, (reference, reference if is_in_figures else text)))
+    return counts.total().cer
+
+
+def _amount(hours: float) -> str:
+    return f"for {hours:.1f} h of audio" if hours >= 1 else f"for {60 * hours:.0f} min of audio"
+
+
+def advise_on_length(hours: float, epochs: int | None, is_timed: bool, has_steps: bool) -> Advice:
+    """For the whole run. The user may have given its `epochs`, its time or its steps."""
+    advice = Advice()
+    epochs = epochs or (10 if hours < 1 else 5 if hours < 10 else 3 if hours < PLENTY_HOURS else 2)
+    if is_timed and not has_steps:
+        advice.add("train.max_epochs", 2 * epochs, f"at most, {_amount(hours)}")
+    elif not has_steps:
+        advice.add("train.epochs", epochs, _amount(hours))
+    if hours < PLENTY_HOURS:
+        advice.add("train.eval_epochs", math.ceil(epochs / _VALIDATIONS), "a few times in the run")
+    else:
+        advice.add("train.eval_every", 2000, "an epoch is long")
+    return advice
+
+
+def _advise_on_data(advice: Advice, job: Job) -> None:
+    hours = job.hours
+    amount = _amount(hours)
+    least = 24 if job.device.type == "cpu" else 64
+    batch_seconds = min(max(round(24 * math.sqrt(hours)), least), 640)
+    advice.add("data.batch_seconds", batch_seconds, amount)
+    if hours >= PLENTY_HOURS:
+        advice.add("augment.speeds", [1.0], "there is plenty of data")
+    most = _VALID_UTTERANCES.get(job.device.type, _VALID_UTTERANCES["cpu"])
+    fraction = min(0.1, rounded(most / len(job.corpus)))
+    advice.add(
+        "data.valid_fraction", fraction, f"about {round(fraction * len(job.corpus)):,} utterances"
+    )
+    masks = 4 if hours < 1 else 2
+    advice.add("augment.time_masks", masks, amount)
+    advice.add("augment.frequency_width", 5 * masks, amount)
+
+
+def _advise_on_fitted_classifier(advice: Advice) -> None:
+    rate = rounded(advice[RATE].value / 10)
+    advice.add(RATE, rate, "gentle, since the classifier is fitted before the first step")
+    del advice["augment.frequency_width"]
+    for key in "augment.time_masks", "augment.frequency_masks":
+        advice.add(key, 0, "masks would shift the mean frame that it was fitted to")
+
+
+def _hasten_new_layers(advice: Advice, job: Job) -> None:
+    """Call it once the rate for the source's own layers is settled."""
+    keeps = {"encoder", "frontend"}
+    if isinstance(job.config, AsrConfig):
+        if len(_kept_heads(job)) == len(job.config.model.heads):
+            return
+        keeps = {name.partition(".")[0] for name in job.source.weights}
+    elif job.config.model.encoder.is_pretrained:
+        return  # its classifier is fitted before the first step
+    factor = max(round(_NEW_LAYER_RATE / advice[RATE].value), 1)
+    pattern = f"(?!({'|'.join(map(re.escape, sorted(keeps)))})\\.)"
+    advice.add(FACTORS, [[pattern, factor]], "the new layers start from nothing")
+
+
+def _advise_on_text(advice: Advice, job: Job, tokenizer: Tokenizer) -> None:
+    style = TextStyle.of(example.text for example in job.corpus.sample(_STYLE_UTTERANCES))
+    writes_lower, writes_upper = tokenizer.covers("a"), tokenizer.covers("A")
+    writes_cases = writes_lower and writes_upper
+    writes_marks = tokenizer.covers(".") and tokenizer.covers(",")
+    lacking = []
+    if writes_cases and not style.mixes_cases:
+        lacking.append("capitals")
+        advice.add("data.lowercase", True, "the transcripts have one case only")
+    elif not writes_cases and (style.mixes_cases or (style.has_capitals and writes_lower)):
+        advice.add("data.lowercase", True, "the model writes one case only")
+    if writes_marks and not style.is_punctuated:
+        lacking.append("punctuation")
+    elif not writes_marks and style.is_punctuated:
+        advice.add("data.strip_punctuation", True, "the model writes none")
+    if lacking:
+        log.warning(
+            "%s writes %s, and the transcripts do not show where. The tuned model will write as "
+            "they do, and the untouched one is scored without.",
+            job.source.name,
+            " and ".join(lacking),
+        )
+
+
+def _advise_on_language(advice: Advice, config: AsrConfig, heard: Counter[str]) -> None:
+    ((language, count),) = heard.most_common(1)
+    for kind, head in config.model.heads.items():
+        if "language" not in type(head).model_fields:
+            continue
+        key = f"{_key_of(config, kind)}language"
+        if config.decode.language:
+            advice.add(key, config.decode.language, "as decode.language")
+        else:
+            advice.add(key, language, f"heard in {count} of {heard.total()} utterances")

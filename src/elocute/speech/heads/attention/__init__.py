@@ -1,1 +1,0 @@
-"""The attention head: a Transformer decoder, which may be Whisper's."""

@@ -1,0 +1,1 @@
+"""The Conformer of elocute's own recipes."""

@@ -1,0 +1,304 @@
+"""The Conformer encoder (Gulati et al., 2020), with rotary positions and no batch statistics.
+
+An utterance's output does not depend on what is padded beside it: the subsampling never looks past
+the last frame, and attention and the depthwise convolution are masked.
+"""
+
+from typing import Annotated, NamedTuple, Self, cast
+
+import torch
+from pydantic import model_validator
+from torch import Tensor, nn
+from torch.nn import functional
+
+from elocute.config.marks import COMMON, HABIT, Needs
+from elocute.config.section import Count, Size
+from elocute.nn.layers import Dropout, glu, is_traced, length_mask
+from elocute.nn.packing import Packing, attention, has_flash, is_worth_packing, packed_attention
+from elocute.runtime.devices import upload
+from elocute.speech.encoder import (
+    Chunking,
+    ConformerCaches,
+    Encoder,
+    EncoderConfig,
+    branch_output,
+    feed_forward,
+    over_time,
+)
+from elocute.speech.frontend import Frontend
+
+_RECEPTIVE_FIELD = 7
+Rotation = tuple[Tensor, Tensor]
+
+
+class ConformerSizes(EncoderConfig):
+    subsampling_channels: Size = 64
+    """Channels of the two convolutions that cut the frame rate by four."""
+    blocks: Annotated[Size, COMMON] = 16
+    """Conformer blocks."""
+    width: Annotated[Size, COMMON] = 144
+    """Width of the blocks."""
+    heads: Size = 4
+    """Attention heads."""
+    expansion: Size = 4
+    """How many times wider the feed-forward layers are."""
+    kernel_size: Size = 31
+    """Frames that the depthwise convolution spans."""
+
+
+class ConformerConfig(ConformerSizes):
+    chunk_frames: Annotated[Size | None, HABIT] = None
+    """Makes the encoder stream: it sees no further than the end of each such chunk."""
+    left_frames: Annotated[Count, HABIT, Needs("chunk_frames")] = 64
+    """Frames before its chunk that a streaming encoder attends to."""
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % (2 * self.heads):
+            raise ValueError(
+                f"width ({self.width}) must be a multiple of twice the heads ({self.heads})"
+            )
+        return self
+
+    def build(self, frontend: Frontend, dropout: float) -> Encoder:
+        return ConformerEncoder(self, frontend, dropout)
+
+
+class Subsampling(nn.Module):
+    """Two unpadded convolutions of stride 2: a frame every 40 ms."""
+
+    def __init__(self, bins: int, channels: int, width: int) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(1, channels, 3, stride=2)
+        self.second = nn.Conv2d(channels, channels, 3, stride=2)
+        self.output = nn.Linear(channels * ((bins - 3) // 4), width)
+        self.norm = nn.LayerNorm(width)
+        for layer in (self.first, self.second, self.output):
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+        # The last bias stays random. With none, a masked frame would reach every LayerNorm as
+        # zeros, and each would multiply its gradient by 300.
+        for convolution in (self.first, self.second):
+            nn.init.zeros_(cast(Tensor, convolution.bias))
+
+    def forward(self, features: Tensor) -> Tensor:
+        shortfall = torch.sym_max(_RECEPTIVE_FIELD - features.shape[1], 0)
+        image = functional.pad(features, (0, 0, 0, shortfall))[..., None].permute(0, 3, 1, 2)
+        image = self.second(self.first(image).relu_()).relu_()  # channels stay last in memory
+        return self.norm(self.output(image.permute(0, 2, 3, 1).flatten(2)))
+
+
+class Pairing(nn.Module):
+    """Joins a pretrained encoder's 20 ms frames in pairs."""
+
+    def __init__(self, bins: int, width: int) -> None:
+        super().__init__()
+        self.output = nn.Linear(2 * bins, width)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, features: Tensor) -> Tensor:
+        even = functional.pad(features, (0, 0, 0, features.shape[1] % 2))
+        return self.norm(self.output(even.unflatten(1, (-1, 2)).flatten(2)))
+
+
+def _rotation(frames: int, head_width: int, device: torch.device) -> Rotation:
+    """Cosines and signed sines, [T, 1, 1, head_width], for pairs half a head apart."""
+    rates = 10_000 ** -(torch.arange(0, head_width, 2, device=device) / head_width)
+    angles = torch.arange(frames, device=device)[:, None, None, None] * rates
+    return torch.cat([angles.cos()] * 2, 3), torch.cat([-angles.sin(), angles.sin()], 3)
+
+
+class _Padded(NamedTuple):
+    """Frames as [B, T, width]."""
+
+    rotation: Rotation
+    attention_mask: Tensor
+    padding: Tensor | None = None
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        return attention(query, key, value, self.attention_mask)
+
+    def padded(self, x: Tensor) -> Tensor:
+        return x if self.padding is None else x.masked_fill(self.padding, 0)
+
+    def packed(self, x: Tensor) -> Tensor:
+        return x
+
+
+class _Packed(NamedTuple):
+    """Frames as [N, width]. Only the depthwise convolution sees any padding."""
+
+    rotation: Rotation
+    packing: Packing
+    is_flash: bool
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        return packed_attention(
+            (query, key, value), self.packing, self.packing, False, self.is_flash
+        )
+
+    def padded(self, x: Tensor) -> Tensor:
+        return self.packing.padded(x)
+
+    def packed(self, x: Tensor) -> Tensor:
+        return self.packing.packed(x)
+
+
+Layout = _Padded | _Packed
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.head_width = width // heads
+        self.norm = nn.LayerNorm(width)
+        self.query_key = nn.Linear(width, 2 * width)
+        self.value = nn.Linear(width, width)
+        self.output = branch_output(width, width)
+
+    def forward(self, x: Tensor, layout: Layout, past: Tensor | None = None) -> Tensor:
+        """`past` holds earlier inputs, which are attended to as well."""
+        x = self.norm(x if past is None else torch.cat([past, x], 1))
+        last = x.dim() - 1
+        value = self.value(x).unflatten(last, (-1, self.head_width))
+        both = self.query_key(x).unflatten(last, (2, -1, self.head_width))
+        cosines, sines = layout.rotation
+        both = torch.addcmul(both * cosines, both.roll(self.head_width // 2, last + 2), sines)
+        query, key = both.to(value.dtype).unbind(last)
+        query = query if past is None else query[:, past.shape[1] :]
+        return self.output(layout.attend(query, key, value).flatten(last))
+
+
+class Convolution(nn.Module):
+    def __init__(self, width: int, kernel_size: int, causal: bool) -> None:
+        super().__init__()
+        self.history = kernel_size - 1 if causal else 0
+        self.norm = nn.LayerNorm(width)
+        self.gated = nn.Linear(width, 2 * width)
+        padding = 0, 0 if causal else kernel_size // 2
+        self.depthwise = nn.Conv2d(width, width, (1, kernel_size), padding=padding, groups=width)
+        self.depthwise_norm = nn.LayerNorm(width)
+        self.output = branch_output(width, width)
+
+    def gate(self, x: Tensor) -> Tensor:
+        return glu(self.gated(self.norm(x)))
+
+    def mix(self, gated: Tensor, frames: int, layout: Layout) -> Tensor:
+        mixed = over_time(self.depthwise, gated)
+        return self.output(functional.silu(self.depthwise_norm(layout.packed(mixed[:, :frames]))))
+
+    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+        gated = layout.padded(self.gate(x))
+        frames = gated.shape[1]
+        if self.history:
+            gated = functional.pad(gated, (0, 0, self.history, 0))
+        return self.mix(gated, frames, layout)
+
+
+class ConformerBlock(nn.Module):
+    def __init__(self, config: ConformerConfig, dropout: float) -> None:
+        super().__init__()
+        self.first_feed_forward = feed_forward(config.width, config.expansion * config.width)
+        self.attention = SelfAttention(config.width, config.heads)
+        self.convolution = Convolution(config.width, config.kernel_size, bool(config.chunk_frames))
+        self.second_feed_forward = feed_forward(config.width, config.expansion * config.width)
+        self.norm = nn.LayerNorm(config.width)
+        self.dropout = Dropout(dropout)
+
+    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+        x = x + 0.5 * self.dropout(self.first_feed_forward(x))
+        x = x + self.dropout(self.attention(x, layout))
+        x = x + self.dropout(self.convolution(x, layout))
+        x = x + 0.5 * self.dropout(self.second_feed_forward(x))
+        return self.norm(x)
+
+    def step(
+        self, x: Tensor, attended: Tensor, gated: Tensor, layout: Layout
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """As `forward` for one chunk. Takes and returns the attention and convolution caches."""
+        frames = x.shape[1]
+        before = x + 0.5 * self.first_feed_forward(x)
+        x = before + self.attention(before, layout, attended)
+        gated = torch.cat([gated, self.convolution.gate(x)], 1)
+        x = x + self.convolution.mix(gated, frames, layout)
+        x = self.norm(x + 0.5 * self.second_feed_forward(x))
+        return x, torch.cat([attended, before], 1)[:, frames:], gated[:, frames:]
+
+
+class ConformerEncoder(Encoder):
+    takes_host_lengths = True
+
+    def __init__(self, config: ConformerConfig, frontend: Frontend, dropout: float) -> None:
+        super().__init__(config, frontend)
+        self.config = config
+        self.width = config.width
+        self.stride = 2 if frontend.is_pretrained else 4
+        self._head_width = config.width // config.heads
+        self.subsampling = (
+            Pairing(frontend.bins, config.width)
+            if frontend.is_pretrained
+            else Subsampling(frontend.bins, config.subsampling_channels, config.width)
+        )
+        self.dropout = Dropout(dropout)
+        self.blocks = nn.ModuleList(ConformerBlock(config, dropout) for _ in range(config.blocks))
+        if config.chunk_frames and not frontend.is_pretrained:
+            self.chunking = Chunking(4 * config.chunk_frames + 3, 4 * config.chunk_frames)
+            self.caches = ConformerCaches(config.blocks, config.left_frames, config.kernel_size)
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        return (lengths + 1) // 2 if self.stride == 2 else ((lengths - 3).clamp_min(0) // 4)
+
+    def encode(self, normalized: Tensor, lengths: Tensor) -> Tensor:
+        x = self.dropout(self.subsampling(normalized))
+        counts = self.output_lengths(lengths).clamp_min(1)  # attention needs one key at least
+        layout = self._packed_layout(x, counts) or self._padded_layout(x, counts)
+        x = layout.packed(x)
+        for block in self.blocks:
+            x = block(x, layout)
+        return layout.padded(x)
+
+    def _packed_layout(self, x: Tensor, counts: Tensor) -> _Packed | None:
+        """None where it cannot be had without a wait or a mask, or would not pay."""
+        is_captured = is_traced() or torch.compiler.is_compiling()
+        if is_captured or self.config.chunk_frames or not counts.is_cpu:
+            return None
+        is_flash = has_flash(x.device, self._head_width)
+        if not (is_flash or (x.is_cpu and is_worth_packing(counts, x.shape[1]))):
+            return None
+        packing = Packing(counts.tolist(), x.device, x.shape[1])
+        cosines, sines = _rotation(x.shape[1], self._head_width, x.device)
+        positions = packing.positions()
+        return _Packed((cosines[positions], sines[positions]), packing, is_flash)
+
+    def _padded_layout(self, x: Tensor, counts: Tensor) -> _Padded:
+        real = length_mask(upload(counts, x.device), x.shape[1])
+        attention_mask = real[:, None, None, :]
+        if chunk := self.config.chunk_frames:
+            keys = torch.arange(x.shape[1], device=x.device)
+            ahead = keys - (keys // chunk * chunk)[:, None]  # of the start of the query's chunk
+            near = (ahead < chunk) & (ahead >= -self.config.left_frames)
+            attention_mask = (attention_mask & near) | (keys == keys[:, None])
+        rotation = _rotation(x.shape[1], self._head_width, x.device)
+        return _Padded(rotation, attention_mask, ~real[:, :, None])
+
+    def initial_state(self, batch: int) -> tuple[Tensor, ...]:
+        """Laid out as sherpa-onnx has it: two caches, and the feature frames that have passed."""
+        zeros = self.normalizer.mean.new_zeros
+        config = self.config
+        sizes = config.left_frames, config.kernel_size - 1
+        caches = (zeros(config.blocks, size, batch, config.width) for size in sizes)
+        return *caches, zeros(batch, dtype=torch.int64)
+
+    def step(self, normalized: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+        *caches, passed = state
+        x = self.subsampling(normalized)
+        left = self.config.left_frames
+        keys = torch.arange(left + x.shape[1], device=x.device)
+        attention_mask = (keys >= left - passed[:, None] // self.stride)[:, None, None, :]
+        layout = _Padded(_rotation(left + x.shape[1], self._head_width, x.device), attention_mask)
+        seen = []
+        for index, block in enumerate(self.blocks):
+            attended, gated = (cache[index].transpose(0, 1) for cache in caches)
+            x, *renewed = cast(ConformerBlock, block).step(x, attended, gated, layout)
+            seen.append(renewed)
+        attended, gated = (torch.stack(cache).transpose(1, 2) for cache in zip(*seen, strict=True))
+        return x, attended, gated, passed + self.stride * x.shape[1]

@@ -1,0 +1,1 @@
+"""The MLPerf reference's RNN-T."""

@@ -1,0 +1,1 @@
+"""Parakeet, and NeMo's other FastConformer models."""

@@ -1,0 +1,252 @@
+"""NeMo's FastConformer (Rekesh et al., 2023), which is Parakeet's encoder."""
+
+import math
+from typing import Annotated, Any, NamedTuple, Self
+
+import torch
+from pydantic import field_validator, model_validator
+from torch import Tensor, nn
+from torch.nn import functional
+
+from elocute.config.marks import COMMON, FIXED, HABIT
+from elocute.config.section import Positive, Size
+from elocute.nn.layers import Dropout, glu, is_traced, length_mask
+from elocute.nn.packing import Packing, is_worth_packing
+from elocute.nn.relative_attention import Offsets, relative_attention
+from elocute.runtime.devices import upload
+from elocute.speech.advice import Advice, Situation, rounded
+from elocute.speech.encoder import (
+    Encoder,
+    EncoderConfig,
+    branch_output,
+    feed_forward,
+    over_time,
+)
+from elocute.speech.frontend import Frontend
+
+_STRIDE = 8
+_SMALL_WIDTH = 128  # a narrower model has little to forget, and learns only at a high rate
+_FRAMES_AT_A_TIME = {"cpu": 128, "cuda": 4096}  # of the subsampling, whose images are large
+
+
+class FastConformerConfig(EncoderConfig):
+    subsampling_channels: Size = 256
+    """Channels of the three convolutions that cut the frame rate by eight."""
+    blocks: Annotated[Size, COMMON] = 17
+    """Conformer blocks."""
+    width: Annotated[Size, COMMON] = 512
+    """Width of the blocks."""
+    heads: Size = 8
+    """Attention heads."""
+    expansion: Positive = 4
+    """How many times wider the feed-forward layers are."""
+    kernel_size: Size = 9
+    """Frames that the depthwise convolution spans. An odd number."""
+    biases: bool = True
+    """Whether the blocks' linear layers and convolutions have biases."""
+    scale_input: bool = False
+    """Multiply the first block's input by the root of the width."""
+    local_frames: Annotated[Size | None, HABIT] = None
+    """Attention reaches only this far to either side, so memory grows in step with the audio."""
+    batch_statistics: Annotated[bool, FIXED] = False
+    """Let BatchNorm use and learn each micro-batch's statistics. Otherwise its own are frozen."""
+
+    @field_validator("kernel_size")
+    @classmethod
+    def _is_odd(cls, size: int) -> int:
+        if size % 2 == 0:
+            raise ValueError("it must be odd")
+        return size
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % math.lcm(2, self.heads):
+            raise ValueError(
+                f"width ({self.width}) must be even, and a multiple of the heads ({self.heads})"
+            )
+        return self
+
+    @property
+    def feed_forward_width(self) -> int:
+        return max(round(self.expansion * self.width), 1)
+
+    def build(self, frontend: Frontend, dropout: float) -> Encoder:
+        return FastConformer(self, frontend, dropout)
+
+    def advice(self, situation: Situation) -> Advice:
+        advice = Advice()
+        rate = 1e-3 if self.width < _SMALL_WIDTH else 1e-4 * 512 / self.width
+        rate *= 4 if situation.is_new_language else 1
+        task = " on a new language" if situation.is_new_language else ""
+        advice.add("optim.lr", rounded(rate), f"for a FastConformer of width {self.width}{task}")
+        return advice
+
+    def hugging_face_exporter(self) -> Any:
+        from elocute.speech.models.parakeet.hf_exporter import ParakeetExporter
+
+        return ParakeetExporter()
+
+
+class Subsampling(nn.Module):
+    """Three padded convolutions of stride 2, the last two separable: a frame every 80 ms."""
+
+    def __init__(self, bins: int, channels: int, width: int) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(1, channels, 3, 2, 1)
+        self.depthwise = nn.ModuleList(
+            nn.Conv2d(channels, channels, 3, 2, 1, groups=channels) for _ in range(2)
+        )
+        self.pointwise = nn.ModuleList(nn.Conv2d(channels, channels, 1) for _ in range(2))
+        self.output = nn.Linear(channels * -(-bins // _STRIDE), width)
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                has_relu = layer not in (*self.depthwise, self.output)
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu" if has_relu else "linear")
+
+    def forward(self, features: Tensor, is_padding: Tensor) -> Tensor:
+        """`is_padding` is [B, T]."""
+        image = self.first(features[..., None].permute(0, 3, 1, 2))  # channels stay last in memory
+        for depthwise, pointwise in zip(self.depthwise, self.pointwise, strict=True):
+            is_padding = is_padding[:, ::2]
+            image = pointwise(
+                depthwise(image.masked_fill_(is_padding[:, None, :, None], 0).relu_())
+            )
+        return self.output(image.relu_().transpose(1, 2).flatten(2))
+
+    def end_to_end(self, features: Tensor, lengths: Tensor, counts: Tensor) -> Tensor:
+        """The same, as one long image with a frame of padding after each utterance.
+
+        A frame depends on no features but its own and the last frame's, so that image can be cut.
+        """
+        batch, length, bins = features.shape
+        frames = -(-length // _STRIDE) + 1
+        packing = Packing((counts + 1).tolist(), features.device, frames)
+        features = functional.pad(features, (0, 0, 0, frames * _STRIDE - length))
+        is_padding = ~length_mask(upload(lengths, features.device), frames * _STRIDE)
+        features = packing.packed(features.view(batch, frames, _STRIDE, bins))
+        is_padding = packing.packed(is_padding.view(batch, frames, _STRIDE))
+        size = _FRAMES_AT_A_TIME.get(features.device.type, _FRAMES_AT_A_TIME["cuda"])
+        parts = []
+        for start in range(0, len(features), size):
+            lead = min(start, 1)
+            part = (
+                x[start - lead : start + size].flatten(0, 1)[None] for x in (features, is_padding)
+            )
+            parts.append(self(*part)[0, lead:])
+        return packing.padded(torch.cat(parts))[:, :-1]
+
+
+class _Layout(NamedTuple):
+    """Frames are [N, width] with a packing, and [B, T, width] without."""
+
+    packing: Packing | None
+    is_padding: Tensor  # [B, T]
+    offsets: Offsets
+
+    def packed(self, x: Tensor) -> Tensor:
+        return self.packing.packed(x) if self.packing else x
+
+    def padded(self, x: Tensor) -> Tensor:
+        """With zeros for padding."""
+        return (
+            self.packing.padded(x) if self.packing else x.masked_fill(self.is_padding[..., None], 0)
+        )
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, config: FastConformerConfig) -> None:
+        super().__init__()
+        width = config.width
+        self.norm = nn.LayerNorm(width)
+        self.query, self.key, self.value = (nn.Linear(width, width, config.biases) for _ in "qkv")
+        self.position = nn.Linear(width, width, bias=False)
+        self.content_bias = nn.Parameter(torch.zeros(config.heads, width // config.heads))
+        self.position_bias = nn.Parameter(torch.zeros_like(self.content_bias))
+        self.output = branch_output(width, width, config.biases)
+
+    def forward(self, x: Tensor, layout: _Layout) -> Tensor:
+        x = self.norm(x)
+        heads = self.content_bias.shape
+        inputs = [
+            layout.padded(layer(x)).unflatten(2, heads)
+            for layer in (self.query, self.key, self.value)
+        ]
+        positions = self.position(layout.offsets.sinusoids).unflatten(1, heads)
+        biases = self.content_bias, self.position_bias
+        mixtures = relative_attention(inputs, positions, biases, layout.offsets, layout.is_padding)
+        return self.output(layout.packed(mixtures.flatten(2)))
+
+
+class Convolution(nn.Module):
+    def __init__(self, config: FastConformerConfig) -> None:
+        super().__init__()
+        width, size = config.width, config.kernel_size
+        self._uses_batch = config.batch_statistics
+        self.norm = nn.LayerNorm(width)
+        self.gated = nn.Linear(width, 2 * width, config.biases)
+        self.depthwise = nn.Conv2d(
+            width, width, (1, size), padding=(0, size // 2), groups=width, bias=config.biases
+        )
+        self.batch_norm = nn.BatchNorm1d(width)
+        self.output = branch_output(width, width, config.biases)
+        self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode).batch_norm.train(mode and self._uses_batch)
+        return self
+
+    def forward(self, x: Tensor, layout: _Layout) -> Tensor:
+        gated = layout.padded(glu(self.gated(self.norm(x))))
+        mixed = layout.packed(over_time(self.depthwise, gated))
+        return self.output(functional.silu(self.batch_norm(mixed.flatten(0, -2)).view_as(mixed)))
+
+
+class Block(nn.Module):
+    def __init__(self, config: FastConformerConfig, dropout: float) -> None:
+        super().__init__()
+        sizes = config.width, config.feed_forward_width, config.biases
+        self.first_feed_forward = feed_forward(*sizes)
+        self.attention = SelfAttention(config)
+        self.convolution = Convolution(config)
+        self.second_feed_forward = feed_forward(*sizes)
+        self.norm = nn.LayerNorm(config.width)
+        self.dropout = Dropout(dropout)
+
+    def forward(self, x: Tensor, layout: _Layout) -> Tensor:
+        x = x.add(self.dropout(self.first_feed_forward(x)), alpha=0.5)
+        x = x + self.dropout(self.attention(x, layout))
+        x = x + self.dropout(self.convolution(x, layout))
+        return self.norm(x.add(self.dropout(self.second_feed_forward(x)), alpha=0.5))
+
+
+class FastConformer(Encoder):
+    takes_host_lengths = True
+    stride = _STRIDE
+
+    def __init__(self, config: FastConformerConfig, frontend: Frontend, dropout: float) -> None:
+        super().__init__(config, frontend)
+        self.config = config
+        self.width = config.width
+        self.subsampling = Subsampling(frontend.bins, config.subsampling_channels, config.width)
+        self.dropout = Dropout(dropout)
+        self.blocks = nn.ModuleList(Block(config, dropout) for _ in range(config.blocks))
+
+    def encode(self, normalized: Tensor, lengths: Tensor) -> Tensor:
+        config, device = self.config, normalized.device
+        counts = self.output_lengths(lengths).clamp_min(1)
+        packing = None
+        if lengths.is_cpu and not (is_traced() or torch.compiler.is_compiling()):
+            x = self.subsampling.end_to_end(normalized, lengths, counts)
+            # Padding would count in BatchNorm's statistics.
+            if config.batch_statistics or is_worth_packing(counts, x.shape[1]):
+                packing = Packing(counts.tolist(), device, x.shape[1])
+        else:
+            x = self.subsampling(normalized, ~length_mask(lengths, normalized.shape[1]))
+        is_padding = ~length_mask(upload(counts, device), x.shape[1])
+        offsets = Offsets.of(x.shape[1], config.local_frames, self.width, device)
+        layout = _Layout(packing, is_padding, offsets)
+        x = layout.packed(x)
+        x = self.dropout(x * math.sqrt(self.width) if config.scale_input else x)
+        for block in self.blocks:
+            x = block(x, layout)
+        return layout.padded(x)

@@ -1,0 +1,60 @@
+"""NeMo's log-mel filterbank."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from elocute.nn.layers import length_mask
+from elocute.speech.filterbank import Filterbank, FramingConfig, slaney_filters
+
+_LEAST_ENERGY = 2**-24
+_LEAST_DEVIATION = 1e-5
+
+
+class NemoFeaturesConfig(FramingConfig):
+    def build(self, folder: Path, dropout: float) -> Filterbank:
+        return NemoFilterbank(self)
+
+
+class NemoFilterbank(Filterbank):
+    """Centred frames, Slaney's filters, and each bin normalised over the utterance. No dither."""
+
+    def __init__(self, config: NemoFeaturesConfig) -> None:
+        super().__init__(config, config.window_ms, config.hop_ms, config.fft_size)
+        self.preemphasis = config.preemphasis
+        self.has_usual_frames = (config.window_ms, config.hop_ms) == (25, 10)
+        self._hold(
+            window=torch.hann_window(self.frame_size, periodic=False),
+            filters=slaney_filters(self.bins, self.fft_size, self.sample_rate),
+        )
+
+    def stream(self) -> None:
+        """Each frame depends on the whole utterance's statistics."""
+
+    def frame_counts(self, sample_counts: Tensor) -> Tensor:
+        return sample_counts // self.hop
+
+    def _windowed(self, frames: Tensor) -> Tensor:
+        """In float32 a quiet bin is off by 1e-4, and by another amount on each kind of CPU."""
+        return (frames.double() if frames.is_cpu else frames) * self.window
+
+    def _features(self, audio: Tensor, lengths: Tensor, first: int) -> Tensor:
+        audio = audio - self.preemphasis * functional.pad(audio[:, :-1], (1, 0))
+        audio = audio * length_mask(lengths, audio.shape[1])
+        before = self.fft_size // 2 - (self.fft_size - self.frame_size) // 2
+        padded = functional.pad(audio, (before, self.frame_size))
+        count = audio.shape[1] // self.hop
+        if self.basis is None:
+            frames = padded.unfold(1, self.frame_size, self.hop)[:, : max(count, 1)]
+        else:
+            whole = torch.full_like(lengths, padded.shape[1])
+            frames = self._gathered_frames(padded, whole, count, 0, repeat=True)
+        levels = (self._energies(frames) + _LEAST_ENERGY).log()
+        counts = self.frame_counts(lengths)
+        is_real, counts = length_mask(counts, levels.shape[1])[..., None], counts[:, None, None]
+        levels = levels - levels[:, 0, None]  # so that a bin that never changes comes out as just 0
+        levels = (levels - (levels * is_real).sum(1, True) / counts.clamp_min(1)) * is_real
+        variances = levels.square().sum(1, True) / (counts - 1).clamp_min(1)
+        return levels / (variances.sqrt() + _LEAST_DEVIATION)

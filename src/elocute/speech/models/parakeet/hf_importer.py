@@ -1,0 +1,102 @@
+"""A Parakeet model in Hugging Face's folder."""
+
+from typing import Any
+
+from elocute.data.tokenizers.piece_lists import from_hugging_face
+from elocute.data.tokenizers.word_pieces import WordPieces
+from elocute.importers.base import Importer, ModelPath
+from elocute.importers.hub import feature_settings, read_tensors
+from elocute.importers.settings import Settings
+from elocute.importers.source import Source, Tensors
+from elocute.io.files import read_json_object
+from elocute.runtime.errors import ElocuteError, gist
+from elocute.speech.models.parakeet.tensors import source_of
+
+HEADS = {"parakeet_ctc": "ctc", "parakeet_rnnt": "transducer", "parakeet_tdt": "tdt"}
+# Our keys of the encoder, and theirs with their defaults.
+ENCODER_KEYS = {
+    "subsampling_channels": ("subsampling_conv_channels", 256),
+    "blocks": ("num_hidden_layers", 24),
+    "width": ("hidden_size", 1024),
+    "heads": ("num_attention_heads", 8),
+    "kernel_size": ("conv_kernel_size", 9),
+    "biases": ("attention_bias", True),
+    "scale_input": ("scale_input", True),
+}
+_USUAL = {
+    "hidden_act": "silu",
+    "subsampler_hidden_act": "relu",
+    "subsampling_factor": 8,
+    "subsampling_conv_kernel_size": 3,
+    "subsampling_conv_stride": 2,
+}
+
+
+class ParakeetImporter(Importer):
+    def recognizes(self, model: ModelPath) -> bool:
+        return model.model_type in HEADS
+
+    def read(self, model: ModelPath) -> Source:
+        config = Settings(read_json_object(model.path / "config.json"), model.name)
+        encoder = config.section("encoder_config")
+        head = HEADS[str(model.model_type)]
+        settings = _features(model, encoder) | _encoder(encoder) | {"model.head.kind": head}
+        untouched = {}
+        if head == "ctc":
+            size, blank = config.get("vocab_size", int, 1025), config.get("pad_token_id", int, 1024)
+        else:
+            size = config.get("vocab_size", int, 8193)
+            blank = config.get("blank_token_id", int, 8192)
+            width = config.get("decoder_hidden_size", int, 640)
+            settings |= {
+                "model.head.predictor.width": width,
+                "model.head.predictor.layers": config.get("num_decoder_layers", int, 2),
+                "model.head.joiner.width": width,
+                "model.head.joiner.activation": config.expect("hidden_act", "relu", "tanh"),
+            }
+            limit = config.get("max_symbols_per_step", int, 10)
+            untouched["model.head.max_symbols_per_frame"] = limit
+        if head == "tdt":
+            settings["model.head.durations"] = config.get("durations", list, [0, 1, 2, 3, 4])
+        tensors = read_tensors(model.path)
+        tokenizer = _tokenizer(model, tensors, size, blank)
+        return source_of(model.name, "hugging_face", tensors, tokenizer, blank, settings, untouched)
+
+
+def _features(model: ModelPath, encoder: Settings) -> dict[str, Any]:
+    config = Settings(feature_settings(model.path), model.name)
+    rate = max(config.get("sampling_rate", int, 16_000), 1)
+    return {
+        "features.sample_rate": rate,
+        "features.mel_bins": config.expect("feature_size", encoder.get("num_mel_bins", int, 80)),
+        "features.window_ms": 1000 * config.get("win_length", int, 400) / rate,
+        "features.hop_ms": 1000 * config.get("hop_length", int, 160) / rate,
+        "features.fft_size": config.get("n_fft", int, 512),
+        "features.preemphasis": config.get(
+            "preemphasis", float, 0 if "preemphasis" in config else 0.97
+        ),
+    }
+
+
+def _encoder(config: Settings) -> dict[str, Any]:
+    config.expect_all(_USUAL)
+    sizes = {
+        x: config.get(key, type(default), default) for x, (key, default) in ENCODER_KEYS.items()
+    }
+    config.expect("convolution_bias", sizes["biases"], absent=True)
+    sizes["expansion"] = config.get("intermediate_size", int, 4096) / max(sizes["width"], 1)
+    return {f"model.encoder.{key}": value for key, value in sizes.items()}
+
+
+def _tokenizer(model: ModelPath, tensors: Tensors, size: int, blank: int) -> WordPieces:
+    if not 0 <= blank < size <= max(len(tensor) for tensor in tensors.values() if tensor.dim()):
+        raise ElocuteError(
+            f"{model.name}: its config's {size:,} tokens, with blank at {blank}, do not fit it"
+        )
+    path = model.path / "tokenizer.json"
+    if not path.exists():
+        raise ElocuteError(f"{model.name} has no tokenizer.json; save its processor there too")
+    try:
+        return from_hugging_face(read_json_object(path), [x for x in range(size) if x != blank])
+    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        raise ElocuteError(f"{path} is not Parakeet's ({gist(error)}); copy it again") from None

@@ -1,0 +1,197 @@
+"""A `.nemo` file that holds a FastConformer, read without NeMo."""
+
+import tarfile
+import zlib
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from elocute.config.yaml_files import MAX_CHARACTERS, parse_yaml
+from elocute.data.tokenizers.word_pieces import WordPieces
+from elocute.importers.base import Importer, ModelPath
+from elocute.importers.settings import Settings
+from elocute.importers.source import Source
+from elocute.importers.torch_files import named_tensors, read_saved
+from elocute.io.inflating import check_growth
+from elocute.runtime.errors import ElocuteError, gist
+from elocute.speech.models.parakeet.tensors import source_of
+
+CONFIG_FILE = "model_config.yaml"
+WEIGHTS_FILE = "model_weights.ckpt"
+# NeMo's classes: of a CTC model, a transducer, and one with both heads.
+CLASSES = {
+    "ctc": "nemo.collections.asr.models.ctc_bpe_models.EncDecCTCModelBPE",
+    "transducer": "nemo.collections.asr.models.rnnt_bpe_models.EncDecRNNTBPEModel",
+    "hybrid": "nemo.collections.asr.models.hybrid_rnnt_ctc_bpe_models.EncDecHybridRNNTCTCBPEModel",
+}
+MODULES = "nemo.collections.asr.modules"
+
+
+def _archives(path: Path) -> list[Path]:
+    if path.is_dir():  # as from the hub
+        return sorted(path.glob("*.nemo"))
+    return [path] if path.suffix.lower() == ".nemo" and path.exists() else []
+
+
+class _Archive:
+    """Nothing is extracted, so a member's name never becomes a path."""
+
+    def __init__(self, archive: tarfile.TarFile, path: Path) -> None:
+        self._archive = archive
+        self._path = path
+        self._members: dict[str, tarfile.TarInfo] = {}
+        for member in archive:
+            check_growth(path, path.stat().st_size, member.offset_data + member.size)
+            if member.isfile():
+                self._members[PurePosixPath(member.name).name] = member
+
+    def open(self, name: str) -> IO[bytes]:
+        file = name in self._members and self._archive.extractfile(self._members[name])
+        if not file:
+            raise ElocuteError(f"{self._path} holds no {name}; is it whole, and a recogniser?")
+        return file
+
+
+class NemoImporter(Importer):
+    def recognizes(self, model: ModelPath) -> bool:
+        return bool(_archives(model.path)) and not model.model_type
+
+    def read(self, model: ModelPath) -> Source:
+        path, *others = _archives(model.path)
+        if others:
+            raise ElocuteError(f"{model.name} holds several .nemo files; give one, such as {path}")
+        try:
+            with tarfile.open(path) as archive:
+                return _read(_Archive(archive, path), path, model.name)
+        except (tarfile.TarError, EOFError, zlib.error, UnicodeError) as error:
+            raise ElocuteError(
+                f"{path} is damaged, or no archive of NeMo's ({gist(error, 60)}); copy it again, "
+                "with git-lfs if it comes from a repository"
+            ) from None
+
+
+def _read(archive: _Archive, path: Path, name: str) -> Source:
+    text = archive.open(CONFIG_FILE).read(MAX_CHARACTERS).decode()
+    config = Settings(parse_yaml(text, f"{name}: {CONFIG_FILE}")[0], name)
+    target = config.get("target", str, CLASSES["transducer"]).rpartition(".")[2]
+    Settings({"target": target}, name).expect(
+        "target", *(x.split(".")[-1] for x in CLASSES.values())
+    )
+    head, untouched = _head(config)
+    settings = (
+        _features(config.section("preprocessor")) | _encoder(config.section("encoder")) | head
+    )
+    tokenizer = _tokenizer(archive, config.section("tokenizer"), name)
+    stored = named_tensors(read_saved(archive.open(WEIGHTS_FILE), path), path)
+    # Without dropout, the joiner's last layer has another number.
+    tensors = {x.replace("joint_net.1.", "joint_net.2."): tensor for x, tensor in stored.items()}
+    return source_of(name, "nemo", tensors, tokenizer, len(tokenizer) - 1, settings, untouched)
+
+
+def _tokenizer(archive: _Archive, config: Settings, name: str) -> WordPieces:
+    config.expect("type", "bpe")
+    file = PurePosixPath(config.get("model_path", str).removeprefix("nemo:")).name
+    try:
+        return WordPieces(archive.open(file).read())
+    except RuntimeError:
+        raise ElocuteError(f"{name}: {file} is no SentencePiece model; copy it again") from None
+
+
+def _features(config: Settings) -> dict[str, Any]:
+    rate = config.get("sample_rate", int, 16_000)
+    usual = {
+        "_target_": f"{MODULES}.AudioToMelSpectrogramPreprocessor",
+        "normalize": "per_feature",
+        "window": "hann",
+        "n_window_size": None,
+        "n_window_stride": None,
+        "lowfreq": 0,
+        "highfreq": (None, rate // 2),
+        "mel_norm": "slaney",
+        "mag_power": 2,
+        "log": True,
+        "log_zero_guard_type": "add",
+        "log_zero_guard_value": 2**-24,
+        "frame_splicing": 1,
+        "exact_pad": False,
+        "use_torchaudio": False,
+    }
+    config.expect_all(usual)
+    return {
+        "features.sample_rate": rate,
+        "features.mel_bins": config.get("features", int, 64),
+        "features.window_ms": round(1000 * config.get("window_size", float, 0.02), 6),
+        "features.hop_ms": round(1000 * config.get("window_stride", float, 0.01), 6),
+        "features.fft_size": config.get("n_fft", int, 0) or None,
+        "features.preemphasis": config.get("preemph", float, 0 if "preemph" in config else 0.97),
+    }
+
+
+def _encoder(config: Settings) -> dict[str, Any]:
+    config.expect("_target_", f"{MODULES}.ConformerEncoder")
+    config.expect("subsampling", "dw_striding", absent="striding")
+    config.expect("subsampling_factor", 8, absent=4)
+    width, kernel_size = config.get("d_model", int), config.get("conv_kernel_size", int, 31)
+    usual = {
+        "causal_downsampling": False,
+        "conv_norm_type": "batch_norm",
+        "conv_context_size": (None, [kernel_size // 2] * 2),
+        "reduction": None,
+        "feat_out": (-1, width),
+        "global_tokens": 0,
+        "att_context_style": "regular",
+    }
+    config.expect_all(usual)
+    local_frames = None
+    if config.expect("self_attention_model", "rel_pos", "rel_pos_local_attn") == "rel_pos":
+        config.expect("att_context_size", [-1, -1], None)
+    else:
+        local_frames = next(iter(config.get("att_context_size", list)), None)
+        config.expect("att_context_size", [local_frames, local_frames])
+    channels = config.get("subsampling_conv_channels", int, -1)
+    return {
+        "model.encoder.subsampling_channels": width if channels == -1 else channels,
+        "model.encoder.blocks": config.get("n_layers", int),
+        "model.encoder.width": width,
+        "model.encoder.heads": config.get("n_heads", int, 4),
+        "model.encoder.expansion": config.get("ff_expansion_factor", int, 4),
+        "model.encoder.kernel_size": kernel_size,
+        "model.encoder.biases": config.get("use_bias", bool, True),
+        "model.encoder.scale_input": config.get("xscaling", bool, True),
+        "model.encoder.local_frames": local_frames,
+    }
+
+
+def _head(config: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The settings that its weights depend on, and those that it was trained and run under."""
+    decoder, joint, decoding = map(config.section, ("decoder", "joint", "decoding"))
+    if not joint:
+        decoder.expect("_target_", f"{MODULES}.ConvASRDecoder")
+        return {"model.head.kind": "ctc"}, {}
+    usual = {"_target_": f"{MODULES}.RNNTDecoder", "normalization_mode": None, "blank_as_pad": True}
+    decoder.expect_all(usual)
+    joint.expect("_target_", f"{MODULES}.RNNTJoint")
+    decoding.expect("big_blank_durations", None, [])
+    predictor, joiner = decoder.section("prednet"), joint.section("jointnet")
+    predictor.expect("rnn_hidden_size", -1, predictor.get("pred_hidden", int))
+    settings = {
+        "model.head.kind": "transducer",
+        "model.head.predictor.width": predictor.get("pred_hidden", int),
+        "model.head.predictor.layers": predictor.get("pred_rnn_layers", int),
+        "model.head.joiner.width": joiner.get("joint_hidden", int),
+        "model.head.joiner.activation": joiner.expect("activation", "relu", "tanh"),
+    }
+    untouched = {
+        "model.head.max_symbols_per_frame": decoding.section("greedy").get("max_symbols", int, 10),
+        "model.head.joiner.dropout": joiner.get("dropout", float, 0),
+    }
+    if joint.get("num_extra_outputs", int, 0):
+        loss = config.section("loss").section("tdt_kwargs")
+        durations = decoding.get("durations", list, []) or loss.get("durations", list)
+        settings |= {"model.head.kind": "tdt", "model.head.durations": durations}
+        untouched |= {
+            f"model.head.loss.{key}": loss.get(key, float, 0) for key in ("sigma", "omega")
+        }
+    if ctc := config.section("aux_ctc"):
+        share = min(max(ctc.get("ctc_loss_weight", float, 0.5), 0.01), 0.99)
+        untouched["model.aux_heads.ctc.weight"] = round(share / (1 - share), 4)
+    return settings, untouched

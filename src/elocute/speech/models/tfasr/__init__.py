@@ -1,0 +1,1 @@
+"""TensorFlowASR's Conformer transducer."""

@@ -1,0 +1,171 @@
+"""A Hugging Face model of the wav2vec2 family: as a recogniser, or as another's front end."""
+
+import json
+import re
+from typing import Any
+
+import torch
+
+from elocute.data.tokenizers.base import BLANK
+from elocute.data.tokenizers.symbols import Symbols
+from elocute.importers.accounting import needless
+from elocute.importers.base import Importer, ModelPath
+from elocute.importers.hub import feature_settings, read_tensors
+from elocute.importers.source import Source, Tensors
+from elocute.importers.torch_files import named_tensors, read_torch_file
+from elocute.io.files import read_json_object
+from elocute.runtime.errors import ElocuteError, suggestion
+from elocute.speech.models.wav2vec2.features import FAMILY, WAV2VEC2_FILE, Settings
+from elocute.speech.normalizer import Normalizer
+
+# The starts of a tensor's name: transformers', without the model's type, and ours.
+NAMES = {
+    "feature_extractor.": "frontend.convolutions.",
+    "feature_projection.": "encoder.projection.",
+    "encoder.": "encoder.transformer.",
+    "masked_spec_embed": "encoder.mask.weight",
+    "lm_head.": "ctc.",
+}
+_FRONT_END_NAMES = {
+    part: f"frontend.model.{part}"
+    for part in ("feature_extractor.", "feature_projection.", "encoder.")
+}
+# Weight normalisation, as older versions of torch named its two parts.
+_RENAMED = {
+    "weight_g": "parametrizations.weight.original0",
+    "weight_v": "parametrizations.weight.original1",
+}
+# The heads for pretraining and for other tasks, and a CTC head that has no vocabulary.
+_NEEDLESS = (
+    r"^(quantizer|project_q|project_hid|final_proj|label_embs_concat|layer_weights|projector|"
+    r"classifier|lm_head)\b"
+)
+_SPECIAL = re.compile(r"<[^<>]+>|\[(PAD|UNK)\]")
+
+
+class Wav2Vec2Importer(Importer):
+    def recognizes(self, model: ModelPath) -> bool:
+        return model.model_type in FAMILY
+
+    def read(self, model: ModelPath) -> Source:
+        settings = read_json_object(model.path / "config.json")
+        if odd := [key for key in ("add_adapter", "conv_pos_batch_norm") if settings.get(key)]:
+            raise ElocuteError(f"{model.name} has {odd[0]}, a variant that is not supported")
+        preprocessor = feature_settings(model.path)
+        settings["do_normalize"] = preprocessor.get("do_normalize", True)
+        rate = preprocessor.get("sampling_rate", 16_000)
+        tensors = read_tensors(model.path)
+        files = {WAV2VEC2_FILE: json.dumps(settings).encode()}
+        origins = _origins(tensors, _FRONT_END_NAMES)
+        front_end = Source(
+            model.name,
+            is_speech=True,
+            settings={"features.kind": "wav2vec2", "features.sample_rate": rate},
+            weights={ours: tensors[theirs] for ours, theirs in origins.items()},
+            files=files,
+            origins=origins,
+            essential=r"frontend\.",
+        )
+        source = _whole(model, settings, tensors, dict(files))
+        source.settings["features.sample_rate"] = rate
+        source.as_front_end = front_end
+        return source
+
+
+def _origins(tensors: Tensors, names: dict[str, str]) -> dict[str, str]:
+    origins = {}
+    for theirs in tensors:
+        name = re.sub(rf"^({'|'.join(FAMILY)})\.", "", theirs)
+        name = re.sub(r"weight_[gv]$", lambda match: _RENAMED[match[0]], name)
+        for start, ours in names.items():
+            if name.startswith(start):
+                origins[ours + name.removeprefix(start)] = theirs
+    return origins
+
+
+def _whole(
+    model: ModelPath, settings: Settings, tensors: Tensors, files: dict[str, bytes]
+) -> Source:
+    vocabulary, language = _vocabulary(model)
+    if language:
+        adapter = model.fetch(f"adapter.{language}.safetensors")
+        tensors = tensors | named_tensors(read_torch_file(adapter), adapter)
+    origins = _origins(tensors, NAMES)
+    has_head = bool(vocabulary) and "ctc.weight" in origins
+    origins = {ours: x for ours, x in origins.items() if has_head or not ours.startswith("ctc.")}
+    weights = {ours: tensors[theirs] for ours, theirs in origins.items()}
+    if "encoder.projection.projection.weight" not in weights:
+        raise ElocuteError(f"{model.name} has no tensor for its feature projection; is it whole?")
+    width, bins = weights["encoder.projection.projection.weight"].shape
+    weights["encoder.mask.weight"] = weights.get("encoder.mask.weight", torch.zeros(width))[None]
+    weights |= Normalizer(bins, "none").state_dict(prefix="encoder.normalizer.")
+    if has_head:
+        tokenizer, rows = _tokenizer(
+            model, settings, vocabulary, language, len(weights["ctc.bias"])
+        )
+        weights |= {name: weights[name][rows] for name in ("ctc.weight", "ctc.bias")}
+        files[tokenizer.file_name] = tokenizer.to_bytes()
+    return Source(
+        model.name,
+        is_speech=True,
+        settings={
+            "features.kind": "wav2vec2-convolutions",
+            "model.encoder.kind": "wav2vec2",
+            "model.encoder.normalize": "none",
+            "model.head.kind": "ctc",
+        },
+        weights=weights,
+        files=files,
+        origins=origins,
+        skipped=needless(model.name, tensors, origins.values(), _NEEDLESS),
+        recipe="finetune" if has_head else None,
+        essential=r"(frontend|encoder)\.",
+    )
+
+
+def _vocabulary(model: ModelPath) -> tuple[dict[str, int], str | None]:
+    """Each token's id, and the language if the model has a vocabulary and an adapter for each."""
+    vocabulary = read_json_object(model.path / "vocab.json", optional=True)
+    if not any(isinstance(value, dict) for value in vocabulary.values()):
+        return vocabulary, None
+    tokenizer = read_json_object(model.path / "tokenizer_config.json", optional=True)
+    language = model.language or tokenizer.get("target_lang")
+    if language not in vocabulary or not re.fullmatch(r"[\w-]+", language):
+        raise ElocuteError(
+            f"{model.name} has no language {language!r}.{suggestion(str(language), vocabulary)} "
+            f"Give one of the {len(vocabulary):,} in its vocab.json, as --language or "
+            "decode.language"
+        )
+    return vocabulary[language], language
+
+
+def _content(token: Any) -> Any:
+    return token.get("content") if isinstance(token, dict) else token
+
+
+def _tokenizer(
+    model: ModelPath,
+    settings: Settings,
+    vocabulary: dict[str, int],
+    language: str | None,
+    size: int,
+) -> tuple[Symbols, list[int]]:
+    """The tokenizer, and which of the head's rows each of its ids has. Blank comes first."""
+    config = read_json_object(model.path / "tokenizer_config.json", optional=True)
+    if "Phoneme" in str(config.get("tokenizer_class")):
+        raise ElocuteError(f"{model.name} writes phonemes, which is not supported")
+    names = {id_: token for token, id_ in vocabulary.items()}
+    blank = vocabulary.get(_content(config.get("pad_token")), settings.get("pad_token_id") or 0)
+    if not {blank, *names} <= set(range(size)) | {size, size + 1} or blank >= size:
+        raise ElocuteError(f"{model.name}: its vocab.json does not fit its head of {size:,} tokens")
+    rows = [blank, *(row for row in range(size) if row != blank)]
+    symbols = [names.get(row, f"<{row}>") for row in rows]
+    unknown = _content(config.get("unk_token", "<unk>"))
+    specials = [
+        x for id_, x in enumerate(symbols) if id_ == BLANK or x == unknown or _SPECIAL.fullmatch(x)
+    ]
+    space = _content(config.get("word_delimiter_token", "|"))
+    recase = str.lower if config.get("do_lower_case") else str
+    symbols = [x if x in specials else " " if x == space else recase(x) for x in symbols]
+    unknown_id = symbols.index(unknown) if unknown in symbols else BLANK
+    return Symbols(symbols, specials, unknown_id, language), rows

@@ -1,0 +1,242 @@
+"""A Whisper in Hugging Face's layout, of any size."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any, NotRequired
+
+from typing_extensions import TypedDict
+
+from elocute.importers.accounting import needless
+from elocute.importers.base import Importer, ModelPath
+from elocute.importers.hub import read_tensors
+from elocute.importers.source import Source, Tensors
+from elocute.io.files import read_json_object, read_stored
+from elocute.runtime.errors import ElocuteError, gist, import_extra
+from elocute.speech.models.whisper.tokenizer import WINDOW_SECONDS, WhisperTokenizer
+from elocute.speech.normalizer import Normalizer
+
+# Parts of a tensor's name: transformers' and ours. Each list is applied in order.
+NAMES = (
+    ("model.encoder.embed_positions.weight", "encoder.positions"),
+    ("model.encoder.layer_norm.", "encoder.norm."),
+    ("model.encoder.conv1.", "encoder.first_convolution."),
+    ("model.encoder.conv2.", "encoder.second_convolution."),
+    ("model.encoder.layers.", "encoder.blocks."),
+    ("model.decoder.embed_positions.", "attention.positions."),
+    ("model.decoder.embed_tokens.", "attention.embedding."),
+    ("model.decoder.layer_norm.", "attention.norm."),
+    ("model.decoder.layers.", "attention.blocks."),
+    (".self_attn_layer_norm.", ".attention_norm."),
+    (".self_attn.", ".attention."),
+    (".encoder_attn_layer_norm.", ".cross_norm."),
+    (".encoder_attn.", ".cross_attention."),
+    (".final_layer_norm.", ".feed_forward_norm."),
+    (".q_proj.", ".query."),
+    (".k_proj.", ".key."),
+    (".v_proj.", ".value."),
+    (".out_proj.", ".output."),
+    (".fc1.", ".expand."),
+    (".fc2.", ".contract."),
+)
+SUPPRESSED_FACT = "suppressed_tokens"  # in the `export.json` of our own exports
+_ENGLISH_ONLY_VOCABULARY = 51_864
+_TIMESTAMP = re.compile(r"<\|[\d.]+\|>")
+
+
+class _Sizes(TypedDict):
+    d_model: int
+    encoder_layers: int
+    encoder_attention_heads: int
+    encoder_ffn_dim: int
+    decoder_layers: int
+    decoder_attention_heads: int
+    decoder_ffn_dim: int
+    num_mel_bins: int
+    max_target_positions: int
+    vocab_size: int
+    activation_function: NotRequired[str]
+
+
+class _Generation(TypedDict, total=False):
+    """The rules for decoding, of which an older checkpoint has some in its `config.json`."""
+
+    suppress_tokens: list[int] | None
+    begin_suppress_tokens: list[int] | None
+    forced_decoder_ids: list[tuple[int, int | None]] | None
+    language: str | None
+    task: str | None
+    lang_to_id: dict[str, int] | None
+    is_multilingual: bool
+    alignment_heads: list[list[int]] | None
+
+
+class WhisperImporter(Importer):
+    def recognizes(self, model: ModelPath) -> bool:
+        return model.model_type == "whisper"
+
+    def read(self, model: ModelPath) -> Source:
+        sizes = read_stored(model.path / "config.json", _Sizes)
+        generation = _generation(model.path)
+        if sizes.get("activation_function", "gelu") != "gelu":
+            raise ElocuteError(f"{model.name} has an activation other than Whisper's GELU")
+        tokenizer = _tokenizer(model, sizes, generation)
+        tensors = read_tensors(model.path)
+        _check_tied(model.name, tensors)
+        renamed = {_our_name(name): name for name in tensors}
+        origins = {ours: name for ours, name in renamed.items() if not ours.startswith("model.")}
+        return Source(
+            model.name,
+            is_speech=True,
+            settings=_settings(sizes, generation),
+            weights={ours: tensors[theirs] for ours, theirs in origins.items()}
+            | Normalizer(sizes["num_mel_bins"], "none").state_dict(prefix="encoder.normalizer."),
+            files={tokenizer.file_name: tokenizer.to_bytes()},
+            origins=origins,
+            skipped=needless(model.name, tensors, origins.values(), r"^proj_out\.weight$"),
+            recipe="finetune",
+            essential=r"(encoder|attention)\.",
+            untouched={
+                "features.padded": True,
+                "decode.segment_seconds": WINDOW_SECONDS,
+                **_task_of(model.name, generation, tokenizer),
+            },
+        )
+
+
+def _our_name(name: str) -> str:
+    name = name if name.startswith("model.") else f"model.{name}"
+    for theirs, ours in NAMES:
+        name = name.replace(theirs, ours)
+    return name
+
+
+def _check_tied(name: str, tensors: Tensors) -> None:
+    embedding = "model.decoder.embed_tokens.weight"
+    output = tensors.get("proj_out.weight")
+    if output is not None and not tensors.setdefault(embedding, output).equal(output):
+        raise ElocuteError(f"{name} has an output layer apart from its embedding, unlike Whisper")
+
+
+def _generation(folder: Path) -> _Generation:
+    older = read_stored(folder / "config.json", _Generation)
+    path = folder / "generation_config.json"
+    newer = read_stored(path, _Generation) if path.exists() else {}
+    if newer.get("task") or newer.get("language"):  # transformers then looks no further
+        older.pop("forced_decoder_ids", None)
+    if newer.get("forced_decoder_ids") is None:
+        newer.pop("forced_decoder_ids", None)
+    return older | newer
+
+
+def _settings(sizes: _Sizes, generation: _Generation) -> dict[str, Any]:
+    width = sizes["d_model"]
+    blocks = sizes["decoder_layers"]
+    # A distilled model may list the heads of its teacher, which had more blocks.
+    heads = generation.get("alignment_heads") or []
+    return {
+        "features.kind": "whisper",
+        "features.sample_rate": 16_000,
+        "features.mel_bins": sizes["num_mel_bins"],
+        "model.encoder.kind": "whisper",
+        "model.encoder.normalize": "none",
+        "model.encoder.blocks": sizes["encoder_layers"],
+        "model.encoder.width": width,
+        "model.encoder.heads": sizes["encoder_attention_heads"],
+        "model.encoder.expansion": sizes["encoder_ffn_dim"] // width,
+        "model.head.kind": "attention",
+        "model.head.blocks": blocks,
+        "model.head.heads": sizes["decoder_attention_heads"],
+        "model.head.expansion": sizes["decoder_ffn_dim"] // width,
+        "model.head.positions": sizes["max_target_positions"],
+        "model.head.alignment_heads": heads if all(x[0] < blocks for x in heads) else [],
+    }
+
+
+def _named_language(generation: _Generation) -> str:
+    return (generation.get("language") or "").strip("<|>").lower()
+
+
+def _task_of(name: str, generation: _Generation, tokenizer: WhisperTokenizer) -> dict[str, Any]:
+    """A fine-tuned model may say which language and task it is for, by name or by token."""
+    forced = {id_ + 1 for _, id_ in generation.get("forced_decoder_ids") or () if id_ is not None}
+    language = _named_language(generation)
+    if not tokenizer.is_multilingual:
+        return {"model.head.language": None, "model.head.translate": False}
+    if not language:
+        language = next((x for x in tokenizer.languages if tokenizer.special(x) in forced), "")
+    elif language not in tokenizer.languages:
+        whisper = "transformers.models.whisper.tokenization_whisper"
+        code = import_extra(whisper, "hub", "This model").TO_LANGUAGE_CODE.get(language)
+        if code not in tokenizer.languages:
+            raise ElocuteError(
+                f"{name} is for the language {language!r}, which its tokenizer has no token for; "
+                "correct `language` in its generation_config.json"
+            )
+        language = code
+    task = generation.get("task")
+    translates = task == "translate" if task else tokenizer.special("translate") in forced
+    return {"model.head.language": language or None, "model.head.translate": translates}
+
+
+def _tokenizer_json(folder: Path) -> dict[str, Any]:
+    if (folder / "tokenizer.json").exists():
+        return read_json_object(folder / "tokenizer.json")
+    if not (folder / "vocab.json").exists():
+        raise ElocuteError(
+            f"{folder} has no tokenizer; copy in the tokenizer.json of the Whisper it came from"
+        )
+    transformers = import_extra("transformers", "hub", "A tokenizer with no tokenizer.json")
+    return json.loads(
+        transformers.WhisperTokenizer.from_pretrained(folder).backend_tokenizer.to_str()
+    )
+
+
+def _is_tuned_with_the_sources_rules(folder: Path) -> bool:
+    """Our exports without this fact bar tokens that they were taught."""
+    record = read_json_object(folder / "export.json", optional=True)
+    return "elocute" in record and bool(record.get("language")) and SUPPRESSED_FACT not in record
+
+
+def _added_languages(added: list[dict[str, Any]], generation: _Generation) -> list[str]:
+    forced = [id_ for place, id_ in generation.get("forced_decoder_ids") or () if place == 1]
+    listed = {*(generation.get("lang_to_id") or ()), f"<|{_named_language(generation)}|>"}
+    names = (x["content"] for x in added if x["content"] in listed or x["id"] in forced)
+    return [name[2:-2] for name in names if re.fullmatch(r"<\|.+\|>", name)]
+
+
+def _tokenizer(model: ModelPath, sizes: _Sizes, generation: _Generation) -> WhisperTokenizer:
+    multilingual = generation.get("is_multilingual", sizes["vocab_size"] > _ENGLISH_ONLY_VOCABULARY)
+    try:
+        stored = _tokenizer_json(model.path)
+        tokens = sorted(stored["added_tokens"], key=lambda token: token["id"])
+        count = 1 + [token["content"] for token in tokens].index("<|notimestamps|>")
+        added = [token for token in tokens[count:] if not _TIMESTAMP.fullmatch(token["content"])]
+        tokenizer = WhisperTokenizer(
+            stored["model"],
+            [token["content"] for token in tokens[:count]],
+            generation.get("suppress_tokens") or [],
+            multilingual,
+            added=added,
+            added_languages=_added_languages(added, generation),
+        )
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise ElocuteError(
+            f"{model.name}: its tokenizer is not Whisper's ({gist(error)})"
+        ) from None
+    if len(tokenizer) - 1 != sizes["vocab_size"]:
+        raise ElocuteError(
+            f"{model.name} has {sizes['vocab_size']:,} tokens, and its tokenizer "
+            f"{len(tokenizer) - 1:,}; give it the tokenizer that it was trained with"
+        )
+    for token in [*tokens[:count], *added]:
+        if token["id"] != tokenizer.id_of(token["content"]) - 1:
+            raise ElocuteError(
+                f"{model.name}: its token {token['content']!r} has the id {token['id']}, where "
+                "Whisper has another; added tokens must follow the timestamps"
+            )
+    if _is_tuned_with_the_sources_rules(model.path):
+        return tokenizer.allowing_any_text()
+    barred_first = generation.get("begin_suppress_tokens", [tokenizer.space - 1]) or ()
+    tokenizer.may_start_with_space = tokenizer.space - 1 not in barred_first
+    return tokenizer

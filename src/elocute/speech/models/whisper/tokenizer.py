@@ -1,0 +1,169 @@
+"""Whisper's byte-level tokenizer, the special tokens that steer its decoder, and what it bars."""
+
+import copy
+import itertools
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import tokenizers
+
+from elocute.data.tokenizers.base import BLANK, JSON_FILE, WORD_START, stored_as_json
+from elocute.io.files import is_text
+from elocute.runtime.errors import gist
+
+WINDOW_SECONDS = 30
+TIMESTAMPS_A_SECOND = 50
+JSON_VERSION = 3  # in version 2, `suppressed` was the source's, whatever the model was taught
+_SPACE = "\u0120"  # as byte-level models spell it
+_ADDED_FIELDS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+class WhisperTokenizer:
+    """Whisper's ids, moved up by one to make room for blank.
+
+    Text comes first, then the special tokens, then a timestamp for each 20 ms of a window, and
+    then any tokens that a checkpoint has added.
+    """
+
+    kind = "whisper"
+    file_name = JSON_FILE
+    unknown = BLANK
+
+    def __init__(
+        self,
+        model: dict[str, Any],
+        specials: list[str],
+        suppressed: list[int],
+        multilingual: bool,
+        may_start_with_space: bool = False,
+        added: Sequence[dict[str, Any]] = (),
+        added_languages: Sequence[str] = (),
+    ) -> None:
+        """`model` and `added` are as in a `tokenizer.json`. `suppressed` has Whisper's own ids.
+
+        Before most letters of many scripts, a space is a token of its own. Unless a transcript
+        `may_start_with_space`, `encode` leaves that token out there, and decoding bars it there.
+        """
+        self.model = model
+        self.specials = specials
+        self.suppressed = suppressed
+        self.is_multilingual = multilingual
+        self.may_start_with_space = may_start_with_space
+        self.added = [{key: token[key] for key in _ADDED_FIELDS} for token in added]
+        self.added_languages = list(added_languages)
+        self.space = 1 + model["vocab"][_SPACE]
+        self.end = 1 + model["vocab"].get(specials[0], len(model["vocab"]))
+        self._first_timestamp = self.end + len(specials)
+        self.first_added = self.timestamp(WINDOW_SECONDS) + 1
+        added_ids = {x["content"]: id_ for id_, x in enumerate(self.added, self.first_added)}
+        self._special_ids = {name: id_ for id_, name in enumerate(specials, self.end)} | added_ids
+        codes = [name.strip("<|>") for name in specials[2 : specials.index("<|translate|>")]]
+        self.languages = [*codes, *added_languages] if multilingual else ["en"]
+
+        # It is not told of the special tokens, so a transcript that spells one stays text.
+        self._bpe = self.text_tokenizer()
+        steering = {f"<|{code}|>" for code in added_languages}
+        texts = [x for x in self.added if not x["special"] and x["content"] not in steering]
+        self._bpe.add_tokens([tokenizers.AddedToken(**token) for token in texts])
+        self._added_texts = {added_ids[x["content"]]: x["content"] for x in texts}
+        self._added_ids = {self._bpe.token_to_id(x): id_ for id_, x in self._added_texts.items()}
+
+    def text_tokenizer(self) -> tokenizers.Tokenizer:
+        """The BPE alone, with no special or added token."""
+        try:
+            bpe = tokenizers.Tokenizer.from_str(json.dumps({"model": self.model}))
+        except Exception as error:  # it has no class of its own
+            raise ValueError(gist(error)) from None
+        bpe.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+        bpe.decoder = tokenizers.decoders.ByteLevel()
+        return bpe
+
+    def allowing(self, ids: Iterable[int]) -> Self:
+        """A copy that suppresses none of these tokens."""
+        allowed = {id_ - 1 for id_ in ids}
+        tokenizer = copy.copy(self)
+        tokenizer.suppressed = [id_ for id_ in self.suppressed if id_ not in allowed]
+        return tokenizer
+
+    def allowing_any_text(self) -> Self:
+        """A copy for a model that was tuned on unknown transcripts, each with a space first."""
+        tokenizer = self.allowing(range(self.end))
+        tokenizer.may_start_with_space = True
+        return tokenizer
+
+    def id_of(self, token: str) -> int:
+        """Of a special or an added token."""
+        return self._special_ids[token]
+
+    def special(self, name: str) -> int:
+        return self.id_of(f"<|{name}|>")
+
+    @property
+    def no_speech(self) -> int:
+        return self.special("notimestamps") - 1  # its name varies
+
+    def timestamp(self, seconds: float) -> int:
+        return self._first_timestamp + round(seconds * TIMESTAMPS_A_SECOND)
+
+    def __len__(self) -> int:
+        return self.first_added + len(self.added)
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of a transcript; or, if it begins with a space, of a later part of one."""
+        if not text or text.startswith(" "):
+            return self.encode_within_word(text)
+        ids = self.encode_within_word(f" {text}")
+        return ids[1:] if ids[0] == self.space and not self.may_start_with_space else ids
+
+    def encode_within_word(self, text: str) -> list[int]:
+        """Without the space that `encode` puts first."""
+        return [self._added_ids.get(id_, id_ + 1) for id_ in self._bpe.encode(text).ids]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        parts = []
+        for is_added, run in itertools.groupby(ids, self._added_texts.__contains__):
+            if is_added:  # these are not spelt in bytes
+                parts += [self._added_texts[id_] for id_ in run]
+            else:
+                parts.append(self._bpe.decode([id_ - 1 for id_ in run if BLANK < id_ < self.end]))
+        return " ".join("".join(parts).split())
+
+    def covers(self, character: str) -> bool:
+        return is_text(character)
+
+    def _text_pieces(self) -> list[str]:
+        vocabulary = self.model["vocab"]
+        return sorted(vocabulary, key=vocabulary.get)[: self.end - 1]
+
+    def timestamp_pieces(self) -> list[str]:
+        ticks = range(self.first_added - self._first_timestamp)
+        return [f"<|{tick / TIMESTAMPS_A_SECOND:.2f}|>" for tick in ticks]
+
+    def pieces(self) -> list[str]:
+        spelt = [piece.replace(_SPACE, WORD_START) for piece in self._text_pieces()]
+        added = [token["content"].replace(" ", WORD_START) for token in self.added]
+        return ["<blk>", *spelt, *self.specials, *self.timestamp_pieces(), *added]
+
+    def text_bytes(self) -> list[bytes]:
+        """What each token writes, by Whisper's id. That may be part of a character, or nothing."""
+        # A printable byte is spelt as itself, and the others as the letters from U+0100 on.
+        alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+        unprintable = (byte for byte in range(256) if chr(byte) not in alphabet)
+        byte_of = {x: ord(x) if ord(x) < 256 else next(unprintable) for x in alphabet}
+        spelt = [bytes(map(byte_of.__getitem__, piece)) for piece in self._text_pieces()]
+        others = (self._added_texts.get(id_, "").encode() for id_ in range(self.end, len(self)))
+        return [*spelt, *others]
+
+    def to_bytes(self) -> bytes:
+        return stored_as_json(
+            self.kind,
+            JSON_VERSION,
+            model=self.model,
+            specials=self.specials,
+            suppressed=self.suppressed,
+            multilingual=self.is_multilingual,
+            may_start_with_space=self.may_start_with_space,
+            added=self.added,
+            added_languages=self.added_languages,
+        )

@@ -1,0 +1,145 @@
+"""Scores a search's tokens with a model of words.
+
+A word that has begun is worth the probability of all the words that begin so, after the same
+history, and of an unknown one. So each token is judged as it comes, and a whole word's tokens add
+up to its own log-probability. Case and punctuation are ignored.
+"""
+
+import math
+from collections import Counter
+
+import numpy as np
+import regex
+import torch
+from torch import Tensor
+
+from elocute.data.tokenizers.base import Tokenizer, token_texts
+from elocute.data.words import is_mostly_unspaced
+from elocute.speech.search.base import HASH_FACTOR
+from elocute.speech.search.fusion import LEAST_LOG_PROB, Weights
+from elocute.speech.search.ngrams.model import END, SPECIAL_UNITS, UNKNOWN, Ngrams, SummingModel
+
+_IGNORED = regex.compile(r"[[\p{P} ]--']", regex.V1)
+_MOST_UNKNOWN = 0.3  # of the words, where nothing is known of the history
+_WORDS_TRIED = 1000
+
+
+def _letters(text: str) -> bytes:
+    """Bytes, because a token may be part of a character."""
+    plain = _IGNORED.sub("", text.replace("\u2019", "'")).casefold()
+    return plain.encode(errors="surrogateescape")
+
+
+def _wrapped(number: int) -> int:
+    """As int64 holds it."""
+    return (number + 2**63) % 2**64 - 2**63
+
+
+def _prefix_hashes(letters: bytes) -> list[int]:
+    """From the empty prefix to the whole."""
+    hashes = [0]
+    for letter in letters:
+        hashes.append(_wrapped(hashes[-1] * HASH_FACTOR + letter))
+    return hashes
+
+
+def _prefix_table(sorted_words: list[bytes]) -> np.ndarray:
+    """Each prefix's hash, its first word, and the ends of those that equal it and begin with it."""
+    rows: dict[int, list[int]] = {}
+    for id_, word in enumerate(sorted_words, len(SPECIAL_UNITS)):
+        for digest in _prefix_hashes(word):
+            row = rows.setdefault(digest, [digest, id_, id_, id_])
+            row[3] = id_ + 1
+        row[2] = id_ + 1
+    return np.array([*sorted(rows.values()), [2**63 - 1, 0, 0, 0]])
+
+
+def _entropy(words: list[bytes]) -> float:
+    shares = np.array(list(Counter(b"".join(words)).values())) / sum(map(len, words))
+    return float(-shares @ np.log(shares))
+
+
+def _check_fit(words: list[str], tokenizer: Tokenizer) -> None:
+    tried = words[:: 1 + len(words) // _WORDS_TRIED]
+    if is_mostly_unspaced(tried):
+        raise ValueError("it is a model of words, and the recogniser does not mark where they end")
+    foreign = [
+        word
+        for word in tried
+        if not any(all(map(tokenizer.covers, x)) for x in (word, word.lower(), word.upper()))
+    ]
+    if 2 * len(foreign) >= len(tried):
+        raise ValueError("the recogniser cannot write most of its words")
+
+
+class WordScorer:
+    """A state is the hash and the length of the word so far, and then the history before it."""
+
+    def __init__(self, ngrams: Ngrams, tokenizer: Tokenizer, device: torch.device) -> None:
+        """Raises ValueError if the model is of no use to this recogniser."""
+        specials = len(SPECIAL_UNITS)
+        _check_fit(ngrams.units[specials:], tokenizer)
+        spelt = list(map(_letters, ngrams.units))
+        unigrams = ngrams.orders[0]
+        log_probs = unigrams.log_probs[unigrams.grams[:, 0].argsort()].tolist()
+        by_spelling = sorted(range(specials, len(spelt)), key=lambda i: (spelt[i], -log_probs[i]))
+        words = [spelt[id_] for id_ in by_spelling]
+        self._model = SummingModel(ngrams.reordered([*range(specials), *by_spelling]), device)
+        prefixes = torch.from_numpy(_prefix_table(words)).to(device)
+        self._hashes, self._ranges = prefixes[:, 0].contiguous(), prefixes[:, 1:]
+        self._letter_cost = _entropy(words)
+        # <unk> has the probability of one unknown word, and here it stands for them all.
+        room = math.log(_MOST_UNKNOWN) - math.log(10) * log_probs[UNKNOWN]
+        self._unknown_words = min(math.log(len(words)), room)
+
+        texts = token_texts(tokenizer)
+        self._starts_word = torch.tensor([text.startswith(" ") for text in texts], device=device)
+        rows = [
+            [_wrapped(pow(HASH_FACTOR, len(x), 2**64)), _prefix_hashes(x)[-1], len(x)]
+            for x in map(_letters, texts)
+        ]
+        self._factor, self._hash, self._length = torch.tensor(rows, device=device).T.contiguous()
+        self.start = torch.constant_pad_nd(self._model.start, (2, 0))
+
+    def _words_for(self, states: Tensor) -> Tensor:
+        """[..., 3], as in the table of prefixes, or zeros."""
+        hashes = states[..., 0].contiguous()
+        places = torch.searchsorted(self._hashes, hashes)
+        return self._ranges[places] * (self._hashes[places] == hashes)[..., None]
+
+    def _log_prob(self, states: Tensor, is_whole: bool) -> Tensor:
+        length, history = states[..., 1], states[..., 2:]
+        words = self._words_for(states)
+        known = self._model.total(history, words[..., :2] if is_whole else words[..., ::2]).log()
+        unknown = self._model.log_probs(history, torch.full_like(length, UNKNOWN)[..., None])
+        unknown = (unknown[..., 0] + self._unknown_words).clamp_min(LEAST_LOG_PROB)
+        return known.logaddexp(unknown - self._letter_cost * (length + is_whole)) * (length > 0)
+
+    def _after_word(self, states: Tensor) -> Tensor:
+        first, after, _ = self._words_for(states).unbind(-1)
+        history = self._model.advance(states[..., 2:], first.where(first < after, UNKNOWN))
+        return torch.constant_pad_nd(history, (2, 0)).where(states[..., 1:2] > 0, states)
+
+    def _after(self, states: Tensor, tokens: Tensor) -> Tensor:
+        """For several `tokens` [..., C]."""
+        ended, going = self._after_word(states)[..., None, :], states[..., None, :]
+        after = ended.where(self._starts_word[tokens][..., None], going)
+        after[..., 0] = after[..., 0] * self._factor[tokens] + self._hash[tokens]
+        after[..., 1] += self._length[tokens]
+        return after
+
+    def gains(self, states: Tensor, tokens: Tensor, weights: Weights) -> Tensor:
+        ends_word = self._starts_word[tokens] & (states[..., 1:2] > 0)
+        log_probs = self._log_prob(self._after(states, tokens), is_whole=False)
+        log_probs += ends_word * self._log_prob(states, is_whole=True)[..., None]
+        log_probs -= self._log_prob(states, is_whole=False)[..., None]
+        return weights.of(log_probs, ends_word)
+
+    def advance(self, states: Tensor, tokens: Tensor) -> Tensor:
+        return self._after(states, tokens[..., None])[..., 0, :]
+
+    def final(self, states: Tensor, weights: Weights) -> Tensor:
+        history = self._after_word(states)[..., 2:]
+        end = self._model.log_probs(history, torch.full_like(states[..., :1], END))[..., 0]
+        word = self._log_prob(states, is_whole=True) - self._log_prob(states, is_whole=False)
+        return weights.of(word + end.clamp_min(LEAST_LOG_PROB), states[..., 1] > 0)

@@ -1,0 +1,201 @@
+"""A recogniser for sherpa-onnx, offline or streaming. Its head says which graphs those are."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from elocute.config.section import revised
+from elocute.data.audio.recordings import FileRecording
+from elocute.data.corpus.corpus import Corpus, read_scored
+from elocute.data.loader.padding import pad
+from elocute.exporters.base import Exporter, ExportOptions
+from elocute.exporters.comparison import Findings
+from elocute.exporters.onnx import write_graph
+from elocute.io.files import write_lines
+from elocute.runtime.errors import ElocuteError, import_extra
+from elocute.scoring.error_rates import ErrorCounts
+from elocute.speech.asr.config import AsrConfig
+from elocute.speech.asr.evaluation import evaluate
+from elocute.speech.asr.recognizer import Recognizer
+from elocute.speech.encoder import Chunking
+from elocute.speech.heads.graphs import SherpaModel, sherpa_refusal
+from elocute.speech.sherpa import hot_words as sherpa_hot_words
+from elocute.task.config import TaskConfig
+from elocute.task.evaluation import format_scores
+
+_COMPARED_UTTERANCES = 20  # whose transcripts must be the same
+_SCORED_UTTERANCES = 200  # enough for an error rate to mean something
+
+
+class SherpaExporter(Exporter):
+    def write(
+        self, model: Any, config: TaskConfig, folder: Path, options: ExportOptions
+    ) -> Findings:
+        if not isinstance(config, AsrConfig):
+            raise ElocuteError("sherpa-onnx takes recognisers; use --format onnx")
+        _refuse_others(model, config)
+        chunking = model.encoder.chunking if model.encoder.caches else None
+        theirs = model.head(config.decode.head).sherpa_model(model, bool(chunking))
+        chunking = chunking if theirs.can_stream else None
+        if theirs.features != config.features.kind:
+            raise sherpa_refusal(
+                f"for this head it computes {theirs.features.title()}'s features, not "
+                f"{config.features.kind}'s"
+            )
+        import_extra("sherpa_onnx", "onnx", "This export")
+        findings = Findings(facts=config.write_companions(model, folder))
+        if theirs.tokens:
+            write_lines(folder / "tokens.txt", theirs.tokens)
+        files = {keyword: f"{graph.name}.onnx" for keyword, graph in theirs.graphs.items()}
+        usual = {"sample_rate": model.sample_rate, "feature_dim": model.frontend.bins}
+        findings.facts |= {
+            "feature_dim": (theirs.options or {}).get("feature_dim", model.frontend.bins),
+            "streaming": bool(chunking),
+            "constructor": theirs.constructor,
+            "files": files | {"tokens": "tokens.txt"},
+            "options": usual if theirs.options is None else theirs.options,
+        }
+        for graph in theirs.graphs.values():
+            write_graph(graph, folder, options.int8, findings)
+        if theirs.constructor == "from_transducer":
+            findings.facts["hot_words"] = sherpa_hot_words.write_vocabulary(model.tokenizer, folder)
+        _compare_transcripts(model, config, theirs, folder, findings, options.int8)
+        return findings
+
+
+def _refuse_others(model: Recognizer, config: AsrConfig) -> None:
+    caches = model.encoder.caches
+    if config.features.trim_silence:
+        raise sherpa_refusal("it does not trim silence")
+    if caches and config.model.encoder.normalize not in ("global", "none"):
+        raise sherpa_refusal("a stream has no statistics of its own")
+    if caches and min(caches.left_frames, caches.kernel_size - 1) < 1:
+        raise sherpa_refusal("its caches cannot be empty")
+
+
+def _validation(config: AsrConfig, longest: float) -> tuple[Corpus | None, int]:
+    """The utterances to score, which sherpa-onnx can take whole, and how many the run has."""
+    with contextlib.suppress(ElocuteError):
+        corpus = read_scored(revised(config.data, allow_commands=False), [])
+        if len(scored := corpus.select(corpus.seconds <= longest).sample(_SCORED_UTTERANCES)):
+            return scored, len(corpus)
+    return None, 0
+
+
+def _clips(corpus: Corpus | None, rate: int) -> list[np.ndarray]:
+    """Its audio; or for want of any, noise."""
+    if corpus:
+        return [FileRecording.of(x).read(rate) for x in corpus]
+    noise = np.random.default_rng(0).normal(0, 0.05, 3 * rate).astype(np.float32)
+    return [noise[: len(noise) // part] for part in (1, 2, 3)]
+
+
+def _their_texts(folder: Path, facts: dict[str, Any], clips: list[np.ndarray]) -> list[str]:
+    """Runs sherpa-onnx in another process, since it exits when it cannot load a model."""
+    runner = Path(__file__).with_name("runner.py")
+    with tempfile.NamedTemporaryFile(suffix=".npz") as file:
+        np.savez(file.name, *clips)
+        command = [sys.executable, "-P", str(runner), str(folder), json.dumps(facts), file.name]
+        done = subprocess.run(command, capture_output=True)
+    if done.returncode:
+        raise ElocuteError(
+            f"sherpa-onnx refuses the export: {done.stderr.decode(errors='replace')[-300:]}"
+        )
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def _our_texts(
+    model: Recognizer, config: AsrConfig, chunking: Chunking | None, clips: list[np.ndarray]
+) -> list[str]:
+    """Decoded as sherpa-onnx does, with no guard against loops. They are not for scoring."""
+    greedy = model.decoder(revised(config.decode, beam=1, hot_words=[], guards=False))
+    texts: dict[int, str] = {}
+    for batch in model.inference_batches(np.array([len(x) / model.sample_rate for x in clips])):
+        features, counts = model.features(*pad([clips[i] for i in batch], torch.float32))
+        frames, lengths = model.encoder(features, counts)
+        if chunking:  # sherpa-onnx decodes whole chunks only
+            chunks = (counts - chunking.window - 1) // chunking.shift + 1
+            lengths = chunks * chunking.shift // model.encoder.stride
+        transcripts = greedy.without_words().from_frames(frames, lengths)
+        texts.update(zip(batch, (x.text for x in transcripts), strict=True))
+    return [texts[index] for index in range(len(clips))]
+
+
+def _compare_transcripts(
+    model: Recognizer,
+    config: AsrConfig,
+    sherpa: SherpaModel,
+    folder: Path,
+    findings: Findings,
+    int8: bool,
+) -> None:
+    head = model.head(config.decode.head)
+    longest = min(config.decode.whole_seconds, head.longest_seconds)
+    corpus, total = _validation(config, longest)
+    clips = _clips(corpus, model.sample_rate)
+    description = (
+        "validation utterances" if corpus else "clips of noise, for want of validation data,"
+    )
+    if head.invents_text and not corpus:
+        _their_texts(folder, findings.facts, clips[:1])
+        findings.lines.append("sherpa-onnx runs it. There is no validation data to compare on.")
+        return
+    chunking = model.encoder.chunking if findings.facts["streaming"] else None
+    if chunking:  # sherpa-onnx never decodes a last, partial chunk
+        seconds = findings.facts["tail_padding_seconds"] = (chunking.window + 3) / 100
+        clips = [np.pad(clip, (0, int(seconds * model.sample_rate))) for clip in clips]
+    all_theirs = _their_texts(folder, findings.facts, clips)
+    count = len(clips) if int8 else min(len(clips), _COMPARED_UTTERANCES)
+    compared = np.linspace(0, len(clips) - 1, count).astype(np.int64)
+    clips, theirs = [clips[i] for i in compared], [all_theirs[i] for i in compared]
+    ours = _our_texts(model, config, chunking, clips)
+    # sherpa-onnx drops the spaces between Chinese characters.
+    same = sum("".join(a.split()) == "".join(b.split()) for a, b in zip(theirs, ours, strict=True))
+    findings.lines.append(
+        f"sherpa-onnx's {'online' if chunking else 'offline'} recogniser: {same} of {len(clips)} "
+        f"{description} give PyTorch's transcript"
+    )
+    if not sherpa.has_our_features:
+        findings.lines[-1] += "; its features differ a little from the model's"
+    if limit := sherpa.tokens_a_second:
+        limits = (limit * len(clip) / model.sample_rate for clip in clips)
+        counts = (len(model.tokenizer.encode(text)) for text in ours)
+        if cut := sum(n > most for n, most in zip(counts, limits, strict=True)):
+            findings.lines[-1] += f"; it stops at {limit} tokens a second, which cuts {cut} short"
+    if sherpa.has_our_features and not int8 and 2 * same < len(clips):
+        raise ElocuteError(f"{findings.lines[-1]}, so it is not exported")
+    if corpus:
+        _report_error_rates(model, config, corpus, total, all_theirs, findings)
+
+
+def _report_error_rates(
+    model: Recognizer,
+    config: AsrConfig,
+    corpus: Corpus,
+    total: int,
+    theirs: list[str],
+    findings: Findings,
+) -> None:
+    """PyTorch's are `eval`'s own, and sherpa-onnx's texts are normalised as `eval` does it."""
+    ours = evaluate(model.decoder(config.decode), corpus).metrics
+    rules = config.data.rules()
+    counts = ErrorCounts()
+    for example, text in zip(corpus, theirs, strict=True):
+        counts.add(example.text, rules(text))
+    errors = counts.total()
+    scores = {
+        "sherpa-onnx": {"wer": errors.wer, "cer": errors.cer},
+        "PyTorch": {"wer": ours["wer"], "cer": ours["cer"]},
+    }
+    findings.facts["validation"] = {"utterances": len(corpus), **scores}
+    part = f"{len(corpus):,} of the {total:,}" if len(corpus) < total else f"all {total:,}"
+    rates = "; ".join(f"{name}: {format_scores(x)}" for name, x in scores.items())
+    beam = f" (PyTorch with a beam of {config.decode.beam})" if config.decode.beam > 1 else ""
+    findings.lines.append(f"On {part} validation utterances, {rates}{beam}")

@@ -1,0 +1,1 @@
+"""Making corpora: aligning, labelling, checking and synthesising."""

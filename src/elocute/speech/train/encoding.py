@@ -1,0 +1,113 @@
+"""A loaded batch -> encoder frames, by way of the feature cache and SpecAugment."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
+
+from elocute.data.audio.augment import spec_augment_mask
+from elocute.data.config import AugmentConfig
+from elocute.data.corpus.corpus import Corpus
+from elocute.data.loader.batching import Request, SpeechBatch, load_batch
+from elocute.nn.static_shapes import by_rows, needs_static_shapes, static_size
+from elocute.runtime.devices import upload
+from elocute.runtime.messages import log
+from elocute.runtime.workers import map_in_workers
+from elocute.speech.batch_limit import BatchLimit, Result
+from elocute.speech.model import SpeechModel
+
+_LEAST_FRAMES = 128
+Targets = Callable[[str], list[int]]  # an example's text -> its tokens, or its class
+FramesNeeded = Callable[[Sequence[int]], int]  # targets -> the fewest frames that can give them
+
+
+def features_alone(model: SpeechModel, batch: SpeechBatch, row: int) -> Tensor:
+    """Of one utterance, in float32, so that they are the same bits as the cache's."""
+    length = batch.audio_lengths[row]
+    with torch.autocast(model.feature_device.type, enabled=False):
+        return model.features(batch.audio[row, None, : int(length)], length[None])[0][0]
+
+
+def batch_features(model: SpeechModel, batch: SpeechBatch) -> tuple[Tensor, Tensor]:
+    if all(entry.slot is None for entry in batch.cached):
+        return model.features(batch.audio, batch.audio_lengths)
+    device = model.feature_device
+    rows = [
+        features_alone(model, batch, row) if features is None else upload(features, device)
+        for row, (_, features) in enumerate(batch.cached)
+    ]
+    counts = upload(model.frontend.frame_counts(batch.audio_lengths), device)
+    return pad_sequence(rows, batch_first=True), counts
+
+
+def encode(
+    model: SpeechModel, batch: SpeechBatch, augment: AugmentConfig | None = None
+) -> tuple[Tensor, Tensor]:
+    """The frames and their lengths. A training batch has drawn its masks under `augment`."""
+    features, counts = batch_features(model, batch)
+    if needs_static_shapes(model.device):
+        frames = features.shape[1]
+        features = functional.pad(features, (0, 0, 0, static_size(frames, _LEAST_FRAMES) - frames))
+    inputs = [by_rows(features, model.device), model.encoder_lengths(counts, batch.audio_lengths)]
+    if augment and batch.mask_draws is not None:
+        draws = upload(batch.mask_draws, features.device)
+        masked = spec_augment_mask(features.shape, counts, draws, augment)
+        inputs.append(by_rows(masked, model.device))
+    with model.autocast():
+        return model.encoder(*inputs)
+
+
+def load_for_scoring(
+    model: SpeechModel, corpus: Corpus, batches: list[np.ndarray], targets: Targets
+) -> Iterator[tuple[SpeechBatch, np.ndarray]]:
+    """For each batch of indices: the examples whose audio is readable and finite, and theirs."""
+
+    def requests(indices: np.ndarray) -> list[Request]:
+        return [Request(example, targets(example.text)) for example in corpus.select(indices)]
+
+    load = functools.partial(
+        load_batch, sample_rate=model.sample_rate, trim_silence=model.frontend.trims_silence
+    )
+    workers = corpus.config.workers if len(batches) > 1 else 0
+    loaded = map_in_workers(load, map(requests, batches), workers, model.device)
+    with contextlib.closing(loaded):
+        for indices, batch in zip(batches, loaded, strict=True):
+            for problem in batch.unreadable:
+                log.warning("%s. It is scored as if nothing was heard.", problem)
+            is_finite = batch.audio.isfinite().all(1)
+            for row in (~is_finite).nonzero()[:, 0].tolist():
+                example = batch.examples[row]
+                log.warning("%s holds NaN. It is scored as if nothing was heard.", example)
+            batch = batch.select(is_finite.nonzero()[:, 0])
+            if batch.examples:
+                yield batch, indices[[x in batch.examples for x in corpus.select(indices)]]
+
+
+def map_loaded(
+    model: SpeechModel,
+    loaded: Iterable[tuple[SpeechBatch, np.ndarray]],
+    work: Callable[[SpeechBatch, np.ndarray], Result],
+) -> Iterator[Result]:
+    """Calls `work` on what `load_for_scoring` gives, in parts where memory is short."""
+
+    def on_rows(batch: SpeechBatch, indices: np.ndarray, rows: np.ndarray) -> Result:
+        is_whole = len(rows) == len(indices)
+        return work(batch if is_whole else batch.select(torch.from_numpy(rows)), indices[rows])
+
+    limit = BatchLimit(model)
+    for batch, indices in loaded:
+        on_part = functools.partial(on_rows, batch, indices)
+        seconds = batch.audio.shape[1] / model.sample_rate
+        for _, result in limit.map(on_part, np.arange(len(indices)), seconds):
+            yield result
+
+
+def fitting_rows(model: SpeechModel, frames_needed: FramesNeeded, batch: SpeechBatch) -> Tensor:
+    """bool [B]: which utterances have enough frames for their targets."""
+    needed = [frames_needed(tokens) for tokens in batch.token_lists()]
+    return model.encoded_lengths(batch.audio_lengths) >= torch.tensor(needed, dtype=torch.int64)

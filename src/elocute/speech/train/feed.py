@@ -1,0 +1,269 @@
+"""A speech task's training batches: which utterances can be used, and loading them."""
+
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Generator
+
+import numpy as np
+import torch
+
+from elocute.config.keys import settings_of
+from elocute.data.audio.augment import Augmentation, Augmenter
+from elocute.data.cache.eviction import size_limit
+from elocute.data.cache.folder import cache_root
+from elocute.data.corpus.corpus import Corpus
+from elocute.data.example import Example
+from elocute.data.loader import in_order
+from elocute.data.loader.batching import Request, SpeechBatch, load_batch
+from elocute.data.loader.feature_cache import FeatureCache
+from elocute.data.loader.sampler import Sampler, build_sampler, hardest_shares
+from elocute.nn.layers import weights_digest
+from elocute.runtime.errors import ElocuteError, listing
+from elocute.runtime.messages import log
+from elocute.runtime.workers import map_in_workers
+from elocute.speech.config import SpeechTaskConfig
+from elocute.speech.model import SpeechModel
+from elocute.speech.models.whisper.windows import Window, draw_window
+from elocute.speech.train.cache_filling import filling_cache
+from elocute.speech.train.demands import Demands
+from elocute.speech.train.encoding import batch_features, fitting_rows
+from elocute.task.training import Context
+
+_FEATURE_UTTERANCES = 300
+_MEASURED_SECONDS = 10
+_NEARBY = 10  # examples
+_LEAST_JOINED_SECONDS = 0.5  # bounds how many utterances a window can ask for
+
+
+def warn_of(corpus: Corpus, indices: np.ndarray, message: str) -> None:
+    """Names the first few. `message` has a `%s` for their number."""
+    if len(indices):
+        names = listing([str(corpus[index]) for index in indices[:3]], len(indices))
+        log.warning(f"{message}:%s", f"{len(indices):,}", names)
+
+
+def target_sizes(corpus: Corpus, demands: Demands) -> np.ndarray:
+    """[2, examples]: each one's number of targets, and the fewest frames that can give them."""
+
+    def measure(texts: list[str]) -> bytes:
+        sizes = [(len(x), demands.frames_needed(x)) for x in map(demands.targets, texts)]
+        return np.array(sizes, np.int32).tobytes()
+
+    key = "target sizes", demands.identity
+    stored = corpus.remembered(key, lambda: b"".join(corpus.map_texts(measure)))
+    return np.frombuffer(stored, np.int32).reshape(-1, 2).T
+
+
+class SpeechFeed:
+    """The training batches of one process."""
+
+    def __init__(
+        self,
+        config: SpeechTaskConfig,
+        context: Context,
+        model: SpeechModel,
+        corpus: Corpus,
+        demands: Demands,
+    ) -> None:
+        self._config = config
+        self._shard = context.shard
+        self._model = model
+        self._demands = demands
+        self._seed = context.seed
+        learns = any(x.requires_grad for x in model.frontend.parameters())
+        self._wants_cache = config.data.cache and not learns
+        if self._wants_cache and context.is_sharded and list(model.frontend.parameters()):
+            log.warning("data.cache has no effect: the front end's weights are sharded")
+            self._wants_cache = False
+        data = config.data
+        target_counts, needed = target_sizes(corpus, demands)
+        chosen = np.flatnonzero(self._usable(corpus, target_counts, needed))
+        if data.weights:
+            chosen = chosen[corpus.select(chosen).weighted(data.weights)]
+        self.corpus = corpus.select(chosen)
+        self.target_counts = target_counts[chosen]
+        if data.weights:
+            log.info("With data.weights, an epoch is %s.", self.corpus)
+        self._is_in_order = in_order.is_read_in_order(self.corpus)
+        self._sampler = self._build_sampler()
+        self.steps_per_epoch = self._sampler.steps_per_epoch
+        self._augmenter = Augmenter(config.augment, context.seed)
+        self._load = functools.partial(
+            load_batch, sample_rate=model.sample_rate, trim_silence=config.features.trim_silence
+        )
+
+    def _build_sampler(self) -> Sampler:
+        data = self._config.data
+        if not self._is_in_order:
+            lengths = self.corpus.seconds
+            return build_sampler(data, lengths, self._seed, data.buckets, data.batch_seconds)
+        log.info("Shards are read in order, and shuffled within %g GB.", data.window_gb)
+        return in_order.InOrderSampler(self.corpus, self._seed)
+
+    def fewest_frames(self, corpus: Corpus) -> np.ndarray:
+        """The encoder frames of each utterance when it is played at the highest speed."""
+        _, fastest = self._config.augment.speed_range
+        rate = self._model.sample_rate / fastest
+        samples = torch.from_numpy((corpus.seconds * rate).astype(np.int64) - 2)
+        return self._model.encoded_lengths(samples).numpy()
+
+    def _usable(
+        self, corpus: Corpus, target_counts: np.ndarray, frames_needed: np.ndarray
+    ) -> np.ndarray:
+        """A mask of the utterances that can be trained on. Warns of the others, with the reason."""
+        data = self._config.data
+        seconds = corpus.seconds
+        frame_rate = 1 / self._model.frame_seconds
+        longest, most_tokens = self._demands.longest_seconds, self._demands.most_tokens
+        unfit = {
+            f"shorter than data.min_seconds ({data.min_seconds:g})": seconds < data.min_seconds,
+            f"longer than data.max_seconds ({data.max_seconds:g})": seconds > data.max_seconds,
+            f"longer than the model takes ({longest:g} s); `elocute align` cuts them": (
+                seconds > longest
+            ),
+            f"over the model's {most_tokens:,} tokens": target_counts > most_tokens,
+            f"too short for their text, at {frame_rate:.3g} frames a second": (
+                self.fewest_frames(corpus) < frames_needed
+            ),
+        }
+        usable = np.ones(len(corpus), bool)
+        for reason, is_unfit in unfit.items():
+            indices = np.flatnonzero(is_unfit & usable)
+            warn_of(corpus, indices, f"%s utterance(s) are left out, being {reason}")
+            usable[indices] = False
+        if not usable.any():
+            raise ElocuteError("no utterance is left to train on; the warnings above say why")
+        return usable
+
+    @functools.cached_property
+    def _cache(self) -> FeatureCache | None:
+        """Made on first use, since its identity depends on the model's weights and device."""
+        config = self._config
+        frontend = self._model.frontend
+        if not self._wants_cache:
+            return None
+        if config.augment.stretch:
+            log.warning(
+                "data.cache has no effect: with augment.stretch no utterance sounds the same twice"
+            )
+        rate = self._model.sample_rate
+        frames = int(frontend.frame_counts(torch.tensor(rate * _MEASURED_SECONDS)))
+        copies = float(self.corpus.seconds.sum()) / _MEASURED_SECONDS * len(config.augment.speeds)
+        size = 4 * frontend.bins * frames * copies
+        # An epoch would evict each utterance's features before they were needed again.
+        if has_room := size <= size_limit(cache_root()):
+            log.info("Features are kept under %s, which may be deleted at any time.", cache_root())
+        else:
+            message = "data.cache has no effect: %.0f GB of features are over ELOCUTE_CACHE_LIMIT"
+            log.warning(message, size / 1e9)
+        computed_by = self._model.device.type, torch.get_num_threads(), str(torch.__version__)
+        identity = settings_of(config.features), weights_digest(frontend), computed_by
+        return FeatureCache(identity, config.augment.speeds, has_room)
+
+    @torch.no_grad()
+    def fit_normalizer(self) -> None:
+        utterances = []
+        sample = self.corpus.sample(_FEATURE_UTTERANCES)
+        requests = ([Request(example, [], None, self._slot(example, None))] for example in sample)
+        for batch in filling_cache(self._model, map(self._load, requests)):
+            if batch.examples:
+                features, frames = batch_features(self._model, batch)
+                utterances.append(features[0, : int(frames)])
+        if utterances:
+            self._model.encoder.normalizer.fit(utterances)
+
+    def _slot(self, example: Example, augmentation: Augmentation | None) -> str | None:
+        return self._cache.slot(example, augmentation) if self._cache else None
+
+    def _utterance(self, epoch: int, index: int) -> Request:
+        example = self.corpus[index]
+        how = self._augmenter.draw(epoch, index)
+        if self.corpus.seconds[index] / how.speed > self._demands.longest_seconds:
+            how = how._replace(speed=1.0)
+        return Request(example, self._demands.targets(example.text), how, self._slot(example, how))
+
+    def _request(self, epoch: int, index: int) -> Request:
+        request = self._utterance(epoch, index)
+        windows, longest = self._demands.windows, self._demands.longest_seconds
+        if not windows:
+            return request
+        random = np.random.default_rng(
+            np.random.SeedSequence(self._seed, spawn_key=(3, epoch, index))
+        )
+        window, is_joined = draw_window(windows, random, longest, self._demands.most_tokens)
+        if window.noise_seed is not None:
+            request = request._replace(tokens=[], slot=None)
+        if not window.seconds:
+            return request._replace(window=window)
+        following = []
+        seconds = self.corpus.seconds[index]
+        has_text = bool(request.tokens)
+        while is_joined and seconds < longest:
+            other = self._companion(index, random)
+            utterance = self._utterance(epoch, other)
+            if has_text and utterance.tokens:  # only a transcript's first word may lack its space
+                tokens = self._demands.targets(f" {utterance.example.text}")
+                utterance = utterance._replace(tokens=tokens)
+            has_text = has_text or bool(utterance.tokens)
+            following.append(utterance)
+            seconds += max(self.corpus.seconds[other], _LEAST_JOINED_SECONDS)
+        return request._replace(slot=None, window=window, following=tuple(following))
+
+    def _companion(self, index: int, random: np.random.Generator) -> int:
+        """Where shards are read in order, one from nearby, whose block is at hand."""
+        if not self._is_in_order:
+            return int(random.integers(len(self.corpus)))
+        return (index + int(random.integers(-_NEARBY, _NEARBY + 1))) % len(self.corpus)
+
+    def _requests(self, epoch: int, indices: np.ndarray) -> list[Request]:
+        return [self._request(epoch, index) for index in indices.tolist()]
+
+    def _with_many_windows(self, requests: list[Request]) -> list[Request]:
+        """As many are padded to a whole window as hardly any step will have."""
+        windows = self._demands.windows
+        if not windows:
+            return requests
+        expected = (windows.padded + windows.joined) * len(requests)
+        count = math.ceil(expected + 4 * math.sqrt(expected))
+        window = Window(self._demands.longest_seconds, is_timed=False)
+        return [x._replace(window=window) for x in requests[:count]] + requests[count:]
+
+    def batches(self, first_step: int) -> Generator[SpeechBatch, None, None]:
+        part_of = in_order.part_of if self._is_in_order else lambda x, shard: shard.of(x)
+        drawn = ((epoch, part_of(x, self._shard)) for epoch, x in self._sampler.batches(first_step))
+        if self._is_in_order or in_order.goes_through_cache(self.corpus):
+            drawn = in_order.read_ahead(self.corpus, drawn)
+        jobs = itertools.starmap(self._requests, drawn)
+        loaded = map_in_workers(self._load, jobs, self._config.data.workers, self._model.device)
+        with contextlib.closing(drawn), contextlib.closing(loaded):
+            yield from filling_cache(self._model, map(self._checked, loaded))
+
+    def _checked(self, batch: SpeechBatch) -> SpeechBatch:
+        """Headers can mislead: a file may fail to decode, or hold less than it claims."""
+        for problem in batch.unreadable:
+            log.warning("%s. It is left out of this step.", problem)
+        fits = fitting_rows(self._model, self._demands.frames_needed, batch)
+        for row in (~fits).nonzero()[:, 0].tolist():
+            log.warning(
+                "%s is too short for its text. It is left out of this step.", batch.examples[row]
+            )
+        return batch if fits.all() else batch.select(fits.nonzero()[:, 0])
+
+    def hardest_batches(self) -> list[SpeechBatch]:
+        """The most audio and the largest lattices, at the slowest speed."""
+        seconds = self.corpus.seconds
+        speed, _ = self._config.augment.speed_range
+        slowest = self._augmenter.draw(0, 0)._replace(speed=speed)
+        costs = (seconds, seconds**2, seconds * (self.target_counts + 1))
+        shares = (
+            x for cost in costs for x in hardest_shares(self._sampler, cost, self._shard.count)
+        )
+        batches = []
+        for indices in sorted({tuple(sorted(share)) for share in shares}):
+            examples = (self.corpus[index] for index in indices)
+            requests = [Request(x, self._demands.targets(x.text), slowest) for x in examples]
+            requests = self._with_many_windows(requests)
+            batches.append(self._checked(self._load(requests)))
+        return batches

@@ -1,0 +1,89 @@
+"""The part of a task that is the same whatever is learnt from the audio."""
+
+from collections.abc import Generator
+
+from torch import Tensor, nn
+
+from elocute.data.corpus.corpus import read_corpora
+from elocute.data.corpus.readers.entries import TEXT_KEYS
+from elocute.data.loader.batching import SpeechBatch
+from elocute.importers.source import Source
+from elocute.io.files import write_atomically
+from elocute.nn.static_shapes import chip_count, needs_static_shapes
+from elocute.runtime.messages import log
+from elocute.speech.config import SpeechTaskConfig
+from elocute.speech.model import SpeechModel
+from elocute.speech.train.demands import Demands
+from elocute.speech.train.feed import SpeechFeed
+from elocute.task.loss_terms import ExtraTerms
+from elocute.task.training import Context, Task
+
+
+class SpeechTask(Task[SpeechBatch]):
+    work_unit = "audio_seconds"
+
+    def __init__(
+        self, config: SpeechTaskConfig, context: Context, text_keys: tuple[str, ...] = TEXT_KEYS
+    ) -> None:
+        self.config = config
+        self.context = context
+        self.train_corpus, self.valid_corpus = read_corpora(config.data, text_keys)
+        self.can_validate = len(self.valid_corpus) > 0
+        valid = self.valid_corpus if self.can_validate else "nothing"
+        log.info("Training on %s; validating on %s.", self.train_corpus, valid)
+        sample_rate = config.features.sample_rate
+        converted = [
+            f"{count:,} at {rate:,} Hz" + (f" with {channels} channels" if channels > 1 else "")
+            for (rate, channels), count in self.train_corpus.formats.most_common()
+            if (rate, channels) != (sample_rate, 1)
+        ]
+        if converted:
+            log.info("Converted to %s Hz mono: %s.", f"{sample_rate:,}", ", ".join(converted))
+
+    def prepare(self, source: Source | None) -> None:
+        for name in self.config.features.files:
+            if source and name in source.files:
+                write_atomically(self.context.folder / name, source.files[name])
+
+    def lay_out(self, model: SpeechModel, demands: Demands) -> None:
+        """Sets the model and builds the feed. A subclass calls this from `setup`."""
+        self.model = model
+        model.frontend.to(model.feature_device)
+        self.extra_terms = ExtraTerms(self.config.loss_terms, model)
+        self.feed = SpeechFeed(self.config, self.context, model, self.train_corpus, demands)
+        self.steps_per_epoch = self.feed.steps_per_epoch
+        self.fingerprint = self.feed.corpus.fingerprint() + self.valid_corpus.fingerprint()
+
+    def fit_normalizer(self, source: Source | None) -> None:
+        """Takes feature statistics from the training data, unless the source has brought some."""
+        is_used = self.config.model.encoder.normalize != "none"
+        if is_used and not (source and "encoder.normalizer.mean" in source.weights):
+            self.feed.fit_normalizer()
+
+    def batches(self, first_step: int) -> Generator[SpeechBatch, None, None]:
+        return self.feed.batches(first_step)
+
+    def hardest_batches(self) -> list[SpeechBatch]:
+        return self.feed.hardest_batches()
+
+    def split(self, batch: SpeechBatch, count: int) -> list[SpeechBatch]:
+        device = self.context.device
+        if needs_static_shapes(device):
+            return [part.padded_statically(chip_count(device)) for part in batch.split(count)]
+        return batch.split(count)
+
+    def extra_sums(self, micro_batch: SpeechBatch, **outputs: Tensor) -> dict[str, Tensor]:
+        """Those of the user's own loss terms, which are not shown the filler."""
+        if micro_batch.filler and self.config.loss_terms:
+            outputs = {name: x[: -micro_batch.filler] for name, x in outputs.items()}
+        return self.extra_terms.sums(**outputs)
+
+    def names(self, batch: SpeechBatch) -> list[str]:
+        return [str(example) for example in batch.examples]
+
+    def work(self, batch: SpeechBatch) -> float:
+        padding = sum(layout.padding for layout in batch.layouts)
+        return (int(batch.audio_lengths.sum()) - padding) / self.config.features.sample_rate
+
+    def blocks(self) -> list[nn.Module]:
+        return self.model.encoder.blocks_to_shard()

@@ -1,0 +1,1 @@
+"""Brings what any release stored up to today's formats, in memory."""

@@ -1,0 +1,59 @@
+"""The rows of a text corpus: tables, workbooks, Parquet or JSON lines."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from elocute.data.corpus.problems import settle
+from elocute.data.example import Problem
+from elocute.data.formats import arrow
+from elocute.data.formats.json_entries import Entry, first_character, read_json_entries
+from elocute.data.formats.tables import column_name, is_workbook
+from elocute.io.files import expand_pattern
+from elocute.runtime.errors import ElocuteError
+
+Example = TypeVar("Example")
+
+
+def spellings(column: str) -> tuple[str, ...]:
+    """As a table's reader has the name, and as a JSON reader does."""
+    return column_name(column), column.strip().lower()
+
+
+def files_at(paths: Iterable[Path], cure: str) -> Iterator[Path]:
+    for path in itertools.chain.from_iterable(map(expand_pattern, paths)):
+        if path.is_dir():
+            raise ElocuteError(f"{path} is a folder; {cure}")
+        yield path
+
+
+def _arrow_entries(path: Path) -> Iterator[Entry]:
+    with arrow.opened_table(path) as table:
+        groups = (table.rows(group, table.schema.names) for group in range(table.group_count))
+        for number, row in enumerate(itertools.chain.from_iterable(groups), 1):
+            yield f"{path}: row {number}", {column_name(key): x for key, x in row.items()}
+
+
+def structured_entries(path: Path, sample: str) -> Iterator[Entry | Problem] | None:
+    """None for a file that is neither JSON nor Arrow's. `sample` shows what an entry is like."""
+    if path.suffix in arrow.SUFFIXES:
+        return _arrow_entries(path)
+    has_suffix = re.search(r"\.jsonl?(\.gz)?$", path.name)
+    # A CoNLL file may start with the word `{`.
+    if has_suffix or (
+        not is_workbook(path) and first_character(path) == "{" and ".conll" not in path.name
+    ):
+        return read_json_entries(path, sample)
+    return None
+
+
+def usable(items: Iterable[Example | Problem], paths: Iterable[Path]) -> list[Example]:
+    """Raises if there are none, or if the problems are more than slips."""
+    items = list(items)
+    examples = [item for item in items if not isinstance(item, Problem)]
+    settle([item for item in items if isinstance(item, Problem)], len(examples))
+    if not examples:
+        raise ElocuteError(f"{', '.join(map(str, paths))}: there are no rows")
+    return examples

@@ -1,0 +1,186 @@
+"""Texts, or pairs of them, with a class, several labels or a score."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
+
+from elocute.data.corpus.problems import OddEntry, problem_of
+from elocute.data.corpus.readers.columns import is_brief, string_of
+from elocute.data.corpus.readers.entries import LABEL_KEYS, TEXT_KEYS
+from elocute.data.example import Problem, clean_text
+from elocute.data.formats.json_entries import Entry
+from elocute.data.formats.tables import read_table
+from elocute.runtime.errors import ElocuteError, listing
+from elocute.runtime.messages import log
+from elocute.text.data.entries import files_at, spellings, structured_entries, usable
+
+Kind = Literal["single_label", "multi_label", "score"]
+_TEXT_KEYS = (*TEXT_KEYS, "message", "review", "content", "comment")
+_LABEL_KEYS = (*LABEL_KEYS, "labels", "score")
+_PAIRS = (
+    *(("text", "text_pair"), ("text1", "text2"), ("text_a", "text_b"), ("premise", "hypothesis")),
+    *(("sentence1", "sentence2"), ("sentence_a", "sentence_b"), ("question1", "question2")),
+    *(("question", "sentence"), ("question", "passage"), ("question", "answer")),
+    *(("query", "passage"), ("query", "document"), ("query", "text")),
+)
+_SEPARATOR = re.compile(r"[,;|]")
+_SAMPLE = '{"text": "fine", "label": "good"}'
+
+
+class TextColumns(NamedTuple):
+    """Those that are not given have a usual name."""
+
+    text: str | None = None
+    second: str | None = None
+    label: str | None = None
+    labels: Sequence[str] = ()  # a column for each
+
+
+class LabelledText(NamedTuple):
+    text: str
+    label: Any  # a class, a tuple of labels or a tuple of scores, by the kind of problem
+    origin: str
+    second: str | None = None
+    fields: Mapping[str, Any] = MappingProxyType({})
+
+    @property
+    def given(self) -> str | tuple[str, str]:
+        return self.text if self.second is None else (self.text, self.second)
+
+
+def label_keys(column: str | None) -> tuple[str, ...]:
+    return spellings(column) if column else LABEL_KEYS
+
+
+def split_labels(cell: str) -> tuple[str, ...]:
+    """`a,b`, `a|b`, or `['a', 'b']` as pandas writes a list."""
+    if listed := re.fullmatch(r"\s*\[(.*)\]\s*", cell):
+        quoted = re.findall(r"""'([^']*)'|"([^"]*)\"""", listed[1])
+        parts = [a or b for a, b in quoted] or _SEPARATOR.split(listed[1])
+    else:
+        parts = _SEPARATOR.split(cell)
+    return tuple(dict.fromkeys(filter(None, map(clean_text, parts))))
+
+
+def as_number(cell: str) -> float | None:
+    try:
+        number = float(cell.replace(",", "."))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
+
+
+def _cell(entry: Mapping[str, Any], keys: Sequence[str]) -> str | list[str]:
+    key = next((key for key in keys if entry.get(key) is not None), keys[0])
+    if isinstance(value := entry.get(key), list):
+        return [clean_text(string_of({key: x}, [key], may_be_number=True)) for x in value]
+    if isinstance(value, float) and math.isfinite(value) and not value.is_integer():
+        return repr(value)
+    return clean_text(string_of(entry, keys, may_be_number=True))
+
+
+def _number(cell: str | list[str]) -> float:
+    cell = {"true": "1", "false": "0"}.get(str(cell).lower(), cell)
+    if isinstance(cell, list) or (number := as_number(cell)) is None:
+        raise OddEntry(f"{str(cell)[:40]!r} is not a number; give one, or remove the row")
+    return number
+
+
+def _is_marked(cell: str | list[str]) -> bool:
+    if cell and _number(cell) not in (0, 1):
+        raise OddEntry(f"a label's column holds {cell!r}; write 1 or 0")
+    return bool(cell and _number(cell))
+
+
+class TextTable:
+    """Files as they were read, before it is settled what their labels are."""
+
+    def __init__(self, paths: Iterable[Path], columns: TextColumns) -> None:
+        self._paths = list(paths)
+        self._columns = columns
+        self._text_keys = spellings(columns.text) if columns.text else _TEXT_KEYS
+        self._label_keys = [spellings(name) for name in columns.labels] or [
+            spellings(columns.label) if columns.label else _LABEL_KEYS
+        ]
+        files = files_at(self._paths, "give a table of texts, or use audio-classifier")
+        self._rows = [row for file in files for row in self._read(file)]
+
+    def _read(self, path: Path) -> Iterator[Entry | Problem]:
+        firsts = () if self._columns.text else (first for first, _ in _PAIRS)
+        required = [tuple(dict.fromkeys([*self._text_keys, *firsts])), *self._label_keys]
+        cure = "name the columns with classify.text_column and classify.label_column"
+        return structured_entries(path, _SAMPLE) or read_table(path, required, (), cure)
+
+    @property
+    def _entries(self) -> Iterator[Mapping[str, Any]]:
+        return (row[1] for row in self._rows if not isinstance(row, Problem))
+
+    def _pair_keys(self, entry: Mapping[str, Any]) -> tuple[Sequence[str], Sequence[str]] | None:
+        if self._columns.second:
+            second = spellings(self._columns.second)
+            firsts = (*self._text_keys, *(first for first, _ in _PAIRS))
+            return [key for key in firsts if key not in second], second
+        for first, other in _PAIRS:
+            has_another_text = any(key in entry for key in {*self._text_keys} - {first, other})
+            is_first = not self._columns.text or first in self._text_keys
+            if first in entry and other in entry and is_first and not has_another_text:
+                return [first], [other]
+        return None
+
+    @property
+    def has_pairs(self) -> bool:
+        names_one_text = self._columns.text and not self._columns.second
+        return not names_one_text and bool(self._pair_keys(next(self._entries, {})))
+
+    def label_cells(self) -> Iterator[str | list[str]]:
+        for entry in self._entries:
+            for keys in self._label_keys:
+                try:
+                    yield _cell(entry, keys)
+                except ValueError:  # `texts` will say so
+                    continue
+
+    def _label(self, entry: Mapping[str, Any], kind: Kind) -> Any:
+        cells = [_cell(entry, keys) for keys in self._label_keys]
+        if kind == "score":
+            return tuple(map(_number, cells))
+        if names := self._columns.labels:
+            return tuple(name for name, cell in zip(names, cells, strict=True) if _is_marked(cell))
+        if kind == "multi_label":
+            return (
+                tuple(dict.fromkeys(cells[0]))
+                if isinstance(cells[0], list)
+                else split_labels(cells[0])
+            )
+        if isinstance(cells[0], list):
+            raise ValueError("the label is a list, but each text has one class here; give that")
+        if not cells[0]:
+            raise OddEntry("the label is empty; give one, or remove the row")
+        return cells[0]
+
+    def _labelled(self, row: Entry | Problem, kind: Kind, pairs: bool) -> LabelledText | Problem:
+        if isinstance(row, Problem):
+            return row
+        origin, entry = row
+        try:
+            keys = self._pair_keys(entry) if pairs else [self._text_keys]
+            if not keys:
+                raise ValueError("the model takes pairs; name the columns text and text_pair")
+            text, *second = (clean_text(string_of(entry, x, may_be_number=True)) for x in keys)
+            label = self._label(entry, kind)
+        except ValueError as error:
+            return problem_of(origin, error)
+        used = {next((key for key in x if key in entry), "") for x in (*keys, *self._label_keys)}
+        fields = {key: x for key, x in entry.items() if key not in used and is_brief(x)}
+        return LabelledText(text, label, origin, next(iter(second), None), fields)
+
+    def texts(self, kind: Kind = "single_label", pairs: bool = False) -> list[LabelledText]:
+        if self._columns.labels and kind == "single_label":
+            raise ElocuteError("classify.label_columns is for several labels, or for scores")
+        texts = usable((self._labelled(row, kind, pairs) for row in self._rows), self._paths)
+        if empty := [item.origin for item in texts if not item.text or item.second == ""]:
+            log.warning("%s text(s) are empty:%s", f"{len(empty):,}", listing(empty, most=3))
+        return texts

@@ -1,0 +1,132 @@
+"""Words with a tag each, from CoNLL files and JSON lines."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from elocute.data.corpus.problems import problem_of
+from elocute.data.corpus.readers.columns import string_of
+from elocute.data.example import Problem, clean_text
+from elocute.data.formats.json_entries import Entry
+from elocute.io.files import read_lines
+from elocute.runtime.errors import ElocuteError
+from elocute.text.data.entries import files_at, spellings, structured_entries, usable
+
+_WORD_KEYS = ("tokens", "words", "token", "word")
+_TAG_KEYS = ("ner_tags", "tags", "labels", "ner", "tag", "label", "pos_tags", "upos")
+_SAMPLE = '{"tokens": ["in", "Paris"], "tags": ["O", "B-LOC"]}'
+_COMMENT = re.compile(r"# *[\w. ]+=|# (id|newdoc|newpar)\b|-DOCSTART-")
+_CONLLU_WIDTH = 10
+_CONLLU_COLUMNS = (2, 4)  # the word's form, and its part of speech
+
+
+class TaggedText(NamedTuple):
+    words: list[str]
+    tags: list[str]
+    origin: str
+
+
+class TagColumns(NamedTuple):
+    """Names in JSON, and in a CoNLL file numbers from 1."""
+
+    words: str | None = None
+    tags: str | None = None
+
+
+def _listed(entry: dict[str, Any], keys: Sequence[str]) -> list[Any]:
+    key = next((key for key in keys if key in entry), None)
+    if not key or not isinstance(entry[key], list):
+        raise ValueError(
+            f'there is no list "{key or keys[0]}"; an entry should look like {_SAMPLE}'
+        )
+    return entry[key]
+
+
+def _from_entry(
+    row: Entry | Problem, columns: TagColumns, names: Sequence[str]
+) -> TaggedText | Problem:
+    if isinstance(row, Problem):
+        return row
+    origin, entry = row
+    try:
+        words = _listed(entry, spellings(columns.words) if columns.words else _WORD_KEYS)
+        tags = _listed(entry, spellings(columns.tags) if columns.tags else _TAG_KEYS)
+        if len(words) != len(tags):
+            raise ValueError(
+                f"there are {len(words)} words and {len(tags)} tags; give each word one"
+            )
+        if any(isinstance(tag, int) and not 0 <= tag < len(names) for tag in tags):
+            raise ValueError("a tag is a number that has no name; list the names as tag.labels")
+        tags = [names[tag] if isinstance(tag, int) else tag for tag in tags]
+        words = [clean_text(string_of({"word": x}, ["word"], may_be_number=True)) for x in words]
+        return TaggedText(words, [clean_text(string_of({"tag": x}, ["tag"])) for x in tags], origin)
+    except ValueError as error:
+        return problem_of(origin, error)
+
+
+def _cells(line: str) -> list[str]:
+    return (
+        [cell.strip() for cell in line.rstrip().split("\t")]
+        if "\t" in line.rstrip()
+        else line.split()
+    )
+
+
+def _places(path: Path, columns: TagColumns, first: list[str]) -> list[int]:
+    """Of the word and the tag, from 0. `first` is the file's first row."""
+    width = len(first)
+    if width < 2:
+        raise ElocuteError(
+            f"{path}: a line needs a word and its tag, with a tab or a space between"
+        )
+    usual = _CONLLU_COLUMNS if width == _CONLLU_WIDTH and first[0][:1].isdigit() else (1, width)
+    if usual[0] == 1 and width > 2 and first[0] in ("0", "1") and not columns.words:
+        raise ElocuteError(
+            f"{path}: its first column seems to count the words; set tag.word_column"
+        )
+    numbers = [given or str(default) for given, default in zip(columns, usual, strict=True)]
+    if wrong := [x for x in numbers if not (x.isdecimal() and 1 <= int(x) <= width)]:
+        raise ElocuteError(f"{path} has columns 1 to {width}, and not {wrong[0]}; give a number")
+    return [int(number) - 1 for number in numbers]
+
+
+def _from_conll(path: Path, columns: TagColumns) -> Iterator[TaggedText | Problem]:
+    rows = [(number, _cells(line)) for number, line in read_lines(path) if not _COMMENT.match(line)]
+    widths = Counter(len(cells) for _, cells in rows if cells)
+    if not widths:
+        return
+    ((width, _),) = widths.most_common(1)
+    rows = [(n, cells) for n, cells in rows if len(cells) == width or cells[:1] != ["#"]]
+    first = next(cells for _, cells in rows if len(cells) == width)
+    word, tag = _places(path, columns, first)
+    if first[word].lower() in _WORD_KEYS and first[tag].lower() in _TAG_KEYS:
+        rows = [row for row in rows if row[1] != first]
+    if width == _CONLLU_WIDTH:  # a line such as `1-2` spells words that follow it
+        rows = [row for row in rows if not re.fullmatch(r"\d+[-.]\d+", "".join(row[1][:1]))]
+    for is_sentence, group in itertools.groupby(rows, lambda row: bool(row[1])):
+        lines = list(group)
+        if not is_sentence:
+            continue
+        if odd := [(number, cells) for number, cells in lines if len(cells) != width]:
+            reason = f"there are {len(odd[0][1])} columns, and elsewhere {width}; mend the line"
+            yield Problem(f"{path}:{odd[0][0]}", reason, is_minor=True)
+        else:
+            words, tags = ([clean_text(cells[at]) for _, cells in lines] for at in (word, tag))
+            yield TaggedText(words, tags, f"{path}:{lines[0][0]}")
+
+
+def read_tagged(
+    paths: Iterable[Path], columns: TagColumns, names: Sequence[str]
+) -> list[TaggedText]:
+    """`names` are those of tags that are given as numbers."""
+    items: list[TaggedText | Problem] = []
+    paths = list(paths)
+    for path in files_at(paths, "give a CoNLL file, or JSON lines"):
+        if entries := structured_entries(path, _SAMPLE):
+            items += (_from_entry(row, columns, names) for row in entries)
+        else:
+            items += _from_conll(path, columns)
+    return usable((item for item in items if isinstance(item, Problem) or item.words), paths)
