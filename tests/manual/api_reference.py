@@ -1,4 +1,4 @@
-"""Renders docs/api.md from the public names' signatures and docstrings, as the source has them."""
+"""Renders docs/api.md from the signatures and docstrings of the names in public.yaml."""
 
 import ast
 import copy
@@ -11,6 +11,8 @@ import re
 import textwrap
 from pathlib import Path
 from typing import NamedTuple
+
+import yaml
 
 INTRODUCTION = """\
 # API reference
@@ -27,7 +29,7 @@ Three type names recur. `ModelOrRun` is a run's folder, or what `load` returned.
 list of paths, or [examples in memory](python.md#examples-in-memory). `Audio` is a file or an
 [array](python.md#arrays-as-input).
 """
-MODULES = ("elocute", "elocute.extend", "elocute.loss")
+PUBLIC = yaml.safe_load(Path(__file__).with_name("public.yaml").read_text("utf-8"))
 WIDTH = 100
 
 
@@ -39,7 +41,9 @@ class Definition(NamedTuple):
 
 @functools.cache
 def tree_of(module):
-    return ast.parse(Path(importlib.util.find_spec(module).origin).read_text("utf-8"))
+    source = Path(importlib.util.find_spec(module).origin)
+    stub = source.with_suffix(".pyi")
+    return ast.parse((stub if stub.exists() else source).read_text("utf-8"))
 
 
 def name_of(node):
@@ -72,35 +76,37 @@ def resolve(module, name):
     if definition := definitions(module, tree.body).get(name):
         return definition
     for node in ast.walk(tree):
-        is_ours = isinstance(node, ast.ImportFrom) and node.module.startswith("elocute")
-        if is_ours and any(alias.name == name for alias in node.names):
-            return resolve(node.module, name)
+        if isinstance(node, ast.ImportFrom) and name in (alias.name for alias in node.names):
+            origin = importlib.util.resolve_name("." * node.level + node.module, module)
+            return resolve(origin, name) if origin.startswith("elocute") else None
     return None
 
 
 def is_public(name):
-    return any(name in importlib.import_module(module).__all__ for module in MODULES)
+    return any(name in names for names in PUBLIC.values())
+
+
+def base_names(node):
+    """`Base[T]` gives "Base"."""
+    return [ast.unparse(base).partition("[")[0] for base in node.bases]
 
 
 def members(definition):
-    """A class's documented members, with those of its bases that have no entry of their own."""
+    """A class's members, with those that it inherits. An override inherits a docstring too."""
     module, node, _ = definition
     named = definitions(module, node.body)
     if "__init__" in named:
-        assigned = definitions(module, named["__init__"].node.body)
-        named |= {name[5:]: x for name, x in assigned.items() if name.startswith("self.")}
-    # A record's fields are all that it is, so they are listed even without a docstring.
-    is_record = "NamedTuple" in map(ast.unparse, node.bases)
-    documented = {
-        name: member
-        for name, member in named.items()
-        if not name.startswith("_")
-        and (member.docstring or (is_record and isinstance(member.node, ast.AnnAssign)))
-    }
-    for base_name in map(ast.unparse, node.bases):
-        if not is_public(base_name) and (base := resolve(module, base_name)):
-            documented |= {k: x for k, x in members(base).items() if k not in documented}
-    return documented
+        for target, member in definitions(module, named["__init__"].node.body).items():
+            if target.startswith("self."):
+                named.setdefault(target.removeprefix("self."), member)
+    for base_name in base_names(node):
+        base = resolve(module, base_name)
+        if base is None or not isinstance(base.node, ast.ClassDef):
+            continue
+        for name, inherited in members(base).items():
+            if name not in named or (inherited.docstring and not named[name].docstring):
+                named[name] = inherited
+    return named
 
 
 def parameters(function):
@@ -181,24 +187,24 @@ def member_item(name, member):
     return item
 
 
-def entry(name, definition):
+def entry(name, definition, public_members):
     node = definition.node
     parts = [f"### `{name}`"]
     if isinstance(node, ast.FunctionDef):
         parts.append(f"```text\n{wrapped_signature(node)}\n```")
     parts.append(markdown(definition.docstring))
     if isinstance(node, ast.ClassDef):
-        bases = [base for base in map(ast.unparse, node.bases) if is_public(base)]
+        bases = filter(is_public, base_names(node))
         parts += [f"A subclass of [`{base}`](#{base.lower()})." for base in bases]
-        parts.append("\n".join(itertools.starmap(member_item, members(definition).items())))
+        found = members(definition)
+        parts.append("\n".join(member_item(member, found[member]) for member in public_members))
     return "\n\n".join(filter(None, parts))
 
 
 def render():
     parts = [INTRODUCTION.rstrip()]
-    for module in MODULES:
+    for module, names in PUBLIC.items():
         parts.append(f"## `{module}`")
-        names = importlib.import_module(module).__all__
-        functions_first = sorted(names, key=lambda name: (not name.islower(), name.isupper(), name))
-        parts += [entry(name, resolve(module, name)) for name in functions_first]
+        for name, public_members in names.items():
+            parts.append(entry(name, resolve(module, name), public_members or []))
     return "\n\n".join(parts) + "\n"
