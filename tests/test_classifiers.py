@@ -10,6 +10,7 @@ import torch
 import elocute
 from elocute.data.loader.padding import pad
 from elocute.model_maker import BaseHParams, audio_classifier, text_classifier
+from elocute.model_maker._hparams import settings_of
 from elocute.run.loading import origin_of
 from tests.corpora import SMALL_MODEL, sing, sound_folder, topic_table
 from tests.engine.toy import logged
@@ -178,6 +179,23 @@ def test_hparams():
     ):
         with pytest.raises(ValueError, match=message):
             BaseHParams(0.1, 2, 3, distribution_strategy=name, num_gpus=gpus)
+
+
+@pytest.mark.parametrize(
+    ("name", "gpus", "strategy", "num_gpus"),
+    [
+        ("off", 0, "single", None),
+        ("one_device", 0, "single", 0),
+        ("Mirrored", 0, "ddp", 0),
+        ("mirrored", 2, "ddp", 2),
+        ("multi_worker_mirrored", 0, "ddp", None),
+        ("tpu", 0, "tpu", None),
+    ],
+)
+def test_model_makers_strategies(name, gpus, strategy, num_gpus):
+    hparams = BaseHParams(0.1, 2, 3, distribution_strategy=name, num_gpus=gpus)
+    settings = settings_of(hparams, ["a", "b"], 10)
+    assert (settings["parallel.strategy"], settings["parallel.num_gpus"]) == (strategy, num_gpus)
 
 
 def test_likely_slips_in_a_table_are_pointed_out(tmp_path, capsys):

@@ -8,7 +8,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-_STRATEGIES = ("off", "one_device", "mirrored", "multi_worker_mirrored", "parameter_server", "tpu")
+# Model Maker's `distribution_strategy`, and the `parallel.strategy` that it stands for.
+_STRATEGIES = {
+    "off": "single",
+    "one_device": "single",
+    "mirrored": "ddp",
+    "multi_worker_mirrored": "ddp",
+    "parameter_server": "parameter_server",
+    "tpu": "tpu",
+}
+# With these, 0 GPUs means the CPU. The others then use whatever GPUs there are.
+_COUNTING_GPUS = ("one_device", "mirrored")
 _FILLED_FOLDERS: set[str] = set()
 
 
@@ -32,7 +42,7 @@ def _fresh_folder() -> str:
 
 @dataclass(frozen=True)
 class Strategy:
-    """The keys of the same names under `parallel`."""
+    """Which devices train, in Model Maker's terms."""
 
     strategy: str
     num_gpus: int
@@ -87,27 +97,33 @@ def _weights_by_name(hparams: BaseHParams, labels: list[str]) -> Any:
     return {names[key]: weight for key, weight in hparams.class_weights.items()}
 
 
+def _parallel_settings(strategy: Strategy) -> dict[str, Any]:
+    num_gpus: int | None = strategy.num_gpus
+    if num_gpus == 0 and strategy.strategy not in _COUNTING_GPUS:
+        num_gpus = None
+    return {
+        "parallel.strategy": _STRATEGIES[strategy.strategy],
+        "parallel.num_gpus": num_gpus,
+        "parallel.tpu": strategy.tpu,
+    }
+
+
 def settings_of(hparams: BaseHParams, labels: list[str], examples: int) -> dict[str, Any]:
     if examples < hparams.batch_size:
         raise ValueError(
             f"there are {examples} training examples, but batch_size is {hparams.batch_size}"
         )
-    strategy = hparams.get_strategy()
     steps = hparams.steps_per_epoch or examples // max(hparams.batch_size, 1)
     hparams.steps_per_epoch = steps
-    finds_gpus = strategy.strategy not in ("one_device", "mirrored")
     return {
         "classify.labels": labels,
         "data.batch_size": hparams.batch_size,
         "data.chunk_size": hparams.batch_size,
-        "data.buckets": 1,  # a text classifier has none, and drops this
         "data.shuffle": hparams.shuffle,
         "optim.lr": hparams.learning_rate,
         "optim.lr_factors": [],
         "train.max_steps": steps * hparams.epochs,
         "train.eval_every": steps,
         "classify.class_weights": _weights_by_name(hparams, labels),
-        "parallel.strategy": strategy.strategy,
-        "parallel.num_gpus": (strategy.num_gpus or None) if finds_gpus else strategy.num_gpus,
-        "parallel.tpu": strategy.tpu,
+        **_parallel_settings(hparams.get_strategy()),
     }

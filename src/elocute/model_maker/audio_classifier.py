@@ -52,6 +52,7 @@ class AudioClassifier(Classifier):
         if not options.train_whole_model and not options.init:
             raise ValueError("without `init` there is no trained encoder to freeze")
         settings = {
+            "data.buckets": 1,
             "model.init": options.init,
             "train.freeze": [] if options.train_whole_model else ["encoder"],
         }
