@@ -14,6 +14,19 @@ TASKS = Registry(
         "classify_audio": "speech.classification.config:AudioClassificationConfig",
     },
 )
+# What trains each of those. Only `TaskConfig.build_task` asks, so inference imports no training.
+TRAINING_TASKS = Registry(
+    "task",
+    {
+        "asr": "speech.asr.task:RecognitionTask",
+        "pretrain": "text.pretraining.task:PretrainingTask",
+        "classify_text": "text.classification.task:TextClassificationTask",
+        "tag_text": "text.tagging.task:TaggingTask",
+        "punctuate": "text.tagging.task:TaggingTask",
+        "answer": "text.answering.task:AnsweringTask",
+        "classify_audio": "speech.classification.task:AudioClassificationTask",
+    },
+)
 FEATURES = Registry(
     "feature extractor",
     {
@@ -139,3 +152,5 @@ EXPORTERS = Registry(
 )
 # Other programs' config files, by suffix.
 CONFIG_READERS = {".txt": "elocute.compat.lingvo.params:apply_params"}
+# Their names for our keys, which work in any config.
+FOREIGN_KEYS = "elocute.compat.lingvo.names:as_our_setting"

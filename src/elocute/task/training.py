@@ -30,6 +30,7 @@ class Context:
     """This process's part of each global batch."""
     is_sharded: bool = False  # the model's weights will be divided between processes
     chosen: frozenset[str] = frozenset()  # the task's keys that the user has set
+    corpora: tuple[Any, Any] | None = None  # training and validation, if they are open already
 
 
 class Term(NamedTuple):

@@ -27,7 +27,9 @@ class SpeechTask(Task[SpeechBatch]):
     ) -> None:
         self.config = config
         self.context = context
-        self.train_corpus, self.valid_corpus = read_corpora(config.data, text_keys)
+        self.train_corpus, self.valid_corpus = context.corpora or read_corpora(
+            config.data, text_keys
+        )
         self.can_validate = len(self.valid_corpus) > 0
         valid = self.valid_corpus if self.can_validate else "nothing"
         log.info("Training on %s; validating on %s.", self.train_corpus, valid)
