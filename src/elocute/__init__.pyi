@@ -1,0 +1,51 @@
+# What `elocute` exports. Type checkers read this file, and so does `__init__.py`.
+
+from .api.align import align as align
+from .api.cache import cache as cache
+from .api.check import check as check
+from .api.compare import Comparison as Comparison
+from .api.compare import compare as compare
+from .api.convert import convert as convert
+from .api.demo import demo as demo
+from .api.evaluate import evaluate as evaluate
+from .api.evaluate import follow as follow
+from .api.export import Export as Export
+from .api.export import export as export
+from .api.info import info as info
+from .api.init import init as init
+from .api.label import label as label
+from .api.lm import lm as lm
+from .api.schema import schema as schema
+from .api.train import train as train
+from .api.transcribe import DecodeOptions as DecodeOptions
+from .api.transcribe import listen as listen
+from .api.transcribe import transcribe as transcribe
+from .api.tune import BestTrial as BestTrial
+from .api.tune import tune as tune
+from .classification.classes import Prediction as Prediction
+from .compat.commands import run_old_program as run_old_program
+from .compat.ernie.fluid_exporter import convert_to_fluid as convert_to_fluid
+from .config.plugins import load_plugin as load_plugin
+from .config.registry import register as register
+from .engine.callbacks import Callback as Callback
+from .engine.callbacks import TrainingState as TrainingState
+from .run.loading import load as load
+from .run.recipes import recipes as recipes
+from .run.report.page import report as report
+from .runtime.errors import ElocuteError as ElocuteError
+from .speech.asr.recognizer import Recognizer as Recognizer
+from .speech.classification.model import AudioClassifier as AudioClassifier
+from .speech.decode.streaming import Stream as Stream
+from .speech.decode.subtitles import Word as Word
+from .speech.decode.transcript import Transcript as Transcript
+from .task.evaluation import Evaluation as Evaluation
+from .task.evaluation import Sample as Sample
+from .text.answering.model import Answer as Answer
+from .text.answering.model import Answerer as Answerer
+from .text.classification.base import TextClassifier as TextClassifier
+from .text.pretraining.model import MaskedLanguageModel as MaskedLanguageModel
+from .text.punctuation.model import Punctuator as Punctuator
+from .text.tagging.model import Entity as Entity
+from .text.tagging.model import Tagger as Tagger
+
+__version__: str
