@@ -8,7 +8,8 @@ import soundfile
 import soxr
 
 from elocute.data.audio.reading import read_audio
-from elocute.data.corpus.corpus import Corpus
+from elocute.data.config import AudioDataConfig
+from elocute.data.corpus.corpus import Corpus, read_corpora
 from elocute.runtime.errors import ElocuteError
 from tests.corpora import entries_of, sing, write_manifest
 
@@ -128,6 +129,18 @@ def test_all_problems_are_counted(tmp_path):
         ElocuteError, match=r"(?s)25 entries.*m.jsonl:1: not JSON.*and 24 more like it"
     ):
         Corpus([tmp_path / "m.jsonl"])
+
+
+def test_an_open_corpus_is_reused_under_new_text_rules(manifest, tmp_path):
+    entries = [entry | {"text": "Do, Re!"} for entry in entries_of(manifest)]
+    path = write_manifest(tmp_path / "m.jsonl", entries)
+    opened = Corpus([path], use="train")
+    config = AudioDataConfig(train=path, lowercase=True, strip_punctuation=True, valid_fraction=0.2)
+    expected = [corpus.fingerprint() for corpus in read_corpora(config)]
+    path.unlink()
+    train, valid = read_corpora(config, opened=opened)
+    assert [train.fingerprint(), valid.fingerprint()] == expected
+    assert (train[0].text, train.config, opened[0].text) == ("do re", config, "Do, Re!")
 
 
 def test_validation_takes_whole_speakers(manifest):

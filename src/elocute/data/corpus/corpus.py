@@ -19,6 +19,7 @@ from elocute.data.corpus.problems import by_cause, settle
 from elocute.data.corpus.readers.entries import TEXT_KEYS, ReadOptions
 from elocute.data.corpus.splitting import expect_some, held_out
 from elocute.data.example import Example
+from elocute.data.normalizing import TextRules
 from elocute.io.urls import path_or_url
 from elocute.runtime.errors import DataUnavailable, ElocuteError
 from elocute.runtime.messages import log
@@ -45,7 +46,8 @@ class Corpus:
         paths = list(map(path_or_url, paths))
         self.config = config = config or AudioDataConfig()
         options = ReadOptions.of(config, text_keys, use)
-        self._rules = config.rules(for_labels=options.wants_labels)
+        self._has_labels = options.wants_labels
+        self._rules = config.rules(for_labels=self._has_labels)
         self._kept = [KeptIndex(path, options, config.open_first, is_strict) for path in paths]
         self._indexes = [kept.open() for kept in self._kept]
         self._starts = np.cumsum([0, *(len(index.rows) for index in self._indexes)])
@@ -120,8 +122,15 @@ class Corpus:
     def as_written(self) -> "Corpus":
         """With texts that are not normalised."""
         plain = self.select(slice(None))
-        plain._rules = type(self._rules)()
+        plain._rules = TextRules()
         return plain
+
+    def with_config(self, config: AudioDataConfig) -> "Corpus":
+        """The same examples under other text rules. The keys for reading files must not differ."""
+        corpus = self.select(slice(None))
+        corpus.config = config
+        corpus._rules = config.rules(for_labels=self._has_labels)
+        return corpus
 
     def split(self, fraction: float, most: int | None = None) -> tuple["Corpus", "Corpus"]:
         """The rest, and about `fraction` held out, or about `most` examples if that is fewer."""
@@ -198,10 +207,16 @@ class Corpus:
 
 
 def read_corpora(
-    config: AudioDataConfig, text_keys: tuple[str, ...] = TEXT_KEYS
+    config: AudioDataConfig, text_keys: tuple[str, ...] = TEXT_KEYS, opened: Corpus | None = None
 ) -> tuple[Corpus, Corpus]:
-    """The training set, and the validation set, which may be empty."""
-    corpus = Corpus(config.training_paths(), config, text_keys, "train")
+    """The training set, and the validation set, which may be empty.
+
+    `opened` is the whole training corpus, if the caller has opened it already.
+    """
+    if opened is None:
+        corpus = Corpus(config.training_paths(), config, text_keys, "train")
+    else:
+        corpus = opened.with_config(config)
     if config.valid:
         return corpus, Corpus(config.valid, config, text_keys, "valid")
     return corpus.split(config.valid_fraction, config.valid_max)
