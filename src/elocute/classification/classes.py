@@ -18,6 +18,7 @@ from elocute.io.files import read_stored, write_atomically, write_lines
 from elocute.runtime.errors import ElocuteError, suggestion
 from elocute.runtime.messages import log
 
+NO_LABEL = -1  # the target of padding, which losses ignore
 THRESHOLD = 0.5  # from which a text has a label, where it may have several
 
 

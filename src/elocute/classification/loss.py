@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from elocute.classification.classes import check_labels, respeller
+from elocute.classification.classes import NO_LABEL, check_labels, respeller
 from elocute.classification.config import ClassifyConfig
 from elocute.runtime.errors import listing
 from elocute.runtime.messages import log
-from elocute.text.data.rows import NO_LABEL
 
 
 class ClassLoss:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator
 from torch import nn
 
-from elocute.config.components import TASKS
+from elocute.config.components import TASKS, TRAINING_TASKS
 from elocute.config.marks import COMMON, FIXED, FREE, MAYBE_PATH, SHAPE, START
 from elocute.config.section import Component, Fraction, Name, Section, nested
 from elocute.data.config import DataConfig
@@ -62,7 +62,9 @@ class TaskConfig(Component):
 
     def build_task(self, context: Context) -> Task[Any]:
         """Opens the training data. Inference never calls this."""
-        raise NotImplementedError
+        if self.task not in TRAINING_TASKS.built_in_names():
+            raise NotImplementedError
+        return TRAINING_TASKS.get(self.task)(self, context)
 
     def scorer(self, model: Any, paths: list[Path]) -> Scorer:
         """Reads the data at `paths`, or without any the validation data.

@@ -14,7 +14,6 @@ from elocute.speech.classification.model import AudioClassifier, classifier_grap
 from elocute.speech.config import SpeechTaskConfig
 from elocute.task.config import Scorer
 from elocute.task.graph import Graph, MediaPipeModel
-from elocute.task.training import Context, Task
 
 _DEFAULT_SECONDS = 5
 
@@ -27,11 +26,6 @@ class AudioClassificationConfig(SpeechTaskConfig):
         model = AudioClassifier(*self.build_encoder(folder), labels, self.model.dropout)
         model.recorded_rate = saved_recorded_rate(folder)
         return model
-
-    def build_task(self, context: Context) -> Task[Any]:
-        from elocute.speech.classification.task import AudioClassificationTask  # only to train
-
-        return AudioClassificationTask(self, context)
 
     def scorer(self, model: AudioClassifier, paths: list[Path]) -> Scorer:
         from elocute.speech.classification.evaluation import corpus_scorer

@@ -19,7 +19,6 @@ from elocute.speech.classification.model import AudioClassifier
 from elocute.speech.train.encoding import encode, load_for_scoring, map_loaded
 from elocute.task.config import Scorer
 from elocute.task.evaluation import AudioSpan, Evaluation
-from elocute.text.data.labelled import label_keys
 
 
 @torch.no_grad()
@@ -48,6 +47,6 @@ def evaluate(model: AudioClassifier, corpus: Corpus, shard: Shard = WHOLE) -> Ev
 def corpus_scorer(
     model: AudioClassifier, data: AudioDataConfig, classify: ClassifyConfig, paths: list[Path]
 ) -> Scorer:
-    corpus = read_scored(data, paths, label_keys(classify.label_column))
+    corpus = read_scored(data, paths, classify.label_keys)
     check_labels(((example.text, example.origin) for example in corpus), model.labels)
     return functools.partial(evaluate, model, corpus)

@@ -1,7 +1,6 @@
 """An audio classifier as it is trained. An example's text is its class."""
 
 from collections import Counter
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -17,6 +16,7 @@ from elocute.importers.source import Source
 from elocute.runtime.devices import upload
 from elocute.runtime.messages import log
 from elocute.runtime.shard import Shard
+from elocute.speech.classification.config import AudioClassificationConfig
 from elocute.speech.classification.evaluation import evaluate
 from elocute.speech.classification.mediapipe import save_recorded_rate
 from elocute.speech.classification.model import AudioClassifier
@@ -25,11 +25,6 @@ from elocute.speech.train.encoding import encode, load_for_scoring, map_loaded
 from elocute.speech.train.task import SpeechTask
 from elocute.task.evaluation import Evaluation
 from elocute.task.training import Context, Term
-from elocute.text.data.labelled import label_keys
-from elocute.text.data.rows import NO_LABEL
-
-if TYPE_CHECKING:
-    from elocute.speech.classification.config import AudioClassificationConfig
 
 _PROBED_CLIPS = 2000
 _PROBED_SECONDS = 3600
@@ -40,12 +35,12 @@ def _class_counts(corpus: Corpus) -> Counter[str]:
 
 
 class AudioClassificationTask(SpeechTask):
-    config: "AudioClassificationConfig"
+    config: AudioClassificationConfig
     model: AudioClassifier
     metrics = METRICS
 
-    def __init__(self, config: "AudioClassificationConfig", context: Context) -> None:
-        super().__init__(config, context, label_keys(config.classify.label_column))
+    def __init__(self, config: AudioClassificationConfig, context: Context) -> None:
+        super().__init__(config, context, config.classify.label_keys)
 
     def prepare(self, source: Source | None) -> None:
         super().prepare(source)
@@ -99,7 +94,7 @@ class AudioClassificationTask(SpeechTask):
         return self.extra_terms.added_to({"class": Term(1.0, count)}, count)
 
     def loss_sums(self, micro_batch: SpeechBatch) -> dict[str, Tensor]:
-        labels = micro_batch.tokens[:, 0].where(micro_batch.is_real, NO_LABEL)
+        labels = micro_batch.tokens[:, 0].where(micro_batch.is_real, classes.NO_LABEL)
         labels = upload(labels, self.model.device)
         frames, lengths = encode(self.model, micro_batch, self.config.augment)
         logits = self.model.frame_logits(frames, lengths)

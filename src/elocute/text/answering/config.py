@@ -2,7 +2,6 @@
 
 import functools
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from elocute.config.section import nested
 from elocute.data.corpus.splitting import expect_some, split_grouped
 from elocute.runtime.shard import WHOLE
 from elocute.task.config import Scorer
-from elocute.task.training import Context, Task
 from elocute.text.answering.evaluation import evaluate
 from elocute.text.answering.model import AnswerConfig, Answerer
 from elocute.text.config import FineTuningConfig
@@ -24,11 +22,6 @@ class AnsweringConfig(FineTuningConfig):
         return Answerer(
             self.model, self.saved_vocabulary(folder), self.answer, self.data.max_length
         )
-
-    def build_task(self, context: Context) -> Task[Any]:
-        from elocute.text.answering.task import AnsweringTask  # only to train
-
-        return AnsweringTask(self, context)
 
     def train_and_valid(self) -> tuple[list[Question], list[Question]]:
         questions = read_questions(self.data.training_paths())

@@ -15,7 +15,6 @@ from elocute.runtime.errors import ElocuteError
 from elocute.runtime.shard import WHOLE
 from elocute.task.config import SECONDS_REFUSAL, Scorer
 from elocute.task.graph import Graph, MediaPipeModel
-from elocute.task.training import Context, Task
 from elocute.text.classification.base import TextClassifier, TextClassifierConfig
 from elocute.text.classification.evaluation import evaluate
 from elocute.text.classification.problem import Problem
@@ -70,11 +69,6 @@ class TextClassificationConfig(TextTaskConfig):
         if self.classify.second_column and model.problem.pairs is None:
             model.problem.pairs = True
         return model
-
-    def build_task(self, context: Context) -> Task[Any]:
-        from elocute.text.classification.task import TextClassificationTask  # only to train
-
-        return TextClassificationTask(self, context)
 
     def train_and_valid(self, train: TextTable, kind: Kind, pairs: bool) -> Split:
         texts = train.texts(kind, pairs)

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from elocute.classification.classes import NO_LABEL
 from elocute.nn.static_shapes import by_rows, static_rows, static_size
-
-NO_LABEL = -1
 
 
 class Row(NamedTuple):

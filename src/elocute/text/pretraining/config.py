@@ -12,7 +12,6 @@ from elocute.config.section import Count, Location, Section, nested
 from elocute.importers.source import Source
 from elocute.task.config import Scorer
 from elocute.task.graph import Graph
-from elocute.task.training import Context, Task
 from elocute.text.config import BertTaskConfig, TextDataConfig
 from elocute.text.pretraining.model import MaskedLanguageModel, language_graph
 from elocute.text.pretraining.unigram import saved_unigram
@@ -49,11 +48,6 @@ class PretrainingConfig(BertTaskConfig):
         )
         model.unigram = saved_unigram(folder, len(vocabulary))
         return model
-
-    def build_task(self, context: Context) -> Task[Any]:
-        from elocute.text.pretraining.task import PretrainingTask  # inference imports no training
-
-        return PretrainingTask(self, context)
 
     def scorer(self, model: MaskedLanguageModel, paths: list[Path]) -> Scorer:
         from elocute.text.pretraining.evaluation import corpus_scorer

@@ -12,7 +12,6 @@ from elocute.data.corpus.splitting import expect_some, split_ungrouped
 from elocute.runtime.shard import WHOLE, Shard
 from elocute.task.config import Scorer
 from elocute.task.evaluation import Evaluation, Metrics
-from elocute.task.training import Context, Task
 from elocute.text.config import FineTuningConfig
 from elocute.text.data.tagged import TagColumns, TaggedText, read_tagged
 from elocute.text.tagging import evaluation
@@ -58,11 +57,6 @@ class TaggerTaskConfig(FineTuningConfig):
     def build_model(self, folder: Path) -> Tagger:
         vocabulary, labels = self.saved_vocabulary(folder), saved_labels(folder)
         return self.model_class(self.model, vocabulary, labels, self.data.max_length)
-
-    def build_task(self, context: Context) -> Task[Any]:
-        from elocute.text.tagging.task import TaggingTask  # only to train
-
-        return TaggingTask(self, context)
 
     def scorer(self, model: Tagger, paths: list[Path]) -> Scorer:
         paths = self.data.scored_paths(paths)
