@@ -1,19 +1,35 @@
 """LoRA (Hu et al., 2021): a model learns a low-rank change to some of its matrices."""
 
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from elocute.engine.config import LoraConfig
 from elocute.runtime.errors import ElocuteError
-from elocute.task.training import Task
+
+
+class LoraSettings(Protocol):
+    """The keys under `train.lora`."""
+
+    rank: int
+    scale: float
+    parts: list[str]
+    layers: str
+
+
+class HasBlocks(Protocol):
+    """A model and its repeated blocks, as a task has them."""
+
+    model: Any
+
+    def blocks(self) -> Sequence[nn.Module]: ...
 
 
 class AdaptedLinear(nn.Linear):
-    """`store.adapters` merges these tensors into `weight`, so inference never meets them."""
+    """Reading a checkpoint merges these tensors into `weight`, so inference never meets them."""
 
     lora_down: nn.Parameter
     lora_up: nn.Parameter
@@ -24,7 +40,7 @@ class AdaptedLinear(nn.Linear):
         return super().forward(input) + functional.linear(narrow, self.lora_up)
 
 
-def _adapt(layer: Any, config: LoraConfig) -> None:
+def _adapt(layer: Any, config: LoraSettings) -> None:
     """In place, since heads and other tasks may hold the layer too."""
     layer.__class__ = AdaptedLinear
     bound = layer.in_features**-0.5
@@ -34,7 +50,7 @@ def _adapt(layer: Any, config: LoraConfig) -> None:
     layer.register_buffer("lora_scale", layer.weight.new_tensor(config.scale))
 
 
-def add_adapters(task: Task[Any], config: LoraConfig) -> None:
+def add_adapters(task: HasBlocks, config: LoraSettings) -> None:
     """Adapts the linear layers in the blocks of `config.parts`, and freezes the rest of those."""
     model = task.model
     in_blocks = {layer for block in task.blocks() for layer in block.modules()}
