@@ -198,6 +198,12 @@ def test_model_makers_strategies(name, gpus, strategy, num_gpus):
     assert (settings["parallel.strategy"], settings["parallel.num_gpus"]) == (strategy, num_gpus)
 
 
+def test_model_maker_reaches_no_other_machines_tpu():
+    hparams = BaseHParams(0.1, 2, 3, distribution_strategy="tpu", tpu="grpc://pod:8470")
+    with pytest.raises(elocute.ElocuteError, match="run this on that TPU VM"):
+        settings_of(hparams, ["a", "b"], 10)
+
+
 def test_likely_slips_in_a_table_are_pointed_out(tmp_path, capsys):
     (tmp_path / "t.csv").write_text("text,label\na,ham\nb,spam\n,Spam.\n")
     elocute.train(

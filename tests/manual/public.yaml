@@ -67,7 +67,7 @@ elocute.extend:
   EncoderConfig: [kind, normalize, dropout, build]
   Example: [audio, text, origin, offset, duration, speaker, listed_seconds, channel, fields]
   ExportOptions: [int8, seconds, float16, calibration]
-  Exporter: [has_fixed_shapes, quantizations, write]
+  Exporter: [has_fixed_shapes, quantizations, main_files, write]
   FeaturesConfig: [kind, sample_rate, trim_silence, build]
   Findings: [lines, facts, compare]
   Frontend: [bins, hop, frame_counts, input_device, stream, for_export, sample_audio, graph]

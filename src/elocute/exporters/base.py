@@ -31,6 +31,8 @@ class Exporter:
     """Whether the format takes `--seconds`."""
     quantizations: ClassVar[tuple[str, ...]] = ("int8",)
     """What it takes as `--quantize`, of "int8", "int8-static" and "float16"."""
+    main_files: ClassVar[tuple[str, ...]] = ()
+    """Files that it always writes. One that may not be replaced is then refused before the work."""
 
     def write(
         self, model: Any, config: TaskConfig, folder: Path, options: ExportOptions

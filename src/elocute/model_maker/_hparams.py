@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from elocute.runtime.errors import ElocuteError
+
 # Model Maker's `distribution_strategy`, and the `parallel.strategy` that it stands for.
 _STRATEGIES = {
     "off": "single",
@@ -98,14 +100,15 @@ def _weights_by_name(hparams: BaseHParams, labels: list[str]) -> Any:
 
 
 def _parallel_settings(strategy: Strategy) -> dict[str, Any]:
+    if strategy.strategy == "tpu" and strategy.tpu not in ("", "local"):
+        raise ElocuteError(
+            f"tpu is {strategy.tpu!r}, but XLA reaches only its own machine's chips; run this on "
+            "that TPU VM"
+        )
     num_gpus: int | None = strategy.num_gpus
     if num_gpus == 0 and strategy.strategy not in _COUNTING_GPUS:
         num_gpus = None
-    return {
-        "parallel.strategy": _STRATEGIES[strategy.strategy],
-        "parallel.num_gpus": num_gpus,
-        "parallel.tpu": strategy.tpu,
-    }
+    return {"parallel.strategy": _STRATEGIES[strategy.strategy], "parallel.num_gpus": num_gpus}
 
 
 def settings_of(hparams: BaseHParams, labels: list[str], examples: int) -> dict[str, Any]:
