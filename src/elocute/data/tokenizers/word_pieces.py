@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import sentencepiece
 
+from elocute.data.tokenizers.base import Tokenizer
 from elocute.io.files import is_text
 
 _NO_LETTER = "\U0010fffd"
 
 
-class WordPieces:
+class WordPieces(Tokenizer):
     """Any SentencePiece model, with its ids moved up by one to make room for blank."""
 
     file_name = "tokenizer.model"
