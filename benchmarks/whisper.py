@@ -53,7 +53,7 @@ def our_steps(manifest: Path, folder: Path):
     from elocute.run.building import build_task
     from elocute.run.resolve.config import build_config
     from elocute.run.resolve.drafting import draft_of
-    from elocute.run.resolve.inheriting import Learnt, inheriting, read_sources, settings_to_inherit
+    from elocute.run.resolve.resolving import read_sources, resolve
     from elocute.store.folder import RunFolder
 
     settings = [f"model.init={SOURCE}", f"data.train={manifest}", f"data.batch_size={BATCH_SIZE}"]
@@ -63,9 +63,9 @@ def our_steps(manifest: Path, folder: Path):
         "model.dropout=0",
         "optim.lr=1e-4",
     ]
-    draft = draft_of("finetune", settings)
-    sources = read_sources(build_config(draft))
-    config = inheriting(draft, Learnt(settings_to_inherit(draft, sources), {}))
+    request = build_config(draft_of("finetune", settings))
+    sources = read_sources(request)
+    config = resolve(request, sources, choose=lambda _: {}).config
     device = torch.device("cpu")
     task = build_task(config, RunFolder(folder), device, sources)
     step = TrainStep(task, config.engine, Position(1000, task.steps_per_epoch), device)

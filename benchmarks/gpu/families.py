@@ -19,6 +19,7 @@ from elocute.engine.parallel.mesh import ONE_PROCESS
 from elocute.engine.step.step import TrainStep, Values
 from elocute.nn.recurrent import LSTM
 from elocute.run.launch import STEP_CLASSES
+from elocute.run.resolve.config import build_config
 from elocute.run.resolve.drafting import draft_of
 from elocute.run.starting import start_trainer
 from elocute.runtime.messages import only_errors
@@ -102,11 +103,11 @@ def recipes(inputs: dict[str, Path]) -> Iterator[tuple[str, list[str]]]:
 def train_step(recipe: str, *settings: str, device: str, folder: Path) -> TrainStep:
     """As a new run has it, at the start of a long schedule."""
     place = torch.empty(0, device=device).device
-    draft = draft_of(recipe, [*settings, "train.max_steps=100000"])
+    request = build_config(draft_of(recipe, [*settings, "train.max_steps=100000"]))
     step_class = STEP_CLASSES.get(place.type, TrainStep)
     run = RunFolder(tempfile.mkdtemp(dir=folder))
     with only_errors(), run.claim():
-        return start_trainer(draft, run, place, ONE_PROCESS, step_class, (), 0).train_step
+        return start_trainer(request, run, place, ONE_PROCESS, step_class, (), 0).train_step
 
 
 def lower_loss_scale(step: TrainStep) -> None:

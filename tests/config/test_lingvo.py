@@ -126,11 +126,9 @@ def test_a_schedule_that_is_not_here_is_named(tmp_path, capsys):
     assert "the rate and the warm-up are not its own" in capsys.readouterr().err
 
 
-def test_a_run_of_the_first_release_goes_on_as_it_began(tmp_path):
+def test_the_smallest_bucket_and_the_saving_interval_are_read(tmp_path):
     (tmp_path / "params.txt").write_text(
         "input.bucket_batch_limit : [6, 4]\ntrain.save_interval_steps : 9"
     )
-    draft = draft_of(tmp_path / "params.txt")
-    now, then = build_config(draft), build_config(draft.uncorrected())
-    assert (now.task.data.batch_size, now.engine.checkpoint.every_steps) == (4, 9)
-    assert (then.task.data.batch_size, then.engine.checkpoint.every_steps) == (None, None)
+    config = build_config(draft_of(tmp_path / "params.txt"))
+    assert (config.task.data.batch_size, config.engine.checkpoint.every_steps) == (4, 9)

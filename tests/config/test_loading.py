@@ -59,10 +59,13 @@ def test_a_resolved_config_reads_back_the_same(tmp_path, recipe, encoding):
             "train.gradient_accumulation_steps should be greater than 0, not '0'",
         ),
         ("model=3", "model is a section"),
-        ("train.micro_batches=0", "train.micro_batches should be greater than 0"),
+        ("train.micro_batches=2", "unknown key train.micro_batches"),
+        ("train.save_max_to_keep=x", "train.save_max_to_keep should be a valid integer"),
+        ("model.bert.layers=2", "model.bert.layers does not apply, since task is asr"),
+        ("task=classify", "no task named 'classify'"),
         ("model.head=ctx", "no head named 'ctx'. Did you mean ctc?"),
         ("model.head=CTC", "no head named 'CTC'. Did you mean ctc?"),
-        ("model.predictor.widht=3", "Did you mean model.head.predictor.width?"),
+        ("model.head.predictor.widht=3", "Did you mean model.head.predictor.width?"),
         ("model.encoder.splice=3", "does not apply, since model.encoder.kind is conformer"),
         ("loggers=tensorbord", "no logger named"),
         ("decode.head=tdt", "no head tdt to decode; it has transducer, ctc"),
@@ -129,10 +132,10 @@ def test_which_changes_a_run_can_resume_under(override, allowed):
 def test_yes_and_numbers_may_be_labels_and_switches_still_take_yes(tmp_path):
     text = "task: classify_audio\n"
     text += (
-        "classify:\n\xa0 labels:\xa0[yes, off, 7]\ndata: {cache: yes}\nparallel: {strategy: off}"
+        "classify:\n\xa0 labels:\xa0[yes, off, 7]\ndata: {cache: yes}\nparallel: {strategy: single}"
     )
     (tmp_path / "c.yaml").write_text(text)
-    config = load(tmp_path / "c.yaml", "train.class_weights={yes: 2, 7: 3}")
+    config = load(tmp_path / "c.yaml", "classify.class_weights={yes: 2, 7: 3}")
     assert (config.task.classify.labels, config.task.data.cache) == (["yes", "off", "7"], True)
     assert config.task.classify.class_weights == {"yes": 2, "7": 3}
     assert config.engine.parallel.strategy == "single"
@@ -142,17 +145,9 @@ def test_yes_and_numbers_may_be_labels_and_switches_still_take_yes(tmp_path):
     ("overrides", "remark"),
     [
         ("data.batch_seconds=9", "data.batch_seconds has no effect, since data.batch_size is 8"),
-        ("model.bert.layers=2", "model.bert.layers has no effect, since task is asr"),
-        (
-            "model.head=ctc loss.fastemit=1",
-            "loss.fastemit has no effect, since model.head.kind is ctc",
-        ),
-        ("model.head=ctc loss.ctc_weight=0.5", "loss.ctc_weight has no effect"),
-        ("model.lstm_init.scale=0.5", "model.lstm_init.scale has no effect"),
-        ("model.lstm_init.scale=0.5 model.predictor.kind=lstm", ""),
-        ("model.encoder=lstm model.head=ctc loss.ctc_weight=0", ""),
+        ("model.head=ctc model.aux_heads.ctc.weight=0.5", "since the model has no such part"),
         ("train.early_stop.tolerance=1", "since train.early_stop.window is 0"),
-        ("tasks.a.loss.band=3 tasks.b.weight=2", "tasks.a.loss.band has no effect"),
+        ("tasks.a.model.head.loss.band=3 tasks.b.weight=2", "a.model.head.loss.band has no effect"),
         ("model.dropout=0 tasks.a.model.dropout=0.2 tasks.b.model.dropout=0.3", "every task sets"),
         ("data.batch_seconds=9 data.batch_size=null model.dropout=0 train.max_steps=5", ""),
     ],
@@ -163,9 +158,7 @@ def test_a_setting_without_effect_says_so(capsys, overrides, remark):
     assert [remark in line for line in warnings] == [True] * bool(remark)
 
 
-@pytest.mark.parametrize(
-    "override", ["model.aux_heads.ctc=null", "model.aux_heads=null", "loss.ctc_weight=0"]
-)
+@pytest.mark.parametrize("override", ["model.aux_heads.ctc=null", "model.aux_heads=null"])
 def test_removing_a_head_changes_the_weights(override):
     without = load("conformer-tiny", override)
     assert list(without.task.model.heads) == ["transducer"]
@@ -182,7 +175,7 @@ def test_a_stored_config_holds_only_what_applies():
     stored = yaml.safe_load(load("conformer-tiny").to_yaml())
     assert set(stored) == {
         *("task", "data", "features", "augment", "tokenizer", "model", "decode", "finetune"),
-        *("optim", "train", "checkpoint", "parallel", "reporting_job"),
+        *("optim", "train", "checkpoint", "parallel", "reporting_job", "version"),
     }
     assert set(stored["model"]) == {"init", "dropout", "encoder", "head", "aux_heads"}
     assert not any(isinstance(value, dict) for value in stored["model"]["encoder"].values())
@@ -210,22 +203,6 @@ def test_a_typo_is_refused_even_if_the_kind_changes_later(tmp_path):
 
 def test_naming_the_kind_that_a_recipe_has_changes_nothing():
     assert load("conformer-tiny", "model.head=transducer") == load("conformer-tiny")
-
-
-@pytest.mark.parametrize(
-    ("source", "overrides", "task", "model"),
-    [
-        ({"task": "classify"}, "", "classify_text", "words"),
-        ({"classify": {"model": "audio"}, "task": "classify"}, "", "classify_audio", None),
-        ("audio-classifier", "task=classify", "classify_audio", None),
-        ("audio-classifier", "classify.model=bert", "classify_text", "bert"),
-        ("text-classifier", "classify.model=audio", "classify_audio", None),
-        ("conformer-tiny", "classify.model=audio", "asr", None),
-    ],
-)
-def test_the_released_way_to_choose_a_classifier(source, overrides, task, model):
-    settings = load(source, *overrides.split()).settings()
-    assert (settings["task"], settings.get("model.kind")) == (task, model)
 
 
 def test_inference_knows_which_keys_are_the_engines():

@@ -7,7 +7,6 @@ import pytest
 import yaml
 
 import elocute
-from elocute.config.released import first_release
 from elocute.run.recipes import RECIPES
 from tests.corpora import topic_table
 from tests.engine.toy import final_files
@@ -64,21 +63,6 @@ def test_a_default_stays_as_it_was(recipe, tmp_path):
     record_file.write_text(json.dumps(record))
     for _ in range(2):
         assert stored(elocute.train(*settings, out="run"))["optim"]["weight_decay"] == 0.25
-
-
-def test_a_run_of_the_first_release_has_that_releases_recipe(recipe):
-    recipe.write_text(yaml.safe_dump(first_release().recipes["text-classifier"]))
-    settings = ("text-classifier", "data.train=t.csv", "train.max_steps=6", "train.job_steps=2")
-    record_file = elocute.train(*settings, out="run") / "run.json"
-    record_file.write_text(
-        json.dumps({"version": 1, "jobs": json.loads(record_file.read_text())["jobs"]})
-    )
-    before = stored(record_file.parent)
-    before["parallel"]["timeout_seconds"] = 1800  # that release's default
-    before["data"]["valid_max"] = None  # which it did not have
-    before["data"]["skip_other_splits"] = False
-    retune(recipe)
-    assert stored(elocute.train(*settings, out="run")) == before
 
 
 def test_a_runs_folder_cannot_allow_commands_or_add_a_logger(tmp_path, settings):

@@ -10,10 +10,8 @@ from pydantic_core import to_jsonable_python
 from elocute.config.keys import named_sections_of, section_of
 from elocute.config.marks import FREE, START, Effect
 from elocute.config.registry import Registry
-from elocute.config.released import ALIASES
 from elocute.config.section import Component
 from elocute.engine.config import EngineConfig
-from elocute.engine.parallel.config import STRATEGY_ALIASES
 from elocute.run.resolve.config import all_possible_keys
 from elocute.task.config import TaskConfig
 
@@ -36,7 +34,7 @@ optim:
 
 On the command line, paths are relative to the working directory, `null` unsets a key, and a list is
 `[a,b]`. `yes`, `no`, `on` and `off` set a switch, and are words anywhere else. An unknown key is
-refused, and the error suggests the nearest right one.
+refused, and the error suggests the nearest right one. [Lingvo's names](lingvo.md) work too.
 
 ## Kinds, and keys that do not apply
 
@@ -49,10 +47,19 @@ error: command line: model.head.joiner.width does not apply, since model.head.ki
 leave it out
 ```
 
-In two cases the key is dropped with a warning instead: if it was set before the kind was changed,
-as in a file that the command line overrides, or if it is written as in release 0.1.0, which
-accepted every key everywhere. A recipe's keys for another kind are dropped without a warning.
+If the key was set before the kind was changed, as in a file that the command line overrides, it is
+dropped with a warning instead. A recipe's keys for another kind are dropped without a warning.
 A run's `config.yaml` holds only the keys that apply.
+
+## Which setting wins
+
+Each of these overrules those before it:
+
+1. The key's default.
+2. The recipe.
+3. What the weights of `model.init` need, such as their sizes.
+4. What [fine-tuning](finetuning.md) chooses.
+5. Your files, and then your command line. A setting that the weights would not fit is refused.
 
 ## Reading the tables
 
@@ -66,16 +73,6 @@ A run's `config.yaml` holds only the keys that apply.
 The keys of `model.head` also exist under `model.aux_heads.KIND`. With
 [several tasks](training.md#several-tasks), `task`, `loss_terms` and the sections from `data` to
 `classify`, like `tag` and `answer`, may also be set under `tasks.NAME`.
-"""
-RELEASED_NAMES = """
-## Names from release 0.1.0
-
-These stay accepted as aliases, in files, on the command line and in stored runs. The keys under a
-section go with it. [Lingvo's names](lingvo.md) are accepted too.
-
-| In 0.1.0 | Today |
-|---|---|
-| `task=classify` | `task=classify_text`; with `classify.model=audio`, `task=classify_audio` |
 """
 TOP_LEVEL = "Top level"
 # These are long enough for a table of their own.
@@ -191,15 +188,6 @@ def sections():
     return by_heading
 
 
-def released_names():
-    renamed = {
-        f"`{old}`": " and ".join(f"`{name}`" for name in new) for old, new in ALIASES.items()
-    }
-    for old, new in STRATEGY_ALIASES.items():
-        renamed[f"`parallel.strategy={old}`"] = f"`parallel.strategy={new}`"
-    return RELEASED_NAMES + "".join(f"| {old} | {new} |\n" for old, new in renamed.items())
-
-
 def render():
     text = INTRODUCTION
     by_heading = sections()
@@ -214,4 +202,4 @@ def render():
             text += f"Only for {code(tasks)}.\n\n"
         text += "| Key | Default | For | Resume | Meaning |\n|---|---|---|---|---|\n"
         text += "".join(row(key, variants, section) for key, variants in keys.items())
-    return text + released_names()
+    return text

@@ -7,12 +7,12 @@ import pytest
 import torch
 
 import elocute
-from elocute.run import starting
 from elocute.run.finetune.choices import combined
 from elocute.run.finetune.memory import Gpus, Size, advise_on_memory
+from elocute.run.finetune.tuning import FineTuning
 from elocute.run.resolve.config import build_config
 from elocute.run.resolve.drafting import draft_of
-from elocute.run.resolve.inheriting import read_sources
+from elocute.run.resolve.resolving import read_sources, resolve
 from elocute.speech.advice import Advice
 from elocute.speech.finetune import choices as finetuning
 from elocute.store.folder import RunFolder
@@ -138,9 +138,12 @@ def settle(quick, monkeypatch):
         return finetuning._Trial(0.1, Counter([language]))
 
     def settings_under(*settings):
-        draft = draft_of("finetune", [*quick, *settings])
-        sources = read_sources(build_config(draft))
-        return starting._settle(draft, sources, torch.device("cpu"), 1)[0].settings()
+        request = config_with(*quick, *settings)
+        sources = read_sources(request)
+        tuning = FineTuning(sources, torch.device("cpu"), 1)
+        config, inherited, chosen = resolve(request, sources, tuning.choose)
+        assert not inherited.keys() & chosen.keys()
+        return config.settings()
 
     monkeypatch.setattr(finetuning, "_trial", trial)
     return settings_under
@@ -171,7 +174,7 @@ def test_tasks_are_tuned_as_each_would_be_alone(settle):
 
 
 def test_a_choice_does_not_leave_a_setting_of_the_users_without_effect(settle, monkeypatch):
-    monkeypatch.setattr(finetuning.Job, "hours", 500)
+    monkeypatch.setattr(finetuning.Setup, "hours", 500)
     assert settle()["train.eval_every"] == 2000
     assert settle("train.eval_epochs=2")["train.eval_every"] is None
 

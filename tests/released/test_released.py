@@ -4,6 +4,7 @@ A failure here is a broken promise: mend the code, and leave the stored files as
 that is corrected on purpose goes in `corrections.py`.
 """
 
+import fnmatch
 import itertools
 import json
 from pathlib import Path
@@ -19,6 +20,10 @@ RESUMABLE = [path for path in PINS if "command" in json.loads(path.read_text())]
 
 def pin_id(path):
     return f"{path.parents[1].name}-{path.stem}"
+
+
+def pins(*patterns):
+    return [pin for pin in RESUMABLE if any(fnmatch.fnmatch(pin_id(pin), x) for x in patterns)]
 
 
 @pytest.fixture
@@ -43,13 +48,40 @@ def test_a_run_opens_with_its_parameter_names_and_infers_as_it_did(unpacked):
         assert_as_released(model["outputs"], outputs, f"/models/{index}/outputs")
 
 
-@pytest.mark.parametrize("pin", RESUMABLE, ids=pin_id)
+@pytest.mark.parametrize("pin", pins("v0.1.0-*", "*-whisper-lora", "*-timed-ctc"), ids=pin_id)
+def test_its_own_config_resumes_a_run_to_the_same_losses(unpacked):
+    run, expected = unpacked
+    command = ["train", run / "config.yaml", "train.job_steps=null", "--out", run]
+    assert_as_released(expected["metrics"], stored.resume(run, command), "/metrics")
+
+
+@pytest.mark.parametrize("pin", pins("v0.2.0-*"), ids=pin_id)
 def test_the_same_command_resumes_to_the_same_losses(unpacked):
     run, expected = unpacked
     assert_as_released(expected["metrics"], stored.resume(run, expected["command"]), "/metrics")
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+@pytest.mark.parametrize("pin", pins("v0.1.0-words"), ids=pin_id)
+def test_a_run_that_kept_no_recipe_does_not_take_todays(unpacked):
+    run, expected = unpacked
+    command = ["train", "text-classifier", "train.job_steps=null", "--out", run]
+    assert_as_released(expected["metrics"], stored.resume(run, command), "/metrics")
+
+
+@pytest.mark.parametrize("pin", pins("v0.1.0-conformer"), ids=pin_id)
+def test_a_run_whose_data_reads_differently_today_is_refused(unpacked, elocute_cli):
+    run, _ = unpacked
+    (state_file,) = run.glob("checkpoints/*/state.json")
+    state_file.write_text(json.dumps(json.loads(state_file.read_text()) | {"data": "as it read"}))
+    stored.renew_checksums(run)
+    status, _, said = elocute_cli("train", run / "config.yaml", "--out", run)
+    assert status == 1 and "model.init" in said
+    assert json.loads((run / "run.json").read_text())["version"] == 1
+
+
+@pytest.mark.parametrize(
+    "release", [x for x in RELEASES if (x / "program.py").exists()], ids=lambda path: path.name
+)
 def test_a_users_program_prints_what_it_did(release, tmp_path):
     stored.unpack(release, tmp_path)
     expected = (release / "program.txt").read_text().splitlines()

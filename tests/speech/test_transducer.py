@@ -10,12 +10,13 @@ from elocute.data.tokenizers.characters import Characters
 from elocute.data.tokenizers.stored import save_tokenizer
 from elocute.nn import packing
 from elocute.nn.layers import Dropout, length_mask
-from elocute.run.loading import Origin, set_origin
+from elocute.run.loading import load
 from elocute.run.resolve.config import build_config
 from elocute.run.resolve.drafting import draft_of
 from elocute.speech.models.conformer.encoder import ConformerConfig
 from elocute.speech.models.conformer.features import KaldiConfig, KaldiFilterbank
 from elocute.speech.search.base import DecodeConfig
+from elocute.task.origin import Origin, set_origin
 from tests.corpora import SMALL_MODEL, entries_of, sing, write_manifest
 
 KALDI = KaldiFilterbank(KaldiConfig())
@@ -61,7 +62,7 @@ def random_model(*overrides):
     with tempfile.TemporaryDirectory() as folder:
         save_tokenizer(Characters("abc"), Path(folder))
         model = config.build_model(Path(folder)).eval().requires_grad_(False)
-    set_origin(model, Origin(Path(folder), config))
+    set_origin(model, Origin(Path(folder), config, load))
     for parameter in model.parameters():  # many start at zero, which would hide a leak
         parameter += 0.2 * torch.randn_like(parameter)
     return model

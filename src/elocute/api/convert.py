@@ -82,7 +82,7 @@ def to_run(
     if overrides:
         config.warn_of_idle_settings()
     files = source.run_files(config.settings())
-    reads = [*model_files(source.name, model_config), *training_files(draft)]
+    reads = [*model_files(source.name, model_config), *training_files(config)]
     expected = (folder.path / name for name in (*files, "config.yaml", "run.json"))
     Outputs(expected, reads, overwrite, folder=folder.path)
     with scratch_for(folder.path) as scratch:

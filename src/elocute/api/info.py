@@ -7,18 +7,14 @@ from typing import Any
 
 from torch import Tensor
 
-from elocute.config.keys import settings_of
 from elocute.importers.base import read_source
-from elocute.run.loading import model_config
-from elocute.run.resolve.task_configs import prefix_of, task_names
-from elocute.runtime.errors import ElocuteError
+from elocute.run.resolve.task_configs import task_names
 from elocute.runtime.messages import printable
 from elocute.store.checkpoints import DamagedCheckpoint, read_checkpoint
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import Record
 from elocute.store.selection import ranked_steps, select_weights
 from elocute.task.evaluation import format_scores
-from elocute.task.loss_terms import LOSS_TERMS_KEY
 
 _KIND_ENDINGS = ("task", ".kind", "optim.name")
 
@@ -47,7 +43,7 @@ def _of_run(folder: RunFolder) -> dict[str, Any]:
     weights = select_weights(folder) if steps else {}
     is_complete = bool(steps) and _is_complete(folder.checkpoints.path(steps[-1]))
     return {
-        "components": _components(_settings_in_use(folder)),
+        "components": _components(draft.values()),
         "weights": _sizes(weights, depth=1 if task_names(draft) == [None] else 2),
         "files": [file.name for file in folder.task_files()],
         "checkpoints": steps,
@@ -66,20 +62,6 @@ def _is_complete(checkpoint: Path) -> bool:
         return bool(read_checkpoint(checkpoint, first_of=()).state["complete"])
     except DamagedCheckpoint:
         return False
-
-
-def _settings_in_use(folder: RunFolder) -> dict[str, Any]:
-    """The first release stored every task's keys, and not just those in use."""
-    draft = folder.draft()
-    stored = draft.values()
-    in_use: dict[str, Any] = {}
-    try:
-        for name in task_names(draft):
-            in_use |= settings_of(model_config(folder, name), prefix_of(name))
-    except ElocuteError:  # a plugin is missing, so the run is of a later release
-        return stored
-    for_training = [key for key in stored if key == "optim.name" or LOSS_TERMS_KEY in key]
-    return in_use | {key: stored[key] for key in for_training}
 
 
 def info(model: str | Path) -> dict[str, Any]:

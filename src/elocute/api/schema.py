@@ -1,14 +1,13 @@
 """The config's keys as a JSON schema, for editors."""
 
-import itertools
+import pkgutil
 from typing import Annotated, Any
 
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
+from elocute.config.components import FOREIGN_KEYS
 from elocute.config.keys import PossibleKey, named_sections_of
-from elocute.config.released import LINGVO_ALIASES, first_release, in_todays_keys
-from elocute.engine.parallel.config import STRATEGY_ALIASES
 from elocute.run.resolve.config import all_possible_keys
 from elocute.run.resolve.task_configs import ENGINE_KEYS
 
@@ -16,11 +15,6 @@ Schema = dict[str, Any]
 _EXTENDS = {
     "anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}],
     "description": "Recipes or files whose settings this one starts from.",
-}
-_RELEASED_CHOICES = {
-    "task": ["classify"],
-    "model.kind": ["audio"],
-    "parallel.strategy": [*STRATEGY_ALIASES, False],
 }
 
 
@@ -69,20 +63,16 @@ def schema() -> Schema:
         for key, _ in possible.choices:  # `head: ctc` is short for `head: {kind: ctc}`
             if "." in key:
                 _place(root, key.rpartition(".")[0])["type"] = ["object", "string"]
-    _add_released_keys(root)
+    _add_foreign_keys(root)
     _add_tasks(root)
     root["properties"]["extends"] = _EXTENDS
+    root["properties"]["version"] = {"type": "integer", "description": "Of a run's own config."}
     return root | {"$defs": definitions}
 
 
-def _add_released_keys(root: Schema) -> None:
-    for key, choices in _RELEASED_CHOICES.items():
-        _place(root, key)["anyOf"].append({"enum": choices, "deprecated": True})
-    for key in itertools.chain(first_release().defaults, LINGVO_ALIASES):
-        names = [name for name, _ in in_todays_keys(key, "")]
-        if names != [key]:
-            description = f"Another name for {' and '.join(names)}."
-            _place(root, key).update(description=description, deprecated=True)
+def _add_foreign_keys(root: Schema) -> None:
+    for theirs, ours in pkgutil.resolve_name(FOREIGN_KEYS.partition(":")[0]).OUR_KEYS.items():
+        _place(root, theirs)["description"] = f"Another name for {ours}."
 
 
 def _add_tasks(root: Schema) -> None:

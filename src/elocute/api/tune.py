@@ -12,7 +12,6 @@ from elocute.api.evaluate import follow
 from elocute.config.draft import Draft
 from elocute.config.keys import task_prefix
 from elocute.config.loading import ConfigSource
-from elocute.config.released import in_todays_keys
 from elocute.engine.config import EngineConfig
 from elocute.engine.step.memory import DoesNotFit
 from elocute.engine.step.step import Diverged
@@ -50,8 +49,9 @@ class BestTrial(NamedTuple):
 
 
 def _takes_whole_numbers(key: str) -> bool:
-    names = {name.removeprefix(task_prefix(name)) for name, _ in in_todays_keys(key, "")}
-    fields = (x.field for x in all_possible_keys() if x.key.removeprefix("tasks.*.") in names)
+    ours = draft_of({key: None}).settings[0].key  # it may be Lingvo's name
+    name = ours.removeprefix(task_prefix(ours))
+    fields = (x.field for x in all_possible_keys() if x.key.removeprefix("tasks.*.") == name)
     return any(re.search(r"\bint\b", str(field.annotation)) for field in fields)
 
 
@@ -121,7 +121,8 @@ def _tune(
     if config.reporting_job != TRAINER_JOB and not at_fixed_steps:
         log.warning("pruning compares scores at equal steps; set checkpoint.every_steps for it")
 
-    outputs = _outputs(out, list(training_files(draft_of(source, overrides))), overwrite)
+    request = build_config(draft_of(source, overrides))
+    outputs = _outputs(out, list(training_files(request)), overwrite)
     out.mkdir(parents=True, exist_ok=True)
     with locked(out / ".lock", f"another search is using {out}; stop it, or choose another folder"):
         if not _is_study(out / "study.db"):  # `_outputs` has seen that it may go

@@ -60,7 +60,7 @@ def _run(
 def _inputs(draft: Draft, flags: argparse.Namespace, folder: RunFolder) -> Iterator[Path]:
     whole = copy.deepcopy(draft)
     whole.override(flags.set)
-    yield from training_files(whole)
+    yield from training_files(build_config(whole))
     yield from model_files(folder.path if folder.exists() else None)
     yield from _named_files(flags)
 

@@ -12,9 +12,8 @@ from elocute.config.draft import Author, Setting
 from elocute.config.keys import named_sections_of, section_of, task_prefix
 from elocute.config.marks import CONSENT, MAYBE_PATH
 from elocute.config.registry import UnknownKind
-from elocute.config.released import is_released
 from elocute.config.section import AnySection, Component, Section
-from elocute.config.trees import merge, overlap, unflatten
+from elocute.config.trees import first_name, merge, overlap, unflatten
 from elocute.io.files import expand_home
 from elocute.io.urls import is_url
 from elocute.runtime.credentials import each_string, revealed_in_text
@@ -39,7 +38,7 @@ class Builder:
     """Builds sections, and remembers what became of each setting.
 
     A key that the chosen kind lacks is refused, unless it was set before that kind was chosen, as
-    by a recipe, or a release accepted it there. Then it is dropped.
+    by a recipe. Then it is dropped.
     """
 
     def __init__(
@@ -51,7 +50,7 @@ class Builder:
         """
         self.deciding: dict[str, Setting] = {}  # the setting that gave each key its value
         self.dropped: list[tuple[Setting, str]] = []  # each with the reason
-        self.waiting: list[Setting] = []
+        self.waiting: dict[str, Setting] = {}  # for a kind that has their keys
         self._known_keys = known_keys
         self._kinds_may_change = kinds_may_change
         self._problems: list[str] = []
@@ -140,7 +139,7 @@ class Builder:
         return tree["value"]
 
     def _drop_or_refuse(self, setting: Setting, choice: _Choice | None) -> None:
-        if setting.author is not Author.USER or is_released(setting.spelling):
+        if setting.author is not Author.USER:
             self.dropped.append((setting, str(choice)))
             return
         key = setting.key.removeprefix(task_prefix(setting.key))
@@ -152,7 +151,7 @@ class Builder:
         elif setting.layer < choice.layer:
             self.dropped.append((setting, str(choice)))
         elif self._kinds_may_change and not choice.is_users:
-            self.waiting.append(setting)
+            self.waiting[setting.key] = setting
         else:
             self._problems.append(
                 f"{setting.origin}: {setting.spelling} does not apply, since {choice}; leave it out"
@@ -190,8 +189,7 @@ def _may_set(setting: Setting, field: FieldInfo) -> bool:
 def _by_next_name(settings: Iterable[Setting], prefix: str) -> dict[str, list[Setting]]:
     groups: dict[str, list[Setting]] = {}
     for setting in settings:
-        name = setting.key.removeprefix(prefix).partition(".")[0]
-        groups.setdefault(name, []).append(setting)
+        groups.setdefault(first_name(setting.key.removeprefix(prefix)), []).append(setting)
     return groups
 
 

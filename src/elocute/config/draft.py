@@ -2,30 +2,30 @@
 
 import copy
 import enum
+import pkgutil
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from elocute.config.released import BEFORE_THE_KEY, in_todays_keys
+from elocute.config.components import FOREIGN_KEYS
+from elocute.config.trees import flatten
 from elocute.config.yaml_files import parse_yaml
 from elocute.runtime.errors import ElocuteError
 
 COMMAND_LINE = "command line"
-# Mappings whose own keys are data, and may hold dots.
-_KEYED_BY_DATA = ("init_from_checkpoint_rules", "class_weights")
 
 
 class Author(enum.Enum):
     DEFAULT = enum.auto()  # a default, as it was when the run began
     RECIPE = enum.auto()
     USER = enum.auto()
-    RUN = enum.auto()  # learnt or stored by a run, or set by a program of ours
+    RUN = enum.auto()  # taken from model.init, or chosen by fine-tuning or a program of ours
     SETTLED = enum.auto()  # part of a whole config that has been built once already
 
 
 class Setting(NamedTuple):
-    key: str  # today's name for it
+    key: str
     value: Any
     origin: str  # a file and its line, or a flag
     spelling: str  # the key as it was written
@@ -33,7 +33,6 @@ class Setting(NamedTuple):
     layer: int  # counts the files and the lists of overrides so far
     folder: Path | None = None  # where its relative paths start, if not in the working directory
     recipe: str | None = None
-    is_correction: bool = False  # release 0.1 did otherwise, and its runs go on as they began
 
 
 def parse_value(text: str, key: str) -> Any:
@@ -51,7 +50,6 @@ class Draft:
     files: list[str] = field(default_factory=list)
     overrides: list[str] = field(default_factory=list)
     notes: dict[str, Any] = field(default_factory=dict)  # for the provenance
-    has_learnt: bool = False
     _layer: int = 0
 
     def set(
@@ -64,12 +62,6 @@ class Draft:
     ) -> None:
         """A mapping sets each key in it."""
         self._add({key: value}, origin, {}, folder, author)
-
-    def correct(self, key: str, value: Any, origin: str, author: Author = Author.USER) -> None:
-        """As `set`, but not for a run that release 0.1 began."""
-        count = len(self.settings)
-        self.set(key, value, origin, author=author)
-        self.settings[count:] = [x._replace(is_correction=True) for x in self.settings[count:]]
 
     def update(
         self,
@@ -101,31 +93,22 @@ class Draft:
         lines: Mapping[str, int],
         folder: Path | None,
         author: Author,
-        prefix: str = "",
     ) -> None:
-        for name, value in tree.items():
-            spelling = f"{prefix}{name}"
-            if isinstance(value, Mapping) and spelling.endswith(_KEYED_BY_DATA):
-                value = {str(data): member for data, member in value.items()}
-            elif isinstance(value, Mapping) and value:
-                self._add(value, source, lines, folder, author, f"{spelling}.")
-                continue
+        foreign = pkgutil.resolve_name(FOREIGN_KEYS.partition(":")[0])
+        for spelling, written in flatten(tree).items():
+            key, value = foreign.as_our_setting(spelling, written)
             origin = f"{source}:{lines[spelling]}" if spelling in lines else source
-            self.settings += [
-                Setting(key, meaning, origin, spelling, author, self._layer, folder)
-                for key, meaning in in_todays_keys(spelling, value)
-            ]
+            self.settings.append(Setting(key, value, origin, spelling, author, self._layer, folder))
 
     def values(self) -> dict[str, Any]:
         """The last value given to each key."""
         return {setting.key: setting.value for setting in self.settings}
 
     def followed_by(self, settings: Mapping[str, Any], origin: str) -> "Draft":
-        """A copy, in which some settings that a run has learnt have the last word."""
+        """A copy, in which some settings of a run's own have the last word."""
         draft = copy.copy(self)
         draft.settings = list(self.settings)
         draft.update(settings, origin, author=Author.RUN)
-        draft.has_learnt = True
         return draft
 
     def recipes(self) -> dict[str, dict[str, Any]]:
@@ -138,24 +121,12 @@ class Draft:
                 recipe[setting.key] = setting.value
         return recipes
 
-    def as_stored(self) -> "Draft":
-        """A copy of a run's own config, in which the keys that came later do as it did."""
-        draft = copy.copy(self)
-        draft.settings = _earlier_defaults(BEFORE_THE_KEY) + self.settings
-        return draft
-
-    def uncorrected(self) -> "Draft":
-        """A copy, for a run that release 0.1 began."""
-        draft = copy.copy(self)
-        draft.settings = [setting for setting in self.settings if not setting.is_correction]
-        return draft
-
     def as_begun(
         self, recipes: Mapping[str, Mapping[str, Any]], defaults: Mapping[str, Any]
     ) -> "Draft":
         """A copy, with the recipes and the defaults of the time when some run began."""
         draft = copy.copy(self)
-        draft.settings = _earlier_defaults({**BEFORE_THE_KEY, **defaults})
+        draft.settings = _stored(defaults, "an earlier default", Author.DEFAULT, layer=0)
         previous = None
         for setting in self.settings:
             if setting.recipe is None or setting.recipe not in recipes:
@@ -166,10 +137,6 @@ class Draft:
                 draft.settings += [x._replace(recipe=setting.recipe) for x in stored]
             previous = setting.recipe
         return draft
-
-
-def _earlier_defaults(defaults: Mapping[str, Any]) -> list[Setting]:
-    return _stored(defaults, "an earlier default", Author.DEFAULT, layer=0)
 
 
 def _stored(settings: Mapping[str, Any], origin: str, author: Author, layer: int) -> list[Setting]:

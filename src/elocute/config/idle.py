@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from elocute.config.building import Builder
 from elocute.config.draft import Author, Setting
 from elocute.config.keys import Entry, task_prefix
-from elocute.config.released import is_released_default
 
 
 def idle_keys(entries: list[Entry]) -> dict[str, str]:
@@ -33,11 +32,10 @@ def idle_settings(
             reasons[setting.spelling] = "the model has no such part"
         elif key in idle and not by_key[key].is_default:
             reasons[setting.spelling] = idle[key]
-        else:  # a setting may stand for several keys, and one that counts is enough
+        else:  # a top-level key stands for each task's, and one that counts is enough
             harmless.add(setting.spelling)
     for spelling, setting in {x.spelling: x for x in settings}.items():
-        is_default = is_released_default(spelling, setting.value)
-        if setting.author is not Author.USER or spelling in harmless or is_default:
+        if setting.author is not Author.USER or spelling in harmless:
             continue
         # A key of the top level is the default for each task.
         for_tasks = [x for key, x in builder.deciding.items() if _is_for_task(key, setting.key)]

@@ -1,13 +1,14 @@
 """A recipe, a file or a mapping, and all that it extends -> a draft."""
 
 import pkgutil
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from elocute.config.components import CONFIG_READERS
 from elocute.config.draft import Author, Draft
+from elocute.config.trees import flatten
 from elocute.config.yaml_files import MAX_CHARACTERS, parse_yaml
 from elocute.io.files import expand_home, read_text
 from elocute.runtime.errors import ElocuteError, suggestion
@@ -18,7 +19,9 @@ _MAX_FILES = 100  # each counts as often as it is extended
 
 @dataclass(frozen=True)
 class Loader:
-    recipes: Mapping[str, Path] = field(default_factory=dict)
+    recipes: Mapping[str, Path]
+    migrate: Callable[[dict[str, Any], str], dict[str, Any]]
+    """Gives a file's settings in today's keys, since a run may have stored it."""
 
     def read(self, source: ConfigSource) -> Draft:
         """`source` is a recipe's name, a file or a mapping; the last two may say `extends`."""
@@ -73,8 +76,7 @@ class Loader:
         parents = tree.get("extends") or []
         for parent in parents if isinstance(parents, list) else [parents]:
             self._apply_file(draft, str(parent), chain)
-        settings = {key: value for key, value in tree.items() if key != "extends"}
-        if chain:
-            draft.update(settings, str(chain[-1]), lines, chain[-1].parent)
-        else:
-            draft.update(settings, "config")
+        origin = str(chain[-1]) if chain else "config"
+        settings = flatten({key: value for key, value in tree.items() if key != "extends"})
+        folder = chain[-1].parent if chain else None
+        draft.update(self.migrate(settings, origin), origin, lines, folder)

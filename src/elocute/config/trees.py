@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+# Mappings whose own keys are data, and may hold dots.
+_KEYED_BY_DATA = ("init_from_checkpoint_rules", "class_weights")
+
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """Mappings merge key by key; anything else, a list too, is replaced."""
@@ -13,13 +16,16 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]
     return merged
 
 
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
-    for key, value in tree.items():
-        if isinstance(value, Mapping) and value:
-            flat.update(flatten(value, f"{prefix}{key}."))
+def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in tree.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, Mapping) and key.endswith(_KEYED_BY_DATA):
+            flat[key] = {str(data): member for data, member in value.items()}
+        elif isinstance(value, Mapping) and value:
+            flat |= flatten(value, f"{key}.")
         else:
-            flat[f"{prefix}{key}"] = value
+            flat[key] = value
     return flat
 
 
@@ -30,6 +36,10 @@ def unflatten(flat: Mapping[str, Any]) -> dict[str, Any]:
             value = {name: value}
         tree = merge(tree, value)
     return tree
+
+
+def first_name(key: str) -> str:
+    return key.partition(".")[0]
 
 
 def overlap(first: str, second: str) -> bool:

@@ -1,19 +1,20 @@
 """A config -> the task that the engine trains, stage by stage."""
 
 import functools
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from elocute.data.corpus.corpus import Corpus
 from elocute.engine.multitask.task import MultiTask
 from elocute.io.files import sync_files
 from elocute.nn.lora import add_adapters
 from elocute.nn.meta_device import build_hollow
-from elocute.run.loading import Origin, set_origin
+from elocute.run.loading import load
 from elocute.run.resolve.config import Config
-from elocute.run.resolve.inheriting import Sources
-from elocute.run.resolve.task_configs import prefix_of
+from elocute.run.resolve.resolving import Sources
 from elocute.run.summary import warm_start_summary
 from elocute.run.warm_start import warm_start
 from elocute.runtime.devices import seed_generators
@@ -21,6 +22,7 @@ from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
 from elocute.runtime.shard import WHOLE, Shard
 from elocute.store.folder import RunFolder
+from elocute.task.origin import Origin, set_origin
 from elocute.task.training import Context, Task
 
 
@@ -32,10 +34,12 @@ def build_task(
     shard: Shard = WHOLE,
     seed_offset: int = 0,
     is_sharded: bool = False,
+    corpora: Mapping[str | None, tuple[Corpus, Corpus]] | None = None,
 ) -> Task[Any]:
     """`sources` is given for a new run, whose files and first weights are then made too.
 
-    Without them, a model that is to be sharded is built hollow.
+    Without them, a model that is to be sharded is built on the meta device. `corpora` are those
+    that fine-tuning has opened.
     """
     seed = config.engine.train.seed + seed_offset
     seed_generators(seed, 0, device)
@@ -43,18 +47,18 @@ def build_task(
     for name, task_config in config.tasks.items():
         if name:
             log.info("Task %s:", name)
-        chosen = frozenset(key.removeprefix(prefix_of(name)) for key in config.chosen_keys())
-        context = Context(seed, folder.task_folder(name), device, shard, is_sharded, chosen)
+        chosen = frozenset(config.chosen_keys(name))
+        opened = corpora.get(name) if corpora else None
+        context = Context(seed, folder.task_folder(name), device, shard, is_sharded, chosen, opened)
         task = tasks[name or ""] = task_config.build_task(context)
         if sources is not None:
             context.folder.mkdir(parents=True, exist_ok=True)
             task.prepare(sources.get(name))
             sync_files(context.folder)
         build = functools.partial(task_config.build_model, context.folder)
-        model = (build_hollow(build, device) if is_sharded and sources is None else build()).to(
-            device
-        )
-        set_origin(model, Origin(folder.path, task_config))
+        model = build_hollow(build, device) if is_sharded and sources is None else build()
+        model = model.to(device)
+        set_origin(model, Origin(folder.path, task_config, load))
         task.setup(model)
         if sources is not None:
             task.initialize(sources.get(name))

@@ -5,19 +5,18 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from elocute.config.components import LOGGERS
-from elocute.config.draft import Draft
 from elocute.io.outputs import Outputs
 from elocute.io.scratch import scratch_folder
 from elocute.run.inputs import files_at, model_files
-from elocute.run.resolve.config import build_config
+from elocute.run.resolve.config import Config
 from elocute.runtime.errors import ElocuteError
 from elocute.store.folder import RUN_FILES, RunFolder, is_of_a_task
 
 
-def training_files(draft: Draft) -> Iterator[Path]:
+def training_files(config: Config) -> Iterator[Path]:
     """The config's own files, and all that its keys name."""
-    yield from map(Path, draft.files)
-    for entry in build_config(draft).entries():
+    yield from map(Path, config.draft.files)
+    for entry in config.entries():
         values = entry.value if isinstance(entry.value, list | dict) else [entry.value]
         names = [x for x in values if isinstance(x, str)]
         if entry.key.endswith("model.init"):
@@ -42,21 +41,21 @@ def check_new_run(folder: RunFolder, reads: Iterable[Path], overwrite: bool) -> 
     return taken
 
 
-def _check_not_the_source(folder: RunFolder, draft: Draft) -> None:
+def _check_not_the_source(folder: RunFolder, config: Config) -> None:
     """Another program's checkpoint would load as the new run from then on."""
     if folder.exists() or not folder.path.is_dir():
         return
-    for key, source in build_config(draft).settings().items():
+    for key, source in config.settings().items():
         is_folder = key.endswith("model.init") and source and Path(source).is_dir()
         if is_folder and folder.path.samefile(source):
             raise ElocuteError(f"{folder} is the model to start from; choose another folder")
 
 
 @contextlib.contextmanager
-def claimed(folder: RunFolder, draft: Draft, overwrite: bool = False) -> Iterator[None]:
+def claimed(folder: RunFolder, config: Config, overwrite: bool = False) -> Iterator[None]:
     """As `folder.claim`. Files that `overwrite` gives up come back if the run fails to start."""
-    _check_not_the_source(folder, draft)
-    taken = check_new_run(folder, training_files(draft), overwrite)
+    _check_not_the_source(folder, config)
+    taken = check_new_run(folder, training_files(config), overwrite)
     if not taken:
         with folder.claim():
             yield

@@ -40,7 +40,7 @@ def model_files(*models: object) -> Iterator[Path]:
         if isinstance(model, str | Path):
             path = expand_home(model)
         elif model is not None:
-            from elocute.run.loading import origin_of  # `report` does without torch
+            from elocute.task.origin import origin_of  # `report` does without torch
 
             path = expand_home(origin_of(model).run)  # type: ignore[arg-type]
         else:

@@ -6,70 +6,37 @@ import functools
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from elocute.config.draft import Draft
 from elocute.config.keys import settings_of, task_prefix
+from elocute.config.trees import first_name
 from elocute.importers.base import read_source
 from elocute.importers.source import Source
 from elocute.nn.meta_device import build_hollow
-from elocute.run.finetune.baseline import warn_if_worse
 from elocute.run.resolve.drafting import draft_of
-from elocute.run.resolve.task_configs import build_task_config, first_name, task_names
+from elocute.run.resolve.task_configs import build_task_config, task_names
 from elocute.runtime.devices import PRECISIONS, choose_device, preserved_random_state
 from elocute.runtime.errors import ElocuteError, listing
 from elocute.runtime.messages import log, only_errors
+from elocute.store.baseline import warn_if_worse
 from elocute.store.folder import RunFolder
 from elocute.store.selection import candidate_steps, select_weights
 from elocute.task.config import TaskConfig
 from elocute.task.loss_terms import LOSS_TERMS_KEY
+from elocute.task.origin import Origin, expect_method, origin_of, set_origin
 
 ModelOrRun = nn.Module | str | Path
 """What `elocute.load` returned, or a name for it to load."""
 LARGE_MODEL = 3 * 10**8  # parameters
-_ORIGIN = "_elocute_origin"
-
-
-class Origin(NamedTuple):
-    """Where a model came from. The model itself knows nothing of runs."""
-
-    run: Path
-    config: TaskConfig
-    task: str | None = None
-    steps: tuple[int, ...] = ()  # of the checkpoints, if it is a run
-    pinned: str | None = None  # its name on the hub, with its commit
-    language: str | None = None  # that it was loaded for
-
-    @property
-    def name(self) -> str:
-        return (
-            f"{self.run} at step {self.steps[0]:,}"
-            if self.steps and self.steps[0]
-            else str(self.run)
-        )
-
-    @property
-    def short_name(self) -> str:
-        """For files that go to other people: it says nothing of this machine."""
-        return self.pinned or self.run.absolute().name
-
-
-def set_origin(model: nn.Module, origin: Origin) -> None:
-    setattr(model, _ORIGIN, origin)
-
-
-def origin_of(model: nn.Module) -> Origin:
-    if not hasattr(model, _ORIGIN):
-        raise TypeError(f"give a run, or what elocute.load returned, not a {type(model).__name__}")
-    return getattr(model, _ORIGIN)
+__all__ = ["ModelOrRun", "Origin", "expect_method", "origin_of", "set_origin"]  # SHIM
 
 
 def load(
     run: str | Path,
-    *,
     device: str = "cpu",
     checkpoint: str | int = "last",
     average: int = 1,
@@ -77,22 +44,7 @@ def load(
     precision: str = "auto",
     language: str | None = None,
 ) -> Any:
-    """A model in eval mode. A run gives the moving average of its weights, if it kept one.
-
-    Args:
-        run: a run's folder, another program's checkpoint, or a hub name such as
-            "openai/whisper-base", which may end in "@revision".
-        device: "cpu", "cuda", ..., or "auto".
-        checkpoint: "last", "best", or a step.
-        average: how many checkpoints to average, going back from that one (or down from the best).
-        task: which task's model, if the run has several.
-        precision: of a speech model: "fp32", "fp16" or "bf16". On a GPU, "auto" is fp16 for
-            Whisper and wav2vec2, and bf16 for others if the GPU has it. Otherwise it is fp32.
-        language: for MMS, whose weights differ by language: which to load, such as "fra".
-
-    Returns:
-        An `nn.Module` of the task's own class, such as a `Recognizer`.
-    """
+    """As `elocute.load`."""
     folder = RunFolder(run)
     if folder.exists():
         model = blank_model(folder, task)
@@ -106,7 +58,8 @@ def load(
             raise ElocuteError(f"{run} is no run, so it has no checkpoints or tasks to choose from")
         model = model_of(source)
         set_origin(model, origin_of(model)._replace(language=language))
-    return placed(model, choose_device(device), precision)
+    prepare_for_inference(model, choose_device(device), precision)
+    return model
 
 
 def model_of(source: Source) -> nn.Module:
@@ -125,7 +78,7 @@ def model_of(source: Source) -> nn.Module:
         model = _unfilled(functools.partial(config.build_model, Path(scratch)), source).eval()
         source.fill(model)
     _check_whole(model, source)
-    set_origin(model, Origin(Path(source.name), config, pinned=source.pinned))
+    set_origin(model, Origin(Path(source.name), config, load, pinned=source.pinned))
     return model
 
 
@@ -150,38 +103,34 @@ def _unfilled(build: Callable[[], nn.Module], source: Source) -> nn.Module:
     return build()
 
 
-def placed(model: nn.Module, device: torch.device, precision: str = "auto") -> nn.Module:
+def prepare_for_inference(model: nn.Module, device: torch.device, precision: str = "auto") -> None:
+    """Casts the weights, and moves them to the device."""
     if precision not in ("auto", *PRECISIONS):
         raise ElocuteError(f"precision is {precision!r}; choose auto, {', '.join(PRECISIONS)}")
     if precision == "auto":
-        is_safe = device.type == "cuda" and origin_of(model).config.infers_in_half_precision
-        precision = "fp16" if is_safe else "fp32"
-        if not is_safe and hasattr(model, "infer_as_in_training"):
+        suits_half = getattr(origin_of(model).config, "infers_in_half_precision", False)
+        precision = "fp16" if suits_half and device.type == "cuda" else "fp32"
+        if precision == "fp32" and hasattr(model, "infer_as_in_training"):
             cast(Any, model).infer_as_in_training()
     if precision != "fp32":
         expect_method(model, "infer_in", f"the precision {precision}", "a speech model")
         cast(Any, model).infer_in(PRECISIONS[precision])
-    return model.to(device)
+    model.to(device)
 
 
 @contextlib.contextmanager
 def opened(model: ModelOrRun, device: str = "auto", language: str | None = None) -> Iterator[Any]:
     """The model in eval mode, for a while. A run is loaded on `device`."""
-    module = (
-        model if isinstance(model, nn.Module) else load(model, device=device, language=language)
-    )
-    was_training = module.training
+    if not isinstance(model, nn.Module):
+        model = load(model, device, language=language)
+    if not model.training:  # nothing is switched, so threads may share it
+        yield model
+        return
     try:
         with preserved_random_state():
-            yield module.eval()
+            yield model.eval()
     finally:
-        module.train(was_training)
-
-
-def expect_method(model: nn.Module, method: str, purpose: str, needed: str) -> None:
-    if not hasattr(model, method):
-        run, config, *_ = origin_of(model)
-        raise ElocuteError(f"{purpose} needs {needed}; {run} is a run of the task {config.task}")
+        model.train()
 
 
 def model_config(folder: RunFolder, task: str | None) -> TaskConfig:
@@ -203,7 +152,7 @@ def blank_model(folder: RunFolder, task: str | None) -> nn.Module:
     with preserved_random_state():
         config = model_config(folder, task)
         model = config.build_model(folder.task_folder(task)).eval()
-    set_origin(model, Origin(folder.path, config, task))
+    set_origin(model, Origin(folder.path, config, load, task))
     return model
 
 

@@ -4,23 +4,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from elocute import __version__
 from elocute.config.components import TASKS
 from elocute.config.keys import Entry, entries, settings_of
 from elocute.config.marks import CONSENT, START
-from elocute.config.trees import unflatten
 from elocute.exporters.base import Exporter, ExportOptions
 from elocute.exporters.comparison import Findings
 from elocute.importers.base import read_source
-from elocute.run.loading import Origin, load, origin_of
+from elocute.run.loading import load
 from elocute.run.report.sharing import PRIVATE_OPTIONS
 from elocute.runtime.errors import ElocuteError
 from elocute.store.checkpoints import Checkpoint
-from elocute.store.folder import Beginnings, RunFolder, is_of_a_task
+from elocute.store.folder import Beginnings, RunFolder, config_yaml, is_of_a_task
 from elocute.task.config import TaskConfig
 from elocute.task.loss_terms import LOSS_TERMS_KEY
+from elocute.task.origin import Origin, origin_of
 
 
 def _is_shipped(entry: Entry) -> bool:
@@ -45,6 +43,8 @@ def _task_files(origin: Origin) -> Mapping[str, bytes]:
 
 
 class SmallRunExporter(Exporter):
+    main_files = ("config.yaml", "run.json")
+
     def write(
         self, model: Any, config: TaskConfig, folder: Path, options: ExportOptions
     ) -> Findings:
@@ -54,10 +54,9 @@ class SmallRunExporter(Exporter):
         for name, data in _task_files(origin).items():
             (folder / name).write_bytes(data)
         settings = {entry.key: entry.value for entry in entries(config) if _is_shipped(entry)}
-        stored = yaml.safe_dump(unflatten(settings), sort_keys=False, allow_unicode=True)
         job = {"converted_from": origin.short_name, "versions": {"elocute": __version__}}
         run = RunFolder(folder)
-        run.create(stored, Beginnings(), job)
+        run.create(config_yaml(settings), Beginnings(), job)
         weights = {name: tensor.clone() for name, tensor in model.state_dict().items()}
         run.checkpoints.write(0, Checkpoint({"complete": True}, {"model": weights}))
         loaded = load(folder).state_dict()

@@ -1,7 +1,7 @@
 """What comes before the first step: the config, the task, its weights, and a trainer."""
 
 import contextlib
-import gc
+import functools
 import shlex
 import socket
 from collections.abc import Callable, Sequence
@@ -10,8 +10,6 @@ from typing import Any, NamedTuple
 import torch
 
 from elocute.config.changes import changes
-from elocute.config.draft import Draft
-from elocute.config.marks import HABIT, SHAPE
 from elocute.config.section import LARGEST
 from elocute.data.cache.folder import cache_root, digest
 from elocute.data.corpus.index.keeping import shared_through
@@ -24,17 +22,10 @@ from elocute.engine.trainer import StepMaker, Trainer
 from elocute.importers.source import Progress
 from elocute.nn.static_shapes import chip_count
 from elocute.run.building import build_task
+from elocute.run.finetune.tuning import FineTuning
 from elocute.run.provenance import provenance
-from elocute.run.resolve.config import Config, build_config, stored_config
-from elocute.run.resolve.inheriting import (
-    Learnt,
-    Sources,
-    inheriting,
-    overruled,
-    read_sources,
-    settings_to_draw,
-    settings_to_inherit,
-)
+from elocute.run.resolve.config import Config, stored_config
+from elocute.run.resolve.resolving import merge, read_request, read_sources, resolve
 from elocute.run.summary import model_summary
 from elocute.run.warm_start import check_lr_factors, freeze
 from elocute.runtime.errors import ElocuteError, listing
@@ -45,7 +36,8 @@ from elocute.store.selection import newest_whole_checkpoint
 from elocute.task.training import Task
 
 _HANDED_ON = ("inherited", "chosen", "started_from", "baseline")
-_Builder = Callable[[Config, Sources | None], Task[Any]]
+_TaskBuilder = Callable[..., Task[Any]]  # `build_task`, for this folder and this process
+as_it_began = read_request  # SHIM
 
 
 class _Start(NamedTuple):
@@ -56,45 +48,16 @@ class _Start(NamedTuple):
     progress: Progress | None = None  # of another run, which this one takes over
 
 
-def as_it_began(draft: Draft, folder: RunFolder) -> Draft:
-    """If there is a run to resume, the draft under the recipes and defaults that it began with."""
-    if not (folder.exists() and folder.checkpoints.steps()):
-        return draft
-    began_with = folder.began_with()
-    if any(job.get("versions", {}).get("elocute") == "0.1.0" for job in folder.jobs()[:1]):
-        draft = draft.uncorrected()
-    return draft.as_begun(began_with.recipes, began_with.defaults)
-
-
-def _settle(
-    draft: Draft, sources: Sources, device: torch.device, processes: int
-) -> tuple[Config, dict[str, Any]]:
-    """A new run's config, and what it has learnt from its sources and its data."""
-    learnt = Learnt(settings_to_inherit(draft, sources), {})
-    config = inheriting(draft, learnt)
-    names = [name for name, task in config.tasks.items() if task.chooses_settings(name in sources)]
-    tuning = None
-    if names:
-        from elocute.run.finetune.job import FineTuning  # it brings in all of speech
-
-        tuning = FineTuning(config, names, sources, device)
-        learnt.chosen.update(tuning.choices(processes))
-    learnt.inherited.update(settings_to_draw(inheriting(draft, learnt), sources))
-    config = inheriting(draft, learnt)
+def _begin(request: Config, device: torch.device, processes: int, build: _TaskBuilder) -> _Start:
+    sources = read_sources(request)
+    tuning = FineTuning(sources, device, processes)
+    config, inherited, chosen = resolve(request, sources, tuning.choose)
     config.warn_of_idle_settings()
-    facts = learnt._asdict()
-    if tuning:
-        facts["baseline"] = tuning.baseline(config)
-    return config, facts
-
-
-def _begin(draft: Draft, device: torch.device, processes: int, build: _Builder) -> _Start:
-    sources = read_sources(build_config(draft))
-    config, facts = _settle(draft, sources, device, processes)
-    if device.type == "cuda":  # the untouched model must have left before the new one comes
-        gc.collect()
-        torch.cuda.empty_cache()
-    task = build(config, sources)
+    corpora, baseline = tuning.finish(config)
+    task = build(config, sources=sources, corpora=corpora)
+    facts: dict[str, Any] = {"inherited": inherited, "chosen": chosen}
+    if baseline:
+        facts["baseline"] = baseline
     if pinned := [source.pinned for source in sources.values() if source.pinned]:
         log.info("To repeat this run, start from %s.", " and ".join(pinned))
         facts["started_from"] = pinned
@@ -103,49 +66,44 @@ def _begin(draft: Draft, device: torch.device, processes: int, build: _Builder) 
     return _Start(config, task, facts, progress=progress and progress.fitting(task.model))
 
 
-def _resume(draft: Draft, folder: RunFolder, build: _Builder, checkpoint: Checkpoint) -> _Start:
+def _resume(
+    request: Config, folder: RunFolder, build: _TaskBuilder, checkpoint: Checkpoint
+) -> _Start:
     if "config" not in checkpoint.state:
         raise ElocuteError(
             f"{folder} is a converted model; train a new run with model.init={folder}"
         )
     jobs = folder.jobs()
     facts = {key: value for job in jobs[-1:] for key, value in job.items() if key in _HANDED_ON}
-    config = inheriting(draft, Learnt(facts.get("inherited", {}), facts.get("chosen", {})))
+    config = merge(request, facts.get("inherited", {}) | facts.get("chosen", {}))
     config.warn_of_idle_settings()
-    for origin, change in overruled(draft, facts.get("inherited", {})):
-        if change.effect in (SHAPE, HABIT):
-            log.warning(
-                "%s: %s has no effect, since this run has it from model.init", origin, change.key
-            )
     before = stored_config(checkpoint.state["config"], f"the last checkpoint of {folder}")
     _check_changes(before, config, folder)
-    return _Start(config, build(config, None), facts, checkpoint)
+    return _Start(config, build(config), facts, checkpoint)
 
 
 def _start_on_every_rank(
-    draft: Draft, folder: RunFolder, device: torch.device, mesh: Mesh
+    request: Config, folder: RunFolder, device: torch.device, mesh: Mesh
 ) -> _Start:
-    """Rank 0 goes first. It settles the config, and writes the files that the others read."""
-
-    def build(config: Config, sources: Sources | None) -> Task[Any]:
-        shard = mesh.across("dp", "fsdp")
-        with shared_through(folder.index) if spans_machines else contextlib.nullcontext():
-            return build_task(config, folder, device, sources, shard, is_sharded=mesh.is_sharded)
-
+    """Rank 0 goes first. It resolves the config, and writes the files that the others read."""
+    shard = mesh.across("dp", "fsdp")
+    build = functools.partial(
+        build_task, folder=folder, device=device, shard=shard, is_sharded=mesh.is_sharded
+    )
     spans_machines = len(set(mesh.world.gather((socket.gethostname(), str(cache_root()))))) > 1
     checkpoint = newest_whole_checkpoint(folder, mesh.world)
-    if mesh.is_rank_zero:
-        start = (
-            _resume(draft, folder, build, checkpoint)
-            if checkpoint
-            else _begin(draft, device, mesh.world.count, build)
-        )
-        mesh.from_rank_zero((start.config.settings(), start.progress))
-        return start
-    no_news: Any = None
-    settings, progress = mesh.from_rank_zero(no_news)
-    config = stored_config(settings, "rank 0")
-    return _Start(config, build(config, None), {}, checkpoint, progress)
+    with shared_through(folder.index) if spans_machines else contextlib.nullcontext():
+        if not mesh.is_rank_zero:
+            no_news: Any = None
+            settings, progress = mesh.from_rank_zero(no_news)
+            config = stored_config(settings, "rank 0")
+            return _Start(config, build(config), {}, checkpoint, progress)
+        if checkpoint:
+            start = _resume(request, folder, build, checkpoint)
+        else:
+            start = _begin(request, device, mesh.world.count, build)
+    mesh.from_rank_zero((start.config.settings(), start.progress))
+    return start
 
 
 def _as_built(start: _Start, device: torch.device) -> dict[str, Any]:
@@ -163,7 +121,7 @@ def _as_built(start: _Start, device: torch.device) -> dict[str, Any]:
 
 
 def start_trainer(
-    draft: Draft,
+    request: Config,
     folder: RunFolder,
     device: torch.device,
     mesh: Mesh,
@@ -172,7 +130,7 @@ def start_trainer(
     started: float,
 ) -> Trainer:
     with contextlib.nullcontext() if mesh.is_rank_zero else only_errors():
-        start = _start_on_every_rank(draft, folder, device, mesh)
+        start = _start_on_every_rank(request, folder, device, mesh)
         engine = start.config.engine
         model = start.task.model
         if mesh.devices:
@@ -199,7 +157,7 @@ def start_trainer(
         if start.checkpoint and (jobs := folder.jobs()):
             _warn_of_other_arithmetic(jobs[-1], facts)
         _name_awaited_evaluators(engine, folder)
-        job = provenance(draft) | start.facts | facts
+        job = provenance(request.draft) | start.facts | facts
         folder.begin_job(start.config.to_yaml(), start.config.beginnings(), job)
     return trainer
 
@@ -249,14 +207,17 @@ def _warn_of_other_arithmetic(before: dict[str, Any], now: dict[str, Any]) -> No
         if before.get(key, now[key]) != now[key]:
             log.warning(
                 "%s: %s before, %s now; the result will not be an unbroken run's bit for bit",
-                *(key, before[key], now[key]),
+                key,
+                before[key],
+                now[key],
             )
 
 
 def _name_awaited_evaluators(config: EngineConfig, folder: RunFolder) -> None:
     early = config.train.early_stop
     awaited = {"The best checkpoint and the target go": config.reporting_job}
-    awaited |= {"Early stopping goes": early.job} if early.window else {}
+    if early.window:
+        awaited["Early stopping goes"] = early.job
     for what, job in awaited.items():
         if job != TRAINER_JOB:
             command = shlex.join(["elocute", "eval", str(folder), "--follow", "--job", job])

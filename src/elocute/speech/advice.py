@@ -21,6 +21,11 @@ def rounded(value: float) -> float:
     return float(f"{value:.2g}")
 
 
+def for_amount(hours: float) -> str:
+    """A reason."""
+    return f"for {hours:.1f} h of audio" if hours >= 1 else f"for {60 * hours:.0f} min of audio"
+
+
 class Choice(NamedTuple):
     value: Any
     reason: str

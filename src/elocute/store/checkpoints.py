@@ -20,10 +20,10 @@ from elocute.io.files import appearing_whole, sync_folder, write_synced
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.shard import WHOLE, Shard
 from elocute.store.adapters import merged
+from elocute.store.migrations.configs import VERSION
 from elocute.store.migrations.runs import migrate_state
 from elocute.store.tensor_files import Blocks, checksum, safetensors_blocks, write_summed
 
-FORMAT_VERSION = 2
 FROZEN = "frozen"  # the key of the state that lists the files of weights that never change
 _STATE = "state.json"
 _SUMS = "SHA256SUMS"
@@ -85,7 +85,7 @@ def _contents(folder: Path) -> tuple[dict[str, Any], dict[str, list[_File]]]:
     """The state, and the files of each group of tensors."""
     sums = _checksums(folder)
     state = json.loads(_File(folder / _STATE, sums.get(_STATE)).read())
-    if state["version"] > FORMAT_VERSION:
+    if state["version"] > VERSION:
         raise ElocuteError(f"{folder} was written by a newer elocute; upgrade to read it")
     shards = state.get("shards", 1)
     frozen = [_File(_frozen_file(folder.parent, x), x) for x in state.get(FROZEN, [])]
@@ -94,7 +94,7 @@ def _contents(folder: Path) -> tuple[dict[str, Any], dict[str, list[_File]]]:
         names = (_file_name(group, Shard(index, shards)) for index in range(shards))
         files[group] = [_File(folder / name, sums.get(name)) for name in names]
         files[group] += frozen if group in ("model", "ema") else []
-    return migrate_state(state), files
+    return migrate_state(state, str(folder)), files
 
 
 def _tensors(files: dict[str, list[_File]], load: Callable[[_File], Tensors]) -> dict[str, Tensors]:
@@ -110,7 +110,8 @@ def read_checkpoint(folder: Path, first_of: Iterable[str] | None = None) -> Chec
     with _missing_as_damage():
         state, files = _contents(folder)
         if first_of is not None:
-            files = dict([(group, files[group]) for group in first_of if group in files][:1])
+            present = [group for group in first_of if group in files]
+            files = {group: files[group] for group in present[:1]}
         return Checkpoint(state, _tensors(files, lambda file: safetensors.torch.load(file.read())))
 
 
@@ -214,5 +215,5 @@ def _files(checkpoint: Checkpoint, shard: Shard) -> Iterator[tuple[str, Blocks]]
     for group, tensors in checkpoint.tensors.items():
         yield _file_name(group, shard), safetensors_blocks(tensors)
     if not shard.index:
-        layout = {"version": FORMAT_VERSION, "groups": [*checkpoint.tensors], "shards": shard.count}
+        layout = {"version": VERSION, "groups": [*checkpoint.tensors], "shards": shard.count}
         yield _STATE, [json.dumps(checkpoint.state | layout).encode()]

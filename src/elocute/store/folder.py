@@ -7,11 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import yaml
 from pydantic import BaseModel
 
 from elocute.config.components import LOGGERS
 from elocute.config.draft import Draft
 from elocute.config.loading import Loader
+from elocute.config.trees import unflatten
 from elocute.io.files import expand_home, read_json, read_stored, shaped, write_atomically
 from elocute.io.scratch import sweep
 from elocute.runtime.credentials import each_string, redacted
@@ -19,10 +21,10 @@ from elocute.runtime.errors import ElocuteError
 from elocute.store.checkpoints import CheckpointStore
 from elocute.store.locks import is_locked, locked
 from elocute.store.metrics_log import Record, drop_records_after, read_records
+from elocute.store.migrations.configs import VERSION, added_since, migrate_config
 from elocute.store.migrations.runs import migrate_record
 from elocute.task.evaluation import MOST_CLASSES_SHOWN, Mistake, Sample, commonest_mistakes
 
-FORMAT_VERSION = 2
 TRAINER_JOB = "trainer"
 _OUR_NAMES = ("config.yaml", "metrics.jsonl", "checkpoints", "tokenizer.*", "tasks", "evaluations")
 _TASK_FILES = (
@@ -80,6 +82,12 @@ class LastValidation(BaseModel):
     step: int = 0
     samples: list[Sample] = []
     details: Details = Details()
+
+
+def config_yaml(settings: Mapping[str, Any]) -> str:
+    """Dotted keys as the text of a `config.yaml`."""
+    tree = {"version": VERSION, **unflatten(settings)}
+    return yaml.safe_dump(tree, sort_keys=False, allow_unicode=True)
 
 
 class RunFolder:
@@ -171,27 +179,33 @@ class RunFolder:
         record = read_json(self._record)
         if not isinstance(record, dict) or not isinstance(record.get("version"), int):
             raise ElocuteError(f"{self._record} is not elocute's; choose another folder")
-        if record["version"] > FORMAT_VERSION:
+        if record["version"] > VERSION:
             raise ElocuteError(f"{self} was written by a newer elocute; upgrade to read it")
         shaped(record, _Record, self._record)
-        return migrate_record(record)
+        return record
+
+    def _todays_record(self) -> dict[str, Any]:
+        return migrate_record(self._read_record(), lambda: self._read_config().values())
+
+    def _read_config(self) -> Draft:
+        return Loader({}, migrate_config).read(self.config_file)
 
     def _write_record(self, began_with: Beginnings, jobs: list[dict[str, Any]]) -> None:
-        record = {"version": FORMAT_VERSION, "jobs": jobs, "began_with": began_with.model_dump()}
+        record = {"version": VERSION, "jobs": jobs, "began_with": began_with.model_dump()}
         plain = json.loads(json.dumps(record, default=str))
         # A job's command line has its URLs as they were typed.
         write_atomically(self._record, json.dumps(each_string(redacted, plain), indent=2) + "\n")
 
     def jobs(self) -> list[dict[str, Any]]:
         """The provenance of each job that has trained here."""
-        return self._read_record()["jobs"]
+        return self._todays_record()["jobs"]
 
     def baseline(self) -> Record | None:
         """The validation scores of the model that a fine-tuning run started from."""
         return next((job.get("baseline") for job in self.jobs()[-1:]), None)
 
     def began_with(self) -> Beginnings:
-        return Beginnings.model_validate(self._read_record().get("began_with", {}))
+        return Beginnings.model_validate(self._todays_record().get("began_with", {}))
 
     def begin_job(self, config: str, began_with: Beginnings, provenance: dict[str, Any]) -> None:
         """`config` is YAML."""
@@ -201,8 +215,9 @@ class RunFolder:
                 recipes=first.recipes | began_with.recipes,
                 defaults=first.defaults | began_with.defaults,
             )
+        jobs = [*self.jobs(), provenance]
         write_atomically(self.config_file, config)
-        self._write_record(began_with, [*self.jobs(), provenance])
+        self._write_record(began_with, jobs)
 
     def create(self, config: str, began_with: Beginnings, provenance: dict[str, Any]) -> None:
         """Makes a run of a folder that no other process knows of."""
@@ -211,9 +226,10 @@ class RunFolder:
 
     def draft(self) -> Draft:
         """The stored config, not yet checked: that would need the run's plugins."""
-        if not self.jobs():
+        record = self._read_record()
+        if not record["jobs"]:
             raise ElocuteError(f"{self} has not begun to train")
-        return Loader().read(self.config_file).as_stored()
+        return self._read_config().as_begun({}, added_since(record["version"]))
 
     def reporting_job(self) -> str:
         return str(self.draft().values().get("reporting_job", TRAINER_JOB))

@@ -23,8 +23,9 @@ def newest_whole_checkpoint(folder: RunFolder, shard: Shard = WHOLE) -> Checkpoi
         except DamagedCheckpoint as error:
             damaged[step] = str(error)
             continue
-        for lost, reason in damaged.items() if not shard.index else ():
-            log.warning("%s; the checkpoint is moved to %s", reason, store.set_aside(lost))
+        if shard.index == 0:
+            for lost, reason in damaged.items():
+                log.warning("%s; the checkpoint is moved to %s", reason, store.set_aside(lost))
         return checkpoint
     if damaged:
         raise ElocuteError(

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from elocute.compat.flags import copy_flags, new_parser, want_summaries
-from elocute.config.draft import Draft
+from elocute.config.draft import Author, Draft
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
 from elocute.text.data.sources import text_files
@@ -56,6 +56,7 @@ _FLAGS: dict[str, tuple[Any, str, str]] = {
 }
 _EXPORT_FLAGS = ("exported_feeded_var_names", "exported_fetch_var_names")
 _FLEETS_VOCABULARY = Path("config/30k-clean.vocab.albert")
+_EPSILON = "model.bert.epsilon"
 _FIXED = {
     "task": "pretrain",
     "pretrain": {"masking": "span"},
@@ -128,15 +129,12 @@ def _checkpoint(flags: argparse.Namespace) -> str | None:
     raise ElocuteError(f"{flags.init_checkpoint} has no {names[0]}; correct --init_checkpoint_step")
 
 
-def _has_next_sentence_labels(data: Path) -> bool:
-    return data.exists() and any(file.format == "ernie" for file in text_files([data]))
-
-
-def _correct_defaults(flags: argparse.Namespace, draft: Draft, file: Path) -> None:
-    key = "model.bert.epsilon"
-    draft.correct(key, shape_settings(file, epsilon=PADDLE_EPSILON)[key], str(file))
-    if not flags.use_sop and _has_next_sentence_labels(Path(flags.data_dir)):
-        draft.correct("pretrain.sentence_task", "next_sentence", "--data_dir")
+def _sentence_task(flags: argparse.Namespace) -> str:
+    if flags.use_sop:
+        return "reorder"
+    data = Path(flags.data_dir)
+    has_labels = data.exists() and any(file.format == "ernie" for file in text_files([data]))
+    return "next_sentence" if has_labels else "none"
 
 
 def _name_idle_flags(flags: argparse.Namespace) -> None:
@@ -176,12 +174,14 @@ def translate(flags: argparse.Namespace, draft: Draft, processes: int) -> None:
         ("--global_steps", "train.first_step", first_step or None),
         ("--save_steps", "checkpoint.every_steps", max(flags.save_steps, 0) or None),
         ("--use_lamb", "optim.name", "lamb" if flags.use_lamb else "adamw"),
-        ("--use_sop", "pretrain.sentence_task", "reorder" if flags.use_sop else "none"),
+        ("--use_sop", "pretrain.sentence_task", _sentence_task(flags)),
         ("--use_amp", "train.precision", "amp" if flags.use_amp else "fp32"),
         ("--num_dp", "parallel.dp", replicas),
     ):
         draft.set(key, value, flag)
-    _correct_defaults(flags, draft, file)
+    # Paddle's is only a default, so that of a model.init overrules it.
+    epsilon = shape_settings(file, epsilon=PADDLE_EPSILON)[_EPSILON]
+    draft.set(_EPSILON, epsilon, str(file), author=Author.RECIPE)
     _name_idle_flags(flags)
     if flags.random_seed is not None:
         draft.set("train.seed", flags.random_seed, "--random_seed")

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from elocute.compat.flags import want_summaries
+from elocute.compat.lingvo.names import OUR_KEYS
 from elocute.compat.lingvo.optimizer import Params, optimizer_settings
 from elocute.config.draft import Draft
-from elocute.config.released import LINGVO_ALIASES
 from elocute.io.files import read_lines
 from elocute.runtime.errors import ElocuteError, listing
 from elocute.runtime.messages import log
@@ -19,7 +19,6 @@ _QUOTED = re.compile(r"""(['"])((?:\\.|(?!\1)[^\\])*)\1""", re.DOTALL)
 _PROVENANCE = re.compile(r"model|build_data(\..*)?")
 _WORKER_KEYS = ("replicas", "gpus_per_replica", "tpus_per_replica")
 _CLUSTER = ("cluster.mode", *(f"cluster.worker.{key}" for key in _WORKER_KEYS))
-_NEWLY_READ = ("cluster.reporting_job", "train.save_interval_steps")
 # What every layer of Lingvo's has, and what says how TensorFlow should go about things.
 _BOILERPLATE = re.compile(
     r"(.*\.)?(vn\..*|params_init\..*|name|dtype|logging_interval|verbose|minimize|\w*async\w*"
@@ -28,7 +27,7 @@ _BOILERPLATE = re.compile(
 )
 _METRICS = {"log_pplx": "loss", "norm_wer": "wer"}
 _SAME_NAME = (
-    *LINGVO_ALIASES,
+    *OUR_KEYS,
     "reporting_job",
     "train.max_steps",
     "train.ema_decay",
@@ -140,12 +139,10 @@ def _name_unused(path: Path, unused: dict[str, Any]) -> None:
     counts = ", ".join(f"{count} under {section}" for section, count in sections.most_common(3))
     log.warning(
         "%s: %d keys have no counterpart here, and no effect (%s; run.json lists them all)%s",
-        *(
-            path,
-            len(unused),
-            counts,
-            f". Among them:{listing(telling, most=20)}" if telling else "",
-        ),
+        path,
+        len(unused),
+        counts,
+        f". Among them:{listing(telling, most=20)}" if telling else "",
     )
 
 
@@ -155,7 +152,7 @@ def _apply_optimizer(draft: Draft, path: Path, values: dict[str, Any]) -> set[st
     if not values.get("task.train.learning_rate"):
         return used
     if settings := optimizer_settings(Params(values, used, "task.train.")):
-        draft.correct("optim", settings, str(path))
+        draft.set("optim", settings, str(path))
         return used
     log.warning(
         "%s: its optimizer or its schedule has no counterpart here, so the rate and the warm-up "
@@ -188,13 +185,11 @@ def apply_params(draft: Draft, path: Path) -> None:
         elif name == "train.summary_interval_steps":
             want_summaries(draft, translated, origin)
         elif name == "input.bucket_batch_limit":  # which is for each replica
-            draft.correct(ours, translated * parallel.get("dp", 1), origin)
-        elif name in _NEWLY_READ:
-            draft.correct(ours, translated, origin)
+            draft.set(ours, translated * parallel.get("dp", 1), origin)
         else:
             draft.set(ours, translated, origin, path.parent)
     if values.get("task.train.save_interval_steps") or values.get("train.save_interval_steps"):
-        draft.correct("checkpoint.every_seconds", None, str(path))
+        draft.set("checkpoint.every_seconds", None, str(path))
     draft.set("parallel", parallel, str(path))
     if unused:
         draft.notes["lingvo_unused"] = list(unused)

@@ -147,7 +147,7 @@ def translate(flags: argparse.Namespace, draft: Draft, processes: int) -> None:
         draft.set(key, value, flag)
     if flags.nodali:
         for key, value in _WITHOUT_DALI.items():
-            draft.correct(key, value, "--nodali")
+            draft.set(key, value, "--nodali")
     if flags.prefetch_factor is not None:
         log.warning("--prefetch_factor has no effect: how far the workers load ahead is fixed")
     overriding = {"max_duration": "data.max_seconds"}

@@ -122,7 +122,7 @@ def translate(flags: argparse.Namespace, draft: Draft, gpus: list[int]) -> Folde
     dataset = learning.section("dataset_config")
     running.copy(draft, _RUNNING, also=f"batch_size outdir {' '.join(_FOR_KERAS)}")
     # The original ignores it, and smaller passes would change BatchNorm's statistics.
-    draft.correct("train.gradient_accumulation_steps", 1, running.origin("accumulation_steps"))
+    draft.set("train.gradient_accumulation_steps", 1, running.origin("accumulation_steps"))
     for key in (key for key in _FOR_KERAS if running.get(key, None)):
         running.without_effect(key, "it is for the Keras script; everything goes in outdir")
     if flags.bfs is not None:

@@ -1,15 +1,28 @@
 """Each task's advice -> the settings of a run, which has one optimizer and one schedule."""
 
 import itertools
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from elocute.config.trees import first_name
 from elocute.engine.config import EngineConfig
-from elocute.run.resolve.task_configs import ENGINE_KEYS, first_name, prefix_of
-from elocute.speech.advice import FACTORS, FREEZE, RATE, Advice, Choice, rounded
+from elocute.run.resolve.task_configs import ENGINE_KEYS, prefix_of
+from elocute.speech.advice import (
+    FACTORS,
+    FREEZE,
+    PLENTY_HOURS,
+    RATE,
+    Advice,
+    Choice,
+    for_amount,
+    rounded,
+)
 
 _TYPICAL_WEIGHT = 0.02  # Adafactor's rate is relative to the weights' size
+_EPOCHS = {1: 10, 10: 5, PLENTY_HOURS: 3, math.inf: 2}  # for less than so many hours
+_VALIDATIONS = 3
 ByTask = Mapping[str | None, Advice]  # in the tasks' order; empty for one that chooses nothing
 
 
@@ -28,6 +41,21 @@ def adamw_rate(engine: EngineConfig) -> float:
     """The config's rate, in the units that advice is given in."""
     optim = engine.optim
     return optim.lr * _TYPICAL_WEIGHT if optim.name == "adafactor" else optim.lr
+
+
+def advise_on_length(hours: float, epochs: int | None, is_timed: bool, has_steps: bool) -> Advice:
+    """For the whole run. The user may have given its `epochs`, its time or its steps."""
+    advice = Advice()
+    epochs = epochs or next(count for limit, count in _EPOCHS.items() if hours < limit)
+    if is_timed and not has_steps:
+        advice.add("train.max_epochs", 2 * epochs, f"at most, {for_amount(hours)}")
+    elif not has_steps:
+        advice.add("train.epochs", epochs, for_amount(hours))
+    if hours < PLENTY_HOURS:
+        advice.add("train.eval_epochs", math.ceil(epochs / _VALIDATIONS), "a few times in the run")
+    else:
+        advice.add("train.eval_every", 2000, "an epoch is long")
+    return advice
 
 
 def _listed(advice: Advice, key: str) -> list[Any]:

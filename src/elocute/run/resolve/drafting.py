@@ -13,13 +13,14 @@ from elocute.config.section import AnySection
 from elocute.io.urls import is_url, path_or_url
 from elocute.run.recipes import RECIPES
 from elocute.runtime.errors import ElocuteError
+from elocute.store.migrations.configs import migrate_config
 
 Data = str | os.PathLike[str] | Iterable[Any]
 """A corpus's path, a list of such paths, or the examples themselves."""
 
 
 def draft_of(source: ConfigSource, overrides: Iterable[str] = ()) -> Draft:
-    draft = Loader(RECIPES).read(source)
+    draft = Loader(RECIPES, migrate_config).read(source)
     draft.override(overrides)
     return draft
 

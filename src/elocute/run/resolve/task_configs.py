@@ -2,7 +2,7 @@
 
 from elocute.config.building import Builder, members
 from elocute.config.draft import Author, Draft, Setting
-from elocute.config.released import classifier_task
+from elocute.config.trees import first_name
 from elocute.task.config import TaskConfig
 
 # The fields of the engine's config, and of its schedule for a task. Inference cannot import those.
@@ -15,10 +15,6 @@ SCHEDULE_KEYS = (
     "ema_decay",
     "ema_decay_moving_vars",
 )
-
-
-def first_name(key: str) -> str:
-    return key.partition(".")[0]
 
 
 def prefix_of(task: str | None) -> str:
@@ -47,16 +43,5 @@ def _settings_of(draft: Draft, task: str | None) -> list[Setting]:
     return sorted(settings, key=lambda setting: setting.author is not Author.DEFAULT)
 
 
-def _with_todays_task(settings: list[Setting], prefix: str) -> list[Setting]:
-    choices = [x for x in settings if x.key in (f"{prefix}task", f"{prefix}model.kind")]
-    task = classifier_task([(x.key.removeprefix(prefix), x.value) for x in choices])
-    if not task:
-        return settings
-    kept = [x for x in settings if not (x in choices and x.value == "audio")]
-    return [x._replace(value=task) if x.key == f"{prefix}task" else x for x in kept]
-
-
 def build_task_config(draft: Draft, task: str | None, builder: Builder | None = None) -> TaskConfig:
-    prefix = prefix_of(task)
-    settings = _with_todays_task(_settings_of(draft, task), prefix)
-    return (builder or Builder()).build(TaskConfig, settings, prefix)
+    return (builder or Builder()).build(TaskConfig, _settings_of(draft, task), prefix_of(task))

@@ -18,7 +18,15 @@ from elocute.runtime.devices import multiplies_bfloat16
 from elocute.runtime.messages import log
 from elocute.scoring import normalizers
 from elocute.scoring.error_rates import ErrorCounts
-from elocute.speech.advice import FACTORS, PLENTY_HOURS, RATE, Advice, Situation, rounded
+from elocute.speech.advice import (
+    FACTORS,
+    PLENTY_HOURS,
+    RATE,
+    Advice,
+    Situation,
+    for_amount,
+    rounded,
+)
 from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.evaluation import decode_corpus
 from elocute.speech.asr.preparation import offered_tokenizer
@@ -31,18 +39,17 @@ _STYLE_UTTERANCES = 5000
 _TRIAL_UTTERANCES = 16
 _NEW_LANGUAGE_CER = 0.5
 _VALID_UTTERANCES = {"cpu": 160, "cuda": 2000}
-_VALIDATIONS = 3
 _OWN_MODEL_RATE = 3e-4
 _NEW_LAYER_RATE = 2e-3
 _LORA_RATE = 5e-4
 
 
-class Job(NamedTuple):
-    """The fine-tuning that is to be done."""
+class Setup(NamedTuple):
+    """What a task's fine-tuning starts from."""
 
     config: SpeechTaskConfig
     source: Source
-    untouched: Recognizer | None  # the source, if it is a recogniser
+    source_model: Recognizer | None  # if the source is a recogniser
     corpus: Corpus  # the training data, with any that will be held out
     device: torch.device
 
@@ -52,51 +59,51 @@ class Job(NamedTuple):
 
 
 class _Trial(NamedTuple):
-    """What the untouched model makes of a few training utterances."""
+    """What the source model makes of a few training utterances."""
 
     cer: float
     languages: Counter[str]
 
 
-def advise(job: Job, rate: float | None, uses_lora: bool) -> Advice:
+def advise(setup: Setup, rate: float | None, uses_lora: bool) -> Advice:
     """As if it were the run's only task. `rate` is the user's, if there is one."""
-    config = job.config
+    config = setup.config
     trial = None
-    if job.untouched and isinstance(config, AsrConfig):
-        trial = _trial(job.untouched, config, job.corpus)
+    if setup.source_model and isinstance(config, AsrConfig):
+        trial = _trial(setup.source_model, config, setup.corpus)
     situation = Situation(
-        job.hours,
+        setup.hours,
         is_classifier=not isinstance(config, AsrConfig),
         is_new_language=not trial or trial.cer > _NEW_LANGUAGE_CER,
     )
     advice = Advice()
     advice.add(RATE, _OWN_MODEL_RATE, "gentle enough to keep what the model knows")
-    _advise_on_data(advice, job)
-    if config.model.encoder.is_pretrained and multiplies_bfloat16(job.device):
+    _advise_on_data(advice, setup)
+    if config.model.encoder.is_pretrained and multiplies_bfloat16(setup.device):
         advice.add("train.precision", "bf16", "this CPU has instructions for it")
     advice.extend(config.model.encoder.advice(situation))
     if uses_lora:
         advice.add(RATE, _LORA_RATE, "suits LoRA")
     if isinstance(config, AsrConfig):
-        _advise_on_recognizer(advice, job, config, situation, trial)
+        _advise_on_recognizer(advice, setup, config, situation, trial)
     elif config.model.encoder.is_pretrained:
         _advise_on_fitted_classifier(advice)
     if rate:
         advice.add(RATE, rate, "as asked")
-    _hasten_new_layers(advice, job)
+    _raise_rate_of_new_layers(advice, setup)
     return advice
 
 
-def _kept_heads(job: Job) -> list[str]:
-    if not (job.untouched and isinstance(job.config, AsrConfig)):
+def _kept_heads(setup: Setup) -> list[str]:
+    if not (setup.source_model and isinstance(setup.config, AsrConfig)):
         return []
-    return [kind for kind in job.config.model.heads if kind in job.untouched.heads]
+    return [kind for kind in setup.config.model.heads if kind in setup.source_model.heads]
 
 
-def kept_modules(job: Job) -> set[str]:
+def kept_modules(setup: Setup) -> set[str]:
     """The first names of the parameters that come from the source."""
-    heads = job.untouched.heads if job.untouched else {}
-    of_heads = (name for kind in _kept_heads(job) for name in heads[kind].modules_by_name())
+    heads = setup.source_model.heads if setup.source_model else {}
+    of_heads = (name for kind in _kept_heads(setup) for name in heads[kind].modules_by_name())
     return {"encoder", "frontend", *of_heads}
 
 
@@ -109,19 +116,19 @@ def _stated_language(config: AsrConfig) -> str | None:
     return config.decode.language or next(filter(None, of_heads), None)
 
 
-def _advise_as_in_source(advice: Advice, job: Job, config: AsrConfig) -> None:
+def _advise_as_in_source(advice: Advice, setup: Setup, config: AsrConfig) -> None:
     """A head keeps its settings, whether it is the main one in either model or not."""
-    if not job.untouched:
+    if not setup.source_model:
         return
-    kept = _kept_heads(job)
-    their_main = job.untouched.head().kind
+    kept = _kept_heads(setup)
+    their_main = setup.source_model.head().kind
     renamed = {"decode.": "decode."} if config.model.head.kind in kept else {}
     if config.model.head.kind == their_main:
         kept.append("ctc")  # an auxiliary one comes along, since it has no shape to inherit
     for kind in kept:
         theirs = "model.head." if kind == their_main else f"model.aux_heads.{kind}."
         renamed[theirs] = _key_of(config, kind)
-    for key, value in job.source.untouched.items():
+    for key, value in setup.source.untouched.items():
         for theirs, ours in renamed.items():
             # A head's weight in the loss goes with its place.
             is_moved_weight = theirs != ours and key == f"{theirs}weight"
@@ -132,19 +139,19 @@ def _advise_as_in_source(advice: Advice, job: Job, config: AsrConfig) -> None:
 
 
 def _advise_on_recognizer(
-    advice: Advice, job: Job, config: AsrConfig, situation: Situation, trial: _Trial | None
+    advice: Advice, setup: Setup, config: AsrConfig, situation: Situation, trial: _Trial | None
 ) -> None:
-    if not job.untouched:
+    if not setup.source_model:
         advice.add("tokenizer.kind", "characters", "as is usual on a bare encoder")
-    _advise_as_in_source(advice, job, config)
-    if not (tokenizer := offered_tokenizer(config, job.source)):
+    _advise_as_in_source(advice, setup, config)
+    if not (tokenizer := offered_tokenizer(config, setup.source)):
         return
-    for kind in _kept_heads(job):
+    for kind in _kept_heads(setup):
         decodes = kind == (config.decode.head or config.model.head.kind)
         for key, (value, reason) in config.model.heads[kind].advice(situation).items():
             if decodes or not key.startswith("decode."):
                 advice.add(key, value, reason)
-    _advise_on_text(advice, job, tokenizer)
+    _advise_on_text(advice, setup, tokenizer)
     if isinstance(tokenizer, WordPieces) and not situation.is_new_language:
         advice.add("tokenizer.inherit", "extend", "the model knows the language, and its words")
     language = _stated_language(config)
@@ -187,37 +194,18 @@ def _trial_cer(pairs: list[tuple[str, str]]) -> float:
     return counts.total().cer
 
 
-def _amount(hours: float) -> str:
-    return f"for {hours:.1f} h of audio" if hours >= 1 else f"for {60 * hours:.0f} min of audio"
-
-
-def advise_on_length(hours: float, epochs: int | None, is_timed: bool, has_steps: bool) -> Advice:
-    """For the whole run. The user may have given its `epochs`, its time or its steps."""
-    advice = Advice()
-    epochs = epochs or (10 if hours < 1 else 5 if hours < 10 else 3 if hours < PLENTY_HOURS else 2)
-    if is_timed and not has_steps:
-        advice.add("train.max_epochs", 2 * epochs, f"at most, {_amount(hours)}")
-    elif not has_steps:
-        advice.add("train.epochs", epochs, _amount(hours))
-    if hours < PLENTY_HOURS:
-        advice.add("train.eval_epochs", math.ceil(epochs / _VALIDATIONS), "a few times in the run")
-    else:
-        advice.add("train.eval_every", 2000, "an epoch is long")
-    return advice
-
-
-def _advise_on_data(advice: Advice, job: Job) -> None:
-    hours = job.hours
-    amount = _amount(hours)
-    least = 24 if job.device.type == "cpu" else 64
+def _advise_on_data(advice: Advice, setup: Setup) -> None:
+    hours = setup.hours
+    amount = for_amount(hours)
+    least = 24 if setup.device.type == "cpu" else 64
     batch_seconds = min(max(round(24 * math.sqrt(hours)), least), 640)
     advice.add("data.batch_seconds", batch_seconds, amount)
     if hours >= PLENTY_HOURS:
         advice.add("augment.speeds", [1.0], "there is plenty of data")
-    most = _VALID_UTTERANCES.get(job.device.type, _VALID_UTTERANCES["cpu"])
-    fraction = min(0.1, rounded(most / len(job.corpus)))
+    most = _VALID_UTTERANCES.get(setup.device.type, _VALID_UTTERANCES["cpu"])
+    fraction = min(0.1, rounded(most / len(setup.corpus)))
     advice.add(
-        "data.valid_fraction", fraction, f"about {round(fraction * len(job.corpus)):,} utterances"
+        "data.valid_fraction", fraction, f"about {round(fraction * len(setup.corpus)):,} utterances"
     )
     masks = 4 if hours < 1 else 2
     advice.add("augment.time_masks", masks, amount)
@@ -228,26 +216,26 @@ def _advise_on_fitted_classifier(advice: Advice) -> None:
     rate = rounded(advice[RATE].value / 10)
     advice.add(RATE, rate, "gentle, since the classifier is fitted before the first step")
     del advice["augment.frequency_width"]
-    for key in "augment.time_masks", "augment.frequency_masks":
+    for key in ("augment.time_masks", "augment.frequency_masks"):
         advice.add(key, 0, "masks would shift the mean frame that it was fitted to")
 
 
-def _hasten_new_layers(advice: Advice, job: Job) -> None:
+def _raise_rate_of_new_layers(advice: Advice, setup: Setup) -> None:
     """Call it once the rate for the source's own layers is settled."""
     keeps = {"encoder", "frontend"}
-    if isinstance(job.config, AsrConfig):
-        if len(_kept_heads(job)) == len(job.config.model.heads):
+    if isinstance(setup.config, AsrConfig):
+        if len(_kept_heads(setup)) == len(setup.config.model.heads):
             return
-        keeps = {name.partition(".")[0] for name in job.source.weights}
-    elif job.config.model.encoder.is_pretrained:
+        keeps = {name.partition(".")[0] for name in setup.source.weights}
+    elif setup.config.model.encoder.is_pretrained:
         return  # its classifier is fitted before the first step
     factor = max(round(_NEW_LAYER_RATE / advice[RATE].value), 1)
     pattern = f"(?!({'|'.join(map(re.escape, sorted(keeps)))})\\.)"
     advice.add(FACTORS, [[pattern, factor]], "the new layers start from nothing")
 
 
-def _advise_on_text(advice: Advice, job: Job, tokenizer: Tokenizer) -> None:
-    style = TextStyle.of(example.text for example in job.corpus.sample(_STYLE_UTTERANCES))
+def _advise_on_text(advice: Advice, setup: Setup, tokenizer: Tokenizer) -> None:
+    style = TextStyle.of(example.text for example in setup.corpus.sample(_STYLE_UTTERANCES))
     writes_lower, writes_upper = tokenizer.covers("a"), tokenizer.covers("A")
     writes_cases = writes_lower and writes_upper
     writes_marks = tokenizer.covers(".") and tokenizer.covers(",")
@@ -264,8 +252,8 @@ def _advise_on_text(advice: Advice, job: Job, tokenizer: Tokenizer) -> None:
     if lacking:
         log.warning(
             "%s writes %s, and the transcripts do not show where. The tuned model will write as "
-            "they do, and the untouched one is scored without.",
-            job.source.name,
+            "they do, and the source is scored without.",
+            setup.source.name,
             " and ".join(lacking),
         )
 

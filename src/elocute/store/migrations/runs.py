@@ -1,29 +1,49 @@
-"""Brings what earlier releases stored up to today's formats, in memory.
+"""`run.json` and a checkpoint's `state.json` of any version -> today's."""
 
-A stored config needs no migration: it is read like any other, and old keys are aliases.
-"""
-
+from collections.abc import Callable
+from pathlib import PurePath
 from typing import Any
 
-from elocute.config.released import first_release
+from elocute.config.trees import flatten, unflatten
+from elocute.store.migrations.configs import VERSION, Settings, added_since, migrate_config, renamed
+
+Json = dict[str, Any]
 
 
-def migrate_record(record: dict[str, Any]) -> dict[str, Any]:
-    """For `run.json`."""
-    if record["version"] < 2:  # it did not store its recipe, which was therefore that release's
-        release = first_release()
-        began_with = {"recipes": release.recipes, "defaults": release.defaults}
-        jobs = [
-            job | {"layout": job["layout"].replace("shard=", "fsdp=")} if "layout" in job else job
-            for job in record["jobs"]
-        ]
-        record = {"version": 2, "began_with": began_with, "jobs": jobs}
-    return record
+def migrate_record(record: Json, read_config: Callable[[], Settings]) -> Json:
+    """`read_config` gives the run's config, in today's keys."""
+    version = record["version"]
+    if version == VERSION:
+        return record
+    if version == 1:  # it kept no recipe, but its config has all that one could say
+        config = read_config() if record["jobs"] else {}
+        files = (file for job in record["jobs"] for file in job.get("config_files", []))
+        recipes = {PurePath(file).stem: config for file in files}
+        defaults = config
+    else:
+        began_with = record.get("began_with", {})
+        recipes = {name: renamed(x) for name, x in began_with.get("recipes", {}).items()}
+        defaults = renamed(began_with.get("defaults", {}))
+    return {
+        "version": VERSION,
+        "began_with": {"recipes": recipes, "defaults": added_since(version) | defaults},
+        "jobs": [_migrate_job(job) for job in record["jobs"]],
+    }
 
 
-def migrate_state(state: dict[str, Any]) -> dict[str, Any]:
-    """For a checkpoint's `state.json`."""
-    if state["version"] < 2:
-        state = {"train_step" if key == "learner" else key: x for key, x in state.items()}
-        state["version"] = 2
-    return state
+def _migrate_job(job: Json) -> Json:
+    job = job | {key: renamed(job[key]) for key in ("inherited", "chosen") if key in job}
+    if "layout" in job:
+        job["layout"] = job["layout"].replace("shard=", "fsdp=")
+    return job
+
+
+def migrate_state(state: Json, origin: str) -> Json:
+    version = state["version"]
+    if version == VERSION:
+        return state
+    state = {"train_step" if key == "learner" else key: x for key, x in state.items()}
+    if "config" in state:  # a converted model has none
+        settings = migrate_config(flatten(state["config"]), origin)
+        state["config"] = unflatten(added_since(version) | settings)
+    return state | {"version": VERSION}

@@ -1,0 +1,139 @@
+"""Before fine-tuning: choosing what the user has left open, and scoring the source model."""
+
+import gc
+import json
+import re
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from elocute.config.idle import idle_keys
+from elocute.config.keys import task_prefix
+from elocute.data.corpus.corpus import Corpus
+from elocute.run.finetune.choices import adamw_rate, advise_on_length, combined
+from elocute.run.finetune.memory import Size, advise_on_memory, gpus_of
+from elocute.run.resolve.config import Config
+from elocute.run.resolve.resolving import Sources
+from elocute.runtime.errors import listing
+from elocute.runtime.messages import log
+from elocute.speech.advice import RATE, Advice
+from elocute.store.metrics_log import Record
+from elocute.task.evaluation import Evaluation, combine, format_scores
+
+if TYPE_CHECKING:
+    from elocute.run.finetune.job import TaskTuning
+
+Corpora = dict[str | None, tuple[Corpus, Corpus]]  # each task's, for training and validation
+
+
+class FineTuning:
+    """Of those of a run's tasks that choose their settings, which may be none."""
+
+    def __init__(self, sources: Sources, device: torch.device, processes: int) -> None:
+        self._sources = sources
+        self._device = device
+        self._processes = processes
+        self._tasks: dict[str | None, TaskTuning] = {}
+
+    def choose(self, config: Config) -> dict[str, Any]:
+        """Settings by their whole keys. Opens the data, and puts the sources on the device."""
+        sources = self._sources
+        names = [name for name, x in config.tasks.items() if x.chooses_settings(name in sources)]
+        if not names:
+            return {}
+        from elocute.run.finetune.job import TaskTuning  # it brings in all of speech
+
+        self._tasks = {x: TaskTuning(config, x, sources.get(x), self._device) for x in names}
+        chosen = _left_open(self._advice(config), config)
+        _name_choices(chosen, config)
+        return {key: choice.value for key, choice in chosen.items()}
+
+    def finish(self, config: Config) -> tuple[Corpora, Record | None]:
+        """The data, and the sources' scores on it. The sources then leave the device."""
+        if not self._tasks:
+            return {}, None
+        corpora = {name: task.corpora(config.tasks[name]) for name, task in self._tasks.items()}
+        scores = {
+            name: task.score_source(config.tasks[name], valid=corpora[name][1])
+            for name, task in self._tasks.items()
+        }
+        self._tasks = {}
+        gc.collect()
+        torch.cuda.empty_cache()
+        return corpora, _baseline({name or "": x for name, x in scores.items() if x}, config)
+
+    def _advice(self, config: Config) -> Advice:
+        engine = config.engine
+        users = config.settled_keys()
+        of_engine = self._engines_advice(config)
+        rate = adamw_rate(engine) if RATE in users else None
+        uses_lora = bool(engine.train.lora.rank) or "train.lora.rank" in of_engine
+        by_task = {name: Advice() for name in config.tasks}
+        by_task |= {name: task.advise(rate, uses_lora) for name, task in self._tasks.items()}
+        weights = [name for task in self._tasks for name in self._sources[task].weights]
+        shared = [x for x in engine.multitask.share if any(y.startswith(f"{x}.") for y in weights)]
+        return combined(by_task, of_engine, engine, shared, users)
+
+    def _engines_advice(self, config: Config) -> Advice:
+        train = config.engine.train
+        users = config.settled_keys()
+        hours = sum(task.hours for task in self._tasks.values())
+        epochs = train.epochs if "train.epochs" in users and train.epochs != "auto" else None
+        advice = advise_on_length(hours, epochs, bool(train.minutes), bool(train.max_steps))
+        if gpus := gpus_of(self._device, self._processes):
+            sizes = self._pretrained_sizes(config)
+            trained = [x for x in sizes if not any(re.match(y, x) for y in train.freeze)]
+            size = Size(sum(sizes.values()), sum(sizes[name] for name in trained))
+            advice.extend(advise_on_memory(size, gpus, config.engine, users))
+        return advice
+
+    def _pretrained_sizes(self, config: Config) -> dict[str, int]:
+        """By each tensor's name in the run, where what is shared belongs to the first task."""
+        shared = tuple(f"{module}." for module in config.engine.multitask.share)
+        sizes = {}
+        for task_name, task in self._tasks.items():
+            for name, size in task.pretrained_sizes().items():
+                owner = next(iter(config.tasks)) if name.startswith(shared) else task_name
+                sizes[f"{owner}.{name}" if owner else name] = size
+        return sizes
+
+
+def _left_open(advice: Advice, config: Config) -> Advice:
+    """Without the choices that would replace a setting of the user's, or leave it no effect."""
+    users = config.settled_keys()
+    taken = set(users)
+    for entry in config.entries():
+        if entry.key not in users:
+            continue
+        for need in entry.needs:
+            needed = (task_prefix(entry.key) + need.key, need.key)
+            taken.update(x for x in needed if x in advice and not need.holds(advice[x].value))
+    return Advice({k: x for k, x in advice.items() if not (k in taken or config.removes(k))})
+
+
+def _name_choices(chosen: Advice, config: Config) -> None:
+    current = config.settings()
+    idle = idle_keys(config.entries())
+    lines = [
+        f"{key}={json.dumps(value, ensure_ascii=False)}  ({reason})"
+        for key, (value, reason) in chosen.items()
+        if value != current.get(key) and key not in idle
+    ]
+    log.info(
+        "Chosen for this model and data; set any to overrule it:%s", listing(lines, most=len(lines))
+    )
+
+
+def _baseline(scores: dict[str, Evaluation], config: Config) -> Record | None:
+    if not scores:
+        return None
+    metrics = (scores[""] if None in config.tasks else combine(scores)).metrics
+    # A mean over only some of the tasks cannot be compared with the run's.
+    has_mean = len(scores) == len(config.tasks)
+    record = {
+        f"valid_{name}": value
+        for name, value in metrics.items()
+        if name.rpartition("/")[2] in ("wer", "cer") and (has_mean or "/" in name)
+    }
+    log.info("Before training: %s", format_scores(record))
+    return record

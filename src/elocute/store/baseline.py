@@ -1,0 +1,60 @@
+"""How a fine-tuned model compares, on validation data, with the one that it started from."""
+
+import math
+
+from elocute.runtime.messages import log
+from elocute.store.folder import TRAINER_JOB, RunFolder
+from elocute.store.metrics_log import Record
+from elocute.store.objective import Objective
+from elocute.store.selection import candidate_steps
+from elocute.task.evaluation import format_scores
+
+
+def _as_text(record: Record, baseline: Record) -> str:
+    return format_scores(
+        {key: math.nan if record[key] is None else record[key] for key in baseline}
+    )
+
+
+def _objective(folder: RunFolder, baseline: Record) -> Objective:
+    """The run's own, unless the two models' scores cannot be compared by it, as by their losses."""
+    objective = Objective(*folder.jobs()[-1]["best"]["objective"])
+    return objective if objective.key in baseline else Objective(next(iter(baseline)), True)
+
+
+def report(folder: RunFolder) -> None:
+    """Says what a complete run has gained."""
+    baseline = folder.baseline()
+    scores = folder.scores(TRAINER_JOB)
+    if baseline and scores:
+        before, after = _as_text(baseline, baseline), _as_text(scores[-1], baseline)
+        log.info("On the validation data:\n  before  %s\n  after   %s", before, after)
+        warn_if_worse(folder, "last")
+
+
+def warn_if_worse(folder: RunFolder, checkpoint: str | int) -> None:
+    """Goes by the newest validation up to that checkpoint."""
+    baseline = folder.baseline()
+    if not baseline:
+        return
+    scores = {record["step"]: record for record in folder.scores(TRAINER_JOB)}
+    objective = _objective(folder, baseline)
+    source_cost = objective.cost(baseline[objective.key])
+    worse = [step for step, cost in objective.costs(scores.values()).items() if cost > source_cost]
+    used = candidate_steps(folder, checkpoint)[0]
+    step = max((scored for scored in scores if scored <= used), default=None)
+    if step not in worse:
+        return
+    cure = "Keep that one, or train anew with more data or a lower optim.lr."
+    kept = set(folder.checkpoints.steps()) - set(worse)
+    if better := [other for other in objective.ranking(scores.values()) if other in kept]:
+        cure = f"Use --checkpoint {better[0]}, which is not."
+    log.warning(
+        "%s is worse on validation than the model that it started from: %s at step %s, against "
+        "%s. %s",
+        folder,
+        _as_text(scores[step], baseline),
+        f"{step:,}",
+        _as_text(baseline, baseline),
+        cure,
+    )
