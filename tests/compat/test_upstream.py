@@ -173,7 +173,7 @@ def test_mlperf(elocute_cli, tmp_path, manifest, monkeypatch, name, flags):
     assert_takes_steps(result, tmp_path / "run")
     assert re.findall("warning: (.*?) has no effect", result[2]) == [
         "--prefetch_factor",
-        *["features.window_ms", "features.dither"] * bool(flags),
+        *["features.window_ms", "features.dither", "features.hop_ms"] * bool(flags),
     ]
     config = origin_of(elocute.load("run")).config
     expected = ("fambench", "none") if flags else ("mlperf", "utterance_bins")

@@ -1,12 +1,16 @@
 """What `finetune` chooses holds under several tasks, several heads, nulls and layouts."""
 
+import gc
 import re
+import weakref
 from collections import Counter
 
 import pytest
 import torch
 
 import elocute
+from elocute.data.corpus.index.building import KeptIndex
+from elocute.run import starting
 from elocute.run.finetune.choices import combined
 from elocute.run.finetune.memory import Gpus, Size, advise_on_memory
 from elocute.run.finetune.tuning import FineTuning
@@ -202,3 +206,37 @@ def test_tasks_that_share_an_encoder_train_and_are_scored_before_and_after(
     assert status == 0, said
     assert RunFolder(tmp_path).baseline().keys() >= {"valid_wer", "valid_a/wer", "valid_b/wer"}
     assert re.search(r"before  WER .* a WER .*\n  after   WER", said)
+
+
+def test_finetune_resolves_once_opens_its_corpus_once_and_trains_the_only_copy(
+    quick, tmp_path, monkeypatch
+):
+    calls = Counter()
+    source_tensors = []
+
+    def counted(owner, name):
+        function = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *x: calls.update([name]) or function(*x))
+
+    def remembering(request):
+        sources = read_sources(request)
+        source_tensors.extend(map(weakref.ref, sources[None].weights.values()))
+        return sources
+
+    def recognizers():
+        return {id(x) for x in gc.get_objects() if type(x) is elocute.Recognizer}
+
+    class AtTheStart(elocute.Callback):
+        def on_start(self, state):
+            calls["models"] = len(recognizers() - others)
+            calls["source tensors"] = sum(x() is not None for x in source_tensors)
+
+    counted(starting, "resolve")
+    counted(KeptIndex, "open")
+    monkeypatch.setattr(starting, "read_sources", remembering)
+    gc.collect()
+    others = recognizers()
+    settings = *quick, "data.valid_fraction=0.3", "train.max_steps=1", "decode.max_tokens=2"
+    run = elocute.train("finetune", *settings, callbacks=[AtTheStart()], out=tmp_path)
+    assert RunFolder(run).baseline() and source_tensors
+    assert dict(calls) == {"resolve": 1, "open": 1, "models": 1, "source tensors": 0}

@@ -47,7 +47,7 @@ def _lines(tree: dict[str, Any], indent: str, all_choices: list[Choice]) -> list
         else:
             inner = _lines(node, indent + "  ", all_choices)
             is_unset = all(line.lstrip().startswith("#") for line in inner)
-            lines += [f"{indent}{'# ' * is_unset}{name}:", *inner]
+            lines += [f"{indent}# {name}:" if is_unset else f"{indent}{name}:", *inner]
     return lines
 
 

@@ -45,7 +45,8 @@ class Foreign:
     def number(self, key: str, default: Any = REQUIRED, positive: bool = False) -> Any:
         value = self.get(key, default)
         if not isinstance(value, int | float) or not 0 <= value < 1e12 or (positive and not value):
-            raise self.error(key, f"should be a {'positive ' * positive}number, not {value!r}")
+            wanted = "a positive number" if positive else "a number"
+            raise self.error(key, f"should be {wanted}, not {value!r}")
         return value
 
     def choice(self, key: str, meanings: Mapping[str, Any], default: Any = REQUIRED) -> Any:

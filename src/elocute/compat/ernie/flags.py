@@ -41,11 +41,7 @@ _FLAGS: dict[str, tuple[Any, str, str]] = {
     "use_sharding": (False, "", "allows num_sharding, num_mp and num_pp above 1"),
     "use_hybrid_dp": (True, "", "allows num_dp above 1 beside those"),
     "use_amp": (True, "", "fp16, with a scaled loss, on a GPU"),
-    "use_recompute": (
-        True,
-        "train.activation_checkpointing",
-        "activation checkpointing",
-    ),
+    "use_recompute": (True, "train.activation_checkpointing", "activation checkpointing"),
     "use_offload": (False, "train.offload", "hold activations in the host's memory"),
     "use_quantize": (False, "", "no effect: quantise with `elocute export --quantize`"),
     "grad_merge": (0, "", "forward passes for each step; 0 derives it"),
@@ -93,7 +89,9 @@ def _micro_batches(flags: argparse.Namespace, replicas: int) -> int:
     for name in (*sizes, "num_dp", "micro_bsz", "global_bsz"):
         if getattr(flags, name) < 1:
             raise ElocuteError(f"--{name} must be 1 or more")
-    for name in (name for name, size in sizes.items() if size > 1):
+    for name, size in sizes.items():
+        if size == 1:
+            continue
         if not flags.use_sharding:
             raise ElocuteError(f"--{name} above 1 needs --use_sharding true")
         if replicas > 1 and not flags.use_hybrid_dp:
@@ -104,7 +102,8 @@ def _micro_batches(flags: argparse.Namespace, replicas: int) -> int:
             f"--global_bsz ({flags.global_bsz}) must be a multiple of micro_bsz x num_dp x "
             f"num_sharding ({each_pass})"
         )
-    if flags.grad_merge not in (0, passes := flags.global_bsz // each_pass):
+    passes = flags.global_bsz // each_pass
+    if flags.grad_merge not in (0, passes):
         raise ElocuteError(
             f"--grad_merge is {flags.grad_merge}, but global_bsz / (micro_bsz x num_dp x "
             f"num_sharding) is {passes}; make them agree, or give 0"
@@ -114,13 +113,14 @@ def _micro_batches(flags: argparse.Namespace, replicas: int) -> int:
 
 def _vocabulary(flags: argparse.Namespace) -> str:
     is_absent = flags.vocab_file == _FLAGS["vocab_file"][0] and not Path(flags.vocab_file).exists()
-    return (
-        str(_FLEETS_VOCABULARY) if is_absent and _FLEETS_VOCABULARY.exists() else flags.vocab_file
-    )
+    if is_absent and _FLEETS_VOCABULARY.exists():
+        return str(_FLEETS_VOCABULARY)
+    return flags.vocab_file
 
 
 def _checkpoint(flags: argparse.Namespace) -> str | None:
-    if not flags.init_checkpoint or (step := flags.init_checkpoint_step) <= 0:
+    step = flags.init_checkpoint_step
+    if not flags.init_checkpoint or step <= 0:
         return flags.init_checkpoint or None
     names = (f"rank_0/step_{step}", f"rank_0/final_step_{step}", f"checkpoints/step-{step:08d}")
     for folder in (Path(flags.init_checkpoint) / name for name in names):
@@ -142,8 +142,9 @@ def _name_idle_flags(flags: argparse.Namespace) -> None:
         log.warning(
             "--use_quantize has no effect: train in float, then `elocute export --quantize`"
         )
-    for name in (name for name in _EXPORT_FLAGS if getattr(flags, name)):
-        log.warning("--%s has no effect: `elocute export` writes the model for inference", name)
+    for name in _EXPORT_FLAGS:
+        if getattr(flags, name):
+            log.warning("--%s has no effect: `elocute export` writes the model for inference", name)
 
 
 def translate(flags: argparse.Namespace, draft: Draft, processes: int) -> None:
@@ -158,9 +159,8 @@ def translate(flags: argparse.Namespace, draft: Draft, processes: int) -> None:
     draft.files.append(str(file.resolve()))
     copy_flags(draft, flags, {name: key for name, (_, key, _) in _FLAGS.items() if key})
     validates = flags.do_eval and flags.eval_steps > 0
-    first_step = flags.global_steps or (
-        max(flags.init_checkpoint_step, 0) if flags.init_checkpoint else 0
-    )
+    checkpoint_step = max(flags.init_checkpoint_step, 0) if flags.init_checkpoint else 0
+    first_step = flags.global_steps or checkpoint_step
     for flag, key, value in (
         ("--vocab_file", "tokenizer.path", _vocabulary(flags)),
         ("--init_checkpoint", "model.init", _checkpoint(flags)),

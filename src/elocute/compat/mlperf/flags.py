@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from elocute.compat.flags import copy_flags, new_parser, want_summaries
-from elocute.compat.mlperf.model import apply_model_yaml
+from elocute.compat.mlperf.model import apply_model_yaml, set_lstm_init
 from elocute.config.draft import Draft
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
@@ -17,7 +17,6 @@ _COPIED: dict[str, tuple[type, Any, str, str]] = {
     "warmup_epochs": (int, 6, "optim.warmup_epochs", "epochs of linear warm-up"),
     "hold_epochs": (int, 40, "optim.hold_epochs", "epochs at the peak rate"),
     "target": (float, 0.058, "train.target", "stop at this WER, a fraction"),
-    "weights_init_scale": (float, 0.5, "model.lstm_init.scale", "scales the LSTMs' first weights"),
     "grad_accumulation_steps": (
         int,
         8,
@@ -41,6 +40,7 @@ _COPIED: dict[str, tuple[type, Any, str, str]] = {
 _OTHERS: dict[str, tuple[type, Any, str]] = {
     "epochs_this_job": (int, 0, "save and leave after this many epochs"),
     "seed": (int, None, "drawn if not given"),
+    "weights_init_scale": (float, 0.5, "scales the LSTMs' first weights"),
     "hidden_hidden_bias_scale": (float, None, "overrides the YAML's"),
     "batch_size": (int, 128, "utterances for each process and optimizer step"),
     "beta1": (float, 0.9, "LAMB's first decay"),
@@ -109,10 +109,11 @@ def _batches(draft: Draft, flags: argparse.Namespace, processes: int) -> None:
 
 def _manifests(root: Path, names: list[str]) -> list[str]:
     """The reference opens them from the working directory, and its scripts put `root` in them."""
-    is_elsewhere = (not (root / name).exists() and Path(name).exists() for name in names)
-    return [
-        name if there else str(root / name) for name, there in zip(names, is_elsewhere, strict=True)
-    ]
+    paths = []
+    for name in names:
+        is_elsewhere = Path(name).exists() and not (root / name).exists()
+        paths.append(name if is_elsewhere else str(root / name))
+    return paths
 
 
 def translate(flags: argparse.Namespace, draft: Draft, processes: int) -> None:
@@ -146,15 +147,14 @@ def translate(flags: argparse.Namespace, draft: Draft, processes: int) -> None:
     for flag, (key, value) in settings.items():
         draft.set(key, value, flag)
     if flags.nodali:
-        for key, value in _WITHOUT_DALI.items():
-            draft.set(key, value, "--nodali")
+        draft.update(_WITHOUT_DALI, "--nodali")
     if flags.prefetch_factor is not None:
         log.warning("--prefetch_factor has no effect: how far the workers load ahead is fixed")
-    overriding = {"max_duration": "data.max_seconds"}
-    overriding["hidden_hidden_bias_scale"] = "model.lstm_init.hidden_bias_scale"
-    copy_flags(
-        draft, flags, {f: key for f, key in overriding.items() if getattr(flags, f) is not None}
-    )
+    if flags.max_duration is not None:
+        draft.set("data.max_seconds", flags.max_duration, "--max_duration")
+    set_lstm_init(draft, "scale", flags.weights_init_scale, "--weights_init_scale")
+    if (scale := flags.hidden_hidden_bias_scale) is not None:
+        set_lstm_init(draft, "hidden_bias_scale", scale, "--hidden_hidden_bias_scale")
     if flags.local_rank and processes == 1:
         draft.set("parallel.devices", flags.local_rank, "--local_rank")
     want_summaries(draft, flags.log_frequency, "--log_frequency")

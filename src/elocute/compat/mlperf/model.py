@@ -16,9 +16,11 @@ _MODEL = {
     "pred_dropout": ("model.head.predictor.dropout", REQUIRED),
     "joint_n_hid": ("model.head.joiner.width", REQUIRED),
     "joint_dropout": ("model.head.joiner.dropout", REQUIRED),
-    "forget_gate_bias": ("model.lstm_init.forget_bias", REQUIRED),
-    "hidden_hidden_bias_scale": ("model.lstm_init.hidden_bias_scale", 0.0),
-    "weights_init_scale": ("model.lstm_init.scale", 1.0),
+}
+_LSTM_INIT = {
+    "forget_gate_bias": ("forget_bias", REQUIRED),
+    "hidden_hidden_bias_scale": ("hidden_bias_scale", 0.0),
+    "weights_init_scale": ("scale", 1.0),
 }
 _LR_FACTORS = {
     "enc_lr_factor": "encoder",
@@ -45,6 +47,12 @@ _MASKS = {
     "min_time": ("augment.min_time_width", 0),
 }
 _AS_UPSTREAM = "the reference ignores it too"
+
+
+def set_lstm_init(draft: Draft, name: str, value: float, origin: str) -> None:
+    """One setting of the reference's serves both the encoder and the predictor."""
+    for part in ("model.encoder", "model.head.predictor"):
+        draft.set(f"{part}.init.{name}", value, origin)
 
 
 def _tokenizer(draft: Draft, tokenizer: Foreign) -> None:
@@ -127,7 +135,9 @@ def apply_model_yaml(draft: Draft, path: Path) -> None:
     _masks(draft, train.section("spec_augment", None))
 
     layers = ["enc_pre_rnn_layers", "enc_post_rnn_layers"]
-    model.copy(draft, _MODEL, also=" ".join(["in_feats", *layers, *_LR_FACTORS]))
+    model.copy(draft, _MODEL, also=" ".join(["in_feats", *layers, *_LR_FACTORS, *_LSTM_INIT]))
+    for theirs, (ours, default) in _LSTM_INIT.items():
+        set_lstm_init(draft, ours, model.get(theirs, default), model.origin(theirs))
     draft.set("model.encoder.layers", list(map(model.get, layers)), model.origin(layers[0]))
     factors = [[part, model.get(key)] for key, part in _LR_FACTORS.items() if key in model.values]
     draft.set("optim.lr_factors", factors, model.origin(""))

@@ -17,7 +17,6 @@ _RUNNING = {
     "log_interval_steps": ("train.log_every", REQUIRED),
     "eval_interval_steps": ("train.eval_every", REQUIRED),
     "save_interval_steps": ("checkpoint.every_steps", REQUIRED),
-    "accumulation_steps": ("train.gradient_accumulation_steps", 1),
 }
 _FOR_KERAS = ("checkpoint", "states_dir", "tensorboard")
 _MASKINGS = {
@@ -120,11 +119,12 @@ def translate(flags: argparse.Namespace, draft: Draft, gpus: list[int]) -> Folde
     _optimizer(draft, learning.section("optimizer_config"), width)
     running = learning.section("running_config")
     dataset = learning.section("dataset_config")
-    running.copy(draft, _RUNNING, also=f"batch_size outdir {' '.join(_FOR_KERAS)}")
-    # The original ignores it, and smaller passes would change BatchNorm's statistics.
-    draft.set("train.gradient_accumulation_steps", 1, running.origin("accumulation_steps"))
-    for key in (key for key in _FOR_KERAS if running.get(key, None)):
-        running.without_effect(key, "it is for the Keras script; everything goes in outdir")
+    # The original ignores accumulation_steps, which would change BatchNorm's statistics.
+    others = ["batch_size", "outdir", "accumulation_steps", *_FOR_KERAS]
+    running.copy(draft, _RUNNING, also=" ".join(others))
+    for key in _FOR_KERAS:
+        if running.get(key, None):
+            running.without_effect(key, "it is for the Keras script; everything goes in outdir")
     if flags.bfs is not None:
         log.warning("--bfs has no effect: every epoch is shuffled whole")
     if flags.tfrecords_shards < 1:
