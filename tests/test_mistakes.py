@@ -150,7 +150,7 @@ def test_impossible_launch_variables(rank, port):
 
 
 def test_a_node_that_waits_in_vain(run, monkeypatch):
-    monkeypatch.setattr("elocute.compat.ernie.agent._MEETING_SECONDS", 1)
+    monkeypatch.setattr("elocute.compat.launch.agent._JOIN_SECONDS", 1)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         nodes = f"--node_ips 127.0.0.1,127.0.0.1 --node_id 1 --master_port {deaf.getsockname()[1]}"

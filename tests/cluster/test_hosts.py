@@ -87,22 +87,45 @@ def test_a_write_that_fails_on_one_rank_costs_one_checkpoint(attempts):
     assert re.search(r"could not be saved \(.*-00001.safetensors: Input/output error", outputs[0])
 
 
+def as_slurm_task(rank):
+    """Of a batch script that has exported WORLD_SIZE, and its own SLURM_PROCID as RANK."""
+    step = {"STEP_NUM_TASKS": 2, "STEP_NUM_NODES": 2, "STEP_NODELIST": "alpha,beta"}
+    slurm = step | {"JOB_ID": 7, "PROCID": rank, "LOCALID": 0}
+    return {f"SLURM_{key}": x for key, x in slurm.items()} | {"WORLD_SIZE": 2, "RANK": 0}
+
+
+def as_tensorflow_task(rank):
+    cluster = {"worker": ["alpha:6170", "beta:6170"]}
+    task = {"type": "worker", "index": rank}
+    return {"TF_CONFIG": json.dumps({"cluster": cluster, "task": task})}
+
+
 @pytest.mark.parametrize(
-    ("fault", "on_alpha", "on_beta"),
+    ("fault", "variables", "on_alpha", "on_beta"),
     [
-        ("stop", r"rank 1 \(on beta\) has been stopped", "rank 1 is ended"),
-        ("cut", r"rank 1 \(on beta\) has been silent", r"rank 0 \(on alpha\) has been silent"),
+        ("stop", as_slurm_task, r"rank 1 \(on beta\) has been stopped", "rank 1 has lost contact"),
+        (
+            "cut",
+            as_tensorflow_task,
+            r"rank 1 \(on beta\) has been silent",
+            r"rank 0 \(on alpha\) has been silent",
+        ),
     ],
 )
-def test_a_lost_rank_is_named_and_all_end(tmp_path, text_file, fault, on_alpha, on_beta):
+def test_a_lost_rank_is_named_and_all_end(tmp_path, text_file, fault, variables, on_alpha, on_beta):
     command = [*ELOCUTE, "train", *bert(text_file), "train.max_steps=100000", "train.log_every=1"]
+    command += ["--out", tmp_path / "run"]
     with two_hosts(tmp_path) as (alpha, beta):
-        jobs = [host.start_rank(*command, "--out", tmp_path / "run") for host in (alpha, beta)]
+        jobs = [host.start(*command, **variables(rank)) for rank, host in enumerate((alpha, beta))]
         wait_until(lambda: read_records(tmp_path / "run/metrics.jsonl"), alpha.output)
         jobs[1].suspend() if fault == "stop" else beta.cable("down")
-        assert all(job.wait(60) for job in jobs)
+        assert jobs[0].wait(60)
+        if fault == "stop":  # with no launcher to kill it, it ends when it is continued
+            jobs[1].resume()
+        assert jobs[1].wait(60)
         for host, message in ((alpha, on_alpha), (beta, on_beta)):
-            assert re.search(message, host.output()) and "Traceback" not in host.output()
+            assert re.search(message, host.output()), host.output()
+            assert "Traceback" not in host.output() and "frame #" not in host.output()
             wait_until(lambda host=host: not host.processes())
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import socket
 import sys
@@ -13,11 +14,10 @@ import pytest
 import torch
 
 import elocute
-from elocute.engine.parallel import placement
+from elocute.engine import placement
 from elocute.engine.parallel.environment import Launch, current_launch
-from elocute.engine.parallel.lines import Line
 from elocute.engine.parallel.mesh import AXES, mesh_shape
-from elocute.engine.parallel.placement import processes_to_start
+from elocute.engine.placement import processes_to_start
 from elocute.run.resolve.config import build_config
 from elocute.run.resolve.drafting import draft_of
 from elocute.runtime.errors import ElocuteError
@@ -114,6 +114,20 @@ def test_two_agents_restart_to_an_unbroken_runs_weights(tmp_path, bert, start):
     assert logged(tmp_path / "killed") == logged(tmp_path / "whole")
 
 
+@pytest.mark.slow
+def test_torchrun_restarts_in_a_store_that_has_the_dead_ranks_keys(tmp_path, bert, start):
+    run = tmp_path / "run"
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--max-restarts=1"]
+    settings = [*bert, "train.max_steps=150", "checkpoint.every_steps=10", "--out", run]
+    job = start(*torchrun, "--nproc-per-node=2", "-m", "elocute", "train", *settings)
+    wait_for_step(run, 25, job)
+    assert_loopback_only(job.children())
+    job.children()[1].kill()
+    assert job.wait(180) == 0, job.output()
+    assert len(json.loads((run / "run.json").read_text())["jobs"]) == 2
+    assert [x["step"] for x in logged(run) if "loss" in x] == list(range(1, 151))
+
+
 FAILS_ONCE_WHEN_TOLD = """
 import os, pathlib, sys, time
 here = pathlib.Path(__file__).parent
@@ -132,10 +146,10 @@ def test_a_restart_is_lost_neither_to_a_taken_port_nor_to_a_caller_that_died(tmp
     flags += ["--split_log_path=", tmp_path / "script.py"]
     agents = [start(*ELOCUTE, "launch", f"--node_id={node}", *flags) for node in (0, 1)]
     wait_until((tmp_path / "started").exists, agents[0])
+    assert_loopback_only(agents)
     with pytest.raises(OSError, match="in use"):
         socket.create_server(address).close()
-    with socket.create_connection(address) as caller:
-        Line(caller).send({"number": 1, "of": 2, "processes": 1, "restarts": 0})
+    socket.create_connection(address).close()
     (tmp_path / "fail").touch()
     for agent in agents:
         assert agent.wait(60) == 0, agent.output()
@@ -155,7 +169,8 @@ def test_local_processes_end_together(tmp_path, bert, start, victim):
     assert job.wait(30) != 0
     assert_gone([child])
     assert "Traceback" not in job.output()
-    assert ("lost contact" in job.output()) or victim != "rank 1"
+    if victim != "signal":
+        assert re.search(rf"{victim} \(on .*\) was killed.* has lost contact", job.output())
     if victim == "signal":
         assert elocute.load(tmp_path / "run", checkpoint=logged(tmp_path / "run")[-1]["step"])
 
@@ -164,7 +179,8 @@ def test_local_processes_end_together(tmp_path, bert, start, victim):
 @pytest.mark.parametrize("launcher", [["launch", "--split_log_path="], ["--local-rank=0"]])
 def test_sigusr1_never_kills_and_saves_once_it_can(tmp_path, bert, start, launcher):
     run = tmp_path / "run"
-    job = start(*ELOCUTE, *launcher, "train", *bert, "train.max_steps=100000", "--out", run)
+    command = [*ELOCUTE, *launcher, "train", *bert, "train.max_steps=100000", "--out", run]
+    job = start(*command, WORLD_SIZE="8")  # which one process has only inherited
     # Until then it is only Python starting.
     wait_until(lambda: any("libtorch" in x.path for x in job.memory_maps()), job)
     wait_until(lambda: job.send_signal(signal.SIGUSR1) or saved_steps(run), job)
@@ -208,13 +224,13 @@ def test_a_launch_reports_the_failure_and_gives_all_one_seed(tmp_path, start):
     )
     flags = [f"--split_log_path={tmp_path}", "--log_prefix=a_", "--selected_gpus=3,5"]
     for _ in range(2):
-        job = start(*ELOCUTE, "launch", *flags, tmp_path / "script.py", "--random_seed=-1", "-x")
+        job = start(*ELOCUTE, "launch", *flags, tmp_path / "script.py", "--random_seed=-1", "$$")
         assert job.wait(60) == 1
         assert "process 1 ended with status 1" in job.output()
         assert "the disk is on fire" in job.output()
     seed = (tmp_path / "a_random_seed").read_text()
     for rank, gpu in enumerate((3, 5)):
-        line = f"['-x', '--random_seed', '{seed}'] 2 {gpu}"
+        line = f"['$$', '--random_seed', '{seed}'] 2 {gpu}"
         assert (tmp_path / f"a_job.log.{rank}").read_text().count(line) == 2
 
 
@@ -336,11 +352,35 @@ def test_a_strategy_for_one_process_refuses_a_launch(name):
         placement.check_launch(engine_config(f"strategy={name}"), Launch(0, 2, 0, "127.0.0.1", 1))
 
 
-def test_launches_are_recognised():
-    slurm = {"PROCID": "9", "STEP_NUM_TASKS": "16", "LOCALID": "1", "JOB_ID": "12345"}
-    slurm = {f"SLURM_{key}": x for key, x in (slurm | {"STEP_NODELIST": "gpu[03-04,9],x"}).items()}
-    assert current_launch(slurm) == Launch(9, 16, 1, "gpu03", 22_345)
-    assert current_launch({"SLURM_NTASKS": "16", "SLURM_PROCID": "0"}) is None
+SRUN = {"PROCID": "9", "STEP_NUM_TASKS": "16", "LOCALID": "1", "JOB_ID": "12345"}
+SRUN = {f"SLURM_{key}": x for key, x in (SRUN | {"STEP_NODELIST": "gpu[03-04,9],x"}).items()}
+SBATCH = {"SLURM_NTASKS": "16", "SLURM_PROCID": "0"}
+EXPORTED = {"WORLD_SIZE": "16", "MASTER_ADDR": "head", "MASTER_PORT": "7"}
+TORCHRUN = EXPORTED | {"RANK": "3", "LOCAL_RANK": "3", "TORCHELASTIC_RUN_ID": "none"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        (SRUN, Launch(9, 16, 1, "gpu03", 22_345)),
+        (SRUN | {"WORLD_SIZE": "16"}, Launch(9, 16, 1, "gpu03", 22_345)),
+        (SRUN | EXPORTED, Launch(9, 16, 1, "head", 7)),
+        (SRUN | EXPORTED | {"RANK": "9"}, Launch(9, 16, 1, "head", 7)),
+        (SRUN | EXPORTED | {"RANK": "0"}, Launch(9, 16, 1, "head", 7)),  # the batch script's own
+        (SRUN | {"SLURM_STEP_NUM_NODES": "1"}, Launch(9, 16, 1, "127.0.0.1", 22_345)),
+        (SRUN | TORCHRUN, Launch(3, 16, 3, "head", 7)),
+        (SRUN | EXPORTED | {"WORLD_SIZE": "64", "RANK": "40"}, Launch(40, 64, 0, "head", 7)),
+        (TORCHRUN | {"LOCAL_WORLD_SIZE": "16"}, Launch(3, 16, 3, "127.0.0.1", 7)),
+        (SBATCH, None),
+        (SBATCH | EXPORTED, None),
+        (SRUN | EXPORTED | {"SLURM_STEP_NUM_TASKS": "1", "SLURM_PROCID": "0"}, None),
+    ],
+)
+def test_a_launch_is_recognised(variables, expected):
+    assert current_launch(variables) == expected
+
+
+def test_tf_config_is_recognised():
     cluster = {"worker": ["a:2", "b:1", "b:2"], "chief": ["a:1"]}
     tf_config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": 2}})
     assert current_launch({"TF_CONFIG": tf_config}) == Launch(3, 4, 1, "a", 1)

@@ -55,8 +55,10 @@ def processes_of(layout):
 def launch(folder, processes, runs):
     (folder / "runs.json").write_text(json.dumps({str(out): x for out, x in runs.items()}))
     script = Path(__file__).with_name("many_runs.py")
-    command = [sys.executable, "-m", "elocute", "launch", f"--nproc_per_node={processes}"]
-    command += [f"--split_log_path={folder / 'log'}", script, folder / "runs.json"]
+    ours = ["elocute", "launch", f"--split_log_path={folder / 'log'}"]
+    launcher = ours if processes == 2 else ["torch.distributed.run", "--standalone"]
+    command = [sys.executable, "-m", *launcher, f"--nproc_per_node={processes}"]
+    command += [script, folder / "runs.json"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
 

@@ -22,7 +22,7 @@ def programs(monkeypatch):
     metrics = pytest.importorskip("torch_xla.debug.metrics")
     import torch_xla
 
-    from elocute.engine.parallel.xla import XlaStep
+    from elocute.engine.step.xla import XlaStep
     from elocute.nn.static_shapes import by_rows
     from elocute.speech.asr import losses
     from elocute.speech.train import encoding

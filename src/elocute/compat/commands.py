@@ -11,7 +11,7 @@ _PROGRAMS = {
     "mlperf-rnnt": ("mlperf.flags:parser", "programs:run_mlperf"),
     "tfasr": ("tfasr.flags:parser", "programs:run_tfasr"),
     "ernie": ("ernie.flags:parser", "programs:run_ernie"),
-    "launch": ("ernie.launch_flags:parser", "ernie.launching:launch"),
+    "launch": ("launch.flags:parser", "launch.launching:launch"),
 }
 
 

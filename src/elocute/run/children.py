@@ -1,22 +1,32 @@
-"""Calls a function in a new process that has this one's plugins.
+"""Calls a function in new processes that have this one's plugins.
 
 The child does not run the user's script again, so a script needs no `__main__` guard. The classes
 that the script has registered are sent to it by value, through a pipe that only these two hold.
+torch elastic is of no use here: it would run the script again, and take over its signals.
 """
 
+import contextlib
+import functools
 import os
 import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import cloudpickle
+import torch
 
 from elocute.config.plugins import load_plugin, plugin_files
 from elocute.config.registry import register, registrations
+from elocute.engine.parallel.environment import Launch
+from elocute.engine.parallel.stores import LOOPBACK, serve_store
 from elocute.runtime.errors import ElocuteError, exiting_on_error, gist
+from elocute.runtime.machine import threads_per_process
+from elocute.runtime.messages import log
+
+_GRACE_SECONDS = 10
 
 
 def start_child(
@@ -42,6 +52,47 @@ def start_child(
         child.stdin.write(message)
         child.stdin.flush()
     return child
+
+
+def _end_with_child(rank: int, child: "subprocess.Popen[bytes]", over: threading.Event) -> None:
+    """A child may die before the heartbeat has started."""
+    if child.wait() and not over.wait(_GRACE_SECONDS):
+        log.error("process %d ended with status %d, so the run stops", rank, child.returncode)
+        os._exit(1)
+
+
+@contextlib.contextmanager
+def local_ranks(count: int, function: Callable[[], object], all_needed: bool) -> Iterator[Launch]:
+    """This process is rank 0, and the other ranks call `function`. None of them outlives this."""
+    store = serve_store(LOOPBACK)
+    before = torch.get_num_threads()
+    threads = before if "OMP_NUM_THREADS" in os.environ else threads_per_process(count)
+    variables = os.environ | {
+        "MASTER_ADDR": LOOPBACK,
+        "MASTER_PORT": str(store.port),
+        "WORLD_SIZE": str(count),
+        "LOCAL_WORLD_SIZE": str(count),
+        "OMP_NUM_THREADS": str(threads),
+        "TORCHELASTIC_RUN_ID": "elocute",
+        "TORCHELASTIC_RESTART_COUNT": "0",
+    }
+    children = []
+    over = threading.Event()
+    try:
+        for rank in range(1, count):
+            child = start_child(function, variables | {"RANK": str(rank), "LOCAL_RANK": str(rank)})
+            children.append(child)
+            if all_needed:
+                watch = functools.partial(_end_with_child, rank, child, over)
+                threading.Thread(target=watch, daemon=True).start()
+        torch.set_num_threads(threads)
+        yield Launch(0, count, 0, LOOPBACK, store.port, store_exists=True, is_for_one_run=True)
+    finally:
+        over.set()
+        torch.set_num_threads(before)
+        for child in children:
+            child.kill()
+            child.communicate()
 
 
 def _end_with_parent() -> None:

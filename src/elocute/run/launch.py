@@ -11,24 +11,23 @@ from typing import Any
 import torch
 
 from elocute.config.draft import Draft
+from elocute.engine import placement
 from elocute.engine.callbacks import Callback
 from elocute.engine.config import EngineConfig
-from elocute.engine.parallel import placement
 from elocute.engine.parallel.agreement import expect_agreement, expect_shared_folder
 from elocute.engine.parallel.environment import Launch, current_launch
-from elocute.engine.parallel.joining import joined, server_store
-from elocute.engine.parallel.local import local_processes
 from elocute.engine.parallel.mesh import ONE_PROCESS, mesh_shape
-from elocute.engine.parallel.parameter_server import ServerStep, WorkerStep
-from elocute.engine.parallel.xla import XlaStep
+from elocute.engine.parallel.process_groups import init_distributed, server_store
 from elocute.engine.position import Position
 from elocute.engine.step.late_step import LateStep
+from elocute.engine.step.parameter_server import ServerStep, WorkerStep
 from elocute.engine.step.precision import deterministic_algorithms, tf32_products
 from elocute.engine.step.step import TrainStep
+from elocute.engine.step.xla import XlaStep
 from elocute.engine.stopping import Stop
 from elocute.engine.trainer import StepMaker, Trainer
 from elocute.run.building import build_task
-from elocute.run.children import start_child
+from elocute.run.children import local_ranks
 from elocute.run.claiming import claimed
 from elocute.run.finetune import baseline
 from elocute.run.provenance import code_versions
@@ -46,7 +45,9 @@ _PER_MACHINE = ("parallel.devices", "parallel.num_gpus", "train.device", "data.w
 
 
 @contextlib.contextmanager
-def _launched(draft: Draft, config: EngineConfig, folder: RunFolder) -> Iterator[Launch | None]:
+def _join_or_start_ranks(
+    draft: Draft, config: EngineConfig, folder: RunFolder
+) -> Iterator[Launch | None]:
     """Joins the launch that this process is in, or starts the others that the config needs."""
     launch = current_launch()
     count = placement.processes_to_start(config)
@@ -59,8 +60,8 @@ def _launched(draft: Draft, config: EngineConfig, folder: RunFolder) -> Iterator
             return
         if not is_async:
             mesh_shape(config.parallel, count)  # a mismatch should not wait for the processes
-        start = functools.partial(start_child, functools.partial(run_training, draft, folder))
-        with local_processes(count, start, all_needed=not is_async) as launch:
+        train = functools.partial(run_training, draft, folder)
+        with local_ranks(count, train, all_needed=not is_async) as launch:
             yield launch
     except RuntimeError as error:
         if not launch or not is_lost_contact(error):
@@ -71,7 +72,7 @@ def _launched(draft: Draft, config: EngineConfig, folder: RunFolder) -> Iterator
         ) from None
 
 
-def _common_ground(asked: Draft) -> dict[str, Any]:
+def _facts_to_agree_on(asked: Draft) -> dict[str, Any]:
     """What every rank must have been given alike."""
     settings = build_config(asked).settings().items()
     return code_versions() | {key: x for key, x in settings if not key.endswith(_PER_MACHINE)}
@@ -80,8 +81,8 @@ def _common_ground(asked: Draft) -> dict[str, Any]:
 def _work_for_server(
     asked: Draft, launch: Launch, store: Any, folder: RunFolder, device: torch.device
 ) -> None:
-    servers = json.loads(store.get("common ground"))
-    expect_agreement([servers] * launch.rank + [_common_ground(asked)])
+    servers = json.loads(store.get("facts"))
+    expect_agreement([servers] * launch.rank + [_facts_to_agree_on(asked)])
     config = stored_config(json.loads(store.get("config")), "the server")
     worker = launch.rank - 1
     with only_errors():  # a seed of its own gives each worker its own order of the data
@@ -110,7 +111,7 @@ def run_training(
         outer = current_launch()
         if not outer:
             stack.enter_context(claimed(folder, draft, overwrite))
-        launch = stack.enter_context(_launched(asked, config, folder))
+        launch = stack.enter_context(_join_or_start_ranks(asked, config, folder))
         stack.enter_context(deterministic_algorithms(config.train.deterministic))
         stack.enter_context(tf32_products(config.train.precision == "tf32"))
         device = placement.device_for(config, launch)
@@ -124,11 +125,11 @@ def run_training(
             if launch.rank:
                 _work_for_server(asked, launch, store, folder, device)
                 return Stop("the server has stopped", complete=False)
-            store.set("common ground", json.dumps(_common_ground(asked)))
+            store.set("facts", json.dumps(_facts_to_agree_on(asked)))
             make_step = functools.partial(ServerStep, store=store, workers=launch.processes - 1)
         elif launch:
             mesh = stack.enter_context(
-                joined(config.parallel, launch, device, _common_ground(asked))
+                init_distributed(config.parallel, launch, device, _facts_to_agree_on(asked))
             )
             make_step = functools.partial(step_class, mesh=mesh)
         if outer and not outer.rank:  # only now, so that the other ranks hear of a refusal

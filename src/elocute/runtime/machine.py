@@ -17,6 +17,10 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def threads_per_process(processes: int) -> int:
+    return max(usable_cores() // processes, 1)
+
+
 @contextlib.contextmanager
 def reusing_freed_memory() -> Iterator[None]:
     """Keeps up to 512 MiB of it, which glibc would give back after each step and fault in anew."""

@@ -15,7 +15,7 @@ STRATEGY_ALIASES = {
     "mirrored": "ddp",
     "multi_worker_mirrored": "ddp",
 }
-_MEETING_SECONDS = 1800
+_JOIN_SECONDS = 1800
 _ON_TPU = among("strategy", "tpu")
 
 
@@ -84,8 +84,8 @@ class ParallelConfig(Section):
         return self
 
     @property
-    def meeting_seconds(self) -> float:
-        return self.timeout_seconds or _MEETING_SECONDS
+    def join_seconds(self) -> float:
+        return self.timeout_seconds or _JOIN_SECONDS
 
     @property
     def model_processes(self) -> int:

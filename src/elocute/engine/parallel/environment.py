@@ -6,7 +6,9 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from elocute.engine.parallel.stores import LOOPBACK, is_loopback
 from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import ONCE, log
 
 PORTS = range(2**16)
 _FIRST_SLURM_PORT = 20_000
@@ -54,27 +56,47 @@ def _from_tf_config(text: str) -> Launch:
         ) from None
 
 
+def _from_torchs_variables(variables: Mapping[str, str]) -> Launch:
+    is_one_machine = variables.get("LOCAL_WORLD_SIZE") == variables["WORLD_SIZE"]
+    host = variables["MASTER_ADDR"]
+    return Launch(
+        int(variables["RANK"]),
+        int(variables["WORLD_SIZE"]),
+        int(variables.get("LOCAL_RANK", 0)),
+        LOOPBACK if is_one_machine and not is_loopback(host) else host,
+        int(variables["MASTER_PORT"]),
+        variables.get("TORCHELASTIC_USE_AGENT_STORE") == "True",
+        variables.get("TORCHELASTIC_RESTART_COUNT", "0"),
+    )
+
+
+def _from_slurm(variables: Mapping[str, str]) -> Launch:
+    host = variables.get("MASTER_ADDR") or first_slurm_host(variables["SLURM_STEP_NODELIST"])
+    port = _FIRST_SLURM_PORT + int(variables["SLURM_JOB_ID"]) % _SLURM_PORTS
+    return Launch(
+        int(variables["SLURM_PROCID"]),
+        int(variables["SLURM_STEP_NUM_TASKS"]),
+        int(variables["SLURM_LOCALID"]),
+        LOOPBACK if variables.get("SLURM_STEP_NUM_NODES") == "1" else host,
+        int(variables.get("MASTER_PORT", port)),
+    )
+
+
 def _from_variables(variables: Mapping[str, str]) -> Launch | None:
+    """A batch script may export WORLD_SIZE, and even one RANK, to every process that it starts."""
+    has_rank = "RANK" in variables and "WORLD_SIZE" in variables
+    tasks = variables.get("SLURM_STEP_NUM_TASKS", "1")  # set by srun, and not by sbatch
+    # Each of srun's tasks may be a launcher, whose processes have ranks of their own.
+    is_nested = "TORCHELASTIC_RUN_ID" in variables or variables.get("WORLD_SIZE") != tasks
+    if tasks != "1" and not (has_rank and is_nested):
+        return _from_slurm(variables)
+    if has_rank:
+        return _from_torchs_variables(variables)
+    if variables.get("TF_CONFIG"):
+        return _from_tf_config(variables["TF_CONFIG"])
     if "WORLD_SIZE" in variables:
-        return Launch(
-            int(variables["RANK"]),
-            int(variables["WORLD_SIZE"]),
-            int(variables.get("LOCAL_RANK", 0)),
-            variables["MASTER_ADDR"],
-            int(variables["MASTER_PORT"]),
-            variables.get("TORCHELASTIC_USE_AGENT_STORE") == "True",
-            variables.get("TORCHELASTIC_RESTART_COUNT", "0"),
-        )
-    if "SLURM_STEP_NUM_TASKS" in variables:  # under srun, and not just within a batch script
-        port = _FIRST_SLURM_PORT + int(variables["SLURM_JOB_ID"]) % _SLURM_PORTS
-        return Launch(
-            int(variables["SLURM_PROCID"]),
-            int(variables["SLURM_STEP_NUM_TASKS"]),
-            int(variables["SLURM_LOCALID"]),
-            variables.get("MASTER_ADDR") or first_slurm_host(variables["SLURM_STEP_NODELIST"]),
-            int(variables.get("MASTER_PORT", port)),
-        )
-    return _from_tf_config(variables["TF_CONFIG"]) if variables.get("TF_CONFIG") else None
+        log.warning("WORLD_SIZE is ignored: no launcher has given this process a rank", extra=ONCE)
+    return None
 
 
 def has_own_gpus(launch: Launch, visible: int, variables: Mapping[str, str] = os.environ) -> bool:

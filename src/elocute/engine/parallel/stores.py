@@ -1,40 +1,76 @@
-"""The key-value store through which torch's processes exchange their addresses."""
+"""torch's key-value store, and the network interface that the processes talk through."""
 
+import contextlib
 import datetime
-import functools
+import ipaddress
+import os
 import socket
+import sys
+from collections.abc import Iterator
 
-from torch import distributed
+import psutil
+from torch.distributed import TCPStore
 
-from elocute.engine.parallel.addresses import listen
-from elocute.engine.parallel.environment import Launch
+from elocute.runtime.errors import ElocuteError
 
+LOOPBACK = "127.0.0.1"
+CONNECT_TIMEOUT = datetime.timedelta(minutes=5)
 _PROBE_SECONDS = 3
 
 
-def serve(host: str, port: int, timeout: datetime.timedelta) -> distributed.TCPStore:
-    """On a socket of ours, since torch's would listen on every interface."""
-    listener = listen(host, port)
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def serve_store(host: str, port: int = 0) -> TCPStore:
+    """Listens only at `host` if that is a loopback address. torch would listen everywhere."""
+    family, own_host = (socket.AF_INET6, "::1") if ":" in host else (socket.AF_INET, LOOPBACK)
+    interface = host if is_loopback(host) else ""
+    try:
+        listener = socket.create_server((interface, port), family=family, backlog=socket.SOMAXCONN)
+    except OSError as error:
+        raise ElocuteError(
+            f"port {port} cannot be used ({error.strerror}); choose another"
+        ) from None
     port = listener.getsockname()[1]
-    descriptor = listener.detach()
-    return distributed.TCPStore(
-        host, port, None, True, timeout, wait_for_workers=False, master_listen_fd=descriptor
-    )
+    return TCPStore(interface or own_host, port, is_master=True, master_listen_fd=listener.detach())
 
 
-@functools.cache
-def _served(host: str, port: int) -> distributed.TCPStore:
-    """Kept open, since a launched script may train several times."""
-    return serve(host, port, datetime.timedelta(minutes=5))
+def route_to(host: str, port: int) -> tuple[str, str]:
+    """This machine's address and the host's, on the network between them.
+
+    Raises OSError at once if nothing listens there, where torch would wait and print a C++ stack.
+    """
+    with socket.create_connection((host, port), _PROBE_SECONDS) as probe:
+        return probe.getsockname()[0], probe.getpeername()[0]
 
 
-def connect(launch: Launch, timeout: datetime.timedelta) -> distributed.Store:
-    if launch.rank == 0 and not launch.store_exists:
-        _served(launch.host, launch.port)
-    return distributed.TCPStore(launch.host, launch.port, None, False, timeout)
+def interface_variables(address: str) -> dict[str, str]:
+    """Settings that make gloo use the interface with this address, unless the user has chosen.
+
+    Left alone it goes by the machine's name, which Debian maps to a loopback address. NCCL finds
+    the fastest network by itself, and needs telling only when there is no need for any.
+    """
+    if is_loopback(address):
+        name = "lo0" if sys.platform == "darwin" else "lo"
+        variables = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), name)
+    else:
+        interfaces = psutil.net_if_addrs().items()
+        names = [name for name, own in interfaces if any(x.address == address for x in own)]
+        variables = {"GLOO_SOCKET_IFNAME": names[0]} if names else {}
+    return {key: value for key, value in variables.items() if key not in os.environ}
 
 
-def connect_if_open(launch: Launch, timeout: datetime.timedelta) -> distributed.Store:
-    """Raises OSError at once if it is not, where torch would wait and then print a C++ stack."""
-    socket.create_connection((launch.host, launch.port), _PROBE_SECONDS).close()
-    return connect(launch, timeout)
+@contextlib.contextmanager
+def through_interface(address: str) -> Iterator[None]:
+    """Only for this run: the next one of this process, or of a child, may meet elsewhere."""
+    variables = interface_variables(address)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for key in variables:
+            os.environ.pop(key, None)

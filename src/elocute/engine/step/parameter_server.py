@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, distributed
 
 from elocute.engine.config import EngineConfig
-from elocute.engine.parallel.links import Link
 from elocute.engine.position import Position
+from elocute.engine.step.links import Link
 from elocute.engine.step.memory import fit_in_memory
 from elocute.engine.step.step import StepReport, Tensors, TrainStep
 from elocute.runtime.devices import seed_generators
@@ -63,7 +63,7 @@ class ServerStep(TrainStep[Any]):
 
     def _serve(self, worker: int, reply: _Replies) -> None:
         try:
-            link = Link(self._store.clone(), worker, True, self._config.parallel.meeting_seconds)
+            link = Link(self._store.clone(), worker, True, self._config.parallel.join_seconds)
             while True:
                 try:
                     weights = reply.get(timeout=_HEARTBEAT_SECONDS)
@@ -141,7 +141,7 @@ class WorkerStep(TrainStep[Any]):
         """Takes weights and sends gradients, until the server says to stop."""
         model = self.task.model.train()
         train = self._config.train
-        link = Link(store, worker, False, self._config.parallel.meeting_seconds)
+        link = Link(store, worker, False, self._config.parallel.join_seconds)
         fit_in_memory(self, may_split=train.gradient_accumulation_steps == "auto")
         with contextlib.ExitStack() as stack:
             batches = None

@@ -1,7 +1,6 @@
 """Runs a command in every process of a launch, with one seed."""
 
 import argparse
-import functools
 import json
 import os
 import secrets
@@ -10,16 +9,18 @@ from pathlib import Path
 import torch
 
 from elocute.compat.ernie import flags as ernie
-from elocute.compat.ernie.agent import Plan, run_node
+from elocute.compat.launch.agent import Node, run_node
 from elocute.compat.mlperf import flags as mlperf
 from elocute.compat.tfasr import flags as tfasr
 from elocute.config.plugins import load_plugin
 from elocute.engine.parallel.environment import PORTS
+from elocute.engine.parallel.stores import LOOPBACK, is_loopback
 from elocute.io.files import read_stored, write_atomically
 from elocute.run.resolve.config import build_config
 from elocute.run.resolve.drafting import draft_of
-from elocute.run.resolve.inheriting import LARGEST_DRAWN_SEED
+from elocute.run.resolve.resolving import LARGEST_DRAWN_SEED
 from elocute.runtime.errors import ElocuteError, listing
+from elocute.runtime.machine import threads_per_process
 from elocute.runtime.messages import log
 
 _PORT = 6170
@@ -60,12 +61,18 @@ def _our_command(name: str, arguments: list[str], seed: int | None) -> list[str]
     return ["-m", "elocute", name, *arguments, *seeding]
 
 
-def _scripts_seed(kept: Path | None) -> int:
+def _scripts_seed(script: Path, seed: int | None, kept: Path | None) -> int | None:
+    """ERNIE's fine-tuning scripts take a seed, and its pretraining scripts would die of one."""
+    if seed is None and b"random_seed" not in script.read_bytes():
+        return None
+    if seed not in (None, -1):
+        return seed
+    if kept and kept.exists():
+        return read_stored(kept, int)
     drawn = secrets.randbelow(LARGEST_DRAWN_SEED + 1)
-    seed = read_stored(kept, int) if kept and kept.exists() else drawn
-    if kept and not kept.exists():
-        write_atomically(kept, json.dumps(seed))
-    return seed
+    if kept:
+        write_atomically(kept, json.dumps(drawn))
+    return drawn
 
 
 def _node(flags: argparse.Namespace) -> int:
@@ -89,6 +96,23 @@ def _gpus(flags: argparse.Namespace) -> list[str]:
         )
     each = len(selected) // processes
     return [",".join(selected[index * each : (index + 1) * each]) for index in range(processes)]
+
+
+def _environments(flags: argparse.Namespace, node: int, gpus: list[str]) -> list[dict[str, str]]:
+    """What each local process gets beside torchrun's variables."""
+    endpoints = [f"{ip}:{_PORT + index}" for ip in flags.node_ips for index in range(len(gpus))]
+    common = {
+        "OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(threads_per_process(len(gpus)))),
+        "PADDLE_TRAINERS_NUM": str(len(endpoints)),
+        "PADDLE_NODES_NUM": str(len(flags.node_ips)),
+        "PADDLE_TRAINER_ENDPOINTS": ",".join(endpoints),
+    }
+    if flags.selected_gpus:
+        common["CUDA_VISIBLE_DEVICES"] = ",".join(group.split(",")[0] for group in gpus)
+    return [
+        common | {"PADDLE_CURRENT_ENDPOINT": endpoints[index], "FLAGS_selected_gpus": own}
+        for index, own in enumerate(gpus, node * len(gpus))
+    ]
 
 
 def _log_tail(logs: str, rank: int) -> list[str]:
@@ -122,37 +146,26 @@ def launch(flags: argparse.Namespace) -> None:
     if logs:
         Path(logs).parent.mkdir(parents=True, exist_ok=True)
         log.info("The processes write to %s*; the first shows the progress.", logs)
-    if flags.selected_gpus:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(group.split(",")[0] for group in gpus)
-
-    @functools.cache
-    def scripts_seed() -> int | None:
-        # ERNIE's fine-tuning scripts take a seed, and its pretraining scripts would die of one.
-        if command[0] == "-m" or (seed is None and b"random_seed" not in Path(name).read_bytes()):
-            return None
+    scripts_seed = None
+    if node == 0 and command[0] != "-m":
         kept = Path(logs).with_name(f"{flags.log_prefix}random_seed") if logs else None
-        return _scripts_seed(kept) if seed in (None, -1) else seed
+        scripts_seed = _scripts_seed(Path(name), seed, kept)
 
-    def wrapped(agreed_seed: int | None) -> list[str]:
-        seeding = [] if agreed_seed is None else ["--random_seed", str(agreed_seed)]
-        plan = {"command": command + seeding, "logs": logs, "nodes": flags.node_ips, "gpus": gpus}
-        return ["-m", "elocute.compat.ernie.launched", json.dumps(plan)]
-
-    def describe(rank: int, status: int) -> str:
+    def describe_failure(rank: int, status: int) -> str:
         return f"process {rank} ended with status {status}{listing(_log_tail(logs, rank))}"
 
-    nodes = flags.node_ips
-    port = flags.master_port or (_PORT if len(nodes) > 1 else 0)
+    host, *others = flags.node_ips
     run_node(
-        Plan(
-            nodes[0],
-            port,
-            node,
-            len(nodes),
-            len(gpus),
-            flags.max_restarts,
-            scripts_seed,
-            wrapped,
-            describe,
+        Node(
+            number=node,
+            count=len(flags.node_ips),
+            host=host if others or is_loopback(host) else LOOPBACK,
+            port=flags.master_port or (_PORT if others else 0),
+            max_restarts=flags.max_restarts,
+            arguments=command,
+            seed=scripts_seed,
+            environments=_environments(flags, node, gpus),
+            log_prefix=logs,
+            describe_failure=describe_failure,
         )
     )

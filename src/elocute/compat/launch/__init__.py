@@ -1,0 +1,1 @@
+"""`elocute launch`: ERNIE's and Paddle's launcher, on torch elastic."""
