@@ -262,14 +262,14 @@ def test_a_parameter_server_outlives_a_worker(tmp_path, bert, start):
     ("settings", "processes"),
     [
         ("", 1),
-        ("strategy=One_Device num_gpus=1", 1),
-        ("strategy=mirrored num_gpus=0", 1),
-        ("strategy=mirrored num_gpus=4 tp=2", 4),
+        ("strategy=Single num_gpus=1", 1),
+        ("strategy=ddp num_gpus=0", 1),
+        ("strategy=ddp num_gpus=4 tp=2", 4),
         ("fsdp=2 tp=2", 4),
         ("dp=3 pp=2", 6),
         ("strategy=single", 1),
         ("strategy=ddp num_gpus=3", 3),
-        ("strategy=MIRRORED num_gpus=2", 2),
+        ("strategy=DDP num_gpus=2", 2),
         ("strategy=fsdp num_gpus=4", 4),
         ("strategy=fsdp num_gpus=4 dp=2", 4),
         ("strategy=fsdp fsdp=2", 2),
@@ -283,11 +283,12 @@ def test_how_many_processes_start(settings, processes):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ("strategy=off num_gpus=2", "num_gpus is 2"),
-        ("strategy=one_device tp=2", "no size above 1"),
+        ("strategy=single num_gpus=2", "num_gpus is 2"),
+        ("strategy=single tp=2", "no size above 1"),
         ("strategy=single fsdp=2", "no size above 1"),
         ("strategy=fsdp num_gpus=3 fsdp=2", "there are 3 processes"),
         ("strategy=Ring", "parallel.strategy should be 'auto', .* not 'ring'"),
+        ("strategy=mirrored", "parallel.strategy should be 'auto', .* not 'mirrored'"),
         ("num_gpus=-1", "greater than or equal to 0"),
         ("num_gpus=3 tp=2", "there are 3 processes"),
         ("strategy=tpu tpu=grpc://host:8470", "on that TPU VM"),
@@ -308,7 +309,7 @@ def engine_config(settings):
     [
         ("", 8, 1),
         ("strategy=ddp", 8, 1),
-        ("strategy=mirrored fsdp=2", 4, 2),
+        ("strategy=ddp fsdp=2", 4, 2),
         ("strategy=fsdp", 1, 8),
         ("strategy=fsdp fsdp=2", 4, 2),
         ("strategy=fsdp dp=2", 2, 4),
@@ -321,32 +322,21 @@ def test_how_eight_processes_are_laid_out(settings, dp, fsdp):
 
 
 @pytest.mark.parametrize(
-    ("name", "strategy", "zero_means_cpu"),
-    [
-        ("off", "single", False),
-        ("one_device", "single", True),
-        ("mirrored", "ddp", True),
-        ("multi_worker_mirrored", "auto", False),
-        ("single", "single", True),
-        ("ddp", "ddp", True),
-        ("fsdp", "fsdp", True),
-    ],
+    ("name", "device"), [("auto", "meta"), ("single", "cpu"), ("ddp", "cpu"), ("fsdp", "cpu")]
 )
-def test_what_no_gpus_means_under_each_name(monkeypatch, name, strategy, zero_means_cpu):
+def test_what_no_gpus_means_under_each_strategy(monkeypatch, name, device):
     monkeypatch.setattr(placement, "choose_device", lambda _: torch.device("meta"))
-    config = engine_config(f"strategy={name} num_gpus=0")
-    assert config.parallel.strategy == strategy
-    assert placement.device_for(config, None).type == ("cpu" if zero_means_cpu else "meta")
+    assert placement.device_for(engine_config(f"strategy={name} num_gpus=0"), None).type == device
 
 
-@pytest.mark.parametrize("name", ["mirrored", "multi_worker_mirrored", "ddp", "fsdp"])
+@pytest.mark.parametrize("name", ["ddp", "fsdp"])
 def test_no_gpus_starts_one_process_on_a_machine_that_has_some(monkeypatch, name):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     assert processes_to_start(engine_config(f"strategy={name} num_gpus=0")) == 1
     assert processes_to_start(engine_config(f"strategy={name}")) == 4
 
 
-@pytest.mark.parametrize("name", ["single", "off", "one_device"])
+@pytest.mark.parametrize("name", ["single", "tpu"])
 def test_a_strategy_for_one_process_refuses_a_launch(name):
     with pytest.raises(ElocuteError, match="is for one process, and 2 were launched"):
         placement.check_launch(engine_config(f"strategy={name}"), Launch(0, 2, 0, "127.0.0.1", 1))

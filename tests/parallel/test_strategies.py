@@ -32,7 +32,6 @@ CASES += [("narrow", "pp=2"), ("narrow", "fsdp=2 tp=2"), ("resumed", "tp=2")]
 # Each strategy's settings, its processes, and the layout that they should come to.
 STRATEGIES = {
     "strategy=ddp": (2, "dp=2"),
-    "strategy=multi_worker_mirrored": (2, "dp=2"),
     "strategy=fsdp": (2, "fsdp=2"),
     "strategy=fsdp fsdp=2": (4, "dp=2 fsdp=2"),
 }

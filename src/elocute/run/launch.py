@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch.distributed import Store
 
 from elocute.config.draft import Draft
 from elocute.engine import placement
@@ -29,15 +30,16 @@ from elocute.engine.trainer import StepMaker, Trainer
 from elocute.run.building import build_task
 from elocute.run.children import local_ranks
 from elocute.run.claiming import claimed
-from elocute.run.finetune import baseline
 from elocute.run.provenance import code_versions
-from elocute.run.resolve.config import build_config, stored_config
-from elocute.run.starting import as_it_began, start_trainer
+from elocute.run.resolve.config import Config, stored_config
+from elocute.run.resolve.resolving import read_request
+from elocute.run.starting import start_trainer
 from elocute.run.warm_start import freeze
 from elocute.runtime.devices import preserved_random_state
 from elocute.runtime.errors import ElocuteError, is_lost_contact
 from elocute.runtime.machine import survive_save_requests
 from elocute.runtime.messages import log, only_errors
+from elocute.store import baseline
 from elocute.store.folder import RunFolder
 
 STEP_CLASSES: dict[str, type[TrainStep[Any]]] = {"cuda": LateStep, "xla": XlaStep}
@@ -72,17 +74,17 @@ def _join_or_start_ranks(
         ) from None
 
 
-def _facts_to_agree_on(asked: Draft) -> dict[str, Any]:
+def _facts_to_agree_on(request: Config) -> dict[str, Any]:
     """What every rank must have been given alike."""
-    settings = build_config(asked).settings().items()
+    settings = request.settings().items()
     return code_versions() | {key: x for key, x in settings if not key.endswith(_PER_MACHINE)}
 
 
 def _work_for_server(
-    asked: Draft, launch: Launch, store: Any, folder: RunFolder, device: torch.device
+    request: Config, launch: Launch, store: Store, folder: RunFolder, device: torch.device
 ) -> None:
     servers = json.loads(store.get("facts"))
-    expect_agreement([servers] * launch.rank + [_facts_to_agree_on(asked)])
+    expect_agreement([servers] * launch.rank + [_facts_to_agree_on(request)])
     config = stored_config(json.loads(store.get("config")), "the server")
     worker = launch.rank - 1
     with only_errors():  # a seed of its own gives each worker its own order of the data
@@ -92,7 +94,7 @@ def _work_for_server(
 
 
 def run_training(
-    asked: Draft,
+    draft: Draft,
     folder: RunFolder,
     attach: Callable[[Trainer], None] | None = None,
     callbacks: Sequence[Callback] = (),
@@ -105,13 +107,13 @@ def run_training(
     """
     started = started or time.monotonic()
     survive_save_requests()
-    draft = as_it_began(asked, folder)
-    config = build_config(draft).engine
+    request = read_request(draft, folder)
+    config = request.engine
     with contextlib.ExitStack() as stack:
         outer = current_launch()
         if not outer:
-            stack.enter_context(claimed(folder, draft, overwrite))
-        launch = stack.enter_context(_join_or_start_ranks(asked, config, folder))
+            stack.enter_context(claimed(folder, request, overwrite))
+        launch = stack.enter_context(_join_or_start_ranks(draft, config, folder))
         stack.enter_context(deterministic_algorithms(config.train.deterministic))
         stack.enter_context(tf32_products(config.train.precision == "tf32"))
         device = placement.device_for(config, launch)
@@ -123,20 +125,19 @@ def run_training(
         if launch and config.parallel.strategy == "parameter_server":
             store = stack.enter_context(server_store(config.parallel, launch))
             if launch.rank:
-                _work_for_server(asked, launch, store, folder, device)
+                _work_for_server(request, launch, store, folder, device)
                 return Stop("the server has stopped", complete=False)
-            store.set("facts", json.dumps(_facts_to_agree_on(asked)))
+            store.set("facts", json.dumps(_facts_to_agree_on(request)))
             make_step = functools.partial(ServerStep, store=store, workers=launch.processes - 1)
         elif launch:
-            mesh = stack.enter_context(
-                init_distributed(config.parallel, launch, device, _facts_to_agree_on(asked))
-            )
+            facts = _facts_to_agree_on(request)
+            mesh = stack.enter_context(init_distributed(config.parallel, launch, device, facts))
             make_step = functools.partial(step_class, mesh=mesh)
         if outer and not outer.rank:  # only now, so that the other ranks hear of a refusal
-            stack.enter_context(claimed(folder, draft, overwrite))
+            stack.enter_context(claimed(folder, request, overwrite))
         if mesh.devices:
             expect_shared_folder(folder, mesh)
-        trainer = start_trainer(draft, folder, device, mesh, make_step, callbacks, started)
+        trainer = start_trainer(request, folder, device, mesh, make_step, callbacks, started)
         if store:
             store.set("config", json.dumps(trainer.settings))
         if attach and mesh.is_rank_zero:

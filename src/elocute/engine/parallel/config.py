@@ -1,26 +1,21 @@
 """The section that says which processes and devices share a run."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from elocute.config.marks import among
 from elocute.config.section import Count, OneOrMore, Positive, Section, Size
 
-# TensorFlow's names.
-STRATEGY_ALIASES = {
-    "off": "single",
-    "one_device": "single",
-    "mirrored": "ddp",
-    "multi_worker_mirrored": "ddp",
-}
 _JOIN_SECONDS = 1800
 _ON_TPU = among("strategy", "tpu")
+_IN_ANY_CASE = BeforeValidator(lambda name: str(name).lower())
 
 
 class ParallelConfig(Section):
-    strategy: Literal["auto", "single", "ddp", "fsdp", "parameter_server", "tpu"] = "auto"
+    strategy: Annotated[
+        Literal["auto", "single", "ddp", "fsdp", "parameter_server", "tpu"], _IN_ANY_CASE
+    ] = "auto"
     """How the processes train together. `auto` joins a launch, or else starts as many processes as
     the sizes below need."""
     num_gpus: Count | None = None
@@ -47,31 +42,14 @@ class ParallelConfig(Section):
     """`tpu`: empty or `local`. PJRT drives the chips of the machine that it runs on."""
     tpu_steps_per_loop: Annotated[Size, _ON_TPU] = 1000
     """`tpu`: the most steps between two readings of the losses by the host."""
-    tpu_device_order_mode: Annotated[
-        Literal["auto", "ring", "mesh"], BeforeValidator(lambda mode: str(mode).lower()), _ON_TPU
-    ] = "auto"
+    tpu_device_order_mode: Annotated[Literal["auto", "ring", "mesh"], _IN_ANY_CASE, _ON_TPU] = (
+        "auto"
+    )
     """`tpu`: the chips' order. `ring` makes each a neighbour of the next, `mesh` goes row by row,
     and `auto` keeps the runtime's."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _in_todays_words(cls, values: Any) -> Any:
-        if not isinstance(values, Mapping) or "strategy" not in values:
-            return values
-        if values["strategy"] is False:
-            raise ValueError("YAML reads an unquoted off as false; write strategy: single")
-        name = str(values["strategy"]).lower()
-        strategy = STRATEGY_ALIASES.get(name, name)
-        # Under these two names, 0 GPUs does not mean the CPU, as it does under today's.
-        has_no_gpus = str(values.get("num_gpus")) == "0"
-        if has_no_gpus and name == "off":
-            return {**values, "strategy": strategy, "num_gpus": None}
-        if has_no_gpus and name == "multi_worker_mirrored":
-            return {**values, "strategy": "auto"}
-        return {**values, "strategy": strategy}
-
     @model_validator(mode="after")
-    def _possible(self) -> Self:
+    def _check_sizes(self) -> Self:
         gpus = max(self.num_gpus or 0, len(self.devices))
         if self.strategy == "single" and gpus > 1:
             raise ValueError(f"the strategy single is for one device, but num_gpus is {gpus}")
