@@ -1,22 +1,39 @@
 """What a model is, from its files alone. No model is built, and no plugin is needed."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from torch import Tensor
 
 from elocute.importers.base import read_source
 from elocute.run.resolve.task_configs import task_names
-from elocute.runtime.messages import printable
 from elocute.store.checkpoints import DamagedCheckpoint, read_checkpoint
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import Record
 from elocute.store.selection import ranked_steps, select_weights
-from elocute.task.evaluation import format_scores
 
 _KIND_ENDINGS = ("task", ".kind", "optim.name")
+
+
+class ModelInfo(TypedDict, total=False):
+    """What `info` gives. The keys from `checkpoints` on are a run's."""
+
+    name: str
+    components: dict[str, str]  # each part's kind, by the key that chooses it
+    weights: dict[str, int]  # how many each part has
+    files: list[str]
+    settings: dict[str, Any]  # that another program's checkpoint implies
+    recipe: str | None
+    checkpoints: list[int]
+    complete: bool
+    converted_from: str | None
+    written_by: str | None
+    started_from: list[str] | None
+    untouched_validation: Record | None  # the scores of the model that it was fine-tuned from
+    last_validation: Record | None
+    best_validation: Record | None
 
 
 def _sizes(weights: Mapping[str, Tensor], depth: int = 1) -> dict[str, int]:
@@ -35,7 +52,7 @@ def _best(folder: RunFolder, scores: list[Record]) -> Record | None:
     return next(record for record in scores if record["step"] == ranking[0]) if ranking else None
 
 
-def _of_run(folder: RunFolder) -> dict[str, Any]:
+def _of_run(folder: RunFolder, name: str) -> ModelInfo:
     draft = folder.draft()
     jobs = folder.jobs()
     steps = folder.checkpoints.steps()
@@ -43,6 +60,7 @@ def _of_run(folder: RunFolder) -> dict[str, Any]:
     weights = select_weights(folder) if steps else {}
     is_complete = bool(steps) and _is_complete(folder.checkpoints.path(steps[-1]))
     return {
+        "name": name,
         "components": _components(draft.values()),
         "weights": _sizes(weights, depth=1 if task_names(draft) == [None] else 2),
         "files": [file.name for file in folder.task_files()],
@@ -64,7 +82,7 @@ def _is_complete(checkpoint: Path) -> bool:
         return False
 
 
-def info(model: str | Path) -> dict[str, Any]:
+def info(model: str | Path) -> ModelInfo:
     """What `elocute info --json` prints of a run, another program's checkpoint or a hub name.
 
     That has its `components`, and the number of `weights` in each part. For a run it also has its
@@ -72,7 +90,7 @@ def info(model: str | Path) -> dict[str, Any]:
     """
     folder = RunFolder(model)
     if folder.exists():
-        return {"name": str(model)} | _of_run(folder)
+        return _of_run(folder, str(model))
     source = read_source(str(model))
     return {
         "name": source.pinned or source.name,
@@ -82,40 +100,3 @@ def info(model: str | Path) -> dict[str, Any]:
         "settings": source.settings,
         "recipe": source.recipe,
     }
-
-
-def _validation(record: Record) -> str:
-    scores = {key: x for key, x in record.items() if key.startswith("valid_") and x is not None}
-    return f"{format_scores(scores)}, at step {record['step']:,}"
-
-
-def _rows(facts: dict[str, Any]) -> Iterator[tuple[str, object]]:
-    for key, value in (facts["components"] | facts.get("settings", {})).items():
-        yield key.removesuffix(".kind"), value
-    yield "weights", f"{sum(facts['weights'].values()):,}"
-    for part, size in facts["weights"].items():
-        yield f"  {part}", f"{size:,}"
-    yield "files", ", ".join(facts["files"]) or "none"
-    if "checkpoints" in facts:
-        steps = ", ".join(map(str, facts["checkpoints"][-10:])) or "none yet"
-        yield "checkpoints", f"{steps} ({'complete' if facts['complete'] else 'unfinished'})"
-    if facts.get("started_from"):
-        yield "started from", ", ".join(facts["started_from"])
-    if facts.get("untouched_validation"):
-        yield "before training", format_scores(facts["untouched_validation"])
-    for key in ("last_validation", "best_validation"):
-        if facts.get(key):
-            yield key.replace("_", " "), _validation(facts[key])
-    for key in ("converted_from", "recipe"):
-        if facts.get(key):
-            yield key.replace("_", " "), facts[key]
-    if facts.get("written_by"):
-        yield "written by", f"elocute {facts['written_by']}"
-
-
-def describe(facts: dict[str, Any]) -> str:
-    """`info`'s result, for people."""
-    rows = list(_rows(facts))
-    width = max(len(label) for label, _ in rows)
-    lines = [facts["name"], *(f"  {label:<{width}}  {value}" for label, value in rows)]
-    return "\n".join(map(printable, lines))

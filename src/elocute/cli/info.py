@@ -1,5 +1,47 @@
+from collections.abc import Iterator, Mapping
+from typing import Any
+
 from elocute.cli import options
-from elocute.runtime.messages import show_json
+from elocute.runtime.messages import printable, show_json
+
+
+def _validation(record: Mapping[str, Any]) -> str:
+    from elocute.task.evaluation import format_scores
+
+    scores = {key: x for key, x in record.items() if key.startswith("valid_") and x is not None}
+    when = f", at step {record['step']:,}" if "step" in record else ""
+    return format_scores(scores) + when
+
+
+def _rows(facts: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+    for key, value in (facts["components"] | facts.get("settings", {})).items():
+        yield key.removesuffix(".kind"), value
+    yield "weights", f"{sum(facts['weights'].values()):,}"
+    for part, size in facts["weights"].items():
+        yield f"  {part}", f"{size:,}"
+    yield "files", ", ".join(facts["files"]) or "none"
+    if "checkpoints" in facts:
+        steps = ", ".join(map(str, facts["checkpoints"][-10:])) or "none yet"
+        yield "checkpoints", f"{steps} ({'complete' if facts['complete'] else 'unfinished'})"
+    if facts.get("started_from"):
+        yield "started from", ", ".join(facts["started_from"])
+    if facts.get("untouched_validation"):
+        yield "before training", _validation(facts["untouched_validation"])
+    for key in ("last_validation", "best_validation"):
+        if facts.get(key):
+            yield key.replace("_", " "), _validation(facts[key])
+    for key in ("converted_from", "recipe"):
+        if facts.get(key):
+            yield key.replace("_", " "), facts[key]
+    if facts.get("written_by"):
+        yield "written by", f"elocute {facts['written_by']}"
+
+
+def _as_text(facts: Mapping[str, Any]) -> str:
+    rows = list(_rows(facts))
+    width = max(len(label) for label, _ in rows)
+    lines = [facts["name"], *(f"  {label:<{width}}  {value}" for label, value in rows)]
+    return "\n".join(map(printable, lines))
 
 
 def command(
@@ -8,10 +50,10 @@ def command(
     plugins: options.Plugins = None,
 ) -> None:
     """Say what a model is, how large, and how far it has trained."""
-    from elocute.api.info import describe, info
+    from elocute.api.info import info
 
     facts = info(model)
     if as_json:
         show_json(facts)
     else:
-        print(describe(facts))
+        print(_as_text(facts))

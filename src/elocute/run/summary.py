@@ -18,7 +18,8 @@ def model_summary(model: nn.Module) -> str:
     for name, parameter in model.named_parameters():
         part = ".".join(name.split(".")[:depth])
         sizes[part] += parameter.numel()
-        frozen[part] += parameter.numel() * (not parameter.requires_grad)
+        if not parameter.requires_grad:
+            frozen[part] += parameter.numel()
     rows = [
         (part, f"{size:>11,}" + (f"  ({frozen[part]:,} frozen)" if frozen[part] else ""))
         for part, size in sizes.items()

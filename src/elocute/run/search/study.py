@@ -1,0 +1,154 @@
+"""A search, kept in a database so that it resumes."""
+
+import contextlib
+import functools
+import sqlite3
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from elocute.config.draft import Draft
+from elocute.config.loading import ConfigSource
+from elocute.engine.step.memory import DoesNotFit
+from elocute.engine.step.step import Diverged
+from elocute.io.outputs import Outputs
+from elocute.run.claiming import training_files
+from elocute.run.resolve.config import build_config
+from elocute.run.resolve.drafting import draft_of
+from elocute.run.search.space import draw, parse_search, settings_drawn
+from elocute.run.search.trial import run_trial, trial_folder
+from elocute.runtime.credentials import each_string, redacted
+from elocute.runtime.errors import ElocuteError, gist, import_extra
+from elocute.runtime.messages import log
+from elocute.store.folder import TRAINER_JOB
+from elocute.store.locks import locked
+from elocute.store.objective import Objective
+
+_TRIALS_BEFORE_PRUNING = 3
+
+
+class _Contradictory(ElocuteError):
+    """The values that were drawn do not make a valid config."""
+
+
+class BestTrial(NamedTuple):
+    """The winner of a search: its run, its score, and the settings that were drawn for it."""
+
+    run: Path
+    metric: str
+    value: float
+    settings: list[str]
+
+
+def run_study(
+    source: ConfigSource,
+    overrides: list[str],
+    search: list[str],
+    trials: int,
+    out: Path,
+    overwrite: bool,
+) -> BestTrial:
+    optuna = import_extra("optuna", "tune", "elocute tune")
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    state = optuna.trial.TrialState
+    space = dict(parse_search(optuna, text) for text in search)
+    for key, values in space.items():  # a wrong key or value should not wait for its trial
+        for value in getattr(values, "choices", None) or (values.low, values.high):
+            config = build_config(draft_of(source, [*overrides, f"{key}={value}"])).engine
+    at_fixed_steps = config.checkpoint.every_steps or config.checkpoint.every_epochs
+    if config.reporting_job != TRAINER_JOB and not at_fixed_steps:
+        log.warning("pruning compares scores at equal steps; set checkpoint.every_steps for it")
+
+    request = build_config(draft_of(source, overrides))
+    outputs = _outputs(out, list(training_files(request)), overwrite)
+    out.mkdir(parents=True, exist_ok=True)
+    with locked(out / ".lock", f"another search is using {out}; stop it, or choose another folder"):
+        if not _is_study(out / "study.db"):  # `_outputs` has seen that it may go
+            (out / "study.db").unlink(missing_ok=True)
+        study = _study(optuna, out / "study.db")
+        _check_same_search(
+            study, {"source": str(source), "overrides": overrides, "search": search}, out
+        )
+        while True:
+            # A trial that was interrupted is still "running", and goes on from its checkpoint.
+            running = study.get_trials(states=[state.RUNNING])
+            if not running and len(study.trials) >= trials:
+                break
+            study.sampler = optuna.samplers.TPESampler(
+                seed=(config.train.seed + len(study.trials)) % 2**32
+            )
+            trial = optuna.Trial(study, running[0]._trial_id) if running else study.ask()
+            for key, values in space.items():
+                draw(trial, key, values)
+            log.info("Trial %d: %s", trial.number, " ".join(settings_drawn(trial)))
+            try:
+                cost = run_trial(trial, _trial_draft(source, overrides, trial), out)
+                study.tell(trial, cost, state.PRUNED if cost is None else state.COMPLETE)
+            except (Diverged, DoesNotFit, _Contradictory) as error:
+                log.warning("trial %d failed: %s", trial.number, str(error).split(";")[0])
+                study.tell(trial, state=state.FAIL)
+        if not study.get_trials(states=[state.COMPLETE]):
+            raise ElocuteError("every trial failed; the warnings above say why")
+        best = study.best_trial
+        folder = trial_folder(out, best)
+        objective = Objective(*best.user_attrs["objective"])
+        outputs.write({out / "best.yaml": folder.config_file.read_text(encoding="utf-8")})
+        return BestTrial(
+            folder.path, objective.key, objective.cost(best.value), settings_drawn(best)
+        )
+
+
+def _is_study(path: Path) -> bool:
+    """Whether it is a database of ours. A kill may have left it with no study yet."""
+    try:
+        uri = f"{path.absolute().as_uri()}?mode=rw"  # which makes no file
+        with contextlib.closing(sqlite3.connect(uri, uri=True)) as database:
+            names = database.execute("SELECT study_name FROM studies").fetchall()
+    except sqlite3.Error:
+        return False
+    return names in ([], [("elocute",)])
+
+
+def _outputs(out: Path, reads: list[Path], overwrite: bool) -> Outputs:
+    database, best = out / "study.db", out / "best.yaml"
+    Outputs([database], reads, overwrite=True)
+    if database.exists() and database.stat().st_size and not (overwrite or _is_study(database)):
+        raise ElocuteError(
+            f"{database} cannot be opened as a study of elocute's; restore it, choose a new "
+            "folder, or add --overwrite (in Python, overwrite=True)"
+        )
+    configs = (file.read_bytes() for file in out.glob("trial-*/config.yaml"))
+    is_copy = best.is_file() and best.read_bytes() in configs  # so nothing would be lost
+    return Outputs([best], reads, overwrite or is_copy)
+
+
+def _study(optuna: Any, path: Path) -> Any:
+    # Not by a URL, in which a path's ? and % would mean something.
+    connection = {"creator": functools.partial(sqlite3.connect, path)}
+    try:
+        return optuna.create_study(
+            study_name="elocute",
+            storage=optuna.storages.RDBStorage("sqlite://", connection),
+            load_if_exists=True,
+            pruner=optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING),
+        )
+    except Exception as error:  # SQLAlchemy's, or Optuna's
+        raise ElocuteError(
+            f"{path} cannot be opened ({gist(error)}); restore it, or choose a new folder"
+        ) from None
+
+
+def _check_same_search(study: Any, search: dict[str, Any], out: Path) -> None:
+    search = each_string(redacted, search)  # a token may be renewed, and is not to be stored
+    if (before := each_string(redacted, study.user_attrs.get("search", search))) != search:
+        raise ElocuteError(f"{out} holds another search, {before}; choose a new folder")
+    study.set_user_attr("search", search)
+    study.set_user_attr("version", 1)
+
+
+def _trial_draft(source: ConfigSource, overrides: list[str], trial: Any) -> Draft:
+    draft = draft_of(source, [*overrides, *settings_drawn(trial)])
+    try:
+        build_config(draft)
+    except ElocuteError as error:
+        raise _Contradictory(str(error)) from None
+    return draft
