@@ -25,7 +25,7 @@ from elocute.run.building import build_task
 from elocute.run.finetune.tuning import FineTuning
 from elocute.run.provenance import provenance
 from elocute.run.resolve.config import Config, stored_config
-from elocute.run.resolve.resolving import merge, read_request, read_sources, resolve
+from elocute.run.resolve.resolving import merge, read_sources, resolve
 from elocute.run.summary import model_summary
 from elocute.run.warm_start import check_lr_factors, freeze
 from elocute.runtime.errors import ElocuteError, listing
@@ -37,7 +37,6 @@ from elocute.task.training import Task
 
 _HANDED_ON = ("inherited", "chosen", "started_from", "baseline")
 _TaskBuilder = Callable[..., Task[Any]]  # `build_task`, for this folder and this process
-as_it_began = read_request  # SHIM
 
 
 class _Start(NamedTuple):

@@ -130,8 +130,6 @@ def _build(draft: Draft, awaits_source: bool) -> Config:
 
 def build_config(draft: Draft) -> Config:
     """Until `model.init` has been read, the kinds of the model's parts may yet change."""
-    if isinstance(draft, Config):  # SHIM
-        return draft
     given = (key.removeprefix(task_prefix(key)) for key, value in draft.values().items() if value)
     return _build(draft, awaits_source="model.init" in given)
 

@@ -1,1 +1,0 @@
-from elocute.store.baseline import report as report  # SHIM

@@ -1,1 +1,0 @@
-from elocute.run.resolve.resolving import LARGEST_DRAWN_SEED as LARGEST_DRAWN_SEED  # SHIM
