@@ -5,9 +5,9 @@ from pathlib import Path
 
 import elocute
 from benchmarks.parakeet import compare
-from elocute.api.transcribe import DecodeOptions, build_decoder, recognizer_config
-from elocute.data.audio.recordings import ArrayRecording, FileRecording
+from elocute.data.audio.recordings import FileRecording
 from elocute.data.corpus.corpus import Corpus
+from elocute.speech.search.options import DecodeOptions
 
 
 def main() -> None:
@@ -21,15 +21,11 @@ def main() -> None:
     model = elocute.load(options.model, device="auto")
     rate = model.sample_rate
     examples = Corpus([options.corpus]).sample(256)
-    clips = [ArrayRecording("", FileRecording.of(x).read(rate), rate) for x in examples]
+    clips = [FileRecording.of(x).read(rate) for x in examples]
     fused = DecodeOptions(lm=options.lm, lm_weight=0.3)
     searches = {"greedy": DecodeOptions(beam=1), "greedy, fused": fused | {"beam": 1}}
     searches |= {"beam, fused": fused} if options.beam else {}
-    config = recognizer_config(model, "this benchmark")
-    decoders = {
-        name: build_decoder(model, config, x).without_words() for name, x in searches.items()
-    }
-    contenders = {name: lambda x=x: x.from_recordings(clips) for name, x in decoders.items()}
+    contenders = {name: lambda x=x: model.transcribe(clips, **x) for name, x in searches.items()}
     compare("search", contenders, model.device.type, options.rounds)
 
 

@@ -43,6 +43,23 @@ def test_drawing_whole_speakers_keeps_false_alarms_rare():
     assert alarms[0] <= 4 < 10 <= alarms[1]
 
 
+def test_evals_interval_draws_whole_speakers_as_compare_does(tone_run, manifest):
+    """Half of the speakers have an error in every utterance, and the others have none."""
+    entry = entries_of(manifest)[0]
+    words = len(entry["text"].split())
+    model = elocute.load(tone_run)
+    widths = []
+    for speakers in (10, 40):
+        texts = entry["text"], " ".join(["x"] * words)
+        examples = [
+            entry | {"speaker": f"s{i % speakers}", "text": texts[i % 2]} for i in range(40)
+        ]
+        low, high = elocute.evaluate(model, examples).details["wer_interval"]
+        widths.append(high - low)
+    binomial = [np.diff(scipy.stats.binom.interval(0.95, n, 0.5))[0] / n for n in (10, 40)]
+    assert widths == pytest.approx(binomial, abs=0.03)
+
+
 def test_a_handful_of_examples_proves_nothing():
     assert not difference_of(np.array([[5, 5]] * 3), np.array([[0, 5]] * 3), [None] * 3).significant
     assert difference_of(np.array([[1, 5]] * 50), np.array([[1, 5]] * 50), [None] * 50).p_value == 1

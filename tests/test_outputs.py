@@ -22,6 +22,7 @@ from elocute.compat import commands
 from elocute.config.components import EXPORTERS
 from elocute.exporters.comparison import Findings
 from elocute.io.outputs import RECORD_FILE, Outputs
+from elocute.speech.search.options import DecodeRequest
 from tests.corpora import SMALL_MODEL, entries_of, topic_table, write_manifest
 from tests.old_configs import MLPERF, TFASR, write_config, write_old_manifests
 from tests.text.corpora import TOKENS
@@ -151,7 +152,9 @@ def text_arguments(name, command):
     """Each one's name in the code, and on the command line."""
     if name not in old_programs.DESCRIPTIONS:
         hints = get_type_hints(inspect.unwrap(command.callback))
-        texts = (x for x in command.params if re.search(r"\b(str|Path)\b", repr(hints.get(x.name))))
+        hints |= {key: field.annotation for key, field in DecodeRequest.model_fields.items()}
+        flags = command.get_params(command.context_class(command))
+        texts = (x for x in flags if re.search(r"\b(str|Path)\b", repr(hints.get(x.name))))
         return [(x.name, x.opts[0]) for x in texts]
     parser = importlib.import_module(f"elocute.compat.{commands._PROGRAMS[name][0].split(':')[0]}")
     actions = (x for x in parser.parser()._actions if x.option_strings and x.nargs != 0)

@@ -9,6 +9,7 @@ import kenlm
 import numpy as np
 import pytest
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 import elocute
 from elocute.speech.search.ngrams.arpa import read_arpa
@@ -66,7 +67,13 @@ def our_scores(path, lines):
     model = NgramModel(read_arpa(path), CPU)
     ids = {unit: id_ for id_, unit in enumerate(model.units)}
     rows = [[ids.get(word, UNKNOWN) for word in line.split(" ") if word] for line in lines]
-    return np.array(model.sentence_log_probs(rows)) / math.log(10)
+    padded = pad_sequence([torch.tensor([*row, END]) for row in rows], padding_value=-1)
+    history, totals = model.start.expand(len(rows), -1), np.zeros(len(rows))
+    for units in padded:
+        log_probs = model.log_probs(history, units.clamp_min(0)[:, None])[:, 0]
+        totals += log_probs.where(units >= 0, 0).numpy()
+        history = model.advance(history, units.clamp_min(0))
+    return totals / math.log(10)
 
 
 def their_scores(path, lines):

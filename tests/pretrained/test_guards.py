@@ -8,16 +8,15 @@ import pytest
 
 import elocute
 from elocute.data.audio.reading import read_audio
-from elocute.data.audio.recordings import recordings_of
 from elocute.data.corpus.corpus import Corpus
 from elocute.scoring.error_rates import ErrorCounts
 from elocute.scoring.normalizers import basic
-from elocute.speech.decode import transcriber as decoder_module
-from elocute.speech.decode.segmenting import cut_out_speech
-from elocute.speech.decode.silence import Verdict, judge
-from elocute.speech.decode.transcriber import Clip
+from elocute.speech.decode import guards, long_form
+from elocute.speech.decode.clips import ClipDecoder
+from elocute.speech.decode.guards import Verdict, judge
+from elocute.speech.decode.segmenting import Clip, cut_out_speech
 from elocute.speech.decode.transcript import Transcript
-from elocute.speech.decode.vad import with_quiet_speech_lifted
+from elocute.speech.decode.vad import amplify_quiet_speech
 from elocute.speech.heads.autoregressive import loops
 from elocute.speech.search.base import Hypothesis
 from tests.corpora import real_data, sing
@@ -88,25 +87,44 @@ def test_a_quiet_speaker_is_found_and_raised_and_a_loud_one_is_left_alone(speech
     call = np.concatenate([loud, 0.01 * quiet])
     kept = sum(len(x) for _, x in cut_out_speech([np.tile(call, 2)], RATE, 30))
     assert kept > 0.9 * 2 * len(call)
-    first, second = np.split(with_quiet_speech_lifted(call, RATE), [len(loud)])
+    first, second = np.split(amplify_quiet_speech(call, RATE), [len(loud)])
     assert np.corrcoef(first, loud)[0, 1] > 0.99
     assert 0.1 < np.abs(second).max() <= 0.5
-    assert all(with_quiet_speech_lifted(x, RATE) is None for x in (*speech, 0.01 * quiet))
+    assert all(amplify_quiet_speech(x, RATE) is None for x in (*speech, 0.01 * quiet))
+
+
+def test_eval_searches_a_quiet_speakers_clip_once_and_amplified(whisper, monkeypatch):
+    clips = [sing("do re"), 0.01 * sing("mi fa do")]
+    monkeypatch.setattr(
+        guards, "amplify_quiet_speech", lambda x, _: 50 * x if x.max() < 0.02 else None
+    )
+    model = elocute.load(whisper)
+    expected = model.transcribe(clips, max_tokens=3, vad=False)
+    peaks, from_frames = [], ClipDecoder.from_frames
+
+    def spy(decoder, frames, lengths, clips):
+        peaks.extend(clip.samples.max() for clip in clips)
+        return from_frames(decoder, frames, lengths, clips)
+
+    monkeypatch.setattr(ClipDecoder, "from_frames", spy)
+    examples = [{"audio": clip, "sample_rate": RATE, "text": "do"} for clip in clips]
+    rows = elocute.evaluate(model, examples, max_tokens=3, vad=False).rows
+    assert [row["text"] for row in rows] == expected
+    assert [peak > 0.02 for peak in peaks] == [True, True]
 
 
 def test_a_long_file_is_in_the_language_of_most_of_its_speech(whisper, monkeypatch):
     """French comes first, and in more segments than are decoded at a time. English lasts longer."""
-    spoken = [("fr", 1)] * (decoder_module.SEGMENTS_AT_A_TIME + 6) + [("en", 25)] * 4
-    clips = [Clip(name, 30.0 * i, np.zeros(RATE * n)) for i, (name, n) in enumerate(spoken)]
+    spoken = [("fr", 1)] * (long_form.SEGMENTS_AT_A_TIME + 6) + [("en", 25)] * 4
+    clips = [Clip(name, 30.0 * i, np.zeros(RATE * n), RATE) for i, (name, n) in enumerate(spoken)]
 
-    def from_segments(self, some, *_):
+    def from_clips(self, some, *_):
         languages = [self.config.language or clip.name for clip in some]
         return [Transcript(language, [], [], language) for language in languages]
 
-    monkeypatch.setattr(decoder_module.Decoder, "segments", lambda *_: iter(clips))
-    monkeypatch.setattr(decoder_module.Decoder, "from_segments", from_segments)
-    model = elocute.load(whisper)
-    transcript = model.decoder(model.decode).from_long(*recordings_of([sing("do")], RATE))
+    monkeypatch.setattr(long_form, "segments_of", lambda *_: iter(clips))
+    monkeypatch.setattr(ClipDecoder, "from_clips", from_clips)
+    (transcript,) = elocute.transcribe(whisper, [sing("do")], whole_seconds=0.1)
     assert (transcript.language, transcript.text.split()) == ("en", ["en"] * len(spoken))
 
 

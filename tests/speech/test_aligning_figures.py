@@ -6,7 +6,7 @@ import random
 import pytest
 
 import elocute
-from elocute.speech.decode.subtitles import Word
+from elocute.speech.decode.words import Word
 from elocute.speech.tools.aligning import _with_times
 from elocute.speech.tools.matching import matched
 from tests.corpora import entries_of, real_data

@@ -1,5 +1,7 @@
 """Audio in memory gives what the same audio gives from a file."""
 
+import io
+
 import numpy as np
 import pytest
 import soundfile
@@ -101,7 +103,7 @@ def test_an_empty_array_has_no_text_and_no_class(recognizer, classifier):
         ((CLIP, None), "a rate such as 16000"),
         ({"array": CLIP}, '"array" and "sampling_rate"'),
         (None, "NoneType; give a path"),
-        (b"RIFF", "bytes; give a path"),
+        (io.StringIO("RIFF"), "open as text"),
     ],
 )
 def test_a_bad_array_gets_a_plain_error(recognizer, classifier, audio, message):
@@ -110,7 +112,9 @@ def test_a_bad_array_gets_a_plain_error(recognizer, classifier, audio, message):
             method([CLIP, audio])
 
 
-@pytest.mark.parametrize("audio", ["a.wav", CLIP, torch.tensor(CLIP), (CLIP, 16_000)])
+@pytest.mark.parametrize(
+    "audio", ["a.wav", b"RIFF", io.BytesIO(), CLIP, torch.tensor(CLIP), (CLIP, 16_000)]
+)
 def test_one_recording_must_be_in_a_list(recognizer, classifier, audio):
     for method in (recognizer.transcribe, classifier.classify):
         with pytest.raises(TypeError, match="give a list"):

@@ -13,8 +13,8 @@ import torch
 
 import elocute
 from elocute.data.tokenizers.characters import Characters
-from elocute.speech.decode.transcriber import Clip
-from elocute.speech.decode.transcript import WordTimer
+from elocute.speech.decode.segmenting import Clip
+from elocute.speech.decode.words import WordTimer
 from elocute.speech.heads.ctc.paths import first_frames, token_log_probs
 from elocute.speech.search.base import DecodeConfig, Hypothesis
 from tests.corpora import blends, sing
@@ -64,7 +64,7 @@ def test_a_word_starts_with_its_first_letter_and_takes_the_space_after_it():
     chances = np.log([0.9, 0.8, 0.1, 0.5, 0.7, 1.0]).tolist()
     hypothesis = Hypothesis(letters.encode("ab, b"), [1, 2, 3, 4, 50], log_probs=chances)
     first, second = WordTimer(letters, 0.1)(hypothesis, 60)
-    assert (first, second) == (("ab,", 0.1, 0.4), ("b", 5.0, 5.3))
+    assert (tuple(first), tuple(second)) == (("ab,", 0.1, 0.4), ("b", 5.0, 5.3))
     assert [first.confidence, second.confidence] == pytest.approx([0.9 * 0.8 * 0.5, 0.7])
     assert pickle.loads(pickle.dumps(first)).confidence == copy.copy(first).confidence > 0
 
@@ -83,9 +83,9 @@ def test_an_unclear_word_has_less_confidence(tone_run, manifest, elocute_cli, he
 
 @pytest.mark.parametrize("head", ["transducer", "ctc"])
 def test_a_known_text_is_timed_as_if_it_had_been_recognised(tone_run, head):
-    model, clip = elocute.load(tone_run), Clip("", 10.0, sing("fa re mi do"))
+    model, clip = elocute.load(tone_run), Clip("", 10.0, sing("fa re mi do"), 16_000)
     decoder = model.decoder(model.decode.model_copy(update={"head": head}))
-    (heard,) = decoder.from_segments([clip])
-    forced = decoder.aligned(clip, heard.text, None)
+    (heard,) = decoder.from_clips([clip])
+    forced = decoder.force_align(clip, heard.text, None)
     assert [x.start for x in forced] == pytest.approx([x.start for x in heard.words], abs=0.09)
-    assert decoder.aligned(clip, "do re " * 200, None) == []
+    assert decoder.force_align(clip, "do re " * 200, None) == []

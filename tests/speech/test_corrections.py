@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import elocute
-from elocute.speech.decode.transcriber import Decoder
+from elocute.speech.decode.clips import ClipDecoder
 from elocute.speech.decode.transcript import Doubt, Transcript
 from elocute.speech.tools import corrections
 from tests.corpora import entries_of, recital_file
@@ -170,17 +170,17 @@ def test_corrections_hold_for_a_copy_that_is_cut_a_little_otherwise(label):
 
 
 def test_a_doubt_is_shown_and_sets_its_utterance_aside(label, tone_run, elocute_cli, monkeypatch):
-    from_segments = Decoder.from_segments
+    from_clips = ClipDecoder.from_clips
 
     def doubting(*arguments):
-        first, *others = from_segments(*arguments)
+        first, *others = from_clips(*arguments)
         return [Transcript(*first, doubts=[Doubt(0.0, 1.0, "loop")]), *others]
 
-    monkeypatch.setattr(Decoder, "from_segments", doubting)
+    monkeypatch.setattr(ClipDecoder, "from_clips", doubting)
     label("tue")
     assert (recordings(KEPT), [x["doubts"] for x in entries_of(DOUBTFUL)]) == (["7"], [["loop"]])
     doubted = Transcript("do", [], [], doubts=[Doubt(0.0, 1.0, "loop")])
-    monkeypatch.setattr(Decoder, "from_recordings", lambda *_: [doubted])
+    monkeypatch.setattr(ClipDecoder, "from_prepared", lambda *_: [doubted])
     record = json.loads(elocute_cli("transcribe", tone_run, "tue/6.wav", "--json")[1])
     assert record["doubts"] == [{"start": 0, "end": 1, "reason": "loop"}]
 

@@ -1,5 +1,6 @@
 """The CTC searches against every alignment, torch's loss and a textbook prefix beam search."""
 
+import functools
 import itertools
 import math
 from collections import defaultdict
@@ -81,12 +82,16 @@ def textbook(log_probs, beam, phrases):
     blank = {(): 1.0}
     label = {(): 0.0}
 
+    @functools.cache
+    def walk(prefix):
+        if not prefix:
+            return torch.tensor(0), 0.0
+        (state, earned), token = walk(prefix[:-1]), torch.tensor(prefix[-1])
+        return hot_words.advance(state, token), earned + float(hot_words.gains(state)[token])
+
     def score(prefix, is_final=False):
-        state = 0
-        total = math.log(blank[prefix] + label[prefix])
-        for token in prefix:
-            total += float(hot_words.gain[state, token])
-            state = hot_words.following[state, token]
+        state, earned = walk(prefix)
+        total = math.log(blank[prefix] + label[prefix]) + earned
         return total - is_final * float(hot_words.owed[state])
 
     kept = [()]

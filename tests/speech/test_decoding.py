@@ -10,7 +10,8 @@ import soundfile
 import elocute
 from elocute.data.corpus.corpus import Corpus
 from elocute.speech.decode.segmenting import cut_at_pauses
-from elocute.speech.decode.subtitles import Word, to_subtitles
+from elocute.speech.decode.subtitles import to_subtitles
+from elocute.speech.decode.words import Word
 from tests.corpora import entries_of, recital_file, sing, write_manifest
 
 
@@ -147,4 +148,7 @@ def test_rescoring_is_tuned_once_and_follows_the_language_model(
     assert {x["text"]: x["score"] for x in rescored} == pytest.approx(expected, abs=1e-3)
     assert [x["text"] for x in rescored] == sorted(expected, key=expected.get, reverse=True)
     said = [elocute_cli("eval", tone_run, "--rescore", bert_run)[2] for _ in range(2)]
-    assert ["validation data, the weight" in text for text in said] == [True, False]
+    assert ["), --rescore-weight" in text for text in said] == [True, False]
+    model, clip = elocute.load(tone_run), manifest.parent / "0.wav"
+    (transcript,) = model.recognize([clip], rescore=bert_run, rescore_weight=0.5)
+    assert dict(transcript.alternatives) == pytest.approx(expected, abs=1e-3)

@@ -16,7 +16,7 @@ import torch
 import elocute
 from elocute.data.audio.reading import read_audio
 from elocute.data.corpus.corpus import Corpus
-from elocute.speech.decode.segmenting import cut_out_speech, filled
+from elocute.speech.decode.segmenting import cut_out_speech, merge_segments
 from elocute.speech.decode.vad import VoiceDetector, has_speech
 from tests.corpora import real_data, sing, streaming_tone_run
 from tests.pretrained.models import from_hub
@@ -64,7 +64,7 @@ def test_speech_is_kept_and_noise_alone_is_left_out(in_noise, rate, longest):
     by_size = [list(cut_out_speech(blocks_of(samples, x), rate, longest)) for x in (1234, 10**7)]
     assert [x[0] for x in by_size[0]] == [x[0] for x in by_size[1]]
     kept = np.zeros(len(samples), int)
-    for start, segment in filled(by_size[0], rate, longest):
+    for start, segment in merge_segments(by_size[0], rate, longest):
         span = slice(round(start * rate), round(start * rate) + len(segment))
         assert np.array_equal(samples[span], segment)
         assert 0 < len(segment) <= longest * rate

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import elocute
-from elocute.speech.decode.transcriber import Decoder
+from elocute.speech.decode.clips import ClipDecoder
 from elocute.speech.tools import labelling
 from tests.corpora import entries_of, recital_file, write_manifest
 
@@ -31,7 +31,7 @@ def test_labels_are_a_corpus_split_by_confidence(
     assert {x["labelled_by"] for x in entries} == {"run"}
     assert elocute.evaluate(tone_run, out).metrics["wer"] < 0.05
 
-    monkeypatch.delattr(Decoder, "from_segments")  # another limit costs no decoding
+    monkeypatch.delattr(ClipDecoder, "from_clips")  # another limit costs no decoding
     limit = sorted(x["confidence"] for x in entries)[4]
     assert elocute_cli(*command, limit)[0] == 0
     assert entries_of(out) == [x for x in entries if x["confidence"] >= limit]

@@ -63,11 +63,23 @@ def test_a_wide_beam_sums_every_alignment(predictor, limit):
 def test_hot_words_earn_only_when_whole():
     hot = HotWords([([1, 2, 3], 1.5), ([2, 4], 4)], 5, CPU)
     for tokens in itertools.product(range(5), repeat=5):
-        state, earned = 0, 0.0
+        state, earned = torch.tensor(0), 0.0
         for token in tokens:
-            earned, state = earned + float(hot.gain[state, token]), hot.following[state, token]
+            earned += float(hot.gains(state)[token])
+            state = hot.advance(state, torch.tensor(token))
         text = "".join(map(str, tokens)).replace("0", "")
         assert earned - hot.owed[state] == 1.5 * 3 * text.count("123") + 4 * 2 * text.count("24")
+
+
+def test_a_thousand_hot_words_take_little_memory_with_a_large_vocabulary():
+    names = torch.randint(1, 51_866, (1000, 3), generator=torch.Generator().manual_seed(0)).tolist()
+    hot = HotWords([(name, 2.0) for name in names], 51_866, CPU)
+    assert sum(x.nbytes for x in vars(hot).values() if isinstance(x, torch.Tensor)) < 2**20
+    states, earned = torch.zeros(50, dtype=torch.int64), torch.zeros(50)
+    for tokens in torch.tensor(names[:50]).T:
+        earned += hot.gains(states)[range(50), tokens]
+        states = hot.advance(states, tokens)
+    assert (earned - hot.owed[states]).tolist() == [6.0] * 50
 
 
 def test_greedy_search_stops_at_max_tokens():

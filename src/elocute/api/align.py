@@ -3,85 +3,27 @@
 import itertools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
-from elocute.api.transcribe import DecodeOptions, build_decoder, recognizer_config
+from elocute.api.transcribe import open_recognizer, recognizer_config
 from elocute.config.section import revised
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus.corpus import Corpus
-from elocute.data.example import Example
-from elocute.data.words import join_words, split_words
 from elocute.io.files import watching_reads
 from elocute.io.outputs import Outputs
 from elocute.run.inputs import recognizer_files
-from elocute.run.loading import ModelOrRun, opened
+from elocute.run.loading import ModelOrRun
 from elocute.run.resolve.drafting import Data, paths_of, with_settings
 from elocute.runtime.errors import ElocuteError
-from elocute.runtime.messages import log
 from elocute.runtime.progress import progress
-from elocute.speech.decode.subtitles import to_subtitles
-from elocute.speech.tools.aligning import Aligner, Utterance
-from elocute.speech.tools.manifests import (
-    Entry,
-    Manifests,
-    as_lines,
-    manifest_paths,
-    path_from,
-    summary_of,
+from elocute.speech.tools.aligned_files import (
+    check_enough_kept,
+    entry_of,
+    subtitle_files,
+    subtitles_of,
 )
-
-_LEAST_KEPT = 0.1  # of the words
-_FEWEST_JUDGED = 10  # words; a good model may miss all of fewer
-
-
-def _entry(example: Example, utterance: Utterance, out: Path) -> Entry:
-    return {
-        "audio_filepath": path_from(out, example.audio),
-        "offset": round(utterance.start, 3),
-        "duration": round(utterance.end - utterance.start, 3),
-        "text": utterance.text,
-        "speaker": example.speaker,
-        **({} if example.channel is None else {"channel": example.channel}),
-        "wer": round(utterance.wer, 3),
-        "words": [word.record() for word in utterance.words],
-    }
-
-
-def _subtitle_files(corpus: Corpus, kinds: Sequence[str], folder: Path) -> dict[Path, str]:
-    """Each with its recording."""
-    stems = {example.audio: Path(example.audio).stem for example in corpus}
-    if len(set(stems.values())) < len(stems):
-        raise ElocuteError("two of the recordings have one name, and so would their subtitles")
-    return {folder / f"{stem}.{kind}": audio for audio, stem in stems.items() for kind in kinds}
-
-
-def _subtitles(utterances: list[Utterance], path: Path) -> str:
-    timed = sorted((x for x in utterances if x.words), key=lambda x: x.start)
-    words = [word for utterance in timed for word in utterance.words]
-    text = join_words(utterance.text for utterance in timed)
-    return to_subtitles(words, path.suffix == ".vtt", text)
-
-
-def _account_for(good: list[Entry], doubtful: list[Entry], path: Path, outputs: Outputs) -> None:
-    """A failure leaves the doubtful at `path` to be looked at, unless that would replace a file."""
-    kept, rest = (sum(len(split_words(x["text"])) for x in some) for some in (good, doubtful))
-    total = kept + rest
-    if kept > _LEAST_KEPT * total:
-        log.info("%s of the %s words are kept.", f"{kept:,}", f"{total:,}")
-        return
-    fails = total >= _FEWEST_JUDGED
-    whereabouts = "nothing is written" if fails and path.exists() else f"the rest are in {path}"
-    advice = (
-        f"only {kept:,} of the {total:,} words were found in the audio; {whereabouts}. Check that "
-        "each text is its recording's. Align with a model that knows the language, such as "
-        "openai/whisper-small with --language, or raise --max-wer"
-    )
-    if not fails:
-        log.warning("%s", advice)
-        return
-    if not path.exists():
-        outputs.write({path: as_lines(doubtful)})
-    raise ElocuteError(advice)
+from elocute.speech.tools.aligning import Aligner, Utterance
+from elocute.speech.tools.manifests import Entry, Manifests, as_lines, manifest_paths, summary_of
 
 
 def align(
@@ -96,7 +38,7 @@ def align(
     allow_commands: bool = False,
     settings: Sequence[str] = (),
     overwrite: bool = False,
-    **decoding: Unpack[DecodeOptions],
+    **decoding: Any,
 ) -> Manifests:
     """Cuts long transcribed recordings into utterances, and lists them in the manifest `out`.
 
@@ -122,26 +64,25 @@ def align(
     sources: list[Iterable[str | Path]] = []  # the corpus has to be open to name the subtitles
     with watching_reads(sources.append):
         corpus = Corpus(paths_of(data), with_settings(reading, settings), use="any")
-    files = _subtitle_files(corpus, subtitles, out.parent) if subtitles else {}
+    files = subtitle_files(corpus, subtitles, out.parent) if subtitles else {}
     reads = itertools.chain(*sources, recognizer_files(model, decoding))
     good: list[Entry] = []
     doubtful: list[Entry] = []
     by_recording: dict[str, list[Utterance]] = {}
     with (
         Outputs([out, doubtful_file, *files], reads, overwrite) as outputs,
-        opened(model, language=decoding.get("language")) as recognizer,
+        open_recognizer(model, "align", decoding) as recognizer,
         progress("Aligning", float(corpus.seconds.sum())) as advance,
     ):
-        config = recognizer_config(recognizer, "align")
-        decoder = build_decoder(recognizer, config, decoding)
+        rules = recognizer_config(recognizer, "align").data.rules()
+        aligner = Aligner(recognizer.transcriber.decoder(decoding), rules, max_seconds)
         outputs.check()
-        aligner = Aligner(decoder, config.data.rules(), max_seconds)
         for example, seconds in zip(corpus, corpus.seconds.tolist(), strict=True):
             for x in aligner.utterances(example, seconds, advance):
                 is_good = bool(x.words) and x.wer <= max_wer and 0 < x.end - x.start <= max_seconds
-                (good if is_good else doubtful).append(_entry(example, x, out))
+                (good if is_good else doubtful).append(entry_of(example, x, out))
                 by_recording.setdefault(example.audio, []).append(x)
-    _account_for(good, doubtful, doubtful_file, outputs)
-    texts = {file: _subtitles(by_recording.get(audio, []), file) for file, audio in files.items()}
+    check_enough_kept(good, doubtful, doubtful_file, outputs)
+    texts = {file: subtitles_of(by_recording.get(audio, []), file) for file, audio in files.items()}
     outputs.write({out: as_lines(good), doubtful_file: as_lines(doubtful), **texts})
     return Manifests(summary_of(out, good), summary_of(doubtful_file, doubtful))

@@ -3,47 +3,24 @@
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
-
-from pydantic import BaseModel
+from typing import Any, NamedTuple
 
 from elocute.api.evaluate import evaluate
-from elocute.api.transcribe import DecodeOptions
-from elocute.data.cache.members import file_of
-from elocute.data.example import Problem
-from elocute.data.formats.json_entries import read_json_entries
-from elocute.io.files import note_reads, shaped
 from elocute.io.outputs import Outputs
 from elocute.run.inputs import recognizer_files
-from elocute.run.loading import ModelOrRun, opened, origin_of
+from elocute.run.loading import ModelOrRun, opened
 from elocute.run.report.page import result_page
 from elocute.run.report.results import Result, keep_result, source_of
 from elocute.run.report.sharing import corpus_names, describe_options
 from elocute.run.resolve.drafting import Data, paths_of
 from elocute.runtime.errors import ElocuteError
 from elocute.scoring.comparison import Comparison, comparison_of
-from elocute.scoring.groups import Row, is_transcript
+from elocute.scoring.details import read_details
+from elocute.scoring.groups import Row
+from elocute.speech.search.options import DecodeOptions, check_options
+from elocute.task.origin import origin_of
 
-_DETAILS = "a line that `elocute eval --details` wrote"
 _CHECKPOINT_SUFFIXES = {".nemo", ".pt", ".pth", ".ckpt", ".bin", ".h5", ".pdparams"}
-
-
-class _Classified(BaseModel):
-    origin: str
-    reference: str
-    label: str
-    input: str
-
-
-class _Transcribed(BaseModel):
-    origin: str
-    reference: str
-    text: str
-    path: str
-    substitutions: int
-    deletions: int
-    insertions: int
-    words: int
 
 
 class _Side(NamedTuple):
@@ -58,25 +35,11 @@ def is_details_file(model: ModelOrRun) -> bool:
     return Path(model).is_file() and Path(model).suffix.lower() not in _CHECKPOINT_SUFFIXES
 
 
-def _read_details(path: Path) -> list[Row]:
-    rows: list[Row] = []
-    for entry in read_json_entries(path, _DETAILS):
-        if isinstance(entry, Problem):
-            raise ElocuteError(str(entry))
-        origin, row = entry
-        if "reference" not in row:
-            raise ElocuteError(f"{origin}: this is not {_DETAILS}; give such a file, or a model")
-        shape = _Transcribed if is_transcript(rows[0] if rows else row) else _Classified
-        rows.append(row | dict(shaped(row, shape, Path(origin))))
-    note_reads(lambda: (file_of(row["path"]) for row in rows if is_transcript(row)))
-    return rows
-
-
 def _side(model: ModelOrRun, own: DecodeOptions, shared: dict[str, Any]) -> _Side:
     if is_details_file(model):
         if own:
             raise ElocuteError(f"{model} was decoded already, so it takes no options")
-        return _Side(str(model), _read_details(Path(str(model))))
+        return _Side(str(model), read_details(Path(str(model))))
     arguments: dict[str, Any] = {**shared, **own}
     with opened(model, language=arguments.get("language")) as module:
         origin = origin_of(module)
@@ -100,7 +63,7 @@ def compare(
     report: str | Path | None = None,
     audio: bool = False,
     overwrite: bool = False,
-    **decoding: Unpack[DecodeOptions],
+    **decoding: Any,
 ) -> Comparison:
     """Says whether two recognisers, or two classifiers, differ by more than chance.
 
@@ -111,13 +74,15 @@ def compare(
         first_options: `DecodeOptions` for it alone, such as `{"beam": 8}`. So are `second_options`.
     """
     paths = [] if data is None else paths_of(data)
+    decoding = check_options(decoding)
     shared: dict[str, Any] = {"data": paths or None, "root": root, "settings": settings}
     shared |= {"allow_commands": allow_commands, "normalize": normalize, **decoding}
     if is_details_file(first) and is_details_file(second) and any(shared.values()):
         raise ElocuteError("both were scored already; leave out --data and the options of scoring")
     if audio and not report:
         raise ElocuteError("--audio is for the page that --report writes")
-    first_options, second_options = first_options or {}, second_options or {}
+    first_options = check_options(first_options or {})
+    second_options = check_options(second_options or {})
     reads = itertools.chain(
         recognizer_files(first, {**decoding, **first_options}),
         recognizer_files(second, {**decoding, **second_options}),
@@ -128,11 +93,12 @@ def compare(
         theirs = _side(second, second_options, shared)
         outputs.check()
     comparison = comparison_of(ours.rows, theirs.rows, (ours.name, theirs.name), by)
-    options = describe_options({"normalize": normalize, **decoding}, settings)
+    options = describe_options({"normalize": normalize or None, **decoding}, settings)
     source = source_of(paths, root, settings)
     result = Result(data=corpus_names(paths), source=source, options=options, comparison=comparison)
-    for run in filter(None, {ours.run, theirs.run} if keep else ()):
-        keep_result(result, run)
+    if keep:
+        for run in filter(None, {ours.run, theirs.run}):
+            keep_result(result, run)
     if report:
         outputs.write({Path(report): result_page(result, audio=audio)})
     return comparison

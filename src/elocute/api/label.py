@@ -2,45 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
-from elocute.api.transcribe import DecodeOptions, build_decoder, recognizer_config
-from elocute.config.section import revised
+from elocute.api.transcribe import open_recognizer
 from elocute.data.audio.listing import recordings_at
-from elocute.data.cache.folder import digest, stamp
 from elocute.data.cache.members import file_of
-from elocute.io.files import expand_home
 from elocute.io.outputs import Outputs, is_stream
 from elocute.io.urls import is_url
-from elocute.nn.layers import weights_digest
 from elocute.run.inputs import recognizer_files
-from elocute.run.loading import ModelOrRun, opened, origin_of
+from elocute.run.loading import ModelOrRun
 from elocute.runtime.errors import ElocuteError
-from elocute.speech.tools.corrections import Paths, migrate, read_manifests, update_manifests
-from elocute.speech.tools.journal import Journal, header_of
-from elocute.speech.tools.labelling import Labeller
+from elocute.speech.tools.journal import header_of, journal_path
+from elocute.speech.tools.labelling import label_recordings
 from elocute.speech.tools.manifests import Manifests, manifest_paths
-from elocute.store.locks import locked
-
-
-def _language_models(decoding: DecodeOptions) -> list[object]:
-    """What tells each from one that is built again under the same name."""
-    ngrams, rescore = decoding.get("lm"), decoding.get("rescore")
-    identities: list[object] = [stamp(expand_home(ngrams).resolve())[1:]] if ngrams else []
-    if rescore is not None:
-        with opened(rescore, "cpu") as model:
-            identities.append(weights_digest(model))
-    return identities
-
-
-def _journal(path: Path, job: str, overwrite: bool) -> Journal:
-    header = header_of(path)
-    if header and header["job"] != job and not overwrite:
-        raise ElocuteError(
-            f"{path} is of another model, or of other options. Choose another --out, or add "
-            "--overwrite to start again, without the labels and corrections so far"
-        )
-    return Journal(path, job)
 
 
 def label(
@@ -52,7 +26,7 @@ def label(
     max_seconds: float = 15,
     channel: int | None = None,
     overwrite: bool = False,
-    **decoding: Unpack[DecodeOptions],
+    **decoding: Any,
 ) -> Manifests:
     """Finds the speech in recordings, and lists it as model-labelled utterances in a manifest.
 
@@ -74,44 +48,23 @@ def label(
     out, doubtful = manifest_paths(Path(out))
     if is_stream(out):
         raise ElocuteError(f"{out} is a pipe, and labelling has to resume; name a file")
-    paths: Paths = {"kept": out, "doubtful": doubtful}
     recordings = recordings_at(
-        [str(x) for x in ([audio] if isinstance(audio, str | Path) else audio)]
+        [str(audio)] if isinstance(audio, str | Path) else [*map(str, audio)]
     )
     if not any(is_url(name) or Path(file_of(name)).exists() for name in recordings):
         raise ElocuteError(f"{''.join(recordings[:1])}: there is no such file or folder")
-    journal_file = out.with_name(f"{out.name}.journal")
+    written = [out, doubtful, journal_path(out)]
     reads: list[str | Path] = [*recordings, *recognizer_files(model, decoding)]
-    Outputs([out, doubtful, journal_file], reads, overwrite=True)  # no input, whoever wrote it
-    if not header_of(journal_file):
-        Outputs([out, doubtful, journal_file], overwrite=overwrite)
-    with opened(model, language=decoding.get("language")) as recognizer:
-        config = recognizer_config(recognizer, "label")
-        longest = min(config.decode.segment_seconds, max_seconds)
-        config = revised(config, decode=revised(config.decode, segment_seconds=longest))
-        decoder = build_decoder(recognizer, config, decoding)
-        helpers = _language_models(decoding)
-        options = decoder.config.model_dump_json(exclude_defaults=True), decoder.lm_weights, channel
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with locked(out.with_name(f".{out.name}.lock"), f"another job is writing {out}"):
-            job = digest(weights_digest(recognizer), options, helpers)
-            journal = _journal(journal_file, job, overwrite)
-            if journal.version == 1:
-                migrate(journal, paths, min_confidence)
-            if journal.has_manifests:
-                read_manifests(paths)  # one that cannot be read should not wait for the work
-            outputs = Outputs(() if journal.has_manifests else paths.values(), overwrite=overwrite)
-            labeller = Labeller(decoder, journal, out, channel)
-            names = labeller.label(recordings)
-            if not any(name in journal.finished for name in names):
-                raise ElocuteError("none of the recordings can be read; see above")
-            outputs.check()
-            source = origin_of(recognizer).short_name
-            manifests = update_manifests(journal, paths, names, min_confidence, source)
-    if labeller.unreadable:
-        raise ElocuteError(
-            f"{labeller.unreadable:,} of {len(recordings):,} recordings are left out; see above. "
-            f"The rest are in {manifests.kept}"
+    Outputs(written, reads, overwrite=True)  # no input is replaced, whoever wrote it
+    if not header_of(journal_path(out)):
+        Outputs(written, overwrite=overwrite)
+    with open_recognizer(model, "label", decoding) as recognizer:
+        longest = decoding.get("segment_seconds") or recognizer.decode.segment_seconds
+        decoder = recognizer.transcriber.decoder(
+            decoding | {"segment_seconds": min(longest, max_seconds)}
+        )
+        manifests = label_recordings(
+            decoder, recordings, out, min_confidence, channel, decoding.get("lm"), overwrite
         )
     if not manifests.kept.utterances:
         cure = "lower --min-confidence, or" if manifests.doubtful.utterances else "try --no-vad, or"

@@ -1,59 +1,27 @@
-"""A recogniser's decoder as the commands' options ask for it, and transcribing."""
+"""Transcribes recordings, or live audio."""
 
+import contextlib
 import functools
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, TypedDict, Unpack, cast
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, cast
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from elocute.config.section import revised
 from elocute.data.audio.reading import resampled
 from elocute.data.audio.recordings import Audio, recordings_of
 from elocute.data.audio.samples import as_block
-from elocute.io.files import expand_home
-from elocute.run.loading import ModelOrRun, expect_method, opened, origin_of
+from elocute.run.loading import ModelOrRun, opened
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.asr.config import AsrConfig
-from elocute.speech.asr.recognizer import Recognizer
-from elocute.speech.decode.listening import utterances_in
-from elocute.speech.decode.punctuating import punctuated
-from elocute.speech.decode.transcriber import Decoder
+from elocute.speech.asr.recognizer import Recognizer, transcribe_with_progress
+from elocute.speech.decode.punctuating import restore_punctuation
+from elocute.speech.decode.streaming import live_utterances
 from elocute.speech.decode.transcript import Transcript
-from elocute.speech.search.fusion import Weights
+from elocute.speech.search.options import DecodeOptions as DecodeOptions
+from elocute.speech.search.options import check_options
+from elocute.task.origin import expect_method, origin_of
 
-_BEAM_FOR_RESCORING = 8
-
-
-class DecodeOptions(TypedDict, total=False):
-    """How a recogniser decodes. These are keyword arguments wherever it says `**decoding`."""
-
-    beam: int | None
-    """Hypotheses to keep. By default, the run's `decode.beam`."""
-    hot_words: Sequence[str] | None
-    """Words and phrases to favour."""
-    head: str | None
-    """Which head decodes, such as "ctc"."""
-    language: str | None
-    """For Whisper or MMS, what is spoken, such as "fr"."""
-    translate: bool | None
-    """For Whisper, write English whatever is spoken."""
-    prompt: str | None
-    """For Whisper, text that suggests names and a style."""
-    vad: bool | None
-    """If false, long audio is cut by loudness, and none of it is left out."""
-    lm: str | Path | None
-    """The ARPA file of an n-gram model. It implies a beam search, unless `beam` is 1."""
-    lm_weight: float | None
-    """Its weight. If not given, it is tuned on the run's validation data, or has a default."""
-    lm_bonus: float | None
-    """What each word earns beside it. Likewise."""
-    rescore: ModelOrRun | None
-    """A pretrained model that re-ranks each beam."""
-    rescore_weight: float | None
-    """Its weight. If not given, it is tuned on the run's validation data."""
+_FILES_AT_A_TIME = 256
 
 
 def recognizer_config(model: Recognizer, purpose: str) -> AsrConfig:
@@ -61,67 +29,29 @@ def recognizer_config(model: Recognizer, purpose: str) -> AsrConfig:
     return cast(AsrConfig, origin_of(model).config)
 
 
-def _with_ngrams(decoder: Decoder, config: AsrConfig, options: DecodeOptions) -> Decoder:
-    file, given = options.get("lm"), (options.get("lm_weight"), options.get("lm_bonus"))
-    if file is None:
-        if given != (None, None):
-            raise ElocuteError("--lm-weight and --lm-bonus need --lm FILE")
-        return decoder
-    if not all(math.isfinite(x or 0) for x in given) or (given[0] or 0) < 0:
-        raise ElocuteError("--lm-weight and --lm-bonus must be numbers, and the weight at least 0")
-    # Tuning brings in scoring, which plain transcribing does without.
-    from elocute.speech.decode.lm_weights import tuned_weights
-    from elocute.speech.search.ngrams.reading import read_scorer
-
-    scorer = read_scorer(expand_home(file), decoder.tokenizer, decoder.model.device)
-    weight, bonus = given
-    usual = decoder.head.lm_weights
-    if weight is None:
-        usual = tuned_weights(decoder, scorer, expand_home(file), config.data)
-        weight = usual.weight
-    if bonus is None:
-        bonus = usual.bonus * weight / usual.weight if weight else 0.0
-    return decoder.with_language_model(scorer, Weights(weight, bonus))
+def build_decoder(model: Recognizer, config: AsrConfig, options: DecodeOptions) -> Any:
+    return model.transcriber.decoder(options)
 
 
-def _with_rescoring(
-    decoder: Decoder, config: AsrConfig, rescore: ModelOrRun, weight: float | None
-) -> Decoder:
-    from elocute.speech.decode.rescoring import rescorer, tuned_weight
-
-    with opened(rescore, str(decoder.model.device)) as language:
-        expect_method(language, "pseudo_log_likelihoods", "--rescore", "a pretrained model")
-    if weight is None:
-        file = origin_of(decoder.model).run / "rescoring.json"
-        weight = tuned_weight(decoder, language, config.data, file)
-    return decoder.with_rescoring(rescorer(language, weight))
+@contextlib.contextmanager
+def open_recognizer(
+    model: ModelOrRun, purpose: str, options: DecodeOptions
+) -> Iterator[Recognizer]:
+    """A mistake in the options is reported before the model is loaded."""
+    with opened(model, language=check_options(options).get("language")) as recognizer:
+        expect_method(recognizer, "recognize", purpose, "a recogniser")
+        yield recognizer
 
 
-def build_decoder(model: Recognizer, config: AsrConfig, options: DecodeOptions) -> Decoder:
-    if unknown := options.keys() - DecodeOptions.__annotations__.keys():
-        raise TypeError(f"there is no argument {min(unknown)!r}")
-    keys: dict[str, Any] = {
-        k: x for k, x in options.items() if k in type(config.decode).model_fields
-    }
-    decode = revised(config.decode, **keys)
-    rescore, rescore_weight = options.get("rescore"), options.get("rescore_weight")
-    if rescore is None and rescore_weight is not None:
-        raise ElocuteError("--rescore-weight needs --rescore RUN")
-    if rescore is not None and decode.beam == 1:
-        decode = revised(decode, beam=_BEAM_FOR_RESCORING)
-    if options.get("lm") and decode.beam == 1 and not options.get("beam"):
-        decode = revised(decode, beam=model.head(decode.head).lm_beam)
-    decoder = _with_ngrams(model.decoder(decode), config, options)
-    return decoder if rescore is None else _with_rescoring(decoder, config, rescore, rescore_weight)
-
-
-def punctuation(model: ModelOrRun | None, decoder: Decoder) -> Callable[[Transcript], Transcript]:
+def _punctuation(
+    model: ModelOrRun | None, beside: Recognizer
+) -> Callable[[Transcript], Transcript]:
     """Without a model, transcripts stay as they are."""
     if model is None:
         return lambda transcript: transcript
-    with opened(model, str(decoder.model.device)) as punctuator:
+    with opened(model, str(beside.device)) as punctuator:
         expect_method(punctuator, "punctuate", "--punctuate", "a model of the recipe punctuation")
-    return functools.partial(punctuated, model=punctuator)
+    return functools.partial(restore_punctuation, model=punctuator)
 
 
 def transcribe(
@@ -131,19 +61,51 @@ def transcribe(
     sample_rate: int | None = None,
     channel: int | None = None,
     punctuate: ModelOrRun | None = None,
-    **decoding: Unpack[DecodeOptions],
+    **decoding: Any,
 ) -> list[Transcript]:
-    """As `Recognizer.recognize`, with all of `DecodeOptions`, such as a language model.
+    """As `Recognizer.recognize`, for a model that is loaded or named.
 
     Args:
-        channel: which one to take, from 0. By default they are averaged.
         punctuate: a model that restores punctuation and capitals.
     """
-    with opened(model, language=decoding.get("language")) as recognizer:
-        decoder = build_decoder(recognizer, recognizer_config(recognizer, "transcribe"), decoding)
-        rate = sample_rate or recognizer.sample_rate
-        finished = punctuation(punctuate, decoder)
-        return list(map(finished, decoder.from_recordings(recordings_of(audio, rate, channel))))
+    with open_recognizer(model, "transcribe", decoding) as recognizer:
+        finish = _punctuation(punctuate, recognizer)
+        heard = recognizer.recognize(audio, sample_rate=sample_rate, channel=channel, **decoding)
+        return list(map(finish, heard))
+
+
+def transcribe_each(
+    model: ModelOrRun,
+    audio: Iterable[Audio],
+    *,
+    sample_rate: int | None = None,
+    channel: int | None = None,
+    punctuate: ModelOrRun | None = None,
+    words: bool = True,
+    nbest: int = 0,
+    **decoding: Any,
+) -> Iterator[Transcript | ElocuteError]:
+    """As `transcribe`, but yields the results in order as it goes, and one recording fails alone.
+
+    In the place of a recording that cannot be read, it yields the error.
+
+    Args:
+        words: time the words. Some models take a second pass for that.
+        nbest: widen the beam, so that it can give this many `alternatives`.
+    """
+    with open_recognizer(model, "transcribe", decoding) as recognizer:
+        finish = _punctuation(punctuate, recognizer)
+        if decoding.get("rescore") is not None:  # it is loaded once for all the groups
+            with opened(decoding["rescore"], str(recognizer.device)) as rescorer:
+                decoding["rescore"] = rescorer
+        transcriber = recognizer.transcriber
+        recordings = recordings_of(audio, sample_rate or recognizer.sample_rate, channel)
+        for start in range(0, len(recordings), _FILES_AT_A_TIME):
+            group = recordings[start : start + _FILES_AT_A_TIME]
+            for x in transcribe_with_progress(
+                transcriber, group, decoding, words=words, nbest=nbest
+            ):
+                yield x if isinstance(x, ElocuteError) else finish(x)
 
 
 def listen(
@@ -152,18 +114,20 @@ def listen(
     *,
     sample_rate: int | None = None,
     punctuate: ModelOrRun | None = None,
-    **decoding: Unpack[DecodeOptions],
+    words: bool = True,
+    nbest: int = 0,
+    **decoding: Any,
 ) -> Iterator[Transcript]:
     """Yields each utterance of live audio as soon as it has ended. The model need not stream.
+
+    The arguments that are not described here are as for `transcribe_each`.
 
     Args:
         blocks: mono samples, as floats in [-1, 1] or as int16.
         sample_rate: theirs. By default, the model's.
-        punctuate: as for `transcribe`.
     """
-    with opened(model, language=decoding.get("language")) as recognizer:
-        decoder = build_decoder(recognizer, recognizer_config(recognizer, "listen"), decoding)
+    with open_recognizer(model, "listen", decoding) as recognizer:
+        decoder = recognizer.transcriber.decoder(decoding, words=words, nbest=nbest)
         rate = recognizer.sample_rate
-        samples: Iterable[np.ndarray] = map(as_block, blocks)
-        heard = resampled(((x, sample_rate or rate) for x in samples), rate)
-        yield from map(punctuation(punctuate, decoder), utterances_in(decoder, heard))
+        samples = resampled(((as_block(block), sample_rate or rate) for block in blocks), rate)
+        yield from map(_punctuation(punctuate, recognizer), live_utterances(decoder, samples))

@@ -35,6 +35,7 @@ from elocute.cli import (
     transcribe,
     tune,
 )
+from elocute.cli.decoding import DecodingCommand
 from elocute.runtime.credentials import redacted
 from elocute.runtime.errors import exiting_on_error
 from elocute.runtime.machine import survive_save_requests
@@ -59,9 +60,9 @@ app.command("recipes")(recipes.command)
 app.command("init")(init.command)
 app.command("train")(train.command)
 app.command("info")(info.command)
-app.command("eval")(evaluate.command)
-app.command("compare")(compare.command)
-app.command("transcribe")(transcribe.command)
+app.command("eval", cls=DecodingCommand)(evaluate.command)
+app.command("compare", cls=DecodingCommand)(compare.command)
+app.command("transcribe", cls=DecodingCommand)(transcribe.command)
 app.command("classify")(classify.command)
 app.command("tag")(tag.command)
 app.command("punctuate")(punctuate.command)
@@ -70,8 +71,8 @@ app.command("fill-mask")(fill_mask.command)
 app.command("export")(export.command)
 app.command("check")(check.command)
 app.command("cache")(cache.command)
-app.command("align")(align.command)
-app.command("label")(label.command)
+app.command("align", cls=DecodingCommand)(align.command)
+app.command("label", cls=DecodingCommand)(label.command)
 app.command("lm")(lm.command)
 app.command("convert")(convert.command)
 app.command("report")(report.command)

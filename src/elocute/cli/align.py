@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Context, Option
 
-from elocute.cli import options
+from elocute.cli import decoding, options
 from elocute.runtime.messages import show
 
 
@@ -24,31 +24,26 @@ def command(
     ] = 0.5,
     srt: options.Srt = False,
     vtt: options.Vtt = False,
-    vad: options.Vad = None,
-    head: options.Head = None,
-    language: options.Language = None,
     root: options.Root = None,
     allow_commands: options.AllowCommands = False,
-    task: options.TaskName = None,
-    device: options.Device = "auto",
     overwrite: options.Overwrite = False,
-    plugins: options.Plugins = None,
 ) -> None:
     """Time the words of your own transcripts, and cut long recordings into utterances."""
     from elocute.api.align import align
 
     paths, settings = options.paths_and_settings(paths)
+    chosen = decoding.options_of(context)
     manifests = align(
         options.model_of(context, run),
         paths,
         out,
         max_seconds=max_seconds,
         max_wer=max_wer,
-        subtitles=["srt"] * srt + ["vtt"] * vtt,
+        subtitles=options.subtitle_kinds(srt, vtt),
         root=root,
         allow_commands=allow_commands,
         settings=settings,
         overwrite=overwrite,
-        **options.decoding_of(context),
+        **chosen,
     )
     show("\n".join(map(str, manifests)))

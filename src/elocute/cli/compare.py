@@ -1,13 +1,10 @@
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from elocute.cli import options
+from elocute.cli import decoding, options
 from elocute.runtime.errors import ElocuteError, suggestion
 from elocute.runtime.messages import show, show_json
-
-if TYPE_CHECKING:
-    from elocute.api.transcribe import DecodeOptions
 
 _Model = Annotated[
     str, Argument(metavar="MODEL", help="A model, or the file that eval --details wrote for one.")
@@ -15,36 +12,29 @@ _Model = Annotated[
 _OF_LOADING = ("checkpoint", "average", "task", "precision")
 
 
-def _own_options(
-    context: Context, settings: list[str] | None
-) -> tuple[dict[str, Any], "DecodeOptions"]:
+def _own_options(context: Context, settings: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Those for loading one side's model, and those for decoding with it."""
-    from pydantic import TypeAdapter, ValidationError
+    from elocute.speech.search.options import DecodeRequest, check_options
 
-    from elocute.api.transcribe import DecodeOptions
-
-    known = [*DecodeOptions.__annotations__, *_OF_LOADING]
+    known = ["hot_word", *DecodeRequest.model_fields, *_OF_LOADING]
     given: dict[str, Any] = {}
-    for setting in settings or ():
+    for setting in settings:
         key, has_value, value = setting.partition("=")
         key = key.lstrip("-").replace("-", "_")
-        if not has_value or key not in (*known, "hot_word"):
+        if not has_value or key not in known:
             raise ElocuteError(
                 f"{setting!r} is not KEY=VALUE with a known key.{suggestion(key, known)} The keys "
-                f"are hot_word, {', '.join(known)}"
+                f"are {', '.join(known)}"
             )
-        try:
-            if key.startswith("hot_word"):
-                phrases = [value] if key == "hot_word" else options.phrases_in(context, value)
-                given["hot_words"] = [*given.get("hot_words", ()), *phrases]
-            elif key in ("beam", "translate", "vad", "lm_weight", "lm_bonus", "rescore_weight"):
-                given[key] = TypeAdapter(DecodeOptions.__annotations__[key]).validate_python(value)
-            else:
-                given[key] = TypeAdapter(int if key == "average" else str).validate_python(value)
-        except ValidationError as error:
-            raise ElocuteError(f"{setting}: {error.errors()[0]['msg'].lower()}") from None
+        if key in ("hot_word", "hot_words"):
+            phrases = [value] if key == "hot_word" else decoding.lines_in(context, value)
+            given.setdefault("hot_words", []).extend(phrases)
+        elif key == "average" and not value.isdecimal():
+            raise ElocuteError(f"{setting}: give a number of checkpoints, such as 5")
+        else:
+            given[key] = int(value) if key == "average" else value
     loading = {key: given.pop(key) for key in _OF_LOADING if key in given}
-    return loading, cast(DecodeOptions, given)
+    return loading, check_options(given)
 
 
 def command(
@@ -67,29 +57,24 @@ def command(
     ] = None,
     normalize: options.Normalize = False,
     normalizer: options.Normalizer = None,
-    beam: options.Beam = None,
-    language: options.Language = None,
     root: options.Root = None,
     allow_commands: options.AllowCommands = False,
-    task: options.TaskName = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
     overwrite: options.Overwrite = False,
-    plugins: options.Plugins = None,
 ) -> None:
     """Tell whether two models, or two settings, differ by more than chance."""
     from elocute.api.compare import compare, is_details_file
     from elocute.run.report.tables import describe_comparison
 
-    def model(name: str, loading: dict[str, Any], decoding: "DecodeOptions") -> Any:
+    def model(name: str, loading: dict[str, Any], own: dict[str, Any]) -> Any:
         if not is_details_file(name):
-            spoken = decoding.get("language", language)
+            spoken = own.get("language", shared.get("language"))
             return options.model_of(context, name, language=spoken, **loading)
         if loading:
             raise ElocuteError(f"{name} was decoded already, so it takes no options")
         return name
 
-    ours, theirs = _own_options(context, first), _own_options(context, second)
+    shared = decoding.options_of(context)
+    ours, theirs = _own_options(context, first or []), _own_options(context, second or [])
     comparison = compare(
         model(first_model, *ours),
         model(second_model, *theirs),
@@ -105,7 +90,7 @@ def command(
         report=report,
         audio=audio,
         overwrite=overwrite,
-        **options.decoding_of(context),
+        **shared,
     )
     if as_json:
         show_json(comparison.model_dump())

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 from typer import Context, Option
 
-from elocute.cli import options
+from elocute.cli import decoding, options
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import show, show_json
 
@@ -22,14 +22,6 @@ def command(
     audio: options.Audio = False,
     normalize: options.Normalize = False,
     normalizer: options.Normalizer = None,
-    beam: options.Beam = None,
-    hot_word: options.HotWords = None,
-    hot_words: options.HotWordsFile = None,
-    lm: options.Lm = None,
-    lm_weight: options.LmWeight = None,
-    lm_bonus: options.LmBonus = None,
-    rescore: options.Rescore = None,
-    rescore_weight: options.RescoreWeight = None,
     root: options.Root = None,
     allow_commands: options.AllowCommands = False,
     follow: Annotated[
@@ -38,22 +30,12 @@ def command(
     job: Annotated[
         str | None, Option(help="With --follow: the name to file scores under. [default: evaler]")
     ] = None,
-    vad: options.Vad = None,
-    head: options.Head = None,
-    language: options.Language = None,
-    translate: options.Translate = False,
-    prompt: options.Prompt = None,
-    checkpoint: options.Checkpoint = "last",
-    average: options.Average = 1,
-    task: options.TaskName = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
     overwrite: options.Overwrite = False,
-    plugins: options.Plugins = None,
 ) -> None:
     """Score a model on a corpus."""
-    is_usual = (checkpoint, average, precision) == ("last", 1, "auto")
-    if follow and (details or rescore or by or report or audio or not is_usual):
+    flags, chosen = context.params, decoding.options_of(context)
+    is_usual = (flags["checkpoint"], flags["average"], flags["precision"]) == ("last", 1, "auto")
+    if follow and (details or "rescore" in chosen or by or report or audio or not is_usual):
         raise ElocuteError(
             "--follow scores every checkpoint; leave out --checkpoint, --average, --details, "
             "--rescore, --by, --report, --audio and --precision"
@@ -71,13 +53,11 @@ def command(
         "settings": settings or (),
         "allow_commands": allow_commands,
         "normalize": normalizer or normalize,
-        **options.decoding_of(context),
+        **chosen,
     }
     if follow:
-        job = job or "evaler"
-        for record in evaluating.follow(
-            run, data or None, job=job, device=device, task=task, **scoring
-        ):
+        scoring |= {"job": job or "evaler", "device": flags["device"], "task": flags["task"]}
+        for record in evaluating.follow(run, data or None, **scoring):
             scores = format_scores({key: x for key, x in record.items() if key != "step"})
             show(to_json(record) if as_json else f"step {record['step']:,}: {scores}")
         return

@@ -2,18 +2,14 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
 from elocute.config.plugins import load_plugin
-from elocute.io.files import read_lines
 from elocute.io.outputs import already_read
 from elocute.run.recipes import RECIPES
 from elocute.runtime.errors import ElocuteError
-
-if TYPE_CHECKING:
-    from elocute.api.transcribe import DecodeOptions
 
 Recipe = Annotated[
     str,
@@ -43,42 +39,9 @@ Language = Annotated[
     str | None,
     Option(metavar="CODE", help="What is spoken: fr for Whisper, fra for MMS. [default: detected]"),
 ]
-Translate = Annotated[bool, Option("--translate", help="Whisper: write English.")]
-Prompt = Annotated[
-    str | None, Option(metavar="TEXT", help="Whisper: text that suggests names and a style.")
-]
 Checkpoint = Annotated[str, Option(help="last, best, or a step.")]
 Average = Annotated[int, Option(min=1, help="Average this many of the last or best checkpoints.")]
 TaskName = Annotated[str | None, Option(help="Which task's model, if the run has several.")]
-Beam = Annotated[int | None, Option(min=1, help="Hypotheses to keep. [default: the run's]")]
-HotWords = Annotated[
-    list[str] | None, Option("--hot-word", help="A word or phrase to favour; may be repeated.")
-]
-HotWordsFile = Annotated[Path | None, Option(metavar="FILE", help="Such phrases, one to a line.")]
-Rescore = Annotated[
-    Path | None, Option(metavar="RUN", help="Re-rank the beam with this pretrained model.")
-]
-RescoreWeight = Annotated[
-    float | None, Option(min=0, help="Its weight. [default: tuned on the validation data]")
-]
-Lm = Annotated[
-    Path | None,
-    Option(
-        "--lm",
-        metavar="FILE",
-        help="Fuse this ARPA n-gram model. Implies a beam, but for --beam 1.",
-    ),
-]
-LmWeight = Annotated[
-    float | None, Option(min=0, help="Its weight. [default: tuned on any validation data]")
-]
-LmBonus = Annotated[
-    float | None, Option(help="What each word earns beside it. [default: likewise]")
-]
-Vad = Annotated[
-    bool | None,
-    Option("--vad/--no-vad", help="Find speech in long audio with a detector, or cut by loudness."),
-]
 Normalize = Annotated[
     bool, Option("--normalize", help="Ignore case and punctuation in error rates.")
 ]
@@ -112,7 +75,7 @@ AllowCommands = Annotated[
     bool, Option("--allow-commands", help="Run the shell commands in a corpus.")
 ]
 Head = Annotated[
-    str | None, Option(metavar="KIND", help="Which head decodes, as ctc. [default: the main one]")
+    str | None, Option(metavar="KIND", help="Which head, as ctc. [default: the main one]")
 ]
 Overwrite = Annotated[
     bool,
@@ -141,23 +104,6 @@ Plugins = Annotated[
 ]
 
 
-def phrases_in(context: Context, file: str | Path) -> list[str]:
-    context.with_resource(already_read([Path(file)]))
-    return [line for _, line in read_lines(Path(file)) if line.strip()]
-
-
-def decoding_of(context: Context) -> "DecodeOptions":
-    """Those of a command's options that say how a recogniser decodes."""
-    from elocute.api.transcribe import DecodeOptions
-
-    given: dict[str, Any] = context.params
-    listed = phrases_in(context, given["hot_words"]) if given.get("hot_words") else []
-    decoding = {key: given.get(key) for key in DecodeOptions.__annotations__}
-    decoding["hot_words"] = [*(given.get("hot_word") or ()), *listed] or None
-    decoding["translate"] = decoding["translate"] or None
-    return cast("DecodeOptions", {key: x for key, x in decoding.items() if x is not None})
-
-
 def model_of(context: Context, name: str, **instead: Any) -> Any:
     """Loaded as the command's options ask."""
     from elocute.run.loading import load
@@ -165,6 +111,10 @@ def model_of(context: Context, name: str, **instead: Any) -> Any:
     keys = ("device", "checkpoint", "average", "task", "precision", "language")
     given = {key: context.params[key] for key in keys if key in context.params}
     return load(name, **given | instead)
+
+
+def subtitle_kinds(srt: bool, vtt: bool) -> list[str]:
+    return [kind for kind, is_wanted in (("srt", srt), ("vtt", vtt)) if is_wanted]
 
 
 def paths_and_settings(arguments: list[Path]) -> tuple[list[Path], list[str]]:

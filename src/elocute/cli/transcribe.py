@@ -2,18 +2,19 @@ import itertools
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Context, Option
 
-from elocute.cli import options
+from elocute.cli import decoding, options
 from elocute.io.outputs import Outputs
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import show, show_json
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from elocute.data.audio.recordings import FileRecording
-    from elocute.speech.decode.transcriber import Decoder
     from elocute.speech.decode.transcript import Transcript
 
 
@@ -31,26 +32,26 @@ def _record(
         record["confidence"] = transcript.confidence
         record["words"] = [word.record() for word in transcript.words]
     if nbest:
-        record["nbest"] = [
-            {"text": text, "score": x} for text, x in transcript.alternatives[:nbest]
-        ]
+        best = transcript.alternatives[:nbest]
+        record["nbest"] = [{"text": text, "score": score} for text, score in best]
     return record
 
 
-def _lines(record: dict[str, Any], named: bool, each_channel: bool) -> str:
-    labels = [record["path"]] * named + [f"channel {record.get('channel')}"] * each_channel
+def _lines(record: dict[str, Any], labels: list[str]) -> str:
     lines = ["\t".join([*labels, record["text"]])]
     lines += [f"  {x['start']:8.2f} {x['end']:8.2f}  {x['word']}" for x in record.get("words", ())]
     lines += [f"  {x['score']:8.2f}  {x['text']}" for x in record.get("nbest", ())]
     return "\n".join(lines)
 
 
-def _piped(decoder: "Decoder", raw_rate: int | None) -> Iterator["Transcript"]:
+def _piped(rate: int, raw_rate: int | None) -> Iterator["np.ndarray"]:
     from elocute.data.audio.pipes import piped_blocks
-    from elocute.speech.decode.listening import utterances_in
+    from elocute.data.audio.samples import as_block
 
-    blocks = piped_blocks(sys.stdin.buffer, decoder.model.sample_rate, raw_rate)
-    return utterances_in(decoder, blocks)
+    try:
+        yield from map(as_block, piped_blocks(sys.stdin.buffer, rate, raw_rate))
+    except ValueError as error:
+        raise ElocuteError(f"the standard input cannot be used: {error}") from None
 
 
 def _show_live(
@@ -61,7 +62,7 @@ def _show_live(
     for utterance in utterances:
         record = _record(FileRecording("-"), utterance, timestamps, nbest)
         if not as_json:
-            show(_lines(record, named=False, each_channel=False))
+            show(_lines(record, []))
         elif words := utterance.words:
             show_json(record | {"start": words[0].start, "end": words[-1].end})
         else:
@@ -91,36 +92,17 @@ def command(
     sample_rate: Annotated[
         int | None, Option(min=1000, help="With -: the pipe has bare 16-bit samples at this rate.")
     ] = None,
-    beam: options.Beam = None,
     nbest: Annotated[int | None, Option(min=1, help="Give this many alternatives.")] = None,
-    hot_word: options.HotWords = None,
-    hot_words: options.HotWordsFile = None,
-    lm: options.Lm = None,
-    lm_weight: options.LmWeight = None,
-    lm_bonus: options.LmBonus = None,
-    rescore: options.Rescore = None,
-    rescore_weight: options.RescoreWeight = None,
     punctuate: Annotated[
         str | None, Option(metavar="RUN", help="Restore punctuation and capitals with this model.")
     ] = None,
-    vad: options.Vad = None,
-    head: options.Head = None,
-    language: options.Language = None,
-    translate: options.Translate = False,
-    prompt: options.Prompt = None,
-    checkpoint: options.Checkpoint = "last",
-    average: options.Average = 1,
-    task: options.TaskName = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
     overwrite: options.Overwrite = False,
-    plugins: options.Plugins = None,
 ) -> None:
     """Write down what is said in audio files."""
-    from elocute.cli.inputs import results_of
+    from elocute.cli.inputs import successes
     from elocute.data.audio.listing import recordings_at
 
-    kinds = [kind for kind, wanted in (("srt", srt), ("vtt", vtt)) if wanted]
+    kinds = options.subtitle_kinds(srt, vtt)
     is_live = "-" in audio
     if is_live and (len(audio) > 1 or kinds or each_channel or channel is not None):
         raise ElocuteError("live audio (-) goes with no other files, subtitles or channels")
@@ -141,11 +123,12 @@ def command(
     if out and len({Path(path).stem for path in audio}) < len(audio):
         raise ElocuteError("two of the files have one name, and so would their subtitles")
 
-    from elocute.api.transcribe import build_decoder, punctuation, recognizer_config
+    chosen = decoding.options_of(context)
+
+    from elocute.api.transcribe import listen, recognizer_config, transcribe_each
     from elocute.data.audio.recordings import FileRecording, each_channel_of
     from elocute.run.inputs import model_files, recognizer_files
 
-    decoding = options.decoding_of(context)
     recordings = [FileRecording(path, channel=channel) for path in audio]
     if each_channel:
         recordings = [x for path in audio for x in each_channel_of(path)]
@@ -158,30 +141,30 @@ def command(
 
     outputs = Outputs(
         (file for recording in recordings for file in subtitle_files(recording).values()),
-        itertools.chain(audio, recognizer_files(run, decoding), model_files(punctuate)),
+        itertools.chain(audio, recognizer_files(run, chosen), model_files(punctuate)),
         overwrite,
     )
     model = options.model_of(context, run)
-    config = recognizer_config(model, "transcribe")
-    if nbest:
-        decoding["beam"] = max(beam or config.decode.beam, nbest, 2)
-    decoder = build_decoder(model, config, decoding)
-    if not (timestamps or kinds or (is_live and as_json)):
-        decoder = decoder.without_words()
-    finished = punctuation(punctuate, decoder)
+    recognizer_config(model, "transcribe")
+    needs_words = bool(timestamps or kinds or (is_live and as_json))
+    chosen |= {"punctuate": punctuate, "words": needs_words, "nbest": nbest or 0}
     if is_live:
-        _show_live(map(finished, _piped(decoder, sample_rate)), as_json, timestamps, nbest)
+        utterances = listen(model, _piped(model.sample_rate, sample_rate), **chosen)
+        _show_live(utterances, as_json, timestamps, nbest)
         return
 
-    for recording, heard in results_of(decoder.from_recordings, recordings):
-        transcript = finished(heard)
+    outcomes = transcribe_each(model, cast(Any, recordings), **chosen)
+    for recording, transcript in successes(recordings, outcomes):
         subtitles = {"srt": transcript.srt, "vtt": transcript.vtt}
         if kinds and not out:
             show(subtitles[kinds[0]]())
             return
         outputs.write({file: subtitles[kind]() for kind, file in subtitle_files(recording).items()})
         record = _record(recording, transcript, timestamps, nbest)
+        labels = [recording.name] if len(audio) > 1 else []
+        if each_channel:
+            labels.append(f"channel {recording.channel}")
         if as_json:
             show_json(record)
         else:
-            show(_lines(record, len(audio) > 1, each_channel))
+            show(_lines(record, labels))

@@ -9,15 +9,12 @@ from rapidfuzz.distance import Levenshtein
 
 from elocute.data.words import split_words
 from elocute.runtime.errors import ElocuteError
+from elocute.scoring.bootstrap import LEVEL, Bootstrap
 from elocute.scoring.error_rates import Errors
 from elocute.scoring.groups import Row, error_counts, error_rate, groups_of, is_transcript
 from elocute.task.evaluation import AudioSpan, worst_places
 
-_RESAMPLES = 10_000
-_DRAWS_AT_A_TIME = 2**22
-_FEWEST_SPEAKERS = 10  # with fewer, their spread cannot be told from the sample
 _CONFUSIONS = 15
-_LEVEL = 0.05
 
 
 class Difference(BaseModel):
@@ -73,36 +70,19 @@ class Comparison(Difference):
     """The examples on which the two differ most."""
 
 
-def _resampled_differences(table: np.ndarray) -> np.ndarray:
-    """A row has the difference in errors and the total. Equal rows are drawn as one kind."""
-    kinds, counts = np.unique(table, axis=0, return_counts=True)
-    generator = np.random.default_rng(0)
-    rounds = np.array_split(range(_RESAMPLES), 1 + len(kinds) * _RESAMPLES // _DRAWS_AT_A_TIME)
-    draws = (generator.multinomial(len(table), counts / len(table), len(x)) for x in rounds)
-    differences, totals = np.concatenate([drawn @ kinds for drawn in draws]).T
-    return differences / np.maximum(totals, 1)
-
-
 def difference_of(first: np.ndarray, second: np.ndarray, speakers: Sequence[object]) -> Difference:
-    """One speaker's errors go together, so whole speakers are drawn if there are enough."""
-    table = np.column_stack([second[:, 0] - first[:, 0], first[:, 1]])
-    by_speaker = None not in speakers and len(set(speakers)) >= _FEWEST_SPEAKERS
-    if by_speaker:
-        _, which = np.unique(list(map(str, speakers)), return_inverse=True)
-        table = np.column_stack([np.bincount(which, column) for column in table.T])
-    drawn = _resampled_differences(table)
-    rarer = min(np.count_nonzero(drawn <= 0), np.count_nonzero(drawn >= 0))
-    # Even if all of n units lean one way, that happens by chance once in 2^(n - 1).
-    p_value = min(max(2 * (rarer + 1) / (_RESAMPLES + 1), 0.5 ** (len(table) - 1)), 1)
+    """Each has an example's errors, and what they are out of."""
+    differences = np.column_stack([second[:, 0] - first[:, 0], first[:, 1]])
+    bootstrap = Bootstrap.of(differences, speakers)
     return Difference(
         examples=len(first),
         first=error_rate(first),
         second=error_rate(second),
-        difference=error_rate(table),
-        interval=np.quantile(drawn, [_LEVEL / 2, 1 - _LEVEL / 2]).tolist(),
-        p_value=p_value,
-        significant=p_value < _LEVEL,
-        resampled="speakers" if by_speaker else "examples",
+        difference=error_rate(differences),
+        interval=bootstrap.interval(),
+        p_value=bootstrap.p_value(),
+        significant=bootstrap.p_value() < LEVEL,
+        resampled=bootstrap.unit,
     )
 
 
@@ -168,9 +148,10 @@ def comparison_of(
     _check_paired(first, second)
     ours, theirs = error_counts(_recounted(first)), error_counts(_recounted(second))
     speakers = [row.get("speaker") for row in first]
+    members_by_name = groups_of(first, by) if by else {}
     groups = {
         name: difference_of(ours[members], theirs[members], [speakers[i] for i in members])
-        for name, members in (groups_of(first, by) if by else {}).items()
+        for name, members in members_by_name.items()
     }
     widest = worst_places(np.abs(ours - theirs)[:, 0])
     return Comparison(

@@ -1,6 +1,5 @@
 """Word and character error rates: edits over the reference's length, summed over a corpus."""
 
-from array import array
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -11,8 +10,7 @@ from rapidfuzz.distance import Levenshtein
 from elocute.data.normalizing import PLAIN
 from elocute.data.words import split_words, without_needless_spaces
 
-_RESAMPLES = 1000
-_WORD_FIELDS = ("substitutions", "deletions", "insertions", "words")  # the first of `Errors`
+_WORD_FIELDS = ("substitutions", "deletions", "insertions", "words")
 
 
 class Errors(NamedTuple):
@@ -40,9 +38,9 @@ class Errors(NamedTuple):
     def word_edits(self) -> int:
         return self.substitutions + self.deletions + self.insertions
 
-    # With empty references only, each insertion counts as one.
     @property
     def wer(self) -> float:
+        """With empty references only, each insertion counts as one."""
         return self.word_edits / max(self.words, 1)
 
     @property
@@ -51,33 +49,18 @@ class Errors(NamedTuple):
 
 
 class ErrorCounts:
-    """Collects the errors of each utterance in a corpus."""
+    """Sums the errors of a corpus's utterances."""
 
     def __init__(self) -> None:
-        self._flat = array("q")
+        self._sums = np.zeros(len(Errors._fields), np.int64)
 
     def add(self, reference: str, hypothesis: str) -> Errors:
         errors = Errors.between(reference, hypothesis)
-        self._flat.extend(errors)
+        self._sums += errors
         return errors
 
-    def _table(self) -> np.ndarray:
-        return np.array(self._flat, np.int64).reshape(-1, len(Errors._fields))
-
     def total(self) -> Errors:
-        return Errors(*self._table().sum(0).tolist())
-
-    def wer_interval(self) -> tuple[float, float]:
-        """The middle 95% of the WERs of corpora drawn, with replacement, from these utterances."""
-        # Utterances with the same word counts are interchangeable, so they are drawn as one kind.
-        word_columns = self._table()[:, : len(_WORD_FIELDS)]
-        kinds, counts = np.unique(word_columns, axis=0, return_counts=True)
-        substitutions, deletions, insertions, words = kinds.T
-        generator = np.random.default_rng(0)
-        drawn = generator.multinomial(counts.sum(), counts / counts.sum(), _RESAMPLES)
-        rates = drawn @ (substitutions + deletions + insertions) / np.maximum(drawn @ words, 1)
-        low, high = np.quantile(rates, [0.025, 0.975]).tolist()
-        return low, high
+        return Errors(*self._sums.tolist())
 
 
 def plain_errors(references: Iterable[str], hypotheses: Iterable[str]) -> Errors:

@@ -43,8 +43,8 @@ def _as_number(value: Any) -> float | None:
 def _in_ranges(numbers: list[float | None]) -> list[str]:
     known = [number for number in numbers if number is not None]
     edges = np.unique(np.quantile(known, np.linspace(0, 1, _RANGES + 1), method="nearest"))
-    places = (None if x is None else max(int(edges.searchsorted(x)), 1) for x in numbers)
-    return [f"{edges[i - 1]:g} to {edges[i]:g}" if i else _NONE for i in places]
+    uppers = (None if x is None else max(int(edges.searchsorted(x)), 1) for x in numbers)
+    return [f"{edges[i - 1]:g} to {edges[i]:g}" if i else _NONE for i in uppers]
 
 
 def groups_of(rows: Sequence[Row], field: str) -> dict[str, list[int]]:
@@ -73,9 +73,9 @@ def groups_of(rows: Sequence[Row], field: str) -> dict[str, list[int]]:
 def group_scores(rows: Sequence[Row], field: str) -> dict[str, dict[str, float]]:
     groups = groups_of(rows, field)
     counts = error_counts(rows)
-    rates = {name: error_rate(counts[members]) for name, members in groups.items()}
-    return {
-        name: {"examples": len(groups[name])}
-        | ({"wer": rate} if is_transcript(rows[0]) else {"accuracy": 1 - rate})
-        for name, rate in rates.items()
-    }
+    scores = {}
+    for name, members in groups.items():
+        rate = error_rate(counts[members])
+        score = {"wer": rate} if is_transcript(rows[0]) else {"accuracy": 1 - rate}
+        scores[name] = {"examples": len(members), **score}
+    return scores

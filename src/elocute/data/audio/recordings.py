@@ -1,9 +1,12 @@
 """Audio that a model is asked about, whether it is in a file or in memory."""
 
+import contextlib
+import io
 import os
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, BinaryIO, NoReturn, Protocol
 
 import numpy as np
 import soxr
@@ -16,8 +19,12 @@ from elocute.runtime.credentials import hidden
 from elocute.runtime.errors import ElocuteError
 
 Samples = np.ndarray | Tensor
-Audio = str | os.PathLike[str] | Samples | tuple[Samples, int] | Mapping[str, Any]
-"""A file, samples, `(samples, sample_rate)`, or Hugging Face's `{"array", "sampling_rate"}`."""
+Audio = (
+    str | os.PathLike[str] | bytes | BinaryIO | Samples | tuple[Samples, int] | Mapping[str, Any]
+)
+"""A file's path, its bytes or a file object; or else samples, `(samples, sample_rate)`, or Hugging
+Face's `{"array", "sampling_rate"}`."""
+_Bytes = bytes | bytearray | memoryview
 _BLOCK_SECONDS = 10
 _RATES = range(1000, 10**6)
 
@@ -81,6 +88,50 @@ class ArrayRecording:
         return (samples[start : start + size] for start in range(0, len(samples), size))
 
 
+@dataclass(frozen=True)
+class BytesRecording:
+    """A file's contents. It is read through a temporary file, and so exactly as that file is."""
+
+    name: str
+    data: _Bytes
+    channel: int | None
+
+    @contextlib.contextmanager
+    def _as_file(self) -> Iterator[FileRecording]:
+        with tempfile.NamedTemporaryFile(prefix="elocute-") as file:
+            file.write(self.data)
+            file.flush()
+            try:
+                yield FileRecording(file.name, channel=self.channel)
+            except ElocuteError as error:
+                raise ElocuteError(str(error).replace(file.name, self.name)) from None
+
+    def seconds(self) -> float:
+        with self._as_file() as file:
+            return file.seconds()
+
+    def read(self, rate: int) -> np.ndarray:
+        with self._as_file() as file:
+            return file.read(rate)
+
+    def blocks(self, rate: int) -> Iterator[np.ndarray]:
+        with self._as_file() as file:
+            yield from file.blocks(rate)
+
+
+@dataclass(frozen=True)
+class _Unusable:
+    """It fails when it is read, as a damaged file does, and so it costs the others nothing."""
+
+    name: str
+    reason: str
+
+    def seconds(self, *_: int) -> NoReturn:
+        raise ElocuteError(f"{self.name}: {self.reason}")
+
+    read = blocks = seconds
+
+
 def _is_rate(value: Any) -> bool:
     if isinstance(value, np.ndarray | np.generic | Tensor) and not value.ndim:
         value = value.item()
@@ -88,30 +139,37 @@ def _is_rate(value: Any) -> bool:
 
 
 def _recording(audio: Any, name: str, rate: Any, channel: int | None) -> Recording:
+    if isinstance(audio, FileRecording):
+        return audio
     if isinstance(audio, str | os.PathLike):
         return FileRecording(hidden(os.fspath(audio)), channel=channel)
+    if isinstance(audio, io.TextIOBase):
+        return _Unusable(name, 'its file is open as text; open it with "rb"')
+    if hasattr(audio, "read"):
+        audio = audio.read()
+    if isinstance(audio, _Bytes):
+        return BytesRecording(name, audio, channel)
     if isinstance(audio, Mapping):
         if not {"array", "sampling_rate"} <= audio.keys():
-            raise ElocuteError(f'{name}: a dict needs the keys "array" and "sampling_rate"')
+            return _Unusable(name, 'a dict needs the keys "array" and "sampling_rate"')
         audio, rate = audio["array"], audio["sampling_rate"]
     elif isinstance(audio, tuple) and len(audio) == 2:
         audio, rate = audio
-    elif isinstance(audio, bytes) or not hasattr(audio, "__len__"):
-        raise ElocuteError(
-            f"{name}: it is of type {type(audio).__name__}; give a path, an array of samples, or "
-            "(samples, sample_rate)"
-        )
+    elif not hasattr(audio, "__len__"):
+        cure = "give a path, a file's bytes, an array of samples, or (samples, sample_rate)"
+        return _Unusable(name, f"it is of type {type(audio).__name__}; {cure}")
     if not _is_rate(rate):
-        raise ElocuteError(f"{name}: give (samples, sample_rate), with a rate such as 16000")
+        return _Unusable(name, "give (samples, sample_rate), with a rate such as 16000")
     try:
         return ArrayRecording(name, as_mono(audio, channel), int(rate))
-    except ValueError as error:
-        raise ElocuteError(f"{name}: {error}") from None
+    except (ValueError, ElocuteError) as error:
+        return _Unusable(name, str(error))
 
 
 def recordings_of(audio: Iterable[Audio], rate: int, channel: int | None = None) -> list[Recording]:
     """`rate` is that of the arrays that do not state their own."""
     is_pair = isinstance(audio, tuple) and len(audio) == 2 and _is_rate(audio[1])
-    if is_pair or isinstance(audio, str | os.PathLike | np.ndarray | Tensor | Mapping):
+    is_file = isinstance(audio, str | os.PathLike | _Bytes) or hasattr(audio, "read")
+    if is_pair or is_file or isinstance(audio, Samples | Mapping):
         raise TypeError("give a list of paths or arrays, as [path]")
     return [_recording(x, f"the audio at index {i}", rate, channel) for i, x in enumerate(audio)]

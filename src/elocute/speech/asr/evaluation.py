@@ -21,8 +21,12 @@ from elocute.runtime.messages import log
 from elocute.runtime.progress import progress
 from elocute.runtime.shard import WHOLE, Shard
 from elocute.scoring import normalizers
-from elocute.scoring.error_rates import ErrorCounts
-from elocute.speech.decode.transcriber import Decoder
+from elocute.scoring.bootstrap import Bootstrap
+from elocute.scoring.error_rates import ErrorCounts, plain_errors
+from elocute.scoring.groups import error_counts
+from elocute.speech.decode.clips import ClipDecoder
+from elocute.speech.decode.long_form import transcribe_long
+from elocute.speech.decode.segmenting import Clip
 from elocute.speech.decode.transcript import Transcript
 from elocute.speech.train.encoding import encode, fitting_rows, load_for_scoring, map_loaded
 from elocute.task.config import Scorer
@@ -46,11 +50,13 @@ class Decoded(NamedTuple):
 
 
 def _decode_batch(
-    decoder: Decoder, batch: SpeechBatch, indices: np.ndarray, with_loss: bool
+    decoder: ClipDecoder, batch: SpeechBatch, indices: np.ndarray, with_loss: bool
 ) -> Decoded:
     model = decoder.model
     frames, lengths = encode(model, batch)
-    heard = decoder.from_batch(frames, lengths, batch.audio, batch.audio_lengths)
+    audio = zip(batch.audio.numpy(), batch.audio_lengths.tolist(), strict=True)
+    clips = [Clip("", 0.0, samples[:length], model.sample_rate) for samples, length in audio]
+    heard = decoder.from_encoded(frames, lengths, clips)
     transcripts = dict(zip(indices.tolist(), heard, strict=True))
     fits = fitting_rows(model, decoder.head.frames_needed, batch)
     rows = (fits & (batch.token_lengths <= decoder.head.most_tokens)).nonzero()[:, 0]
@@ -65,18 +71,17 @@ def _decode_batch(
 
 @torch.no_grad()
 def decode_corpus(
-    decoder: Decoder, corpus: Corpus, shard: Shard = WHOLE, with_loss: bool = True
+    decoder: ClipDecoder, corpus: Corpus, shard: Shard = WHOLE, with_loss: bool = True
 ) -> Iterator[Decoded]:
     decoder = decoder.without_words()
     is_long = corpus.seconds > decoder.whole_seconds
     for index in shard.of(np.flatnonzero(is_long)).tolist():
+        example = corpus[index]
         try:
-            yield Decoded({index: decoder.from_long(FileRecording.of(corpus[index]))})
+            yield Decoded({index: transcribe_long(decoder, FileRecording.of(example))})
         except ElocuteError as error:
-            raise_if_outage(error, corpus[index])
-            log.warning(
-                "%s: %s. It is scored as if nothing was heard.", corpus[index].origin, error
-            )
+            raise_if_outage(error, example)
+            log.warning("%s: %s. It is scored as if nothing was heard.", example.origin, error)
     short = np.flatnonzero(~is_long)
     size = corpus.config.valid_batch_size
     model = decoder.model
@@ -87,7 +92,7 @@ def decode_corpus(
 
 
 def _texts_and_loss(
-    decoder: Decoder, corpus: Corpus, shard: Shard
+    decoder: ClipDecoder, corpus: Corpus, shard: Shard
 ) -> tuple[dict[int, str], float | None]:
     """The texts by index, and the mean loss, gathered from every rank's shard."""
     texts: dict[int, str] = {}
@@ -110,7 +115,7 @@ def _texts_and_loss(
 
 
 def evaluate(
-    decoder: Decoder,
+    decoder: ClipDecoder,
     corpus: Corpus,
     shard: Shard = WHOLE,
     normalize: normalizers.Normalizer = str,
@@ -127,39 +132,28 @@ def evaluate(
         seconds = float(corpus.seconds[index])
         audio = AudioSpan(example.audio, example.offset, seconds, example.channel)
         samples.append(Sample(str(example), reference, output, errors.word_edits, audio))
-        row: dict[str, Any] = {
-            "origin": example.origin,
-            "path": example.audio,
-            "reference": reference,
-        }
-        row |= {"text": output, **errors.of_words()}
-        rows.append(with_fields(row, fields_of(example, seconds)))
+        row = {"origin": example.origin, "path": example.audio, "reference": reference}
+        scored = {**row, "text": output, **errors.of_words()}
+        rows.append(with_fields(scored, fields_of(example, seconds)))
     total = counts.total()
     rates = {"wer": total.wer, "cer": total.cer}
     if is_mostly_unspaced(row["reference"] for row in rows):
         rates = dict(reversed(rates.items()))
-    interval = counts.wer_interval() if len(corpus) > 1 else None
-    details: dict[str, Any] = total.of_words() | {
-        "wer_interval": interval,
-        "utterances": len(corpus),
-    }
+    details: dict[str, Any] = {**total.of_words(), "wer_interval": None, "utterances": len(rows)}
+    if len(rows) > 1:
+        speakers = [row.get("speaker") for row in rows]
+        details["wer_interval"] = Bootstrap.of(error_counts(rows), speakers).interval()
     if loss is None:  # long recordings are decoded in segments, whose texts are not known
         details["loss"] = None
     else:
         rates["loss"] = loss
-    return Evaluation(
-        rates,
-        heapq.nlargest(WORST_SAMPLES, samples, key=lambda sample: sample.errors),
-        details,
-        rows,
-    )
+    worst = heapq.nlargest(WORST_SAMPLES, samples, key=lambda sample: sample.errors)
+    return Evaluation(rates, worst, details, rows)
 
 
 def _warn_of_style(result: Evaluation) -> None:
-    plain = ErrorCounts()
-    for row in result.rows:
-        plain.add(normalizers.basic(row["reference"]), normalizers.basic(row["text"]))
-    if (wer := plain.total().wer) < _STYLE_MATTERS * result.metrics["wer"]:
+    wer = plain_errors((x["reference"] for x in result.rows), (x["text"] for x in result.rows)).wer
+    if wer < _STYLE_MATTERS * result.metrics["wer"]:
         log.warning(
             "many of the errors are of case or punctuation; --normalize gives a WER of %.1f%%",
             100 * wer,
@@ -167,7 +161,7 @@ def _warn_of_style(result: Evaluation) -> None:
 
 
 def corpus_scorer(
-    decoder: Decoder,
+    decoder: ClipDecoder,
     data: AudioDataConfig,
     paths: list[Path],
     normalize: normalizers.Normalizer = str,

@@ -1,20 +1,54 @@
 """The recogniser as users hold it: audio in, text out."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
-from elocute.config.section import revised
 from elocute.data.audio.recordings import Audio, Recording, recordings_of
 from elocute.data.tokenizers.base import Tokenizer
-from elocute.runtime.errors import ElocuteError
+from elocute.runtime.errors import ElocuteError, listing
+from elocute.runtime.messages import log
+from elocute.runtime.progress import progress
+from elocute.speech.decode.cache import Cache
+from elocute.speech.decode.clips import ClipDecoder
+from elocute.speech.decode.recordings import Outcome
 from elocute.speech.decode.streaming import PAUSE_SECONDS, Stream
-from elocute.speech.decode.transcriber import Decoder
+from elocute.speech.decode.transcriber import Transcriber
 from elocute.speech.decode.transcript import Transcript
 from elocute.speech.encoder import Encoder
 from elocute.speech.frontend import Frontend
 from elocute.speech.heads.base import Head
 from elocute.speech.model import SpeechModel
-from elocute.speech.search.base import DecodeConfig
+from elocute.speech.search.options import DecodeConfig, DecodeOptions
+
+_DOUBTS = {"no_speech": "there may be no speech", "loop": "the text repeats itself, or is cut"}
+
+
+def transcribe_with_progress(
+    transcriber: Transcriber,
+    recordings: Sequence[Recording],
+    options: DecodeOptions,
+    *,
+    words: bool,
+    nbest: int = 0,
+    stops_at_error: bool = False,
+) -> list[Outcome]:
+    """The outcomes in order, for a person who waits. Doubtful passages get a warning."""
+    outcomes = {}
+    with progress("Transcribing", 1) as advance:
+        work = transcriber.transcribe(
+            recordings, options, words=words, nbest=nbest, advance=advance
+        )
+        for index, outcome in work:
+            if stops_at_error and isinstance(outcome, ElocuteError):
+                raise outcome
+            outcomes[index] = outcome
+    for index, recording in enumerate(recordings):
+        outcome = outcomes[index]
+        if isinstance(outcome, Transcript) and outcome.doubts:
+            spans = [f"{x.start:.1f} to {x.end:.1f} s: {_DOUBTS[x.reason]}" for x in outcome.doubts]
+            log.warning("check the text of %s:%s", recording.name, listing(spans))
+    return [outcomes[index] for index in range(len(recordings))]
 
 
 class Recognizer(SpeechModel):
@@ -39,6 +73,7 @@ class Recognizer(SpeechModel):
         self.tokenizer = tokenizer
         self.decode = decode
         self._normalize_text = normalize_text
+        self._cache = Cache()
         self.heads = {head.kind: head for head in heads}
         # Users' patterns match names such as `joiner.output`, so the heads add no level to them.
         for head in heads:
@@ -55,9 +90,15 @@ class Recognizer(SpeechModel):
                 self.heads[kind] = value
 
     def train(self, mode: bool = True) -> Self:
+        if mode:  # a language model's weight was tuned for the weights as they are
+            self._cache.clear()
         for head in self.heads.values():
             head.training = mode
         return super().train(mode)
+
+    def load_state_dict(self, *arguments: Any, **keywords: Any) -> Any:
+        self._cache.clear()
+        return super().load_state_dict(*arguments, **keywords)
 
     def head(self, kind: str | None = None) -> Head:
         """The head of that kind; by default, the main one."""
@@ -68,59 +109,57 @@ class Recognizer(SpeechModel):
     def cached_layers(self) -> int:
         return max(len(head.blocks_to_shard()) for head in self.heads.values())
 
-    def decoder(self, config: DecodeConfig) -> Decoder:
-        head = self.head(config.head)
-        return Decoder(self, head, self.tokenizer, config, self._normalize_text)
+    @property
+    def transcriber(self) -> Transcriber:
+        """The model keeps only its cache. A cycle of references would hold on to GPU memory."""
+        normalize = self._normalize_text
+        return Transcriber(self, self.head, self.tokenizer, normalize, self.decode, self._cache)
+
+    def decoder(self, config: DecodeConfig) -> ClipDecoder:
+        """Under that config, in place of its own."""
+        return dataclasses.replace(self.transcriber, defaults=config).decoder({})
 
     def recognize(
         self,
         paths: Iterable[Audio],
         *,
         sample_rate: int | None = None,
-        beam: int | None = None,
-        hot_words: Sequence[str] | None = None,
-        head: str | None = None,
-        language: str | None = None,
-        translate: bool | None = None,
-        prompt: str | None = None,
+        channel: int | None = None,
+        **decoding: Any,
     ) -> list[Transcript]:
         """Each recording's `text`, its `words` with their times, and a beam's `alternatives`.
 
+        Several threads may call it at once, each with options of its own.
+
         Args:
-            paths: audio files, arrays of samples, or `(samples, sample_rate)` pairs, of any length
-                and with any channels.
+            paths: audio files, their bytes, file objects, arrays of samples, or
+                `(samples, sample_rate)` pairs, of any length and with any channels.
             sample_rate: that of the bare arrays. By default, the model's.
-            beam: hypotheses to keep. By default, the run's `decode.beam`.
-            hot_words: words and phrases to favour.
-            head: which head decodes, such as "ctc".
-            language: for Whisper, what is spoken, such as "fr". By default it is detected.
-            translate: for Whisper, write English whatever is spoken.
-            prompt: for Whisper, text that suggests names and a style.
+            channel: which one to take, from 0. By default they are averaged.
+            decoding: `DecodeOptions`, such as `beam`, `hot_words`, `language` or `lm`.
         """
-        decode = revised(self.decode, beam=beam, hot_words=hot_words, head=head)
-        decode = revised(decode, language=language, translate=translate, prompt=prompt)
-        return self.decoder(decode).from_recordings(self._recordings(paths, sample_rate))
+        recordings = recordings_of(paths, sample_rate or self.sample_rate, channel)
+        return self._transcripts(recordings, decoding, words=True)
 
     def transcribe(
         self,
         paths: Iterable[Audio],
         *,
         sample_rate: int | None = None,
-        beam: int | None = None,
-        hot_words: Sequence[str] | None = None,
-        head: str | None = None,
-        language: str | None = None,
-        translate: bool | None = None,
-        prompt: str | None = None,
+        channel: int | None = None,
+        **decoding: Any,
     ) -> list[str]:
         """As `recognize`, but gives only the text of each recording."""
-        decode = revised(self.decode, beam=beam, hot_words=hot_words, head=head)
-        decode = revised(decode, language=language, translate=translate, prompt=prompt)
-        decoder = self.decoder(decode).without_words()
-        return [x.text for x in decoder.from_recordings(self._recordings(paths, sample_rate))]
+        recordings = recordings_of(paths, sample_rate or self.sample_rate, channel)
+        return [x.text for x in self._transcripts(recordings, decoding, words=False)]
 
-    def _recordings(self, audio: Iterable[Audio], sample_rate: int | None) -> list[Recording]:
-        return recordings_of(audio, sample_rate or self.sample_rate)
+    def _transcripts(
+        self, recordings: list[Recording], options: DecodeOptions, words: bool
+    ) -> list[Transcript]:
+        outcomes = transcribe_with_progress(
+            self.transcriber, recordings, options, words=words, stops_at_error=True
+        )
+        return cast(list[Transcript], outcomes)
 
     def stream(
         self,
@@ -133,4 +172,4 @@ class Recognizer(SpeechModel):
 
         An utterance has ended when nothing has been heard for `pause_seconds`.
         """
-        return Stream(self.decoder(revised(self.decode, head=head)), sample_rate, pause_seconds)
+        return Stream(self.transcriber.decoder({"head": head}), sample_rate, pause_seconds)

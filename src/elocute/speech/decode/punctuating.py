@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from elocute.data.words import split_words
-from elocute.speech.decode.subtitles import Word
 from elocute.speech.decode.transcript import Transcript
 
 
@@ -14,7 +13,7 @@ class Punctuator(Protocol):
     def punctuate_words(self, texts: Sequence[Sequence[str]]) -> list[list[str]]: ...
 
 
-def punctuated(transcript: Transcript, model: Punctuator) -> Transcript:
+def restore_punctuation(transcript: Transcript, model: Punctuator) -> Transcript:
     """Each word keeps its times and its confidence."""
     texts = list(dict.fromkeys([transcript.text, *(text for text, _ in transcript.alternatives)]))
     written = dict(zip(texts, model.punctuate(texts), strict=True))
@@ -22,9 +21,8 @@ def punctuated(transcript: Transcript, model: Punctuator) -> Transcript:
     spelt = split_words(written[transcript.text])
     if heard != split_words(transcript.text) or len(spelt) != len(heard):
         (spelt,) = model.punctuate_words([heard])
-    words = [
-        Word(text, word.start, word.end, word.confidence)
-        for text, word in zip(spelt, transcript.words, strict=True)
-    ]
+    words = [word._replace(text=text) for text, word in zip(spelt, transcript.words, strict=True)]
     alternatives = [(written[text], score) for text, score in transcript.alternatives]
-    return Transcript(written[transcript.text], words, alternatives, transcript.language)
+    return transcript._replace(
+        text=written[transcript.text], words=words, alternatives=alternatives
+    )

@@ -1,6 +1,7 @@
 """Cuts long audio at its pauses, so that the segments are like the utterances that models learn."""
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -23,18 +24,24 @@ _NO_SPEECH = 0.35
 Segment = tuple[float, np.ndarray]  # its start in seconds, and its samples
 
 
+class Clip(NamedTuple):
+    """A stretch of a recording, at the model's rate."""
+
+    name: str
+    start: float  # seconds into its recording
+    samples: np.ndarray
+    rate: int
+    is_levelled: bool = False  # a quiet speaker in it has been amplified
+
+    @property
+    def seconds(self) -> float:
+        return len(self.samples) / self.rate
+
+
 def quietest(samples: np.ndarray, rate: int) -> int:
     """The middle of the quietest fifth of a second."""
     window = min(int(_QUIET_SECONDS * rate), len(samples) // 2)
     return int(moving_power(samples, window).argmin()) + window // 2 if window else 0
-
-
-def halves(segment: Segment, rate: int) -> tuple[Segment, Segment]:
-    """Cut at the quietest moment that leaves each a quarter or more."""
-    start, samples = segment
-    quarter = len(samples) // 4
-    cut = quarter + quietest(samples[quarter:-quarter], rate)
-    return (start, samples[:cut]), (start + cut / rate, samples[cut:])
 
 
 def _first_pause(samples: np.ndarray, rate: int) -> int | None:
@@ -76,8 +83,8 @@ def cut_at_pauses(
     yield start / rate, held
 
 
-def _windows(chances: np.ndarray, size: int) -> np.ndarray:
-    return sliding_window_view(chances, size) if len(chances) >= size else np.zeros((0, size))
+def _windows(probs: np.ndarray, size: int) -> np.ndarray:
+    return sliding_window_view(probs, size) if len(probs) >= size else np.zeros((0, size))
 
 
 def _first(holds: np.ndarray) -> int | None:
@@ -85,26 +92,27 @@ def _first(holds: np.ndarray) -> int | None:
 
 
 class _SpeechCutter:
-    """Holds the audio since the last cut, with the detector's opinion of each frame of it."""
+    """Holds the audio since the last cut, with each frame's probability of speech."""
 
     def __init__(self, rate: int, longest_seconds: float) -> None:
         self._rate = rate
         self._longest = int(longest_seconds / FRAME_SECONDS)
         self._detect = VoiceDetector(rate)
-        self._samples = self._chances = np.zeros(0, np.float32)
+        self._samples = self._probs = np.zeros(0, np.float32)
         self._frames_done = 0
         self._is_in_gap = False  # what came just before is left out
         self._is_in_speech = False  # the last cut could not wait for a pause
 
     def add(self, block: np.ndarray) -> None:
         self._samples = np.concatenate([self._samples, block])
-        self._chances = np.concatenate([self._chances, self._detect(block)])
+        self._probs = np.concatenate([self._probs, self._detect(block)])
 
     def _take(self, frames: int) -> Segment:
         per_frame = FRAME_SECONDS * self._rate
-        start, end = (round(x * per_frame) for x in (self._frames_done, self._frames_done + frames))
+        start = round(self._frames_done * per_frame)
+        end = round((self._frames_done + frames) * per_frame)
         taken, self._samples = np.split(self._samples, [end - start])
-        self._chances = self._chances[frames:]
+        self._probs = self._probs[frames:]
         self._frames_done += frames
         return start / self._rate, taken
 
@@ -112,8 +120,8 @@ class _SpeechCutter:
         """Where speech begins, once any long gap before it has been dropped."""
         if self._is_in_speech:
             return 0
-        onset = _first(_windows(self._chances, _ONSET_FRAMES).mean(1) > _SPEECH)
-        gap = len(self._chances) - _ONSET_FRAMES + 1 if onset is None else onset
+        onset = _first(_windows(self._probs, _ONSET_FRAMES).mean(1) > _SPEECH)
+        gap = len(self._probs) - _ONSET_FRAMES + 1 if onset is None else onset
         if gap > _MARGIN_FRAMES and (self._is_in_gap or gap > min(_GAP_FRAMES, self._longest // 2)):
             self._take(gap - _MARGIN_FRAMES)
             self._is_in_gap = True
@@ -121,9 +129,9 @@ class _SpeechCutter:
         return onset
 
     def _least_like_speech(self, first: int) -> int:
-        chances = _windows(self._chances[first : self._longest], _ONSET_FRAMES).mean(1)
-        if chances.min() < _SPEECH:
-            return first + int(chances.argmin()) + _ONSET_FRAMES // 2
+        probs = _windows(self._probs[first : self._longest], _ONSET_FRAMES).mean(1)
+        if probs.min() < _SPEECH:
+            return first + int(probs.argmin()) + _ONSET_FRAMES // 2
         per_frame = FRAME_SECONDS * self._rate
         samples = self._samples[round(first * per_frame) : round(self._longest * per_frame)]
         return first + round(quietest(samples, self._rate) / per_frame)
@@ -132,14 +140,14 @@ class _SpeechCutter:
         """Those that have ended."""
         while (onset := self._onset()) is not None:
             first = onset + _ONSET_FRAMES // 2
-            windows = _windows(self._chances[first : self._longest], _PAUSE_FRAMES)
+            windows = _windows(self._probs[first : self._longest], _PAUSE_FRAMES)
             if (pause := _first(windows.max(1) < _NO_SPEECH)) is not None:
                 yield self._take(first + pause + _MARGIN_FRAMES)
-            elif len(self._chances) >= self._longest:
+            elif len(self._probs) >= self._longest:
                 yield self._take(self._least_like_speech(max(first, self._longest // 4)))
             else:
                 if is_last and len(self._samples):
-                    yield self._take(len(self._chances) + _PAUSE_FRAMES)
+                    yield self._take(len(self._probs) + _PAUSE_FRAMES)
                 return
             self._is_in_gap, self._is_in_speech = False, pause is None
 
@@ -155,7 +163,9 @@ def cut_out_speech(
     yield from cutter.segments(is_last=True)
 
 
-def filled(segments: Iterable[Segment], rate: int, longest_seconds: float) -> Iterator[Segment]:
+def merge_segments(
+    segments: Iterable[Segment], rate: int, longest_seconds: float
+) -> Iterator[Segment]:
     """Joins those that touch, for as long as they fit and are about as loud."""
     first_start = 0.0
     held: list[np.ndarray] = []
@@ -166,7 +176,8 @@ def filled(segments: Iterable[Segment], rate: int, longest_seconds: float) -> It
         if held and not (touches and fits and are_as_loud(held[-1], samples)):
             yield first_start, np.concatenate(held)
             held = []
-        first_start = first_start if held else start
+        if not held:
+            first_start = start
         held.append(samples)
     if held:
         yield first_start, np.concatenate(held)

@@ -1,5 +1,6 @@
 """Recognition while the audio is still arriving."""
 
+from collections.abc import Iterable, Iterator
 from typing import cast
 
 import numpy as np
@@ -11,9 +12,10 @@ from torch import Tensor
 from elocute.data.audio.samples import as_block
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
-from elocute.speech.decode.subtitles import Word
-from elocute.speech.decode.transcriber import Decoder
+from elocute.speech.decode.clips import ClipDecoder
+from elocute.speech.decode.segmenting import Clip, cut_at_pauses, cut_out_speech
 from elocute.speech.decode.transcript import Transcript
+from elocute.speech.decode.words import Word
 from elocute.speech.encoder import Chunking
 from elocute.speech.frontend import FeatureStream
 from elocute.speech.model import SpeechModel
@@ -23,7 +25,7 @@ PAUSE_SECONDS = 1.0  # with no token, after which an utterance has ended
 _LONGEST_SECONDS = 30  # then it ends before its last word
 
 
-def why_no_stream(model: SpeechModel) -> str | None:
+def _why_no_stream(model: SpeechModel) -> str | None:
     if not (model.encoder.chunking and model.frontend.stream()):
         return "this model needs whole utterances; train conformer-streaming"
     if model.encoder.normalizer.mode == "utterance":
@@ -35,10 +37,13 @@ class Stream:
     """Live audio. Decodes greedily, in memory that grows only with the text."""
 
     def __init__(
-        self, decoder: Decoder, sample_rate: int | None = None, pause_seconds: float = PAUSE_SECONDS
+        self,
+        decoder: ClipDecoder,
+        sample_rate: int | None = None,
+        pause_seconds: float = PAUSE_SECONDS,
     ) -> None:
         model = decoder.model
-        if reason := why_no_stream(model):
+        if reason := _why_no_stream(model):
             raise ElocuteError(reason)
         if model.encoder.normalizer.mode.startswith("utterance"):
             log.warning(
@@ -51,8 +56,9 @@ class Stream:
         self._features = cast(FeatureStream, model.frontend.stream())
         self._waiting = torch.zeros(0, model.frontend.bins, device=model.device)
         self._state = model.encoder.initial_state(1)
+        fusion = decoder.fusion if decoder.hot_words or decoder.scorer else None
         with model.autocast():
-            self._search = decoder.head.start_search(1, decoder.config, decoder.fusion)
+            self._search = decoder.head.start_search(1, decoder.config, fusion)
         self._hypothesis = Hypothesis([], [])
         self._pause_seconds = pause_seconds
         self._utterances: list[Transcript] = []
@@ -84,14 +90,13 @@ class Stream:
 
     def _utterance(self, after_token: int, frame_count: int) -> Transcript:
         decoder, whole = self._decoder, self._hypothesis
-        tokens, starts, ends = (
-            [*x[self._first_token : after_token]] for x in (whole.tokens, whole.frames, whole.ends)
-        )
+        part = slice(self._first_token, after_token)
+        tokens, starts, ends = whole.tokens[part], whole.frames[part], whole.ends[part]
         within = Hypothesis(tokens, [frame - self._first_frame for frame in starts])
         with decoder.model.autocast():
             log_probs = decoder.head.scored(within, self._frames[:frame_count]).log_probs
         timed = Hypothesis(tokens, starts, ends=ends, log_probs=log_probs)
-        words = decoder.words(timed, self._first_frame + frame_count)
+        words = decoder.word_timer(timed, self._first_frame + frame_count)
         return Transcript(decoder.tokenizer.decode(tokens), words, [])
 
     def _end_utterance(self, after_token: int, frame_count: int) -> None:
@@ -108,11 +113,11 @@ class Stream:
         if len(tokens) == self._first_token or (now - starts[-1]) * seconds >= self._pause_seconds:
             self._end_utterance(len(tokens), len(self._frames))
         elif len(self._frames) * seconds >= _LONGEST_SECONDS:
-            places = range(len(tokens) - 1, self._first_token, -1)
-            apart = [i for i in places if starts[i - 1] < starts[i]]
-            last = next((i for i in apart if self._decoder.words.starts_word(tokens[i])), None)
-            if last := last or next(iter(apart), None):
-                self._end_utterance(last, starts[last] - self._first_frame)
+            later = range(self._first_token + 1, len(tokens))
+            on_new_frame = [i for i in later if starts[i - 1] < starts[i]]
+            new_words = [i for i in on_new_frame if self._decoder.word_timer.starts_word(tokens[i])]
+            if cuts := new_words or on_new_frame:
+                self._end_utterance(cuts[-1], starts[cuts[-1]] - self._first_frame)
 
     def accept(self, samples: ArrayLike) -> str:
         """Takes mono samples, as floats in [-1, 1] or as int16; returns the text so far."""
@@ -126,7 +131,7 @@ class Stream:
 
     @torch.no_grad()
     def feed(self, samples: np.ndarray, is_last: bool = False) -> None:
-        # `accept`, without the text so far, which takes longer as it grows.
+        """As `accept`, without the text so far, which takes longer as it grows."""
         if self._is_finished:
             raise ValueError("the stream is finished; start another")
         self._is_finished = is_last
@@ -153,3 +158,22 @@ class Stream:
         self._state = tuple(state)
         self._frames = torch.cat([self._frames, encoded[0]])
         self._look_for_end()
+
+
+def live_utterances(decoder: ClipDecoder, blocks: Iterable[np.ndarray]) -> Iterator[Transcript]:
+    """Each as soon as it has ended, with any model. The blocks are at the model's rate."""
+    is_greedy = decoder.config.beam == 1 and not decoder.head.invents_text
+    if is_greedy and not _why_no_stream(decoder.model):
+        stream = Stream(decoder)
+        for block in blocks:
+            stream.feed(block)
+            yield from stream.ended_utterances()
+        stream.finish()
+        yield from stream.ended_utterances()
+        return
+    rate = decoder.model.sample_rate
+    cut = cut_out_speech if decoder.config.vad else cut_at_pauses
+    for start, samples in cut(blocks, rate, decoder.segment_seconds):
+        (transcript,) = decoder.from_clips([Clip("the live audio", start, samples, rate)])
+        if transcript.text:
+            yield transcript

@@ -4,53 +4,20 @@ import html
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Self
 
 from elocute.data.words import space_between
 from elocute.runtime.messages import harmless
+from elocute.speech.decode.words import Word
 
 _CUE_SECONDS = 6
 _CUE_COLUMNS = 42
 _PAUSE_SECONDS = 0.8
 
 
-class _Timed(NamedTuple):
-    text: str
-    start: float
-    end: float
-
-
-class Word(_Timed):
-    """A word, or a cue's worth of them. It unpacks as its text, start and end."""
-
-    text: str
-    """As it is written."""
-    start: float
-    """In seconds."""
-    end: float
-    """In seconds."""
-    confidence: float | None = None
-    """The recogniser's probability for it, if its head can tell."""
-
-    def __new__(cls, text: str, start: float, end: float, confidence: float | None = None) -> Self:
-        word = super().__new__(cls, text, start, end)
-        word.confidence = confidence
-        return word
-
-    def record(self) -> dict[str, str | float | None]:
-        # As JSON holds it.
-        return {
-            "word": self.text,
-            "start": self.start,
-            "end": self.end,
-            "confidence": self.confidence,
-        }
-
-
 def _columns(text: str) -> int:
     """A Chinese character is as wide as two letters, and a combining mark takes no room."""
     shown = (x for x in text if unicodedata.category(x) != "Mn")
-    return sum(1 + (unicodedata.east_asian_width(x) in "WF") for x in shown)
+    return sum(2 if unicodedata.east_asian_width(x) in "WF" else 1 for x in shown)
 
 
 def _spaces_before(words: Sequence[Word], text: str) -> Iterator[str]:
@@ -58,10 +25,10 @@ def _spaces_before(words: Sequence[Word], text: str) -> Iterator[str]:
     end = 0
     before = ""
     for word in words:
-        spaced = text.startswith(f" {word.text}", end)
-        if spaced or text.startswith(word.text, end):
-            end += spaced + len(word.text)
-            yield " " * spaced
+        space = " " if text.startswith(" ", end) else ""
+        if text.startswith(space + word.text, end):
+            end += len(space + word.text)
+            yield space
         else:
             end = len(text)
             yield space_between(before, word.text)

@@ -85,9 +85,9 @@ class VoiceDetector:
         if self._amplifies:
             frames = self._amplified(frames)
         padded = functional.pad(frames[:, None], (0, _CONTEXT), "reflect")
-        x = torch.hypot(
-            *functional.conv1d(padded, _weights()["stft_conv.weight"], stride=128).chunk(2, 1)
-        )
+        spectra = functional.conv1d(padded, _weights()["stft_conv.weight"], stride=128)
+        real, imaginary = spectra.chunk(2, 1)
+        x = torch.hypot(real, imaginary)
         for number, stride in enumerate((1, 2, 2, 1), 1):
             x = _layer(f"conv{number}", x, stride).relu()
         x, self._state = _lstm()(x[:, :, 0], self._state)
@@ -107,8 +107,8 @@ def has_speech(blocks: Iterable[np.ndarray], rate: int) -> bool:
 
 def voice_probability(samples: np.ndarray, rate: int) -> float:
     """Of the syllable's worth of a clip that is most like speech."""
-    chances = VoiceDetector(rate)(np.pad(samples, (0, rate // 10)))
-    return float(np.convolve(chances, np.ones(_SYLLABLE_FRAMES)).max()) / _SYLLABLE_FRAMES
+    probs = VoiceDetector(rate)(np.pad(samples, (0, rate // 10)))
+    return float(np.convolve(probs, np.ones(_SYLLABLE_FRAMES)).max()) / _SYLLABLE_FRAMES
 
 
 def _amplitude(decibels: float) -> float:
@@ -130,7 +130,7 @@ def _largest_nearby(values: np.ndarray) -> np.ndarray:
     return sliding_window_view(np.pad(values, _NEARBY_FRAMES), 2 * _NEARBY_FRAMES + 1).max(1)
 
 
-def with_quiet_speech_lifted(samples: np.ndarray, rate: int) -> np.ndarray | None:
+def amplify_quiet_speech(samples: np.ndarray, rate: int) -> np.ndarray | None:
     """The clip with a far quieter speaker raised nearly to the loudest. None if it has none.
 
     Whisper takes such a speaker for background noise, and writes none of their words.

@@ -17,6 +17,8 @@ _HOPELESS = 10.0  # nor about one whose log-probability is so far below the best
 
 
 class Weights(NamedTuple):
+    """Its repr is part of the keys in `label`'s journals and in `rescoring.json`."""
+
     weight: float
     """Multiplies the language model's log-probability."""
     bonus: float
@@ -56,26 +58,23 @@ class Fusion:
 
     def gains(self, states: Tensor, log_probs: Tensor) -> Tensor:
         """What to add to `log_probs` [..., V]. Blank gains nothing."""
-        gains = self._hot.gain[states[..., 0], : log_probs.shape[-1]]
+        gains = self._hot.gains(states[..., 0])[..., : log_probs.shape[-1]]
         if not self._scorer:
             return gains
         scores, tokens = (log_probs + gains).topk(min(_TRIED_IN_BEAM, gains.shape[-1]))
         is_tried = (scores > scores[..., :1] - _HOPELESS) & (tokens != BLANK)
         tried = is_tried.nonzero(as_tuple=True)
-        their_states = states[tried[:-1]][..., 1:].expand(len(tried[0]), -1)
-        of_tried = torch.full_like(scores, -math.inf)
-        of_tried[tried] = self._scorer.gains(their_states, tokens[tried][:, None], self._weights)[
-            :, 0
-        ]
-        of_all = torch.full_like(gains, -math.inf).scatter_(-1, tokens, of_tried)
-        of_all[..., BLANK] = 0
-        return gains + of_all
+        lm_states = states[tried[:-1]][..., 1:].expand(len(tried[0]), -1)
+        answers = self._scorer.gains(lm_states, tokens[tried][:, None], self._weights)
+        top_gains = torch.full_like(scores, -math.inf)
+        top_gains[tried] = answers[:, 0]
+        lm_gains = torch.full_like(gains, -math.inf).scatter_(-1, tokens, top_gains)
+        lm_gains[..., BLANK] = 0
+        return gains + lm_gains
 
     def advance(self, states: Tensor, tokens: Tensor) -> Tensor:
         """The states after one more token each, which may be blank."""
-        hot_states = states[..., :1]
-        if self._hot:
-            hot_states = self._hot.following[hot_states, tokens[..., None]]
+        hot_states = self._hot.advance(states[..., :1], tokens[..., None])
         if not self._scorer:
             return hot_states
         advanced = torch.cat([hot_states, self._scorer.advance(states[..., 1:], tokens)], -1)
@@ -94,10 +93,12 @@ class Fusion:
         Each row's `free` token adds nothing to the text, and so gains nothing.
         """
         if self._hot:
-            logits = logits + self._hot.gain[states[:, 0]]
+            logits = logits + self._hot.gains(states[:, 0])
         scores, tokens = logits.topk(min(_TRIED_GREEDILY, logits.shape[1]))
         if self._scorer:
             gains = self._scorer.gains(states[:, 1:], tokens, self._weights)
-            scores = scores + (gains if free is None else gains * (tokens != free[:, None]))
+            if free is not None:
+                gains = gains.masked_fill(tokens == free[:, None], 0)
+            scores = scores + gains
         scores = scores.masked_fill((tokens == BLANK) | (tokens == unknown), -math.inf)
         return tokens.gather(1, scores.argmax(1, keepdim=True))[:, 0]

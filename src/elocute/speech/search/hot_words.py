@@ -7,9 +7,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from elocute.data.tokenizers.base import BLANK
+from elocute.data.tokenizers.base import BLANK, Tokenizer
+from elocute.data.words import has_unspaced, without_needless_spaces
+from elocute.runtime.errors import ElocuteError
 
 _WITH_BONUS = re.compile(r"(.*\S)\s+:(\d+(?:\.\d*)?)\s*")  # as sherpa-onnx's users write it
+_ROOT = 0
+Phrase = tuple[list[int], float]  # its tokens, and the bonus for each
 
 
 def phrase_and_bonus(hot_word: str, usual_bonus: float) -> tuple[str, float]:
@@ -18,50 +22,114 @@ def phrase_and_bonus(hot_word: str, usual_bonus: float) -> tuple[str, float]:
     return (match[1], float(match[2])) if match else (hot_word, usual_bonus)
 
 
+def _in_known_case(tokenizer: Tokenizer, phrase: str) -> str:
+    for text in (phrase, phrase.lower(), phrase.upper()):
+        if all(map(tokenizer.covers, text)):
+            return text
+    lacking = "".join(dict.fromkeys(x for x in phrase if not tokenizer.covers(x)))
+    raise ElocuteError(f"the hot word {phrase!r} cannot be written: the model lacks {lacking!r}")
+
+
+def spellings(tokenizer: Tokenizer, phrase: str) -> list[list[int]]:
+    """Its tokens where a text starts, after a space, and where its script allows, after neither."""
+    phrase = _in_known_case(tokenizer, phrase)
+    forms = [phrase, without_needless_spaces(phrase)]
+    found = [tokenizer.encode(form) for form in forms]
+    found += [tokenizer.encode(f" {form}") for form in forms]
+    if has_unspaced(phrase) and hasattr(tokenizer, "encode_within_word"):
+        found += [tokenizer.encode_within_word(form) for form in forms]
+    return [list(tokens) for tokens in dict.fromkeys(map(tuple, found))]
+
+
+class _Trie:
+    """A state stands for the tokens that lead to it from the root."""
+
+    def __init__(self, phrases: Sequence[Phrase]) -> None:
+        self.children: list[dict[int, int]] = [{}]
+        self.bonus = [0.0]  # of a state's last token; the largest, where phrases begin alike
+        self.complete = set()
+        for tokens, bonus in phrases:
+            state = _ROOT
+            for token in tokens:
+                if token not in self.children[state]:
+                    self.children[state][token] = len(self.children)
+                    self.children.append({})
+                    self.bonus.append(0.0)
+                state = self.children[state][token]
+                self.bonus[state] = max(bonus, self.bonus[state])
+            self.complete.add(state)
+
+
 class HotWords:
-    """Aho-Corasick, as tables. State 0 is the start."""
+    """An Aho-Corasick automaton, which answers for many states at once. State 0 is the start.
 
-    following: Tensor  # [states, V]: where each token leads
-    gain: Tensor  # [states, V]: what it earns
-    owed: Tensor  # [states]: what was earned by a phrase that is not complete
+    From any state, most tokens lead where they would from the root. So only the root has a row for
+    the whole vocabulary, and the other states list their exceptions, as sorted arcs.
+    """
 
-    def __init__(
-        self, phrases: Sequence[tuple[list[int], float]], classes: int, device: torch.device
-    ) -> None:
-        """Each has a bonus for its tokens. Where several begin alike, the largest counts."""
-        children: list[dict[int, int]] = [{}]
-        bonuses: dict[int, float] = {}
-        complete = set()
-        for phrase, bonus in phrases:
-            state = 0
-            for token in phrase:
-                if token not in children[state]:
-                    children[state][token] = len(children)
-                    children.append({})
-                state = children[state][token]
-                bonuses[state] = max(bonus, bonuses.get(state, 0))
-            complete.add(state)
+    owed: Tensor
+    """For each state, what has been earned by a phrase that is not complete."""
 
-        following = torch.zeros(len(children), classes, dtype=torch.int64)
-        gain = torch.zeros(following.shape)
-        earned = torch.zeros(len(children))
-        owed = torch.zeros(len(children))
-        waiting = deque([(0, 0)])  # a state, and that of its longest proper suffix
+    def __init__(self, phrases: Sequence[Phrase], classes: int, device: torch.device) -> None:
+        trie = _Trie(phrases)
+        count = len(trie.children)
+        starters = trie.children[_ROOT]
+        earned, owed = [0.0] * count, [0.0] * count
+        exceptions: list[dict[int, int]] = [{} for _ in range(count)]
+        waiting = deque([(_ROOT, _ROOT)])  # a state, and that of its longest proper suffix
         while waiting:
             state, suffix = waiting.popleft()
-            following[state] = following[suffix]
-            gain[state] = earned[following[state]] - owed[state]
-            for token, child in children[state].items():
-                waiting.append((child, int(following[state, token]) if state else 0))
-                following[state, token] = child
-                gain[state, token] = bonuses[child]
-                earned[child] = earned[state] + bonuses[child]
-                owed[child] = 0 if child in complete else owed[state] + bonuses[child]
-        following[:, BLANK] = torch.arange(len(children))
-        gain[:, BLANK] = 0
-        self.following = following.to(device)
-        self.gain = gain.to(device)
-        self.owed = owed.to(device)
+            if state != _ROOT:
+                exceptions[state] = exceptions[suffix] | trie.children[state]
+            for token, child in trie.children[state].items():
+                earned[child] = earned[state] + trie.bonus[child]
+                owed[child] = 0 if child in trie.complete else owed[state] + trie.bonus[child]
+                fallback = exceptions[suffix].get(token, starters.get(token, _ROOT))
+                waiting.append((child, _ROOT if state == _ROOT else fallback))
+
+        arcs = []
+        for state, targets in enumerate(exceptions):
+            arcs.append((state * classes + BLANK, state, 0.0))
+            for token, target in targets.items():
+                goes_on = token in trie.children[state]
+                gain = trie.bonus[target] if goes_on else earned[target] - owed[state]
+                arcs.append((state * classes + token, target, gain))
+        keys, arc_targets, arc_gains = zip(*sorted(arcs), strict=True)
+        root_targets = torch.zeros(classes, dtype=torch.int64)
+        root_targets[list(starters)] = torch.tensor(list(starters.values()), dtype=torch.int64)
+
+        self._classes = classes
+        self.owed = torch.tensor(owed, dtype=torch.float32, device=device)
+        self._root_targets = root_targets.to(device)
+        self._root_gains = torch.tensor(earned)[root_targets].to(device)
+        self._keys = torch.tensor(keys, device=device)
+        self._targets = torch.tensor(arc_targets, device=device)
+        self._gains = torch.tensor(arc_gains, device=device)
+        self._first_arcs = self._arc_at(torch.arange(count + 1, device=device) * classes)
+        self._arc_offsets = torch.arange(1 + max(map(len, exceptions)), device=device)
 
     def __bool__(self) -> bool:
-        return self.owed.numel() > 1
+        return len(self.owed) > 1
+
+    def _arc_at(self, keys: Tensor) -> Tensor:
+        return torch.searchsorted(self._keys, keys)
+
+    def gains(self, states: Tensor) -> Tensor:
+        """What each token earns from these states: [...] -> [..., V]."""
+        if not self:
+            return self.owed.new_zeros(*states.shape, self._classes)
+        states = states[..., None]
+        # A state that has fewer arcs than the others repeats its last.
+        last_arcs = self._first_arcs[states + 1] - 1
+        arcs = torch.minimum(self._first_arcs[states] + self._arc_offsets, last_arcs)
+        gains = self._root_gains - self.owed[states]
+        return gains.scatter_(-1, self._keys[arcs] % self._classes, self._gains[arcs])
+
+    def advance(self, states: Tensor, tokens: Tensor) -> Tensor:
+        """The states after one more token each. Blank changes nothing."""
+        if not self:
+            return states
+        keys = states * self._classes + tokens
+        arcs = self._arc_at(keys).clamp_max(len(self._keys) - 1)
+        is_listed = self._keys[arcs] == keys
+        return torch.where(is_listed, self._targets[arcs], self._root_targets[tokens])

@@ -20,9 +20,10 @@ from elocute.data.example import Example
 from elocute.data.normalizing import PLAIN, TextRules
 from elocute.data.words import join_words, split_words, word_spans
 from elocute.scoring.error_rates import Errors
-from elocute.speech.decode.segmenting import quietest
-from elocute.speech.decode.subtitles import Word
-from elocute.speech.decode.transcriber import Advance, Clip, Decoder
+from elocute.speech.decode.clips import Advance, ClipDecoder
+from elocute.speech.decode.long_form import transcribe_long
+from elocute.speech.decode.segmenting import Clip, quietest
+from elocute.speech.decode.words import Word
 from elocute.speech.search.ngrams.sentences import Spelling
 from elocute.speech.tools.matching import Stretch, count_digits, matched
 
@@ -62,7 +63,9 @@ class _Cut(NamedTuple):
     latest: float
 
 
-def _chosen(cuts: list[_Cut], moment: Callable[[_Cut], float], max_seconds: float) -> list[_Cut]:
+def _choose_cuts(
+    cuts: list[_Cut], moment: Callable[[_Cut], float], max_seconds: float
+) -> list[_Cut]:
     """The first and last cuts, and enough between them to keep utterances under the limit."""
     kept = {0, len(cuts) - 1}
     waiting = [(0, len(cuts) - 1)]
@@ -91,17 +94,17 @@ def _spoken_edges(texts: list[str]) -> np.ndarray:
 def _shared_out(texts: list[str], heard: list[Word]) -> list[Word]:
     """Times for texts that were heard as more words, or as fewer: `9169` as `nine one six nine`."""
     ours, theirs = _spoken_edges(texts), _spoken_edges([word.text for word in heard])
-    places = np.interp(ours, theirs, np.arange(len(theirs)))  # in words heard
-    if (np.diff(places.round()) > 0).all():  # each text can have whole words
-        places = places.round()
+    positions = np.interp(ours, theirs, np.arange(len(theirs)))  # in words heard
+    if (np.diff(positions.round()) > 0).all():  # each text can have whole words
+        positions = positions.round()
 
-    def moment(index: int, place: float) -> float:
+    def moment(index: int, position: float) -> float:
         word = heard[index]
-        return round(word.start + float(place - index) * (word.end - word.start), 3)
+        return round(word.start + float(position - index) * (word.end - word.start), 3)
 
     return [
         Word(text, moment(int(first), first), moment(math.ceil(after) - 1, after))
-        for text, (first, after) in zip(texts, itertools.pairwise(places), strict=True)
+        for text, (first, after) in zip(texts, itertools.pairwise(positions), strict=True)
     ]
 
 
@@ -118,21 +121,23 @@ def _with_times(written: list[str], heard: list[Word], start: float, end: float)
         elif len(stretch.written) == len(stretch.heard):
             for a, b in zip(stretch.written, stretch.heard, strict=True):
                 word = heard[theirs.word_of[b]]
-                sources[ours.word_of[a]].append(word if stretch.kind == "same" else Word(*word))
+                if stretch.kind != "same":  # its confidence is another word's
+                    word = word._replace(confidence=None)
+                sources[ours.word_of[a]].append(word)
     words: list[Word] = []
     for is_known, run in itertools.groupby(range(len(written)), lambda i: bool(sources[i])):
-        places = list(run)
+        positions = list(run)
         if is_known:
-            for i in places:
+            for i in positions:
                 first, last = sources[i][0], sources[i][-1]
                 words.append(Word(written[i], first.start, last.end, first.confidence))
             continue
-        after = places[-1] + 1
+        after = positions[-1] + 1
         opening = words[-1].end if words else start
         closing = max(sources[after][0].start if after < len(written) else end, opening)
-        edges = _spoken_edges([written[i] for i in places])
+        edges = _spoken_edges([written[i] for i in positions])
         times = (opening + (closing - opening) * edges).round(3).tolist()
-        words += map(Word, (written[i] for i in places), times, times[1:])
+        words += map(Word, (written[i] for i in positions), times, times[1:])
     return words
 
 
@@ -148,7 +153,7 @@ class _Recording:
         spans = word_spans(example.text)
         self._written = [example.text[start:end] for start, end in spans]
         self._starts = [*(start for start, _ in spans), len(example.text)]
-        transcript = aligner.decoder.from_long(FileRecording.of(example), advance)
+        transcript = transcribe_long(aligner.decoder, FileRecording.of(example), advance)
         self._heard, self._language = transcript.words, transcript.language
         self._ours = _Parts.of(self._written)
         self._theirs = _Parts.of([word.text for word in self._heard])
@@ -156,8 +161,8 @@ class _Recording:
 
     def _read(self, start: float, end: float, rate: int) -> np.ndarray:
         example = self._example
-        span = example.offset + start, end - start
-        return read_audio(example.audio, rate, *span, channel=example.channel)
+        offset = example.offset + start
+        return read_audio(example.audio, rate, offset, end - start, channel=example.channel)
 
     def _quietest_in(self, cut: _Cut) -> float:
         if cut.latest <= cut.earliest or cut.latest == self._seconds:
@@ -183,7 +188,7 @@ class _Recording:
         )
         first = self._cut(passage[0].written.start, passage[0].heard.start)
         last = self._cut(passage[-1].written.stop, passage[-1].heard.stop)
-        return _chosen([first, *within, last], self._moment, self._aligner.max_seconds)
+        return _choose_cuts([first, *within, last], self._moment, self._aligner.max_seconds)
 
     def _utterance(self, first: _Cut, last: _Cut, is_spoken: bool) -> Utterance:
         written = self._written[first.written : last.written]
@@ -196,16 +201,13 @@ class _Recording:
         wer = Errors.between(PLAIN(text), PLAIN(join_words(word.text for word in heard))).wer
         decoder = self._aligner.decoder
         if is_spoken and wer and 0 < end - start <= decoder.whole_seconds:
-            clip = Clip(
-                self._example.audio, start, self._read(start, end, decoder.model.sample_rate)
-            )
-            heard = self._aligner.forced(clip, written, self._language) or heard
+            rate = decoder.model.sample_rate
+            clip = Clip(self._example.audio, start, self._read(start, end, rate), rate)
+            heard = self._aligner.force_align(clip, written, self._language) or heard
         shift = self._example.offset
+        timed = _with_times(written, heard, start, end) if is_spoken else []
         words = [
-            Word(
-                word.text, round(shift + word.start, 3), round(shift + word.end, 3), word.confidence
-            )
-            for word in (_with_times(written, heard, start, end) if is_spoken else [])
+            x._replace(start=round(shift + x.start, 3), end=round(shift + x.end, 3)) for x in timed
         ]
         return Utterance(shift + start, shift + end, text, wer, words)
 
@@ -218,20 +220,22 @@ class _Recording:
 
 def _word_at(parts: _Parts, part: int, words: int) -> int:
     """The first part goes with any marks before it."""
-    return words if part == len(parts.texts) else parts.word_of[part] if part else 0
+    if part == len(parts.texts):
+        return words
+    return parts.word_of[part] if part else 0
 
 
 class Aligner:
-    def __init__(self, decoder: Decoder, rules: TextRules, max_seconds: float) -> None:
+    def __init__(self, decoder: ClipDecoder, rules: TextRules, max_seconds: float) -> None:
         self.decoder = decoder
         self.max_seconds = max_seconds
         self._spelling = Spelling(decoder.tokenizer, rules)
 
-    def forced(self, clip: Clip, written: list[str], language: str | None) -> list[Word]:
+    def force_align(self, clip: Clip, written: list[str], language: str | None) -> list[Word]:
         """No words if some cannot be spelt, as figures may not: the rest would take their sound."""
         text = self._spelling(join_words(written))
         can_spell = all(map(self._spelling.covers, set(text) - {" "}))
-        return self.decoder.aligned(clip, text, language) if can_spell else []
+        return self.decoder.force_align(clip, text, language) if can_spell else []
 
     def utterances(self, example: Example, seconds: float, advance: Advance) -> Iterator[Utterance]:
         return _Recording(self, example, seconds, advance).utterances()

@@ -36,6 +36,10 @@ class _Placing(BaseModel):
     places: dict[str, Place | None]  # None while an utterance is on its way to a manifest
 
 
+def journal_path(manifest: Path) -> Path:
+    return manifest.with_name(f"{manifest.name}.journal")
+
+
 def stamped(name: str, out: Path) -> str:
     """A recording's name in the journal. One that is replaced counts as another."""
     is_file = not is_url(name) and Path(name).is_file()
@@ -123,10 +127,9 @@ class Journal:
                 os.fsync(file.fileno())  # the manifests must never be ahead of it
             self._size += len(line)
         else:
-            earlier = (
-                self.path.read_bytes()[: self._size].partition(b"\n")[2] if self._size else b""
-            )
-            write_atomically(self.path, whole := self._header + earlier + line)
+            old = self.path.read_bytes()[: self._size] if self._size else b""
+            whole = self._header + old.partition(b"\n")[2] + line
+            write_atomically(self.path, whole)
             self._size, self.version = len(whole), VERSION
         self._take_in(record)
 

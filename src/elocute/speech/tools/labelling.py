@@ -6,12 +6,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from elocute.data.audio.recordings import FileRecording
+from elocute.data.cache.folder import digest, stamp
+from elocute.io.files import expand_home
+from elocute.io.outputs import Outputs
+from elocute.nn.layers import weights_digest
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
 from elocute.runtime.progress import progress
-from elocute.speech.decode.transcriber import SEGMENTS_AT_A_TIME, Clip, Decoder
-from elocute.speech.tools.journal import Journal, path_in, stamped
-from elocute.speech.tools.manifests import Entry, path_from
+from elocute.speech.decode.clips import ClipDecoder
+from elocute.speech.decode.long_form import SEGMENTS_AT_A_TIME, segments_of
+from elocute.speech.decode.segmenting import Clip
+from elocute.speech.tools.corrections import Paths, migrate, read_manifests, update_manifests
+from elocute.speech.tools.journal import Journal, header_of, journal_path, path_in, stamped
+from elocute.speech.tools.manifests import Entry, Manifests, manifest_paths, path_from
+from elocute.store.locks import locked
+from elocute.task.origin import origin_of
 
 
 class _Item(NamedTuple):
@@ -19,8 +28,10 @@ class _Item(NamedTuple):
     clip: Clip | None  # None follows a recording's last
 
 
-class Labeller:
-    def __init__(self, decoder: Decoder, journal: Journal, out: Path, channel: int | None) -> None:
+class _Labeller:
+    def __init__(
+        self, decoder: ClipDecoder, journal: Journal, out: Path, channel: int | None
+    ) -> None:
         self._decoder = decoder
         self._journal = journal
         self._out = out
@@ -28,11 +39,11 @@ class Labeller:
         self.unreadable = 0
 
     def _span(self, clip: Clip) -> Entry:
-        milliseconds = len(clip.samples) * 1000 // self._decoder.model.sample_rate
+        milliseconds = len(clip.samples) * 1000 // clip.rate
         return {"offset": round(clip.start, 3), "duration": milliseconds / 1000}
 
     def _unlabelled(self, recording: str, clips: Iterable[Clip]) -> Iterator[Clip]:
-        """From the first that the journal lacks. Another release may have cut them otherwise."""
+        """From the first that the journal lacks. The journal may have cut them otherwise."""
         waiting = iter(clips)
         for count, entry in enumerate(self._journal.entries.get(recording, ())):
             clip = next(waiting, None)
@@ -47,7 +58,7 @@ class Labeller:
                 recording = FileRecording(name, channel=self._channel)
                 try:
                     seconds, share = recording.seconds() or 1, 0.0
-                    clips = self._decoder.segments(recording, self._decoder.config.vad)
+                    clips = segments_of(self._decoder, recording, self._decoder.config.vad)
                     for clip in self._unlabelled(key, clips):
                         self._decoder.model.heard_part(clip.samples, name)  # raises on NaN
                         yield _Item(key, clip)
@@ -60,7 +71,7 @@ class Labeller:
                     self.unreadable += 1
 
     def _entries(self, clips: list[Clip]) -> Iterator[Entry]:
-        for clip, heard in zip(clips, self._decoder.from_segments(clips), strict=True):
+        for clip, heard in zip(clips, self._decoder.from_clips(clips), strict=True):
             doubts = sorted({doubt.reason for doubt in heard.doubts}) or None
             optional = {"channel": self._channel, "language": heard.language, "doubts": doubts}
             yield {
@@ -88,3 +99,53 @@ class Labeller:
             finished = [item.recording for item in some if not item.clip]
             journal.add(list(zip(owners, entries, strict=True)), finished)
         return list(names)
+
+
+def _job_of(decoder: ClipDecoder, channel: int | None, lm: str | Path | None) -> str:
+    """Stands for the model and the options. Journals store it, so it must never change."""
+    options = decoder.config.model_dump_json(exclude_defaults=True), decoder.lm_weights, channel
+    language_models: list[object] = [stamp(expand_home(lm).resolve())[1:]] if lm else []
+    if decoder.rescorer:
+        language_models.append(weights_digest(decoder.rescorer))
+    return digest(weights_digest(decoder.model), options, language_models)
+
+
+def label_recordings(
+    decoder: ClipDecoder,
+    recordings: list[str],
+    out: Path,
+    min_confidence: float,
+    channel: int | None,
+    lm: str | Path | None,
+    overwrite: bool,
+) -> Manifests:
+    """Labels what the journal beside `out` lacks, and brings both manifests up to date."""
+    paths: Paths = {"kept": out, "doubtful": manifest_paths(out)[1]}
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with locked(out.with_name(f".{out.name}.lock"), f"another job is writing {out}"):
+        job, file = _job_of(decoder, channel, lm), journal_path(out)
+        header = header_of(file)
+        if header and header["job"] != job and not overwrite:
+            raise ElocuteError(
+                f"{file} is of another model, or of other options. Choose another --out, or add "
+                "--overwrite to start again, without the labels and corrections so far"
+            )
+        journal = Journal(file, job)
+        if journal.version == 1:
+            migrate(journal, paths, min_confidence)
+        if journal.has_manifests:
+            read_manifests(paths)  # one that cannot be read should not wait for the work
+        outputs = Outputs(() if journal.has_manifests else paths.values(), overwrite=overwrite)
+        labeller = _Labeller(decoder, journal, out, channel)
+        names = labeller.label(recordings)
+        if not any(name in journal.finished for name in names):
+            raise ElocuteError("none of the recordings can be read; see above")
+        outputs.check()
+        source = origin_of(decoder.model).short_name
+        manifests = update_manifests(journal, paths, names, min_confidence, source)
+    if labeller.unreadable:
+        raise ElocuteError(
+            f"{labeller.unreadable:,} of {len(recordings):,} recordings are left out; see above. "
+            f"The rest are in {manifests.kept}"
+        )
+    return manifests

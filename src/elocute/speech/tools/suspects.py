@@ -7,12 +7,12 @@ from elocute.data.normalizing import PLAIN
 from elocute.runtime.progress import progress
 from elocute.scoring.error_rates import Errors
 from elocute.speech.asr.evaluation import decode_corpus
-from elocute.speech.decode.transcriber import Decoder
+from elocute.speech.decode.clips import ClipDecoder
 
 _SLACK_CHARACTERS = 5  # so that one wrong letter does not condemn a short transcript
 
 
-def suspects(decoder: Decoder, corpus: Corpus) -> list[dict[str, Any]]:
+def suspects(decoder: ClipDecoder, corpus: Corpus) -> list[dict[str, Any]]:
     """Those that it hears otherwise, by the share of their letters that it would change."""
     found: list[tuple[int, dict[str, Any]]] = []
     with progress("Listening", float(corpus.seconds.sum())) as advance:

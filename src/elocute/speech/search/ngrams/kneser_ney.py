@@ -36,18 +36,18 @@ def _count(text: np.ndarray, units: int, order: int) -> Iterator[_Counted]:
     yield _Counted(grams, np.bincount(text, minlength=units), nothing, nothing)
     ending_at = text.astype(np.int64)  # the n-gram that ends at each place, or -1
     for _ in range(1, order):
-        places = 1 + np.flatnonzero((ending_at[:-1] >= 0) & (text[1:] != START))
-        if not len(places):  # no sentence is so long
+        positions = 1 + np.flatnonzero((ending_at[:-1] >= 0) & (text[1:] != START))
+        if not len(positions):  # no sentence is so long
             return
-        keys = ending_at[places - 1] * units + text[places]
+        keys = ending_at[positions - 1] * units + text[positions]
         distinct, which, counts = np.unique(keys, return_inverse=True, return_counts=True)
         suffixes = np.empty_like(distinct)
-        suffixes[which] = ending_at[places]
+        suffixes[which] = ending_at[positions]
         contexts, last = np.divmod(distinct, units)
         grams = np.column_stack([grams[contexts], last.astype(np.int32)])
         yield _Counted(grams, counts, contexts, suffixes)
         ending_at = np.full(len(text), -1)
-        ending_at[places] = which
+        ending_at[positions] = which
 
 
 def _adjusted_counts(counted: _Counted, longer: _Counted | None) -> np.ndarray:
@@ -56,7 +56,7 @@ def _adjusted_counts(counted: _Counted, longer: _Counted | None) -> np.ndarray:
     if longer is not None:
         continued = np.bincount(longer.suffixes, minlength=len(counts))
         counts = np.where(counted.grams[:, 0] == START, counts, continued)
-    return counts * (counted.grams[:, -1] != START)
+    return np.where(counted.grams[:, -1] == START, 0, counts)
 
 
 def _discounts(counts: np.ndarray) -> np.ndarray:
@@ -80,7 +80,7 @@ def estimate(sentences: Iterable[list[str]], order: int, prune: int = 0) -> Ngra
     for counted, longer in zip(all_counted, [*all_counted[1:], None], strict=True):
         is_kept = (counted.counts > prune) | (counted.grams.shape[1] < _SHORTEST_PRUNED)
         counts = _adjusted_counts(counted, longer)
-        discounted = (counts - _discounts(counts)[counts.clip(max=3)]) * is_kept
+        discounted = np.where(is_kept, counts - _discounts(counts)[counts.clip(max=3)], 0)
         totals = np.bincount(counted.contexts, counts, len(shorter)).clip(min=1)
         left_over = 1 - np.bincount(counted.contexts, discounted, len(shorter)) / totals
         if orders:

@@ -45,12 +45,12 @@ class NgramModel:
         keys, log_probs, backoffs = [np.array([-2, -1])], [np.zeros(2)], [np.zeros(2)]
         for order in ngrams.orders:
             unsorted = self._keys_of(order.grams, np.concatenate(keys))
-            places = unsorted.argsort()
-            keys.append(unsorted[places])
+            positions = unsorted.argsort()
+            keys.append(unsorted[positions])
             if len(twice := np.flatnonzero(np.diff(keys[-1]) == 0)):
-                raise ValueError(f"{self._spelt(order.grams[places[twice[0]]])} is listed twice")
-            log_probs.append(order.log_probs[places])
-            backoffs.append(order.backoffs[places])
+                raise ValueError(f"{self._spelt(order.grams[positions[twice[0]]])} is listed twice")
+            log_probs.append(order.log_probs[positions])
+            backoffs.append(order.backoffs[positions])
         keys.append(np.array([np.iinfo(np.int64).max]))  # so that every search finds a place
         self._keys = torch.from_numpy(np.concatenate(keys)).to(device)
         self._log_probs, self._backoffs = (
@@ -79,8 +79,8 @@ class NgramModel:
 
     def _find(self, contexts: Tensor, units: Tensor) -> Tensor:
         keys = torch.add(units[..., None], contexts, alpha=len(self.units))
-        places = torch.searchsorted(self._keys, keys)
-        return places * (self._keys[places] == keys)
+        positions = torch.searchsorted(self._keys, keys)
+        return positions.where(self._keys[positions] == keys, _MISSING)
 
     def _backing_off(self, history: Tensor) -> Tensor:
         """What it costs to back off to each length of context."""
@@ -94,18 +94,6 @@ class NgramModel:
         """The natural logarithms, for several `units` [..., C] after each history."""
         longest, length = self._find(history[..., None, :], units).max(-1)
         return self._log_probs[longest] + self._backing_off(history).gather(-1, length)
-
-    def sentence_log_probs(self, sentences: list[list[int]]) -> list[float]:
-        """Each with its end."""
-        rows = [self.start.new_tensor([*units, END]) for units in sentences]
-        padded = torch.nn.utils.rnn.pad_sequence(rows, padding_value=-1)
-        history = self.start.expand(len(rows), -1)
-        totals = torch.zeros(len(rows), dtype=torch.float64, device=self._sums_device)
-        for units in padded:
-            log_probs = self.log_probs(history, units.clamp_min(0)[:, None])[:, 0]
-            totals += self._widened(log_probs * (units >= 0))
-            history = self.advance(history, units.clamp_min(0))
-        return totals.tolist()
 
 
 class SummingModel(NgramModel):
@@ -135,7 +123,7 @@ class SummingModel(NgramModel):
     def total(self, history: Tensor, ranges: Tensor) -> Tensor:
         """The probability of the units from `ranges[..., 0]` up to `ranges[..., 1]`."""
         keys = torch.add(ranges[..., None, :], history[..., None], alpha=len(self.units))
-        places = torch.searchsorted(self._keys, keys).to(self._sums_device)
-        excess = self._excess_before[places].diff()[..., 0]
+        positions = torch.searchsorted(self._keys, keys).to(self._sums_device)
+        excess = self._excess_before[positions].diff()[..., 0]
         weights = self._widened(self._backing_off(history).exp())
         return (excess * weights).sum(-1).clamp_min(0).float().to(history.device)

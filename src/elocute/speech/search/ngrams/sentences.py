@@ -44,7 +44,7 @@ def as_words(text: str) -> list[str]:
 
 def as_tokens(tokenizer: Tokenizer) -> Callable[[str], list[str]]:
     pieces = tokenizer.pieces()
-    ending = " " * has_space_token(tokenizer)  # so that the last word ends like any other
+    ending = " " if has_space_token(tokenizer) else ""  # the last word ends like any other
     return lambda text: [pieces[id_] for id_ in tokenizer.encode(text + ending)] if text else []
 
 

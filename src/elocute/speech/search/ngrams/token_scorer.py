@@ -83,7 +83,7 @@ class TokenScorer:
     def gains(self, states: Tensor, tokens: Tensor, weights: Weights) -> Tensor:
         log_probs = self._model.log_probs(states, self._unit_of[tokens])
         gains = weights.of(log_probs.clamp_min(LEAST_LOG_PROB), self._words[tokens])
-        return gains if self._counts_all else gains * self._counts(states, tokens)
+        return gains if self._counts_all else gains.where(self._counts(states, tokens), 0)
 
     def advance(self, states: Tensor, tokens: Tensor) -> Tensor:
         advanced = self._model.advance(states, self._unit_of[tokens])

@@ -104,8 +104,8 @@ class WordScorer:
     def _words_for(self, states: Tensor) -> Tensor:
         """[..., 3], as in the table of prefixes, or zeros."""
         hashes = states[..., 0].contiguous()
-        places = torch.searchsorted(self._hashes, hashes)
-        return self._ranges[places] * (self._hashes[places] == hashes)[..., None]
+        positions = torch.searchsorted(self._hashes, hashes)
+        return self._ranges[positions].where((self._hashes[positions] == hashes)[..., None], 0)
 
     def _log_prob(self, states: Tensor, is_whole: bool) -> Tensor:
         length, history = states[..., 1], states[..., 2:]
@@ -113,7 +113,8 @@ class WordScorer:
         known = self._model.total(history, words[..., :2] if is_whole else words[..., ::2]).log()
         unknown = self._model.log_probs(history, torch.full_like(length, UNKNOWN)[..., None])
         unknown = (unknown[..., 0] + self._unknown_words).clamp_min(LEAST_LOG_PROB)
-        return known.logaddexp(unknown - self._letter_cost * (length + is_whole)) * (length > 0)
+        letters = length + 1 if is_whole else length  # the end of a word costs as a letter does
+        return known.logaddexp(unknown - self._letter_cost * letters).where(length > 0, 0)
 
     def _after_word(self, states: Tensor) -> Tensor:
         first, after, _ = self._words_for(states).unbind(-1)
@@ -131,7 +132,7 @@ class WordScorer:
     def gains(self, states: Tensor, tokens: Tensor, weights: Weights) -> Tensor:
         ends_word = self._starts_word[tokens] & (states[..., 1:2] > 0)
         log_probs = self._log_prob(self._after(states, tokens), is_whole=False)
-        log_probs += ends_word * self._log_prob(states, is_whole=True)[..., None]
+        log_probs += self._log_prob(states, is_whole=True)[..., None].where(ends_word, 0)
         log_probs -= self._log_prob(states, is_whole=False)[..., None]
         return weights.of(log_probs, ends_word)
 

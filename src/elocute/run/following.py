@@ -1,0 +1,88 @@
+"""An evaluator beside a trainer, which scores a run's checkpoints as they appear."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+
+from torch import Tensor
+
+from elocute.config.registry import NAME_PATTERN
+from elocute.run.evaluating import Scoring
+from elocute.run.loading import blank_model, fill
+from elocute.run.resolve.task_configs import task_names
+from elocute.runtime.devices import choose_device
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import log
+from elocute.store.adapters import merged
+from elocute.store.checkpoints import DamagedCheckpoint, read_checkpoint
+from elocute.store.folder import TRAINER_JOB, RunFolder
+from elocute.store.locks import locked
+from elocute.store.metrics_log import Record, append_record, drop_records_after, read_records
+from elocute.task.evaluation import combine
+
+_POLL_SECONDS = 0.5
+
+
+def _weights_scorer(
+    folder: RunFolder, scoring: Scoring, device: str, task: str | None
+) -> Callable[[dict[str, Tensor]], dict[str, float]]:
+    """Weights -> metrics, named as the trainer names them. Without `task`, all tasks count."""
+    names = [task] if task else task_names(folder.draft())
+    models = {name: blank_model(folder, name).to(choose_device(device)) for name in names}
+    scorers = {name: scoring.scorer(model) for name, model in models.items()}
+
+    def metrics(weights: dict[str, Tensor]) -> dict[str, float]:
+        results = {}
+        for name, model in models.items():
+            fill(model, weights, folder, name)
+            results[name or ""] = scorers[name]()
+        return (results.get("") or combine(results)).metrics
+
+    return metrics
+
+
+def follow_run(
+    folder: RunFolder, scoring: Scoring, job: str, device: str, task: str | None
+) -> Iterator[Record]:
+    if job == TRAINER_JOB or not re.fullmatch(NAME_PATTERN, job):
+        raise ElocuteError(f"{job!r} cannot name an evaluator; use a name such as evaler_dev")
+    if not folder.config_file.exists():
+        log.info("Waiting for a run to start in %s.", folder)
+    while not folder.config_file.exists() or not folder.jobs():
+        time.sleep(_POLL_SECONDS)
+    folder.evaluations.mkdir(exist_ok=True)
+    scores_file = folder.scores_file(job)
+    store = folder.checkpoints
+
+    def scored_up_to() -> int:  # read afresh, since a trainer that goes back drops scores
+        return max((record["step"] for record in read_records(scores_file)), default=0)
+
+    refusal = f"{job} is following {folder} already; use another --job"
+    with locked(folder.evaluator_lock(job), refusal):
+        if done := scored_up_to():
+            log.info("%s has scored up to step %d already; another --job starts afresh.", job, done)
+        drop_records_after(scores_file, done)
+        metrics = _weights_scorer(folder, scoring, device, task)
+        damaged = set()
+        while True:
+            steps = store.steps()
+            done = scored_up_to()
+            # With nothing to score, the last checkpoint still says whether the run is complete.
+            due = [step for step in steps if step > done] or steps[-1:]
+            for step in due:
+                try:
+                    wanted = ("ema", "model") if step > done else ()
+                    state, groups = read_checkpoint(store.path(step), wanted)
+                except DamagedCheckpoint as error:
+                    if step not in damaged:
+                        log.warning("%s; that checkpoint is passed over", error)
+                    damaged.add(step)
+                    continue
+                for weights in groups.values():
+                    scores = {f"valid_{key}": x for key, x in metrics(merged(weights)).items()}
+                    record = {"step": step, **scores}
+                    append_record(scores_file, record)
+                    yield record
+                if state["complete"] and not folder.is_training() and step == store.steps()[-1]:
+                    return
+            time.sleep(_POLL_SECONDS)

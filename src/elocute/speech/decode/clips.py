@@ -1,0 +1,195 @@
+"""Clips that are short enough to be decoded whole -> transcripts."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from elocute.data.loader.padding import pad
+from elocute.data.tokenizers.base import Tokenizer
+from elocute.speech.batch_limit import map_batches
+from elocute.speech.decode import guards
+from elocute.speech.decode.segmenting import Clip
+from elocute.speech.decode.transcript import Transcript
+from elocute.speech.decode.words import Word, WordTimer, without_pauses
+from elocute.speech.heads.base import Head
+from elocute.speech.model import SpeechModel
+from elocute.speech.search.base import Hypothesis
+from elocute.speech.search.fusion import Fusion, Scorer, Weights
+from elocute.speech.search.hot_words import HotWords
+from elocute.speech.search.options import DecodeConfig
+
+Advance = Callable[[float], None]
+"""Is told of each amount of work that has been done."""
+
+
+def ignore_progress(amount: float) -> None:
+    pass
+
+
+@dataclasses.dataclass(frozen=True)
+class ClipDecoder:
+    """A model under one request's options. `Transcriber.decoder` makes it, and it never changes."""
+
+    model: SpeechModel
+    head: Head
+    tokenizer: Tokenizer
+    config: DecodeConfig
+    hot_words: HotWords
+    word_timer: WordTimer
+    times_words: bool = True
+    scorer: Scorer | None = None
+    lm_weights: Weights | None = None
+    rescorer: Any = None  # a text model that has `pseudo_log_likelihoods`
+    rescore_weight: float = 0.0
+
+    def without_words(self) -> Self:
+        """Gives only text, which spares some heads a second pass."""
+        return dataclasses.replace(self, times_words=False)
+
+    def with_ngrams(self, scorer: Scorer, weights: Weights) -> Self:
+        if not any(weights):
+            return self
+        return dataclasses.replace(self, scorer=scorer, lm_weights=weights)
+
+    def in_language(self, language: str | None) -> Self:
+        config = self.config.model_copy(update={"language": language})
+        return dataclasses.replace(self, config=config)
+
+    @property
+    def whole_seconds(self) -> float:
+        return min(self.config.whole_seconds, self.head.longest_seconds)
+
+    @property
+    def segment_seconds(self) -> float:
+        return min(self.config.segment_seconds, self.head.longest_seconds)
+
+    @property
+    def is_guarded(self) -> bool:
+        return self.head.invents_text and self.config.guards
+
+    @property
+    def fusion(self) -> Fusion | None:
+        """None for a greedy search that has only the recogniser to go by."""
+        if self.hot_words or self.scorer or self.config.beam > 1:
+            return Fusion(self.hot_words, self.scorer, self.lm_weights)
+        return None
+
+    def prepare(self, clip: Clip) -> Clip:
+        """As the model is to hear it. Raises if its samples are not numbers."""
+        part = self.model.heard_part(clip.samples, clip.name)
+        clip = clip._replace(start=clip.start + part.start / clip.rate, samples=clip.samples[part])
+        return guards.level(clip) if self.is_guarded else clip
+
+    @torch.no_grad()
+    def encode(self, clips: Sequence[Clip]) -> tuple[Tensor, Tensor]:
+        return self.model(*pad([clip.samples for clip in clips], torch.float32))
+
+    def from_prepared(self, clips: Sequence[Clip]) -> list[Transcript]:
+        """As one batch."""
+        return self.from_frames(*self.encode(clips), clips) if clips else []
+
+    def from_clips(
+        self, clips: Sequence[Clip], advance: Advance = ignore_progress
+    ) -> list[Transcript]:
+        """In batches of similar lengths. `advance` counts seconds."""
+
+        def decode(batch: np.ndarray) -> list[Transcript]:
+            return self.from_prepared([self.prepare(clips[index]) for index in batch])
+
+        seconds = np.array([clip.seconds for clip in clips])
+        transcripts: dict[int, Transcript] = {}
+        for batch, decoded in map_batches(self.model, seconds, decode):
+            transcripts.update(zip(batch, decoded, strict=True))
+            advance(float(seconds[batch].sum()))
+        return [transcripts[index] for index in range(len(clips))]
+
+    def from_encoded(self, frames: Tensor, lengths: Tensor, clips: list[Clip]) -> list[Transcript]:
+        """As `from_clips`, given the clips' frames. Those of a quiet speaker are made again."""
+        if self.is_guarded:
+            clips = [guards.level(clip) for clip in clips]
+        if not any(clip.is_levelled for clip in clips):
+            return self.from_frames(frames, lengths, clips)
+        rows = [row for row, clip in enumerate(clips) if not clip.is_levelled]
+        unchanged = iter(self.from_frames(frames[rows], lengths[rows], [clips[x] for x in rows]))
+        levelled = iter(self.from_clips([clip for clip in clips if clip.is_levelled]))
+        return [next(levelled if clip.is_levelled else unchanged) for clip in clips]
+
+    @torch.no_grad()
+    def from_frames(
+        self, frames: Tensor, lengths: Tensor, clips: Sequence[Clip] = ()
+    ) -> list[Transcript]:
+        """`clips` are what the frames were made of. Without them there are no guards."""
+        if not len(frames):
+            return []
+        transcripts = []
+        with self.model.autocast():
+            beams = self._search(frames, lengths)
+            for row, length in enumerate(lengths.tolist()):
+                clip = clips[row] if clips else None
+                transcripts.append(self._transcript(beams[row], frames[row, :length], clip))
+        if not clips:
+            return transcripts
+        return guards.redo_loops(
+            transcripts, clips, lambda halves, code: self.in_language(code).from_clips(halves)
+        )
+
+    @torch.no_grad()
+    def force_align(self, clip: Clip, text: str, language: str | None) -> list[Word]:
+        """The words of a text that is known. There are none if it cannot fit."""
+        clip = self.prepare(clip)
+        frames, lengths = self.encode([clip])
+        hypothesis = Hypothesis(self.tokenizer.encode(text), [], language=language)
+        with self.model.autocast():
+            return self._words(hypothesis, frames[0, : int(lengths)], clip)
+
+    def _search(self, frames: Tensor, lengths: Tensor) -> list[list[Hypothesis]]:
+        head, config, fusion = self.head, self.config, self.fusion
+        if fusion and config.beam > 1:
+            return head.beam_search(frames, lengths, config, fusion)
+        if fusion:
+            return [[best] for best in head.fused_search(frames, lengths, config, fusion)]
+        return [[best] for best in head.greedy_search(frames, lengths, config)]
+
+    def _transcript(self, beam: list[Hypothesis], frames: Tensor, clip: Clip | None) -> Transcript:
+        text, best, alternatives = self._rank(beam)
+        verdict = guards.Verdict.SPEECH
+        if clip and self.is_guarded:
+            verdict = guards.judge(best, text, clip.samples, clip.rate, self.config.vad)
+        if verdict is guards.Verdict.NO_SPEECH:
+            return Transcript("", [], [("", 0.0)] if alternatives else [], best.language)
+        doubts = guards.doubts(verdict, best, clip) if clip and self.is_guarded else ()
+        words = self._words(best, frames, clip) if self.times_words else []
+        return Transcript(text, words, alternatives, best.language, doubts)
+
+    def _rank(self, beam: list[Hypothesis]) -> tuple[str, Hypothesis, list[tuple[str, float]]]:
+        """The best text and its hypothesis, and each text's score."""
+        by_text: dict[str, Hypothesis] = {}
+        scores: dict[str, float] = {}
+        for hypothesis in beam:  # several sequences of tokens may spell one text
+            text = self.tokenizer.decode(hypothesis.tokens)
+            by_text.setdefault(text, hypothesis)
+            if hypothesis.score is not None:
+                scores[text] = float(np.logaddexp(scores.get(text, -np.inf), hypothesis.score))
+        if self.rescorer:
+            likelihoods = self.rescorer.pseudo_log_likelihoods(list(scores))
+            for text, likelihood in zip(scores, likelihoods, strict=True):
+                scores[text] += self.rescore_weight * likelihood
+        ranked = sorted(scores, key=lambda text: -scores[text])
+        best = next(iter(ranked or by_text))
+        return best, by_text[best], [(text, scores[text]) for text in ranked]
+
+    def _words(self, hypothesis: Hypothesis, frames: Tensor, clip: Clip | None) -> list[Word]:
+        heard = len(frames)
+        if clip and self.head.invents_text:  # the rest are of silence that the features added
+            heard = min(heard, int(clip.seconds / self.model.frame_seconds))
+        timed = self.head.timed(hypothesis, frames, heard, self.config)
+        if not timed.frames:
+            return []
+        words = self.word_timer(self.head.scored(timed, frames), heard, clip.start if clip else 0.0)
+        if clip and timed.ends:
+            words = without_pauses(words, clip.samples, clip.rate, clip.start)
+        return words
