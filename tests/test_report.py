@@ -7,7 +7,7 @@ import soundfile
 from selenium import webdriver
 
 import elocute
-from elocute.run.report.examples import mark_errors
+from elocute.run.report.examples import word_diff
 from elocute.store.folder import RunFolder
 from elocute.task.evaluation import Sample, is_rate
 from tests.corpora import copy_of_run, entries_of, write_manifest
@@ -109,8 +109,8 @@ def test_a_browser_shows_the_text_and_plays_the_worst_example(
 
 
 def test_errors_are_marked_word_by_word():
-    expected = "<del>a</del> b c <del>d</del> <ins>x</ins> e f <ins>g</ins>"
-    assert mark_errors("a b c d e f", "b c x e f g") == expected
+    expected = [("del", "a"), ("", "b c"), ("del", "d"), ("ins", "x"), ("", "e f"), ("ins", "g")]
+    assert word_diff("a b c d e f", "b c x e f g") == expected
 
 
 def test_only_error_rates_are_percentages():

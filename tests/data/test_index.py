@@ -17,7 +17,7 @@ from elocute.data.cache.paged import PagedEntry
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import corpus
 from elocute.data.corpus.corpus import Corpus, read_corpora
-from elocute.data.corpus.index import building, sections
+from elocute.data.corpus.index import building, parts
 from elocute.data.corpus.index.keeping import shared_through
 from elocute.data.corpus.readers import manifests
 from elocute.data.tokenizers.word_pieces import WordPieces
@@ -110,13 +110,13 @@ def test_indexing_goes_on_after_a_kill_and_a_new_shard_costs_only_itself(
     shards = write_shards(manifest, tmp_path / "s", 6)
     (shards / "s-05.tar").rename(tmp_path / "s-05.tar")
 
-    def dying(job):
+    def dying(part):
         if len(probed) == 21:
             raise KeyboardInterrupt
-        return sections.section_of(job)
+        return parts.index_part(part)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(building, "section_of", dying)
+        patch.setattr(building, "index_part", dying)
         Corpus([shards])
     assert (len(Corpus([shards])), len(probed)) == (35, 35)
     (tmp_path / "s-05.tar").rename(shards / "s-05.tar")

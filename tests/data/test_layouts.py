@@ -249,7 +249,6 @@ def test_captions_that_scroll_say_each_line_once(make, content, expected):
 def test_meeting_transcripts_name_their_speakers(make, content):
     make({"c/a.wav": 5, "c/a.vtt": content})
     assert [(x.speaker, x.text) for x in read("c")] == [("Ana B", "hi"), ("Bo", "ho")]
-    assert [x.speaker for x in read("c", "train", text_rules=1)] == [None, None]
 
 
 @pytest.mark.parametrize(
@@ -365,18 +364,3 @@ def test_workbooks(make, capsys):
     assert "only the sheet 'train' is read, and not 'test'" in capsys.readouterr().err
     (row,) = read_labelled([read("m.xlsx")[0].origin.split(":")[0]])
     assert (row.text, row.label, row.origin) == ("21", "1", "m.xlsx:4")
-
-
-@pytest.mark.parametrize(
-    ("text", "encoding", "name"),
-    [
-        ("the café was great \u2013 we\u2019ll be back", "cp1252", "Windows-1252"),
-        ("сегодня хорошая погода", "cp1251", "Windows-1251"),
-        ("今天天气很好", "gbk", "gb18030"),
-        ("là-bas", "utf-16-be", None),
-    ],
-)
-def test_an_encoding_that_is_not_unicode_is_read_and_named(make, text, encoding, name, capsys):
-    make({"a.wav": 1, "m.csv": f"path,text\r\na.wav,{text}\r\n".encode(encoding)})
-    assert texts("m.csv") == [text]
-    assert re.findall(r"read as ([\w-]+)", capsys.readouterr().err) == [name] * bool(name)

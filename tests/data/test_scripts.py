@@ -8,7 +8,6 @@ import jiwer
 import numpy as np
 import pytest
 import transformers
-import yaml
 
 import elocute
 from elocute.data.normalizing import PLAIN, TextRules
@@ -74,7 +73,6 @@ def test_plain_text(text, plain):
 def test_case_goes_by_language():
     assert TextRules(lowercase=True, language="tr-TR")("IRMAK İyi") == "ırmak iyi"
     assert TextRules(lowercase=True, language="en")("IRMAK İyi") == "irmak iyi"
-    assert TextRules(True, True, version=1)("İ，你，好") == "i\u0307 你 好"
 
 
 def test_eval_takes_a_language_and_scores_no_tags(tone_run, manifest, tmp_path, elocute_cli):
@@ -91,7 +89,7 @@ def test_eval_takes_a_language_and_scores_no_tags(tone_run, manifest, tmp_path, 
     assert '"reference": "ışık ılık"' in (tmp_path / "d.jsonl").read_text()
 
 
-def test_tags_are_not_learnt_but_an_earlier_run_keeps_its_rules(manifest, settings, tmp_path):
+def test_tags_are_not_learnt(manifest, settings, tmp_path):
     tagged = [x | {"text": f"<sil> {x['text']}"} for x in entries_of(manifest)]
     command = (
         "conformer-tiny",
@@ -99,22 +97,6 @@ def test_tags_are_not_learnt_but_an_earlier_run_keeps_its_rules(manifest, settin
         f"data.train={write_manifest(tmp_path / 'm.jsonl', tagged)}",
     )
     assert not elocute.load(elocute.train(*command, out=tmp_path / "new")).tokenizer.covers("<")
-
-    expected = final_files(elocute.train(*command, "data.drop_tags=false", out=tmp_path / "whole"))
-    earlier = (
-        "data.drop_tags=false",
-        "data.text_rules=1",
-        "data.in_order=false",
-        "train.job_steps=3",
-    )
-    run = elocute.train(*command, *earlier, out=tmp_path / "old")
-    record = json.loads((run / "run.json").read_text())
-    assert "data.drop_tags" not in record["began_with"]["defaults"]
-    config = yaml.safe_load((run / "config.yaml").read_text())
-    del config["data"]["drop_tags"]
-    (run / "config.yaml").write_text(yaml.safe_dump(config))
-    assert elocute.evaluate(run).rows[0]["reference"].startswith("<sil>")
-    assert final_files(elocute.train(*command, out=run)) == expected
 
 
 def test_a_token_of_several_characters_shares_its_time():

@@ -6,6 +6,10 @@ from elocute.cli import options
 from elocute.runtime.messages import show, show_json
 
 
+def _size(count: int) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
+
+
 def command(
     kinds: Annotated[
         list[str] | None, Argument(metavar="[KIND]...", help="Only these, such as features.")
@@ -14,10 +18,15 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Show what the cache holds, or clear it."""
-    from elocute.api.cache import cache, describe
+    from elocute.api.cache import cache
+    from elocute.data.cache.eviction import KEPT, KINDS
 
-    facts = cache(kinds or (), clear=clear)
+    usage = cache(kinds or (), clear=clear)
     if as_json:
-        show_json(facts)
-    else:
-        show(describe(facts))
+        show_json(usage)
+        return
+    total = sum(usage["bytes"].values())
+    show(f"{usage['path']}: {_size(total)}; the limit is {_size(usage['limit'])}")
+    for kind, size in usage["bytes"].items():
+        remark = " (never evicted)" if kind in KEPT else ""
+        show(f"  {kind:10}{_size(size):>12}  {KINDS[kind]}{remark}")

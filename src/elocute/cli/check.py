@@ -27,7 +27,8 @@ def command(
     plugins: options.Plugins = None,
 ) -> None:
     """Decode a whole corpus, and report its size and every problem. Fails if there is one."""
-    from elocute.api.check import check, describe
+    from elocute.api.check import check
+    from elocute.data.corpus.checking import describe
 
     paths, settings = options.paths_and_settings(paths)
     findings = check(

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from elocute.config.marks import COMMON, CONSENT, FIXED, ORDER, Needs, unless, unset
+from elocute.config.marks import COMMON, CONSENT, ORDER, Needs, unless, unset
 from elocute.config.section import (
     Amount,
     Count,
@@ -61,7 +61,7 @@ class DataConfig(Section):
         return self.train
 
     def training_paths(self, opens_folders: bool = False) -> list[Path]:
-        # Without the other splits that a pattern matches; with `opens_folders`, or a folder holds.
+        """Without other splits that a pattern matches or, with `opens_folders`, a folder has."""
         given = self.given_training_paths()
         if not self.skip_other_splits:
             return given
@@ -72,7 +72,7 @@ class DataConfig(Section):
         return bool(self.valid or (self.train and self.valid_fraction))
 
     def scored_paths(self, given: list[Path]) -> list[Path]:
-        # Those given, or else `valid`. None at all means the part of `train` that is held out.
+        """Those given, or else `valid`. An empty list means the held-out part of `train`."""
         if not (given or self.has_validation):
             raise ElocuteError("the run has no validation data; give --data")
         return given or self.valid
@@ -130,8 +130,8 @@ class AudioDataConfig(DataConfig):
     """The transcripts' language, for lower-casing. It matters for `tr` and `az`."""
     drop_tags: bool = True
     """Leave tags such as `[noise]` and `<unk>` out, of training and of error rates."""
-    text_rules: Annotated[int, Field(ge=1, le=2), FIXED] = 2
-    """1 is how release 0.1 read subtitles and normalised text, which its runs keep."""
+    text_rules: int = 2
+    """Has no effect."""
     batch_seconds: Annotated[Positive, ORDER, unset("batch_size")] = 200
     """Seconds of audio, padding included, in the global batch."""
     buckets: Annotated[Size, ORDER, Needs("shuffle")] = 8
@@ -164,9 +164,7 @@ class AudioDataConfig(DataConfig):
 
     def rules(self, for_labels: bool = False) -> TextRules:
         drop_tags = self.drop_tags and not for_labels
-        return TextRules(
-            self.lowercase, self.strip_punctuation, drop_tags, self.language, self.text_rules
-        )
+        return TextRules(self.lowercase, self.strip_punctuation, drop_tags, self.language)
 
 
 class AugmentConfig(Section):

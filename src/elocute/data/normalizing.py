@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import ModuleType
 
 import regex
 
@@ -26,7 +25,7 @@ _CONTROL_TOKEN = re.compile(
 )
 _MAY_HAVE_TAG = re.compile(r"[\[<{+]")
 _GAP = "\0"
-_LOOSE_APOSTROPHE = r"(?<!\w)'|'(?!\w)"
+_LOOSE_APOSTROPHE = regex.compile(r"(?<!\w)'|'(?!\w)")  # `re` takes no mark for part of a word
 
 
 class _PunctuationToGap(dict[int, str]):
@@ -40,9 +39,9 @@ class _PunctuationToGap(dict[int, str]):
 _PUNCTUATION = _PunctuationToGap()
 
 
-def _closed(text: str, knows_scripts: bool = True) -> str:
+def _close_gaps(text: str) -> str:
     """A gap becomes a space, except in a script that has none."""
-    join = join_words if knows_scripts and not text.isascii() else " ".join
+    join = " ".join if text.isascii() else join_words
     return " ".join(join(text.split(_GAP)).split())
 
 
@@ -51,12 +50,12 @@ def tags_in(text: str) -> list[str]:
 
 
 def without_control_tokens(text: str) -> str:
-    return _closed(_CONTROL_TOKEN.sub(_GAP, text)) if "<|" in text else text
+    return _close_gaps(_CONTROL_TOKEN.sub(_GAP, text)) if "<|" in text else text
 
 
 def without_tags(text: str) -> str:
     text = without_control_tokens(text)
-    return _closed(_TAG.sub(_GAP, text)) if tags_in(text) else text
+    return _close_gaps(_TAG.sub(_GAP, text)) if tags_in(text) else text
 
 
 def has_dotless_i(language: str | None) -> bool:
@@ -82,19 +81,13 @@ class TextRules:
     strip_punctuation: bool = False
     drop_tags: bool = False
     language: str | None = None
-    version: int = 2  # 1 knew nothing of scripts or languages
 
     def __call__(self, text: str) -> str:
         text = without_tags(text) if self.drop_tags else without_control_tokens(text)
         if self.strip_punctuation:
-            # Only `regex` counts a combining mark as part of a word.
-            engine: ModuleType = regex if self.version > 1 else re
-            gapped = text.translate(_PUNCTUATION)
-            gapped = engine.sub(_LOOSE_APOSTROPHE, _GAP, gapped) if "'" in gapped else gapped
-            text = _closed(gapped, knows_scripts=self.version > 1)
-        if self.lowercase:
-            text = lower_case(text, self.language) if self.version > 1 else text.lower()
-        return text
+            text = text.translate(_PUNCTUATION)
+            text = _close_gaps(_LOOSE_APOSTROPHE.sub(_GAP, text) if "'" in text else text)
+        return lower_case(text, self.language) if self.lowercase else text
 
 
 PLAIN = TextRules(lowercase=True, strip_punctuation=True, drop_tags=True)

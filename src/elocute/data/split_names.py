@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from elocute.data.audio.listing import files_under, is_recording
-from elocute.io.files import expand_pattern
+from elocute.io.paths import expand_pattern
 from elocute.runtime.errors import ElocuteError, listing
 from elocute.runtime.messages import ONCE, log
 
@@ -75,8 +75,8 @@ def files_for(
         if use == "test" or use not in uses.values():
             choices = listing(list(map(str, splits)), most=30)
             raise ElocuteError(f"{top} holds several splits; name one:{choices}")
-        keeps_others = use == "train" and not has_classes
-        left_out |= {x for x in (splits if keeps_others else siblings) if uses[x] != use}
+        suspects = splits if use == "train" and not has_classes else siblings
+        left_out |= {path for path in suspects if uses[path] != use}
     if not left_out:
         return list(files)
     names = ", ".join(sorted({path.name for path in left_out})[:10])
@@ -107,6 +107,7 @@ def training_texts(path: Path, opens_folders: bool) -> list[Path]:
     matches = expand_pattern(path)
     kept = training_matches(matches)
     if opens_folders and len(matches) == 1 and matches[0].is_dir():
-        matches = files_under(folder := matches[0])
+        folder = matches[0]
+        matches = files_under(folder)
         kept = files_for("train", folder, matches, lambda _: True)
     return kept if len(kept) < len(matches) else [path]

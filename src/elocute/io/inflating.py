@@ -1,4 +1,7 @@
-"""Reading gzip and zlib files, with a limit on how far one may grow."""
+"""Reading gzip and zlib files, with a limit on how far one may grow.
+
+`gzip` would not do: it cannot read the bare zlib streams that TFRecord files may be.
+"""
 
 import io
 import zlib
@@ -63,9 +66,5 @@ class _Blocks(io.RawIOBase):
         return count
 
 
-def from_blocks(blocks: Iterator[bytes]) -> io.BufferedReader:
-    return io.BufferedReader(_Blocks(blocks))
-
-
 def inflated(file: BinaryIO, path: Path) -> io.BufferedReader:
-    return from_blocks(inflate(file, path))
+    return io.BufferedReader(_Blocks(inflate(file, path)))

@@ -12,13 +12,13 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from elocute.io.files import appearing_whole, naming, watching_reads
 from elocute.io.urls import is_url
+from elocute.io.writing import appearing_whole, naming
 from elocute.runtime.errors import ElocuteError
 
 RECORD_FILE = ".elocute-outputs"
@@ -27,6 +27,23 @@ _STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
 _DESCRIPTOR = re.compile(r"/(?:dev|proc/self)/fd/(\d+)")
 _read_already: ContextVar[tuple[Path, ...]] = ContextVar("read_already", default=())
 _open: ContextVar[tuple["Outputs", ...]] = ContextVar("open_outputs", default=())
+_ReadWatcher = Callable[[Iterable[str | Path]], None]
+_read_watchers: ContextVar[tuple[_ReadWatcher, ...]] = ContextVar("read_watchers", default=())
+
+
+@contextlib.contextmanager
+def watching_reads(watcher: _ReadWatcher) -> Iterator[None]:
+    token = _read_watchers.set((*_read_watchers.get(), watcher))
+    try:
+        yield
+    finally:
+        _read_watchers.reset(token)
+
+
+def note_reads(paths: Callable[[], Iterable[str | Path]]) -> None:
+    """Keeps the running command from writing over these. `paths` is called only if it writes."""
+    for watcher in _read_watchers.get():
+        watcher(paths())
 
 
 @contextlib.contextmanager
@@ -55,6 +72,15 @@ def real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))  # `resolve` raises on a loop of links
 
 
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place and the permissions of `path`. It is not checked or recorded."""
+    with appearing_whole(real_path(path)) as file:
+        yield file
+        if path.exists():
+            shutil.copymode(path, file.name)
+
+
 def _identity(path: str | Path) -> tuple[int, int] | None:
     """The same for every name of one file, links included."""
     try:
@@ -74,7 +100,7 @@ def recorded_in(folder: Path) -> dict[str, set[str]]:
     checksums: dict[str, set[str]] = {}
     with contextlib.suppress(OSError), (folder / RECORD_FILE).open("rb") as file:
         for line in file:
-            with contextlib.suppress(ValueError, LookupError, TypeError):  # it vouches for nothing
+            with contextlib.suppress(ValueError, LookupError, TypeError):  # a damaged line
                 entry = json.loads(line)
                 if entry["version"] == _RECORD_VERSION:
                     checksums.setdefault(entry["file"], set()).add(entry["sha256"])
@@ -116,7 +142,7 @@ class Outputs:
         self._watch.close()
 
     def _note_reads(self, paths: Iterable[str | Path]) -> None:
-        if not self._existing:  # which spares a walk through the corpus
+        if not self._existing:  # no need to list the corpus
             return
         for path in paths:
             if (key := _identity(path)) in self._existing:
@@ -178,12 +204,10 @@ class Outputs:
             with naming(path), open(os.dup(descriptor) if descriptor else path, "wb") as stream:  # noqa: PTH123
                 yield stream
             return
-        with appearing_whole(real_path(path)) as file:
+        with replacing(path) as file:
             yield file
             file.flush()
             self.check([path])
-            if path.exists():
-                shutil.copymode(path, file.name)
             self.record(path, file.name)
 
     def write(self, texts: Mapping[Path, str]) -> None:

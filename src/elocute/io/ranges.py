@@ -1,47 +1,26 @@
 """A file object over anything that can give a range of its bytes."""
 
-import io
 import os
 from collections.abc import Callable
-from typing import Any
 
-ReadRange = Callable[[int, int], bytes]  # a start and a size; fewer bytes come only at the end
+from fsspec.spec import AbstractBufferedFile
 
 
-class RangeFile(io.RawIOBase):
-    """`size` bytes from `start` on. It reads no more than it is asked for."""
+class RangeFile(AbstractBufferedFile):
+    """`read_range` takes a start and a size. It is asked for no more than is read."""
 
-    def __init__(self, read_range: ReadRange, size: int, start: int = 0) -> None:
+    __hash__ = object.__hash__  # fsspec's asks a file system, and this has none
+
+    def __init__(self, read_range: Callable[[int, int], bytes], size: int) -> None:
         self._read_range = read_range
-        self._size = size
-        self._start = start
-        self._position = 0
+        super().__init__(fs=None, path="", size=size, cache_type="none")
 
-    def readable(self) -> bool:
-        return True
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        return self._read_range(start, min(end, self.size) - start)
 
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        origin = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}[whence]
-        self._position = max(origin + offset, 0)
-        return self._position
-
-    def tell(self) -> int:
-        return self._position
-
-    def read(self, size: int | None = -1) -> bytes:
-        left = self._size - self._position
-        size = left if size is None or size < 0 else min(size, left)
-        data = self._read_range(self._start + self._position, size) if size > 0 else b""
-        self._position += len(data)
-        return data
-
-    def readall(self) -> bytes:
-        return self.read()
-
-    def readinto(self, buffer: Any) -> int:
-        data = self.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
+    def seek(self, loc: int, whence: int = os.SEEK_SET) -> int:
+        """Decoders look for tags before the start of a short file, and cannot take an error."""
+        try:
+            return super().seek(loc, whence)
+        except ValueError:
+            return super().seek(0)

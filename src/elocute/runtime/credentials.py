@@ -96,8 +96,9 @@ def _stand_in(parts: _Parts, mark: str = _MARK) -> _Parts:
 
 def _mark_of(parts: _Parts) -> str:
     """A query may also say which file is meant, and then two files need two stand-ins."""
-    needless = _RENEWED if _FILE_NAME.search(parts.place) else _PASSWORD
-    telling = [x for x in parts.query.split("&") if not (needless.match(x) or _PASSWORD.match(x))]
+    telling = [x for x in parts.query.split("&") if not _PASSWORD.match(x)]
+    if _FILE_NAME.search(parts.place):  # then a token that is renewed names no other file
+        telling = [x for x in telling if not _RENEWED.match(x)]
     if not any(telling):
         return _MARK
     return f"{_MARK}-{hashlib.blake2b(ascii(telling).encode(), digest_size=8).hexdigest()}"

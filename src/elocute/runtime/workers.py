@@ -1,4 +1,4 @@
-"""Loading ahead in other processes. One that dies is replaced, and its jobs are done again."""
+"""Loading ahead in other processes. One that dies is replaced, and its work is done again."""
 
 import collections
 import contextlib
@@ -16,15 +16,15 @@ from typing import Any, TypeVar
 
 import torch
 
+from elocute.runtime.connections import Connection
 from elocute.runtime.devices import tensor_bytes
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.machine import usable_cores
 from elocute.runtime.messages import log
-from elocute.runtime.messengers import Messenger
 
-Job = TypeVar("Job")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
-_JOBS_AHEAD = 2  # for each worker
+_ITEMS_AHEAD = 2  # for each worker
 _BYTES_AHEAD = 2**32  # of results, in all
 _TRIES = 4
 _MOST_PREPARERS = 32
@@ -32,35 +32,34 @@ _POLL_SECONDS = 0.2
 _TRAINERS_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1}
 
 
-def _end_with(trainer: int) -> None:
-    """The socket cannot tell, since later workers inherit the trainer's end of it."""
+def _exit_with(trainer: int) -> None:
+    """Exits when the trainer does. The socket stays open, as later workers inherit its end."""
     while os.getppid() == trainer:
         time.sleep(_POLL_SECONDS)
     os._exit(1)
 
 
-def _serve(work: Callable[[Any], Any], messenger: Messenger, trainer: int, pins: bool) -> None:
+def _serve(work: Callable[[Any], Any], connection: Connection, trainer: int, pins: bool) -> None:
     # Terminals and schedulers signal every process of a job, and the trainer needs time to save.
     for number in _TRAINERS_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _TRAINERS_SIGNALS)
     torch.set_num_threads(1)
-    threading.Thread(target=_end_with, args=(trainer,), daemon=True).start()
+    threading.Thread(target=_exit_with, args=(trainer,), daemon=True).start()
     with contextlib.suppress(OSError, EOFError):
         while True:
-            job = messenger.receive()
+            item = connection.receive()
             try:
-                result = work(job)
+                result = work(item)
             except Exception as error:
-                error.add_note(
-                    f"In a data worker: {''.join(traceback.format_tb(error.__traceback__))}"
-                )
+                trace = "".join(traceback.format_tb(error.__traceback__))
+                error.add_note(f"In a data worker: {trace}")
                 result = error
-            messenger.send(result, pins)
+            connection.send(result, pins)
 
 
 class _Worker:
-    """A process, and a thread here that hands it one job after another."""
+    """A process, and a thread here that hands it one item after another."""
 
     def __init__(self, work: Callable[[Any], Any], device: torch.device) -> None:
         self._work = work
@@ -70,11 +69,11 @@ class _Worker:
 
     def _start(self) -> None:
         ours, theirs = socket.socketpair()
-        self._messenger = Messenger(ours)
+        self._connection = Connection(ours)
         pins = self._device.type == "cuda"
         # Any other start method would run the user's script again in each worker.
         self._process = multiprocessing.get_context("fork").Process(
-            target=_serve, args=(self._work, Messenger(theirs), os.getpid(), pins), daemon=True
+            target=_serve, args=(self._work, Connection(theirs), os.getpid(), pins), daemon=True
         )
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _TRAINERS_SIGNALS)
         try:
@@ -86,12 +85,12 @@ class _Worker:
         if pins:  # or pinning would take memory on the first GPU
             self._thread.submit(torch.cuda.set_device, torch.cuda.current_device())
 
-    def _exchange(self, job: Any) -> Any:
-        self._messenger.send(job)
-        return self._messenger.receive()
+    def _exchange(self, item: Any) -> Any:
+        self._connection.send(item)
+        return self._connection.receive()
 
-    def submit(self, job: Any) -> None:
-        self._waiting.append((job, self._thread.submit(self._exchange, job)))
+    def submit(self, item: Any) -> None:
+        self._waiting.append((item, self._thread.submit(self._exchange, item)))
 
     def next_result(self) -> Any:
         for tries in itertools.count(1):
@@ -114,23 +113,23 @@ class _Worker:
                 "likely for want of memory; lower data.workers or the batch's size"
             )
         log.warning("a data worker has died (status %s); another takes its place", status)
-        jobs = [job for job, _ in self._waiting]
+        items = [item for item, _ in self._waiting]
         self._waiting.clear()
         self._start()
-        for job in jobs:
-            self.submit(job)
+        for item in items:
+            self.submit(item)
 
     def close(self) -> None:
         self._process.kill()
         with contextlib.suppress(OSError):
-            self._messenger.end.shutdown(socket.SHUT_RDWR)
+            self._connection.end.shutdown(socket.SHUT_RDWR)
         self._thread.shutdown(cancel_futures=True)
-        self._messenger.end.close()
+        self._connection.end.close()
         self._process.join(timeout=1)  # one that waits for a lost disk may not die
 
 
 def _default_workers(device: torch.device) -> int:
-    """On a CPU the cores are better spent on arithmetic. Metal does not promise to bear a fork."""
+    """On a CPU the cores are better spent on arithmetic. Metal is not safe after a fork."""
     if device.type in ("cpu", "mps"):
         return 0
     processes = os.environ.get("LOCAL_WORLD_SIZE", "")
@@ -139,12 +138,12 @@ def _default_workers(device: torch.device) -> int:
 
 
 def map_in_workers(
-    work: Callable[[Job], Result], jobs: Iterable[Job], workers: int | None, device: torch.device
+    work: Callable[[Item], Result], items: Iterable[Item], workers: int | None, device: torch.device
 ) -> Generator[Result, None, None]:
     """`map`, in order. Closing the generator ends the workers."""
     count = _default_workers(device) if workers is None else workers
     if not count:
-        yield from map(work, jobs)
+        yield from map(work, items)
         return
     with contextlib.ExitStack() as stack:
         pool = [
@@ -153,27 +152,27 @@ def map_in_workers(
         turns: collections.deque[_Worker] = collections.deque()
         ahead = count  # until the results' size is known
         results, total_bytes = 0, 0
-        for job, worker in zip(jobs, itertools.cycle(pool)):
-            worker.submit(job)
+        for item, worker in zip(items, itertools.cycle(pool)):
+            worker.submit(item)
             turns.append(worker)
             while len(turns) > ahead:
                 result = turns.popleft().next_result()
                 results += 1
                 total_bytes += tensor_bytes(result)
                 affordable = _BYTES_AHEAD * results // max(total_bytes, 1)
-                ahead = min(max(affordable, 1), _JOBS_AHEAD * count)
+                ahead = min(max(affordable, 1), _ITEMS_AHEAD * count)
                 yield result
         for worker in turns:
             yield worker.next_result()
 
 
 def map_on_all_cores(
-    work: Callable[[Job], Result], jobs: Iterable[Job], least_workers: int = 0
+    work: Callable[[Item], Result], items: Iterable[Item], least_workers: int = 0
 ) -> Generator[Result, None, None]:
-    """For work before training. A single job is done here."""
-    jobs = iter(jobs)
+    """For work before training. A single item is done here."""
+    items = iter(items)
     most = max(min(usable_cores(), _MOST_PREPARERS), least_workers)
-    first = list(itertools.islice(jobs, most))
+    first = list(itertools.islice(items, most))
     # A daemon, as in a user's pool, may start no processes.
     count = 0 if len(first) < 2 or multiprocessing.current_process().daemon else len(first)
-    yield from map_in_workers(work, itertools.chain(first, jobs), count, torch.device("cpu"))
+    yield from map_in_workers(work, itertools.chain(first, items), count, torch.device("cpu"))

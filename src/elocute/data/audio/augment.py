@@ -53,9 +53,8 @@ class Augmenter:
 
     def draw(self, epoch: int, index: int) -> Augmentation:
         config = self._config
-        random = np.random.default_rng(
-            np.random.SeedSequence(self._seed, spawn_key=(1, epoch, index))
-        )
+        seed = np.random.SeedSequence(self._seed, spawn_key=(1, epoch, index))
+        random = np.random.default_rng(seed)
         speeds = config.speeds or [1.0]
         speed = speeds[random.integers(len(speeds))]
         draws = random.random((config.frequency_masks + config.time_masks, 2), np.float32)
@@ -104,7 +103,7 @@ def add_surroundings(samples: np.ndarray, rate: int, augmentation: Augmentation)
 
 def _widths(draws: Tensor, least: int, most: Tensor) -> Tensor:
     widths = least + (draws[..., 0] * (most - least + 1).clamp_min(0)).floor()
-    return widths * (draws[..., 0] != _NO_MASK)
+    return widths.masked_fill(draws[..., 0] == _NO_MASK, 0)
 
 
 def _covered(draws: Tensor, widths: Tensor, extent: Tensor, size: int) -> Tensor:
@@ -133,5 +132,6 @@ def spec_augment_mask(
     widths = _widths(for_frames, config.min_time_width, drawn_up_to).minimum(longest)
     if config.time_masks_per_frame is not None:
         wanted = (extent * config.time_masks_per_frame).round()
-        widths = widths * (torch.arange(config.time_masks, device=draws.device) < wanted)
+        is_extra = torch.arange(config.time_masks, device=draws.device) >= wanted
+        widths = widths.masked_fill(is_extra, 0)
     return bands[:, None, :] | _covered(for_frames, widths, extent, frames)[:, :, None]

@@ -53,7 +53,7 @@ def sound_streams(container: Any) -> list[Any]:
     return known
 
 
-def described(stream: Any) -> SoundTrack:
+def describe_stream(stream: Any) -> SoundTrack:
     language = stream.language
     return SoundTrack(
         stream.codec_context.channels,
@@ -65,7 +65,7 @@ def described(stream: Any) -> SoundTrack:
 
 
 @contextlib.contextmanager
-def _opened(file: BinaryIO) -> Iterator[Any]:
+def _open(file: BinaryIO) -> Iterator[Any]:
     file.seek(0)
     try:
         with open_container(file) as container:
@@ -82,8 +82,8 @@ def _read_only(streams: list[Any]) -> None:
 
 
 def sound_tracks(file: BinaryIO) -> list[SoundTrack]:
-    with _opened(file) as container:
-        return [described(stream) for stream in sound_streams(container)]
+    with _open(file) as container:
+        return [describe_stream(stream) for stream in sound_streams(container)]
 
 
 class _Clock:
@@ -110,7 +110,7 @@ def outline(file: BinaryIO) -> tuple[float, int, int]:
 
     It goes by the packets: a header may be wrong.
     """
-    with _opened(file) as container:
+    with _open(file) as container:
         streams = sound_streams(container)
         _read_only(streams)
         clocks = {stream.index: _Clock(container) for stream in streams}
@@ -119,7 +119,7 @@ def outline(file: BinaryIO) -> tuple[float, int, int]:
             clock, tick = clocks[packet.stream.index], ticks[packet.stream.index]
             time = None if packet.pts is None else packet.pts * tick
             clock.seconds += clock.gap_before(time) + (packet.duration or 0) * tick
-        tracks = [described(stream) for stream in streams]
+        tracks = [describe_stream(stream) for stream in streams]
         rate = max(track.rate for track in tracks)
         if not rate:
             raise NoSound
@@ -157,14 +157,16 @@ def _form(frame: Any) -> tuple[str, str, int]:
     return frame.format.name, frame.layout.name, frame.rate
 
 
-def _converted(
+def _convert(
     frames: Iterator[Any], first: Any, rate: int
 ) -> Iterator[tuple[float | None, np.ndarray]]:
     """Times and samples, with the first frame's channels. Those and the rate may change later."""
     channels = first.layout.nb_channels
     for form, run in itertools.groupby(itertools.chain([first], frames), _form):
-        is_alike = form[1:] == (first.layout.name, rate)
-        converter = av.AudioResampler("flt", *(() if is_alike else (first.layout, rate)))
+        if form[1:] == (first.layout.name, rate):
+            converter = av.AudioResampler("flt")
+        else:
+            converter = av.AudioResampler("flt", first.layout, rate)
         for frame in itertools.chain(run, [None]):
             time = frame.time if frame else None
             for converted in converter.resample(frame):
@@ -172,10 +174,10 @@ def _converted(
                 time = None
 
 
-def _timed(stream: Any, frames: Iterator[Any], first: Any, rate: int) -> Iterator[np.ndarray]:
+def _fill_gaps(stream: Any, frames: Iterator[Any], first: Any, rate: int) -> Iterator[np.ndarray]:
     channels = first.layout.nb_channels
     clock = _Clock(stream.container)
-    for time, samples in _converted(frames, first, rate):
+    for time, samples in _convert(frames, first, rate):
         gap = round(clock.gap_before(time) * rate)
         for done in range(0, gap, rate):
             yield np.zeros((min(rate, gap - done), channels), np.float32)
@@ -194,11 +196,11 @@ def decoding(
 
     Sound that starts late or has gaps is filled with silence, so that times match the picture.
     """
-    with _opened(file) as container:
+    with _open(file) as container:
         stream = sound_streams(container)[track]
         _read_only([stream])
         frames = _frames(stream)
         if (first := next(frames, None)) is None:
             raise NoSound
         rate = rate or first.rate
-        yield rate, _timed(stream, frames, first, rate)
+        yield rate, _fill_gaps(stream, frames, first, rate)

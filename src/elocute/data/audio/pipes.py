@@ -31,7 +31,7 @@ def piped_blocks(pipe: BinaryIO, rate: int, raw_rate: int | None) -> Iterator[np
         kind = "s16le" if raw_rate else None
         with ffmpeg.open_container(_AsItComes(pipe), kind, **options) as container:
             streams = ffmpeg.sound_streams(container)
-            stream = streams[by_preference([ffmpeg.described(x) for x in streams])[0]]
+            stream = streams[by_preference([ffmpeg.describe_stream(x) for x in streams])[0]]
             converter = av.AudioResampler("fltp", rate=rate)
             rescaled = Rescaler()
             for frame in itertools.chain(container.decode(stream), [None]):

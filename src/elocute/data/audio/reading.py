@@ -8,9 +8,10 @@ import soxr
 
 from elocute.data.audio import headers
 from elocute.data.audio.channels import check_channel
-from elocute.data.audio.tracks import Outline, StreamedTrack, opened, span_in, storage_faults
+from elocute.data.audio.tracks import Outline, StreamedTrack, open_track, span_in, storage_faults
 from elocute.data.cache.contents import contents_of
 from elocute.data.cache.members import member_at
+from elocute.data.example import Example, is_segment
 from elocute.io.urls import is_url
 
 _SILENCE_WINDOW = 2048
@@ -42,7 +43,7 @@ def probe(
 ) -> AudioInfo:
     """Notices a truncated file on disk. If `exact`, one that cannot seek is decoded to count."""
     if not (outline := _flac_in_shard(path)):
-        with opened(path, headers_only=True) as track:
+        with open_track(path, headers_only=True) as track:
             if isinstance(track, StreamedTrack):
                 is_clip = not offset and duration is None
                 outline = track.counted_outline(channel) if exact and is_clip else track.outline()
@@ -63,7 +64,7 @@ def read_audio(
     speed: float = 1.0,
     channel: int | None = None,
 ) -> np.ndarray:
-    with opened(path) as track:
+    with open_track(path) as track:
         blocks = list(track.blocks(offset, duration, channel, at_once=True))
     if not blocks:
         return np.zeros(0, np.float32)
@@ -82,7 +83,7 @@ def read_blocks(
     channel: int | None = None,
 ) -> Iterator[np.ndarray]:
     """As `read_audio`, but about ten seconds at a time."""
-    with opened(path) as track:
+    with open_track(path) as track:
         yield from resampled(track.blocks(offset, duration, channel, at_once=False), rate)
 
 
@@ -98,15 +99,16 @@ def resampled(blocks: Iterable[tuple[np.ndarray, int]], rate: int) -> Iterator[n
         yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
 
 
-def prefetch(path: str, is_segment: bool, channel: int | None) -> None:
+def prefetch(example: Example) -> None:
     """Fetches the block of a shard that a recording is in, or decodes a long recording."""
+    path = example.audio
     if member := member_at(path):
         with storage_faults(path):
             contents_of(member.file, member.packing).prefetch(member.start, member.size)
-    if is_segment:
-        with opened(path, headers_only=True) as track:
+    if is_segment(example):
+        with open_track(path, headers_only=True) as track:
             if isinstance(track, StreamedTrack):
-                track.decoded(channel).prefetch()
+                track.decoded(example.channel).prefetch()
 
 
 def in_frames(samples: np.ndarray, size: int) -> np.ndarray:

@@ -14,9 +14,9 @@ from elocute.data.audio.scales import full_scale
 # Mixing and resampling overshoot 1 a little; 30 dB over it is another scale.
 _MAX_PEAK = 32
 _MAX_RATE = 10**6
-_WAV_HEADER = struct.Struct("<4sI4s4sIHHIIHH4sI")
+_WAV_HEADER_BYTES = 44
 _WAV_FLOAT = 3
-_MAX_WAV_BYTES = 2**32 - _WAV_HEADER.size
+_MAX_WAV_BYTES = 2**32 - _WAV_HEADER_BYTES
 
 
 def _as_array(samples: ArrayLike | Tensor) -> np.ndarray:
@@ -81,12 +81,9 @@ def wav_bytes(samples: Any, rate: object) -> bytes:
     data = as_mono(samples).astype("<f4", copy=False).tobytes()
     if len(data) > _MAX_WAV_BYTES:
         raise ValueError("the samples take over 4 GiB; cut the recording into parts")
-    header = _WAV_HEADER.pack(
-        *(b"RIFF", _WAV_HEADER.size - 8 + len(data), b"WAVE"),
-        *(b"fmt ", 16, _WAV_FLOAT, 1, hertz, 4 * hertz, 4, 32),
-        *(b"data", len(data)),
-    )
-    return header + data
+    riff = struct.pack("<4sI4s", b"RIFF", _WAV_HEADER_BYTES - 8 + len(data), b"WAVE")
+    fmt = struct.pack("<4sIHHIIHH", b"fmt ", 16, _WAV_FLOAT, 1, hertz, 4 * hertz, 4, 32)
+    return riff + fmt + struct.pack("<4sI", b"data", len(data)) + data
 
 
 def as_block(samples: ArrayLike) -> np.ndarray:

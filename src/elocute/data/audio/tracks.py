@@ -19,8 +19,9 @@ import soundfile
 from elocute.data.audio import headers, sound_tracks
 from elocute.data.audio.channels import check_channel, mono
 from elocute.data.audio.scales import Rescaler, full_scale
-from elocute.data.cache.contents import contents_of, known_stamp
-from elocute.data.cache.folder import Stamp, cache_path
+from elocute.data.cache.contents import contents_of
+from elocute.data.cache.folder import cache_path
+from elocute.data.cache.keys import Stamp, known_stamp
 from elocute.data.cache.members import Member, as_member, member_at
 from elocute.data.cache.paged import PagedEntry
 from elocute.io.ranges import RangeFile
@@ -70,12 +71,12 @@ def _bytes_of(member: Member, headers_only: bool = False) -> Iterator[BinaryIO]:
 
     def read_range(start: int, size: int) -> bytes:
         try:
-            return b"" if failures else contents.read(start, size)
+            return b"" if failures else contents.read(member.start + start, size)
         except (OSError, ElocuteError) as error:
             failures.append(error)
             return b""
 
-    file = RangeFile(read_range, member.size, member.start)
+    file = RangeFile(read_range, member.size)
     try:
         yield cast(BinaryIO, file if headers_only else io.BufferedReader(file, _BUFFER_BYTES))
     finally:
@@ -138,7 +139,7 @@ def span_in(outline: Outline, offset: float, duration: float | None, path: str) 
 
 
 class PastTheEnd(ElocuteError):
-    """The recording is sound, but a segment of it is not."""
+    """A segment starts after its recording ends."""
 
 
 @contextlib.contextmanager
@@ -253,11 +254,13 @@ class StreamedTrack:
     def decoded(self, channel: int | None) -> PagedEntry:
         def make() -> Iterator[bytes]:
             for number, (block, rate) in enumerate(self._stream(channel)):
-                whole = np.rint(block * _FULL_SCALE).clip(-_FULL_SCALE, _FULL_SCALE - 1)
-                yield (b"" if number else _DECODED_HEAD.pack(rate)) + whole.astype("<i2").tobytes()
+                if number == 0:
+                    yield _DECODED_HEAD.pack(rate)
+                pcm = np.rint(block * _FULL_SCALE).clip(-_FULL_SCALE, _FULL_SCALE - 1)
+                yield pcm.astype("<i2").tobytes()
 
-        key = _DECODED_VERSION, self._stamp, self._path, channel
-        return PagedEntry(cache_path("decoded", *key), make)
+        entry = cache_path("decoded", _DECODED_VERSION, self._stamp, self._path, channel)
+        return PagedEntry(entry, make)
 
     def blocks(
         self, offset: float, duration: float | None, channel: int | None, at_once: bool
@@ -271,9 +274,8 @@ class StreamedTrack:
         start, count = span_in(outline, offset, duration, self._path)
         size = BLOCK_SECONDS * rate
         for done in range(0, count, size):
-            data = decoded.read(
-                _DECODED_HEAD.size + 2 * (start + done), 2 * min(size, count - done)
-            )
+            first_byte = _DECODED_HEAD.size + 2 * (start + done)
+            data = decoded.read(first_byte, 2 * min(size, count - done))
             yield np.frombuffer(data, "<i2") / np.float32(_FULL_SCALE), rate
 
 
@@ -296,7 +298,7 @@ def _knows_length(sound: soundfile.SoundFile, path: str, stamp: Stamp, size: int
     return True
 
 
-def _seekable(
+def _open_seekable(
     path: str, file: BinaryIO, stamp: Stamp, size: int, is_on_disk: bool
 ) -> soundfile.SoundFile | None:
     is_as_listed = headers.mp3_size_is_as_listed(file, file.read(headers.HEAD_BYTES), size)
@@ -316,7 +318,8 @@ def _seekable(
     return None
 
 
-def _is_gone_alone(file: Path) -> bool:
+def _was_deleted(file: Path) -> bool:
+    """Whether files like it are still there, as they would not be after a mount dropped."""
     with contextlib.suppress(OSError), os.scandir(file.parent) as entries:
         has_neighbours = any(x.name.endswith(file.suffix) and x.is_file() for x in entries)
         return has_neighbours and not file.is_file()
@@ -329,7 +332,7 @@ def storage_faults(path: str) -> Iterator[None]:
     try:
         yield
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-        was_deleted = not member_at(path) and _is_gone_alone(Path(path))
+        was_deleted = not member_at(path) and _was_deleted(Path(path))
         kind = ElocuteError if was_deleted else DataUnavailable
         raise kind(f"there is no audio file {path}") from None
     except OSError as error:
@@ -338,13 +341,13 @@ def storage_faults(path: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def opened(path: str, headers_only: bool = False) -> Iterator[SeekableTrack | StreamedTrack]:
+def open_track(path: str, headers_only: bool = False) -> Iterator[SeekableTrack | StreamedTrack]:
     with storage_faults(path), contextlib.ExitStack() as stack:
         member = as_member(path)
         stamp = known_stamp(member.file)
         is_on_disk = member.file == path and not is_url(path)
         source = Path(path).open("rb") if is_on_disk else _bytes_of(member, headers_only)  # noqa: SIM115
-        sound = _seekable(path, stack.enter_context(source), stamp, member.size, is_on_disk)
+        sound = _open_seekable(path, stack.enter_context(source), stamp, member.size, is_on_disk)
         if sound is None:
             yield StreamedTrack(path, stamp)
             return

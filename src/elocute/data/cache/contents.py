@@ -1,20 +1,23 @@
 """A file's bytes, read at random wherever they are: on disk, in an object store, or compressed."""
 
-import functools
+import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
-from elocute.data.cache.folder import Stamp, cache_path, stamp
+from elocute.data.audio.samples import wav_bytes
+from elocute.data.cache.folder import cache_path
+from elocute.data.cache.keys import fresh_stamp as fresh_stamp
+from elocute.data.cache.keys import known_stamp, stamp
 from elocute.data.cache.paged import PagedEntry
+from elocute.data.formats.arrow import opened_table
 from elocute.io.inflating import inflate
 from elocute.io.urls import Url, is_url, path_or_url
 
 BLOCK_BYTES = 2**23  # enough that a disk or a store spends its time reading, and not seeking
 PLAIN = ""
 DEFLATED = "z"
-_remote_stamps: dict[str, Stamp] = {}
 
 
 class Contents(Protocol):
@@ -24,20 +27,6 @@ class Contents(Protocol):
 
     def prefetch(self, start: int, size: int) -> None:
         """Fetches the blocks around a range, so that reads there are quick."""
-
-
-def fresh_stamp(file: str) -> Stamp:
-    """Changes whenever the file does, even if a tool such as `rsync -t` sets its time back."""
-    if not is_url(file):
-        status = os.stat(file)  # noqa: PTH116 (it is asked for at every example)
-        return file, status.st_size, status.st_mtime_ns + status.st_ctime_ns
-    _remote_stamps[file] = stamp(file)
-    return _remote_stamps[file]
-
-
-def known_stamp(file: str) -> Stamp:
-    """Asking an object store at every read would double the requests."""
-    return _remote_stamps.get(file) or fresh_stamp(file)
 
 
 def blocks_of(start: int, size: int) -> range:
@@ -93,7 +82,7 @@ class _Remote:
             self._block(number).prefetch()
 
 
-def _inflated(path: Path) -> Iterator[bytes]:
+def _inflate_file(path: Path) -> Iterator[bytes]:
     with path.open("rb") as packed:
         yield from inflate(packed, path)
 
@@ -103,18 +92,31 @@ def table_packing(group: int, column: int) -> str:
     return f"{group},{column}:"
 
 
-def _table_recordings(path: Path, packing: str) -> list[bytes]:
-    from elocute.data.formats.arrow import recordings_in_group  # pyarrow is slow to import
+def recording_in(cell: Any) -> bytes | None:
+    """The audio file that a table's cell holds. None if it holds only a path, or nothing."""
+    if not isinstance(cell, Mapping):
+        return cell if isinstance(cell, bytes) else None
+    if cell.get("bytes") or cell.get("array") is None:
+        return cell.get("bytes")
+    return wav_bytes(cell["array"], cell.get("sampling_rate"))
 
-    return recordings_in_group(path, *map(int, packing.removesuffix(":").split(",")))
+
+def _table_recordings(path: Path, packing: str) -> list[bytes]:
+    group, column = map(int, packing.removesuffix(":").split(","))
+    with opened_table(path) as table:
+        cells = table.group(group, [table.schema.names[column]]).column(0).to_pylist()
+    recordings = []
+    for cell in cells:
+        with contextlib.suppress(ValueError):  # the index has left this row out
+            recordings.append(recording_in(cell) or b"")
+    return recordings
 
 
 def contents_of(file: str, packing: str = PLAIN) -> Contents:
     """What is packed cannot be read at random, so it is unpacked into the cache."""
     if packing == PLAIN:
         return _Remote(file) if is_url(file) else _Local(file)
-    unpack = (
-        _inflated if packing == DEFLATED else functools.partial(_table_recordings, packing=packing)
-    )
-    entry = cache_path("inflated", "paged", known_stamp(file), packing)
-    return PagedEntry(entry, lambda: unpack(path_or_url(file)))
+    entry = cache_path("inflated", known_stamp(file), packing)
+    if packing == DEFLATED:
+        return PagedEntry(entry, lambda: _inflate_file(path_or_url(file)))
+    return PagedEntry(entry, lambda: _table_recordings(path_or_url(file), packing))

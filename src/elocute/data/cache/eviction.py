@@ -31,6 +31,7 @@ KEPT = {
     "rendered": "Lhotse's mixed and transformed cuts",
     "examples": "examples that were given in memory",
 }
+KINDS = EVICTED | KEPT
 LEDGER = "bytes"  # a running total, which spares each write a walk through the cache
 # Entries are named by digests. Whatever else lies among them is the user's.
 _ENTRY = re.compile(

@@ -11,16 +11,18 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from elocute.data.cache.eviction import EVICTED, KEPT, LEDGER, UNFINISHED, account_for
-from elocute.io.files import appearing_whole, expand_home
-from elocute.io.urls import Url, is_url
+from elocute.data.cache.eviction import KINDS, LEDGER, UNFINISHED, account_for
+from elocute.data.cache.keys import cache_key
+from elocute.data.cache.keys import digest as digest
+from elocute.data.cache.keys import stamp as stamp
+from elocute.io.paths import expand_home
+from elocute.io.writing import appearing_whole
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import PASSING, log
 
-Stamp = tuple[str, int, int]
 _USE_NOTED_EVERY_SECONDS = 30
 _MARK = ".elocute-cache"
-_FOLDERS = (*EVICTED, *KEPT, UNFINISHED)
+_FOLDERS = (*KINDS, UNFINISHED)
 _PRIVATE = 0o700  # an index holds transcripts
 
 
@@ -34,7 +36,7 @@ def _own_folder_in(shared: Path) -> Path:
     return shared / f"elocute-cache-{os.getuid()}"
 
 
-def _made_private(root: Path) -> Path:
+def _make_private(root: Path) -> Path:
     root.mkdir(_PRIVATE, exist_ok=True)
     if root.is_symlink() or root.stat().st_uid != os.getuid():
         raise ElocuteError(f"{root} is another user's; set ELOCUTE_CACHE to a folder of yours")
@@ -59,7 +61,7 @@ def _chosen_root(folder: Path) -> Path:
     with contextlib.suppress(OSError):  # a write will say what is wrong with it
         folder.mkdir(_PRIVATE, parents=True, exist_ok=True)
         if not _is_only_a_cache(folder):
-            return _made_private(_own_folder_in(folder))
+            return _make_private(_own_folder_in(folder))
         if not (folder / _MARK).exists():
             (folder / _MARK).touch()
             for name in _FOLDERS:  # an earlier release left them open to all
@@ -79,7 +81,7 @@ def _usual_root(caches: str) -> Path:
                 with contextlib.suppress(OSError):  # a mount may have no modes
                     root.chmod(_PRIVATE)
                 return root.absolute()
-    return _made_private(_own_folder_in(Path(tempfile.gettempdir())))
+    return _make_private(_own_folder_in(Path(tempfile.gettempdir())))
 
 
 def _make_folder(name: str) -> None:
@@ -87,37 +89,26 @@ def _make_folder(name: str) -> None:
     (cache_root() / name).mkdir(_PRIVATE, parents=True, exist_ok=True)
 
 
-def digest(*key: object) -> str:
-    return hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
-
-
-def cache_path(kind: str, *key: object) -> Path:
-    return cache_root() / kind / digest(*key)
-
-
-def stamp(path: Path | str) -> Stamp:
-    """Changes when the file at this absolute path does. It is asked for at every example."""
-    name = str(path)
-    status = Url(name).stat() if is_url(name) else os.stat(name)  # noqa: PTH116
-    return name, status.st_size, status.st_mtime_ns
+def cache_path(kind: str, *inputs: object) -> Path:
+    return cache_root() / kind / cache_key(*inputs)
 
 
 @contextlib.contextmanager
 def new_entry(path: Path) -> Iterator[BinaryIO]:
     """Unfinished entries share one folder, so that leftovers are quick to find."""
     root = cache_root()
-    is_ours = path.is_relative_to(root)
-    if is_ours:
-        _make_folder(UNFINISHED)
-        _make_folder(path.relative_to(root).parts[0])
-    with appearing_whole(path, root / UNFINISHED if is_ours else None) as file:
-        if is_ours:
-            with contextlib.suppress(OSError):
-                os.fchmod(file.fileno(), 0o600)
+    if not path.is_relative_to(root):  # an index that machines share through the run's folder
+        with appearing_whole(path) as file:
+            yield file
+        return
+    _make_folder(UNFINISHED)
+    _make_folder(path.relative_to(root).parts[0])
+    with appearing_whole(path, root / UNFINISHED) as file:
+        with contextlib.suppress(OSError):
+            os.fchmod(file.fileno(), 0o600)
         yield file
         size = file.tell()
-    if is_ours:
-        account_for(root, path, size)
+    account_for(root, path, size)
 
 
 def note_use(descriptor: int) -> None:
@@ -129,7 +120,7 @@ def note_use(descriptor: int) -> None:
 
 
 @contextlib.contextmanager
-def only_maker(path: Path) -> Iterator[None]:
+def entry_lock(path: Path) -> Iterator[None]:
     """Waits for any other process that is making this entry. Without locks, both make it."""
     lock = cache_root() / UNFINISHED / f"{path.name}.lock"
     _make_folder(UNFINISHED)
@@ -156,7 +147,7 @@ def checksum_of(path: Path) -> str | None:
         return None
 
 
-def kept_file(path: Path, write: Callable[[BinaryIO], object]) -> Path:
+def cached_file(path: Path, write: Callable[[BinaryIO], object]) -> Path:
     """The entry at `path`. It is written if it is missing, or does not match its checksum."""
     record = path.with_suffix(".sha256")
     if record.exists() and (checksum := checksum_of(path)):

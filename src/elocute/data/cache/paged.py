@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from elocute.data.cache.folder import new_entry, note_use, only_maker, report_damage
+from elocute.data.cache.folder import entry_lock, new_entry, note_use, report_damage
 from elocute.runtime.errors import DataUnavailable
 
 Result = TypeVar("Result")
@@ -25,11 +25,11 @@ class _Damaged(Exception):
     pass
 
 
-def _sealed(page: bytes, number: int) -> bytes:
+def _add_checksum(page: bytes, number: int) -> bytes:
     return page + _CHECKSUM.pack(zlib.crc32(page, number + 1))
 
 
-def _unsealed(stored: memoryview, number: int) -> memoryview:
+def _verify(stored: memoryview, number: int) -> memoryview:
     page = stored[: -_CHECKSUM.size]
     if _CHECKSUM.pack(zlib.crc32(page, number + 1)) != stored[-_CHECKSUM.size :]:
         raise _Damaged
@@ -52,7 +52,7 @@ def _size(descriptor: int) -> int:
     footer = os.pread(descriptor, _FOOTER_BYTES, max(end - _FOOTER_BYTES, 0))
     if len(footer) < _FOOTER_BYTES:
         raise _Damaged
-    return _SIZE.unpack(_unsealed(memoryview(footer), 0))[0]
+    return _SIZE.unpack(_verify(memoryview(footer), 0))[0]
 
 
 def _range(descriptor: int, start: int, size: int) -> bytes:
@@ -64,8 +64,7 @@ def _range(descriptor: int, start: int, size: int) -> bytes:
     stored_end = min((last + 1) * _PAGE, total) + (last + 1) * _CHECKSUM.size
     stored = memoryview(os.pread(descriptor, stored_end - first * _STRIDE, first * _STRIDE))
     pages = (
-        _unsealed(stored[i * _STRIDE : (i + 1) * _STRIDE], first + i)
-        for i in range(last - first + 1)
+        _verify(stored[i * _STRIDE : (i + 1) * _STRIDE], first + i) for i in range(last - first + 1)
     )
     return b"".join(pages)[start - first * _PAGE : end - first * _PAGE]
 
@@ -76,10 +75,10 @@ class PagedEntry:
         self._make = make
 
     def size(self) -> int:
-        return self._ensuring(_size)
+        return self._read_or_make(_size)
 
     def read(self, start: int = 0, size: int = 2**62) -> bytes:
-        return self._ensuring(lambda descriptor: _range(descriptor, start, size))
+        return self._read_or_make(lambda descriptor: _range(descriptor, start, size))
 
     def prefetch(self, start: int = 0, size: int = 0) -> None:
         self.size()
@@ -89,12 +88,12 @@ class PagedEntry:
             note_use(file.fileno())
             return read(file.fileno())
 
-    def _ensuring(self, read: Callable[[int], Result]) -> Result:
+    def _read_or_make(self, read: Callable[[int], Result]) -> Result:
         try:
             return self._with_file(read)
         except (FileNotFoundError, _Damaged):
             pass
-        with only_maker(self.path):
+        with entry_lock(self.path):
             try:
                 return self._with_file(read)  # another process may have made it meanwhile
             except _Damaged:
@@ -111,6 +110,6 @@ class PagedEntry:
         size = 0
         with new_entry(self.path) as file:
             for number, page in enumerate(_pages(self._make())):
-                file.write(_sealed(page, number))
+                file.write(_add_checksum(page, number))
                 size += len(page)
-            file.write(_sealed(_SIZE.pack(size), 0))
+            file.write(_add_checksum(_SIZE.pack(size), 0))

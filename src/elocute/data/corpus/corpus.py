@@ -13,7 +13,7 @@ from typing import TypeVar
 import numpy as np
 
 from elocute.data.config import AudioDataConfig
-from elocute.data.corpus.index.building import KeptIndex
+from elocute.data.corpus.index.building import CachedIndex
 from elocute.data.corpus.index.keeping import remembered
 from elocute.data.corpus.problems import by_cause, settle
 from elocute.data.corpus.readers.entries import TEXT_KEYS, ReadOptions
@@ -48,8 +48,8 @@ class Corpus:
         options = ReadOptions.of(config, text_keys, use)
         self._has_labels = options.wants_labels
         self._rules = config.rules(for_labels=self._has_labels)
-        self._kept = [KeptIndex(path, options, config.open_first, is_strict) for path in paths]
-        self._indexes = [kept.open() for kept in self._kept]
+        self._cached = [CachedIndex(path, options, config.open_first, is_strict) for path in paths]
+        self._indexes = [cached.open() for cached in self._cached]
         self._starts = np.cumsum([0, *(len(index.rows) for index in self._indexes)])
         self._chosen = np.arange(self._starts[-1])
         summaries = [index.summary for index in self._indexes]
@@ -83,8 +83,8 @@ class Corpus:
         index = self._indexes[source]
         if example := index.example(row):
             return example
-        log.warning("the index %s is damaged, and is made anew", self._kept[source].path)
-        rebuilt = self._kept[source].build()
+        log.warning("the index %s is damaged, and is made anew", self._cached[source].path)
+        rebuilt = self._cached[source].build()
         if rebuilt.summary.digest != index.summary.digest or not (example := rebuilt.example(row)):
             raise DataUnavailable("the corpus has changed since this job began")
         self._indexes[source] = rebuilt
@@ -156,9 +156,9 @@ class Corpus:
 
     def repeats(self) -> np.ndarray:
         """How often each example has come just before, as `weighted` repeats them."""
-        places = np.arange(len(self))
+        positions = np.arange(len(self))
         is_first = np.diff(self._chosen, prepend=-1) != 0
-        return places - np.maximum.accumulate(places * is_first)
+        return positions - np.maximum.accumulate(np.where(is_first, positions, 0))
 
     @functools.cached_property
     def _identity(self) -> object:

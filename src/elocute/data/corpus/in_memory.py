@@ -19,7 +19,8 @@ from elocute.data.audio.listing import SUFFIXES
 from elocute.data.audio.samples import hertz_of, wav_bytes
 from elocute.data.cache.folder import cache_root, checksum_of, new_entry
 from elocute.data.corpus.readers.entries import AUDIO_KEYS
-from elocute.io.files import MAX_LINE_CHARACTERS, expand_home
+from elocute.io.paths import expand_home
+from elocute.io.text import MAX_LINE_CHARACTERS
 from elocute.runtime.errors import ElocuteError, gist
 
 _RATE_KEYS = ("sample_rate", "sampling_rate")
@@ -95,7 +96,7 @@ def _frame_rows(frame: Any) -> Iterator[dict[str, Any]]:
         yield dict(zip(frame.columns, cells, strict=True))
 
 
-def _unformatted(dataset: Any) -> Any:
+def _without_format(dataset: Any) -> Any:
     """The torch and numpy formats round floats, widen integers and cut the NULs off bytes."""
     if _is_instance(dataset, "datasets", "IterableDataset"):
         return dataset.with_format(None)
@@ -111,7 +112,7 @@ def _dataset_rows(dataset: Any) -> Iterator[dict[str, Any]]:
     for column, feature in features.items():
         if isinstance(feature, datasets.Audio) and feature.decode:
             dataset = dataset.cast_column(column, datasets.Audio(decode=False))
-    for index, row in enumerate(_unformatted(dataset)):
+    for index, row in enumerate(_without_format(dataset)):
         try:
             yield {key: _cell(key, value, features.get(key)) for key, value in row.items()}
         except ValueError as error:
@@ -166,7 +167,7 @@ def _line(example: object, folder: Path) -> bytes:
     for key in entry:
         if not isinstance(key, str):
             raise ValueError(f"the key {key!r} is not a string; give it a name")
-    members = {key: _member(key, value) for key, value in _with_paths(entry, folder).items()}
+    members = {key: _json_member(key, value) for key, value in _with_paths(entry, folder).items()}
     line = "{" + ", ".join(members.values()) + "}\n"
     if len(line) >= MAX_LINE_CHARACTERS:
         longest = max(members, key=lambda key: len(members[key]))
@@ -177,7 +178,7 @@ def _line(example: object, folder: Path) -> bytes:
     return line.encode(errors="backslashreplace")  # a file's name need not be UTF-8
 
 
-def _member(key: str, value: object) -> str:
+def _json_member(key: str, value: object) -> str:
     try:
         text = json.dumps({key: value}, default=_for_json, ensure_ascii=False, allow_nan=False)
     except (TypeError, ValueError, RecursionError) as error:
@@ -258,18 +259,18 @@ def _audio_path(audio: Any, entry: Mapping[str, Any], folder: Path) -> str:
             )
         return _absolute(audio)
     if isinstance(audio, bytes | bytearray | memoryview):
-        return _stored(bytes(audio), "", folder)
+        return _store(bytes(audio), "", folder)
     if isinstance(audio, Mapping):
         if audio.get("array") is not None:
-            return _stored(wav_bytes(audio["array"], _rate_in(audio, entry)), ".wav", folder)
+            return _store(wav_bytes(audio["array"], _rate_in(audio, entry)), ".wav", folder)
         if isinstance(audio.get("bytes"), bytes | bytearray | memoryview):
             suffix = Path(audio.get("path") or "").suffix.lower()
-            return _stored(bytes(audio["bytes"]), suffix if suffix in SUFFIXES else "", folder)
+            return _store(bytes(audio["bytes"]), suffix if suffix in SUFFIXES else "", folder)
         return _audio_path(audio.get("path"), entry, folder)
     if isinstance(audio, tuple | list) and len(audio) == 2 and _is_pair(*audio):
-        return _stored(wav_bytes(*audio), ".wav", folder)
+        return _store(wav_bytes(*audio), ".wav", folder)
     if isinstance(audio, np.ndarray | Tensor | list):
-        return _stored(wav_bytes(audio, _rate_in(entry)), ".wav", folder)
+        return _store(wav_bytes(audio, _rate_in(entry)), ".wav", folder)
     raise ValueError(
         f"there is {'no audio' if audio is None else f'a value of type {type(audio).__name__}'}; "
         "give a path, a file's bytes, or (samples, rate)"
@@ -292,7 +293,7 @@ def _rate_in(*places: Mapping[str, Any]) -> object:
     raise ValueError('the samples have no rate; put it beside them, as "sample_rate": 16000')
 
 
-def _stored(data: bytes, suffix: str, folder: Path) -> str:
+def _store(data: bytes, suffix: str, folder: Path) -> str:
     checksum = hashlib.sha256(data).hexdigest()
     name = checksum[:32]
     path = folder / name[:2] / f"{name}{suffix}"  # no folder grows to millions of files

@@ -21,7 +21,7 @@ def problem_of(origin: str, error: ValueError) -> Problem:
 
 
 def _cause(message: str) -> str:
-    """One cause has one cure, and a message ends with that."""
+    """The cure that ends the message, without its names and numbers."""
     return _PARTICULARS.sub("", message.rpartition("; ")[2])
 
 
@@ -32,8 +32,10 @@ def by_cause(messages: Iterable[str], shown_singly: int = _SHOWN_SINGLY) -> list
         groups.setdefault(_cause(message), []).append(message)
     lines = []
     for first, *others in groups.values():
-        are_many = len(others) >= shown_singly
-        lines += [f"{first} (and {len(others):,} more like it)"] if are_many else [first, *others]
+        if len(others) >= shown_singly:
+            lines.append(f"{first} (and {len(others):,} more like it)")
+        else:
+            lines += [first, *others]
     return lines
 
 

@@ -9,8 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from elocute.data.cache.contents import fresh_stamp
-from elocute.data.cache.folder import digest
+from elocute.data.cache.keys import cache_key, fresh_stamp
 from elocute.io.urls import Url, is_url
 from elocute.runtime.messages import log
 
@@ -37,7 +36,7 @@ def _state(source: str, lets_settle: bool = False) -> str:
     if source == WORKING_DIRECTORY:
         return str(Path.cwd())
     if source.startswith(_LISTING):
-        return digest(Url(source.removeprefix(_LISTING)).files_below())
+        return cache_key(Url(source.removeprefix(_LISTING)).files_below())
     try:
         _, size, version = fresh_stamp(source)
         if lets_settle and not is_url(source):
@@ -83,7 +82,7 @@ def are_unchanged(sources: Sources) -> bool:
 
 
 @contextlib.contextmanager
-def noting(notes: Notes) -> Iterator[None]:
+def recording_into(notes: Notes) -> Iterator[None]:
     """Warnings go to `notes` and are not shown."""
 
     def is_shown(record: logging.LogRecord) -> bool:

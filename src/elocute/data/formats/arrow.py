@@ -3,13 +3,12 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from elocute.data.audio.samples import wav_bytes
 from elocute.io.urls import Url
 from elocute.runtime.errors import ElocuteError, gist, import_extra
 
@@ -49,7 +48,7 @@ class Table:
             return self._parquet.read_row_group(number, columns, use_threads=False)
         return self._batches[number].select(columns)
 
-    def places_of(self, cells: Any) -> list[tuple[int, int]] | None:
+    def byte_ranges(self, cells: Any) -> list[tuple[int, int]] | None:
         """The start and size of each cell's bytes in an Arrow file, unless that is compressed."""
         if self._mapped is None:
             return None
@@ -72,16 +71,19 @@ class Table:
         return {name: x for name, x in features.items() if isinstance(x, dict)}
 
     def rows(self, number: int, columns: list[str]) -> list[dict[str, Any]]:
-        """A class comes by its name, and one that is not known as None."""
+        """Class numbers become names, and unknown numbers become None."""
         rows = self.group(number, columns).to_pylist()
         for column, feature in self.features.items():
-            names = dict(enumerate(feature.get("names") or ()))
-            for row in rows if names and column in columns else ():
-                row[column] = names.get(row[column])
-            members = feature.get("feature")
-            names = dict(enumerate(members.get("names", ()))) if isinstance(members, dict) else {}
-            for row in rows if names and column in columns else ():
-                row[column] = row[column] and list(map(names.get, row[column]))
+            is_list = isinstance(feature.get("feature"), dict)
+            classes = (feature["feature"] if is_list else feature).get("names")
+            if not classes or column not in columns:
+                continue
+            names = dict(enumerate(classes))
+            for row in rows:
+                if not is_list:
+                    row[column] = names.get(row[column])
+                elif row[column]:
+                    row[column] = list(map(names.get, row[column]))
         return rows
 
 
@@ -95,22 +97,3 @@ def opened_table(path: Path) -> Iterator[Table]:
         if getattr(error, "errno", None):  # the storage's fault, and not the file's
             raise
         raise ElocuteError(f"{path} is not a whole table ({gist(error)}); copy it again") from None
-
-
-def recording_in(cell: Any) -> bytes | None:
-    """The audio file that a cell holds. None if it holds only a path, or nothing."""
-    if not isinstance(cell, Mapping):
-        return cell if isinstance(cell, bytes) else None
-    if cell.get("bytes") or cell.get("array") is None:
-        return cell.get("bytes")
-    return wav_bytes(cell["array"], cell.get("sampling_rate"))
-
-
-def recordings_in_group(path: Path, group: int, column: int) -> list[bytes]:
-    with opened_table(path) as table:
-        cells = table.group(group, [table.schema.names[column]]).column(0).to_pylist()
-    recordings = []
-    for cell in cells:
-        with contextlib.suppress(ValueError):  # the index has left this row out
-            recordings.append(recording_in(cell) or b"")
-    return recordings

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from elocute.data.example import Problem
-from elocute.io.files import MAX_LINE_CHARACTERS, read_blocks, read_lines
+from elocute.io.text import MAX_LINE_CHARACTERS, read_blocks, read_lines
 from elocute.runtime.errors import ElocuteError
 
 Entry = tuple[str, dict[str, Any]]

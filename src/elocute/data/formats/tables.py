@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from elocute.data.example import Problem
-from elocute.io.files import MAX_LINE_CHARACTERS, read_lines
+from elocute.io.text import MAX_LINE_CHARACTERS, read_lines
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
 
@@ -36,7 +36,10 @@ def _csv_rows(path: Path, lines: Lines, separator: str, quote: str) -> Rows:
     put_back: deque[tuple[int, str]] = deque()
 
     def texts() -> Iterator[str]:
-        while line := put_back.popleft() if put_back else next(lines, None):
+        while True:
+            line = put_back.popleft() if put_back else next(lines, None)
+            if line is None:
+                return
             taken.append(line)
             yield f"{line[1].rstrip()}\n"
 
@@ -93,36 +96,35 @@ class _Grid(NamedTuple):
     rows: Rows
 
 
-def _is_header(cells: Iterable[str], required: Required) -> bool:
-    names = set(map(column_name, cells))
-    return all(names.intersection(choices) for choices in required)
+def _find_header(rows: Rows, required: Required) -> _Grid | None:
+    for row in itertools.islice(rows, _LINES_BEFORE_HEADER):
+        if isinstance(row, Problem):
+            continue
+        number, cells = row
+        names = list(map(column_name, cells))
+        if all(set(choices).intersection(names) for choices in required):
+            return _Grid(number, names, rows)
+    return None
 
 
-def _no_header(path: Path, required: Required, start: str, cure: str) -> ElocuteError:
+def _no_header(path: Path, required: Required, lines: Iterable[str], cure: str) -> ElocuteError:
     wanted = " and ".join(f"one of ({', '.join(choices)})" for choices in required)
+    start = next(filter(None, lines), "")
     return ElocuteError(
         f"{path}:1: no header names {wanted}; add one, or {cure}. The file begins {start[:80]!r}"
     )
 
 
-def _header_cells(line: str, separator: str) -> list[str]:
-    if separator == "\t":
-        return line.split(separator)
-    try:
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    except csv.Error:  # it is far too long for a header
-        return []
-
-
 def _text_grid(path: Path, required: Required, cure: str) -> _Grid:
-    lines = read_lines(path)
-    first = ""
-    for number, line in itertools.islice(lines, _LINES_BEFORE_HEADER):
-        first = first or line
-        for separator in _SEPARATORS:
-            if _is_header(cells := _header_cells(line, separator), required):
-                return _Grid(number, cells, split_rows(path, lines, separator))
-    raise _no_header(path, required, first, cure)
+    """The header is split as the rows are, at whichever separator gives the earliest one."""
+    lines, *copies = itertools.tee(read_lines(path), 1 + len(_SEPARATORS))
+    grids = []
+    for separator, copy in zip(_SEPARATORS, copies, strict=True):
+        if grid := _find_header(split_rows(path, copy, separator), required):
+            grids.append(grid)
+    if not grids:
+        raise _no_header(path, required, (line for _, line in lines), cure)
+    return min(grids, key=lambda grid: grid.header_line)
 
 
 def _cell_text(cell: object) -> str:
@@ -143,21 +145,21 @@ def _workbook_grid(path: Path, required: Required, cure: str) -> _Grid:
     except python_calamine.CalamineError as error:
         raise ElocuteError(f"{path} is not a whole workbook ({error}); save it again") from None
     grids = {}
-    first = ""
     for name, sheet in sheets.items():
         rows = enumerate((list(map(_cell_text, cells)) for cells in sheet), 1)
-        for number, cells in itertools.islice(rows, _LINES_BEFORE_HEADER):
-            first = first or ",".join(cells).strip(",")
-            if _is_header(cells, required):
-                grids[name] = _Grid(number, cells, rows)
-                break
+        if grid := _find_header(rows, required):
+            grids[name] = grid
     if not grids:
-        raise _no_header(path, required, first, cure)
+        every_row = itertools.chain.from_iterable(sheets.values())
+        lines = (",".join(map(_cell_text, cells)).strip(",") for cells in every_row)
+        raise _no_header(path, required, lines, cure)
     name, *others = grids
     if others:
         log.warning(
             "%s: only the sheet %r is read, and not %s; save each as a file to read them all",
-            *(path, name, ", ".join(map(repr, others))),
+            path,
+            name,
+            ", ".join(map(repr, others)),
         )
     return grids[name]
 
@@ -173,8 +175,9 @@ def read_table(
 
     The header has one name of each group in `required`. `cure` says how to name others.
     """
-    grid = (_workbook_grid if is_workbook(path) else _text_grid)(path, required, cure)
-    names = list(map(column_name, grid.names))
+    read_grid = _workbook_grid if is_workbook(path) else _text_grid
+    grid = read_grid(path, required, cure)
+    names = grid.names
     while not names[-1]:
         names.pop()
     chosen = [next(name for name in choices if name in names) for choices in required]

@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 
 import google_crc32c
 
-from elocute.data.cache.contents import DEFLATED, PLAIN
 from elocute.data.formats.protobuf import delimited, fields, read_varint, repeated, single
-from elocute.io.files import appearing_whole
 from elocute.io.inflating import inflated
+from elocute.io.writing import appearing_whole
 from elocute.runtime.errors import ElocuteError
 
 MAX_RECORD_BYTES = 2**30
@@ -23,7 +22,7 @@ _HEAD = struct.Struct("<QI")
 
 class Record(NamedTuple):
     origin: str
-    packing: str
+    is_compressed: bool  # its file
     start: int  # of `data`, once the file is unpacked
     data: bytes
 
@@ -49,8 +48,8 @@ def read_records(path: Path) -> Iterator[Record]:
     """The file may be compressed with zlib or gzip. Every checksum is checked."""
     with path.open("rb") as raw:
         head = raw.peek(_HEAD.size)[: _HEAD.size]
-        packing = DEFLATED if head[:1] in (b"\x78", b"\x1f") and not _is_head(head) else PLAIN
-        file = inflated(raw, path) if packing else raw
+        is_compressed = head[:1] in (b"\x78", b"\x1f") and not _is_head(head)
+        file = inflated(raw, path) if is_compressed else raw
         end = 0
         for number in itertools.count(1):
             origin = f"{path}: record {number}"
@@ -68,7 +67,7 @@ def read_records(path: Path) -> Iterator[Record]:
             data = file.read(size)
             if file.read(4) != struct.pack("<I", masked_crc(data)):
                 raise damaged
-            yield Record(origin, packing, start, data)
+            yield Record(origin, is_compressed, start, data)
 
 
 def write_records(path: Path, records: Iterable[bytes]) -> None:

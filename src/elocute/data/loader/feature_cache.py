@@ -12,15 +12,14 @@ import torch
 from torch import Tensor
 
 from elocute.data.audio.augment import Augmentation
-from elocute.data.cache.contents import known_stamp
 from elocute.data.cache.folder import (
     cache_path,
     cache_root,
-    digest,
     new_entry,
     note_use,
     report_damage,
 )
+from elocute.data.cache.keys import cache_key, known_stamp
 from elocute.data.cache.members import file_of
 from elocute.data.example import Example
 from elocute.runtime.errors import DataUnavailable
@@ -50,7 +49,7 @@ class FeatureCache:
             source = known_stamp(file_of(example.audio)), example.audio
         except (OSError, DataUnavailable):
             return ""
-        name = digest(source, example.offset, example.duration, example.channel, speed)
+        name = cache_key(source, example.offset, example.duration, example.channel, speed)
         return f"{self._folder}/{name[:2]}/{name[2:]}"
 
 

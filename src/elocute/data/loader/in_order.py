@@ -13,7 +13,6 @@ import numpy as np
 
 from elocute.data.audio.reading import prefetch
 from elocute.data.corpus.corpus import Corpus
-from elocute.data.example import is_segment
 from elocute.data.loader.sampler import BucketSampler
 from elocute.runtime.shard import Shard
 
@@ -99,13 +98,12 @@ def read_ahead(corpus: Corpus, drawn: Iterable[Drawn]) -> Generator[Drawn, None,
         pool = ThreadPoolExecutor(_FETCHERS)
         stack.callback(pool.shutdown, wait=False, cancel_futures=True)
 
-        def fetched(index: int) -> Future[None]:
+        def start_fetch(index: int) -> Future[None]:
             block = int(blocks[index])
             if block not in fetches:
                 if len(fetches) == _BLOCKS_REMEMBERED:
                     del fetches[next(iter(fetches))]
-                x = corpus[index]
-                fetches[block] = pool.submit(prefetch, x.audio, is_segment(x), x.channel)
+                fetches[block] = pool.submit(prefetch, corpus[index])
             return fetches[block]
 
         epoch = None
@@ -113,7 +111,7 @@ def read_ahead(corpus: Corpus, drawn: Iterable[Drawn]) -> Generator[Drawn, None,
             if batch[0] != epoch:
                 epoch = batch[0]
                 fetches.clear()
-            coming.append((batch, [fetched(i) for i in batch[1].tolist() if blocks[i]]))
+            coming.append((batch, [start_fetch(i) for i in batch[1].tolist() if blocks[i]]))
             if len(coming) > _STEPS_AHEAD:
                 ready, needed = coming.popleft()
                 wait(set(needed))

@@ -1,6 +1,7 @@
 """Which examples make each step's global batch: a pure function of the seed and the step."""
 
 import itertools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -143,7 +144,8 @@ Sampler = BucketSampler | ChunkSampler | OrderedSampler
 
 
 def hardest_shares(sampler: Sampler, costs: np.ndarray, processes: int) -> list[list[int]]:
-    """The worst that one process could get of the costliest batch, and of the costliest example's.
+    """The worst share that one process could get of two batches: the costliest one, and the one
+    with the costliest example.
 
     Each is listed with its costliest example first.
     """
@@ -154,7 +156,7 @@ def hardest_shares(sampler: Sampler, costs: np.ndarray, processes: int) -> list[
         favoured[costliest] += favoured.sum()
         batches.append(sampler.heaviest(favoured))
     ranked = (batch[np.argsort(-costs[batch], kind="stable")] for batch in batches)
-    return [batch[: -(-len(batch) // processes)].tolist() for batch in ranked]
+    return [batch[: math.ceil(len(batch) / processes)].tolist() for batch in ranked]
 
 
 def build_sampler(

@@ -4,20 +4,12 @@ import base64
 import enum
 import json
 import re
-import struct
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from elocute.data.formats import protobuf
 from elocute.data.tokenizers.base import WORD_START
 from elocute.data.tokenizers.word_pieces import WordPieces
 
-# Field numbers in sentencepiece_model.proto.
-_PIECES, _TRAINER, _NORMALIZER = 1, 2, 3
-_TEXT, _SCORE, _ROLE = 1, 2, 3
-_MODEL_TYPE, _BYTE_FALLBACK = 3, 35
-_CHARACTER_MAP = 2
-_UNIGRAM, _BPE = 1, 2
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")
 
 
@@ -35,32 +27,27 @@ class Piece(NamedTuple):
     role: int
 
 
+def _model_proto(serialized: bytes = b"") -> Any:
+    # Imported here, since only extending and converting a tokenizer need protobuf.
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+    return ModelProto.FromString(serialized)
+
+
+def _proto_with(pieces: Iterable[Piece]) -> Any:
+    proto = _model_proto()
+    for piece in pieces:
+        proto.pieces.add(piece=piece.text, score=piece.score, type=piece.role)
+    return proto
+
+
 def pieces_of(tokenizer: WordPieces) -> list[Piece]:
-    return [
-        Piece(
-            protobuf.single(piece, _TEXT).decode(),
-            struct.unpack("<f", protobuf.single(piece, _SCORE, bytes(4)))[0],
-            protobuf.single(piece, _ROLE, Role.NORMAL),
-        )
-        for piece in protobuf.repeated(tokenizer.to_bytes(), _PIECES)
-    ]
+    return [Piece(x.piece, x.score, x.type) for x in _model_proto(tokenizer.to_bytes()).pieces]
 
 
 def is_bpe(tokenizer: WordPieces) -> bool:
-    trainer = protobuf.single(tokenizer.to_bytes(), _TRAINER)
-    return protobuf.single(trainer, _MODEL_TYPE, _UNIGRAM) == _BPE
-
-
-def _number(field: int, value: int) -> bytes:
-    return protobuf.varint(field * 8) + protobuf.varint(value)
-
-
-def _serialized(pieces: Iterable[Piece]) -> bytes:
-    def message(piece: Piece) -> bytes:
-        score = protobuf.varint(_SCORE * 8 + 5) + struct.pack("<f", piece.score)
-        return protobuf.delimited(_TEXT, piece.text.encode()) + score + _number(_ROLE, piece.role)
-
-    return b"".join(protobuf.delimited(_PIECES, message(piece)) for piece in pieces)
+    trainer = _model_proto(tokenizer.to_bytes()).trainer_spec
+    return trainer.model_type == trainer.BPE
 
 
 def extended(tokenizer: WordPieces, donor: WordPieces, characters: Iterable[str]) -> WordPieces:
@@ -71,7 +58,8 @@ def extended(tokenizer: WordPieces, donor: WordPieces, characters: Iterable[str]
     new, known = set(characters), set(tokenizer.pieces())
     offered = (x for x in pieces_of(donor) if x.role == Role.NORMAL and x.text not in known)
     added = (piece for piece in offered if not new.isdisjoint(piece.text))
-    return WordPieces(tokenizer.to_bytes() + _serialized(added))  # a repeated field may go on
+    # Protobuf reads two messages end to end as one, with their lists joined.
+    return WordPieces(tokenizer.to_bytes() + _proto_with(added).SerializeToString())
 
 
 def _character_map(normalizer: Any) -> bytes:
@@ -100,17 +88,19 @@ def from_hugging_face(stored: dict[str, Any], ids: Sequence[int]) -> WordPieces:
         texts[token["id"]] = token["content"]
         roles[token["content"]] = Role.CONTROL if token["special"] else Role.WHOLE
     roles[unknown] = Role.UNKNOWN
-    pieces = (
-        Piece(texts[id_], scores.get(texts[id_], -len(scores)), roles.get(texts[id_], Role.NORMAL))
-        if id_ in texts
-        else Piece(f"<{id_}>", 0, Role.CONTROL)
-        for id_ in ids
-    )
-    trainer = _number(_MODEL_TYPE, _UNIGRAM if model["type"] == "Unigram" else _BPE)
-    trainer += _number(_BYTE_FALLBACK, has_bytes)
-    normalizer = protobuf.delimited(_CHARACTER_MAP, _character_map(stored.get("normalizer")))
-    specs = protobuf.delimited(_TRAINER, trainer) + protobuf.delimited(_NORMALIZER, normalizer)
-    return WordPieces(_serialized(pieces) + specs)
+    pieces = []
+    for id_ in ids:
+        text = texts.get(id_)
+        if text is None:
+            pieces.append(Piece(f"<{id_}>", 0, Role.CONTROL))
+        else:
+            pieces.append(Piece(text, scores.get(text, -len(scores)), roles.get(text, Role.NORMAL)))
+    proto = _proto_with(pieces)
+    trainer = proto.trainer_spec
+    trainer.model_type = trainer.UNIGRAM if model["type"] == "Unigram" else trainer.BPE
+    trainer.byte_fallback = has_bytes
+    proto.normalizer_spec.precompiled_charsmap = _character_map(stored.get("normalizer"))
+    return WordPieces(proto.SerializeToString())
 
 
 def _merges(pieces: Sequence[Piece]) -> list[tuple[str, str]]:
@@ -137,9 +127,7 @@ def to_hugging_face(tokenizer: WordPieces, blank: str) -> dict[str, Any]:
     else:
         model = models.Unigram([(x.text, x.score) for x in pieces], unknown, has_bytes)
     theirs = tokenizers.Tokenizer(model)
-    character_map = protobuf.single(
-        protobuf.single(tokenizer.to_bytes(), _NORMALIZER), _CHARACTER_MAP
-    )
+    character_map = _model_proto(tokenizer.to_bytes()).normalizer_spec.precompiled_charsmap
     spaces = normalizers.Strip(), normalizers.Replace(tokenizers.Regex(" {2,}"), " ")
     mapping = [normalizers.Precompiled(character_map)] if character_map else []
     theirs.normalizer = normalizers.Sequence([*mapping, *spaces])

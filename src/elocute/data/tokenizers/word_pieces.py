@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import sentencepiece
 
 from elocute.data.tokenizers.base import Tokenizer
-from elocute.io.files import is_text
+from elocute.io.text import is_text
 
 _NO_LETTER = "\U0010fffd"
 

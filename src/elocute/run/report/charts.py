@@ -1,28 +1,17 @@
-"""Line charts as inline SVG."""
+"""Where a line chart's ticks and points go. The page's template draws them as SVG."""
 
 import math
-from html import escape
 from typing import NamedTuple
 
-_WIDTH = 420
-_HEIGHT = 220
-_LEFT = 56
-_RIGHT = 20
-_TOP = 10
-_BOTTOM = 24
 _MOST_POINTS = 400
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#777777")
+Point = tuple[float, float]
 
 
 class Series(NamedTuple):
     label: str
     colour: str
-    points: list[tuple[float, float]]
-    dashed: bool = False
-
-
-def colour(index: int) -> str:
-    return _COLOURS[index % len(_COLOURS)]
+    points: list[Point]
+    dashed: bool
 
 
 def _ticks(low: float, high: float) -> list[float]:
@@ -34,53 +23,49 @@ def _ticks(low: float, high: float) -> list[float]:
     return [index * gap for index in range(first, max(math.ceil(high / gap), first + 1) + 1)]
 
 
-def _thinned(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
+def _downsample(points: list[Point]) -> list[Point]:
     """Keeps the lowest and the highest of each stretch, so that spikes stay visible."""
-    size = -(-2 * len(points) // _MOST_POINTS)
+    size = math.ceil(2 * len(points) / _MOST_POINTS)
     stretches = (points[start : start + size] for start in range(0, len(points), size))
     kept = {pick(part, key=lambda point: point[1]) for part in stretches for pick in (min, max)}
     return sorted(kept)
 
 
-def line_chart(title: str, series: list[Series], percent: bool = False) -> str:
+class LineChart:
     """Steps run along the bottom. The scale is logarithmic where values span over 20 times."""
-    values = [y for line in series for _, y in line.points]
-    logarithmic = min(values) > 0 and max(values) > 20 * min(values) and title != "lr"
-    height = math.log10 if logarithmic else float
-    low = height(min(values))
-    high = height(max(values))
-    across = _ticks(0, max(5, *(x for line in series for x, _ in line.points)))
-    up: list[float] = (
-        [*range(math.floor(low), math.ceil(high) + 1)] if logarithmic else _ticks(low, high)
-    )
 
-    def place(x: float, y: float) -> tuple[float, float]:
-        return (
-            round(_LEFT + x / across[-1] * (_WIDTH - _LEFT - _RIGHT), 1),
-            round(_TOP + (up[-1] - y) / (up[-1] - up[0]) * (_HEIGHT - _TOP - _BOTTOM), 1),
-        )
+    WIDTH, HEIGHT = 420, 220
+    LEFT, RIGHT, TOP, BOTTOM = 56, 400, 10, 196  # the edges of the plot
 
-    parts = []
-    for tick in up:
-        y = place(0, tick)[1]
-        value = 10**tick if logarithmic else tick
-        label = f"{100 * value:.4g}%" if percent else f"{value:.4g}"
-        parts.append(f'<path class="grid" d="M{_LEFT} {y}H{_WIDTH - _RIGHT}"/>')
-        parts.append(f'<text x="{_LEFT - 6}" y="{y + 4}" text-anchor="end">{label}</text>')
-    for tick in across:
-        x = place(tick, up[0])[0]
-        parts.append(f'<text x="{x}" y="{_HEIGHT - 6}" text-anchor="middle">{tick:,.0f}</text>')
-    for line in series:
-        points = [place(x, height(y)) for x, y in _thinned(line.points)]
-        path = "L".join(f"{x} {y}" for x, y in points)
-        dashes = ' stroke-dasharray="4 4"' if line.dashed else ""
-        parts.append(
-            f'<g><title>{escape(line.label)}</title><path class="line" stroke="{line.colour}"'
-            f'{dashes} d="M{path}"/><circle cx="{points[-1][0]}" cy="{points[-1][1]}" r="2.5" '
-            f'fill="{line.colour}"/></g>'
-        )
-    return (
-        f"<figure><figcaption>{escape(title)}</figcaption>"
-        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{escape(title)} by step">'
-        f"{''.join(parts)}</svg></figure>"
-    )
+    def __init__(self, title: str, series: list[Series], is_percent: bool) -> None:
+        self.title = title
+        self.series = series
+        self._is_percent = is_percent
+        steps, values = zip(*(point for line in series for point in line.points), strict=True)
+        low, high = min(values), max(values)
+        self._is_log = low > 0 and high > 20 * low and title != "lr"
+        self._steps = _ticks(0, max(5, *steps))
+        self._levels = _ticks(low, high)
+        if self._is_log:
+            self._levels = [*range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)]
+
+    def _x(self, step: float) -> float:
+        return round(self.LEFT + step / self._steps[-1] * (self.RIGHT - self.LEFT), 1)
+
+    def _y(self, level: float) -> float:
+        share = (self._levels[-1] - level) / (self._levels[-1] - self._levels[0])
+        return round(self.TOP + share * (self.BOTTOM - self.TOP), 1)
+
+    def _label(self, level: float) -> str:
+        value = 10**level if self._is_log else level
+        return f"{100 * value:.4g}%" if self._is_percent else f"{value:.4g}"
+
+    def x_ticks(self) -> list[tuple[float, str]]:
+        return [(self._x(step), f"{step:,.0f}") for step in self._steps]
+
+    def y_ticks(self) -> list[tuple[float, str]]:
+        return [(self._y(level), self._label(level)) for level in self._levels]
+
+    def points(self, line: Series) -> list[Point]:
+        level_of = math.log10 if self._is_log else float
+        return [(self._x(x), self._y(level_of(y))) for x, y in _downsample(line.points)]

@@ -1,7 +1,7 @@
 """An export's README: what the model is, what it learnt from, its scores and its licence."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import yaml
@@ -31,9 +31,15 @@ _PIPELINES = {
 _HUB_LIBRARIES = {"hf": "transformers", "nemo": "nemo", "onnx": "onnx"}
 
 
-def _plain(text: object) -> str:
-    """Markdown then shows it as it is."""
+def _escape(text: object) -> str:
+    """So that Markdown, and HTML within it, shows the text as it is."""
     return _MARKUP.sub(r"\\\1", printable(str(text)))
+
+
+def _table(head: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
+    lines = [f"| {' | '.join(map(_escape, row))} |" for row in (head, *rows)]
+    lines.insert(1, "|---" * len(head) + "|")
+    return "\n".join(lines)
 
 
 def _bases(origin: Origin) -> list[str]:
@@ -62,11 +68,8 @@ def _measured(origin: Origin) -> Iterator[tuple[str, str, str]]:
             yield "Validation data", "", format_scores(scores)
     for result in kept_results(run):
         if result.scores and (result.task, result.steps) == (origin.task, origin.steps):
-            yield (
-                result.data or "Validation data",
-                result.options,
-                format_scores(result.scores.metrics),
-            )
+            data = result.data or "Validation data"
+            yield data, result.options, format_scores(result.scores.metrics)
 
 
 def _scores(origin: Origin, head: str | None) -> Iterator[tuple[str, str, str]]:
@@ -111,27 +114,20 @@ def model_card(model: nn.Module, format: str, license: str | None, head: str | N
         "pipeline_tag": _PIPELINES.get(origin.config.task),
         "tags": ["elocute"],
     }
-    facts = (f"| {name} | {_plain(value)} |" for name, value in _facts(model, bases))
-    rows = [f"| {' | '.join(map(_plain, row))} |" for row in dict.fromkeys(_scores(origin, head))]
-    scores = (
-        ["| Data | Options | Scores |", "|---|---|---|", *rows] if rows else ["None were measured."]
+    front_matter = yaml.safe_dump({key: x for key, x in header.items() if x}, sort_keys=False)
+    facts = _table(["", ""], _facts(model, bases))
+    rows = dict.fromkeys(_scores(origin, head))
+    scores = _table(["Data", "Options", "Scores"], rows) if rows else "None were measured."
+    terms = _escape(license) if license else "None is stated; `elocute export --license` states one"
+    return (
+        f"---\n{front_matter}---\n{_SIGNATURE}\n\n"
+        f"# {_escape(origin.short_name.partition('@')[0])}\n\n"
+        f"Exported as {_escape(format)} by elocute {__version__}. `export.json` has the details."
+        f"\n\n{facts}\n\n"
+        f"## Scores\n\nThese are of the model in PyTorch.\n\n{scores}\n\n"
+        f"## Licence\n\n{terms}. The terms of the training data, and of any model that this one "
+        "started from, may apply too.\n"
     )
-    terms = (
-        f"{_plain(license)}."
-        if license
-        else "None is stated; `elocute export --license` states one."
-    )
-    lines = [
-        f"---\n{yaml.safe_dump({k: x for k, x in header.items() if x}, sort_keys=False)}---",
-        f"{_SIGNATURE}\n\n# {_plain(origin.short_name.partition('@')[0])}\n",
-        f"Exported as {_plain(format)} by elocute {__version__}. `export.json` has the details.\n",
-        *("| | |", "|---|---|", *facts),
-        "\n## Scores\n\nThese are of the model in PyTorch.\n",
-        *scores,
-        f"\n## Licence\n\n{terms} The terms of the training data, and of any model that this one "
-        "started from, may apply too.",
-    ]
-    return "\n".join(lines) + "\n"
 
 
 def card_name(folder: Path) -> str | None:

@@ -1,25 +1,27 @@
-"""The report's sections. All text from a run passes through `escape`."""
+"""The HTML pages. Their templates escape all that is put in them."""
 
 import datetime
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from html import escape
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+
+import jinja2
+from markupsafe import Markup
 
 from elocute.data.cache.members import file_of
 from elocute.io.outputs import Outputs
 from elocute.run.inputs import model_files
-from elocute.run.report.charts import Series, colour, line_chart
-from elocute.run.report.examples import Shown, html_table, result_section, worst_examples
+from elocute.run.report import tables
+from elocute.run.report.charts import LineChart, Series
+from elocute.run.report.examples import audio_uri, word_diff
 from elocute.run.report.results import Result, kept_results
-from elocute.run.report.sharing import last_name, shareable
+from elocute.run.report.sharing import example_name, last_name, shareable
 from elocute.runtime.credentials import each_string, redacted
 from elocute.runtime.errors import ElocuteError
 from elocute.scoring.comparison import Disagreement
 from elocute.store.folder import RunFolder
-from elocute.store.metrics_log import Record, read_records
+from elocute.store.metrics_log import read_records
 from elocute.task.evaluation import (
     MOST_CLASSES_SHOWN,
     Sample,
@@ -29,167 +31,145 @@ from elocute.task.evaluation import (
 )
 
 _NOT_CHARTED = {"step", "epoch", "data_seconds", "compute_seconds", "skipped_steps"}
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#777777")
 
 
-class _Run(NamedTuple):
-    folder: RunFolder
-    name: str
-    colour: str
-    settings: dict[str, Any]
-    records: list[Record]
-    evaluators: dict[str, list[Record]]
+class _Run:
+    """What the page shows of one run."""
 
-    @property
-    def heading(self) -> str:
-        return f'<span style="color:{self.colour}">&#9632;</span> {escape(self.name)}'
+    def __init__(self, folder: RunFolder, name: str, colour: str) -> None:
+        self.name = name
+        self.colour = colour
+        self.settings = each_string(redacted, folder.draft().values())
+        self.records = read_records(folder.metrics)
+        logs = sorted(folder.evaluations.glob("*.jsonl"))
+        self.evaluators = {log.stem: read_records(log) for log in logs}
+        self.results = kept_results(folder)
+        self.last_validation = folder.last_validation()
 
+    def setting(self, key: str) -> str:
+        return json.dumps(shareable(key, self.settings.get(key)), ensure_ascii=False)
 
-def _read(folder: RunFolder, name: str, index: int) -> _Run:
-    config = each_string(redacted, folder.draft().values())
-    evaluators = {f.stem: read_records(f) for f in sorted(folder.evaluations.glob("*.jsonl"))}
-    return _Run(folder, name, colour(index), config, read_records(folder.metrics), evaluators)
-
-
-def _overview(runs: list[_Run]) -> str:
-    def row(run: _Run) -> list[str]:
+    def overview(self) -> list[str]:
         data, compute, skipped = (
-            sum(record.get(key) or 0 for record in run.records)
+            sum(record.get(key) or 0 for record in self.records)
             for key in ("data_seconds", "compute_seconds", "skipped_steps")
         )
         scored = (
             {key: x for key, x in record.items() if key.startswith("valid_") and x is not None}
-            for record in reversed(run.records)
+            for record in reversed(self.records)
         )
         return [
-            run.heading,
-            f"{max((record['step'] for record in run.records), default=0):,}",
-            escape(format_scores(next(filter(None, scored), {}))),
+            f"{max((record['step'] for record in self.records), default=0):,}",
+            format_scores(next(filter(None, scored), {})),
             str(datetime.timedelta(seconds=round(data + compute))),
             f"{data / (data + compute):.1%}" if compute else "",
             f"{skipped:,}",
         ]
 
-    head = ("Run", "Steps", "Last validation", "Time in steps", "Waiting for data", "Skipped steps")
-    return html_table(head, map(row, runs))
-
-
-def _curves(runs: list[_Run]) -> str:
-    charts: dict[str, list[Series]] = {}
-    for run in runs:
-        for job, records in [("", run.records), *run.evaluators.items()]:
+    def curves(self) -> Iterator[tuple[str, Series]]:
+        for job, records in [("", self.records), *self.evaluators.items()]:
             points: dict[str, list[tuple[float, float]]] = {}
             for record in records:
                 for key, value in record.items():
                     if key not in _NOT_CHARTED and isinstance(value, int | float):
                         points.setdefault(key, []).append((record["step"], value))
             for key, curve in points.items():
-                line = Series(f"{run.name} {job}".strip(), run.colour, curve, dashed=bool(job))
-                charts.setdefault(key, []).append(line)
-    order = sorted(charts, key=lambda key: not key.startswith("valid_"))
-    figures = (line_chart(key, charts[key], is_rate(key)) for key in order)
-    note = "<p>Dashed lines are evaluators'.</p>" if any(run.evaluators for run in runs) else ""
-    return f'<h2>Curves, by step</h2>{note}<div class="charts">{"".join(figures)}</div>'
+                yield key, Series(f"{self.name} {job}".strip(), self.colour, curve, bool(job))
+
+    def class_table(self) -> tables.Table:
+        details = self.last_validation.details
+        head = ["Class", "Precision", "Recall", "F1"]
+        rows = [
+            [name, f"{x.precision:.3f}", f"{x.recall:.3f}", f"{x.f1:.3f}"]
+            for name, x in details.classes.items()
+        ]
+        if details.confusion and len(rows) <= MOST_CLASSES_SHOWN:
+            head += [f"Taken for {name}" for name in details.classes]
+            for truth, (row, counts) in enumerate(zip(rows, details.confusion, strict=False)):
+                for guess, count in enumerate(counts):
+                    row.append(Markup("<b>%d</b>") % count if guess == truth else str(count))
+        return [head, *rows]
+
+    def mistakes_table(self) -> tables.Table | None:
+        """It takes the place of a confusion matrix that would be too large."""
+        details = self.last_validation.details
+        mistakes = details.mistakes or commonest_mistakes(details.confusion)
+        if len(details.classes) <= MOST_CLASSES_SHOWN or not mistakes:
+            return None
+        names = dict(enumerate(details.classes))
+        rows = [
+            [f"{count:,}", names.get(truth, ""), names.get(guess, "")]
+            for count, truth, guess in mistakes
+        ]
+        return [["Times", "Class", "Taken for"], *rows]
+
+    def recordings(self) -> list[Path]:
+        """Those that the page may play."""
+        examples: list[Sample | Disagreement] = [*self.last_validation.samples]
+        for result in self.results:
+            if result.scores:
+                examples += result.scores.worst
+            if result.comparison:
+                examples += result.comparison.disagreements
+        return [Path(file_of(x.audio.path)) for x in examples if x.audio]
 
 
-def _configs(runs: list[_Run]) -> str:
-    def cell(run: _Run, key: str) -> str:
-        return json.dumps(shareable(key, run.settings.get(key)), ensure_ascii=False)
-
-    def table(keys: Iterable[str]) -> str:
-        rows = ([key, *(cell(run, key) for run in runs)] for key in keys)
-        return html_table(
-            ["Key", *(run.heading for run in runs)], (map(escape, row) for row in rows)
-        )
-
-    keys = list(dict.fromkeys(key for run in runs for key in run.settings))
-    differing = [k for k in keys if any(r.settings.get(k) != runs[0].settings.get(k) for r in runs)]
-    differences = table(differing) if differing else "<p>The runs' settings are the same.</p>"
-    return (
-        f"<h2>Settings</h2>{differences if len(runs) > 1 else ''}"
-        f"<details><summary>All settings</summary>{table(keys)}</details>"
-    )
-
-
-def _classes(run: _Run) -> str:
-    last = run.folder.last_validation()
-    classes = last.details.classes
-    if not classes:
-        return ""
-    names = list(map(escape, classes))
-    head = ["Class", "Precision", "Recall", "F1"]
-    rows = [
-        [name, *(f"{x:.3f}" for x in (scores.precision, scores.recall, scores.f1))]
-        for name, scores in zip(names, classes.values(), strict=True)
-    ]
-    title = f"<h2>Classes of {run.heading} at step {last.step:,}</h2>"
-    if not (last.details.confusion or last.details.mistakes):
-        return title + html_table(head, rows)
-    if len(classes) > MOST_CLASSES_SHOWN:
-        name_of = dict(enumerate(names))
-        mistakes = (
-            (f"{count:,}", name_of.get(truth, ""), name_of.get(guess, ""))
-            for count, truth, guess in last.details.mistakes
-            or commonest_mistakes(last.details.confusion)
-        )
-        every = f"<details><summary>All classes</summary>{html_table(head, rows)}</details>"
-        return title + html_table(("Times", "Class", "Taken for"), mistakes) + every
-    for truth, (row, counts) in enumerate(zip(rows, last.details.confusion, strict=False)):
-        row += [f"<b>{x}</b>" if guess == truth else str(x) for guess, x in enumerate(counts)]
-    return title + html_table([*head, *(f"Taken for {name}" for name in names)], rows)
-
-
-def _worst(run: _Run, shown: Shown) -> str:
-    last = run.folder.last_validation()
-    if not (shown.examples and last.samples):
-        return ""
-    title = f"<h2>Worst examples of {run.heading} at step {last.step:,}</h2>"
-    return title + worst_examples(last.samples, shown.audio)
-
-
-def _results(runs: list[_Run], shown: Shown) -> str:
-    sections = (
-        result_section(x, run.heading, shown) for run in runs for x in kept_results(run.folder)
-    )
-    return "".join(dict.fromkeys(sections))  # a comparison is kept in both of its runs
-
-
-def _page(body: str) -> str:
-    style = Path(__file__).with_name("style.css").read_text()
-    return (
-        '<!doctype html><html lang="en"><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width">'
-        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; """
-        """style-src 'unsafe-inline'; media-src data:">"""
-        f"<title>elocute report</title><style>{style}</style><h1>elocute report</h1>{body}</html>\n"
-    )
-
-
-def _names(folders: list[RunFolder]) -> list[str]:
-    """Runs of one name are numbered."""
+def _read_runs(folders: list[RunFolder]) -> list[_Run]:
     names = [last_name(folder.path.resolve()) for folder in folders]
-    return [f"{x} ({number})" if names.count(x) > 1 else x for number, x in enumerate(names, 1)]
+    runs = []
+    for index, (folder, name) in enumerate(zip(folders, names, strict=True)):
+        if names.count(name) > 1:
+            name = f"{name} ({index + 1})"
+        runs.append(_Run(folder, name, _COLOURS[index % len(_COLOURS)]))
+    return runs
 
 
-def render(folders: list[RunFolder], shown: Shown) -> str:
-    runs = list(map(_read, folders, _names(folders), range(len(folders))))
-    return _page(
-        f"{_overview(runs)}{_curves(runs)}{_configs(runs)}{_results(runs, shown)}"
-        f"{''.join(_classes(run) + _worst(run, shown) for run in runs)}"
+def _render(**context: object) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("elocute.run.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    return environment.get_template("page.html").render(
+        context,
+        tables=tables,
+        audio_uri=audio_uri,
+        example_name=example_name,
+        last_name=last_name,
+        word_diff=word_diff,
+    )
+
+
+def _runs_page(runs: list[_Run], examples: bool, audio: bool) -> str:
+    curves: dict[str, list[Series]] = {}
+    results: list[tuple[_Run, Result]] = []
+    for run in runs:
+        for key, series in run.curves():
+            curves.setdefault(key, []).append(series)
+        for result in run.results:
+            is_new = all(result != other for _, other in results)  # a comparison is in both runs
+            if result.scores or (result.comparison and is_new):
+                results.append((run, result))
+    validation_first = sorted(curves, key=lambda key: not key.startswith("valid_"))
+    keys = list(dict.fromkeys(key for run in runs for key in run.settings))
+    first = runs[0].settings
+    return _render(
+        runs=runs,
+        charts=[LineChart(key, curves[key], is_rate(key)) for key in validation_first],
+        keys=keys,
+        differing=[key for key in keys if any(x.settings.get(key) != first.get(key) for x in runs)],
+        results=results,
+        examples=examples,
+        audio=audio,
     )
 
 
 def result_page(result: Result, model: str = "", *, audio: bool = False) -> str:
-    return _page(result_section(result, escape(model), Shown(audio=audio)))
-
-
-def _recordings(folders: list[RunFolder]) -> Iterator[Path]:
-    """Those that the page may play."""
-    for folder in folders:
-        examples: list[Sample | Disagreement] = [*folder.last_validation().samples]
-        for result in kept_results(folder):
-            examples += result.scores.worst if result.scores else []
-            examples += result.comparison.disagreements if result.comparison else []
-        yield from (Path(file_of(x.audio.path)) for x in examples if x.audio)
+    return _render(runs=[], result=result, model=model, examples=True, audio=audio)
 
 
 def report(
@@ -213,8 +193,10 @@ def report(
         raise ValueError("give at least one run")
     if audio and not examples:
         raise ElocuteError("--audio plays the examples, so it does not go with --no-examples")
-    page = render(folders, Shown(examples, audio))
+    shown = _read_runs(folders)
+    page = _runs_page(shown, examples, audio)
     path = Path(out) if out else folders[0].path / "report.html"
-    reads = itertools.chain(model_files(*(x.path for x in folders)), _recordings(folders))
+    recordings = (path for run in shown for path in run.recordings())
+    reads = itertools.chain(model_files(*(x.path for x in folders)), recordings)
     Outputs([path], reads, overwrite).write({path: page})
     return path

@@ -7,15 +7,16 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from elocute.data.cache.folder import digest
-from elocute.io.files import read_json_object, shaped, write_atomically
+from elocute.data.cache.keys import digest
+from elocute.io.json_files import read_json_object, shaped
 from elocute.io.urls import path_or_url
+from elocute.io.writing import write_atomically
 from elocute.runtime.credentials import redacted
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import json_text, log
 from elocute.scoring.comparison import Comparison
 from elocute.store.folder import RunFolder
-from elocute.task.evaluation import Sample
+from elocute.task.evaluation import Sample, format_scores, has_width
 
 FORMAT_VERSION = 2
 
@@ -27,6 +28,12 @@ class Scores(BaseModel):
     groups: dict[str, dict[str, float]] = {}
     worst: list[Sample] = []
 
+    def summary(self) -> str:
+        text = format_scores(self.metrics)
+        if self.interval and has_width(self.interval):
+            text += f"; the WER's 95% interval is {self.interval[0]:.1%} to {self.interval[1]:.1%}"
+        return text
+
 
 class Result(BaseModel):
     version: int = FORMAT_VERSION
@@ -37,6 +44,12 @@ class Result(BaseModel):
     steps: tuple[int, ...] = ()  # of the checkpoints that were used
     scores: Scores | None = None
     comparison: Comparison | None = None
+
+    def title(self) -> str:
+        """As `on test.jsonl | step 600 | beam=8`."""
+        steps = ", ".join(f"{step:,}" for step in self.steps)
+        remarks = filter(None, [self.task, steps and f"step {steps}", self.options])
+        return " | ".join([f"on {self.data or 'validation data'}", *remarks])
 
 
 def source_of(paths: Sequence[Path], root: str | Path | None, settings: Sequence[str]) -> str:
@@ -63,7 +76,7 @@ def _without_prompt(options: str) -> str:
     )
 
 
-def _migrated(result: Result) -> Result:
+def _migrate(result: Result) -> Result:
     """Version 1 named a corpus by the end of its path, which may have been a URL's secrets."""
     if result.version == 1:
         names = (name.partition("?")[0].rpartition("/")[2] for name in result.data.split(", "))
@@ -83,7 +96,7 @@ def kept_results(folder: RunFolder) -> list[Result]:
             stored = read_json_object(file)
             if stored.get("version") not in (1, FORMAT_VERSION):
                 raise ElocuteError(f"{file} was written by a newer elocute; upgrade to read it")
-            results.append(_migrated(shaped(stored, Result, file)))
+            results.append(_migrate(shaped(stored, Result, file)))
         except ElocuteError as error:
             log.warning("%s. It is left out.", error)
     return results

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from elocute.io.files import expand_home
+from elocute.io.paths import expand_home
 from elocute.io.urls import HUB_DATASET
 from elocute.runtime.credentials import each_string, redacted
 
@@ -46,9 +46,9 @@ def corpus_names(paths: Sequence[Path]) -> str:
 
 def describe_options(options: Mapping[str, Any], settings: Sequence[str] = ()) -> str:
     """As `beam=8 lm=words.arpa data.columns.text=wrd`."""
-    given = {
-        key: x for key, x in options.items() if x is not None and (x is not False or key == "vad")
-    }
+    given = {key: value for key, value in options.items() if value is not None}
+    if given.get("normalize") is False:
+        del given["normalize"]
     for setting in settings:
         key, _, text = setting.partition("=")
         given[key] = text

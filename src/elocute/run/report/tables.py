@@ -25,12 +25,13 @@ def group_table(field: str, groups: Mapping[str, Mapping[str, float]]) -> Table:
 
 def _cells(x: Difference) -> list[str]:
     low, high = (f"{100 * end:+.1f}" for end in x.interval)
-    rates = f"{x.first:.1%}", f"{x.second:.1%}", f"{100 * x.difference:+.1f}"
     return [
         f"{x.examples:,}",
-        *rates,
+        f"{x.first:.1%}",
+        f"{x.second:.1%}",
+        f"{100 * x.difference:+.1f}",
         f"{low} to {high}" if x.examples > 1 else "",
-        f"{x.p_value:.2g}" + " *" * x.significant,
+        f"{x.p_value:.2g} *" if x.significant else f"{x.p_value:.2g}",
     ]
 
 
@@ -60,4 +61,6 @@ def verdict(comparison: Comparison) -> str:
 def describe_comparison(comparison: Comparison) -> str:
     names = as_text([["first", comparison.names[0]], ["second", comparison.names[1]]])
     parts = [names, as_text(difference_table(comparison)), verdict(comparison)]
-    return "\n\n".join(parts + [as_text(confusion_table(comparison))] * bool(comparison.confusions))
+    if comparison.confusions:
+        parts.append(as_text(confusion_table(comparison)))
+    return "\n\n".join(parts)

@@ -11,17 +11,18 @@ from pathlib import Path
 from typing import BinaryIO
 
 from elocute import __version__
-from elocute.data.cache.folder import cache_root, new_entry, only_maker
+from elocute.data.cache.folder import cache_root, entry_lock, new_entry
 from elocute.data.cache.members import file_of
 from elocute.data.corpus.index.keeping import index_path
-from elocute.data.corpus.index.sections import Job, section_of
-from elocute.data.corpus.index.stored import VERSION, Index, Section, Summary, write_index
+from elocute.data.corpus.index.parts import PartToIndex, index_part
+from elocute.data.corpus.index.stored import VERSION, Index, IndexedPart, Summary, write_index
 from elocute.data.corpus.problems import refusal
 from elocute.data.corpus.readers.base import has_own_readers, read_corpus
 from elocute.data.corpus.readers.entries import PART_ENTRIES, Part, ReadOptions
-from elocute.data.corpus.watching import UNKNOWN, Notes, are_unchanged, noting, watch
+from elocute.data.corpus.watching import UNKNOWN, Notes, are_unchanged, recording_into, watch
 from elocute.data.example import Example, Problem
-from elocute.io.files import expand_pattern, note_reads
+from elocute.io.outputs import note_reads
+from elocute.io.paths import expand_pattern
 from elocute.io.urls import Url, path_or_url
 from elocute.runtime.messages import log
 from elocute.runtime.workers import map_on_all_cores
@@ -45,42 +46,48 @@ def _parts(paths: list[Path], options: ReadOptions) -> Iterator[Part]:
             yield Part(functools.partial(list, some), len(some))
 
 
-def _jobs(parts: Iterator[Part], open_first: int, folder: str, notes: Notes) -> Iterator[Job]:
+def _parts_to_index(
+    parts: Iterator[Part], open_first: int, folder: str, notes: Notes
+) -> Iterator[PartToIndex]:
     while True:
-        with noting(notes):
+        with recording_into(notes):
             part = next(parts, None)
         if part is None:
             return
-        yield Job(part.read, open_first, folder)
+        yield PartToIndex(part.read, open_first, folder)
         open_first = max(open_first - part.entries, 0)
 
 
-def _sections(jobs: Iterator[Job], is_remote: bool) -> Generator[Section, None, None]:
-    first_two = list(itertools.islice(jobs, 2))
+def _index_parts(
+    pending: Iterator[PartToIndex], is_remote: bool
+) -> Generator[IndexedPart, None, None]:
+    first_two = list(itertools.islice(pending, 2))
     if len(first_two) < 2:
-        yield from (section_of(job, is_kept=False) for job in first_two)
+        yield from (index_part(part, is_cached=False) for part in first_two)
         return
     least = _REMOTE_WORKERS if is_remote else 0
-    yield from map_on_all_cores(section_of, itertools.chain(first_two, jobs), least)
+    yield from map_on_all_cores(index_part, itertools.chain(first_two, pending), least)
 
 
-def _followed(sections: Iterator[Section], name: Path, gives_up: bool) -> Iterator[Section]:
+def _with_progress(
+    indexed: Iterator[IndexedPart], name: Path, gives_up: bool
+) -> Iterator[IndexedPart]:
     problems: list[Problem] = []
     usable = 0
     shown_at = time.monotonic()
-    for section in sections:
-        usable += len(section.rows)
-        problems += section.summary.problems
+    for part in indexed:
+        usable += len(part.rows)
+        problems += part.summary.problems
         if gives_up and len(problems) > max(_HOPELESS, usable):
             raise refusal(problems, "\nThe rest was not read.")
         if time.monotonic() - shown_at > _SECONDS_BETWEEN_LINES:
             log.info("Indexing %s, which is done once: %s utterances.", name, f"{usable:,}")
             shown_at = time.monotonic()
-        yield section
+        yield part
 
 
-class KeptIndex:
-    """That of one path or pattern."""
+class CachedIndex:
+    """The index of one path or pattern, and its place in the cache."""
 
     def __init__(
         self, pattern: Path, options: ReadOptions, open_first: int, gives_up: bool = True
@@ -91,8 +98,7 @@ class KeptIndex:
         self._open_first = open_first
         self._gives_up = gives_up
         names = [(str(path), str(path.absolute())) for path in self._paths]
-        key = VERSION, __version__, names, options, open_first, has_own_readers()
-        self.path = index_path("index", *key)
+        self.path = index_path(VERSION, __version__, names, options, open_first, has_own_readers())
 
     def open(self) -> Index:
         index = self._current() or self.build()
@@ -105,7 +111,7 @@ class KeptIndex:
 
     def build(self) -> Index:
         before = _modified(self.path)
-        with only_maker(self.path):
+        with entry_lock(self.path):
             # Another process may have built it while this one waited.
             if _modified(self.path) != before and (stored := self._current()):
                 return stored
@@ -114,9 +120,9 @@ class KeptIndex:
                 self._write(nameless)
                 nameless.flush()
                 index = Index(nameless)
-                return index if index.summary.has_credentials else self._kept(nameless)
+                return index if index.summary.has_credentials else self._store(nameless)
 
-    def _kept(self, built: BinaryIO) -> Index:
+    def _store(self, built: BinaryIO) -> Index:
         built.seek(0)
         with new_entry(self.path) as file:
             shutil.copyfileobj(built, file)
@@ -128,10 +134,11 @@ class KeptIndex:
         notes = Notes()
         is_relative = not (self._pattern.is_absolute() or isinstance(self._pattern, Url))
         folder = str(Path.cwd()) if is_relative else ""
-        jobs = _jobs(_parts(self._paths, self._options), self._open_first, folder, notes)
-        with contextlib.closing(_sections(jobs, isinstance(self._pattern, Url))) as sections:
-            followed = _followed(sections, self._pattern, self._gives_up)
-            write_index(file, followed, Summary(notes.sources, notes.warnings))
+        parts = _parts(self._paths, self._options)
+        pending = _parts_to_index(parts, self._open_first, folder, notes)
+        with contextlib.closing(_index_parts(pending, isinstance(self._pattern, Url))) as indexed:
+            summary = Summary(notes.sources, notes.warnings)
+            write_index(file, _with_progress(indexed, self._pattern, self._gives_up), summary)
 
 
 def _files_behind(index: Index) -> Iterator[str]:

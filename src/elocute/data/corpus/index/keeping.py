@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from elocute import __version__
-from elocute.data.cache.folder import cache_path, digest
+from elocute.data.cache.folder import cache_path
+from elocute.data.cache.keys import cache_key
 from elocute.data.cache.paged import PagedEntry
 
 _shared_folders: list[Path] = []
@@ -22,7 +23,9 @@ def shared_through(folder: Path) -> Iterator[None]:
 
 
 def index_path(*key: object) -> Path:
-    return _shared_folders[-1] / digest(*key) if _shared_folders else cache_path("index", *key)
+    if _shared_folders:
+        return _shared_folders[-1] / cache_key(*key)
+    return cache_path("index", *key)
 
 
 def remembered(key: object, compute: Callable[[], bytes]) -> bytes:

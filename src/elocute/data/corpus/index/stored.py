@@ -33,7 +33,7 @@ ROW = np.dtype(
         ("cached_bytes", "<u4"),  # or else the room that it takes in the cache
     ]
 )
-_FOOTER = struct.Struct("<QQQI")  # the sizes of the three sections; a checksum of the last two
+_FOOTER = struct.Struct("<QQQI")  # the sizes of the three pieces; a checksum of the last two
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
 _decode = json.JSONDecoder().decode
 
@@ -71,7 +71,7 @@ class Summary:
         return cls(**stored | {"problems": problems, "formats": formats})
 
 
-class Section(NamedTuple):
+class IndexedPart(NamedTuple):
     """A run of examples, in memory."""
 
     records: bytes
@@ -79,16 +79,16 @@ class Section(NamedTuple):
     summary: Summary
 
 
-def write_index(file: BinaryIO, sections: Iterable[Section], summary: Summary) -> None:
-    """Adds the sections' summaries to `summary`."""
+def write_index(file: BinaryIO, parts: Iterable[IndexedPart], summary: Summary) -> None:
+    """Adds the parts' summaries to `summary`."""
     tables = []
     size = 0
-    for section in sections:
-        rows = section.rows.copy()
+    for part in parts:
+        rows = part.rows.copy()
         rows["start"] += size
         tables.append(rows.tobytes())
-        size += file.write(section.records)
-        summary.add(section.summary)
+        size += file.write(part.records)
+        summary.add(part.summary)
     size += file.write(bytes(-size % ROW.itemsize))
     table = b"".join(tables)
     summary.digest = hashlib.sha256(table).hexdigest()
@@ -136,12 +136,14 @@ class Index:
             return example._replace(audio=hidden(example.audio, covers_neighbours=False))
         return example
 
-    def section(self) -> Section | None:
+    def as_part(self) -> IndexedPart | None:
         """None if any record is damaged."""
         places = self.rows[["start", "size", "checksum"]].tolist()
         if any(zlib.crc32(self._map[start : start + size]) != x for start, size, x in places):
             return None
-        return Section(self._map[: int(self.rows["size"].sum())], self.rows.copy(), self.summary)
+        return IndexedPart(
+            self._map[: int(self.rows["size"].sum())], self.rows.copy(), self.summary
+        )
 
     def release(self) -> None:
         """Otherwise the pages that were read would count towards this process's memory."""

@@ -43,7 +43,7 @@ class CorpusPath:
     """The file or folder."""
     options: ReadOptions
     is_one_of_many: bool = False  # that a pattern matches
-    # Calls a function with a path, or gives what it returned for another of a pattern's matches.
+    # `once(function, path)` is `function(path)`, cached across a pattern's matches.
     once: Callable[[Callable[[Path], Any], Path], Any] = field(
         default_factory=lambda: functools.lru_cache(maxsize=8)(operator.call)
     )
@@ -69,9 +69,8 @@ class CorpusPath:
     def namesakes(self) -> list[Path]:
         """A file, and those beside it whose names are the same up to the first dot."""
         path = self.path.absolute()
-        return self.once(Listing, path.parent).by_first_name.get(
-            path.name.partition(".")[0], [path]
-        )
+        listing = self.once(Listing, path.parent)
+        return listing.by_first_name.get(path.name.partition(".")[0], [path])
 
     def at(self, path: Path) -> "CorpusPath":
         return replace(self, path=path.absolute() if path.is_dir() else path)

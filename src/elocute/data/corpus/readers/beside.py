@@ -1,12 +1,13 @@
 """Recordings that each have a transcript, subtitles or annotations of the same name."""
 
 import functools
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from elocute.data.audio.listing import is_recording, is_video
+from elocute.data.audio.listing import is_recording, is_video, recordings_among
 from elocute.data.audio.reading import probe
 from elocute.data.corpus.readers import captions, tiers
 from elocute.data.corpus.readers.base import CorpusPath, Reader, TreeReader
@@ -14,7 +15,7 @@ from elocute.data.corpus.readers.columns import Columns, json_example
 from elocute.data.corpus.readers.entries import PART_ENTRIES, Entries, Part, Parts, ReadOptions
 from elocute.data.corpus.watching import watch
 from elocute.data.example import Example, Problem, clean_text
-from elocute.io.files import read_text
+from elocute.io.text import read_text
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
 
@@ -50,12 +51,14 @@ def _candidates(recordings: list[Path], files: Iterable[Path], anywhere: bool) -
         for name in (recording.stem, recording.name):
             owners.setdefault((None if anywhere else recording.parent, name), []).append(recording)
     found: Candidates = {recording: {} for recording in recordings}
-    for file in (file for file in files if not is_recording(file)):
+    for file in itertools.filterfalse(is_recording, files):
         folder = None if anywhere else file.parent
         stem = next((x for x in _stems(file.name) if (folder, x) in owners), None)
-        for recording in owners[folder, stem] if stem else ():
-            suffix = file.name.removeprefix(stem or "").lower()
-            if anywhere and (suffix in found[recording] or len(owners[None, stem or ""]) > 1):
+        if stem is None:
+            continue
+        suffix = file.name.removeprefix(stem).lower()
+        for recording in owners[folder, stem]:
+            if anywhere and (suffix in found[recording] or len(owners[None, stem]) > 1):
                 return {}  # names repeat from folder to folder, so they tell nothing
             found[recording].setdefault(suffix, file)
     return found
@@ -67,10 +70,8 @@ def _candidates_in(corpus: CorpusPath, anywhere: bool = False) -> Candidates:
     recording = corpus.path.absolute()
     if anywhere or not is_recording(recording):
         return {}
-    namesakes = corpus.namesakes
-    return {
-        recording: _candidates(list(filter(is_recording, namesakes)), namesakes, False)[recording]
-    }
+    found = _candidates(recordings_among(corpus.namesakes), corpus.namesakes, anywhere=False)
+    return {recording: found[recording]}
 
 
 def _timit(text: str, recording: Path) -> str | None:
@@ -85,7 +86,7 @@ def _read_pair(recording: Path, transcript: Path, options: ReadOptions) -> Entri
     kind = transcript.suffix.lower()
     origin = f"{transcript}:1"
     if kind in captions.SUFFIXES:
-        yield from captions.read_captions(transcript, str(recording), options.as_released)
+        yield from captions.read_captions(transcript, str(recording))
     elif kind in tiers.SUFFIXES:
         yield from tiers.read_tiers(transcript, str(recording), options.tiers)
     elif kind == ".json":
@@ -126,7 +127,9 @@ class TranscriptsReader(TreeReader):
     def _pairs(self, corpus: CorpusPath) -> list[Pair]:
         named = corpus.options.suffix
         wanted = [f".{named.lower().removeprefix('.')}"] if named else _USUAL
-        for anywhere in (False, True) if named else (False,):
+        for anywhere in (False, True):
+            if anywhere and not named:
+                break
             candidates = _candidates_in(corpus, anywhere).items()
             pairs = [
                 (x, next((files[s] for s in wanted if s in files), None)) for x, files in candidates
@@ -188,7 +191,7 @@ class OneFileReader(Reader):
         path = corpus.path.absolute()
         if is_recording(path):
             return _in_parts(corpus, [(path, None)])
-        recordings = _distinct(list(filter(is_recording, corpus.namesakes)))
+        recordings = _distinct(recordings_among(corpus.namesakes))
         owners = [x for x, files in _candidates(recordings, [path], False).items() if files]
         if not owners:
             raise ElocuteError(f"{corpus.path} has no recording of the same name beside it; add it")

@@ -14,7 +14,7 @@ from pysubs2.formats.subrip import SubripFormat
 from elocute.data.corpus.readers.entries import Entries
 from elocute.data.example import Example, Problem, clean_text
 from elocute.data.words import join_words
-from elocute.io.files import read_text
+from elocute.io.text import read_text
 from elocute.runtime.errors import ElocuteError, gist
 
 _FORMATS = {".ass": "ass", ".ssa": "ssa", ".ttml": "ttml", ".dfxp": "ttml", ".smi": "sami"}
@@ -86,21 +86,21 @@ def _other_cues(path: Path, text: str) -> list[_Cue]:
     ]
 
 
-def _spoken(cue: _Cue) -> _Cue:
+def _strip_markup(cue: _Cue) -> _Cue:
     voice = _VOICE.search("".join(cue.lines))
     plain = (clean_text(html.unescape(_MARKUP.sub("", line))) for line in cue.lines)
     return cue._replace(lines=list(filter(None, plain)), speaker=voice[1] if voice else cue.speaker)
 
 
-def _repeated(before: _Cue, cue: _Cue) -> int:
+def _repeated_lines(before: _Cue, cue: _Cue) -> int:
     """How many of a cue's first lines are the last ones of the cue before."""
     counts = range(min(len(before.lines), len(cue.lines)), 0, -1)
     return next((n for n in counts if cue.lines[:n] == before.lines[-n:]), 0)
 
 
-def _unrolled(cues: list[_Cue], has_word_times: bool) -> list[_Cue]:
+def _unroll(cues: list[_Cue], has_word_times: bool) -> list[_Cue]:
     """Automatic and live captions scroll: each cue shows again what the one before ended with."""
-    repeats = [0, *itertools.starmap(_repeated, itertools.pairwise(cues))]
+    repeats = [0, *itertools.starmap(_repeated_lines, itertools.pairwise(cues))]
     scrolled = sum(0 < count < len(cue.lines) for count, cue in zip(repeats, cues, strict=True))
     if scrolled < len(cues) / 4 and not has_word_times:
         return cues
@@ -124,18 +124,16 @@ def _with_speakers(cues: list[_Cue]) -> list[_Cue]:
     ]
 
 
-def read_captions(path: Path, audio: str, as_released: bool = False) -> Entries:
+def read_captions(path: Path, audio: str) -> Entries:
     text = read_text(path)
-    cues = (_other_cues if path.suffix.lower() in _FORMATS else _arrow_cues)(path, text)
+    cues = _other_cues(path, text) if path.suffix.lower() in _FORMATS else _arrow_cues(path, text)
     if not cues:
         raise ElocuteError(f"{path}:1: there are no cues; time each as {_SAMPLE}")
-    cues = _unrolled(list(map(_spoken, cues)), bool(_WORD_TIME.search(text)))
-    for origin, start, end, lines, speaker in cues if as_released else _with_speakers(cues):
+    cues = _unroll(list(map(_strip_markup, cues)), bool(_WORD_TIME.search(text)))
+    for origin, start, end, lines, speaker in _with_speakers(cues):
         if end <= start:
             reason = f"the cue's times give it no length; write them as {_SAMPLE}"
             yield Problem(origin, reason, is_minor=True)
-        elif as_released:
-            yield Example(audio, clean_text(" ".join(lines)), origin, start, end - start)
         else:
             said = clean_text(join_words(_TURN.sub("", line) for line in lines))
             yield Example(audio, said, origin, start, end - start, speaker)

@@ -12,7 +12,7 @@ from elocute.data.corpus.problems import OddEntry, problem_of
 from elocute.data.corpus.readers.entries import AUDIO_KEYS, TEXT_KEYS, ReadOptions
 from elocute.data.example import Example, Problem, clean_text
 from elocute.data.formats.tables import column_name
-from elocute.io.files import is_text
+from elocute.io.text import is_text
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
 
@@ -91,7 +91,7 @@ def names_by_role(options: ReadOptions) -> dict[str, tuple[str, ...]]:
     """The names that each part of an example may go by, the likeliest first."""
     labels = options.wants_labels
     usual = _USUAL | {"text": options.text_keys if labels else (*TEXT_KEYS, *_MORE_TEXT_KEYS)}
-    ignored = {*map(column_name, options.columns["ignore"]), *["spk_id"] * options.as_released}
+    ignored = set(map(column_name, options.columns["ignore"]))
     return {
         role: tuple(map(column_name, options.columns[role]))
         or tuple(name for name in names if name not in ignored)
@@ -135,19 +135,17 @@ class Columns:
             unused = [x for x in plain if pattern.fullmatch(x) and x not in ignored]
             is_known = found[role] or (role == "end" and found["start"] and found["duration"])
             if unused and not is_known:
-                self._warn_of_unused(unused[0], role)
+                name = unused[0]
+                self._warn(
+                    f"the column {name} is not used, though it may be each utterance's {role}; set "
+                    f"data.columns.{role}={name} to use it, or data.columns.ignore={name}"
+                )
         return found
 
     def _warn(self, message: str) -> None:
         if message not in self._warned:
             self._warned.add(message)
             log.warning("%s: %s", self._source, message)
-
-    def _warn_of_unused(self, name: str, role: str) -> None:
-        self._warn(
-            f"the column {name} is not used, though it may be each utterance's {role}; set "
-            f"data.columns.{role}={name} to use it, or data.columns.ignore={name}"
-        )
 
     def string(self, entry: Mapping[str, Any], role: str) -> str:
         if not (keys := self.keys_in(tuple(entry))[role]):
@@ -164,13 +162,14 @@ class Columns:
         """How many of the entry's units of time make a second."""
         if self.options.time_unit == "auto" and length and duration:
             ratio = length / duration if length.is_integer() else 1
-            is_ms = math.isclose(ratio, 1000, rel_tol=0.1)
-            self._unit = (
-                "samples" if ratio > _LOWEST_RATE else "milliseconds" if is_ms else "seconds"
-            )
-        unit = self._unit
-        if unit != "samples":
-            return 1000 if unit == "milliseconds" else 1
+            if ratio > _LOWEST_RATE:
+                self._unit = "samples"
+            elif math.isclose(ratio, 1000, rel_tol=0.1):
+                self._unit = "milliseconds"
+            else:
+                self._unit = "seconds"
+        if self._unit != "samples":
+            return 1000 if self._unit == "milliseconds" else 1
         try:
             return self._rate_of(audio)
         except ElocuteError as error:

@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 from typing import BinaryIO
 
-from elocute.data.cache.folder import cache_path, kept_file
+from elocute.data.cache.folder import cache_path, cached_file
 from elocute.data.corpus.readers.entries import ReadOptions
 from elocute.data.corpus.watching import UNKNOWN, WORKING_DIRECTORY, watch
 from elocute.runtime.errors import ElocuteError
@@ -31,7 +31,7 @@ def output_of(command: str, origin: str, version: object, options: ReadOptions) 
             raise ValueError(f"the command failed with status {done.returncode}: {said}")
 
     expect_consent(origin, options)
-    output = kept_file(cache_path("commands", version, str(Path.cwd()), command), run)
+    output = cached_file(cache_path("commands", version, str(Path.cwd()), command), run)
     watch(WORKING_DIRECTORY)
     watch(output)
     return str(output)

@@ -15,9 +15,9 @@ from elocute.data.example import Example, Problem
 from elocute.io.urls import Url, is_url
 
 PART_ENTRIES = 4096
-AUDIO_KEYS = (
-    *("audio_filepath", "audio_path", "audio_file", "audio", "path", "wav_filename"),
-    *("file_name", "filename", "file_path", "filepath", "file", "wav"),
+AUDIO_KEYS = tuple(
+    """audio_filepath audio_path audio_file audio path wav_filename file_name filename file_path
+    filepath file wav""".split()
 )
 TEXT_KEYS = ("text", "transcript", "transcription", "sentence")
 LABEL_KEYS = ("label", "class", "category")
@@ -45,16 +45,21 @@ class ReadOptions:
     suffix: str | None = None
     tiers: tuple[str, ...] = ()
     use: str = "any"  # or train, valid or test; it picks among a corpus's splits
-    as_released: bool = False  # a run of release 0.1 has to find the speakers and texts that it had
     picks_split: bool = False  # of a tree whose layout could also be read whole
 
     @classmethod
     def of(cls, config: AudioDataConfig, text_keys: tuple[str, ...], use: str) -> Self:
-        layout = dict(config.columns), config.time_unit, config.suffix, tuple(config.tiers)
-        as_released = config.text_rules == 1 and use in ("train", "valid")
-        picks_split = use == "test" or (use != "any" and config.skip_other_splits)
-        splits = use, as_released, picks_split
-        return cls(config.root, config.allow_commands, text_keys, *layout, *splits)
+        return cls(
+            root=config.root,
+            allow_commands=config.allow_commands,
+            text_keys=text_keys,
+            columns=dict(config.columns),
+            time_unit=config.time_unit,
+            suffix=config.suffix,
+            tiers=tuple(config.tiers),
+            use=use,
+            picks_split=use == "test" or (use != "any" and config.skip_other_splits),
+        )
 
     @property
     def wants_labels(self) -> bool:
@@ -100,12 +105,13 @@ class Locator:
                 if not folder:
                     watch(WORKING_DIRECTORY)
                 if os.path.isfile(folder + spelling):  # noqa: PTH113
-                    return f"{folder or f'{Path.cwd()}/'}{spelling}"
+                    return folder + spelling if folder else f"{Path.cwd()}/{spelling}"
         raise self._missing(name)
 
     def _missing(self, name: str) -> ValueError:
         for spelling in _spellings(name):
-            for folder in ("",) if spelling.startswith("/") else self._folders:
+            folders = [""] if spelling.startswith("/") else self._folders
+            for folder in folders:
                 watch_missing(folder + spelling)
         if name.startswith("/"):
             return ValueError(

@@ -11,7 +11,7 @@ from elocute.data.corpus.readers.tar import TAR_NAME
 from elocute.data.example import Example, Problem, clean_text
 from elocute.data.formats.arrow import SUFFIXES as TABLES
 from elocute.data.split_names import use_of
-from elocute.io.files import is_text
+from elocute.io.text import is_text
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
 

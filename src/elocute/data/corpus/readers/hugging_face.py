@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from elocute.data.cache.contents import table_packing
+from elocute.data.cache.contents import recording_in, table_packing
 from elocute.data.cache.members import Member
 from elocute.data.corpus.problems import OddEntry, problem_of
 from elocute.data.corpus.readers.base import CorpusPath, Reader
@@ -15,7 +15,7 @@ from elocute.data.corpus.readers.entries import Entries, Locator, Part, Parts, R
 from elocute.data.corpus.watching import UNKNOWN, watch
 from elocute.data.formats import arrow
 from elocute.data.formats.tables import column_name
-from elocute.io.files import read_json_object
+from elocute.io.json_files import read_json_object
 from elocute.io.urls import HUB_DATASET, Url
 from elocute.runtime.errors import ElocuteError, gist, import_extra
 
@@ -52,17 +52,17 @@ def _recordings(
 ) -> Iterator[Member | str | ValueError]:
     """For each row: where its audio is, or the path that it names, or why it has neither."""
     cells = table.group(group, [column]).column(0)
-    if places := table.places_of(cells):
+    if ranges := table.byte_ranges(cells):
         has_paths = "path" in arrow.field_names(cells.type)
-        names = cells.field("path").to_pylist() if has_paths else [""] * len(places)
-        for (start, size), name in zip(places, names, strict=True):
+        names = cells.field("path").to_pylist() if has_paths else [""] * len(ranges)
+        for (start, size), name in zip(ranges, names, strict=True):
             yield Member(file, start, size, name or "") if size else name or ""
         return
     packing = table_packing(group, table.schema.names.index(column))
     start = 0
     for cell in cells.to_pylist():
         try:
-            size = len(arrow.recording_in(cell) or b"")
+            size = len(recording_in(cell) or b"")
         except ValueError as error:
             yield error
             continue

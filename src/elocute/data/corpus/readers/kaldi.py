@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from elocute.data.cache.contents import fresh_stamp
+from elocute.data.cache.keys import fresh_stamp
 from elocute.data.cache.members import Member
 from elocute.data.corpus.problems import problem_of
 from elocute.data.corpus.readers.base import CorpusPath, Reader
@@ -14,7 +14,7 @@ from elocute.data.corpus.readers.commands import output_of
 from elocute.data.corpus.readers.entries import Entries, Locator, ReadOptions
 from elocute.data.corpus.watching import watch
 from elocute.data.example import Example, Problem, clean_text
-from elocute.io.files import read_lines
+from elocute.io.text import read_lines
 from elocute.runtime.errors import ElocuteError
 
 _PARENTS = 4

@@ -9,8 +9,8 @@ from typing import Any, BinaryIO, NamedTuple
 import soundfile
 
 from elocute.data.audio.channels import mono
-from elocute.data.cache.contents import fresh_stamp
-from elocute.data.cache.folder import cache_path, kept_file
+from elocute.data.cache.folder import cache_path, cached_file
+from elocute.data.cache.keys import fresh_stamp
 from elocute.data.corpus.problems import OddEntry, problem_of
 from elocute.data.corpus.readers.columns import Columns, time_of
 from elocute.data.corpus.readers.commands import expect_consent, output_of
@@ -35,7 +35,9 @@ class _Audio(NamedTuple):
 
 
 def _channels(value: Any) -> list[int]:
-    return value if isinstance(value, list) else [] if value is None else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 def _wanted_channels(cut: Cut, supervision: dict[str, Any]) -> list[int]:
@@ -76,7 +78,8 @@ def _sources(tree: Any) -> Iterator[dict[str, Any]]:
     if isinstance(tree, dict) and "type" in tree and "source" in tree:
         yield tree
     elif isinstance(tree, dict | list):
-        for branch in tree.values() if isinstance(tree, dict) else tree:
+        branches = tree.values() if isinstance(tree, dict) else tree
+        for branch in branches:
             yield from _sources(branch)
 
 
@@ -87,7 +90,7 @@ def _without_extras(tree: Any) -> Any:
     return list(map(_without_extras, tree)) if isinstance(tree, list) else tree
 
 
-def _rendered(
+def _render(
     cut: Cut, channels: list[int], origin: str, locate: Locator, options: ReadOptions
 ) -> _Audio:
     cut = _without_extras(cut)
@@ -112,13 +115,12 @@ def _rendered(
         held = _channels(cut.get("channel"))
         if held and len(held) == len(samples):
             samples = samples[[held.index(x) for x in channels]]
+        mixed = mono(samples.T, None, origin)
         wav = io.BytesIO()
-        soundfile.write(
-            wav, mono(samples.T, None, origin), loaded.sampling_rate, "FLOAT", format="WAV"
-        )
+        soundfile.write(wav, mixed, loaded.sampling_rate, "FLOAT", format="WAV")
         file.write(wav.getvalue())
 
-    rendered = kept_file(cache_path("rendered", cut, channels, versions), render)
+    rendered = cached_file(cache_path("rendered", cut, channels, versions), render)
     watch(rendered)
     return _Audio(str(rendered), 0.0, None, None)
 
@@ -146,11 +148,17 @@ def _example(
         raise OddEntry("a supervision has no length; remove it")
     offset = audio.start + start
     is_whole = not offset and duration == audio.seconds
-    text = clean_text(columns.string({"text": None} | fields, "text"))
-    speaker = None if fields.get("speaker") is None else str(fields["speaker"])
-    span = offset, None if is_whole else duration
-    others = columns.other_fields(fields)
-    return Example(audio.path, text, origin, *span, speaker, duration, audio.channel, others)
+    return Example(
+        audio=audio.path,
+        text=clean_text(columns.string({"text": None} | fields, "text")),
+        origin=origin,
+        offset=offset,
+        duration=None if is_whole else duration,
+        speaker=None if fields.get("speaker") is None else str(fields["speaker"]),
+        listed_seconds=duration,
+        channel=audio.channel,
+        fields=columns.other_fields(fields),
+    )
 
 
 def examples_of(
@@ -173,14 +181,14 @@ def examples_of(
             )
             continue
         channels = _wanted_channels(cut, supervision)
-        arguments = cut, channels, origin, locate, columns.options
         try:
             if stored:
                 held = _channels(cut.get("channel"))
                 channel = held.index(channels[0]) if len(channels) == 1 < len(held) else None
                 audio = _Audio(stored, 0.0, channel, cut.get("duration"))
             else:
-                audio = _in_place(*arguments) or _rendered(*arguments)
+                in_place = _in_place(cut, channels, origin, locate, columns.options)
+                audio = in_place or _render(cut, channels, origin, locate, columns.options)
             yield _example(supervision, cut, audio, origin, columns)
         except ValueError as error:
             yield problem_of(origin, error)

@@ -25,7 +25,7 @@ from elocute.data.corpus.readers.entries import (
 from elocute.data.example import Example, Problem, clean_text
 from elocute.data.formats.json_entries import Entry, first_character, parse_lines, read_json_entries
 from elocute.data.formats.tables import column_name, is_workbook, read_table, unquoted
-from elocute.io.files import read_lines
+from elocute.io.text import read_lines
 
 SAMPLE = '{"audio_filepath": "a.wav", "text": "hello"}'
 _PART_CHARACTERS = 2**24
@@ -98,10 +98,9 @@ class JsonReader(Reader):
 def _ljspeech_audio(name: str, locate: Locator) -> str:
     if is_recording(name):
         return locate(name)
-    with contextlib.suppress(ValueError):
-        return locate(f"{name}.wav")
-    with contextlib.suppress(ValueError):
-        return locate(f"{name}.flac")
+    for suffix in (".wav", ".flac"):
+        with contextlib.suppress(ValueError):
+            return locate(name + suffix)
     return locate(f"{name}.wav")  # for its message
 
 

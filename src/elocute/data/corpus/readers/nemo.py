@@ -17,7 +17,7 @@ from elocute.data.corpus.readers.tar import tar_members
 from elocute.data.corpus.watching import watch
 from elocute.data.example import Example, Problem
 from elocute.data.formats.json_entries import parse_lines
-from elocute.io.files import read_blocks, read_lines
+from elocute.io.text import read_blocks, read_lines
 from elocute.runtime.errors import DataUnavailable, ElocuteError
 
 Line = tuple[int, str]
@@ -108,8 +108,9 @@ class _TarredSet:
             raise ElocuteError(
                 f"{manifest}:{lines[0][0]}: {self.folder} has no audio_{number}.tar; copy it there"
             )
-        arguments = self.shards[number], manifest, lines, self._corpus.options
-        return Part(functools.partial(_read_shard, *arguments), len(lines))
+        shard = self.shards[number]
+        read = functools.partial(_read_shard, shard, manifest, lines, self._corpus.options)
+        return Part(read, len(lines))
 
 
 def _names_shards(manifest: Path) -> bool:
@@ -125,8 +126,10 @@ def _sets(corpus: CorpusPath) -> Iterator[_TarredSet]:
     elif _SHARD.fullmatch(path.name):
         folders = [path.parent]
     elif path.suffix in (".json", ".jsonl") and _names_shards(corpus.path):
-        tarred = _TarredSet(path.parents[path.parent.name == _SHARDED], corpus)
-        yield from [tarred] if tarred.shards else []
+        folder = path.parent.parent if path.parent.name == _SHARDED else path.parent
+        tarred = _TarredSet(folder, corpus)
+        if tarred.shards:
+            yield tarred
         return
     else:
         return
@@ -147,5 +150,7 @@ class TarredReader(TreeReader):
                     if lines := corpus.once(_lines_by_shard, manifest).get(number):
                         yield tarred.part(manifest, number, lines)
             else:
-                for manifest in tarred.manifests() if corpus.is_folder else [corpus.path]:
-                    yield from (tarred.part(manifest, *run) for run in _runs(manifest))
+                manifests = tarred.manifests() if corpus.is_folder else [corpus.path]
+                for manifest in manifests:
+                    for number, lines in _runs(manifest):
+                        yield tarred.part(manifest, number, lines)

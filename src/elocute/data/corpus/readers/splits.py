@@ -40,7 +40,7 @@ def _file_splits(corpus: CorpusPath) -> dict[str, list[Path]]:
     return splits if any(use_of(Path(name).name) for name in splits) else {}
 
 
-def _described(paths: list[Path], corpus: CorpusPath) -> str:
+def _pattern_for(paths: list[Path], corpus: CorpusPath) -> str:
     first = paths[0]
     if len(paths) > 1:
         return str(first.with_name(f"{_SHARD_NUMBER.sub('', first.stem)}-*{first.suffix}"))
@@ -62,7 +62,9 @@ class SplitsReader(Reader):
             chosen = [name for name in splits if use_of(Path(name).name) == use]
             # Which split a reported score is of should not be left to a rule.
             if len(chosen) != 1 or use == "test":
-                choices = listing([_described(paths, corpus) for paths in splits.values()], most=30)
+                choices = listing(
+                    [_pattern_for(paths, corpus) for paths in splits.values()], most=30
+                )
                 raise ElocuteError(f"{corpus.path} holds several splits; name one:{choices}")
             log.info("Of the splits in %s, %s is read.", corpus.path, chosen[0])
         for name in chosen:

@@ -14,8 +14,8 @@ from elocute.data.corpus.readers.columns import Columns, json_example
 from elocute.data.corpus.readers.entries import Entries, Part, Parts, ReadOptions
 from elocute.data.corpus.watching import watch
 from elocute.data.example import Example, Problem, clean_text
-from elocute.io.files import MAX_LINE_CHARACTERS, decode_text
 from elocute.io.ranges import RangeFile
+from elocute.io.text import MAX_LINE_CHARACTERS, decode_text
 from elocute.runtime.errors import ElocuteError
 
 TAR_NAME = re.compile(r"\.(tar|tar\.gz|tgz)$", re.I)
@@ -41,8 +41,9 @@ def tar_members(path: Path) -> Iterator[Member]:
 
 
 def _read_shard(path: Path, options: ReadOptions) -> Entries:
-    named = options.suffix and f".{options.suffix.removeprefix('.')}"
-    suffixes = [named] if named else [".txt", ".json", *[".cls"] * options.wants_labels]
+    suffixes = [".txt", ".json", ".cls"] if options.wants_labels else [".txt", ".json"]
+    if options.suffix:
+        suffixes = [f".{options.suffix.removeprefix('.')}"]
     recordings: dict[str, Member] = {}
     texts: dict[str, Member] = {}
     for member in tar_members(path):

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from elocute.data.audio.listing import is_recording
+from elocute.data.cache.contents import DEFLATED, PLAIN
 from elocute.data.cache.members import Member
 from elocute.data.corpus.readers.base import CorpusPath, Reader
 from elocute.data.corpus.readers.entries import Entries, Part, Parts
@@ -26,9 +27,8 @@ def _read_shard(path: Path) -> Entries:
                 )
             (name,), (sound,), (text,) = (features[k] for k in ("path", "audio", "transcript"))
             start = record.start + record.data.index(sound)
-            audio = Member(
-                str(path.absolute()), start, len(sound), os.fsdecode(name), record.packing
-            )
+            packing = DEFLATED if record.is_compressed else PLAIN
+            audio = Member(str(path.absolute()), start, len(sound), os.fsdecode(name), packing)
             yield Example(audio.path, clean_text(text.decode()), record.origin)
         except (ValueError, KeyError, TypeError, AttributeError):
             yield Problem(record.origin, "it should hold `path`, `audio` and `transcript` as bytes")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from elocute.data.corpus.readers.entries import Entries
 from elocute.data.example import Example, Problem, clean_text
-from elocute.io.files import read_text
+from elocute.io.text import read_text
 from elocute.runtime.errors import ElocuteError, gist
 
 SUFFIXES = (".textgrid", ".eaf")
@@ -67,7 +67,7 @@ def _lies_within(intervals: list[_Interval], others: list[_Interval]) -> bool:
     return covered >= _MOST_OVERLAP * len(spans)
 
 
-def _chosen(path: Path, tiers: Tiers, patterns: Sequence[str]) -> list[str]:
+def _choose_tiers(path: Path, tiers: Tiers, patterns: Sequence[str]) -> list[str]:
     names = [name for name, intervals in tiers.items() if intervals]
     if patterns:
         chosen = [x for x in tiers if any(x == p or fnmatch.fnmatchcase(x, p) for p in patterns)]
@@ -86,7 +86,7 @@ def _chosen(path: Path, tiers: Tiers, patterns: Sequence[str]) -> list[str]:
 def read_tiers(path: Path, audio: str, patterns: Sequence[str]) -> Entries:
     """Several tiers are taken for speakers, unless they annotate the same stretches of time."""
     try:
-        tiers = (_elan if path.suffix.lower() == ".eaf" else _textgrid)(path)
+        tiers = _elan(path) if path.suffix.lower() == ".eaf" else _textgrid(path)
     except (ElocuteError, OSError):
         raise
     except Exception as error:  # both libraries let any kind through
@@ -96,7 +96,7 @@ def read_tiers(path: Path, audio: str, patterns: Sequence[str]) -> Entries:
     if not tiers:
         raise ElocuteError(f"{path}: it has no tier of intervals; add one, or remove it")
     tiers = {name: [x for x in intervals if x.text.strip()] for name, intervals in tiers.items()}
-    for name in _chosen(path, tiers, patterns):
+    for name in _choose_tiers(path, tiers, patterns):
         for start, end, text in sorted(tiers[name], key=lambda x: x.start or 0):
             origin = f"{path}: {name} at {start or 0:g} s"
             if start is None or end is None or not 0 <= start < end:

@@ -32,7 +32,7 @@ class _Pickler(pickle.Pickler):
         return _pinned if pins else torch.from_numpy, (value.contiguous().numpy(),)
 
 
-class Messenger:
+class Connection:
     """One end of a socket pair. Raises OSError or EOFError once the other end is gone."""
 
     def __init__(self, end: socket.socket) -> None:

@@ -21,12 +21,12 @@ from elocute.data.corpus.index.stored import (
     ROW,
     VERSION,
     Index,
-    Section,
+    IndexedPart,
     Summary,
     record_of,
     write_index,
 )
-from elocute.data.corpus.watching import UNKNOWN, Notes, are_unchanged, noting, watch
+from elocute.data.corpus.watching import UNKNOWN, Notes, are_unchanged, recording_into, watch
 from elocute.data.example import Example, Problem, is_segment
 from elocute.io.urls import is_url
 from elocute.runtime.credentials import each_string, has_credentials, redacted
@@ -40,7 +40,7 @@ _SLACK_SECONDS = 1
 _FAR_OFF = 50
 
 
-class Job(NamedTuple):
+class PartToIndex(NamedTuple):
     read: Callable[[], Iterable[Example | Problem]]
     open_first: int  # after so many entries, a listed duration is believed
     folder: str  # where the paths that `read` holds start, if they are relative
@@ -104,15 +104,15 @@ def _with_redacted_fields(example: Example) -> Example:
     return example._replace(fields=each_string(redacted, example.fields))
 
 
-def _section(job: Job) -> Section:
+def _build(part: PartToIndex) -> IndexedPart:
     notes = Notes()
-    with noting(notes):
-        entries = list(job.read())
+    with recording_into(notes):
+        entries = list(part.read())
         is_secret = any(isinstance(x, Example) and has_credentials(x.audio) for x in entries)
         to_open = {
             number: entry
             for number, entry in enumerate(entries)
-            if isinstance(entry, Example) and (number < job.open_first or not entry.listed_seconds)
+            if isinstance(entry, Example) and (number < part.open_first or not entry.listed_seconds)
         }
         probed = dict(zip(to_open, _probe_all(list(to_open.values())), strict=True))
         for number, result in probed.items():
@@ -141,20 +141,20 @@ def _section(job: Job) -> Section:
     ]
     warnings = list(map(redacted, notes.warnings))
     summary = Summary(notes.sources, warnings, problems, formats, has_credentials=is_secret)
-    return Section(bytes(records), np.array(rows, ROW), summary)
+    return IndexedPart(bytes(records), np.array(rows, ROW), summary)
 
 
-def section_of(job: Job, is_kept: bool = True) -> Section:
-    """They are kept, so that indexing goes on after a kill, and a new shard costs only itself."""
-    if not is_kept:
-        return _section(job)
-    key = hashlib.sha256(pickle.dumps(job)).hexdigest(), job.folder
-    path = cache_path("index", "section", VERSION, __version__, key)
+def index_part(part: PartToIndex, is_cached: bool = True) -> IndexedPart:
+    """Parts are cached, so indexing resumes after a kill, and a new shard costs only itself."""
+    if not is_cached:
+        return _build(part)
+    key = hashlib.sha256(pickle.dumps(part)).hexdigest(), part.folder
+    path = cache_path("index", "part", VERSION, __version__, key)
     stored = Index.at(path)
-    if stored and are_unchanged(stored.summary.sources) and (section := stored.section()):
-        return section
-    section = _section(job)
-    if not section.summary.has_credentials:
+    if stored and are_unchanged(stored.summary.sources) and (indexed := stored.as_part()):
+        return indexed
+    indexed = _build(part)
+    if not indexed.summary.has_credentials:
         with new_entry(path) as file:
-            write_index(file, [section], Summary())
-    return section
+            write_index(file, [indexed], Summary())
+    return indexed

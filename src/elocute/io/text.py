@@ -1,0 +1,124 @@
+"""Reading users' text files, in any encoding, with any line ending, gzipped or not."""
+
+import contextlib
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from elocute.io.inflating import GZIP_START, inflated
+from elocute.io.outputs import note_reads
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import ONCE, log
+
+MAX_LINE_CHARACTERS = 2**22
+_MAX_CHARACTERS = 2**27  # of a file that is read whole
+_SAMPLE_BYTES = 2**22  # the encoding is detected from these
+_NOT_TEXT = {
+    b"PK\x03\x04": "a workbook, a document or a zip archive; save it as text, or unpack it",
+    b"\xd0\xcf\x11\xe0": "a workbook or a document; save it as text",
+    b"PAR1": "a Parquet file; convert it to JSON lines",
+}
+
+
+def is_text(string: str) -> bool:
+    """Whether it has no lone surrogates, which is how Python holds undecodable bytes."""
+    return string.isascii() or not re.search("[\ud800-\udfff]", string)
+
+
+def _first_bad_line(text: str) -> int:
+    return next((n for n, line in enumerate(text.split("\n"), 1) if not is_text(line)), 1)
+
+
+def _not_text(where: object) -> ElocuteError:
+    return ElocuteError(f"{where}: this is not UTF-8 text; save it as UTF-8")
+
+
+def _encoding_of(sample: bytes, name: object) -> str:
+    from chardet import EncodingEra, detect  # `--help` does without it
+
+    # Another era has UTF-7, for which plain ASCII can be mistaken.
+    eras = EncodingEra.MODERN_WEB | EncodingEra.LEGACY_ISO | EncodingEra.DOS
+    encoding = detect(
+        sample,
+        max_bytes=_SAMPLE_BYTES,
+        encoding_era=eras,
+        prefer_superset=False,  # it would call ASCII Windows-1252, though UTF-8 may follow
+        compat_names=False,
+    )["encoding"]
+    if encoding is None or encoding == "ascii":
+        return "utf-8"
+    if not encoding.startswith("utf"):
+        lines = sample.decode(encoding, errors="replace").splitlines()
+        log.warning(
+            "%s:%d is not UTF-8, so the file is read as %s: %r; if that looks wrong, mend that "
+            "line or save the file as UTF-8",
+            name,
+            _first_bad_line(sample.decode(errors="surrogateescape")),
+            encoding.replace("cp125", "Windows-125"),
+            next((line[-80:] for line in lines if not line.isascii()), ""),
+            extra=ONCE,
+        )
+    return encoding
+
+
+def decode_text(data: bytes, name: object) -> str:
+    return data.decode(_encoding_of(data, name))
+
+
+@contextlib.contextmanager
+def _open_text(path: Path) -> Iterator[io.TextIOWrapper]:
+    """Undecodable bytes come as lone surrogates, so that the reader can name their line."""
+    note_reads(lambda: [path])
+    try:
+        with path.open("rb") as file:
+            if kind := _NOT_TEXT.get(file.peek(4)[:4]):
+                raise ElocuteError(f"{path} is {kind}")
+            is_gzipped = file.peek(2).startswith(GZIP_START)
+            stream = io.BufferedReader(inflated(file, path) if is_gzipped else file, _SAMPLE_BYTES)
+            encoding = _encoding_of(stream.peek(), path)
+            yield io.TextIOWrapper(stream, encoding, errors="surrogateescape")
+    except UnicodeError:
+        raise _not_text(path) from None
+    except OSError as error:
+        raise ElocuteError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Numbered lines, without their endings."""
+    with _open_text(path) as text:
+        for number in itertools.count(1):
+            line = text.readline(MAX_LINE_CHARACTERS)
+            if not line:
+                return
+            if len(line) == MAX_LINE_CHARACTERS:
+                raise ElocuteError(
+                    f"{path}:{number}: the line is over {MAX_LINE_CHARACTERS:,} characters long"
+                )
+            if not is_text(line):
+                raise _not_text(f"{path}:{number}")
+            yield number, line.rstrip("\n").lstrip("\ufeff")
+
+
+def read_blocks(path: Path) -> Iterator[str]:
+    with _open_text(path) as text:
+        while block := text.read(2**16):
+            yield block
+
+
+def read_text(path: Path, most_characters: int = _MAX_CHARACTERS) -> str:
+    """The whole file, in which every line ends in a newline."""
+    blocks = []
+    size = 0
+    for block in read_blocks(path):
+        blocks.append(block)
+        size += len(block)
+        if size > most_characters:
+            raise ElocuteError(f"{path} is far too large for a file of its kind; check the path")
+    text = "".join(blocks)
+    if not is_text(text):
+        raise _not_text(f"{path}:{_first_bad_line(text)}")
+    if text and not text.endswith("\n"):
+        text += "\n"
+    return re.sub("(?m)^\ufeff+", "", text)
