@@ -64,7 +64,7 @@ def test_a_word_starts_with_its_first_letter_and_takes_the_space_after_it():
     chances = np.log([0.9, 0.8, 0.1, 0.5, 0.7, 1.0]).tolist()
     hypothesis = Hypothesis(letters.encode("ab, b"), [1, 2, 3, 4, 50], log_probs=chances)
     first, second = WordTimer(letters, 0.1)(hypothesis, 60)
-    assert (tuple(first), tuple(second)) == (("ab,", 0.1, 0.4), ("b", 5.0, 5.3))
+    assert (first, second) == (("ab,", 0.1, 0.4), ("b", 5.0, 5.3))
     assert [first.confidence, second.confidence] == pytest.approx([0.9 * 0.8 * 0.5, 0.7])
     assert pickle.loads(pickle.dumps(first)).confidence == copy.copy(first).confidence > 0
 

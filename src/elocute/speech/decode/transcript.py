@@ -21,7 +21,7 @@ class Doubt(NamedTuple):
     """The passage may hold no speech; or its text repeated itself, and may have been cut."""
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Transcript(UnpacksAsThree):
     """What a recogniser has heard in one recording. It unpacks as its first three attributes."""
 

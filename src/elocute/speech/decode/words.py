@@ -22,9 +22,17 @@ _TICKS_A_SECOND = 50
 _SOUND_LEVEL = 0.3  # of the way, in decibels, from a clip's quiet parts to its loud ones
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class UnpacksAsThree:
-    """A record that unpacks and indexes as its first three fields. All else sees every field."""
+    """A record that unpacks as its first three fields, and equals a plain tuple of those."""
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, UnpacksAsThree):
+            return vars(self) == vars(other)
+        return tuple(self) == other
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
 
     def __iter__(self) -> Iterator[Any]:
         return itertools.islice(vars(self).values(), len(self))
@@ -42,7 +50,7 @@ class UnpacksAsThree:
         return dict(vars(self))
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Word(UnpacksAsThree):
     """A word, or a cue's worth of them. It unpacks as its text, start and end."""
 
