@@ -11,7 +11,7 @@ import elocute
 from elocute.data.loader.padding import pad
 from elocute.model_maker import BaseHParams, audio_classifier, text_classifier
 from elocute.model_maker._hparams import settings_of
-from elocute.run.loading import origin_of
+from elocute.task.origin import origin_of
 from tests.corpora import SMALL_MODEL, sing, sound_folder, topic_table
 from tests.engine.toy import logged
 from tests.text.corpora import read_labelled

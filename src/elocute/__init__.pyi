@@ -15,6 +15,7 @@ from .api.info import info as info
 from .api.init import init as init
 from .api.label import label as label
 from .api.lm import lm as lm
+from .api.load import load as load
 from .api.schema import schema as schema
 from .api.train import train as train
 from .api.transcribe import DecodeOptions as DecodeOptions
@@ -29,7 +30,6 @@ from .config.plugins import load_plugin as load_plugin
 from .config.registry import register as register
 from .engine.callbacks import Callback as Callback
 from .engine.callbacks import TrainingState as TrainingState
-from .run.loading import load as load
 from .run.recipes import recipes as recipes
 from .run.report.page import report as report
 from .runtime.errors import ElocuteError as ElocuteError

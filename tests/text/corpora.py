@@ -16,8 +16,8 @@ def write_fleet(path, documents):
     """A document is a list of sentences, each its ids and its segs."""
 
     def feature_list(name, rows):
-        packed = (b"".join(varint(x % 2**64) for x in row) for row in rows)
-        features = b"".join(delimited(1, delimited(3, delimited(1, x))) for x in packed)
+        batch = (b"".join(varint(x % 2**64) for x in row) for row in rows)
+        features = b"".join(delimited(1, delimited(3, delimited(1, x))) for x in batch)
         return delimited(1, delimited(1, name) + delimited(2, features))
 
     with gzip.open(path, "wb") as file:

@@ -10,7 +10,7 @@ import torch
 
 import elocute
 from elocute.text.answering.evaluation import score_answers
-from elocute.text.answering.task import answer_places
+from elocute.text.answering.task import answer_positions
 from elocute.text.data.questions import read_questions
 from tests.corpora import PHRASES, real_data, write_manifest
 from tests.engine.toy import logged
@@ -75,7 +75,7 @@ def test_windows_are_transformers_and_point_at_the_answer(tmp_path, family):
             question.text, question.passage, return_overflowing_tokens=True, **settings
         )
         assert [window.row.ids.tolist() for window in windows] == theirs.input_ids
-        places = ((x, *answer_places(question, x)) for x in windows)
+        places = ((x, *answer_positions(question, x)) for x in windows)
         spans = {
             question.passage[x.offsets[a - x.first, 0] : x.offsets[b - x.first, 1]].strip()
             for x, a, b in places

@@ -14,7 +14,7 @@ import transformers
 
 import elocute
 from elocute.compat.ernie.paddle import FluidFolder
-from elocute.text.importers.tensorflow import Bundle, unsnappy
+from elocute.text.bert.tensorflow import Bundle, unsnappy
 from tests.corpora import real_data
 from tests.text.corpora import TOKENS
 

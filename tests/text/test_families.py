@@ -1,4 +1,4 @@
-"""Each family and each head against transformers: on the way in, packed, and on the way out."""
+"""Each family and each head against transformers: on the way in, batch, and on the way out."""
 
 import json
 
@@ -10,7 +10,7 @@ import transformers
 
 import elocute
 from elocute.importers.hub import download
-from elocute.text.blocks import Rows, attend
+from elocute.text.bert.attention import Rows, attend
 from elocute.text.data.rows import pack, pad_statically, plain_row
 from tests.corpora import PHRASES, real_data, topic_table
 from tests.text.families import FAMILIES, TEXTS, saved
@@ -29,24 +29,24 @@ def assert_close(ours, theirs):
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
 
 
-def packed_logits(model, rows, lay_out):
+def batch_logits(model, rows, lay_out):
     """Those of every real token, or of each row."""
     if hasattr(model, "classify"):
-        return model.packed_logits(lay_out(rows))[: len(rows)]
-    rows = [row._replace(places=np.arange(len(row.ids)), targets=row.ids) for row in rows]
-    packed, count = lay_out(rows), sum(len(row.ids) for row in rows)
+        return model.batch_logits(lay_out(rows))[: len(rows)]
+    rows = [row._replace(target_positions=np.arange(len(row.ids)), targets=row.ids) for row in rows]
+    batch, count = lay_out(rows), sum(len(row.ids) for row in rows)
     if hasattr(model, "answer"):
-        logits = model.packed_logits(packed)
+        logits = model.batch_logits(batch)
         return torch.cat([x[: len(row.ids), 0] for x, row in zip(logits, rows, strict=False)])
     if hasattr(model, "tag"):
-        return model.packed_logits(packed)[:count]
-    return model.token_logits(model.wanted_outputs(packed)[:count])
+        return model.batch_logits(batch)[:count]
+    return model.token_logits(model.selected_outputs(batch)[:count])
 
 
 @torch.no_grad()
 def assert_same(model, theirs, tokenizer, lay_outs=(pack,), tolerance=1e-4):
     words = model.vocabulary
-    singles = [plain_row("", words.row(text, 64)) for text in TEXTS]
+    singles = [plain_row(words.row(text, 64)) for text in TEXTS]
     pairs = [words.pair_row(*pair, max_length=21) for pair in PAIRS]
     for rows, texts, length in ((singles, [TEXTS], 64), (pairs, [TEXTS, TEXTS[::-1]], 21)):
         inputs = tokenizer(
@@ -59,7 +59,7 @@ def assert_same(model, theirs, tokenizer, lay_outs=(pack,), tolerance=1e-4):
         expected = theirs(**inputs)[0]
         expected = expected if hasattr(model, "classify") else expected[is_real]
         for lay_out in lay_outs:
-            ours = packed_logits(model, rows, lay_out)
+            ours = batch_logits(model, rows, lay_out)
             torch.testing.assert_close(ours, expected, atol=tolerance, rtol=0)
 
 

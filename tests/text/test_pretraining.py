@@ -8,9 +8,9 @@ import torch
 import elocute
 from elocute.run.resolve.config import build_config
 from elocute.run.resolve.drafting import draft_of
+from elocute.text.bert.model import BertModel
 from elocute.text.data.rows import pack, pad_statically, plain_row
 from elocute.text.data.wordpiece import Vocabulary
-from elocute.text.language import LanguageModel
 from tests.corpora import SMALL_BERT
 from tests.engine.toy import final_files, logged
 from tests.text.corpora import TOKENS
@@ -22,22 +22,22 @@ from tests.text.corpora import TOKENS
 )
 def test_packed_rows_give_what_each_row_gives_alone(shape, few_shapes):
     config = build_config(draft_of("bert-tiny", [*SMALL_BERT, f"model.bert={shape}"]))
-    model = LanguageModel(config.task.model.bert, Vocabulary(TOKENS, True), 32, 0.1).eval()
+    model = BertModel(config.task.model.bert, Vocabulary(TOKENS, True), 32, 0.1).eval()
     draw = np.random.default_rng(0)
     rows = [
-        plain_row("", draw.integers(55, size=n))._replace(
-            places=np.array([1, n - 1]), targets=np.zeros(2)
+        plain_row(draw.integers(55, size=n))._replace(
+            target_positions=np.array([1, n - 1]), targets=np.zeros(2)
         )
         for n in (9, 2, 17)
     ]
-    packed = pad_statically(rows, chips=4) if few_shapes else pack(rows)
-    masked, first = model.wanted_outputs(packed).split([len(packed.targets), len(packed.labels)])
+    batch = pad_statically(rows, chips=4) if few_shapes else pack(rows)
+    masked, first = model.selected_outputs(batch).split([len(batch.targets), len(batch.labels)])
     alone = [model(torch.from_numpy(row.ids)[None]).sequence_output[0] for row in rows]
     torch.testing.assert_close(
-        masked[:6], torch.cat([x[row.places] for x, row in zip(alone, rows, strict=True)])
+        masked[:6], torch.cat([x[row.target_positions] for x, row in zip(alone, rows, strict=True)])
     )
     torch.testing.assert_close(first[:3], torch.stack([x[0] for x in alone]))
-    assert packed.ids.shape == ((4, 24) if few_shapes else (28,))
+    assert batch.ids.shape == ((4, 24) if few_shapes else (28,))
 
 
 def test_layers_are_shared_in_ernies_two_ways():

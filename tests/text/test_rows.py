@@ -23,13 +23,13 @@ WORDS = Vocabulary([*TOKENS, "##x"], lowercase=True)
 
 def prepared(path, *settings, vocabulary=WORDS):
     config = build_config(draft_of("bert-tiny", ["model.bert.types=4", *settings])).task
-    corpus = TextCorpus(text_files([path]), config, vocabulary)
-    return corpus, RowMaker(corpus, config, vocabulary)
+    corpus = TextCorpus(text_files([path]), config.row_format, vocabulary)
+    return corpus, RowMaker(corpus)
 
 
 def unmasked(row):
     ids = row.ids.copy()
-    ids[row.places] = row.targets
+    ids[row.target_positions] = row.targets
     return ids.tolist()
 
 
@@ -93,7 +93,11 @@ def test_ernie_1s_format(tmp_path):
     (tmp_path / "list").write_text("./a.gz\t1.1\n")
     _, maker = prepared(tmp_path / "list", "pretrain.masking=token")
     assert [maker.row(0, 0, index).label for index in (0, 1)] == [0, 1]
-    assert {tuple(maker.row(0, epoch, 0).places) for epoch in range(40)} == {(1, 2), (3,), (5, 6)}
+    assert {tuple(maker.row(0, epoch, 0).target_positions) for epoch in range(40)} == {
+        (1, 2),
+        (3,),
+        (5, 6),
+    }
     (tmp_path / "a.gz").write_bytes(gzip.compress(f"{line}1\n{line[2:]}1\n".encode()))
     with pytest.raises(ElocuteError, match=r"a\.gz:2: write ids;types"):
         prepared(tmp_path / "list")
@@ -106,9 +110,9 @@ def test_masks_have_their_fractions_and_keep_units_whole(tmp_path, masking):
     settings = (f"pretrain.masking={masking}", f"pretrain.phrases={tmp_path / 'phrases'}")
     _, maker = prepared(tmp_path / "a.txt", *settings)
     rows = [maker.row(0, epoch, 0) for epoch in range(300)]
-    assert len({tuple(row.places) for row in rows}) > 290
+    assert len({tuple(row.target_positions) for row in rows}) > 290
     assert maker.row(0, 7, 0).ids.tolist() == rows[7].ids.tolist()
-    shown = np.concatenate([row.ids[row.places] for row in rows])
+    shown = np.concatenate([row.ids[row.target_positions] for row in rows])
     targets = np.concatenate([row.targets for row in rows])
     assert len(targets) / (300 * 120) == pytest.approx(0.15, abs=0.005)
     assert ((shown == WORDS.mask).mean(), (shown == targets).mean()) == pytest.approx(
@@ -118,9 +122,9 @@ def test_masks_have_their_fractions_and_keep_units_whole(tmp_path, masking):
 
     def together(first):
         pairs = [
-            place + 1 in row.places
+            place + 1 in row.target_positions
             for row in rows
-            for place in row.places
+            for place in row.target_positions
             if unmasked(row)[place] == 5 + first
         ]
         return np.mean(pairs)

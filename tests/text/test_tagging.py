@@ -11,9 +11,8 @@ from seqeval.metrics.sequence_labeling import get_entities
 import elocute
 from elocute.text.data.punctuation import tagged_words
 from elocute.text.data.tagged import TagColumns, read_tagged
-from elocute.text.tagging.model import _word_places
+from elocute.text.tagging.model import _word_offsets, word_windows
 from elocute.text.tagging.spans import Scheme
-from elocute.text.tagging.windows import windows
 from tests.corpora import PHRASES, WORDS, entries_of, real_data, write_manifest
 from tests.engine.toy import final_files
 
@@ -61,7 +60,7 @@ def test_each_word_is_owned_by_one_window_that_holds_it():
     for _ in range(300):
         room = int(random.integers(1, 20))
         lengths = random.integers(1, min(room, 6) + 1, random.integers(40)).tolist()
-        cut = windows(lengths, room, overlap=int(random.integers(room)))
+        cut = word_windows(lengths, room, overlap=int(random.integers(room)))
         assert [word for window in cut for word in window.owned] == list(range(len(lengths)))
         assert all(set(x.owned) <= set(x.words) for x in cut)
         assert all(sum(lengths[word] for word in x.words) <= room for x in cut)
@@ -70,7 +69,7 @@ def test_each_word_is_owned_by_one_window_that_holds_it():
 def test_text_is_cut_into_words_as_corpora_are():
     text = "\"Ann's U.S. trip,\" @bob #fun don't x-ray 🙂我们 (ok)"
     words = "\" Ann 's U.S . trip , \" @bob #fun don't x-ray 🙂 我 们 ( ok )"
-    assert [text[a:b] for a, b in _word_places(text)] == words.split()
+    assert [text[a:b] for a, b in _word_offsets(text)] == words.split()
 
 
 @pytest.mark.parametrize(

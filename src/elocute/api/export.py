@@ -2,6 +2,7 @@
 
 import filecmp
 import json
+import math
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -13,16 +14,16 @@ from elocute import __version__
 from elocute.api.transcribe import recognizer_config
 from elocute.config.components import EXPORTERS
 from elocute.config.section import revised
-from elocute.exporters.base import QUANTIZATIONS, ExportOptions
+from elocute.exporters.base import QUANTIZATIONS, SECONDS_REFUSAL, ExportOptions
 from elocute.io.files import naming
 from elocute.io.outputs import Outputs
 from elocute.io.scratch import scratch_folder
 from elocute.run.inputs import model_files
-from elocute.run.loading import ModelOrRun, opened, origin_of
+from elocute.run.loading import ModelOrRun, opened
 from elocute.run.report.model_cards import card_name, model_card
 from elocute.runtime.errors import ElocuteError
 from elocute.store.folder import RunFolder, is_of_a_task
-from elocute.task.config import SECONDS_REFUSAL
+from elocute.task.origin import origin_of
 
 FORMAT_VERSION = 1
 _RECORD = "export.json"
@@ -30,9 +31,6 @@ _CALIBRATION_EXAMPLES = 200
 # Checked before the work. The rest are known, and checked, once the exporter has written them.
 _MAIN_FILES = {
     "elocute": ("config.yaml", "run.json"),
-    "hf": ("config.json", "model.safetensors"),
-    "litert": ("model.tflite",),
-    "mediapipe": ("model.tflite",),
     "nemo": ("model.nemo",),
     "sherpa-onnx": ("tokens.txt",),
 }
@@ -89,7 +87,7 @@ def _validation_inputs(model: Any) -> list[Any]:
         raise ElocuteError(
             f"int8-static needs examples, and {reason}; use int8, or in Python give `calibration`"
         ) from None
-    spread = rows[:: -(-len(rows) // _CALIBRATION_EXAMPLES)]
+    spread = rows[:: math.ceil(len(rows) / _CALIBRATION_EXAMPLES)]
     return [row.get("pair", row.get("input")) for row in spread]
 
 
@@ -131,14 +129,15 @@ def export(
         raise ElocuteError('calibration is for quantize="int8-static"')
     if seconds and not exporter.has_fixed_shapes:
         raise ElocuteError(SECONDS_REFUSAL)
-    if out.is_file() or (
-        RunFolder(out).exists() and not (format == "elocute" and _is_only_an_export(out))
-    ):
+    replaces_export = format == "elocute" and _is_only_an_export(out)
+    if out.is_file() or (RunFolder(out).exists() and not replaces_export):
         raise ElocuteError(f"{out} is a file or a run; give a folder for the export")
     card = card_name(out)
-    expected = filter(None, (_RECORD, card, *_MAIN_FILES.get(format, ())))
+    expected = filter(None, (_RECORD, card, *exporter.main_files, *_MAIN_FILES.get(format, ())))
     Outputs((out / name for name in expected), model_files(model), overwrite, folder=out)
-    options = ExportOptions(quantize in ("int8", "int8-static"), seconds, quantize == "float16")
+    options = ExportOptions(
+        int8=quantize in ("int8", "int8-static"), seconds=seconds, float16=quantize == "float16"
+    )
     record = {"version": FORMAT_VERSION, "elocute": __version__, "format": format}
     with opened(model, "cpu") as module, torch.no_grad():
         if not all(parameter.is_cpu for parameter in module.parameters()):

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
 from pydantic import Field
@@ -46,7 +46,8 @@ def predictions(scores: Tensor, labels: list[str]) -> list[Prediction]:
 
 
 def _plain(label: str) -> str:
-    return whole[1] if (whole := re.fullmatch(r"(-?\d+)\.0+", label)) else label
+    """`1.0` -> `1`."""
+    return re.sub(r"\A(-?\d+)\.0+\Z", r"\1", label)
 
 
 def respeller(labels: Iterable[str]) -> Callable[[str], str]:
@@ -56,8 +57,8 @@ def respeller(labels: Iterable[str]) -> Callable[[str], str]:
     return lambda label: known.get(label, known.get(_plain(label), label))
 
 
-def distinct(labels: list[str], least: int = 2) -> list[str]:
-    """A user's `labels`, once they are known to be enough, with a warning if two look alike."""
+def check_distinct(labels: list[str], least: int = 2) -> list[str]:
+    """Returns `labels` if there are enough, each once. Warns if two look alike."""
     if len(set(labels)) < max(len(labels), least):
         wanted = "two classes" if least > 1 else "one label"
         raise ElocuteError(f"a classifier needs {wanted} or more, each once; there are {labels}")
@@ -78,8 +79,8 @@ def save_labels(labels: list[str], folder: Path) -> None:
 
 def write_labels(given: list[str], folder: Path, seen: Iterable[str], least: int = 2) -> None:
     """Those that are `given`, or else those `seen`."""
-    labels = given or sorted({_plain(x): x for x in sorted(set(seen), reverse=True)}.values())
-    save_labels(distinct(labels, least), folder)
+    spellings = {_plain(label): label for label in sorted(set(seen), reverse=True)}
+    save_labels(check_distinct(given or sorted(spellings.values()), least), folder)
 
 
 def saved_labels(folder: Path) -> list[str]:
@@ -101,11 +102,12 @@ def check_labels(pairs: Iterable[tuple[str, str]], labels: list[str]) -> None:
 def start_from_source(
     source: Source, model: torch.nn.Module, keeps_head: bool, head: str = "classifier"
 ) -> None:
-    kept = (name for name in source.weights if keeps_head or not name.startswith(f"{head}."))
-    source.fill(model, {name: source.weights[name] for name in kept})
+    """Loads the source's weights; those of the module `head` only if `keeps_head`."""
+    weights = source.weights
+    if not keeps_head:
+        weights = {name: x for name, x in weights.items() if not name.startswith(f"{head}.")}
+    source.fill(model, weights)
 
 
-def export_labels(labels: list[str], folder: Path) -> dict[str, Any]:
-    """Returns what `export.json` calls a classifier's task."""
+def export_labels(labels: list[str], folder: Path) -> None:
     write_lines(folder / "labels.txt", labels)
-    return {"task": "classify"}

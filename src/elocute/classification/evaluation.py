@@ -23,15 +23,22 @@ from elocute.task.evaluation import (
 METRICS: Metrics = {"accuracy": "max", "f1": "max", "loss": "min"}
 
 
-class Labelled(NamedTuple):
+class LabelledInput(NamedTuple):
     origin: str
     given: str  # a text, or the path of a recording
     label: str
     fields: Mapping[str, Any] = MappingProxyType({})
     audio: AudioSpan | None = None
 
+    def sample(self, output: str, errors: int = 1) -> Sample:
+        return Sample(f"{self.origin}: {self.given}", self.label, output, errors, self.audio)
 
-class Counts(NamedTuple):
+    def row(self, **outputs: object) -> dict[str, Any]:
+        row = {"origin": self.origin, "input": self.given, "reference": self.label, **outputs}
+        return with_fields(row, self.fields)
+
+
+class ClassCounts(NamedTuple):
     """For each class: how often it was guessed rightly, guessed at all, and true."""
 
     right: np.ndarray
@@ -52,6 +59,9 @@ class Counts(NamedTuple):
         occurs = self.guessed + self.support > 0
         return float(self.f1[occurs].mean()) if occurs.any() else 0.0
 
+    def of(self, classes: slice) -> "ClassCounts":
+        return ClassCounts(self.right[classes], self.guessed[classes], self.support[classes])
+
     def by_name(self, names: Sequence[str]) -> dict[str, dict[str, float]]:
         columns = {
             "precision": self.right / self.guessed.clip(1),
@@ -65,7 +75,7 @@ class Counts(NamedTuple):
         }
 
 
-def gathered_logits(
+def gather_logits(
     scored: Iterable[tuple[np.ndarray, Tensor]], shape: tuple[int, int], shard: Shard
 ) -> tuple[Tensor, np.ndarray]:
     """Those of every process, and which examples have any."""
@@ -82,7 +92,7 @@ def gathered_logits(
 
 def evaluate(
     labels: list[str],
-    examples: Sequence[Labelled],
+    examples: Sequence[LabelledInput],
     scored: Iterable[tuple[np.ndarray, Tensor]],
     shard: Shard,
 ) -> Evaluation:
@@ -91,31 +101,24 @@ def evaluate(
     respelt = respeller(labels)
     examples = [example._replace(label=respelt(example.label)) for example in examples]
     truth = np.array([ids[example.label] for example in examples])
-    logits, is_scored = gathered_logits(scored, (len(truth), len(labels)), shard)
+    logits, is_scored = gather_logits(scored, (len(truth), len(labels)), shard)
     guesses = np.where(is_scored, logits.argmax(1).numpy(), -1)
     losses = -logits.log_softmax(1).numpy()[np.arange(len(truth)), truth].astype(np.float64)
 
     confusion = np.zeros((len(labels), len(labels)), np.int64)
     np.add.at(confusion, (truth[is_scored], guesses[is_scored]), 1)
     support = np.bincount(truth, minlength=len(labels))
-    counts = Counts(confusion.diagonal(), confusion.sum(0), support)
+    counts = ClassCounts(confusion.diagonal(), confusion.sum(0), support)
     outputs = [labels[guess] if guess >= 0 else "" for guess in guesses]
-    wrong = heapq.nlargest(
-        WORST_SAMPLES, np.flatnonzero(guesses != truth).tolist(), losses.__getitem__
-    )
+    wrong = np.flatnonzero(guesses != truth).tolist()
+    wrong = heapq.nlargest(WORST_SAMPLES, wrong, key=lambda index: losses[index])
     metrics = {
         "accuracy": float(counts.right.sum() / len(truth)),
         "f1": counts.macro_f1,
         "loss": float(losses.mean()),
     }
-    worst = [
-        Sample(f"{x.origin}: {x.given}", x.label, output, 1, x.audio)
-        for x, output in ((examples[i], outputs[i]) for i in wrong)
-    ]
+    worst = [examples[index].sample(outputs[index]) for index in wrong]
     by_class = counts.by_name(labels)
     details = {"examples": len(truth), "classes": by_class, "confusion": confusion.tolist()}
-    rows = [
-        with_fields({"origin": origin, "input": given, "reference": label, "label": output}, fields)
-        for (origin, given, label, fields, _), output in zip(examples, outputs, strict=True)
-    ]
+    rows = [x.row(label=output) for x, output in zip(examples, outputs, strict=True)]
     return Evaluation(metrics, worst, details, rows)

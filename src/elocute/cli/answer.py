@@ -30,7 +30,7 @@ def command(
     if bool(passage) == bool(passage_file):
         raise ElocuteError("give either --passage TEXT or --passage-file FILE")
     text = read_text(passage_file) if passage_file else passage
-    from elocute.run.loading import expect_method
+    from elocute.task.origin import expect_method
 
     model = options.model_of(context, run)
     expect_method(model, "answer", "answer", "a model of the recipe question-answering")

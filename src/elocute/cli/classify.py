@@ -23,7 +23,8 @@ def _verdict(prediction: "Prediction", kind: str) -> str:
     if kind == "score":
         return "\t".join(f"{score:.4g}" for score in scores.values())
     labels = prediction.labels if kind == "multi_label" and len(scores) > 1 else [prediction.label]
-    return f"{','.join(labels)}\t{','.join(f'{scores[label]:.1%}' for label in labels)}"
+    percentages = (f"{scores[label]:.1%}" for label in labels)
+    return f"{','.join(labels)}\t{','.join(percentages)}"
 
 
 def command(
@@ -43,7 +44,7 @@ def command(
     """Label or score texts, pairs of texts, or audio files."""
     from elocute.cli.inputs import results_of
     from elocute.data.audio.listing import recordings_at
-    from elocute.run.loading import expect_method
+    from elocute.task.origin import expect_method
 
     model = options.model_of(context, run)
     expect_method(model, "classify", "classify", "a classifier")
@@ -52,15 +53,15 @@ def command(
     if pair:
         expect_method(model, "pair_row", "--pair", "a text classifier")
         given = _paired(inputs, pair)
-    if problem and problem.pairs == (not pair):
-        cure = "add --pair TEXT" if problem.pairs else "leave --pair out"
-        raise ElocuteError(
-            f"{run} was trained on {'pairs of' if problem.pairs else 'single'} texts; {cure}"
-        )
+    if problem and problem.pairs and not pair:
+        raise ElocuteError(f"{run} was trained on pairs of texts; add --pair TEXT")
+    if problem and problem.pairs is False and pair:
+        raise ElocuteError(f"{run} was trained on single texts; leave --pair out")
     kind = problem.kind if problem else "single_label"
     for each, prediction in results_of(model.classify, given):
         if as_json:
             several = {"labels": prediction.labels} if kind == "multi_label" else {}
             show_json({"input": each, **prediction._asdict(), **several})
         else:
-            show("\t".join([_verdict(prediction, kind), *(each if pair else [each])]))
+            shown = "\t".join(each) if pair else each
+            show(f"{_verdict(prediction, kind)}\t{shown}")

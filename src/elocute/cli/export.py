@@ -2,7 +2,7 @@ import enum
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from elocute.cli import options
 from elocute.config.components import EXPORTERS
@@ -18,6 +18,7 @@ class Quantization(enum.StrEnum):
 
 
 def command(
+    context: Context,
     run: options.Model,
     kind: Annotated[
         str, Option("--format", metavar="FORMAT", help=f"One of: {_FORMATS}; or a plugin's.")
@@ -46,11 +47,9 @@ def command(
 ) -> None:
     """Write a model for another runtime, run it there, and compare it with PyTorch."""
     from elocute.api.export import export
-    from elocute.run.loading import load
 
-    model = load(run, checkpoint=checkpoint, average=average, task=task, language=language)
     written = export(
-        model,
+        options.model_of(context, run),
         kind,
         out,
         quantize=quantize,

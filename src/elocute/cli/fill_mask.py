@@ -1,12 +1,13 @@
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from elocute.cli import options
 from elocute.runtime.messages import show, show_json
 
 
 def command(
+    context: Context,
     run: options.Model,
     texts: Annotated[list[str], Argument(metavar="TEXT...", help="Each with a [MASK] or more.")],
     top: Annotated[int, Option(min=1, help="Tokens to list for each gap.")] = 5,
@@ -17,9 +18,9 @@ def command(
     plugins: options.Plugins = None,
 ) -> None:
     """Guess the tokens behind [MASK]."""
-    from elocute.run.loading import expect_method, load
+    from elocute.task.origin import expect_method
 
-    model = load(run, device=device, checkpoint=checkpoint, task=task)
+    model = options.model_of(context, run)
     expect_method(model, "fill_mask", "fill-mask", "a pretrained model")
     for text in texts:
         gaps = model.fill_mask(text, top)

@@ -16,7 +16,7 @@ def command(
 ) -> None:
     """Restore the punctuation and the capitals of texts."""
     from elocute.cli.inputs import results_of, with_piped
-    from elocute.run.loading import expect_method
+    from elocute.task.origin import expect_method
 
     model = options.model_of(context, run)
     expect_method(model, "punctuate", "punctuate", "a model of the recipe punctuation")

@@ -17,7 +17,7 @@ def command(
 ) -> None:
     """Find the entities in texts."""
     from elocute.cli.inputs import results_of, with_piped
-    from elocute.run.loading import expect_method
+    from elocute.task.origin import expect_method
 
     model = options.model_of(context, run)
     expect_method(model, "tag", "tag", "a tagger")

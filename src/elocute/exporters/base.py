@@ -10,6 +10,9 @@ from elocute.exporters.comparison import Findings
 from elocute.task.config import TaskConfig
 
 QUANTIZATIONS = ("int8", "int8-static", "float16")
+SECONDS_REFUSAL = (
+    "--seconds is for audio classifiers in litert and mediapipe; the rest take any length"
+)
 
 
 class ExportOptions(NamedTuple):

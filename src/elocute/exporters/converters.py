@@ -1,10 +1,12 @@
-"""Other people's converters, which talk a lot and fail in many ways."""
+"""Other people's converters and runtimes, which talk a lot and fail in many ways."""
 
 import contextlib
 import io
 import logging
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 from elocute.runtime.errors import ElocuteError, gist
 
@@ -23,3 +25,12 @@ def converting(runtime: str) -> Iterator[None]:
         raise ElocuteError(f"{runtime} cannot hold this model: {reason}") from error
     finally:
         logging.disable(logging.NOTSET)
+
+
+def quiet_session(path: Path) -> Any:
+    """An ONNX file, opened in ONNX Runtime."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import safetensors.torch
 from torch import Tensor
@@ -15,11 +15,22 @@ from elocute.runtime.errors import ElocuteError, import_extra
 from elocute.task.config import TaskConfig
 
 
+@runtime_checkable
+class HasHuggingFaceForm(Protocol):
+    """A task's config, if `transformers` may have a class for its model."""
+
+    def hugging_face_exporter(self) -> Exporter | None: ...
+
+
 class HuggingFaceExporter(Exporter):
+    main_files = ("config.json", "model.safetensors")
+
     def write(
         self, model: Any, config: TaskConfig, folder: Path, options: ExportOptions
     ) -> Findings:
-        exporter = config.hugging_face_exporter()
+        exporter = None
+        if isinstance(config, HasHuggingFaceForm):
+            exporter = config.hugging_face_exporter()
         if not exporter:
             raise ElocuteError(
                 "--format hf is for BERT and ERNIE models, and for Whisper, wav2vec2 and "

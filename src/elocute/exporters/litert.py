@@ -20,7 +20,7 @@ _WEIGHTED = ("FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D", "EMBEDDING_LOOKU
 Inputs = dict[str, Tensor]
 
 
-class _Named(nn.Module):
+class _NamedInputs(nn.Module):
     """LiteRT's signature takes its names from keywords and keys."""
 
     def __init__(self, graph: Graph) -> None:
@@ -32,7 +32,7 @@ class _Named(nn.Module):
         return {"scores": self.inner(*(inputs[name] for name in self._names))[0]}
 
 
-def _fitted(graph: Graph, given: Mapping[str, Tensor], size: int) -> Inputs:
+def _fit_inputs(graph: Graph, given: Mapping[str, Tensor], size: int) -> Inputs:
     """The graph's inputs, padded or cut to `size`."""
     inputs = {}
     for name in graph.inputs:
@@ -42,8 +42,8 @@ def _fitted(graph: Graph, given: Mapping[str, Tensor], size: int) -> Inputs:
     return inputs
 
 
-def _sampled(graph: Graph, length: int, size: int) -> Inputs:
-    return _fitted(graph, dict(zip(graph.inputs, graph.sample(1, length), strict=True)), size)
+def _sample_inputs(graph: Graph, length: int, size: int) -> Inputs:
+    return _fit_inputs(graph, dict(zip(graph.inputs, graph.sample(1, length), strict=True)), size)
 
 
 def _arrays(inputs: Inputs) -> dict[str, np.ndarray]:
@@ -72,19 +72,19 @@ def _quantize(path: Path, options: ExportOptions, examples: Iterable[Inputs]) ->
 
 def _examples(graph: Graph, size: int, options: ExportOptions) -> list[Inputs]:
     if not options.calibration:
-        return [_sampled(graph, length, size) for length in (4, 23, 38)]
+        return [_sample_inputs(graph, length, size) for length in (4, 23, 38)]
     if not graph.feed:
         raise ElocuteError("this model takes no examples to calibrate on; use --quantize int8")
-    return [_fitted(graph, graph.feed(example), size) for example in options.calibration]
+    return [_fit_inputs(graph, graph.feed(example), size) for example in options.calibration]
 
 
 def write_tflite(graph: Graph, size: int, path: Path, options: ExportOptions) -> Findings:
-    module = _Named(graph).eval()
+    module = _NamedInputs(graph).eval()
     examples = _examples(graph, size, options)
     is_quantized = options.int8 or options.float16
     with converting("LiteRT"):
         converter = import_extra("litert_torch", "litert", "This export")
-        converter.convert(module, sample_kwargs=_sampled(graph, 7, size)).export(str(path))
+        converter.convert(module, sample_kwargs=_sample_inputs(graph, 7, size)).export(str(path))
         if is_quantized:
             _quantize(path, options, examples)
 
@@ -103,6 +103,7 @@ def write_tflite(graph: Graph, size: int, path: Path, options: ExportOptions) ->
 class LiteRTExporter(Exporter):
     has_fixed_shapes = True
     quantizations = QUANTIZATIONS
+    main_files = (FILE_NAME,)
 
     def write(
         self, model: Any, config: TaskConfig, folder: Path, options: ExportOptions

@@ -9,8 +9,7 @@ import torch
 
 from elocute.exporters.base import Exporter, ExportOptions
 from elocute.exporters.comparison import Findings
-from elocute.exporters.converters import converting
-from elocute.exporters.onnx_runtime import quiet_session
+from elocute.exporters.converters import converting, quiet_session
 from elocute.exporters.quantizing import quantize
 from elocute.io.scratch import scratch_folder
 from elocute.runtime.errors import import_extra
@@ -47,9 +46,9 @@ def _feed(graph: Graph, inputs: Sequence[torch.Tensor]) -> dict[str, np.ndarray]
 
 
 def write_graph(graph: Graph, folder: Path, int8: bool, findings: Findings) -> None:
-    onnx, *_ = (
-        import_extra(x, "onnx", "This export") for x in ("onnx", "onnxruntime", "onnxscript")
-    )
+    onnx = import_extra("onnx", "onnx", "This export")
+    for module in ("onnxruntime", "onnxscript"):
+        import_extra(module, "onnx", "This export")
     path = folder / f"{graph.name}.onnx"
     int8 = int8 and graph.is_quantizable
     is_large = sum(x.nbytes for x in graph.module.state_dict().values()) > LARGEST_FILE
@@ -74,7 +73,8 @@ def write_graph(graph: Graph, folder: Path, int8: bool, findings: Findings) -> N
 
     session = quiet_session(path)
     pairs: list[tuple[Any, torch.Tensor]] = []
-    for inputs in (graph.sample(*size) for size in _TRIED):
+    for batch, length in _TRIED:
+        inputs = graph.sample(batch, length)
         pairs += zip(session.run(None, _feed(graph, inputs)), graph.module(*inputs), strict=True)
     findings.compare(path.name, "ONNX Runtime", pairs, exact=not int8)
 

@@ -21,7 +21,7 @@ _STRATEGIES = {
 }
 # With these, 0 GPUs means the CPU. The others then use whatever GPUs there are.
 _COUNTING_GPUS = ("one_device", "mirrored")
-_FILLED_FOLDERS: set[str] = set()
+_DEFAULT_FOLDERS: set[str] = set()
 
 
 def _check_strategy(name: Any, num_gpus: int) -> str:
@@ -31,7 +31,8 @@ def _check_strategy(name: Any, num_gpus: int) -> str:
     if not isinstance(name, str):
         hint = "; YAML reads an unquoted off as false, so write 'off'" if name is False else ""
         raise ValueError(f"the strategy must be a string, not {name!r}{hint}")
-    if (name := name.lower()) not in _STRATEGIES:
+    name = name.lower()
+    if name not in _STRATEGIES:
         raise ValueError(f"unknown strategy {name!r}; choose one of {', '.join(_STRATEGIES)}")
     if name in ("off", "one_device") and num_gpus > 1:
         raise ValueError(f"the strategy {name} is for one device, but num_gpus is {num_gpus}")
@@ -78,13 +79,15 @@ class BaseHParams:
         return Strategy(name, self.num_gpus, self.tpu)
 
 
-def filled_in(given: BaseHParams | None, default: BaseHParams) -> BaseHParams:
+def resolve_hparams(given: BaseHParams | None, default: BaseHParams) -> BaseHParams:
     """Options that are used again get a new folder, unless their user has chosen one."""
     if given is None:
-        _FILLED_FOLDERS.add(default.export_dir)
+        _DEFAULT_FOLDERS.add(default.export_dir)
         return default
-    if given.export_dir in _FILLED_FOLDERS:
-        return filled_in(None, replace(given, export_dir=_fresh_folder(), steps_per_epoch=None))
+    if given.export_dir in _DEFAULT_FOLDERS:
+        return resolve_hparams(
+            None, replace(given, export_dir=_fresh_folder(), steps_per_epoch=None)
+        )
     return given
 
 
@@ -111,13 +114,16 @@ def _parallel_settings(strategy: Strategy) -> dict[str, Any]:
     return {"parallel.strategy": _STRATEGIES[strategy.strategy], "parallel.num_gpus": num_gpus}
 
 
+def epoch_steps(hparams: BaseHParams, examples: int) -> int:
+    return hparams.steps_per_epoch or examples // max(hparams.batch_size, 1)
+
+
 def settings_of(hparams: BaseHParams, labels: list[str], examples: int) -> dict[str, Any]:
     if examples < hparams.batch_size:
         raise ValueError(
             f"there are {examples} training examples, but batch_size is {hparams.batch_size}"
         )
-    steps = hparams.steps_per_epoch or examples // max(hparams.batch_size, 1)
-    hparams.steps_per_epoch = steps
+    steps = hparams.steps_per_epoch = epoch_steps(hparams, examples)
     return {
         "classify.labels": labels,
         "data.batch_size": hparams.batch_size,

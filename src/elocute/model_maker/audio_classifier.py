@@ -6,8 +6,9 @@ from typing import Self
 
 from elocute.data.corpus.corpus import Corpus
 from elocute.data.corpus.readers.entries import LABEL_KEYS
-from elocute.model_maker._classifier import Classifier, LabelledData
-from elocute.model_maker._hparams import BaseHParams, filled_in
+from elocute.model_maker._classifier import Classifier
+from elocute.model_maker._dataset import LabelledData
+from elocute.model_maker._hparams import BaseHParams, resolve_hparams
 
 __all__ = ["AudioClassifier", "AudioClassifierOptions", "Dataset", "HParams"]
 
@@ -19,7 +20,7 @@ class Dataset(LabelledData):
     def from_folder(cls, dirname: str | Path, shuffle: bool = True) -> Self:
         """With a subfolder of recordings for each class."""
         corpus = Corpus([Path(dirname)], text_keys=LABEL_KEYS)
-        return cls._shuffled([(example.audio, example.text) for example in corpus], shuffle)
+        return cls._from_pairs([(example.audio, example.text) for example in corpus], shuffle)
 
 
 @dataclass
@@ -56,5 +57,5 @@ class AudioClassifier(Classifier):
             "model.init": options.init,
             "train.freeze": [] if options.train_whole_model else ["encoder"],
         }
-        hparams = options.hparams = filled_in(options.hparams, HParams())
-        return cls._trained("audio-classifier", train_data, validation_data, hparams, settings)
+        hparams = options.hparams = resolve_hparams(options.hparams, HParams())
+        return cls._train("audio-classifier", train_data, validation_data, hparams, settings)

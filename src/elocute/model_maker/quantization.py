@@ -1,12 +1,10 @@
 """How an exported model stores its weights."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
+from elocute.model_maker._dataset import LabelledData
 from elocute.runtime.messages import log
-
-if TYPE_CHECKING:
-    from elocute.model_maker._classifier import LabelledData
 
 __all__ = ["QuantizationConfig"]
 DEFAULT_QUANTIZATION_STEPS = 500
@@ -17,7 +15,7 @@ class QuantizationConfig:
     """`kind` is what `elocute export --quantize` takes."""
 
     kind: str = "int8"
-    representative_data: "LabelledData | None" = None
+    representative_data: LabelledData | None = None
     quantization_steps: int = DEFAULT_QUANTIZATION_STEPS
 
     @classmethod
@@ -33,7 +31,7 @@ class QuantizationConfig:
     @classmethod
     def for_int8(
         cls,
-        representative_data: "LabelledData",
+        representative_data: LabelledData,
         quantization_steps: int = DEFAULT_QUANTIZATION_STEPS,
         inference_input_type: Any = None,
         inference_output_type: Any = None,

@@ -12,9 +12,9 @@ from elocute.data.corpus.problems import settle
 from elocute.data.example import Problem, clean_text
 from elocute.data.formats.tables import column_name, named_rows, split_rows
 from elocute.io.files import read_lines
-from elocute.model_maker._classifier import Classifier, LabelledData
-from elocute.model_maker._hparams import BaseHParams, filled_in
-from elocute.model_maker._thresholds import at_thresholds
+from elocute.model_maker._classifier import Classifier
+from elocute.model_maker._dataset import LabelledData
+from elocute.model_maker._hparams import BaseHParams, epoch_steps, resolve_hparams
 from elocute.runtime.messages import log
 from elocute.text.data.labelled import split_labels
 from elocute.text.data.words import SPECIALS
@@ -84,7 +84,7 @@ class Dataset(LabelledData):
             else:
                 problems.append(Problem(origin, "the label is empty", is_minor=True))
         settle(problems, len(pairs))
-        return cls._shuffled(pairs, shuffle)
+        return cls._from_pairs(pairs, shuffle)
 
 
 class SupportedModels(enum.Enum):
@@ -174,8 +174,12 @@ def _word_settings(
     }
 
 
-def _bert_settings(options: BertModelOptions, hparams: BaseHParams) -> dict[str, Any]:
-    bert = hparams if isinstance(hparams, BertHParams) else BertHParams()
+def _as_bert(hparams: BaseHParams | None) -> BertHParams:
+    """Other hyperparameters leave BERT's own at their defaults."""
+    return hparams if isinstance(hparams, BertHParams) else BertHParams()
+
+
+def _bert_settings(options: BertModelOptions, bert: BertHParams) -> dict[str, Any]:
     optim = {"name": bert.optimizer.value, "schedule": "bert", "eps": 1e-6}
     return {
         "optim": optim | {"min_lr": bert.end_learning_rate, "weight_decay": bert.weight_decay},
@@ -186,19 +190,37 @@ def _bert_settings(options: BertModelOptions, hparams: BaseHParams) -> dict[str,
     }
 
 
-def _checkpoint_settings(hparams: BaseHParams, examples: int) -> dict[str, Any]:
-    if not (epochs := getattr(hparams, "checkpoint_frequency", 0)):
-        return {}
-    steps = hparams.steps_per_epoch or examples // max(hparams.batch_size, 1)
-    return {"checkpoint.every_steps": epochs * steps, "checkpoint.keep_last": 0}
+def _checkpoint_settings(hparams: BertHParams, examples: int) -> dict[str, Any]:
+    steps = hparams.checkpoint_frequency * epoch_steps(hparams, examples)
+    return {"checkpoint.every_steps": steps, "checkpoint.keep_last": 0} if steps else {}
 
 
-def _desires(hparams: BaseHParams | None) -> list[Sequence[float]]:
-    return [getattr(hparams, f"desired_{x}", ()) for x in ("precisions", "recalls", "thresholds")]
+def _wants_threshold_figures(hparams: BertHParams) -> bool:
+    return bool(hparams.desired_precisions or hparams.desired_recalls or hparams.desired_thresholds)
+
+
+def _threshold_figures(
+    scores: np.ndarray, truth: np.ndarray, hparams: BertHParams
+) -> dict[str, float]:
+    """Precision and recall where a label's scores are cut. `truth` says which examples have it."""
+    order = np.argsort(-scores, kind="stable")
+    cuts = np.flatnonzero(np.diff(scores[order], append=-np.inf))  # equal scores stay together
+    right = truth[order].cumsum()[cuts]
+    precision, recall = right / (cuts + 1), right / max(truth.sum(), 1)
+    figures = {}
+    for least in hparams.desired_precisions:
+        figures[f"recall_at_precision_{least}"] = recall[precision >= least].max(initial=0)
+    for least in hparams.desired_recalls:
+        figures[f"precision_at_recall_{least}"] = precision[recall >= least].max(initial=0)
+    for threshold in hparams.desired_thresholds:
+        chosen = scores > threshold
+        figures[f"precision_{threshold}"] = truth[chosen].sum() / max(chosen.sum(), 1)
+        figures[f"recall_{threshold}"] = truth[chosen].sum() / max(truth.sum(), 1)
+    return {name: float(value) for name, value in figures.items()}
 
 
 class TextClassifier(Classifier):
-    _hparams: BaseHParams | None = None
+    _hparams = BertHParams()
 
     @classmethod
     def create(
@@ -214,12 +236,13 @@ class TextClassifier(Classifier):
                 f"{type(model_options).__name__} is not for {options.supported_model.name}"
             )
         default = AverageWordEmbeddingHParams() if is_words else BertHParams(epochs=3)
-        hparams = options.hparams = filled_in(options.hparams, default)
+        hparams = options.hparams = resolve_hparams(options.hparams, default)
         options.model_options = model_options
         labels = train_data.label_names
-        if getattr(hparams, "is_multilabel", False):
+        bert_hparams = _as_bert(hparams)
+        if bert_hparams.is_multilabel:
             labels = sorted({label for cell in labels for label in split_labels(cell)})
-        elif len(labels) > 2 and any(_desires(hparams)):
+        elif len(labels) > 2 and _wants_threshold_figures(bert_hparams):
             raise ValueError(
                 f"the desired_ figures are for two classes, and there are {len(labels)}"
             )
@@ -227,17 +250,17 @@ class TextClassifier(Classifier):
             is_mobile = options.supported_model is SupportedModels.MOBILEBERT_CLASSIFIER
             if is_mobile and model_options.init == BertModelOptions.init:
                 model_options = replace(model_options, init=_MOBILEBERT)
-            settings = _bert_settings(model_options, hparams)
+            settings = _bert_settings(model_options, bert_hparams)
         else:
             settings = _word_settings(model_options, hparams)
-        settings |= _checkpoint_settings(hparams, len(train_data)) | {
+        settings |= _checkpoint_settings(bert_hparams, len(train_data)) | {
             "data.max_length": model_options.seq_len,
             "model.dropout": model_options.dropout_rate,
         }
-        model = cls._trained(
+        model = cls._train(
             "text-classifier", train_data, validation_data, hparams, settings, labels
         )
-        model._hparams = hparams
+        model._hparams = bert_hparams
         return model
 
     @classmethod
@@ -251,25 +274,29 @@ class TextClassifier(Classifier):
         if options.supported_model is SupportedModels.AVERAGE_WORD_EMBEDDING_CLASSIFIER:
             raise ValueError(f"{options.supported_model.name} is not a BERT classifier")
         hparams = options.hparams or BertHParams()
-        model = cls._loaded(saved_model_path, hparams.export_dir)
+        model = cls(hparams.export_dir, saved_model_path)
         if list(label_names) != model._model.labels:
             raise ValueError(
                 f"the model's labels are {model._model.labels}, not {list(label_names)}"
             )
-        model._hparams = hparams
+        model._hparams = _as_bert(hparams)
         return model
 
     def _desired_figures(self, data: LabelledData) -> dict[str, float]:
         """Of the second class, or with its number at their end, of each of several labels."""
-        if not any(desires := _desires(self._hparams)):
+        if not _wants_threshold_figures(self._hparams):
             return {}
         texts, cells = zip(*data._pairs, strict=True)
         predictions = self.classify(list(texts))
         is_multilabel = self._model.problem.kind == "multi_label"
         truths = [split_labels(cell) if is_multilabel else (cell,) for cell in cells]
         figures: dict[str, float] = {}
-        for place, label in list(enumerate(self._model.labels))[not is_multilabel :]:
+        for index, label in enumerate(self._model.labels):
             scores = np.array([prediction.scores[label] for prediction in predictions])
-            own = at_thresholds(scores, np.array([label in truth for truth in truths]), *desires)
-            figures |= {name + f"_{place}" * is_multilabel: x for name, x in own.items()}
+            has_label = np.array([label in truth for truth in truths])
+            own = _threshold_figures(scores, has_label, self._hparams)
+            if is_multilabel:
+                figures |= {f"{name}_{index}": value for name, value in own.items()}
+            elif index > 0:
+                figures |= own
         return figures

@@ -15,13 +15,10 @@ from elocute.importers.source import Source
 from elocute.io.files import expand_home
 from elocute.runtime.errors import ElocuteError
 from elocute.task.evaluation import Evaluation
-from elocute.task.graph import Graph, MediaPipeModel
+from elocute.task.graph import Graph
 from elocute.task.loss_terms import LossTermConfig
 from elocute.task.training import Context, Task
 
-SECONDS_REFUSAL = (
-    "--seconds is for audio classifiers in litert and mediapipe; the rest take any length"
-)
 Scorer = Callable[[], Evaluation]
 
 
@@ -80,11 +77,6 @@ class TaskConfig(Component):
         """
         return source.settings
 
-    @property
-    def infers_in_half_precision(self) -> bool:
-        # On a GPU, unless the user says otherwise.
-        return False
-
     def chooses_settings(self, has_source: bool) -> bool:
         # Whether a new run chooses what the user has left open, as the recipe `finetune` does.
         return False
@@ -121,13 +113,6 @@ class TaskConfig(Component):
         raise ElocuteError(
             "LiteRT's shapes are fixed, which suits only classifiers; use --format onnx"
         )
-
-    def mediapipe_model(self, model: Any, seconds: float | None) -> MediaPipeModel:
-        raise ElocuteError("--format mediapipe is for classifiers; use --format onnx")
-
-    def hugging_face_exporter(self) -> Any:
-        # The `Exporter` for `--format hf`, if transformers has such a model.
-        return None
 
     def write_companions(self, model: Any, folder: Path) -> dict[str, Any]:
         """Writes what an export needs beside its graphs. Returns what `export.json` should say."""

@@ -1,6 +1,6 @@
 """A function of a model, as an exporter takes it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -45,18 +45,6 @@ class Graph(NamedTuple):
     """Stored in the file."""
     feed: Callable[[Any], Mapping[str, Tensor]] | None = None
     """Makes the named inputs of one real example, by which a quantiser is calibrated."""
-
-
-class MediaPipeModel(NamedTuple):
-    """A classifier with the inputs that MediaPipe Tasks feeds, and what it needs to make them."""
-
-    graph: Graph
-    length: int  # of each input
-    labels: list[str]
-    vocabulary: bytes = b""
-    delimiter: str | None = None  # between words. Without one, the vocabulary is a BERT's
-    sample_rate: int | None = None
-    remarks: Sequence[str] = ()
 
 
 def sample_lengths(batch: int, longest: int) -> Tensor:

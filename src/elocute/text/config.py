@@ -1,4 +1,4 @@
-"""The config that the tasks that read have in common."""
+"""The config that all text tasks have in common."""
 
 from collections.abc import Container
 from pathlib import Path
@@ -9,14 +9,16 @@ from pydantic import Field
 from elocute.config.marks import COMMON, FIXED, SHAPE, START, unset
 from elocute.config.section import Location, Section, Size, nested
 from elocute.data.config import DataConfig
+from elocute.exporters.base import Exporter
 from elocute.importers.source import Source
 from elocute.runtime.errors import ElocuteError
-from elocute.task.config import DropoutModelConfig, ExtensibleTaskConfig
+from elocute.task.config import ExtensibleTaskConfig
 from elocute.task.graph import Graph
-from elocute.text.bert_config import BertConfig
+from elocute.text.bert.config import BertModelConfig
+from elocute.text.bert.exporter import BertExporter
 from elocute.text.data.pretrained import saved_vocabulary
 from elocute.text.data.wordpiece import Vocabulary
-from elocute.text.graphs import write_vocabulary_files
+from elocute.text.model import TextModel
 
 _RATE_FROM_SCRATCH = 1e-3
 
@@ -42,20 +44,19 @@ class TextTaskConfig(ExtensibleTaskConfig):
     tokenizer: VocabularyConfig = nested()
 
     def meaning_of(self, model: Any, part: str) -> dict[str, Any]:
-        meaning = {"tokenizer": model.vocabulary.identity()}
-        return meaning | {"settings for it": getattr(self.model, part, None)}
+        settings = getattr(self.model, part, None)
+        return {"tokenizer": model.vocabulary.identity(), "settings for it": settings}
 
-    def hugging_face_exporter(self) -> Any:
-        from elocute.text.exporters.hugging_face import BertExporter
+    def graphs(self, model: TextModel) -> list[Graph]:
+        return [model.graph()]
 
+    def hugging_face_exporter(self) -> Exporter:
         return BertExporter()
 
     def write_companions(self, model: Any, folder: Path) -> dict[str, Any]:
-        return {"task": self.task} | write_vocabulary_files(model, folder)
-
-
-class BertModelConfig(DropoutModelConfig):
-    bert: BertConfig = nested()
+        lowercase = model.vocabulary.lowercase
+        facts = {"task": self.task, "lowercase": lowercase, "max_length": model.max_length}
+        return facts | model.vocabulary.export(folder)
 
 
 class BertTaskConfig(TextTaskConfig):
@@ -81,6 +82,3 @@ class FineTuningConfig(BertTaskConfig):
         if not self.model.init:
             return _RATE_FROM_SCRATCH
         return self.rate_factor * self.model.bert.fine_tuning_rate
-
-    def graphs(self, model: Any) -> list[Graph]:
-        return [model.graph()]

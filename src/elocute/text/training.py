@@ -1,40 +1,94 @@
 """The part of a task that is the same for any batch of rows."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterable, Mapping
 from hashlib import sha256
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
 from torch import nn
 
 from elocute.data.loader.sampler import hardest_shares, plain_sampler
+from elocute.importers.source import Source
+from elocute.io.files import write_atomically
 from elocute.nn.static_shapes import chip_count, needs_static_shapes
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
 from elocute.task.loss_terms import ExtraTerms
 from elocute.task.training import Context, Task, dealt
-from elocute.text.bert import COLUMN_WISE, ROW_WISE
+from elocute.text.bert.encoder import COLUMN_WISE, ROW_WISE
+from elocute.text.bert.model import BertModel
 from elocute.text.config import TextTaskConfig
-from elocute.text.data.rows import Packed, Row, pack, pad_statically
-from elocute.text.language import LanguageModel
-from elocute.text.vocabulary import warn_of_unknown_words
+from elocute.text.data.pretrained import TOKENIZER_FILE
+from elocute.text.data.rows import Row, TokenBatch, pack, pad_statically
+from elocute.text.data.vocabulary import RULES_FILE, VOCABULARY_FILE
+from elocute.text.data.wordpiece import read_vocabulary, train_vocabulary
+from elocute.text.model import Item, TextModel
+
+_MOST_UNKNOWN = 0.1
+Model = TypeVar("Model", bound=TextModel)
 
 
-class TextTask(Task[list[Row]]):
+def warn_if_untrained(source: Source | None) -> None:
+    if not source:
+        log.warning(
+            "the model starts from random weights, and will need very much data; to start from a "
+            "pretrained one, add model.init=distilbert/distilbert-base-cased or the like"
+        )
+
+
+def warn_of_unknown_words(unknown: int, tokens: int) -> None:
+    if unknown > _MOST_UNKNOWN * tokens:
+        log.warning(
+            "%s of the training text's tokens are unknown to the vocabulary; check the language, "
+            "the files' format and tokenizer.lowercase",
+            f"{unknown / tokens:.0%}",
+        )
+
+
+class TextTask(Task[list[Row]], Generic[Model]):
+    model: Model
     work_unit = "tokens"
 
     def __init__(self, config: TextTaskConfig, context: Context) -> None:
         self.config = config
         self.context = context
 
-    def setup(self, model: Any) -> None:
+    def vocabulary_files(self, source: Source | None, texts: Iterable[str]) -> Mapping[str, bytes]:
+        """Those of `model.init`, of `tokenizer.path`, or of a vocabulary trained on the texts."""
+        config = self.config.tokenizer
+        given = read_vocabulary(config.path, config.lowercase) if config.path else None
+        if source and source.files.keys() & {VOCABULARY_FILE, TOKENIZER_FILE}:
+            if given and given.to_bytes() != source.files.get(VOCABULARY_FILE):
+                raise ElocuteError(
+                    f"{config.path} is not the vocabulary of {source.name}; use its own"
+                )
+            return source.files
+        if given:
+            return given.files()
+        if source:
+            raise ElocuteError(
+                f"{source.name} has no {VOCABULARY_FILE}; give its own as tokenizer.path"
+            )
+        may_grow = "tokenizer.vocab_size" not in self.context.chosen
+        return train_vocabulary(texts, config.vocab_size, config.lowercase, may_grow).files()
+
+    def write_vocabulary(self, source: Source | None, texts: Iterable[str]) -> None:
+        files = self.vocabulary_files(source, texts)
+        for name in (RULES_FILE, TOKENIZER_FILE, VOCABULARY_FILE):
+            path = self.context.folder / name
+            path.unlink(missing_ok=True)
+            if name in files:
+                write_atomically(path, files[name])
+
+    def setup(self, model: Model) -> None:
         self.model = model
         self.extra_terms = ExtraTerms(self.config.loss_terms, model)
 
-    def packed(self, rows: list[Row]) -> Packed:
+    def collate(self, rows: list[Row]) -> TokenBatch:
         device = self.context.device
-        is_static = needs_static_shapes(device)
-        return (pad_statically(rows, chip_count(device)) if is_static else pack(rows)).to(device)
+        if needs_static_shapes(device):
+            return pad_statically(rows, chip_count(device)).to(device)
+        return pack(rows).to(device)
 
     def split(self, batch: list[Row], count: int) -> list[list[Row]]:
         return dealt(batch, count)
@@ -46,11 +100,10 @@ class TextTask(Task[list[Row]]):
         return sum(len(row.ids) for row in batch)
 
     def blocks(self) -> list[nn.Module]:
-        has_bert = isinstance(self.model, LanguageModel)
-        return list(self.model.bert.layers.values()) if has_bert else []
+        return list(self.model.bert.layers.values()) if isinstance(self.model, BertModel) else []
 
     def tensor_parallel_plan(self, size: int) -> dict[str, str] | None:
-        if not isinstance(self.model, LanguageModel) or self.model.bert.config.is_mobile:
+        if not isinstance(self.model, BertModel) or self.model.bert.config.is_mobile:
             return None
         config = self.model.bert.config
         if config.heads % size or config.inner_width % size:
@@ -61,19 +114,25 @@ class TextTask(Task[list[Row]]):
         return dict.fromkeys(COLUMN_WISE, "column") | dict.fromkeys(ROW_WISE, "row")
 
 
-class FineTuningTask(TextTask):
+class FineTuningTask(TextTask[Model]):
     """Its rows are made once, and held in memory."""
 
-    def lay_out(
-        self, rows: list[Row], unit: str, counts: tuple[int, int], identity: object
+    def set_rows(
+        self,
+        rows: list[Row],
+        unit: str,
+        train: list[Item],
+        valid: list[Item],
+        content: Callable[[Item], object],
     ) -> None:
-        """`counts` are of the examples for training and for validation; `identity` holds them."""
-        log.info("Training on %s %s; validating on %s.", f"{counts[0]:,}", unit, f"{counts[1]:,}")
-        self.can_validate = counts[1] > 0
-        self.fingerprint = sha256(ascii(identity).encode()).hexdigest()
+        """`rows` are made of the examples in `train`. `content` is what a fingerprint covers."""
+        log.info("Training on %s %s; validating on %s.", f"{len(train):,}", unit, f"{len(valid):,}")
+        self.can_validate = bool(valid)
+        contents = [content(example) for example in train + valid]
+        self.fingerprint = sha256(ascii(contents).encode()).hexdigest()
         self._rows = rows
         self._lengths = np.array([len(row.ids) for row in rows])
-        if not getattr(self.model, "expects_unknown_words", False):
+        if isinstance(self.model, BertModel):  # the word model leaves rare words out on purpose
             unknown = sum(int((row.ids == self.model.vocabulary.unknown).sum()) for row in rows)
             warn_of_unknown_words(unknown, int(self._lengths.sum()))
         self._sampler = plain_sampler(self.config.data, self._lengths, self.context.seed)

@@ -6,7 +6,7 @@ save in a folder of its own. Later runs hold queries, keys and values in one mat
 
 import functools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
+from elocute.text.bert.importer import LazyTensors
 
 _STEP_FOLDER = re.compile(r"(?:final_)?step_(\d+)")
 _SLOT = r"(_moment[12]_0)?"
@@ -42,48 +43,41 @@ def step_folders(path: Path) -> list[Path]:
     match = re.fullmatch(r"(.+_)\d+", process.name)
     if not match or not (is_step or match[1] == "rank_"):
         return [path]
-    others = (
-        x for x in process.parent.iterdir() if re.fullmatch(rf"{re.escape(match[1])}\d+", x.name)
-    )
-    folders = (
-        other / path.name if is_step else other for other in sorted(others) if other != process
-    )
-    return [path, *filter(Path.is_dir, folders)]
+    folders = [path]
+    for other in sorted(process.parent.iterdir()):
+        if other != process and re.fullmatch(rf"{re.escape(match[1])}\d+", other.name):
+            folders.append(other / path.name if is_step else other)
+    return [folder for folder in folders if folder.is_dir()]
 
 
-class Unsplit(Mapping[str, Tensor]):
+class Unsplit(LazyTensors):
     """Each variable is put together when it is asked for."""
 
     def __init__(self, stored: Mapping[str, Tensor], where: str, tokens: int, heads: int) -> None:
-        self._stored, self._where, self._tokens, self._heads = stored, where, tokens, heads
+        self._stored = stored
+        self._where = where
+        self._tokens = tokens
+        self._heads = heads
         self._pieces: dict[str, dict[int, str]] = {}  # by the whole's name, and then by rank
         for name in stored:
             match = _PIECE.fullmatch(name)
             whole = f"{match[1]}{match[3] or ''}{match[4] or ''}" if match else name
             self._pieces.setdefault(whole, {})[int(match[2]) if match else -1] = name
         self._ranks = max(max(pieces) for pieces in self._pieces.values()) + 1
-        self._makers: dict[str, Callable[[], Tensor]] = {}
+        readers: dict[str, Callable[[], Tensor]] = {}
         for name in self._pieces:
             if match := _FUSED.fullmatch(name):
                 for place, role in enumerate(_PROJECTIONS):
                     usual = f"{match[1]}multi_head_att_{role}_fc{match[2]}{match[3] or ''}"
-                    self._makers[usual] = functools.partial(self._unfused, name, place)
+                    readers[usual] = functools.partial(self._unfused, name, place)
             else:
                 usual = re.sub(r"(layer_\d+_)(output_fc)", r"\1multi_head_att_\2", name)
-                self._makers[usual] = functools.partial(self._joined, name)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._makers)
-
-    def __len__(self) -> int:
-        return len(self._makers)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._makers
+                readers[usual] = functools.partial(self._joined, name)
+        super().__init__(readers)
 
     def __getitem__(self, name: str) -> Tensor:
         try:
-            return self._makers[name]()
+            return super().__getitem__(name)
         except RuntimeError:
             raise ElocuteError(f"{self._where}: the pieces of {name} do not fit together") from None
 
@@ -115,11 +109,9 @@ class Unsplit(Mapping[str, Tensor]):
             return torch.cat(parts, -1)
         if ".w_0" in name:
             return torch.cat(parts)
-        return (
-            torch.stack(parts).sum(0)
-            if self._is_of_paddle_2_0 and name.endswith(".b_0")
-            else parts[0]
-        )
+        if self._is_of_paddle_2_0 and name.endswith(".b_0"):
+            return torch.stack(parts).sum(0)
+        return parts[0]
 
     def _projections(self, name: str, by_head: bool) -> Tensor:
         """[3, ..., width]."""

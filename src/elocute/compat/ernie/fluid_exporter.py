@@ -13,8 +13,7 @@ from elocute.importers.base import read_source
 from elocute.importers.source import Source
 from elocute.run.inputs import model_files
 from elocute.runtime.errors import ElocuteError
-from elocute.text.importers.bert import in_dialect
-from elocute.text.importers.bert_names import FLUID
+from elocute.text.bert.names import FLUID
 
 _FLUID_FLOAT = 5
 
@@ -44,7 +43,7 @@ def to_fluid(source: Source, folder: Path, overwrite: bool = False) -> str:
     layers = len({name.split(".")[2] for name in source.weights if name.startswith("bert.layers.")})
     if not layers or source.settings.get("model.bert.family", "bert") != "bert":
         raise ElocuteError(f"{source.name} is not a BERT or an ERNIE, so it has no Fluid form")
-    tensors = in_dialect(source.weights, FLUID, layers)
+    tensors = FLUID.to_theirs(source.weights, layers)
     if Path(source.name).resolve() == folder.resolve():
         raise ElocuteError(f"{folder} is the model to convert; choose another folder")
     with scratch_for(folder) as scratch:

@@ -1,11 +1,12 @@
 """Paddle's files: `paddle.save`'s pickles, and Fluid's file for each variable."""
 
+import functools
 import math
 import mmap
 import pickle
 import pickletools
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -18,10 +19,10 @@ from elocute.data.formats.protobuf import repeated, single
 from elocute.importers.base import Importer, ModelPath
 from elocute.importers.source import Source
 from elocute.runtime.errors import ElocuteError
-from elocute.text.importers.bert import CONFIG_FILES, from_bert
-from elocute.text.importers.bert_json import shape_settings
-from elocute.text.importers.bert_names import FLUID, PADDLENLP
-from elocute.text.importers.tokenizer import beside
+from elocute.text.bert.config_files import shape_settings
+from elocute.text.bert.importer import CONFIG_FILES, LazyTensors, from_bert
+from elocute.text.bert.names import FLUID, PADDLENLP
+from elocute.text.bert.tokenizer_files import beside
 
 _FLUID_DTYPES = {2: "<i4", 3: "<i8", 4: "<f2", 5: "<f4", 6: "<f8"}
 
@@ -82,37 +83,29 @@ def read_pdparams(path: Path) -> dict[str, Tensor]:
             ) from None
 
 
-class FluidFolder(Mapping[str, Tensor]):
+def _read_variable(path: Path) -> Tensor:
+    data = path.read_bytes()
+    try:
+        *zeros, size = struct.unpack_from("<IQIi", data)  # two versions, and no sequence levels
+        description = data[20 : 20 + size]
+        shape = repeated(description, 2)
+        array = np.frombuffer(data, _FLUID_DTYPES[single(description, 1)], offset=20 + size)
+        if any(zeros) or len(array) != math.prod(shape):
+            raise ValueError
+        return torch.from_numpy(array.reshape(shape).copy())
+    except (ValueError, KeyError, TypeError, struct.error):
+        raise ElocuteError(f"{path} is damaged or cut short; copy it again") from None
+
+
+class FluidFolder(LazyTensors):
     def __init__(self, *folders: Path) -> None:
         """Of several files of one name, the first folder's counts."""
-        self._files: dict[str, Path] = {}
-        for path in (path for folder in folders for path in sorted(folder.iterdir())):
-            if path.is_file() and not path.name.startswith("."):
-                self._files.setdefault(path.name, path)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._files)
-
-    def __len__(self) -> int:
-        return len(self._files)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._files
-
-    def __getitem__(self, name: str) -> Tensor:
-        data = self._files[name].read_bytes()
-        try:
-            *zeros, size = struct.unpack_from("<IQIi", data)  # two versions, and no sequence levels
-            description = data[20 : 20 + size]
-            shape = repeated(description, 2)
-            array = np.frombuffer(data, _FLUID_DTYPES[single(description, 1)], offset=20 + size)
-            if any(zeros) or len(array) != math.prod(shape):
-                raise ValueError
-            return torch.from_numpy(array.reshape(shape).copy())
-        except (ValueError, KeyError, TypeError, struct.error):
-            raise ElocuteError(
-                f"{self._files[name]} is damaged or cut short; copy it again"
-            ) from None
+        readers: dict[str, Callable[[], Tensor]] = {}
+        for folder in folders:
+            for path in sorted(folder.iterdir()):
+                if path.is_file() and not path.name.startswith("."):
+                    readers.setdefault(path.name, functools.partial(_read_variable, path))
+        super().__init__(readers)
 
 
 def _pickles(path: Path) -> list[Path]:
@@ -135,8 +128,9 @@ class PaddleImporter(Importer):
 
 
 def _variable_folders(path: Path) -> list[Path]:
-    for folders in (step_folders(x) for x in (path, path / "params") if x.is_dir()):
-        marks = ("word_embedding", "word_embedding_0", "pos_embedding")
+    marks = ("word_embedding", "word_embedding_0", "pos_embedding")
+    for place in (path, path / "params"):
+        folders = step_folders(place) if place.is_dir() else []
         if any((folder / mark).is_file() for folder in folders for mark in marks):
             return folders
     return []
@@ -155,5 +149,6 @@ class FluidImporter(Importer):
         home = next((place for place in places if beside(place, *CONFIG_FILES)), folders[0])
         file = beside(home, *CONFIG_FILES)
         sizes = shape_settings(file) if file else model.settings
-        tokens, heads = (sizes.get(f"model.bert.{key}") or 0 for key in ("vocab_size", "heads"))
+        tokens = sizes.get("model.bert.vocab_size") or 0
+        heads = sizes.get("model.bert.heads") or 0
         return from_bert(where, FLUID, Unsplit(FluidFolder(*folders), where, tokens, heads), home)

@@ -7,13 +7,14 @@ from typing import Any
 from elocute.classification.classes import export_labels, saved_labels
 from elocute.classification.config import ClassifyConfig
 from elocute.config.section import nested
+from elocute.exporters.mediapipe import MediaPipeModel
 from elocute.importers.source import Source
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.classification.mediapipe import for_mediapipe, saved_recorded_rate
-from elocute.speech.classification.model import AudioClassifier, classifier_graph
+from elocute.speech.classification.model import AudioClassifier
 from elocute.speech.config import SpeechTaskConfig
 from elocute.task.config import Scorer
-from elocute.task.graph import Graph, MediaPipeModel
+from elocute.task.graph import Graph
 
 _DEFAULT_SECONDS = 5
 
@@ -44,18 +45,19 @@ class AudioClassificationConfig(SpeechTaskConfig):
         return 1e-3 if self.model.init else 2e-3
 
     def meaning_of(self, model: AudioClassifier, part: str) -> dict[str, Any]:
-        return (
-            {"classes": model.labels} if part == "classifier" else super().meaning_of(model, part)
-        )
+        if part == "classifier":
+            return {"classes": model.labels}
+        return super().meaning_of(model, part)
 
     def graphs(self, model: AudioClassifier) -> list[Graph]:
-        return [classifier_graph(model)]
+        return [model.graph()]
 
     def fixed_graph(self, model: AudioClassifier, seconds: float | None) -> tuple[Graph, int]:
-        return classifier_graph(model), round((seconds or _DEFAULT_SECONDS) * model.sample_rate)
+        return model.graph(), round((seconds or _DEFAULT_SECONDS) * model.sample_rate)
 
     def mediapipe_model(self, model: AudioClassifier, seconds: float | None) -> MediaPipeModel:
         return for_mediapipe(model, seconds or _DEFAULT_SECONDS)
 
     def write_companions(self, model: AudioClassifier, folder: Path) -> dict[str, Any]:
-        return export_labels(model.labels, folder) | super().write_companions(model, folder)
+        export_labels(model.labels, folder)
+        return {"task": "classify"} | super().write_companions(model, folder)

@@ -33,10 +33,10 @@ def _logits(
     )
 
 
-def _labelled(example: Example, seconds: float) -> evaluation.Labelled:
+def _labelled(example: Example, seconds: float) -> evaluation.LabelledInput:
     audio = AudioSpan(example.audio, example.offset, seconds, example.channel)
     fields = fields_of(example, seconds)
-    return evaluation.Labelled(example.origin, example.audio, example.text, fields, audio)
+    return evaluation.LabelledInput(example.origin, example.audio, example.text, fields, audio)
 
 
 def evaluate(model: AudioClassifier, corpus: Corpus, shard: Shard = WHOLE) -> Evaluation:

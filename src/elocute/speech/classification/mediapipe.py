@@ -18,10 +18,10 @@ from torch.nn import functional
 from elocute.config.section import Size
 from elocute.data.audio.reading import resampled
 from elocute.data.audio.recordings import Audio, recordings_of
+from elocute.exporters.mediapipe import MediaPipeModel
 from elocute.io.files import read_stored, write_atomically
 from elocute.runtime.errors import ElocuteError
-from elocute.speech.classification.model import AudioClassifier, classifier_graph
-from elocute.task.graph import MediaPipeModel
+from elocute.speech.classification.model import AudioClassifier
 
 _RECORDINGS_FILE = "recordings.json"
 _REACH = 128  # samples to either side, past which the resampler's response has died away
@@ -59,14 +59,15 @@ class Upsampler(nn.Module):
         return functional.conv1d(audio[:, None], self.taps, padding=_REACH).mT.flatten(1)
 
 
-class _Window(nn.Module):
+class _TrimmedInput(nn.Module):
     """MediaPipe fills a short window with zeros, so those are left out."""
 
     def __init__(self, classifier: nn.Module, rate: int, ratio: int, shortest: int) -> None:
         super().__init__()
         self.classifier = classifier
         self.upsampler = Upsampler(rate, ratio) if ratio > 1 else nn.Identity()
-        self._ratio, self._shortest = ratio, shortest
+        self._ratio = ratio
+        self._shortest = shortest
 
     def forward(self, audio: Tensor) -> tuple[Tensor, ...]:
         counts = self._ratio * torch.arange(1, audio.shape[1] + 1, dtype=torch.float32)
@@ -87,9 +88,9 @@ def for_mediapipe(model: AudioClassifier, seconds: float) -> MediaPipeModel:
         (recording,) = recordings_of([audio], model.sample_rate)
         return {"audio": torch.from_numpy(recording.read(rate))[None]}
 
-    graph = classifier_graph(model)
+    graph = model.graph()
     window = graph._replace(
-        module=_Window(graph.module, rate, ratio, shortest),
+        module=_TrimmedInput(graph.module, rate, ratio, shortest),
         inputs={"audio": graph.inputs["audio"]},
         sample=lambda batch, length: graph.sample(batch, length)[:1],
         feed=feed,

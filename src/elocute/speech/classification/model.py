@@ -47,7 +47,7 @@ class AudioClassifier(SpeechModel):
         return self.frame_logits(*self(audio, lengths))
 
     def feed(self, audio: Audio) -> dict[str, Tensor]:
-        # A graph's inputs for one example, by name.
+        """A graph's inputs for one example, by name."""
         (recording,) = recordings_of([audio], self.sample_rate)
         samples, lengths = pad([self._waveform(recording)], torch.float32)
         return {"audio": samples, "audio_lens": lengths}
@@ -82,17 +82,16 @@ class AudioClassifier(SpeechModel):
             results.update(zip(batch.tolist(), predicted, strict=True))
         return [results[index] for index in range(len(recordings))]
 
-
-def classifier_graph(model: AudioClassifier) -> Graph:
-    frontend = model.frontend.for_export()
-    plain = copy.deepcopy(model)
-    plain.frontend = frontend
-    return Graph(
-        "model",
-        Function(plain, lambda model, *inputs: model.logits(*inputs).softmax(1)),
-        {"audio": {0: "batch", 1: "samples"}, "audio_lens": BATCH_AXIS},
-        SCORES,
-        frontend.sample_audio,
-        is_recurrent=model.encoder.is_recurrent,
-        feed=model.feed,
-    )
+    def graph(self) -> Graph:
+        """The function that an export holds."""
+        plain = copy.deepcopy(self)
+        plain.frontend = self.frontend.for_export()
+        return Graph(
+            "model",
+            Function(plain, lambda model, *inputs: model.logits(*inputs).softmax(1)),
+            {"audio": {0: "batch", 1: "samples"}, "audio_lens": BATCH_AXIS},
+            SCORES,
+            plain.frontend.sample_audio,
+            is_recurrent=self.encoder.is_recurrent,
+            feed=self.feed,
+        )

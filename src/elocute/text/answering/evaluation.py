@@ -4,6 +4,7 @@ import re
 import string
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from elocute.data.words import has_unspaced, split_words
 from elocute.runtime.shard import Shard
 from elocute.task.evaluation import Evaluation, Metrics, Sample, worst_places
 from elocute.text.answering.model import Answerer
-from elocute.text.data.punctuation import parts_of
+from elocute.text.data.punctuation import split_punctuation
 from elocute.text.data.questions import Question
 
 METRICS: Metrics = {"f1": "max", "exact_match": "max"}
@@ -26,7 +27,8 @@ def _words(answer: str) -> list[str]:
 
 def _characters(answer: str) -> list[str]:
     """Where a script has no spaces, SQuAD's words are whole answers."""
-    return list(filter(None, (parts_of(x).word for x in split_words(" ".join(_words(answer))))))
+    parts = map(split_punctuation, split_words(" ".join(_words(answer))))
+    return [word for _, word, _ in parts if word]
 
 
 def _f1(guess: list[str], truth: list[str]) -> float:
@@ -35,7 +37,7 @@ def _f1(guess: list[str], truth: list[str]) -> float:
 
 
 def _best_f1(guess: str, answers: list[str], split: Callable[[str], list[str]]) -> float:
-    return max(_f1(split(guess), split(answer)) for answer in answers or [""])
+    return max(_f1(split(guess), split(answer)) for answer in answers)
 
 
 def is_unspaced(questions: Sequence[Question]) -> bool:
@@ -44,30 +46,23 @@ def is_unspaced(questions: Sequence[Question]) -> bool:
 
 
 def score_answers(questions: Sequence[Question], guesses: Sequence[str]) -> Evaluation:
-    pairs = list(zip(questions, guesses, strict=True))
-    # The answer that each guess matches, or else the first.
-    references = [
-        next((x for x in q.answers if _words(x) == _words(guess)), next(iter(q.answers), ""))
-        for q, guess in pairs
-    ]
-    scores = {
-        "f1": [_best_f1(guess, q.answers, _words) for q, guess in pairs],
-        "exact_match": [
-            float(_words(a) == _words(b)) for a, b in zip(references, guesses, strict=True)
-        ],
-    }
-    if is_unspaced(questions):
-        scores = {"character_f1": [_best_f1(x, q.answers, _characters) for q, x in pairs]} | scores
-    worst = [
-        Sample(f"{questions[i].origin}: {questions[i].text}", references[i], guesses[i], 1)
-        for i in worst_places(1 - f1 for f1 in next(iter(scores.values())))
-    ]
-    rows = [
-        {"origin": q.origin, "question": q.text, "reference": q.answers, "answer": guess}
-        | {name: column[place] for name, column in scores.items()}
-        for place, (q, guess) in enumerate(pairs)
-    ]
-    metrics = {name: float(np.mean(column)) for name, column in scores.items()}
+    names = UNSPACED_METRICS if is_unspaced(questions) else METRICS
+    samples = []
+    rows: list[dict[str, Any]] = []
+    for question, guess in zip(questions, guesses, strict=True):
+        answers = question.answers or [""]
+        matches = [answer for answer in answers if _words(answer) == _words(guess)]
+        reference = (matches or answers)[0]
+        samples.append(Sample(f"{question.origin}: {question.text}", reference, guess, 1))
+        row: dict[str, Any] = {"origin": question.origin, "question": question.text}
+        row |= {"reference": question.answers, "answer": guess}
+        if "character_f1" in names:
+            row["character_f1"] = _best_f1(guess, answers, _characters)
+        row |= {"f1": _best_f1(guess, answers, _words), "exact_match": float(bool(matches))}
+        rows.append(row)
+    metrics = {name: float(np.mean([row[name] for row in rows])) for name in names}
+    main = next(iter(names))
+    worst = [samples[index] for index in worst_places(1 - row[main] for row in rows)]
     return Evaluation(metrics, worst, {"questions": len(questions)}, rows)
 
 

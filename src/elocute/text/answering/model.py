@@ -1,6 +1,5 @@
 """A BERT that points at the first and the last token of an answer."""
 
-import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, NamedTuple
 
@@ -12,11 +11,11 @@ from elocute.config.marks import ORDER
 from elocute.config.section import Count, Section, Size
 from elocute.data.loader.sampler import plain_batches
 from elocute.task.graph import Function, Graph
-from elocute.text.config import BertModelConfig
-from elocute.text.data.rows import Packed, Row, pack
+from elocute.text.bert.config import BertModelConfig
+from elocute.text.bert.model import BertModel, TransformersHead, span_head
+from elocute.text.data.rows import Row, TokenBatch, pack
 from elocute.text.data.wordpiece import Vocabulary
-from elocute.text.graphs import PAIR_INPUTS, ROW_AXES, sample_pairs
-from elocute.text.language import LanguageModel, Port, listed
+from elocute.text.model import PAIR_INPUTS, ROW_AXES, as_list
 
 _LONGEST_QUESTION = 64
 _ROWS_AT_A_TIME = 16
@@ -43,20 +42,15 @@ class Answer(NamedTuple):
     """Its probability, among the spans of its window."""
 
 
-class Window(NamedTuple):
+class PassageWindow(NamedTuple):
     """A question, and as much of its passage as fits."""
 
     row: Row
-    first: int  # the place in the row of the passage's first token
+    first: int  # the position in the row of the passage's first token
     offsets: np.ndarray  # [tokens, 2]: their characters in the passage
 
 
-def answer_port(head: nn.Linear) -> Port:
-    tensors = {f"answer_head.{name}": x for name, x in head.state_dict().items()}
-    return Port("ForQuestionAnswering", tensors, lambda x: head(x.sequence_output)[..., 0])
-
-
-class Answerer(LanguageModel):
+class Answerer(BertModel):
     """Finds the answer to a question in a passage. A long passage is read in windows."""
 
     pools = False
@@ -76,27 +70,29 @@ class Answerer(LanguageModel):
         logits = self.answer_head(self(input_ids, token_type_ids, attention_mask).sequence_output)
         return logits[..., 0], logits[..., 1]
 
-    def packed_logits(self, packed: Packed) -> Tensor:
-        # [B, L, 2]
-        logits = self.answer_head(self.token_outputs(packed)).float()
-        logits = logits if packed.to_rows is None else logits[packed.to_rows]
-        mask = packed.attention_mask
+    def batch_logits(self, batch: TokenBatch) -> Tensor:
+        """[B, L, 2], for a start and for an end."""
+        logits = batch.in_rows(self.answer_head(self.token_outputs(batch)).float())
+        mask = batch.attention_mask
         return logits if mask is None else logits.where(mask[..., None], _NEVER)
 
-    def windows(self, question: str, passage: str) -> Iterator[Window]:
-        words = self.vocabulary
-        room = self.max_length - words.pair_overhead
-        asked = words.encode(question)[: min(_LONGEST_QUESTION, room // 2)]
-        room -= len(asked)
+    def windows(self, question: str, passage: str) -> Iterator[PassageWindow]:
+        vocabulary = self.vocabulary
+        room = self.max_length - vocabulary.pair_overhead
+        question_ids = vocabulary.encode(question)[: min(_LONGEST_QUESTION, room // 2)]
+        room -= len(question_ids)
         overlap = min(self._config.overlap, room // 2)
-        encoding = words.encoding(passage)
+        first = 1 + len(question_ids) + vocabulary.separators
+        encoding = vocabulary.encoding(passage)
         ids, offsets = encoding.ids, np.array(encoding.offsets, np.int64).reshape(-1, 2)
         for start in range(0, max(len(ids) - overlap, 1), room - overlap):
-            row = words.paired(asked, ids[start : start + room])
-            yield Window(row, 1 + len(asked) + words.separators, offsets[start : start + room])
+            row = vocabulary.join_pair(question_ids, ids[start : start + room])
+            yield PassageWindow(row, first, offsets[start : start + room])
 
-    def _best_span(self, passage: str, window: Window, logits: Tensor) -> tuple[float, Answer]:
-        """With the sum of its logits."""
+    def _best_span(
+        self, passage: str, window: PassageWindow, logits: Tensor
+    ) -> tuple[float, Answer]:
+        """The sum of the best span's start and end logits, and that span."""
         count = len(window.offsets)
         if not count:
             return _NEVER, Answer("", 0, 0, 0.0)
@@ -117,21 +113,18 @@ class Answerer(LanguageModel):
     ) -> list[Answer]:
         windows = [(owner, x) for owner, pair in enumerate(pairs) for x in self.windows(*pair)]
         spans: list[list[tuple[float, Answer]]] = [[] for _ in pairs]
-        refusals: list[list[tuple[float, Answer]]] = [[] for _ in pairs]
+        abstentions: list[list[tuple[float, Answer]]] = [[] for _ in pairs]
         for indices in plain_batches(len(windows), batch_size or _ROWS_AT_A_TIME):
-            batch = [windows[index] for index in indices]
-            packed = pack([window.row for _, window in batch]).to(self.device)
-            for (owner, window), logits in zip(
-                batch, self.packed_logits(packed).cpu(), strict=True
-            ):
+            part = [windows[index] for index in indices]
+            batch_logits = self.batch_logits(pack([x.row for _, x in part]).to(self.device)).cpu()
+            for (owner, window), logits in zip(part, batch_logits, strict=True):
                 spans[owner].append(self._best_span(pairs[owner][1], window, logits))
                 score = logits.log_softmax(0)[0].sum().exp().item()
-                refusals[owner].append((logits[0].sum().item(), Answer("", 0, 0, score)))
-        # A passage lacks the answer only if every window does.
-        return [
-            max([*own, *[min(others)] * may_abstain], key=lambda scored: scored[0])[1]
-            for own, others in zip(spans, refusals, strict=True)
-        ]
+                abstentions[owner].append((logits[0].sum().item(), Answer("", 0, 0, score)))
+        if may_abstain:  # a passage lacks the answer only if every window does
+            for candidates, by_window in zip(spans, abstentions, strict=True):
+                candidates.append(min(by_window))
+        return [max(candidates, key=lambda scored: scored[0])[1] for candidates in spans]
 
     def answer(
         self, questions: Iterable[tuple[str, str]], *, may_abstain: bool = False
@@ -141,15 +134,15 @@ class Answerer(LanguageModel):
         Args:
             may_abstain: allow an empty answer, for a model that has met questions without one.
         """
-        pairs = listed(questions)
+        pairs = as_list(questions)
         if any(isinstance(pair, str) for pair in pairs):
             raise TypeError("give a list of pairs, as [(question, passage)]")
         return self.answers(pairs, may_abstain, None)
 
     def graph(self) -> Graph:
         outputs = dict.fromkeys(("start_logits", "end_logits"), ROW_AXES)
-        sample = functools.partial(sample_pairs, self)
-        return Graph("model", Function(self, Answerer.logits), PAIR_INPUTS, outputs, sample)
+        function = Function(self, Answerer.logits)
+        return Graph("model", function, PAIR_INPUTS, outputs, self.sample_pairs)
 
-    def port(self) -> Port:
-        return answer_port(self.answer_head)
+    def transformers_head(self) -> TransformersHead:
+        return span_head(self.answer_head)

@@ -10,17 +10,16 @@ from elocute.task.evaluation import Evaluation
 from elocute.task.training import Context, Term
 from elocute.text.answering import evaluation
 from elocute.text.answering.config import AnsweringConfig
-from elocute.text.answering.model import Answerer, Window
+from elocute.text.answering.model import Answerer, PassageWindow
 from elocute.text.data.questions import Question
 from elocute.text.data.rows import NO_LABEL, Row
-from elocute.text.training import FineTuningTask
-from elocute.text.vocabulary import warn_if_untrained, write_vocabulary
+from elocute.text.training import FineTuningTask, warn_if_untrained
 
 _START_AND_END = np.array([0, 1])  # the columns of the logits
 
 
-def answer_places(question: Question, window: Window) -> tuple[int, int]:
-    """Of its first and last token in the row; of the row's first, unless it is all there."""
+def answer_positions(question: Question, window: PassageWindow) -> tuple[int, int]:
+    """Of the answer's first and last token in the row. Both are 0 unless it is all there."""
     starts, ends = window.offsets.T
     if not question.answers or not len(starts):
         return 0, 0
@@ -31,9 +30,12 @@ def answer_places(question: Question, window: Window) -> tuple[int, int]:
     return window.first + int(inside[0]), window.first + int(inside[-1])
 
 
-class AnsweringTask(FineTuningTask):
+def _content(question: Question) -> object:
+    return question.text, question.passage, question.answers, question.start
+
+
+class AnsweringTask(FineTuningTask[Answerer]):
     config: AnsweringConfig
-    model: Answerer
 
     def __init__(self, config: AnsweringConfig, context: Context) -> None:
         super().__init__(config, context)
@@ -44,32 +46,29 @@ class AnsweringTask(FineTuningTask):
     def prepare(self, source: Source | None) -> None:
         warn_if_untrained(source)
         texts = dict.fromkeys(text for x in self._train for text in (x.text, x.passage))
-        write_vocabulary(self.config.tokenizer, self.context, source, texts)
+        self.write_vocabulary(source, texts)
 
     def setup(self, model: Answerer) -> None:
         super().setup(model)
-        rows = [
-            window.row._replace(
-                name=x.origin, places=np.array(answer_places(x, window)), targets=_START_AND_END
-            )
-            for x in self._train
-            for window in model.windows(x.text, x.passage)
-        ]
-        identity = [(x.text, x.passage, x.answers, x.start) for x in self._train + self._valid]
-        self.lay_out(rows, "questions", (len(self._train), len(self._valid)), identity)
+        rows = []
+        for question in self._train:
+            for window in model.windows(question.text, question.passage):
+                positions = np.array(answer_positions(question, window))
+                row = window.row.predicting(positions, _START_AND_END)
+                rows.append(row._replace(name=question.origin))
+        self.set_rows(rows, "questions", self._train, self._valid, _content)
 
     def terms(self, batch: list[Row]) -> dict[str, Term]:
         return self.extra_terms.added_to({"span": Term(1.0, 2 * len(batch))}, len(batch))
 
     def loss_sums(self, micro_batch: list[Row]) -> dict[str, Tensor]:
-        packed = self.packed(micro_batch)
-        logits = self.model.packed_logits(packed)
-        places = packed.wanted[: len(packed.targets)]
-        places = places if packed.from_rows is None else packed.from_rows[places]
-        log_probs = logits.log_softmax(1).flatten(0, 1)[places]
-        loss = functional.nll_loss(
-            log_probs, packed.targets, ignore_index=NO_LABEL, reduction="sum"
-        )
+        batch = self.collate(micro_batch)
+        logits = self.model.batch_logits(batch)
+        positions = batch.selected[: len(batch.targets)]
+        if batch.from_rows is not None:
+            positions = batch.from_rows[positions]
+        log_probs = logits.log_softmax(1).flatten(0, 1)[positions]
+        loss = functional.nll_loss(log_probs, batch.targets, ignore_index=NO_LABEL, reduction="sum")
         return {"span": loss} | self.extra_terms.sums(logits=logits)
 
     def validate(self, model: Answerer, shard: Shard) -> Evaluation:

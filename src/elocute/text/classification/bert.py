@@ -1,40 +1,36 @@
 """A BERT with a linear layer on its pooled output."""
 
-import functools
 from pathlib import Path
 
+import torch
 from torch import Tensor, nn
 
 from elocute.config.section import nested
-from elocute.importers.source import Source
+from elocute.exporters.mediapipe import MediaPipeModel
 from elocute.nn.layers import Dropout
-from elocute.task.graph import SCORES, Function, Graph, MediaPipeModel
-from elocute.task.training import Context
-from elocute.text.bert_config import BertConfig
+from elocute.runtime.errors import ElocuteError
+from elocute.task.graph import SCORES, Function, Graph
+from elocute.text.bert.config import BertConfig
+from elocute.text.bert.model import BertModel, TransformersHead
 from elocute.text.classification.base import TextClassifier, TextClassifierConfig
-from elocute.text.classification.mediapipe import bert_for_mediapipe
-from elocute.text.config import VocabularyConfig
 from elocute.text.data.pretrained import saved_vocabulary
-from elocute.text.data.rows import Packed, Row
+from elocute.text.data.rows import Row, TokenBatch
 from elocute.text.data.wordpiece import Vocabulary
-from elocute.text.graphs import PAIR_INPUTS, sample_pairs
-from elocute.text.language import BertOutput, LanguageModel, Port
-from elocute.text.vocabulary import write_vocabulary
+from elocute.text.model import PAIR_INPUTS, ROW_AXES
 
 _PROBLEM_TYPES = {
     "single_label": "single_label_classification",
     "multi_label": "multi_label_classification",
     "score": "regression",
 }
+_MEDIAPIPE_INPUTS = {"input_ids": "ids", "token_type_ids": "segment_ids", "attention_mask": "mask"}
+_CASING_REMARK = (
+    "MediaPipe lower-cases only ASCII and strips no accents; do both first for other text."
+)
 
 
 class BertClassifierConfig(TextClassifierConfig):
     bert: BertConfig = nested()
-
-    def write_vocabulary(
-        self, config: VocabularyConfig, context: Context, source: Source | None, texts: list[str]
-    ) -> None:
-        write_vocabulary(config, context, source, texts)
 
     def build(
         self, folder: Path, labels: list[str], lowercase: bool, max_length: int
@@ -46,7 +42,7 @@ class BertClassifierConfig(TextClassifierConfig):
         return self.bert.fine_tuning_rate
 
 
-class BertClassifier(LanguageModel, TextClassifier):
+class BertClassifier(BertModel, TextClassifier):
     def __init__(
         self,
         config: BertClassifierConfig,
@@ -65,8 +61,8 @@ class BertClassifier(LanguageModel, TextClassifier):
     ) -> Tensor:
         return self.classifier(self(input_ids, token_type_ids, attention_mask).pooled_output)
 
-    def packed_logits(self, packed: Packed) -> Tensor:
-        first = self.wanted_outputs(packed)[len(packed.targets) :]
+    def batch_logits(self, batch: TokenBatch) -> Tensor:
+        first = self.selected_outputs(batch)[len(batch.targets) :]
         return self.classifier(self.dropout(self.bert.pool(first)))
 
     def pair_row(self, first: str, second: str) -> Row:
@@ -76,27 +72,51 @@ class BertClassifier(LanguageModel, TextClassifier):
         return self.problem.scores(self.logits(ids, mask, types))
 
     def graph(self) -> Graph:
-        pairs = self.problem.pairs
-        if not (self.problem.kind != "single_label" if pairs is None else pairs):
+        takes_pairs = self.problem.pairs
+        if takes_pairs is None:  # a converted checkpoint, which may be a ranker
+            takes_pairs = self.problem.kind != "single_label"
+        if not takes_pairs:
             return super().graph()
         function = Function(self, BertClassifier.pair_scores)
-        sample = functools.partial(sample_pairs, self)
-        return Graph("model", function, PAIR_INPUTS, SCORES, sample, feed=self.feed)
+        return Graph("model", function, PAIR_INPUTS, SCORES, self.sample_pairs, feed=self.feed)
 
     def for_mediapipe(self) -> MediaPipeModel:
-        return bert_for_mediapipe(self)
+        vocabulary = self.vocabulary
+        if not (vocabulary.is_wordpiece and vocabulary.lowercase):
+            raise ElocuteError(
+                "MediaPipe lower-cases text and cuts it into WordPieces, so it needs an uncased "
+                "BERT, DistilBERT or MobileBERT; use --format litert"
+            )
+        pieces = {id_: piece for piece, id_ in vocabulary.tokenizer.get_vocab().items()}
+        pieces[vocabulary.unknown] = "[UNK]"
+        pieces[vocabulary.start] = "[CLS]"
+        pieces[vocabulary.separator] = "[SEP]"
+        lines = (pieces.get(id_, f"[absent{id_}]") for id_ in range(len(vocabulary)))
+        tokens = "".join(f"{line}\n" for line in lines).encode()
 
-    def port(self) -> Port:
+        def sample(batch: int, length: int) -> tuple[Tensor, ...]:
+            ids, mask = self.sample_rows(batch, length)
+            return ids, torch.zeros_like(ids), mask
+
+        def feed(text: str) -> dict[str, Tensor]:
+            return {_MEDIAPIPE_INPUTS[name]: x for name, x in self.feed(text).items()}
+
+        function = Function(self, BertClassifier.pair_scores)
+        inputs = dict.fromkeys(_MEDIAPIPE_INPUTS.values(), ROW_AXES)
+        graph = Graph("model", function, inputs, SCORES, sample, feed=feed)
+        return MediaPipeModel(graph, self.max_length, self.labels, tokens, remarks=[_CASING_REMARK])
+
+    def transformers_head(self) -> TransformersHead:
+        """A model of scores has their scale folded into its layer."""
         problem, layer = self.problem, self.classifier
-        scaled = problem.scores if problem.kind == "score" else lambda logits: logits
+
+        def scale(logits: Tensor) -> Tensor:
+            return problem.scores(logits) if problem.kind == "score" else logits
+
         deviations = layer.weight.new_tensor(problem.deviations)[:, None]
-        head = {
-            "classifier.weight": layer.weight * deviations,
-            "classifier.bias": scaled(layer.bias),
-        }
-
-        def logits(output: BertOutput) -> Tensor:
-            return scaled(layer(output.pooled_output))
-
-        config = {"problem_type": _PROBLEM_TYPES[problem.kind]}
-        return Port("ForSequenceClassification", head, logits, config)
+        return TransformersHead(
+            "ForSequenceClassification",
+            {"classifier.weight": layer.weight * deviations, "classifier.bias": scale(layer.bias)},
+            lambda output: scale(layer(output.pooled_output)),
+            {"problem_type": _PROBLEM_TYPES[problem.kind]},
+        )

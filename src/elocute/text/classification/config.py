@@ -10,16 +10,18 @@ from elocute.classification.config import ClassifyConfig
 from elocute.config.marks import FIXED, unset
 from elocute.config.section import OneOrMore, nested
 from elocute.data.corpus.splitting import expect_some, split_ungrouped
+from elocute.exporters.base import SECONDS_REFUSAL
+from elocute.exporters.mediapipe import MediaPipeModel
 from elocute.importers.source import Source
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.shard import WHOLE
-from elocute.task.config import SECONDS_REFUSAL, Scorer
-from elocute.task.graph import Graph, MediaPipeModel
+from elocute.task.config import Scorer
+from elocute.task.graph import Graph
 from elocute.text.classification.base import TextClassifier, TextClassifierConfig
 from elocute.text.classification.evaluation import evaluate
-from elocute.text.classification.problem import Problem
 from elocute.text.config import TextTaskConfig
-from elocute.text.data.labelled import Kind, LabelledText, TextColumns, TextTable
+from elocute.text.data.labelled import LabelledText, ProblemKind, TextColumns, TextTable
+from elocute.text.data.problem import ClassificationProblem
 
 Split = tuple[list[LabelledText], list[LabelledText]]
 
@@ -32,15 +34,17 @@ class ClassifyTextConfig(ClassifyConfig):
     are found."""
     label_columns: Annotated[list[str], OneOrMore, FIXED, unset("label_column")] = []
     """A column for each label, with 1 or 0, or for each score."""
-    problem: Annotated[Kind | Literal["auto"], FIXED] = "auto"
+    problem: Annotated[ProblemKind | Literal["auto"], FIXED] = "auto"
     """Whether a text has one class, any number of labels, or a score. `auto` goes by the data."""
 
     def table(self, paths: list[Path]) -> TextTable:
-        names = self.text_column, self.second_column, self.label_column, self.label_columns
-        return TextTable(paths, TextColumns(*names))
+        columns = TextColumns(
+            self.text_column, self.second_column, self.label_column, self.label_columns
+        )
+        return TextTable(paths, columns)
 
 
-def in_models_terms(model: TextClassifier, texts: Sequence[LabelledText]) -> list[LabelledText]:
+def with_model_labels(model: TextClassifier, texts: Sequence[LabelledText]) -> list[LabelledText]:
     """With labels spelt as the model's are. Any that it lacks is refused."""
     respelt = respeller(model.labels)
     if model.problem.kind == "score":
@@ -65,12 +69,12 @@ class TextClassificationConfig(TextTaskConfig):
     def build_model(self, folder: Path) -> TextClassifier:
         labels = saved_labels(folder)
         model = self.model.build(folder, labels, self.tokenizer.lowercase, self.data.max_length)
-        model.problem = Problem.saved(folder)
+        model.problem = ClassificationProblem.saved(folder)
         if self.classify.second_column and model.problem.pairs is None:
             model.problem.pairs = True
         return model
 
-    def train_and_valid(self, train: TextTable, kind: Kind, pairs: bool) -> Split:
+    def train_and_valid(self, train: TextTable, kind: ProblemKind, pairs: bool) -> Split:
         texts = train.texts(kind, pairs)
         if self.data.valid:
             return texts, self.classify.table(self.data.valid).texts(kind, pairs)
@@ -82,7 +86,7 @@ class TextClassificationConfig(TextTaskConfig):
         kind, pairs = model.problem.kind, model.problem.pairs
         pairs = table.has_pairs if pairs is None else pairs
         texts = table.texts(kind, pairs) if paths else self.train_and_valid(table, kind, pairs)[1]
-        texts = in_models_terms(model, expect_some(texts))
+        texts = with_model_labels(model, expect_some(texts))
         return functools.partial(evaluate, model, texts, self.data.valid_batch_size, WHOLE)
 
     def inherited(self, source: Source, chosen: Container[str]) -> dict[str, Any]:
@@ -97,9 +101,6 @@ class TextClassificationConfig(TextTaskConfig):
         classes = {"classes": (model.labels, model.problem)} if part == "classifier" else {}
         return super().meaning_of(model, part) | classes
 
-    def graphs(self, model: TextClassifier) -> list[Graph]:
-        return [model.graph()]
-
     def fixed_graph(self, model: TextClassifier, seconds: float | None) -> tuple[Graph, int]:
         if seconds:
             raise ElocuteError(SECONDS_REFUSAL)
@@ -113,5 +114,6 @@ class TextClassificationConfig(TextTaskConfig):
         return model.for_mediapipe()
 
     def write_companions(self, model: TextClassifier, folder: Path) -> dict[str, Any]:
-        facts = super().write_companions(model, folder) | export_labels(model.labels, folder)
-        return facts | {"problem": model.problem.kind}
+        export_labels(model.labels, folder)
+        facts = super().write_companions(model, folder)
+        return facts | {"task": "classify", "problem": model.problem.kind}

@@ -1,7 +1,6 @@
 """Scores a text classifier, whatever it predicts."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -10,12 +9,13 @@ from torch.nn import functional
 
 from elocute.classification import evaluation
 from elocute.classification.classes import THRESHOLD
+from elocute.classification.evaluation import LabelledInput
 from elocute.runtime.shard import Shard
-from elocute.task.evaluation import Evaluation, Metrics, Sample, with_fields, worst_places
+from elocute.task.evaluation import Evaluation, Metrics, worst_places
 from elocute.text.classification.base import TextClassifier
-from elocute.text.data.labelled import Kind, LabelledText
+from elocute.text.data.labelled import LabelledText, ProblemKind
 
-METRICS: dict[Kind, Metrics] = {
+METRICS: dict[ProblemKind, Metrics] = {
     "single_label": evaluation.METRICS,
     "multi_label": {"f1": "max", "macro_f1": "max", "accuracy": "max", "loss": "min"},
     "score": {"rmse": "min", "pearson": "max", "spearman": "max", "loss": "min"},
@@ -31,18 +31,17 @@ def targets_of(model: TextClassifier, texts: Sequence[LabelledText]) -> Tensor:
     return torch.tensor((scores - problem.means) / problem.deviations).float()
 
 
-def _shown(text: LabelledText) -> str:
-    return text.text if text.second is None else f"{text.text} | {text.second}"
-
-
-def _fields(text: LabelledText) -> Mapping[str, Any]:
-    return text.fields if text.second is None else {**text.fields, "pair": text.given}
+def _as_input(text: LabelledText, reference: str) -> LabelledInput:
+    if text.second is None:
+        return LabelledInput(text.origin, text.text, reference, text.fields)
+    fields = {**text.fields, "pair": text.given}
+    return LabelledInput(text.origin, f"{text.text} | {text.second}", reference, fields)
 
 
 def _of_labels(model: TextClassifier, texts: Sequence[LabelledText], logits: Tensor) -> Evaluation:
     targets = targets_of(model, texts)
     truth, guesses = targets.bool().numpy(), (logits.sigmoid() >= THRESHOLD).numpy()
-    counts = evaluation.Counts((truth & guesses).sum(0), guesses.sum(0), truth.sum(0))
+    counts = evaluation.ClassCounts((truth & guesses).sum(0), guesses.sum(0), truth.sum(0))
     errors = (truth != guesses).sum(1)
     metrics = {
         "f1": counts.micro_f1,
@@ -51,17 +50,10 @@ def _of_labels(model: TextClassifier, texts: Sequence[LabelledText], logits: Ten
         "loss": functional.binary_cross_entropy_with_logits(logits, targets).item(),
     }
     names = np.array(model.labels)
-    references, outputs = ([", ".join(names[row]) for row in x] for x in (truth, guesses))
-    worst = [
-        Sample(f"{texts[i].origin}: {_shown(texts[i])}", references[i], outputs[i], int(errors[i]))
-        for i in worst_places(errors)
-    ]
-    rows = [
-        with_fields(
-            {"origin": x.origin, "input": _shown(x), "reference": a, "label": b}, _fields(x)
-        )
-        for x, a, b in zip(texts, references, outputs, strict=True)
-    ]
+    inputs = [_as_input(x, ", ".join(names[row])) for x, row in zip(texts, truth, strict=True)]
+    outputs = [", ".join(names[row]) for row in guesses]
+    worst = [inputs[i].sample(outputs[i], int(errors[i])) for i in worst_places(errors)]
+    rows = [x.row(label=output) for x, output in zip(inputs, outputs, strict=True)]
     details = {"examples": len(texts), "classes": counts.by_name(model.labels)}
     return Evaluation(metrics, worst, details, rows)
 
@@ -76,6 +68,10 @@ def _ranks(values: np.ndarray) -> np.ndarray:
     return (counts.cumsum() - (counts - 1) / 2)[places]
 
 
+def _show(scores: Iterable[float]) -> str:
+    return ", ".join(f"{score:.4g}" for score in scores)
+
+
 def _of_scores(model: TextClassifier, texts: Sequence[LabelledText], logits: Tensor) -> Evaluation:
     truth = np.array([x.label for x in texts])
     guesses = model.problem.scores(logits.double()).numpy()
@@ -87,15 +83,11 @@ def _of_scores(model: TextClassifier, texts: Sequence[LabelledText], logits: Ten
         "spearman": float(np.mean([_correlation(_ranks(a), _ranks(b)) for a, b in columns])),
         "loss": functional.mse_loss(logits, targets_of(model, texts)).item(),
     }
-    worst = []
-    for i in worst_places(squares):
-        reference, output = (", ".join(f"{x:.4g}" for x in row[i]) for row in (truth, guesses))
-        worst.append(Sample(f"{texts[i].origin}: {_shown(texts[i])}", reference, output, 1))
+    inputs = [_as_input(text, _show(text.label)) for text in texts]
+    worst = [inputs[i].sample(_show(guesses[i])) for i in worst_places(squares)]
     rows = [
-        with_fields(
-            {"origin": x.origin, "input": _shown(x), "reference": a, "scores": b}, _fields(x)
-        )
-        for x, a, b in zip(texts, truth.tolist(), guesses.tolist(), strict=True)
+        x.row(reference=reference, scores=scores)
+        for x, reference, scores in zip(inputs, truth.tolist(), guesses.tolist(), strict=True)
     ]
     return Evaluation(metrics, worst, {"examples": len(texts)}, rows)
 
@@ -105,7 +97,9 @@ def evaluate(
 ) -> Evaluation:
     scored = model.text_logits([x.given for x in texts], batch_size, shard)
     if model.problem.kind == "single_label":
-        examples = [evaluation.Labelled(x.origin, _shown(x), x.label, _fields(x)) for x in texts]
+        examples = [_as_input(text, text.label) for text in texts]
         return evaluation.evaluate(model.labels, examples, scored, shard)
-    logits, _ = evaluation.gathered_logits(scored, (len(texts), len(model.labels)), shard)
-    return (_of_scores if model.problem.kind == "score" else _of_labels)(model, texts, logits)
+    logits, _ = evaluation.gather_logits(scored, (len(texts), len(model.labels)), shard)
+    if model.problem.kind == "score":
+        return _of_scores(model, texts, logits)
+    return _of_labels(model, texts, logits)

@@ -2,6 +2,7 @@
 
 import functools
 from collections import Counter
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import torch
@@ -13,31 +14,37 @@ from elocute.classification.loss import ClassLoss
 from elocute.importers.source import Source
 from elocute.io.files import write_atomically
 from elocute.nn.static_shapes import by_rows
+from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
 from elocute.runtime.shard import Shard
 from elocute.task.evaluation import Evaluation
 from elocute.task.training import Context, Term
 from elocute.text.classification import evaluation
 from elocute.text.classification.base import TextClassifier
-from elocute.text.classification.config import TextClassificationConfig, in_models_terms
-from elocute.text.classification.problem import PROBLEM_FILE, SCORE_LABEL, Problem, kind_of_labels
-from elocute.text.data.labelled import Kind, LabelledText, as_number
-from elocute.text.data.rows import NO_LABEL, Packed, Row
+from elocute.text.classification.config import TextClassificationConfig, with_model_labels
+from elocute.text.data.labelled import LabelledText, ProblemKind, as_number
+from elocute.text.data.problem import (
+    PROBLEM_FILE,
+    SCORE_LABEL,
+    ClassificationProblem,
+    kind_of_labels,
+)
+from elocute.text.data.rows import NO_LABEL, Row, TokenBatch
+from elocute.text.data.words import WordVocabulary
 from elocute.text.training import FineTuningTask
 
 _TAKEN_FOR = {"multi_label": "lists of labels", "score": "scores, and not classes"}
 
 
-class TextClassificationTask(FineTuningTask):
+class TextClassificationTask(FineTuningTask[TextClassifier]):
     config: TextClassificationConfig
-    model: TextClassifier
 
     def __init__(self, config: TextClassificationConfig, context: Context) -> None:
         super().__init__(config, context)
         self._table = config.classify.table(config.data.training_paths())
         self._split = functools.cache(functools.partial(config.train_and_valid, self._table))
 
-    def _kind(self) -> Kind:
+    def _kind(self) -> ProblemKind:
         classify = self.config.classify
         if classify.problem != "auto":
             return classify.problem
@@ -47,13 +54,12 @@ class TextClassificationTask(FineTuningTask):
             return "score" if has_others else "multi_label"
         if classify.labels and all(cell in classify.labels for cell in cells if cell != ""):
             return "single_label"
-        if (kind := kind_of_labels(cells)) != "single_label":
-            log.info(
-                "The labels are taken for %s; classify.problem can say otherwise.", _TAKEN_FOR[kind]
-            )
+        kind = kind_of_labels(cells)
+        if taken_for := _TAKEN_FOR.get(kind):
+            log.info("The labels are taken for %s; classify.problem can say otherwise.", taken_for)
         return kind
 
-    def _write_labels(self, problem: Problem, seen: list[LabelledText]) -> None:
+    def _write_labels(self, problem: ClassificationProblem, seen: list[LabelledText]) -> None:
         classify, folder = self.config.classify, self.context.folder
         if problem.kind == "single_label":
             classes.write_labels(classify.labels, folder, (x.label for x in seen))
@@ -63,43 +69,53 @@ class TextClassificationTask(FineTuningTask):
         else:
             classes.write_labels(classify.label_columns or [SCORE_LABEL], folder, (), least=1)
 
-    def _keeps_head(self, source: Source, problem: Problem) -> bool:
+    def _keeps_head(self, source: Source, problem: ClassificationProblem) -> bool:
         labels = classes.saved_labels(self.context.folder)
-        return (Problem.among(source.files).kind, source.labels) == (problem.kind, labels)
+        return (ClassificationProblem.from_files(source.files).kind, source.labels) == (
+            problem.kind,
+            labels,
+        )
 
     def prepare(self, source: Source | None) -> None:
         config = self.config
-        problem = Problem(kind=self._kind(), pairs=self._table.has_pairs)
+        problem = ClassificationProblem(kind=self._kind(), pairs=self._table.has_pairs)
         train, valid = self._split(problem.kind, bool(problem.pairs))
         self._write_labels(problem, train if config.data.valid else train + valid)
         if source and self._keeps_head(source, problem):
-            problem = Problem.among(source.files).model_copy(update={"pairs": problem.pairs})
+            problem = ClassificationProblem.from_files(source.files).model_copy(
+                update={"pairs": problem.pairs}
+            )
         elif problem.kind == "score":
             scores = np.array([x.label for x in train])
             problem.means = scores.mean(0).tolist()
             problem.deviations = [x or 1.0 for x in scores.std(0).tolist()]
         write_atomically(self.context.folder / PROBLEM_FILE, problem.to_bytes())
         texts = [text for x in train for text in (x.text, x.second) if text is not None]
-        config.model.write_vocabulary(config.tokenizer, self.context, source, texts)
+        self.write_vocabulary(source, texts)
+
+    def vocabulary_files(self, source: Source | None, texts: Iterable[str]) -> Mapping[str, bytes]:
+        config = self.config.tokenizer
+        has_words = self.config.model.kind == "words"
+        if has_words and config.path:
+            raise ElocuteError("tokenizer.path is for a BERT; the word model counts its own words")
+        if has_words and not source:
+            return WordVocabulary.of_commonest(texts, config.vocab_size, config.lowercase).files()
+        return super().vocabulary_files(source, texts)
 
     def setup(self, model: TextClassifier) -> None:
         super().setup(model)
         kind, pairs = model.problem.kind, bool(model.problem.pairs)
         train, valid = self._split(kind, pairs)
-        identity = [(x.given, x.label) for x in train + valid]
-        self._train, self._valid = in_models_terms(model, train), in_models_terms(model, valid)
+        self._train, self._valid = with_model_labels(model, train), with_model_labels(model, valid)
         self.metrics = evaluation.METRICS[kind]
         ids = {label: id_ for id_, label in enumerate(model.labels)}
-        # With several outputs, a row's label is the place of its example.
-        rows = [
-            model.row_of(x.given)._replace(
-                name=x.origin, label=ids[x.label] if kind == "single_label" else place
-            )
-            for place, x in enumerate(self._train)
-        ]
-        self.lay_out(
-            rows, "pairs of texts" if pairs else "texts", (len(train), len(valid)), identity
-        )
+        rows = []
+        for index, text in enumerate(self._train):
+            # With several outputs, `_targets` looks the example up by this index.
+            label = ids[text.label] if kind == "single_label" else index
+            rows.append(model.row_of(text.given)._replace(name=text.origin, label=label))
+        unit = "pairs of texts" if pairs else "texts"
+        self.set_rows(rows, unit, train, valid, lambda x: (x.given, x.label))
         if cut := sum(len(row.ids) == model.max_length for row in rows):
             message = "%s text(s) reach data.max_length (%d), and are cut there"
             log.warning(message, f"{cut:,}", model.max_length)
@@ -121,34 +137,32 @@ class TextClassificationTask(FineTuningTask):
             classes.start_from_source(source, model, keeps_head)
         if model.problem.kind == "multi_label" and not keeps_head:
             counts = Counter(self._labels_seen())
-            shares = torch.tensor([counts[label] + 1 for label in model.labels]) / (
-                len(self._train) + 2
-            )
-            model.classifier.bias.data.copy_(shares.logit())
+            smoothed = torch.tensor([counts[label] + 1 for label in model.labels])
+            model.classifier.bias.data.copy_((smoothed / (len(self._train) + 2)).logit())
 
     def terms(self, batch: list[Row]) -> dict[str, Term]:
         return self.extra_terms.added_to({"class": Term(1.0, len(batch))}, len(batch))
 
-    def _targets(self, rows: list[Row], packed: Packed) -> Tensor:
+    def _targets(self, rows: list[Row], batch: TokenBatch) -> Tensor:
         if self.model.problem.kind == "single_label":
-            return packed.labels
+            return batch.labels
         targets = evaluation.targets_of(self.model, [self._train[row.label] for row in rows])
-        filler = len(packed.labels) - len(rows)
+        filler = len(batch.labels) - len(rows)
         return by_rows(functional.pad(targets, (0, 0, 0, filler)), self.context.device)
 
-    def loss_sums(self, micro_batch: list[Row]) -> dict[str, Tensor]:
-        packed = self.packed(micro_batch)
-        logits, targets = self.model.packed_logits(packed), self._targets(micro_batch, packed)
+    def _loss_sum(self, logits: Tensor, targets: Tensor, batch: TokenBatch) -> Tensor:
         if self.model.problem.kind == "single_label":
-            sums = {"class": self._loss(logits, targets)}
+            return self._loss(logits, targets)
+        if self.model.problem.kind == "score":
+            losses = (logits.float() - targets).square()
         else:
-            is_score = self.model.problem.kind == "score"
-            each = (
-                (logits.float() - targets).square()
-                if is_score
-                else self._loss.binary(logits, targets)
-            )
-            sums = {"class": (each.mean(1) * (packed.labels != NO_LABEL)).sum()}
+            losses = self._loss.binary(logits, targets)
+        return losses.mean(1).where(batch.labels != NO_LABEL, 0).sum()
+
+    def loss_sums(self, micro_batch: list[Row]) -> dict[str, Tensor]:
+        batch = self.collate(micro_batch)
+        logits, targets = self.model.batch_logits(batch), self._targets(micro_batch, batch)
+        sums = {"class": self._loss_sum(logits, targets, batch)}
         if not self.config.loss_terms:  # the slices below would give XLA more shapes to compile
             return sums
         count = len(micro_batch)

@@ -6,41 +6,31 @@ import torch
 from torch import Tensor, nn
 
 from elocute.config.section import Size
-from elocute.importers.source import Source
+from elocute.data.words import has_unspaced
+from elocute.exporters.mediapipe import MediaPipeModel
 from elocute.nn.layers import Dropout, masked_mean
 from elocute.runtime.errors import ElocuteError
-from elocute.task.graph import MediaPipeModel
-from elocute.task.training import Context
+from elocute.task.graph import SCORES, Function, Graph
 from elocute.text.classification.base import TextClassifier, TextClassifierConfig
-from elocute.text.classification.mediapipe import words_for_mediapipe
-from elocute.text.config import VocabularyConfig
-from elocute.text.data.rows import Packed
-from elocute.text.data.rules import keeps_marks
-from elocute.text.data.wordpiece import VOCABULARY_FILE, read_tokens
+from elocute.text.data.rows import TokenBatch
+from elocute.text.data.vocabulary import VOCABULARY_FILE, read_keeps_marks, read_tokens
 from elocute.text.data.words import WordVocabulary
-from elocute.text.vocabulary import save_vocabulary, write_vocabulary
+from elocute.text.model import ROW_AXES
+
+# For MediaPipe: what lies between words, in RE2's syntax. Its own \w is ASCII alone.
+_GAPS = r"[^\p{L}\p{M}\p{N}_']+"
+_GAPS_WITH_MARKS = r"[^\p{L}\p{N}_']+"
 
 
 class WordModelConfig(TextClassifierConfig):
     embedding_width: Size = 16
     """Width of the embedding and the hidden layer."""
 
-    def write_vocabulary(
-        self, config: VocabularyConfig, context: Context, source: Source | None, texts: list[str]
-    ) -> None:
-        if config.path:
-            raise ElocuteError("tokenizer.path is for a BERT; the word model counts its own words")
-        if source:
-            write_vocabulary(config, context, source, texts)
-        else:
-            counted = WordVocabulary.of_commonest(texts, config.vocab_size, config.lowercase)
-            save_vocabulary(context.folder, counted.to_bytes(), counted.keeps_marks)
-
     def build(
         self, folder: Path, labels: list[str], lowercase: bool, max_length: int
     ) -> TextClassifier:
         path = folder / VOCABULARY_FILE
-        vocabulary = WordVocabulary(read_tokens(path), lowercase, keeps_marks(path))
+        vocabulary = WordVocabulary(read_tokens(path), lowercase, read_keeps_marks(path))
         return WordClassifier(self, vocabulary, labels, max_length)
 
     def suitable_learning_rate(self) -> float:
@@ -48,8 +38,6 @@ class WordModelConfig(TextClassifierConfig):
 
 
 class WordClassifier(TextClassifier):
-    expects_unknown_words = True  # it leaves rare words out on purpose
-
     def __init__(
         self,
         config: WordModelConfig,
@@ -77,10 +65,30 @@ class WordClassifier(TextClassifier):
 
     forward = logits
 
-    def for_mediapipe(self) -> MediaPipeModel:
-        return words_for_mediapipe(self)
-
-    def packed_logits(self, packed: Packed) -> Tensor:
-        ids = packed.ids if packed.to_rows is None else packed.ids[packed.to_rows]
-        mask = packed.attention_mask
+    def batch_logits(self, batch: TokenBatch) -> Tensor:
+        ids, mask = batch.in_rows(batch.ids), batch.attention_mask
         return self.logits(ids, torch.ones_like(ids) if mask is None else mask)
+
+    def for_mediapipe(self) -> MediaPipeModel:
+        vocabulary = self.vocabulary
+        unspaced = sum(map(has_unspaced, vocabulary.tokens))
+        if vocabulary.keeps_marks and 2 * unspaced > len(vocabulary):
+            raise ElocuteError(
+                "MediaPipe finds words only by the gaps between them; fine-tune a BERT"
+            )
+        ids = {token: id_ for id_, token in enumerate(vocabulary.tokens)}
+        if vocabulary.lowercase:  # MediaPipe does not, so each word is listed as it may be written
+            forms = (str.upper, str.title, str.capitalize)
+            ids = {form(token): id_ for form in forms for token, id_ in ids.items()} | ids
+        tokens = "".join(f"{token} {id_}\n" for token, id_ in ids.items()).encode()
+
+        def scores(model: WordClassifier, ids: Tensor) -> Tensor:
+            return model.problem.scores(model.logits(ids, ids != vocabulary.pad))
+
+        def sample(batch: int, length: int) -> tuple[Tensor, ...]:
+            return self.sample_rows(batch, length)[:1]
+
+        inputs = {"input_ids": ROW_AXES}
+        graph = Graph("model", Function(self, scores), inputs, SCORES, sample, feed=self.feed)
+        delimiter = _GAPS if vocabulary.keeps_marks else _GAPS_WITH_MARKS
+        return MediaPipeModel(graph, self.max_length, self.labels, tokens, delimiter)

@@ -14,12 +14,7 @@ from elocute.data.formats.tables import column_name, is_workbook
 from elocute.io.files import expand_pattern
 from elocute.runtime.errors import ElocuteError
 
-Example = TypeVar("Example")
-
-
-def spellings(column: str) -> tuple[str, ...]:
-    """As a table's reader has the name, and as a JSON reader does."""
-    return column_name(column), column.strip().lower()
+Item = TypeVar("Item")
 
 
 def files_at(paths: Iterable[Path], cure: str) -> Iterator[Path]:
@@ -42,15 +37,14 @@ def structured_entries(path: Path, sample: str) -> Iterator[Entry | Problem] | N
         return _arrow_entries(path)
     has_suffix = re.search(r"\.jsonl?(\.gz)?$", path.name)
     # A CoNLL file may start with the word `{`.
-    if has_suffix or (
-        not is_workbook(path) and first_character(path) == "{" and ".conll" not in path.name
-    ):
+    may_be_json = not is_workbook(path) and ".conll" not in path.name
+    if has_suffix or (may_be_json and first_character(path) == "{"):
         return read_json_entries(path, sample)
     return None
 
 
-def usable(items: Iterable[Example | Problem], paths: Iterable[Path]) -> list[Example]:
-    """Raises if there are none, or if the problems are more than slips."""
+def usable(items: Iterable[Item | Problem], paths: Iterable[Path]) -> list[Item]:
+    """The examples among the items. Raises if there are none, or too many bad entries."""
     items = list(items)
     examples = [item for item in items if not isinstance(item, Problem)]
     settle([item for item in items if isinstance(item, Problem)], len(examples))

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
+from elocute.classification.config import column_keys
 from elocute.data.corpus.problems import OddEntry, problem_of
 from elocute.data.corpus.readers.columns import is_brief, string_of
 from elocute.data.corpus.readers.entries import LABEL_KEYS, TEXT_KEYS
@@ -15,17 +16,28 @@ from elocute.data.formats.json_entries import Entry
 from elocute.data.formats.tables import read_table
 from elocute.runtime.errors import ElocuteError, listing
 from elocute.runtime.messages import log
-from elocute.text.data.entries import files_at, spellings, structured_entries, usable
+from elocute.text.data.entries import files_at, structured_entries, usable
 
-Kind = Literal["single_label", "multi_label", "score"]
+ProblemKind = Literal["single_label", "multi_label", "score"]
 _TEXT_KEYS = (*TEXT_KEYS, "message", "review", "content", "comment")
 _LABEL_KEYS = (*LABEL_KEYS, "labels", "score")
+# The usual names of a pair's two columns.
 _PAIRS = (
-    *(("text", "text_pair"), ("text1", "text2"), ("text_a", "text_b"), ("premise", "hypothesis")),
-    *(("sentence1", "sentence2"), ("sentence_a", "sentence_b"), ("question1", "question2")),
-    *(("question", "sentence"), ("question", "passage"), ("question", "answer")),
-    *(("query", "passage"), ("query", "document"), ("query", "text")),
+    ("text", "text_pair"),
+    ("text1", "text2"),
+    ("text_a", "text_b"),
+    ("premise", "hypothesis"),
+    ("sentence1", "sentence2"),
+    ("sentence_a", "sentence_b"),
+    ("question1", "question2"),
+    ("question", "sentence"),
+    ("question", "passage"),
+    ("question", "answer"),
+    ("query", "passage"),
+    ("query", "document"),
+    ("query", "text"),
 )
+_FIRST_KEYS = tuple(first for first, _ in _PAIRS)
 _SEPARATOR = re.compile(r"[,;|]")
 _SAMPLE = '{"text": "fine", "label": "good"}'
 
@@ -51,15 +63,11 @@ class LabelledText(NamedTuple):
         return self.text if self.second is None else (self.text, self.second)
 
 
-def label_keys(column: str | None) -> tuple[str, ...]:
-    return spellings(column) if column else LABEL_KEYS
-
-
 def split_labels(cell: str) -> tuple[str, ...]:
     """`a,b`, `a|b`, or `['a', 'b']` as pandas writes a list."""
     if listed := re.fullmatch(r"\s*\[(.*)\]\s*", cell):
         quoted = re.findall(r"""'([^']*)'|"([^"]*)\"""", listed[1])
-        parts = [a or b for a, b in quoted] or _SEPARATOR.split(listed[1])
+        parts = [single or double for single, double in quoted] or _SEPARATOR.split(listed[1])
     else:
         parts = _SEPARATOR.split(cell)
     return tuple(dict.fromkeys(filter(None, map(clean_text, parts))))
@@ -101,15 +109,15 @@ class TextTable:
     def __init__(self, paths: Iterable[Path], columns: TextColumns) -> None:
         self._paths = list(paths)
         self._columns = columns
-        self._text_keys = spellings(columns.text) if columns.text else _TEXT_KEYS
-        self._label_keys = [spellings(name) for name in columns.labels] or [
-            spellings(columns.label) if columns.label else _LABEL_KEYS
+        self._text_keys = column_keys(columns.text) if columns.text else _TEXT_KEYS
+        self._label_keys = [column_keys(name) for name in columns.labels] or [
+            column_keys(columns.label) if columns.label else _LABEL_KEYS
         ]
         files = files_at(self._paths, "give a table of texts, or use audio-classifier")
         self._rows = [row for file in files for row in self._read(file)]
 
     def _read(self, path: Path) -> Iterator[Entry | Problem]:
-        firsts = () if self._columns.text else (first for first, _ in _PAIRS)
+        firsts = () if self._columns.text else _FIRST_KEYS
         required = [tuple(dict.fromkeys([*self._text_keys, *firsts])), *self._label_keys]
         cure = "name the columns with classify.text_column and classify.label_column"
         return structured_entries(path, _SAMPLE) or read_table(path, required, (), cure)
@@ -120,9 +128,8 @@ class TextTable:
 
     def _pair_keys(self, entry: Mapping[str, Any]) -> tuple[Sequence[str], Sequence[str]] | None:
         if self._columns.second:
-            second = spellings(self._columns.second)
-            firsts = (*self._text_keys, *(first for first, _ in _PAIRS))
-            return [key for key in firsts if key not in second], second
+            second = column_keys(self._columns.second)
+            return [key for key in self._text_keys + _FIRST_KEYS if key not in second], second
         for first, other in _PAIRS:
             has_another_text = any(key in entry for key in {*self._text_keys} - {first, other})
             is_first = not self._columns.text or first in self._text_keys
@@ -143,25 +150,24 @@ class TextTable:
                 except ValueError:  # `texts` will say so
                     continue
 
-    def _label(self, entry: Mapping[str, Any], kind: Kind) -> Any:
+    def _label(self, entry: Mapping[str, Any], kind: ProblemKind) -> Any:
         cells = [_cell(entry, keys) for keys in self._label_keys]
         if kind == "score":
             return tuple(map(_number, cells))
         if names := self._columns.labels:
             return tuple(name for name, cell in zip(names, cells, strict=True) if _is_marked(cell))
+        cell = cells[0]
         if kind == "multi_label":
-            return (
-                tuple(dict.fromkeys(cells[0]))
-                if isinstance(cells[0], list)
-                else split_labels(cells[0])
-            )
-        if isinstance(cells[0], list):
+            return tuple(dict.fromkeys(cell)) if isinstance(cell, list) else split_labels(cell)
+        if isinstance(cell, list):
             raise ValueError("the label is a list, but each text has one class here; give that")
-        if not cells[0]:
+        if not cell:
             raise OddEntry("the label is empty; give one, or remove the row")
-        return cells[0]
+        return cell
 
-    def _labelled(self, row: Entry | Problem, kind: Kind, pairs: bool) -> LabelledText | Problem:
+    def _labelled(
+        self, row: Entry | Problem, kind: ProblemKind, pairs: bool
+    ) -> LabelledText | Problem:
         if isinstance(row, Problem):
             return row
         origin, entry = row
@@ -169,15 +175,15 @@ class TextTable:
             keys = self._pair_keys(entry) if pairs else [self._text_keys]
             if not keys:
                 raise ValueError("the model takes pairs; name the columns text and text_pair")
-            text, *second = (clean_text(string_of(entry, x, may_be_number=True)) for x in keys)
+            texts = [clean_text(string_of(entry, x, may_be_number=True)) for x in keys]
             label = self._label(entry, kind)
         except ValueError as error:
             return problem_of(origin, error)
         used = {next((key for key in x if key in entry), "") for x in (*keys, *self._label_keys)}
         fields = {key: x for key, x in entry.items() if key not in used and is_brief(x)}
-        return LabelledText(text, label, origin, next(iter(second), None), fields)
+        return LabelledText(texts[0], label, origin, texts[1] if pairs else None, fields)
 
-    def texts(self, kind: Kind = "single_label", pairs: bool = False) -> list[LabelledText]:
+    def texts(self, kind: ProblemKind = "single_label", pairs: bool = False) -> list[LabelledText]:
         if self._columns.labels and kind == "single_label":
             raise ElocuteError("classify.label_columns is for several labels, or for scores")
         texts = usable((self._labelled(row, kind, pairs) for row in self._rows), self._paths)

@@ -8,7 +8,8 @@ import tokenizers
 from elocute.data.tokenizers.base import WORD_START
 from elocute.io.files import read_text
 from elocute.runtime.errors import ElocuteError, gist
-from elocute.text.data.wordpiece import VOCABULARY_FILE, Vocabulary, read_vocabulary, special_ids
+from elocute.text.data.vocabulary import VOCABULARY_FILE, tokens_in_order
+from elocute.text.data.wordpiece import Vocabulary, read_vocabulary, special_ids
 
 TOKENIZER_FILE = "tokenizer.pretrained.json"
 _BYTE_SPACE = "\u0120"
@@ -40,15 +41,15 @@ class PretrainedVocabulary(Vocabulary):
         self.lowercase = lowercase
         self.keeps_marks = getattr(normalizer, "strip_accents", False) is False
         ids = tokenizer.get_vocab()
-        by_id = {id_: token for token, id_ in ids.items()}
-        self.tokens = [by_id.get(id_, f"[absent{id_}]") for id_ in range(max(by_id, default=0) + 1)]
+        self.tokens = tokens_in_order({id_: token for token, id_ in ids.items()})
         self.specials = special_ids(ids, origin)
-        self._learn_framing(origin)
+        self._learn_pair_format(origin)
         self.pad, self.unknown, self.start, self.separator, self.mask = self.specials
-        self.continues = np.array([*map(self._continues, self.tokens)])
+        self.continues = np.array([self._continues(token) for token in self.tokens])
         self.continues[self.specials] = False
 
-    def _learn_framing(self, origin: str) -> None:
+    def _learn_pair_format(self, origin: str) -> None:
+        """Finds which special tokens the tokenizer puts around and between two texts."""
         pair = self.tokenizer.encode("a", "a")
         added = [id_ for id_, text in zip(pair.ids, pair.sequence_ids, strict=True) if text is None]
         if len(added) < 3 or pair.sequence_ids[0] is not None or len(set(added[1:])) > 1:
@@ -67,6 +68,10 @@ class PretrainedVocabulary(Vocabulary):
 
     def identity(self) -> object:
         return self.to_bytes() if self.is_wordpiece else self.tokenizer.to_str()
+
+    def files(self) -> dict[str, bytes]:
+        files = {VOCABULARY_FILE: self.to_bytes()} if self.is_wordpiece else {}
+        return files | {TOKENIZER_FILE: self.tokenizer.to_str().encode()}
 
 
 def saved_vocabulary(folder: Path, lowercase: bool) -> Vocabulary:

@@ -4,7 +4,6 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import regex
@@ -31,18 +30,13 @@ _DETACHED_ENDING = re.compile(r" (?=['\u2019](s|t|re|ve|ll|d|m)\b|n['\u2019]t\b)
 _MOST_WORDS = 80  # in a passage, unless one sentence is longer
 
 
-class Parts(NamedTuple):
-    opening: str
-    word: str
-    closing: str
-
-
-def parts_of(written: str) -> Parts:
+def split_punctuation(written: str) -> tuple[str, str, str]:
+    """The punctuation before a word, the word, and the punctuation after it."""
     match = _PARTS.fullmatch(written)
-    return Parts(*match.groups()) if match else Parts("", written, "")
+    return (match[1], match[2], match[3]) if match else ("", written, "")
 
 
-def as_heard(word: str) -> str:
+def spoken_form(word: str) -> str:
     """As a recogniser writes it: in small letters, and with a straight apostrophe."""
     return lower_case(word).replace("\u2019", "'")
 
@@ -66,7 +60,7 @@ def _mark_of(punctuation: str) -> str:
     return next((mark for mark in marks if mark in MARKS), "")
 
 
-def spelt(word: str, tag: str) -> str:
+def apply_tag(word: str, tag: str) -> str:
     case, mark = case_and_mark(tag)
     cased = {"lower": word, "capital": word[:1].title() + word[1:], "upper": word.upper()}
     return cased[case] + mark
@@ -76,30 +70,32 @@ def tagged_words(text: str) -> list[tuple[str, str]]:
     """Each word as a recogniser would write it, and its tag. A mark may stand apart."""
     words: list[list[str]] = []
     for written in split_words(_DETACHED_ENDING.sub("", clean_text(text))):
-        opening, word, closing = parts_of(written)
+        opening, word, closing = split_punctuation(written)
         if word:
             words.append([word, closing])
         elif words:
             words[-1][1] += opening
-    return [(as_heard(word), _case_of(word) + _mark_of(after)) for word, after in words]
+    return [(spoken_form(word), _case_of(word) + _mark_of(after)) for word, after in words]
 
 
 def _sentence_ends(tags: list[str]) -> Iterator[int]:
-    """Not after an initial, or before a small letter."""
+    """A full stop before a small letter ends no sentence."""
     for end, (tag, following) in enumerate(itertools.pairwise(tags), 1):
-        if MARKS.get(tag[-1], "comma") != "comma" and (tag[-1] != "." or following[0] != "l"):
+        is_abbreviation = tag.endswith(".") and following.startswith("lower")
+        if MARKS.get(tag[-1]) in ("period", "question") and not is_abbreviation:
             yield end
     yield len(tags)
 
 
-def _passages(
-    words: list[tuple[str, str]], random: np.random.Generator
-) -> Iterator[list[tuple[str, str]]]:
+def _passages(text: str, origin: str, random: np.random.Generator) -> Iterator[TaggedText]:
     """Runs of whole sentences, as short and as long as utterances are."""
+    tagged = tagged_words(text)
+    words = [word for word, _ in tagged]
+    tags = [tag for _, tag in tagged]
     start, wanted = 0, random.integers(_MOST_WORDS)
-    for end in _sentence_ends([tag for _, tag in words]):
+    for end in _sentence_ends(tags):
         if end - start > wanted or end == len(words) > start:
-            yield words[start:end]
+            yield TaggedText(words[start:end], tags[start:end], origin)
             start, wanted = end, random.integers(_MOST_WORDS)
 
 
@@ -113,10 +109,7 @@ def read_punctuated(paths: Iterable[Path]) -> list[list[TaggedText]]:
         for _, group in itertools.groupby(numbered, lambda line: bool(line[1].strip())):
             numbers, lines = zip(*group, strict=True)
             origin = f"{file.path}:{numbers[0]}" if file.format == "plain" else str(file.path)
-            passages = _passages(tagged_words(" ".join(lines)), random)
-            documents.append(
-                [TaggedText([w for w, _ in x], [t for _, t in x], origin) for x in passages]
-            )
+            documents.append(list(_passages(" ".join(lines), origin, random)))
     if not any(tag[-1] in MARKS for x in documents for text in x for tag in text.tags):
         raise ElocuteError(
             f"{', '.join(map(str, paths))}: there is no punctuation to go by; give prose"

@@ -29,9 +29,9 @@ class Question(NamedTuple):
 
 
 def _squad_entries(path: Path) -> Iterator[Entry]:
-    articles = read_json_object(path).get("data")
+    articles = read_json_object(path).get("data") or ()
     try:
-        for number, article in enumerate(articles or (), 1):
+        for number, article in enumerate(articles, 1):
             title = str(article.get("title", number))
             pairs = ((x["context"], asked) for x in article["paragraphs"] for asked in x["qas"])
             for place, (context, asked) in enumerate(pairs, 1):
@@ -62,7 +62,9 @@ def _answers(entry: dict[str, Any]) -> list[tuple[str, Any]]:
     if not isinstance(given, list) or not all(isinstance(answer, dict) for answer in given):
         raise ValueError(f'"answers" is missing or is no list; an entry should look like {_SAMPLE}')
     answers = [(string_of(x, ["text"], may_be_number=True), x.get("answer_start")) for x in given]
-    return [] if entry.get("is_impossible") else [(x.strip(), at) for x, at in answers if x.strip()]
+    if entry.get("is_impossible"):
+        return []
+    return [(text.strip(), start) for text, start in answers if text.strip()]
 
 
 def _start_of(answer: str, stated: Any, passage: str) -> int:
@@ -70,9 +72,9 @@ def _start_of(answer: str, stated: Any, passage: str) -> int:
     places = [match.start() for match in re.finditer(f"(?={re.escape(answer)})", passage)]
     if not places:
         raise OddEntry(f"the answer {answer[:40]!r} is not in its passage; copy it from there")
-    return (
-        min(places, key=lambda place: abs(place - stated)) if isinstance(stated, int) else places[0]
-    )
+    if not isinstance(stated, int):
+        return places[0]
+    return min(places, key=lambda place: abs(place - stated))
 
 
 def _question(row: Entry | Problem) -> Question | Problem:

@@ -10,22 +10,29 @@ from torch import Tensor
 from elocute.classification.classes import NO_LABEL
 from elocute.nn.static_shapes import by_rows, static_rows, static_size
 
+_NONE = np.zeros(0, np.int64)
+
 
 class Row(NamedTuple):
-    name: str
     ids: np.ndarray
     types: np.ndarray
-    places: np.ndarray  # of the tokens to predict
-    targets: np.ndarray
-    label: int = NO_LABEL
+    target_positions: np.ndarray = _NONE  # of the tokens at which something is predicted
+    targets: np.ndarray = _NONE
+    label: int = NO_LABEL  # of the whole row
+    name: str = ""  # for messages
+
+    def predicting(self, positions: np.ndarray, targets: np.ndarray | None = None) -> "Row":
+        """With targets at these positions. For inference, any will do."""
+        targets = positions if targets is None else targets
+        return self._replace(target_positions=positions, targets=targets)
 
 
-def plain_row(name: str, ids: Sequence[int], label: int = NO_LABEL) -> Row:
-    nothing = np.zeros(0, np.int64)
-    return Row(name, np.array(ids, np.int64), np.zeros(len(ids), np.int64), nothing, nothing, label)
+def plain_row(ids: Sequence[int]) -> Row:
+    """Of one text, with nothing to predict yet."""
+    return Row(np.array(ids, np.int64), np.zeros(len(ids), np.int64))
 
 
-class Packed(NamedTuple):
+class TokenBatch(NamedTuple):
     """N tokens, from B rows of at most L, laid end to end.
 
     Without `to_rows` and `from_rows`, they are padded rows instead, and [N] stands for [B, L].
@@ -37,13 +44,17 @@ class Packed(NamedTuple):
     to_rows: Tensor | None  # [B, L]: the token at each place; at padding, any token
     from_rows: Tensor | None  # [N]: each token's place in B * L
     attention_mask: Tensor | None  # [B, L]; None if no row is short
-    wanted: Tensor  # [M + B]: the tokens to predict, and then each row's first
+    selected: Tensor  # [M + B]: the tokens to predict, and then each row's first
     targets: Tensor  # [M]
     labels: Tensor  # [B]
     edges: Tensor | None  # int32 [B + 1]: where each row starts, and the last one ends
 
-    def to(self, device: torch.device) -> "Packed":
-        return Packed._make(x if x is None else by_rows(x, device) for x in self)
+    def in_rows(self, tokens: Tensor) -> Tensor:
+        """[N, ...] -> [B, L, ...], with anything at padding."""
+        return tokens if self.to_rows is None else tokens[self.to_rows]
+
+    def to(self, device: torch.device) -> "TokenBatch":
+        return TokenBatch._make(x if x is None else by_rows(x, device) for x in self)
 
 
 def _joined(rows: Sequence[Row], field: str) -> np.ndarray:
@@ -51,14 +62,16 @@ def _joined(rows: Sequence[Row], field: str) -> np.ndarray:
 
 
 def _places(rows: Sequence[Row], starts: np.ndarray) -> np.ndarray:
-    return np.concatenate([row.places + start for row, start in zip(rows, starts, strict=False)])
+    return np.concatenate(
+        [row.target_positions + start for row, start in zip(rows, starts, strict=False)]
+    )
 
 
-def _as_packed(*arrays: np.ndarray | None) -> Packed:
-    return Packed._make(x if x is None else torch.from_numpy(x) for x in arrays)
+def _as_packed(*arrays: np.ndarray | None) -> TokenBatch:
+    return TokenBatch._make(x if x is None else torch.from_numpy(x) for x in arrays)
 
 
-def pack(rows: Sequence[Row]) -> Packed:
+def pack(rows: Sequence[Row]) -> TokenBatch:
     lengths = np.array([len(row.ids) for row in rows])
     starts = lengths.cumsum() - lengths
     columns = np.arange(lengths.max())
@@ -78,7 +91,7 @@ def pack(rows: Sequence[Row]) -> Packed:
     )
 
 
-def pad_statically(rows: Sequence[Row], chips: int) -> Packed:
+def pad_statically(rows: Sequence[Row], chips: int) -> TokenBatch:
     """For a compiler: tokens stay in rows, and every size is rounded up by unlabelled filler."""
 
     def filled(values: Sequence[int] | np.ndarray, size: int, filler: int) -> np.ndarray:

@@ -25,7 +25,7 @@ from elocute.io.files import expand_pattern, read_lines
 from elocute.io.inflating import GZIP_START, inflated
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.workers import map_on_all_cores
-from elocute.text.data.wordpiece import Vocabulary, in_runs
+from elocute.text.data.wordpiece import Vocabulary, in_chunks
 
 _SAMPLE_LINE = re.compile(r"([\d-]+ [\d -]+;){2,}[\d ;-]*")
 _LIST_LINE = re.compile(r"(.+\.gz)\t(\d*\.?\d+)\s*")
@@ -108,16 +108,17 @@ def lines_of(file: TextFile) -> Iterator[str]:
             raise ElocuteError(str(item))
         origin, entry = item
         try:
-            yield from (*filter(str.strip, string_of(entry, TEXT_KEYS).split("\n")), "")
+            document = string_of(entry, TEXT_KEYS)
         except ValueError as error:
             raise ElocuteError(f"{origin}: {error}") from None
+        yield from filter(str.strip, document.split("\n"))
+        yield ""
 
 
 class Phrases:
     def __init__(self, path: Path | None, vocabulary: Vocabulary) -> None:
-        self._known = (
-            {tuple(vocabulary.encode(line)) for _, line in read_lines(path)} if path else set()
-        )
+        lines = read_lines(path) if path else ()
+        self._known = {tuple(vocabulary.encode(line)) for _, line in lines}
         self._lengths = sorted({len(phrase) for phrase in self._known} - {0, 1}, reverse=True)
 
     def join(self, ids: list[int], starts_word: list[bool]) -> list[bool]:
@@ -141,13 +142,14 @@ def _plain(file: TextFile, vocabulary: Vocabulary, phrases: Phrases) -> Iterator
         """A blank line comes as a sentence with no tokens."""
         sentences: list[tuple[list[int], list[bool]]] = []
         for line in lines:
-            sentences += [] if line.strip() else [([], [])]
+            if not line.strip():
+                sentences.append(([], []))
             for ids in filter(None, map(vocabulary.encode, _SENTENCE_END.split(line))):
                 sentences.append((ids, phrases.join(ids, (~vocabulary.continues[ids]).tolist())))
         return sentences
 
     is_first = True
-    runs = map_on_all_cores(tokenise, in_runs(lines_of(file)))
+    runs = map_on_all_cores(tokenise, in_chunks(lines_of(file)))
     for ids, starts_word in itertools.chain.from_iterable(runs):
         if ids:
             yield Sentence(ids, starts_word, is_first)
@@ -155,7 +157,7 @@ def _plain(file: TextFile, vocabulary: Vocabulary, phrases: Phrases) -> Iterator
 
 
 def _fleet(path: Path) -> Iterator[tuple[str, Sentence]]:
-    with path.open("rb") as packed, inflated(packed, path) as file:
+    with path.open("rb") as compressed, inflated(compressed, path) as file:
         for number in itertools.count(1):
             origin = f"{path}: record {number}"
             try:
@@ -166,11 +168,11 @@ def _fleet(path: Path) -> Iterator[tuple[str, Sentence]]:
                     raise ValueError
                 lists = parse_feature_lists(data)
                 for place, (ids, segs) in enumerate(zip(lists["txt"], lists["segs"], strict=True)):
-                    before = [None, *segs[:-1]]
-                    starts = [s not in (-1, b) for _, s, b in zip(ids, segs, before, strict=False)]
                     if len(ids) != len(segs):
                         raise ValueError
-                    yield origin, Sentence(ids, starts, not place)
+                    pairs = itertools.pairwise([None, *segs])
+                    starts_word = [seg not in (-1, previous) for previous, seg in pairs]
+                    yield origin, Sentence(ids, starts_word, starts_document=place == 0)
             except (ValueError, KeyError):
                 raise ElocuteError(
                     f"{origin} is damaged or cut short; copy the file again"
@@ -182,9 +184,10 @@ def _ernie(path: Path) -> Iterator[tuple[str, ReadyRow]]:
         if not line.strip():
             continue
         try:
-            ids, types, places, segs, (label,) = ([*map(int, x.split())] for x in line.split(";"))
+            fields = [list(map(int, field.split())) for field in line.split(";")]
+            ids, types, positions, segs, (label,) = fields
             are_equally_long = len(ids) == len(types) == len(segs)
-            if not are_equally_long or places != [*range(len(ids))] or label not in (0, 1):
+            if not are_equally_long or positions != list(range(len(ids))) or label not in (0, 1):
                 raise ValueError
         except ValueError:
             raise ElocuteError(
@@ -203,7 +206,8 @@ def _bert(path: Path, vocabulary: Vocabulary) -> Iterator[tuple[str, ReadyRow]]:
             ids = features["input_ids"]
             masks = (features[f"masked_lm_{key}"] for key in ("positions", "ids", "weights"))
             for place, id_, weight in zip(*masks, strict=True):
-                ids[place] = id_ if weight else ids[place]
+                if weight:
+                    ids[place] = id_
             ids = ids[:length]
             types = features["segment_ids"][:length]
             starts = ~vocabulary.continues.take(ids, mode="clip")
@@ -215,6 +219,14 @@ def _bert(path: Path, vocabulary: Vocabulary) -> Iterator[tuple[str, ReadyRow]]:
                 f"{record.origin} is not one of BERT's pretraining examples"
             ) from None
         yield record.origin, ReadyRow(ids, starts.tolist(), types, is_random)
+
+
+def _check_range(origin: str, kind: str, values: list[int], limit: int) -> None:
+    if wrong := [x for x in values if not (isinstance(x, int) and 0 <= x < limit)]:
+        raise ElocuteError(
+            f"{origin} has the {kind} {wrong[0]}, and the model only {limit:,}; use the vocabulary "
+            "and the config that the data was made for"
+        )
 
 
 def read_text_file(
@@ -231,13 +243,7 @@ def read_text_file(
     else:
         items = _ernie(file.path)
     for origin, item in items:
-        for kind, values, limit in (
-            ("token id", item.ids, len(vocabulary)),
-            ("sentence type", getattr(item, "types", ()), types),
-        ):
-            if wrong := [x for x in values if not (isinstance(x, int) and 0 <= x < limit)]:
-                raise ElocuteError(
-                    f"{origin} has the {kind} {wrong[0]}, and the model only {limit:,}; use the "
-                    "vocabulary and the config that the data was made for"
-                )
+        _check_range(origin, "token id", item.ids, len(vocabulary))
+        if isinstance(item, ReadyRow):
+            _check_range(origin, "sentence type", item.types, types)
         yield item

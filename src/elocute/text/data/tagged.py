@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from elocute.classification.config import column_keys
 from elocute.data.corpus.problems import problem_of
 from elocute.data.corpus.readers.columns import string_of
 from elocute.data.example import Problem, clean_text
 from elocute.data.formats.json_entries import Entry
 from elocute.io.files import read_lines
 from elocute.runtime.errors import ElocuteError
-from elocute.text.data.entries import files_at, spellings, structured_entries, usable
+from elocute.text.data.entries import files_at, structured_entries, usable
 
 _WORD_KEYS = ("tokens", "words", "token", "word")
 _TAG_KEYS = ("ner_tags", "tags", "labels", "ner", "tag", "label", "pos_tags", "upos")
@@ -52,8 +53,8 @@ def _from_entry(
         return row
     origin, entry = row
     try:
-        words = _listed(entry, spellings(columns.words) if columns.words else _WORD_KEYS)
-        tags = _listed(entry, spellings(columns.tags) if columns.tags else _TAG_KEYS)
+        words = _listed(entry, column_keys(columns.words) if columns.words else _WORD_KEYS)
+        tags = _listed(entry, column_keys(columns.tags) if columns.tags else _TAG_KEYS)
         if len(words) != len(tags):
             raise ValueError(
                 f"there are {len(words)} words and {len(tags)} tags; give each word one"
@@ -68,14 +69,11 @@ def _from_entry(
 
 
 def _cells(line: str) -> list[str]:
-    return (
-        [cell.strip() for cell in line.rstrip().split("\t")]
-        if "\t" in line.rstrip()
-        else line.split()
-    )
+    line = line.rstrip()
+    return [cell.strip() for cell in line.split("\t")] if "\t" in line else line.split()
 
 
-def _places(path: Path, columns: TagColumns, first: list[str]) -> list[int]:
+def _column_indices(path: Path, columns: TagColumns, first: list[str]) -> list[int]:
     """Of the word and the tag, from 0. `first` is the file's first row."""
     width = len(first)
     if width < 2:
@@ -101,7 +99,7 @@ def _from_conll(path: Path, columns: TagColumns) -> Iterator[TaggedText | Proble
     ((width, _),) = widths.most_common(1)
     rows = [(n, cells) for n, cells in rows if len(cells) == width or cells[:1] != ["#"]]
     first = next(cells for _, cells in rows if len(cells) == width)
-    word, tag = _places(path, columns, first)
+    word, tag = _column_indices(path, columns, first)
     if first[word].lower() in _WORD_KEYS and first[tag].lower() in _TAG_KEYS:
         rows = [row for row in rows if row[1] != first]
     if width == _CONLLU_WIDTH:  # a line such as `1-2` spells words that follow it
@@ -111,10 +109,12 @@ def _from_conll(path: Path, columns: TagColumns) -> Iterator[TaggedText | Proble
         if not is_sentence:
             continue
         if odd := [(number, cells) for number, cells in lines if len(cells) != width]:
-            reason = f"there are {len(odd[0][1])} columns, and elsewhere {width}; mend the line"
-            yield Problem(f"{path}:{odd[0][0]}", reason, is_minor=True)
+            number, cells = odd[0]
+            reason = f"there are {len(cells)} columns, and elsewhere {width}; mend the line"
+            yield Problem(f"{path}:{number}", reason, is_minor=True)
         else:
-            words, tags = ([clean_text(cells[at]) for _, cells in lines] for at in (word, tag))
+            words = [clean_text(cells[word]) for _, cells in lines]
+            tags = [clean_text(cells[tag]) for _, cells in lines]
             yield TaggedText(words, tags, f"{path}:{lines[0][0]}")
 
 

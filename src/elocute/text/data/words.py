@@ -3,12 +3,16 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
 
 from elocute.data.normalizing import lower_case
 from elocute.data.words import bare_word_pattern
+from elocute.text.data.vocabulary import VOCABULARY_FILE, TextVocabulary
 
 SPECIALS = ("<PAD>", "<START>", "<UNKNOWN>")
-_FIRST_PATTERN = r"[\w']+"  # release 0.1's, whose runs keep it
+# For the first version of the stored format, a `vocab.txt` with no rules beside it.
+_PATTERN_WITHOUT_MARKS = r"[\w']+"
 _DIGIT = re.compile(r"\d")
 _FEWEST_TEXTS = 3
 _SHORT_NUMBER = 2  # digits
@@ -21,14 +25,12 @@ def _may_be_private(word: str, texts: int) -> bool:
     return digits >= _LONG_NUMBER or (digits > _SHORT_NUMBER and texts < _FEWEST_TEXTS)
 
 
-class WordVocabulary:
+class WordVocabulary(TextVocabulary):
     pad, start, unknown = range(3)
 
     def __init__(self, tokens: Sequence[str], lowercase: bool, keeps_marks: bool = True) -> None:
-        self.tokens = list(tokens)
-        self.lowercase = lowercase
-        self.keeps_marks = keeps_marks
-        self.pattern = re.compile(bare_word_pattern() if keeps_marks else _FIRST_PATTERN)
+        super().__init__(tokens, lowercase, keeps_marks)
+        self.pattern = re.compile(bare_word_pattern() if keeps_marks else _PATTERN_WITHOUT_MARKS)
         self._ids = {token: id_ for id_, token in enumerate(tokens)}
 
     @classmethod
@@ -40,16 +42,14 @@ class WordVocabulary:
             words = words_of(text)
             counts.update(words)
             for word in filter(_DIGIT.search, words):
-                if len(seen := holders.setdefault(word, set())) < _FEWEST_TEXTS:
+                seen = holders.setdefault(word, set())
+                if len(seen) < _FEWEST_TEXTS:
                     seen.add(hash(text))
         for word, seen in holders.items():
             if _may_be_private(word, len(seen)):
                 del counts[word]
         common = (word for word, _ in counts.most_common(size - len(SPECIALS)))
         return cls([*SPECIALS, *common], lowercase)
-
-    def __len__(self) -> int:
-        return len(self.tokens)
 
     def words(self, text: str) -> list[str]:
         if self.lowercase:
@@ -60,7 +60,6 @@ class WordVocabulary:
         words = self.words(text)[: max_length - 1]
         return [self.start, *(self._ids.get(word, self.unknown) for word in words)]
 
-    def to_bytes(self) -> bytes:
-        return "".join(f"{token}\n" for token in self.tokens).encode()
-
-    identity = to_bytes
+    def export(self, folder: Path) -> dict[str, Any]:
+        (folder / VOCABULARY_FILE).write_bytes(self.to_bytes())
+        return {"word_pattern": self.pattern.pattern}

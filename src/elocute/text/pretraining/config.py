@@ -1,39 +1,28 @@
 """The task `pretrain`: its config, and what the commands ask of it."""
 
-import itertools
+import functools
 from collections.abc import Container
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from pydantic import Field
-
-from elocute.config.marks import FIXED, among
-from elocute.config.section import Count, Location, Section, nested
+from elocute.config.section import Count, nested
+from elocute.data.corpus.splitting import expect_some
 from elocute.importers.source import Source
+from elocute.runtime.shard import WHOLE
 from elocute.task.config import Scorer
-from elocute.task.graph import Graph
+from elocute.text.bert.config import ORDERS
 from elocute.text.config import BertTaskConfig, TextDataConfig
-from elocute.text.pretraining.model import MaskedLanguageModel, language_graph
-from elocute.text.pretraining.unigram import saved_unigram
-
-# Every order of one to four parts. A label of the task `reorder` is a place in this list.
-ORDERS = [order for parts in range(1, 5) for order in itertools.permutations(range(parts))]
+from elocute.text.data.sources import TextFile, text_files
+from elocute.text.data.wordpiece import Vocabulary
+from elocute.text.pretraining.corpus import TextCorpus
+from elocute.text.pretraining.evaluation import evaluate
+from elocute.text.pretraining.model import MaskedLanguageModel, saved_unigram
+from elocute.text.pretraining.objective import ObjectiveConfig, RowFormat
 
 
 class PretrainingDataConfig(TextDataConfig):
     workers: Count | None = None
     """Processes that load batches. If null: none on a CPU, up to 8 beside a GPU."""
-
-
-class ObjectiveConfig(Section):
-    masking: Literal["token", "word", "span"] = "word"
-    """What is masked together. A span is one, two or three words, with odds of 6 : 3 : 2."""
-    mask_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.15
-    """The fraction of a row's tokens that is predicted."""
-    phrases: Annotated[Location | None, among("masking", "word", "span")] = None
-    """Phrases and entities, one to a line, each of which counts as one word in plain text."""
-    sentence_task: Annotated[Literal["none", "next_sentence", "reorder"], FIXED] = "next_sentence"
-    """BERT's two-way task, or ERNIE's 33-way one."""
 
 
 class PretrainingConfig(BertTaskConfig):
@@ -49,16 +38,33 @@ class PretrainingConfig(BertTaskConfig):
         model.unigram = saved_unigram(folder, len(vocabulary))
         return model
 
-    def scorer(self, model: MaskedLanguageModel, paths: list[Path]) -> Scorer:
-        from elocute.text.pretraining.evaluation import corpus_scorer
+    @property
+    def row_format(self) -> RowFormat:
+        return RowFormat(self.pretrain, self.data.max_length, self.model.bert.types)
 
-        return corpus_scorer(model, self, paths)
+    def corpus_files(self) -> tuple[list[TextFile], list[TextFile]]:
+        """The training and the validation files. A validation file is not trained on too."""
+        train = text_files(self.data.training_paths(opens_folders=True))
+        valid = text_files(self.data.valid)
+        valid_paths = {file.path for file in valid}
+        return [file for file in train if file.path not in valid_paths] or train, valid
+
+    def train_and_valid(self, vocabulary: Vocabulary) -> tuple[TextCorpus, TextCorpus]:
+        train, valid = self.corpus_files()
+        corpus = TextCorpus(train, self.row_format, vocabulary)
+        if valid:
+            return corpus, TextCorpus(valid, self.row_format, vocabulary)
+        return corpus.split(self.data.valid_fraction, self.data.valid_max)
+
+    def scorer(self, model: MaskedLanguageModel, paths: list[Path]) -> Scorer:
+        if paths := self.data.scored_paths(paths):
+            corpus = TextCorpus(text_files(paths), self.row_format, model.vocabulary)
+        else:
+            corpus = expect_some(self.train_and_valid(model.vocabulary)[1])
+        return functools.partial(evaluate, model, corpus, self.data.valid_batch_size, WHOLE)
 
     def inherited(self, source: Source, chosen: Container[str]) -> dict[str, Any]:
         settings = super().inherited(source, chosen) | {"model.bert.token_head": True}
         if settings.get("model.bert.types") == 1 and "pretrain.sentence_task" not in chosen:
             settings["pretrain.sentence_task"] = "none"
         return settings
-
-    def graphs(self, model: MaskedLanguageModel) -> list[Graph]:
-        return [language_graph(model)]

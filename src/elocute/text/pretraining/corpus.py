@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -13,16 +14,9 @@ from elocute.data.corpus.splitting import held_out
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
 from elocute.runtime.workers import map_on_all_cores
-from elocute.text.data.sources import (
-    Phrases,
-    ReadyRow,
-    Sentence,
-    TextFile,
-    read_text_file,
-    text_files,
-)
+from elocute.text.data.sources import Phrases, ReadyRow, Sentence, TextFile, read_text_file
 from elocute.text.data.wordpiece import Vocabulary
-from elocute.text.pretraining.config import PretrainingConfig
+from elocute.text.pretraining.objective import RowFormat
 from elocute.text.pretraining.token_files import TOKEN, VERSION, Chunks, TokenFile
 
 # A token's flags: what it starts, and then its type.
@@ -63,20 +57,20 @@ def _chunks(items: Iterable[Sentence | ReadyRow], room: int) -> Chunks:
         if held and (item.starts_document or sum(map(len, held)) + len(flags) > room):
             yield np.concatenate(held), document, RUNNING_TEXT
             held = []
-        document += item.starts_document
+        if item.starts_document:
+            document += 1
         if len(flags):
-            *full, last = np.array_split(_tokens(item.ids, flags), -(-len(flags) // room))
+            *full, last = np.array_split(_tokens(item.ids, flags), math.ceil(len(flags) / room))
             yield from ((part, document, RUNNING_TEXT) for part in full)
             held.append(last)
     if held:
         yield np.concatenate(held), document, RUNNING_TEXT
 
 
-def _token_file(file: TextFile, config: PretrainingConfig, vocabulary: Vocabulary) -> TokenFile:
-    length = config.data.max_length
-    objective = config.pretrain
+def _token_file(file: TextFile, row_format: RowFormat, vocabulary: Vocabulary) -> TokenFile:
+    objective, length, types = row_format
     room = length - (5 if objective.sentence_task == "reorder" else 3)
-    types = min(config.model.bert.types, 256 >> TYPE_SHIFT)
+    types = min(types, 256 >> TYPE_SHIFT)
     words = digest(
         type(vocabulary).__name__,
         vocabulary.identity(),
@@ -95,29 +89,29 @@ def _token_file(file: TextFile, config: PretrainingConfig, vocabulary: Vocabular
 
 
 def _token_files(
-    files: list[TextFile], config: PretrainingConfig, vocabulary: Vocabulary
+    files: list[TextFile], row_format: RowFormat, vocabulary: Vocabulary
 ) -> list[TokenFile]:
     """Many files are tokenised side by side. Of a few, each is shared out between the cores."""
-    every = [_token_file(file, config, vocabulary) for file in files]
+    every = [_token_file(file, row_format, vocabulary) for file in files]
     missing = [number for number, stored in enumerate(every) if not stored.path.exists()]
     if len(missing) >= _MANY_FILES:
         list(map_on_all_cores(lambda number: every[number].open(), missing))
     for file, stored in zip(files, every, strict=True):
         stored.open()
-        if stored.summary["too_long"]:
-            log.warning(
-                "%s: %s row(s) are left out, being longer than data.max_length (%d)",
-                *(file.path, f"{stored.summary['too_long']:,}", config.data.max_length),
-            )
+        if too_long := stored.summary["too_long"]:
+            message = "%s: %s row(s) are left out, being longer than data.max_length (%d)"
+            log.warning(message, file.path, f"{too_long:,}", row_format.max_length)
     return every
 
 
 class TextCorpus:
     def __init__(
-        self, files: list[TextFile], config: PretrainingConfig, vocabulary: Vocabulary
+        self, files: list[TextFile], row_format: RowFormat, vocabulary: Vocabulary
     ) -> None:
+        self.row_format = row_format
+        self.vocabulary = vocabulary
         self._files = files
-        self._stored = _token_files(files, config, vocabulary)
+        self._stored = _token_files(files, row_format, vocabulary)
         self._ends = np.cumsum([len(stored.rows) for stored in self._stored])
         if not files or not self._ends[-1]:
             names = ", ".join(str(file.path) for file in files[:3]) or "the data"
@@ -130,12 +124,12 @@ class TextCorpus:
     def __str__(self) -> str:
         return f"{len(self):,} rows, {int(self.column('length').sum()):,} tokens"
 
-    def _place(self, index: int) -> tuple[int, int]:
+    def _locate(self, index: int) -> tuple[int, int]:
         number = int(self._ends.searchsorted(self._indices[index], "right"))
         return number, int(self._indices[index] - (self._ends[number - 1] if number else 0))
 
     def __getitem__(self, index: int) -> Chunk:
-        number, row = self._place(index)
+        number, row = self._locate(index)
         stored = self._stored[number]
         _, _, document, label, _ = stored.rows[row].item()
         tokens = stored.tokens(row)
@@ -143,7 +137,7 @@ class TextCorpus:
         return Chunk(tokens["id"], tokens["flags"], label, (document, number), word_probability)
 
     def name(self, index: int) -> str:
-        number, row = self._place(index)
+        number, row = self._locate(index)
         return f"{self._files[number].path}: row {row + 1}"
 
     def column(self, name: str) -> np.ndarray:
@@ -164,21 +158,3 @@ class TextCorpus:
     def fingerprint(self) -> str:
         contents = len(self), [stored.summary for stored in self._stored]
         return hashlib.sha256(ascii(contents).encode()).hexdigest()
-
-
-def corpus_files(config: PretrainingConfig) -> tuple[list[TextFile], list[TextFile]]:
-    """The training and the validation files. A validation file is not trained on too."""
-    train = text_files(config.data.training_paths(opens_folders=True))
-    valid = text_files(config.data.valid)
-    valid_paths = {file.path for file in valid}
-    return [file for file in train if file.path not in valid_paths] or train, valid
-
-
-def read_corpora(
-    config: PretrainingConfig, vocabulary: Vocabulary
-) -> tuple[TextCorpus, TextCorpus]:
-    train, valid = corpus_files(config)
-    corpus = TextCorpus(train, config, vocabulary)
-    if valid:
-        return corpus, TextCorpus(valid, config, vocabulary)
-    return corpus.split(config.data.valid_fraction, config.data.valid_max)

@@ -1,10 +1,8 @@
 """Scores a masked language model, on masks that are the same each time."""
 
-import functools
 import heapq
 import math
 from collections import Counter
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,24 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from elocute.data.corpus.splitting import expect_some
 from elocute.data.loader.sampler import plain_batches
-from elocute.runtime.shard import WHOLE, Shard
-from elocute.task.config import Scorer
-from elocute.task.evaluation import WORST_SAMPLES, Evaluation, Metrics, Sample
-from elocute.text.data.rows import NO_LABEL, Packed, Row, pack
-from elocute.text.data.sources import text_files
-from elocute.text.pretraining.config import PretrainingConfig
-from elocute.text.pretraining.corpus import TextCorpus, read_corpora
+from elocute.runtime.shard import Shard
+from elocute.task.evaluation import WORST_SAMPLES, Evaluation, Sample
+from elocute.text.data.rows import NO_LABEL, Row, TokenBatch, pack
+from elocute.text.pretraining.corpus import TextCorpus
 from elocute.text.pretraining.masking import RowMaker
 from elocute.text.pretraining.model import MaskedLanguageModel
-
-METRICS: Metrics = {
-    "mlm_loss": "min",
-    "mlm_accuracy": "max",
-    "loss": "min",
-    "sentence_accuracy": "max",
-}
 
 
 class Predicted(NamedTuple):
@@ -38,13 +25,13 @@ class Predicted(NamedTuple):
 
 
 def head_logits(
-    model: MaskedLanguageModel, packed: Packed, outputs: Tensor, has_sentence_task: bool
+    model: MaskedLanguageModel, batch: TokenBatch, outputs: Tensor, has_sentence_task: bool
 ) -> dict[str, Predicted]:
     """By the name of each loss term."""
-    masked, first = outputs.split([len(packed.targets), len(packed.labels)])
-    heads = {"mlm": Predicted(model.token_logits(masked), packed.targets)}
+    masked, first = outputs.split([len(batch.targets), len(batch.labels)])
+    heads = {"mlm": Predicted(model.token_logits(masked), batch.targets)}
     if has_sentence_task and model.sentence_head is not None:
-        heads["sentence"] = Predicted(model.sentence_head(model.bert.pool(first)), packed.labels)
+        heads["sentence"] = Predicted(model.sentence_head(model.bert.pool(first)), batch.labels)
     return heads
 
 
@@ -55,7 +42,7 @@ def summed_loss(logits: Tensor, targets: Tensor) -> Tensor:
 def _sample(model: MaskedLanguageModel, row: Row, guesses: np.ndarray) -> Sample:
     def spelt(filling: np.ndarray) -> str:
         ids = row.ids.copy()
-        ids[row.places] = filling.clip(max=len(model.vocabulary) - 1)
+        ids[row.target_positions] = filling.clip(max=len(model.vocabulary) - 1)
         return " ".join(model.vocabulary.spelling(id_) for id_ in ids)
 
     return Sample(row.name, spelt(row.targets), spelt(guesses), int((guesses != row.targets).sum()))
@@ -71,26 +58,28 @@ class _Tally(NamedTuple):
 
 @torch.no_grad()
 def _tally(
-    model: MaskedLanguageModel, config: PretrainingConfig, corpus: TextCorpus, shard: Shard
+    model: MaskedLanguageModel, corpus: TextCorpus, batch_size: int | None, shard: Shard
 ) -> _Tally:
-    maker = RowMaker(corpus, config, model.vocabulary)
-    has_sentence_task = config.pretrain.sentence_task != "none"
+    maker = RowMaker(corpus)
+    has_sentence_task = corpus.row_format.objective.sentence_task != "none"
     tally = _Tally(Counter(), [], [])
-    for indices in shard.of(plain_batches(len(corpus), config.data.valid_batch_size)):
+    for indices in shard.of(plain_batches(len(corpus), batch_size)):
         rows = [maker.row(0, 0, index) for index in indices.tolist()]
-        packed = pack(rows).to(model.device)
-        heads = head_logits(model, packed, model.wanted_outputs(packed), has_sentence_task)
+        batch = pack(rows).to(model.device)
+        heads = head_logits(model, batch, model.selected_outputs(batch), has_sentence_task)
         for name, (logits, targets) in heads.items():
             tally.totals[name] += int((targets != NO_LABEL).sum())
             tally.totals.update({f"{name}_loss": summed_loss(logits, targets).item()})
             tally.totals[f"{name}_right"] += int((logits.argmax(1) == targets).sum())
         if model.unigram is not None:
-            tally.totals.update({"unigram_loss": -model.unigram[packed.targets.cpu()].sum().item()})
-        guesses = heads["mlm"].logits.argmax(1).cpu().split([len(row.places) for row in rows])
+            tally.totals.update({"unigram_loss": -model.unigram[batch.targets.cpu()].sum().item()})
+        guesses = (
+            heads["mlm"].logits.argmax(1).cpu().split([len(row.target_positions) for row in rows])
+        )
         samples = [_sample(model, row, x.numpy()) for row, x in zip(rows, guesses, strict=True)]
         tally.worst[:] = _worst(tally.worst + samples)
         tally.rows.extend(
-            {"origin": row.name, "masked": len(row.places), "errors": sample.errors}
+            {"origin": row.name, "masked": len(row.target_positions), "errors": sample.errors}
             for row, sample in zip(rows, samples, strict=True)
         )
     return tally
@@ -101,10 +90,10 @@ def _worst(samples: list[Sample]) -> list[Sample]:
 
 
 def evaluate(
-    model: MaskedLanguageModel, config: PretrainingConfig, corpus: TextCorpus, shard: Shard = WHOLE
+    model: MaskedLanguageModel, corpus: TextCorpus, batch_size: int | None, shard: Shard
 ) -> Evaluation:
     with shard.together():
-        tally = _tally(model, config, corpus, shard)
+        tally = _tally(model, corpus, batch_size, shard)
     tallies = shard.gather(tally)
 
     def total(key: str) -> int:
@@ -126,13 +115,3 @@ def evaluate(
         {"rows": len(corpus), "masked_tokens": total("mlm")},
         [row for tally in tallies for row in tally.rows],
     )
-
-
-def corpus_scorer(
-    model: MaskedLanguageModel, config: PretrainingConfig, paths: list[Path]
-) -> Scorer:
-    if paths := config.data.scored_paths(paths):
-        corpus = TextCorpus(text_files(paths), config, model.vocabulary)
-    else:
-        corpus = expect_some(read_corpora(config, model.vocabulary)[1])
-    return functools.partial(evaluate, model, config, corpus)

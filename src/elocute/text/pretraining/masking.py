@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from elocute.text.bert.config import ORDERS
 from elocute.text.data.rows import NO_LABEL, Row
-from elocute.text.data.wordpiece import Vocabulary
-from elocute.text.pretraining.config import ORDERS, PretrainingConfig
 from elocute.text.pretraining.corpus import (
     RUNNING_TEXT,
     SENTENCE,
@@ -22,77 +21,75 @@ _SPAN_ODDS = np.cumsum([6, 3]) / 11
 _TRIES_FOR_ANOTHER_DOCUMENT = 10
 
 
-class Part(NamedTuple):
+class Segment(NamedTuple):
     """One or more sentences of a row, without special tokens."""
 
     ids: np.ndarray
     flags: np.ndarray
 
 
-def _parts(chunk: Chunk, most: int, random: np.random.Generator) -> list[Part]:
+def _split_at_sentences(chunk: Chunk, most: int, random: np.random.Generator) -> list[Segment]:
     borders = np.flatnonzero(chunk.flags[1:] & SENTENCE) + 1
     cuts = np.sort(random.permutation(borders)[: most - 1])
-    return list(map(Part, np.split(chunk.ids, cuts), np.split(chunk.flags, cuts)))
+    return list(map(Segment, np.split(chunk.ids, cuts), np.split(chunk.flags, cuts)))
 
 
 class RowMaker:
-    def __init__(
-        self, corpus: TextCorpus, config: PretrainingConfig, vocabulary: Vocabulary
-    ) -> None:
+    def __init__(self, corpus: TextCorpus) -> None:
         self._corpus = corpus
-        self._config = config.pretrain
-        self._vocabulary = vocabulary
-        self._types = config.model.bert.types
-        self._max_length = config.data.max_length
+        self._config, self._max_length, self._types = corpus.row_format
+        self._vocabulary = vocabulary = corpus.vocabulary
         self._is_special = np.isin(np.arange(len(vocabulary)), vocabulary.specials)
         self._ordinary = np.flatnonzero(~self._is_special)
         self._has_negatives = bool((corpus.column("label") == 1).any())
 
-    def _parts_of(self, chunk: Chunk, most: int, random: np.random.Generator) -> list[Part]:
+    def _segments_of(self, chunk: Chunk, most: int, random: np.random.Generator) -> list[Segment]:
         if chunk.label == RUNNING_TEXT:
-            return _parts(chunk, most, random)
+            return _split_at_sentences(chunk, most, random)
         ends = np.flatnonzero(chunk.ids == self._vocabulary.separator).tolist() or [len(chunk.ids)]
         spans = (slice(start + 1, end) for start, end in itertools.pairwise([0, *ends]))
-        return [Part(chunk.ids[span], chunk.flags[span]) for span in spans]
+        return [Segment(chunk.ids[span], chunk.flags[span]) for span in spans]
 
-    def _random_part(self, chunk: Chunk, length: int, random: np.random.Generator) -> Part:
+    def _random_segment(self, chunk: Chunk, length: int, random: np.random.Generator) -> Segment:
         """A false next sentence. It ends another chunk, just as a true one ends its chunk."""
         for _ in range(_TRIES_FOR_ANOTHER_DOCUMENT):
             other = self._corpus[int(random.integers(len(self._corpus)))]
             if other.document != chunk.document:
                 break
         if other.label != RUNNING_TEXT:
-            ids, flags = self._parts_of(other, 2, random)[-1]
-            return Part(ids[:length], flags[:length])
+            ids, flags = self._segments_of(other, 2, random)[-1]
+            return Segment(ids[:length], flags[:length])
         starts = np.flatnonzero(other.flags & SENTENCE)
         start = next((x for x in starts if len(other.ids) - x <= length), max(starts, default=0))
-        return Part(other.ids[start : start + length], other.flags[start : start + length])
+        return Segment(other.ids[start : start + length], other.flags[start : start + length])
 
-    def _arranged(self, chunk: Chunk, random: np.random.Generator) -> tuple[list[Part], int]:
+    def _arrange(self, chunk: Chunk, random: np.random.Generator) -> tuple[list[Segment], int]:
         task = self._config.sentence_task
         if task == "reorder":
             wanted = len(ORDERS[random.integers(len(ORDERS))])
-            parts = self._parts_of(chunk, wanted, random)[:4]
-            order = tuple(random.permutation(len(parts)).tolist())
-            return [parts[x] for x in order], NO_LABEL if chunk.label == 1 else ORDERS.index(order)
-        parts = self._parts_of(chunk, min(self._types, 2), random)
-        if task == "none" or len(parts) < 2:
-            return parts, NO_LABEL
+            segments = self._segments_of(chunk, wanted, random)[:4]
+            order = tuple(random.permutation(len(segments)).tolist())
+            return [segments[x] for x in order], NO_LABEL if chunk.label == 1 else ORDERS.index(
+                order
+            )
+        segments = self._segments_of(chunk, min(self._types, 2), random)
+        if task == "none" or len(segments) < 2:
+            return segments, NO_LABEL
         if random.random() < 0.5:
-            return parts, 0
-        room = self._max_length - 3 - len(parts[0].ids)
-        return [parts[0], self._random_part(chunk, room, random)], 1
+            return segments, 0
+        room = self._max_length - 3 - len(segments[0].ids)
+        return [segments[0], self._random_segment(chunk, room, random)], 1
 
-    def _places(
-        self, ids: np.ndarray, starts: np.ndarray, how: str, random: np.random.Generator
+    def _choose_masked(
+        self, ids: np.ndarray, starts: np.ndarray, unit: str, random: np.random.Generator
     ) -> np.ndarray:
         """Masks whole units in a random order, while that brings the count nearer its target."""
         candidates = np.flatnonzero(~self._is_special[ids])
         if not len(candidates):
             return candidates
-        starts = starts[candidates] | (np.diff(candidates, prepend=-2) > 1) | (how == "token")
+        starts = starts[candidates] | (np.diff(candidates, prepend=-2) > 1) | (unit == "token")
         units = starts.cumsum() - 1
-        if how == "span":
+        if unit == "span":
             sizes = _SPAN_ODDS.searchsorted(random.random(units[-1] + 1)) + 1
             units = sizes.cumsum().searchsorted(units, "right")
         order = random.permutation(units[-1] + 1)
@@ -115,19 +112,17 @@ class RowMaker:
             types = chunk.flags >> TYPE_SHIFT
             label = NO_LABEL if task == "none" else chunk.label
         else:
-            parts, label = self._arranged(chunk, random)
-            separated = [np.append(part.ids, vocabulary.separator) for part in parts]
+            segments, label = self._arrange(chunk, random)
+            separated = [np.append(x.ids, vocabulary.separator) for x in segments]
             ids = np.concatenate([[vocabulary.start], *separated])
-            flags = np.concatenate([[WORD], *(np.append(part.flags, WORD) for part in parts)])
-            types = np.append(0, np.repeat(np.arange(len(parts)), list(map(len, separated))))
-        how: str = self._config.masking
+            flags = np.concatenate([[WORD], *(np.append(x.flags, WORD) for x in segments)])
+            types = np.append(0, np.repeat(np.arange(len(segments)), list(map(len, separated))))
+        unit: str = self._config.masking
         if not math.isnan(chunk.word_probability):
-            how = "word" if random.random() < chunk.word_probability else "token"
-        places = self._places(ids, (flags & WORD).astype(bool), how, random)
-        targets = ids[places]
-        draws = random.random(len(places))
-        random_ids = self._ordinary[random.integers(len(self._ordinary), size=len(places))]
-        ids[places] = np.where(
-            draws < 0.8, vocabulary.mask, np.where(draws < 0.9, random_ids, targets)
-        )
-        return Row(self._corpus.name(index), ids, types.astype(np.int64), places, targets, label)
+            unit = "word" if random.random() < chunk.word_probability else "token"
+        masked = self._choose_masked(ids, (flags & WORD).astype(bool), unit, random)
+        targets = ids[masked]
+        draws = random.random(len(masked))
+        random_ids = self._ordinary[random.integers(len(self._ordinary), size=len(masked))]
+        ids[masked] = np.select([draws < 0.8, draws < 0.9], [vocabulary.mask, random_ids], targets)
+        return Row(ids, types.astype(np.int64), masked, targets, label, self._corpus.name(index))

@@ -1,24 +1,29 @@
 """The pretrained model as users hold it."""
 
-import functools
 import itertools
+import json
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from elocute.config.section import Count
+from elocute.io.files import read_stored, write_atomically
 from elocute.runtime.errors import ElocuteError
 from elocute.task.graph import BATCH_AXIS, Function, Graph
-from elocute.text.answering.model import answer_port
-from elocute.text.bert_config import BertConfig
-from elocute.text.blocks import ACTIVATIONS
+from elocute.text.bert.attention import ACTIVATIONS
+from elocute.text.bert.config import BertConfig
+from elocute.text.bert.model import BertModel, TransformersHead, span_head
 from elocute.text.data.rows import Row, pack, plain_row
 from elocute.text.data.wordpiece import Vocabulary
-from elocute.text.graphs import PAIR_INPUTS, ROW_AXES, sample_pairs
-from elocute.text.language import LanguageModel, Port
+from elocute.text.model import PAIR_INPUTS, ROW_AXES
 
+_COUNTS_FILE = "token_counts.json"
 _MASK = "[MASK]"
 _ROWS_AT_A_TIME = 64
 
@@ -39,7 +44,7 @@ class TokenHead(nn.Module):
         return functional.linear(x, (self.words or words).weight, self.bias)
 
 
-class MaskedLanguageModel(LanguageModel):
+class MaskedLanguageModel(BertModel):
     """A pretrained BERT or ERNIE, with the heads that it was trained with."""
 
     unigram: Tensor | None = None  # the log-probability of each token in its training text
@@ -69,62 +74,75 @@ class MaskedLanguageModel(LanguageModel):
             raise ElocuteError("this model has no masked-LM head, so it cannot predict tokens")
         return self.token_head(outputs, self.bert.embeddings.words)
 
-    def port(self) -> Port:
-        def heads(*names: str) -> dict[str, Tensor]:
-            return {name: x for name, x in self.state_dict().items() if name.startswith(names)}
+    def graph(self) -> Graph:
+        def encode(model: MaskedLanguageModel, *inputs: Tensor) -> tuple[Tensor, ...]:
+            output = model(*inputs)
+            if model.token_head:
+                return *output, model.token_logits(output.sequence_output)
+            return output
 
+        outputs = {"sequence_output": ROW_AXES, "pooled_output": BATCH_AXIS}
+        if self.token_head:
+            outputs["token_logits"] = ROW_AXES
+        return Graph("model", Function(self, encode), PAIR_INPUTS, outputs, self.sample_pairs)
+
+    def transformers_head(self) -> TransformersHead:
         if not self.token_head:
-            return answer_port(self.answer_head) if self.answer_head else super().port()
-        port = Port("ForMaskedLM", heads("token_head"), lambda x: self.token_logits(x[0]))
+            return span_head(self.answer_head) if self.answer_head else super().transformers_head()
+        tensors = self.token_head.state_dict(prefix="token_head.")
+        head = TransformersHead(
+            "ForMaskedLM", tensors, lambda output: self.token_logits(output.sequence_output)
+        )
         if self.bert.config.family not in ("bert", "mobilebert"):
-            return port
+            return head
         if self.sentence_head and self.sentence_head.out_features == 2:
-            return port._replace(kind="ForPreTraining", heads=heads("token_head", "sentence_head"))
+            tensors = tensors | self.sentence_head.state_dict(prefix="sentence_head.")
+            return head._replace(class_suffix="ForPreTraining", tensors=tensors)
         remark = "The 33-way sentence head is left out: transformers has no such head."
-        return port._replace(remarks=[remark])
+        return head._replace(remarks=[remark])
 
     def _log_probabilities(self, rows: Sequence[Row]) -> Tensor:
-        packed = pack(rows).to(self.device)
-        logits = self.token_logits(self.wanted_outputs(packed)[: len(packed.targets)])
+        batch = pack(rows).to(self.device)
+        logits = self.token_logits(self.selected_outputs(batch)[: len(batch.targets)])
         return logits.log_softmax(1)[:, : len(self.vocabulary)]
 
     @torch.no_grad()
     def fill_mask(self, text: str, top: int = 5) -> list[list[tuple[str, float]]]:
         """For each `[MASK]` in the text, the likeliest tokens and their probabilities."""
-        words = self.vocabulary
+        vocabulary = self.vocabulary
         limit = self.bert.config.max_positions
-        parts = text.replace(words.tokens[words.mask], _MASK).split(_MASK)
+        parts = text.replace(vocabulary.tokens[vocabulary.mask], _MASK).split(_MASK)
         if len(parts) < 2:
             raise ElocuteError(f"there is no {_MASK} in {text[:60]!r}; put one for each gap")
-        ids = [words.start]
+        ids = [vocabulary.start]
         for part in parts:  # a space before a gap belongs to the token in it
-            ids += [*words.encode(part.rstrip()), words.mask]
-        ids[-1] = words.separator
+            ids += [*vocabulary.encode(part.rstrip()), vocabulary.mask]
+        ids[-1] = vocabulary.separator
         if len(ids) > limit:
             raise ElocuteError(f"the text has {len(ids)} tokens, and the model takes {limit}")
-        row = plain_row(text, ids)
-        places = np.flatnonzero(row.ids == words.mask)
-        predicted = self._log_probabilities([row._replace(places=places, targets=places)]).exp()
-        best = predicted.topk(min(top, len(words)))
+        row = plain_row(ids)
+        row = row.predicting(np.flatnonzero(row.ids == vocabulary.mask))
+        predicted = self._log_probabilities([row]).exp()
+        best = predicted.topk(min(top, len(vocabulary)))
         return [
-            [(words.spelling(id_), chance) for id_, chance in zip(*pair, strict=True)]
+            [(vocabulary.spelling(id_), chance) for id_, chance in zip(*pair, strict=True)]
             for pair in zip(best.indices.tolist(), best.values.tolist(), strict=True)
         ]
 
     @torch.no_grad()
     def pseudo_log_likelihoods(self, texts: Sequence[str]) -> list[float]:
         """For each text, the sum of each token's log-probability given all the others."""
-        words = self.vocabulary
+        vocabulary = self.vocabulary
         room = self.max_length - 2
 
         def masked(ids: list[int], place: int) -> Row:
             start = max(min(place - room // 2, len(ids) - room), 0)
-            row = plain_row("", [words.start, *ids[start : start + room], words.separator])
+            row = plain_row([vocabulary.start, *ids[start : start + room], vocabulary.separator])
             in_row = place - start + 1
-            row.ids[in_row] = words.mask
-            return row._replace(places=np.array([in_row]), targets=np.array([ids[place]]))
+            row.ids[in_row] = vocabulary.mask
+            return row.predicting(np.array([in_row]), np.array([ids[place]]))
 
-        encoded = map(words.encode, texts)
+        encoded = map(vocabulary.encode, texts)
         totals = [0.0] * len(texts)
         jobs = (
             (owner, masked(ids, at)) for owner, ids in enumerate(encoded) for at in range(len(ids))
@@ -136,12 +154,15 @@ class MaskedLanguageModel(LanguageModel):
         return totals
 
 
-def language_graph(model: MaskedLanguageModel) -> Graph:
-    def encode(model: MaskedLanguageModel, *inputs: Tensor) -> tuple[Tensor, ...]:
-        sequence, pooled = model(*inputs)
-        return sequence, pooled, *([model.token_logits(sequence)] if model.token_head else [])
+def save_token_counts(counts: np.ndarray, folder: Path) -> None:
+    """Those of the training text: a first bias for the model, and a baseline to beat."""
+    write_atomically(folder / _COUNTS_FILE, json.dumps(counts.tolist()))
 
-    sample = functools.partial(sample_pairs, model)
-    outputs = {"sequence_output": ROW_AXES, "pooled_output": BATCH_AXIS}
-    outputs |= {"token_logits": ROW_AXES} if model.token_head else {}
-    return Graph("model", Function(model, encode), PAIR_INPUTS, outputs, sample)
+
+def saved_unigram(folder: Path, tokens: int) -> Tensor | None:
+    """Log-probabilities from the training text, with one added to each count."""
+    if not (folder / _COUNTS_FILE).exists():
+        return None
+    shape = Annotated[list[Count], Field(min_length=tokens, max_length=tokens)]
+    counts = torch.tensor(read_stored(folder / _COUNTS_FILE, shape), dtype=torch.float64) + 1
+    return (counts / counts.sum()).log()

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Generator
 from typing import Any
 
@@ -16,17 +17,15 @@ from elocute.runtime.shard import Shard
 from elocute.runtime.workers import map_in_workers
 from elocute.task.evaluation import Evaluation
 from elocute.task.training import Context, Term
-from elocute.text.data.rows import NO_LABEL, Packed, Row
+from elocute.text.bert.model import rows_of
+from elocute.text.data.rows import NO_LABEL, Row, TokenBatch
 from elocute.text.data.sources import lines_of
-from elocute.text.language import rows_of
 from elocute.text.pretraining import evaluation
 from elocute.text.pretraining.config import PretrainingConfig
-from elocute.text.pretraining.corpus import TextCorpus, corpus_files, read_corpora
+from elocute.text.pretraining.corpus import TextCorpus
 from elocute.text.pretraining.masking import RowMaker
-from elocute.text.pretraining.model import MaskedLanguageModel
-from elocute.text.pretraining.unigram import save_token_counts
-from elocute.text.training import TextTask
-from elocute.text.vocabulary import warn_of_unknown_words, write_vocabulary
+from elocute.text.pretraining.model import MaskedLanguageModel, save_token_counts
+from elocute.text.training import TextTask, warn_of_unknown_words
 
 _TIED = "bert.embeddings.words.weight"
 _COUNTED_ROWS = 200_000
@@ -44,44 +43,40 @@ def _check(config: PretrainingConfig) -> None:
         raise ElocuteError(f"pretrain.sentence_task={task} needs model.bert.types={needed} or more")
 
 
-class PretrainingTask(TextTask):
+class PretrainingTask(TextTask[MaskedLanguageModel]):
     config: PretrainingConfig
-    model: MaskedLanguageModel
 
     def __init__(self, config: PretrainingConfig, context: Context) -> None:
         _check(config)
         super().__init__(config, context)
         self._has_sentence_task = config.pretrain.sentence_task != "none"
-        self.metrics = {
-            name: direction
-            for name, direction in evaluation.METRICS.items()
-            if self._has_sentence_task or name != "sentence_accuracy"
-        }
+        self.metrics = {"mlm_loss": "min", "mlm_accuracy": "max", "loss": "min"}
+        if self._has_sentence_task:
+            self.metrics = {**self.metrics, "sentence_accuracy": "max"}
         self._is_first_stage = self._is_last_stage = True
 
     @functools.cached_property
     def _corpora(self) -> tuple[TextCorpus, TextCorpus]:
         """They are stored as token ids, so `prepare` must have written the vocabulary."""
-        return read_corpora(self.config, self.config.saved_vocabulary(self.context.folder))
+        return self.config.train_and_valid(self.config.saved_vocabulary(self.context.folder))
 
     def prepare(self, source: Source | None) -> None:
-        folder = self.context.folder
-        files, _ = corpus_files(self.config)
+        files, _ = self.config.corpus_files()
         lines = (line for file in files for line in lines_of(file))
-        write_vocabulary(self.config.tokenizer, self.context, source, lines)
-        vocabulary = self.config.saved_vocabulary(folder)
+        self.write_vocabulary(source, lines)
         corpus, _ = self._corpora
+        vocabulary = corpus.vocabulary
         counts = np.zeros(len(vocabulary), np.int64)
-        for index in range(0, len(corpus), -(-len(corpus) // _COUNTED_ROWS)):
+        for index in range(0, len(corpus), math.ceil(len(corpus) / _COUNTED_ROWS)):
             np.add.at(counts, corpus[index].ids, 1)
         warn_of_unknown_words(int(counts[vocabulary.unknown]), int(counts.sum()))
-        save_token_counts(counts, folder)
+        save_token_counts(counts, self.context.folder)
 
     def setup(self, model: MaskedLanguageModel) -> None:
         super().setup(model)
         train, self._valid = self._corpora
         log.info("Training on %s; validating on %s.", train, self._valid or "nothing")
-        self._maker = RowMaker(train, self.config, model.vocabulary)
+        self._maker = RowMaker(train)
         self._lengths = train.column("length")
         self._sampler = plain_sampler(self.config.data, self._lengths, self.context.seed)
         self.steps_per_epoch = self._sampler.steps_per_epoch
@@ -111,31 +106,32 @@ class PretrainingTask(TextTask):
         return [[self._maker.row(0, 0, index) for index in share] for share in shares]
 
     def terms(self, batch: list[Row]) -> dict[str, Term]:
-        terms = {"mlm": Term(1.0, sum(len(row.places) for row in batch))}
+        terms = {"mlm": Term(1.0, sum(len(row.target_positions) for row in batch))}
         if self._has_sentence_task:
             terms["sentence"] = Term(1.0, sum(row.label != NO_LABEL for row in batch))
         return self.extra_terms.added_to(terms, len(batch))
 
-    def _sums(self, rows: list[Row], packed: Packed, outputs: Tensor) -> dict[str, Tensor]:
-        heads = evaluation.head_logits(self.model, packed, outputs, self._has_sentence_task)
+    def _sums(self, rows: list[Row], batch: TokenBatch, outputs: Tensor) -> dict[str, Tensor]:
+        heads = evaluation.head_logits(self.model, batch, outputs, self._has_sentence_task)
         sums = {name: evaluation.summed_loss(*predicted) for name, predicted in heads.items()}
         if not self.config.loss_terms:  # the slices below would give XLA more shapes to compile
             return sums
-        masked = sum(len(row.places) for row in rows)
+        masked = sum(len(row.target_positions) for row in rows)
         return sums | self.extra_terms.sums(
-            first_tokens=outputs[len(packed.targets) :][: len(rows)],
+            first_tokens=outputs[len(batch.targets) :][: len(rows)],
             token_logits=heads["mlm"].logits[:masked],
-            token_targets=packed.targets[:masked],
+            token_targets=batch.targets[:masked],
         )
 
     def loss_sums(self, micro_batch: list[Row]) -> dict[str, Tensor]:
-        packed = self.packed(micro_batch)
-        return self._sums(micro_batch, packed, self.model.wanted_outputs(packed))
+        batch = self.collate(micro_batch)
+        return self._sums(micro_batch, batch, self.model.selected_outputs(batch))
 
     def validate(self, model: MaskedLanguageModel, shard: Shard) -> Evaluation:
-        return evaluation.evaluate(model, self.config, self._valid, shard)
+        return evaluation.evaluate(model, self._valid, self.config.data.valid_batch_size, shard)
 
     def keep_stage(self, index: int, count: int) -> list[str]:
+        """Drops all but stage `index` of a pipeline. Returns the weights that stages share."""
         model: Any = self.model
         if self.config.loss_terms:
             raise ElocuteError("a pipeline cannot run loss_terms; use parallel.fsdp")
@@ -166,10 +162,10 @@ class PretrainingTask(TextTask):
 
     def stage_forward(self, micro_batch: list[Row], x: Tensor) -> Tensor | dict[str, Tensor]:
         bert = self.model.bert
-        packed = self.packed(micro_batch)
+        batch = self.collate(micro_batch)
         if self._is_first_stage:
-            x = bert.embeddings(packed.ids, packed.types, packed.positions)
-        rows = rows_of(packed, bert.config)
+            x = bert.embeddings(batch.ids, batch.types, batch.positions)
+        rows = rows_of(batch, bert.config)
         if not self._is_last_stage:
             return bert.transform(x, rows)
-        return self._sums(micro_batch, packed, bert.transform(x, rows, packed.wanted))
+        return self._sums(micro_batch, batch, bert.transform(x, rows, batch.selected))

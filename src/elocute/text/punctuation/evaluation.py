@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from elocute.classification.evaluation import Counts
+from elocute.classification.evaluation import ClassCounts
 from elocute.data.words import join_words
 from elocute.runtime.shard import Shard
 from elocute.task.evaluation import Evaluation, Metrics
-from elocute.text.data.punctuation import MARKS, case_and_mark, spelt
+from elocute.text.data.punctuation import MARKS, apply_tag, case_and_mark
 from elocute.text.data.tagged import TaggedText
-from elocute.text.tagging.evaluation import count_spans, rows_of, tagged, worst_samples
+from elocute.text.tagging.evaluation import count_spans, evaluation_of, predict_tags
 from elocute.text.tagging.model import Tagger
 from elocute.text.tagging.spans import Span
 
@@ -26,24 +26,25 @@ def _spans(tags: Sequence[str]) -> list[Span]:
 
 
 def _written(words: list[str], tags: list[str]) -> str:
-    return join_words(map(spelt, words, tags))
+    return join_words(map(apply_tag, words, tags))
 
 
-def _counts(texts: Sequence[TaggedText], guesses: Sequence[list[str]]) -> Counts:
+def _counts(texts: Sequence[TaggedText], guesses: Sequence[list[str]]) -> ClassCounts:
     pairs = zip(texts, guesses, strict=True)
     return count_spans(((_spans(text.tags), _spans(tags)) for text, tags in pairs), _NAMES)
 
 
 def _ends_only(count: int) -> list[str]:
     """The baseline: a capital at the start, and a full stop at the end."""
-    tags = ["capital", *["lower"] * (count - 1)]
-    return [*tags[:-1], f"{tags[-1]}."]
+    tags = ["capital"] + ["lower"] * (count - 1)
+    tags[-1] += "."
+    return tags
 
 
 def evaluate(
     model: Tagger, texts: Sequence[TaggedText], batch_size: int | None, shard: Shard
 ) -> Evaluation:
-    guesses, loss, accuracy = tagged(model, texts, batch_size, shard)
+    guesses, word_metrics = predict_tags(model, texts, batch_size, shard)
     counts = _counts(texts, guesses)
     marks = len(_MARK_NAMES)
     errors = [
@@ -51,17 +52,14 @@ def evaluate(
         for x, tags in zip(texts, guesses, strict=True)
     ]
     metrics = {
-        "f1": Counts(*(column[:marks] for column in counts)).micro_f1,
-        "capital_f1": Counts(*(column[marks:] for column in counts)).micro_f1,
-        "accuracy": accuracy,
-        "loss": loss,
+        "f1": counts.of(slice(marks)).micro_f1,
+        "capital_f1": counts.of(slice(marks, None)).micro_f1,
+        **word_metrics,
     }
     baseline = _counts(texts, [_ends_only(len(text.words)) for text in texts])
     details = {
-        "examples": len(texts),
         "words": sum(len(text.words) for text in texts),
         "classes": counts.by_name(_NAMES),
         "ends_only": baseline.by_name(_NAMES),
     }
-    worst = worst_samples(texts, guesses, errors, _written)
-    return Evaluation(metrics, worst, details, rows_of(texts, guesses))
+    return evaluation_of(texts, guesses, metrics, details, errors, _written)

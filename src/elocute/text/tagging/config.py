@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from elocute.classification.classes import check_labels, distinct, export_labels, saved_labels
+from elocute.classification.classes import check_distinct, check_labels, export_labels, saved_labels
 from elocute.config.marks import FIXED
 from elocute.config.section import Section, nested
 from elocute.data.corpus.splitting import expect_some, split_ungrouped
@@ -44,15 +44,14 @@ class TaggerTaskConfig(FineTuningConfig):
         return evaluation.evaluate(model, texts, self.data.valid_batch_size, shard)
 
     def check_tags(self, model: Tagger, texts: Sequence[TaggedText]) -> None:
-        check_labels(
-            ((tag, x.origin) for x in texts for tag in dict.fromkeys(x.tags)), model.labels
-        )
+        tags = ((tag, text.origin) for text in texts for tag in dict.fromkeys(text.tags))
+        check_labels(tags, model.labels)
 
     def train_and_valid(self) -> Split:
         paths = self.data.training_paths(self.reads_folders)
-        return (
-            (self.read(paths), self.read(self.data.valid)) if self.data.valid else self.split(paths)
-        )
+        if self.data.valid:
+            return self.read(paths), self.read(self.data.valid)
+        return self.split(paths)
 
     def build_model(self, folder: Path) -> Tagger:
         vocabulary, labels = self.saved_vocabulary(folder), saved_labels(folder)
@@ -65,12 +64,12 @@ class TaggerTaskConfig(FineTuningConfig):
         return functools.partial(self.evaluate, model, texts)
 
     def meaning_of(self, model: Tagger, part: str) -> dict[str, Any]:
-        return super().meaning_of(model, part) | (
-            {"tags": model.labels} if part == "tag_head" else {}
-        )
+        tags = {"tags": model.labels} if part == "tag_head" else {}
+        return super().meaning_of(model, part) | tags
 
     def write_companions(self, model: Tagger, folder: Path) -> dict[str, Any]:
-        return export_labels(model.labels, folder) | super().write_companions(model, folder)
+        export_labels(model.labels, folder)
+        return super().write_companions(model, folder)
 
 
 class TagConfig(Section):
@@ -86,9 +85,8 @@ class TaggingConfig(TaggerTaskConfig):
     tag: TagConfig = nested()
 
     def read(self, paths: list[Path]) -> list[TaggedText]:
-        return read_tagged(
-            paths, TagColumns(self.tag.word_column, self.tag.tag_column), self.tag.labels
-        )
+        columns = TagColumns(self.tag.word_column, self.tag.tag_column)
+        return read_tagged(paths, columns, self.tag.labels)
 
     def tags_for(self, texts: Sequence[TaggedText]) -> list[str]:
-        return distinct(self.tag.labels or super().tags_for(texts))
+        return check_distinct(self.tag.labels or super().tags_for(texts))

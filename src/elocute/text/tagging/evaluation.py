@@ -1,15 +1,13 @@
 """Scores a tagger by whole entities, as CoNLL's scorer and seqeval do."""
 
 import functools
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from elocute.classification.evaluation import Counts
+from elocute.classification.evaluation import ClassCounts
 from elocute.runtime.shard import Shard
 from elocute.task.evaluation import Evaluation, Metrics, Sample, worst_places
 from elocute.text.data.rows import NO_LABEL
@@ -26,36 +24,38 @@ METRICS: Metrics = {
 }
 
 
-class Tagged(NamedTuple):
-    tags: list[list[str]]  # that the model gives each text
-    loss: float  # for each word
-    accuracy: float
-
-
-def tagged(
+def predict_tags(
     model: Tagger, texts: Sequence[TaggedText], batch_size: int | None, shard: Shard
-) -> Tagged:
+) -> tuple[list[list[str]], dict[str, float]]:
+    """Each text's tags, and the accuracy and the mean loss over all words."""
     logits = shard.map(lambda own: model.word_logits(own, batch_size), [x.words for x in texts])
     ids = {label: id_ for id_, label in enumerate(model.labels)}
     truth = torch.tensor([ids.get(tag, NO_LABEL) for text in texts for tag in text.tags])
     joined = torch.cat(logits)
-    return Tagged(
-        [[model.labels[id_] for id_ in x.argmax(1).tolist()] for x in logits],
-        functional.cross_entropy(joined, truth, ignore_index=NO_LABEL).item(),
-        (joined.argmax(1) == truth).double().mean().item(),
-    )
+    metrics = {
+        "accuracy": (joined.argmax(1) == truth).double().mean().item(),
+        "loss": functional.cross_entropy(joined, truth, ignore_index=NO_LABEL).item(),
+    }
+    return [model.best_tags(x) for x in logits], metrics
 
 
-def count_spans(pairs: Iterable[tuple[list[Span], list[Span]]], labels: Sequence[str]) -> Counts:
+def count_spans(
+    pairs: Iterable[tuple[list[Span], list[Span]]], labels: Sequence[str]
+) -> ClassCounts:
     """Each pair has a text's true spans, and those that were guessed."""
-    tallies: list[Counter[str]] = [Counter(), Counter(), Counter()]
+    index = {label: index for index, label in enumerate(labels)}
+    right, guessed, support = np.zeros((3, len(labels)), np.int64)
     for truth, guess in pairs:
-        for tally, spans in zip(tallies, ({*truth} & {*guess}, guess, truth), strict=True):
-            tally.update(span.label for span in spans)
-    return Counts(*(np.array([tally[label] for label in labels], np.int64) for tally in tallies))
+        for span in truth:
+            support[index[span.label]] += 1
+        for span in guess:
+            guessed[index[span.label]] += 1
+        for span in set(truth) & set(guess):
+            right[index[span.label]] += 1
+    return ClassCounts(right, guessed, support)
 
 
-def _shown(outside: set[str], words: list[str], tags: list[str]) -> str:
+def _show(outside: set[str], words: list[str], tags: list[str]) -> str:
     pairs = zip(words, tags, strict=True)
     return " ".join(word if tag in outside else f"{word}/{tag}" for word, tag in pairs)
 
@@ -63,7 +63,7 @@ def _shown(outside: set[str], words: list[str], tags: list[str]) -> str:
 def evaluate(
     model: Tagger, texts: Sequence[TaggedText], batch_size: int | None, shard: Shard
 ) -> Evaluation:
-    guesses, loss, accuracy = tagged(model, texts, batch_size, shard)
+    guesses, word_metrics = predict_tags(model, texts, batch_size, shard)
     spans = model.scheme.spans
     pairs = [(spans(text.tags), spans(tags)) for text, tags in zip(texts, guesses, strict=True)]
     counts = count_spans(pairs, model.scheme.labels)
@@ -72,34 +72,29 @@ def evaluate(
         "f1": counts.micro_f1,
         "precision": right / max(guessed, 1),
         "recall": right / max(support, 1),
-        "accuracy": accuracy,
-        "loss": loss,
+        **word_metrics,
     }
-    errors = [len({*truth} ^ {*guess}) for truth, guess in pairs]
-    worst = worst_samples(texts, guesses, errors, functools.partial(_shown, model.scheme.outside))
-    details = {
-        "examples": len(texts),
-        "entities": support,
-        "classes": counts.by_name(model.scheme.labels),
-    }
-    return Evaluation(metrics, worst, details, rows_of(texts, guesses))
+    errors = [len(set(truth) ^ set(guess)) for truth, guess in pairs]
+    details = {"entities": support, "classes": counts.by_name(model.scheme.labels)}
+    show = functools.partial(_show, model.scheme.outside)
+    return evaluation_of(texts, guesses, metrics, details, errors, show)
 
 
-def rows_of(texts: Sequence[TaggedText], guesses: Sequence[list[str]]) -> list[dict[str, object]]:
-    return [
+def evaluation_of(
+    texts: Sequence[TaggedText],
+    guesses: Sequence[list[str]],
+    metrics: dict[str, float],
+    details: dict[str, object],
+    errors: Sequence[int],
+    show: Callable[[list[str], list[str]], str],
+) -> Evaluation:
+    """Adds each text's row, and the worst texts. `show` writes out words with their tags."""
+    worst = []
+    for index in worst_places(errors):
+        words, tags, origin = texts[index]
+        worst.append(Sample(origin, show(words, tags), show(words, guesses[index]), errors[index]))
+    rows = [
         {"origin": text.origin, "words": text.words, "reference": text.tags, "tags": tags}
         for text, tags in zip(texts, guesses, strict=True)
     ]
-
-
-def worst_samples(
-    texts: Sequence[TaggedText],
-    guesses: Sequence[list[str]],
-    errors: Sequence[int],
-    shown: Callable[[list[str], list[str]], str],
-) -> list[Sample]:
-    worst = ((texts[place], guesses[place], errors[place]) for place in worst_places(errors))
-    return [
-        Sample(text.origin, shown(text.words, text.tags), shown(text.words, tags), count)
-        for text, tags, count in worst
-    ]
+    return Evaluation(metrics, worst, {"examples": len(texts), **details}, rows)

@@ -14,13 +14,12 @@ from elocute.data.loader.sampler import plain_batches
 from elocute.data.words import word_spans
 from elocute.nn.layers import Dropout
 from elocute.task.graph import Function, Graph
-from elocute.text.config import BertModelConfig
-from elocute.text.data.rows import Packed, Row, pack, plain_row
+from elocute.text.bert.config import BertModelConfig
+from elocute.text.bert.model import BertModel, TransformersHead
+from elocute.text.data.rows import Row, TokenBatch, pack, plain_row
 from elocute.text.data.wordpiece import Vocabulary
-from elocute.text.graphs import ROW_AXES, ROW_INPUTS, sample_rows
-from elocute.text.language import LanguageModel, Port, listed
+from elocute.text.model import ROW_AXES, ROW_INPUTS, as_list
 from elocute.text.tagging.spans import Scheme
-from elocute.text.tagging.windows import Window, windows
 
 # As corpora are split: a mark at either end of a word is a word, and so is a possessive ending.
 _WORD = regex.compile(r"[@#]?\w(?:\S*?\w)??(?=(?:['\u2019][sS])?\W*$)|['\u2019][sS]\b|\X")
@@ -41,11 +40,33 @@ class Entity(NamedTuple):
     """The mean probability of its words' tags."""
 
 
-def _word_places(text: str) -> list[tuple[int, int]]:
-    return [x.span() for run in word_spans(text) for x in _WORD.finditer(text, *run)]
+class WordWindow(NamedTuple):
+    """As much of a text as fits in one row."""
+
+    words: range  # that it holds
+    owned: range  # those that get their tags from it
 
 
-class Tagger(LanguageModel):
+def word_windows(lengths: Sequence[int], room: int, overlap: int) -> list[WordWindow]:
+    """`lengths` are the words', in tokens; none is over `room`. An overlap is shared equally."""
+    edges = np.cumsum([0, *lengths])
+    runs = []
+    start = end = 0
+    while end < len(lengths):
+        end = int(edges.searchsorted(edges[start] + room, "right")) - 1
+        runs.append(range(start, end))
+        # The next one must have room for a new word.
+        first_token = max(edges[end] - overlap, edges[min(end + 1, len(lengths))] - room)
+        start = max(int(edges.searchsorted(first_token)), start + 1)
+    borders = [0, *((a.stop + b.start) // 2 for a, b in itertools.pairwise(runs)), len(lengths)]
+    return [WordWindow(run, range(borders[i], borders[i + 1])) for i, run in enumerate(runs)]
+
+
+def _word_offsets(text: str) -> list[tuple[int, int]]:
+    return [x.span() for start, end in word_spans(text) for x in _WORD.finditer(text, start, end)]
+
+
+class Tagger(BertModel):
     """Gives each word of a text one of its `labels`. A long text is read in windows."""
 
     labels: list[str]
@@ -66,67 +87,71 @@ class Tagger(LanguageModel):
         """Padded rows [B, L] -> logits [B, L, tags]. A word's are at its first token."""
         return self.tag_head(self(input_ids, None, attention_mask).sequence_output)
 
-    def packed_logits(self, packed: Packed) -> Tensor:
-        return self.tag_head(self.dropout(self.wanted_outputs(packed)[: len(packed.targets)]))
+    def batch_logits(self, batch: TokenBatch) -> Tensor:
+        return self.tag_head(self.dropout(self.selected_outputs(batch)[: len(batch.targets)]))
 
     def rows_of(
         self, texts: Iterable[Sequence[str]], overlap: int
-    ) -> Iterator[tuple[int, Window, Row]]:
-        # Each window, with the place of its text. The row's places are those of its own words.
-        words, room = self.vocabulary, self.max_length - 2
+    ) -> Iterator[tuple[int, WordWindow, Row]]:
+        """Each window, with its text's index. The row has a target for each word that it owns."""
+        vocabulary, room = self.vocabulary, self.max_length - 2
 
         @functools.cache
-        def encoded(word: str) -> list[int]:
-            return words.encode(f" {word}")[:room] or [words.unknown]
+        def encode(word: str) -> list[int]:
+            return vocabulary.encode(f" {word}")[:room] or [vocabulary.unknown]
 
         for owner, text in enumerate(texts):
-            pieces = list(map(encoded, text))
-            edges = np.cumsum([0, *map(len, pieces)])
-            for window in windows(list(map(len, pieces)), room, overlap):
+            pieces = [encode(word) for word in text]
+            lengths = [len(ids) for ids in pieces]
+            edges = np.cumsum([0, *lengths])
+            for window in word_windows(lengths, room, overlap):
                 ids = itertools.chain.from_iterable(pieces[word] for word in window.words)
-                row = plain_row("", [words.start, *ids, words.separator])
-                places = edges[window.owned] - edges[window.words.start] + 1
-                yield owner, window, row._replace(places=places, targets=places)
+                row = plain_row([vocabulary.start, *ids, vocabulary.separator])
+                positions = edges[window.owned] - edges[window.words.start] + 1
+                yield owner, window, row.predicting(positions)
 
     @torch.no_grad()
     def word_logits(
         self, texts: Sequence[Sequence[str]], batch_size: int | None = None
     ) -> list[Tensor]:
-        # For each text, [words, tags].
+        """For each text, [words, tags]."""
         rows = [row for *_, row in self.rows_of(texts, overlap=self.max_length // 4)]
         logits = [torch.zeros(0, len(self.labels))]
         for indices in plain_batches(len(rows), batch_size):
-            packed = pack([rows[index] for index in indices]).to(self.device)
-            logits.append(self.packed_logits(packed).float().cpu())
+            batch = pack([rows[index] for index in indices]).to(self.device)
+            logits.append(self.batch_logits(batch).float().cpu())
         return list(torch.cat(logits).split([len(text) for text in texts])) if texts else []
 
     def tag_words(self, texts: Iterable[Sequence[str]]) -> list[list[str]]:
         """For texts that are lists of words, each word's tag."""
-        logits = self.word_logits([listed(words) for words in listed(texts)])
-        return [[self.labels[id_] for id_ in x.argmax(1).tolist()] for x in logits]
+        logits = self.word_logits([as_list(words) for words in as_list(texts)])
+        return [self.best_tags(x) for x in logits]
+
+    def best_tags(self, logits: Tensor) -> list[str]:
+        return [self.labels[id_] for id_ in logits.argmax(1).tolist()]
 
     def tag(self, texts: Iterable[str]) -> list[list[Entity]]:
         """The entities in each text."""
-        texts = listed(texts)
-        places = list(map(_word_places, texts))
-        words = [[text[a:b] for a, b in spans] for text, spans in zip(texts, places, strict=True)]
-        return list(map(self._entities, texts, places, self.word_logits(words)))
+        texts = as_list(texts)
+        offsets = [_word_offsets(text) for text in texts]
+        words = [[text[a:b] for a, b in spans] for text, spans in zip(texts, offsets, strict=True)]
+        return list(map(self._entities, texts, offsets, self.word_logits(words)))
 
-    def _entities(self, text: str, places: list[tuple[int, int]], logits: Tensor) -> list[Entity]:
-        scores, ids = logits.softmax(1).max(1)
+    def _entities(self, text: str, offsets: list[tuple[int, int]], logits: Tensor) -> list[Entity]:
+        scores = logits.softmax(1).amax(1)
         entities = []
-        for label, first, after in self.scheme.spans([self.labels[id_] for id_ in ids.tolist()]):
-            start, end = places[first][0], places[after - 1][1]
-            entities.append(
-                Entity(text[start:end], label, start, end, scores[first:after].mean().item())
-            )
+        for label, first, after in self.scheme.spans(self.best_tags(logits)):
+            start, end = offsets[first][0], offsets[after - 1][1]
+            score = scores[first:after].mean().item()
+            entities.append(Entity(text[start:end], label, start, end, score))
         return entities
 
     def graph(self) -> Graph:
         function = Function(self, lambda model, *inputs: model.logits(*inputs).softmax(2))
-        sample = functools.partial(sample_rows, self)
-        return Graph("model", function, ROW_INPUTS, {"scores": ROW_AXES}, sample)
+        return Graph("model", function, ROW_INPUTS, {"scores": ROW_AXES}, self.sample_rows)
 
-    def port(self) -> Port:
-        head = {f"classifier.{name}": x for name, x in self.tag_head.state_dict().items()}
-        return Port("ForTokenClassification", head, lambda x: self.tag_head(x.sequence_output))
+    def transformers_head(self) -> TransformersHead:
+        head = self.tag_head.state_dict(prefix="classifier.")
+        return TransformersHead(
+            "ForTokenClassification", head, lambda x: self.tag_head(x.sequence_output)
+        )

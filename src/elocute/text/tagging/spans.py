@@ -74,7 +74,8 @@ class Scheme:
         """As in CoNLL's scorer, a tag that has nothing to continue begins a span."""
         spans: list[Span] = []
         open_label = None
-        for place, (role, label) in enumerate(map(self._parts.__getitem__, tags)):
+        for place, tag in enumerate(tags):
+            role, label = self._parts[tag]
             if role in "IE" and label == open_label:
                 spans[-1] = spans[-1]._replace(end=place + 1)
             elif role != _OUTSIDE:

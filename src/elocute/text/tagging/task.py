@@ -12,17 +12,15 @@ from elocute.task.training import Context, Term
 from elocute.text.data.rows import NO_LABEL, Row
 from elocute.text.tagging.config import TaggerTaskConfig
 from elocute.text.tagging.model import Tagger
-from elocute.text.training import FineTuningTask
-from elocute.text.vocabulary import warn_if_untrained, write_vocabulary
+from elocute.text.training import FineTuningTask, warn_if_untrained
 
 
 def _tags_of(source: Source | None) -> list[str]:
     return source.labels if source and "tag_head.bias" in source.weights else []
 
 
-class TaggingTask(FineTuningTask):
+class TaggingTask(FineTuningTask[Tagger]):
     config: TaggerTaskConfig
-    model: Tagger
 
     def __init__(self, config: TaggerTaskConfig, context: Context) -> None:
         super().__init__(config, context)
@@ -36,7 +34,7 @@ class TaggingTask(FineTuningTask):
             tags = _tags_of(source)  # so that its head is kept
         classes.save_labels(tags, self.context.folder)
         texts = (" ".join(text.words) for text in self._train)
-        write_vocabulary(self.config.tokenizer, self.context, source, texts)
+        self.write_vocabulary(source, texts)
 
     def setup(self, model: Tagger) -> None:
         super().setup(model)
@@ -47,8 +45,7 @@ class TaggingTask(FineTuningTask):
             text = self._train[owner]
             targets = np.array([ids[text.tags[word]] for word in window.owned])
             rows.append(row._replace(name=text.origin, targets=targets))
-        identity = [(x.words, x.tags) for x in self._train + self._valid]
-        self.lay_out(rows, "texts", (len(self._train), len(self._valid)), identity)
+        self.set_rows(rows, "texts", self._train, self._valid, lambda x: (x.words, x.tags))
 
     def initialize(self, source: Source | None) -> None:
         keeps_head = _tags_of(source) == self.model.labels
@@ -65,8 +62,8 @@ class TaggingTask(FineTuningTask):
         return self.extra_terms.added_to({"tag": Term(1.0, words)}, len(batch))
 
     def loss_sums(self, micro_batch: list[Row]) -> dict[str, Tensor]:
-        packed = self.packed(micro_batch)
-        logits, tags = self.model.packed_logits(packed).float(), packed.targets
+        batch = self.collate(micro_batch)
+        logits, tags = self.model.batch_logits(batch).float(), batch.targets
         loss = functional.cross_entropy(logits, tags, ignore_index=NO_LABEL, reduction="sum")
         return {"tag": loss} | self.extra_terms.sums(logits=logits, labels=tags)
 

@@ -1,7 +1,7 @@
-"""The tensors of another program's BERT -> ours, and back."""
+"""The tensors of another program's BERT -> ours."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,25 +11,21 @@ from torch import Tensor
 from elocute.config.building import Builder
 from elocute.config.draft import Author, Draft
 from elocute.importers.accounting import check_unquantised, needless
+from elocute.importers.base import Importer, ModelPath
+from elocute.importers.hub import read_tensors
 from elocute.importers.source import Progress, Source, Tensors
+from elocute.importers.torch_files import named_tensors
 from elocute.io.files import read_json_object
 from elocute.runtime.errors import ElocuteError
-from elocute.text.bert_config import BertConfig
+from elocute.text.bert import names
+from elocute.text.bert.config import ORDERS, BertConfig
+from elocute.text.bert.config_files import BERT_EPSILON, FAMILIES, PADDLE_EPSILON, shape_settings
+from elocute.text.bert.heads import head_of
+from elocute.text.bert.names import FLUID, OUTPUT_WORDS, PADDLENLP, TF, TYPES, NameTable, TensorName
+from elocute.text.bert.tokenizer_files import beside, find_vocabulary
 from elocute.text.data.pretrained import TOKENIZER_FILE
-from elocute.text.data.wordpiece import VOCABULARY_FILE, read_vocabulary
-from elocute.text.importers import bert_names
-from elocute.text.importers.bert_json import BERT_EPSILON, PADDLE_EPSILON, shape_settings
-from elocute.text.importers.bert_names import FLUID, PADDLENLP, TF, Dialect, Name
-from elocute.text.importers.families import (
-    MOBILE_OUTPUT,
-    OUTPUT_WORDS,
-    TYPES,
-    WORDS,
-    adapt_imported,
-)
-from elocute.text.importers.heads import purpose_of
-from elocute.text.importers.tokenizer import beside, find_vocabulary
-from elocute.text.pretraining.config import ORDERS
+from elocute.text.data.vocabulary import VOCABULARY_FILE
+from elocute.text.data.wordpiece import read_vocabulary
 
 CONFIG_FILES = ("bert_config.json", "ernie_config.json", "config.json", "model_config.json")
 _ALWAYS = r"bert\.(embeddings\.(words|positions|types)|layers)\."
@@ -37,6 +33,7 @@ _ENCODER_PREFIX = (
     r"^((ernie|roberta|distilbert|mobilebert)\.|(?=(embeddings|encoder|transformer|pooler)\.))"
 )
 _SENTENCE_TASKS = {0: "none", len(ORDERS): "reorder"}  # by the classes of the sentence head
+_TASK_EMBEDDING = r".*task_type_embeddings\.weight|task_embedding"
 _FLUID_STEP = "@LR_DECAY_COUNTER@"
 _NEEDLESS = (
     r"\.(position|token_type)_ids$"  # ranges, which older versions of transformers saved
@@ -49,6 +46,25 @@ _NEEDLESS_IN = {
     TF: r"^(?!bert/.*(/(kernel|bias|gamma|beta)|_embeddings)$)",
     FLUID: r"^(?!encoder_layer_.*(\.[wb]_\d|_scale|_bias)$)",
 }
+
+
+class LazyTensors(Mapping[str, Tensor]):
+    """Each tensor is read when it is asked for, so an optimizer's state need never be."""
+
+    def __init__(self, readers: Mapping[str, Callable[[], Tensor]]) -> None:
+        self._readers = readers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._readers)
+
+    def __len__(self) -> int:
+        return len(self._readers)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._readers
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._readers[name]()
 
 
 class _BertSource(Source):
@@ -79,57 +95,54 @@ class _BertSource(Source):
         return self.files
 
 
-def _usual(name: str, dialect: Dialect) -> str:
+def _canonical(name: str, table: NameTable) -> str:
     """Spells a tensor's name as the tables do."""
-    if dialect is FLUID:  # release 0.1 wrote the last two
+    if table is FLUID:
         name = re.sub(r"_pre_(att|ffn)_layer_norm", r"_post_\1_layer_norm", name)
+        # The first version of our own Fluid export stored the embedding's projection so.
         return name.replace("mapping.w_0", "mapping").replace("mapping.b_0", "mapping_bias")
-    if dialect is TF:
+    if table is TF:
         return name
     name = re.sub(_ENCODER_PREFIX, "bert.", name)
     return re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", name))
 
 
 def _names_present(
-    where: str, dialect: Dialect, stored: Mapping[str, Tensor], config: BertConfig | None
-) -> list[Name]:
+    where: str, table: NameTable, stored: Mapping[str, Tensor], config: BertConfig | None
+) -> list[TensorName]:
     """Refuses an encoder with a tensor missing, and half a head."""
-    actual = {_usual(name, dialect): name for name in stored}
+    actual = {_canonical(name, table): name for name in stored}
     for own in ("cls.predictions.decoder.bias", "lm_head.decoder.bias"):  # it is the one in use
         if own in actual:
             actual[own.replace("decoder.", "")] = own
-    pattern = re.escape(dialect.layer_prefix).replace(r"\{\}", r"(\d{1,4})")
+    pattern = re.escape(table.layer_prefix).replace(r"\{\}", r"(\d{1,4})")
     numbers = {int(match[1]): name for name in actual if (match := re.match(pattern, name))}
     layers = len(set(config.layer_order)) if config else max(numbers, default=0) + 1
     if max(numbers, default=0) >= layers:
         raise ElocuteError(f"{where} has {numbers[max(numbers)]}, but its config {layers} layers")
     has_types = not config or config.family != "distilbert"
-    table = [name for name in dialect.names(layers) if has_types or name.ours != TYPES]
+    known = [name for name in table.names(layers) if has_types or name.ours != TYPES]
 
-    def part(name: Name) -> str:
+    def part(name: TensorName) -> str:
         is_in_head = name.ours.startswith("token_head") and name.ours != OUTPUT_WORDS
         return "token_head" if is_in_head else name.ours.rpartition(".")[0]
 
-    present = {part(name) for name in table if name.theirs in actual}
-    for name in table:
+    present = {part(name) for name in known if name.theirs in actual}
+    for name in known:
         if name.theirs not in actual and (re.match(_ALWAYS, name.ours) or part(name) in present):
             raise ElocuteError(f"{where} lacks {name.theirs}; it is not a whole BERT")
-    return [name._replace(theirs=actual[name.theirs]) for name in table if name.theirs in actual]
-
-
-def _oriented(tensor: Tensor, name: Name) -> Tensor:
-    return (tensor.T if name.transposed and tensor.dim() == 2 else tensor).float().contiguous()
+    return [name._replace(theirs=actual[name.theirs]) for name in known if name.theirs in actual]
 
 
 def _fluid_progress(
-    stored: Mapping[str, Tensor], present_names: list[Name], weights: Tensors
+    stored: Mapping[str, Tensor], present_names: list[TensorName], weights: Tensors
 ) -> Progress:
     step = int(stored[_FLUID_STEP].flatten()[0]) + 1 if _FLUID_STEP in stored else 0
     optimizer: Tensors = {}
     for name in present_names:
         slots = {"exp_avg": f"{name.theirs}_moment1_0", "exp_avg_sq": f"{name.theirs}_moment2_0"}
         if step and all(slot in stored for slot in slots.values()):
-            optimizer |= {f"{name.ours}.{k}": _oriented(stored[x], name) for k, x in slots.items()}
+            optimizer |= {f"{name.ours}.{k}": name.orient(stored[x]) for k, x in slots.items()}
             optimizer[f"{name.ours}.step"] = torch.tensor(float(step))
     return Progress({"model": weights, "optimizer": optimizer}, step)
 
@@ -142,51 +155,47 @@ def _checked(settings: dict[str, Any], file: Path) -> BertConfig:
 
 def _add_task_embedding(weights: Tensors, stored: Mapping[str, Tensor]) -> list[str]:
     """ERNIE 2.0 adds that of task 0 to every token. Returns its name, if there is one."""
-    names = [
-        x for x in stored if x.endswith("task_type_embeddings.weight") or x == "task_embedding"
-    ]
-    for name in names:
+    found = [x for x in stored if re.fullmatch(_TASK_EMBEDDING, x)]
+    for name in found:
         weights[TYPES] = weights[TYPES] + stored[name][0]
-    return names
+    return found
 
 
-def _renamed(named: Mapping[str, Any], module: str | None) -> dict[str, Any]:
+def _rename_classifier(named: Mapping[str, Any], module: str | None) -> dict[str, Any]:
     """Gives `classifier` the name of the head that it is, or leaves it out."""
     kept = {name: x for name, x in named.items() if module or not name.startswith("classifier.")}
     return {re.sub(r"^classifier\b", module or "", name): x for name, x in kept.items()}
 
 
 def from_bert(
-    where: str,
-    dialect: Dialect | None,
-    stored: Mapping[str, Tensor],
-    folder: Path,
+    where: str, table: NameTable | None, stored: Mapping[str, Tensor], folder: Path
 ) -> Source:
-    """No dialect means Hugging Face's. `folder`, or the one above it, may have the config."""
+    """No table means Hugging Face's. `folder`, or the one above it, may have the config."""
     settings: dict[str, Any] = {}
     described: dict[str, Any] = {}
     config = None
     if file := beside(folder, *CONFIG_FILES):
-        epsilon = PADDLE_EPSILON if dialect in (FLUID, PADDLENLP) else BERT_EPSILON
-        settings = shape_settings(file, dialect is TF, epsilon)
+        epsilon = PADDLE_EPSILON if table in (FLUID, PADDLENLP) else BERT_EPSILON
+        settings = shape_settings(file, table is TF, epsilon)
         config, described = _checked(settings, file), read_json_object(file)
     shape = config or BertConfig()
-    vocabulary = find_vocabulary(folder, is_hugging_face=dialect is None)
-    dialect = dialect or bert_names.hugging_face(
+    vocabulary = find_vocabulary(folder, is_hugging_face=table is None)
+    table = table or names.hugging_face_table(
         shape.family, shape.feed_forwards, "classifier.out_proj.weight" in stored
     )
-    present_names = _names_present(where, dialect, stored, config)
+    present_names = _names_present(where, table, stored, config)
     tensors = {name.theirs: stored[name.theirs] for name in present_names}
     check_unquantised(where, tensors)
-    weights = {name.ours: _oriented(tensors[name.theirs], name) for name in present_names}
+    weights = {name.ours: name.orient(tensors[name.theirs]) for name in present_names}
     origins = {name.ours: name.theirs for name in present_names}
-    purpose = purpose_of(where, described, weights, pools=shape.pooler != "none")
-    weights, origins = _renamed(weights, purpose.module), _renamed(origins, purpose.module)
-    used = {*origins.values(), MOBILE_OUTPUT}
+    head = head_of(where, described, weights, pools=shape.pooler != "none")
+    weights = _rename_classifier(weights, head.module)
+    origins = _rename_classifier(origins, head.module)
+    used = {*origins.values(), names.MOBILE_OUTPUT}
     if described.get("use_task_id", True):
         used.update(_add_task_embedding(weights, stored))
-    adapt_imported(weights, shape, stored)
-    if OUTPUT_WORDS in weights and torch.equal(weights[OUTPUT_WORDS], weights[WORDS]):
+    names.adapt_imported(weights, shape, stored)
+    if OUTPUT_WORDS in weights and torch.equal(weights[OUTPUT_WORDS], weights[names.WORDS]):
         del weights[OUTPUT_WORDS], origins[OUTPUT_WORDS]
     heads = {
         "pre_norm": "bert.final_norm.weight" in weights,
@@ -196,20 +205,40 @@ def from_bert(
         "label_classes": len(weights.get("classifier.bias", ())),
     }
     settings |= {f"model.bert.{key}": value for key, value in heads.items()}
+    files = dict(head.files)
+    if vocabulary:
+        settings["tokenizer.lowercase"] = vocabulary.lowercase
+        files |= vocabulary.files()
     return _BertSource(
         where,
         is_speech=False,
-        settings=settings | vocabulary.settings,
+        settings=settings,
         weights=weights,
-        files={**vocabulary.files, **purpose.files},
+        files=files,
         origins=origins,
-        skipped=needless(where, stored, used, _NEEDLESS_IN.get(dialect, _NEEDLESS)),
-        recipe=purpose.recipe,
+        skipped=needless(where, stored, used, _NEEDLESS_IN.get(table, _NEEDLESS)),
+        recipe=head.recipe,
         essential=r"bert\.(?!pooler)",
-        progress=_fluid_progress(stored, present_names, weights) if dialect is FLUID else None,
+        progress=_fluid_progress(stored, present_names, weights) if table is FLUID else None,
     )
 
 
-def in_dialect(weights: Tensors, dialect: Dialect, layers: int) -> Tensors:
-    present = (name for name in dialect.names(layers) if name.ours in weights)
-    return {name.theirs: _oriented(weights[name.ours], name) for name in present}
+class BertFolderImporter(Importer):
+    """A folder that `transformers` has saved."""
+
+    def recognizes(self, model: ModelPath) -> bool:
+        return model.model_type in FAMILIES
+
+    def read(self, model: ModelPath) -> Source:
+        return from_bert(model.name, None, read_tensors(model.path), model.path)
+
+
+class BertFileImporter(Importer):
+    """One file of weights. It takes any file that no other importer does."""
+
+    def recognizes(self, model: ModelPath) -> bool:
+        return model.path.is_file()
+
+    def read(self, model: ModelPath) -> Source:
+        tensors = named_tensors(model.torch_file, model.path)
+        return from_bert(str(model.path), None, tensors, model.path.parent)

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from elocute.nn.layers import Dropout
-from elocute.text.bert_config import BertConfig
-from elocute.text.blocks import ACTIVATIONS, Rows, attend, only
+from elocute.text.bert.attention import ACTIVATIONS, Rows, attend, select
+from elocute.text.bert.config import BertConfig
 
 
 class ScaleAndShift(nn.Module):
@@ -73,12 +73,12 @@ class MobileLayer(nn.Module):
         self.widen, self.widen_norm = nn.Linear(narrow, wide), ScaleAndShift(wide)
         self.dropout = Dropout(dropout)
 
-    def forward(self, x: Tensor, rows: Rows, wanted: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, rows: Rows, selected: Tensor | None = None) -> Tensor:
         shared = self.query_key_norm(self.query_key(x))
         projected = self.query(shared), self.key(shared), self.value(x)
         dropout = self._attention_dropout if self.training else 0.0
-        attended = attend(projected, self._head_width, rows, wanted, dropout)
-        x = only(wanted, x)
+        attended = attend(projected, self._head_width, rows, selected, dropout)
+        x = select(x, selected)
         narrow = self.narrow_norm(self.narrow(x)) + self.attention_output(attended)
         narrow = self.feed_forwards(self.attention_norm(narrow))
         return self.widen_norm(x + self.dropout(self.widen(narrow)))

@@ -1,11 +1,25 @@
 """What each of BERT's tensors is called in each program, and which way round it is stored.
 
 A table has one of our modules and theirs on each line, and `@` stands for a layer's prefix. A
-line that ends in `!` names one tensor. The encoder's prefix is `bert.` in every torch dialect.
+line that ends in `!` names one tensor. The encoder's prefix is `bert.` in every torch program.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from elocute.importers.source import Tensors
+from elocute.text.bert.config import BertConfig
+
+WORDS = "bert.embeddings.words.weight"
+POSITIONS = "bert.embeddings.positions.weight"
+TYPES = "bert.embeddings.types.weight"
+OUTPUT_WORDS = "token_head.words.weight"
+# MobileBERT's output matrix is wider than its embedding. This is the rest of it.
+MOBILE_OUTPUT = "cls.predictions.dense.weight"
 
 _TF = """
 bert.embeddings.words.weight bert/embeddings/word_embeddings !
@@ -146,45 +160,59 @@ bert.embeddings.lift bert.embeddings.embedding_transformation
 _TORCH = (".weight", ".bias")
 
 
-class Name(NamedTuple):
+class TensorName(NamedTuple):
     ours: str
     theirs: str
     transposed: bool
 
+    def orient(self, tensor: Tensor) -> Tensor:
+        """Turns their tensor into ours, or ours into theirs."""
+        if self.transposed and tensor.dim() == 2:
+            tensor = tensor.T
+        return tensor.float().contiguous()
 
-class Dialect(NamedTuple):
-    table: str
+
+class NameTable(NamedTuple):
+    lines: str
     layer_prefix: str = "bert.encoder.layer.{}."
     dense_endings: tuple[str, str] = _TORCH
     norm_endings: tuple[str, str] = _TORCH
     transposes: bool = False  # its dense layers' matrices are [in, out]
 
-    def names(self, layers: int) -> Iterator[Name]:
-        for ours, theirs, *marks in filter(None, map(str.split, self.table.splitlines())):
-            for layer in range(layers if "@" in ours else 1):
+    def names(self, layers: int) -> Iterator[TensorName]:
+        for line in filter(None, self.lines.splitlines()):
+            ours, theirs, *marks = line.split()
+            if "@" not in ours:
+                yield from self._tensors(ours, theirs, marks)
+                continue
+            for layer in range(layers):
                 yield from self._tensors(
                     ours.replace("@", f"bert.layers.{layer}."),
                     theirs.replace("@", self.layer_prefix.format(layer)),
                     marks,
                 )
 
-    def _tensors(self, ours: str, theirs: str, marks: list[str]) -> list[Name]:
+    def to_theirs(self, weights: Tensors, layers: int) -> Tensors:
+        present = (name for name in self.names(layers) if name.ours in weights)
+        return {name.theirs: name.orient(weights[name.ours]) for name in present}
+
+    def _tensors(self, ours: str, theirs: str, marks: list[str]) -> list[TensorName]:
         if marks:
-            return [Name(ours, theirs, marks == ["transposed!"])]
+            return [TensorName(ours, theirs, marks == ["transposed!"])]
         is_norm = ours.endswith("norm")
         weight, bias = self.norm_endings if is_norm else self.dense_endings
         return [
-            Name(f"{ours}.weight", theirs + weight, self.transposes and not is_norm),
-            Name(f"{ours}.bias", theirs + bias, False),
+            TensorName(f"{ours}.weight", theirs + weight, self.transposes and not is_norm),
+            TensorName(f"{ours}.bias", theirs + bias, False),
         ]
 
 
-TF = Dialect(_TF, "bert/encoder/layer_{}/", ("/kernel", "/bias"), ("/gamma", "/beta"), True)
-FLUID = Dialect(_FLUID, "encoder_layer_{}_", (".w_0", ".b_0"), ("_scale", "_bias"), True)
-PADDLENLP = Dialect(_PADDLENLP, "bert.encoder.layers.{}.", transposes=True)
+TF = NameTable(_TF, "bert/encoder/layer_{}/", ("/kernel", "/bias"), ("/gamma", "/beta"), True)
+FLUID = NameTable(_FLUID, "encoder_layer_{}_", (".w_0", ".b_0"), ("_scale", "_bias"), True)
+PADDLENLP = NameTable(_PADDLENLP, "bert.encoder.layers.{}.", transposes=True)
 
 
-def _mobilebert(feed_forwards: int) -> Dialect:
+def _mobilebert(feed_forwards: int) -> NameTable:
     """The last feed-forward block has the names that BERT's only one has."""
     places = [*(f"ffn.{block}." for block in range(feed_forwards - 1)), ""]
     parts = {"expand": "intermediate.dense", "contract": "output.dense", "norm": "output.LayerNorm"}
@@ -193,14 +221,42 @@ def _mobilebert(feed_forwards: int) -> Dialect:
         for block, place in enumerate(places)
         for ours, theirs in parts.items()
     )
-    return Dialect(_MOBILEBERT + "".join(lines))
+    return NameTable(_MOBILEBERT + "".join(lines))
 
 
-def hugging_face(family: str, feed_forwards: int, classifies_texts: bool) -> Dialect:
+def hugging_face_table(family: str, feed_forwards: int, classifies_texts: bool) -> NameTable:
     if family == "mobilebert":
         return _mobilebert(feed_forwards)
     if family == "distilbert":
-        return Dialect(_DISTILBERT, "bert.transformer.layer.{}.")
+        return NameTable(_DISTILBERT, "bert.transformer.layer.{}.")
     if family.endswith("roberta"):
-        return Dialect(_ROBERTA_CLASSIFIER if classifies_texts else _ROBERTA)
-    return Dialect(_HF_ENCODER + _HF_HEADS + _HF_PRETRAINING)
+        return NameTable(_ROBERTA_CLASSIFIER if classifies_texts else _ROBERTA)
+    return NameTable(_HF_ENCODER + _HF_HEADS + _HF_PRETRAINING)
+
+
+def adapt_imported(weights: Tensors, config: BertConfig, stored: Mapping[str, Tensor]) -> None:
+    """Changes the tensors that are not just ours under other names."""
+    if config.family == "distilbert":
+        weights[TYPES] = torch.zeros(1, config.width)
+    if config.family.endswith("roberta"):
+        weights[POSITIONS] = weights[POSITIONS][-config.max_positions :].clone()
+    if config.is_mobile and MOBILE_OUTPUT in stored and "token_head.bias" in weights:
+        parts = weights.get(OUTPUT_WORDS, weights[WORDS]), stored[MOBILE_OUTPUT].T.float()
+        weights[OUTPUT_WORDS] = torch.cat(parts, 1)
+
+
+def adapt_exported(weights: Tensors, config: BertConfig, pad: int, unused: int) -> Tensors:
+    """Undoes that, with `unused` positions before the first. Returns tensors that we lack."""
+    if config.family == "distilbert":
+        weights[POSITIONS] = weights[POSITIONS] + weights.pop(TYPES)[0]
+    weights[POSITIONS] = functional.pad(weights[POSITIONS], (0, 0, unused, 0))
+    if not config.is_mobile:
+        return {}
+    extras = {}
+    if "token_head.bias" in weights:
+        narrow = weights[WORDS].shape[1]
+        output = weights[OUTPUT_WORDS]
+        weights[OUTPUT_WORDS], extras[MOBILE_OUTPUT] = output[:, :narrow], output[:, narrow:].T
+    # A row's last token sees zeros after it here, but in transformers the padding's embedding.
+    weights[WORDS] = weights[WORDS].index_fill(0, torch.tensor([pad]), 0)
+    return extras

@@ -1,4 +1,4 @@
-"""What a text classifier predicts, and from what. Without this file it is one class for a text."""
+"""What a text classifier predicts, and from what. By default, one class for one text."""
 
 import re
 from collections import Counter
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from elocute.io.files import read_json_object, shaped
 from elocute.runtime.errors import ElocuteError
-from elocute.text.data.labelled import Kind, as_number, split_labels
+from elocute.text.data.labelled import ProblemKind, as_number, split_labels
 
 PROBLEM_FILE = "problem.json"
 SCORE_LABEL = "score"
@@ -19,9 +19,9 @@ _VERSION = 1
 _MOST_NUMBERED_CLASSES = 10  # that have fractions, such as ratings in half stars
 
 
-class Problem(BaseModel):
+class ClassificationProblem(BaseModel):
     version: int = _VERSION
-    kind: Kind = "single_label"
+    kind: ProblemKind = "single_label"
     pairs: bool | None = False  # None: a checkpoint does not say
     # A score is its logit times its deviation, plus its mean.
     means: list[float] = [0.0]
@@ -35,7 +35,7 @@ class Problem(BaseModel):
         return shaped(stored, cls, folder / PROBLEM_FILE)
 
     @classmethod
-    def among(cls, files: Mapping[str, bytes]) -> Self:
+    def from_files(cls, files: Mapping[str, bytes]) -> Self:
         try:
             return cls.model_validate_json(files.get(PROBLEM_FILE, "{}"))
         except ValueError:
@@ -50,7 +50,7 @@ class Problem(BaseModel):
         return logits.sigmoid() if self.kind == "multi_label" else logits.softmax(1)
 
 
-def kind_of_labels(cells: Iterable[str | list[str]]) -> Kind:
+def kind_of_labels(cells: Iterable[str | list[str]]) -> ProblemKind:
     """What the cells of a label column seem to be."""
     cells = list(cells)
     if any(isinstance(cell, list) for cell in cells):
@@ -64,10 +64,12 @@ def kind_of_labels(cells: Iterable[str | list[str]]) -> Kind:
         )
     # A few cells may be slips, such as `n/a`.
     are_numbers = len(numbers) > max(0.9 * len(distinct), _MOST_NUMBERED_CLASSES)
-    if are_numbers and any(x % 1 for cell, x in numbers.items() if "," not in cell):
+    has_fractions = any(not x.is_integer() for cell, x in numbers.items() if "," not in cell)
+    if are_numbers and has_fractions:
         return "score"
     if distinct and all(re.fullmatch(r"\[.*\]", cell) for cell in distinct):
-        return "multi_label" if any(map(re.compile("['\",]").search, distinct)) else "single_label"
+        are_lists = any(re.search("['\",]", cell) for cell in distinct)
+        return "multi_label" if are_lists else "single_label"
     # In `money,sport` each part is met with elsewhere too. In `Paris, France` the first is not.
     lists = [parts for parts in map(split_labels, distinct) if len(parts) > 1]
     uses = Counter(part for cell in distinct for part in split_labels(cell))

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from elocute.nn.layers import Dropout, dropout_rate
-from elocute.text.bert_config import BertConfig
-from elocute.text.blocks import ACTIVATIONS, Rows, attend, only
-from elocute.text.mobilebert import MobileEmbeddings, MobileLayer
+from elocute.text.bert.attention import ACTIVATIONS, Rows, attend, select
+from elocute.text.bert.config import BertConfig
+from elocute.text.bert.mobilebert import MobileEmbeddings, MobileLayer
 
 # Each layer's matrices, by the axis along which tensor parallelism cuts them.
 COLUMN_WISE = ("query", "key", "value", "expand")
@@ -37,7 +37,9 @@ class Layer(nn.Module):
         self.config = config
         self._attention_dropout = attention_dropout
         width = config.width
-        self.query, self.key, self.value = (nn.Linear(width, width) for _ in range(3))
+        self.query = nn.Linear(width, width)
+        self.key = nn.Linear(width, width)
+        self.value = nn.Linear(width, width)
         self.attention_output = nn.Linear(width, width)
         self.attention_norm = nn.LayerNorm(width, config.epsilon)
         self.expand = nn.Linear(width, config.inner_width)
@@ -45,44 +47,44 @@ class Layer(nn.Module):
         self.feed_forward_norm = nn.LayerNorm(width, config.epsilon)
         self.dropout = Dropout(dropout)
 
-    def _attend(self, x: Tensor, rows: Rows, wanted: Tensor | None) -> Tensor:
+    def _attend(self, x: Tensor, rows: Rows, selected: Tensor | None) -> Tensor:
         projected = self.query(x), self.key(x), self.value(x)
         dropout = self._attention_dropout if self.training else 0.0
-        attended = attend(projected, self.config.head_width, rows, wanted, dropout)
+        attended = attend(projected, self.config.head_width, rows, selected, dropout)
         return self.dropout(self.attention_output(attended))
 
     def _feed_forward(self, x: Tensor) -> Tensor:
         return self.dropout(self.contract(ACTIVATIONS[self.config.activation](self.expand(x))))
 
-    def forward(self, x: Tensor, rows: Rows, wanted: Tensor | None = None) -> Tensor:
-        """With `wanted`, only those tokens go on after attention."""
-        kept = only(wanted, x)
+    def forward(self, x: Tensor, rows: Rows, selected: Tensor | None = None) -> Tensor:
+        """With `selected`, only those tokens go on after attention."""
+        kept = select(x, selected)
         if self.config.pre_norm:
-            x = kept + self._attend(self.attention_norm(x), rows, wanted)
+            x = kept + self._attend(self.attention_norm(x), rows, selected)
             return x + self._feed_forward(self.feed_forward_norm(x))
-        x = self.attention_norm(kept + self._attend(x, rows, wanted))
+        x = self.attention_norm(kept + self._attend(x, rows, selected))
         return self.feed_forward_norm(x + self._feed_forward(x))
 
 
 @torch.no_grad()
 def initialize(module: nn.Module, deviation: float) -> None:
+    """Draws weights from a normal distribution that is truncated at two deviations."""
     for layer in module.modules():
         if isinstance(layer, nn.Linear | nn.Embedding):
-            edge = math.erf(2 / math.sqrt(2))  # of two deviations
+            edge = math.erf(2 / math.sqrt(2))
             layer.weight.uniform_(-edge, edge).erfinv_().mul_(deviation * math.sqrt(2))
         if isinstance(layer, nn.Linear) and layer.bias is not None:
             layer.bias.zero_()
 
 
-class Bert(nn.Module):
+class BertEncoder(nn.Module):
     def __init__(self, config: BertConfig, tokens: int, dropout: float, pools: bool = True) -> None:
         super().__init__()
         self.config = config
         self.hidden_dropout = dropout_rate(dropout, config.hidden_dropout)
         self.attention_dropout = dropout_rate(dropout, config.attention_dropout)
-        embeddings, layer = (
-            (MobileEmbeddings, MobileLayer) if config.is_mobile else (Embeddings, Layer)
-        )
+        embeddings = MobileEmbeddings if config.is_mobile else Embeddings
+        layer = MobileLayer if config.is_mobile else Layer
         self.embeddings = embeddings(config, tokens, self.hidden_dropout)
         self.order = [str(index) for index in config.layer_order]
         # By name, so that a pipeline stage can drop the others and keep its names.
@@ -98,14 +100,14 @@ class Bert(nn.Module):
         self.pooler = nn.Linear(config.width, config.width) if has_pooler else None
         initialize(self, config.init_deviation)
         if config.init_local and not config.is_mobile:
-            self._start_local()
+            self._initialize_local_attention()
 
     @torch.no_grad()
-    def _start_local(self) -> None:
+    def _initialize_local_attention(self) -> None:
         """From random positions, a small model is slow to learn which tokens are neighbours.
 
-        So the first columns hold sinusoids alone, and in every layer each head's queries are those
-        turned by a few places: it starts by attending to the token at that distance.
+        So the embedding's first columns hold only sinusoids of the position. Each head's query
+        rotates them by a few positions, so that it starts by attending to a token that far away.
         """
         config = self.config
         embeddings = self.embeddings
@@ -127,12 +129,13 @@ class Bert(nn.Module):
                 cos = turns.cos().diag()
                 sin = turns.sin().diag()
                 rotation = torch.cat([torch.cat([cos, -sin], 1), torch.cat([sin, cos], 1)])
-                for name, matrix in (("query", rotation), ("key", torch.eye(2 * pairs))):
-                    getattr(layer, name).weight[top : top + 2 * pairs, : 2 * pairs] = gain * matrix
+                corner = slice(top, top + 2 * pairs), slice(2 * pairs)
+                layer.get_parameter("query.weight")[corner] = gain * rotation
+                layer.get_parameter("key.weight")[corner] = gain * torch.eye(2 * pairs)
 
-    def transform(self, x: Tensor, rows: Rows, wanted: Tensor | None = None) -> Tensor:
+    def transform(self, x: Tensor, rows: Rows, selected: Tensor | None = None) -> Tensor:
         for use, name in enumerate(self.order, 1):
-            x = self.layers[name](x, rows, wanted if use == len(self.order) else None)
+            x = self.layers[name](x, rows, selected if use == len(self.order) else None)
         return self.final_norm(x)
 
     def pool(self, first_tokens: Tensor) -> Tensor:

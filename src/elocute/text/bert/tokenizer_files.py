@@ -1,21 +1,16 @@
-"""The vocabulary that lies beside a checkpoint -> a run's files."""
+"""The vocabulary that lies beside a checkpoint."""
 
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import tokenizers
 
 from elocute.io.files import read_json_object
 from elocute.runtime.errors import ElocuteError, gist
-from elocute.text.data import rules
-from elocute.text.data.pretrained import (
-    TOKENIZER_FILE,
-    PretrainedVocabulary,
-    lowercases,
-    read_tokenizer,
-)
-from elocute.text.data.wordpiece import VOCABULARY_FILE, Vocabulary, read_tokens
+from elocute.text.data.pretrained import PretrainedVocabulary, lowercases, read_tokenizer
+from elocute.text.data.vocabulary import VOCABULARY_FILE, read_tokens
+from elocute.text.data.wordpiece import Vocabulary
 
 _PLAIN_CLASSES = r"((Distil|Mobile|Conv|Squeeze)?Bert|Ernie|Electra|DPR\w+)Tokenizer(Fast|Legacy)?"
 _ROBERTA_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
@@ -25,11 +20,6 @@ _NORMALIZER_KEYS = {
     "strip_accents": "strip_accents",
     "tokenize_chinese_chars": "handle_chinese_chars",
 }
-
-
-class Found(NamedTuple):
-    files: dict[str, bytes]
-    settings: dict[str, Any]
 
 
 def beside(folder: Path, *file_names: str) -> Path | None:
@@ -45,11 +35,9 @@ def _listed_vocabulary(path: Path, stated: dict[str, Any]) -> Vocabulary:
 
 
 def _from_merges(folder: Path) -> tokenizers.Tokenizer:
+    vocabulary, merges = str(folder / "vocab.json"), str(folder / "merges.txt")
     try:
-        model = tokenizers.models.BPE.from_file(
-            *(str(folder / x) for x in ("vocab.json", "merges.txt"))
-        )
-        tokenizer = tokenizers.Tokenizer(model)
+        tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE.from_file(vocabulary, merges))
         ids = tokenizer.get_vocab()
         tokenizer.post_processor = tokenizers.processors.RobertaProcessing(
             ("</s>", ids["</s>"]), ("<s>", ids["<s>"]), add_prefix_space=False
@@ -83,7 +71,7 @@ def _tokenizer_in(folder: Path, stated: dict[str, Any]) -> tokenizers.Tokenizer 
     return tokenizer
 
 
-def _as_stated(tokenizer: tokenizers.Tokenizer, stated: dict[str, Any]) -> None:
+def _apply_stated(tokenizer: tokenizers.Tokenizer, stated: dict[str, Any]) -> None:
     if isinstance(tokenizer.normalizer, tokenizers.normalizers.BertNormalizer):
         for key in _NORMALIZER_KEYS.keys() & stated.keys():
             value = None if key == "strip_accents" and stated[key] is None else bool(stated[key])
@@ -93,21 +81,12 @@ def _as_stated(tokenizer: tokenizers.Tokenizer, stated: dict[str, Any]) -> None:
         tokenizer.pre_tokenizer.add_prefix_space = bool(stated["add_prefix_space"])
 
 
-def _found(vocabulary: Vocabulary) -> Found:
-    files = {VOCABULARY_FILE: vocabulary.to_bytes()} if vocabulary.is_wordpiece else {}
-    if isinstance(vocabulary, PretrainedVocabulary):
-        files[TOKENIZER_FILE] = vocabulary.tokenizer.to_str().encode()
-    elif vocabulary.keeps_marks:
-        files[rules.RULES_FILE] = rules.KEEPS_MARKS
-    return Found(files, {"tokenizer.lowercase": vocabulary.lowercase})
-
-
-def find_vocabulary(folder: Path, is_hugging_face: bool) -> Found:
+def find_vocabulary(folder: Path, is_hugging_face: bool) -> Vocabulary | None:
     stated = read_json_object(folder / "tokenizer_config.json", optional=True)
     if not is_hugging_face and (path := beside(folder, VOCABULARY_FILE)):
-        return _found(_listed_vocabulary(path, stated))
-    if not (tokenizer := _tokenizer_in(folder, stated)):
-        return Found({}, {})
-    _as_stated(tokenizer, stated)
-    origin = f"the tokenizer in {folder}"
-    return _found(PretrainedVocabulary(tokenizer, lowercases(tokenizer), origin))
+        return _listed_vocabulary(path, stated)
+    tokenizer = _tokenizer_in(folder, stated)
+    if not tokenizer:
+        return None
+    _apply_stated(tokenizer, stated)
+    return PretrainedVocabulary(tokenizer, lowercases(tokenizer), f"the tokenizer in {folder}")

@@ -19,7 +19,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class Rows(NamedTuple):
-    """How tokens [N, width] form rows. The fields are those of `Packed`."""
+    """How tokens [N, width] form rows. The fields are those of `TokenBatch`."""
 
     to_rows: Tensor | None  # None: they are rows already, [B, L, width]
     from_rows: Tensor | None
@@ -40,7 +40,7 @@ def _attention(
 
 
 def _attended_in_rows(
-    inputs: list[Tensor], rows: Rows, wanted: Tensor | None, dropout: float
+    inputs: list[Tensor], rows: Rows, selected: Tensor | None, dropout: float
 ) -> Tensor:
     if rows.to_rows is not None:
         tokens, shape = rows.to_rows.flatten(), rows.to_rows.shape
@@ -50,21 +50,25 @@ def _attended_in_rows(
     attended = _attention(query, key, value, mask, dropout).transpose(1, 2).flatten(2)
     if rows.from_rows is None:
         return attended
-    places = rows.from_rows if wanted is None else rows.from_rows[wanted]
+    places = rows.from_rows if selected is None else rows.from_rows[selected]
     return attended.flatten(0, 1).index_select(0, places)
 
 
-def only(wanted: Tensor | None, x: Tensor) -> Tensor:
-    return x if wanted is None else x.index_select(0, wanted)
+def select(x: Tensor, selected: Tensor | None) -> Tensor:
+    return x if selected is None else x.index_select(0, selected)
 
 
 def attend(
-    projected: Sequence[Tensor], head_width: int, rows: Rows, wanted: Tensor | None, dropout: float
+    projected: Sequence[Tensor],
+    head_width: int,
+    rows: Rows,
+    selected: Tensor | None,
+    dropout: float,
 ) -> Tensor:
-    """Queries, keys and values -> what each wanted token has gathered from its row."""
+    """Queries, keys and values -> what each selected token has gathered from its row."""
     # The number of heads is inferred, since tensor parallelism leaves only some here.
     inputs = [x.reshape(*x.shape[:-1], -1, head_width) for x in projected]
     if rows.edges is None or rows.to_rows is None:
-        return _attended_in_rows(inputs, rows, wanted, dropout)
+        return _attended_in_rows(inputs, rows, selected, dropout)
     edges, longest = (rows.edges, rows.edges), (rows.to_rows.shape[1],) * 2
-    return only(wanted, flash_attention(inputs, edges, longest, dropout=dropout).flatten(1))
+    return select(flash_attention(inputs, edges, longest, dropout=dropout).flatten(1), selected)

@@ -1,26 +1,19 @@
-"""BERT with its vocabulary."""
+"""A BERT with its vocabulary."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from elocute.nn.packing import has_flash
 from elocute.runtime.errors import ElocuteError
-from elocute.text.bert import Bert, initialize
-from elocute.text.bert_config import BertConfig
-from elocute.text.blocks import Rows
-from elocute.text.data.rows import Packed
+from elocute.text.bert.attention import Rows
+from elocute.text.bert.config import BertConfig
+from elocute.text.bert.encoder import BertEncoder, initialize
+from elocute.text.data.rows import TokenBatch
 from elocute.text.data.wordpiece import Vocabulary
-
-Item = TypeVar("Item")
-
-
-def listed(texts: Iterable[Item]) -> list[Item]:
-    if isinstance(texts, str):
-        raise TypeError("give a list of texts, as [text]")
-    return list(texts)
+from elocute.text.model import TextModel
 
 
 class BertOutput(NamedTuple):
@@ -30,21 +23,28 @@ class BertOutput(NamedTuple):
     pooled_output: Tensor  # [B, width]
 
 
-class Port(NamedTuple):
-    """A model's heads, as `transformers` holds them."""
+class TransformersHead(NamedTuple):
+    """A model's head, as `transformers` holds it."""
 
-    kind: str  # how the name of its class ends there
-    heads: dict[str, Tensor]
+    class_suffix: str  # such as ForMaskedLM
+    tensors: dict[str, Tensor]
     logits: Callable[[BertOutput], Tensor]  # the first of its outputs there
     config: Mapping[str, Any] = {}
     remarks: Sequence[str] = ()
 
 
-class LanguageModel(nn.Module):
+def span_head(layer: nn.Linear) -> TransformersHead:
+    """Of a layer that finds the start and the end of an answer."""
+    tensors = layer.state_dict(prefix="answer_head.")
+    return TransformersHead(
+        "ForQuestionAnswering", tensors, lambda output: layer(output.sequence_output)[..., 0]
+    )
+
+
+class BertModel(TextModel):
     """A BERT with its `vocabulary`. A subclass adds its heads."""
 
     vocabulary: Vocabulary
-    """Its word pieces. `vocabulary.row(text, max_length)` gives the token ids of a text."""
     pools = True  # its heads need the pooler
 
     def __init__(
@@ -61,16 +61,17 @@ class LanguageModel(nn.Module):
         if config.types == 1:
             vocabulary.second_type = 0
         self.max_length = min(max_length, config.max_positions)
-        self.bert = Bert(config, tokens, dropout, self.pools)
+        self.bert = BertEncoder(config, tokens, dropout, self.pools)
 
     def initialize_heads(self) -> None:
         for module in self.children():
             if module is not self.bert:
                 initialize(module, self.bert.config.init_deviation)
 
-    @property
-    def device(self) -> torch.device:
-        return next(self.parameters()).device
+    def sample_pairs(self, batch: int, length: int) -> tuple[Tensor, Tensor, Tensor]:
+        """As `sample_rows`, with sentence types between the ids and the mask."""
+        ids, mask = self.sample_rows(batch, length)
+        return ids, torch.randint_like(ids, self.bert.config.types), mask
 
     def forward(
         self,
@@ -89,22 +90,22 @@ class LanguageModel(nn.Module):
         x = self.bert.transform(self.bert.embeddings(input_ids, types, positions), rows)
         return BertOutput(x, self.bert.pool(x[:, 0]))
 
-    def port(self) -> Port:
-        return Port("Model", {}, lambda output: output.sequence_output)
+    def transformers_head(self) -> TransformersHead:
+        return TransformersHead("Model", {}, lambda output: output.sequence_output)
 
-    def wanted_outputs(self, packed: Packed) -> Tensor:
-        # [M + B, width]: the outputs at the masked tokens, then at each row's first token.
-        if packed.to_rows is None:
-            return self.token_outputs(packed).flatten(0, 1).index_select(0, packed.wanted)
-        return self.token_outputs(packed, packed.wanted)
+    def selected_outputs(self, batch: TokenBatch) -> Tensor:
+        """[M + B, width]: the outputs at the targets' tokens, then at each row's first token."""
+        if batch.to_rows is None:
+            return self.token_outputs(batch).flatten(0, 1).index_select(0, batch.selected)
+        return self.token_outputs(batch, batch.selected)
 
-    def token_outputs(self, packed: Packed, wanted: Tensor | None = None) -> Tensor:
-        # [N, width]: the output at every token, or only at those that are `wanted`.
-        x = self.bert.embeddings(packed.ids, packed.types, packed.positions)
-        return self.bert.transform(x, rows_of(packed, self.bert.config), wanted)
+    def token_outputs(self, batch: TokenBatch, selected: Tensor | None = None) -> Tensor:
+        """[N, width]: the output at every token, or only at those that are `selected`."""
+        x = self.bert.embeddings(batch.ids, batch.types, batch.positions)
+        return self.bert.transform(x, rows_of(batch, self.bert.config), selected)
 
 
-def rows_of(packed: Packed, config: BertConfig) -> Rows:
-    is_flash = has_flash(packed.ids.device, config.head_width)
-    edges = packed.edges if is_flash else None
-    return Rows(packed.to_rows, packed.from_rows, packed.attention_mask, edges)
+def rows_of(batch: TokenBatch, config: BertConfig) -> Rows:
+    is_flash = has_flash(batch.ids.device, config.head_width)
+    edges = batch.edges if is_flash else None
+    return Rows(batch.to_rows, batch.from_rows, batch.attention_mask, edges)

@@ -1,12 +1,16 @@
 """The section `model.bert`: the shape of any encoder of the BERT family."""
 
+import itertools
 from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
 from elocute.config.marks import COMMON, FIXED, FREE, Needs, among, unless
-from elocute.config.section import Count, Fraction, Positive, Section, Size
+from elocute.config.section import Count, Fraction, Positive, Section, Size, nested
+from elocute.task.config import DropoutModelConfig
 
+# Every order of one to four parts. A class of ERNIE's sentence head is an index into this list.
+ORDERS = [order for parts in range(1, 5) for order in itertools.permutations(range(parts))]
 _MOBILE = among("family", "mobilebert")
 _NOT_MOBILE = unless("family", "mobilebert")
 
@@ -67,12 +71,11 @@ class BertConfig(Section):
 
     @model_validator(mode="after")
     def _divides(self) -> Self:
-        for whole, part in (
-            ("bottleneck_width" if self.is_mobile else "width", "heads"),
-            ("layers", "shared_layers"),
-        ):
-            if getattr(self, whole) % getattr(self, part):
-                raise ValueError(f"{whole} ({getattr(self, whole)}) must be a multiple of {part}")
+        if self.attention_width % self.heads:
+            key = "bottleneck_width" if self.is_mobile else "width"
+            raise ValueError(f"{key} ({self.attention_width}) must be a multiple of heads")
+        if self.layers % self.shared_layers:
+            raise ValueError(f"layers ({self.layers}) must be a multiple of shared_layers")
         return self
 
     @property
@@ -100,5 +103,9 @@ class BertConfig(Section):
 
     @property
     def fine_tuning_rate(self) -> float:
-        """The wider a pretrained encoder is, the lower."""
+        """A learning rate for a pretrained encoder: the wider it is, the lower."""
         return 0.0128 / self.width
+
+
+class BertModelConfig(DropoutModelConfig):
+    bert: BertConfig = nested()

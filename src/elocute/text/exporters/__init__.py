@@ -1,1 +1,0 @@
-"""Export formats for text models."""
