@@ -11,6 +11,7 @@ from .api.evaluate import evaluate as evaluate
 from .api.evaluate import follow as follow
 from .api.export import Export as Export
 from .api.export import export as export
+from .api.info import ModelInfo as ModelInfo
 from .api.info import info as info
 from .api.init import init as init
 from .api.label import label as label
@@ -21,7 +22,6 @@ from .api.train import train as train
 from .api.transcribe import DecodeOptions as DecodeOptions
 from .api.transcribe import listen as listen
 from .api.transcribe import transcribe as transcribe
-from .api.tune import BestTrial as BestTrial
 from .api.tune import tune as tune
 from .classification.classes import Prediction as Prediction
 from .compat.commands import run_old_program as run_old_program
@@ -32,6 +32,7 @@ from .engine.callbacks import Callback as Callback
 from .engine.callbacks import TrainingState as TrainingState
 from .run.recipes import recipes as recipes
 from .run.report.page import report as report
+from .run.search.study import BestTrial as BestTrial
 from .runtime.errors import ElocuteError as ElocuteError
 from .speech.asr.recognizer import Recognizer as Recognizer
 from .speech.classification.model import AudioClassifier as AudioClassifier

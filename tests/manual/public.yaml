@@ -42,6 +42,9 @@ elocute:
   Evaluation: [metrics, worst, details, rows]
   Export: [files, record, remarks]
   MaskedLanguageModel: [fill_mask, pseudo_log_likelihoods, forward]
+  ModelInfo: [name, components, weights, files, settings, recipe, checkpoints, complete,
+    converted_from, written_by, started_from, untouched_validation, last_validation,
+    best_validation]
   Prediction: [label, scores, score, labels]
   Punctuator: [punctuate_words, punctuate]
   Recognizer: [head, recognize, transcribe, stream, sample_rate, frame_seconds, device,

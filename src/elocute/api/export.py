@@ -28,12 +28,6 @@ from elocute.task.origin import origin_of
 FORMAT_VERSION = 1
 _RECORD = "export.json"
 _CALIBRATION_EXAMPLES = 200
-# Checked before the work. The rest are known, and checked, once the exporter has written them.
-_MAIN_FILES = {
-    "elocute": ("config.yaml", "run.json"),
-    "nemo": ("model.nemo",),
-    "sherpa-onnx": ("tokens.txt",),
-}
 
 
 class Export(NamedTuple):
@@ -133,8 +127,10 @@ def export(
     if out.is_file() or (RunFolder(out).exists() and not replaces_export):
         raise ElocuteError(f"{out} is a file or a run; give a folder for the export")
     card = card_name(out)
-    expected = filter(None, (_RECORD, card, *exporter.main_files, *_MAIN_FILES.get(format, ())))
-    Outputs((out / name for name in expected), model_files(model), overwrite, folder=out)
+    expected = {_RECORD, *exporter.main_files}
+    if card:
+        expected.add(card)
+    Outputs((out / name for name in sorted(expected)), model_files(model), overwrite, folder=out)
     options = ExportOptions(
         int8=quantize in ("int8", "int8-static"), seconds=seconds, float16=quantize == "float16"
     )
