@@ -19,8 +19,6 @@ from elocute.engine.trainer import Trainer
 from elocute.run.building import build_task
 from elocute.run.resolve.config import build_config
 from elocute.run.resolve.drafting import draft_of
-from elocute.speech.asr.losses import head_sums
-from elocute.speech.train.encoding import encode
 from elocute.store.folder import RunFolder
 
 WARM_UP = 10
@@ -48,8 +46,7 @@ def measure(manifest: Path, steps: int, ema_decay: float, folder: RunFolder) -> 
         start = time.perf_counter()
         for group in optimizer.param_groups:
             group["lr"] = learning_rate(optim, step, steps + 1)
-        frames, lengths = encode(model, batch, config.task.augment)
-        sums = head_sums(model, model.heads.values(), batch, frames, lengths)
+        sums = task.loss_sums(batch)
         ((sums["transducer"] + ctc_weight * sums["ctc"]) / len(batch.audio)).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), optim.clip_norm)
         optimizer.step()

@@ -3,7 +3,8 @@ import torch
 
 from elocute.data.loader.padding import pad
 from elocute.nn import relative_attention
-from elocute.nn.relative_attention import Offsets
+from elocute.nn.positions import sinusoids
+from elocute.nn.relative_attention import RelativePositions
 from elocute.speech.models.parakeet import encoder as fastconformer
 from tests.corpora import sing
 from tests.speech.test_transducer import ENCODERS, random_model
@@ -11,14 +12,15 @@ from tests.speech.test_transducer import ENCODERS, random_model
 
 @pytest.mark.parametrize(("frames", "reach"), [(9, None), (8, 2), (23, 2), (30, 7)])
 def test_attention_equals_its_formula(monkeypatch, frames, reach):
-    monkeypatch.setattr(relative_attention, "_LEAST_QUERIES", 4)
+    monkeypatch.setattr(relative_attention, "_LEAST_CHUNK", 4)
     torch.manual_seed(0)
     (q, k, v), (for_keys, for_positions) = torch.randn(3, 2, frames, 2, 4), torch.randn(2, 2, 4)
     is_padding = torch.arange(frames) >= torch.tensor([[frames], [frames - 4]])
-    offsets = Offsets.of(frames, reach, 8, q.device)
-    assert bool(offsets.queries) == (frames > 9)
+    relative = RelativePositions.of(is_padding, reach)
+    assert bool(relative.chunk) == (frames > 9)
+    embeddings = sinusoids(relative.distances, 8, interleaved=True).view(-1, 2, 4)
     actual = relative_attention.relative_attention(
-        (q, k, v), offsets.sinusoids.view(-1, 2, 4), (for_keys, for_positions), offsets, is_padding
+        q, k, v, embeddings, (for_keys, for_positions), relative
     )
 
     distance = torch.arange(frames)[:, None] - torch.arange(frames)

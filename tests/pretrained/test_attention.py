@@ -5,11 +5,14 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 import elocute
 from elocute.data.tokenizers.characters import Characters
+from elocute.speech.heads.autoregressive import transformer
+from elocute.speech.heads.autoregressive.decoder import StepDecoder
 from elocute.speech.heads.autoregressive.head import AttentionConfig
-from elocute.speech.heads.autoregressive.search import Path, Searcher
+from elocute.speech.heads.autoregressive.search import Candidate, Searcher
 from elocute.speech.heads.autoregressive.timing import first_frames
 from elocute.speech.search.base import DecodeConfig
 from elocute.speech.search.fusion import Fusion
@@ -20,17 +23,61 @@ TOKENIZER = Characters("ab", has_unknown=False)
 CPU = torch.device("cpu")
 
 
-def random_head(seed):
+class RecurrentDecoder(StepDecoder):
+    """Has no attention: a GRU starts from the utterance's first frame."""
+
+    def __init__(self, width, rows):
+        super().__init__()
+        self.embedding = nn.Embedding(rows, width)
+        self.gru = nn.GRU(width, width, batch_first=True)
+
+    def teacher_force(self, sequences, frames, frame_counts):
+        rows = zip(map(torch.tensor, sequences), frames, strict=True)
+        return torch.cat([self.gru(self.embedding(tokens), x[:1])[0] for tokens, x in rows])
+
+    def logits(self, states, first_rows=None):
+        return states @ self.embedding.weight[:first_rows].T
+
+    def start(self, frames, lengths):
+        return RecurrentState(self, frames[:, 0])
+
+
+class RecurrentState:
+    def __init__(self, decoder, hidden):
+        self.decoder, self.hidden = decoder, hidden
+
+    def prefill(self, prompts):
+        return self.step(torch.tensor(prompts))
+
+    def step(self, tokens):
+        self.hidden = self.decoder.gru(self.decoder.embedding(tokens), self.hidden[None])[1][0]
+        return self.hidden
+
+    def reorder(self, hypotheses, utterances):
+        self.hidden = self.hidden[hypotheses]
+
+
+class RecurrentConfig(AttentionConfig):
+    def build_decoder(self, width, rows, dropout):
+        return RecurrentDecoder(width, rows)
+
+
+def random_head(seed, kind=AttentionConfig):
     torch.manual_seed(seed)
-    head = AttentionConfig(blocks=1, heads=2).build(8, TOKENIZER, 0.0).eval()
+    head = kind(kind="attention", blocks=1, heads=2).build(8, TOKENIZER, 0.0).eval()
     return head, torch.randn(3, 9, 8), torch.tensor([9, 4, 6])
 
 
 @pytest.mark.parametrize("phrases", [[], [[2, 1]]])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("seed", "kind"), [(0, AttentionConfig), (1, AttentionConfig), (2, RecurrentConfig)]
+)
 @torch.no_grad()
-def test_a_wide_beam_finds_the_likeliest_texts_with_their_probabilities(seed, phrases):
-    head, frames, lengths = random_head(seed)
+def test_a_wide_beam_finds_the_likeliest_texts_with_their_probabilities(
+    monkeypatch, seed, kind, phrases
+):
+    monkeypatch.setattr(transformer, "_CACHED_TOKENS", 1)  # so that the cache has to grow
+    head, frames, lengths = random_head(seed, kind)
     config = DecodeConfig(beam=64, max_tokens=5, guards=False)
     beams = head.beam_search(
         frames, lengths, config, Fusion(HotWords([(x, 0.4) for x in phrases], 3, CPU))
@@ -76,18 +123,18 @@ def test_time_warping_finds_the_best_of_all_paths(shape):
 
 
 @pytest.mark.parametrize(
-    ("path", "expected", "may_loop"),
+    ("candidate", "expected", "may_loop"),
     [
-        (Path([1, 2] * 40, -1, False), [1, 2], True),
-        (Path([1, 2] * 40, -1, True), [1, 2] * 40, True),
-        (Path([1, 2, 2, 1], -1, False), [1, 2, 2, 1], True),
-        (Path([1, 2, 2, 1], -1, True), [1, 2, 2, 1], False),
+        (Candidate([1, 2] * 40, -1, False), [1, 2], True),
+        (Candidate([1, 2] * 40, -1, True), [1, 2] * 40, True),
+        (Candidate([1, 2, 2, 1], -1, False), [1, 2, 2, 1], True),
+        (Candidate([1, 2, 2, 1], -1, True), [1, 2, 2, 1], False),
     ],
     ids=["it never ends", "it may have been said so", "it has no more room", "it is plain"],
 )
-def test_only_an_endless_loop_is_cut(monkeypatch, path, expected, may_loop):
+def test_only_an_endless_loop_is_cut(monkeypatch, candidate, expected, may_loop):
     head, frames, lengths = random_head(0)
-    monkeypatch.setattr(Searcher, "greedy", lambda *_: [path])
+    monkeypatch.setattr(Searcher, "greedy", lambda *_: [candidate])
     (best,) = head.greedy_search(frames[:1], lengths[:1], DecodeConfig())
     assert (best.tokens, best.may_loop) == (expected, may_loop)
 

@@ -117,9 +117,11 @@ def test_utterances_that_are_joined_keep_the_space_between_them(whisper, manifes
     tokenizer = elocute.load(whisper).tokenizer
     taught = []
     with pytest.MonkeyPatch.context() as patch:
-        framing = type(elocute.load(whisper).head().framing)
-        original = framing.taught
-        patch.setattr(framing, "taught", lambda *x: taught.append(x[1]) or original(*x))
+        prompt_format = type(elocute.load(whisper).head().prompt_format)
+        original = prompt_format.teacher_forcing
+        patch.setattr(
+            prompt_format, "teacher_forcing", lambda *x: taught.append(x[1]) or original(*x)
+        )
         elocute.train("finetune", *settings, out=tmp_path / "run")
     assert all(tokens[0] != tokenizer.space for tokens in taught)
     assert {*tokenizer.decode(max(taught, key=len)).split()} == {"മല"}
@@ -130,7 +132,7 @@ def test_a_hot_word_may_hold_a_barred_mark(whisper):
     model = elocute.load(whisper)
     (transcript,) = our_transcripts(model, clips()[:1], hot_words=["c# :30"])
     assert "c#" in transcript.text
-    assert model.head().framing.suppressed_despite([]) == BARRED  # for that request alone
+    assert model.head().prompt_format.suppressed_despite([]) == BARRED  # for that request alone
 
 
 @pytest.mark.parametrize("drop_tags", [True, False])

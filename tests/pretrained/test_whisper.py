@@ -1,4 +1,4 @@
-"""An untouched Whisper, against transformers."""
+"""A published Whisper, against transformers."""
 
 import json
 import shutil
@@ -36,7 +36,7 @@ def our_transcripts(model, audio=None, **options):
 
 def our_logits(model, clip, tokens):
     frames, lengths = model(*pad([clip], torch.float32))
-    states = model.attention.on_transcripts([tokens], frames, lengths.tolist())
+    states = model.attention.teacher_force([tokens], frames, lengths.tolist())
     return model.attention.logits(states)
 
 
@@ -127,11 +127,11 @@ def test_a_long_file_is_decoded_in_full_windows_and_in_one_language(whisper, mon
     seconds = []
     model.register_forward_pre_hook(lambda _, inputs: seconds.extend(inputs[1] / 16_000))
     heard = iter(["fr", "sw", "fr"])
-    listen = type(model.head())._listen
+    detect = model.head().prompt_format.detect
     monkeypatch.setattr(
-        type(model.head()),
-        "_listen",
-        lambda *x: ([next(heard, "en") for _ in x[2]], listen(*x)[1]),
+        model.head().prompt_format,
+        "detect",
+        lambda logits: ([next(heard, "en") for _ in logits], detect(logits)[1]),
     )
     (transcript,) = our_transcripts(model, [audio])
     assert sum(seconds[:3]) == pytest.approx(len(audio) / 16_000, abs=0.01)

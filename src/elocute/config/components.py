@@ -69,6 +69,33 @@ PREDICTORS = Registry(
         "tfasr": "speech.models.tfasr.predictor:TfasrPredictorConfig",
     },
 )
+# By the `kind` in a tokenizer's file.
+TOKENIZERS = Registry(
+    "tokenizer",
+    {
+        "symbols": "data.tokenizers.symbols:Symbols",
+        "whisper": "speech.models.whisper.tokenizer:WhisperTokenizer",
+    },
+)
+PROMPT_FORMATS = Registry(
+    "prompt format", {"whisper": "speech.models.whisper.prompt:WhisperPromptFormat"}
+)
+# By the kind of a recogniser's encoder.
+HUGGING_FACE_EXPORTERS = Registry(
+    "Hugging Face exporter",
+    {
+        "fastconformer": "speech.models.parakeet.hf_exporter:ParakeetExporter",
+        "whisper": "speech.models.whisper.exporter:WhisperExporter",
+        "wav2vec2": "speech.models.wav2vec2.exporter:Wav2Vec2Exporter",
+    },
+)
+SHERPA_MODELS = Registry(
+    "sherpa-onnx model",
+    {
+        "whisper": "speech.models.whisper.sherpa:sherpa_model",
+        "wav2vec2": "speech.models.wav2vec2.exporter:sherpa_model",
+    },
+)
 TEXT_CLASSIFIERS = Registry(
     "text classifier",
     {

@@ -1,8 +1,8 @@
 """What an importer is, and finding the one for a name."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,7 +15,7 @@ from elocute.io.files import expand_home, read_json_object
 from elocute.runtime.errors import ElocuteError
 
 
-@dataclass
+@dataclasses.dataclass
 class ModelPath:
     """A path that may hold a model. What several importers need of it is read once."""
 
@@ -28,7 +28,7 @@ class ModelPath:
     language: str | None = None
     """The one that is wanted, of a model with other weights for each."""
     is_downloaded: bool = False
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """Those of the run that starts from it, if there is one."""
 
     def fetch(self, file: str) -> Path:
@@ -79,7 +79,7 @@ def read_source(
     model = ModelPath(name, expand_home(name), with_progress, language, settings=settings or {})
     importer = _importer_for(model)
     if not importer and not model.path.exists():
-        model = ModelPath(name, hub.download(name), with_progress, language, is_downloaded=True)
+        model = dataclasses.replace(model, path=hub.download(name), is_downloaded=True)
         importer = _importer_for(model)
     if importer:
         source = importer.read(model)

@@ -14,10 +14,8 @@ from elocute.importers.torch_files import named_tensors, read_torch_file
 from elocute.io.files import read_json_object, read_stored
 from elocute.runtime.errors import ElocuteError, gist, import_extra
 
-_SMALL_FILES = [
-    *("config.json", "*_config.json", "*.index.json"),
-    *("tokenizer.json", "vocab.txt", "vocab.json", "merges.txt", "added_tokens.json"),
-]
+_CONFIGS = ("config.json", "*_config.json", "*.index.json")
+_TOKENIZERS = ("tokenizer.json", "vocab.txt", "vocab.json", "merges.txt", "added_tokens.json")
 # Not `model*`, which would take in a second copy such as model.fp32-00001-of-00002.safetensors.
 _WEIGHTS = ("model.safetensors", "model-*.safetensors", "pytorch_model.bin", "pytorch_model-*.bin")
 # Where transformers looks, in its order. An index says which shard has each tensor.
@@ -56,11 +54,11 @@ def download(name: str) -> Path:
 
         # A mirror may list another commit than the one whose files it serves.
         with contextlib.suppress(EntryNotFoundError):
-            model["revision"] = Path(
-                hub.hf_hub_download(**model, filename="config.json")
-            ).parent.name
+            config = Path(hub.hf_hub_download(**model, filename="config.json"))
+            model["revision"] = config.parent.name
         for pattern in (*_WEIGHTS, "*.nemo"):
-            folder = Path(hub.snapshot_download(**model, allow_patterns=[*_SMALL_FILES, pattern]))
+            patterns = [*_CONFIGS, *_TOKENIZERS, pattern]
+            folder = Path(hub.snapshot_download(**model, allow_patterns=patterns))
             if any(folder.glob(pattern)):
                 break
     return folder
@@ -77,8 +75,10 @@ def pinned(name: str, folder: Path) -> str:
 
 
 def weight_files(folder: Path) -> list[Path]:
-    patterns = (*_WEIGHTS, "model*.safetensors", "pytorch_model*.bin")
-    return next(filter(None, (sorted(folder.glob(pattern)) for pattern in patterns)), [])
+    for pattern in (*_WEIGHTS, "model*.safetensors", "pytorch_model*.bin"):
+        if files := sorted(folder.glob(pattern)):
+            return files
+    return []
 
 
 def feature_settings(folder: Path) -> dict[str, Any]:

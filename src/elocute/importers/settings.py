@@ -26,14 +26,15 @@ class Settings:
         value = self._values.get(key)
         value = default if value is None else value
         if not isinstance(value, int | float if kind is float else kind):
+            article = "an" if kind is int else "a"
             raise ElocuteError(
                 f"{self._model} has {self._prefix}{key}: {value!r} in its config, where there "
-                f"should be a{'n' * (kind is int)} {kind.__name__}; is it whole?"
+                f"should be {article} {kind.__name__}; is it whole?"
             )
         return value
 
     def expect(self, key: str, *allowed: Any, absent: Any = ...) -> Any:
-        """The value, which if it is `absent` is by default the first that is allowed."""
+        """The value, which must be `allowed`. A missing one is `absent`, or else the first."""
         value = self._values.get(key, allowed[0] if absent is ... else absent)
         if value not in allowed:
             raise ElocuteError(
@@ -45,4 +46,5 @@ class Settings:
     def expect_all(self, usual: dict[str, Any]) -> None:
         """A tuple stands for any of its values."""
         for key, value in usual.items():
-            self.expect(key, *value if isinstance(value, tuple) else [value])
+            allowed = value if isinstance(value, tuple) else (value,)
+            self.expect(key, *allowed)

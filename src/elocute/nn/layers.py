@@ -56,7 +56,7 @@ def length_mask(lengths: Tensor, size: int) -> Tensor:
 
 
 def masked_mean(x: Tensor, mask: Tensor) -> Tensor:
-    """[B, T, width] -> [B, width], over the places where `mask` [B, T] is true."""
+    """[B, T, width] -> [B, width], over the positions where `mask` [B, T] is true."""
     weights = mask.to(x.dtype)[:, :, None]
     return (x * weights).sum(1) / weights.sum(1).clamp_min(1)
 

@@ -61,8 +61,9 @@ def stacked_lstm(inputs: int, width: int, layers: int, dropout: float) -> nn.LST
 def initialize_lstm(lstm: nn.LSTM, config: LSTMInitConfig) -> None:
     forget = slice(lstm.hidden_size, 2 * lstm.hidden_size)
     for name, parameter in lstm.named_parameters():
-        if config.forget_bias is not None and name.startswith("bias_ih"):
-            parameter[forget] = config.forget_bias
-        elif config.forget_bias is not None and name.startswith("bias_hh"):
-            parameter[forget] *= config.hidden_bias_scale
+        if config.forget_bias is not None:
+            if name.startswith("bias_ih"):
+                parameter[forget] = config.forget_bias
+            elif name.startswith("bias_hh"):
+                parameter[forget] *= config.hidden_bias_scale
         parameter.mul_(config.scale)

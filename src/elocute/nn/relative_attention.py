@@ -3,82 +3,83 @@
 The positions' scores go to torch's fused attention as an additive mask.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from elocute.nn.attention import attention
 from elocute.nn.layers import is_traced
-from elocute.nn.packing import attention
 
-_LEAST_QUERIES = 128  # that local attention takes at a time
+_LEAST_CHUNK = 128  # queries that local attention takes at a time
 _HIDDEN = -1e4  # finite, since a query in the padding may see no key at all
 
 
-class Offsets(NamedTuple):
-    """The distances from keys to queries that attention will meet."""
+class RelativePositions(NamedTuple):
+    """The distances from keys to queries that attention will meet in a batch."""
 
-    sinusoids: Tensor  # [offsets, width], from the greatest offset down to minus that, and one more
+    distances: Tensor  # from the greatest down to minus that, and one more
+    is_padding: Tensor  # [B, T]
     reach: int | None  # of local attention
-    queries: int | None  # that are taken at a time, if not all
+    chunk: int | None  # queries that are taken at a time, if not all
 
     @staticmethod
-    def of(frames: int, reach: int | None, width: int, device: torch.device) -> "Offsets":
-        queries = None
-        if reach and not is_traced() and frames > 2 * reach + _LEAST_QUERIES:
-            queries = max(reach, _LEAST_QUERIES)
-            frames = queries + reach
-        rates = 10_000 ** -(torch.arange(0, width, 2, device=device) / width)
-        angles = (frames - 1 - torch.arange(2 * frames, device=device))[:, None] * rates
-        return Offsets(torch.stack([angles.sin(), angles.cos()], 2).flatten(1), reach, queries)
+    def of(is_padding: Tensor, reach: int | None = None) -> "RelativePositions":
+        frames, chunk = is_padding.shape[1], None
+        if reach and not is_traced() and frames > 2 * reach + _LEAST_CHUNK:
+            chunk = max(reach, _LEAST_CHUNK)
+            frames = chunk + reach
+        distances = frames - 1 - torch.arange(2 * frames, device=is_padding.device)
+        return RelativePositions(distances, is_padding, reach, chunk)
 
 
 def _by_key(scores: Tensor, keys: int) -> Tensor:
-    """[..., Q, Q + K] by falling offset -> [..., Q, K]. Each row starts one place earlier."""
+    """[..., Q, Q + K] by falling distance -> [..., Q, K]. Each row starts one column earlier."""
     queries = scores.shape[2]
     if is_traced():  # an export cannot prove that the views below fit
-        places = torch.arange(keys) - torch.arange(queries)[:, None] + queries - 1
-        return scores.gather(3, places.expand(*scores.shape[:2], -1, -1))
+        columns = torch.arange(keys) - torch.arange(queries)[:, None] + queries - 1
+        return scores.gather(3, columns.expand(*scores.shape[:2], -1, -1))
     row = queries + keys - 1
     flat = scores.flatten(2)[:, :, queries - 1 : queries - 1 + queries * row]
     return flat.unflatten(2, (queries, row))[..., :keys]
 
 
 def relative_attention(
-    inputs: Sequence[Tensor],
-    positions: Tensor,
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    embeddings: Tensor,
     biases: tuple[Tensor, Tensor],
-    offsets: Offsets,
-    is_padding: Tensor,
+    positions: RelativePositions,
 ) -> Tensor:
-    """Of queries, keys and values [B, T, heads, size].
+    """The first three are [B, T, heads, size].
 
-    `positions` are the projected sinusoids, [offsets, heads, size]. The `biases` are added to the
-    queries for the keys and for the positions.
+    `embeddings` [distances, heads, size] stand for `positions.distances`. The `biases` are added to
+    the queries, the first for the keys and the second for the embeddings.
     """
-    queries, keys, values = inputs
-    for_keys, for_positions = (queries + bias.to(queries.dtype) for bias in biases)
-    positions = positions.permute(1, 2, 0) * queries.shape[3] ** -0.5
+    _, is_padding, reach, chunk = positions
+    for_keys, for_distances = (queries + bias.to(queries.dtype) for bias in biases)
+    embeddings = embeddings.permute(1, 2, 0) * queries.shape[3] ** -0.5
 
-    def attend(asking: slice, asked: slice, positions: Tensor, lead: int) -> Tensor:
+    def attend(of_queries: slice, of_keys: slice, embeddings: Tensor, lead: int) -> Tensor:
         """The first query is `lead` frames after the first key."""
-        is_hidden = is_padding[:, None, None, asked]
-        by_offset = for_positions[:, asking].transpose(1, 2) @ positions
-        scores = _by_key(by_offset, is_hidden.shape[3])
-        if offsets.reach:
+        is_hidden = is_padding[:, None, None, of_keys]
+        by_distance = for_distances[:, of_queries].transpose(1, 2) @ embeddings
+        scores = _by_key(by_distance, is_hidden.shape[3])
+        if reach:
             rows, columns = (torch.arange(size, device=scores.device) for size in scores.shape[2:])
-            is_hidden = is_hidden | ((rows[:, None] + lead - columns).abs() > offsets.reach)
+            is_hidden = is_hidden | ((rows[:, None] + lead - columns).abs() > reach)
         mask = scores.masked_fill(is_hidden, _HIDDEN)
-        return attention(for_keys[:, asking], keys[:, asked], values[:, asked], mask)
+        return attention(for_keys[:, of_queries], keys[:, of_keys], values[:, of_keys], mask)
 
-    if not (offsets.queries and offsets.reach):
-        return attend(slice(None), slice(None), positions, 0)
-    frames, parts = queries.shape[1], []
-    for start in range(0, frames, offsets.queries):
-        stop = min(start + offsets.queries, frames)
-        first, last = max(start - offsets.reach, 0), min(stop + offsets.reach, frames)
-        skipped = positions.shape[2] // 2 - (stop - first)
-        met = positions[..., skipped : skipped + (stop - start) + (last - first)]
+    if not (chunk and reach):
+        return attend(slice(None), slice(None), embeddings, 0)
+    frames = queries.shape[1]
+    parts = []
+    for start in range(0, frames, chunk):
+        stop = min(start + chunk, frames)
+        first, last = max(start - reach, 0), min(stop + reach, frames)
+        skipped = embeddings.shape[2] // 2 - (stop - first)
+        met = embeddings[..., skipped : skipped + (stop - start) + (last - first)]
         parts.append(attend(slice(start, stop), slice(first, last), met, start - first))
     return torch.cat(parts, 1)

@@ -1,40 +1,18 @@
-"""The Transformer block of Whisper's encoder and of the attention head."""
+"""The pre-norm Transformer block, for an encoder or for a decoder with cross-attention."""
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from torch import Tensor, nn
 from torch.nn import functional
 
+from elocute.nn.kv_cache import Cache
 from elocute.nn.layers import Dropout
-from elocute.nn.packing import Packing, attention, has_flash, packed_attention
 
 
-class Scope(Protocol):
-    """Says which keys each query sees."""
+class Attends(Protocol):
+    """Says which keys each query sees, as the layouts of `packing` do."""
 
-    def attend(self, layer: "Attention", queries: Tensor, source: Tensor) -> Tensor:
-        """Queries [..., heads, size] -> as many mixtures of the values of `source`."""
-
-
-class Packed(NamedTuple):
-    """Sequences that lie end to end in [N, width], with no padding. Each sees only its own keys."""
-
-    queries: Packing
-    keys: Packing
-    causal: bool
-    is_flash: bool
-
-    def attend(self, layer: "Attention", queries: Tensor, source: Tensor) -> Tensor:
-        return packed_attention([queries, *layer.keys_and_values(source)], *self)
-
-
-class Masked(NamedTuple):
-    """Padded sequences [B, T, width], for runtimes that cannot loop over them."""
-
-    mask: Tensor | None  # bool [B, 1, queries or 1, keys]
-
-    def attend(self, layer: "Attention", queries: Tensor, source: Tensor) -> Tensor:
-        return attention(queries, *layer.keys_and_values(source), self.mask)
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, /) -> Tensor: ...
 
 
 class Attention(nn.Module):
@@ -49,11 +27,15 @@ class Attention(nn.Module):
     def _by_head(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (self.heads, -1))
 
-    def keys_and_values(self, source: Tensor) -> tuple[Tensor, Tensor]:
-        return self._by_head(self.key(source)), self._by_head(self.value(source))
-
-    def forward(self, x: Tensor, source: Tensor, scope: Scope) -> Tensor:
-        return self.output(scope.attend(self, self._by_head(self.query(x)), source).flatten(-2))
+    def forward(self, x: Tensor, source: Tensor, layout: Attends, cache: Cache | None) -> Tensor:
+        queries = self._by_head(self.query(x))
+        if cache is None or not cache.is_complete:
+            keys, values = self._by_head(self.key(source)), self._by_head(self.value(source))
+        if cache is not None:
+            if not cache.is_complete:
+                cache.append(keys, values)
+            keys, values = cache.keys, cache.values
+        return self.output(layout.attend(queries, keys, values).flatten(-2))
 
 
 class Block(nn.Module):
@@ -76,18 +58,16 @@ class Block(nn.Module):
     def forward(
         self,
         x: Tensor,
-        scope: Scope,
+        layout: Attends,
         frames: Tensor | None = None,
-        frame_scope: Scope | None = None,
+        frame_layout: Attends | None = None,
+        cache: Cache | None = None,
+        frame_cache: Cache | None = None,
     ) -> Tensor:
         normed = self.attention_norm(x)
-        x = x + self.dropout(self.attention(normed, normed, scope))
+        x = x + self.dropout(self.attention(normed, normed, layout, cache))
         if frames is not None:
-            x = x + self.dropout(self.cross_attention(self.cross_norm(x), frames, frame_scope))
+            normed = self.cross_norm(x)
+            x = x + self.dropout(self.cross_attention(normed, frames, frame_layout, frame_cache))
         hidden = functional.gelu(self.expand(self.feed_forward_norm(x)))
         return x + self.dropout(self.contract(hidden))
-
-    def packed_scope(self, queries: Packing, keys: Packing, causal: bool = False) -> Packed:
-        """One for this block and its like."""
-        head_width = self.expand.in_features // self.attention.heads
-        return Packed(queries, keys, causal, has_flash(queries.edges.device, head_width))

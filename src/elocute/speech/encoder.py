@@ -1,6 +1,6 @@
 """What a speech encoder is."""
 
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from torch import Tensor, nn
 
@@ -36,12 +36,8 @@ class EncoderConfig(Component):
         raise NotImplementedError
 
     def advice(self, situation: Situation) -> Advice:
-        # What `finetune` should choose for this kind, in place of its general choices.
+        """What `finetune` should choose for this kind, in place of its general choices."""
         return Advice()
-
-    def hugging_face_exporter(self) -> Any:
-        # The `Exporter` of a recogniser with this encoder, if transformers has such a model.
-        return None
 
 
 class Chunking(NamedTuple):
@@ -83,11 +79,11 @@ class Encoder(nn.Module):
         self, features: Tensor, lengths: Tensor, masked: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """[B, T, F] -> [B, T / stride, width], and its lengths. SpecAugment hides `masked`."""
-        beside = upload(lengths, features.device)
-        features = self.normalizer(features, beside)
+        device_lengths = upload(lengths, features.device)
+        features = self.normalizer(features, device_lengths)
         if masked is not None:
             features = features.masked_fill(masked, 0)
-        return self.encode(features, lengths), self.output_lengths(beside)
+        return self.encode(features, lengths), self.output_lengths(device_lengths)
 
     def encode(self, normalized: Tensor, lengths: Tensor) -> Tensor:
         """Features [B, T, F], which are zero past each length -> frames [B, T / stride, width]."""

@@ -24,7 +24,7 @@ class FilterbankConfig(FeaturesConfig):
     """Compute the filterbank on the CPU, even beside a GPU."""
 
 
-class FramingConfig(FilterbankConfig):
+class FramedFilterbankConfig(FilterbankConfig):
     """Of a filterbank whose frames can be chosen."""
 
     window_ms: Annotated[float, Field(ge=1, le=1000)] = 25
@@ -83,7 +83,7 @@ class Filterbank(Frontend):
 
     window: Tensor
     filters: Tensor
-    basis: Tensor | None
+    basis: Tensor | None  # for export: the window and the FFT as one matrix
 
     def __init__(
         self, config: FilterbankConfig, window_ms: float, hop_ms: float, fft_size: int | None = None
@@ -104,7 +104,7 @@ class Filterbank(Frontend):
         return self.window.device
 
     def for_export(self) -> Self:
-        """For runtimes with no FFT and no scatter: the window and the FFT become one matrix."""
+        """For runtimes with no FFT and no scatter."""
         plain = copy.deepcopy(self)
         spectra = torch.fft.rfft(self._windowed(torch.eye(self.frame_size)), self.fft_size)
         plain.basis = torch.cat([spectra.real, spectra.imag], 1).float()
@@ -135,12 +135,12 @@ class Filterbank(Frontend):
         padding = ~length_mask(self.frame_counts(lengths), frames.shape[1])[..., None]
         return decibels.maximum(decibels.masked_fill(padding, -100).amax((1, 2), True) - depth)
 
-    def _hold(self, **tensors: Tensor) -> None:
+    def _register(self, **tensors: Tensor) -> None:
         for name, tensor in tensors.items():
             self.register_buffer(name, tensor.float(), persistent=False)
 
     def forward(self, audio: Tensor, lengths: Tensor, first: int = 0) -> tuple[Tensor, Tensor]:
-        """`first` is the place of the first sample, in a stream."""
+        """`first` is the index of the first sample, in a stream."""
         with torch.autocast(audio.device.type, enabled=False):
             return self._features(audio.float(), lengths, first), self.frame_counts(lengths)
 
@@ -156,8 +156,9 @@ class Filterbank(Frontend):
         reach = torch.arange(self.frame_size, device=audio.device)
         ends = lengths[:, None]
         outside = torch.cat([(reach[:before] - before).expand(len(audio), -1), ends + reach], 1)
-        period = 2 * (ends - int(not repeat)).clamp_min(1)
-        mirrored = torch.minimum(outside % period, period - int(repeat) - outside % period)
+        shift = 1 if repeat else 0
+        period = 2 * (ends - 1 + shift).clamp_min(1)
+        mirrored = torch.minimum(outside % period, period - shift - outside % period)
         extended.scatter_(1, outside + before, extended.gather(1, mirrored + before))
         return extended.unfold(1, self.frame_size, self.hop)[:, : max(frames, 1)]
 
@@ -167,10 +168,11 @@ class Filterbank(Frontend):
         """Mirrors once only, which is enough for anything longer than a frame."""
         starts = torch.arange(frames, dtype=lengths.dtype) * self.hop - before
         offsets = torch.arange(self.frame_size, dtype=lengths.dtype)
-        places = (starts[:, None] + offsets).reshape(1, -1)
-        places = places.maximum(-places - int(repeat))
-        places = places.minimum(2 * lengths[:, None] - 2 + int(repeat) - places).clamp_min(0)
-        return audio.gather(1, places.long()).reshape(audio.shape[0], -1, self.frame_size)
+        indices = (starts[:, None] + offsets).reshape(1, -1)
+        shift = 1 if repeat else 0
+        indices = indices.maximum(-indices - shift)
+        indices = indices.minimum(2 * lengths[:, None] - 2 + shift - indices).clamp_min(0)
+        return audio.gather(1, indices.long()).reshape(audio.shape[0], -1, self.frame_size)
 
 
 class _Stream:

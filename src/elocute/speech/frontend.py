@@ -47,6 +47,7 @@ class Frontend(nn.Module):
     is_pretrained = False  # its frames are an encoder's already, and need less subsampling
     is_padded = False  # it pads every utterance to a window of one length
     takes_host_lengths = False  # it would otherwise wait for a GPU to give them back
+    sherpa_features: str | None = None  # which of sherpa-onnx's own extractors computes them too
 
     def __init__(self, config: FeaturesConfig) -> None:
         super().__init__()

@@ -73,7 +73,7 @@ class SpeechModel(nn.Module):
         return upload(features, self.feature_device), upload(counts, self.feature_device)
 
     def encoder_lengths(self, frame_counts: Tensor, sample_counts: Tensor) -> Tensor:
-        # `frame_counts`, where the encoder wants them.
+        """`frame_counts`, on the device where the encoder wants them."""
         if self.encoder.takes_host_lengths and self.device.type == "cuda" and sample_counts.is_cpu:
             return self.frontend.frame_counts(sample_counts)
         return by_rows(frame_counts, self.device)
@@ -85,14 +85,14 @@ class SpeechModel(nn.Module):
             return self.encoder(features.to(self.device), self.encoder_lengths(counts, lengths))
 
     def infer_in(self, dtype: torch.dtype) -> None:
-        # Narrows the encoder's and the heads' matrices. Norms and features stay in float32.
+        """Narrows the encoder's and the heads' matrices. Norms and features stay in float32."""
         self._dtype = dtype
         for name, module in self.named_modules():
             if isinstance(module, nn.Linear | nn.Embedding) and not name.startswith("frontend."):
                 module.to(dtype)
 
     def infer_as_in_training(self) -> None:
-        # In bfloat16 while it is on a GPU that has it. The weights stay in float32.
+        """In bfloat16 while it is on a GPU that has it. The weights stay in float32."""
         self._follows_device = True
 
     def autocast(self) -> contextlib.AbstractContextManager[object]:
@@ -105,12 +105,12 @@ class SpeechModel(nn.Module):
         return torch.autocast(self.device.type, dtype)
 
     def cached_layers(self) -> int:
-        # Those that keep keys and values during a search.
+        """How many keep keys and values during a search."""
         return 0
 
     def bytes_per_frame(self) -> int:
-        # An estimate of what inference needs for each encoder frame of a batch. A cached layer has
-        # a key and a value for each frame, and up to as many again for a beam's tokens.
+        """An estimate of what inference needs for each encoder frame of a batch."""
+        # A cached layer has a key and a value for each frame, and as many again for its tokens.
         numbers = self.encoder.width * (_ACTIVATIONS + 4 * self.cached_layers())
         samples = self.encoder.stride * self.frontend.hop
         return numbers * self._dtype.itemsize + samples * _FEATURE_BYTES
@@ -121,7 +121,7 @@ class SpeechModel(nn.Module):
         return inference_batches(seconds, self.device, size)
 
     def heard_part(self, samples: np.ndarray, name: str) -> slice:
-        # The part of a clip that the model should be given. `name` is for the error.
+        """The part of a clip that the model should be given. `name` is for the error."""
         if not np.isfinite(samples).all():
             raise ElocuteError(f"{name} holds samples that are not numbers; export it again")
         return sounding(samples) if self.frontend.trims_silence else slice(0, None)

@@ -47,3 +47,8 @@ class Normalizer(nn.Module):
     def by_training_set(self, features: Tensor) -> Tensor:
         """For a stream, which has no statistics of its own yet."""
         return (features - self.mean) / self.deviation
+
+
+def unfitted_statistics(bins: int) -> dict[str, Tensor]:
+    """The tensors that every encoder has, for an imported one that does not use them."""
+    return Normalizer(bins, "none").state_dict(prefix="encoder.normalizer.")

@@ -7,10 +7,18 @@ from torch import Tensor, nn
 
 from elocute.config.components import LOSS_TERMS
 from elocute.config.section import Amount, Component
+from elocute.runtime.devices import upload
 from elocute.runtime.errors import ElocuteError
 from elocute.task.training import Term
 
 LOSS_TERMS_KEY = "loss_terms"  # in the config, and in the names of the terms' parameters
+
+
+class Outputs(dict[str, Tensor]):
+    """What the model has computed, by name."""
+
+    batch: Any
+    """The micro-batch that it was given."""
 
 
 class LossTermConfig(Component):
@@ -27,11 +35,12 @@ class LossTermConfig(Component):
         """The term's own layers, if it has any. They train with the model; inference omits them."""
         return nn.Module()
 
-    def loss(self, outputs: Mapping[str, Tensor], model: nn.Module, layers: nn.Module) -> Tensor:
+    def loss(self, outputs: Outputs, model: nn.Module, layers: nn.Module) -> Tensor:
         """The loss of each example in a micro-batch, or their sum.
 
         Args:
             outputs: what the model has computed, under the names that its task documents.
+                `outputs.batch` is the micro-batch.
             model: the whole model.
             layers: what `build` returned.
         """
@@ -54,11 +63,12 @@ class ExtraTerms:
             raise ElocuteError(f"loss_terms: the task has a term {taken.pop()}; use another name")
         return terms | {name: Term(term.weight, examples) for name, term in self._configs.items()}
 
-    def sums(self, **outputs: Tensor) -> dict[str, Tensor]:
+    def sums(self, micro_batch: Any = None, /, **tensors: Tensor) -> dict[str, Tensor]:
         if not self._configs:
             return {}
         model = self._model
-        outputs = {name: tensor.to(model.device) for name, tensor in outputs.items()}
+        outputs = Outputs({name: upload(x, model.device) for name, x in tensors.items()})
+        outputs.batch = micro_batch
         return {
             name: term.loss(outputs, model, getattr(model, LOSS_TERMS_KEY)[name]).sum()
             for name, term in self._configs.items()

@@ -1,5 +1,6 @@
 """Examples -> padded tensors."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,10 @@ from elocute.data.audio.reading import read_audio, sounding
 from elocute.data.example import Example, Problem
 from elocute.data.loader.feature_cache import read_features
 from elocute.data.loader.padding import pad
+from elocute.data.loader.windows import WindowContents, WindowPlan, fill_window, unpadded_contents
+from elocute.data.targets import Conditioning, Targets
 from elocute.nn.static_shapes import static_rows, static_size
 from elocute.runtime.errors import DataUnavailable, ElocuteError
-from elocute.speech.models.whisper.windows import Layout, Window, alone, lay_out
 
 _NO_SAMPLES = np.zeros(0, np.float32)
 
@@ -27,8 +29,9 @@ class Request(NamedTuple):
     tokens: list[int]
     augmentation: Augmentation | None = None
     slot: str | None = None  # in the feature cache
-    window: Window | None = None
+    window: WindowPlan = WindowPlan()
     following: tuple["Request", ...] = ()  # in that window
+    conditioning: Conditioning = Conditioning()
 
 
 class CacheEntry(NamedTuple):
@@ -53,23 +56,28 @@ class SpeechBatch(NamedTuple):
     mask_draws: Tensor | None  # [B, masks, 2], for SpecAugment
     unreadable: list[Problem]  # requested, but not in the batch
     cached: list[CacheEntry]
-    layouts: list[Layout]
+    windows: list[WindowContents]
+    conditioning: list[Conditioning]
+    fits: Mapping[str, Tensor]  # bool [B], for each auxiliary head: the rows with enough frames
     filler: int = 0  # rows at the end that only give the batch its shape
 
     def select(self, rows: Tensor) -> "SpeechBatch":
         """Some of the utterances, with no more padding than they need."""
         audio_lengths = self.audio_lengths[rows]
         token_lengths = self.token_lengths[rows]
+        indices = rows.tolist()
         return SpeechBatch(
-            [self.examples[row] for row in rows.tolist()],
+            [self.examples[row] for row in indices],
             _rows_of(self.audio[:, : max(audio_lengths.tolist(), default=0)], rows),
             audio_lengths,
             self.tokens[rows, : max(token_lengths.tolist(), default=0)],
             token_lengths,
             None if self.mask_draws is None else self.mask_draws[rows],
             [],
-            [self.cached[row] for row in rows.tolist()],
-            [self.layouts[row] for row in rows.tolist()],
+            [self.cached[row] for row in indices],
+            [self.windows[row] for row in indices],
+            [self.conditioning[row] for row in indices],
+            {kind: fits[rows] for kind, fits in self.fits.items()},
         )
 
     def padded_statically(self, chips: int) -> "SpeechBatch":
@@ -86,13 +94,16 @@ class SpeechBatch(NamedTuple):
         """bool [B]: the rows that are no filler."""
         return torch.arange(len(self.examples)) < len(self.examples) - self.filler
 
-    def token_lists(self) -> list[list[int]]:
-        rows = zip(self.tokens.tolist(), self.token_lengths.tolist(), strict=True)
-        return [tokens[:length] for tokens, length in rows]
+    @property
+    def targets(self) -> Targets:
+        spans = [window.spans for window in self.windows]
+        return Targets(self.tokens, self.token_lengths, self.conditioning, spans)
 
     def split(self, count: int) -> list["SpeechBatch"]:
-        if count == 1 or not self.examples:
-            return [self] if self.examples else []
+        if not self.examples:
+            return []
+        if count == 1:
+            return [self]
         by_length = self.audio_lengths.argsort(stable=True)
         return [self.select(rows) for rows in by_length.tensor_split(min(count, len(by_length)))]
 
@@ -112,7 +123,7 @@ def _waveform(request: Request, rate: int, trim_silence: bool) -> np.ndarray:
     )
     if trim_silence:
         samples = samples[sounding(samples)]
-    if request.window and request.window.noise_seed is not None:
+    if request.window.noise_seed is not None:
         return made_up_noise(request.window.noise_seed, len(samples), rate)
     return add_surroundings(samples, rate, augmentation) if augmentation else samples
 
@@ -122,7 +133,7 @@ class _Row(NamedTuple):
     length: int
     tokens: list[int]
     cached: CacheEntry
-    layout: Layout
+    window: WindowContents
 
 
 def _load_row(request: Request, rate: int, trim_silence: bool) -> _Row:
@@ -132,18 +143,17 @@ def _load_row(request: Request, rate: int, trim_silence: bool) -> _Row:
     features, length = stored or (None, len(samples))
     cached = CacheEntry(request.slot, features)
     window = request.window
-    if not (window and window.seconds):
-        return _Row(
-            samples, length, request.tokens, cached, alone(window, length, request.tokens, rate)
-        )
+    if not window.seconds:
+        contents = unpadded_contents(window, length / rate, request.tokens)
+        return _Row(samples, length, request.tokens, cached, contents)
     utterances = [(samples, request.tokens)]
     for other in request.following:
         try:
             utterances.append((_waveform(other, rate, trim_silence), other.tokens))
         except ElocuteError as error:  # it is reported when its own turn comes
             raise_if_outage(error, other.example)
-    samples, tokens, layout = lay_out(window, window.seconds, utterances, rate)
-    return _Row(samples, len(samples), tokens, cached, layout)
+    samples, tokens, contents = fill_window(window, window.seconds, utterances, rate)
+    return _Row(samples, len(samples), tokens, cached, contents)
 
 
 def load_batch(requests: list[Request], sample_rate: int, trim_silence: bool) -> SpeechBatch:
@@ -166,5 +176,7 @@ def load_batch(requests: list[Request], sample_rate: int, trim_silence: bool) ->
         torch.from_numpy(np.stack(draws)) if draws else None,
         unreadable,
         [row.cached for row in rows],
-        [row.layout for row in rows],
+        [row.window for row in rows],
+        [request.conditioning for request in loaded],
+        fits={},
     )

@@ -2,34 +2,79 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Self
 
 BLANK = 0
 """The id of blank, the token that is never text."""
 WORD_START = "\u2581"
 JSON_FILE = "tokenizer.json"
-JSON_VERSION = 2  # version 1 held only characters; version 2 names its `kind`
 
 
-class Tokenizer(Protocol):
+class Tokenizer:
     """Text <-> token ids. Its length counts blank, which is id 0."""
 
-    file_name: str
-    unknown: int
+    kind: ClassVar[str] = ""  # its name in `TOKENIZERS`, if its file names one
+    version: ClassVar[int] = 2  # of that file; version 1 holds only characters
+    file_name: ClassVar[str] = JSON_FILE
+    is_large: ClassVar[bool] = False  # too large for a head that scores each token at every frame
+    unknown: int = BLANK
+    language: str | None = None  # of a model that has a vocabulary for each
+    suppressed: Sequence[int] = ()  # a decoder's rows that it never writes
 
-    def __len__(self) -> int: ...
-    def covers(self, character: str) -> bool: ...
-    def to_bytes(self) -> bytes: ...
+    def __len__(self) -> int:
+        raise NotImplementedError
 
     def encode(self, text: str) -> list[int]:
         """The ids of a normalised text."""
+        raise NotImplementedError
 
     def decode(self, ids: Sequence[int]) -> str:
         """The text of some ids, with one space between words."""
+        raise NotImplementedError
 
     def pieces(self) -> list[str]:
         """Each id's spelling, with U+2581 for a space."""
+        raise NotImplementedError
+
+    def covers(self, character: str) -> bool:
+        raise NotImplementedError
+
+    def to_bytes(self) -> bytes:
+        raise NotImplementedError
+
+    @classmethod
+    def from_stored(cls, arguments: dict[str, Any], version: int) -> Self:
+        """The reverse of `_as_json`, for this version or an earlier one."""
+        return cls(**arguments)
+
+    def _as_json(self, **arguments: Any) -> bytes:
+        stored = {"version": self.version, "kind": self.kind, "arguments": arguments}
+        return json.dumps(stored, ensure_ascii=False).encode()
+
+    def encode_within_word(self, text: str) -> list[int]:
+        """Without any space that `encode` puts first."""
+        return self.encode(text)
+
+    def special_ids(self) -> list[int]:
+        """The tokens that are no text."""
+        return [BLANK, self.unknown]
+
+    def token_texts(self) -> list[str]:
+        """What each token writes, with its space. Parts of characters are lone surrogates."""
+        texts = [""]
+        for id_, piece in enumerate(self.pieces()[1:], 1):
+            text = "" if id_ == self.unknown else self.decode([id_])
+            texts.append(f" {text}" if piece.startswith(WORD_START) else text)
+        return texts
+
+    def allowing(self, ids: Iterable[int]) -> Self:
+        """One that suppresses none of these tokens."""
+        return self
+
+    def as_published(self) -> Self:
+        """For a model that was only converted, where an older file does not say so."""
+        return self
 
 
 def uncovered(tokenizer: Tokenizer, characters: Counter[str]) -> list[tuple[str, int]]:
@@ -43,18 +88,4 @@ def has_space_token(tokenizer: Tokenizer) -> bool:
 
 
 def token_texts(tokenizer: Tokenizer) -> list[str]:
-    """What each token writes, with its space. Parts of characters are lone surrogates."""
-    if text_bytes := getattr(tokenizer, "text_bytes", None):
-        return ["", *(x.decode(errors="surrogateescape") for x in text_bytes())]
-    return [
-        " " * piece.startswith(WORD_START) + tokenizer.decode([id_]) * (id_ != tokenizer.unknown)
-        if id_ != BLANK
-        else ""
-        for id_, piece in enumerate(tokenizer.pieces())
-    ]
-
-
-def stored_as_json(kind: str, version: int = JSON_VERSION, /, **arguments: Any) -> bytes:
-    """The file of a tokenizer that `arguments` construct."""
-    stored = {"version": version, "kind": kind, "arguments": arguments}
-    return json.dumps(stored, ensure_ascii=False).encode()
+    return tokenizer.token_texts()

@@ -3,16 +3,14 @@
 import json
 from collections.abc import Iterable, Sequence
 
-from elocute.data.tokenizers.base import JSON_FILE, WORD_START
+from elocute.data.tokenizers.base import WORD_START, Tokenizer
 
 
-class Characters:
-    file_name = JSON_FILE
-
+class Characters(Tokenizer):
     def __init__(self, characters: Iterable[str], has_unknown: bool = True) -> None:
         """Without an unknown token, other characters are left out."""
-        self.unknown = int(has_unknown)
-        self._symbols = [""] * (1 + has_unknown) + list(characters)
+        self.unknown = 1 if has_unknown else 0
+        self._symbols = [""] * (1 + self.unknown) + list(characters)
         self._ids = {symbol: id_ for id_, symbol in enumerate(self._symbols) if symbol}
 
     def __len__(self) -> int:

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Collection, Sequence
 
-from elocute.data.tokenizers.base import BLANK, JSON_FILE, WORD_START, stored_as_json
+from elocute.data.tokenizers.base import BLANK, WORD_START, Tokenizer
 
 
-class Symbols:
+class Symbols(Tokenizer):
     kind = "symbols"
-    file_name = JSON_FILE
 
     def __init__(
         self, symbols: list[str], specials: list[str], unknown: int, language: str | None = None
@@ -51,16 +50,17 @@ class Symbols:
         Letters change their case if the text has only the other one. New characters come last.
         """
         letters = "".join(characters)
-        recase = str.lower if letters.islower() else str.upper if letters.isupper() else str
-        symbols = [x if x in self.specials else recase(x) for x in self.symbols]
+        symbols = self.symbols
+        if letters.islower() or letters.isupper():
+            recase = str.lower if letters.islower() else str.upper
+            symbols = [x if x in self.specials else recase(x) for x in symbols]
         if len(set(symbols)) < len(symbols):  # it has both cases
             symbols = self.symbols
         added = sorted(set(characters) - set(symbols))
         return Symbols([*symbols, *added], self.specials, self.unknown, self.language)
 
     def to_bytes(self) -> bytes:
-        return stored_as_json(
-            self.kind,
+        return self._as_json(
             symbols=self.symbols,
             specials=self.specials,
             unknown=self.unknown,

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import ValidationInfo, field_validator, model_validator
 
+from elocute.config.components import HUGGING_FACE_EXPORTERS
 from elocute.config.keys import entries
 from elocute.config.marks import FIXED, FREE, SHAPE
 from elocute.config.section import Name, nested
@@ -22,7 +23,6 @@ from elocute.speech.heads.base import HeadConfig
 from elocute.speech.search.base import DecodeConfig
 from elocute.task.config import Scorer
 from elocute.task.graph import Graph
-from elocute.task.training import Context, Task
 
 _MAIN_HEAD = "model.head."
 _AUX_HEADS = "model.aux_heads."
@@ -66,19 +66,15 @@ class AsrConfig(SpeechTaskConfig):
         return self.decode.language
 
     def build_model(self, folder: Path) -> Recognizer:
-        is_as_published = getattr(self.features, "padded", False) and not self.data.train
-        tokenizer = saved_tokenizer(folder, is_tuned=not is_as_published)
+        tokenizer = saved_tokenizer(folder)
         frontend, encoder = self.build_encoder(folder)
+        if frontend.is_padded and not self.data.train:  # it was only converted
+            tokenizer = tokenizer.as_published()
         dropout = self.model.dropout
         heads = [
             head.build(encoder.width, tokenizer, dropout) for head in self.model.heads.values()
         ]
         return Recognizer(frontend, encoder, heads, tokenizer, self.decode, self.data.rules())
-
-    def build_task(self, context: Context) -> Task[Any]:
-        from elocute.speech.asr.task import RecognitionTask  # inference imports no training
-
-        return RecognitionTask(self, context)
 
     def scorer(self, model: Recognizer, paths: list[Path]) -> Scorer:
         from elocute.speech.asr.evaluation import corpus_scorer
@@ -146,7 +142,8 @@ class AsrConfig(SpeechTaskConfig):
         return [model.frontend.graph(), *model.head(self.decode.head).graphs(model)]
 
     def hugging_face_exporter(self) -> Any:
-        return self.model.encoder.hugging_face_exporter()
+        kind, exporters = self.model.encoder.kind, HUGGING_FACE_EXPORTERS
+        return exporters.get(kind)() if kind in exporters.names() else None
 
     def write_companions(self, model: Recognizer, folder: Path) -> dict[str, Any]:
         tokenizer = model.tokenizer

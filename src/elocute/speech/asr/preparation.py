@@ -1,7 +1,7 @@
 """What a new recogniser starts from: a tokenizer, and perhaps an earlier model's weights."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -19,24 +19,21 @@ from elocute.data.tokenizers.word_pieces import WordPieces
 from elocute.importers.source import Source
 from elocute.runtime.errors import ElocuteError, listing
 from elocute.runtime.messages import log
+from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.recognizer import Recognizer
-from elocute.speech.models.whisper.tokenizer import WhisperTokenizer
-
-if TYPE_CHECKING:
-    from elocute.speech.asr.config import AsrConfig
 
 _TEXT_UTTERANCES = 200_000
 _REMARKED_UTTERANCES = 5000
 
 
-def offered_tokenizer(asr: "AsrConfig", source: Source | None) -> Tokenizer | None:
+def offered_tokenizer(asr: AsrConfig, source: Source | None) -> Tokenizer | None:
     """The source's, if this run may keep it."""
     config = asr.tokenizer
     if not source or not config.inherit or config.path:
         return None
     theirs = tokenizer_among(source.files, source.name)
-    is_usable = any(head.takes_whisper_tokens for head in asr.model.heads.values())
-    if isinstance(theirs, WhisperTokenizer) and not is_usable and config.inherit == "auto":
+    takes_large = any(head.takes_large_vocabulary for head in asr.model.heads.values())
+    if theirs and theirs.is_large and not takes_large and config.inherit == "auto":
         return None
     return theirs
 
@@ -84,7 +81,7 @@ def _token_counts(tokenizer: Tokenizer, corpus: Corpus) -> dict[int, int]:
 
 
 def make_tokenizer(
-    asr: "AsrConfig", corpus: Corpus, source: Source | None, is_size_chosen: bool
+    asr: AsrConfig, corpus: Corpus, source: Source | None, is_size_chosen: bool
 ) -> Tokenizer:
     config = asr.tokenizer
     characters = corpus.tally("characters", str)
@@ -99,15 +96,14 @@ def make_tokenizer(
         tokenizer = inherited
     else:
         alphabet = set(characters)
-        tokenizer = _trained(
-            config if is_size_chosen else grown(config, alphabet), corpus, alphabet
-        )
+        sized = config if is_size_chosen else grown(config, alphabet)
+        tokenizer = _trained(sized, corpus, alphabet)
     if missing := uncovered(tokenizer, characters):
         log.warning(
             "the tokenizer lacks characters of the training text, which cannot be learnt:%s",
             listing([f"{character!r} x {count:,}" for character, count in missing], most=30),
         )
-    if isinstance(tokenizer, WhisperTokenizer):  # decoding must not bar what training teaches
+    if tokenizer.suppressed:  # decoding must not bar what training teaches
         return tokenizer.allowing(_token_counts(tokenizer, corpus))
     return tokenizer
 
@@ -148,9 +144,8 @@ def weights_for_vocabulary(model: Recognizer, source: Source) -> dict[str, Tenso
             if surplus < 0:  # an embedding with no row for blank
                 new_rows, old_rows = (pairs[1:] - 1).T
             else:  # TDT's durations follow the tokens
-                following = torch.arange(surplus)[:, None] + torch.tensor(
-                    [len(pieces), len(old_pieces)]
-                )
+                sizes = torch.tensor([len(pieces), len(old_pieces)])
+                following = torch.arange(surplus)[:, None] + sizes
                 new_rows, old_rows = torch.cat([pairs, following]).T
             known = weights[name][old_rows].float()
             weights[name] = fresh[name].cpu().index_copy(0, new_rows, known)

@@ -1,31 +1,34 @@
 """A recogniser as it is trained."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from elocute.data.cache.folder import digest
 from elocute.data.loader.batching import SpeechBatch
 from elocute.data.tokenizers.stored import save_tokenizer
 from elocute.importers.source import Source
+from elocute.runtime.devices import upload
+from elocute.runtime.errors import ElocuteError
 from elocute.runtime.shard import Shard
-from elocute.speech.asr import evaluation, losses, preparation
+from elocute.speech.asr import evaluation, preparation
+from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.recognizer import Recognizer
-from elocute.speech.heads.base import Head
-from elocute.speech.train.demands import Demands
-from elocute.speech.train.encoding import encode
-from elocute.speech.train.feed import target_sizes, warn_of
+from elocute.speech.heads.base import Head, HeadOutput
+from elocute.speech.train.encoding import batch_features, encode
+from elocute.speech.train.feed import TargetSpec, target_sizes, warn_of
 from elocute.speech.train.task import SpeechTask
 from elocute.task.evaluation import Evaluation
 from elocute.task.training import Term
 
-if TYPE_CHECKING:
-    from elocute.speech.asr.config import AsrConfig
+
+def _counted_rows(head: Head, batch: SpeechBatch) -> Tensor:
+    """bool [B]: the utterances that count in a head's loss."""
+    return batch.is_real & batch.fits[head.kind] if head.kind in batch.fits else batch.is_real
 
 
 class RecognitionTask(SpeechTask):
-    config: "AsrConfig"
+    config: AsrConfig
     model: Recognizer
     metrics = evaluation.METRICS
 
@@ -37,23 +40,26 @@ class RecognitionTask(SpeechTask):
         )
         save_tokenizer(tokenizer, self.context.folder)
 
-    def _demands_of(self, head: Head) -> Demands:
+    def _spec_of(self, head: Head) -> TargetSpec:
         tokenizer = self.model.tokenizer
         config = self.config.model.heads[head.kind]
         # Checked again, so that a default of 64 and a resumed run's 64.0 are spelt alike.
         identity = digest(tokenizer.to_bytes(), config.model_validate(config.model_dump()))
-        return Demands(tokenizer.encode, head.frames_needed, identity)
+        return TargetSpec(tokenizer.encode, head.frames_needed, identity)
 
     def setup(self, model: Recognizer) -> None:
         self.model = model
         main, *auxiliary = model.heads.values()
         heads = model.heads.values()
-        demands = self._demands_of(main)._replace(
+        told = next((x.conditioning for x in heads if x.languages), main.conditioning)
+        spec = self._spec_of(main)._replace(
+            conditioning=lambda _: told,
+            auxiliary={head.kind: head.frames_needed for head in auxiliary},
             longest_seconds=min(head.longest_seconds for head in heads),
             most_tokens=min(head.most_tokens for head in heads),
-            windows=next(filter(None, (head.windows for head in heads)), None),
+            windows=next((head.windows for head in heads if head.windows), None),
         )
-        self.lay_out(model, demands)
+        self.lay_out(model, spec)
         empty = np.flatnonzero(self.feed.target_counts == 0)
         warn_of(self.feed.corpus, empty, "%s utterance(s) have no text, and teach silence")
         for head in auxiliary:
@@ -64,7 +70,7 @@ class RecognitionTask(SpeechTask):
         frames = self.feed.fewest_frames(corpus)
         # With two frames for each token any head fits, so those texts are not tokenised again.
         doubtful = np.flatnonzero(frames < 2 * self.feed.target_counts)
-        _, needed = target_sizes(corpus.select(doubtful), self._demands_of(head))
+        _, needed = target_sizes(corpus.select(doubtful), self._spec_of(head))
         message = f"the {head.title} loss skips %s utterance(s), which have too few frames for it"
         warn_of(corpus, doubtful[frames[doubtful] < needed], message)
 
@@ -75,20 +81,54 @@ class RecognitionTask(SpeechTask):
         self.fit_normalizer(source)
 
     def terms(self, batch: SpeechBatch) -> dict[str, Term]:
-        terms = losses.head_terms(self.model, self.model.heads.values(), batch)
+        terms = {}
+        for head in self.model.heads.values():
+            count = int(_counted_rows(head, batch).sum())
+            terms |= {name: Term(weight, count) for name, weight in head.term_weights().items()}
         return self.extra_terms.added_to(terms, len(batch.examples))
 
+    def _head_output(
+        self, head: Head, batch: SpeechBatch, frames: Tensor, lengths: Tensor
+    ) -> HeadOutput:
+        """An utterance with too few frames for the head gets an empty text and a loss of zero.
+
+        Without it, one process might have no gradient for the head, which FSDP cannot take.
+        """
+        counts = _counted_rows(head, batch)
+        if head.takes_host_lengths and frames.is_cuda:
+            lengths = self.model.encoded_lengths(batch.audio_lengths)
+        targets = batch.targets._replace(lengths=batch.token_lengths.where(counts, 0))
+        output = head.losses(frames, lengths, targets.to(lengths.device))
+        for losses in output.losses.values():
+            if losses.shape != counts.shape:
+                raise ElocuteError(
+                    f"the head {head.kind} gives a loss of the shape {list(losses.shape)} for "
+                    f'{len(counts)} utterance(s); give one for each, as reduction="none" does'
+                )
+        weights = upload(counts.float(), frames.device)
+        return output._replace(losses={name: x * weights for name, x in output.losses.items()})
+
     def loss_sums(self, micro_batch: SpeechBatch) -> dict[str, Tensor]:
-        model = self.model
-        frames, lengths = encode(model, micro_batch, self.config.augment)
-        sums = losses.head_sums(model, model.heads.values(), micro_batch, frames, lengths)
-        return sums | self.extra_sums(
-            micro_batch,
-            frames=frames,
-            frame_lengths=lengths,
-            tokens=micro_batch.tokens,
-            token_lengths=micro_batch.token_lengths,
-        )
+        features = batch_features(self.model, micro_batch)
+        frames, lengths = encode(self.model, micro_batch, self.config.augment, features)
+        heads = self.model.heads.values()
+        outputs = [self._head_output(head, micro_batch, frames, lengths) for head in heads]
+        sums = {name: x.sum() for output in outputs for name, x in output.losses.items()}
+        if not self.config.loss_terms:
+            return sums
+        shown = {
+            "features": features[0],
+            "feature_lengths": features[1],
+            "frames": frames,
+            "frame_lengths": lengths,
+            "tokens": micro_batch.tokens,
+            "token_lengths": micro_batch.token_lengths,
+        }
+        _, logits, logit_lengths = outputs[0]
+        if logits is not None and logit_lengths is not None:
+            shown["logits"] = pad_sequence(list(logits), batch_first=True)
+            shown["logit_lengths"] = logit_lengths
+        return sums | self.extra_sums(micro_batch, **shown)
 
     def blocks(self) -> list[nn.Module]:
         of_heads = (block for head in self.model.heads.values() for block in head.blocks_to_shard())

@@ -3,33 +3,41 @@
 import math
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
 from elocute.config.components import HEADS
 from elocute.config.marks import COMMON, FREE
 from elocute.config.section import Component, Positive
+from elocute.data.loader.windows import WindowsConfig
+from elocute.data.targets import Conditioning, Targets
 from elocute.data.tokenizers.base import BLANK, Tokenizer
-from elocute.runtime.devices import upload
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.advice import Advice, Situation
 from elocute.speech.heads.graphs import SherpaModel, sherpa_refusal
 from elocute.speech.model import SpeechModel
-from elocute.speech.models.whisper.windows import WindowsConfig
 from elocute.speech.search.base import DecodeConfig, Hypothesis, Search
 from elocute.speech.search.fusion import Fusion, Weights
 from elocute.task.graph import Graph
 
-if TYPE_CHECKING:  # inference imports no training
-    from elocute.data.loader.batching import SpeechBatch
+
+class HeadOutput(NamedTuple):
+    """What `Head.losses` gives for a batch."""
+
+    losses: dict[str, Tensor]
+    """Each term's loss for each utterance, [B], by the names in `term_weights`."""
+    logits: Tensor | Sequence[Tensor] | None = None
+    """Each utterance's [L, V], if the head makes any. They are shown to loss terms."""
+    logit_lengths: Tensor | None = None
+    """[B]: how many of each utterance's are no padding."""
 
 
 class HeadConfig(Component):
     """The keys under `model.head`, or `model.aux_heads.KIND`. Register a subclass to add a head."""
 
     registry = HEADS
-    takes_whisper_tokens: ClassVar[bool] = False  # for other heads, 50,000 tokens are too many
+    takes_large_vocabulary: ClassVar[bool] = False  # such as a language model's 50,000 tokens
 
     kind: Annotated[str, COMMON] = "transducer"
     """What turns the encoder's frames into tokens."""
@@ -41,18 +49,18 @@ class HeadConfig(Component):
         raise NotImplementedError
 
     def advice(self, situation: Situation) -> Advice:
-        # What `finetune` should choose for a trained head of this kind.
+        """What `finetune` should choose for a trained head of this kind."""
         return Advice()
 
 
 class Head(nn.Module):
-    """A subclass defines `loss` and `greedy_search`. The other methods add abilities.
+    """A subclass defines `losses` or `loss`, and `greedy_search`. Other methods add abilities.
 
     Its parameters are named `KIND.*` in the recogniser. Token 0 is blank, which is never text.
     """
 
     is_flat: ClassVar[bool] = False  # its modules are named in the recogniser without `KIND.`
-    token_rows: ClassVar[tuple[str, ...]] = ()
+    token_rows: tuple[str, ...] = ()
     """Its modules that have a row for each token. Under a new vocabulary the known tokens keep
     their rows; a head that names none starts afresh."""
     invents_text: ClassVar[bool] = False  # it may write words where there are none
@@ -63,6 +71,7 @@ class Head(nn.Module):
     most_tokens = sys.maxsize  # in a transcript
     languages: Sequence[str] = ()  # that it tells apart
     windows: WindowsConfig | None = None  # how its training utterances are laid out
+    conditioning = Conditioning()  # what its config says of every utterance
 
     def __init__(self, config: HeadConfig) -> None:
         super().__init__()
@@ -85,35 +94,42 @@ class Head(nn.Module):
         prefix = "" if self.is_flat else f"{self.kind}."
         return [f"{prefix}{name}." for name in self.token_rows]
 
+    def losses(self, frames: Tensor, lengths: Tensor, targets: Targets) -> HeadOutput:
+        """All that training and validation ask. `frames` [B, T, width] are padded.
+
+        In evaluation mode it gives the exact loss, under the head's kind. A head that needs only
+        the tokens may define `loss` instead, and `training_losses` if it has several terms.
+        """
+        inputs = frames, lengths, targets.tokens, targets.lengths
+        if self.training:
+            return HeadOutput(self.training_losses(*inputs))
+        return HeadOutput({self.kind: self.loss(*inputs)})
+
     def loss(
         self, frames: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor
     ) -> Tensor:
         """Each utterance's loss [B], from padded frames [B, T, width] and tokens [B, U]."""
-        raise NotImplementedError
-
-    def term_weights(self) -> dict[str, float]:
-        """The loss terms that training uses, by their names in the log."""
-        return {self.kind: self.loss_weight}
+        if type(self).losses is Head.losses:
+            raise NotImplementedError
+        targets = Targets.of_tokens(tokens, token_lengths)
+        return self.losses(frames, lengths, targets).losses[self.kind]
 
     def training_losses(
         self, frames: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor
     ) -> dict[str, Tensor]:
-        """Each of those terms, for each utterance. By default, just `loss`."""
+        """Each term of `term_weights`, for each utterance. By default, just `loss`."""
         return {self.kind: self.loss(frames, lengths, tokens, token_lengths)}
 
-    def batch_losses(
-        self, frames: Tensor, lengths: Tensor, batch: "SpeechBatch", token_lengths: Tensor
-    ) -> dict[str, Tensor]:
-        # `training_losses`, for a head that needs more of the batch than its tokens.
-        targets = (upload(x, lengths.device) for x in (batch.tokens, token_lengths))
-        return self.training_losses(frames, lengths, *targets)
+    def term_weights(self) -> dict[str, float]:
+        """The loss terms that training uses, by their names in the log."""
+        return {self.kind: self.loss_weight}
 
     def blocks_to_shard(self) -> list[nn.Module]:
         """Its repeated parts: the units of FSDP, of activation checkpointing and of LoRA."""
         return []
 
     def frames_needed(self, tokens: Sequence[int]) -> int:
-        """The fewest frames that can spell these tokens. `loss` is never given fewer."""
+        """The fewest frames that can spell these tokens. `losses` is never given fewer."""
         return 1
 
     def start_from_prior(self, token_counts: Tensor, frames: int) -> None:
@@ -123,6 +139,29 @@ class Head(nn.Module):
         """Raises if it cannot do as `config` asks."""
         if asked := [key for key in ("language", "translate", "prompt") if getattr(config, key)]:
             raise ElocuteError(f"this model takes no {asked[0]} option, which is Whisper's")
+
+    def search(
+        self,
+        frames: Tensor,
+        lengths: Tensor,
+        config: DecodeConfig,
+        fusion: Fusion | None,
+        conditioning: Sequence[Conditioning] | None = None,
+    ) -> list[list[Hypothesis]]:
+        """Each utterance's hypotheses, by whichever search is asked for. A beam needs a `fusion`.
+
+        `conditioning` overrules the config's language, task and prompt for each utterance.
+        """
+        if conditioning and len(set(conditioning)) > 1:
+            rows = zip(frames.split(1), lengths.split(1), conditioning, strict=True)
+            return [self.search(x, length, config, fusion, [told])[0] for x, length, told in rows]
+        if conditioning:
+            config = config.model_copy(update=conditioning[0]._asdict())
+        if fusion is None:
+            return [[best] for best in self.greedy_search(frames, lengths, config)]
+        if config.beam == 1:
+            return [[best] for best in self.fused_search(frames, lengths, config, fusion)]
+        return self.beam_search(frames, lengths, config, fusion)
 
     def greedy_search(
         self, frames: Tensor, lengths: Tensor, config: DecodeConfig

@@ -9,9 +9,9 @@ from torch import Tensor
 from elocute.data.tokenizers.base import BLANK
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.model import SpeechModel
-from elocute.task.graph import BATCH_AXIS, Function, Graph, sample_lengths
+from elocute.task.graph import BATCH_AXIS, Axes, Function, Graph, sample_lengths
 
-Projection = Callable[[Any, Tensor], Tensor]  # the model and its encoder's frames -> the output
+Projection = Callable[[Any, Tensor], Any]  # the model and its encoder's frames -> some outputs
 
 
 class SherpaModel(NamedTuple):
@@ -19,7 +19,7 @@ class SherpaModel(NamedTuple):
 
     constructor: str  # a method of its recogniser, such as `from_transducer`
     graphs: Mapping[str, Graph]  # by that method's keywords
-    features: str = "kaldi"  # the kind that it computes, or that the graphs hold
+    features: str = "kaldi"  # the `sherpa_features` that the front end must have
     options: Mapping[str, Any] | None = None  # that method's others, if not the rate and the bins
     tokens: Sequence[str] = ()  # the lines of tokens.txt, if they are not the usual ones
     tokens_a_second: int | None = None  # at which it cuts a transcript off
@@ -52,12 +52,19 @@ def sample_features(model: SpeechModel, batch: int, frames: int) -> Tensor:
     return normalizer.mean + normalizer.deviation * torch.randn(batch, frames, model.frontend.bins)
 
 
-def encoder_graph(model: SpeechModel, name: str, output: str, project: Projection) -> Graph:
-    """For whole utterances."""
+def per_frame(output: str) -> dict[str, Axes]:
+    return {output: {0: "batch", 1: "encoded"}, f"{output}_lens": BATCH_AXIS}
 
-    def encode(model: SpeechModel, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+
+def encoder_graph(
+    model: SpeechModel, name: str, outputs: dict[str, Axes], project: Projection
+) -> Graph:
+    """For whole utterances. The last of its outputs is the frames' lengths."""
+
+    def encode(model: SpeechModel, features: Tensor, lengths: Tensor) -> tuple[Tensor, ...]:
         frames, lengths = model.encoder(features, lengths)
-        return project(model, frames), lengths
+        projected = project(model, frames)
+        return (projected, lengths) if isinstance(projected, Tensor) else (*projected, lengths)
 
     def sample(batch: int, length: int) -> tuple[Tensor, Tensor]:
         return sample_features(model, batch, 5 * length), sample_lengths(batch, 5 * length)
@@ -66,7 +73,7 @@ def encoder_graph(model: SpeechModel, name: str, output: str, project: Projectio
         name,
         Function(model, encode),
         {"x": {0: "batch", 1: "frames"}, "x_lens": BATCH_AXIS},
-        {output: {0: "batch", 1: "encoded"}, f"{output}_lens": BATCH_AXIS},
+        outputs,
         sample,
         is_recurrent=model.encoder.is_recurrent,
     )

@@ -5,7 +5,7 @@ is near enough to NeMo's own features. For Kaldi's, we ask for many narrow bins,
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,8 +14,6 @@ from elocute.data.tokenizers.base import BLANK
 from elocute.speech.filterbank import slaney_filters
 from elocute.speech.heads.graphs import SherpaModel, sherpa_refusal
 from elocute.speech.model import SpeechModel
-from elocute.speech.models.conformer.features import KaldiFilterbank
-from elocute.speech.models.parakeet.features import NemoFilterbank
 from elocute.task.graph import BATCH_AXIS, Axes, Function, Graph, sample_lengths
 
 _MOST_BINS = 180
@@ -23,11 +21,16 @@ _MOST_SPREAD = 20  # of the filters' peaks; too narrow a filter falls between th
 _MIXING_ROUNDS = 500
 
 
+def has_its_features(model: SpeechModel) -> bool:
+    """Then this is the only contract that sherpa-onnx can run the model under."""
+    return model.frontend.sherpa_features == "nemo"
+
+
 def blank_last(scores: Tensor) -> Tensor:
     return torch.cat([scores[..., BLANK + 1 :], scores[..., : BLANK + 1]], -1)
 
 
-def _mixing(frontend: KaldiFilterbank) -> Tensor:
+def _mixing(frontend: Any) -> Tensor:
     """[narrow bins, bins]: the least-squares mixture of sherpa-onnx's filters, none negative."""
     sizes = frontend.fft_size, frontend.sample_rate, frontend.top_hertz
     banks = (slaney_filters(bins, *sizes).double() for bins in range(_MOST_BINS, 0, -1))
@@ -47,7 +50,7 @@ def encoder_graph(
     **metadata: Any,
 ) -> Graph:
     frontend = model.frontend
-    mixing = _mixing(frontend) if isinstance(frontend, KaldiFilterbank) else None
+    mixing = _mixing(frontend) if frontend.sherpa_features == "kaldi" else None
     bins = frontend.bins if mixing is None else len(mixing)
 
     def encode(model: SpeechModel, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
@@ -77,20 +80,20 @@ def encoder_graph(
 
 
 def sherpa_model(
-    model: SpeechModel, constructor: str, graphs: Mapping[str, Graph], **options: Any
+    model: Any, constructor: str, graphs: Mapping[str, Graph], **options: Any
 ) -> SherpaModel:
-    frontend = model.frontend
-    is_nemos = isinstance(frontend, NemoFilterbank)
-    if isinstance(frontend, NemoFilterbank) and not frontend.has_usual_frames:
+    frontend, rate = model.frontend, model.sample_rate
+    usual_frames = rate * 25 // 1000, rate * 10 // 1000
+    if has_its_features(model) and (frontend.frame_size, frontend.hop) != usual_frames:
         raise sherpa_refusal("it takes frames of 25 ms every 10 ms only")
-    pieces = cast(Any, model).tokenizer.pieces()
+    pieces = model.tokenizer.pieces()
     tokens = [*pieces[BLANK + 1 :], pieces[BLANK]]
     bins = next(iter(graphs.values())).metadata["feat_dim"]
     return SherpaModel(
         constructor,
         graphs,
-        features="nemo" if is_nemos else "kaldi",
-        options={"sample_rate": model.sample_rate, "feature_dim": bins, **options},
+        features="nemo" if has_its_features(model) else "kaldi",
+        options={"sample_rate": rate, "feature_dim": bins, **options},
         tokens=[f"{piece} {id_}" for id_, piece in enumerate(tokens)],
         can_stream=False,
         has_our_features=False,

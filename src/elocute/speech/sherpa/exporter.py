@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from elocute.config.components import SHERPA_MODELS
 from elocute.config.section import revised
 from elocute.data.audio.recordings import FileRecording
 from elocute.data.corpus.corpus import Corpus, read_scored
@@ -35,6 +36,8 @@ _SCORED_UTTERANCES = 200  # enough for an error rate to mean something
 
 
 class SherpaExporter(Exporter):
+    main_files = ("tokens.txt",)
+
     def write(
         self, model: Any, config: TaskConfig, folder: Path, options: ExportOptions
     ) -> Findings:
@@ -42,9 +45,9 @@ class SherpaExporter(Exporter):
             raise ElocuteError("sherpa-onnx takes recognisers; use --format onnx")
         _refuse_others(model, config)
         chunking = model.encoder.chunking if model.encoder.caches else None
-        theirs = model.head(config.decode.head).sherpa_model(model, bool(chunking))
+        theirs = _sherpa_model(model, config, streaming=bool(chunking))
         chunking = chunking if theirs.can_stream else None
-        if theirs.features != config.features.kind:
+        if theirs.features != model.frontend.sherpa_features:
             raise sherpa_refusal(
                 f"for this head it computes {theirs.features.title()}'s features, not "
                 f"{config.features.kind}'s"
@@ -68,6 +71,13 @@ class SherpaExporter(Exporter):
             findings.facts["hot_words"] = sherpa_hot_words.write_vocabulary(model.tokenizer, folder)
         _compare_transcripts(model, config, theirs, folder, findings, options.int8)
         return findings
+
+
+def _sherpa_model(model: Recognizer, config: AsrConfig, streaming: bool) -> SherpaModel:
+    """As the model's family has it, if sherpa-onnx knows that family with this head."""
+    head, family = model.head(config.decode.head), config.model.encoder.kind
+    of_family = SHERPA_MODELS.get(family)(model, head) if family in SHERPA_MODELS.names() else None
+    return of_family or head.sherpa_model(model, streaming)
 
 
 def _refuse_others(model: Recognizer, config: AsrConfig) -> None:
@@ -140,9 +150,7 @@ def _compare_transcripts(
     longest = min(config.decode.whole_seconds, head.longest_seconds)
     corpus, total = _validation(config, longest)
     clips = _clips(corpus, model.sample_rate)
-    description = (
-        "validation utterances" if corpus else "clips of noise, for want of validation data,"
-    )
+    what = "validation utterances" if corpus else "clips of noise, for want of validation data,"
     if head.invents_text and not corpus:
         _their_texts(folder, findings.facts, clips[:1])
         findings.lines.append("sherpa-onnx runs it. There is no validation data to compare on.")
@@ -160,7 +168,7 @@ def _compare_transcripts(
     same = sum("".join(a.split()) == "".join(b.split()) for a, b in zip(theirs, ours, strict=True))
     findings.lines.append(
         f"sherpa-onnx's {'online' if chunking else 'offline'} recogniser: {same} of {len(clips)} "
-        f"{description} give PyTorch's transcript"
+        f"{what} give PyTorch's transcript"
     )
     if not sherpa.has_our_features:
         findings.lines[-1] += "; its features differ a little from the model's"

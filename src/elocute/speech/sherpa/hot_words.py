@@ -5,6 +5,7 @@ scores of a BPE model are only the ranks of its merges, and their sum favours ot
 the recogniser writes, so the hot word would never be matched.
 """
 
+import itertools
 import math
 from pathlib import Path
 from typing import Any
@@ -28,10 +29,10 @@ def _merge_scores(ranked: list[str]) -> dict[str, float]:
     for piece in ranked:
         parts, score = list(piece), 0.0
         while len(parts) > 1:
-            pairs = ((worth.get(parts[i] + parts[i + 1], 0), -i) for i in range(len(parts) - 1))
-            gain, place = max(pairs)
-            parts[-place : 2 - place] = ["".join(parts[-place : 2 - place])]
-            score += gain
+            gains = [worth.get(left + right, 0) for left, right in itertools.pairwise(parts)]
+            best = gains.index(max(gains))
+            parts[best : best + 2] = [parts[best] + parts[best + 1]]
+            score += gains[best]
         scores[piece] = score
     return scores
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -13,7 +14,8 @@ from torch.nn.utils.rnn import pad_sequence
 from elocute.data.audio.augment import spec_augment_mask
 from elocute.data.config import AugmentConfig
 from elocute.data.corpus.corpus import Corpus
-from elocute.data.loader.batching import Request, SpeechBatch, load_batch
+from elocute.data.loader.batching import CacheEntry, Request, SpeechBatch, load_batch
+from elocute.data.loader.feature_cache import write_features
 from elocute.nn.static_shapes import by_rows, needs_static_shapes, static_size
 from elocute.runtime.devices import upload
 from elocute.runtime.messages import log
@@ -22,15 +24,40 @@ from elocute.speech.batch_limit import BatchLimit, Result
 from elocute.speech.model import SpeechModel
 
 _LEAST_FRAMES = 128
-Targets = Callable[[str], list[int]]  # an example's text -> its tokens, or its class
+Tokenize = Callable[[str], list[int]]  # an example's text -> its tokens, or its class
 FramesNeeded = Callable[[Sequence[int]], int]  # targets -> the fewest frames that can give them
 
 
-def features_alone(model: SpeechModel, batch: SpeechBatch, row: int) -> Tensor:
+def _features_alone(model: SpeechModel, batch: SpeechBatch, row: int) -> Tensor:
     """Of one utterance, in float32, so that they are the same bits as the cache's."""
     length = batch.audio_lengths[row]
     with torch.autocast(model.feature_device.type, enabled=False):
         return model.features(batch.audio[row, None, : int(length)], length[None])[0][0]
+
+
+def _write(entries: list[tuple[str, Tensor, int]]) -> None:
+    for entry in entries:
+        write_features(*entry)
+
+
+def filling_cache(model: SpeechModel, batches: Iterable[SpeechBatch]) -> Iterator[SpeechBatch]:
+    """Computes the features that the cache lacks. A thread waits for them, and writes them."""
+    writing: Future[None] | None = None
+    with ThreadPoolExecutor(1) as writer:
+        for batch in batches:
+            cached = list(batch.cached)
+            new = []
+            for row, (slot, features) in enumerate(batch.cached):
+                if slot and features is None:
+                    with torch.no_grad():
+                        features = _features_alone(model, batch, row)
+                    cached[row] = CacheEntry(slot, features)
+                    new.append((slot, features, int(batch.audio_lengths[row])))
+            if new:
+                if writing:  # or a slow disk would let them pile up
+                    writing.result()
+                writing = writer.submit(_write, new)
+            yield batch._replace(cached=cached)
 
 
 def batch_features(model: SpeechModel, batch: SpeechBatch) -> tuple[Tensor, Tensor]:
@@ -38,7 +65,7 @@ def batch_features(model: SpeechModel, batch: SpeechBatch) -> tuple[Tensor, Tens
         return model.features(batch.audio, batch.audio_lengths)
     device = model.feature_device
     rows = [
-        features_alone(model, batch, row) if features is None else upload(features, device)
+        _features_alone(model, batch, row) if features is None else upload(features, device)
         for row, (_, features) in enumerate(batch.cached)
     ]
     counts = upload(model.frontend.frame_counts(batch.audio_lengths), device)
@@ -46,10 +73,16 @@ def batch_features(model: SpeechModel, batch: SpeechBatch) -> tuple[Tensor, Tens
 
 
 def encode(
-    model: SpeechModel, batch: SpeechBatch, augment: AugmentConfig | None = None
+    model: SpeechModel,
+    batch: SpeechBatch,
+    augment: AugmentConfig | None = None,
+    computed: tuple[Tensor, Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The frames and their lengths. A training batch has drawn its masks under `augment`."""
-    features, counts = batch_features(model, batch)
+    """The frames and their lengths. A training batch has drawn its masks under `augment`.
+
+    `computed` is what `batch_features` gave, if it has been called already.
+    """
+    features, counts = computed or batch_features(model, batch)
     if needs_static_shapes(model.device):
         frames = features.shape[1]
         features = functional.pad(features, (0, 0, 0, static_size(frames, _LEAST_FRAMES) - frames))
@@ -63,12 +96,12 @@ def encode(
 
 
 def load_for_scoring(
-    model: SpeechModel, corpus: Corpus, batches: list[np.ndarray], targets: Targets
+    model: SpeechModel, corpus: Corpus, batches: list[np.ndarray], tokenize: Tokenize
 ) -> Iterator[tuple[SpeechBatch, np.ndarray]]:
-    """For each batch of indices: the examples whose audio is readable and finite, and theirs."""
+    """Each batch and its indices, without the examples whose audio is unreadable or not finite."""
 
     def requests(indices: np.ndarray) -> list[Request]:
-        return [Request(example, targets(example.text)) for example in corpus.select(indices)]
+        return [Request(example, tokenize(example.text)) for example in corpus.select(indices)]
 
     load = functools.partial(
         load_batch, sample_rate=model.sample_rate, trim_silence=model.frontend.trims_silence
@@ -109,5 +142,5 @@ def map_loaded(
 
 def fitting_rows(model: SpeechModel, frames_needed: FramesNeeded, batch: SpeechBatch) -> Tensor:
     """bool [B]: which utterances have enough frames for their targets."""
-    needed = [frames_needed(tokens) for tokens in batch.token_lists()]
+    needed = [frames_needed(tokens) for tokens in batch.targets.token_lists()]
     return model.encoded_lengths(batch.audio_lengths) >= torch.tensor(needed, dtype=torch.int64)

@@ -4,7 +4,10 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Generator
+import sys
+from collections.abc import Callable, Generator, Mapping
+from types import MappingProxyType
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,22 +22,40 @@ from elocute.data.loader import in_order
 from elocute.data.loader.batching import Request, SpeechBatch, load_batch
 from elocute.data.loader.feature_cache import FeatureCache
 from elocute.data.loader.sampler import Sampler, build_sampler, hardest_shares
+from elocute.data.loader.windows import WindowPlan, WindowsConfig, draw_window
+from elocute.data.targets import Conditioning
 from elocute.nn.layers import weights_digest
 from elocute.runtime.errors import ElocuteError, listing
 from elocute.runtime.messages import log
 from elocute.runtime.workers import map_in_workers
 from elocute.speech.config import SpeechTaskConfig
 from elocute.speech.model import SpeechModel
-from elocute.speech.models.whisper.windows import Window, draw_window
-from elocute.speech.train.cache_filling import filling_cache
-from elocute.speech.train.demands import Demands
-from elocute.speech.train.encoding import batch_features, fitting_rows
+from elocute.speech.train.encoding import (
+    FramesNeeded,
+    Tokenize,
+    batch_features,
+    filling_cache,
+    fitting_rows,
+)
 from elocute.task.training import Context
 
 _FEATURE_UTTERANCES = 300
 _MEASURED_SECONDS = 10
 _NEARBY = 10  # examples
 _LEAST_JOINED_SECONDS = 0.5  # bounds how many utterances a window can ask for
+
+
+class TargetSpec(NamedTuple):
+    """How a model's targets are made, and what it asks of the utterances that it is trained on."""
+
+    tokenize: Tokenize
+    frames_needed: FramesNeeded
+    identity: object  # stands for all that those two depend on
+    conditioning: Callable[[Example], Conditioning] = lambda _: Conditioning()
+    auxiliary: Mapping[str, FramesNeeded] = MappingProxyType({})  # heads that may skip an utterance
+    longest_seconds: float = math.inf
+    most_tokens: int = sys.maxsize
+    windows: WindowsConfig | None = None
 
 
 def warn_of(corpus: Corpus, indices: np.ndarray, message: str) -> None:
@@ -44,14 +65,14 @@ def warn_of(corpus: Corpus, indices: np.ndarray, message: str) -> None:
         log.warning(f"{message}:%s", f"{len(indices):,}", names)
 
 
-def target_sizes(corpus: Corpus, demands: Demands) -> np.ndarray:
+def target_sizes(corpus: Corpus, spec: TargetSpec) -> np.ndarray:
     """[2, examples]: each one's number of targets, and the fewest frames that can give them."""
 
     def measure(texts: list[str]) -> bytes:
-        sizes = [(len(x), demands.frames_needed(x)) for x in map(demands.targets, texts)]
+        sizes = [(len(x), spec.frames_needed(x)) for x in map(spec.tokenize, texts)]
         return np.array(sizes, np.int32).tobytes()
 
-    key = "target sizes", demands.identity
+    key = "target sizes", spec.identity
     stored = corpus.remembered(key, lambda: b"".join(corpus.map_texts(measure)))
     return np.frombuffer(stored, np.int32).reshape(-1, 2).T
 
@@ -65,12 +86,12 @@ class SpeechFeed:
         context: Context,
         model: SpeechModel,
         corpus: Corpus,
-        demands: Demands,
+        spec: TargetSpec,
     ) -> None:
         self._config = config
         self._shard = context.shard
         self._model = model
-        self._demands = demands
+        self._spec = spec
         self._seed = context.seed
         learns = any(x.requires_grad for x in model.frontend.parameters())
         self._wants_cache = config.data.cache and not learns
@@ -78,7 +99,7 @@ class SpeechFeed:
             log.warning("data.cache has no effect: the front end's weights are sharded")
             self._wants_cache = False
         data = config.data
-        target_counts, needed = target_sizes(corpus, demands)
+        target_counts, needed = target_sizes(corpus, spec)
         chosen = np.flatnonzero(self._usable(corpus, target_counts, needed))
         if data.weights:
             chosen = chosen[corpus.select(chosen).weighted(data.weights)]
@@ -116,7 +137,7 @@ class SpeechFeed:
         data = self._config.data
         seconds = corpus.seconds
         frame_rate = 1 / self._model.frame_seconds
-        longest, most_tokens = self._demands.longest_seconds, self._demands.most_tokens
+        longest, most_tokens = self._spec.longest_seconds, self._spec.most_tokens
         unfit = {
             f"shorter than data.min_seconds ({data.min_seconds:g})": seconds < data.min_seconds,
             f"longer than data.max_seconds ({data.max_seconds:g})": seconds > data.max_seconds,
@@ -153,7 +174,8 @@ class SpeechFeed:
         copies = float(self.corpus.seconds.sum()) / _MEASURED_SECONDS * len(config.augment.speeds)
         size = 4 * frontend.bins * frames * copies
         # An epoch would evict each utterance's features before they were needed again.
-        if has_room := size <= size_limit(cache_root()):
+        has_room = size <= size_limit(cache_root())
+        if has_room:
             log.info("Features are kept under %s, which may be deleted at any time.", cache_root())
         else:
             message = "data.cache has no effect: %.0f GB of features are over ELOCUTE_CACHE_LIMIT"
@@ -177,22 +199,27 @@ class SpeechFeed:
     def _slot(self, example: Example, augmentation: Augmentation | None) -> str | None:
         return self._cache.slot(example, augmentation) if self._cache else None
 
+    def _with_target(
+        self, example: Example, augmentation: Augmentation, slot: str | None = None
+    ) -> Request:
+        tokens, conditioning = self._spec.tokenize(example.text), self._spec.conditioning(example)
+        return Request(example, tokens, augmentation, slot, conditioning=conditioning)
+
     def _utterance(self, epoch: int, index: int) -> Request:
         example = self.corpus[index]
-        how = self._augmenter.draw(epoch, index)
-        if self.corpus.seconds[index] / how.speed > self._demands.longest_seconds:
-            how = how._replace(speed=1.0)
-        return Request(example, self._demands.targets(example.text), how, self._slot(example, how))
+        augmentation = self._augmenter.draw(epoch, index)
+        if self.corpus.seconds[index] / augmentation.speed > self._spec.longest_seconds:
+            augmentation = augmentation._replace(speed=1.0)
+        return self._with_target(example, augmentation, self._slot(example, augmentation))
 
     def _request(self, epoch: int, index: int) -> Request:
         request = self._utterance(epoch, index)
-        windows, longest = self._demands.windows, self._demands.longest_seconds
+        windows, longest = self._spec.windows, self._spec.longest_seconds
         if not windows:
             return request
-        random = np.random.default_rng(
-            np.random.SeedSequence(self._seed, spawn_key=(3, epoch, index))
-        )
-        window, is_joined = draw_window(windows, random, longest, self._demands.most_tokens)
+        seeds = np.random.SeedSequence(self._seed, spawn_key=(3, epoch, index))
+        random = np.random.default_rng(seeds)
+        window = draw_window(windows, random, longest, self._spec.most_tokens)
         if window.noise_seed is not None:
             request = request._replace(tokens=[], slot=None)
         if not window.seconds:
@@ -200,11 +227,11 @@ class SpeechFeed:
         following = []
         seconds = self.corpus.seconds[index]
         has_text = bool(request.tokens)
-        while is_joined and seconds < longest:
+        while window.is_joined and seconds < longest:
             other = self._companion(index, random)
             utterance = self._utterance(epoch, other)
             if has_text and utterance.tokens:  # only a transcript's first word may lack its space
-                tokens = self._demands.targets(f" {utterance.example.text}")
+                tokens = self._spec.tokenize(f" {utterance.example.text}")
                 utterance = utterance._replace(tokens=tokens)
             has_text = has_text or bool(utterance.tokens)
             following.append(utterance)
@@ -212,7 +239,7 @@ class SpeechFeed:
         return request._replace(slot=None, window=window, following=tuple(following))
 
     def _companion(self, index: int, random: np.random.Generator) -> int:
-        """Where shards are read in order, one from nearby, whose block is at hand."""
+        """Another utterance for a window. If shards are read in order, it is a nearby one."""
         if not self._is_in_order:
             return int(random.integers(len(self.corpus)))
         return (index + int(random.integers(-_NEARBY, _NEARBY + 1))) % len(self.corpus)
@@ -221,13 +248,12 @@ class SpeechFeed:
         return [self._request(epoch, index) for index in indices.tolist()]
 
     def _with_many_windows(self, requests: list[Request]) -> list[Request]:
-        """As many are padded to a whole window as hardly any step will have."""
-        windows = self._demands.windows
+        """Pads more utterances than almost any real batch will, so the memory check is safe."""
+        windows = self._spec.windows
         if not windows:
             return requests
-        expected = (windows.padded + windows.joined) * len(requests)
-        count = math.ceil(expected + 4 * math.sqrt(expected))
-        window = Window(self._demands.longest_seconds, is_timed=False)
+        count = windows.most_whole_windows(len(requests))
+        window = WindowPlan(self._spec.longest_seconds)
         return [x._replace(window=window) for x in requests[:count]] + requests[count:]
 
     def batches(self, first_step: int) -> Generator[SpeechBatch, None, None]:
@@ -244,12 +270,14 @@ class SpeechFeed:
         """Headers can mislead: a file may fail to decode, or hold less than it claims."""
         for problem in batch.unreadable:
             log.warning("%s. It is left out of this step.", problem)
-        fits = fitting_rows(self._model, self._demands.frames_needed, batch)
+        fits = fitting_rows(self._model, self._spec.frames_needed, batch)
         for row in (~fits).nonzero()[:, 0].tolist():
-            log.warning(
-                "%s is too short for its text. It is left out of this step.", batch.examples[row]
-            )
-        return batch if fits.all() else batch.select(fits.nonzero()[:, 0])
+            example = batch.examples[row]
+            log.warning("%s is too short for its text. It is left out of this step.", example)
+        if not fits.all():
+            batch = batch.select(fits.nonzero()[:, 0])
+        heads = self._spec.auxiliary.items()
+        return batch._replace(fits={kind: fitting_rows(self._model, x, batch) for kind, x in heads})
 
     def hardest_batches(self) -> list[SpeechBatch]:
         """The most audio and the largest lattices, at the slowest speed."""
@@ -262,8 +290,6 @@ class SpeechFeed:
         )
         batches = []
         for indices in sorted({tuple(sorted(share)) for share in shares}):
-            examples = (self.corpus[index] for index in indices)
-            requests = [Request(x, self._demands.targets(x.text), slowest) for x in examples]
-            requests = self._with_many_windows(requests)
-            batches.append(self._checked(self._load(requests)))
+            requests = [self._with_target(self.corpus[index], slowest) for index in indices]
+            batches.append(self._checked(self._load(self._with_many_windows(requests))))
         return batches

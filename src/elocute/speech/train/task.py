@@ -13,8 +13,7 @@ from elocute.nn.static_shapes import chip_count, needs_static_shapes
 from elocute.runtime.messages import log
 from elocute.speech.config import SpeechTaskConfig
 from elocute.speech.model import SpeechModel
-from elocute.speech.train.demands import Demands
-from elocute.speech.train.feed import SpeechFeed
+from elocute.speech.train.feed import SpeechFeed, TargetSpec
 from elocute.task.loss_terms import ExtraTerms
 from elocute.task.training import Context, Task
 
@@ -47,12 +46,12 @@ class SpeechTask(Task[SpeechBatch]):
             if source and name in source.files:
                 write_atomically(self.context.folder / name, source.files[name])
 
-    def lay_out(self, model: SpeechModel, demands: Demands) -> None:
+    def lay_out(self, model: SpeechModel, spec: TargetSpec) -> None:
         """Sets the model and builds the feed. A subclass calls this from `setup`."""
         self.model = model
         model.frontend.to(model.feature_device)
         self.extra_terms = ExtraTerms(self.config.loss_terms, model)
-        self.feed = SpeechFeed(self.config, self.context, model, self.train_corpus, demands)
+        self.feed = SpeechFeed(self.config, self.context, model, self.train_corpus, spec)
         self.steps_per_epoch = self.feed.steps_per_epoch
         self.fingerprint = self.feed.corpus.fingerprint() + self.valid_corpus.fingerprint()
 
@@ -78,13 +77,14 @@ class SpeechTask(Task[SpeechBatch]):
         """Those of the user's own loss terms, which are not shown the filler."""
         if micro_batch.filler and self.config.loss_terms:
             outputs = {name: x[: -micro_batch.filler] for name, x in outputs.items()}
-        return self.extra_terms.sums(**outputs)
+            micro_batch = micro_batch.select(micro_batch.is_real.nonzero()[:, 0])
+        return self.extra_terms.sums(micro_batch, **outputs)
 
     def names(self, batch: SpeechBatch) -> list[str]:
         return [str(example) for example in batch.examples]
 
     def work(self, batch: SpeechBatch) -> float:
-        padding = sum(layout.padding for layout in batch.layouts)
+        padding = sum(window.padding for window in batch.windows)
         return (int(batch.audio_lengths.sum()) - padding) / self.config.features.sample_rate
 
     def blocks(self) -> list[nn.Module]:

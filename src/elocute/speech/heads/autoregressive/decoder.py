@@ -1,137 +1,53 @@
-"""The decoder's layers: run on whole transcripts, or token by token with a cache."""
+"""What the head asks of a family's decoder. Tokens here are rows of its embedding."""
 
 from collections.abc import Sequence
-from typing import cast
+from typing import Protocol
 
-import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from elocute.nn.layers import length_mask
-from elocute.nn.packing import Packing, attention
-from elocute.nn.transformer import Attention, Block, Scope
-from elocute.runtime.devices import upload
-
-Cache = dict[Attention, tuple[Tensor, Tensor]]  # each layer's keys and values
+from elocute.runtime.errors import ElocuteError
+from elocute.speech.heads.autoregressive.prompt import PromptFormat
+from elocute.speech.model import SpeechModel
+from elocute.task.graph import Graph
 
 
-class Network(nn.Module):
-    """The output layer is the embedding."""
+class DecoderState(Protocol):
+    """A decoder part-way through a batch. Each utterance has as many hypotheses as the others."""
 
-    def __init__(
-        self,
-        *,
-        rows: int,
-        positions: int,
-        blocks: int,
-        width: int,
-        heads: int,
-        expansion: int,
-        dropout: float,
-    ) -> None:
-        super().__init__()
-        self.embedding = nn.Embedding(rows, width)
-        self.positions = nn.Embedding(positions, width)
-        for table in (self.embedding, self.positions):
-            nn.init.normal_(table.weight, std=width**-0.5)
-        self.blocks = nn.ModuleList(
-            Block(width, heads, expansion, dropout, is_decoder=True) for _ in range(blocks)
-        )
-        self.norm = nn.LayerNorm(width)
+    def prefill(self, prompts: Sequence[list[int]]) -> Tensor:
+        """Starts afresh on a prompt of any length for each utterance. Gives the last states."""
 
-    def forward(
-        self, tokens: Tensor, places: Tensor, scope: Scope, frames: Tensor, frame_scope: Scope
+    def step(self, tokens: Tensor) -> Tensor:
+        """One more token for each hypothesis, [hypotheses, 1] -> the states after them."""
+
+    def reorder(self, hypotheses: Tensor, utterances: Tensor | None) -> None:
+        """Keeps those hypotheses, which may repeat; and those utterances, if some have ended."""
+
+
+class StepDecoder(nn.Module):
+    """Its repeated parts are in `blocks`."""
+
+    blocks: nn.ModuleList
+
+    def teacher_force(
+        self, sequences: Sequence[list[int]], frames: Tensor, frame_counts: Sequence[int]
     ) -> Tensor:
-        x = self.embedding(tokens).float() + self.positions(places)
-        for block in self.blocks:
-            x = block(x, scope, frames, frame_scope)
-        return self.norm(x)
+        """The state after each token of each sequence, end to end. `frames` are padded."""
+        raise NotImplementedError
 
-    def on_transcripts(
-        self,
-        transcripts: Sequence[list[int]],
-        frames: Tensor,
-        frame_counts: Sequence[int],
-        frame_scope: Scope | None = None,
-    ) -> Tensor:
-        """The state after each token of each transcript, end to end. `frames` are padded."""
-        of_tokens = Packing([len(tokens) for tokens in transcripts], frames.device)
-        of_frames = Packing(frame_counts, frames.device, frames.shape[1])
-        tokens = upload(torch.tensor([x for tokens in transcripts for x in tokens]), frames.device)
-        block = cast(Block, self.blocks[0])
-        scope = block.packed_scope(of_tokens, of_tokens, causal=True)
-        frame_scope = frame_scope or block.packed_scope(of_tokens, of_frames)
-        return self(tokens, of_tokens.positions(), scope, of_frames.packed(frames), frame_scope)
+    def logits(self, states: Tensor, first_rows: int | None = None) -> Tensor:
+        """In float32, for all tokens or only the first ones."""
+        raise NotImplementedError
 
-    def logits(self, states: Tensor, rows: slice = slice(None)) -> Tensor:
-        weight = self.embedding.weight
-        return functional.linear(states, weight if rows == slice(None) else weight[rows]).float()
+    def start(self, frames: Tensor, lengths: Tensor) -> DecoderState:
+        """All that a search keeps is in the state, so that threads can share a decoder."""
+        raise NotImplementedError
 
+    def align(
+        self, prompt: list[int], tokens: list[int], frames: Tensor, heard: int
+    ) -> tuple[list[int], Tensor] | None:
+        """If it can tell: the first frame of each token and of the end, and the states before."""
+        return None
 
-class _EarlierTokens:
-    def __init__(self) -> None:
-        self.cache: Cache = {}
-
-    def attend(self, layer: Attention, queries: Tensor, source: Tensor) -> Tensor:
-        keys, values = layer.keys_and_values(source)
-        is_first = layer not in self.cache
-        if not is_first:
-            old_keys, old_values = self.cache[layer]
-            keys, values = torch.cat([old_keys, keys], 1), torch.cat([old_values, values], 1)
-        self.cache[layer] = keys, values
-        return attention(queries, keys, values, causal=is_first)
-
-
-class _Frames:
-    """An utterance's hypotheses share one copy of its keys and values."""
-
-    def __init__(self, mask: Tensor | None) -> None:
-        self.mask = mask
-        self.cache: Cache = {}
-
-    def attend(self, layer: Attention, queries: Tensor, source: Tensor) -> Tensor:
-        if layer not in self.cache:
-            # Each head's part is made contiguous, since every step reads all of it.
-            by_head = (x.transpose(1, 2).contiguous() for x in layer.keys_and_values(source))
-            keys, values = (x.transpose(1, 2) for x in by_head)
-            self.cache[layer] = keys, values
-        keys, values = self.cache[layer]
-        together = queries.reshape(len(keys), -1, *queries.shape[2:])
-        return attention(together, keys, values, self.mask).reshape(queries.shape)
-
-
-def _keep_rows(cache: Cache, rows: Tensor) -> None:
-    """A layer at a time: a large model has no room for a second copy of the whole cache."""
-    for layer in cache:
-        keys, values = cache[layer]
-        cache[layer] = keys[rows], values[rows]
-
-
-class Decoding:
-    """The network part-way through a batch. Each utterance has as many hypotheses as the others."""
-
-    def __init__(self, network: Network, frames: Tensor, lengths: Tensor) -> None:
-        self._network = network
-        self._frames = frames
-        is_real = length_mask(lengths.clamp_min(1), frames.shape[1])
-        self._frame_scope = _Frames(None if is_real.all() else is_real[:, None, None])
-        self.restart()
-
-    def restart(self) -> None:
-        """Forgets the tokens, and keeps what was made of the frames."""
-        self._scope = _EarlierTokens()
-        self._length = 0
-
-    def advance(self, tokens: Tensor) -> Tensor:
-        """Tokens [hypotheses, n] -> the state after the last. After the first call, n is 1."""
-        places = torch.arange(self._length, self._length + tokens.shape[1], device=tokens.device)
-        self._length += tokens.shape[1]
-        return self._network(tokens, places, self._scope, self._frames, self._frame_scope)[:, -1]
-
-    def keep_hypotheses(self, rows: Tensor) -> None:
-        _keep_rows(self._scope.cache, rows)
-
-    def keep_utterances(self, rows: Tensor) -> None:
-        scope = self._frame_scope
-        _keep_rows(scope.cache, rows)
-        scope.mask = None if scope.mask is None else scope.mask[rows]
+    def graphs(self, model: SpeechModel, prompt_format: PromptFormat) -> list[Graph]:
+        raise ElocuteError("this decoder has no graphs to export")

@@ -1,40 +1,42 @@
-"""The attention head: writes a transcript token by token, looking at the encoder's frames."""
+"""The head `attention`: writes a transcript token by token, with any decoder and prompt format."""
 
 import itertools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Annotated, Self
+import math
+from collections.abc import Sequence
+from typing import Annotated, Self, cast
 
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
+from elocute.config.components import PROMPT_FORMATS
 from elocute.config.marks import FIXED, FREE
 from elocute.config.section import Count, Fraction, Size, nested
+from elocute.data.loader.windows import WindowsConfig
+from elocute.data.targets import Conditioning, Targets
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.runtime.devices import upload
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.advice import PLENTY_HOURS, Advice, Situation
-from elocute.speech.heads.autoregressive import graphs, loops, timing
-from elocute.speech.heads.autoregressive.decoder import Decoding, Network
-from elocute.speech.heads.autoregressive.prompt import NOT_LEARNT, WhisperFraming, framing_of
-from elocute.speech.heads.autoregressive.search import Path, Searcher
-from elocute.speech.heads.base import Head, HeadConfig
-from elocute.speech.heads.graphs import SherpaModel
+from elocute.speech.heads.autoregressive import loops
+from elocute.speech.heads.autoregressive.decoder import DecoderState, StepDecoder
+from elocute.speech.heads.autoregressive.prompt import IGNORE_INDEX, PromptFormat
+from elocute.speech.heads.autoregressive.search import Candidate, Searcher
+from elocute.speech.heads.autoregressive.transformer import TransformerDecoder
+from elocute.speech.heads.base import Head, HeadConfig, HeadOutput
 from elocute.speech.model import SpeechModel
-from elocute.speech.models.whisper.windows import Span, WindowsConfig
 from elocute.speech.search.base import DecodeConfig, Hypothesis
 from elocute.speech.search.fusion import Fusion
 from elocute.task.graph import Graph
-
-if TYPE_CHECKING:  # inference imports no training
-    from elocute.data.loader.batching import SpeechBatch
 
 _SPARE_POSITIONS = 8  # for the tokens before a transcript, and its timestamps
 
 
 class AttentionConfig(HeadConfig):
-    takes_whisper_tokens = True
+    """A family with a decoder of its own registers a subclass, and overrides `build_decoder`."""
+
+    takes_large_vocabulary = True
 
     blocks: Size = 2
     """Transformer blocks, which are as wide as the encoder's frames."""
@@ -63,124 +65,145 @@ class AttentionConfig(HeadConfig):
         return self
 
     def build(self, width: int, tokenizer: Tokenizer, dropout: float) -> Head:
+        has_own_format = tokenizer.kind in PROMPT_FORMATS.names()
+        kind = PROMPT_FORMATS.get(tokenizer.kind) if has_own_format else PromptFormat
+        prompt_format = kind(tokenizer, self.positions)
+        if prompt_format.languages:
+            prompt_format.check(self.language, self.translate)
+        elif self.language or self.translate:
+            raise ElocuteError(
+                "model.head.language and translate need a tokenizer with tokens for them, such as "
+                "Whisper's"
+            )
+        decoder = self.build_decoder(width, prompt_format.rows, dropout)
+        return AutoregressiveHead(self, decoder, prompt_format)
+
+    def build_decoder(self, width: int, rows: int, dropout: float) -> StepDecoder:
         if width % self.heads:
             raise ElocuteError(
                 f"the attention head's {self.heads} heads must divide the encoder's width, {width}"
             )
-        return AttentionHead(self, width, tokenizer, dropout)
+        later_half = itertools.product(range(self.blocks // 2, self.blocks), range(self.heads))
+        return TransformerDecoder(
+            rows=rows,
+            width=width,
+            dropout=dropout,
+            alignment_heads=self.alignment_heads or list(later_half),
+            **self.model_dump(include={"positions", "blocks", "heads", "expansion"}),
+        )
 
     def advice(self, situation: Situation) -> Advice:
         advice = Advice()
-        advice.add("decode.beam", 5, "as in Whisper's other runtimes")
+        advice.add("decode.beam", 5, "as is usual in other runtimes")
         advice.add("decode.segment_seconds", 15, "it is tuned on utterances, not on whole windows")
         if situation.hours < PLENTY_HOURS and not situation.is_new_language:
             reason = "the data has few of the words that it knows"
-            advice.add("train.freeze", [r"attention\.embedding\."], reason)
+            advice.add("train.freeze", [rf"{self.kind}\.embedding\."], reason)
             reason = "so that it does not learn the sentences by heart"
-            advice.add("optim.lr_factors", [[r"attention\.", 0.25]], reason)
+            advice.add("optim.lr_factors", [[rf"{self.kind}\.", 0.25]], reason)
         return advice
 
 
-class AttentionHead(Head):
+class AutoregressiveHead(Head):
+    """The decoder is named after the head's kind, and its rows of tokens are its `embedding`."""
+
     is_flat = True
-    token_rows = ("attention.embedding",)
     invents_text = True
     lm_beam = 4
     takes_host_lengths = True
 
     def __init__(
-        self, config: AttentionConfig, width: int, tokenizer: Tokenizer, dropout: float
+        self, config: AttentionConfig, decoder: StepDecoder, prompt_format: PromptFormat
     ) -> None:
         super().__init__(config)
         self.config = config
-        self.framing = framing_of(tokenizer)
-        self.longest_seconds = self.framing.longest_seconds
+        self.prompt_format = prompt_format
+        self.add_module(self.kind, decoder)
+        self.token_rows = (f"{self.kind}.embedding",)
+        self.conditioning = Conditioning(config.language, config.translate)
+        self.languages = prompt_format.languages
         self.most_tokens = config.positions - _SPARE_POSITIONS
-        self.languages = self.framing.languages
-        if isinstance(self.framing, WhisperFraming):
-            self.framing.check(config.language, config.translate)
-            self.windows = config.windows
-        elif config.language or config.translate:
-            raise ElocuteError("model.head.language and translate need Whisper's tokenizer")
-        sizes = config.model_dump(include={"positions", "blocks", "heads", "expansion"})
-        self.attention = Network(rows=self.framing.rows, width=width, dropout=dropout, **sizes)
+        self.longest_seconds = prompt_format.window_seconds
+        self.windows = config.windows if self.longest_seconds < math.inf else None
+
+    @property
+    def decoder(self) -> StepDecoder:
+        return cast(StepDecoder, self.get_submodule(self.kind))
 
     def blocks_to_shard(self) -> list[nn.Module]:
-        return list(self.attention.blocks)
+        return list(self.decoder.blocks)
 
     def check_options(self, config: DecodeConfig) -> None:
-        if isinstance(self.framing, WhisperFraming):
-            self.framing.check(config.language, config.translate)
+        if self.languages:
+            self.prompt_format.check(config.language, config.translate)
         else:
             super().check_options(config)
 
-    def loss(
-        self, frames: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor
-    ) -> Tensor:
-        languages = self._spoken(frames, lengths)
-        return self._losses(frames, lengths, tokens, token_lengths, [()] * len(frames), languages)
+    def _completed(self, asked: Conditioning, detected: str | None = None) -> Conditioning:
+        """What an utterance leaves open is as in the run's config, or else as detected."""
+        language = asked.language or self.config.language or detected
+        return Conditioning(language, asked.translate or self.config.translate, asked.prompt)
 
-    def batch_losses(
-        self, frames: Tensor, lengths: Tensor, batch: "SpeechBatch", token_lengths: Tensor
-    ) -> dict[str, Tensor]:
-        spans = [layout.spans for layout in batch.layouts]
-        languages = self._spoken(frames, lengths)
-        losses = self._losses(frames, lengths, batch.tokens, token_lengths, spans, languages)
-        return {self.kind: losses}
+    @torch.no_grad()
+    def _detect(self, state: DecoderState, count: int) -> tuple[Sequence[str | None], list[float]]:
+        """Each utterance's likeliest language, and the probability that nobody speaks."""
+        if not self.languages:
+            return [None] * count, [0.0] * count
+        states = state.prefill([[self.prompt_format.start]] * count)
+        return self.prompt_format.detect(self.decoder.logits(states))
 
-    def _spoken(self, frames: Tensor, lengths: Tensor) -> Sequence[str | None]:
-        """Each utterance's language: the run's, or else the one that is heard."""
-        if len(self.languages) > 1 and not self.config.language:
-            decoding = Decoding(self.attention, frames, upload(lengths, frames.device))
-            return self._listen(decoding, frames)[0]
-        return [self.config.language] * len(frames)
-
-    def _losses(
-        self,
-        frames: Tensor,
-        lengths: Tensor,
-        tokens: Tensor,
-        token_lengths: Tensor,
-        spans: Sequence[Sequence[Span]],
-        languages: Sequence[str | None],
-    ) -> Tensor:
-        rows = zip(tokens.tolist(), token_lengths.tolist(), spans, languages, strict=True)
-        taught = [
-            self.framing.taught(ids[:count], times, language, self.config.translate)
-            for ids, count, times, language in rows
-        ]
+    def losses(self, frames: Tensor, lengths: Tensor, targets: Targets) -> HeadOutput:
+        """The output layer is large, so only the positions that have a label get logits."""
+        conditioning = [self._completed(x) for x in targets.conditioning]
+        if len(self.languages) > 1 and not all(x.language for x in conditioning):
+            state = self.decoder.start(frames, upload(lengths, frames.device))
+            detected, _ = self._detect(state, len(frames))
+            conditioning = list(map(self._completed, conditioning, detected))
+        rows = zip(targets.token_lists(), targets.spans, conditioning, strict=True)
+        forced = [self.prompt_format.teacher_forcing(*row) for row in rows]
         frame_counts = lengths.clamp_min(1).tolist()
-        states = self.attention.on_transcripts([x.inputs for x in taught], frames, frame_counts)
-        # The output layer is large, so it sees only the places that have something to learn.
-        targets = torch.tensor([target for x in taught for target in x.targets])
-        places = (targets != NOT_LEARNT).nonzero()[:, 0]
+        states = self.decoder.teacher_force([x.inputs for x in forced], frames, frame_counts)
+        labels = torch.tensor([label for x in forced for label in x.labels])
+        labelled = (labels != IGNORE_INDEX).nonzero()[:, 0]
+        logits = self.decoder.logits(states.index_select(0, upload(labelled, states.device)))
         losses = functional.cross_entropy(
-            self.attention.logits(states.index_select(0, upload(places, states.device))),
-            upload(targets[places], states.device),
+            logits,
+            upload(labels[labelled], states.device),
             reduction="none",
             label_smoothing=self.config.label_smoothing if self.training else 0.0,
         )
-        counts = [len(x.targets) - x.targets.count(NOT_LEARNT) for x in taught]
-        return torch.stack([of_utterance.sum() for of_utterance in losses.split(counts)])
+        counts = [len(x.labels) - x.labels.count(IGNORE_INDEX) for x in forced]
+        sums = torch.stack([of_utterance.sum() for of_utterance in losses.split(counts)])
+        return HeadOutput({self.kind: sums}, logits.split(counts), torch.tensor(counts))
 
-    @torch.no_grad()
-    def _listen(self, decoding: Decoding, frames: Tensor) -> tuple[list[str], list[float]]:
-        """Each utterance's likeliest language, and the probability that nobody speaks."""
-        framing = self.framing
-        if not isinstance(framing, WhisperFraming):
-            return [""] * len(frames), [0.0] * len(frames)
-        starts = torch.full((len(frames), 1), framing.start, device=frames.device)
-        probabilities = self.attention.logits(decoding.advance(starts)).softmax(1)
-        decoding.restart()
-        best = probabilities[:, [*map(framing.special, self.languages)]].argmax(1).tolist()
-        return [self.languages[i] for i in best], probabilities[:, framing.no_speech].tolist()
+    def _text(self, rows: list[int]) -> str:
+        return self.prompt_format.tokenizer.decode([x + self.prompt_format.offset for x in rows])
 
-    def _prefix(self, language: str | None, config: DecodeConfig) -> list[int]:
-        translate = config.translate or self.config.translate
-        return self.framing.prefix(language, translate, config.prompt)
+    def search(
+        self,
+        frames: Tensor,
+        lengths: Tensor,
+        config: DecodeConfig,
+        fusion: Fusion | None,
+        conditioning: Sequence[Conditioning] | None = None,
+    ) -> list[list[Hypothesis]]:
+        beams = self._search(frames, lengths, config, fusion, conditioning)
+        return beams if config.beam > 1 else [[best._replace(score=None)] for best, *_ in beams]
 
-    def _text(self, tokens: list[int]) -> str:
-        return self.framing.tokenizer.decode([row + self.framing.offset for row in tokens])
+    def greedy_search(
+        self, frames: Tensor, lengths: Tensor, config: DecodeConfig
+    ) -> list[Hypothesis]:
+        return [best._replace(score=None) for (best,) in self._search(frames, lengths, config)]
+
+    def fused_search(
+        self, frames: Tensor, lengths: Tensor, config: DecodeConfig, fusion: Fusion
+    ) -> list[Hypothesis]:
+        return [x[0]._replace(score=None) for x in self._search(frames, lengths, config, fusion)]
+
+    def beam_search(
+        self, frames: Tensor, lengths: Tensor, config: DecodeConfig, fusion: Fusion
+    ) -> list[list[Hypothesis]]:
+        return self._search(frames, lengths, config, fusion)
 
     @torch.no_grad()
     def _search(
@@ -188,103 +211,78 @@ class AttentionHead(Head):
         frames: Tensor,
         lengths: Tensor,
         config: DecodeConfig,
-        find: Callable[[Searcher, Decoding, Tensor], list[list[Path]]],
+        fusion: Fusion | None = None,
+        conditioning: Sequence[Conditioning] | None = None,
     ) -> list[list[Hypothesis]]:
-        decoding = Decoding(self.attention, frames, lengths)
-        detected, no_speech = self._listen(decoding, frames)
-        languages = [config.language or self.config.language or x or None for x in detected]
-        prefixes = torch.tensor([self._prefix(x, config) for x in languages], device=frames.device)
-        room = self.config.positions - prefixes.shape[1]
-        barred = self.framing.suppressed_despite(config.hot_words), self.framing.suppressed_first
+        """Greedy without a `fusion`."""
+        prompt_format = self.prompt_format
+        state = self.decoder.start(frames, lengths)
+        detected, no_speech = self._detect(state, len(frames))
+        asked = Conditioning(config.language, config.translate, config.prompt)
+        conditioning = list(map(self._completed, conditioning or [asked] * len(frames), detected))
+
+        def on_device(rows: list[int]) -> Tensor:
+            return upload(torch.tensor(rows, dtype=torch.int64), frames.device)
+
         searcher = Searcher(
-            self.attention,
-            self.framing,
-            min(config.max_tokens or room, room),
-            lambda tokens: config.guards and loops.is_stuck(self._text(tokens)),
-            *(upload(torch.tensor(rows, dtype=torch.int64), frames.device) for rows in barred),
+            self.decoder,
+            state,
+            prompt_format,
+            prompts=[prompt_format.prompt(x) for x in conditioning],
+            max_tokens=config.max_tokens,
+            is_stuck=lambda rows: config.guards and loops.is_stuck(self._text(rows)),
+            suppressed=on_device(prompt_format.suppressed_despite(config.hot_words)),
+            suppressed_first=on_device(prompt_format.suppressed_first),
         )
-        beams = find(searcher, decoding, prefixes)
+        beams = searcher.beam(config.beam, fusion) if fusion else [[x] for x in searcher.greedy()]
         return [
-            [self._hypothesis(path, language, silence, config) for path in paths]
-            for paths, language, silence in zip(beams, languages, no_speech, strict=True)
+            [self._hypothesis(candidate, told.language, silence, config) for candidate in beam]
+            for beam, told, silence in zip(beams, conditioning, no_speech, strict=True)
         ]
 
     def _hypothesis(
-        self, path: Path, language: str | None, no_speech: float, config: DecodeConfig
+        self, candidate: Candidate, language: str | None, no_speech: float, config: DecodeConfig
     ) -> Hypothesis:
         """A loop that never ends is cut after its first turn."""
-        rows = path.tokens
+        rows, score, has_ended = candidate
         is_repetitive = config.guards and loops.is_repetitive(self._text(rows))
-        if is_repetitive and not path.has_ended:
-            rows = loops.before_loop(rows)
-        has_overrun = not path.has_ended and len(path.tokens) != config.max_tokens
+        kept = loops.before_loop(rows) if is_repetitive and not has_ended else rows
+        has_overrun = not has_ended and len(rows) != config.max_tokens
         return Hypothesis(
-            [row + self.framing.offset for row in rows],
+            [row + self.prompt_format.offset for row in kept],
             [],
-            path.score,
+            score,
             language,
             no_speech=no_speech,
-            mean_log_prob=path.score / (len(path.tokens) + 1) if config.guards else 0.0,
+            mean_log_prob=score / (len(rows) + 1) if config.guards else 0.0,
             may_loop=is_repetitive or has_overrun,
         )
-
-    def greedy_search(
-        self, frames: Tensor, lengths: Tensor, config: DecodeConfig
-    ) -> list[Hypothesis]:
-        def find(searcher: Searcher, decoding: Decoding, prefixes: Tensor) -> list[list[Path]]:
-            return [[path] for path in searcher.greedy(decoding, prefixes)]
-
-        return [
-            best._replace(score=None) for (best,) in self._search(frames, lengths, config, find)
-        ]
-
-    def fused_search(
-        self, frames: Tensor, lengths: Tensor, config: DecodeConfig, fusion: Fusion
-    ) -> list[Hypothesis]:
-        beams = self.beam_search(frames, lengths, config, fusion)  # of one hypothesis each
-        return [beam[0]._replace(score=None) for beam in beams]
-
-    def beam_search(
-        self, frames: Tensor, lengths: Tensor, config: DecodeConfig, fusion: Fusion
-    ) -> list[list[Hypothesis]]:
-        def find(searcher: Searcher, decoding: Decoding, prefixes: Tensor) -> list[list[Path]]:
-            return searcher.beam(decoding, prefixes, config.beam, fusion)
-
-        return self._search(frames, lengths, config, find)
-
-    @property
-    def alignment_heads(self) -> list[tuple[int, int]]:
-        blocks = range(self.config.blocks // 2, self.config.blocks)
-        return self.config.alignment_heads or [*itertools.product(blocks, range(self.config.heads))]
 
     @torch.no_grad()
     def timed(
         self, hypothesis: Hypothesis, frames: Tensor, heard: int, config: DecodeConfig
     ) -> Hypothesis:
         """The same pass gives `log_probs`."""
-        language = hypothesis.language or self.config.language or next(iter(self.languages), None)
-        prefix = self._prefix(language, config.model_copy(update={"prompt": None}))
-        if not 0 < len(hypothesis.tokens) <= self.config.positions - len(prefix):
+        prompt_format = self.prompt_format
+        asked = Conditioning(hypothesis.language, config.translate)
+        prompt = prompt_format.prompt(self._completed(asked))
+        rows = [token - prompt_format.offset for token in hypothesis.tokens]
+        fits = 0 < len(rows) <= self.config.positions - len(prompt)
+        alignment = self.decoder.align(prompt, rows, frames, max(heard, 1)) if fits else None
+        if not alignment:
             return hypothesis
-        rows = [token - self.framing.offset for token in hypothesis.tokens]
-        firsts, states = timing.token_frames(
-            self.attention, self.alignment_heads, prefix, rows, frames, max(heard, 1)
-        )
-        logits = self.attention.logits(states, slice(self.framing.written_rows))
-        targets = torch.tensor([*rows, self.framing.end], device=logits.device)
-        log_probs = (-functional.cross_entropy(logits, targets, reduction="none")).tolist()
+        firsts, states = alignment
+        logits = self.decoder.logits(states, prompt_format.written_rows)
+        labels = torch.tensor([*rows, prompt_format.end], device=logits.device)
+        log_probs = (-functional.cross_entropy(logits, labels, reduction="none")).tolist()
         return hypothesis._replace(frames=firsts[:-1], ends=firsts[1:], log_probs=log_probs)
 
     def graphs(self, model: SpeechModel) -> list[Graph]:
-        return graphs.onnx_graphs(model, self.framing)
+        return self.decoder.graphs(model, self.prompt_format)
 
     def export_facts(self) -> dict[str, object]:
-        framing = self.framing
         return {
-            "prefix": framing.prefix(self.config.language or "en", self.config.translate),
-            "end": framing.end,
-            "token_offset": framing.offset,
+            "prefix": self.prompt_format.prompt(self.conditioning),
+            "end": self.prompt_format.end,
+            "token_offset": self.prompt_format.offset,
         }
-
-    def sherpa_model(self, model: SpeechModel, streaming: bool) -> SherpaModel:
-        return graphs.sherpa_model(model, self.framing, self.config.language, self.config.translate)

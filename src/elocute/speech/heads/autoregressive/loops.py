@@ -25,10 +25,10 @@ def is_repetitive(text: str) -> bool:
 def before_loop(tokens: list[int]) -> list[int]:
     """The tokens up to where the last few first come round again."""
     ending = tokens[-_LOOP_TOKENS:]
-    places = [i for i in range(len(tokens)) if tokens[i : i + _LOOP_TOKENS] == ending]
-    if len(places) < 2:
+    starts = [i for i in range(len(tokens)) if tokens[i : i + _LOOP_TOKENS] == ending]
+    if len(starts) < 2:
         return tokens
-    period = places[-1] - places[-2]
+    period = starts[-1] - starts[-2]
     end = len(tokens)
     while end > period and tokens[end - 1] == tokens[end - 1 - period]:
         end -= 1

@@ -4,30 +4,38 @@ from collections.abc import Collection
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
-from elocute.nn.packing import attention
-from elocute.nn.transformer import Attention
-from elocute.speech.heads.autoregressive.decoder import Network
+from elocute.nn.attention import attention
 
 _SMOOTHING_FRAMES = 7
 
 
-class _Watched:
-    """Attends to one utterance's frames, and keeps some heads' weights on the first `heard`."""
+class AttentionRecorder:
+    """Attends to one utterance's frames, block by block, and keeps some heads' weights."""
 
-    def __init__(self, heads: dict[nn.Module, list[int]], heard: int) -> None:
+    def __init__(self, heads: Collection[tuple[int, int]], heard: int) -> None:
+        """`heads` has pairs of a block and a head. Only the first `heard` frames count."""
         self._heads = heads
         self._heard = heard
-        self.weights: list[Tensor] = []
+        self._block = 0
+        self._weights: list[Tensor] = []
 
-    def attend(self, layer: Attention, queries: Tensor, source: Tensor) -> Tensor:
-        keys, values = layer.keys_and_values(source)
-        if heads := self._heads[layer]:
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        if heads := [head for block, head in self._heads if block == self._block]:
             scores = torch.einsum("qhd,khd->hqk", queries[:, heads], keys[: self._heard, heads])
-            self.weights.append((scores.float() * keys.shape[-1] ** -0.5).softmax(2))
+            self._weights.append((scores.float() * keys.shape[-1] ** -0.5).softmax(2))
+        self._block += 1
         return attention(queries[None], keys[None], values[None]).squeeze(0)
+
+    def gains(self) -> np.ndarray:
+        """[tokens, frames]: the weights standardised, median-filtered and averaged over heads."""
+        weights = torch.cat(self._weights)
+        deviation, mean = torch.std_mean(weights, 1, correction=0, keepdim=True)
+        margins = (_SMOOTHING_FRAMES // 2,) * 2
+        standard = functional.pad((weights - mean) / (deviation + 1e-10), margins, "replicate")
+        return standard.unfold(2, _SMOOTHING_FRAMES, 1).median(3).values.mean(0).cpu().numpy()
 
 
 def first_frames(gains: np.ndarray) -> list[int]:
@@ -40,37 +48,12 @@ def first_frames(gains: np.ndarray) -> list[int]:
         diagonal = np.append(-np.inf, best[:-1])
         entering = np.maximum(best, diagonal) - (total - row)
         so_far = np.maximum.accumulate(entering)
-        steps.append((np.maximum.accumulate(frames * (entering == so_far)), diagonal >= best))
+        entries = np.maximum.accumulate(np.where(entering == so_far, frames, 0))
+        steps.append((entries, diagonal >= best))
         best = so_far + total
     firsts = []
     last = frames[-1]
     for entry, is_diagonal in reversed(steps):
         firsts.append(int(entry[last]))
-        last = firsts[-1] - is_diagonal[firsts[-1]]
+        last = firsts[-1] - 1 if is_diagonal[firsts[-1]] else firsts[-1]
     return [0, *reversed(firsts)]
-
-
-def token_frames(
-    network: Network,
-    heads: Collection[tuple[int, int]],
-    prefix: list[int],
-    tokens: list[int],
-    frames: Tensor,
-    heard: int,
-) -> tuple[list[int], Tensor]:
-    """The first frame of each token and of the end, and the states that predict those.
-
-    `heads` has pairs of a block and a head.
-    """
-    by_layer = {
-        block.get_submodule("cross_attention"): [head for at, head in heads if at == index]
-        for index, block in enumerate(network.blocks)
-    }
-    watched = _Watched(by_layer, heard)
-    states = network.on_transcripts([prefix + tokens], frames[None], [len(frames)], watched)
-    weights = torch.cat(watched.weights)
-    deviation, mean = torch.std_mean(weights, 1, correction=0, keepdim=True)
-    margins = (_SMOOTHING_FRAMES // 2,) * 2
-    standard = functional.pad((weights - mean) / (deviation + 1e-10), margins, "replicate")
-    gains = standard.unfold(2, _SMOOTHING_FRAMES, 1).median(3).values.mean(0)
-    return first_frames(gains[len(prefix) - 1 :].cpu().numpy()), states[len(prefix) - 1 :]

@@ -26,9 +26,9 @@ class _Prefixes(NamedTuple):
     bonus: Tensor  # from the fusion
     fused: Tensor  # [B, K, S]: its state
 
-    def take(self, places: Tensor) -> "_Prefixes":
-        fused = self.fused.take_along_dim(places[..., None], 1)
-        return _Prefixes._make([*(field.gather(1, places) for field in self[:-1]), fused])
+    def take(self, indices: Tensor) -> "_Prefixes":
+        fused = self.fused.take_along_dim(indices[..., None], 1)
+        return _Prefixes._make([*(field.gather(1, indices) for field in self[:-1]), fused])
 
 
 def _candidates(
@@ -134,7 +134,8 @@ def prefix_beam_search(
     scores = summed.logsumexp(1) + prefixes.bonus + fusion.final(prefixes.fused)
     scores, order = scores.sort(dim=1, descending=True, stable=True)
     ends_in_label = likeliest[:, beam:] > likeliest[:, :beam]
-    alignments = _trace_back(steps, order + beam * ends_in_label.gather(1, order))
+    last_states = torch.where(ends_in_label.gather(1, order), order + beam, order)
+    alignments = _trace_back(steps, last_states)
     return [
         [_collapsed(path, score) for path, score in zip(*row, strict=True) if score > -math.inf]
         or [Hypothesis([], [], -math.inf)]

@@ -5,13 +5,16 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from elocute.data.tokenizers.symbols import Symbols
 from elocute.speech.encoder import Chunking, ConformerCaches
 from elocute.speech.heads import nemo_contract
-from elocute.speech.heads.graphs import SherpaModel, as_blank, encoder_graph, sample_features
+from elocute.speech.heads.graphs import (
+    SherpaModel,
+    as_blank,
+    encoder_graph,
+    per_frame,
+    sample_features,
+)
 from elocute.speech.model import SpeechModel
-from elocute.speech.models.parakeet.features import NemoFilterbank
-from elocute.speech.models.wav2vec2.encoder import Wav2Vec2Encoder
 from elocute.task.graph import BATCH_AXIS, Axes, Function, Graph
 
 _SECOND_AXIS: Axes = {1: "batch"}
@@ -33,13 +36,11 @@ def _log_probs(model: Any, frames: Tensor) -> Tensor:
 
 
 def _without_specials(model: Any, frames: Tensor) -> Tensor:
-    tokenizer = model.tokenizer
-    specials = tokenizer.special_ids() if isinstance(tokenizer, Symbols) else [tokenizer.unknown]
-    return as_blank(_log_probs(model, frames), specials)
+    return as_blank(_log_probs(model, frames), model.tokenizer.special_ids())
 
 
 def onnx_graph(model: SpeechModel) -> Graph:
-    return encoder_graph(model, "model", "log_probs", _log_probs)
+    return encoder_graph(model, "model", per_frame("log_probs"), _log_probs)
 
 
 def _streaming_graph(model: SpeechModel) -> Graph:
@@ -98,22 +99,6 @@ def _streaming_graph(model: SpeechModel) -> Graph:
     )
 
 
-def _waveform_graph(model: SpeechModel) -> Graph:
-    """One utterance's samples in, as for the Omnilingual models, which are of this family."""
-
-    def recognize(model: Any, audio: Tensor) -> Tensor:
-        return _without_specials(model, model.encoder.encode_whole(model.frontend.of_whole(audio)))
-
-    return Graph(
-        "model",
-        Function(model, recognize),
-        {"x": {1: "samples"}},
-        {"log_probs": {1: "encoded"}},
-        lambda _, length: model.frontend.sample_audio(1, length)[:1],
-        metadata={"model_type": "omnilingual-asr"},
-    )
-
-
 def _nemo_graph(model: Any) -> Graph:
     return nemo_contract.encoder_graph(
         model,
@@ -126,13 +111,10 @@ def _nemo_graph(model: Any) -> Graph:
 
 
 def sherpa_model(model: SpeechModel, streaming: bool) -> SherpaModel:
-    if isinstance(model.encoder, Wav2Vec2Encoder):
-        graphs = {"model": _waveform_graph(model)}
-        return SherpaModel("from_omnilingual_asr_ctc", graphs, "wav2vec2-convolutions", options={})
-    if isinstance(model.frontend, NemoFilterbank):
+    if nemo_contract.has_its_features(model):
         return nemo_contract.sherpa_model(model, "from_nemo_ctc", {"model": _nemo_graph(model)})
     if streaming:
         return SherpaModel("from_zipformer2_ctc", {"model": _streaming_graph(model)})
-    graph = encoder_graph(model, "model", "log_probs", _without_specials)
+    graph = encoder_graph(model, "model", per_frame("log_probs"), _without_specials)
     graph = graph._replace(metadata={"model_type": "zipformer2_ctc"})
     return SherpaModel("from_zipformer_ctc", {"model": graph})

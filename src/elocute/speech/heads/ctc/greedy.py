@@ -61,9 +61,9 @@ class _Chooser:
         masks = (mask.gather(1, frames).T.to(device) for mask in (starts, follows_label))
         chosen = torch.empty_like(frames, device=device)
         for turn, (is_real, may_repeat) in enumerate(zip(*masks, strict=True)):
-            repeat = self._last * may_repeat  # with no blank between, it is the same token
+            repeat = self._last.where(may_repeat, BLANK)  # with no blank between, it is one token
             best = self._fusion.best_labels(self._states, at_starts[:, turn], self._unknown, repeat)
-            chosen[:, turn] = tokens = best * (is_real & (best != repeat))
+            chosen[:, turn] = tokens = best.where(is_real & (best != repeat), BLANK)
             self._last = best.where(is_real, self._last)
             self._states = self._fusion.advance(self._states, tokens)
         return torch.full(starts.shape, BLANK).scatter_(1, frames, chosen.cpu())

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from elocute.data.targets import Targets
 from elocute.data.tokenizers.base import BLANK, Tokenizer, has_space_token
 from elocute.nn.static_shapes import needs_static_shapes
 from elocute.runtime.devices import upload
-from elocute.speech.heads.base import Head, HeadConfig, log_prior
+from elocute.speech.heads.base import Head, HeadConfig, HeadOutput, log_prior
 from elocute.speech.heads.ctc import graphs
 from elocute.speech.heads.ctc.beam import prefix_beam_search
 from elocute.speech.heads.ctc.greedy import GreedySearch
@@ -24,12 +25,25 @@ from elocute.speech.search.fusion import Fusion, Weights
 from elocute.task.graph import Graph
 
 
+def _ctc_loss(log_probs: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor) -> Tensor:
+    log_probs = log_probs.transpose(0, 1)
+    # CUDA's CTC gradient is not repeatable, and other devices have no CTC at all.
+    if not log_probs.is_cuda or torch.are_deterministic_algorithms_enabled():
+        log_probs = log_probs.cpu()
+    # ctc_loss refuses a tensor with no columns, which a batch of empty texts would give.
+    tokens = upload(functional.pad(tokens, (0, 1)), log_probs.device)
+    return functional.ctc_loss(
+        log_probs, tokens, lengths.cpu(), token_lengths.cpu(), BLANK, reduction="none"
+    )
+
+
 class CtcConfig(HeadConfig):
     def build(self, width: int, tokenizer: Tokenizer, dropout: float) -> Head:
         return CtcHead(self, width, tokenizer)
 
 
 class CtcHead(Head):
+    title = "CTC"
     is_flat = True
     token_rows = ("ctc",)
     takes_host_lengths = True
@@ -42,28 +56,14 @@ class CtcHead(Head):
         self.lm_weights = Weights(1.3 if has_space_token(tokenizer) else 0.8, 1.0)
         self.ctc = nn.Linear(width, len(tokenizer))
 
-    @property
-    def title(self) -> str:
-        return "CTC"
-
     def log_probs(self, frames: Tensor) -> Tensor:
         return self.ctc(frames).float().log_softmax(2)
 
-    def loss(
-        self, frames: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor
-    ) -> Tensor:
-        if needs_static_shapes(frames.device):
-            return static_ctc_loss(self.log_probs(frames), lengths, tokens, token_lengths)
-        log_probs = self.log_probs(frames).transpose(0, 1)
-        # CUDA's CTC gradient is not repeatable, and other devices have no CTC at all.
-        if not log_probs.is_cuda or torch.are_deterministic_algorithms_enabled():
-            log_probs = log_probs.cpu()
-        # ctc_loss refuses a tensor with no columns, which a batch of empty texts would give.
-        tokens = upload(functional.pad(tokens, (0, 1)), log_probs.device)
-        losses = functional.ctc_loss(
-            log_probs, tokens, lengths.cpu(), token_lengths.cpu(), BLANK, reduction="none"
-        )
-        return losses.to(frames.device)
+    def losses(self, frames: Tensor, lengths: Tensor, targets: Targets) -> HeadOutput:
+        logits = self.ctc(frames).float()
+        loss = static_ctc_loss if needs_static_shapes(frames.device) else _ctc_loss
+        losses = loss(logits.log_softmax(2), lengths, targets.tokens, targets.lengths)
+        return HeadOutput({self.kind: losses.to(frames.device)}, logits, lengths)
 
     def frames_needed(self, tokens: Sequence[int]) -> int:
         """One for each token, and a blank between two that are equal."""

@@ -30,11 +30,11 @@ def first_frames(log_probs: np.ndarray, tokens: list[int]) -> list[int]:
         arrivals[0], arrivals[1, 1:], arrivals[2, 2:] = best, best[:-1], best[:-2] + skipping_blank
         steps.append(arrivals.argmax(0))
         best = arrivals.max(0) + frame
-    place = len(symbols) - 2 + int(best[-2:].argmax())
+    state = len(symbols) - 2 + int(best[-2:].argmax())
     firsts = [0] * len(symbols)
     for index in reversed(range(len(steps))):
-        firsts[place] = index
-        place -= int(steps[index][place])
+        firsts[state] = index
+        state -= int(steps[index][state])
     return firsts[1::2]
 
 

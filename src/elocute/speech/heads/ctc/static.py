@@ -22,12 +22,12 @@ def static_ctc_loss(
     may_skip = (states != BLANK) & (states != _shifted(states, 2, BLANK))
     emissions = log_probs.gather(2, states[:, None].expand(-1, log_probs.shape[1], -1))
     is_heard = length_mask(lengths, log_probs.shape[1])
-    places = torch.arange(states.shape[1], device=states.device)
-    short_of_end = 2 * token_lengths[:, None] - places
+    positions = torch.arange(states.shape[1], device=states.device)
+    short_of_end = 2 * token_lengths[:, None] - positions
 
     frames = emissions.detach(), may_skip[:, None].expand_as(emissions), is_heard
     certain = torch.zeros_like(emissions[:, 0])
-    start = certain.masked_fill(places > 0, _IMPOSSIBLE)
+    start = certain.masked_fill(positions > 0, _IMPOSSIBLE)
     end = certain.masked_fill((short_of_end < 0) | (short_of_end > 1), _IMPOSSIBLE)
     alpha = scan(_advance, start, *frames)[:, 1:]
     beta = scan(_retreat, end, *(x.flip(1) for x in frames)).flip(1)[:, 1:]
@@ -37,11 +37,11 @@ def static_ctc_loss(
     return -total - (carrier - carrier.detach())  # the carrier has the total's gradient
 
 
-def _shifted(values: Tensor, places: int, filler: float = _IMPOSSIBLE) -> Tensor:
-    """To the right, or to the left if `places` is negative."""
-    if places < 0:
-        return functional.pad(values, (0, -places), value=filler)[:, -places:]
-    return functional.pad(values, (places, 0), value=filler)[:, :-places]
+def _shifted(values: Tensor, shift: int, filler: float = _IMPOSSIBLE) -> Tensor:
+    """To the right, or to the left if `shift` is negative."""
+    if shift < 0:
+        return functional.pad(values, (0, -shift), value=filler)[:, -shift:]
+    return functional.pad(values, (shift, 0), value=filler)[:, :-shift]
 
 
 def _advance(alpha: Tensor, emission: Tensor, may_skip: Tensor, is_heard: Tensor) -> Tensor:

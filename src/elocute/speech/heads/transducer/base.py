@@ -119,11 +119,8 @@ class BaseTransducer(Head):
     def timed(
         self, hypothesis: Hypothesis, frames: Tensor, heard: int, config: DecodeConfig
     ) -> Hypothesis:
-        if (
-            hypothesis.frames
-            or not hypothesis.tokens
-            or heard < self.frames_needed(hypothesis.tokens)
-        ):
+        is_untimed = hypothesis.tokens and not hypothesis.frames
+        if not is_untimed or heard < self.frames_needed(hypothesis.tokens):
             return hypothesis
         from elocute.loss import forced_align  # transcribing does without it
 

@@ -42,9 +42,11 @@ class _Turn(NamedTuple):
 
 def _extended(beam: _Beam, turn: _Turn, moves: Tensor, lengths: Tensor, limit: int) -> _Beam:
     token, is_label = turn.token, turn.token != BLANK
-    repeats = (beam.repeats + 1) % limit * (is_label & (turn.duration == 0))
+    stays = is_label & (turn.duration == 0)
+    repeats = torch.where(stays, (beam.repeats + 1) % limit, 0)
+    jump = torch.where(moves & (repeats == 0), turn.duration.clamp_min(1), 0)
     return _Beam(
-        frame=(beam.frame + turn.duration.maximum(repeats == 0) * moves).minimum(lengths[:, None]),
+        frame=(beam.frame + jump).minimum(lengths[:, None]),
         repeats=repeats,
         length=beam.length + is_label,
         digest=torch.where(is_label, extended_digest(beam.digest, token), beam.digest),
@@ -78,21 +80,19 @@ def _candidates(
         scores = scores + jumps.take_along_dim(chosen[..., None] // model.classes, 1)
         is_stuck = (chosen % model.classes == BLANK)[..., None] & (durations == 0)
         scores, pairs = scores.masked_fill(is_stuck, -math.inf).flatten(1).topk(count)
-        chosen, duration = (
-            chosen.gather(1, pairs // len(durations)),
-            durations[pairs % len(durations)],
-        )
+        chosen = chosen.gather(1, pairs // len(durations))
+        duration = durations[pairs % len(durations)]
     parent = chosen // model.classes
     return scores, _Turn(parent, chosen % model.classes, beam.frame.gather(1, parent), duration)
 
 
 def _trace_back(turns: list[_Turn], scores: Tensor, has_ends: bool) -> list[list[Hypothesis]]:
-    scores, place = scores.sort(dim=1, descending=True, stable=True)
-    steps = [torch.full_like(place, BLANK).expand(3, -1, -1)]  # so that there is something to stack
+    scores, index = scores.sort(dim=1, descending=True, stable=True)
+    steps = [torch.full_like(index, BLANK).expand(3, -1, -1)]  # so that there is something to stack
     for turn in reversed(turns):
         taken = turn.token, turn.frame, turn.frame + turn.duration
-        steps.append(torch.stack([x.gather(1, place) for x in taken]))
-        place = turn.parent.gather(1, place)
+        steps.append(torch.stack([x.gather(1, index) for x in taken]))
+        index = turn.parent.gather(1, index)
 
     def hypothesis(path: np.ndarray, score: float) -> Hypothesis:
         tokens, frames, ends = path[:, path[0] != BLANK].tolist()
@@ -147,6 +147,7 @@ def beam_search(
         token = turn.token.flatten()
         state = state[order]
         pred = pred[order]
-        if len(fed := (token != BLANK).nonzero()[:, 0]):
+        fed = (token != BLANK).nonzero()[:, 0]
+        if len(fed):
             pred[fed], state[fed] = model.step(token[fed], state[fed])
     return _trace_back(turns, scores + fusion.final(fused), bool(model.durations))

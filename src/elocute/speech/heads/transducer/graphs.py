@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from elocute.speech.encoder import Chunking, ConformerCaches
-from elocute.speech.heads.graphs import SherpaModel, encoder_graph, sample_features
+from elocute.speech.heads.graphs import SherpaModel, encoder_graph, per_frame, sample_features
 from elocute.speech.heads.transducer.joiner import Joiner
 from elocute.speech.heads.transducer.networks import Networks
 from elocute.speech.heads.transducer.predictors import StatelessPredictor
@@ -60,8 +60,9 @@ def onnx_graphs(model: SpeechModel, networks: Networks) -> list[Graph]:
         decoder = _stateless_graph(networks, predictor)
     else:
         decoder = _recurrent_graph(networks)
-    encoder = encoder_graph(model, "encoder", "encoder_out", lambda _, x: joiner.from_encoder(x))
-    return [encoder, *map(in_float, (decoder, _joiner_graph(joiner)))]
+    outputs = per_frame("encoder_out")
+    encoder = encoder_graph(model, "encoder", outputs, lambda _, x: joiner.from_encoder(x))
+    return [encoder, in_float(decoder), in_float(_joiner_graph(joiner))]
 
 
 def _streaming_encoder(model: SpeechModel, joiner: Joiner) -> Graph:

@@ -39,13 +39,12 @@ class _Search:
     @torch.no_grad()
     def advance(self, encoded: Tensor, lengths: Tensor) -> list[Hypothesis]:
         enc = self._model.joiner.from_encoder(encoded)
+        turns_per_wait = _TURNS_PER_WAIT.get(enc.device.type, 1)
         turns = []
         while len(rows := ((self._frame < lengths) & (self._room > 0)).nonzero()[:, 0]):
-            turns += [
-                self._turn(enc, lengths, rows)
-                for _ in range(_TURNS_PER_WAIT.get(enc.device.type, 1))
-            ]
-        for row, token, frame, *end in torch.cat(turns).tolist() if turns else ():
+            turns += [self._turn(enc, lengths, rows) for _ in range(turns_per_wait)]
+        emitted = torch.cat(turns).tolist() if turns else []
+        for row, token, frame, *end in emitted:
             if token != BLANK:
                 hypothesis = self.hypotheses[row]
                 hypothesis.tokens.append(token)
@@ -76,7 +75,7 @@ class _Search:
     def _feed(self, rows: Tensor, tokens: Tensor) -> None:
         """Gives the predictor those that are not blank."""
         is_label = tokens != BLANK
-        if rows.is_cpu:  # which loses nothing by asking which they are
+        if rows.is_cpu:  # where finding them costs no wait
             if len(found := is_label.nonzero()[:, 0]):
                 rows, tokens = rows[found], tokens[found]
                 self._pred[rows], self._state[rows] = self._model.step(tokens, self._state[rows])
@@ -116,7 +115,8 @@ class GreedySearch(_Search):
             tokens = self._with_fusion(rows, tokens, at_stop)
         frames = tried[:, 0] + blanks
         is_label = tokens != BLANK
-        repeats = (self._repeats[rows] * (blanks == 0) + is_label) % model.max_symbols_per_frame
+        earlier = self._repeats[rows].masked_fill_(blanks > 0, 0)  # at the frame that is reached
+        repeats = (earlier + is_label) % model.max_symbols_per_frame
         self._repeats[rows] = repeats
         self._frame[rows] = frames + (is_label & (repeats == 0))
         self._feed(rows, tokens)
@@ -146,8 +146,9 @@ class JumpingSearch(_Search):
         is_going = (frames < lengths[rows]) & (self._room[rows] > 0)
         tokens = self._with_fusion(rows, tokens.where(is_going, BLANK), logits[:, : model.classes])
         stays = (tokens != BLANK) & (durations == 0)
-        repeats = (self._repeats[rows] + 1) % model.max_symbols_per_frame * stays
+        repeats = torch.where(stays, (self._repeats[rows] + 1) % model.max_symbols_per_frame, 0)
         self._repeats[rows] = repeats
-        self._frame[rows] = frames + durations.maximum(repeats == 0) * is_going
+        moves = is_going & (repeats == 0)
+        self._frame[rows] = torch.where(moves, frames + durations.clamp_min(1), frames)
         self._feed(rows, tokens)
         return torch.stack([rows, tokens, frames, frames + durations], 1)

@@ -7,10 +7,12 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from elocute.config.marks import FIXED, Needs, among, never
-from elocute.config.section import Amount, Positive, Size, nested
+from elocute.config.marks import FIXED, Needs, among
+from elocute.config.section import Positive, Size, nested
+from elocute.data.targets import Targets
 from elocute.data.tokenizers.base import Tokenizer
-from elocute.speech.heads.base import Head, log_prior
+from elocute.speech.heads import nemo_contract
+from elocute.speech.heads.base import Head, HeadOutput, log_prior
 from elocute.speech.heads.graphs import SherpaModel
 from elocute.speech.heads.transducer import graphs, nemo_graphs
 from elocute.speech.heads.transducer.base import (
@@ -21,7 +23,6 @@ from elocute.speech.heads.transducer.base import (
 from elocute.speech.heads.transducer.greedy import GreedySearch
 from elocute.speech.heads.transducer.predictors import StatelessPredictor
 from elocute.speech.model import SpeechModel
-from elocute.speech.models.parakeet.features import NemoFilterbank
 from elocute.speech.search.base import DecodeConfig, Search
 from elocute.speech.search.fusion import Fusion
 
@@ -40,8 +41,6 @@ class TransducerLossConfig(FusedLossConfig):
     """`one_per_frame` lets each frame emit exactly one symbol, blank or label."""
     skip_forward: Annotated[bool | None, among("mode", "exact"), Needs("skip_tolerance")] = None
     """Whether the forward pass skips nodes too. If null, it does on a CPU and not on a GPU."""
-    memory_budget_mib: Annotated[Amount, never("training keeps no logits")] = 64
-    """Has no effect: training needs each utterance's loss, for which no logits are kept."""
 
 
 class TransducerConfig(BaseTransducerConfig):
@@ -76,40 +75,30 @@ class Transducer(BaseTransducer):
     def _lattice_options(self) -> dict[str, Any]:
         return {"topology": self.config.loss.topology}
 
-    def loss(
-        self, frames: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor
-    ) -> Tensor:
-        from elocute.loss import transducer_loss  # transcribing does without it
+    def losses(self, frames: Tensor, lengths: Tensor, targets: Targets) -> HeadOutput:
+        from elocute import loss  # transcribing does without it
 
-        inputs = self._joiner_inputs(frames, self.predict(tokens))
+        predicted = self.predict(targets.tokens)
+        inputs = *self._joiner_inputs(frames, predicted), targets.tokens, lengths, targets.lengths
         options = self._loss_options()
-        options["skip_forward"] = self.config.loss.skip_forward
-        return transducer_loss(*inputs, tokens, lengths, token_lengths, **options)
-
-    def term_weights(self) -> dict[str, float]:
-        simple = {_SIMPLE_TERM: self.loss_weight * self.config.loss.simple_weight}
-        return super().term_weights() | (simple if self._is_pruned else {})
-
-    def training_losses(
-        self, frames: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor
-    ) -> dict[str, Tensor]:
-        if not self._is_pruned:
-            return super().training_losses(frames, lengths, tokens, token_lengths)
-        from elocute.loss import pruned_transducer_loss
-
-        predicted = self.predict(tokens)
+        if not (self._is_pruned and self.training):
+            options["skip_forward"] = self.config.loss.skip_forward
+            return HeadOutput({self.kind: loss.transducer_loss(*inputs, **options)})
         from_encoder, from_predictor = self.cheap_joiner
-        pruned, simple = pruned_transducer_loss(
-            *self._joiner_inputs(frames, predicted),
-            tokens,
-            lengths,
-            token_lengths,
+        pruned, simple = loss.pruned_transducer_loss(
+            *inputs,
             enc_logits=from_encoder(frames),
             pred_logits=from_predictor(predicted),
             band=self.config.loss.band,
-            **self._loss_options(),
+            **options,
         )
-        return {self.kind: pruned, _SIMPLE_TERM: simple}
+        return HeadOutput({self.kind: pruned, _SIMPLE_TERM: simple})
+
+    def term_weights(self) -> dict[str, float]:
+        weights = super().term_weights()
+        if self._is_pruned:
+            weights[_SIMPLE_TERM] = self.loss_weight * self.config.loss.simple_weight
+        return weights
 
     def frames_needed(self, tokens: Sequence[int]) -> int:
         return max(len(tokens), 1) if self.config.loss.topology == "one_per_frame" else 1
@@ -130,8 +119,8 @@ class Transducer(BaseTransducer):
 
     def sherpa_model(self, model: SpeechModel, streaming: bool) -> SherpaModel:
         """By its contract for icefall's models if it fits, since that one can stream."""
-        is_simple = isinstance(self.predictor, StatelessPredictor)
-        is_simple &= self.config.max_symbols_per_frame == 1
-        if is_simple and not isinstance(model.frontend, NemoFilterbank):
+        is_stateless = isinstance(self.predictor, StatelessPredictor)
+        is_simple = is_stateless and self.config.max_symbols_per_frame == 1
+        if is_simple and not nemo_contract.has_its_features(model):
             return graphs.sherpa_model(model, self._networks(), streaming)
         return nemo_graphs.sherpa_model(model, self._networks())

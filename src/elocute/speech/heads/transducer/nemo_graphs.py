@@ -48,13 +48,11 @@ def _joiner_graph(networks: Networks, durations: Sequence[int]) -> Graph:
         tokens, jumps = logits[:, : networks.classes], logits[:, networks.classes :]
         if not networks.durations:
             tokens = as_blank(tokens, [networks.unknown])
-        # sherpa-onnx takes a logit's place for its duration, so the gaps are filled.
+        # sherpa-onnx takes a logit's index for its duration, so the gaps are filled.
         lowest = logits.amin(1, keepdim=True)
         hopeless = lowest - _HOPELESS
         own = {d: jumps[:, n, None] for n, d in enumerate(networks.durations)} or {1: lowest}
-        columns = [
-            own.get(duration, hopeless) for duration in range(max(durations, default=-1) + 1)
-        ]
+        columns = [own.get(x, hopeless) for x in range(max(durations, default=-1) + 1)]
         return torch.cat([nemo_contract.blank_last(tokens), *columns], 1)[:, None, None]
 
     return Graph(

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from elocute.config.marks import FREE, Needs
 from elocute.config.section import Amount, Probability, Size, nested
+from elocute.data.targets import Targets
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.nn.layers import dropout_rate
-from elocute.speech.heads.base import Head, log_prior
+from elocute.speech.heads.base import Head, HeadOutput, log_prior
 from elocute.speech.heads.graphs import SherpaModel
 from elocute.speech.heads.transducer import nemo_graphs
 from elocute.speech.heads.transducer.base import (
@@ -52,34 +53,30 @@ class TdtConfig(BaseTransducerConfig):
 
 class Tdt(BaseTransducer):
     config: TdtConfig
+    title = "TDT"
     token_rows = ("predictor.embedding", "joiner.output")
 
     def __init__(self, config: TdtConfig, width: int, tokenizer: Tokenizer, dropout: float) -> None:
         super().__init__(config, width, tokenizer, dropout, config.durations)
         self._omega = dropout_rate(dropout, config.loss.omega)
 
-    @property
-    def title(self) -> str:
-        return "TDT"
-
     def _lattice_options(self) -> dict[str, Any]:
         return {"durations": self.durations}
 
-    def loss(
-        self, frames: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor
-    ) -> Tensor:
+    def losses(self, frames: Tensor, lengths: Tensor, targets: Targets) -> HeadOutput:
         from elocute.loss import tdt_loss  # transcribing does without it
 
-        return tdt_loss(
-            *self._joiner_inputs(frames, self.predict(tokens)),
-            tokens,
+        losses = tdt_loss(
+            *self._joiner_inputs(frames, self.predict(targets.tokens)),
+            targets.tokens,
             lengths,
-            token_lengths,
+            targets.lengths,
             sigma=self.config.loss.sigma if self.training else 0.0,
             omega=self._omega if self.training else 0.0,
             skip_forward=self.config.loss.skip_forward,
             **self._loss_options(),
         )
+        return HeadOutput({self.kind: losses})
 
     def frames_needed(self, tokens: Sequence[int]) -> int:
         return 1 if 0 in self.durations else len(tokens) + 1  # the last symbol is a blank

@@ -4,7 +4,7 @@ An utterance's output does not depend on what is padded beside it: the subsampli
 the last frame, and attention and the depthwise convolution are masked.
 """
 
-from typing import Annotated, NamedTuple, Self, cast
+from typing import Annotated, Self, cast
 
 import torch
 from pydantic import model_validator
@@ -13,8 +13,10 @@ from torch.nn import functional
 
 from elocute.config.marks import COMMON, HABIT, Needs
 from elocute.config.section import Count, Size
+from elocute.nn.attention import has_flash
 from elocute.nn.layers import Dropout, glu, is_traced, length_mask
-from elocute.nn.packing import Packing, attention, has_flash, is_worth_packing, packed_attention
+from elocute.nn.packing import Layout, PackedLayout, Packing, PaddedLayout, is_worth_packing
+from elocute.nn.positions import Rotary
 from elocute.runtime.devices import upload
 from elocute.speech.encoder import (
     Chunking,
@@ -28,7 +30,6 @@ from elocute.speech.encoder import (
 from elocute.speech.frontend import Frontend
 
 _RECEPTIVE_FIELD = 7
-Rotation = tuple[Tensor, Tensor]
 
 
 class ConformerSizes(EncoderConfig):
@@ -100,52 +101,6 @@ class Pairing(nn.Module):
         return self.norm(self.output(even.unflatten(1, (-1, 2)).flatten(2)))
 
 
-def _rotation(frames: int, head_width: int, device: torch.device) -> Rotation:
-    """Cosines and signed sines, [T, 1, 1, head_width], for pairs half a head apart."""
-    rates = 10_000 ** -(torch.arange(0, head_width, 2, device=device) / head_width)
-    angles = torch.arange(frames, device=device)[:, None, None, None] * rates
-    return torch.cat([angles.cos()] * 2, 3), torch.cat([-angles.sin(), angles.sin()], 3)
-
-
-class _Padded(NamedTuple):
-    """Frames as [B, T, width]."""
-
-    rotation: Rotation
-    attention_mask: Tensor
-    padding: Tensor | None = None
-
-    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        return attention(query, key, value, self.attention_mask)
-
-    def padded(self, x: Tensor) -> Tensor:
-        return x if self.padding is None else x.masked_fill(self.padding, 0)
-
-    def packed(self, x: Tensor) -> Tensor:
-        return x
-
-
-class _Packed(NamedTuple):
-    """Frames as [N, width]. Only the depthwise convolution sees any padding."""
-
-    rotation: Rotation
-    packing: Packing
-    is_flash: bool
-
-    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        return packed_attention(
-            (query, key, value), self.packing, self.packing, False, self.is_flash
-        )
-
-    def padded(self, x: Tensor) -> Tensor:
-        return self.packing.padded(x)
-
-    def packed(self, x: Tensor) -> Tensor:
-        return self.packing.packed(x)
-
-
-Layout = _Padded | _Packed
-
-
 class SelfAttention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -155,15 +110,15 @@ class SelfAttention(nn.Module):
         self.value = nn.Linear(width, width)
         self.output = branch_output(width, width)
 
-    def forward(self, x: Tensor, layout: Layout, past: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, layout: Layout, rotary: Rotary, past: Tensor | None = None
+    ) -> Tensor:
         """`past` holds earlier inputs, which are attended to as well."""
         x = self.norm(x if past is None else torch.cat([past, x], 1))
         last = x.dim() - 1
         value = self.value(x).unflatten(last, (-1, self.head_width))
         both = self.query_key(x).unflatten(last, (2, -1, self.head_width))
-        cosines, sines = layout.rotation
-        both = torch.addcmul(both * cosines, both.roll(self.head_width // 2, last + 2), sines)
-        query, key = both.to(value.dtype).unbind(last)
+        query, key = rotary.rotate(both).to(value.dtype).unbind(last)
         query = query if past is None else query[:, past.shape[1] :]
         return self.output(layout.attend(query, key, value).flatten(last))
 
@@ -184,10 +139,10 @@ class Convolution(nn.Module):
 
     def mix(self, gated: Tensor, frames: int, layout: Layout) -> Tensor:
         mixed = over_time(self.depthwise, gated)
-        return self.output(functional.silu(self.depthwise_norm(layout.packed(mixed[:, :frames]))))
+        return self.output(functional.silu(self.depthwise_norm(layout.pack(mixed[:, :frames]))))
 
     def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        gated = layout.padded(self.gate(x))
+        gated = layout.pad(self.gate(x))
         frames = gated.shape[1]
         if self.history:
             gated = functional.pad(gated, (0, 0, self.history, 0))
@@ -204,20 +159,20 @@ class ConformerBlock(nn.Module):
         self.norm = nn.LayerNorm(config.width)
         self.dropout = Dropout(dropout)
 
-    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+    def forward(self, x: Tensor, layout: Layout, rotary: Rotary) -> Tensor:
         x = x + 0.5 * self.dropout(self.first_feed_forward(x))
-        x = x + self.dropout(self.attention(x, layout))
+        x = x + self.dropout(self.attention(x, layout, rotary))
         x = x + self.dropout(self.convolution(x, layout))
         x = x + 0.5 * self.dropout(self.second_feed_forward(x))
         return self.norm(x)
 
     def step(
-        self, x: Tensor, attended: Tensor, gated: Tensor, layout: Layout
+        self, x: Tensor, attended: Tensor, gated: Tensor, layout: Layout, rotary: Rotary
     ) -> tuple[Tensor, Tensor, Tensor]:
         """As `forward` for one chunk. Takes and returns the attention and convolution caches."""
         frames = x.shape[1]
         before = x + 0.5 * self.first_feed_forward(x)
-        x = before + self.attention(before, layout, attended)
+        x = before + self.attention(before, layout, rotary, attended)
         gated = torch.cat([gated, self.convolution.gate(x)], 1)
         x = x + self.convolution.mix(gated, frames, layout)
         x = self.norm(x + 0.5 * self.second_feed_forward(x))
@@ -245,31 +200,37 @@ class ConformerEncoder(Encoder):
             self.caches = ConformerCaches(config.blocks, config.left_frames, config.kernel_size)
 
     def output_lengths(self, lengths: Tensor) -> Tensor:
-        return (lengths + 1) // 2 if self.stride == 2 else ((lengths - 3).clamp_min(0) // 4)
+        return (lengths + 1) // 2 if self.stride == 2 else (lengths - 3).clamp_min(0) // 4
 
     def encode(self, normalized: Tensor, lengths: Tensor) -> Tensor:
         x = self.dropout(self.subsampling(normalized))
         counts = self.output_lengths(lengths).clamp_min(1)  # attention needs one key at least
         layout = self._packed_layout(x, counts) or self._padded_layout(x, counts)
-        x = layout.packed(x)
+        if isinstance(layout, PackedLayout):
+            rotary = self._rotary(layout.queries.positions())
+        else:
+            rotary = self._rotary(torch.arange(x.shape[1], device=x.device))
+        x = layout.pack(x)
         for block in self.blocks:
-            x = block(x, layout)
-        return layout.padded(x)
+            x = block(x, layout, rotary)
+        return layout.pad(x)
 
-    def _packed_layout(self, x: Tensor, counts: Tensor) -> _Packed | None:
-        """None where it cannot be had without a wait or a mask, or would not pay."""
+    def _rotary(self, positions: Tensor) -> Rotary:
+        """For queries and keys together, [..., T, 2, heads, size]."""
+        return Rotary.of(positions[:, None, None], self._head_width)
+
+    def _packed_layout(self, x: Tensor, counts: Tensor) -> PackedLayout | None:
+        """None if packing would wait for the device, lose the chunks' mask, or save no time."""
         is_captured = is_traced() or torch.compiler.is_compiling()
         if is_captured or self.config.chunk_frames or not counts.is_cpu:
             return None
-        is_flash = has_flash(x.device, self._head_width)
-        if not (is_flash or (x.is_cpu and is_worth_packing(counts, x.shape[1]))):
+        uses_flash = has_flash(x.device, self._head_width)
+        if not (uses_flash or (x.is_cpu and is_worth_packing(counts, x.shape[1]))):
             return None
         packing = Packing(counts.tolist(), x.device, x.shape[1])
-        cosines, sines = _rotation(x.shape[1], self._head_width, x.device)
-        positions = packing.positions()
-        return _Packed((cosines[positions], sines[positions]), packing, is_flash)
+        return PackedLayout(packing, packing, uses_flash=uses_flash)
 
-    def _padded_layout(self, x: Tensor, counts: Tensor) -> _Padded:
+    def _padded_layout(self, x: Tensor, counts: Tensor) -> PaddedLayout:
         real = length_mask(upload(counts, x.device), x.shape[1])
         attention_mask = real[:, None, None, :]
         if chunk := self.config.chunk_frames:
@@ -277,8 +238,7 @@ class ConformerEncoder(Encoder):
             ahead = keys - (keys // chunk * chunk)[:, None]  # of the start of the query's chunk
             near = (ahead < chunk) & (ahead >= -self.config.left_frames)
             attention_mask = (attention_mask & near) | (keys == keys[:, None])
-        rotation = _rotation(x.shape[1], self._head_width, x.device)
-        return _Padded(rotation, attention_mask, ~real[:, :, None])
+        return PaddedLayout(attention_mask, is_padding=~real)
 
     def initial_state(self, batch: int) -> tuple[Tensor, ...]:
         """Laid out as sherpa-onnx has it: two caches, and the feature frames that have passed."""
@@ -294,11 +254,11 @@ class ConformerEncoder(Encoder):
         left = self.config.left_frames
         keys = torch.arange(left + x.shape[1], device=x.device)
         attention_mask = (keys >= left - passed[:, None] // self.stride)[:, None, None, :]
-        layout = _Padded(_rotation(left + x.shape[1], self._head_width, x.device), attention_mask)
+        layout, rotary = PaddedLayout(attention_mask), self._rotary(keys)
         seen = []
         for index, block in enumerate(self.blocks):
             attended, gated = (cache[index].transpose(0, 1) for cache in caches)
-            x, *renewed = cast(ConformerBlock, block).step(x, attended, gated, layout)
+            x, *renewed = cast(ConformerBlock, block).step(x, attended, gated, layout, rotary)
             seen.append(renewed)
         attended, gated = (torch.stack(cache).transpose(1, 2) for cache in zip(*seen, strict=True))
         return x, attended, gated, passed + self.stride * x.shape[1]

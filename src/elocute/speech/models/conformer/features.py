@@ -20,11 +20,13 @@ class KaldiConfig(FilterbankConfig):
 class KaldiFilterbank(Filterbank):
     """With sherpa-onnx's defaults: 25 ms frames every 10 ms, mirrored edges and no dither."""
 
+    sherpa_features = "kaldi"
+
     def __init__(self, config: KaldiConfig) -> None:
         super().__init__(config, window_ms=25, hop_ms=10)
         self.top_hertz = self.sample_rate / 2 - _HZ_BELOW_NYQUIST
         band = _LOW_HZ, self.top_hertz
-        self._hold(
+        self._register(
             window=torch.hann_window(self.frame_size, periodic=False, dtype=torch.float64) ** 0.85,
             filters=mel_filters(self.bins, self.fft_size, self.sample_rate, band),
         )

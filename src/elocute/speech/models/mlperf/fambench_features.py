@@ -23,7 +23,7 @@ class FambenchFilterbank(Filterbank):
     def __init__(self, config: FambenchFeaturesConfig) -> None:
         super().__init__(config, 0, 0, config.fft_size)
         self.frame_size, self.hop = config.fft_size, max(config.fft_size // 2, 1)
-        self._hold(
+        self._register(
             window=torch.hann_window(self.frame_size, dtype=torch.float64),
             filters=htk_filters(self.bins, self.fft_size, self.sample_rate),
         )
@@ -32,7 +32,7 @@ class FambenchFilterbank(Filterbank):
         """It cannot stream: each frame depends on the utterance's loudest."""
 
     def frame_counts(self, sample_counts: Tensor) -> Tensor:
-        return (sample_counts // self.hop + 1) * (sample_counts > 0)
+        return torch.where(sample_counts > 0, sample_counts // self.hop + 1, 0)
 
     def _features(self, audio: Tensor, lengths: Tensor, first: int) -> Tensor:
         frames = self._mirrored_frames(audio, lengths, self.frame_size // 2, repeat=False)

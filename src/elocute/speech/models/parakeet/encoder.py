@@ -1,7 +1,7 @@
 """NeMo's FastConformer (Rekesh et al., 2023), which is Parakeet's encoder."""
 
 import math
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Self
 
 import torch
 from pydantic import field_validator, model_validator
@@ -11,8 +11,9 @@ from torch.nn import functional
 from elocute.config.marks import COMMON, FIXED, HABIT
 from elocute.config.section import Positive, Size
 from elocute.nn.layers import Dropout, glu, is_traced, length_mask
-from elocute.nn.packing import Packing, is_worth_packing
-from elocute.nn.relative_attention import Offsets, relative_attention
+from elocute.nn.packing import Layout, PackedLayout, Packing, PaddedLayout, is_worth_packing
+from elocute.nn.positions import sinusoids
+from elocute.nn.relative_attention import RelativePositions, relative_attention
 from elocute.runtime.devices import upload
 from elocute.speech.advice import Advice, Situation, rounded
 from elocute.speech.encoder import (
@@ -76,15 +77,11 @@ class FastConformerConfig(EncoderConfig):
     def advice(self, situation: Situation) -> Advice:
         advice = Advice()
         rate = 1e-3 if self.width < _SMALL_WIDTH else 1e-4 * 512 / self.width
-        rate *= 4 if situation.is_new_language else 1
-        task = " on a new language" if situation.is_new_language else ""
-        advice.add("optim.lr", rounded(rate), f"for a FastConformer of width {self.width}{task}")
+        reason = f"for a FastConformer of width {self.width}"
+        if situation.is_new_language:
+            rate, reason = 4 * rate, f"{reason} on a new language"
+        advice.add("optim.lr", rounded(rate), reason)
         return advice
-
-    def hugging_face_exporter(self) -> Any:
-        from elocute.speech.models.parakeet.hf_exporter import ParakeetExporter
-
-        return ParakeetExporter()
 
 
 class Subsampling(nn.Module):
@@ -108,9 +105,8 @@ class Subsampling(nn.Module):
         image = self.first(features[..., None].permute(0, 3, 1, 2))  # channels stay last in memory
         for depthwise, pointwise in zip(self.depthwise, self.pointwise, strict=True):
             is_padding = is_padding[:, ::2]
-            image = pointwise(
-                depthwise(image.masked_fill_(is_padding[:, None, :, None], 0).relu_())
-            )
+            image = image.masked_fill_(is_padding[:, None, :, None], 0).relu_()
+            image = pointwise(depthwise(image))
         return self.output(image.relu_().transpose(1, 2).flatten(2))
 
     def end_to_end(self, features: Tensor, lengths: Tensor, counts: Tensor) -> Tensor:
@@ -123,34 +119,16 @@ class Subsampling(nn.Module):
         packing = Packing((counts + 1).tolist(), features.device, frames)
         features = functional.pad(features, (0, 0, 0, frames * _STRIDE - length))
         is_padding = ~length_mask(upload(lengths, features.device), frames * _STRIDE)
-        features = packing.packed(features.view(batch, frames, _STRIDE, bins))
-        is_padding = packing.packed(is_padding.view(batch, frames, _STRIDE))
+        features = packing.pack(features.view(batch, frames, _STRIDE, bins))
+        is_padding = packing.pack(is_padding.view(batch, frames, _STRIDE))
         size = _FRAMES_AT_A_TIME.get(features.device.type, _FRAMES_AT_A_TIME["cuda"])
         parts = []
         for start in range(0, len(features), size):
             lead = min(start, 1)
-            part = (
-                x[start - lead : start + size].flatten(0, 1)[None] for x in (features, is_padding)
-            )
-            parts.append(self(*part)[0, lead:])
-        return packing.padded(torch.cat(parts))[:, :-1]
-
-
-class _Layout(NamedTuple):
-    """Frames are [N, width] with a packing, and [B, T, width] without."""
-
-    packing: Packing | None
-    is_padding: Tensor  # [B, T]
-    offsets: Offsets
-
-    def packed(self, x: Tensor) -> Tensor:
-        return self.packing.packed(x) if self.packing else x
-
-    def padded(self, x: Tensor) -> Tensor:
-        """With zeros for padding."""
-        return (
-            self.packing.padded(x) if self.packing else x.masked_fill(self.is_padding[..., None], 0)
-        )
+            rows = slice(start - lead, start + size)
+            part = self(features[rows].flatten(0, 1)[None], is_padding[rows].flatten()[None])
+            parts.append(part[0, lead:])
+        return packing.pad(torch.cat(parts))[:, :-1]
 
 
 class SelfAttention(nn.Module):
@@ -158,23 +136,25 @@ class SelfAttention(nn.Module):
         super().__init__()
         width = config.width
         self.norm = nn.LayerNorm(width)
-        self.query, self.key, self.value = (nn.Linear(width, width, config.biases) for _ in "qkv")
+        self.query, self.key, self.value = (
+            nn.Linear(width, width, config.biases) for _ in range(3)
+        )
         self.position = nn.Linear(width, width, bias=False)
         self.content_bias = nn.Parameter(torch.zeros(config.heads, width // config.heads))
         self.position_bias = nn.Parameter(torch.zeros_like(self.content_bias))
         self.output = branch_output(width, width, config.biases)
 
-    def forward(self, x: Tensor, layout: _Layout) -> Tensor:
+    def forward(
+        self, x: Tensor, layout: Layout, positions: RelativePositions, table: Tensor
+    ) -> Tensor:
+        """`table` has the sinusoids of `positions.distances`."""
         x = self.norm(x)
         heads = self.content_bias.shape
-        inputs = [
-            layout.padded(layer(x)).unflatten(2, heads)
-            for layer in (self.query, self.key, self.value)
-        ]
-        positions = self.position(layout.offsets.sinusoids).unflatten(1, heads)
+        q, k, v = (layout.pad(f(x)).unflatten(2, heads) for f in (self.query, self.key, self.value))
+        embeddings = self.position(table).unflatten(1, heads)
         biases = self.content_bias, self.position_bias
-        mixtures = relative_attention(inputs, positions, biases, layout.offsets, layout.is_padding)
-        return self.output(layout.packed(mixtures.flatten(2)))
+        attended = relative_attention(q, k, v, embeddings, biases, positions)
+        return self.output(layout.pack(attended.flatten(2)))
 
 
 class Convolution(nn.Module):
@@ -192,12 +172,13 @@ class Convolution(nn.Module):
         self.train()
 
     def train(self, mode: bool = True) -> Self:
-        super().train(mode).batch_norm.train(mode and self._uses_batch)
+        super().train(mode)
+        self.batch_norm.train(mode and self._uses_batch)
         return self
 
-    def forward(self, x: Tensor, layout: _Layout) -> Tensor:
-        gated = layout.padded(glu(self.gated(self.norm(x))))
-        mixed = layout.packed(over_time(self.depthwise, gated))
+    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+        gated = layout.pad(glu(self.gated(self.norm(x))))
+        mixed = layout.pack(over_time(self.depthwise, gated))
         return self.output(functional.silu(self.batch_norm(mixed.flatten(0, -2)).view_as(mixed)))
 
 
@@ -212,9 +193,11 @@ class Block(nn.Module):
         self.norm = nn.LayerNorm(config.width)
         self.dropout = Dropout(dropout)
 
-    def forward(self, x: Tensor, layout: _Layout) -> Tensor:
+    def forward(
+        self, x: Tensor, layout: Layout, positions: RelativePositions, table: Tensor
+    ) -> Tensor:
         x = x.add(self.dropout(self.first_feed_forward(x)), alpha=0.5)
-        x = x + self.dropout(self.attention(x, layout))
+        x = x + self.dropout(self.attention(x, layout, positions, table))
         x = x + self.dropout(self.convolution(x, layout))
         return self.norm(x.add(self.dropout(self.second_feed_forward(x)), alpha=0.5))
 
@@ -243,10 +226,11 @@ class FastConformer(Encoder):
         else:
             x = self.subsampling(normalized, ~length_mask(lengths, normalized.shape[1]))
         is_padding = ~length_mask(upload(counts, device), x.shape[1])
-        offsets = Offsets.of(x.shape[1], config.local_frames, self.width, device)
-        layout = _Layout(packing, is_padding, offsets)
-        x = layout.packed(x)
+        layout = PackedLayout(packing, packing) if packing else PaddedLayout(is_padding=is_padding)
+        positions = RelativePositions.of(is_padding, config.local_frames)
+        table = sinusoids(positions.distances, self.width, interleaved=True)
+        x = layout.pack(x)
         x = self.dropout(x * math.sqrt(self.width) if config.scale_input else x)
         for block in self.blocks:
-            x = block(x, layout)
-        return layout.padded(x)
+            x = block(x, layout, positions, table)
+        return layout.pad(x)

@@ -7,13 +7,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from elocute.nn.layers import length_mask
-from elocute.speech.filterbank import Filterbank, FramingConfig, slaney_filters
+from elocute.speech.filterbank import Filterbank, FramedFilterbankConfig, slaney_filters
 
 _LEAST_ENERGY = 2**-24
 _LEAST_DEVIATION = 1e-5
 
 
-class NemoFeaturesConfig(FramingConfig):
+class NemoFeaturesConfig(FramedFilterbankConfig):
     def build(self, folder: Path, dropout: float) -> Filterbank:
         return NemoFilterbank(self)
 
@@ -21,11 +21,12 @@ class NemoFeaturesConfig(FramingConfig):
 class NemoFilterbank(Filterbank):
     """Centred frames, Slaney's filters, and each bin normalised over the utterance. No dither."""
 
+    sherpa_features = "nemo"
+
     def __init__(self, config: NemoFeaturesConfig) -> None:
         super().__init__(config, config.window_ms, config.hop_ms, config.fft_size)
         self.preemphasis = config.preemphasis
-        self.has_usual_frames = (config.window_ms, config.hop_ms) == (25, 10)
-        self._hold(
+        self._register(
             window=torch.hann_window(self.frame_size, periodic=False),
             filters=slaney_filters(self.bins, self.fft_size, self.sample_rate),
         )

@@ -12,9 +12,8 @@ from elocute.exporters.hugging_face import quiet_transformers, write_model
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.heads.graphs import refusal
 from elocute.speech.heads.nemo_contract import blank_last
-from elocute.speech.models.parakeet.exportable import checked_head
 from elocute.speech.models.parakeet.hf_importer import ENCODER_KEYS, HEADS
-from elocute.speech.models.parakeet.tensors import their_tensors
+from elocute.speech.models.parakeet.tensors import checked_head, their_tensors
 
 _TOOLKIT = "transformers"
 _BLANK = "<blank>"

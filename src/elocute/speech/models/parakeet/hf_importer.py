@@ -41,7 +41,7 @@ class ParakeetImporter(Importer):
         encoder = config.section("encoder_config")
         head = HEADS[str(model.model_type)]
         settings = _features(model, encoder) | _encoder(encoder) | {"model.head.kind": head}
-        untouched = {}
+        defaults = {}
         if head == "ctc":
             size, blank = config.get("vocab_size", int, 1025), config.get("pad_token_id", int, 1024)
         else:
@@ -55,26 +55,25 @@ class ParakeetImporter(Importer):
                 "model.head.joiner.activation": config.expect("hidden_act", "relu", "tanh"),
             }
             limit = config.get("max_symbols_per_step", int, 10)
-            untouched["model.head.max_symbols_per_frame"] = limit
+            defaults["model.head.max_symbols_per_frame"] = limit
         if head == "tdt":
             settings["model.head.durations"] = config.get("durations", list, [0, 1, 2, 3, 4])
         tensors = read_tensors(model.path)
         tokenizer = _tokenizer(model, tensors, size, blank)
-        return source_of(model.name, "hugging_face", tensors, tokenizer, blank, settings, untouched)
+        return source_of(model.name, "hugging_face", tensors, tokenizer, blank, settings, defaults)
 
 
 def _features(model: ModelPath, encoder: Settings) -> dict[str, Any]:
     config = Settings(feature_settings(model.path), model.name)
     rate = max(config.get("sampling_rate", int, 16_000), 1)
+    if_null = 0 if "preemphasis" in config else 0.97
     return {
         "features.sample_rate": rate,
         "features.mel_bins": config.expect("feature_size", encoder.get("num_mel_bins", int, 80)),
         "features.window_ms": 1000 * config.get("win_length", int, 400) / rate,
         "features.hop_ms": 1000 * config.get("hop_length", int, 160) / rate,
         "features.fft_size": config.get("n_fft", int, 512),
-        "features.preemphasis": config.get(
-            "preemphasis", float, 0 if "preemphasis" in config else 0.97
-        ),
+        "features.preemphasis": config.get("preemphasis", float, if_null),
     }
 
 

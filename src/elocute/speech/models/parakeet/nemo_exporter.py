@@ -15,9 +15,8 @@ from elocute.exporters.base import Exporter, ExportOptions
 from elocute.exporters.comparison import Findings
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.heads.graphs import refusal
-from elocute.speech.models.parakeet.exportable import checked_head
 from elocute.speech.models.parakeet.nemo_importer import CLASSES, CONFIG_FILE, MODULES, WEIGHTS_FILE
-from elocute.speech.models.parakeet.tensors import their_tensors
+from elocute.speech.models.parakeet.tensors import checked_head, their_tensors
 
 _FILE = "model.nemo"
 _DROPOUT = 0.2  # NeMo's usual rate. With none, the joiner's last layer would have another name
@@ -155,6 +154,8 @@ def _add(archive: tarfile.TarFile, name: str, file: IO[bytes]) -> None:
 
 
 class NemoExporter(Exporter):
+    main_files = (_FILE,)
+
     def write(self, model: Any, config: Any, folder: Path, options: ExportOptions) -> Findings:
         head = checked_head(model, config, "NeMo")
         if options.int8:

@@ -73,18 +73,16 @@ def _read(archive: _Archive, path: Path, name: str) -> Source:
     text = archive.open(CONFIG_FILE).read(MAX_CHARACTERS).decode()
     config = Settings(parse_yaml(text, f"{name}: {CONFIG_FILE}")[0], name)
     target = config.get("target", str, CLASSES["transducer"]).rpartition(".")[2]
-    Settings({"target": target}, name).expect(
-        "target", *(x.split(".")[-1] for x in CLASSES.values())
-    )
-    head, untouched = _head(config)
-    settings = (
-        _features(config.section("preprocessor")) | _encoder(config.section("encoder")) | head
-    )
+    known = [x.rpartition(".")[2] for x in CLASSES.values()]
+    Settings({"target": target}, name).expect("target", *known)
+    head, defaults = _head(config)
+    features = _features(config.section("preprocessor"))
+    settings = features | _encoder(config.section("encoder")) | head
     tokenizer = _tokenizer(archive, config.section("tokenizer"), name)
     stored = named_tensors(read_saved(archive.open(WEIGHTS_FILE), path), path)
     # Without dropout, the joiner's last layer has another number.
     tensors = {x.replace("joint_net.1.", "joint_net.2."): tensor for x, tensor in stored.items()}
-    return source_of(name, "nemo", tensors, tokenizer, len(tokenizer) - 1, settings, untouched)
+    return source_of(name, "nemo", tensors, tokenizer, len(tokenizer) - 1, settings, defaults)
 
 
 def _tokenizer(archive: _Archive, config: Settings, name: str) -> WordPieces:
@@ -180,7 +178,7 @@ def _head(config: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
         "model.head.joiner.width": joiner.get("joint_hidden", int),
         "model.head.joiner.activation": joiner.expect("activation", "relu", "tanh"),
     }
-    untouched = {
+    defaults = {
         "model.head.max_symbols_per_frame": decoding.section("greedy").get("max_symbols", int, 10),
         "model.head.joiner.dropout": joiner.get("dropout", float, 0),
     }
@@ -188,10 +186,9 @@ def _head(config: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
         loss = config.section("loss").section("tdt_kwargs")
         durations = decoding.get("durations", list, []) or loss.get("durations", list)
         settings |= {"model.head.kind": "tdt", "model.head.durations": durations}
-        untouched |= {
-            f"model.head.loss.{key}": loss.get(key, float, 0) for key in ("sigma", "omega")
-        }
+        for key in ("sigma", "omega"):
+            defaults[f"model.head.loss.{key}"] = loss.get(key, float, 0)
     if ctc := config.section("aux_ctc"):
         share = min(max(ctc.get("ctc_loss_weight", float, 0.5), 0.01), 0.99)
-        untouched["model.aux_heads.ctc.weight"] = round(share / (1 - share), 4)
-    return settings, untouched
+        defaults["model.aux_heads.ctc.weight"] = round(share / (1 - share), 4)
+    return settings, defaults

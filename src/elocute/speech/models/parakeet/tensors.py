@@ -1,65 +1,58 @@
 """What NeMo's and Hugging Face's Parakeet models have in common: their tensors, and ours."""
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from elocute.data.tokenizers.word_pieces import WordPieces
 from elocute.importers.accounting import needless
+from elocute.importers.names import NameMap
 from elocute.importers.source import Source, Tensors
 from elocute.runtime.errors import ElocuteError
-from elocute.speech.normalizer import Normalizer
+from elocute.speech.heads.graphs import refusal
+from elocute.speech.normalizer import unfitted_statistics
 
 Toolkit = Literal["nemo", "hugging_face"]
 
-
-class _Name(NamedTuple):
-    """Of a layer or a tensor."""
-
-    ours: str
-    nemo: str
-    hugging_face: str
-
-
-def _same(ours: str, theirs: str) -> _Name:
-    return _Name(ours, theirs, theirs)
-
-
-_SUBSAMPLING = {"first": 0, "depthwise.0": 2, "pointwise.0": 3, "depthwise.1": 5, "pointwise.1": 6}
-_BLOCK = [
-    *(
-        _same(f"{which}_feed_forward.{index}", theirs.format(number))
-        for number, which in ((1, "first"), (2, "second"))
-        for index, theirs in (
-            (0, "norm_feed_forward{}"),
-            (1, "feed_forward{}.linear1"),
-            (3, "feed_forward{}.linear2"),
-        )
-    ),
-    _same("attention.norm", "norm_self_att"),
-    _Name("attention.query", "self_attn.linear_q", "self_attn.q_proj"),
-    _Name("attention.key", "self_attn.linear_k", "self_attn.k_proj"),
-    _Name("attention.value", "self_attn.linear_v", "self_attn.v_proj"),
-    _Name("attention.output", "self_attn.linear_out", "self_attn.o_proj"),
-    _Name("attention.position", "self_attn.linear_pos", "self_attn.relative_k_proj"),
-    _Name("attention.content_bias", "self_attn.pos_bias_u", "self_attn.bias_u"),
-    _Name("attention.position_bias", "self_attn.pos_bias_v", "self_attn.bias_v"),
-    _same("convolution.norm", "norm_conv"),
-    _same("convolution.gated", "conv.pointwise_conv1"),
-    _same("convolution.depthwise", "conv.depthwise_conv"),
-    _Name("convolution.batch_norm", "conv.batch_norm", "conv.norm"),
-    _same("convolution.output", "conv.pointwise_conv2"),
-    _same("norm", "norm_out"),
+# Each row has our name, NeMo's, and transformers' if that is another.
+_SUBSAMPLING = [
+    ("first", "pre_encode.conv.0", "subsampling.layers.0"),
+    ("depthwise.0", "pre_encode.conv.2", "subsampling.layers.2"),
+    ("pointwise.0", "pre_encode.conv.3", "subsampling.layers.3"),
+    ("depthwise.1", "pre_encode.conv.5", "subsampling.layers.5"),
+    ("pointwise.1", "pre_encode.conv.6", "subsampling.layers.6"),
+    ("output", "pre_encode.out", "subsampling.linear"),
+]
+_BLOCK: list[tuple[str, ...]] = [
+    ("first_feed_forward.0", "norm_feed_forward1"),
+    ("first_feed_forward.1", "feed_forward1.linear1"),
+    ("first_feed_forward.3", "feed_forward1.linear2"),
+    ("second_feed_forward.0", "norm_feed_forward2"),
+    ("second_feed_forward.1", "feed_forward2.linear1"),
+    ("second_feed_forward.3", "feed_forward2.linear2"),
+    ("attention.norm", "norm_self_att"),
+    ("attention.query", "self_attn.linear_q", "self_attn.q_proj"),
+    ("attention.key", "self_attn.linear_k", "self_attn.k_proj"),
+    ("attention.value", "self_attn.linear_v", "self_attn.v_proj"),
+    ("attention.output", "self_attn.linear_out", "self_attn.o_proj"),
+    ("attention.position", "self_attn.linear_pos", "self_attn.relative_k_proj"),
+    ("attention.content_bias", "self_attn.pos_bias_u", "self_attn.bias_u"),
+    ("attention.position_bias", "self_attn.pos_bias_v", "self_attn.bias_v"),
+    ("convolution.norm", "norm_conv"),
+    ("convolution.gated", "conv.pointwise_conv1"),
+    ("convolution.depthwise", "conv.depthwise_conv"),
+    ("convolution.batch_norm", "conv.batch_norm", "conv.norm"),
+    ("convolution.output", "conv.pointwise_conv2"),
+    ("norm", "norm_out"),
 ]
 _TRANSDUCER = [
-    _Name("predictor.embedding", "decoder.prediction.embed", "decoder.embedding"),
-    _Name("predictor.lstm", "decoder.prediction.dec_rnn.lstm", "decoder.lstm"),
-    _Name("joiner.from_encoder", "joint.enc", "encoder_projector"),
-    _Name("joiner.from_predictor", "joint.pred", "decoder.decoder_projector"),
-    _Name("joiner.output", "joint.joint_net.2", "joint.head"),
+    ("predictor.embedding", "decoder.prediction.embed", "decoder.embedding"),
+    ("predictor.lstm", "decoder.prediction.dec_rnn.lstm", "decoder.lstm"),
+    ("joiner.from_encoder", "joint.enc", "encoder_projector"),
+    ("joiner.from_predictor", "joint.pred", "decoder.decoder_projector"),
+    ("joiner.output", "joint.joint_net.2", "joint.head"),
 ]
 _HAS_TOKEN_ROWS = re.compile(r"(tdt\.)?(predictor\.embedding|joiner\.output)\.|ctc\.")
 # The window and the filterbank, which follow from the config; and a count that BatchNorm keeps.
@@ -68,24 +61,17 @@ _IS_POINTWISE = re.compile(r"(.*convolution\.(gated|output)|ctc)\.weight")
 _IS_DEPTHWISE = re.compile(r".*convolution\.depthwise\.weight")
 
 
-def _names(blocks: int, head: str) -> Iterator[_Name]:
-    prefixes = "encoder.subsampling.", "encoder.pre_encode.", "encoder.subsampling."
-    for ours, index in _SUBSAMPLING.items():
-        yield _Name(*map(str.__add__, prefixes, (ours, f"conv.{index}", f"layers.{index}")))
-    yield _Name(*map(str.__add__, prefixes, ("output", "out", "linear")))
-    for index in range(blocks):
-        for ours, *theirs in _BLOCK:
-            layers = (f"encoder.layers.{index}.{name}" for name in theirs)
-            yield _Name(f"encoder.blocks.{index}.{ours}", *layers)
-    for name in _TRANSDUCER if head != "ctc" else ():
-        yield name._replace(ours=f"tdt.{name.ours}") if head == "tdt" else name
+def _names(toolkit: Toolkit, head: str) -> NameMap:
+    """Of the encoder and this head, and of a CTC head beside it."""
+    column = 1 if toolkit == "nemo" else -1
+    names = {f"encoder.subsampling.{row[0]}": f"encoder.{row[column]}" for row in _SUBSAMPLING}
+    names |= {f"encoder.blocks.*.{row[0]}": f"encoder.layers.*.{row[column]}" for row in _BLOCK}
+    if head != "ctc":
+        prefix = "tdt." if head == "tdt" else ""
+        names |= {prefix + row[0]: row[column] for row in _TRANSDUCER}
     decoder = "decoder" if head == "ctc" else "ctc_decoder"
-    yield _Name("ctc", f"{decoder}.decoder_layers.0", "ctc_head")
-
-
-def _renamed(name: str, layers: Mapping[str, str]) -> str | None:
-    layer, _, tensor = name.rpartition(".")
-    return f"{layers[layer]}.{tensor}" if layer in layers else layers.get(name)
+    names["ctc"] = f"{decoder}.decoder_layers.0" if toolkit == "nemo" else "ctc_head"
+    return NameMap(names)
 
 
 def _with_row_moved(tensor: Tensor, old: int, new: int) -> Tensor:
@@ -100,17 +86,14 @@ def source_of(
     tokenizer: WordPieces,
     blank: int,
     settings: dict[str, Any],
-    untouched: dict[str, Any],
+    defaults: dict[str, Any],
 ) -> Source:
     """`blank` is its id there. The settings need not say what all such models have in common."""
     head, blocks = settings["model.head.kind"], settings["model.encoder.blocks"]
     if not blocks <= len(tensors):
         raise ElocuteError(f"{name} has too few tensors for its {blocks} blocks; is it whole?")
-    layers = {getattr(layer, toolkit): layer.ours for layer in _names(blocks, head)}
-    origins = {ours: theirs for theirs in tensors if (ours := _renamed(theirs, layers))}
-    weights = Normalizer(settings["features.mel_bins"], "none").state_dict(
-        prefix="encoder.normalizer."
-    )
+    origins = _names(toolkit, head).imported(tensors)
+    weights = unfitted_statistics(settings["features.mel_bins"])
     for ours, theirs in origins.items():
         tensor = tensors[theirs]
         if _HAS_TOKEN_ROWS.match(ours) and tensor.dim() and blank < len(tensor):
@@ -135,28 +118,47 @@ def source_of(
         skipped=needless(name, sorted(tensors), origins.values(), _NEEDLESS),
         recipe="finetune",
         essential=rf"(encoder|{'predictor|joiner' if head == 'transducer' else head})\.",
-        untouched=untouched,
+        untouched=defaults,
     )
 
 
+def checked_head(model: Any, config: Any, toolkit: str) -> Any:
+    """The config of the head that is exported, if both toolkits can hold such a model."""
+    if config.task != "asr":
+        raise refusal(toolkit, "it is no recogniser")
+    head = config.model.heads[model.head(config.decode.head).kind]
+    has_pieces = model.tokenizer.file_name.endswith(".model")
+    predictor = head.predictor.kind if hasattr(head, "predictor") else "lstm"
+    for key, value, allowed in (
+        ("model.encoder.kind", config.model.encoder.kind, ["fastconformer"]),
+        ("features.kind", config.features.kind, ["nemo"]),
+        ("model.encoder.normalize", config.model.encoder.normalize, ["none"]),
+        ("features.trim_silence", str(config.features.trim_silence).lower(), ["false"]),
+        ("model.head.kind", head.kind, ["tdt", "transducer", "ctc"]),
+        ("model.head.predictor.kind", predictor, ["lstm"]),
+        ("tokenizer.kind", "bpe" if has_pieces else "characters", ["bpe", "unigram"]),
+    ):
+        if value not in allowed:
+            raise refusal(toolkit, f"{key} is {value}, and must be {' or '.join(allowed)}")
+    return head
+
+
 def their_tensors(model: Any, head: str, toolkit: Toolkit) -> Tensors:
-    """Of the encoder and this head, and for NeMo of a CTC head beside it."""
-    layers = {x.ours: getattr(x, toolkit) for x in _names(len(model.encoder.blocks), head)}
-    if toolkit == "hugging_face" and head != "ctc":
-        del layers["ctc"]
     weights = dict(model.state_dict())
     if head != "ctc":
         _start_from_zeros(weights, "tdt.predictor" if head == "tdt" else "predictor")
+    if head != "ctc" and toolkit == "hugging_face":  # which has no hybrids
+        weights = {name: x for name, x in weights.items() if not name.startswith("ctc.")}
     tensors = {}
-    for ours, tensor in weights.items():
+    for theirs, ours in _names(toolkit, head).exported(weights).items():
+        tensor = weights[ours]
         if _HAS_TOKEN_ROWS.match(ours):
             tensor = _with_row_moved(tensor, 0, len(model.tokenizer) - 1)
         if _IS_POINTWISE.fullmatch(ours):
             tensor = tensor[..., None]
         elif _IS_DEPTHWISE.fullmatch(ours):
             tensor = tensor.squeeze(2)
-        if theirs := _renamed(ours, layers):
-            tensors[theirs] = tensor.float() if tensor.is_floating_point() else tensor
+        tensors[theirs] = tensor.float() if tensor.is_floating_point() else tensor
     return tensors
 
 

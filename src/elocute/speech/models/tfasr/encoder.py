@@ -4,7 +4,7 @@ Unlike the original it masks padding everywhere, and its relative positions run 
 """
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import torch
 from pydantic import Field, model_validator
@@ -12,16 +12,20 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from elocute.config.section import Positive, Size
+from elocute.nn.attention import attention
 from elocute.nn.layers import Dropout, glu, length_mask
 from elocute.nn.packing import Packing
+from elocute.nn.positions import sinusoids
+from elocute.nn.relative_attention import RelativePositions, relative_attention
 from elocute.runtime.devices import upload
-from elocute.speech.encoder import Encoder, branch_output
+from elocute.speech.encoder import Encoder, branch_output, over_time
 from elocute.speech.frontend import Frontend
 from elocute.speech.models.conformer.encoder import ConformerSizes
 
 # Keras's defaults.
 _EPSILON = 1e-3
 _MOMENTUM = 0.01
+Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
 
 class TfasrEncoderConfig(ConformerSizes):
@@ -52,15 +56,11 @@ class TfasrEncoderConfig(ConformerSizes):
         return TfasrEncoder(self, frontend, dropout)
 
 
-def _glorot(layer: nn.Linear | nn.Conv2d) -> nn.Module:
+def _glorot(layer: Layer) -> Layer:
     nn.init.xavier_uniform_(layer.weight)
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)
     return layer
-
-
-def _shrunk(size: Tensor, stride: int) -> Tensor:
-    return (size + stride - 1) // stride
 
 
 class _Stage(nn.Module):
@@ -71,9 +71,9 @@ class _Stage(nn.Module):
         self.kernel = kernel
         self.stride = stride
         self.vgg = vgg
+        widths = (inputs, channels) if vgg else (inputs,)
         self.convolutions = nn.ModuleList(
-            _glorot(nn.Conv2d(width, channels, kernel, 1 if vgg else stride))
-            for width in ((inputs, channels) if vgg else (inputs,))
+            _glorot(nn.Conv2d(width, channels, kernel, 1 if vgg else stride)) for width in widths
         )
 
     def forward(self, image: Tensor, lengths: Tensor) -> Tensor:
@@ -86,14 +86,6 @@ class _Stage(nn.Module):
             return image
         image = image * length_mask(lengths, image.shape[2])[:, None, :, None]
         return functional.max_pool2d(image, self.stride, ceil_mode=True)
-
-
-def _sinusoids(positions: Tensor, width: int, order: str) -> Tensor:
-    angles = positions[:, None] * 10_000 ** -(
-        torch.arange(0, width, 2, device=positions.device) / width
-    )
-    table = torch.stack([angles.sin(), angles.cos()], 2 if order == "interleaved" else 1)
-    return table.flatten(1) * float(order != "none")
 
 
 class _Attention(nn.Module):
@@ -112,28 +104,22 @@ class _Attention(nn.Module):
             self.position_bias = nn.Parameter(torch.zeros(config.heads, 1, self.config.head_width))
         self.output = branch_output(math.prod(self.shape), width)
 
-    def _heads(self, x: Tensor) -> Tensor:
-        return x.unflatten(-1, self.shape).transpose(-2, -3)
+    def _sinusoids(self, positions: Tensor) -> Tensor:
+        order = self.config.positions
+        table = sinusoids(positions, self.config.width, interleaved=order == "interleaved")
+        return torch.zeros_like(table) if order == "none" else table
 
     def forward(self, x: Tensor, real: Tensor) -> Tensor:
-        _, frames, width = x.shape
         x = self.norm(x)
-        places = torch.arange(frames, device=x.device)
         if not self.config.relative:
-            x = x + _sinusoids(places.float(), width, self.config.positions)
-        query, key, value = (self._heads(layer(x)) for layer in (self.query, self.key, self.value))
-        bias = real[:, None, None, :]
-        if self.config.relative:
-            distances = torch.arange(1 - frames, frames, device=x.device).float()
-            table = self._heads(self.position(_sinusoids(distances, width, self.config.positions)))
-            by_distance = (
-                (query + self.position_bias) @ table.mT / math.sqrt(self.config.head_width)
-            )
-            columns = (places[:, None] - places + frames - 1).expand(*query.shape[:2], -1, -1)
-            bias = by_distance.gather(3, columns).masked_fill(~bias, -math.inf)
-            query = (query + self.content_bias).to(key.dtype)
-        attended = functional.scaled_dot_product_attention(query, key, value, bias)
-        return self.output(attended.transpose(1, 2).flatten(2))
+            x = x + self._sinusoids(torch.arange(x.shape[1], device=x.device))
+        q, k, v = (f(x).unflatten(2, self.shape) for f in (self.query, self.key, self.value))
+        if not self.config.relative:
+            return self.output(attention(q, k, v, real[:, None, None, :]).flatten(2))
+        positions = RelativePositions.of(~real)
+        embeddings = self.position(self._sinusoids(positions.distances)).unflatten(1, self.shape)
+        biases = self.content_bias[:, 0], self.position_bias[:, 0]
+        return self.output(relative_attention(q, k, v, embeddings, biases, positions).flatten(2))
 
 
 class _Convolution(nn.Module):
@@ -150,12 +136,11 @@ class _Convolution(nn.Module):
     def forward(self, x: Tensor, real: Tensor, packing: Packing | None) -> Tensor:
         """In training, `packing` keeps the padding out of the batch's statistics."""
         x = glu(self.gated(self.norm(x))) * real[:, :, None]
-        image = functional.pad(x, (0, 0, *self.margins))[:, None].permute(0, 3, 1, 2)
-        x = self.depthwise(image).permute(0, 2, 3, 1).squeeze(1)
+        x = over_time(self.depthwise, functional.pad(x, (0, 0, *self.margins)))
         if packing:
-            frames = packing.packed(x)
+            frames = packing.pack(x)
             normed = self.batch_norm(frames.repeat(2, 1) if len(frames) == 1 else frames)
-            x = packing.padded(normed[: len(frames)].to(x.dtype))
+            x = packing.pad(normed[: len(frames)].to(x.dtype))
         else:
             x = self.batch_norm(x.mT).mT
         return self.output(functional.silu(x))
@@ -196,11 +181,10 @@ class TfasrEncoder(Encoder):
     def __init__(self, config: TfasrEncoderConfig, frontend: Frontend, dropout: float) -> None:
         super().__init__(config, frontend)
         self.width = config.width
-        self._stage_stride = config.subsampling_stride
         self.stride = config.subsampling_stride**2
         first, second = config.vgg_channels or (config.subsampling_channels,) * 2
         sizes = config.subsampling_kernel, config.subsampling_stride, bool(config.vgg_channels)
-        self.stages = nn.ModuleList([_Stage(1, first, *sizes), _Stage(first, second, *sizes)])
+        self.stages: Any = nn.ModuleList([_Stage(1, first, *sizes), _Stage(first, second, *sizes)])
         self.input = _glorot(
             nn.Linear(second * math.ceil(frontend.bins / self.stride), config.width)
         )
@@ -211,7 +195,7 @@ class TfasrEncoder(Encoder):
         image = normalized[..., None].permute(0, 3, 1, 2)
         for stage in self.stages:
             image = stage(image, upload(lengths, image.device))
-            lengths = _shrunk(lengths, self._stage_stride)
+            lengths = (lengths + stage.stride - 1) // stage.stride
         x = self.dropout(self.input(image.permute(0, 2, 3, 1).flatten(2)))
         lengths = lengths.clamp_min(1)
         real = length_mask(upload(lengths, x.device), x.shape[1])

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from elocute.nn.layers import length_mask
-from elocute.speech.filterbank import Filterbank, FramingConfig, mel_filters
+from elocute.speech.filterbank import Filterbank, FramedFilterbankConfig, mel_filters
 
 
-class TfasrFeaturesConfig(FramingConfig):
+class TfasrFeaturesConfig(FramedFilterbankConfig):
     normalize_peak: bool = True
     """Scale each utterance to a peak of 1."""
     spectrum: Literal["log_mel", "spectrogram", "mfcc"] = "log_mel"
@@ -33,7 +33,7 @@ class TfasrFilterbank(Filterbank):
         filters = mel_filters(self.bins, self.fft_size, self.sample_rate, (0, self.sample_rate / 2))
         order = torch.arange(self.bins, dtype=torch.float64)
         cosines = torch.cos(math.pi * (order[:, None] + 0.5) * order / self.bins)
-        self._hold(
+        self._register(
             window=torch.hann_window(self.frame_size, dtype=torch.float64),
             filters=torch.eye(len(filters)) if config.spectrum == "spectrogram" else filters,
             cosines=cosines * math.sqrt(2 / self.bins),

@@ -1,7 +1,5 @@
 """The Transformer of wav2vec2 (Baevski et al., 2020), HuBERT, WavLM, XLS-R or MMS."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
@@ -30,11 +28,6 @@ class Wav2Vec2EncoderConfig(EncoderConfig):
         frozen = [r"encoder\.transformer\.pos_conv_embed\.", r"encoder\.projection\."]
         advice.add("train.freeze", frozen, "they are costly, and have little to learn")
         return advice
-
-    def hugging_face_exporter(self) -> Any:
-        from elocute.speech.models.wav2vec2.exporter import Wav2Vec2Exporter
-
-        return Wav2Vec2Exporter()
 
 
 class Wav2Vec2Encoder(Encoder):

@@ -1,9 +1,10 @@
-"""A wav2vec2 recogniser with a CTC head, as a folder that `transformers` loads."""
+"""A wav2vec2 recogniser with a CTC head, for `transformers` and for sherpa-onnx."""
 
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from elocute.data.tokenizers.base import BLANK, WORD_START
 from elocute.data.tokenizers.word_pieces import WordPieces
@@ -12,21 +13,24 @@ from elocute.exporters.comparison import Findings
 from elocute.exporters.hugging_face import quiet_transformers, write_model
 from elocute.importers.source import Tensors
 from elocute.runtime.errors import ElocuteError
+from elocute.speech.heads.graphs import SherpaModel, as_blank
 from elocute.speech.models.wav2vec2.features import family_config
 from elocute.speech.models.wav2vec2.importer import NAMES
+from elocute.task.graph import Function, Graph
 
 _BLANK = "<pad>"
 
 
 def _tensors(model: Any, model_type: str, has_mask: bool) -> Tensors:
-    tensors = {}
-    for name, tensor in model.state_dict().items():
-        for theirs, ours in NAMES.items():
-            if name.startswith(ours):
-                prefix = "" if theirs == "lm_head." else f"{model_type}."
-                tensors[prefix + theirs + name.removeprefix(ours)] = tensor
-    mask = tensors.pop(f"{model_type}.masked_spec_embed")[0]
-    return tensors | ({f"{model_type}.masked_spec_embed": mask} if has_mask else {})
+    weights = model.state_dict()
+    tensors = {theirs: weights[ours] for theirs, ours in NAMES.exported(weights).items()}
+    mask = tensors.pop("masked_spec_embed")[0]
+    if has_mask:
+        tensors["masked_spec_embed"] = mask
+    return {
+        name if name.startswith("lm_head.") else f"{model_type}.{name}": tensor
+        for name, tensor in tensors.items()
+    }
 
 
 def _tokenizer_files(tokenizer: Any) -> dict[str, Any]:
@@ -82,3 +86,23 @@ class Wav2Vec2Exporter(Exporter):
         pair = torch.log_softmax(logits, 2), head.log_probs(model(audio, lengths)[0])
         findings.compare("model.safetensors", "transformers", [pair], exact=True)
         return findings
+
+
+def sherpa_model(model: Any, head: Any) -> SherpaModel | None:
+    """Takes one utterance's samples, as the Omnilingual models do, which are of this family."""
+    if head.kind != "ctc":
+        return None
+
+    def recognize(model: Any, audio: Tensor) -> Tensor:
+        frames = model.encoder.encode_whole(model.frontend.of_whole(audio))
+        return as_blank(model.ctc(frames).log_softmax(2), model.tokenizer.special_ids())
+
+    graph = Graph(
+        "model",
+        Function(model, recognize),
+        {"x": {1: "samples"}},
+        {"log_probs": {1: "encoded"}},
+        lambda _, length: model.frontend.sample_audio(1, length)[:1],
+        metadata={"model_type": "omnilingual-asr"},
+    )
+    return SherpaModel("from_omnilingual_asr_ctc", {"model": graph}, "samples", options={})

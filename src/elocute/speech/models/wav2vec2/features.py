@@ -144,6 +144,8 @@ class Wav2Vec2Frontend(_FamilyFrontend):
 class Convolutions(_FamilyFrontend):
     """They stay frozen, as in the papers. The encoder `wav2vec2` is the rest of the model."""
 
+    sherpa_features = "samples"  # the graph holds the convolutions
+
     def __init__(self, config: ConvolutionsConfig, settings: Settings) -> None:
         model = family_model(settings, num_hidden_layers=0)
         super().__init__(config, settings, model.config)

@@ -11,25 +11,27 @@ from elocute.data.tokenizers.symbols import Symbols
 from elocute.importers.accounting import needless
 from elocute.importers.base import Importer, ModelPath
 from elocute.importers.hub import feature_settings, read_tensors
+from elocute.importers.names import NameMap
 from elocute.importers.source import Source, Tensors
 from elocute.importers.torch_files import named_tensors, read_torch_file
 from elocute.io.files import read_json_object
 from elocute.runtime.errors import ElocuteError, suggestion
 from elocute.speech.models.wav2vec2.features import FAMILY, WAV2VEC2_FILE, Settings
-from elocute.speech.normalizer import Normalizer
+from elocute.speech.normalizer import unfitted_statistics
 
-# The starts of a tensor's name: transformers', without the model's type, and ours.
-NAMES = {
-    "feature_extractor.": "frontend.convolutions.",
-    "feature_projection.": "encoder.projection.",
-    "encoder.": "encoder.transformer.",
-    "masked_spec_embed": "encoder.mask.weight",
-    "lm_head.": "ctc.",
-}
-_FRONT_END_NAMES = {
-    part: f"frontend.model.{part}"
-    for part in ("feature_extractor.", "feature_projection.", "encoder.")
-}
+# Transformers' names are without the model's type.
+NAMES = NameMap(
+    {
+        "frontend.convolutions": "feature_extractor",
+        "encoder.projection": "feature_projection",
+        "encoder.transformer": "encoder",
+        "encoder.mask.weight": "masked_spec_embed",
+        "ctc": "lm_head",
+    }
+)
+_FRONT_END_NAMES = NameMap(
+    {f"frontend.model.{x}": x for x in ("feature_extractor", "feature_projection", "encoder")}
+)
 # Weight normalisation, as older versions of torch named its two parts.
 _RENAMED = {
     "weight_g": "parametrizations.weight.original0",
@@ -72,15 +74,12 @@ class Wav2Vec2Importer(Importer):
         return source
 
 
-def _origins(tensors: Tensors, names: dict[str, str]) -> dict[str, str]:
-    origins = {}
+def _origins(tensors: Tensors, names: NameMap) -> dict[str, str]:
+    stored = {}
     for theirs in tensors:
         name = re.sub(rf"^({'|'.join(FAMILY)})\.", "", theirs)
-        name = re.sub(r"weight_[gv]$", lambda match: _RENAMED[match[0]], name)
-        for start, ours in names.items():
-            if name.startswith(start):
-                origins[ours + name.removeprefix(start)] = theirs
-    return origins
+        stored[re.sub(r"weight_[gv]$", lambda match: _RENAMED[match[0]], name)] = theirs
+    return {ours: stored[name] for ours, name in names.imported(stored).items()}
 
 
 def _whole(
@@ -98,11 +97,10 @@ def _whole(
         raise ElocuteError(f"{model.name} has no tensor for its feature projection; is it whole?")
     width, bins = weights["encoder.projection.projection.weight"].shape
     weights["encoder.mask.weight"] = weights.get("encoder.mask.weight", torch.zeros(width))[None]
-    weights |= Normalizer(bins, "none").state_dict(prefix="encoder.normalizer.")
+    weights |= unfitted_statistics(bins)
     if has_head:
-        tokenizer, rows = _tokenizer(
-            model, settings, vocabulary, language, len(weights["ctc.bias"])
-        )
+        size = len(weights["ctc.bias"])
+        tokenizer, rows = _tokenizer(model, settings, vocabulary, language, size)
         weights |= {name: weights[name][rows] for name in ("ctc.weight", "ctc.bias")}
         files[tokenizer.file_name] = tokenizer.to_bytes()
     return Source(
@@ -166,6 +164,7 @@ def _tokenizer(
     ]
     space = _content(config.get("word_delimiter_token", "|"))
     recase = str.lower if config.get("do_lower_case") else str
-    symbols = [x if x in specials else " " if x == space else recase(x) for x in symbols]
+    spelt = {space: " "} | {x: x for x in specials}
+    symbols = [spelt.get(x, recase(x)) for x in symbols]
     unknown_id = symbols.index(unknown) if unknown in symbols else BLANK
     return Symbols(symbols, specials, unknown_id, language), rows

@@ -1,7 +1,6 @@
 """Whisper's encoder (Radford et al., 2022), run on each utterance's own length."""
 
-import math
-from typing import Annotated, Any, Literal, Self, cast
+from typing import Annotated, Literal, Self
 
 import torch
 from pydantic import model_validator
@@ -11,8 +10,9 @@ from torch.nn import functional
 from elocute.config.marks import FIXED
 from elocute.config.section import Size
 from elocute.nn.layers import is_traced, length_mask
-from elocute.nn.packing import Packing, packed
-from elocute.nn.transformer import Block, Masked, Scope
+from elocute.nn.packing import Layout, PackedLayout, Packing, PaddedLayout, pack
+from elocute.nn.positions import sinusoids
+from elocute.nn.transformer import Block
 from elocute.runtime.devices import upload
 from elocute.speech.advice import Advice, Situation, rounded
 from elocute.speech.encoder import Encoder, EncoderConfig
@@ -53,17 +53,6 @@ class WhisperEncoderConfig(EncoderConfig):
             advice.add("model.encoder.output", "all", "the early blocks know more of sounds")
         return advice
 
-    def hugging_face_exporter(self) -> Any:
-        from elocute.speech.models.whisper.exporter import WhisperExporter
-
-        return WhisperExporter()
-
-
-def _sinusoids(width: int) -> Tensor:
-    rates = torch.exp(-math.log(10_000) * torch.linspace(0, 1, width // 2))
-    angles = torch.arange(POSITIONS)[:, None] * rates
-    return torch.cat([angles.sin(), angles.cos()], 1)
-
 
 class WhisperEncoder(Encoder):
     """Audio of over 30 s is taken as several windows, which do not attend to one another."""
@@ -75,13 +64,16 @@ class WhisperEncoder(Encoder):
     def __init__(self, config: WhisperEncoderConfig, frontend: Frontend, dropout: float) -> None:
         super().__init__(config, frontend)
         width = config.width
+        self._head_width = width // config.heads
         self._gives_all = config.output == "all"
         self.width = width * config.blocks if self._gives_all else width
         self.first_convolution = nn.Conv1d(frontend.bins, width, 3, padding=1)
         self.second_convolution = nn.Conv1d(width, width, 3, stride=2, padding=1)
-        self.register_buffer("positions", _sinusoids(width))
-        sizes = width, config.heads, config.expansion
-        self.blocks = nn.ModuleList(Block(*sizes, dropout) for _ in range(config.blocks))
+        table = sinusoids(torch.arange(POSITIONS), width, reaches_base=True)
+        self.register_buffer("positions", table)
+        self.blocks = nn.ModuleList(
+            Block(width, config.heads, config.expansion, dropout) for _ in range(config.blocks)
+        )
         self.norm = nn.LayerNorm(width)
 
     def _convolved(self, features: Tensor, is_real: Tensor | None) -> Tensor:
@@ -97,21 +89,21 @@ class WhisperEncoder(Encoder):
         """[B, T, F] -> [N, width]. Zeros keep the convolutions from mixing the utterances."""
         counts = self.output_lengths(lengths)
         spaced = (self.stride * (counts + 1)).tolist()
-        is_real = upload(packed(length_mask(lengths, max(spaced)), spaced), features.device)
+        is_real = upload(pack(length_mask(lengths, max(spaced)), spaced), features.device)
         features = functional.pad(features, (0, 0, 0, max(spaced) - features.shape[1]))
-        x = self._convolved((packed(features, spaced) * is_real[:, None])[None], is_real[None])
-        kept = packed(length_mask(counts, max(spaced)), (counts + 1).tolist()).nonzero()[:, 0]
-        places = torch.cat([torch.arange(count) for count in counts.tolist()]) % POSITIONS
-        kept, places = upload(torch.stack([kept, places]), x.device)
-        return x[0].index_select(0, kept) + self.positions[places]
+        x = self._convolved((pack(features, spaced) * is_real[:, None])[None], is_real[None])
+        kept = pack(length_mask(counts, max(spaced)), (counts + 1).tolist()).nonzero()[:, 0]
+        positions = torch.cat([torch.arange(count) for count in counts.tolist()]) % POSITIONS
+        kept, positions = upload(torch.stack([kept, positions]), x.device)
+        return x[0].index_select(0, kept) + self.positions[positions]
 
-    def _through_blocks(self, x: Tensor, scope: Scope) -> Tensor:
+    def _through_blocks(self, x: Tensor, layout: Layout) -> Tensor:
         earlier = []
         for block in self.blocks[:-1]:
-            x = block(x, scope)
+            x = block(x, layout)
             if self._gives_all:
                 earlier.append(functional.layer_norm(x, x.shape[-1:]))
-        last = self.norm(self.blocks[-1](x, scope))
+        last = self.norm(self.blocks[-1](x, layout))
         return torch.cat([*earlier, last], -1) if earlier else last
 
     def encode(self, normalized: Tensor, lengths: Tensor) -> Tensor:
@@ -122,16 +114,16 @@ class WhisperEncoder(Encoder):
         windows = [min(n - start, POSITIONS) for n in counts for start in range(0, n, POSITIONS)]
         x = self._embedded_end_to_end(normalized, lengths)
         by_window = Packing(windows, x.device)
-        scope = cast(Block, self.blocks[0]).packed_scope(by_window, by_window)
-        return Packing(counts, x.device).padded(self._through_blocks(x, scope))
+        layout = PackedLayout.of(by_window, by_window, self._head_width)
+        return Packing(counts, x.device).pad(self._through_blocks(x, layout))
 
     def _encode_padded(self, normalized: Tensor, lengths: Tensor) -> Tensor:
         x = self._embedded(normalized, length_mask(lengths, normalized.shape[1]))
         is_real = length_mask(self.output_lengths(lengths), x.shape[1])
         window = torch.arange(x.shape[1]) // POSITIONS
         sees = (is_real[:, None] & (window[:, None] == window)) | ~is_real[:, :, None]
-        return self._through_blocks(x, Masked(sees[:, None])) * is_real[:, :, None]
+        return self._through_blocks(x, PaddedLayout(sees[:, None])) * is_real[:, :, None]
 
     def encode_window(self, features: Tensor) -> Tensor:
         """For a runtime that pads the audio itself: every frame of [B, T, F] counts."""
-        return self._through_blocks(self._embedded(features), Masked(None))
+        return self._through_blocks(self._embedded(features), PaddedLayout())

@@ -33,23 +33,13 @@ def _refuse_others(model: Any, config: Any, head: Any) -> None:
             raise ElocuteError(f"the Whisper of transformers cannot hold {what}; use --format onnx")
 
 
-def _their_name(name: str) -> str:
-    """Undoes the importer's renaming. The start goes first, since it holds `attention.` too."""
-    theirs, ours = next(pair for pair in NAMES if name.startswith(pair[1]))
-    rest = name.removeprefix(ours)
-    for their_part, our_part in NAMES:
-        if our_part.startswith("."):
-            rest = rest.replace(our_part, their_part)
-    return theirs + rest
-
-
 def _special_ids(head: Any) -> dict[str, Any]:
-    framing = head.framing
+    prompt_format = head.prompt_format
     return {
-        "bos_token_id": framing.end,
-        "eos_token_id": framing.end,
-        "pad_token_id": framing.end,
-        "decoder_start_token_id": framing.start,
+        "bos_token_id": prompt_format.end,
+        "eos_token_id": prompt_format.end,
+        "pad_token_id": prompt_format.end,
+        "decoder_start_token_id": prompt_format.start,
     }
 
 
@@ -68,19 +58,19 @@ def _config(config: Any, head: Any) -> dict[str, Any]:
         "decoder_layers": head.config.blocks,
         "decoder_attention_heads": head.config.heads,
         "decoder_ffn_dim": head.config.expansion * encoder.width,
-        "vocab_size": head.framing.rows,
+        "vocab_size": head.prompt_format.rows,
     }
 
 
 def _generation_config(head: Any) -> dict[str, Any]:
-    framing = head.framing
-    tokenizer = framing.tokenizer
+    prompt_format = head.prompt_format
+    tokenizer, special = prompt_format.tokenizer, prompt_format.special
     config = _special_ids(head) | {
-        "alignment_heads": head.alignment_heads,
+        "alignment_heads": head.decoder.alignment_heads,
         "suppress_tokens": tokenizer.suppressed,
-        "begin_suppress_tokens": framing.suppressed_first,
-        "no_timestamps_token_id": framing.special("notimestamps"),
-        "prev_sot_token_id": framing.special("startofprev"),
+        "begin_suppress_tokens": prompt_format.suppressed_first,
+        "no_timestamps_token_id": special("notimestamps"),
+        "prev_sot_token_id": special("startofprev"),
         "max_initial_timestamp_index": TIMESTAMPS_A_SECOND,
         "max_length": head.config.positions,
         "return_timestamps": False,
@@ -89,8 +79,8 @@ def _generation_config(head: Any) -> dict[str, Any]:
     language = head.config.language  # transformers knows only the published ones by their codes
     if tokenizer.is_multilingual:
         config |= {
-            "lang_to_id": {f"<|{code}|>": framing.special(code) for code in framing.languages},
-            "task_to_id": {task: framing.special(task) for task in ("transcribe", "translate")},
+            "lang_to_id": {f"<|{code}|>": special(code) for code in tokenizer.languages},
+            "task_to_id": {task: special(task) for task in ("transcribe", "translate")},
             "language": f"<|{language}|>" if language in tokenizer.added_languages else language,
             "task": "translate" if head.config.translate else "transcribe",
         }
@@ -130,14 +120,14 @@ def _compare(model: Any, head: Any, folder: Path, findings: Findings) -> None:
     audio = 0.1 * torch.randn(1, WINDOW_SECONDS * rate)
     processor = transformers.WhisperProcessor.from_pretrained(folder)
     features = processor(audio[0].numpy(), sampling_rate=rate, return_tensors="pt").input_features
-    prefix = head.framing.prefix(head.config.language or "en", head.config.translate)
+    prompt = head.prompt_format.prompt(head.conditioning)
     text = " Hello, world."
-    our_tokens = [*prefix, *(id_ - head.framing.offset for id_ in model.tokenizer.encode(text))]
-    their_tokens = [*prefix, *processor.tokenizer.encode(text, add_special_tokens=False)]
+    our_tokens = prompt + head.prompt_format.rows_of(text)
+    their_tokens = prompt + processor.tokenizer.encode(text, add_special_tokens=False)
     loaded = transformers.WhisperForConditionalGeneration.from_pretrained(folder).eval()
     theirs = loaded(features, decoder_input_ids=torch.tensor([their_tokens])).logits[0]
     frames, _ = model(audio, torch.tensor([audio.shape[1]]))
-    ours = head.attention.logits(head.attention.on_transcripts([our_tokens], frames, [POSITIONS]))
+    ours = head.decoder.logits(head.decoder.teacher_force([our_tokens], frames, [POSITIONS]))
     findings.compare("model.safetensors", "transformers", [(theirs, ours)], exact=True)
 
 
@@ -145,8 +135,8 @@ class WhisperExporter(Exporter):
     def write(self, model: Any, config: Any, folder: Path, options: ExportOptions) -> Findings:
         head = model.head(config.decode.head)
         _refuse_others(model, config, head)
-        starts = tuple(ours for _, ours in NAMES)
-        tensors = {_their_name(n): x for n, x in model.state_dict().items() if n.startswith(starts)}
+        weights = model.state_dict()
+        tensors = {theirs: weights[ours] for theirs, ours in NAMES.exported(weights).items()}
         features = {
             "feature_extractor_type": "WhisperFeatureExtractor",
             "processor_class": "WhisperProcessor",

@@ -30,12 +30,14 @@ class WhisperFeaturesConfig(FilterbankConfig):
 class WhisperFilterbank(Filterbank):
     """Some silence follows each utterance, since that is how Whisper knows where speech ends."""
 
+    sherpa_features = "whisper"
+
     def __init__(self, config: WhisperFeaturesConfig) -> None:
         super().__init__(config, window_ms=25, hop_ms=10, fft_size=400)
         self.is_padded = config.padded
         self._window_samples = WINDOW_SECONDS * self.sample_rate
         self.tail = self._window_samples if config.padded else int(_TAIL_SECONDS * self.sample_rate)
-        self._hold(
+        self._register(
             window=torch.hann_window(self.frame_size, dtype=torch.float64),
             filters=slaney_filters(self.bins, self.fft_size, self.sample_rate),
         )

@@ -3,59 +3,47 @@
 import json
 import re
 from pathlib import Path
-from typing import Any, NotRequired
+from typing import Any
 
 from typing_extensions import TypedDict
 
 from elocute.importers.accounting import needless
 from elocute.importers.base import Importer, ModelPath
 from elocute.importers.hub import read_tensors
+from elocute.importers.names import NameMap
+from elocute.importers.settings import Settings
 from elocute.importers.source import Source, Tensors
 from elocute.io.files import read_json_object, read_stored
 from elocute.runtime.errors import ElocuteError, gist, import_extra
 from elocute.speech.models.whisper.tokenizer import WINDOW_SECONDS, WhisperTokenizer
-from elocute.speech.normalizer import Normalizer
+from elocute.speech.normalizer import unfitted_statistics
 
-# Parts of a tensor's name: transformers' and ours. Each list is applied in order.
-NAMES = (
-    ("model.encoder.embed_positions.weight", "encoder.positions"),
-    ("model.encoder.layer_norm.", "encoder.norm."),
-    ("model.encoder.conv1.", "encoder.first_convolution."),
-    ("model.encoder.conv2.", "encoder.second_convolution."),
-    ("model.encoder.layers.", "encoder.blocks."),
-    ("model.decoder.embed_positions.", "attention.positions."),
-    ("model.decoder.embed_tokens.", "attention.embedding."),
-    ("model.decoder.layer_norm.", "attention.norm."),
-    ("model.decoder.layers.", "attention.blocks."),
-    (".self_attn_layer_norm.", ".attention_norm."),
-    (".self_attn.", ".attention."),
-    (".encoder_attn_layer_norm.", ".cross_norm."),
-    (".encoder_attn.", ".cross_attention."),
-    (".final_layer_norm.", ".feed_forward_norm."),
-    (".q_proj.", ".query."),
-    (".k_proj.", ".key."),
-    (".v_proj.", ".value."),
-    (".out_proj.", ".output."),
-    (".fc1.", ".expand."),
-    (".fc2.", ".contract."),
+_PROJECTIONS = {"query": "q_proj", "key": "k_proj", "value": "v_proj", "output": "out_proj"}
+_BLOCK = {
+    "attention_norm": "self_attn_layer_norm",
+    **{f"attention.{ours}": f"self_attn.{x}" for ours, x in _PROJECTIONS.items()},
+    "cross_norm": "encoder_attn_layer_norm",
+    **{f"cross_attention.{ours}": f"encoder_attn.{x}" for ours, x in _PROJECTIONS.items()},
+    "feed_forward_norm": "final_layer_norm",
+    "expand": "fc1",
+    "contract": "fc2",
+}
+NAMES = NameMap(
+    {
+        "encoder.positions": "model.encoder.embed_positions.weight",
+        "encoder.norm": "model.encoder.layer_norm",
+        "encoder.first_convolution": "model.encoder.conv1",
+        "encoder.second_convolution": "model.encoder.conv2",
+        **{f"encoder.blocks.*.{ours}": f"model.encoder.layers.*.{x}" for ours, x in _BLOCK.items()},
+        "attention.positions": "model.decoder.embed_positions",
+        "attention.embedding": "model.decoder.embed_tokens",
+        "attention.norm": "model.decoder.layer_norm",
+        **{f"attention.blocks.*.{y}": f"model.decoder.layers.*.{x}" for y, x in _BLOCK.items()},
+    }
 )
 SUPPRESSED_FACT = "suppressed_tokens"  # in the `export.json` of our own exports
 _ENGLISH_ONLY_VOCABULARY = 51_864
 _TIMESTAMP = re.compile(r"<\|[\d.]+\|>")
-
-
-class _Sizes(TypedDict):
-    d_model: int
-    encoder_layers: int
-    encoder_attention_heads: int
-    encoder_ffn_dim: int
-    decoder_layers: int
-    decoder_attention_heads: int
-    decoder_ffn_dim: int
-    num_mel_bins: int
-    max_target_positions: int
-    vocab_size: int
-    activation_function: NotRequired[str]
 
 
 class _Generation(TypedDict, total=False):
@@ -76,21 +64,20 @@ class WhisperImporter(Importer):
         return model.model_type == "whisper"
 
     def read(self, model: ModelPath) -> Source:
-        sizes = read_stored(model.path / "config.json", _Sizes)
+        config = Settings(read_json_object(model.path / "config.json"), model.name)
         generation = _generation(model.path)
-        if sizes.get("activation_function", "gelu") != "gelu":
-            raise ElocuteError(f"{model.name} has an activation other than Whisper's GELU")
-        tokenizer = _tokenizer(model, sizes, generation)
+        tokenizer = _tokenizer(model, config.get("vocab_size", int), generation)
         tensors = read_tensors(model.path)
+        settings = _settings(config, generation)
         _check_tied(model.name, tensors)
-        renamed = {_our_name(name): name for name in tensors}
-        origins = {ours: name for ours, name in renamed.items() if not ours.startswith("model.")}
+        stored = {f"model.{name.removeprefix('model.')}": name for name in tensors}
+        origins = {ours: stored[name] for ours, name in NAMES.imported(stored).items()}
+        weights = {ours: tensors[theirs] for ours, theirs in origins.items()}
         return Source(
             model.name,
             is_speech=True,
-            settings=_settings(sizes, generation),
-            weights={ours: tensors[theirs] for ours, theirs in origins.items()}
-            | Normalizer(sizes["num_mel_bins"], "none").state_dict(prefix="encoder.normalizer."),
+            settings=settings,
+            weights=weights | unfitted_statistics(settings["features.mel_bins"]),
             files={tokenizer.file_name: tokenizer.to_bytes()},
             origins=origins,
             skipped=needless(model.name, tensors, origins.values(), r"^proj_out\.weight$"),
@@ -102,13 +89,6 @@ class WhisperImporter(Importer):
                 **_task_of(model.name, generation, tokenizer),
             },
         )
-
-
-def _our_name(name: str) -> str:
-    name = name if name.startswith("model.") else f"model.{name}"
-    for theirs, ours in NAMES:
-        name = name.replace(theirs, ours)
-    return name
 
 
 def _check_tied(name: str, tensors: Tensors) -> None:
@@ -129,28 +109,33 @@ def _generation(folder: Path) -> _Generation:
     return older | newer
 
 
-def _settings(sizes: _Sizes, generation: _Generation) -> dict[str, Any]:
-    width = sizes["d_model"]
-    blocks = sizes["decoder_layers"]
+def _settings(config: Settings, generation: _Generation) -> dict[str, Any]:
+    config.expect("activation_function", "gelu")
+    width = config.get("d_model", int)
+    blocks = config.get("decoder_layers", int)
     # A distilled model may list the heads of its teacher, which had more blocks.
     heads = generation.get("alignment_heads") or []
     return {
         "features.kind": "whisper",
         "features.sample_rate": 16_000,
-        "features.mel_bins": sizes["num_mel_bins"],
+        "features.mel_bins": config.get("num_mel_bins", int),
         "model.encoder.kind": "whisper",
         "model.encoder.normalize": "none",
-        "model.encoder.blocks": sizes["encoder_layers"],
+        "model.encoder.blocks": config.get("encoder_layers", int),
         "model.encoder.width": width,
-        "model.encoder.heads": sizes["encoder_attention_heads"],
-        "model.encoder.expansion": sizes["encoder_ffn_dim"] // width,
+        "model.encoder.heads": config.get("encoder_attention_heads", int),
+        "model.encoder.expansion": config.get("encoder_ffn_dim", int) // width,
         "model.head.kind": "attention",
         "model.head.blocks": blocks,
-        "model.head.heads": sizes["decoder_attention_heads"],
-        "model.head.expansion": sizes["decoder_ffn_dim"] // width,
-        "model.head.positions": sizes["max_target_positions"],
+        "model.head.heads": config.get("decoder_attention_heads", int),
+        "model.head.expansion": config.get("decoder_ffn_dim", int) // width,
+        "model.head.positions": config.get("max_target_positions", int),
         "model.head.alignment_heads": heads if all(x[0] < blocks for x in heads) else [],
     }
+
+
+def _forced_ids(generation: _Generation) -> list[tuple[int, int | None]]:
+    return generation.get("forced_decoder_ids") or []
 
 
 def _named_language(generation: _Generation) -> str:
@@ -159,7 +144,7 @@ def _named_language(generation: _Generation) -> str:
 
 def _task_of(name: str, generation: _Generation, tokenizer: WhisperTokenizer) -> dict[str, Any]:
     """A fine-tuned model may say which language and task it is for, by name or by token."""
-    forced = {id_ + 1 for _, id_ in generation.get("forced_decoder_ids") or () if id_ is not None}
+    forced = {id_ + 1 for _, id_ in _forced_ids(generation) if id_ is not None}
     language = _named_language(generation)
     if not tokenizer.is_multilingual:
         return {"model.head.language": None, "model.head.translate": False}
@@ -193,20 +178,20 @@ def _tokenizer_json(folder: Path) -> dict[str, Any]:
 
 
 def _is_tuned_with_the_sources_rules(folder: Path) -> bool:
-    """Our exports without this fact bar tokens that they were taught."""
+    """An older export of ours lacks this fact, and bars tokens that the model was taught."""
     record = read_json_object(folder / "export.json", optional=True)
     return "elocute" in record and bool(record.get("language")) and SUPPRESSED_FACT not in record
 
 
 def _added_languages(added: list[dict[str, Any]], generation: _Generation) -> list[str]:
-    forced = [id_ for place, id_ in generation.get("forced_decoder_ids") or () if place == 1]
+    forced = [id_ for position, id_ in _forced_ids(generation) if position == 1]
     listed = {*(generation.get("lang_to_id") or ()), f"<|{_named_language(generation)}|>"}
     names = (x["content"] for x in added if x["content"] in listed or x["id"] in forced)
     return [name[2:-2] for name in names if re.fullmatch(r"<\|.+\|>", name)]
 
 
-def _tokenizer(model: ModelPath, sizes: _Sizes, generation: _Generation) -> WhisperTokenizer:
-    multilingual = generation.get("is_multilingual", sizes["vocab_size"] > _ENGLISH_ONLY_VOCABULARY)
+def _tokenizer(model: ModelPath, size: int, generation: _Generation) -> WhisperTokenizer:
+    multilingual = generation.get("is_multilingual", size > _ENGLISH_ONLY_VOCABULARY)
     try:
         stored = _tokenizer_json(model.path)
         tokens = sorted(stored["added_tokens"], key=lambda token: token["id"])
@@ -224,9 +209,9 @@ def _tokenizer(model: ModelPath, sizes: _Sizes, generation: _Generation) -> Whis
         raise ElocuteError(
             f"{model.name}: its tokenizer is not Whisper's ({gist(error)})"
         ) from None
-    if len(tokenizer) - 1 != sizes["vocab_size"]:
+    if len(tokenizer) - 1 != size:
         raise ElocuteError(
-            f"{model.name} has {sizes['vocab_size']:,} tokens, and its tokenizer "
+            f"{model.name} has {size:,} tokens, and its tokenizer "
             f"{len(tokenizer) - 1:,}; give it the tokenizer that it was trained with"
         )
     for token in [*tokens[:count], *added]:

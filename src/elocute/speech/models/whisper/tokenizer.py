@@ -8,18 +8,17 @@ from typing import Any, Self
 
 import tokenizers
 
-from elocute.data.tokenizers.base import BLANK, JSON_FILE, WORD_START, stored_as_json
+from elocute.data.tokenizers.base import BLANK, WORD_START, Tokenizer
 from elocute.io.files import is_text
 from elocute.runtime.errors import gist
 
 WINDOW_SECONDS = 30
 TIMESTAMPS_A_SECOND = 50
-JSON_VERSION = 3  # in version 2, `suppressed` was the source's, whatever the model was taught
 _SPACE = "\u0120"  # as byte-level models spell it
 _ADDED_FIELDS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
 
 
-class WhisperTokenizer:
+class WhisperTokenizer(Tokenizer):
     """Whisper's ids, moved up by one to make room for blank.
 
     Text comes first, then the special tokens, then a timestamp for each 20 ms of a window, and
@@ -27,8 +26,9 @@ class WhisperTokenizer:
     """
 
     kind = "whisper"
-    file_name = JSON_FILE
-    unknown = BLANK
+    version = 3
+    is_large = True
+    _published: Self | None = None
 
     def __init__(
         self,
@@ -69,6 +69,19 @@ class WhisperTokenizer:
         self._added_texts = {added_ids[x["content"]]: x["content"] for x in texts}
         self._added_ids = {self._bpe.token_to_id(x): id_ for id_, x in self._added_texts.items()}
 
+    @classmethod
+    def from_stored(cls, arguments: dict[str, Any], version: int) -> Self:
+        """In version 2, `suppressed` was the source's, whatever the model had been taught since."""
+        stored = cls(**arguments)
+        if version > 2:
+            return stored
+        tuned = stored.allowing_any_text()
+        tuned._published = stored
+        return tuned
+
+    def as_published(self) -> Self:
+        return self._published or self
+
     def text_tokenizer(self) -> tokenizers.Tokenizer:
         """The BPE alone, with no special or added token."""
         try:
@@ -80,7 +93,6 @@ class WhisperTokenizer:
         return bpe
 
     def allowing(self, ids: Iterable[int]) -> Self:
-        """A copy that suppresses none of these tokens."""
         allowed = {id_ - 1 for id_ in ids}
         tokenizer = copy.copy(self)
         tokenizer.suppressed = [id_ for id_ in self.suppressed if id_ not in allowed]
@@ -117,7 +129,6 @@ class WhisperTokenizer:
         return ids[1:] if ids[0] == self.space and not self.may_start_with_space else ids
 
     def encode_within_word(self, text: str) -> list[int]:
-        """Without the space that `encode` puts first."""
         return [self._added_ids.get(id_, id_ + 1) for id_ in self._bpe.encode(text).ids]
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -155,10 +166,11 @@ class WhisperTokenizer:
         others = (self._added_texts.get(id_, "").encode() for id_ in range(self.end, len(self)))
         return [*spelt, *others]
 
+    def token_texts(self) -> list[str]:
+        return ["", *(x.decode(errors="surrogateescape") for x in self.text_bytes())]
+
     def to_bytes(self) -> bytes:
-        return stored_as_json(
-            self.kind,
-            JSON_VERSION,
+        return self._as_json(
             model=self.model,
             specials=self.specials,
             suppressed=self.suppressed,

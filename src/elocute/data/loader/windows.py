@@ -1,10 +1,11 @@
-"""Utterances laid out in 30 s windows, as Whisper meets them in other runtimes.
+"""Training utterances laid out for a model that other runtimes give a fixed window, such as 30 s.
 
 Most utterances are trained on at their own length. A few are padded to a whole window, and a few
 fill one together with others, so that the model does not forget either. A few give way to noise,
 so that it does not forget to write nothing where nobody speaks.
 """
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
@@ -13,6 +14,7 @@ from pydantic import model_validator
 
 from elocute.config.marks import FREE
 from elocute.config.section import Probability, Section
+from elocute.data.targets import Span
 
 _LONGEST_PAUSE_SECONDS = 0.5
 
@@ -37,26 +39,24 @@ class WindowsConfig(Section):
             raise ValueError("padded and joined must add up to 1 at most")
         return self
 
+    def most_whole_windows(self, utterances: int) -> int:
+        """The expected number plus four standard deviations, which few batches exceed."""
+        expected = (self.padded + self.joined) * utterances
+        return math.ceil(expected + 4 * math.sqrt(expected))
 
-class Window(NamedTuple):
-    """How one training utterance is laid out."""
 
-    seconds: float | None  # that it is padded to
-    is_timed: bool
+class WindowPlan(NamedTuple):
+    """How one training utterance is to be laid out. By default, as it is."""
+
+    seconds: float | None = None  # that it is padded to
+    is_timed: bool = False
     pause_seconds: float = 0.0  # between utterances
     most_tokens: int = 0
     noise_seed: int | None = None  # if noise takes the utterance's place
+    is_joined: bool = False  # other utterances follow it
 
 
-class Span(NamedTuple):
-    """An utterance within its window, in seconds."""
-
-    start: float
-    end: float | None  # None if the window ends first
-    tokens: int
-
-
-class Layout(NamedTuple):
+class WindowContents(NamedTuple):
     """What one row of a batch holds."""
 
     spans: tuple[Span, ...] = ()  # empty unless its text has timestamps
@@ -65,29 +65,25 @@ class Layout(NamedTuple):
 
 def draw_window(
     config: WindowsConfig, random: np.random.Generator, seconds: float, most_tokens: int
-) -> tuple[Window, bool]:
-    """The window, and whether other utterances should follow in it."""
+) -> WindowPlan:
     form, timing, pause, silence = random.random(4).tolist()
-    is_whole = form < config.padded + config.joined
-    window = Window(
-        seconds if is_whole else None,
+    return WindowPlan(
+        seconds if form < config.padded + config.joined else None,
         is_timed=timing < config.timed,
         pause_seconds=pause * _LONGEST_PAUSE_SECONDS,
         most_tokens=most_tokens,
         noise_seed=int(random.integers(2**63)) if silence < config.silent else None,
+        is_joined=form < config.joined,
     )
-    return window, form < config.joined
 
 
-def alone(window: Window | None, samples: int, tokens: list[int], rate: int) -> Layout:
-    """Of an utterance that keeps its own length."""
-    is_timed = window and window.is_timed
-    return Layout((Span(0.0, samples / rate, len(tokens)),) if is_timed else ())
+def unpadded_contents(plan: WindowPlan, seconds: float, tokens: list[int]) -> WindowContents:
+    return WindowContents((Span(0.0, seconds, len(tokens)),) if plan.is_timed else ())
 
 
-def lay_out(
-    window: Window, seconds: float, utterances: Iterable[tuple[np.ndarray, list[int]]], rate: int
-) -> tuple[np.ndarray, list[int], Layout]:
+def fill_window(
+    plan: WindowPlan, seconds: float, utterances: Iterable[tuple[np.ndarray, list[int]]], rate: int
+) -> tuple[np.ndarray, list[int], WindowContents]:
     """The samples and tokens of a window that holds the first utterance, and any more that fit."""
     (first, tokens), *others = utterances
     audio = np.zeros(round(seconds * rate), np.float32)
@@ -98,8 +94,8 @@ def lay_out(
     for samples, text in [(first[: len(audio)], tokens), *others]:
         room = len(audio) - start
         is_cut = len(samples) > room
-        is_too_wordy = len(written) + len(text) + 2 * len(spans) > window.most_tokens
-        if spans and (is_too_wordy or room <= 0 or (is_cut and not window.is_timed)):
+        is_too_wordy = len(written) + len(text) + 2 * len(spans) > plan.most_tokens
+        if spans and (is_too_wordy or room <= 0 or (is_cut and not plan.is_timed)):
             break
         end = start + min(len(samples), room)
         audio[start:end] = samples[:room]
@@ -108,5 +104,5 @@ def lay_out(
             break
         spans.append(Span(start / rate, end / rate, len(text)))
         written += text
-        start = end + round(window.pause_seconds * rate)
-    return audio, written, Layout(tuple(spans) if window.is_timed else (), len(audio) - end)
+        start = end + round(plan.pause_seconds * rate)
+    return audio, written, WindowContents(tuple(spans) if plan.is_timed else (), len(audio) - end)

@@ -1,0 +1,146 @@
+"""The Transformer decoder with cross-attention and learned positions."""
+
+from collections.abc import Collection, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from elocute.nn.attention import attention
+from elocute.nn.kv_cache import Cache, KVCache
+from elocute.nn.layers import length_mask
+from elocute.nn.packing import PackedLayout, Packing, PaddedLayout
+from elocute.nn.transformer import Attends, Block
+from elocute.runtime.devices import upload
+from elocute.speech.heads.autoregressive import graphs, timing
+from elocute.speech.heads.autoregressive.decoder import DecoderState, StepDecoder
+from elocute.speech.heads.autoregressive.prompt import PromptFormat
+from elocute.speech.model import SpeechModel
+from elocute.task.graph import Graph
+
+_CACHED_TOKENS = 64  # that a cache has room for at first; few utterances have more
+
+
+class TransformerDecoder(StepDecoder):
+    """The output layer is the embedding. `alignment_heads` has pairs of a block and a head."""
+
+    def __init__(
+        self,
+        *,
+        rows: int,
+        positions: int,
+        blocks: int,
+        width: int,
+        heads: int,
+        expansion: int,
+        dropout: float,
+        alignment_heads: Collection[tuple[int, int]],
+    ) -> None:
+        super().__init__()
+        self.alignment_heads = alignment_heads
+        self._head_width = width // heads
+        self.embedding = nn.Embedding(rows, width)
+        self.positions = nn.Embedding(positions, width)
+        for table in (self.embedding, self.positions):
+            nn.init.normal_(table.weight, std=width**-0.5)
+        self.blocks = nn.ModuleList(
+            Block(width, heads, expansion, dropout, is_decoder=True) for _ in range(blocks)
+        )
+        self.norm = nn.LayerNorm(width)
+
+    def forward(
+        self,
+        tokens: Tensor,
+        positions: Tensor,
+        layout: Attends,
+        frames: Tensor,
+        frame_layout: Attends,
+        caches: Sequence[tuple[Cache, Cache]] = (),
+    ) -> Tensor:
+        """`caches` has a pair for each block: of the tokens, and of the frames."""
+        x = self.embedding(tokens).float() + self.positions(positions)
+        for index, block in enumerate(self.blocks):
+            pair = caches[index] if caches else ()
+            x = block(x, layout, frames, frame_layout, *pair)
+        return self.norm(x)
+
+    def teacher_force(
+        self,
+        sequences: Sequence[list[int]],
+        frames: Tensor,
+        frame_counts: Sequence[int],
+        frame_layout: Attends | None = None,
+    ) -> Tensor:
+        of_tokens = Packing([len(tokens) for tokens in sequences], frames.device)
+        of_frames = Packing(frame_counts, frames.device, frames.shape[1])
+        tokens = upload(torch.tensor([x for tokens in sequences for x in tokens]), frames.device)
+        layout = PackedLayout.of(of_tokens, of_tokens, self._head_width, causal=True)
+        frame_layout = frame_layout or PackedLayout.of(of_tokens, of_frames, self._head_width)
+        return self(tokens, of_tokens.positions(), layout, of_frames.pack(frames), frame_layout)
+
+    def logits(self, states: Tensor, first_rows: int | None = None) -> Tensor:
+        weight = self.embedding.weight
+        return functional.linear(states, weight[:first_rows] if first_rows else weight).float()
+
+    def start(self, frames: Tensor, lengths: Tensor) -> DecoderState:
+        return _State(self, frames, lengths)
+
+    def align(
+        self, prompt: list[int], tokens: list[int], frames: Tensor, heard: int
+    ) -> tuple[list[int], Tensor]:
+        recorder = timing.AttentionRecorder(self.alignment_heads, heard)
+        states = self.teacher_force([prompt + tokens], frames[None], [len(frames)], recorder)
+        first = len(prompt) - 1
+        return timing.first_frames(recorder.gains()[first:]), states[first:]
+
+    def graphs(self, model: SpeechModel, prompt_format: PromptFormat) -> list[Graph]:
+        return [graphs.encoder_graph(model), graphs.decoder_graph(model, prompt_format)]
+
+
+class _State:
+    """Shorter prompts are padded on the left, so that all rows write to one column at each step."""
+
+    def __init__(self, decoder: TransformerDecoder, frames: Tensor, lengths: Tensor) -> None:
+        self._decoder = decoder
+        self._frames = frames
+        is_real = length_mask(lengths.clamp_min(1), frames.shape[1])
+        self._frame_mask = None if is_real.all() else is_real[:, None, None]
+        self._frame_caches = [Cache() for _ in decoder.blocks]
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        """To the frames. An utterance's hypotheses share one copy of its keys and values."""
+        together = queries.reshape(len(keys), -1, *queries.shape[2:])
+        return attention(together, keys, values, self._frame_mask).reshape(queries.shape)
+
+    def prefill(self, prompts: Sequence[list[int]]) -> Tensor:
+        device = self._frames.device
+        longest = max(map(len, prompts))
+        padding = [longest - len(prompt) for prompt in prompts]
+        self._padding = upload(torch.tensor(padding), device)[:, None] if any(padding) else None
+        self._length = 0
+        self._caches = [(KVCache(_CACHED_TOKENS), of_frames) for of_frames in self._frame_caches]
+        padded = [[0] * count + prompt for count, prompt in zip(padding, prompts, strict=True)]
+        return self.step(upload(torch.tensor(padded), device))
+
+    def step(self, tokens: Tensor) -> Tensor:
+        first, self._length = self._length, self._length + tokens.shape[1]
+        positions = torch.arange(first, self._length, device=tokens.device)
+        layout = PaddedLayout(causal=first == 0)
+        if self._padding is not None:
+            keys, queries = torch.arange(self._length, device=tokens.device), positions[:, None]
+            sees = (keys >= self._padding[:, None]) & (keys <= queries)
+            layout = PaddedLayout((sees | (keys == queries))[:, None])  # padding sees itself
+            # A row that has ended goes on beside the others, perhaps past the last position.
+            last = self._decoder.positions.num_embeddings - 1
+            positions = (positions - self._padding).clamp(0, last)
+        return self._decoder(tokens, positions, layout, self._frames, self, self._caches)[:, -1]
+
+    def reorder(self, hypotheses: Tensor, utterances: Tensor | None) -> None:
+        for of_tokens, of_frames in self._caches:
+            of_tokens.reorder(hypotheses)
+            if utterances is not None:
+                of_frames.reorder(utterances)
+        if self._padding is not None:
+            self._padding = self._padding[hypotheses]
+        if self._frame_mask is not None and utterances is not None:
+            self._frame_mask = self._frame_mask[utterances]
