@@ -11,9 +11,9 @@ import elocute
 from elocute.data.loader.padding import pad
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.heads.transducer import greedy
-from elocute.speech.search.base import DecodeConfig
 from elocute.speech.search.fusion import Fusion
 from elocute.speech.search.hot_words import HotWords
+from elocute.speech.search.options import DecodeConfig
 from tests.corpora import entries_of, sing
 from tests.speech.test_search import STREAMING
 from tests.speech.test_transducer import PREDICTORS, random_model

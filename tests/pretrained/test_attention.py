@@ -14,9 +14,9 @@ from elocute.speech.heads.autoregressive.decoder import StepDecoder
 from elocute.speech.heads.autoregressive.head import AttentionConfig
 from elocute.speech.heads.autoregressive.search import Candidate, Searcher
 from elocute.speech.heads.autoregressive.timing import first_frames
-from elocute.speech.search.base import DecodeConfig
 from elocute.speech.search.fusion import Fusion
 from elocute.speech.search.hot_words import HotWords
+from elocute.speech.search.options import DecodeConfig
 from tests.corpora import LEARNS_TONES, SMALL_MODEL, sing, tone_corpus
 
 TOKENIZER = Characters("ab", has_unknown=False)

@@ -10,8 +10,6 @@ import torch
 import transformers
 
 import elocute
-from elocute.config.section import revised
-from elocute.data.audio.recordings import recordings_of
 from elocute.data.loader.padding import pad
 from tests.corpora import sing
 from tests.pretrained.models import clips, whisper_folder
@@ -30,8 +28,7 @@ def their_texts(folder, **options):
 
 
 def our_transcripts(model, audio=None, **options):
-    decoder = model.decoder(revised(model.decode, guards=False, **{"max_tokens": TOKENS} | options))
-    return decoder.from_recordings(recordings_of(audio or clips(), 16_000))
+    return model.recognize(audio or clips(), guards=False, **{"max_tokens": TOKENS} | options)
 
 
 def our_logits(model, clip, tokens):

@@ -20,7 +20,7 @@ from elocute.runtime.errors import ElocuteError
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.config import SpeechModelConfig, SpeechTaskConfig
 from elocute.speech.heads.base import HeadConfig
-from elocute.speech.search.base import DecodeConfig
+from elocute.speech.search.options import DecodeConfig
 from elocute.task.config import Scorer
 from elocute.task.graph import Graph
 

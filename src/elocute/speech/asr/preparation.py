@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from elocute.config.section import revised
-from elocute.data.cache.folder import digest
+from elocute.data.cache.keys import cache_key
 from elocute.data.corpus.corpus import Corpus
 from elocute.data.normalizing import tags_in, warn_of_dotless_i
 from elocute.data.tokenizers.base import Tokenizer, uncovered
@@ -75,7 +75,7 @@ def _extended(
 
 
 def _token_counts(tokenizer: Tokenizer, corpus: Corpus) -> dict[int, int]:
-    key = "tokens", digest(tokenizer.to_bytes())
+    key = "tokens", cache_key(tokenizer.to_bytes())
     counts = corpus.tally(key, lambda text: map(str, tokenizer.encode(text)))
     return {int(id_): count for id_, count in counts.items()}
 

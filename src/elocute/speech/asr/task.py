@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from elocute.data.cache.folder import digest
+from elocute.data.cache.keys import cache_key
 from elocute.data.loader.batching import SpeechBatch
 from elocute.data.tokenizers.stored import save_tokenizer
 from elocute.importers.source import Source
@@ -42,9 +42,7 @@ class RecognitionTask(SpeechTask):
 
     def _spec_of(self, head: Head) -> TargetSpec:
         tokenizer = self.model.tokenizer
-        config = self.config.model.heads[head.kind]
-        # Checked again, so that a default of 64 and a resumed run's 64.0 are spelt alike.
-        identity = digest(tokenizer.to_bytes(), config.model_validate(config.model_dump()))
+        identity = cache_key(tokenizer.to_bytes(), self.config.model.heads[head.kind])
         return TargetSpec(tokenizer.encode, head.frames_needed, identity)
 
     def setup(self, model: Recognizer) -> None:

@@ -17,8 +17,9 @@ from elocute.runtime.errors import ElocuteError
 from elocute.speech.advice import Advice, Situation
 from elocute.speech.heads.graphs import SherpaModel, sherpa_refusal
 from elocute.speech.model import SpeechModel
-from elocute.speech.search.base import DecodeConfig, Hypothesis, Search
+from elocute.speech.search.base import Hypothesis, Search
 from elocute.speech.search.fusion import Fusion, Weights
+from elocute.speech.search.options import DecodeConfig
 from elocute.task.graph import Graph
 
 

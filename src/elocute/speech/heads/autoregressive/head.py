@@ -26,8 +26,9 @@ from elocute.speech.heads.autoregressive.search import Candidate, Searcher
 from elocute.speech.heads.autoregressive.transformer import TransformerDecoder
 from elocute.speech.heads.base import Head, HeadConfig, HeadOutput
 from elocute.speech.model import SpeechModel
-from elocute.speech.search.base import DecodeConfig, Hypothesis
+from elocute.speech.search.base import Hypothesis
 from elocute.speech.search.fusion import Fusion
+from elocute.speech.search.options import DecodeConfig
 from elocute.task.graph import Graph
 
 _SPARE_POSITIONS = 8  # for the tokens before a transcript, and its timestamps

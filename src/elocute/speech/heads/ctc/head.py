@@ -20,8 +20,9 @@ from elocute.speech.heads.ctc.paths import first_frames, token_log_probs, unknow
 from elocute.speech.heads.ctc.static import static_ctc_loss
 from elocute.speech.heads.graphs import SherpaModel
 from elocute.speech.model import SpeechModel
-from elocute.speech.search.base import DecodeConfig, Hypothesis, Search
+from elocute.speech.search.base import Hypothesis, Search
 from elocute.speech.search.fusion import Fusion, Weights
+from elocute.speech.search.options import DecodeConfig
 from elocute.task.graph import Graph
 
 

@@ -18,8 +18,9 @@ from elocute.speech.heads.transducer.joiner import Joiner, JoinerConfig
 from elocute.speech.heads.transducer.networks import Networks
 from elocute.speech.heads.transducer.predictors import PredictorConfig
 from elocute.speech.model import SpeechModel
-from elocute.speech.search.base import DecodeConfig, Hypothesis
+from elocute.speech.search.base import Hypothesis
 from elocute.speech.search.fusion import Fusion
+from elocute.speech.search.options import DecodeConfig
 from elocute.task.graph import Graph
 
 

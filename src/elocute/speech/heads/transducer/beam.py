@@ -15,8 +15,9 @@ from torch import Tensor
 
 from elocute.data.tokenizers.base import BLANK
 from elocute.speech.heads.transducer.networks import Networks
-from elocute.speech.search.base import DecodeConfig, Hypothesis, extended_digest
+from elocute.speech.search.base import Hypothesis, extended_digest
 from elocute.speech.search.fusion import Fusion
+from elocute.speech.search.options import DecodeConfig
 
 
 class _Beam(NamedTuple):

@@ -9,8 +9,9 @@ from torch import Tensor
 from elocute.data.tokenizers.base import BLANK
 from elocute.runtime.devices import upload
 from elocute.speech.heads.transducer.networks import Networks
-from elocute.speech.search.base import DecodeConfig, Hypothesis
+from elocute.speech.search.base import Hypothesis
 from elocute.speech.search.fusion import Fusion
+from elocute.speech.search.options import DecodeConfig
 
 _LOOK_AHEAD = {"cpu": 4, "cuda": 16}
 _TURNS_PER_WAIT = {"cuda": 16}  # in between, utterances that have ended idle along

@@ -23,8 +23,9 @@ from elocute.speech.heads.transducer.base import (
 from elocute.speech.heads.transducer.greedy import GreedySearch
 from elocute.speech.heads.transducer.predictors import StatelessPredictor
 from elocute.speech.model import SpeechModel
-from elocute.speech.search.base import DecodeConfig, Search
+from elocute.speech.search.base import Search
 from elocute.speech.search.fusion import Fusion
+from elocute.speech.search.options import DecodeConfig
 
 _IS_PRUNED = among("mode", "pruned")
 _SIMPLE_TERM = "cheap"  # the simple joiner's name in logs, as in its parameters

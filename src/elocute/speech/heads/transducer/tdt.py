@@ -22,8 +22,9 @@ from elocute.speech.heads.transducer.base import (
 )
 from elocute.speech.heads.transducer.greedy import JumpingSearch
 from elocute.speech.model import SpeechModel
-from elocute.speech.search.base import DecodeConfig, Search
+from elocute.speech.search.base import Search
 from elocute.speech.search.fusion import Fusion
+from elocute.speech.search.options import DecodeConfig
 
 
 class TdtLossConfig(FusedLossConfig):
