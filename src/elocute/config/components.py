@@ -157,12 +157,12 @@ IMPORTERS = Registry(
         "wav2vec2": "speech.models.wav2vec2.importer:Wav2Vec2Importer",
         "nemo": "speech.models.parakeet.nemo_importer:NemoImporter",
         "hf-parakeet": "speech.models.parakeet.hf_importer:ParakeetImporter",
-        "hf-bert": "text.importers.hugging_face:BertFolderImporter",
-        "tensorflow": "text.importers.tensorflow:TensorFlowImporter",
+        "hf-bert": "text.bert.importer:BertFolderImporter",
+        "tensorflow": "text.bert.tensorflow:TensorFlowImporter",
         "paddle": "compat.ernie.paddle:PaddleImporter",
         "fluid": "compat.ernie.paddle:FluidImporter",
         "mlperf": "compat.mlperf.checkpoint:MlperfImporter",
-        "torch-bert": "text.importers.hugging_face:BertFileImporter",
+        "torch-bert": "text.bert.importer:BertFileImporter",
     },
 )
 EXPORTERS = Registry(
