@@ -33,13 +33,13 @@ from elocute.run.resolve.drafting import draft_of
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import only_errors
 from elocute.speech.search.ngrams.reading import read_scorer
+from elocute.text.bert.tensorflow import Bundle
 from elocute.text.data.labelled import TextColumns, TextTable
 from elocute.text.data.punctuation import read_punctuated
 from elocute.text.data.questions import read_questions
 from elocute.text.data.sources import Phrases, read_text_file, text_files
 from elocute.text.data.tagged import TagColumns, read_tagged
 from elocute.text.data.wordpiece import Vocabulary, read_vocabulary
-from elocute.text.importers.tensorflow import Bundle
 from tests.old_configs import MLPERF, TFASR
 from tests.text.corpora import TOKENS, read_labelled
 

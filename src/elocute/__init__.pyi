@@ -1,6 +1,7 @@
 # What `elocute` exports. Type checkers read this file, and so does `__init__.py`.
 
 from .api.align import align as align
+from .api.cache import CacheUsage as CacheUsage
 from .api.cache import cache as cache
 from .api.check import check as check
 from .api.compare import Comparison as Comparison
@@ -19,15 +20,17 @@ from .api.lm import lm as lm
 from .api.load import load as load
 from .api.schema import schema as schema
 from .api.train import train as train
-from .api.transcribe import DecodeOptions as DecodeOptions
 from .api.transcribe import listen as listen
 from .api.transcribe import transcribe as transcribe
+from .api.transcribe import transcribe_each as transcribe_each
 from .api.tune import tune as tune
 from .classification.classes import Prediction as Prediction
 from .compat.commands import run_old_program as run_old_program
 from .compat.ernie.fluid_exporter import convert_to_fluid as convert_to_fluid
 from .config.plugins import load_plugin as load_plugin
 from .config.registry import register as register
+from .data.corpus.checking import CorpusReport as CorpusReport
+from .data.corpus.checking import Suspect as Suspect
 from .engine.callbacks import Callback as Callback
 from .engine.callbacks import TrainingState as TrainingState
 from .run.recipes import recipes as recipes
@@ -37,8 +40,10 @@ from .runtime.errors import ElocuteError as ElocuteError
 from .speech.asr.recognizer import Recognizer as Recognizer
 from .speech.classification.model import AudioClassifier as AudioClassifier
 from .speech.decode.streaming import Stream as Stream
-from .speech.decode.subtitles import Word as Word
 from .speech.decode.transcript import Transcript as Transcript
+from .speech.decode.words import Word as Word
+from .speech.search.options import DecodeOptions as DecodeOptions
+from .speech.search.options import DecodeRequest as DecodeRequest
 from .task.evaluation import Evaluation as Evaluation
 from .task.evaluation import Sample as Sample
 from .text.answering.model import Answer as Answer

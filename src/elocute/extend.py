@@ -16,7 +16,8 @@ from elocute.runtime.shard import Shard
 from elocute.speech.encoder import Encoder, EncoderConfig
 from elocute.speech.frontend import FeaturesConfig, Frontend
 from elocute.speech.heads.base import Head, HeadConfig
-from elocute.speech.search.base import DecodeConfig, Hypothesis
+from elocute.speech.search.base import Hypothesis
+from elocute.speech.search.options import DecodeConfig
 from elocute.task.config import ModelConfig, TaskConfig
 from elocute.task.graph import Graph
 from elocute.task.loss_terms import LossTermConfig

@@ -26,8 +26,8 @@ INTRODUCTION = """\
 | [`elocute.loss`](#elocuteloss) | The transducer losses | [The loss](loss.md) |
 
 Three type names recur. `ModelOrRun` is a run's folder, or what `load` returned. `Data` is a path, a
-list of paths, or [examples in memory](python.md#examples-in-memory). `Audio` is a file or an
-[array](python.md#arrays-as-input).
+list of paths, or [examples in memory](python.md#examples-in-memory). `Audio` is a file's path, its
+bytes, a file object or an [array](python.md#arrays-as-input).
 """
 PUBLIC = yaml.safe_load(Path(__file__).with_name("public.yaml").read_text("utf-8"))
 WIDTH = 100

@@ -26,16 +26,21 @@ elocute:
   schema:
   train:
   transcribe:
+  transcribe_each:
   tune:
   Answer: [text, start, end, score]
   Answerer: [logits, answer, forward]
   AudioClassifier: [logits, classify, sample_rate, frame_seconds, device, encoded_lengths, features,
     forward]
   BestTrial: [run, metric, value, settings]
+  CacheUsage: [path, limit, bytes]
   Callback: [on_start, on_step, on_log, on_validation, on_save, on_end, state_dict, load_state_dict]
   Comparison: [names, metric, by, groups, confusions, disagreements, examples, first, second,
     difference, interval, p_value, significant, resampled]
-  DecodeOptions: [beam, hot_words, head, language, translate, prompt, vad, lm, lm_weight, lm_bonus,
+  CorpusReport: [examples, hours, seconds, speakers, formats, characters, problems, warnings,
+    suspects]
+  DecodeOptions:
+  DecodeRequest: [beam, hot_words, head, language, translate, prompt, vad, lm, lm_weight, lm_bonus,
     rescore, rescore_weight]
   ElocuteError:
   Entity: [text, label, start, end, score]
@@ -47,10 +52,11 @@ elocute:
     best_validation]
   Prediction: [label, scores, score, labels]
   Punctuator: [punctuate_words, punctuate]
-  Recognizer: [head, recognize, transcribe, stream, sample_rate, frame_seconds, device,
-    encoded_lengths, features, forward]
+  Recognizer: [tokenizer, heads, head, recognize, transcribe, stream, sample_rate, frame_seconds,
+    device, encoded_lengths, features, forward]
   Sample: [name, reference, output, errors, audio]
   Stream: [text, words, ended_utterances, accept, finish]
+  Suspect: [origin, path, text, heard, doubt]
   Tagger: [logits, tag_words, tag, forward]
   TextClassifier: [labels, device, logits, classify]
   TrainingState: [step, total_steps, epoch, stop, save, model, folder]

@@ -15,9 +15,9 @@ from elocute.api.transcribe import recognizer_config
 from elocute.config.components import EXPORTERS
 from elocute.config.section import revised
 from elocute.exporters.base import QUANTIZATIONS, SECONDS_REFUSAL, ExportOptions
-from elocute.io.files import naming
 from elocute.io.outputs import Outputs
 from elocute.io.scratch import scratch_folder
+from elocute.io.writing import naming
 from elocute.run.inputs import model_files
 from elocute.run.loading import ModelOrRun, opened
 from elocute.run.report.model_cards import card_name, model_card

@@ -14,7 +14,8 @@ from torch import Tensor
 from elocute.data.corpus.problems import refusal
 from elocute.data.example import Problem
 from elocute.importers.source import LABELS_FILE, Source
-from elocute.io.files import read_stored, write_atomically, write_lines
+from elocute.io.json_files import read_stored
+from elocute.io.writing import write_atomically, write_lines
 from elocute.runtime.errors import ElocuteError, suggestion
 from elocute.runtime.messages import log
 

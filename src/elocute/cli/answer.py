@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from elocute.cli import options
-from elocute.io.files import read_text
+from elocute.io.text import read_text
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import show, show_json
 

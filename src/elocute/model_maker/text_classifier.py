@@ -11,7 +11,7 @@ import numpy as np
 from elocute.data.corpus.problems import settle
 from elocute.data.example import Problem, clean_text
 from elocute.data.formats.tables import column_name, named_rows, split_rows
-from elocute.io.files import read_lines
+from elocute.io.text import read_lines
 from elocute.model_maker._classifier import Classifier
 from elocute.model_maker._dataset import LabelledData
 from elocute.model_maker._hparams import BaseHParams, epoch_steps, resolve_hparams

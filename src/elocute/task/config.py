@@ -12,7 +12,7 @@ from elocute.config.marks import COMMON, FIXED, FREE, MAYBE_PATH, SHAPE, START
 from elocute.config.section import Component, Fraction, Name, Section, nested
 from elocute.data.config import DataConfig
 from elocute.importers.source import Source
-from elocute.io.files import expand_home
+from elocute.io.paths import expand_home
 from elocute.runtime.errors import ElocuteError
 from elocute.task.evaluation import Evaluation
 from elocute.task.graph import Graph

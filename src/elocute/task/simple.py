@@ -16,7 +16,8 @@ from torch import Tensor
 from elocute.data.corpus.splitting import expect_some, split_ungrouped
 from elocute.data.loader.sampler import plain_batches, plain_sampler
 from elocute.importers.source import Source
-from elocute.io.files import expand_pattern, read_lines
+from elocute.io.paths import expand_pattern
+from elocute.io.text import read_lines
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.shard import WHOLE, Shard
 from elocute.task.config import Scorer, TaskConfig

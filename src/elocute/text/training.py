@@ -9,7 +9,7 @@ from torch import nn
 
 from elocute.data.loader.sampler import hardest_shares, plain_sampler
 from elocute.importers.source import Source
-from elocute.io.files import write_atomically
+from elocute.io.writing import write_atomically
 from elocute.nn.static_shapes import chip_count, needs_static_shapes
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log

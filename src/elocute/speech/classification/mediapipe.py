@@ -19,7 +19,8 @@ from elocute.config.section import Size
 from elocute.data.audio.reading import resampled
 from elocute.data.audio.recordings import Audio, recordings_of
 from elocute.exporters.mediapipe import MediaPipeModel
-from elocute.io.files import read_stored, write_atomically
+from elocute.io.json_files import read_stored
+from elocute.io.writing import write_atomically
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.classification.model import AudioClassifier
 

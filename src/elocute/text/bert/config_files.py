@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from elocute.importers.settings import Settings
-from elocute.io.files import read_json_object
+from elocute.io.json_files import read_json_object
 from elocute.runtime.errors import ElocuteError
 
 # Each `model_type` that is read, and its `model.bert.family`.

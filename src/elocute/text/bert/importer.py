@@ -15,7 +15,7 @@ from elocute.importers.base import Importer, ModelPath
 from elocute.importers.hub import read_tensors
 from elocute.importers.source import Progress, Source, Tensors
 from elocute.importers.torch_files import named_tensors
-from elocute.io.files import read_json_object
+from elocute.io.json_files import read_json_object
 from elocute.runtime.errors import ElocuteError
 from elocute.text.bert import names
 from elocute.text.bert.config import ORDERS, BertConfig

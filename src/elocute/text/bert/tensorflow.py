@@ -13,7 +13,7 @@ from elocute.data.formats.protobuf import read_varint, repeated, single
 from elocute.data.formats.tfrecord import masked_crc
 from elocute.importers.base import Importer, ModelPath
 from elocute.importers.source import Source
-from elocute.io.files import read_text
+from elocute.io.text import read_text
 from elocute.runtime.errors import ElocuteError
 from elocute.text.bert.importer import LazyTensors, from_bert
 from elocute.text.bert.names import TF

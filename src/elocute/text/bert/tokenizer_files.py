@@ -6,7 +6,7 @@ from typing import Any
 
 import tokenizers
 
-from elocute.io.files import read_json_object
+from elocute.io.json_files import read_json_object
 from elocute.runtime.errors import ElocuteError, gist
 from elocute.text.data.pretrained import PretrainedVocabulary, lowercases, read_tokenizer
 from elocute.text.data.vocabulary import VOCABULARY_FILE, read_tokens

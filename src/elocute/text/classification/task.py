@@ -12,7 +12,7 @@ from torch.nn import functional
 from elocute.classification import classes
 from elocute.classification.loss import ClassLoss
 from elocute.importers.source import Source
-from elocute.io.files import write_atomically
+from elocute.io.writing import write_atomically
 from elocute.nn.static_shapes import by_rows
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log

@@ -11,7 +11,7 @@ from elocute.data.example import Problem
 from elocute.data.formats import arrow
 from elocute.data.formats.json_entries import Entry, first_character, read_json_entries
 from elocute.data.formats.tables import column_name, is_workbook
-from elocute.io.files import expand_pattern
+from elocute.io.paths import expand_pattern
 from elocute.runtime.errors import ElocuteError
 
 Item = TypeVar("Item")

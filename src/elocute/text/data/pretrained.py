@@ -6,7 +6,7 @@ import numpy as np
 import tokenizers
 
 from elocute.data.tokenizers.base import WORD_START
-from elocute.io.files import read_text
+from elocute.io.text import read_text
 from elocute.runtime.errors import ElocuteError, gist
 from elocute.text.data.vocabulary import VOCABULARY_FILE, tokens_in_order
 from elocute.text.data.wordpiece import Vocabulary, read_vocabulary, special_ids

@@ -9,7 +9,7 @@ from typing import Self
 from pydantic import BaseModel
 from torch import Tensor
 
-from elocute.io.files import read_json_object, shaped
+from elocute.io.json_files import read_json_object, shaped
 from elocute.runtime.errors import ElocuteError
 from elocute.text.data.labelled import ProblemKind, as_number, split_labels
 

@@ -9,7 +9,8 @@ from elocute.data.corpus.problems import OddEntry, problem_of
 from elocute.data.corpus.readers.columns import string_of
 from elocute.data.example import Problem
 from elocute.data.formats.json_entries import Entry, first_character
-from elocute.io.files import read_blocks, read_json_object
+from elocute.io.json_files import parse_json
+from elocute.io.text import read_blocks, read_text
 from elocute.runtime.errors import ElocuteError
 from elocute.text.data.entries import files_at, structured_entries, usable
 
@@ -29,7 +30,8 @@ class Question(NamedTuple):
 
 
 def _squad_entries(path: Path) -> Iterator[Entry]:
-    articles = read_json_object(path).get("data") or ()
+    squad = parse_json(read_text(path), path)
+    articles = squad.get("data") or ()
     try:
         for number, article in enumerate(articles, 1):
             title = str(article.get("title", number))

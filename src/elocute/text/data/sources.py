@@ -21,8 +21,9 @@ from elocute.data.formats.tfrecord import (
     parse_feature_lists,
     read_records,
 )
-from elocute.io.files import expand_pattern, read_lines
 from elocute.io.inflating import GZIP_START, inflated
+from elocute.io.paths import expand_pattern
+from elocute.io.text import read_lines
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.workers import map_on_all_cores
 from elocute.text.data.wordpiece import Vocabulary, in_chunks

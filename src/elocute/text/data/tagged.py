@@ -12,7 +12,7 @@ from elocute.data.corpus.problems import problem_of
 from elocute.data.corpus.readers.columns import string_of
 from elocute.data.example import Problem, clean_text
 from elocute.data.formats.json_entries import Entry
-from elocute.io.files import read_lines
+from elocute.io.text import read_lines
 from elocute.runtime.errors import ElocuteError
 from elocute.text.data.entries import files_at, structured_entries, usable
 

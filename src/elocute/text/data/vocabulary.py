@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from elocute.io.files import read_json_object, read_lines
+from elocute.io.json_files import read_json_object
+from elocute.io.text import read_lines
 from elocute.runtime.errors import ElocuteError
 
 VOCABULARY_FILE = "vocab.txt"

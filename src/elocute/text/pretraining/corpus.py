@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from elocute.data.cache.contents import fresh_stamp
-from elocute.data.cache.folder import cache_path, digest
+from elocute.data.cache.folder import cache_path
+from elocute.data.cache.keys import cache_key, fresh_stamp
 from elocute.data.corpus.splitting import held_out
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
@@ -71,7 +71,7 @@ def _token_file(file: TextFile, row_format: RowFormat, vocabulary: Vocabulary) -
     objective, length, types = row_format
     room = length - (5 if objective.sentence_task == "reorder" else 3)
     types = min(types, 256 >> TYPE_SHIFT)
-    words = digest(
+    words = cache_key(
         type(vocabulary).__name__,
         vocabulary.identity(),
         vocabulary.lowercase,

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from elocute.config.section import Count
-from elocute.io.files import read_stored, write_atomically
+from elocute.io.json_files import read_stored
+from elocute.io.writing import write_atomically
 from elocute.runtime.errors import ElocuteError
 from elocute.task.graph import BATCH_AXIS, Function, Graph
 from elocute.text.bert.attention import ACTIVATIONS
