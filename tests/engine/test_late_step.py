@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from safetensors.torch import load
 
 from elocute import Callback
 from elocute.engine.step import late_step, loss_scale
@@ -33,6 +34,16 @@ def test_it_skips_and_logs_the_same_steps(tmp_path, capsys, optimizer):
     torch.testing.assert_close(late, prompt)
     assert_same_logs(tmp_path)
     assert capsys.readouterr().err.count("row 2 of step 12") == 2
+
+
+@pytest.mark.parametrize("ramps", [True, False])
+def test_the_moving_average_skips_the_same_steps(tmp_path, ramps):
+    both_ways(tmp_path, "train.ema_decay=0.6", f"train.ema_ramp={ramps}", poisoned=[1, 12, 23])
+    late, prompt = (
+        next(load(data) for name, data in final_files(tmp_path / x).items() if "ema" in name)
+        for x in ("late", "prompt")
+    )
+    torch.testing.assert_close(late, prompt)
 
 
 def test_a_batch_too_large_to_keep_has_all_its_examples_named(tmp_path, monkeypatch, capsys):

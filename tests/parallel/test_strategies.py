@@ -129,7 +129,7 @@ def train_all(folder, text_file, manifest):
             "multitask.share=encoder",
         ],
     }
-    settings["late nan"] = [*settings["nan"], "train.ema_decay=0"]
+    settings["late nan"] = settings["nan"]
     settings["late muon"] = [*bert, "optim.name=muon", "train.gradient_accumulation_steps=2"]
     first_job = [*bert, "parallel.fsdp=2", "train.job_steps=3"]
     for processes in (2, 4):

@@ -59,11 +59,6 @@ class Mesh:
         distributed.all_reduce(totals, group=self.world.group)
         return totals.tolist()
 
-    def add_up(self, tensor: torch.Tensor) -> None:
-        """In place, on the device: the host does not wait."""
-        if self.devices:
-            distributed.all_reduce(tensor)
-
     def broadcast_weights(self, model: nn.Module) -> None:
         if self.devices:
             for tensor in model.state_dict().values():

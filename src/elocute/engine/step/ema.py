@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +17,7 @@ class MovingAverage:
     def __init__(self, model: nn.Module, config: TrainConfig) -> None:
         self._decay = config.ema_decay
         self._ramps = config.ema_ramp
-        self.updates = 0
+        self.updates: Any = 0  # a tensor, if the device decides which steps count
         self._live: dict[str, Tensor] = {
             name: p for name, p in model.named_parameters() if p.requires_grad
         }
@@ -32,14 +33,25 @@ class MovingAverage:
         return self._averages[self._names[id(live)]] if id(live) in self._names else live
 
     @torch.no_grad()
-    def update(self) -> None:
-        """Parameters that the step left without a gradient, as another task's, are passed over."""
-        decay = min(self._decay, (1 + self.updates) / (10 + self.updates) if self._ramps else 1)
+    def update(self, is_good: Tensor | None = None) -> None:
+        """Parameters that the step left without a gradient, as another task's, are passed over.
+
+        If `is_good` is false, the average and its ramp stay as they are. The host does not read it.
+        """
         names = [n for n, x in self._live.items() if x.grad is not None or not x.requires_grad]
         averages = [local(self._averages[name]) for name in names]
         live = [local(self._live[name]) for name in names]
-        torch._foreach_lerp_(averages, live, 1 - decay)
-        self.updates += 1
+        self.updates += 1 if is_good is None else is_good.long()
+        ramp = self.updates / (9 + self.updates)
+        if is_good is None:
+            decay = min(self._decay, ramp) if self._ramps else self._decay
+            torch._foreach_lerp_(averages, live, 1 - decay)
+            return
+        # `lerp` takes no weight from the device.
+        decay = ramp.clamp_max(self._decay) if self._ramps else self._decay
+        torch._foreach_sub_(averages, live)
+        torch._foreach_mul_(averages, torch.where(is_good, decay, 1.0))
+        torch._foreach_add_(averages, live)
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:

@@ -92,10 +92,11 @@ class ModelState:
                 current[name].copy_(spread_like(values, current[name]))
         return strategy
 
-    def update(self) -> None:
+    def update(self, is_good: Tensor | None = None) -> None:
+        """`is_good` is given if the device is to skip a bad step, without the host knowing."""
         self.optimizer_state.optimizer.step()
         if self.average:
-            self.average.update()
+            self.average.update(is_good)
 
     def weights(self, averaged: bool) -> Tensors:
         """As they lie: perhaps sharded, and not copied."""

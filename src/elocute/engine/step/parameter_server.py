@@ -12,6 +12,7 @@ from torch import Tensor, distributed
 from elocute.engine.config import EngineConfig
 from elocute.engine.position import Position
 from elocute.engine.step.links import Link
+from elocute.engine.step.loss_scale import LossScale
 from elocute.engine.step.memory import fit_in_memory
 from elocute.engine.step.step import StepReport, Tensors, TrainStep
 from elocute.runtime.devices import seed_generators
@@ -19,7 +20,7 @@ from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
 from elocute.task.training import Task
 
-_HEARTBEAT_SECONDS = 1.0
+_KEEP_ALIVE_SECONDS = 1.0
 
 
 class _Weights(NamedTuple):
@@ -52,11 +53,12 @@ class ServerStep(TrainStep[Any]):
         config: EngineConfig,
         position: Position,
         device: torch.device,
-        store: Any,
+        store: distributed.Store,
         workers: int,
     ) -> None:
         super().__init__(task, config, position, device)
-        self._store = store
+        self.scale = LossScale(False, device)  # the workers send their gradients unscaled
+        self._store: Any = store
         self._workers = workers
         # A worker's number arrives in place of a gradient when that worker is lost.
         self._arrivals: queue.Queue[_Gradient | int] = queue.Queue()
@@ -66,7 +68,7 @@ class ServerStep(TrainStep[Any]):
             link = Link(self._store.clone(), worker, True, self._config.parallel.join_seconds)
             while True:
                 try:
-                    weights = reply.get(timeout=_HEARTBEAT_SECONDS)
+                    weights = reply.get(timeout=_KEEP_ALIVE_SECONDS)
                 except queue.Empty:
                     link.send({"wait": True})
                     continue
@@ -99,10 +101,12 @@ class ServerStep(TrainStep[Any]):
             while waiting or working:
                 # With no one at work, the step that a worker waits for would never come.
                 while waiting and (not working or self._may_start(waiting[0])):
-                    working.add(worker := waiting.pop(0))
+                    worker = waiting.pop(0)
+                    working.add(worker)
                     log.info("Worker %d starts after step %s.", worker, f"{self._position.step:,}")
                     replies[worker].put(self._weights())
-                if isinstance(arrival := self._arrivals.get(), int):
+                arrival = self._arrivals.get()
+                if isinstance(arrival, int):
                     log.warning("worker %d is lost; the others go on", arrival)
                     waiting = [x for x in waiting if x != arrival]
                     working = working - {arrival}
@@ -116,20 +120,21 @@ class ServerStep(TrainStep[Any]):
             for reply in replies:
                 reply.put(None)
             for thread in threads:
-                thread.join(5 * _HEARTBEAT_SECONDS)
+                thread.join(5 * _KEEP_ALIVE_SECONDS)
 
     def run(self, batch: _Gradient) -> StepReport:
         lr = self._begin_step()
         header = batch.header
-        self.scale.value = 1.0  # each worker scales its own loss, and sends the gradient unscaled
         for name, parameter in self.task.model.named_parameters():
             parameter.grad = batch.tensors[name].to(self.device) if name in batch.tensors else None
         losses = {name: torch.tensor(x, device=self.device) for name, x in header["losses"].items()}
-        if values := self._update(losses, batch):
+        self.buffers.snapshot()
+        self._update(losses, batch)
+        (values,) = self.read()
+        if values:
             values["staleness"] = self._position.step - 1 - header["step"]
             for name, buffer in self.task.model.named_buffers():
                 buffer.copy_(batch.tensors.get(name, buffer))
-        self.optimizer.zero_grad()
         return StepReport([values], lr, header["work"])
 
     def _culprits(self, batch: _Gradient) -> list[str]:
@@ -169,6 +174,6 @@ class WorkerStep(TrainStep[Any]):
             self.optimizer.zero_grad()
             losses = self.accumulate(batch)
             _, square = self._gradients()
-            if square.isfinite() or not losses["loss"].isfinite() or not self.scale.back_off():
-                self.scale.after_good_step()
+            has_backed_off = self.scale.update(torch.stack([losses["loss"], square]))
+            if not has_backed_off:
                 return {name: loss.item() for name, loss in losses.items()}

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, Generic, NamedTuple
@@ -46,7 +47,17 @@ class StepReport(NamedTuple):
         return self.read[-1] if self.read else {}
 
 
+class _UnreadStep(NamedTuple):
+    step: int
+    find_culprits: Callable[[], list[str]]
+    names: Sequence[str]  # of the losses
+    numbers: Tensor  # the losses, the squared norm, this rank's loss, and 1 if the scale backed off
+
+
 class TrainStep(Generic[Batch]):
+    """The host reads each step's losses at once, which costs nothing on a CPU."""
+
+    most_unread = 1  # steps
     read_intervals: Sequence[int] = ()  # at whose multiples a step's report must have its values
 
     def __init__(
@@ -71,10 +82,12 @@ class TrainStep(Generic[Batch]):
         self.state_size = config.optim.state_size
         steps = train.gradient_accumulation_steps
         self.micro_batches = 1 if steps == "auto" else steps
-        self.scale = LossScale(needs_loss_scale(task.model, self.dtype, device))
+        self.scale = LossScale(needs_loss_scale(task.model, self.dtype, device), device)
+        self._unread: list[_UnreadStep] = []
         self.skipped_in_a_row = 0
         self._replicas = mesh.across("dp", "fsdp").count
-        self._stream = mesh.across("dp", "fsdp", "pp").index  # tensor-parallel peers draw alike
+        # Tensor-parallel peers must draw the same dropout.
+        self._random_stream = mesh.across("dp", "fsdp", "pp").index
         # Several processes may hold the same part of a total. Only one of them adds it in.
         self._counts_data = (
             mesh.rank_along("tp") == 0 and mesh.rank_along("pp") == mesh.size("pp") - 1
@@ -89,19 +102,18 @@ class TrainStep(Generic[Batch]):
     def run(self, batch: Batch) -> StepReport:
         lr = self._begin_step()
         terms, work = self._global_terms(batch)
-        self.buffers.note()
-        if terms:
-            values = self._update(self.accumulate(batch, terms), batch)
-        else:
-            values = self._skip("no example could be used", [])
-        if not values:
-            self.buffers.restore()
-        self.optimizer.zero_grad()
-        return StepReport([values], lr, work, batch)
+        if not terms:
+            read = [*self.read(), self._skip(self._position.step, "no example could be used", [])]
+            return StepReport(read, lr, work, batch)
+        self.buffers.snapshot()
+        self._update(self.accumulate(batch, terms), batch)
+        return StepReport(self._read_if_due(), lr, work, batch)
 
     def read(self) -> list[Values]:
         """Waits for the steps that no report has had yet. All processes must call it together."""
-        return []
+        unread, self._unread = self._unread, []
+        rows = self._to_host([step.numbers for step in unread]) if unread else []
+        return [self._check_step(step, row) for step, row in zip(unread, rows, strict=True)]
 
     def rehearse(self, batch: Batch) -> None:
         """Does a step's work, but for the update, and leaves the model as it was."""
@@ -142,22 +154,21 @@ class TrainStep(Generic[Batch]):
     def _begin_step(self) -> float:
         at = self._position
         at.step += 1
-        seed_generators(self._config.train.seed, at.step, self.device, self._stream)
+        seed_generators(self._config.train.seed, at.step, self.device, self._random_stream)
         optim = self._config.optim
-        if at.warmup_steps is not None and (optim.warmup_steps, optim.warmup_epochs) == (
-            None,
-            None,
-        ):
+        has_own_warmup = optim.warmup_steps is not None or optim.warmup_epochs is not None
+        if at.warmup_steps is not None and not has_own_warmup:
             optim = optim.model_copy(update={"warmup_steps": at.warmup_steps})
-        where = optim, at.step, at.total_steps, at.steps_per_epoch
+        rate = functools.partial(learning_rate, optim, at.step, at.total_steps, at.steps_per_epoch)
         for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate(*where, group.get("lr_factor", 1.0))
-        return learning_rate(*where)
+            group["lr"] = rate(group.get("lr_factor", 1.0))
+        return rate()
 
     def _global_terms(self, batch: Batch) -> tuple[dict[str, Term], float]:
+        """The terms that have any count in the global batch, and that batch's work."""
         terms = self.task.terms(batch)
         counts = [self.task.work(batch), *(term.total for term in terms.values())]
-        work, *totals = self.mesh.total([x * self._counts_data for x in counts])
+        work, *totals = self.mesh.total(counts if self._counts_data else [0] * len(counts))
         pairs = zip(terms.items(), totals, strict=True)
         return {name: Term(term.weight, total) for (name, term), total in pairs if total}, work
 
@@ -183,9 +194,11 @@ class TrainStep(Generic[Batch]):
             loss = torch.stack([counts[name].weight * mean for name, mean in means.items()]).sum()
             if torch.is_grad_enabled() and not loss.requires_grad:
                 raise ElocuteError(f"train.freeze leaves {', '.join(counts)} nothing to train")
-            reported[index] = torch.stack([loss, *means.values()]).detach() * (index < real)
+            if index >= real:
+                return loss * 0
+            reported[index] = torch.stack([loss, *means.values()]).detach()
             # The processes' gradients are averaged, and should be summed.
-            return loss * (self.scale.value * self._replicas * (index < real))
+            return loss * (self.scale.value * self._replicas)
 
         self.state.strategy.backward(micro_batches, weigh, self._computing, alone)
         totals = sum(reported.values(), torch.zeros(len(counts) + 1, device=self.device))
@@ -213,39 +226,69 @@ class TrainStep(Generic[Batch]):
             squares[[p is tied for p in used]] = 0
         return gradients, squares.sum()
 
-    def _update(self, losses: Tensors, batch: Batch) -> Values:
+    @torch.no_grad()
+    def _update(self, losses: Tensors, batch: Batch) -> None:
         gradients, square = self._gradients()
-        # The step's one wait for the device.
-        *local_losses, local_square = torch.stack([*losses.values(), square]).tolist()
-        counted = [x if self._counts_data else 0.0 for x in local_losses]
-        *numbers, total_square = self.mesh.total(
-            [*counted, local_square if self._counts_norm else 0]
-        )
-        values = dict(zip(losses, numbers, strict=True)) | {"grad_norm": math.sqrt(total_square)}
-        if not all(map(math.isfinite, values.values())):
-            # A finite loss with an infinite gradient means that fp16's loss scale is too high.
-            if math.isfinite(values["loss"]) and self.scale.back_off():
-                return {}
-            step = self._position.step
-            culprits = functools.partial(self._culprits, batch)
-            return self._skip_not_finite(step, culprits, values["loss"], local_losses[0])
+        own = torch.stack([*losses.values(), square])
+        totals = self._sum_over_ranks(own)
+        self._clip_and_apply(gradients, totals)
+        self.optimizer.zero_grad()
+        numbers = torch.cat([totals, own[:1], self.scale.update(totals)])
+        step = self._position.step
+        self._unread.append(_UnreadStep(step, self._culprit_finder(batch), list(losses), numbers))
+
+    def _sum_over_ranks(self, losses_and_square: Tensor) -> Tensor:
+        if not self.mesh.devices:
+            return losses_and_square
+        dtype = torch.float64 if losses_and_square.is_cpu else torch.float32
+        totals = losses_and_square.to(dtype, copy=True)
+        if not self._counts_data:
+            totals[:-1].zero_()
+        if not self._counts_norm:
+            totals[-1].zero_()
+        torch.distributed.all_reduce(totals)  # on the device, so the host does not wait
+        return totals
+
+    def _clip_and_apply(self, gradients: list[Tensor], totals: Tensor) -> None:
+        """`totals` are the losses and the squared norm. If one is not finite, nothing changes."""
+        numbers = totals.tolist()
+        if not all(map(math.isfinite, numbers)):
+            self.buffers.restore()
+            return
+        norm = math.sqrt(numbers[-1])
         limit = self._config.optim.clip_norm
-        if gradients and limit is not None and values["grad_norm"] > limit:
-            torch._foreach_mul_(gradients, limit / values["grad_norm"])
+        if gradients and limit is not None and norm > limit:
+            torch._foreach_mul_(gradients, limit / norm)
         self.state.update()
-        self.scale.after_good_step()
-        self.skipped_in_a_row = 0
-        return values
 
-    def _skip_not_finite(
-        self, step: int, culprits: Callable[[], list[str]], loss: float, own_loss: float
-    ) -> Values:
-        is_ours = not math.isfinite(own_loss) or math.isfinite(loss)
-        names = culprits() if is_ours else []
-        return self._skip("the loss or its gradient is not finite", names, step)
+    def _culprit_finder(self, batch: Batch) -> Callable[[], list[str]]:
+        return functools.partial(self._culprits, batch)
 
-    def _skip(self, reason: str, names: list[str], step: int | None = None) -> Values:
-        step = step or self._position.step
+    def _read_if_due(self) -> list[Values]:
+        is_due = any(map(self._position.at_multiple, (self.most_unread, *self.read_intervals)))
+        return self.read() if is_due else []
+
+    def _to_host(self, rows: list[Tensor]) -> list[list[float]]:
+        """With one wait for the device."""
+        numbers = iter(torch.cat(rows).tolist())
+        return [list(itertools.islice(numbers, len(row))) for row in rows]
+
+    def _check_step(self, unread: _UnreadStep, numbers: list[float]) -> Values:
+        *losses, square, own_loss, has_backed_off = numbers
+        values = dict(zip(unread.names, losses, strict=True), grad_norm=math.sqrt(square))
+        if all(map(math.isfinite, values.values())):
+            self.skipped_in_a_row = 0
+            return values
+        if has_backed_off:
+            return {}
+        culprits = []
+        is_another_ranks = math.isfinite(own_loss) and not math.isfinite(values["loss"])
+        if not is_another_ranks:
+            with self.buffers.unchanged():
+                culprits = unread.find_culprits()
+        return self._skip(unread.step, "the loss or its gradient is not finite", culprits)
+
+    def _skip(self, step: int, reason: str, names: list[str]) -> Values:
         if names or self.mesh.is_rank_zero:
             log.warning("step %d is skipped: %s%s", step, reason, listing(names))
         self.skipped_in_a_row += 1
@@ -288,7 +331,7 @@ class TrainStep(Generic[Batch]):
     def state_dict(self) -> dict[str, Any]:
         return {
             "scale": self.scale.state(),
-            "ema_updates": self.state.average.updates if self.state.average else 0,
+            "ema_updates": int(self.state.average.updates) if self.state.average else 0,
             "micro_batches": self.micro_batches,
             "skipped_in_a_row": self.skipped_in_a_row,
         }

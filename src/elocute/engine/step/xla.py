@@ -75,7 +75,7 @@ class XlaStep(LateStep):
             gradient.copy_(torch.where(is_good, gradient, 0))
         moments = [x for slots in self.optimizer.state.values() for x in slots.values() if x.dim()]
         before = [(x, x.clone()) for x in (*self.parameters, *moments)]
-        self.state.update()
+        self.state.update(is_good)
         for tensor, old in before:
             tensor.copy_(torch.where(is_good, tensor, old))
 
@@ -83,10 +83,10 @@ class XlaStep(LateStep):
         _launch_program()
         return super()._read_if_due()
 
-    def _numbers(self, steps: list[Tensor]) -> list[float]:
+    def _to_host(self, rows: list[Tensor]) -> list[list[float]]:
         """One by one, since joining them would be a program for each number of steps."""
         self._warn_of_compiling()
-        return [number for step in steps for number in step.tolist()]
+        return [row.tolist() for row in rows]
 
     def _culprits(self, batch: Any) -> list[str]:
         """All of them, since trying each alone would compile more programs."""
