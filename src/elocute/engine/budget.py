@@ -35,14 +35,14 @@ class Budget:
         self._fixed_at = 0  # the step
         self._step_seconds: list[float] = []
 
-    def _agreed(self, seconds: float) -> float:
+    def _max_over_ranks(self, seconds: float) -> float:
         return max(self._train_step.mesh.world.gather(seconds))
 
     def _steps_that_fit(self, pace: float, reserved: float = 0.0) -> int:
         at = self._position
-        spent = self._agreed(at.clock() - self._started)
+        spent = self._max_over_ranks(at.clock() - self._started)
         left = _AIMED_AT * (self._seconds - spent - reserved - _LEAVING_SECONDS)
-        steps = at.step + max(int(left / max(self._agreed(pace), 1e-9)), 0)
+        steps = at.step + max(int(left / max(self._max_over_ranks(pace), 1e-9)), 0)
         most_epochs = self._config.train.max_epochs
         return min(steps, most_epochs * at.steps_per_epoch) if most_epochs else steps
 
@@ -73,7 +73,7 @@ class Budget:
         if at.step < self._fixed_at:
             return False
         validation.finish()  # to learn how long one takes
-        validating = self._agreed(validation.seconds)
+        validating = self._max_over_ranks(validation.seconds)
         pace = sum(self._step_seconds) / len(self._step_seconds)
         pace += validating / validation.every if validation.every else 0
         self._plan(self._steps_that_fit(pace, reserved=validating), at.warmup_steps)

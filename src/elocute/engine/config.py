@@ -239,7 +239,7 @@ class EngineConfig(Section):
     multitask: MultitaskConfig = nested()
 
     @model_validator(mode="after")
-    def _suits_the_layout(self) -> Self:
+    def _check_parallelism(self) -> Self:
         if self.train.minutes and self.parallel.strategy == "parameter_server":
             raise ValueError("train.minutes cannot time a parameter server; set train.max_steps")
         is_cut = self.parallel.tp > 1 or self.parallel.pp > 1
@@ -248,7 +248,7 @@ class EngineConfig(Section):
         return self
 
     @model_validator(mode="after")
-    def _tasks_agree(self) -> Self:
+    def _check_tasks(self) -> Self:
         if len(self.tasks) == 1 or (not self.tasks and self.multitask != MultitaskConfig()):
             raise ValueError("a run with `tasks` or `multitask` needs at least two `tasks`")
         for name, task in self.tasks.items():

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from elocute.engine.loggers.base import Logger
 from elocute.engine.outages import Outages
@@ -20,12 +20,11 @@ class Stateful(Protocol):
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
-class Timing:
-    """The seconds that one step spent waiting for data, and computing."""
+class Timing(NamedTuple):
+    """How long one step has waited for its batch, and computed."""
 
-    def __init__(self, start: float, loaded: float, end: float) -> None:
-        self.data_seconds = loaded - start
-        self.compute_seconds = end - loaded
+    data_seconds: float
+    compute_seconds: float
 
 
 class Observer(Protocol):
@@ -51,7 +50,7 @@ class TrainingLog:
 
     def after_step(self, report: StepReport, timing: Timing) -> None:
         self.add_values(report.read)
-        self._add({"work": report.work, **vars(timing)})
+        self._add({"work": report.work, **timing._asdict()})
         self._lr = report.lr
         if self._position.at_multiple(self.every):
             self.finish()
@@ -131,7 +130,7 @@ class Validation:
         start = self._position.clock()
         self.is_owed = False
         try:
-            metrics, worst, details, _ = self._outages.outlasted(self._train_step.validate)
+            metrics, worst, details, _ = self._outages.retry(self._train_step.validate)
         except DataUnavailable:
             self.is_owed = True
             raise

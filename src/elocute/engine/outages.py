@@ -19,7 +19,7 @@ class Outages:
         self._mesh = mesh
         self._signals = signals
 
-    def outlasted(self, read: Callable[[], Result]) -> Result:
+    def retry(self, read: Callable[[], Result]) -> Result:
         """Tries until `read` has worked on every process. If one gives up, all raise."""
         results: list[Result] = []
         deadline = None
@@ -41,7 +41,7 @@ class Outages:
             time.sleep(_RETRY_SECONDS)
 
     def _on_any_rank(self, holds: bool) -> bool:
-        return bool(self._mesh.total([holds])[0])
+        return bool(self._mesh.sum_over_ranks([holds])[0])
 
     def batches(
         self, starting_at: Callable[[int], Generator[Any, None, None]], step: int
@@ -61,7 +61,7 @@ class Outages:
 
         try:
             while True:
-                yield self.outlasted(read)
+                yield self.retry(read)
                 step += 1
         finally:
             stream.close()

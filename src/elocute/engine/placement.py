@@ -17,7 +17,8 @@ def check_launch(config: EngineConfig, launch: Launch) -> None:
             f"parallel.strategy={strategy} is for one process, and {launch.processes} were "
             "launched; use ddp"
         )
-    if launch.servers > (strategy == "parameter_server"):
+    most_servers = 1 if strategy == "parameter_server" else 0
+    if launch.servers > most_servers:
         raise ElocuteError(
             "TF_CONFIG may have one `ps` task, with parallel.strategy=parameter_server"
         )

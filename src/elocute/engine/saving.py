@@ -71,7 +71,7 @@ class Saver:
         try:
             checkpoint = snapshot()
         except OSError as error:
-            self._failed(step, error, is_last)
+            self._report_failure(step, error, is_last)
         else:
             self._writing = self._thread.submit(self._write, step, checkpoint, scores, is_last)
 
@@ -92,13 +92,13 @@ class Saver:
                     self._metrics.sync()  # the log must never be behind a checkpoint
             self._folder.checkpoints.write(step, checkpoint, self._shard)
         except OSError as error:
-            self._failed(step, error, is_last)
+            self._report_failure(step, error, is_last)
             return False
         if scores:
             self._prune(scores)
         return True
 
-    def _failed(self, step: int, error: OSError, is_last: bool) -> None:
+    def _report_failure(self, step: int, error: OSError, is_last: bool) -> None:
         """Only a job's last save raises: a full disk may get room."""
         where = error.filename or self._folder
         problem = f"step {step:,} could not be saved ({where}: {error.strerror})"

@@ -28,7 +28,7 @@ class Signals:
         return Stop(f"{signal.Signals(self.received).name} was received", complete=False)
 
     def take_save_request(self) -> bool:
-        if not self._save:
+        if not self._save:  # a swap could lose a signal that comes between its read and write
             return False
         self._save = False
         return True

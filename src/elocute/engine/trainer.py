@@ -71,7 +71,7 @@ class Trainer:
         self._metrics = MetricsLog(folder.metrics)
         state = TrainingState(task.model, folder.path, self.position)
         self._callbacks = Callbacks(callbacks if self._mesh.is_rank_zero else (), state, device)
-        self._loggers, logs = self._logging()
+        self._loggers, logs = self._build_loggers()
         every = config.train.eval_every
         if every is None:
             every = config.train.eval_epochs * task.steps_per_epoch
@@ -109,37 +109,36 @@ class Trainer:
         position = self.position
         if self._mesh.is_rank_zero:
             self._folder.forget_after(position.step)
-        stop, _ = self._agreed(self._should_stop(), False)
+        stop, _ = self._sync_stop_and_save()
         if stop and self._was_complete:
             return stop
-        with self._job() as batches:
+        with self._open_job() as batches:
             if self.validation.is_owed:
                 self.validation.finish()
                 self._save(stop=None)
-                stop, _ = self._agreed(self._should_stop(), False)
+                stop, _ = self._sync_stop_and_save()
             while not stop:
                 start = position.clock()
                 batch = next(batches)
                 loaded = position.clock()
                 report = self.train_step.run(batch)
-                timing = Timing(start, loaded, position.clock())
+                timing = Timing(loaded - start, position.clock() - loaded)
                 for observer in self.observers:
                     observer.after_step(report, timing)
                 has_new_plan = self._budget.after_step(timing, self.validation)
-                stop, wants_save = self._agreed(
-                    self._should_stop(), self._should_save() or has_new_plan
-                )
+                wants_save = self._should_save() or has_new_plan
+                stop, wants_save = self._sync_stop_and_save(wants_save)
                 if wants_save and not stop:
                     self._save(stop=None)
             if stop.complete:
-                self._catch_up()
+                self._flush_logs()
                 for observer in self.observers:
                     observer.finish()
             self._save(stop)
         return stop._replace(signal_number=self._signals.received)
 
     @contextlib.contextmanager
-    def _job(self) -> Iterator[Iterator[Any]]:
+    def _open_job(self) -> Iterator[Iterator[Any]]:
         """Opens all that lasts as long as the loop, and gives the batches."""
         step = self.position.step
         self.task.model.train()
@@ -169,7 +168,7 @@ class Trainer:
                 ) from None
             self._callbacks.call("on_end")
 
-    def _logging(self) -> tuple[list[Logger], dict[str, TrainingLog]]:
+    def _build_loggers(self) -> tuple[list[Logger], dict[str, TrainingLog]]:
         """Returns the loggers, and the logs that send them training lines at their intervals."""
         train = self.config.train
 
@@ -190,14 +189,14 @@ class Trainer:
             logs["summaries"] = log(train.summary_interval_steps, loggers[-1])
         return [console, *loggers], logs
 
-    def _catch_up(self) -> None:
+    def _flush_logs(self) -> None:
         unreported = self.train_step.read()
         for log in self._logs:
             log.add_values(unreported)
 
     def _save(self, stop: Stop | None) -> None:
         """`stop` is given if this is the job's last save."""
-        self._catch_up()
+        self._flush_logs()
         snapshot = functools.partial(self._snapshot, complete=bool(stop and stop.complete))
         self._saver.save(snapshot, is_last=stop is not None, prune=self._is_healthy())
         if (stop or self._callbacks.awaits_saves) and self._saver.wait():
@@ -213,12 +212,10 @@ class Trainer:
     def scores(self, job: str) -> list[Record]:
         return self.validation.history if job == TRAINER_JOB else self._folder.scores(job)
 
-    def _should_stop(self) -> Stop | None:
-        return next(filter(None, (rule() for rule in self.stop_rules)), None)
-
-    def _agreed(self, stop: Stop | None, save: bool) -> tuple[Stop | None, bool]:
-        """Clocks and signals differ between the processes; any one of them decides for all."""
-        stops, saves = self._mesh.total([stop is not None, save])
+    def _sync_stop_and_save(self, save: bool = False) -> tuple[Stop | None, bool]:
+        """Asks the stop rules. Clocks and signals differ between ranks; any one decides for all."""
+        stop = next(filter(None, (rule() for rule in self.stop_rules)), None)
+        stops, saves = self._mesh.sum_over_ranks([stop is not None, save])
         if stops:
             stop = next(filter(None, self._mesh.world.gather(stop)))
         return stop, bool(saves)
@@ -245,7 +242,8 @@ class Trainer:
         if train.target is not None:
             costs = self._costs(self.objective, self.config.reporting_job, "train.target")
             rules.append(stopping.target(self.objective, train.target, costs))
-        if (early := train.early_stop).window:
+        early = train.early_stop
+        if early.window:
             name = early.metric or train.metric
             objective = Objective.named(name, self.task.metrics, "train.early_stop.metric")
             costs = self._costs(objective, early.job, "train.early_stop")

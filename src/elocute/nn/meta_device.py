@@ -1,7 +1,8 @@
 """Models whose parameters have a shape and a device, but take no memory.
 
-A sharded model starts so, and is filled a block at a time. So does a large imported one. A hollow
-parameter is one NaN seen at every place, so that using it by mistake cannot pass for a result.
+A sharded model starts so, and is filled a block at a time. So does a large imported one. It is built
+on the meta device. Each parameter then becomes a placeholder on the real device: one NaN with a
+stride of 0, so that using it by mistake cannot pass for a result.
 """
 
 import contextlib
@@ -15,7 +16,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
 
-def hollow_like(tensor: Tensor, device: torch.device) -> Tensor:
+def placeholder_like(tensor: Tensor, device: torch.device) -> Tensor:
     value = torch.nan if tensor.is_floating_point() else 0
     return torch.full((), value, dtype=tensor.dtype, device=device).expand(tensor.shape)
 
@@ -24,9 +25,9 @@ def is_hollow(tensor: Tensor) -> bool:
     return tensor.numel() > 1 and not any(tensor.stride())
 
 
-def _stand_ins(model: nn.Module, device: torch.device) -> dict[int, Any]:
+def _placeholders(model: nn.Module, device: torch.device) -> dict[int, Any]:
     return {
-        id(p): nn.Parameter(hollow_like(p, device), p.requires_grad) for p in model.parameters()
+        id(p): nn.Parameter(placeholder_like(p, device), p.requires_grad) for p in model.parameters()
     }
 
 
@@ -51,25 +52,25 @@ def build_hollow(build: Callable[[], nn.Module], device: torch.device) -> nn.Mod
         model = _build_on_meta(build)
     if model is None or any(buffer.is_meta for buffer in model.buffers()):
         model = build()  # its constructor computes with its weights
-    stand_ins = _stand_ins(model, device)
+    placeholders = _placeholders(model, device)
     for module in model.modules():
         for name, parameter in list(module.named_parameters(recurse=False, remove_duplicate=False)):
-            setattr(module, name, stand_ins[id(parameter)])
+            setattr(module, name, placeholders[id(parameter)])
     return model
 
 
-def hollow_copy(
+def copy_without_weights(
     model: nn.Module, blocks: list[nn.Module], device: torch.device
 ) -> tuple[nn.Module, list[nn.Module]]:
     """The copy, and its own of the model's `blocks`."""
-    return copy.deepcopy((model, blocks), _stand_ins(model, device))
+    return copy.deepcopy((model, blocks), _placeholders(model, device))
 
 
-def hollow_out(module: nn.Module) -> None:
+def free_weights(module: nn.Module) -> None:
     for parameter in module.parameters():
-        parameter.data = hollow_like(parameter, parameter.device)
+        parameter.data = placeholder_like(parameter, parameter.device)
 
 
-def allocate(module: nn.Module) -> None:
+def materialize(module: nn.Module) -> None:
     for parameter in filter(is_hollow, module.parameters()):
         parameter.data = torch.zeros_like(parameter, memory_format=torch.contiguous_format)

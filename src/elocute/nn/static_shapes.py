@@ -37,7 +37,7 @@ def static_size(size: int, least: int = _LEAST_LENGTH) -> int:
 
 
 def static_rows(count: int, chips: int, least: int = 1) -> int:
-    """Likewise, with as many for each chip."""
+    """Rounds up so that each chip gets the same `static_size` of rows."""
     return chips * static_size(-(-count // chips), least)
 
 

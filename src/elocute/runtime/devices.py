@@ -40,11 +40,13 @@ def tensor_bytes(value: object) -> int:
         return value.numel() * value.element_size()
     if isinstance(value, tuple | list):
         return sum(map(tensor_bytes, value))
-    return sum(map(tensor_bytes, value.values())) if isinstance(value, Mapping) else 0
+    if isinstance(value, Mapping):
+        return sum(map(tensor_bytes, value.values()))
+    return 0
 
 
 def free_gpu_bytes(device: torch.device) -> int:
-    """With what torch has reserved and is not using."""
+    """Counts what torch has reserved and is not using as free."""
     unreserved, _ = torch.cuda.mem_get_info(device)
     return unreserved + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
 
@@ -79,12 +81,12 @@ without_cudnn_attention = _WithoutCudnnAttention()
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Whether it is a GPU that computes in that."""
+    """Whether it is a GPU that computes in bfloat16."""
     return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
 
 
 def multiplies_bfloat16(device: torch.device) -> bool:
-    """Whether it is a CPU with instructions for that, which make it quicker than float32."""
+    """Whether it is a CPU whose bfloat16 instructions make that quicker than float32."""
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 

@@ -31,8 +31,10 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 def listing(items: Sequence[str], total: int | None = None, most: int = 10) -> str:
     """The first few items, each on an indented line of its own."""
-    rest = (total or len(items)) - len(items[:most])
-    lines = [*items[:most], *([f"... and {rest:,} more"] if rest else [])]
+    lines = list(items[:most])
+    rest = (total or len(items)) - len(lines)
+    if rest:
+        lines.append(f"... and {rest:,} more")
     return "".join(f"\n  {line}" for line in lines)
 
 
@@ -56,7 +58,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def is_lost_contact(error: RuntimeError) -> bool:
-    """gloo has no class for it either."""
+    """Whether another process has gone. gloo has no class for that, so the message tells."""
     signs = ("by peer", "Timed out", "Broken pipe", "closed", "pair closure")
     return type(error).__name__.startswith("Dist") or (
         "gloo" in str(error) and any(sign in str(error) for sign in signs)
@@ -72,7 +74,8 @@ def explanation(error: BaseException) -> str | None:
     if isinstance(error, OSError):
         is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         cure = "; make room, and run the same command again" if is_full else ""
-        return f"{error.filename}: " * bool(error.filename) + f"{error.strerror or error}{cure}"
+        place = f"{error.filename}: " if error.filename else ""
+        return f"{place}{error.strerror or error}{cure}"
     if is_out_of_memory(error):
         return (
             "out of memory; cut long recordings into utterances, raise "
@@ -87,7 +90,8 @@ def exiting_on_error() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if (message := explanation(error)) is None:
+        message = explanation(error)
+        if message is None:
             raise
         print(f"error: {harmless(redacted(message))}", file=sys.stderr)
         sys.exit(1)

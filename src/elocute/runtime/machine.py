@@ -47,7 +47,10 @@ def _gets_signals() -> bool:
 
 @contextlib.contextmanager
 def handling(numbers: Iterable[int], handler: Any) -> Iterator[None]:
-    before = {number: signal.signal(number, handler) for number in numbers if _gets_signals()}
+    """Handles these signals meanwhile, if this is the main thread."""
+    before = {}
+    if _gets_signals():
+        before = {number: signal.signal(number, handler) for number in numbers}
     try:
         yield
     finally:

@@ -37,7 +37,7 @@ class Shard:
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
-        # If the block fails on any process it fails on all, which keeps their exchanges in step.
+        """If the block fails on any process it fails on all, so none is left waiting."""
         failure = None
         try:
             yield
@@ -47,11 +47,11 @@ class Shard:
             raise first
 
     def map(self, work: Callable[[list[Any]], list[Result]], items: list[Any]) -> list[Result]:
-        # Each process works on its own items, and gets every item's result, in order.
+        """Each process works on its own items, and gets every item's result, in order."""
         with self.together():
             own = work(self.of(items))
         parts = self.gather(own)
-        return [parts[place % self.count][place // self.count] for place in range(len(items))]
+        return [parts[index % self.count][index // self.count] for index in range(len(items))]
 
 
 WHOLE = Shard()

@@ -57,7 +57,9 @@ class ConsoleLogger(Logger):
         at = self._position
         # Counted from the first line, since much may have come before the first step.
         self._first = self._first or (at.step, at.job_seconds)
-        steps, seconds = at.step - self._first[0], at.job_seconds - self._first[1]
+        first_step, first_seconds = self._first
+        steps = at.step - first_step
+        seconds = at.job_seconds - first_seconds
         if not steps:
             steps = at.step - at.job_first_step
             seconds = record["data_seconds"] + record["compute_seconds"]

@@ -115,7 +115,7 @@ class MlflowLogger(Logger):
 
     def _start(self, id_file: Path, earlier_id: str | None) -> Any:
         client = self._client
-        experiment = tracking.promptly(
+        experiment = tracking.call_with_timeout(
             lambda: client.get_experiment_by_name(self._config.experiment)
         )
         if earlier_id:

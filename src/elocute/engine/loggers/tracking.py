@@ -68,7 +68,7 @@ def reason(error: BaseException) -> str:
     return gist(Exception(redacted(str(error)) or type(error).__name__)).rstrip(".")
 
 
-def promptly(call: Callable[[], T]) -> T:
+def call_with_timeout(call: Callable[[], T]) -> T:
     """Gives up on a server long before its client would."""
     future: Future[T] = Future()
 
@@ -119,7 +119,9 @@ class Sender:
             self._is_abandoned = True
 
     def _work(self) -> None:
-        while (call := self._calls.get()) and not self._is_abandoned:
+        for call in iter(self._calls.get, None):
+            if self._is_abandoned:
+                return
             try:
                 call()
                 self._delivered += 1

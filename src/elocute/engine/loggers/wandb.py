@@ -58,7 +58,7 @@ class WandbLogger(Logger):
         id_file = folder / _ID_FILE
         run_id = tracking.read_run_id(id_file) or uuid.uuid4().hex[:12]
         tracking.write_run_id(id_file, run_id)
-        tidy_up = self._tidying()
+        tidy_up = self._make_tidy_up()
         self._sender = tracking.Sender("W&B")
         try:
             self._run = self._start(folder.absolute(), run_id, settings)
@@ -128,7 +128,7 @@ class WandbLogger(Logger):
             log.info("W&B: %s", f"offline, in {folder / 'wandb'}" if run.offline else run.url)
         return run
 
-    def _tidying(self) -> Callable[[], None]:
+    def _make_tidy_up(self) -> Callable[[], None]:
         """W&B's service marks the environment and hooks the exit. This undoes what we cause."""
         was_running = "WANDB_SERVICE" in os.environ
         hooks = sys.exit, sys.excepthook

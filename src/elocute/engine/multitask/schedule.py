@@ -18,7 +18,7 @@ def _draws(config: EngineConfig, block: int) -> np.ndarray:
     return np.random.default_rng(seeds).random((_BLOCK, 1))
 
 
-def _chosen(draws: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _draw_task(draws: np.ndarray, weights: np.ndarray) -> np.ndarray:
     edges = weights.cumsum(-1)
     return (draws * edges[..., -1:] >= edges[..., :-1]).sum(-1)
 
@@ -39,7 +39,7 @@ def task_choices(config: EngineConfig, block: int) -> np.ndarray:
             [[stage.weights.get(name, 0) for name in config.tasks] for stage in stages]
         )
         places = np.cumsum([stage.steps for stage in stages[:-1]]).searchsorted(steps, "right")
-        return _chosen(_draws(config, block), table[places])
+        return _draw_task(_draws(config, block), table[places])
     final = np.array([t.weight if t.final_weight is None else t.final_weight for t in tasks])
     decay = np.exp(-np.minimum(config.multitask.alpha * steps, 600))[:, None]
     weights = {
@@ -47,14 +47,15 @@ def task_choices(config: EngineConfig, block: int) -> np.ndarray:
         "exponential": final + (first - final) * decay,
         "sigmoid": final + (2 * first - final) * decay,
     }[schedule]
-    return _chosen(_draws(config, block), weights)
+    return _draw_task(_draws(config, block), weights)
 
 
 def _attained(score: float | None, expected: float, lower_is_better: bool) -> float:
     """How much of its expected score a task has reached, from 0 to 1."""
     if score is None or np.isnan(score):
         return 0.0
-    return min(max(expected / max(score, 1e-30) if lower_is_better else score / expected, 0), 1)
+    share = expected / max(score, 1e-30) if lower_is_better else score / expected
+    return min(max(share, 0), 1)
 
 
 def adaptive_weights(
@@ -84,4 +85,4 @@ def choices(
         for step, draw in enumerate(_draws(config, block), block * _BLOCK):
             known = bisect.bisect_right(history, step, key=lambda record: record["step"])
             scores = history[known - 1] if known else {}
-            yield int(_chosen(draw, adaptive_weights(config, objectives, scores)))
+            yield int(_draw_task(draw, adaptive_weights(config, objectives, scores)))

@@ -75,7 +75,7 @@ class OptimizerConfig(Component):
         raise NotImplementedError
 
     def group_flags(self, name: str, parameter: Tensor) -> tuple[str, ...]:
-        # Keys that are true in this parameter's group.
+        """Keys that are true in this parameter's group."""
         return ()
 
 

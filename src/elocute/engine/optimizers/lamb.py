@@ -29,7 +29,9 @@ class Lamb(torch.optim.Optimizer):
         for group in self.param_groups:
             chunk = []
             size = 0
-            for parameter in (p for p in group["params"] if p.grad is not None):
+            for parameter in group["params"]:
+                if parameter.grad is None:
+                    continue
                 chunk.append(parameter)
                 size += parameter.numel()
                 if size >= _VALUES_AT_A_TIME:
@@ -49,7 +51,8 @@ class Lamb(torch.optim.Optimizer):
         beta1, beta2 = group["betas"]
         weights = [local(p) for p in parameters]
         gradients = [local(p.grad) for p in parameters]
-        first, second = ([local(s[name]) for s in states] for name in ("exp_avg", "exp_avg_sq"))
+        first = [local(state["exp_avg"]) for state in states]
+        second = [local(state["exp_avg_sq"]) for state in states]
         steps = [float(state["step"]) for state in states]
 
         gate = gate_of(self, gradients)

@@ -14,7 +14,7 @@ from torch import Tensor
 from elocute.config.marks import OPTIMIZER_STATE
 from elocute.config.section import Fraction, Regex
 from elocute.engine.optimizers.base import MomentsConfig, ParameterGroups, can_fuse, gate_of
-from elocute.engine.parallel.dtensors import local, mesh_of, spread_like, whole
+from elocute.engine.parallel.dtensors import local, mesh_of, shard_like, whole
 from elocute.runtime.devices import has_bfloat16
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
@@ -48,10 +48,10 @@ class MuonConfig(MomentsConfig):
         return Muon(groups, self)
 
 
-def orthogonalised(matrices: Tensor) -> Tensor:
+def orthogonalise(matrices: Tensor) -> Tensor:
     """[N, rows, columns], with every singular value brought near 1 by Newton-Schulz iterations."""
     if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalised(matrices.mT).mT
+        return orthogonalise(matrices.mT).mT
     x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp_min(1e-12)
     if has_bfloat16(x.device):
         x = x.bfloat16()
@@ -79,10 +79,13 @@ class Muon(torch.optim.AdamW):
             super().step()
         finally:
             self.param_groups = groups
-        for group in (group for group in groups if _FLAG in group):
+        for group in groups:
+            if _FLAG not in group:
+                continue
             by_shape: dict[torch.Size, list[Tensor]] = {}
-            for matrix in (p for p in group["params"] if p.grad is not None):
-                by_shape.setdefault(matrix.shape, []).append(matrix)
+            for matrix in group["params"]:
+                if matrix.grad is not None:
+                    by_shape.setdefault(matrix.shape, []).append(matrix)
             for shape, matrices in by_shape.items():
                 count = max(_VALUES_AT_A_TIME // shape.numel(), 1)
                 for start in range(0, len(matrices), count):
@@ -102,9 +105,9 @@ class Muon(torch.optim.AdamW):
         torch._foreach_lerp_(gradients, means, self._momentum)  # Nesterov's look ahead
         rate = gate * group["lr"]
         size = _ADAMS_STEP_SIZE * math.sqrt(max(matrices[0].shape))
-        stacked = orthogonalised(torch.stack([whole(p.grad) for p in matrices]))
+        stacked = orthogonalise(torch.stack([whole(p.grad) for p in matrices]))
         updates = list((stacked * (rate * size)).contiguous())
         if mesh_of(matrices[0]):
-            updates = [local(spread_like(x, p)) for x, p in zip(updates, matrices, strict=True)]
+            updates = [local(shard_like(x, p)) for x, p in zip(updates, matrices, strict=True)]
         torch._foreach_mul_(weights, 1 - rate * group["weight_decay"])
         torch._foreach_sub_(weights, updates)

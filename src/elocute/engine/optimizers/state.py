@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from elocute.engine.optimizers.base import OptimizerConfig, build_optimizer
-from elocute.engine.parallel.dtensors import spread_like
+from elocute.engine.parallel.dtensors import shard_like
 from elocute.runtime.errors import ElocuteError
 
 _GROUP = "group:"
@@ -93,7 +93,7 @@ class OptimizerState:
             if slot.endswith(_JSON):
                 value = json.loads(tensor.numpy().tobytes())
             else:
-                value = spread_like(tensor, self.parameters[indices[name]])
+                value = shard_like(tensor, self.parameters[indices[name]])
             stored.setdefault(indices[name], {})[slot.removesuffix(_JSON)] = value
         groups = [group for group in self.optimizer.param_groups for _ in group["params"]]
         named: dict[Any, Any] = {}

@@ -20,7 +20,7 @@ def _ranks(ranks: Sequence[int]) -> str:
 
 
 def expect_agreement(facts: Sequence[Mapping[str, Any]]) -> None:
-    """`facts` has each rank's, by name."""
+    """`facts` has a mapping for each rank. The error names each one that differs, and where."""
     differences = []
     for name in dict.fromkeys(name for of_rank in facts for name in of_rank):
         holders: dict[str, list[int]] = {}
@@ -35,6 +35,15 @@ def expect_agreement(facts: Sequence[Mapping[str, Any]]) -> None:
         )
 
 
+def _unseen_ranks(folder: RunFolder, job: str, count: int) -> list[int]:
+    deadline = time.monotonic() + _APPEARING_SECONDS
+    while True:
+        unseen = [rank for rank in range(count) if not folder.rank_mark(job, rank).exists()]
+        if not unseen or time.monotonic() > deadline:
+            return unseen
+        time.sleep(0.2)
+
+
 def expect_shared_folder(folder: RunFolder, mesh: Mesh) -> None:
     """Otherwise each checkpoint would lack some ranks' files."""
     job = mesh.from_rank_zero(uuid.uuid4().hex)
@@ -43,12 +52,7 @@ def expect_shared_folder(folder: RunFolder, mesh: Mesh) -> None:
         with mesh.world.together():
             if folder.path.is_dir():
                 own.touch()
-        unseen = list(range(mesh.world.count)) if mesh.is_rank_zero else []
-        deadline = time.monotonic() + _APPEARING_SECONDS
-        while unseen := [rank for rank in unseen if not folder.rank_mark(job, rank).exists()]:
-            if time.monotonic() > deadline:
-                break
-            time.sleep(0.2)
+        unseen = _unseen_ranks(folder, job, mesh.world.count) if mesh.is_rank_zero else []
         if unseen := mesh.from_rank_zero(unseen):
             raise ElocuteError(
                 f"{folder} is not the same folder for {_ranks(unseen)} as for rank 0; put the run "

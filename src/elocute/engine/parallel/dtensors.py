@@ -24,7 +24,7 @@ def whole(tensor: Any) -> Tensor:
     return tensor.detach().full_tensor() if mesh_of(tensor) else tensor
 
 
-def spread_like(values: Tensor, template: Any) -> Tensor:
+def shard_like(values: Tensor, template: Any) -> Tensor:
     """A copy of `values`, sharded as `template` is. Only this process's slice of them is read."""
     mesh = mesh_of(template)
     if not mesh or values.shape != template.shape:
@@ -51,7 +51,9 @@ def norms(parts: Sequence[Tensor], owners: Sequence[Any]) -> Tensor:
     groups = {}
     sharded: dict[str, list[int]] = {}
     for index, owner in enumerate(owners):
-        for axis, placement in enumerate(owner.placements if mesh_of(owner) else ()):
+        if not mesh_of(owner):
+            continue
+        for axis, placement in enumerate(owner.placements):
             if not placement.is_replicate():
                 name = owner.device_mesh.mesh_dim_names[axis]
                 groups[name] = owner.device_mesh.get_group(axis)

@@ -52,7 +52,7 @@ class Mesh:
             distributed.broadcast_object_list(box, 0, self.world.group)
         return box[0]
 
-    def total(self, numbers: Sequence[float]) -> list[float]:
+    def sum_over_ranks(self, numbers: Sequence[float]) -> list[float]:
         if not self.devices:
             return list(numbers)
         totals = torch.tensor(numbers, dtype=torch.float64)

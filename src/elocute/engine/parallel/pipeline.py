@@ -1,5 +1,6 @@
 """A model in stages, on torch's one-forward-one-backward schedule."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -9,7 +10,7 @@ from torch.nn import functional
 
 from elocute.engine.parallel.dtensors import local
 from elocute.engine.parallel.mesh import Mesh
-from elocute.engine.parallel.strategies import Context, Sharded, Sums, Weigh
+from elocute.engine.parallel.strategies import ForwardContext, Sharded, Sums, Weigh
 from elocute.runtime.errors import ElocuteError
 from elocute.task.training import Task
 
@@ -65,7 +66,7 @@ class Pipeline(Sharded):
 
         if count == self._shapes.micro_batches and tokens <= self._shapes.tokens:
             return
-        self._shapes = _Shapes(count, -(-tokens // _TOKENS_STEP) * _TOKENS_STEP, width)
+        self._shapes = _Shapes(count, math.ceil(tokens / _TOKENS_STEP) * _TOKENS_STEP, width)
         passed = torch.empty(1, self._shapes.tokens, width, device=self._device, requires_grad=True)
         stage = PipelineStage(
             self._root,
@@ -79,7 +80,7 @@ class Pipeline(Sharded):
         self._schedule = Schedule1F1B(stage, count, lambda loss, _: loss.sum(), scale_grads=False)
 
     def backward(
-        self, micro_batches: Sequence[Any], weigh: Weigh, context: Context, alone: bool = False
+        self, micro_batches: Sequence[Any], weigh: Weigh, context: ForwardContext, alone: bool = False
     ) -> None:
         shapes = [self._staged.stage_shape(micro_batch) for micro_batch in micro_batches]
         self._build_schedule(len(micro_batches), *max(shapes))

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from elocute.engine.parallel.mesh import Mesh
-from elocute.nn.meta_device import allocate
+from elocute.nn.meta_device import materialize
 from elocute.runtime.errors import ElocuteError
 from elocute.task.training import Task
 
@@ -21,7 +21,7 @@ _MOST_UNREDUCED = 500_000_000
 Sums = dict[str, Tensor]
 # From a micro-batch's index and its loss sums, gives the loss to differentiate.
 Weigh = Callable[[int, Sums], Tensor]
-Context = Callable[[], contextlib.AbstractContextManager[Any]]
+ForwardContext = Callable[[], contextlib.AbstractContextManager[Any]]
 
 
 class Root(nn.Module):
@@ -58,7 +58,7 @@ class Strategy:
         self.task = task
 
     def backward(
-        self, micro_batches: Sequence[Any], weigh: Weigh, context: Context, alone: bool = False
+        self, micro_batches: Sequence[Any], weigh: Weigh, context: ForwardContext, alone: bool = False
     ) -> None:
         """With `alone`, the gradients need not be averaged over the processes."""
         for index, micro_batch in enumerate(micro_batches):
@@ -93,7 +93,7 @@ class DataParallel(Strategy):
             )
 
     def backward(
-        self, micro_batches: Sequence[Any], weigh: Weigh, context: Context, alone: bool = False
+        self, micro_batches: Sequence[Any], weigh: Weigh, context: ForwardContext, alone: bool = False
     ) -> None:
         if alone:
             super().backward(micro_batches, weigh, context)
@@ -121,7 +121,7 @@ class Sharded(Strategy):
     is_whole = False
 
     def __init__(self, task: Task[Any], mesh: Mesh, dtype: torch.dtype) -> None:
-        """The model is hollow. No more than one of its blocks is ever whole."""
+        """The model comes without weights. No more than one of its blocks is ever whole."""
         from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
         from torch.distributed.tensor import parallel
 
@@ -136,7 +136,7 @@ class Sharded(Strategy):
         size = sum(p.numel() for p in task.model.parameters() if p.requires_grad)
         self._reduces_once = has_fsdp and size <= _MOST_UNREDUCED
         for module in (*task.blocks(), self._root):
-            allocate(module)
+            materialize(module)
             if plan and module is not self._root:
                 block_plan = {name: styles[style]() for name, style in plan.items()}
                 parallel.parallelize_module(module, mesh.devices["tp"], block_plan)
@@ -144,7 +144,8 @@ class Sharded(Strategy):
                 axes = ("dp", "fsdp") if mesh.size("dp") > 1 else "fsdp"
                 policy = MixedPrecisionPolicy()
                 # BatchNorm wants weights of its statistics' type, and features want float32.
-                if dtype != torch.float32 and module is not self._root and not [*module.buffers()]:
+                has_buffers = bool(list(module.buffers()))
+                if dtype != torch.float32 and module is not self._root and not has_buffers:
                     policy = MixedPrecisionPolicy(dtype, torch.float32, torch.float32)
                 fully_shard(module, mesh=mesh.devices[axes], mp_policy=policy)
 

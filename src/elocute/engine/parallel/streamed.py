@@ -16,18 +16,18 @@ from torch import Tensor, nn
 
 from elocute.engine.parallel.dtensors import whole
 from elocute.engine.parallel.mesh import Mesh
-from elocute.nn.meta_device import hollow_copy, hollow_out
+from elocute.nn.meta_device import copy_without_weights, free_weights
 from elocute.runtime.shard import Result, Shard
 
 _REST = -1  # the tensors that are in no block
 
 
 @dataclass(frozen=True)
-class _HelpingShard(Shard):
-    help_the_others: Callable[[], None] = lambda: None
+class _GatheringShard(Shard):
+    serve_other_ranks: Callable[[], None] = lambda: None
 
     def gather(self, result: Result) -> list[Result]:
-        self.help_the_others()
+        self.serve_other_ranks()
         return super().gather(result)
 
 
@@ -36,7 +36,7 @@ class StreamedModel:
         self, model: nn.Module, blocks: list[nn.Module], mesh: Mesh, device: torch.device
     ) -> None:
         """Made before the model is sharded."""
-        self._model, self._blocks = hollow_copy(model, blocks, device)
+        self._model, self._blocks = copy_without_weights(model, blocks, device)
         self._mesh = mesh
         self._tensors = self._model.eval().state_dict(keep_vars=True)
         block_of = {
@@ -59,12 +59,12 @@ class StreamedModel:
         """Gives the model with these weights, and the shard that its scores must be gathered by."""
         world = self._mesh.world
         self._sharded = sharded
-        self._fill(self._gathered(_REST))
+        self._fill(self._gather(_REST))
         try:
-            yield self._model, _HelpingShard(world.index, world.count, world.group, self._help)
-            self._help()
+            yield self._model, _GatheringShard(world.index, world.count, world.group, self._serve_other_ranks)
+            self._serve_other_ranks()
         finally:
-            hollow_out(self._model)
+            free_weights(self._model)
             self._sharded = {}
             self._held.clear()
 
@@ -73,30 +73,30 @@ class StreamedModel:
             self._this_pass.clear()
         if index in self._held:
             return
-        self._round(index)
+        self._gather_round(index)
         if index in self._this_pass:  # a decoder's block runs for every token, and so it stays
             self._held.add(index)
         self._this_pass.append(index)
 
     def _after(self, index: int, *_: Any) -> None:
         if index not in self._held:
-            hollow_out(self._blocks[index])
+            free_weights(self._blocks[index])
 
-    def _help(self) -> None:
+    def _serve_other_ranks(self) -> None:
         self._this_pass.clear()
-        while self._round(None):
+        while self._gather_round(None):
             pass
 
-    def _round(self, needed: int | None) -> bool:
+    def _gather_round(self, needed: int | None) -> bool:
         """Returns whether any process needed a block."""
         named = sorted({index for index in self._mesh.world.gather(needed) if index is not None})
         for index in named:
-            weights = self._gathered(index)
+            weights = self._gather(index)
             if index == needed:
                 self._fill(weights)
         return bool(named)
 
-    def _gathered(self, index: int) -> dict[str, Tensor]:
+    def _gather(self, index: int) -> dict[str, Tensor]:
         names = (name for name in self._names[index] if name in self._sharded)
         weights = {name: whole(self._sharded[name]) for name in names}
         mesh = self._mesh

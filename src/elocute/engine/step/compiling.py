@@ -30,6 +30,6 @@ def compile_blocks(blocks: Sequence[nn.Module], device: torch.device) -> None:
         block.forward = torch.compile(block.forward, dynamic=True, options=dict(_OPTIONS))
 
 
-def uncompiled(is_compiled: bool) -> contextlib.AbstractContextManager[object]:
+def eager_mode(is_compiled: bool) -> contextlib.AbstractContextManager[object]:
     """For validation, whose searches would need programs of their own."""
     return torch.compiler.set_stance("force_eager") if is_compiled else contextlib.nullcontext()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from elocute.engine.config import TrainConfig
-from elocute.engine.parallel.dtensors import local, spread_like
+from elocute.engine.parallel.dtensors import local, shard_like
 
 
 class MovingAverage:
@@ -73,5 +73,5 @@ class MovingAverage:
     def load(self, weights: dict[str, Tensor]) -> None:
         """An average that `weights` lacks starts from the model's current value."""
         for name, average in self._averages.items():
-            value = spread_like(weights[name], average) if name in weights else self._live[name]
+            value = shard_like(weights[name], average) if name in weights else self._live[name]
             average.copy_(value.detach())

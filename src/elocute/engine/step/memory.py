@@ -20,14 +20,12 @@ class DoesNotFit(ElocuteError):
 def _fits(train_step: TrainStep[Any], batch: Any, margin_bytes: int = 0) -> bool:
     try:
         # Stands in for what the first step allocates: the optimizer's state, and DDP's buckets.
-        buckets = train_step.state.strategy.gradient_copies
-        reserved = [
-            local(p).new_zeros(
-                buckets + train_step.state_size * (p not in train_step.optimizer.state),
-                local(p).numel(),
-            )
-            for p in train_step.parameters
-        ]
+        reserved = []
+        for parameter in train_step.parameters:
+            copies = train_step.state.strategy.gradient_copies
+            if parameter not in train_step.optimizer.state:
+                copies += train_step.state_size
+            reserved.append(local(parameter).new_zeros(copies, local(parameter).numel()))
         if margin_bytes:
             reserved.append(torch.empty(margin_bytes, dtype=torch.uint8, device=train_step.device))
         train_step.accumulate(batch)

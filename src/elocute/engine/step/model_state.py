@@ -10,13 +10,13 @@ from torch import Tensor
 from elocute.engine.config import EngineConfig
 from elocute.engine.optimizers.state import OptimizerState
 from elocute.engine.parallel import strategies
-from elocute.engine.parallel.dtensors import spread_like, whole
+from elocute.engine.parallel.dtensors import shard_like, whole
 from elocute.engine.parallel.mesh import Mesh
 from elocute.engine.parallel.pipeline import Pipeline
 from elocute.engine.parallel.streamed import StreamedModel
 from elocute.engine.step.compiling import compile_blocks
 from elocute.engine.step.ema import MovingAverage
-from elocute.nn.meta_device import hollow_out, is_hollow
+from elocute.nn.meta_device import free_weights, is_hollow
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.shard import Shard
 from elocute.task.training import Task
@@ -24,7 +24,7 @@ from elocute.task.training import Task
 Tensors = dict[str, Tensor]
 
 
-def _gathered(tensors: Tensors, shard: Shard) -> Tensors:
+def _gather(tensors: Tensors, shard: Shard) -> Tensors:
     """Whole copies on the CPU, of this process's shard of the names."""
     names = sorted(tensors)
     kept = {}
@@ -65,8 +65,9 @@ class ModelState:
         else:
             self.strategy = strategies.Strategy(task)
         # With LoRA nearly all is frozen, which is worth storing apart from the checkpoints.
-        parameters = task.model.named_parameters() if config.train.lora.rank else ()
-        self.frozen = {name for name, parameter in parameters if not parameter.requires_grad}
+        self.frozen: set[str] = set()
+        if config.train.lora.rank:
+            self.frozen = {name for name, p in task.model.named_parameters() if not p.requires_grad}
         self.optimizer_state = OptimizerState(config.optim, task.model)
         self.average = (
             MovingAverage(task.model, config.train) if config.train.ema_decay > 0 else None
@@ -77,19 +78,20 @@ class ModelState:
         mesh = self._mesh
         first = self._model.state_dict()
         has_weights = mesh.from_rank_zero(not any(map(is_hollow, self._model.parameters())))
-        hollow_out(self._model)
-        is_staged = mesh.size("pp") > 1
-        strategy = (
-            Pipeline(task, mesh, self._device, dtype)
-            if is_staged
-            else strategies.Sharded(task, mesh, dtype)
-        )
+        free_weights(self._model)
+        strategy: strategies.Strategy
+        if mesh.size("pp") > 1:
+            strategy = Pipeline(task, mesh, self._device, dtype)
+        else:
+            strategy = strategies.Sharded(task, mesh, dtype)
+        if not has_weights:
+            return strategy
         current = self._model.state_dict()
-        for name in list(first) if has_weights else ():
+        for name in list(first):
             values = first.pop(name).contiguous()
             torch.distributed.broadcast(values, 0)
             if name in current:
-                current[name].copy_(spread_like(values, current[name]))
+                current[name].copy_(shard_like(values, current[name]))
         return strategy
 
     def update(self, is_good: Tensor | None = None) -> None:
@@ -99,7 +101,7 @@ class ModelState:
             self.average.update(is_good)
 
     def weights(self, averaged: bool) -> Tensors:
-        """As they lie: perhaps sharded, and not copied."""
+        """They are not copied, and may be sharded."""
         live = self._model.state_dict(keep_vars=True)
         average = self.average if averaged else None
         return {name: (average.of(x) if average else x).detach() for name, x in live.items()}
@@ -112,7 +114,7 @@ class ModelState:
             self._model.train()
 
     @contextlib.contextmanager
-    def validating(self) -> Iterator[tuple[Any, Shard]]:
+    def for_validation(self) -> Iterator[tuple[Any, Shard]]:
         """The model with its averaged weights, and this process's part of the examples."""
         self._broadcast_buffers()
         if self._streamed:
@@ -138,19 +140,19 @@ class ModelState:
         """A copy of this process's part of a checkpoint, by the name of each group's file."""
         self._broadcast_buffers()
         groups = {
-            "model": self._learnt(averaged=False),
+            "model": self._trained_weights(averaged=False),
             "optimizer": self.optimizer_state.tensors(),
         }
         if self.average:
-            groups["ema"] = self._learnt(averaged=True)
-        return {group: _gathered(x, self._writers) for group, x in groups.items()}
+            groups["ema"] = self._trained_weights(averaged=True)
+        return {group: _gather(x, self._writers) for group, x in groups.items()}
 
     def frozen_tensors(self) -> Tensors:
         """This process's part of the weights that `tensors` leaves out."""
         weights = self.weights(averaged=False)
-        return _gathered({name: weights[name] for name in self.frozen}, self._writers)
+        return _gather({name: weights[name] for name in self.frozen}, self._writers)
 
-    def _learnt(self, averaged: bool) -> Tensors:
+    def _trained_weights(self, averaged: bool) -> Tensors:
         return {name: x for name, x in self.weights(averaged).items() if name not in self.frozen}
 
     def load(self, groups: dict[str, Tensors]) -> None:
@@ -165,7 +167,7 @@ class ModelState:
                 )
         for name, stored in groups["model"].items():
             if name in current:
-                current[name].copy_(spread_like(stored, current[name]))
+                current[name].copy_(shard_like(stored, current[name]))
         self.optimizer_state.load(groups.get("optimizer", {}))
         if self.average:
             self.average.load(groups.get("ema", {}))

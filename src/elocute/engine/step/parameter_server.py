@@ -37,7 +37,7 @@ class _Gradient(NamedTuple):
     reply: _Replies
 
 
-def _copied(tensors: dict[str, Tensor]) -> Tensors:
+def _copy_to_cpu(tensors: dict[str, Tensor]) -> Tensors:
     return {
         n: x.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         for n, x in tensors.items()
@@ -81,7 +81,7 @@ class ServerStep(TrainStep[Any]):
             self._arrivals.put(worker)
 
     def _weights(self) -> _Weights:
-        return _Weights(self._position.step, _copied(self.task.model.state_dict()))
+        return _Weights(self._position.step, _copy_to_cpu(self.task.model.state_dict()))
 
     def _may_start(self, worker: int) -> bool:
         delay = self._config.parallel.start_up_delay_steps
@@ -167,7 +167,7 @@ class WorkerStep(TrainStep[Any]):
                 tensors |= {
                     name: p.grad for name, p in model.named_parameters() if p.grad is not None
                 }
-                link.send(header | {"names": self.task.names(batch)}, _copied(tensors))
+                link.send(header | {"names": self.task.names(batch)}, _copy_to_cpu(tensors))
 
     def _gradient_of(self, batch: Any) -> dict[str, float]:
         while True:

@@ -16,7 +16,7 @@ from elocute.engine.parallel.dtensors import local, norms
 from elocute.engine.parallel.mesh import ONE_PROCESS, Mesh
 from elocute.engine.position import Position
 from elocute.engine.step.buffers import Buffers
-from elocute.engine.step.compiling import uncompiled
+from elocute.engine.step.compiling import eager_mode
 from elocute.engine.step.loss_scale import LossScale
 from elocute.engine.step.model_state import ModelState
 from elocute.engine.step.precision import choose_dtype, needs_loss_scale
@@ -148,7 +148,7 @@ class TrainStep(Generic[Batch]):
     def validate(self) -> Evaluation:
         autocast = self._autocast() if self.device.type == "cuda" else contextlib.nullcontext()
         is_compiled = self._config.train.compile
-        with self.state.validating() as (model, shard), autocast, uncompiled(is_compiled):
+        with self.state.for_validation() as (model, shard), autocast, eager_mode(is_compiled):
             return self.task.validate(model, shard)
 
     def _begin_step(self) -> float:
@@ -168,7 +168,7 @@ class TrainStep(Generic[Batch]):
         """The terms that have any count in the global batch, and that batch's work."""
         terms = self.task.terms(batch)
         counts = [self.task.work(batch), *(term.total for term in terms.values())]
-        work, *totals = self.mesh.total(counts if self._counts_data else [0] * len(counts))
+        work, *totals = self.mesh.sum_over_ranks(counts if self._counts_data else [0] * len(counts))
         pairs = zip(terms.items(), totals, strict=True)
         return {name: Term(term.weight, total) for (name, term), total in pairs if total}, work
 
@@ -200,7 +200,7 @@ class TrainStep(Generic[Batch]):
             # The processes' gradients are averaged, and should be summed.
             return loss * (self.scale.value * self._replicas)
 
-        self.state.strategy.backward(micro_batches, weigh, self._computing, alone)
+        self.state.strategy.backward(micro_batches, weigh, self._forward_context, alone)
         totals = sum(reported.values(), torch.zeros(len(counts) + 1, device=self.device))
         return dict(zip(["loss", *(f"loss_{name}" for name in counts)], totals, strict=True))
 
@@ -310,7 +310,7 @@ class TrainStep(Generic[Batch]):
             return names
         for single in self.task.split(batch, len(names)):
             # BatchNorm may refuse a batch of one.
-            with self._computing(), contextlib.suppress(ValueError):
+            with self._forward_context(), contextlib.suppress(ValueError):
                 if not all(x.isfinite() for x in self.task.loss_sums(single).values()):
                     culprits += self.task.names(single)
         return culprits or names
@@ -321,7 +321,7 @@ class TrainStep(Generic[Batch]):
         return torch.autocast(self.device.type, self.dtype)
 
     @contextlib.contextmanager
-    def _computing(self) -> Iterator[None]:
+    def _forward_context(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._autocast())
             if self._config.train.offload:

@@ -1,7 +1,7 @@
 import torch
 from torch import nn
 
-from elocute.nn.meta_device import allocate, build_hollow
+from elocute.nn.meta_device import materialize, build_hollow
 
 
 class Tied(nn.Module):
@@ -18,12 +18,12 @@ def bytes_held(model):
     return sum(p.untyped_storage().nbytes() for p in model.parameters())
 
 
-def test_a_hollow_model_holds_only_the_blocks_that_are_allocated():
+def test_a_model_without_weights_holds_only_the_blocks_that_are_materialized():
     model = build_hollow(Tied, torch.device("cpu"))
     assert [p.shape for p in model.parameters()] == [p.shape for p in Tied().parameters()]
     assert model.output.weight is model.embedding.weight
     assert model.positions.tolist() == [0, 1, 2]
     assert bytes_held(model) == 4 * 4
     assert model.block(torch.ones(200)).isnan().all()
-    allocate(model.block)
+    materialize(model.block)
     assert bytes_held(model) == bytes_held(Tied().block) + 2 * 4
