@@ -6,7 +6,8 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch._dynamo.utils import counters
 
 from benchmarks.gpu import families
-from elocute.nn.packing import Packing
+from elocute.nn.packing import PackedLayout, Packing
+from elocute.nn.positions import Rotary
 from elocute.speech.models.conformer import encoder as conformer
 from tests.engine.toy import run_toy
 
@@ -53,9 +54,10 @@ def test_a_block_with_flash_attention_is_one_graph_for_nearly_all_lengths():
         torch.compile(x.forward, backend=counter, dynamic=True, fullgraph=True) for x in blocks
     ]
     for lengths in [30, 21, 9], [70, 64], [33, 33, 33, 33, 31], [400, 2, 7], [15, 15]:
-        rotation = conformer._rotation(sum(lengths), 12, device)
-        layout = conformer._Packed(rotation, Packing(lengths, device), is_flash=True)
+        packing = Packing(lengths, device)
+        rotary = Rotary.of(packing.positions()[:, None, None], 12)
+        layout = PackedLayout(packing, packing, uses_flash=True)
         x = torch.empty(sum(lengths), 48, device=device, requires_grad=True)
         for block in compiled:
-            x = block(x, layout)
+            x = block(x, layout, rotary)
     assert counter.frame_count <= 2

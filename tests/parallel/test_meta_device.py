@@ -1,7 +1,7 @@
 import torch
 from torch import nn
 
-from elocute.nn.meta_device import materialize, build_hollow
+from elocute.nn.meta_device import build_hollow, materialize
 
 
 class Tied(nn.Module):

@@ -24,11 +24,11 @@ def programs(monkeypatch):
 
     from elocute.engine.step.xla import XlaStep
     from elocute.nn.static_shapes import by_rows
-    from elocute.speech.asr import losses
+    from elocute.speech.asr.task import RecognitionTask
     from elocute.speech.train import encoding
     from elocute.text.data import rows
 
-    steps, shapes, run, head_sums = [], [], XlaStep.run, losses.head_sums
+    steps, shapes, run, loss_sums = [], [], XlaStep.run, RecognitionTask.loss_sums
 
     def spreading(tensor, device):
         spread = by_rows(tensor, device)
@@ -37,9 +37,9 @@ def programs(monkeypatch):
             shapes.append(spread.shape)
         return spread
 
-    def summing(model, heads, batch, *rest):
+    def summing(self, batch):
         shapes.append(batch.tokens.shape)
-        return head_sums(model, heads, batch, *rest)
+        return loss_sums(self, batch)
 
     def running(self, batch):
         shapes.clear()
@@ -50,7 +50,7 @@ def programs(monkeypatch):
 
     monkeypatch.setattr(rows, "by_rows", spreading)
     monkeypatch.setattr(encoding, "by_rows", spreading)
-    monkeypatch.setattr(losses, "head_sums", summing)
+    monkeypatch.setattr(RecognitionTask, "loss_sums", summing)
     monkeypatch.setattr(XlaStep, "run", running)
     yield steps
     assert set(metrics.executed_fallback_ops()) <= {"aten::_local_scalar_dense"}  # reads a loss

@@ -32,6 +32,7 @@ from elocute.config.section import (
 from elocute.engine.loggers.base import LoggerConfig
 from elocute.engine.optimizers.base import OptimizerConfig
 from elocute.engine.parallel.config import ParallelConfig
+from elocute.nn.lora import LoraConfig
 from elocute.store.folder import TRAINER_JOB
 
 Decay = Annotated[float, Field(lt=1)]
@@ -66,19 +67,6 @@ class InitRules(Checked):
         if isinstance(value, list | tuple) and len(value) == 2:
             return {"rules": value[0], "ignore": value[1]}
         return value or {}
-
-
-class LoraConfig(Section):
-    default_effect = OPTIMIZER_STATE
-
-    rank: Count = 0
-    """Train a change of this rank to each adapted matrix, and not the matrix. 0 is off."""
-    scale: Annotated[Positive, Needs("rank")] = 2.0
-    """Multiplies that change. It is what others call alpha, divided by the rank."""
-    parts: Annotated[list[str], OneOrMore, Needs("rank")] = []
-    """The modules that are adapted, and otherwise frozen. If empty, those that `model.init` has."""
-    layers: Annotated[Regex, Needs("rank")] = "."
-    """Of the linear layers in their blocks, those whose names hold this pattern get adapters."""
 
 
 class TrainConfig(Section):

@@ -2,22 +2,28 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Annotated, Any, Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from elocute.config.marks import OPTIMIZER_STATE, Needs
+from elocute.config.section import Count, OneOrMore, Positive, Regex, Section
 from elocute.runtime.errors import ElocuteError
 
 
-class LoraSettings(Protocol):
-    """The keys under `train.lora`."""
+class LoraConfig(Section):
+    default_effect = OPTIMIZER_STATE
 
-    rank: int
-    scale: float
-    parts: list[str]
-    layers: str
+    rank: Count = 0
+    """Train a change of this rank to each adapted matrix, and not the matrix. 0 is off."""
+    scale: Annotated[Positive, Needs("rank")] = 2.0
+    """Multiplies that change. It is what others call alpha, divided by the rank."""
+    parts: Annotated[list[str], OneOrMore, Needs("rank")] = []
+    """The modules that are adapted, and otherwise frozen. If empty, those that `model.init` has."""
+    layers: Annotated[Regex, Needs("rank")] = "."
+    """Of the linear layers in their blocks, those whose names hold this pattern get adapters."""
 
 
 class HasBlocks(Protocol):
@@ -40,7 +46,7 @@ class AdaptedLinear(nn.Linear):
         return super().forward(input) + functional.linear(narrow, self.lora_up)
 
 
-def _adapt(layer: Any, config: LoraSettings) -> None:
+def _adapt(layer: Any, config: LoraConfig) -> None:
     """In place, since heads and other tasks may hold the layer too."""
     layer.__class__ = AdaptedLinear
     bound = layer.in_features**-0.5
@@ -50,7 +56,7 @@ def _adapt(layer: Any, config: LoraSettings) -> None:
     layer.register_buffer("lora_scale", layer.weight.new_tensor(config.scale))
 
 
-def add_adapters(task: HasBlocks, config: LoraSettings) -> None:
+def add_adapters(task: HasBlocks, config: LoraConfig) -> None:
     """Adapts the linear layers in the blocks of `config.parts`, and freezes the rest of those."""
     model = task.model
     in_blocks = {layer for block in task.blocks() for layer in block.modules()}

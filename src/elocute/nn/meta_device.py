@@ -1,8 +1,8 @@
 """Models whose parameters have a shape and a device, but take no memory.
 
-A sharded model starts so, and is filled a block at a time. So does a large imported one. It is built
-on the meta device. Each parameter then becomes a placeholder on the real device: one NaN with a
-stride of 0, so that using it by mistake cannot pass for a result.
+A sharded model starts so, and is filled a block at a time. So does a large imported one. It is
+built on the meta device. Each parameter then becomes a placeholder on the real device: one NaN with
+a stride of 0, so that using it by mistake cannot pass for a result.
 """
 
 import contextlib
@@ -27,7 +27,8 @@ def is_hollow(tensor: Tensor) -> bool:
 
 def _placeholders(model: nn.Module, device: torch.device) -> dict[int, Any]:
     return {
-        id(p): nn.Parameter(placeholder_like(p, device), p.requires_grad) for p in model.parameters()
+        id(p): nn.Parameter(placeholder_like(p, device), p.requires_grad)
+        for p in model.parameters()
     }
 
 

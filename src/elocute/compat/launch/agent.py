@@ -34,7 +34,7 @@ logging.getLogger("torch.distributed.elastic.multiprocessing.api").setLevel(logg
 
 class Node(NamedTuple):
     number: int
-    count: int
+    world_size: int  # in nodes
     host: str  # node 0's
     port: int
     max_restarts: int
@@ -55,7 +55,9 @@ class _Nodes(StaticTCPRendezvous):
     restarts = 0
 
     def __init__(self, node: Node) -> None:
-        super().__init__(node.host, node.port, node.number, node.count, "elocute", _JOIN_SECONDS)
+        super().__init__(
+            node.host, node.port, node.number, node.world_size, "elocute", _JOIN_SECONDS
+        )
         self._seed = node.seed
 
     def next_rendezvous(self) -> RendezvousInfo:

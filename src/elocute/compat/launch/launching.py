@@ -158,7 +158,7 @@ def launch(flags: argparse.Namespace) -> None:
     run_node(
         Node(
             number=node,
-            count=len(flags.node_ips),
+            world_size=len(flags.node_ips),
             host=host if others or is_loopback(host) else LOOPBACK,
             port=flags.master_port or (_PORT if others else 0),
             max_restarts=flags.max_restarts,

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from elocute.engine.parallel.dtensors import local
 from elocute.engine.parallel.mesh import Mesh
-from elocute.engine.parallel.strategies import ForwardContext, Sharded, Sums, Weigh
+from elocute.engine.parallel.strategies import MakeContext, Sharded, Sums, Weigh
 from elocute.runtime.errors import ElocuteError
 from elocute.task.training import Task
 
@@ -80,7 +80,7 @@ class Pipeline(Sharded):
         self._schedule = Schedule1F1B(stage, count, lambda loss, _: loss.sum(), scale_grads=False)
 
     def backward(
-        self, micro_batches: Sequence[Any], weigh: Weigh, context: ForwardContext, alone: bool = False
+        self, micro_batches: Sequence[Any], weigh: Weigh, context: MakeContext, alone: bool = False
     ) -> None:
         shapes = [self._staged.stage_shape(micro_batch) for micro_batch in micro_batches]
         self._build_schedule(len(micro_batches), *max(shapes))

@@ -66,7 +66,8 @@ def _init_mesh(config: ParallelConfig, device: torch.device, world: Shard, write
 
     devices = init_device_mesh(device.type, mesh_shape(config, world.count), mesh_dim_names=AXES)
     limit = datetime.timedelta(seconds=config.timeout_seconds or _NO_LIMIT.total_seconds())
-    for group in (distributed.group.WORLD, world.group, writers.group, *devices.get_all_groups()):
+    groups: list[Any] = [distributed.group.WORLD, world.group, writers.group]
+    for group in groups + devices.get_all_groups():
         group.set_timeout(limit)
     return Mesh(world, devices, writers)
 

@@ -21,7 +21,7 @@ _MOST_UNREDUCED = 500_000_000
 Sums = dict[str, Tensor]
 # From a micro-batch's index and its loss sums, gives the loss to differentiate.
 Weigh = Callable[[int, Sums], Tensor]
-ForwardContext = Callable[[], contextlib.AbstractContextManager[Any]]
+MakeContext = Callable[[], contextlib.AbstractContextManager[Any]]
 
 
 class Root(nn.Module):
@@ -58,7 +58,7 @@ class Strategy:
         self.task = task
 
     def backward(
-        self, micro_batches: Sequence[Any], weigh: Weigh, context: ForwardContext, alone: bool = False
+        self, micro_batches: Sequence[Any], weigh: Weigh, context: MakeContext, alone: bool = False
     ) -> None:
         """With `alone`, the gradients need not be averaged over the processes."""
         for index, micro_batch in enumerate(micro_batches):
@@ -93,7 +93,7 @@ class DataParallel(Strategy):
             )
 
     def backward(
-        self, micro_batches: Sequence[Any], weigh: Weigh, context: ForwardContext, alone: bool = False
+        self, micro_batches: Sequence[Any], weigh: Weigh, context: MakeContext, alone: bool = False
     ) -> None:
         if alone:
             super().backward(micro_batches, weigh, context)

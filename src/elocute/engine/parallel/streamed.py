@@ -61,7 +61,8 @@ class StreamedModel:
         self._sharded = sharded
         self._fill(self._gather(_REST))
         try:
-            yield self._model, _GatheringShard(world.index, world.count, world.group, self._serve_other_ranks)
+            shard = _GatheringShard(world.index, world.count, world.group, self._serve_other_ranks)
+            yield self._model, shard
             self._serve_other_ranks()
         finally:
             free_weights(self._model)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from elocute.engine.parallel.strategies import ForwardContext, Strategy, Weigh
+from elocute.engine.parallel.strategies import MakeContext, Strategy, Weigh
 from elocute.engine.step.late_step import LateStep
 from elocute.engine.step.step import Values
 from elocute.nn.static_shapes import xla_module
@@ -29,7 +29,7 @@ def _launch_program() -> None:
 
 class _ProgramPerMicroBatch(Strategy):
     def backward(
-        self, micro_batches: Sequence[Any], weigh: Weigh, context: ForwardContext, alone: bool = False
+        self, micro_batches: Sequence[Any], weigh: Weigh, context: MakeContext, alone: bool = False
     ) -> None:
         """The gradients are added up apart, or the first micro-batch would have its own program."""
         totals: dict[Tensor, Tensor] = {}
@@ -98,6 +98,6 @@ class XlaStep(LateStep):
             self._has_warned = True
             log.warning(
                 "XLA has compiled %d programs: this model's shapes depend on its batches' "
-                "contents, as Whisper's do, so it trains slowly on a TPU",
+                "contents, as an attention head's do, so it trains slowly on a TPU",
                 programs,
             )
