@@ -14,13 +14,13 @@ from elocute.data.tokenizers.base import BLANK
 from elocute.data.tokenizers.characters import Characters
 from elocute.speech.heads.base import Head
 from elocute.speech.heads.ctc.greedy import GreedySearch
-from elocute.speech.search.base import DecodeConfig
 from elocute.speech.search.fusion import Fusion, Weights
 from elocute.speech.search.hot_words import HotWords
 from elocute.speech.search.ngrams.arpa import arpa_blocks
 from elocute.speech.search.ngrams.kneser_ney import estimate
 from elocute.speech.search.ngrams.reading import read_scorer
 from elocute.speech.search.ngrams.sentences import as_tokens
+from elocute.speech.search.options import DecodeConfig
 from tests.corpora import entries_of, sing
 from tests.speech.test_ctc_search import random_log_probs
 from tests.speech.test_transducer import random_model

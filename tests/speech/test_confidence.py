@@ -16,7 +16,8 @@ from elocute.data.tokenizers.characters import Characters
 from elocute.speech.decode.segmenting import Clip
 from elocute.speech.decode.words import WordTimer
 from elocute.speech.heads.ctc.paths import first_frames, token_log_probs
-from elocute.speech.search.base import DecodeConfig, Hypothesis
+from elocute.speech.search.base import Hypothesis
+from elocute.speech.search.options import DecodeConfig
 from tests.corpora import blends, sing
 from tests.speech.test_ctc_search import random_log_probs
 from tests.speech.test_transducer import random_model

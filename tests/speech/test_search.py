@@ -10,9 +10,9 @@ import torch
 
 from elocute.data.loader.padding import pad
 from elocute.runtime.errors import ElocuteError
-from elocute.speech.search.base import DecodeConfig
 from elocute.speech.search.fusion import Fusion
 from elocute.speech.search.hot_words import HotWords
+from elocute.speech.search.options import DecodeConfig
 from tests.corpora import sing
 from tests.speech.test_transducer import ENCODERS, PREDICTORS, random_model
 

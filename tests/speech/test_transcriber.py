@@ -18,8 +18,7 @@ import torch
 
 import elocute
 from elocute.api.transcribe import transcribe_each
-from elocute.speech.decode.punctuating import restore_punctuation
-from elocute.speech.decode.transcript import Doubt
+from elocute.speech.decode.transcript import Doubt, restore_punctuation
 from elocute.speech.search.ngrams import reading
 from elocute.speech.search.options import DecodeConfig
 from tests.corpora import recital_file, sing

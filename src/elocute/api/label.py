@@ -48,9 +48,8 @@ def label(
     out, doubtful = manifest_paths(Path(out))
     if is_stream(out):
         raise ElocuteError(f"{out} is a pipe, and labelling has to resume; name a file")
-    recordings = recordings_at(
-        [str(audio)] if isinstance(audio, str | Path) else [*map(str, audio)]
-    )
+    sources = [audio] if isinstance(audio, str | Path) else audio
+    recordings = recordings_at([str(source) for source in sources])
     if not any(is_url(name) or Path(file_of(name)).exists() for name in recordings):
         raise ElocuteError(f"{''.join(recordings[:1])}: there is no such file or folder")
     written = [out, doubtful, journal_path(out)]
@@ -60,9 +59,8 @@ def label(
         Outputs(written, overwrite=overwrite)
     with open_recognizer(model, "label", decoding) as recognizer:
         longest = decoding.get("segment_seconds") or recognizer.decode.segment_seconds
-        decoder = recognizer.transcriber.decoder(
-            decoding | {"segment_seconds": min(longest, max_seconds)}
-        )
+        decoding["segment_seconds"] = min(longest, max_seconds)
+        decoder = recognizer.transcriber.decoder(decoding)
         manifests = label_recordings(
             decoder, recordings, out, min_confidence, channel, decoding.get("lm"), overwrite
         )

@@ -14,9 +14,8 @@ from elocute.run.loading import ModelOrRun, opened
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.recognizer import Recognizer, transcribe_with_progress
-from elocute.speech.decode.punctuating import restore_punctuation
 from elocute.speech.decode.streaming import live_utterances
-from elocute.speech.decode.transcript import Transcript
+from elocute.speech.decode.transcript import Transcript, restore_punctuation
 from elocute.speech.search.options import DecodeOptions as DecodeOptions
 from elocute.speech.search.options import check_options
 from elocute.task.origin import expect_method, origin_of
@@ -102,10 +101,8 @@ def transcribe_each(
         recordings = recordings_of(audio, sample_rate or recognizer.sample_rate, channel)
         for start in range(0, len(recordings), _FILES_AT_A_TIME):
             group = recordings[start : start + _FILES_AT_A_TIME]
-            for x in transcribe_with_progress(
-                transcriber, group, decoding, words=words, nbest=nbest
-            ):
-                yield x if isinstance(x, ElocuteError) else finish(x)
+            outcomes = transcribe_with_progress(transcriber, group, decoding, words, nbest)
+            yield from (x if isinstance(x, ElocuteError) else finish(x) for x in outcomes)
 
 
 def listen(

@@ -62,11 +62,10 @@ def _decode_batch(
     rows = (fits & (batch.token_lengths <= decoder.head.most_tokens)).nonzero()[:, 0]
     if not (with_loss and len(rows)):
         return Decoded(transcripts)
-    fitting = batch.select(rows)
-    targets = fitting.tokens.to(model.device), fitting.token_lengths.to(model.device)
+    targets = batch.select(rows).targets.to(lengths.device)
     with model.autocast():
-        losses = decoder.head.loss(frames[rows], lengths[rows], *targets)
-    return Decoded(transcripts, losses.sum().item(), len(rows))
+        losses = decoder.head.losses(frames[rows], lengths[rows], targets).losses
+    return Decoded(transcripts, losses[decoder.head.kind].sum().item(), len(rows))
 
 
 @torch.no_grad()

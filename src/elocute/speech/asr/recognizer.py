@@ -28,7 +28,6 @@ def transcribe_with_progress(
     transcriber: Transcriber,
     recordings: Sequence[Recording],
     options: DecodeOptions,
-    *,
     words: bool,
     nbest: int = 0,
     stops_at_error: bool = False,
@@ -156,10 +155,11 @@ class Recognizer(SpeechModel):
     def _transcripts(
         self, recordings: list[Recording], options: DecodeOptions, words: bool
     ) -> list[Transcript]:
-        outcomes = transcribe_with_progress(
-            self.transcriber, recordings, options, words=words, stops_at_error=True
+        transcriber = self.transcriber
+        heard = transcribe_with_progress(
+            transcriber, recordings, options, words, stops_at_error=True
         )
-        return cast(list[Transcript], outcomes)
+        return cast(list[Transcript], heard)
 
     def stream(
         self,

@@ -21,7 +21,7 @@ class Cache:
 
     def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
         with self._lock:
-            making, made = self._entries.pop(key, None) or (threading.Lock(), [])
+            making, made = self._entries.pop(key, (threading.Lock(), []))
             self._entries[key] = making, made
             if len(self._entries) > _MOST_ENTRIES:
                 del self._entries[next(iter(self._entries))]

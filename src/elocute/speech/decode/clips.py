@@ -127,7 +127,7 @@ class ClipDecoder:
             return []
         transcripts = []
         with self.model.autocast():
-            beams = self._search(frames, lengths)
+            beams = self.head.search(frames, lengths, self.config, self.fusion)
             for row, length in enumerate(lengths.tolist()):
                 clip = clips[row] if clips else None
                 transcripts.append(self._transcript(beams[row], frames[row, :length], clip))
@@ -145,14 +145,6 @@ class ClipDecoder:
         hypothesis = Hypothesis(self.tokenizer.encode(text), [], language=language)
         with self.model.autocast():
             return self._words(hypothesis, frames[0, : int(lengths)], clip)
-
-    def _search(self, frames: Tensor, lengths: Tensor) -> list[list[Hypothesis]]:
-        head, config, fusion = self.head, self.config, self.fusion
-        if fusion and config.beam > 1:
-            return head.beam_search(frames, lengths, config, fusion)
-        if fusion:
-            return [[best] for best in head.fused_search(frames, lengths, config, fusion)]
-        return [[best] for best in head.greedy_search(frames, lengths, config)]
 
     def _transcript(self, beam: list[Hypothesis], frames: Tensor, clip: Clip | None) -> Transcript:
         text, best, alternatives = self._rank(beam)

@@ -88,7 +88,7 @@ class Transcriber:
         config = self.defaults.model_copy(update=keys)
         head = self.head_of(config.head)
         config = config.model_copy(update={"beam": _beam(config, head, options, nbest)})
-        if config.language == getattr(self.tokenizer, "language", None):
+        if config.language == self.tokenizer.language:  # the model was loaded for that one
             config = config.model_copy(update={"language": None})
         head.check_options(config)
         timer = self.cache.get("words", lambda: WordTimer(self.tokenizer, self.model.frame_seconds))

@@ -2,10 +2,10 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from elocute.data.example import clean_text
-from elocute.data.words import join_words
+from elocute.data.words import join_words, split_words
 from elocute.speech.decode.subtitles import to_subtitles
 from elocute.speech.decode.words import CONFIDENCE_DIGITS, UnpacksAsThree, Word
 
@@ -62,3 +62,24 @@ def join_transcripts(parts: Sequence[Transcript], language: str | None) -> Trans
     words = [word for part in parts for word in part.words]
     doubts = tuple(doubt for part in parts for doubt in part.doubts)
     return Transcript(text, words, alternatives, language, doubts)
+
+
+class Punctuator(Protocol):
+    def punctuate(self, texts: Sequence[str]) -> list[str]: ...
+
+    def punctuate_words(self, texts: Sequence[Sequence[str]]) -> list[list[str]]: ...
+
+
+def restore_punctuation(transcript: Transcript, model: Punctuator) -> Transcript:
+    """Each word keeps its times and its confidence."""
+    texts = list(dict.fromkeys([transcript.text, *(text for text, _ in transcript.alternatives)]))
+    written = dict(zip(texts, model.punctuate(texts), strict=True))
+    heard = [word.text for word in transcript.words]
+    spelt = split_words(written[transcript.text])
+    if heard != split_words(transcript.text) or len(spelt) != len(heard):
+        (spelt,) = model.punctuate_words([heard])
+    words = [word._replace(text=text) for text, word in zip(spelt, transcript.words, strict=True)]
+    alternatives = [(written[text], score) for text, score in transcript.alternatives]
+    return transcript._replace(
+        text=written[transcript.text], words=words, alternatives=alternatives
+    )

@@ -36,7 +36,7 @@ def spellings(tokenizer: Tokenizer, phrase: str) -> list[list[int]]:
     forms = [phrase, without_needless_spaces(phrase)]
     found = [tokenizer.encode(form) for form in forms]
     found += [tokenizer.encode(f" {form}") for form in forms]
-    if has_unspaced(phrase) and hasattr(tokenizer, "encode_within_word"):
+    if has_unspaced(phrase):
         found += [tokenizer.encode_within_word(form) for form in forms]
     return [list(tokens) for tokens in dict.fromkeys(map(tuple, found))]
 
@@ -47,7 +47,7 @@ class _Trie:
     def __init__(self, phrases: Sequence[Phrase]) -> None:
         self.children: list[dict[int, int]] = [{}]
         self.bonus = [0.0]  # of a state's last token; the largest, where phrases begin alike
-        self.complete = set()
+        self.complete: set[int] = set()
         for tokens, bonus in phrases:
             state = _ROOT
             for token in tokens:

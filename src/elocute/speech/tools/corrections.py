@@ -10,14 +10,13 @@ import itertools
 import json
 import math
 import os
-import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from elocute.data.cache.folder import digest
-from elocute.io.files import appearing_whole, read_lines
-from elocute.io.outputs import real_path
+from elocute.io.files import read_lines
+from elocute.io.outputs import replacing
 from elocute.runtime.messages import json_text, log
 from elocute.speech.tools.journal import Journal, Place, path_in, without_date
 from elocute.speech.tools.manifests import Entry, Manifests, summary_of
@@ -139,13 +138,12 @@ def migrate(journal: Journal, paths: Paths, min_confidence: float) -> None:
 
 
 def _write(paths: Paths, manifests: dict[Place, list[_Line]]) -> None:
+    """They are not recorded as outputs, which other commands may replace: they hold corrections."""
     with contextlib.ExitStack() as files:
         for place, lines in manifests.items():
-            file = files.enter_context(appearing_whole(real_path(paths[place])))
+            file = files.enter_context(replacing(paths[place]))
             file.write("".join(f"{line.text}\n" for line in lines).encode())
             file.flush()
-            if paths[place].exists():
-                shutil.copymode(paths[place], file.name)
 
 
 class _Update:
@@ -186,19 +184,21 @@ class _Update:
                 continue
             self._staying[place].append(line)
 
-    def _judged(self, existing: Collection[Place]) -> dict[str, list[Entry]]:
+    def _decided_by_hand(self, existing: Collection[Place]) -> dict[str, list[Entry]]:
         """By recording, the passages that a person has written, moved or deleted."""
         judged = []
         present = set()
         for line in itertools.chain(*self._staying.values(), *self._arriving.values()):
-            present.add(key := self.labels.key_of(line))
+            key = self.labels.key_of(line)
+            present.add(key)
             if _span(line.entry) and key not in self._wanted:
                 judged.append(line.entry)
         # A deletion holds for a copy of the recording, which has another date but the same size.
         copies = set(map(without_date, self._recordings))
         earlier = [x for x in self._journal.finished if without_date(x) in copies]
         for label in _labels_of(self._journal, earlier):
-            was_in = self._journal.places.get(key := _key(label))
+            key = _key(label)
+            was_in = self._journal.places.get(key)
             if was_in in existing and key not in present and key not in self.in_transit:
                 judged.append(label)
         by_recording: dict[str, list[Entry]] = {}
@@ -208,7 +208,7 @@ class _Update:
 
     def add_labels(self, existing: Collection[Place], labelled_by: str) -> None:
         """The new ones, and those of a manifest that is gone altogether."""
-        judged = self._judged(existing)
+        by_hand = self._decided_by_hand(existing)
         latest = {path_in(name): name for name in (*self._journal.finished, *self._recordings)}
         for label in _labels_of(self._journal, latest.values()):
             key = _key(label)
@@ -219,7 +219,7 @@ class _Update:
                 place = None if was_in in existing else self._wanted.get(key, was_in)
             if place and key not in self.places:
                 self.places[key] = place
-                if not any(_covers(x, label) for x in judged.get(label["audio_filepath"], ())):
+                if not any(_covers(x, label) for x in by_hand.get(label["audio_filepath"], ())):
                     entry = label | {"labelled_by": labelled_by}
                     self._send(key, _Line(json_text(entry), entry), place)
 

@@ -1,7 +1,6 @@
 """The utterances whose transcripts a recogniser finds hardest to believe."""
 
-from typing import Any
-
+from elocute.data.corpus.checking import Suspect
 from elocute.data.corpus.corpus import Corpus
 from elocute.data.normalizing import PLAIN
 from elocute.runtime.progress import progress
@@ -12,9 +11,9 @@ from elocute.speech.decode.clips import ClipDecoder
 _SLACK_CHARACTERS = 5  # so that one wrong letter does not condemn a short transcript
 
 
-def suspects(decoder: ClipDecoder, corpus: Corpus) -> list[dict[str, Any]]:
+def suspects(decoder: ClipDecoder, corpus: Corpus) -> list[Suspect]:
     """Those that it hears otherwise, by the share of their letters that it would change."""
-    found: list[tuple[int, dict[str, Any]]] = []
+    found = {}
     with progress("Listening", float(corpus.seconds.sum())) as advance:
         for decoded in decode_corpus(decoder, corpus, with_loss=False):
             for index, transcript in decoded.transcripts.items():
@@ -22,9 +21,13 @@ def suspects(decoder: ClipDecoder, corpus: Corpus) -> list[dict[str, Any]]:
                 written, heard = PLAIN(example.text), PLAIN(transcript.text)
                 edits = Errors.between(written, heard).character_edits
                 doubt = edits / (max(len(written), len(heard)) + _SLACK_CHARACTERS)
-                texts = {"text": example.text, "heard": transcript.text}
-                place = {"origin": example.origin, "path": example.audio}
-                found.append((index, place | texts | {"doubt": round(doubt, 3)}))
+                found[index] = Suspect(
+                    origin=example.origin,
+                    path=example.audio,
+                    text=example.text,
+                    heard=transcript.text,
+                    doubt=round(doubt, 3),
+                )
                 advance(float(corpus.seconds[index]))
-    found.sort(key=lambda pair: (-pair[1]["doubt"], pair[0]))
-    return [suspect for _, suspect in found if suspect["doubt"]]
+    ranked = sorted(found, key=lambda index: (-found[index]["doubt"], index))
+    return [found[index] for index in ranked if found[index]["doubt"]]

@@ -7,7 +7,7 @@ import regex
 
 from elocute.data.example import clean_text
 from elocute.data.normalizing import TextRules, lower_case, without_tags
-from elocute.data.tokenizers.base import Tokenizer, has_space_token, token_texts
+from elocute.data.tokenizers.base import Tokenizer, has_space_token
 from elocute.data.words import split_words
 from elocute.speech.search.ngrams.model import SPECIAL_UNITS
 
@@ -19,7 +19,7 @@ class Spelling:
     """Gives a text the recogniser's case, and takes out the marks that it never writes."""
 
     def __init__(self, tokenizer: Tokenizer, rules: TextRules) -> None:
-        letters = "".join(token_texts(tokenizer))
+        letters = "".join(tokenizer.token_texts())
         self._has_upper, self._has_lower = letters != letters.lower(), letters != letters.upper()
         self._rules = rules
         self.covers = functools.cache(tokenizer.covers)

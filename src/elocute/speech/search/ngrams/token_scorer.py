@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from elocute.data.normalizing import PLAIN
-from elocute.data.tokenizers.base import WORD_START, Tokenizer, has_space_token, token_texts
+from elocute.data.tokenizers.base import WORD_START, Tokenizer, has_space_token
 from elocute.data.words import has_unspaced, split_words
 from elocute.speech.search.fusion import LEAST_LOG_PROB, Weights
 from elocute.speech.search.ngrams.model import (
@@ -45,7 +45,7 @@ class TokenScorer:
 
     def __init__(self, ngrams: Ngrams, tokenizer: Tokenizer, device: torch.device) -> None:
         """Raises ValueError if the model's tokens are another recogniser's."""
-        pieces, texts = tokenizer.pieces(), token_texts(tokenizer)
+        pieces, texts = tokenizer.pieces(), tokenizer.token_texts()
         units = _as_pieces(ngrams.units[len(SPECIAL_UNITS) :], set(pieces))
         foreign = set(units).difference(pieces)
         if sum(len(unit) > 1 for unit in foreign) > (1 - _MOSTLY) * len(units):

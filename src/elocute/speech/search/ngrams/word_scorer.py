@@ -13,7 +13,7 @@ import regex
 import torch
 from torch import Tensor
 
-from elocute.data.tokenizers.base import Tokenizer, token_texts
+from elocute.data.tokenizers.base import Tokenizer
 from elocute.data.words import is_mostly_unspaced
 from elocute.speech.search.base import HASH_FACTOR
 from elocute.speech.search.fusion import LEAST_LOG_PROB, Weights
@@ -92,7 +92,7 @@ class WordScorer:
         room = math.log(_MOST_UNKNOWN) - math.log(10) * log_probs[UNKNOWN]
         self._unknown_words = min(math.log(len(words)), room)
 
-        texts = token_texts(tokenizer)
+        texts = tokenizer.token_texts()
         self._starts_word = torch.tensor([text.startswith(" ") for text in texts], device=device)
         rows = [
             [_wrapped(pow(HASH_FACTOR, len(x), 2**64)), _prefix_hashes(x)[-1], len(x)]
