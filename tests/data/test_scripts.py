@@ -15,10 +15,10 @@ from elocute.data.tokenizers.characters import Characters
 from elocute.data.tokenizers.training import TokenizerConfig, train_tokenizer
 from elocute.data.words import join_words, split_words, word_spans
 from elocute.scoring.error_rates import Errors
-from elocute.speech.decode.subtitles import Word, to_subtitles
-from elocute.speech.decode.transcriber import _in_each_place
-from elocute.speech.decode.transcript import WordTimer
+from elocute.speech.decode.subtitles import to_subtitles
+from elocute.speech.decode.words import Word, WordTimer
 from elocute.speech.search.base import Hypothesis
+from elocute.speech.search.hot_words import spellings
 from elocute.text.data import wordpiece
 from elocute.text.data.words import WordVocabulary
 from tests.corpora import SMALL_BERT, entries_of, recital_file, write_manifest
@@ -115,8 +115,7 @@ def test_a_hot_word_is_found_within_a_sentence():
         train_tokenizer(TokenizerConfig(vocab_size=7), sentences, {*"一二三四"}),
         Characters(" 一二三四"),
     ):
-        spellings = _in_each_place(tokenizer, "二 三")
-        assert tokenizer.encode("一二三")[-2:] in spellings
+        assert tokenizer.encode("一二三")[-2:] in spellings(tokenizer, "二 三")
 
 
 def test_subtitles_keep_the_texts_spaces_and_fit_wide_characters():

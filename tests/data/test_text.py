@@ -2,12 +2,14 @@ import random
 from collections import Counter
 
 import jiwer
+import numpy as np
 import pytest
 
 from elocute.data.tokenizers.base import BLANK, uncovered
 from elocute.data.tokenizers.stored import read_tokenizer, save_tokenizer, saved_tokenizer
 from elocute.data.tokenizers.training import TokenizerConfig, train_tokenizer
 from elocute.runtime.errors import ElocuteError
+from elocute.scoring.bootstrap import Bootstrap
 from elocute.scoring.error_rates import ErrorCounts
 
 TEXTS = ["the cat sat", "", "Straße ½ 你好", "on the <b>mat</b>", "the cat"]
@@ -57,11 +59,9 @@ def test_error_rates_equal_jiwers():
 
 
 def test_the_interval_is_that_of_resampling_utterances():
-    counts = ErrorCounts()
-    for index in range(400):
-        counts.add("a", "b" if index % 5 == 0 else "a")
+    bootstrap = Bootstrap.of(np.array([(index % 5 == 0, 1) for index in range(400)]), [None] * 400)
     margin = 1.96 * (0.2 * 0.8 / 400) ** 0.5
-    assert counts.wer_interval() == pytest.approx((0.2 - margin, 0.2 + margin), abs=0.005)
+    assert bootstrap.interval() == pytest.approx((0.2 - margin, 0.2 + margin), abs=0.005)
 
 
 def test_empty_references_count_insertions():
