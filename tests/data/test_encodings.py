@@ -36,6 +36,7 @@ def lines_of(path):
         *((text, encoding) for text in (FRENCH, RUSSIAN, JAPANESE) for encoding in UNICODE),
         (FRENCH, "cp1252"),
         ("Über die Straße läuft ein großer Bär.", "cp1252"),
+        ("Für Jürgen gibt\u00b4s 1½ Stück Käse.", "cp1252"),
         ("¿Dónde está el niño? Mañana vendrá.", "cp1252"),
         ("the café was great \u2013 we\u2019ll be back", "cp1252"),
         (RUSSIAN, "cp1251"),

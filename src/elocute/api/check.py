@@ -17,13 +17,13 @@ if TYPE_CHECKING:
 
 def _suspects(model: "ModelOrRun", language: str | None, corpus: Corpus) -> list[Suspect]:
     # A plain check does without models.
-    from elocute.api.transcribe import build_decoder, recognizer_config
+    from elocute.api.transcribe import recognizer_config
     from elocute.run.loading import opened
     from elocute.speech.tools.suspects import suspects
 
     with opened(model, language=language) as recognizer:
-        config = recognizer_config(recognizer, "--model")
-        decoder = build_decoder(recognizer, config, {"language": language})
+        recognizer_config(recognizer, "--model")
+        decoder = recognizer.transcriber.decoder({"language": language})
         return cast(list[Suspect], suspects(decoder, corpus))
 
 

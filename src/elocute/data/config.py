@@ -130,8 +130,6 @@ class AudioDataConfig(DataConfig):
     """The transcripts' language, for lower-casing. It matters for `tr` and `az`."""
     drop_tags: bool = True
     """Leave tags such as `[noise]` and `<unk>` out, of training and of error rates."""
-    text_rules: int = 2
-    """Has no effect."""
     batch_seconds: Annotated[Positive, ORDER, unset("batch_size")] = 200
     """Seconds of audio, padding included, in the global batch."""
     buckets: Annotated[Size, ORDER, Needs("shuffle")] = 8

@@ -38,12 +38,12 @@ def _not_text(where: object) -> ElocuteError:
 def _encoding_of(sample: bytes, name: object) -> str:
     from chardet import EncodingEra, detect  # `--help` does without it
 
-    # Another era has UTF-7, for which plain ASCII can be mistaken.
-    eras = EncodingEra.MODERN_WEB | EncodingEra.LEGACY_ISO | EncodingEra.DOS
     encoding = detect(
         sample,
         max_bytes=_SAMPLE_BYTES,
-        encoding_era=eras,
+        # With the other eras, Windows-1252 is at times taken for a DOS or an ISO code page.
+        encoding_era=EncodingEra.MODERN_WEB | EncodingEra.LEGACY_REGIONAL,
+        exclude_encodings=["utf-7", "hz"],  # plain ASCII can look like these
         prefer_superset=False,  # it would call ASCII Windows-1252, though UTF-8 may follow
         compat_names=False,
     )["encoding"]

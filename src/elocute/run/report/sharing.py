@@ -47,8 +47,6 @@ def corpus_names(paths: Sequence[Path]) -> str:
 def describe_options(options: Mapping[str, Any], settings: Sequence[str] = ()) -> str:
     """As `beam=8 lm=words.arpa data.columns.text=wrd`."""
     given = {key: value for key, value in options.items() if value is not None}
-    if given.get("normalize") is False:
-        del given["normalize"]
     for setting in settings:
         key, _, text = setting.partition("=")
         given[key] = text
