@@ -24,6 +24,19 @@ SMALL_MODEL = (
 )
 
 
+def small_model(*settings):
+    """`SMALL_MODEL` without the keys that the kinds in `settings` lack, and then `settings`."""
+    kinds = dict(setting.split("=", 1) for setting in settings)
+    head = kinds.get("model.head", kinds.get("model.head.kind", "transducer"))
+    encoder = kinds.get("model.encoder", kinds.get("model.encoder.kind", "conformer"))
+    lacking = []
+    if head not in ("transducer", "tdt"):
+        lacking.append("model.head.")
+    if encoder not in ("conformer", "fastconformer", "tfasr"):
+        lacking += ["model.encoder.blocks", "model.encoder.subsampling_channels"]
+    return *(x for x in SMALL_MODEL if not x.startswith(tuple(lacking))), *settings
+
+
 LEARNS_TONES = (
     *("train.max_steps=600", "train.ema_decay=0"),
     *("optim.name=adamw", "optim.lr=1e-2", "optim.weight_decay=0.2"),
@@ -175,7 +188,7 @@ def ctc_tone_run(made_once, manifest):
 
     def make(folder):
         data = f"data.train={tone_corpus(folder / 'more', 300, 99)}", f"data.valid={manifest}"
-        settings = *SMALL_MODEL, *LEARNS_TONES, "model.head=ctc", "train.max_steps=400"
+        settings = small_model(*LEARNS_TONES, "model.head=ctc", "train.max_steps=400")
         elocute.train("conformer-tiny", *data, *settings, out=folder / "run")
 
     return made_once("ctc-tone-run", make) / "run"

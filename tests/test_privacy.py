@@ -16,10 +16,10 @@ from elocute.io.urls import path_or_url
 from elocute.runtime import credentials
 from elocute.runtime.credentials import addresses, hidden, redacted
 from elocute.text.data.words import WordVocabulary
-from tests.corpora import SMALL_MODEL, copy_of_run, entries_of, tone_corpus, write_manifest
+from tests.corpora import copy_of_run, entries_of, small_model, tone_corpus, write_manifest
 from tests.guarded_server import serving
 
-SMALL = (*SMALL_MODEL, "model.head=ctc", "tokenizer.kind=characters", "train.max_steps=4")
+SMALL = small_model("model.head=ctc", "tokenizer.kind=characters", "train.max_steps=4")
 
 
 def forget():

@@ -17,7 +17,7 @@ from elocute.speech.models.conformer.encoder import ConformerConfig
 from elocute.speech.models.conformer.features import KaldiConfig, KaldiFilterbank
 from elocute.speech.search.base import DecodeConfig
 from elocute.task.origin import Origin, set_origin
-from tests.corpora import SMALL_MODEL, entries_of, sing, write_manifest
+from tests.corpora import entries_of, sing, small_model, write_manifest
 
 KALDI = KaldiFilterbank(KaldiConfig())
 PREDICTORS = [
@@ -58,7 +58,7 @@ ENCODERS = {
 
 def random_model(*overrides):
     torch.manual_seed(0)
-    config = build_config(draft_of("conformer-tiny", [*SMALL_MODEL, *overrides])).task
+    config = build_config(draft_of("conformer-tiny", small_model(*overrides))).task
     with tempfile.TemporaryDirectory() as folder:
         save_tokenizer(Characters("abc"), Path(folder))
         model = config.build_model(Path(folder)).eval().requires_grad_(False)

@@ -44,11 +44,6 @@ class Needs:
     """What a warning says in place of that value."""
 
 
-def never(reason: str) -> Needs:
-    """For a released key that has lost its effect."""
-    return Needs("task", lambda _: False, reason)
-
-
 def unset(key: str) -> Needs:
     return Needs(key, lambda value: value is None or value == [])
 

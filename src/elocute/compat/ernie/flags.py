@@ -8,8 +8,8 @@ from elocute.compat.flags import copy_flags, new_parser, want_summaries
 from elocute.config.draft import Author, Draft
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
+from elocute.text.bert.config_files import PADDLE_EPSILON, shape_settings, training_settings
 from elocute.text.data.sources import text_files
-from elocute.text.importers.bert_json import PADDLE_EPSILON, shape_settings, training_settings
 
 # Each flag's default, its config key if it is simply copied, and its meaning.
 _FLAGS: dict[str, tuple[Any, str, str]] = {
