@@ -21,7 +21,7 @@ from elocute.runtime.errors import ElocuteError
 from elocute.speech.sherpa.exporter import _report_error_rates
 from elocute.text.tagging.spans import Scheme
 from tests.corpora import (
-    SMALL_MODEL,
+    small_model,
     copy_of_run,
     entries_of,
     sing,
@@ -128,8 +128,8 @@ def test_shards_and_tables_that_are_named_after_splits():
 
 def test_a_run_that_began_on_a_whole_tree_goes_on_with_it(capsys):
     write_tree("train/a train/b train/c test/d test/e")
-    settings = *SMALL_MODEL, "data.train=tree", "tokenizer.kind=characters", "train.max_steps=2"
-    settings += "model.head=ctc", "train.job_steps=1"
+    settings = small_model("model.head=ctc", "tokenizer.kind=characters", "data.train=tree")
+    settings += "train.max_steps=2", "train.job_steps=1"
     run = elocute.train("conformer-tiny", *settings, "data.skip_other_splits=false", out="run")
     record = json.loads((run / "run.json").read_text())
     assert "data.skip_other_splits" not in record["began_with"]["defaults"]  # as before the key

@@ -15,11 +15,17 @@ from elocute.config import components
 from elocute.config.registry import Registry
 from elocute.run.resolve.config import build_config
 from elocute.run.resolve.drafting import draft_of
-from tests.corpora import SMALL_BERT, SMALL_MODEL, entries_of, sound_folder, topic_table
+from tests.corpora import SMALL_BERT, small_model, entries_of, sound_folder, topic_table
 from tests.engine.toy import final_files, logged
 from tests.plugins.conftest import FILES, forget_plugins
 
-SPEECH = ("conformer-tiny", "data.train=train.jsonl", *SMALL_MODEL, "train.max_steps=2")
+
+
+def speech(*settings):
+    return "conformer-tiny", "data.train=train.jsonl", *small_model("train.max_steps=2", *settings)
+
+
+SPEECH = speech()
 REGISTRIES = [x for x in vars(components).values() if isinstance(x, Registry)]
 
 
@@ -32,7 +38,7 @@ def test_each_built_in_belongs_to_its_registry(registry):
 
 def test_a_run_names_its_missing_plugin_and_imports_nothing(workplace, elocute_cli):
     assert (
-        elocute_cli("train", *SPEECH, "model.encoder=gru", "--plugin=gru.py", "--out=run")[0] == 0
+        elocute_cli("train", *speech("model.encoder=gru"), "--plugin=gru.py", "--out=run")[0] == 0
     )
     forget_plugins()
     # Every way that the run has of pointing at code.
@@ -71,13 +77,13 @@ def test_an_installed_package_registers_through_its_entry_point(workplace):
     (site / "mine-1.0.dist-info").mkdir(parents=True)
     (site / "mine-1.0.dist-info/METADATA").write_text("Name: mine\nVersion: 1.0\n")
     (site / "mine-1.0.dist-info/entry_points.txt").write_text(
-        "[elocute.config.plugins]\nmine = my_gru\n"
+        "[elocute.plugins]\nmine = my_gru\n"
     )
     (site / "my_gru.py").write_text(FILES["gru.py"])
     sys.path.append(str(site))
     forget_plugins()
     try:
-        model = elocute.load(elocute.train(*SPEECH, "model.encoder=gru", out="run"))
+        model = elocute.load(elocute.train(*speech("model.encoder=gru"), out="run"))
     finally:
         sys.modules.pop("my_gru", None)
     assert type(model.encoder).__module__ == "my_gru"
@@ -103,7 +109,7 @@ def test_a_broken_plugin_gets_a_short_error(workplace, elocute_cli, text, messag
 
 @pytest.mark.thorough
 def test_a_script_with_its_own_classes_needs_no_main_guard(workplace):
-    settings = [*SPEECH, "model.encoder=gru", "data.workers=1", "parallel.dp=2"]
+    settings = [*speech("model.encoder=gru"), "data.workers=1", "parallel.dp=2"]
     (workplace / "script.py").write_text(
         f"import multiprocessing\nmultiprocessing.set_start_method('spawn')\nprint('begun')\n"
         f"{FILES['gru.py']}\n"
@@ -129,7 +135,7 @@ def test_a_plugins_keys_are_checked_and_marked(workplace):
     (workplace / "configs/c.yaml").write_text("model.encoder: {kind: noisy, table: t.txt}")
     config = build_config(draft_of("configs/c.yaml"))
     assert config.task.model.encoder == NoisyConfig(table=workplace / "configs/t.txt")
-    command = (*SPEECH, "model.encoder=noisy", "train.job_steps=1")
+    command = (*speech("model.encoder=noisy"), "train.job_steps=1")
     elocute.train(*command, out="run")
     for setting, message in {
         "model.encoder.layers=many": "model.encoder.layers should be a valid integer",

@@ -1,14 +1,14 @@
 """Loads a model."""
 
 from pathlib import Path
-from typing import TypeVar
 
 from torch import nn
+from typing_extensions import TypeVar
 
 from elocute.run import loading
 from elocute.runtime.errors import ElocuteError
 
-Model = TypeVar("Model", bound=nn.Module)
+Model = TypeVar("Model", bound=nn.Module, default=nn.Module)
 
 
 def load(

@@ -15,7 +15,7 @@ from pathlib import Path
 from elocute.io.files import expand_home
 from elocute.runtime.errors import ElocuteError, gist
 
-ENTRY_POINT_GROUP = "elocute.config.plugins"
+ENTRY_POINT_GROUP = "elocute.plugins"
 _loaded_files: list[Path] = []
 
 
