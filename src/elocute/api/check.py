@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from elocute.config.section import LARGEST, revised
 from elocute.data.config import AudioDataConfig
@@ -24,7 +24,7 @@ def _suspects(model: "ModelOrRun", language: str | None, corpus: Corpus) -> list
     with opened(model, language=language) as recognizer:
         recognizer_config(recognizer, "--model")
         decoder = recognizer.transcriber.decoder({"language": language})
-        return cast(list[Suspect], suspects(decoder, corpus))
+        return suspects(decoder, corpus)
 
 
 def check(

@@ -17,6 +17,6 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write one self-contained HTML page about some runs."""
-    from elocute.run.report.page import report
+    from elocute.api.report import report
 
     show(report(runs, out, audio=audio, examples=examples, overwrite=overwrite))

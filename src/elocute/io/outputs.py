@@ -201,7 +201,8 @@ class Outputs:
         """A file that appears whole at the end, or not at all. A link to it stays a link."""
         if is_stream(path):
             descriptor = _descriptor(path)
-            with naming(path), open(os.dup(descriptor) if descriptor else path, "wb") as stream:  # noqa: PTH123
+            target = os.dup(descriptor) if descriptor else path
+            with naming(path), open(target, "wb") as stream:  # noqa: PTH123
                 yield stream
             return
         with replacing(path) as file:

@@ -34,7 +34,7 @@ _NOT_CHARTED = {"step", "epoch", "data_seconds", "compute_seconds", "skipped_ste
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#777777")
 
 
-class _Run:
+class ReportedRun:
     """What the page shows of one run."""
 
     def __init__(self, folder: RunFolder, name: str, colour: str) -> None:
@@ -115,13 +115,13 @@ class _Run:
         return [Path(file_of(x.audio.path)) for x in examples if x.audio]
 
 
-def _read_runs(folders: list[RunFolder]) -> list[_Run]:
+def read_runs(folders: list[RunFolder]) -> list[ReportedRun]:
     names = [last_name(folder.path.resolve()) for folder in folders]
     runs = []
     for index, (folder, name) in enumerate(zip(folders, names, strict=True)):
         if names.count(name) > 1:
             name = f"{name} ({index + 1})"
-        runs.append(_Run(folder, name, _COLOURS[index % len(_COLOURS)]))
+        runs.append(ReportedRun(folder, name, _COLOURS[index % len(_COLOURS)]))
     return runs
 
 
@@ -144,9 +144,9 @@ def _render(**context: object) -> str:
     )
 
 
-def _runs_page(runs: list[_Run], examples: bool, audio: bool) -> str:
+def runs_page(runs: list[ReportedRun], examples: bool, audio: bool) -> str:
     curves: dict[str, list[Series]] = {}
-    results: list[tuple[_Run, Result]] = []
+    results: list[tuple[ReportedRun, Result]] = []
     for run in runs:
         for key, series in run.curves():
             curves.setdefault(key, []).append(series)
@@ -193,8 +193,8 @@ def report(
         raise ValueError("give at least one run")
     if audio and not examples:
         raise ElocuteError("--audio plays the examples, so it does not go with --no-examples")
-    shown = _read_runs(folders)
-    page = _runs_page(shown, examples, audio)
+    shown = read_runs(folders)
+    page = runs_page(shown, examples, audio)
     path = Path(out) if out else folders[0].path / "report.html"
     recordings = (path for run in shown for path in run.recordings())
     reads = itertools.chain(model_files(*(x.path for x in folders)), recordings)
