@@ -21,10 +21,10 @@ from elocute.runtime.errors import ElocuteError
 from elocute.speech.sherpa.exporter import _report_error_rates
 from elocute.text.tagging.spans import Scheme
 from tests.corpora import (
-    small_model,
     copy_of_run,
     entries_of,
     sing,
+    small_model,
     tone_corpus,
     write_manifest,
     write_shards,

@@ -15,10 +15,9 @@ from elocute.config import components
 from elocute.config.registry import Registry
 from elocute.run.resolve.config import build_config
 from elocute.run.resolve.drafting import draft_of
-from tests.corpora import SMALL_BERT, small_model, entries_of, sound_folder, topic_table
+from tests.corpora import SMALL_BERT, entries_of, small_model, sound_folder, topic_table
 from tests.engine.toy import final_files, logged
 from tests.plugins.conftest import FILES, forget_plugins
-
 
 
 def speech(*settings):
@@ -76,9 +75,7 @@ def test_an_installed_package_registers_through_its_entry_point(workplace):
     site = workplace / "site"
     (site / "mine-1.0.dist-info").mkdir(parents=True)
     (site / "mine-1.0.dist-info/METADATA").write_text("Name: mine\nVersion: 1.0\n")
-    (site / "mine-1.0.dist-info/entry_points.txt").write_text(
-        "[elocute.plugins]\nmine = my_gru\n"
-    )
+    (site / "mine-1.0.dist-info/entry_points.txt").write_text("[elocute.plugins]\nmine = my_gru\n")
     (site / "my_gru.py").write_text(FILES["gru.py"])
     sys.path.append(str(site))
     forget_plugins()

@@ -12,17 +12,17 @@ import pytest
 import torch
 
 import elocute
-from tests.corpora import LEARNS_TONES, SMALL_MODEL
+from tests.corpora import LEARNS_TONES, SMALL_MODEL, small_model
 from tests.engine.toy import final_files, logged, saved_steps
 from tests.plugins.conftest import FILES, PAGE, forget_plugins
 
-SPEECH = ("conformer-tiny", "data.train=train.jsonl", *SMALL_MODEL)
+SPEECH = ("conformer-tiny", "data.train=train.jsonl")
 COMMANDS = {
-    "gru.py": (*SPEECH, "model.encoder=gru", "model.encoder.layers=1"),
+    "gru.py": (*SPEECH, *small_model("model.encoder=gru", "model.encoder.layers=1")),
     "characters.py": ("characters.yaml",),
-    "deep_ctc.py": (*SPEECH, "model.head=deep_ctc", "model.head.hidden_width=32"),
-    "smooth.py": (*SPEECH, "loss_terms.smooth.weight=0.1"),
-    "sgd.py": (*SPEECH, "optim.name=sgd"),
+    "deep_ctc.py": (*SPEECH, *small_model("model.head=deep_ctc", "model.head.hidden_width=32")),
+    "smooth.py": (*SPEECH, *SMALL_MODEL, "loss_terms.smooth.weight=0.1"),
+    "sgd.py": (*SPEECH, *SMALL_MODEL, "optim.name=sgd"),
 }
 WHOLE_THINGS = ["gru.py", "characters.py"]
 

@@ -140,7 +140,8 @@ class MlperfLog(Logger):
             "value": value,
             "metadata": {"file": "elocute", "lineno": 0, **metadata},
         }
-        print(line := f":::MLLOG {json.dumps(record)}", flush=True)
+        line = f":::MLLOG {json.dumps(record)}"
+        print(line, flush=True)
         _append(self._path, line)
 
     def after_step(self, report: StepReport, timing: Timing) -> None:
