@@ -87,7 +87,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch, cap
 
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr(checkpoints, "FORMAT_VERSION", 99)
+    monkeypatch.setattr(checkpoints, "VERSION", 99)
     run_toy(tmp_path)
     monkeypatch.undo()
     with pytest.raises(ElocuteError, match="newer elocute"):
