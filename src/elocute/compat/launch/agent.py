@@ -139,12 +139,14 @@ class _Agent(LocalElasticAgent):
             arguments += ["--random_seed", str(seed)]
         # torch takes each argument for a template.
         worker_group.spec.args = tuple(argument.replace("$", "$$") for argument in arguments)
-        signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # which the processes inherit
-        pids = super()._start_workers(worker_group)
-        handlers = cast(Any, self._pcontext).subprocess_handlers
-        self._processes = {x.global_rank: handlers[x.local_rank].proc for x in worker_group.workers}
-        for number in _SIGNALS:  # torch has set its own, which would kill a long save
-            signal.signal(number, self.forward_signal)
+        # The processes inherit SIG_IGN. Leaving the block also takes back the signals from torch,
+        # whose handler would kill a process during a long save.
+        with handling(_SIGNALS, self.forward_signal), handling([signal.SIGUSR1], signal.SIG_IGN):
+            pids = super()._start_workers(worker_group)
+            handlers = cast(Any, self._pcontext).subprocess_handlers
+            self._processes = {
+                x.global_rank: handlers[x.local_rank].proc for x in worker_group.workers
+            }
         return pids
 
     def _monitor_workers(self, worker_group: WorkerGroup) -> RunResult:
