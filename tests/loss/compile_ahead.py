@@ -10,7 +10,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from elocute.loss._types import Arcs, Joiner, Moves, Scores
+from elocute.loss._types import Arcs, Joiner, Moves, NodeScores
 from elocute.loss.triton import _backend as _gpu
 from tests.loss.oracle import make_case
 
@@ -50,13 +50,13 @@ def main():
         floats = (x.detach() for x in case[:4])
         joiner = Joiner(*floats, labels, case.enc_lengths, 0, tanh, dropout=0.1)
         lattice = joiner.lattice(*case[5:])
-        nodes, scores = lattice.nodes(), Scores.unscored(lattice.size, case.enc)
+        nodes, scores = lattice.nodes(), NodeScores.unscored(lattice.size, case.enc)
         arcs = Arcs(scores.blank, scores.label)
         _gpu.score_nodes(joiner, lattice, nodes, scores)
         _gpu.bound_nodes(joiner, lattice, nodes, scores)
         _gpu.backpropagate(joiner, lattice, scores.norm, arcs, torch.ones(()))
         _gpu.sum_paths(scores.of_arcs, lattice, Moves(one_per_frame=tanh))
-        jumps = Scores.unscored(lattice.size, case.enc, duration_rows=5)
+        jumps = NodeScores.unscored(lattice.size, case.enc, duration_rows=5)
         _gpu.sum_paths(jumps.of_arcs, lattice, Moves(durations=range(5)))
         logits = torch.zeros(1, 3, 3, 1024, dtype=dtype)
         _gpu.score_logits(logits, labels, 0, nodes)

@@ -62,7 +62,7 @@ def test_random_shapes(device, seed):
 @pytest.mark.parametrize("threads", [1, 2, 3])
 @pytest.mark.parametrize("budget", [0, 100, 400_000, 2_000_000, 2**30])
 def test_any_memory_budget_and_thread_count(monkeypatch, budget, threads):
-    monkeypatch.setattr(_kept_logits, "pays", lambda *_: budget > 0)
+    monkeypatch.setattr(_kept_logits, "is_worthwhile", lambda *_: budget > 0)
     case = make_case([90, 30, 25, 70], [30, 8, 0, 21], width=64, classes=200)
     before = torch.get_num_threads()
     torch.set_num_threads(threads)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from elocute.loss import _skipping, forced_align, measure_skipping, transducer_loss
-from elocute.loss._fused import checked_batch
+from elocute.loss._fused import prepare_batch
 from tests.loss import oracle
 from tests.loss.oracle import Case, assert_same
 
@@ -165,7 +165,7 @@ def test_it_is_on_by_default_and_goes_dense_where_it_cannot_win():
 
 
 def joiner_and_lattice(case):
-    joiner, *sizes = checked_batch(*case, 0, "relu", 0.0)
+    joiner, *sizes = prepare_batch(*case, 0, "relu", 0.0)
     return joiner, joiner.lattice(*sizes)
 
 

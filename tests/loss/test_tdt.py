@@ -80,7 +80,7 @@ def test_it_agrees_with_transformers():
 
 
 def test_a_summed_loss_may_keep_its_logits(monkeypatch):
-    monkeypatch.setattr(_kept_logits, "pays", lambda *_: True)
+    monkeypatch.setattr(_kept_logits, "is_worthwhile", lambda *_: True)
     case = tdt_case(USUAL, [12, 7], [4, 3])
     expected = tdt_loss(*case, durations=USUAL, reduction="none").mean()
     assert_same(tdt_loss(*case, durations=USUAL, memory_budget=2000), case[:4], expected, case[:4])

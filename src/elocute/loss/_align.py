@@ -9,14 +9,14 @@ from torch import Tensor
 
 from elocute.loss import _checks
 from elocute.loss._backends import backend_of
-from elocute.loss._fused import SKIP_TOLERANCE, checked_batch, checked_rules, skips_forward
+from elocute.loss._fused import SKIP_TOLERANCE, make_rules, prepare_batch, skips_forward
 from elocute.loss._lattice import Lattice
 from elocute.loss._opaque import operator
 from elocute.loss._operators import JOINER_SCHEMA, no_autocast, split_joiner
-from elocute.loss._paths import RULES_SCHEMA, Rules
+from elocute.loss._paths import RULES_SCHEMA, PathRules
 from elocute.loss._skipping import sum_all
-from elocute.loss._steps import Steps
-from elocute.loss._types import Activation, Moves, Scores, Topology, result_dtype
+from elocute.loss._steps import ShearedLattice
+from elocute.loss._types import Activation, Moves, NodeScores, Topology, result_dtype
 
 
 class Alignment(NamedTuple):
@@ -46,10 +46,10 @@ def forced_align(
 
     The arguments are those of `transducer_loss`, or with `durations` those of `tdt_loss`.
     """
-    rules = checked_rules(topology, 0.0, 0.0, SKIP_TOLERANCE, durations)
+    rules = make_rules(topology, 0.0, 0.0, SKIP_TOLERANCE, durations)
     with torch.no_grad():
         inputs = enc, pred, weight, bias, targets, enc_lengths, target_lengths
-        joiner, frames, lengths = checked_batch(*inputs, blank, activation, 0.0, durations)
+        joiner, frames, lengths = prepare_batch(*inputs, blank, activation, 0.0, durations)
         may_skip = skips_forward(joiner, None)
         return Alignment(*_best_paths(*joiner, frames.cpu(), lengths.cpu(), may_skip, *rules))
 
@@ -57,7 +57,8 @@ def forced_align(
 @operator(f"({JOINER_SCHEMA}, bool may_skip, {RULES_SCHEMA}) -> (Tensor, Tensor)")
 def _best_paths(*arguments: Any) -> tuple[Tensor, Tensor]:
     joiner, (frames, lengths, may_skip, *options) = split_joiner(arguments)
-    backend, lattice, rules = backend_of(joiner), joiner.lattice(frames, lengths), Rules(*options)
+    backend, rules = backend_of(joiner), PathRules(*options)
+    lattice = joiner.lattice(frames, lengths)
     on_host = Lattice(joiner.grid, frames, lengths, _checks.HOST)
     with no_autocast(joiner.enc):
         _, scores, _, unscored, _ = sum_all(backend, joiner, lattice, rules, may_skip)
@@ -69,7 +70,9 @@ def _best_paths(*arguments: Any) -> tuple[Tensor, Tensor]:
     return emitted.to(lattice.device), totals.to(scores.norm)
 
 
-def _viterbi(scores: Scores, lattice: Lattice, moves: Moves) -> tuple[Tensor, Tensor, list[int]]:
+def _viterbi(
+    scores: NodeScores, lattice: Lattice, moves: Moves
+) -> tuple[Tensor, Tensor, list[int]]:
     """Each label's frame, each path's score, and the nodes that the paths pass through."""
     on_host = scores.of_arcs.map(Tensor.cpu)  # many small steps in a row suit the CPU
     size, _, rows = lattice.grid
@@ -77,7 +80,7 @@ def _viterbi(scores: Scores, lattice: Lattice, moves: Moves) -> tuple[Tensor, Te
     totals = torch.empty(size, dtype=torch.float64, device=lattice.device)
     passed = []
     for group in lattice.padded_groups():
-        steps = Steps(on_host.map(group.padded), group.frames, group.lengths, moves)
+        steps = ShearedLattice(on_host.map(group.padded), group.frames, group.lengths, moves)
         best, totals[group.members] = steps.forward(torch.maximum)
         arrivals = steps.best_arrivals(best).numpy()
         for b, last, choices in zip(group.members.tolist(), steps.last, arrivals, strict=True):
@@ -86,7 +89,8 @@ def _viterbi(scores: Scores, lattice: Lattice, moves: Moves) -> tuple[Tensor, Te
             while step:
                 skipped, is_label = divmod(int(choices[step - 1, u]), 2)
                 step -= 1 + skipped
-                u -= is_label
+                if is_label:
+                    u -= 1
                 t = step if moves.one_per_frame else step - u
                 passed.append(start + t * height + u)
                 if is_label:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from elocute.loss import _portable
 from elocute.loss._lattice import Lattice
-from elocute.loss._types import Backend, Joiner, Moves, Scores
+from elocute.loss._types import Backend, Joiner, Moves, NodeScores
 
 _NUMBA = "elocute.loss.cpu._backend"
 _LEAST_CAPABILITY = (8, 0)  # Triton's own limit
@@ -98,14 +98,14 @@ def self_check(
     lattice, padded = joiner.lattice(*sizes), Lattice(joiner.grid, *sizes, device, packed=False)
 
     def results(kernels: Backend) -> list[Tensor]:
-        scores = Scores.unscored(lattice.size, enc, len(durations))
+        scores = NodeScores.unscored(lattice.size, enc, len(durations))
         kernels.score_nodes(joiner, lattice, lattice.nodes(), scores)
         total, arcs = kernels.sum_paths(scores.of_arcs, lattice, Moves(durations=durations))
         gradients = kernels.backpropagate(joiner, lattice, scores.norm, arcs, total.new_ones(()))
         scores = kernels.score_logits(logits, labels, 0, padded.nodes())
         _, arcs = kernels.sum_paths(scores.of_arcs, padded, Moves())
-        by_logits = kernels.logits_gradient(logits, labels, 0, scores.norm, arcs)
-        return [total, *gradients, by_logits.float()]
+        grad_logits = kernels.logits_gradient(logits, labels, 0, scores.norm, arcs)
+        return [total, *gradients, grad_logits.float()]
 
     for actual, expected in zip(results(backend), results(_portable), strict=True):
         error = float((actual - expected).norm() / expected.norm())

@@ -78,7 +78,7 @@ def blank_index(blank: int, vocabulary: int) -> int:
     return blank % vocabulary
 
 
-def transcripts(
+def check_transcripts(
     targets: Tensor,
     frames: Tensor,
     lengths: Tensor,
@@ -90,10 +90,8 @@ def transcripts(
     check_tensor("targets", targets, integer=True, batch=batch, labels=None)
     check_tensor(frames_name, frames, integer=True, batch=batch)
     check_tensor("target_lengths", lengths, integer=True, batch=batch)
-    targets, frames, lengths = (
-        tensor.to(device, torch.int64).contiguous() for tensor in (targets, frames, lengths)
-    )
-    return targets, frames, lengths
+    targets, frames, lengths = (x.to(device, torch.int64) for x in (targets, frames, lengths))
+    return targets.contiguous(), frames.contiguous(), lengths.contiguous()
 
 
 @operator()

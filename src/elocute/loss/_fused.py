@@ -9,7 +9,7 @@ from torch import Tensor
 from elocute.loss import _checks, _dropout, _static
 from elocute.loss._lattice import Band
 from elocute.loss._operators import joiner_losses
-from elocute.loss._paths import Rules, reduce, without_infinities
+from elocute.loss._paths import PathRules, reduce, without_infinities
 from elocute.loss._types import Activation, Joiner, Reduction, Topology
 from elocute.loss.cpu import _kept_logits
 
@@ -17,7 +17,7 @@ SKIP_TOLERANCE = 1e-4
 MEMORY_BUDGET = 64 * 2**20
 
 
-class Batch(NamedTuple):
+class JoinerBatch(NamedTuple):
     """Checked arguments. The lengths are on the host, except under XLA."""
 
     joiner: Joiner
@@ -80,8 +80,8 @@ def transducer_loss(
     Raises:
         ValueError: naming the argument whose shape, length or label id is wrong.
     """
-    rules = checked_rules(topology, delay_penalty, fastemit, skip_tolerance)
-    batch = checked_batch(
+    rules = make_rules(topology, delay_penalty, fastemit, skip_tolerance)
+    batch = prepare_batch(
         enc, pred, weight, bias, targets, enc_lengths, target_lengths, blank, activation, dropout
     )
     may_skip = skips_forward(batch.joiner, skip_forward)
@@ -89,18 +89,20 @@ def transducer_loss(
 
 
 def skips_forward(joiner: Joiner, asked: bool | None) -> bool:
-    """Only the CPU's kernels for it have been timed."""
-    return joiner.enc.is_cpu and joiner.enc.dtype == torch.float32 if asked is None else asked
+    """By default only on a CPU in float32, where it is known to be faster."""
+    if asked is not None:
+        return asked
+    return joiner.enc.is_cpu and joiner.enc.dtype == torch.float32
 
 
-def checked_rules(
+def make_rules(
     topology: Topology,
     delay_penalty: float,
     fastemit: float,
     skip_tolerance: float,
     durations: Sequence[int] | None = None,
     sigma: float = 0.0,
-) -> Rules:
+) -> PathRules:
     _checks.check_choices(topology=topology)
     if durations is not None and topology != "standard":
         raise ValueError("durations say how many frames a label takes, so give no topology")
@@ -108,11 +110,12 @@ def checked_rules(
     _checks.check_range("delay_penalty", delay_penalty)
     _checks.check_range("fastemit", fastemit)
     _checks.check_range("skip_tolerance", skip_tolerance, below=1)
-    options = delay_penalty, fastemit, skip_tolerance, list(durations or ()), sigma
-    return Rules(topology == "one_per_frame", *options)
+    one_per_frame = topology == "one_per_frame"
+    jumps = list(durations or ())
+    return PathRules(one_per_frame, delay_penalty, fastemit, skip_tolerance, jumps, sigma)
 
 
-def checked_batch(
+def prepare_batch(
     enc: Tensor,
     pred: Tensor,
     weight: Tensor,
@@ -124,31 +127,32 @@ def checked_batch(
     activation: Activation,
     dropout: float,
     durations: Sequence[int] | None = None,
-) -> Batch:
+) -> JoinerBatch:
     _checks.check_choices(activation=activation)
     _checks.check_range("dropout", dropout, below=1)
     _checks.check_joiner(enc, pred, weight, bias)
     duration_rows = 0 if durations is None else _checks.count_durations(durations, len(weight))
     classes = len(weight) - duration_rows
     is_static = _static.is_needed(enc)
-    targets, frames, lengths = _checks.transcripts(
-        targets, frames, lengths, len(enc), "enc_lengths", enc.device if is_static else _checks.HOST
+    device = enc.device if is_static else _checks.HOST
+    targets, frames, lengths = _checks.check_transcripts(
+        targets, frames, lengths, len(enc), "enc_lengths", device
     )
     blank = _checks.blank_index(blank, classes)
     if is_static:
         labels = _static.labels_of(targets, lengths, pred.shape[1], blank)
     else:
-        limits = enc.shape[1], pred.shape[1], classes, blank
+        max_frames, rows = enc.shape[1], pred.shape[1]
         labels = _checks.checked_labels(
-            targets, frames, lengths, *limits, "enc_lengths", enc.device
+            targets, frames, lengths, max_frames, rows, classes, blank, "enc_lengths", enc.device
         )
     dtype = _compute_dtype(enc, pred, weight)
     bias = weight.new_zeros(len(weight)) if bias is None else bias
     enc, pred, weight, bias = (tensor.to(dtype) for tensor in (enc, pred, weight, bias))
     seeds = _dropout.draw_seeds(len(enc), dropout, enc.device)
-    options = blank, activation == "tanh", dropout, duration_rows
-    joiner = Joiner(enc, pred, weight, bias, labels, seeds, *options)
-    return Batch(joiner, frames, lengths)
+    tanh = activation == "tanh"
+    joiner = Joiner(enc, pred, weight, bias, labels, seeds, blank, tanh, dropout, duration_rows)
+    return JoinerBatch(joiner, frames, lengths)
 
 
 def _compute_dtype(enc: Tensor, pred: Tensor, weight: Tensor) -> torch.dtype:
@@ -162,8 +166,8 @@ def _compute_dtype(enc: Tensor, pred: Tensor, weight: Tensor) -> torch.dtype:
 
 
 def joiner_loss(
-    batch: Batch,
-    rules: Rules,
+    batch: JoinerBatch,
+    rules: PathRules,
     band: Band | None,
     may_skip: bool,
     reduction: Reduction,
@@ -175,7 +179,7 @@ def joiner_loss(
     joiner, frames, lengths = batch
     if _static.is_needed(joiner.enc):
         losses = _static.joiner_losses(*batch, band, rules)
-    elif reduction != "none" and _kept_logits.pays(*batch, band, rules, memory_budget):
+    elif reduction != "none" and _kept_logits.is_worthwhile(*batch, band, rules, memory_budget):
         total = _kept_logits.summed_loss(*batch, band, rules, zero_infinity, int(memory_budget))
         return total if reduction == "sum" else total / len(frames)
     else:

@@ -71,7 +71,7 @@ class Lattice:
         return values.repeat_interleave(counts, output_size=self.size)
 
     def totals(self, values: Tensor) -> Tensor:
-        """Sums each utterance's values."""
+        """PathSums each utterance's values."""
         counts = self.extents.stops - self.extents.starts
         if values.device.type == "mps":  # it has no kernel for that
             return torch.stack([part.sum(0) for part in values.split(self.counts.tolist())])
@@ -116,14 +116,14 @@ class Lattice:
         nodes = (first - before).repeat_interleave(repeats, output_size=total)
         return nodes.add_(torch.arange(total, device=self.device))
 
-    def padded_groups(self) -> Iterator["Group"]:
+    def padded_groups(self) -> Iterator["PaddedGroup"]:
         """Utterances of about one size, for code that needs them side by side."""
         sizes = np.log2(self.host.frames * (self.host.lengths + 1)) // 2
         for size in np.unique(sizes):
-            yield Group(self, np.flatnonzero(sizes == size))
+            yield PaddedGroup(self, np.flatnonzero(sizes == size))
 
 
-class Group:
+class PaddedGroup:
     """Some utterances, padded to the largest of them."""
 
     def __init__(self, lattice: Lattice, members: np.ndarray) -> None:

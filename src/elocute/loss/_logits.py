@@ -9,8 +9,8 @@ from elocute.loss import _checks
 from elocute.loss._backends import backend_for
 from elocute.loss._lattice import Lattice
 from elocute.loss._opaque import operator
-from elocute.loss._paths import Rules, reduce, weigh_arcs
-from elocute.loss._types import Arcs, Reduction, Scores, result_dtype
+from elocute.loss._paths import PathRules, reduce, weigh_arcs
+from elocute.loss._types import Arcs, NodeScores, Reduction, result_dtype
 
 
 def rnnt_loss(
@@ -40,7 +40,7 @@ def rnnt_loss(
     """
     _checks.check_choices(reduction=reduction)
     _checks.check_tensor("logits", logits, batch=None, frames=None, rows=None, vocabulary=None)
-    targets, frames, lengths = _checks.transcripts(
+    targets, frames, lengths = _checks.check_transcripts(
         targets, logit_lengths, target_lengths, len(logits), "logit_lengths"
     )
     _, max_frames, rows, classes = logits.shape
@@ -76,8 +76,8 @@ def _logit_losses(
     else:
         arc_logits = logits[..., blank], logits.gather(3, _label_index(labels, logits))
         blanks, label = (x.to(result_dtype(logits)).contiguous().view(-1) for x in arc_logits)
-        scores = Scores(blanks, label, torch.zeros_like(label))
-    losses, arcs = weigh_arcs(backend, scores.of_arcs, lattice, Rules())
+        scores = NodeScores(blanks, label, torch.zeros_like(label))
+    losses, arcs = weigh_arcs(backend, scores.of_arcs, lattice, PathRules())
     return losses, scores.norm.view(grid), arcs.blank.view(grid), arcs.label.view(grid)
 
 

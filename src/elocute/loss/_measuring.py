@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from elocute.loss._backends import backend_of
-from elocute.loss._fused import SKIP_TOLERANCE, checked_batch, checked_rules, skips_forward
+from elocute.loss._fused import SKIP_TOLERANCE, make_rules, prepare_batch, skips_forward
 from elocute.loss._operators import no_autocast, split_joiner
 from elocute.loss._paths import gradient_weights
 from elocute.loss._skipping import sum_all
@@ -50,19 +50,19 @@ def measure_skipping(
 
     With `durations`, the same for `tdt_loss`.
     """
-    rules = checked_rules(topology, delay_penalty, 0.0, skip_tolerance, durations)
+    rules = make_rules(topology, delay_penalty, 0.0, skip_tolerance, durations)
     inputs = enc, pred, weight, bias, targets, enc_lengths, target_lengths
-    batch = checked_batch(*inputs, blank, activation, dropout, durations)
+    batch = prepare_batch(*inputs, blank, activation, dropout, durations)
     joiner, _ = split_joiner(batch.joiner)
     with no_autocast(enc):
         lattice = joiner.lattice(batch.frames.cpu(), batch.lengths.cpu())
         may_skip = skips_forward(joiner, skip_forward)
         sums = sum_all(backend_of(joiner), joiner, lattice, rules, may_skip)
         is_scored = sums.scores.norm != -torch.inf
-        masks = (
-            is_scored if sums.unscored is None else is_scored & ~sums.unscored,
-            gradient_weights(sums.arcs, lattice, rules).have_weight(),
-        )
+        if sums.unscored is not None:
+            is_scored &= ~sums.unscored
+        has_gradient = gradient_weights(sums.arcs, lattice, rules).have_weight()
         sizes = lattice.frames * (lattice.lengths + 1)
-        shares = (lattice.totals(mask.float()) / sizes for mask in masks)
-        return Skipping(sums.losses, sums.error_bounds, *shares)
+        scored = lattice.totals(is_scored.float()) / sizes
+        differentiated = lattice.totals(has_gradient.float()) / sizes
+        return Skipping(sums.losses, sums.error_bounds, scored, differentiated)

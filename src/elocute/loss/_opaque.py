@@ -1,11 +1,16 @@
 """Functions that autograd and `torch.compile` call, but do not look into."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+
+
+def pad_gradients(ctx: Any, leading: Sequence[Tensor]) -> tuple[Tensor | None, ...]:
+    """Adds None for each of the inputs after the leading ones."""
+    return tuple(leading) + (None,) * (len(ctx.needs_input_grad) - len(leading))
 
 
 class Operator:
@@ -26,7 +31,7 @@ class Operator:
 
         def padded(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
             leading = () if gradients[0] is None else backward(ctx, gradients[0])
-            return *leading, *[None] * (len(ctx.needs_input_grad) - len(leading))
+            return pad_gradients(ctx, leading)
 
         def setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
             ctx.mark_non_differentiable(*output[1:])  # they are for the backward pass
@@ -34,7 +39,8 @@ class Operator:
             save(ctx, inputs, output[1:])
 
         def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
-            setup(ctx, inputs, output := function(*inputs))
+            output = function(*inputs)
+            setup(ctx, inputs, output)
             return output
 
         methods = {

@@ -8,7 +8,7 @@ from torch import Tensor
 from elocute.loss._backends import backend_of
 from elocute.loss._lattice import Band
 from elocute.loss._opaque import operator
-from elocute.loss._paths import RULES_SCHEMA, Rules, gradient_weights
+from elocute.loss._paths import RULES_SCHEMA, PathRules, gradient_weights
 from elocute.loss._skipping import sum_all, sum_scored
 from elocute.loss._types import Arcs, Joiner, result_dtype
 
@@ -39,7 +39,7 @@ def joiner_losses(*arguments: Any) -> tuple[Tensor, ...]:
     """Each utterance's loss, then what the backward pass needs of each node."""
     joiner, (frames, lengths, first_rows, heights, may_skip, *options) = split_joiner(arguments)
     backend = backend_of(joiner)
-    rules = Rules(*options)
+    rules = PathRules(*options)
     with no_autocast(joiner.enc):
         lattice = joiner.lattice(frames, lengths)
         if first_rows is None:
@@ -48,9 +48,9 @@ def joiner_losses(*arguments: Any) -> tuple[Tensor, ...]:
             nodes = lattice.nodes_in(Band(first_rows, heights))
             sums = sum_scored(backend, joiner, lattice, rules, nodes)
         arcs = gradient_weights(sums.arcs, lattice, rules)
-        by_duration = (
-            arcs.blank.new_empty(lattice.size, 0) if arcs.durations is None else arcs.durations
-        )
+        by_duration = arcs.durations
+        if by_duration is None:  # an operator's outputs must be tensors
+            by_duration = arcs.blank.new_empty(lattice.size, 0)
         return sums.losses, sums.scores.norm, *arcs.of_tokens, by_duration
 
 

@@ -10,7 +10,7 @@ from elocute.loss._lattice import Lattice
 from elocute.loss._types import Arcs, ArcScores, Backend, Moves, Reduction
 
 
-class Rules(NamedTuple):
+class PathRules(NamedTuple):
     """How paths are summed, and how their occupancies become gradients."""
 
     one_per_frame: bool = False
@@ -31,7 +31,7 @@ RULES_SCHEMA = (
 )
 
 
-class Layout(Protocol):
+class NodeLayout(Protocol):
     """A `Lattice`, or XLA's stand-in for one."""
 
     frames: Tensor
@@ -42,7 +42,7 @@ class Layout(Protocol):
     def node_frames(self) -> Tensor: ...
 
 
-def penalised(scores: ArcScores, layout: Layout, rules: Rules) -> ArcScores:
+def apply_penalties(scores: ArcScores, layout: NodeLayout, rules: PathRules) -> ArcScores:
     if rules.delay_penalty:
         middles = layout.spread((layout.frames.to(scores.label.dtype) - 1) / 2)
         earliness = middles - layout.node_frames()
@@ -52,7 +52,7 @@ def penalised(scores: ArcScores, layout: Layout, rules: Rules) -> ArcScores:
     return scores
 
 
-def gradient_weights(arcs: Arcs, layout: Layout, rules: Rules) -> Arcs:
+def gradient_weights(arcs: Arcs, layout: NodeLayout, rules: PathRules) -> Arcs:
     """Turns occupancies, in place, into minus the loss's derivative by each arc's score."""
     if rules.skip_tolerance:
         # A path meets one diagonal in every `stride`, and a diagonal has at most min(T, U + 1)
@@ -66,16 +66,16 @@ def gradient_weights(arcs: Arcs, layout: Layout, rules: Rules) -> Arcs:
 
 
 def sum_paths(
-    backend: Backend, scores: ArcScores, lattice: Lattice, rules: Rules
+    backend: Backend, scores: ArcScores, lattice: Lattice, rules: PathRules
 ) -> tuple[Tensor, Arcs]:
     """Each utterance's loss, and each arc's occupancy."""
-    scores = penalised(scores, lattice, rules)
+    scores = apply_penalties(scores, lattice, rules)
     log_probability, arcs = backend.sum_paths(scores, lattice, rules.moves)
     return -log_probability, arcs
 
 
 def weigh_arcs(
-    backend: Backend, scores: ArcScores, lattice: Lattice, rules: Rules
+    backend: Backend, scores: ArcScores, lattice: Lattice, rules: PathRules
 ) -> tuple[Tensor, Arcs]:
     """Each utterance's loss, and its `gradient_weights`."""
     losses, arcs = sum_paths(backend, scores, lattice, rules)

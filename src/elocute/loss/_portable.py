@@ -8,7 +8,7 @@ from torch.nn import functional
 from elocute.loss import _dropout
 from elocute.loss._lattice import Lattice
 from elocute.loss._steps import sum_padded_paths
-from elocute.loss._types import Arcs, ArcScores, Gradients, Joiner, Moves, Scores, result_dtype
+from elocute.loss._types import Arcs, ArcScores, Gradients, Joiner, Moves, NodeScores, result_dtype
 
 _TILE_ELEMENTS = 2**23
 
@@ -57,7 +57,7 @@ def _labels_at(labels: Tensor, addresses: Tensor, frames: int) -> Tensor:
     return labels.flatten()[_rows(addresses, frames, labels.shape[1])[1], None]
 
 
-def _score(logits: Tensor, labels: Tensor, blank: int, nodes: Tensor, into: Scores) -> None:
+def _score(logits: Tensor, labels: Tensor, blank: int, nodes: Tensor, into: NodeScores) -> None:
     norm = logits.logsumexp(1)
     label = logits.gather(1, labels)[:, 0]
     scores = logits[:, blank] - norm, label - norm, norm
@@ -79,7 +79,7 @@ def differentiate_durations(logits: Tensor, weights: Tensor) -> Tensor:
 
 
 def score_nodes(
-    joiner: Joiner, lattice: Lattice, nodes: Tensor, into: Scores, is_bound: bool = False
+    joiner: Joiner, lattice: Lattice, nodes: Tensor, into: NodeScores, is_bound: bool = False
 ) -> None:
     for tile in _tiles(nodes, max(joiner.weight.shape)):
         addresses = lattice.addresses(tile)
@@ -91,7 +91,7 @@ def score_nodes(
         _score(logits, labels, joiner.blank, tile, into)
 
 
-def bound_nodes(joiner: Joiner, lattice: Lattice, nodes: Tensor, into: Scores) -> None:
+def bound_nodes(joiner: Joiner, lattice: Lattice, nodes: Tensor, into: NodeScores) -> None:
     """No quicker than scoring them: it is here to check the other backends against."""
     score_nodes(joiner, lattice, nodes, into, is_bound=True)
 
@@ -106,21 +106,21 @@ def backpropagate(
         hidden, slope = _activate(joiner, addresses)
         labels = _labels_at(joiner.labels, addresses, joiner.grid[1])
         logits, of_durations = _logits(joiner, hidden).tensor_split([joiner.classes], 1)
-        by_logits = _differentiate(logits, labels, joiner.blank, tile, norm, arcs)
+        grad_logits = _differentiate(logits, labels, joiner.blank, tile, norm, arcs)
         if arcs.durations is not None:
-            by_durations = differentiate_durations(of_durations, arcs.durations[tile])
-            by_logits = torch.cat([by_logits, by_durations], 1)
-        by_logits *= gain
-        gradients.weight.addmm_(by_logits.T, hidden.to(norm.dtype))
-        gradients.bias.add_(by_logits.sum(0))
-        by_total = (by_logits @ weight).mul_(slope)
+            grad_durations = differentiate_durations(of_durations, arcs.durations[tile])
+            grad_logits = torch.cat([grad_logits, grad_durations], 1)
+        grad_logits *= gain
+        gradients.weight.addmm_(grad_logits.T, hidden.to(norm.dtype))
+        gradients.bias.add_(grad_logits.sum(0))
+        grad_total = (grad_logits @ weight).mul_(slope)
         for target, rows in zip(gradients[:2], _rows(addresses, *joiner.grid[1:]), strict=True):
-            target.flatten(0, 1).index_add_(0, rows, by_total)
+            target.flatten(0, 1).index_add_(0, rows, grad_total)
     return gradients
 
 
-def score_logits(logits: Tensor, labels: Tensor, blank: int, addresses: Tensor) -> Scores:
-    scores = Scores.unscored(logits.shape[:3].numel(), logits)
+def score_logits(logits: Tensor, labels: Tensor, blank: int, addresses: Tensor) -> NodeScores:
+    scores = NodeScores.unscored(logits.shape[:3].numel(), logits)
     for tile in _tiles(addresses, logits.shape[3]):
         values = logits.flatten(0, 2)[tile].to(scores.norm.dtype)
         _score(values, _labels_at(labels, tile, logits.shape[1]), blank, tile, scores)

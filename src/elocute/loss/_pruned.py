@@ -11,15 +11,15 @@ from elocute.loss._backends import backend_for
 from elocute.loss._fused import (
     MEMORY_BUDGET,
     SKIP_TOLERANCE,
-    Batch,
-    checked_batch,
-    checked_rules,
+    JoinerBatch,
     joiner_loss,
+    make_rules,
+    prepare_batch,
 )
 from elocute.loss._lattice import Band, Lattice, to_device
 from elocute.loss._opaque import operator
 from elocute.loss._operators import no_autocast
-from elocute.loss._paths import RULES_SCHEMA, Rules, reduce, weigh_arcs, without_infinities
+from elocute.loss._paths import RULES_SCHEMA, PathRules, reduce, weigh_arcs, without_infinities
 from elocute.loss._types import Activation, Arcs, ArcScores, Reduction, Topology, result_dtype
 
 
@@ -59,8 +59,8 @@ def pruned_transducer_loss(
     Returns:
         The loss within the band, and the simple joiner's loss. Train on a sum of both.
     """
-    rules = checked_rules(topology, delay_penalty, fastemit, skip_tolerance)
-    batch = checked_batch(
+    rules = make_rules(topology, delay_penalty, fastemit, skip_tolerance)
+    batch = prepare_batch(
         enc, pred, weight, bias, targets, enc_lengths, target_lengths, blank, activation, dropout
     )
     if not isinstance(band, int) or band < 2:
@@ -84,7 +84,7 @@ def pruned_transducer_loss(
     return banded, reduce(without_infinities(simple) if zero_infinity else simple, reduction)
 
 
-def _additive_scores(enc: Tensor, pred: Tensor, batch: Batch) -> ArcScores:
+def _additive_scores(enc: Tensor, pred: Tensor, batch: JoinerBatch) -> ArcScores:
     """Those of `enc + pred`, whose normaliser is a matrix product."""
 
     def shifted(logits: Tensor, counts: Tensor) -> Tensor:
@@ -104,7 +104,7 @@ def _additive_scores(enc: Tensor, pred: Tensor, batch: Batch) -> ArcScores:
     return ArcScores(blank_logits - norm, label_logits - norm)
 
 
-def _choose_band(occupancy: Tensor, batch: Batch, band: int, one_per_frame: bool) -> Band:
+def _choose_band(occupancy: Tensor, batch: JoinerBatch, band: int, one_per_frame: bool) -> Band:
     """One that holds a path from end to end."""
     heights = ((batch.lengths + batch.frames - 1) // batch.frames + 1).clamp_min(band)
     sizes = to_device(torch.stack([batch.frames, batch.lengths, heights]), occupancy.device)
@@ -145,7 +145,7 @@ def _lattice_losses(
     size, max_frames, rows = blank.shape
     lattice = Lattice((size, max_frames, rows), frames, lengths, blank.device, packed=False)
     scores = ArcScores(blank, label).map(lambda x: x.detach().contiguous().view(-1))
-    losses, arcs = weigh_arcs(backend_for(blank), scores, lattice, Rules(*rules))
+    losses, arcs = weigh_arcs(backend_for(blank), scores, lattice, PathRules(*rules))
     return losses, arcs.blank.view(blank.shape), arcs.label.view(blank.shape)
 
 

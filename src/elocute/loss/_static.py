@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from elocute.loss._lattice import Band
-from elocute.loss._paths import Rules, gradient_weights, penalised
+from elocute.loss._paths import PathRules, apply_penalties, gradient_weights
 from elocute.loss._steps import sum_padded_paths
 from elocute.loss._types import Arcs, ArcScores, Joiner, result_dtype
 
@@ -41,13 +41,13 @@ def labels_of(targets: Tensor, lengths: Tensor, rows: int, blank: int) -> Tensor
 
 
 def lattice_losses(
-    scores: ArcScores, frames: Tensor, lengths: Tensor, rules: Rules
+    scores: ArcScores, frames: Tensor, lengths: Tensor, rules: PathRules
 ) -> tuple[Tensor, Arcs]:
     """As `weigh_arcs`, with losses that can be differentiated."""
     layout = _Padded(frames, lengths, scores.blank.shape[1])
     with torch.no_grad():
         log_probabilities, occupancies = sum_padded_paths(
-            penalised(scores, layout, rules), frames, lengths, rules.moves
+            apply_penalties(scores, layout, rules), frames, lengths, rules.moves
         )
     arcs = gradient_weights(occupancies, layout, rules)
     blank, label = (x.masked_fill(x == -torch.inf, 0) for x in (scores.blank, scores.label))
@@ -59,7 +59,7 @@ def lattice_losses(
 
 
 def joiner_losses(
-    joiner: Joiner, frames: Tensor, lengths: Tensor, band: Band | None, rules: Rules
+    joiner: Joiner, frames: Tensor, lengths: Tensor, band: Band | None, rules: PathRules
 ) -> Tensor:
     t, u = (torch.arange(size, device=frames.device) for size in joiner.grid[1:])
     is_off = (t[:, None] >= frames[:, None, None]) | (u > lengths[:, None, None])

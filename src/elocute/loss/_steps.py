@@ -19,7 +19,7 @@ def _log_add(first: Tensor, second: Tensor) -> Tensor:
     return high.where(low == -torch.inf, high + (low - high).exp().log1p())
 
 
-class Steps:
+class ShearedLattice:
     """A lattice sheared so that every arc leads from one step to a later one.
 
     A step is an anti-diagonal, or a frame when each frame emits one symbol. Row u's blank arcs stay
@@ -118,7 +118,7 @@ def sum_padded_paths(
 ) -> tuple[Tensor, Arcs]:
     """As a backend's `sum_paths`, on arrays [B, T, U + 1]."""
     dtype = scores.blank.dtype
-    steps = Steps(scores, frames, lengths, moves)
+    steps = ShearedLattice(scores, frames, lengths, moves)
     alpha, total = steps.forward(_log_add)
     beta = steps.backward()
     before = alpha[:, :-1, None] - total.masked_fill(total == -torch.inf, 0)[:, None, None, None]

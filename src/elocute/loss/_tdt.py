@@ -8,9 +8,9 @@ from torch import Tensor
 from elocute.loss._fused import (
     MEMORY_BUDGET,
     SKIP_TOLERANCE,
-    checked_batch,
-    checked_rules,
     joiner_loss,
+    make_rules,
+    prepare_batch,
     skips_forward,
 )
 from elocute.loss._types import Activation, Reduction
@@ -57,8 +57,8 @@ def tdt_loss(
     if not 0 <= omega <= 1:
         raise ValueError(f"omega is a probability, so it must lie in 0 to 1, not {omega}")
     inputs = enc, pred, weight, bias, targets, enc_lengths, target_lengths
-    batch = checked_batch(*inputs, blank, activation, dropout, durations)
-    rules = checked_rules("standard", delay_penalty, fastemit, skip_tolerance, durations, sigma)
+    batch = prepare_batch(*inputs, blank, activation, dropout, durations)
+    rules = make_rules("standard", delay_penalty, fastemit, skip_tolerance, durations, sigma)
     if omega and torch.rand((), device="cpu") < omega:
         joiner, tokens = batch.joiner, slice(batch.joiner.classes)
         plain = joiner._replace(

@@ -63,7 +63,7 @@ class Joiner(NamedTuple):
 
 
 class ArcScores(NamedTuple):
-    """The part of `Scores` that a sum over paths needs."""
+    """The part of `NodeScores` that a sum over paths needs."""
 
     blank: Tensor
     label: Tensor
@@ -73,7 +73,7 @@ class ArcScores(NamedTuple):
         return ArcScores._make(None if x is None else function(x) for x in self)
 
 
-class Scores(NamedTuple):
+class NodeScores(NamedTuple):
     """Three numbers per node, and for TDT one more for each duration."""
 
     blank: Tensor  # log-probability of blank
@@ -82,11 +82,11 @@ class Scores(NamedTuple):
     durations: Tensor | None = None  # [nodes, N]: their log-probabilities
 
     @staticmethod
-    def unscored(size: int, like: Tensor, duration_rows: int = 0) -> "Scores":
+    def unscored(size: int, like: Tensor, duration_rows: int = 0) -> "NodeScores":
         dtype = result_dtype(like)
         blank, label, norm = (like.new_full((size,), -torch.inf, dtype=dtype) for _ in range(3))
         durations = norm.new_zeros(size, duration_rows) if duration_rows else None
-        return Scores(blank, label, norm, durations)
+        return NodeScores(blank, label, norm, durations)
 
     @property
     def of_tokens(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -127,7 +127,7 @@ class Arcs(NamedTuple):
             self.durations.masked_fill_(mask[..., None], 0)
 
     def have_weight(self) -> Tensor:
-        """A mask of the nodes that get a gradient. So does NaN, so that it is never hidden."""
+        """A mask of the nodes that get a gradient. One of NaN does too, so that it shows."""
         return (self.blank != 0) | (self.label != 0)
 
 
@@ -151,15 +151,16 @@ class Gradients(NamedTuple):
     @staticmethod
     def zeros(joiner: Joiner, lattice: Lattice) -> "Gradients":
         is_ragged = joiner.enc.is_cpu and 4 * lattice.size < math.prod(joiner.grid)
-        inputs = map(_untouched_zeros if is_ragged else _zeros, joiner[:2])
-        return Gradients(*inputs, *map(_zeros, joiner[2:4]))
+        input_zeros = _lazy_zeros if is_ragged else _zeros
+        enc, pred = input_zeros(joiner.enc), input_zeros(joiner.pred)
+        return Gradients(enc, pred, _zeros(joiner.weight), _zeros(joiner.bias))
 
 
 def _zeros(like: Tensor) -> Tensor:
     return torch.zeros_like(like, dtype=result_dtype(like))
 
 
-def _untouched_zeros(like: Tensor) -> Tensor:
+def _lazy_zeros(like: Tensor) -> Tensor:
     """Pages that are never written, as the padding's are not, take no time and no memory."""
     dtype = result_dtype(like)
     pages = mmap.mmap(-1, like.numel() * dtype.itemsize, access=mmap.ACCESS_COPY)
@@ -178,11 +179,13 @@ class Backend(Protocol):
     """
 
     def score_nodes(
-        self, joiner: Joiner, lattice: Lattice, nodes: Tensor, into: Scores
+        self, joiner: Joiner, lattice: Lattice, nodes: Tensor, into: NodeScores
     ) -> None: ...
 
-    def bound_nodes(self, joiner: Joiner, lattice: Lattice, nodes: Tensor, into: Scores) -> None:
-        """As `score_nodes`, with a softmax over only `own_classes`. No arc's score is lower so."""
+    def bound_nodes(
+        self, joiner: Joiner, lattice: Lattice, nodes: Tensor, into: NodeScores
+    ) -> None:
+        """As `score_nodes`, with a softmax over only `own_classes`. That can only raise scores."""
 
     def sum_paths(self, scores: ArcScores, lattice: Lattice, moves: Moves) -> tuple[Tensor, Arcs]:
         """Each utterance's log-probability and each arc's occupancy (zero if there is no path)."""
@@ -194,7 +197,7 @@ class Backend(Protocol):
 
     def score_logits(
         self, logits: Tensor, labels: Tensor, blank: int, addresses: Tensor
-    ) -> Scores: ...
+    ) -> NodeScores: ...
 
     def logits_gradient(
         self, logits: Tensor, labels: Tensor, blank: int, norm: Tensor, arcs: Arcs

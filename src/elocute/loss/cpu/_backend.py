@@ -1,6 +1,7 @@
 """The CPU backend: each thread takes a run of nodes through torch's products and numba's kernels,
 a cache-sized tile at a time."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from elocute.loss import _dropout
 from elocute.loss._lattice import Lattice
-from elocute.loss._types import Arcs, ArcScores, Gradients, Joiner, Moves, Scores
+from elocute.loss._types import Arcs, ArcScores, Gradients, Joiner, Moves, NodeScores
 from elocute.loss.cpu import _kernels as kernels
 from elocute.loss.cpu import _paths as paths
 from elocute.loss.cpu._threads import map_ranges
@@ -34,11 +35,11 @@ def _matrix(tensor: Tensor) -> ndarray:
     return tensor.numpy().reshape(-1, tensor.shape[-1])
 
 
-def _by_duration(values: Scores | ArcScores | Arcs) -> ndarray:
+def _by_duration(values: NodeScores | ArcScores | Arcs) -> ndarray:
     return _NO_DURATIONS if values.durations is None else values.durations.numpy()
 
 
-def _score_arrays(scores: Scores) -> tuple[ndarray, ...]:
+def _score_arrays(scores: NodeScores) -> tuple[ndarray, ...]:
     return *map(_flat, scores.of_tokens), _by_duration(scores)
 
 
@@ -46,16 +47,16 @@ def _weight_arrays(arcs: Arcs, norm: Tensor) -> tuple[ndarray, ...]:
     return *map(_flat, arcs.of_tokens), _flat(norm), _by_duration(arcs)
 
 
-def _vocabulary_of(logits: Tensor, labels: Tensor, blank: int) -> kernels.Vocabulary:
+def _lookup_for(logits: Tensor, labels: Tensor, blank: int) -> kernels.ArcLookup:
     no_bias = np.zeros(logits.shape[3], np.float32)
-    return kernels.Vocabulary(no_bias, _flat(labels), blank, logits.shape[1], logits.shape[2])
+    return kernels.ArcLookup(no_bias, _flat(labels), blank, logits.shape[1], logits.shape[2])
 
 
 class _Output(NamedTuple):
     """The output layer, or some of its classes."""
 
     weight: Tensor
-    vocabulary: kernels.Vocabulary
+    lookup: kernels.ArcLookup
 
     def project(self, hidden: ndarray, logits: ndarray) -> None:
         torch.mm(torch.from_numpy(hidden), self.weight.T, out=torch.from_numpy(logits))
@@ -74,7 +75,7 @@ class _Tiles:
         bias = joiner.bias.detach().clone().numpy()
         self.output = _Output(
             joiner.weight.detach(),
-            kernels.Vocabulary(bias, _flat(joiner.labels), joiner.blank, *joiner.grid[1:]),
+            kernels.ArcLookup(bias, _flat(joiner.labels), joiner.blank, *joiner.grid[1:]),
         )
         self.inputs = kernels.Inputs(
             _matrix(joiner.enc),
@@ -92,9 +93,10 @@ class _Tiles:
 
     def cut(self, start: int, stop: int) -> Iterator[slice]:
         """Even tiles, so that the last is not a sliver."""
-        count = -((start - stop) // self.size)
+        nodes = stop - start
+        count = math.ceil(nodes / self.size)
         for index in range(count):
-            yield slice(*(start + (stop - start) * i // count for i in (index, index + 1)))
+            yield slice(start + nodes * index // count, start + nodes * (index + 1) // count)
 
     def buffer(self, width: int) -> ndarray:
         return np.empty((self.size, width), np.float32)
@@ -113,11 +115,11 @@ class _Tiles:
         addresses = self.addresses(nodes)
         kernels.activate(self.inputs, addresses, hidden)
         output.project(hidden[: len(nodes)], logits[: len(nodes)])
-        kernels.score(output.vocabulary, nodes, addresses, logits, _IN_ORDER, into)
+        kernels.score(output.lookup, nodes, addresses, logits, _IN_ORDER, into)
 
 
 def score_nodes(
-    joiner: Joiner, lattice: Lattice, nodes: Tensor, into: Scores, store: ndarray | None = None
+    joiner: Joiner, lattice: Lattice, nodes: Tensor, into: NodeScores, store: ndarray | None = None
 ) -> None:
     """`store` [N, V] receives the logits of the first N nodes, for `add_gradients`."""
     classes = len(joiner.weight)
@@ -138,7 +140,7 @@ def score_nodes(
     map_ranges(score_range, len(indices), tiles.grain)
 
 
-def bound_nodes(joiner: Joiner, lattice: Lattice, nodes: Tensor, into: Scores) -> None:
+def bound_nodes(joiner: Joiner, lattice: Lattice, nodes: Tensor, into: NodeScores) -> None:
     tiles = _Tiles(joiner, lattice, _BOUND_TILE_FLOATS, classes=0)
     indices = nodes.numpy()
     scores = _score_arrays(into)
@@ -149,12 +151,12 @@ def bound_nodes(joiner: Joiner, lattice: Lattice, nodes: Tensor, into: Scores) -
     def own_output(b: int) -> _Output:
         classes, columns[b] = np.unique(labels[b], return_inverse=True)
         classes = np.concatenate([classes, np.arange(joiner.classes, len(joiner.weight))])
-        vocabulary = whole.vocabulary._replace(
-            bias=whole.vocabulary.bias[classes],
+        lookup = whole.lookup._replace(
+            bias=whole.lookup.bias[classes],
             labels=columns.reshape(-1),
             blank=int(np.searchsorted(classes, joiner.blank)),
         )
-        return _Output(whole.weight[torch.from_numpy(classes)], vocabulary)
+        return _Output(whole.weight[torch.from_numpy(classes)], lookup)
 
     def bound_range(start: int, stop: int) -> None:
         hidden = tiles.buffer(tiles.width)
@@ -191,7 +193,7 @@ def add_gradients(
     """`stored` has logits, and each node's row among them. Without it they are computed again."""
     classes = len(joiner.weight)
     tiles = _Tiles(joiner, lattice, _TILE_FLOATS, classes)
-    weight, vocabulary = tiles.output
+    weight, lookup = tiles.output
     weights = _weight_arrays(arcs, norm)
     _, frames, rows = joiner.grid
     totals = _matrix(into.enc), _matrix(into.pred)
@@ -200,13 +202,13 @@ def add_gradients(
         enc_row = int(tiles.addresses(nodes[start : start + 1])[0]) // rows
         b = enc_row // frames
         apart = (enc_row, 1), (b * rows, lattice.host.lengths[b] + 1)
-        by_inputs = [
+        grad_inputs = [
             kernels.RowSums(total, np.zeros((count, tiles.width), np.float32), first)
             for total, (first, count) in zip(totals, apart, strict=True)
         ]
-        by_weight, by_bias = torch.zeros_like(weight), weight.new_zeros(classes)
-        hidden, by_hidden = tiles.buffer(tiles.width), tiles.buffer(tiles.width)
-        by_logits = tiles.buffer(classes)
+        grad_weight, grad_bias = torch.zeros_like(weight), weight.new_zeros(classes)
+        hidden, grad_hidden = tiles.buffer(tiles.width), tiles.buffer(tiles.width)
+        grad_logits = tiles.buffer(classes)
         logits = stored[0] if stored else tiles.buffer(classes)
         for tile in tiles.cut(start, stop):
             part = nodes[tile]
@@ -216,20 +218,20 @@ def add_gradients(
                 tiles.output.project(hidden[:size], logits[:size])
             sources = stored[1][tile] if stored else _IN_ORDER
             kernels.differentiate(
-                vocabulary, part, addresses, logits, sources, weights, by_logits, _IN_ORDER
+                lookup, part, addresses, logits, sources, weights, grad_logits, _IN_ORDER
             )
-            gradient = torch.from_numpy(by_logits[:size])
-            by_bias.add_(gradient.sum(0))
-            by_weight.addmm_(gradient.T, torch.from_numpy(hidden[:size]))
-            torch.mm(gradient, weight, out=torch.from_numpy(by_hidden[:size]))
-            kernels.scatter(tiles.inputs, addresses, hidden, by_hidden, *by_inputs, gain)
-        return by_inputs, by_weight, by_bias
+            gradient = torch.from_numpy(grad_logits[:size])
+            grad_bias.add_(gradient.sum(0))
+            grad_weight.addmm_(gradient.T, torch.from_numpy(hidden[:size]))
+            torch.mm(gradient, weight, out=torch.from_numpy(grad_hidden[:size]))
+            kernels.scatter(tiles.inputs, addresses, hidden, grad_hidden, *grad_inputs, gain)
+        return grad_inputs, grad_weight, grad_bias
 
-    for by_inputs, by_weight, by_bias in map_ranges(add_range, len(nodes), tiles.grain):
-        for shared, apart, first in by_inputs:
+    for grad_inputs, grad_weight, grad_bias in map_ranges(add_range, len(nodes), tiles.grain):
+        for shared, apart, first in grad_inputs:
             shared[first : first + len(apart)] += apart
-        into.weight.add_(by_weight, alpha=gain)
-        into.bias.add_(by_bias, alpha=gain)
+        into.weight.add_(grad_weight, alpha=gain)
+        into.bias.add_(grad_bias, alpha=gain)
 
 
 def sum_paths(scores: ArcScores, lattice: Lattice, moves: Moves) -> tuple[Tensor, Arcs]:
@@ -252,23 +254,23 @@ def sum_paths(scores: ArcScores, lattice: Lattice, moves: Moves) -> tuple[Tensor
     return torch.from_numpy(totals), arcs
 
 
-def score_logits(logits: Tensor, labels: Tensor, blank: int, addresses: Tensor) -> Scores:
-    scores = Scores.unscored(logits.shape[:3].numel(), logits)
-    vocabulary = _vocabulary_of(logits, labels, blank)
+def score_logits(logits: Tensor, labels: Tensor, blank: int, addresses: Tensor) -> NodeScores:
+    scores = NodeScores.unscored(logits.shape[:3].numel(), logits)
+    lookup = _lookup_for(logits, labels, blank)
     flat_scores = _score_arrays(scores)
     indices = addresses.numpy()
     values = _matrix(logits)
 
     def score_range(start: int, stop: int) -> None:
         part = indices[start:stop]
-        kernels.score(vocabulary, part, part, values, part, flat_scores)
+        kernels.score(lookup, part, part, values, part, flat_scores)
 
     map_ranges(score_range, len(indices), _THREAD_FLOATS // values.shape[1])
     return scores
 
 
 def logits_gradient(logits: Tensor, labels: Tensor, blank: int, norm: Tensor, arcs: Arcs) -> Tensor:
-    vocabulary = _vocabulary_of(logits, labels, blank)
+    lookup = _lookup_for(logits, labels, blank)
     weights = _weight_arrays(arcs, norm)
     indices = np.flatnonzero(arcs.have_weight().numpy())
     values = _matrix(logits)
@@ -276,7 +278,7 @@ def logits_gradient(logits: Tensor, labels: Tensor, blank: int, norm: Tensor, ar
 
     def differentiate_range(start: int, stop: int) -> None:
         part = indices[start:stop]
-        kernels.differentiate(vocabulary, part, part, values, part, weights, gradient, part)
+        kernels.differentiate(lookup, part, part, values, part, weights, gradient, part)
 
     map_ranges(differentiate_range, len(indices), _THREAD_FLOATS // values.shape[1])
     return torch.from_numpy(gradient.reshape(logits.shape))

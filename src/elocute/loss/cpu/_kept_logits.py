@@ -15,10 +15,11 @@ from torch.autograd.function import once_differentiable
 
 from elocute.loss._backends import is_numba
 from elocute.loss._lattice import Band
+from elocute.loss._opaque import pad_gradients
 from elocute.loss._operators import no_autocast, split_joiner
-from elocute.loss._paths import Rules, weigh_arcs, without_infinities
-from elocute.loss._skipping import probed_logits
-from elocute.loss._types import Gradients, Joiner, Scores
+from elocute.loss._paths import PathRules, weigh_arcs, without_infinities
+from elocute.loss._skipping import probe_logits
+from elocute.loss._types import Gradients, Joiner, NodeScores
 
 LEAST_WORK = 10**8  # multiplications; a smaller call is nearly all overhead
 _UNSURE = 0.3  # where the likeliest class has less probability, the alignments spread widely
@@ -32,8 +33,13 @@ def _capacity(joiner: Joiner, budget: float) -> int:
     return int(budget) // (4 * len(joiner.weight))
 
 
-def pays(
-    joiner: Joiner, frames: Tensor, lengths: Tensor, band: Band | None, rules: Rules, budget: float
+def is_worthwhile(
+    joiner: Joiner,
+    frames: Tensor,
+    lengths: Tensor,
+    band: Band | None,
+    rules: PathRules,
+    budget: float,
 ) -> bool:
     if torch.compiler.is_compiling() or not torch.is_grad_enabled():
         return False
@@ -47,7 +53,7 @@ def pays(
     if band or not rules.skip_tolerance:
         return True
     with torch.no_grad(), no_autocast(joiner.enc):
-        logits, _ = probed_logits(joiner, joiner.lattice(frames, lengths))
+        logits, _ = probe_logits(joiner, joiner.lattice(frames, lengths))
         return bool(logits.softmax(1).amax(1).mean() < _UNSURE)
 
 
@@ -56,7 +62,7 @@ def summed_loss(
     frames: Tensor,
     lengths: Tensor,
     band: Band | None,
-    rules: Rules,
+    rules: PathRules,
     zero_infinity: bool,
     budget: int,
 ) -> Tensor:
@@ -75,8 +81,7 @@ class _Sum(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        gradients = [gradient * scale for gradient in ctx.saved_tensors]
-        return *gradients, *[None] * (len(ctx.needs_input_grad) - len(gradients))
+        return pad_gradients(ctx, [gradient * scale for gradient in ctx.saved_tensors])
 
 
 def _groups(node_counts: list[int], capacity: int) -> Iterator[slice]:
@@ -93,7 +98,12 @@ def _groups(node_counts: list[int], capacity: int) -> Iterator[slice]:
 
 
 def _losses_and_gradients(
-    joiner: Joiner, frames: Tensor, lengths: Tensor, band: Band | None, rules: Rules, budget: int
+    joiner: Joiner,
+    frames: Tensor,
+    lengths: Tensor,
+    band: Band | None,
+    rules: PathRules,
+    budget: int,
 ) -> tuple[Tensor, Gradients]:
     from elocute.loss.cpu import _backend
 
@@ -110,7 +120,7 @@ def _losses_and_gradients(
             scored = lattice.nodes_in(Band(band.first_rows[group], band.heights[group]))
         else:
             scored = lattice.nodes(rules.moves.labels_take_frames)
-        scores = Scores.unscored(lattice.size, joiner.enc, joiner.duration_rows)
+        scores = NodeScores.unscored(lattice.size, joiner.enc, joiner.duration_rows)
         _backend.score_nodes(part, lattice, scored, scores, store)
         part_losses, arcs = weigh_arcs(_backend, scores.of_arcs, lattice, rules)
         losses.append(part_losses)

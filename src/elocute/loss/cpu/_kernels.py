@@ -10,14 +10,7 @@ from numba import njit
 from numpy import ndarray
 
 from elocute.loss._dropout import GOLDEN, MIX_FIRST, MIX_SECOND, WORD
-from elocute.loss.cpu._math import (
-    OPTIONS,
-    exp,
-    f32,
-    log_sum_exp,
-    logit_less,
-    tanh,
-)
+from elocute.loss.cpu._math import OPTIONS, exp, f32, log_sum_exp, logit_less, tanh
 
 u32 = np.uint32
 
@@ -117,15 +110,15 @@ def scatter(
     inputs: Inputs,
     addresses: ndarray,
     hidden: ndarray,
-    by_hidden: ndarray,
-    by_enc: RowSums,
-    by_pred: RowSums,
+    grad_hidden: ndarray,
+    grad_enc: RowSums,
+    grad_pred: RowSums,
     gain: float,
 ) -> None:
-    """Takes `by_hidden` back through dropout and the activation, and adds it to both inputs."""
+    """Takes `grad_hidden` back through dropout and the activation, and adds it to both inputs."""
     keep = f32(inputs.keep_probability)
     for i, address in enumerate(addresses):
-        value, gradient = hidden[i], by_hidden[i]
+        value, gradient = hidden[i], grad_hidden[i]
         if inputs.threshold:
             _drop(inputs, address, gradient)
         if inputs.tanh:
@@ -134,11 +127,11 @@ def scatter(
         else:
             for h in range(len(value)):
                 gradient[h] *= f32(1) if value[h] > 0 else f32(0)
-        _add_to_row(by_enc, address // inputs.rows, gradient, f32(gain))
-        _add_to_row(by_pred, _pred_row(address, inputs.frames, inputs.rows), gradient, f32(gain))
+        _add_to_row(grad_enc, address // inputs.rows, gradient, f32(gain))
+        _add_to_row(grad_pred, _pred_row(address, inputs.frames, inputs.rows), gradient, f32(gain))
 
 
-class Vocabulary(NamedTuple):
+class ArcLookup(NamedTuple):
     """Finds a node's two arcs among its logits."""
 
     bias: ndarray  # yet to be added to them: it costs less here than in the product
@@ -150,7 +143,7 @@ class Vocabulary(NamedTuple):
 
 @njit(**OPTIONS)
 def score(
-    vocabulary: Vocabulary,
+    lookup: ArcLookup,
     nodes: ndarray,
     addresses: ndarray,
     logits: ndarray,
@@ -159,11 +152,11 @@ def score(
 ) -> None:
     """`logits[positions[i]]` belongs to `nodes[i]`."""
     blank_scores, label_scores, norms, duration_scores = scores
-    bias, blank = vocabulary.bias, vocabulary.blank
+    bias, blank = lookup.bias, lookup.blank
     classes = len(bias) - duration_scores.shape[1]
     for i, node in enumerate(nodes):
         row = logits[positions[i]]
-        label = vocabulary.labels[_pred_row(addresses[i], vocabulary.frames, vocabulary.rows)]
+        label = lookup.labels[_pred_row(addresses[i], lookup.frames, lookup.rows)]
         norm = log_sum_exp(row[:classes], bias)
         norms[node] = norm
         blank_scores[node] = logit_less(row[blank], bias[blank], norm)
@@ -176,7 +169,7 @@ def score(
 
 @njit(**OPTIONS)
 def differentiate(
-    vocabulary: Vocabulary,
+    lookup: ArcLookup,
     nodes: ndarray,
     addresses: ndarray,
     logits: ndarray,
@@ -187,7 +180,7 @@ def differentiate(
 ) -> None:
     """Writes the gradient of `logits[positions[i]]` to `gradient[destinations[i]]`."""
     blank_weights, label_weights, norms, duration_weights = weights
-    bias = vocabulary.bias
+    bias = lookup.bias
     classes = len(bias) - duration_weights.shape[1]
     for i, node in enumerate(nodes):
         row, out = logits[positions[i]], gradient[destinations[i]]
@@ -202,6 +195,6 @@ def differentiate(
         if abs(weight) < 1e-4:  # only then can a product come near the denormals
             for v in range(len(row)):
                 out[v] = f32(0) if abs(out[v]) < f32(1e-30) else out[v]
-        label = vocabulary.labels[_pred_row(addresses[i], vocabulary.frames, vocabulary.rows)]
-        out[vocabulary.blank] -= blank_weights[node]
+        label = lookup.labels[_pred_row(addresses[i], lookup.frames, lookup.rows)]
+        out[lookup.blank] -= blank_weights[node]
         out[label] -= label_weights[node]

@@ -18,7 +18,7 @@ def _can_cache() -> bool:
 
 
 CACHE = _can_cache()
-# Sums may be reordered, but NaN and infinity keep their meaning: they must reach the loss.
+# PathSums may be reordered, but NaN and infinity keep their meaning: they must reach the loss.
 OPTIONS: dict[str, Any] = {
     "cache": CACHE,
     "nogil": True,

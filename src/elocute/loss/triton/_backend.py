@@ -14,7 +14,7 @@ from triton import cdiv, next_power_of_2
 
 from elocute.loss import _dropout, _portable
 from elocute.loss._lattice import Lattice, to_device
-from elocute.loss._types import Arcs, ArcScores, Gradients, Joiner, Moves, Scores
+from elocute.loss._types import Arcs, ArcScores, Gradients, Joiner, Moves, NodeScores
 from elocute.loss.triton import _joiner, _jumps, _lattice
 
 WORKSPACE_BYTES = 512 * 2**20
@@ -68,6 +68,7 @@ class _Chunks:
         self.classes = _padded(classes)
         self.width = _padded(self.units)
         self.weight, self.bias = self._layer(slice(classes), self.classes)
+        self.output_layer = self.weight, self.bias, joiner.labels
         self.grid = joiner.grid[1:]
         self.keys = (joiner.seeds, _dropout.unit_keys(self.width, joiner.enc.device))
         threshold = ctypes.c_int32(_dropout.threshold(joiner.dropout)).value  # the same bits
@@ -106,16 +107,16 @@ class _Chunks:
         into.index_copy_(0, nodes, logits.log_softmax(1)[:, : into.shape[1]])
 
     def add_duration_gradients(
-        self, hidden: Tensor, weights: Tensor, by_hidden: Tensor, into: Gradients
+        self, hidden: Tensor, weights: Tensor, grad_hidden: Tensor, into: Gradients
     ) -> None:
         (count, rows), first = weights.shape, self.joiner.classes
         logits = self.duration_logits(hidden[:count])
         weights = functional.pad(weights, (0, logits.shape[1] - rows))
-        by_logits = _portable.differentiate_durations(logits, weights)
-        into.bias[first:] += by_logits.sum(0)[:rows]
-        by_logits = by_logits.to(hidden.dtype)
-        into.weight[first:] += _float_product(by_logits.T, hidden[:count])[:rows, : self.units]
-        by_hidden[:count].addmm_(by_logits, self.duration_layer[0])
+        grad_logits = _portable.differentiate_durations(logits, weights)
+        into.bias[first:] += grad_logits.sum(0)[:rows]
+        grad_logits = grad_logits.to(hidden.dtype)
+        into.weight[first:] += _float_product(grad_logits.T, hidden[:count])[:rows, : self.units]
+        grad_hidden[:count].addmm_(grad_logits, self.duration_layer[0])
 
     @staticmethod
     def padded_rows(count: int) -> int:
@@ -150,38 +151,32 @@ class _Chunks:
     def activate(self, addresses: Tensor) -> Tensor:
         hidden = self.hidden[: self.padded_rows(len(addresses))]
         options = self.pass_options("activate")
-        _launch(
-            _joiner.activate,
-            (len(hidden) // options["BLOCK_M"],),
-            *(self.joiner.enc, self.joiner.pred, *self.keys, addresses, hidden),
-            *(len(addresses), *self.grid, *self.dropout),
-            **options,
-        )
+        blocks = len(hidden) // options["BLOCK_M"]
+        tensors = self.joiner.enc, self.joiner.pred, *self.keys, addresses, hidden
+        scalars = len(addresses), *self.grid, *self.dropout
+        _launch(_joiner.activate, (blocks,), *tensors, *scalars, **options)
         return hidden
 
     def split(self, nodes: Tensor, addresses: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         return zip(nodes.split(self.size), addresses.split(self.size), strict=True)
 
 
-def score_nodes(joiner: Joiner, lattice: Lattice, nodes: Tensor, into: Scores) -> None:
+def score_nodes(joiner: Joiner, lattice: Lattice, nodes: Tensor, into: NodeScores) -> None:
     if not len(nodes):
         return
     chunks = _Chunks(joiner, len(nodes), keeps_gradient=False)
     options = chunks.product_options()
     for part, addresses in chunks.split(nodes, lattice.addresses(nodes)):
         hidden = chunks.activate(addresses)
-        _launch(
-            _joiner.score,
-            (cdiv(len(part), options["BLOCK_M"]),),
-            *(hidden, chunks.weight, chunks.bias, joiner.labels),
-            *(part, addresses, *into.of_tokens, len(part), *chunks.grid, joiner.blank),
-            **options,
-        )
+        blocks = cdiv(len(part), options["BLOCK_M"])
+        tensors = hidden, *chunks.output_layer, part, addresses, *into.of_tokens
+        scalars = len(part), *chunks.grid, joiner.blank
+        _launch(_joiner.score, (blocks,), *tensors, *scalars, **options)
         if into.durations is not None:
             chunks.score_durations(hidden, part, into.durations)
 
 
-def bound_nodes(joiner: Joiner, lattice: Lattice, nodes: Tensor, into: Scores) -> None:
+def bound_nodes(joiner: Joiner, lattice: Lattice, nodes: Tensor, into: NodeScores) -> None:
     if not len(nodes):
         return
     chunks = _Chunks(joiner, len(nodes) if joiner.duration_rows else 0, keeps_gradient=False)
@@ -191,12 +186,15 @@ def bound_nodes(joiner: Joiner, lattice: Lattice, nodes: Tensor, into: Scores) -
             chunks.score_durations(chunks.activate(places), part, into.durations)
     own_classes = joiner.own_classes()
     edges = functional.pad(torch.searchsorted(nodes, lattice.extents.stops), (1, 0))
+    blocks = cdiv(int(lattice.counts.max()), BOUND_TILE.m), len(own_classes)
+    tensors = [joiner.enc, joiner.pred, *chunks.keys, *chunks.output_layer]
+    tensors += [own_classes, (own_classes >= 0).sum(1), nodes, addresses, edges, *into.of_tokens]
+    scalars = *chunks.grid, joiner.blank, *chunks.dropout
     _launch(
         _joiner.bound,
-        (cdiv(int(lattice.counts.max()), BOUND_TILE.m), len(own_classes)),
-        *(joiner.enc, joiner.pred, *chunks.keys, chunks.weight, chunks.bias, joiner.labels),
-        *(own_classes, (own_classes >= 0).sum(1), nodes, addresses, edges, *into.of_tokens),
-        *(*chunks.grid, joiner.blank, *chunks.dropout),
+        blocks,
+        *tensors,
+        *scalars,
         UNITS=chunks.units,
         WIDTH=chunks.width,
         TANH=joiner.tanh,
@@ -236,38 +234,33 @@ def backpropagate(
     collect = chunks.pass_options("collect")
 
     extents = lattice.frames, lattice.extents.heights, lattice.extents.starts
-    by_logits = chunks.weight.new_empty(chunks.size, chunks.classes)
-    by_hidden = torch.empty_like(chunks.hidden)
-    by_bias = norm.new_zeros(chunks.size // product["BLOCK_M"], chunks.classes)
+    grad_logits = chunks.weight.new_empty(chunks.size, chunks.classes)
+    grad_hidden = torch.empty_like(chunks.hidden)
+    grad_bias = norm.new_zeros(chunks.size // product["BLOCK_M"], chunks.classes)
 
     for index, (part, addresses) in enumerate(chunks.split(nodes, lattice.addresses(nodes))):
         hidden = chunks.activate(addresses)
-        sizes = (len(part), frames, rows)
-        _launch(
-            _joiner.differentiate,
-            (len(hidden) // product["BLOCK_M"],),
-            *(hidden, chunks.weight, chunks.bias, joiner.labels, part, addresses),
-            *(*arcs.of_tokens, norm, by_logits, by_bias, *sizes, joiner.blank),
-            GAIN=lift,
-            **product,
-        )
-        gradient = by_logits[: len(hidden)]
+        blocks = len(hidden) // product["BLOCK_M"]
+        tensors = [hidden, *chunks.output_layer, part, addresses]
+        tensors += [*arcs.of_tokens, norm, grad_logits, grad_bias]
+        scalars = len(part), frames, rows, joiner.blank
+        _launch(_joiner.differentiate, (blocks,), *tensors, *scalars, GAIN=lift, **product)
+        gradient = grad_logits[: len(hidden)]
         gradients.weight[:classes].add_(_float_product(gradient.T, hidden)[:classes, :units])
-        torch.mm(gradient, chunks.weight, out=by_hidden[: len(hidden)])
+        torch.mm(gradient, chunks.weight, out=grad_hidden[: len(hidden)])
         if arcs.durations is not None:
-            chunks.add_duration_gradients(hidden, arcs.durations[part] * lift, by_hidden, gradients)
+            chunks.add_duration_gradients(
+                hidden, arcs.durations[part] * lift, grad_hidden, gradients
+            )
         start = index * chunks.size
         first, last = np.searchsorted(ends, (start, start + len(part) - 1), "right").tolist()
         for sums in (gradients.enc, gradients.pred):
-            _launch(
-                _joiner.collect,
-                ((last + 1 - first) * sums.shape[1], chunks.width // collect["BLOCK_N"]),
-                *(hidden, by_hidden, *chunks.keys, positions, *extents, sums),
-                *(start, len(part), first, frames, rows, *chunks.dropout),
-                FOR_ENC=sums is gradients.enc,
-                **collect,
-            )
-    gradients.bias[:classes].copy_(by_bias.sum(0)[:classes])
+            grid = (last + 1 - first) * sums.shape[1], chunks.width // collect["BLOCK_N"]
+            tensors = [hidden, grad_hidden, *chunks.keys, positions, *extents, sums]
+            sizes = start, len(part), first, frames, rows, *chunks.dropout
+            for_enc = sums is gradients.enc
+            _launch(_joiner.collect, grid, *tensors, *sizes, FOR_ENC=for_enc, **collect)
+    gradients.bias[:classes].copy_(grad_bias.sum(0)[:classes])
     return Gradients(*(x.mul_(gain / lift) for x in gradients))
 
 
@@ -280,17 +273,12 @@ def sum_paths(scores: ArcScores, lattice: Lattice, moves: Moves) -> tuple[Tensor
     options = {"BLOCK": lanes, "num_warps": min(lanes // 32, 16)}
     if count := len(moves.durations):
         durations = to_device(np.array(moves.durations, np.int32), lattice.device)
-        _launch(
-            _jumps.sum_jumps,
-            (len(totals),),
-            *(*shared, torch.empty_like(alphas), durations, scores.durations, arcs.durations),
-            COUNT=count,
-            COLUMNS=next_power_of_2(count),
-            **options,
-        )
+        tensors = *shared, torch.empty_like(alphas), durations, scores.durations, arcs.durations
+        options |= {"COUNT": count, "COLUMNS": next_power_of_2(count)}
+        _launch(_jumps.sum_jumps, (len(totals),), *tensors, **options)
     else:
-        shear = 0 if moves.one_per_frame else 1
-        _launch(_lattice.sum_paths, (len(totals),), *shared, SHEAR=shear, **options)
+        options["SHEAR"] = 0 if moves.one_per_frame else 1
+        _launch(_lattice.sum_paths, (len(totals),), *shared, **options)
     return totals, arcs
 
 
@@ -299,25 +287,21 @@ def _row_options(classes: int) -> dict[str, int]:
     return {"CLASSES": classes, "BLOCK_M": min(4096 // columns, 128), "BLOCK_N": columns}
 
 
-def score_logits(logits: Tensor, labels: Tensor, blank: int, addresses: Tensor) -> Scores:
-    scores = Scores.unscored(logits.shape[:3].numel(), logits)
+def score_logits(logits: Tensor, labels: Tensor, blank: int, addresses: Tensor) -> NodeScores:
+    scores = NodeScores.unscored(logits.shape[:3].numel(), logits)
     options = _row_options(logits.shape[3])
-    _launch(
-        _lattice.score_logits,
-        (cdiv(len(addresses), options["BLOCK_M"]),),
-        *(logits, labels, addresses, *scores.of_tokens, len(addresses), *logits.shape[1:3], blank),
-        **options,
-    )
+    blocks = cdiv(len(addresses), options["BLOCK_M"])
+    tensors = logits, labels, addresses, *scores.of_tokens
+    scalars = len(addresses), *logits.shape[1:3], blank
+    _launch(_lattice.score_logits, (blocks,), *tensors, *scalars, **options)
     return scores
 
 
 def logits_gradient(logits: Tensor, labels: Tensor, blank: int, norm: Tensor, arcs: Arcs) -> Tensor:
     gradient = torch.empty_like(logits)
     options = _row_options(logits.shape[3])
-    _launch(
-        _lattice.logits_gradient,
-        (cdiv(norm.numel(), options["BLOCK_M"]),),
-        *(logits, labels, *arcs.of_tokens, norm, gradient, norm.numel(), *logits.shape[1:3], blank),
-        **options,
-    )
+    blocks = cdiv(norm.numel(), options["BLOCK_M"])
+    tensors = logits, labels, *arcs.of_tokens, norm, gradient
+    scalars = norm.numel(), *logits.shape[1:3], blank
+    _launch(_lattice.logits_gradient, (blocks,), *tensors, *scalars, **options)
     return gradient

@@ -1,7 +1,7 @@
 """The joiner's GPU kernels, which work on a chunk of nodes.
 
-`hidden`, `weight`, `bias` and `by_logits` are padded to whole tiles (WIDTH units, CLASSES classes,
-the bias with -inf), so the products need no masks. Offsets that grow with the batch are 64-bit.
+`hidden`, `weight`, `bias` and `grad_logits` are padded to whole tiles (WIDTH units, CLASSES
+classes, the bias with -inf), so products need no masks. Offsets that grow with a batch are 64-bit.
 """
 
 import triton
@@ -252,8 +252,8 @@ def differentiate(
     blank_arcs: tl.tensor,
     label_arcs: tl.tensor,
     norms: tl.tensor,
-    by_logits: tl.tensor,
-    by_bias: tl.tensor,
+    grad_logits: tl.tensor,
+    grad_bias: tl.tensor,
     count: int,
     frames: int,
     rows: int,
@@ -266,16 +266,16 @@ def differentiate(
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
 ) -> None:
-    """Computes logits again and writes GAIN times their gradient; `by_bias` has a row per block."""
+    """Recomputes logits and writes GAIN times their gradient; `grad_bias` has a row per block."""
     i = _chunk_rows(BLOCK_M)
-    by_bias += tl.program_id(0).to(tl.int64) * CLASSES
+    grad_bias += tl.program_id(0).to(tl.int64) * CLASSES
     node = tl.load(nodes + i, i < count, 0)
     address = tl.load(addresses + i, i < count, 0)
     label = tl.load(labels + pred_row(address, frames, rows)).to(tl.int32)[:, None]
     by_blank = tl.load(blank_arcs + node, i < count, 0)[:, None] * GAIN
     by_label = tl.load(label_arcs + node, i < count, 0)[:, None] * GAIN
     norm = tl.load(norms + node, i < count, float("inf"))[:, None]
-    by_logits += tl.program_id(0).to(tl.int64) * BLOCK_M * CLASSES
+    grad_logits += tl.program_id(0).to(tl.int64) * BLOCK_M * CLASSES
     for first in range(0, CLASSES, BLOCK_N):
         v = first + tl.arange(0, BLOCK_N)
         logits = _logits(hidden, weight, bias, first, WIDTH, PRECISION, BLOCK_M, BLOCK_N, BLOCK_K)
@@ -284,14 +284,14 @@ def differentiate(
         if first == blank // BLOCK_N * BLOCK_N:
             gradient -= tl.where(v[None, :] == blank, by_blank, 0)
         offsets = tl.arange(0, BLOCK_M)[:, None] * CLASSES + v[None, :]
-        tl.store(by_logits + offsets, gradient.to(by_logits.dtype.element_ty))
-        tl.store(by_bias + v, tl.load(by_bias + v) + tl.sum(gradient, 0))
+        tl.store(grad_logits + offsets, gradient.to(grad_logits.dtype.element_ty))
+        tl.store(grad_bias + v, tl.load(grad_bias + v) + tl.sum(gradient, 0))
 
 
 @kernel
 def collect(
     hidden: tl.tensor,
-    by_hidden: tl.tensor,
+    grad_hidden: tl.tensor,
     seeds: tl.tensor,
     unit_keys: tl.tensor,
     positions: tl.tensor,
@@ -314,7 +314,7 @@ def collect(
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
 ) -> None:
-    """Takes `by_hidden` back through dropout and the activation, into a row of `enc` or `pred`.
+    """Takes `grad_hidden` back through dropout and the activation, into a row of `enc` or `pred`.
 
     Each row gathers its own nodes, by their `positions` in the node list, in a fixed order. Atomic
     adds would be shorter, but would not give the same bits twice.
@@ -340,7 +340,7 @@ def collect(
         if tl.max(here.to(tl.int32)) > 0:
             offsets = i[:, None] * WIDTH + h[None, :]
             value = tl.load(hidden + offsets, here[:, None], 0)
-            gradient = tl.load(by_hidden + offsets, here[:, None], 0)
+            gradient = tl.load(grad_hidden + offsets, here[:, None], 0)
             if TANH:
                 undropped = value.to(tl.float32) / gain
                 slope = 1 - undropped * undropped

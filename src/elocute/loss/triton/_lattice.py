@@ -8,7 +8,7 @@ from elocute.loss.triton._joiner import kernel, pred_row
 
 @triton.jit
 def _log_add(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """Sums grow into the thousands and need float64; the correction is below 1 and does not."""
+    """PathSums grow into the thousands and need float64; the correction is below 1 and does not."""
     high = tl.where(a > b, a, b)
     gap = tl.where(a == b, 0, -tl.abs(a - b)).to(tl.float32)  # both may be -inf
     return high + tl.log(1 + tl.exp(gap)).to(tl.float64)
@@ -43,8 +43,8 @@ def sum_paths(
 ) -> None:
     """Alpha, then beta, for one utterance: a lane per row, a step per anti-diagonal.
 
-    With SHEAR 0 a step is a frame (see `_steps.Steps`). Each step's scores are fetched during
-    the step before, since nothing else here could hide their latency.
+    With SHEAR 0 a step is a frame (see `_steps.ShearedLattice`). Each step's scores are fetched
+    during the step before, since nothing else here could hide their latency.
     """
     b = tl.program_id(0)
     end, top = tl.load(frame_counts + b).to(tl.int32), tl.load(lengths + b).to(tl.int32)
