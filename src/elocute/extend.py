@@ -5,6 +5,7 @@ from elocute.config.section import Location, Section, nested
 from elocute.data.config import DataConfig
 from elocute.data.corpus.readers.base import CorpusPath, Reader
 from elocute.data.example import Example, Problem
+from elocute.data.targets import Conditioning, Targets
 from elocute.data.tokenizers.base import BLANK, Tokenizer
 from elocute.engine.loggers.base import Logger, LoggerConfig
 from elocute.engine.optimizers.base import OptimizerConfig
@@ -12,10 +13,11 @@ from elocute.exporters.base import Exporter, ExportOptions
 from elocute.exporters.comparison import Findings
 from elocute.importers.base import Importer, ModelPath
 from elocute.importers.source import Source
+from elocute.nn.frozen import FrozenModel
 from elocute.runtime.shard import Shard
 from elocute.speech.encoder import Encoder, EncoderConfig
 from elocute.speech.frontend import FeaturesConfig, Frontend
-from elocute.speech.heads.base import Head, HeadConfig
+from elocute.speech.heads.base import Head, HeadConfig, HeadOutput
 from elocute.speech.search.base import Hypothesis
 from elocute.speech.search.options import DecodeConfig
 from elocute.task.config import ModelConfig, TaskConfig
@@ -30,6 +32,7 @@ __all__ = [
     "FREE",
     "ORDER",
     "SHAPE",
+    "Conditioning",
     "Context",
     "CorpusPath",
     "DataConfig",
@@ -42,9 +45,11 @@ __all__ = [
     "FeaturesConfig",
     "Findings",
     "Frontend",
+    "FrozenModel",
     "Graph",
     "Head",
     "HeadConfig",
+    "HeadOutput",
     "Hypothesis",
     "Importer",
     "Location",
@@ -61,6 +66,7 @@ __all__ = [
     "Shard",
     "SimpleTaskConfig",
     "Source",
+    "Targets",
     "Task",
     "TaskConfig",
     "Term",

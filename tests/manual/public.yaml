@@ -65,6 +65,7 @@ elocute:
 
 elocute.extend:
   nested:
+  Conditioning: [language, translate, prompt]
   Context: [seed, folder, device, shard]
   CorpusPath: [path, files, namesakes]
   DataConfig: [train, valid, valid_fraction, valid_max, skip_other_splits, batch_size,
@@ -80,11 +81,13 @@ elocute.extend:
   FeaturesConfig: [kind, sample_rate, trim_silence, build]
   Findings: [lines, facts, compare]
   Frontend: [bins, hop, frame_counts, input_device, stream, for_export, sample_audio, graph]
+  FrozenModel: [model]
   Graph: [name, module, inputs, outputs, sample, is_quantizable, is_recurrent, metadata, feed]
-  Head: [token_rows, title, modules_by_name, token_patterns, loss, term_weights, training_losses,
-    blocks_to_shard, frames_needed, start_from_prior, check_options, greedy_search, fused_search,
-    start_search, beam_search, timed, scored, graphs, sherpa_model, export_facts]
+  Head: [losses, token_rows, title, modules_by_name, token_patterns, loss, term_weights,
+    training_losses, blocks_to_shard, frames_needed, start_from_prior, check_options, greedy_search,
+    fused_search, start_search, beam_search, timed, scored, graphs, sherpa_model, export_facts]
   HeadConfig: [kind, weight, build]
+  HeadOutput: [losses, logits, logit_lengths]
   Hypothesis: [tokens, frames, score, language, ends, log_probs, no_speech, mean_log_prob, may_loop]
   Importer: [recognizes, read]
   Location:
@@ -104,6 +107,7 @@ elocute.extend:
   SimpleTaskConfig: [metrics, read, prepare, loss, scores]
   Source: [name, is_speech, settings, weights, files, origins, skipped, recipe, required, essential,
     untouched, pinned, progress, configure_run, run_files, fill]
+  Targets: [tokens, lengths, conditioning, spans]
   Task: [model, steps_per_epoch, metrics, work_unit, can_validate, fingerprint, prepare, setup,
     initialize, batches, hardest_batches, terms, split, loss_sums, names, work, validate, blocks,
     tensor_parallel_plan]

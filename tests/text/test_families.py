@@ -1,5 +1,6 @@
 """Each family and each head against transformers: on the way in, batch, and on the way out."""
 
+import functools
 import json
 
 import numpy as np
@@ -10,8 +11,8 @@ import transformers
 
 import elocute
 from elocute.importers.hub import download
-from elocute.text.bert.attention import Rows, attend
 from elocute.text.data.rows import pack, pad_statically, plain_row
+from elocute.text.layout import RowLayout
 from tests.corpora import PHRASES, real_data, topic_table
 from tests.text.families import FAMILIES, TEXTS, saved
 
@@ -32,9 +33,9 @@ def assert_close(ours, theirs):
 def batch_logits(model, rows, lay_out):
     """Those of every real token, or of each row."""
     if hasattr(model, "classify"):
-        return model.batch_logits(lay_out(rows))[: len(rows)]
+        return model.batch_logits(lay_out(rows, model.device))[: len(rows)]
     rows = [row._replace(target_positions=np.arange(len(row.ids)), targets=row.ids) for row in rows]
-    batch, count = lay_out(rows), sum(len(row.ids) for row in rows)
+    batch, count = lay_out(rows, model.device), sum(len(row.ids) for row in rows)
     if hasattr(model, "answer"):
         logits = model.batch_logits(batch)
         return torch.cat([x[: len(row.ids), 0] for x, row in zip(logits, rows, strict=False)])
@@ -68,7 +69,7 @@ def assert_same(model, theirs, tokenizer, lay_outs=(pack,), tolerance=1e-4):
 def test_a_model_goes_in_and_comes_out(tmp_path, family, head):
     theirs, tokenizer = saved(tmp_path / "hf", family, head, **HEADS[head])
     model = elocute.load(elocute.convert(tmp_path / "hf", out=tmp_path / "run"))
-    assert_same(model, theirs, tokenizer, (pack, lambda rows: pad_statically(rows, 1)))
+    assert_same(model, theirs, tokenizer, (pack, functools.partial(pad_statically, chips=1)))
     elocute.export(model, "hf", tmp_path / "out")
     back, loading = type(theirs).from_pretrained(tmp_path / "out", output_loading_info=True)
     assert not loading["missing_keys"]
@@ -223,8 +224,8 @@ def test_published_models(name):
 def test_attention_with_dropout_is_torchs_on_average():
     torch.manual_seed(0)
     projected = [x.expand(4000, -1, -1) for x in torch.randn(3, 1, 5, 8)]
-    rows = Rows(None, None, torch.tensor([[True, True, True, False, False]]))
-    expected, hardly, often = (attend(projected, 4, rows, None, rate) for rate in (0, 1e-9, 0.3))
+    rows = RowLayout(torch.tensor([[True, True, True, False, False]]))
+    expected, hardly, often = (rows.attend(*projected, 4, rate) for rate in (0, 1e-9, 0.3))
     torch.testing.assert_close(hardly, expected)
     torch.testing.assert_close(often.mean(0), expected[0], atol=0.05, rtol=0)
     assert often.std(0).min() > 0.01

@@ -30,7 +30,7 @@ def test_packed_rows_give_what_each_row_gives_alone(shape, few_shapes):
         )
         for n in (9, 2, 17)
     ]
-    batch = pad_statically(rows, chips=4) if few_shapes else pack(rows)
+    batch = pad_statically(rows, model.device, chips=4) if few_shapes else pack(rows, model.device)
     masked, first = model.selected_outputs(batch).split([len(batch.targets), len(batch.labels)])
     alone = [model(torch.from_numpy(row.ids)[None]).sequence_output[0] for row in rows]
     torch.testing.assert_close(

@@ -1,4 +1,4 @@
-"""Transducer losses. This package needs only torch, numpy, and numba (CPU) or Triton (GPU)."""
+"""Transducer losses. They need torch, numpy, and numba (CPU) or Triton (GPU)."""
 
 from elocute.loss._align import Alignment, forced_align
 from elocute.loss._fused import transducer_loss

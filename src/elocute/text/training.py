@@ -87,8 +87,8 @@ class TextTask(Task[list[Row]], Generic[Model]):
     def collate(self, rows: list[Row]) -> TokenBatch:
         device = self.context.device
         if needs_static_shapes(device):
-            return pad_statically(rows, chip_count(device)).to(device)
-        return pack(rows).to(device)
+            return pad_statically(rows, device, chip_count(device))
+        return pack(rows, device)
 
     def split(self, batch: list[Row], count: int) -> list[list[Row]]:
         return dealt(batch, count)

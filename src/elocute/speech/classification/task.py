@@ -20,8 +20,8 @@ from elocute.speech.classification.config import AudioClassificationConfig
 from elocute.speech.classification.evaluation import evaluate
 from elocute.speech.classification.mediapipe import save_recorded_rate
 from elocute.speech.classification.model import AudioClassifier
-from elocute.speech.train.demands import Demands
 from elocute.speech.train.encoding import encode, load_for_scoring, map_loaded
+from elocute.speech.train.feed import TargetSpec
 from elocute.speech.train.task import SpeechTask
 from elocute.task.evaluation import Evaluation
 from elocute.task.training import Context, Term
@@ -57,7 +57,7 @@ class AudioClassificationTask(SpeechTask):
         ids = {label: [id_] for id_, label in enumerate(model.labels)}
         respelt = classes.respeller(model.labels)
         self._targets = lambda label: ids[respelt(label)]
-        self.lay_out(model, Demands(self._targets, lambda _: 1, identity="one class"))
+        self.lay_out(model, TargetSpec(self._targets, lambda _: 1, identity="one class"))
         seen = list(map(respelt, _class_counts(self.feed.corpus).elements()))
         self._loss = ClassLoss(self.config.classify, model.labels, seen, model.device)
 

@@ -72,8 +72,8 @@ class Answerer(BertModel):
 
     def batch_logits(self, batch: TokenBatch) -> Tensor:
         """[B, L, 2], for a start and for an end."""
-        logits = batch.in_rows(self.answer_head(self.token_outputs(batch)).float())
-        mask = batch.attention_mask
+        logits = batch.layout.to_rows(self.answer_head(self.token_outputs(batch)).float())
+        mask = batch.layout.mask
         return logits if mask is None else logits.where(mask[..., None], _NEVER)
 
     def windows(self, question: str, passage: str) -> Iterator[PassageWindow]:
@@ -116,7 +116,7 @@ class Answerer(BertModel):
         abstentions: list[list[tuple[float, Answer]]] = [[] for _ in pairs]
         for indices in plain_batches(len(windows), batch_size or _ROWS_AT_A_TIME):
             part = [windows[index] for index in indices]
-            batch_logits = self.batch_logits(pack([x.row for _, x in part]).to(self.device)).cpu()
+            batch_logits = self.batch_logits(pack([x.row for _, x in part], self.device)).cpu()
             for (owner, window), logits in zip(part, batch_logits, strict=True):
                 spans[owner].append(self._best_span(pairs[owner][1], window, logits))
                 score = logits.log_softmax(0)[0].sum().exp().item()

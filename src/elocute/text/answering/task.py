@@ -64,12 +64,12 @@ class AnsweringTask(FineTuningTask[Answerer]):
     def loss_sums(self, micro_batch: list[Row]) -> dict[str, Tensor]:
         batch = self.collate(micro_batch)
         logits = self.model.batch_logits(batch)
-        positions = batch.selected[: len(batch.targets)]
-        if batch.from_rows is not None:
-            positions = batch.from_rows[positions]
-        log_probs = logits.log_softmax(1).flatten(0, 1)[positions]
+        log_probs = logits.log_softmax(1)
+        packing = batch.layout.packing
+        by_token = packing.pack(log_probs) if packing else log_probs.flatten(0, 1)
+        log_probs = by_token[batch.selected[: len(batch.targets)]]
         loss = functional.nll_loss(log_probs, batch.targets, ignore_index=NO_LABEL, reduction="sum")
-        return {"span": loss} | self.extra_terms.sums(logits=logits)
+        return {"span": loss} | self.extra_terms.sums(micro_batch, logits=logits)
 
     def validate(self, model: Answerer, shard: Shard) -> Evaluation:
         return evaluation.evaluate(model, self._valid, self.config.data.valid_batch_size, shard)

@@ -1,9 +1,13 @@
 """The section `model.bert`: the shape of any encoder of the BERT family."""
 
+import functools
 import itertools
+from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
+from torch import Tensor
+from torch.nn import functional
 
 from elocute.config.marks import COMMON, FIXED, FREE, Needs, among, unless
 from elocute.config.section import Count, Fraction, Positive, Section, Size, nested
@@ -11,6 +15,11 @@ from elocute.task.config import DropoutModelConfig
 
 # Every order of one to four parts. A class of ERNIE's sentence head is an index into this list.
 ORDERS = [order for parts in range(1, 5) for order in itertools.permutations(range(parts))]
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": functional.gelu,
+    "gelu_tanh": functools.partial(functional.gelu, approximate="tanh"),
+    "relu": functional.relu,
+}
 _MOBILE = among("family", "mobilebert")
 _NOT_MOBILE = unless("family", "mobilebert")
 

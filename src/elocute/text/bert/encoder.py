@@ -5,10 +5,11 @@ import math
 import torch
 from torch import Tensor, nn
 
+from elocute.nn.attention import has_flash
 from elocute.nn.layers import Dropout, dropout_rate
-from elocute.text.bert.attention import ACTIVATIONS, Rows, attend, select
-from elocute.text.bert.config import BertConfig
+from elocute.text.bert.config import ACTIVATIONS, BertConfig
 from elocute.text.bert.mobilebert import MobileEmbeddings, MobileLayer
+from elocute.text.layout import RowLayout, select
 
 # Each layer's matrices, by the axis along which tensor parallelism cuts them.
 COLUMN_WISE = ("query", "key", "value", "expand")
@@ -47,22 +48,22 @@ class Layer(nn.Module):
         self.feed_forward_norm = nn.LayerNorm(width, config.epsilon)
         self.dropout = Dropout(dropout)
 
-    def _attend(self, x: Tensor, rows: Rows, selected: Tensor | None) -> Tensor:
-        projected = self.query(x), self.key(x), self.value(x)
+    def _attend(self, x: Tensor, layout: RowLayout, selected: Tensor | None) -> Tensor:
+        q, k, v = self.query(x), self.key(x), self.value(x)
         dropout = self._attention_dropout if self.training else 0.0
-        attended = attend(projected, self.config.head_width, rows, selected, dropout)
-        return self.dropout(self.attention_output(attended))
+        attended = layout.attend(q, k, v, self.config.head_width, dropout)
+        return self.dropout(self.attention_output(select(attended, selected)))
 
     def _feed_forward(self, x: Tensor) -> Tensor:
         return self.dropout(self.contract(ACTIVATIONS[self.config.activation](self.expand(x))))
 
-    def forward(self, x: Tensor, rows: Rows, selected: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, layout: RowLayout, selected: Tensor | None = None) -> Tensor:
         """With `selected`, only those tokens go on after attention."""
         kept = select(x, selected)
         if self.config.pre_norm:
-            x = kept + self._attend(self.attention_norm(x), rows, selected)
+            x = kept + self._attend(self.attention_norm(x), layout, selected)
             return x + self._feed_forward(self.feed_forward_norm(x))
-        x = self.attention_norm(kept + self._attend(x, rows, selected))
+        x = self.attention_norm(kept + self._attend(x, layout, selected))
         return self.feed_forward_norm(x + self._feed_forward(x))
 
 
@@ -133,9 +134,12 @@ class BertEncoder(nn.Module):
                 layer.get_parameter("query.weight")[corner] = gain * rotation
                 layer.get_parameter("key.weight")[corner] = gain * torch.eye(2 * pairs)
 
-    def transform(self, x: Tensor, rows: Rows, selected: Tensor | None = None) -> Tensor:
+    def transform(self, x: Tensor, layout: RowLayout, selected: Tensor | None = None) -> Tensor:
+        """Embeddings -> the last layer's output, at every token or only at those `selected`."""
+        if layout.packing and has_flash(x.device, self.config.head_width):
+            layout = layout._replace(uses_flash=True)
         for use, name in enumerate(self.order, 1):
-            x = self.layers[name](x, rows, selected if use == len(self.order) else None)
+            x = self.layers[name](x, layout, selected if use == len(self.order) else None)
         return self.final_norm(x)
 
     def pool(self, first_tokens: Tensor) -> Tensor:

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from elocute.nn.layers import Dropout
-from elocute.text.bert.attention import ACTIVATIONS, Rows, attend, select
-from elocute.text.bert.config import BertConfig
+from elocute.text.bert.config import ACTIVATIONS, BertConfig
+from elocute.text.layout import RowLayout, select
 
 
 class ScaleAndShift(nn.Module):
@@ -46,13 +46,13 @@ class MobileEmbeddings(nn.Module):
 class FeedForward(nn.Module):
     def __init__(self, config: BertConfig) -> None:
         super().__init__()
-        self._activation = config.activation
+        self._activate = ACTIVATIONS[config.activation]
         self.expand = nn.Linear(config.bottleneck_width, config.inner_width)
         self.contract = nn.Linear(config.inner_width, config.bottleneck_width)
         self.norm = ScaleAndShift(config.bottleneck_width)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.norm(x + self.contract(ACTIVATIONS[self._activation](self.expand(x))))
+        return self.norm(x + self.contract(self._activate(self.expand(x))))
 
 
 class MobileLayer(nn.Module):
@@ -73,11 +73,11 @@ class MobileLayer(nn.Module):
         self.widen, self.widen_norm = nn.Linear(narrow, wide), ScaleAndShift(wide)
         self.dropout = Dropout(dropout)
 
-    def forward(self, x: Tensor, rows: Rows, selected: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, layout: RowLayout, selected: Tensor | None = None) -> Tensor:
         shared = self.query_key_norm(self.query_key(x))
-        projected = self.query(shared), self.key(shared), self.value(x)
+        q, k, v = self.query(shared), self.key(shared), self.value(x)
         dropout = self._attention_dropout if self.training else 0.0
-        attended = attend(projected, self._head_width, rows, selected, dropout)
+        attended = select(layout.attend(q, k, v, self._head_width, dropout), selected)
         x = select(x, selected)
         narrow = self.narrow_norm(self.narrow(x)) + self.attention_output(attended)
         narrow = self.feed_forwards(self.attention_norm(narrow))

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from elocute.nn.packing import has_flash
 from elocute.runtime.errors import ElocuteError
-from elocute.text.bert.attention import Rows
 from elocute.text.bert.config import BertConfig
 from elocute.text.bert.encoder import BertEncoder, initialize
 from elocute.text.data.rows import TokenBatch
 from elocute.text.data.wordpiece import Vocabulary
+from elocute.text.layout import RowLayout
 from elocute.text.model import TextModel
 
 
@@ -86,8 +85,8 @@ class BertModel(TextModel):
         positions = torch.arange(input_ids.shape[1], dtype=input_ids.dtype, device=input_ids.device)
         if self.bert.config.is_mobile and attention_mask is not None:
             positions = positions * attention_mask.to(positions.dtype)
-        rows = Rows(None, None, None if attention_mask is None else attention_mask != 0)
-        x = self.bert.transform(self.bert.embeddings(input_ids, types, positions), rows)
+        layout = RowLayout(None if attention_mask is None else attention_mask != 0)
+        x = self.bert.transform(self.bert.embeddings(input_ids, types, positions), layout)
         return BertOutput(x, self.bert.pool(x[:, 0]))
 
     def transformers_head(self) -> TransformersHead:
@@ -95,17 +94,11 @@ class BertModel(TextModel):
 
     def selected_outputs(self, batch: TokenBatch) -> Tensor:
         """[M + B, width]: the outputs at the targets' tokens, then at each row's first token."""
-        if batch.to_rows is None:
+        if batch.layout.packing is None:
             return self.token_outputs(batch).flatten(0, 1).index_select(0, batch.selected)
         return self.token_outputs(batch, batch.selected)
 
     def token_outputs(self, batch: TokenBatch, selected: Tensor | None = None) -> Tensor:
         """[N, width]: the output at every token, or only at those that are `selected`."""
         x = self.bert.embeddings(batch.ids, batch.types, batch.positions)
-        return self.bert.transform(x, rows_of(batch, self.bert.config), selected)
-
-
-def rows_of(batch: TokenBatch, config: BertConfig) -> Rows:
-    is_flash = has_flash(batch.ids.device, config.head_width)
-    edges = batch.edges if is_flash else None
-    return Rows(batch.to_rows, batch.from_rows, batch.attention_mask, edges)
+        return self.bert.transform(x, batch.layout, selected)

@@ -81,7 +81,7 @@ class TextClassifier(TextModel):
     ) -> Iterator[tuple[np.ndarray, Tensor]]:
         for indices in shard.of(plain_batches(len(texts), batch_size)):
             rows = [self.row_of(texts[index]) for index in indices]
-            yield indices, self.batch_logits(pack(rows).to(self.device))
+            yield indices, self.batch_logits(pack(rows, self.device))
 
     def classify(self, texts: Iterable[str | tuple[str, str]]) -> list[Prediction]:
         """Each text's `label`, and the `scores` of all the classes. A pair is a tuple."""

@@ -166,7 +166,9 @@ class TextClassificationTask(FineTuningTask[TextClassifier]):
         if not self.config.loss_terms:  # the slices below would give XLA more shapes to compile
             return sums
         count = len(micro_batch)
-        return sums | self.extra_terms.sums(logits=logits[:count], labels=targets[:count])
+        return sums | self.extra_terms.sums(
+            micro_batch, logits=logits[:count], labels=targets[:count]
+        )
 
     def validate(self, model: TextClassifier, shard: Shard) -> Evaluation:
         return evaluation.evaluate(model, self._valid, self.config.data.valid_batch_size, shard)

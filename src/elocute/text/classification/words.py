@@ -66,7 +66,7 @@ class WordClassifier(TextClassifier):
     forward = logits
 
     def batch_logits(self, batch: TokenBatch) -> Tensor:
-        ids, mask = batch.in_rows(batch.ids), batch.attention_mask
+        ids, mask = batch.layout.to_rows(batch.ids), batch.layout.mask
         return self.logits(ids, torch.ones_like(ids) if mask is None else mask)
 
     def for_mediapipe(self) -> MediaPipeModel:

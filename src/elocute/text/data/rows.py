@@ -1,14 +1,17 @@
-"""Rows of tokens, and batches of them with no padding."""
+"""Rows of tokens, and batches of them."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from elocute.classification.classes import NO_LABEL
+from elocute.nn.packing import Packing
 from elocute.nn.static_shapes import by_rows, static_rows, static_size
+from elocute.text.layout import RowLayout
 
 _NONE = np.zeros(0, np.int64)
 
@@ -33,92 +36,74 @@ def plain_row(ids: Sequence[int]) -> Row:
 
 
 class TokenBatch(NamedTuple):
-    """N tokens, from B rows of at most L, laid end to end.
-
-    Without `to_rows` and `from_rows`, they are padded rows instead, and [N] stands for [B, L].
-    """
+    """N tokens from B rows. If the layout is padded, [N] stands for [B, L]."""
 
     ids: Tensor  # [N]
     types: Tensor
     positions: Tensor
-    to_rows: Tensor | None  # [B, L]: the token at each place; at padding, any token
-    from_rows: Tensor | None  # [N]: each token's place in B * L
-    attention_mask: Tensor | None  # [B, L]; None if no row is short
-    selected: Tensor  # [M + B]: the tokens to predict, and then each row's first
+    layout: RowLayout
+    selected: Tensor  # [M + B]: the indices of the tokens with targets, then of each row's first
     targets: Tensor  # [M]
     labels: Tensor  # [B]
-    edges: Tensor | None  # int32 [B + 1]: where each row starts, and the last one ends
-
-    def in_rows(self, tokens: Tensor) -> Tensor:
-        """[N, ...] -> [B, L, ...], with anything at padding."""
-        return tokens if self.to_rows is None else tokens[self.to_rows]
-
-    def to(self, device: torch.device) -> "TokenBatch":
-        return TokenBatch._make(x if x is None else by_rows(x, device) for x in self)
 
 
-def _joined(rows: Sequence[Row], field: str) -> np.ndarray:
-    return np.concatenate([getattr(row, field) for row in rows]).astype(np.int64)
+def _concatenate(rows: Sequence[Row], field: str) -> np.ndarray:
+    return np.concatenate([getattr(row, field) for row in rows])
 
 
-def _places(rows: Sequence[Row], starts: np.ndarray) -> np.ndarray:
-    return np.concatenate(
-        [row.target_positions + start for row, start in zip(rows, starts, strict=False)]
-    )
+def _target_indices(rows: Sequence[Row], starts: np.ndarray) -> np.ndarray:
+    return np.concatenate([row.target_positions + starts[i] for i, row in enumerate(rows)])
 
 
-def _as_packed(*arrays: np.ndarray | None) -> TokenBatch:
-    return TokenBatch._make(x if x is None else torch.from_numpy(x) for x in arrays)
+def _upload(values: ArrayLike, device: torch.device) -> Tensor:
+    return by_rows(torch.from_numpy(np.array(values, np.int64)), device)
 
 
-def pack(rows: Sequence[Row]) -> TokenBatch:
+def pack(rows: Sequence[Row], device: torch.device) -> TokenBatch:
+    """Lays the rows end to end."""
     lengths = np.array([len(row.ids) for row in rows])
     starts = lengths.cumsum() - lengths
     columns = np.arange(lengths.max())
-    attention_mask = columns < lengths[:, None]
-    real = np.flatnonzero(attention_mask)
-    return _as_packed(
-        _joined(rows, "ids"),
-        _joined(rows, "types"),
-        real % len(columns),
-        starts[:, None] + columns * attention_mask,
-        real,
-        None if attention_mask.all() else attention_mask,
-        np.concatenate([_places(rows, starts), starts]).astype(np.int64),
-        _joined(rows, "targets"),
-        np.array([row.label for row in rows], np.int64),
-        np.append(starts, len(real)).astype(np.int32),
+    is_real = columns < lengths[:, None]
+    packing = Packing(lengths.tolist(), device)
+    mask = None if is_real.all() else by_rows(torch.from_numpy(is_real), device)
+    indices = _upload(starts[:, None] + np.where(is_real, columns, 0), device)
+    return TokenBatch(
+        ids=_upload(_concatenate(rows, "ids"), device),
+        types=_upload(_concatenate(rows, "types"), device),
+        positions=packing.positions(),
+        layout=RowLayout(mask, packing, indices),
+        selected=_upload(np.append(_target_indices(rows, starts), starts), device),
+        targets=_upload(_concatenate(rows, "targets"), device),
+        labels=_upload([row.label for row in rows], device),
     )
 
 
-def pad_statically(rows: Sequence[Row], chips: int) -> TokenBatch:
+def pad_statically(rows: Sequence[Row], device: torch.device, chips: int) -> TokenBatch:
     """For a compiler: tokens stay in rows, and every size is rounded up by unlabelled filler."""
 
-    def filled(values: Sequence[int] | np.ndarray, size: int, filler: int) -> np.ndarray:
+    def fill(values: Sequence[int] | np.ndarray, size: int, filler: int) -> np.ndarray:
         return np.concatenate([values, np.full(size - len(values), filler)]).astype(np.int64)
 
     count = static_rows(len(rows), chips)
-    lengths = filled([len(row.ids) for row in rows], count, 1)
+    lengths = fill([len(row.ids) for row in rows], count, 1)
     columns = np.arange(static_size(int(lengths.max())))
-    attention_mask = columns < lengths[:, None]
+    is_real = columns < lengths[:, None]
 
-    def in_rows(field: str) -> np.ndarray:
-        table = np.zeros(attention_mask.shape, np.int64)
-        table[attention_mask] = filled(_joined(rows, field), lengths.sum(), 0)
-        return table
+    def as_table(field: str) -> Tensor:
+        table = np.zeros(is_real.shape, np.int64)
+        table[is_real] = fill(_concatenate(rows, field), lengths.sum(), 0)
+        return _upload(table, device)
 
     starts = np.arange(count) * len(columns)
-    places = _places(rows, starts)
-    masked = static_rows(len(places), chips, least=8) if len(places) else 0
-    return _as_packed(
-        in_rows("ids"),
-        in_rows("types"),
-        columns * attention_mask,
-        None,
-        None,
-        attention_mask,
-        np.concatenate([filled(places, masked, 0), starts]),
-        filled(_joined(rows, "targets"), masked, NO_LABEL),
-        filled([row.label for row in rows], count, NO_LABEL),
-        None,
+    indices = _target_indices(rows, starts)
+    targets = static_rows(len(indices), chips, least=8) if len(indices) else 0
+    return TokenBatch(
+        ids=as_table("ids"),
+        types=as_table("types"),
+        positions=_upload(np.where(is_real, columns, 0), device),
+        layout=RowLayout(by_rows(torch.from_numpy(is_real), device)),
+        selected=_upload(np.append(fill(indices, targets, 0), starts), device),
+        targets=_upload(fill(_concatenate(rows, "targets"), targets, NO_LABEL), device),
+        labels=_upload(fill([row.label for row in rows], count, NO_LABEL), device),
     )

@@ -65,7 +65,7 @@ def _tally(
     tally = _Tally(Counter(), [], [])
     for indices in shard.of(plain_batches(len(corpus), batch_size)):
         rows = [maker.row(0, 0, index) for index in indices.tolist()]
-        batch = pack(rows).to(model.device)
+        batch = pack(rows, model.device)
         heads = head_logits(model, batch, model.selected_outputs(batch), has_sentence_task)
         for name, (logits, targets) in heads.items():
             tally.totals[name] += int((targets != NO_LABEL).sum())

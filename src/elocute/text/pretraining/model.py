@@ -17,8 +17,7 @@ from elocute.io.json_files import read_stored
 from elocute.io.writing import write_atomically
 from elocute.runtime.errors import ElocuteError
 from elocute.task.graph import BATCH_AXIS, Function, Graph
-from elocute.text.bert.attention import ACTIVATIONS
-from elocute.text.bert.config import BertConfig
+from elocute.text.bert.config import ACTIVATIONS, BertConfig
 from elocute.text.bert.model import BertModel, TransformersHead, span_head
 from elocute.text.data.rows import Row, pack, plain_row
 from elocute.text.data.wordpiece import Vocabulary
@@ -32,7 +31,7 @@ _ROWS_AT_A_TIME = 64
 class TokenHead(nn.Module):
     def __init__(self, config: BertConfig, tokens: int) -> None:
         super().__init__()
-        self._activation = config.activation
+        self._activate = ACTIVATIONS[config.activation]
         is_wide = config.is_mobile and not config.tied
         width = config.width if is_wide else config.embedding_width or config.width
         self.transform = nn.Linear(config.width, width)
@@ -41,7 +40,7 @@ class TokenHead(nn.Module):
         self.bias = nn.Parameter(torch.zeros(tokens))
 
     def forward(self, x: Tensor, words: nn.Embedding) -> Tensor:
-        x = self.norm(ACTIVATIONS[self._activation](self.transform(x)))
+        x = self.norm(self._activate(self.transform(x)))
         return functional.linear(x, (self.words or words).weight, self.bias)
 
 
@@ -103,7 +102,7 @@ class MaskedLanguageModel(BertModel):
         return head._replace(remarks=[remark])
 
     def _log_probabilities(self, rows: Sequence[Row]) -> Tensor:
-        batch = pack(rows).to(self.device)
+        batch = pack(rows, self.device)
         logits = self.token_logits(self.selected_outputs(batch)[: len(batch.targets)])
         return logits.log_softmax(1)[:, : len(self.vocabulary)]
 

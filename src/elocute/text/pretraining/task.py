@@ -17,7 +17,6 @@ from elocute.runtime.shard import Shard
 from elocute.runtime.workers import map_in_workers
 from elocute.task.evaluation import Evaluation
 from elocute.task.training import Context, Term
-from elocute.text.bert.model import rows_of
 from elocute.text.data.rows import NO_LABEL, Row, TokenBatch
 from elocute.text.data.sources import lines_of
 from elocute.text.pretraining import evaluation
@@ -118,6 +117,7 @@ class PretrainingTask(TextTask[MaskedLanguageModel]):
             return sums
         masked = sum(len(row.target_positions) for row in rows)
         return sums | self.extra_terms.sums(
+            rows,
             first_tokens=outputs[len(batch.targets) :][: len(rows)],
             token_logits=heads["mlm"].logits[:masked],
             token_targets=batch.targets[:masked],
@@ -165,7 +165,6 @@ class PretrainingTask(TextTask[MaskedLanguageModel]):
         batch = self.collate(micro_batch)
         if self._is_first_stage:
             x = bert.embeddings(batch.ids, batch.types, batch.positions)
-        rows = rows_of(batch, bert.config)
         if not self._is_last_stage:
-            return bert.transform(x, rows)
-        return self._sums(micro_batch, batch, bert.transform(x, rows, batch.selected))
+            return bert.transform(x, batch.layout)
+        return self._sums(micro_batch, batch, bert.transform(x, batch.layout, batch.selected))

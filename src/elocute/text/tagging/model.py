@@ -118,7 +118,7 @@ class Tagger(BertModel):
         rows = [row for *_, row in self.rows_of(texts, overlap=self.max_length // 4)]
         logits = [torch.zeros(0, len(self.labels))]
         for indices in plain_batches(len(rows), batch_size):
-            batch = pack([rows[index] for index in indices]).to(self.device)
+            batch = pack([rows[index] for index in indices], self.device)
             logits.append(self.batch_logits(batch).float().cpu())
         return list(torch.cat(logits).split([len(text) for text in texts])) if texts else []
 

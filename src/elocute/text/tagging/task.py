@@ -65,7 +65,7 @@ class TaggingTask(FineTuningTask[Tagger]):
         batch = self.collate(micro_batch)
         logits, tags = self.model.batch_logits(batch).float(), batch.targets
         loss = functional.cross_entropy(logits, tags, ignore_index=NO_LABEL, reduction="sum")
-        return {"tag": loss} | self.extra_terms.sums(logits=logits, labels=tags)
+        return {"tag": loss} | self.extra_terms.sums(micro_batch, logits=logits, labels=tags)
 
     def validate(self, model: Tagger, shard: Shard) -> Evaluation:
         return self.config.evaluate(model, self._valid, shard)

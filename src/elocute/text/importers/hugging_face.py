@@ -1,1 +1,0 @@
-from elocute.text.bert.importer import BertFileImporter, BertFolderImporter  # noqa: F401

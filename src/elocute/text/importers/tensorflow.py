@@ -1,1 +1,0 @@
-from elocute.text.bert.tensorflow import Bundle, TensorFlowImporter  # noqa: F401
