@@ -18,6 +18,7 @@ from .api.init import init as init
 from .api.label import label as label
 from .api.lm import lm as lm
 from .api.load import load as load
+from .api.report import report as report
 from .api.schema import schema as schema
 from .api.train import train as train
 from .api.transcribe import listen as listen
@@ -34,7 +35,6 @@ from .data.corpus.checking import Suspect as Suspect
 from .engine.callbacks import Callback as Callback
 from .engine.callbacks import TrainingState as TrainingState
 from .run.recipes import recipes as recipes
-from .run.report.page import report as report
 from .run.search.study import BestTrial as BestTrial
 from .runtime.errors import ElocuteError as ElocuteError
 from .speech.asr.recognizer import Recognizer as Recognizer
