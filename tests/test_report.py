@@ -7,7 +7,7 @@ import soundfile
 from selenium import webdriver
 
 import elocute
-from elocute.run.report.examples import word_diff
+from elocute.run.report.page import word_diff
 from elocute.store.folder import RunFolder
 from elocute.task.evaluation import Sample, is_rate
 from tests.corpora import copy_of_run, entries_of, write_manifest

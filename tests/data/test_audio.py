@@ -9,7 +9,8 @@ import pytest
 import soundfile
 
 import elocute
-from elocute.data.audio import channels, ffmpeg
+from elocute.data.audio import ffmpeg
+from elocute.data.audio import samples as sample_module
 from elocute.data.audio.reading import probe, read_audio, read_blocks
 from elocute.data.corpus.corpus import Corpus
 from elocute.runtime.errors import ElocuteError
@@ -169,7 +170,7 @@ def test_a_manifests_channel_reaches_the_model(tone_run, call, tmp_path):
 
 @pytest.mark.parametrize("gain", [-1, -0.8])
 def test_channels_that_cancel(tmp_path, gain, capsys, monkeypatch):
-    monkeypatch.setattr(channels, "_has_warned", False)
+    monkeypatch.setattr(sample_module, "_has_warned", False)
     soundfile.write(tmp_path / "a.wav", np.outer(sing("do"), [1, gain]), RATE, "FLOAT")
     assert np.array_equal(read_audio(str(tmp_path / "a.wav"), RATE), sing("do"))
     assert "cancel each other" in capsys.readouterr().err

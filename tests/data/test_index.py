@@ -18,7 +18,7 @@ from elocute.data.config import AudioDataConfig
 from elocute.data.corpus import corpus
 from elocute.data.corpus.corpus import Corpus, read_corpora
 from elocute.data.corpus.index import building, parts
-from elocute.data.corpus.index.keeping import shared_through
+from elocute.data.corpus.index.building import shared_through
 from elocute.data.corpus.readers import manifests
 from elocute.data.tokenizers.word_pieces import WordPieces
 from elocute.runtime import workers

@@ -11,7 +11,7 @@ import pytest
 import soundfile
 
 import elocute
-from elocute.data.audio.pipes import piped_blocks
+from elocute.data.audio.ffmpeg import piped_blocks
 from elocute.data.audio.reading import probe, read_audio, read_blocks
 from elocute.data.audio.samples import as_block, as_mono
 from tests.corpora import encode, real_data, sing

@@ -1,12 +1,65 @@
-"""Writing files that appear whole or not at all, and that outlast a power cut."""
+"""Writing files that appear whole or not at all, and that outlast a power cut.
+
+Work in progress is in a scratch file or folder, which is locked while its writer lives. So the next
+writer can tell what a killed one has left, and removes it.
+"""
 
 import contextlib
+import fcntl
+import glob
 import os
+import shutil
+import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from elocute.io.scratch import scratch_file
+_TAG = "[0-9a-f]" * 32  # so that no file of the user's matches
+_SUFFIX = ".partial"
+
+
+def _lock(file: BinaryIO, may_wait: bool) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if may_wait else fcntl.LOCK_NB))
+    except OSError:  # it is taken, or the file system has no locks
+        return False
+    return True
+
+
+def sweep(folder: Path, prefix: str = "") -> None:
+    for path in folder.glob(f"{glob.escape(prefix)}*{_TAG}{_SUFFIX}"):
+        with contextlib.suppress(OSError), path.open("r+b") as file:
+            if _lock(file, may_wait=False):
+                shutil.rmtree(path.with_suffix(""), ignore_errors=True)
+                path.unlink()
+
+
+@contextlib.contextmanager
+def scratch_file(folder: Path, prefix: str) -> Iterator[BinaryIO]:
+    """A new file, which is removed at the end unless it has been renamed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    sweep(folder, prefix)
+    while True:
+        path = folder / f"{prefix}{uuid.uuid4().hex}{_SUFFIX}"
+        try:
+            with path.open("wb") as file:
+                _lock(file, may_wait=True)
+                if path.exists():  # or else a sweep came before the lock
+                    yield file
+                    return
+        finally:
+            path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
+    with scratch_file(parent, prefix) as lock:
+        folder = Path(lock.name).with_suffix("")
+        folder.mkdir()
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""The sound of any container that FFmpeg knows, as a stream that keeps to the file's clock."""
+"""The sound of any file or pipe that FFmpeg can decode. A file's sound keeps to its clock."""
 
 import contextlib
 import itertools
@@ -8,7 +8,9 @@ from typing import Any, BinaryIO
 import av
 import numpy as np
 
-from elocute.data.audio.sound_tracks import SoundTrack
+from elocute.data.audio.samples import Rescaler
+from elocute.data.audio.sound_tracks import SoundTrack, by_preference
+from elocute.runtime.errors import ElocuteError
 
 # A playlist names other files and hosts, which it could reach only through a protocol.
 _NO_PROTOCOLS = {"protocol_whitelist": "none"}
@@ -29,6 +31,7 @@ _BREAK_SECONDS = 10  # and so is a longer step ahead in a broadcast stream
 _LONGEST_SECONDS = 24 * 3600
 _MISSING_SECONDS = 1
 _MOST_DAMAGED = 0.1  # of the packets
+_PROBED_BYTES = 2**12
 
 
 class Undecodable(Exception):
@@ -204,3 +207,31 @@ def decoding(
             raise NoSound
         rate = rate or first.rate
         yield rate, _fill_gaps(stream, frames, first, rate)
+
+
+class _AsItComes:
+    """`read` gives what there is, and does not wait for more."""
+
+    def __init__(self, pipe: Any) -> None:
+        self.read = pipe.read1
+
+
+def piped_blocks(pipe: BinaryIO, rate: int, raw_rate: int | None) -> Iterator[np.ndarray]:
+    """Mono samples at `rate`. With a `raw_rate`, the pipe has bare 16-bit samples and no header."""
+    options = {"probesize": str(_PROBED_BYTES), "analyzeduration": "1"}
+    # A recorder cannot know the length that it has to put in a WAV header.
+    options |= {"sample_rate": str(raw_rate)} if raw_rate else {"ignore_length": "1"}
+    try:
+        kind = "s16le" if raw_rate else None
+        with open_container(_AsItComes(pipe), kind, **options) as container:
+            streams = sound_streams(container)
+            stream = streams[by_preference([describe_stream(x) for x in streams])[0]]
+            converter = av.AudioResampler("fltp", rate=rate)
+            rescaled = Rescaler()
+            for frame in itertools.chain(container.decode(stream), [None]):
+                yield from (rescaled(x.to_ndarray().mean(0)) for x in converter.resample(frame))
+    except (av.FFmpegError, Undecodable):
+        raise ElocuteError(
+            "the standard input cannot be decoded. Send WAV, FLAC, Ogg or MP3; for bare 16-bit "
+            "samples, give --sample-rate"
+        ) from None

@@ -7,10 +7,9 @@ import numpy as np
 import soxr
 
 from elocute.data.audio import headers
-from elocute.data.audio.channels import check_channel
+from elocute.data.audio.samples import check_channel
 from elocute.data.audio.tracks import Outline, StreamedTrack, open_track, span_in, storage_faults
-from elocute.data.cache.contents import contents_of
-from elocute.data.cache.members import member_at
+from elocute.data.cache.contents import contents_of, member_at
 from elocute.data.example import Example, is_segment
 from elocute.io.urls import is_url
 

@@ -1,6 +1,9 @@
-"""Audio that is held in an array -> mono float32 samples."""
+"""Samples of any type, scale and number of channels -> mono float32, from -1 to 1."""
 
+import contextlib
 import struct
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,15 +11,100 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from elocute.data.audio.channels import mono
-from elocute.data.audio.scales import full_scale
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import log
 
+_HEADROOM = 2  # mixing and resampling overshoot full scale a little
+# A gain that nothing clipped; then the scales of 16, 24 and 32 bits.
+_LARGE_SCALES = (2.0**5, 2.0**15, 2.0**23, 2.0**31)
+# Of 16 bits in a type of 32, or floats that were divided twice. All is under one step of 16 bits.
+_SMALL_SCALE = 2.0**-15
+_LEAST_OVER = 0.01  # of the samples that are not zero; a click or a damaged packet has fewer
+_LEAST_KEPT = 0.25  # of the power that unrelated channels keep when they are averaged
+_listener = threading.local()
+_has_warned = False
 # Mixing and resampling overshoot 1 a little; 30 dB over it is another scale.
 _MAX_PEAK = 32
 _MAX_RATE = 10**6
 _WAV_HEADER_BYTES = 44
 _WAV_FLOAT = 3
 _MAX_WAV_BYTES = 2**32 - _WAV_HEADER_BYTES
+
+
+def _large_scale(samples: np.ndarray) -> float:
+    sizes = np.abs(samples)
+    peak = float(sizes.max(initial=0))
+    if not _HEADROOM < peak < np.inf:
+        return 1.0
+    if np.count_nonzero(sizes > 1) < _LEAST_OVER * np.count_nonzero(sizes):
+        return 1.0
+    return next((scale for scale in _LARGE_SCALES if peak <= _HEADROOM * scale), peak)
+
+
+def full_scale(samples: np.ndarray) -> float:
+    """What to divide a recording by. The samples are all of it, or come from all over it."""
+    if 0 < np.abs(samples).max(initial=0) < _SMALL_SCALE:
+        return _SMALL_SCALE
+    return _large_scale(samples)
+
+
+class Rescaler:
+    """Brings a recording's blocks to full scale. One that is still too large raises the scale."""
+
+    def __init__(self, scale: float = 1.0) -> None:
+        self._scale = scale
+
+    def __call__(self, block: np.ndarray) -> np.ndarray:
+        if self._scale != 1:
+            block = block / np.float32(self._scale)
+        excess = _large_scale(block)
+        self._scale *= excess
+        return block if excess == 1 else block / np.float32(excess)
+
+
+def _report_cancelling(name: str) -> None:
+    global _has_warned
+    if (noticed := getattr(_listener, "noticed", None)) is not None:
+        noticed.append(name)
+    elif not _has_warned:
+        _has_warned = True
+        log.warning(
+            "the channels of %s cancel each other, so the loudest is used, as in any file like it",
+            name,
+        )
+
+
+@contextlib.contextmanager
+def noticing_cancellation() -> Iterator[list[str]]:
+    """In place of the warning, lists what this thread reads with channels that cancel."""
+    _listener.noticed = []
+    try:
+        yield _listener.noticed
+    finally:
+        _listener.noticed = None
+
+
+def check_channel(channel: int | None, channels: int, name: str) -> None:
+    """A mono file is taken to be whichever channel is asked for, cut out of some other file."""
+    if channel is not None and channels > 1 and not 0 <= channel < channels:
+        raise ElocuteError(
+            f"{name} has {channels} channels, so none is number {channel}; count them from 0"
+        )
+
+
+def mono(samples: np.ndarray, channel: int | None, name: str) -> np.ndarray:
+    """One channel of [samples, channels], or else their mean."""
+    channels = samples.shape[1]
+    check_channel(channel, channels, name)
+    if channel is not None or channels == 1:
+        return np.ascontiguousarray(samples[:, channel if channels > 1 else 0])
+    mean = samples.mean(axis=1)
+    energies = np.einsum("ij,ij->j", samples, samples)
+    if np.square(mean).sum() < _LEAST_KEPT * energies.mean() / channels:
+        _report_cancelling(name)
+        # The first of those about as loud, so that the sign does not flip from block to block.
+        return np.ascontiguousarray(samples[:, np.argmax(energies > energies.max() / 2)])
+    return mean
 
 
 def _as_array(samples: ArrayLike | Tensor) -> np.ndarray:

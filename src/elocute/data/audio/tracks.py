@@ -17,12 +17,10 @@ import numpy as np
 import soundfile
 
 from elocute.data.audio import headers, sound_tracks
-from elocute.data.audio.channels import check_channel, mono
-from elocute.data.audio.scales import Rescaler, full_scale
-from elocute.data.cache.contents import contents_of
+from elocute.data.audio.samples import Rescaler, check_channel, full_scale, mono
+from elocute.data.cache.contents import Member, as_member, contents_of, member_at
 from elocute.data.cache.folder import cache_path
 from elocute.data.cache.keys import Stamp, known_stamp
-from elocute.data.cache.members import Member, as_member, member_at
 from elocute.data.cache.paged import PagedEntry
 from elocute.io.ranges import RangeFile
 from elocute.io.urls import is_url

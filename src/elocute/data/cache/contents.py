@@ -1,10 +1,14 @@
-"""A file's bytes, read at random wherever they are: on disk, in an object store, or compressed."""
+"""Bytes, read at random wherever they are: on disk, in an object store, or compressed.
+
+A member is a recording within another file, such as a shard. Its path says where it lies.
+"""
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 from elocute.data.audio.samples import wav_bytes
 from elocute.data.cache.folder import cache_path
@@ -18,15 +22,7 @@ from elocute.io.urls import Url, is_url, path_or_url
 BLOCK_BYTES = 2**23  # enough that a disk or a store spends its time reading, and not seeking
 PLAIN = ""
 DEFLATED = "z"
-
-
-class Contents(Protocol):
-    def size(self) -> int: ...
-
-    def read(self, start: int, size: int) -> bytes: ...
-
-    def prefetch(self, start: int, size: int) -> None:
-        """Fetches the blocks around a range, so that reads there are quick."""
+_MEMBER = re.compile(r"(.*?)#(z|\d{1,9},\d{1,9}:|)(\d{1,18})\+(\d{1,18})/(.*)", re.DOTALL)
 
 
 def blocks_of(start: int, size: int) -> range:
@@ -78,6 +74,7 @@ class _Remote:
         )
 
     def prefetch(self, start: int, size: int) -> None:
+        """Into the cache, so that reads around this range are quick."""
         for number in blocks_of(start, size):
             self._block(number).prefetch()
 
@@ -112,7 +109,7 @@ def _table_recordings(path: Path, packing: str) -> list[bytes]:
     return recordings
 
 
-def contents_of(file: str, packing: str = PLAIN) -> Contents:
+def contents_of(file: str, packing: str = PLAIN) -> _Local | _Remote | PagedEntry:
     """What is packed cannot be read at random, so it is unpacked into the cache."""
     if packing == PLAIN:
         return _Remote(file) if is_url(file) else _Local(file)
@@ -120,3 +117,33 @@ def contents_of(file: str, packing: str = PLAIN) -> Contents:
     if packing == DEFLATED:
         return PagedEntry(entry, lambda: _inflate_file(path_or_url(file)))
     return PagedEntry(entry, lambda: _table_recordings(path_or_url(file), packing))
+
+
+class Member(NamedTuple):
+    file: str
+    start: int
+    size: int
+    name: str
+    packing: str = PLAIN  # `start` and `size` are those after unpacking
+
+    @property
+    def path(self) -> str:
+        return f"{self.file}#{self.packing}{self.start}+{self.size}/{self.name}"
+
+    def read(self) -> bytes:
+        return contents_of(self.file, self.packing).read(self.start, self.size)
+
+
+def member_at(path: str) -> Member | None:
+    if "#" not in path or not (match := _MEMBER.fullmatch(path)):
+        return None
+    return Member(match[1], int(match[3]), int(match[4]), match[5], match[2])
+
+
+def file_of(path: str) -> str:
+    return member.file if (member := member_at(path)) else path
+
+
+def as_member(path: str) -> Member:
+    """A whole file is a member of itself."""
+    return member_at(path) or Member(path, 0, contents_of(path).size(), path)

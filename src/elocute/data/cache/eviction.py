@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
-from elocute.io.scratch import sweep
+from elocute.io.writing import sweep
 from elocute.runtime.errors import ElocuteError
 
 UNFINISHED = "unfinished"

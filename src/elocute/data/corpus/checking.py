@@ -8,8 +8,8 @@ from typing import NotRequired, TypedDict
 
 import numpy as np
 
-from elocute.data.audio.channels import noticing_cancellation
 from elocute.data.audio.recordings import FileRecording
+from elocute.data.audio.samples import noticing_cancellation
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus.corpus import Corpus
 from elocute.data.corpus.problems import are_few, by_cause

@@ -13,8 +13,7 @@ from typing import TypeVar
 import numpy as np
 
 from elocute.data.config import AudioDataConfig
-from elocute.data.corpus.index.building import CachedIndex
-from elocute.data.corpus.index.keeping import remembered
+from elocute.data.corpus.index.building import CachedIndex, remembered
 from elocute.data.corpus.problems import by_cause, settle
 from elocute.data.corpus.readers.entries import TEXT_KEYS, ReadOptions
 from elocute.data.corpus.splitting import expect_some, held_out

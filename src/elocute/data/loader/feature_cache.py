@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from elocute.data.audio.augment import Augmentation
+from elocute.data.cache.contents import file_of
 from elocute.data.cache.folder import (
     cache_path,
     cache_root,
@@ -20,7 +21,6 @@ from elocute.data.cache.folder import (
     report_damage,
 )
 from elocute.data.cache.keys import cache_key, known_stamp
-from elocute.data.cache.members import file_of
 from elocute.data.example import Example
 from elocute.runtime.errors import DataUnavailable
 from elocute.runtime.messages import log

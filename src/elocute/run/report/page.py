@@ -1,20 +1,26 @@
 """The HTML pages. Their templates escape all that is put in them."""
 
+import base64
 import datetime
+import io
 import itertools
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import jinja2
+import numpy as np
+import soundfile
 from markupsafe import Markup
+from rapidfuzz.distance import Levenshtein
 
-from elocute.data.cache.members import file_of
+from elocute.data.audio.reading import read_audio
+from elocute.data.cache.contents import file_of
 from elocute.io.outputs import Outputs
+from elocute.io.urls import is_url
 from elocute.run.inputs import model_files
 from elocute.run.report import tables
 from elocute.run.report.charts import LineChart, Series
-from elocute.run.report.examples import audio_uri, word_diff
 from elocute.run.report.results import Result, kept_results
 from elocute.run.report.sharing import example_name, last_name, shareable
 from elocute.runtime.credentials import each_string, redacted
@@ -24,14 +30,42 @@ from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import read_records
 from elocute.task.evaluation import (
     MOST_CLASSES_SHOWN,
+    AudioSpan,
     Sample,
     commonest_mistakes,
     format_scores,
     is_rate,
 )
 
+_RATE = 16_000
+_LONGEST_SECONDS = 30
 _NOT_CHARTED = {"step", "epoch", "data_seconds", "compute_seconds", "skipped_steps"}
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#777777")
+
+
+def word_diff(reference: str, output: str) -> list[tuple[str, str]]:
+    """Runs of words, each with its HTML tag: `del` if missed, `ins` if added, and none if right."""
+    said, heard = reference.split(), output.split()
+    runs = []
+    for edit in Levenshtein.opcodes(said, heard):
+        missed = " ".join(said[edit.src_start : edit.src_end])
+        added = " ".join(heard[edit.dest_start : edit.dest_end])
+        runs += [("", missed)] if edit.tag == "equal" else [("del", missed), ("ins", added)]
+    return [(tag, words) for tag, words in runs if words]
+
+
+def audio_uri(audio: AudioSpan | None) -> str:
+    """The sound as a data URI. Empty if it is gone, or at a URL: a report contacts no server."""
+    if audio is None or is_url(audio.path):
+        return ""
+    seconds = min(audio.seconds, _LONGEST_SECONDS)
+    try:
+        samples = read_audio(audio.path, _RATE, audio.offset, seconds, channel=audio.channel)
+    except ElocuteError:
+        return ""
+    mp3 = io.BytesIO()
+    soundfile.write(mp3, np.nan_to_num(samples).clip(-1, 1), _RATE, format="MP3")
+    return f"data:audio/mpeg;base64,{base64.b64encode(mp3.getvalue()).decode()}"
 
 
 class ReportedRun:

@@ -6,14 +6,15 @@ import itertools
 import shutil
 import tempfile
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from elocute import __version__
-from elocute.data.cache.folder import cache_root, entry_lock, new_entry
-from elocute.data.cache.members import file_of
-from elocute.data.corpus.index.keeping import index_path
+from elocute.data.cache.contents import file_of
+from elocute.data.cache.folder import cache_path, cache_root, entry_lock, new_entry
+from elocute.data.cache.keys import cache_key
+from elocute.data.cache.paged import PagedEntry
 from elocute.data.corpus.index.parts import PartToIndex, index_part
 from elocute.data.corpus.index.stored import VERSION, Index, IndexedPart, Summary, write_index
 from elocute.data.corpus.problems import refusal
@@ -27,9 +28,30 @@ from elocute.io.urls import Url, path_or_url
 from elocute.runtime.messages import log
 from elocute.runtime.workers import map_on_all_cores
 
+_shared_folders: list[Path] = []
 _REMOTE_WORKERS = 16  # they mostly wait
 _HOPELESS = 20_000  # problems, if they are most of the entries so far
 _SECONDS_BETWEEN_LINES = 30
+
+
+@contextlib.contextmanager
+def shared_through(folder: Path) -> Iterator[None]:
+    """For several machines, each of which may have a cache of its own."""
+    _shared_folders.append(folder)
+    try:
+        yield
+    finally:
+        _shared_folders.pop()
+
+
+def index_path(*key: object) -> Path:
+    if _shared_folders:
+        return _shared_folders[-1] / cache_key(*key)
+    return cache_path("index", *key)
+
+
+def remembered(key: object, compute: Callable[[], bytes]) -> bytes:
+    return PagedEntry(index_path("remembered", __version__, key), lambda: [compute()]).read()
 
 
 def _parts(paths: list[Path], options: ReadOptions) -> Iterator[Part]:

@@ -14,9 +14,8 @@ import numpy as np
 from elocute import __version__
 from elocute.data.audio import reading as audio
 from elocute.data.audio.tracks import PastTheEnd
-from elocute.data.cache.contents import BLOCK_BYTES, PLAIN
+from elocute.data.cache.contents import BLOCK_BYTES, PLAIN, file_of, member_at
 from elocute.data.cache.folder import cache_path, new_entry
-from elocute.data.cache.members import file_of, member_at
 from elocute.data.corpus.index.stored import (
     ROW,
     VERSION,

@@ -2,17 +2,20 @@
 
 import os
 import re
+import subprocess
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import BinaryIO, NamedTuple, Self
 
-from elocute.data.cache.members import member_at
+from elocute.data.cache.contents import member_at
+from elocute.data.cache.folder import cache_path, cached_file
 from elocute.data.config import AudioDataConfig, ColumnsConfig
-from elocute.data.corpus.watching import WORKING_DIRECTORY, watch, watch_missing
+from elocute.data.corpus.watching import UNKNOWN, WORKING_DIRECTORY, watch, watch_missing
 from elocute.data.example import Example, Problem
 from elocute.io.urls import Url, is_url
+from elocute.runtime.errors import ElocuteError
 
 PART_ENTRIES = 4096
 AUDIO_KEYS = tuple(
@@ -121,3 +124,31 @@ class Locator:
             f"there is no audio file {name} {self._where}beside the manifest or in the working "
             "directory; set data.root to the folder that the paths start in, or correct them"
         )
+
+
+def expect_consent(origin: str, options: ReadOptions) -> None:
+    """A shell command in a corpus runs only if the user allows that."""
+    if not options.allow_commands:
+        raise ElocuteError(
+            f"{origin} is a shell command. If you trust the file, set data.allow_commands=true, or "
+            "give --allow-commands"
+        )
+
+
+def output_of(command: str, origin: str, version: object, options: ReadOptions) -> str:
+    """The path of the audio that a command writes. It is cached until `version` changes."""
+
+    def run(file: BinaryIO) -> None:
+        done = subprocess.run(
+            command, shell=True, stdin=subprocess.DEVNULL, stdout=file, stderr=subprocess.PIPE
+        )
+        if done.returncode:
+            watch(UNKNOWN)
+            said = done.stderr.decode(errors="replace").strip()[-200:]
+            raise ValueError(f"the command failed with status {done.returncode}: {said}")
+
+    expect_consent(origin, options)
+    output = cached_file(cache_path("commands", version, str(Path.cwd()), command), run)
+    watch(WORKING_DIRECTORY)
+    watch(output)
+    return str(output)

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from elocute.data.cache.contents import recording_in, table_packing
-from elocute.data.cache.members import Member
+from elocute.data.cache.contents import Member, recording_in, table_packing
 from elocute.data.corpus.problems import OddEntry, problem_of
 from elocute.data.corpus.readers.base import CorpusPath, Reader
 from elocute.data.corpus.readers.columns import Columns, names_by_role

@@ -5,13 +5,12 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from elocute.data.cache.contents import Member
 from elocute.data.cache.keys import fresh_stamp
-from elocute.data.cache.members import Member
 from elocute.data.corpus.problems import problem_of
 from elocute.data.corpus.readers.base import CorpusPath, Reader
 from elocute.data.corpus.readers.columns import channel_of, length_between, time_of
-from elocute.data.corpus.readers.commands import output_of
-from elocute.data.corpus.readers.entries import Entries, Locator, ReadOptions
+from elocute.data.corpus.readers.entries import Entries, Locator, ReadOptions, output_of
 from elocute.data.corpus.watching import watch
 from elocute.data.example import Example, Problem, clean_text
 from elocute.io.text import read_lines

@@ -1,22 +1,35 @@
 """Lhotse's cuts. Each supervision is an utterance, with the audio that Lhotse would load for it."""
 
 import copy
+import functools
 import io
+import re
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import soundfile
 
-from elocute.data.audio.channels import mono
+from elocute.data.audio.samples import mono
 from elocute.data.cache.folder import cache_path, cached_file
 from elocute.data.cache.keys import fresh_stamp
 from elocute.data.corpus.problems import OddEntry, problem_of
+from elocute.data.corpus.readers.base import CorpusPath, Listing, TreeReader
 from elocute.data.corpus.readers.columns import Columns, time_of
-from elocute.data.corpus.readers.commands import expect_consent, output_of
-from elocute.data.corpus.readers.entries import Entries, Locator, ReadOptions
+from elocute.data.corpus.readers.entries import (
+    Entries,
+    Locator,
+    Part,
+    Parts,
+    ReadOptions,
+    expect_consent,
+    output_of,
+)
+from elocute.data.corpus.readers.shards import tar_members
 from elocute.data.corpus.watching import UNKNOWN, watch
 from elocute.data.example import Example, Problem, clean_text
+from elocute.data.formats.json_entries import read_json_entries
 from elocute.io.urls import is_url
 from elocute.runtime.errors import gist, import_extra
 from elocute.runtime.messages import log
@@ -25,6 +38,9 @@ Cut = dict[str, Any]
 _SLACK_SECONDS = 0.02  # by which a supervision may stick out of its cut
 # They keep the times, and audio is resampled to the model's rate in any case.
 _NEEDLESS_TRANSFORMS = ("Resample",)
+_SHAR_CUTS = re.compile(r"cuts\.(\d+)\.jsonl(\.gz)?")
+_SHAR_AUDIO = re.compile(r"recording\.(\d+)\.tar")
+_NOT_AUDIO = (".json", ".nometa")
 
 
 class _Audio(NamedTuple):
@@ -192,3 +208,48 @@ def examples_of(
             yield _example(supervision, cut, audio, origin, columns)
         except ValueError as error:
             yield problem_of(origin, error)
+
+
+def _read_shard(cuts: Path, shard: Path, options: ReadOptions) -> Entries:
+    """The two are in the same order. Ids may repeat, so they only serve as a check."""
+    watch(cuts)
+    members = (x for x in tar_members(shard) if not x.name.endswith(_NOT_AUDIO))
+    columns = Columns(cuts, options)
+    locate = Locator(cuts, options)
+    for item in read_json_entries(cuts, "a cut of Lhotse's"):
+        member = next(members, None)
+        if isinstance(item, Problem):
+            yield item
+            continue
+        origin, cut = item
+        if not member or member.name.rpartition(".")[0] != cut.get("id"):
+            yield Problem(origin, f"{shard} does not have this cut next; write them both again")
+        elif not member.size:
+            yield Problem(origin, "the cut has no audio; remove it", is_minor=True)
+        else:
+            try:
+                yield from examples_of(cut, origin, locate, columns, member.path)
+            except (KeyError, IndexError, TypeError, AttributeError):
+                yield Problem(origin, "this is not a whole Lhotse cut; write it again")
+
+
+def _shards(corpus: CorpusPath) -> list[tuple[Path, Path]]:
+    """Each list of cuts with its audio."""
+    path = corpus.path.absolute()
+    named = _SHAR_CUTS.fullmatch(path.name) or _SHAR_AUDIO.fullmatch(path.name)
+    files = corpus.once(Listing, path.parent).paths if named else corpus.files
+    audio = {(x.parent, m[1]): x for x in files if (m := _SHAR_AUDIO.fullmatch(x.name))}
+    cuts = {(x.parent, m[1]): x for x in files if (m := _SHAR_CUTS.fullmatch(x.name))}
+    wanted = [key for key in cuts if not named or key[1] == named[1]] if audio else []
+    return [(cuts[key], key[0] / f"recording.{key[1]}.tar") for key in wanted]
+
+
+class SharReader(TreeReader):
+    """Lhotse's Shar. Takes the folder, its `cuts.N.jsonl.gz`, or its `recording.N.tar`."""
+
+    def recognizes(self, corpus: CorpusPath) -> bool:
+        return bool(_shards(corpus))
+
+    def read(self, corpus: CorpusPath) -> Parts:
+        for cuts, shard in _shards(corpus):
+            yield Part(functools.partial(_read_shard, cuts, shard, corpus.options))

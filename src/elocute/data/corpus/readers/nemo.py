@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from elocute.data.audio.reading import probe
-from elocute.data.cache.members import Member
+from elocute.data.cache.contents import Member
 from elocute.data.corpus.problems import problem_of
 from elocute.data.corpus.readers.base import CorpusPath, Listing, TreeReader
 from elocute.data.corpus.readers.columns import Columns
 from elocute.data.corpus.readers.entries import Entries, Part, Parts, ReadOptions
 from elocute.data.corpus.readers.manifests import SAMPLE
-from elocute.data.corpus.readers.tar import tar_members
+from elocute.data.corpus.readers.shards import tar_members
 from elocute.data.corpus.watching import watch
 from elocute.data.example import Example, Problem
 from elocute.data.formats.json_entries import parse_lines
