@@ -18,7 +18,7 @@ from elocute.speech.search.fusion import Fusion, Weights
 from elocute.speech.search.hot_words import HotWords
 from elocute.speech.search.ngrams.arpa import arpa_blocks
 from elocute.speech.search.ngrams.kneser_ney import estimate
-from elocute.speech.search.ngrams.reading import read_scorer
+from elocute.speech.search.ngrams.scorers import read_scorer
 from elocute.speech.search.ngrams.sentences import as_tokens
 from elocute.speech.search.options import DecodeConfig
 from tests.corpora import entries_of, sing

@@ -11,7 +11,7 @@ from elocute.data.audio.reading import read_audio
 from elocute.data.corpus.corpus import Corpus
 from elocute.scoring.error_rates import ErrorCounts
 from elocute.scoring.normalizers import basic
-from elocute.speech.decode import guards, long_form
+from elocute.speech.decode import guards, recordings
 from elocute.speech.decode.clips import ClipDecoder
 from elocute.speech.decode.guards import Verdict, judge
 from elocute.speech.decode.segmenting import Clip, cut_out_speech
@@ -115,14 +115,14 @@ def test_eval_searches_a_quiet_speakers_clip_once_and_amplified(whisper, monkeyp
 
 def test_a_long_file_is_in_the_language_of_most_of_its_speech(whisper, monkeypatch):
     """French comes first, and in more segments than are decoded at a time. English lasts longer."""
-    spoken = [("fr", 1)] * (long_form.SEGMENTS_AT_A_TIME + 6) + [("en", 25)] * 4
+    spoken = [("fr", 1)] * (recordings.SEGMENTS_AT_A_TIME + 6) + [("en", 25)] * 4
     clips = [Clip(name, 30.0 * i, np.zeros(RATE * n), RATE) for i, (name, n) in enumerate(spoken)]
 
     def from_clips(self, some, *_):
         languages = [self.config.language or clip.name for clip in some]
         return [Transcript(language, [], [], language) for language in languages]
 
-    monkeypatch.setattr(long_form, "segments_of", lambda *_: iter(clips))
+    monkeypatch.setattr(recordings, "segments_of", lambda *_: iter(clips))
     monkeypatch.setattr(ClipDecoder, "from_clips", from_clips)
     (transcript,) = elocute.transcribe(whisper, [sing("do")], whole_seconds=0.1)
     assert (transcript.language, transcript.text.split()) == ("en", ["en"] * len(spoken))

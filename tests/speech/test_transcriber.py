@@ -19,7 +19,7 @@ import torch
 import elocute
 from elocute.api.transcribe import transcribe_each
 from elocute.speech.decode.transcript import Doubt, restore_punctuation
-from elocute.speech.search.ngrams import reading
+from elocute.speech.search.ngrams import scorers
 from elocute.speech.search.options import DecodeConfig
 from tests.corpora import recital_file, sing
 from tests.pretrained.models import whisper_folder
@@ -123,8 +123,8 @@ def test_concurrent_requests_give_what_each_gives_alone(tone_run, made_once, arp
     alone = [elocute.transcribe(name, CLIPS, **options) for name, options in requests]
     assert len(set(map(repr, alone))) == len(requests)
     models = {name: elocute.load(name) for name in (tone_run, whisper)}
-    reads, read_arpa = [], reading.read_arpa
-    monkeypatch.setattr(reading, "read_arpa", lambda path: reads.append(path) or read_arpa(path))
+    reads, read_arpa = [], scorers.read_arpa
+    monkeypatch.setattr(scorers, "read_arpa", lambda path: reads.append(path) or read_arpa(path))
     # Neither may be called: both are shared with the other threads.
     monkeypatch.setattr(torch.nn.Module, "train", None)
     monkeypatch.setattr(torch, "set_rng_state", None)

@@ -16,13 +16,15 @@ from elocute.run.loading import ModelOrRun
 from elocute.run.resolve.drafting import Data, paths_of, with_settings
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.progress import progress
-from elocute.speech.tools.aligned_files import (
+from elocute.speech.search.ngrams.sentences import Spelling
+from elocute.speech.tools.aligning import (
+    Alignment,
+    Utterance,
     check_enough_kept,
     entry_of,
     subtitle_files,
     subtitles_of,
 )
-from elocute.speech.tools.aligning import Aligner, Utterance
 from elocute.speech.tools.manifests import Entry, Manifests, as_lines, manifest_paths, summary_of
 
 
@@ -75,10 +77,13 @@ def align(
         progress("Aligning", float(corpus.seconds.sum())) as advance,
     ):
         rules = recognizer_config(recognizer, "align").data.rules()
-        aligner = Aligner(recognizer.transcriber.decoder(decoding), rules, max_seconds)
+        decoder = recognizer.transcriber.decoder(decoding)
+        spelling = Spelling(recognizer.tokenizer, rules)
         outputs.check()
         for example, seconds in zip(corpus, corpus.seconds.tolist(), strict=True):
-            for x in aligner.utterances(example, seconds, advance):
+            for x in Alignment(decoder, spelling, example, seconds, advance).utterances(
+                max_seconds
+            ):
                 is_good = bool(x.words) and x.wer <= max_wer and 0 < x.end - x.start <= max_seconds
                 (good if is_good else doubtful).append(entry_of(example, x, out))
                 by_recording.setdefault(example.audio, []).append(x)

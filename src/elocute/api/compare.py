@@ -14,8 +14,7 @@ from elocute.run.report.results import Result, keep_result, source_of
 from elocute.run.report.sharing import corpus_names, describe_options
 from elocute.run.resolve.drafting import Data, paths_of
 from elocute.runtime.errors import ElocuteError
-from elocute.scoring.comparison import Comparison, comparison_of
-from elocute.scoring.details import read_details
+from elocute.scoring.comparison import Comparison, comparison_of, read_details
 from elocute.scoring.groups import Row
 from elocute.speech.search.options import DecodeOptions, check_options
 from elocute.task.origin import origin_of

@@ -18,8 +18,14 @@ from elocute.runtime.errors import ElocuteError
 from elocute.speech.decode.lm_weights import validation_data
 from elocute.speech.search.ngrams.arpa import arpa_blocks
 from elocute.speech.search.ngrams.kneser_ney import estimate
-from elocute.speech.search.ngrams.sentences import Spelling, as_tokens, as_words
-from elocute.speech.tools.lm_texts import read_texts, spellable, without_validation
+from elocute.speech.search.ngrams.sentences import (
+    Spelling,
+    as_tokens,
+    as_words,
+    read_texts,
+    spellable,
+    without_validation,
+)
 
 _WORD_ORDER = 4
 _TOKEN_ORDER = 6  # the most that KenLM reads, as it is usually built

@@ -16,8 +16,7 @@ from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.recognizer import Recognizer, transcribe_with_progress
 from elocute.speech.decode.streaming import live_utterances
 from elocute.speech.decode.transcript import Transcript, restore_punctuation
-from elocute.speech.search.options import DecodeOptions as DecodeOptions
-from elocute.speech.search.options import check_options
+from elocute.speech.search.options import DecodeOptions, check_options
 from elocute.task.origin import expect_method, origin_of
 
 _FILES_AT_A_TIME = 256
@@ -26,10 +25,6 @@ _FILES_AT_A_TIME = 256
 def recognizer_config(model: Recognizer, purpose: str) -> AsrConfig:
     expect_method(model, "recognize", purpose, "a recogniser")
     return cast(AsrConfig, origin_of(model).config)
-
-
-def build_decoder(model: Recognizer, config: AsrConfig, options: DecodeOptions) -> Any:
-    return model.transcriber.decoder(options)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """The `elocute` command. Commands import what is heavy only when they run."""
 
+import importlib
 import io
 import os
 import sys
@@ -9,36 +10,18 @@ import typer
 from typer.core import TyperGroup
 
 from elocute import __version__
-from elocute.cli import (
-    align,
-    answer,
-    cache,
-    check,
-    classify,
-    compare,
-    convert,
-    demo,
-    evaluate,
-    export,
-    fill_mask,
-    info,
-    init,
-    label,
-    lm,
-    old_programs,
-    punctuate,
-    recipes,
-    report,
-    schema,
-    tag,
-    train,
-    transcribe,
-    tune,
-)
+from elocute.cli import old_programs
 from elocute.cli.decoding import DecodingCommand
 from elocute.runtime.credentials import redacted
 from elocute.runtime.errors import exiting_on_error
 from elocute.runtime.machine import survive_save_requests
+
+# Each is the function `command` of the module that is named after it.
+_COMMANDS = (
+    "demo recipes init train info eval compare transcribe classify tag punctuate answer fill-mask "
+    "export check cache align label lm convert report schema tune"
+).split()
+_DECODING = ("transcribe", "eval", "label", "compare", "align")
 
 
 class _Commands(TyperGroup):
@@ -55,33 +38,13 @@ class _Commands(TyperGroup):
 app = typer.Typer(
     cls=_Commands, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-app.command("demo")(demo.command)
-app.command("recipes")(recipes.command)
-app.command("init")(init.command)
-app.command("train")(train.command)
-app.command("info")(info.command)
-app.command("eval", cls=DecodingCommand)(evaluate.command)
-app.command("compare", cls=DecodingCommand)(compare.command)
-app.command("transcribe", cls=DecodingCommand)(transcribe.command)
-app.command("classify")(classify.command)
-app.command("tag")(tag.command)
-app.command("punctuate")(punctuate.command)
-app.command("answer")(answer.command)
-app.command("fill-mask")(fill_mask.command)
-app.command("export")(export.command)
-app.command("check")(check.command)
-app.command("cache")(cache.command)
-app.command("align", cls=DecodingCommand)(align.command)
-app.command("label", cls=DecodingCommand)(label.command)
-app.command("lm")(lm.command)
-app.command("convert")(convert.command)
-app.command("report")(report.command)
-app.command("schema")(schema.command)
-app.command("tune")(tune.command)
+for name in _COMMANDS:
+    module = "evaluate" if name == "eval" else name.replace("-", "_")
+    command = importlib.import_module(f"elocute.cli.{module}").command
+    app.command(name, cls=DecodingCommand if name in _DECODING else None)(command)
 for name, description in old_programs.DESCRIPTIONS.items():
-    app.command(name, help=description, context_settings=old_programs.OWN_FLAGS)(
-        old_programs.command
-    )
+    add = app.command(name, help=description, context_settings=old_programs.OWN_FLAGS)
+    add(old_programs.command)
 
 
 def _print_version(wanted: bool) -> None:

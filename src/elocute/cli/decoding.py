@@ -3,7 +3,7 @@
 import functools
 import inspect
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, get_args
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Context, Option
@@ -46,16 +46,9 @@ def _flags_of(name: str, field: "FieldInfo") -> dict[str, _Flag]:
         names = f"{flag}/--no-{flag[2:]}" if field.default else flag
         return {name: (Annotated[bool | None, Option(names, help=text)], None)}
     # The value stays text, for the field to convert and to check.
-    is_number = {int, float} & _plain_types(field.annotation)
     named = (mark.name for mark in field.metadata if isinstance(mark, Metavar))
-    metavar = next(named, "N" if is_number else "TEXT")
+    metavar = next(named, "TEXT" if field.annotation in (str, str | None) else "N")
     return {name: (Annotated[str | None, Option(flag, metavar=metavar, help=text)], None)}
-
-
-def _plain_types(annotation: Any) -> set[type]:
-    if isinstance(annotation, type):
-        return {annotation}
-    return {plain for part in get_args(annotation) for plain in _plain_types(part)}
 
 
 @functools.cache

@@ -1,17 +1,10 @@
-import enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Context, Option
 
 from elocute.cli import options
 from elocute.runtime.messages import show
-
-
-class Units(enum.StrEnum):
-    auto = "auto"
-    words = "words"
-    tokens = "tokens"
 
 
 def command(
@@ -34,8 +27,9 @@ def command(
         int, Option(min=0, help="Leave out 3-grams and longer that occur no more often than this.")
     ] = 0,
     units: Annotated[
-        Units, Option(help="auto is tokens if the recogniser has word pieces.")
-    ] = Units.auto,
+        Literal["auto", "words", "tokens"],
+        Option(help="auto is tokens if the recogniser has word pieces."),
+    ] = "auto",
     root: options.Root = None,
     allow_commands: options.AllowCommands = False,
     task: options.TaskName = None,

@@ -25,7 +25,7 @@ from elocute.scoring.bootstrap import Bootstrap
 from elocute.scoring.error_rates import ErrorCounts, plain_errors
 from elocute.scoring.groups import error_counts
 from elocute.speech.decode.clips import ClipDecoder
-from elocute.speech.decode.long_form import transcribe_long
+from elocute.speech.decode.recordings import transcribe_long
 from elocute.speech.decode.segmenting import Clip
 from elocute.speech.decode.transcript import Transcript
 from elocute.speech.train.encoding import encode, fitting_rows, load_for_scoring, map_loaded

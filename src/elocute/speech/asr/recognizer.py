@@ -9,11 +9,10 @@ from elocute.data.tokenizers.base import Tokenizer
 from elocute.runtime.errors import ElocuteError, listing
 from elocute.runtime.messages import log
 from elocute.runtime.progress import progress
-from elocute.speech.decode.cache import Cache
 from elocute.speech.decode.clips import ClipDecoder
 from elocute.speech.decode.recordings import Outcome
 from elocute.speech.decode.streaming import PAUSE_SECONDS, Stream
-from elocute.speech.decode.transcriber import Transcriber
+from elocute.speech.decode.transcriber import Cache, Transcriber
 from elocute.speech.decode.transcript import Transcript
 from elocute.speech.encoder import Encoder
 from elocute.speech.frontend import Frontend

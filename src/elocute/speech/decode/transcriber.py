@@ -1,8 +1,9 @@
 """The one way from audio to text, for the commands, the functions and a model's own methods."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeVar
 
 from elocute.data.audio.recordings import Recording
 from elocute.data.cache.contents import fresh_stamp
@@ -11,7 +12,6 @@ from elocute.data.example import clean_text
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.io.files import expand_home
 from elocute.runtime.errors import ElocuteError
-from elocute.speech.decode.cache import Cache
 from elocute.speech.decode.clips import Advance, ClipDecoder, ignore_progress
 from elocute.speech.decode.recordings import Outcome, transcribe_recordings
 from elocute.speech.decode.words import WordTimer
@@ -22,8 +22,40 @@ from elocute.speech.search.hot_words import HotWords, phrase_and_bonus, spelling
 from elocute.speech.search.options import DecodeConfig, DecodeOptions, check_options
 from elocute.task.origin import expect_method, origin_of
 
+Value = TypeVar("Value")
+_MOST_CACHED = 8
 _BEAM_FOR_HOT_WORDS = 4
 _BEAM_FOR_RESCORING = 8
+
+
+class Cache:
+    """Keeps what is slow to make, such as an n-gram model's tables, from request to request.
+
+    Each value is made once, however many threads ask. Those used longest ago are dropped.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._entries: dict[Hashable, tuple[threading.Lock, list[Any]]] = {}
+
+    def __reduce__(self) -> tuple[type[Self], tuple[()]]:
+        """A copy of a model starts with an empty one."""
+        return type(self), ()
+
+    def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        with self._lock:
+            making, made = self._entries.pop(key, (threading.Lock(), []))
+            self._entries[key] = making, made
+            if len(self._entries) > _MOST_CACHED:
+                del self._entries[next(iter(self._entries))]
+        with making:  # only those who want this value wait for it
+            if not made:
+                made.append(make())
+        return made[0]
+
+    def clear(self) -> None:
+        with self._lock:
+            self._entries.clear()
 
 
 def _beam(config: DecodeConfig, head: Head, options: DecodeOptions, nbest: int) -> int:
@@ -114,9 +146,10 @@ class Transcriber:
     def _with_ngrams(self, decoder: ClipDecoder, options: DecodeOptions) -> ClipDecoder:
         # Plain transcribing does without these, and without the corpus readers that they import.
         from elocute.speech.decode.lm_weights import tune_ngram_weights
-        from elocute.speech.search.ngrams.reading import read_scorer
+        from elocute.speech.search.ngrams.scorers import read_scorer
 
         file, device = expand_home(options["lm"]), self.model.device
+        # Of a missing file, the reader has the better message.
         version = fresh_stamp(str(file.resolve())) if file.exists() else None
         scorer = self.cache.get(
             ("n-grams", version, device), lambda: read_scorer(file, self.tokenizer, device)

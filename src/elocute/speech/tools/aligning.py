@@ -9,26 +9,34 @@ force. So memory is bounded, and a skipped or an added passage spoils nothing el
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from elocute.data.audio.reading import read_audio
 from elocute.data.audio.recordings import FileRecording
+from elocute.data.corpus.corpus import Corpus
 from elocute.data.example import Example
-from elocute.data.normalizing import PLAIN, TextRules
+from elocute.data.normalizing import PLAIN
 from elocute.data.words import join_words, split_words, word_spans
+from elocute.io.outputs import Outputs
+from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import log
 from elocute.scoring.error_rates import Errors
 from elocute.speech.decode.clips import Advance, ClipDecoder
-from elocute.speech.decode.long_form import transcribe_long
+from elocute.speech.decode.recordings import transcribe_long
 from elocute.speech.decode.segmenting import Clip, quietest
+from elocute.speech.decode.subtitles import to_subtitles
 from elocute.speech.decode.words import Word
 from elocute.speech.search.ngrams.sentences import Spelling
+from elocute.speech.tools.manifests import Entry, as_lines, path_from
 from elocute.speech.tools.matching import Stretch, count_digits, matched
 
 _MARGIN_SECONDS = 1.0  # of a longer pause, which belongs to no utterance
 _LETTERS_FOR_A_DIGIT = 3  # more, when it is spelt out
+_LEAST_KEPT = 0.1  # of the words
+_FEWEST_JUDGED = 10  # words; a good model may miss all of fewer
 
 
 class Utterance(NamedTuple):
@@ -141,35 +149,42 @@ def _with_times(written: list[str], heard: list[Word], start: float, end: float)
     return words
 
 
-class _Recording:
+class Alignment:
     """One example, with what was heard in it. Times are from the example's start."""
 
     def __init__(
-        self, aligner: "Aligner", example: Example, seconds: float, advance: Advance
+        self,
+        decoder: ClipDecoder,
+        spelling: Spelling,
+        example: Example,
+        seconds: float,
+        advance: Advance,
     ) -> None:
-        self._aligner = aligner
+        self._decoder = decoder
+        self._spelling = spelling
         self._example = example
         self._seconds = seconds
         spans = word_spans(example.text)
         self._written = [example.text[start:end] for start, end in spans]
         self._starts = [*(start for start, _ in spans), len(example.text)]
-        transcript = transcribe_long(aligner.decoder, FileRecording.of(example), advance)
+        transcript = transcribe_long(decoder, FileRecording.of(example), advance)
         self._heard, self._language = transcript.words, transcript.language
         self._ours = _Parts.of(self._written)
         self._theirs = _Parts.of([word.text for word in self._heard])
         self._moment = functools.cache(self._quietest_in)
 
-    def _read(self, start: float, end: float, rate: int) -> np.ndarray:
-        example = self._example
-        offset = example.offset + start
-        return read_audio(example.audio, rate, offset, end - start, channel=example.channel)
+    def _read(self, start: float, end: float) -> Clip:
+        example, rate = self._example, self._decoder.model.sample_rate
+        part = FileRecording(example.audio, example.offset + start, end - start, example.channel)
+        return Clip(example.audio, start, part.read(rate), rate)
 
     def _quietest_in(self, cut: _Cut) -> float:
         if cut.latest <= cut.earliest or cut.latest == self._seconds:
             return cut.latest
-        rate = self._aligner.decoder.model.sample_rate
-        pause = self._read(cut.earliest, cut.latest, rate) if cut.heard else np.zeros(0)
-        return cut.earliest + quietest(pause, rate) / rate
+        if not cut.heard:
+            return cut.earliest
+        pause = self._read(cut.earliest, cut.latest)
+        return cut.earliest + quietest(pause.samples, pause.rate) / pause.rate
 
     def _cut(self, our_part: int, their_part: int) -> _Cut:
         written = _word_at(self._ours, our_part, len(self._written))
@@ -178,7 +193,7 @@ class _Recording:
         latest = self._heard[heard].start if heard < len(self._heard) else self._seconds
         return _Cut(written, heard, earliest, latest)
 
-    def _cuts(self, passage: list[Stretch]) -> list[_Cut]:
+    def _cuts(self, passage: list[Stretch], max_seconds: float) -> list[_Cut]:
         within = (
             self._cut(a, b)
             for stretch in passage
@@ -188,7 +203,14 @@ class _Recording:
         )
         first = self._cut(passage[0].written.start, passage[0].heard.start)
         last = self._cut(passage[-1].written.stop, passage[-1].heard.stop)
-        return _choose_cuts([first, *within, last], self._moment, self._aligner.max_seconds)
+        return _choose_cuts([first, *within, last], self._moment, max_seconds)
+
+    def _force_align(self, written: list[str], start: float, end: float) -> list[Word]:
+        """No words if some cannot be spelt, as figures may not: the rest would take their sound."""
+        text = self._spelling(join_words(written))
+        if not all(map(self._spelling.covers, set(text) - {" "})):
+            return []
+        return self._decoder.force_align(self._read(start, end), text, self._language)
 
     def _utterance(self, first: _Cut, last: _Cut, is_spoken: bool) -> Utterance:
         written = self._written[first.written : last.written]
@@ -199,11 +221,8 @@ class _Recording:
             start, end = first.earliest, max(last.latest, first.earliest)
         text = self._example.text[self._starts[first.written] : self._starts[last.written]].strip()
         wer = Errors.between(PLAIN(text), PLAIN(join_words(word.text for word in heard))).wer
-        decoder = self._aligner.decoder
-        if is_spoken and wer and 0 < end - start <= decoder.whole_seconds:
-            rate = decoder.model.sample_rate
-            clip = Clip(self._example.audio, start, self._read(start, end, rate), rate)
-            heard = self._aligner.force_align(clip, written, self._language) or heard
+        if is_spoken and wer and 0 < end - start <= self._decoder.whole_seconds:
+            heard = self._force_align(written, start, end) or heard
         shift = self._example.offset
         timed = _with_times(written, heard, start, end) if is_spoken else []
         words = [
@@ -211,10 +230,10 @@ class _Recording:
         ]
         return Utterance(shift + start, shift + end, text, wer, words)
 
-    def utterances(self) -> Iterator[Utterance]:
+    def utterances(self, max_seconds: float) -> Iterator[Utterance]:
         stretches = matched(self._ours.texts, self._theirs.texts)
         for is_spoken, passage in itertools.groupby(stretches, lambda x: x.kind != "other"):
-            for first, last in itertools.pairwise(self._cuts(list(passage))):
+            for first, last in itertools.pairwise(self._cuts(list(passage), max_seconds)):
                 yield self._utterance(first, last, is_spoken)
 
 
@@ -225,17 +244,53 @@ def _word_at(parts: _Parts, part: int, words: int) -> int:
     return parts.word_of[part] if part else 0
 
 
-class Aligner:
-    def __init__(self, decoder: ClipDecoder, rules: TextRules, max_seconds: float) -> None:
-        self.decoder = decoder
-        self.max_seconds = max_seconds
-        self._spelling = Spelling(decoder.tokenizer, rules)
+def entry_of(example: Example, utterance: Utterance, out: Path) -> Entry:
+    return {
+        "audio_filepath": path_from(out, example.audio),
+        "offset": round(utterance.start, 3),
+        "duration": round(utterance.end - utterance.start, 3),
+        "text": utterance.text,
+        "speaker": example.speaker,
+        **({} if example.channel is None else {"channel": example.channel}),
+        "wer": round(utterance.wer, 3),
+        "words": [word.record() for word in utterance.words],
+    }
 
-    def force_align(self, clip: Clip, written: list[str], language: str | None) -> list[Word]:
-        """No words if some cannot be spelt, as figures may not: the rest would take their sound."""
-        text = self._spelling(join_words(written))
-        can_spell = all(map(self._spelling.covers, set(text) - {" "}))
-        return self.decoder.force_align(clip, text, language) if can_spell else []
 
-    def utterances(self, example: Example, seconds: float, advance: Advance) -> Iterator[Utterance]:
-        return _Recording(self, example, seconds, advance).utterances()
+def subtitle_files(corpus: Corpus, kinds: Sequence[str], folder: Path) -> dict[Path, str]:
+    """Each with its recording."""
+    stems = {example.audio: Path(example.audio).stem for example in corpus}
+    if len(set(stems.values())) < len(stems):
+        raise ElocuteError("two of the recordings have one name, and so would their subtitles")
+    return {folder / f"{stem}.{kind}": audio for audio, stem in stems.items() for kind in kinds}
+
+
+def subtitles_of(utterances: list[Utterance], path: Path) -> str:
+    timed = sorted((x for x in utterances if x.words), key=lambda x: x.start)
+    words = [word for utterance in timed for word in utterance.words]
+    text = join_words(utterance.text for utterance in timed)
+    return to_subtitles(words, path.suffix == ".vtt", text)
+
+
+def check_enough_kept(
+    good: list[Entry], doubtful: list[Entry], path: Path, outputs: Outputs
+) -> None:
+    """A failure leaves the doubtful at `path` to be looked at, unless that would replace a file."""
+    kept, rest = (sum(len(split_words(x["text"])) for x in some) for some in (good, doubtful))
+    total = kept + rest
+    if kept > _LEAST_KEPT * total:
+        log.info("%s of the %s words are kept.", f"{kept:,}", f"{total:,}")
+        return
+    fails = total >= _FEWEST_JUDGED
+    whereabouts = "nothing is written" if fails and path.exists() else f"the rest are in {path}"
+    advice = (
+        f"only {kept:,} of the {total:,} words were found in the audio; {whereabouts}. Check that "
+        "each text is its recording's. Align with a model that knows the language, such as "
+        "openai/whisper-small with --language, or raise --max-wer"
+    )
+    if not fails:
+        log.warning("%s", advice)
+        return
+    if not path.exists():
+        outputs.write({path: as_lines(doubtful)})
+    raise ElocuteError(advice)

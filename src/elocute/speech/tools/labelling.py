@@ -14,7 +14,7 @@ from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
 from elocute.runtime.progress import progress
 from elocute.speech.decode.clips import ClipDecoder
-from elocute.speech.decode.long_form import SEGMENTS_AT_A_TIME, segments_of
+from elocute.speech.decode.recordings import SEGMENTS_AT_A_TIME, segments_of
 from elocute.speech.decode.segmenting import Clip
 from elocute.speech.tools.corrections import Paths, migrate, read_manifests, update_manifests
 from elocute.speech.tools.journal import Journal, header_of, journal_path, path_in, stamped

@@ -1,18 +1,32 @@
-"""Text -> the sentences that a model is estimated from, as a recogniser would write them."""
+"""Files and corpora -> the sentences that a model is estimated from, in a recogniser's spelling."""
 
 import functools
-from collections.abc import Callable
+import itertools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
 import regex
 
+from elocute.data.audio.listing import files_under, is_recording, recordings_among
+from elocute.data.config import AudioDataConfig
+from elocute.data.corpus.corpus import Corpus
 from elocute.data.example import clean_text
-from elocute.data.normalizing import TextRules, lower_case, without_tags
+from elocute.data.normalizing import PLAIN, TextRules, lower_case, without_tags
+from elocute.data.split_names import files_for, training_texts
 from elocute.data.tokenizers.base import Tokenizer, has_space_token
 from elocute.data.words import split_words
+from elocute.io.files import expand_pattern, note_reads, read_lines
+from elocute.runtime.messages import log
 from elocute.speech.search.ngrams.model import SPECIAL_UNITS
 
 _WITHOUT_PUNCTUATION = TextRules(strip_punctuation=True)
 _MARK = regex.compile(r"[\p{P}\p{S}]")
+_TEXT_SUFFIXES = (".txt", ".txt.gz", ".text")
+# A file that is named may also be notes, a list, or one language's side of a parallel corpus.
+_NAMED_TEXT = re.compile(r"\.(md|lst|norm|(?!gz|xz)[a-z]{2})(\.gz)?$")
+_CORPUS_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".parquet", ".scp", ".tar")
 
 
 class Spelling:
@@ -48,5 +62,62 @@ def as_tokens(tokenizer: Tokenizer) -> Callable[[str], list[str]]:
     return lambda text: [pieces[id_] for id_ in tokenizer.encode(text + ending)] if text else []
 
 
-def spoken(text: str) -> str:
-    return without_tags(clean_text(text))
+def _is_text_file(path: Path) -> bool:
+    return path.name.lower().endswith(_TEXT_SUFFIXES) or not path.suffix
+
+
+def _text_files(path: Path) -> list[Path]:
+    """None of them, if it is a corpus."""
+    if not path.is_dir():
+        is_kaldis = path.with_name("wav.scp").exists()  # whose lines start with an id
+        is_prose = _NAMED_TEXT.search(path.name.lower()) and not is_recording(path)
+        return [path] if (is_prose or _is_text_file(path)) and not is_kaldis else []
+    files = files_under(path)
+    if recordings_among(files) or any(set(x.suffixes) & {*_CORPUS_SUFFIXES} for x in files):
+        return []
+    texts = [file for file in files if file.suffix and _is_text_file(file)]
+    return files_for("train", path, texts, lambda _: True)
+
+
+def read_texts(paths: list[Path], reading: AudioDataConfig) -> Iterator[str]:
+    """All the sources are found at once, and read as the texts are asked for."""
+    sources: list[Iterable[str]] = []
+    patterns = (x for path in paths for x in training_texts(path, opens_folders=False))
+    for path in itertools.chain.from_iterable(map(expand_pattern, patterns)):
+        if files := _text_files(path):
+            note_reads(files.copy)
+            lines = (line for file in files for _, line in read_lines(file))
+            sources.append(without_tags(clean_text(line)) for line in lines)
+        else:
+            sources.append(example.text for example in Corpus([path], reading, use="train"))
+    return itertools.chain.from_iterable(sources)
+
+
+def without_validation(texts: Iterator[str], validation: Corpus) -> Iterator[str]:
+    """A model that knew these by heart would be trusted too much when its weight is tuned."""
+    waiting = Counter(PLAIN(example.text) for example in validation)
+    count = 0
+    for text in texts:
+        if waiting[plain := PLAIN(text)]:
+            waiting[plain] -= 1
+            count += 1
+        else:
+            yield text
+    if count:
+        log.info("%s sentences are left out, as they are the run's validation data.", f"{count:,}")
+
+
+def spellable(texts: Iterator[str], covers: Callable[[str], bool]) -> Iterator[str]:
+    lacking: Counter[str] = Counter()
+    count = 0
+    for text in texts:
+        if foreign := [x for x in set(text) if x != " " and not covers(x)]:
+            lacking.update(foreign)
+            count += 1
+        else:
+            yield text
+    if count:
+        commonest = "".join(character for character, _ in lacking.most_common(20))
+        log.warning(
+            "%s sentences are left out: the recogniser cannot write %r", f"{count:,}", commonest
+        )
