@@ -32,7 +32,7 @@ from elocute.run.resolve.config import build_config
 from elocute.run.resolve.drafting import draft_of
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import only_errors
-from elocute.speech.search.ngrams.reading import read_scorer
+from elocute.speech.search.ngrams.scorers import read_scorer
 from elocute.text.bert.tensorflow import Bundle
 from elocute.text.data.labelled import TextColumns, TextTable
 from elocute.text.data.punctuation import read_punctuated

@@ -9,8 +9,7 @@ from elocute.data.targets import Conditioning, Targets
 from elocute.data.tokenizers.base import BLANK, Tokenizer
 from elocute.engine.loggers.base import Logger, LoggerConfig
 from elocute.engine.optimizers.base import OptimizerConfig
-from elocute.exporters.base import Exporter, ExportOptions
-from elocute.exporters.comparison import Findings
+from elocute.exporters.base import Exporter, ExportOptions, Findings
 from elocute.importers.base import Importer, ModelPath
 from elocute.importers.source import Source
 from elocute.nn.frozen import FrozenModel

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import elocute
-from elocute.text.answering.evaluation import score_answers
+from elocute.text.answering.config import score_answers
 from elocute.text.answering.task import answer_positions
 from elocute.text.data.questions import read_questions
 from tests.corpora import PHRASES, real_data, write_manifest

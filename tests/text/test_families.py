@@ -11,8 +11,7 @@ import transformers
 
 import elocute
 from elocute.importers.hub import download
-from elocute.text.data.rows import pack, pad_statically, plain_row
-from elocute.text.layout import RowLayout
+from elocute.text.data.rows import RowLayout, pack, pad_statically, plain_row
 from tests.corpora import PHRASES, real_data, topic_table
 from tests.text.families import FAMILIES, TEXTS, saved
 

@@ -10,7 +10,7 @@ import transformers
 
 import elocute
 from elocute.model_maker import text_classifier
-from elocute.text.data.problem import kind_of_labels
+from elocute.text.data.labelled import kind_of_labels
 from tests.corpora import PHRASES, real_data, topic_table, write_manifest
 from tests.engine.toy import final_files, logged
 

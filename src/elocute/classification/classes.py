@@ -1,18 +1,22 @@
-"""A classifier's classes."""
+"""A classifier's classes, and the section `classify`."""
 
 import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
+from elocute.config.marks import FIXED
+from elocute.config.section import Amount, Section
 from elocute.data.corpus.problems import refusal
+from elocute.data.corpus.readers.entries import LABEL_KEYS
 from elocute.data.example import Problem
+from elocute.data.formats.tables import column_name
 from elocute.importers.source import LABELS_FILE, Source
 from elocute.io.json_files import read_stored
 from elocute.io.writing import write_atomically, write_lines
@@ -21,6 +25,27 @@ from elocute.runtime.messages import log
 
 NO_LABEL = -1  # the target of padding, which losses ignore
 THRESHOLD = 0.5  # from which a text has a label, where it may have several
+
+
+def column_keys(column: str) -> tuple[str, ...]:
+    """A column's name as the readers of tables spell it, and as those of JSON do."""
+    return column_name(column), column.strip().lower()
+
+
+class ClassifyConfig(Section):
+    label_column: str | None = None
+    """If null, `label`, `class` or `category`."""
+    labels: Annotated[list[str], FIXED] = []
+    """The classes, in order. If empty, those in the training data, sorted."""
+    class_weights: dict[str, Amount] | Literal["balanced"] | None = None
+    """Each class's weight in the loss, by name. Others have 1."""
+    focal_gamma: Amount = 0.0
+    """The focal loss's exponent. 0 is cross-entropy."""
+
+    @property
+    def label_keys(self) -> tuple[str, ...]:
+        """The keys under which a corpus's entry may have its label."""
+        return column_keys(self.label_column) if self.label_column else LABEL_KEYS
 
 
 class Prediction(NamedTuple):

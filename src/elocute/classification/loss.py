@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from elocute.classification.classes import NO_LABEL, check_labels, respeller
-from elocute.classification.config import ClassifyConfig
+from elocute.classification.classes import NO_LABEL, ClassifyConfig, check_labels, respeller
 from elocute.runtime.errors import listing
 from elocute.runtime.messages import log
 

@@ -1,18 +1,55 @@
-"""What an exporter is."""
+"""What an exporter is, and what exporters share."""
 
-from collections.abc import Sequence
+import contextlib
+import io
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+from torch import Tensor
+
 from elocute.config.components import EXPORTERS
 from elocute.config.registry import Registry
-from elocute.exporters.comparison import Findings
+from elocute.runtime.errors import ElocuteError, gist
 from elocute.task.config import TaskConfig
 
+_TOLERANCE = 2e-3  # of the outputs' largest magnitude, or of 1
 QUANTIZATIONS = ("int8", "int8-static", "float16")
 SECONDS_REFUSAL = (
     "--seconds is for audio classifiers in litert and mediapipe; the rest take any length"
 )
+
+
+@dataclass
+class Findings:
+    """What an exporter has to report."""
+
+    lines: list[str] = field(default_factory=list)
+    """Printed for the user."""
+    facts: dict[str, Any] = field(default_factory=dict)
+    """Stored in `export.json`."""
+
+    def compare(
+        self, name: str, runtime: str, pairs: Sequence[tuple[Any, Tensor]], exact: bool
+    ) -> None:
+        """Each pair is an output of the runtime's and of PyTorch's."""
+        arrays = [(np.asarray(actual), expected.numpy()) for actual, expected in pairs]
+        if any(actual.shape != expected.shape for actual, expected in arrays):
+            raise ElocuteError(f"{name} gives other shapes in {runtime}, so it is not exported")
+        difference = float(np.max([np.abs(a - b).max(initial=0) for a, b in arrays]))
+        scale = max(1, *(np.abs(b).max(initial=0) for _, b in arrays if b.dtype.kind == "f"))
+        if not difference <= (_TOLERANCE * scale if exact else np.inf):
+            raise ElocuteError(
+                f"{name} is off by {difference:.2g} in {runtime}, so it is not exported"
+            )
+        self.lines.append(
+            f"{name} in {runtime}: the largest difference from PyTorch is {difference:.1e}"
+        )
+        self.facts.setdefault("differences", {})[name] = difference
 
 
 class ExportOptions(NamedTuple):
@@ -42,3 +79,28 @@ class Exporter:
     ) -> Findings:
         """Fills an empty folder, or raises an `ElocuteError` that says why it cannot."""
         raise NotImplementedError
+
+
+@contextlib.contextmanager
+def converting(runtime: str) -> Iterator[None]:
+    """Silences another project's converter. Its failure becomes a refusal, with the reason."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+            yield
+    except (ElocuteError, OSError):
+        raise
+    except Exception as error:
+        reason = gist(error.__cause__ or error, 200)
+        raise ElocuteError(f"{runtime} cannot hold this model: {reason}") from error
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def quiet_session(path: Path) -> Any:
+    """An ONNX file, opened in ONNX Runtime."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])

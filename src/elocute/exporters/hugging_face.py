@@ -9,8 +9,7 @@ from typing import Any, Protocol, runtime_checkable
 import safetensors.torch
 from torch import Tensor
 
-from elocute.exporters.base import Exporter, ExportOptions
-from elocute.exporters.comparison import Findings
+from elocute.exporters.base import Exporter, ExportOptions, Findings
 from elocute.runtime.errors import ElocuteError, import_extra
 from elocute.task.config import TaskConfig
 

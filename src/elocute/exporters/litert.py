@@ -8,9 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 from torch.nn import functional
 
-from elocute.exporters.base import QUANTIZATIONS, Exporter, ExportOptions
-from elocute.exporters.comparison import Findings
-from elocute.exporters.converters import converting
+from elocute.exporters.base import QUANTIZATIONS, Exporter, ExportOptions, Findings, converting
 from elocute.runtime.errors import ElocuteError, import_extra
 from elocute.task.config import TaskConfig
 from elocute.task.graph import Graph

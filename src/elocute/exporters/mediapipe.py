@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from elocute.exporters.base import ExportOptions
-from elocute.exporters.comparison import Findings
+from elocute.exporters.base import ExportOptions, Findings
 from elocute.exporters.litert import FILE_NAME, LiteRTExporter, write_tflite
 from elocute.runtime.errors import ElocuteError
 from elocute.task.config import TaskConfig

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from elocute.exporters.base import Exporter, ExportOptions
-from elocute.exporters.comparison import Findings
-from elocute.exporters.converters import converting, quiet_session
+from elocute.exporters.base import Exporter, ExportOptions, Findings, converting, quiet_session
 from elocute.exporters.quantizing import quantize
 from elocute.io.scratch import scratch_folder
 from elocute.runtime.errors import import_extra

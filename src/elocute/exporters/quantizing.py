@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from elocute.exporters.converters import quiet_session
+from elocute.exporters.base import quiet_session
 
 _PRODUCTS = ("MatMul", "Gemm")
 _MOST_ERROR = 0.04  # of a layer's output. Most layers have about 0.02

@@ -1,4 +1,4 @@
-"""The exact transducer loss, fused with the joiner."""
+"""The exact losses of the transducer and of TDT (Xu et al., 2023), fused with the joiner."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from elocute.loss import _checks, _dropout, _static
+from elocute.loss._backends import backend_of
 from elocute.loss._lattice import Band
-from elocute.loss._operators import joiner_losses
-from elocute.loss._paths import PathRules, reduce, without_infinities
+from elocute.loss._operators import joiner_losses, no_autocast, split_joiner
+from elocute.loss._paths import PathRules, gradient_weights, reduce, without_infinities
+from elocute.loss._skipping import sum_all
 from elocute.loss._types import Activation, Joiner, Reduction, Topology
 from elocute.loss.cpu import _kept_logits
 
@@ -86,6 +88,113 @@ def transducer_loss(
     )
     may_skip = skips_forward(batch.joiner, skip_forward)
     return joiner_loss(batch, rules, None, may_skip, reduction, zero_infinity, memory_budget)
+
+
+def tdt_loss(
+    enc: Tensor,
+    pred: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    targets: Tensor,
+    enc_lengths: Tensor,
+    target_lengths: Tensor,
+    *,
+    durations: Sequence[int],
+    blank: int = 0,
+    sigma: float = 0.0,
+    activation: Activation = "relu",
+    reduction: Reduction = "mean",
+    omega: float = 0.0,
+    dropout: float = 0.0,
+    fastemit: float = 0.0,
+    delay_penalty: float = 0.0,
+    zero_infinity: bool = False,
+    skip_tolerance: float = SKIP_TOLERANCE,
+    memory_budget: int = MEMORY_BUDGET,
+    skip_forward: bool | None = None,
+) -> Tensor:
+    """As `transducer_loss`, for a joiner that also says how many frames each symbol takes.
+
+    Args:
+        weight: [V + len(durations), H] output layer, with the durations' rows last.
+        bias: [V + len(durations)], or None.
+        durations: the numbers of frames to choose from, such as [0, 1, 2, 3, 4]. A blank never
+            takes 0, and the last one must land just past the last frame.
+        blank: the blank's id; a negative one counts from the end of the V tokens.
+        sigma: taken from the log-probability of every symbol, which favours long durations.
+        omega: the probability that this call gives the ordinary transducer's loss of the tokens
+            instead, with no sigma. It is drawn from torch's generator: pass 0 for evaluation.
+        fastemit: scales the labels' gradient by 1 + this, and leaves the durations' as it is.
+
+    The other arguments, the result and the errors are those of `transducer_loss`.
+    """
+    if not 0 <= omega <= 1:
+        raise ValueError(f"omega is a probability, so it must lie in 0 to 1, not {omega}")
+    inputs = enc, pred, weight, bias, targets, enc_lengths, target_lengths
+    batch = prepare_batch(*inputs, blank, activation, dropout, durations)
+    rules = make_rules("standard", delay_penalty, fastemit, skip_tolerance, durations, sigma)
+    if omega and torch.rand((), device="cpu") < omega:
+        joiner, tokens = batch.joiner, slice(batch.joiner.classes)
+        plain = joiner._replace(
+            weight=joiner.weight[tokens], bias=joiner.bias[tokens], duration_rows=0
+        )
+        batch, rules = batch._replace(joiner=plain), rules._replace(durations=[], sigma=0.0)
+    may_skip = skips_forward(batch.joiner, skip_forward)
+    return joiner_loss(batch, rules, None, may_skip, reduction, zero_infinity, memory_budget)
+
+
+class Skipping(NamedTuple):
+    """Four values for each utterance."""
+
+    loss: Tensor
+    """As `transducer_loss` gives it."""
+    error_bound: Tensor
+    """The exact loss is no less than `loss`, and at most this much more, apart from rounding."""
+    scored: Tensor
+    """The share of its nodes that went through the whole output layer in the forward pass."""
+    differentiated: Tensor
+    """The share that the backward pass would take."""
+
+
+@torch.no_grad()
+def measure_skipping(
+    enc: Tensor,
+    pred: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    targets: Tensor,
+    enc_lengths: Tensor,
+    target_lengths: Tensor,
+    *,
+    blank: int = 0,
+    activation: Activation = "relu",
+    topology: Topology = "standard",
+    dropout: float = 0.0,
+    delay_penalty: float = 0.0,
+    skip_tolerance: float = SKIP_TOLERANCE,
+    skip_forward: bool | None = None,
+    durations: Sequence[int] | None = None,
+) -> Skipping:
+    """How much `transducer_loss` skips with these arguments, and the error that it has proved.
+
+    With `durations`, the same for `tdt_loss`.
+    """
+    rules = make_rules(topology, delay_penalty, 0.0, skip_tolerance, durations)
+    inputs = enc, pred, weight, bias, targets, enc_lengths, target_lengths
+    batch = prepare_batch(*inputs, blank, activation, dropout, durations)
+    joiner, _ = split_joiner(batch.joiner)
+    with no_autocast(enc):
+        lattice = joiner.lattice(batch.frames.cpu(), batch.lengths.cpu())
+        may_skip = skips_forward(joiner, skip_forward)
+        sums = sum_all(backend_of(joiner), joiner, lattice, rules, may_skip)
+        is_scored = sums.scores.norm != -torch.inf
+        if sums.unscored is not None:
+            is_scored &= ~sums.unscored
+        has_gradient = gradient_weights(sums.arcs, lattice, rules).have_weight()
+        sizes = lattice.frames * (lattice.lengths + 1)
+        scored = lattice.totals(is_scored.float()) / sizes
+        differentiated = lattice.totals(has_gradient.float()) / sizes
+        return Skipping(sums.losses, sums.error_bounds, scored, differentiated)
 
 
 def skips_forward(joiner: Joiner, asked: bool | None) -> bool:

@@ -66,7 +66,8 @@ class _Named(NamedTuple):
 def _json_lines(path: Path) -> Iterator[Any]:
     for number, line in read_lines(path):
         try:
-            yield from [json.loads(line)] if line.strip() else []
+            if line.strip():
+                yield json.loads(line)
         except (ValueError, RecursionError):
             raise ElocuteError(f"{path}:{number}: not JSON; write one example to a line") from None
 

@@ -1,23 +1,27 @@
 """The config that all text tasks have in common."""
 
+import functools
 from collections.abc import Container
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
+import numpy as np
 from pydantic import Field
 
 from elocute.config.marks import COMMON, FIXED, SHAPE, START, unset
 from elocute.config.section import Location, Section, Size, nested
 from elocute.data.config import DataConfig
+from elocute.data.corpus.splitting import expect_some, split_grouped
 from elocute.exporters.base import Exporter
 from elocute.importers.source import Source
 from elocute.runtime.errors import ElocuteError
-from elocute.task.config import ExtensibleTaskConfig
+from elocute.runtime.shard import WHOLE, Shard
+from elocute.task.config import ExtensibleTaskConfig, Scorer
+from elocute.task.evaluation import Evaluation
 from elocute.task.graph import Graph
 from elocute.text.bert.config import BertModelConfig
 from elocute.text.bert.exporter import BertExporter
-from elocute.text.data.pretrained import saved_vocabulary
-from elocute.text.data.wordpiece import Vocabulary
+from elocute.text.data.wordpiece import Vocabulary, saved_vocabulary
 from elocute.text.model import TextModel
 
 _RATE_FROM_SCRATCH = 1e-3
@@ -74,9 +78,34 @@ class BertTaskConfig(TextTaskConfig):
 
 
 class FineTuningConfig(BertTaskConfig):
-    """Of a task that puts a head of its own on a BERT."""
+    """Of a task that puts a head of its own on a BERT, and holds its examples in a list."""
 
     rate_factor: ClassVar[float] = 1.0  # times the rate at which a classifier is fine-tuned
+    reads_folders: ClassVar[bool] = False
+
+    def read(self, paths: list[Path]) -> list[Any]:
+        """The examples. Those with the same `document` are held out together."""
+        raise NotImplementedError
+
+    def evaluate(self, model: Any, examples: list[Any], shard: Shard) -> Evaluation:
+        raise NotImplementedError
+
+    def check_examples(self, model: Any, examples: list[Any]) -> None:
+        """Raises if one has a label that the model lacks."""
+
+    def train_and_valid(self) -> tuple[list[Any], list[Any]]:
+        examples = self.read(self.data.training_paths(self.reads_folders))
+        if self.data.valid:
+            return examples, self.read(self.data.valid)
+        numbers: dict[object, int] = {}
+        documents = np.array([numbers.setdefault(x.document, len(numbers)) for x in examples])
+        return split_grouped(examples, documents, self.data.valid_fraction, self.data.valid_max)
+
+    def scorer(self, model: TextModel, paths: list[Path]) -> Scorer:
+        paths = self.data.scored_paths(paths)
+        examples = self.read(paths) if paths else expect_some(self.train_and_valid()[1])
+        self.check_examples(model, examples)
+        return functools.partial(self.evaluate, model, examples, WHOLE)
 
     def suitable_learning_rate(self) -> float:
         if not self.model.init:

@@ -18,10 +18,9 @@ from elocute.task.training import Context, Task, dealt
 from elocute.text.bert.encoder import COLUMN_WISE, ROW_WISE
 from elocute.text.bert.model import BertModel
 from elocute.text.config import TextTaskConfig
-from elocute.text.data.pretrained import TOKENIZER_FILE
 from elocute.text.data.rows import Row, TokenBatch, pack, pad_statically
 from elocute.text.data.vocabulary import RULES_FILE, VOCABULARY_FILE
-from elocute.text.data.wordpiece import read_vocabulary, train_vocabulary
+from elocute.text.data.wordpiece import TOKENIZER_FILE, read_vocabulary, train_vocabulary
 from elocute.text.model import Item, TextModel
 
 _MOST_UNKNOWN = 0.1

@@ -4,8 +4,7 @@ from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
-from elocute.classification.classes import export_labels, saved_labels
-from elocute.classification.config import ClassifyConfig
+from elocute.classification.classes import ClassifyConfig, export_labels, saved_labels
 from elocute.config.section import nested
 from elocute.exporters.mediapipe import MediaPipeModel
 from elocute.importers.source import Source

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from elocute.classification import evaluation
-from elocute.classification.classes import check_labels
-from elocute.classification.config import ClassifyConfig
+from elocute.classification.classes import ClassifyConfig, check_labels
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus.corpus import Corpus, read_scored
 from elocute.data.example import Example, fields_of

@@ -1,15 +1,17 @@
 """An audio classifier as it is trained. An example's text is its class."""
 
-from collections import Counter
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
 
 from elocute.classification import classes
 from elocute.classification.evaluation import METRICS
 from elocute.classification.loss import ClassLoss
-from elocute.classification.probe import class_by_class, fit_probe
 from elocute.data.corpus.corpus import Corpus
 from elocute.data.loader.batching import SpeechBatch
 from elocute.importers.source import Source
@@ -26,8 +28,34 @@ from elocute.speech.train.task import SpeechTask
 from elocute.task.evaluation import Evaluation
 from elocute.task.training import Context, Term
 
+_RIDGE = 0.1  # times the features' total variance
+_MARGIN = 6.0  # the logit by which an example's class should lead
 _PROBED_CLIPS = 2000
 _PROBED_SECONDS = 3600
+
+
+def _class_by_class(labels: Sequence[str]) -> np.ndarray:
+    """Indices that take one example of each class, then another of each, and so on."""
+    turns: defaultdict[str, itertools.count[int]] = defaultdict(itertools.count)
+    return np.argsort([next(turns[label]) for label in labels], kind="stable")
+
+
+@torch.no_grad()
+def _fit_probe(layer: nn.Linear, features: Tensor, labels: Tensor) -> None:
+    """Ridge regression from features [N, width] to their classes [N].
+
+    A random layer's first gradients would spoil a pretrained encoder (Kumar et al., 2022).
+    """
+    x = features.cpu().double()
+    y = _MARGIN * functional.one_hot(labels.cpu(), layer.out_features).double()
+    centred = x - x.mean(0)
+    ridge = _RIDGE * centred.square().sum() / len(x)
+    if not ridge > 0:
+        return
+    gram = centred @ centred.T + ridge * torch.eye(len(x))
+    weight = torch.linalg.solve(gram, y - y.mean(0)).T @ centred
+    layer.weight.copy_(weight)
+    layer.bias.copy_(y.mean(0) - weight @ x.mean(0))
 
 
 def _class_counts(corpus: Corpus) -> Counter[str]:
@@ -72,7 +100,7 @@ class AudioClassificationTask(SpeechTask):
     @torch.no_grad()
     def _fit_classifier(self) -> None:
         model, corpus = self.model, self.feed.corpus
-        order = class_by_class([example.text for example in corpus])[:_PROBED_CLIPS]
+        order = _class_by_class([example.text for example in corpus])[:_PROBED_CLIPS]
         count = np.searchsorted(corpus.seconds[order].cumsum(), _PROBED_SECONDS)
         sample = corpus.select(order[: max(int(count), len(model.labels))])
         log.info("Fitting the new classifier to %s.", sample)
@@ -87,7 +115,7 @@ class AudioClassificationTask(SpeechTask):
         model.train()
         if parts:
             features, labels = zip(*parts, strict=True)
-            fit_probe(model.classifier, torch.cat(features), torch.cat(labels))
+            _fit_probe(model.classifier, torch.cat(features), torch.cat(labels))
 
     def terms(self, batch: SpeechBatch) -> dict[str, Term]:
         count = len(batch.examples)

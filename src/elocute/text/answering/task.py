@@ -8,8 +8,7 @@ from elocute.importers.source import Source
 from elocute.runtime.shard import Shard
 from elocute.task.evaluation import Evaluation
 from elocute.task.training import Context, Term
-from elocute.text.answering import evaluation
-from elocute.text.answering.config import AnsweringConfig
+from elocute.text.answering.config import METRICS, UNSPACED_METRICS, AnsweringConfig, is_unspaced
 from elocute.text.answering.model import Answerer, PassageWindow
 from elocute.text.data.questions import Question
 from elocute.text.data.rows import NO_LABEL, Row
@@ -40,8 +39,7 @@ class AnsweringTask(FineTuningTask[Answerer]):
     def __init__(self, config: AnsweringConfig, context: Context) -> None:
         super().__init__(config, context)
         self._train, self._valid = config.train_and_valid()
-        is_unspaced = evaluation.is_unspaced(self._valid)
-        self.metrics = evaluation.UNSPACED_METRICS if is_unspaced else evaluation.METRICS
+        self.metrics = UNSPACED_METRICS if is_unspaced(self._valid) else METRICS
 
     def prepare(self, source: Source | None) -> None:
         warn_if_untrained(source)
@@ -72,4 +70,4 @@ class AnsweringTask(FineTuningTask[Answerer]):
         return {"span": loss} | self.extra_terms.sums(micro_batch, logits=logits)
 
     def validate(self, model: Answerer, shard: Shard) -> Evaluation:
-        return evaluation.evaluate(model, self._valid, self.config.data.valid_batch_size, shard)
+        return self.config.evaluate(model, self._valid, shard)

@@ -9,7 +9,7 @@ from elocute.nn.attention import has_flash
 from elocute.nn.layers import Dropout, dropout_rate
 from elocute.text.bert.config import ACTIVATIONS, BertConfig
 from elocute.text.bert.mobilebert import MobileEmbeddings, MobileLayer
-from elocute.text.layout import RowLayout, select
+from elocute.text.data.rows import RowLayout, select
 
 # Each layer's matrices, by the axis along which tensor parallelism cuts them.
 COLUMN_WISE = ("query", "key", "value", "expand")

@@ -6,8 +6,7 @@ from typing import Any
 
 import tokenizers
 
-from elocute.exporters.base import Exporter, ExportOptions
-from elocute.exporters.comparison import Findings
+from elocute.exporters.base import Exporter, ExportOptions, Findings
 from elocute.exporters.hugging_face import quiet_transformers, write_model
 from elocute.importers.source import Tensors
 from elocute.runtime.errors import ElocuteError
@@ -122,10 +121,8 @@ def _tokenizer_config(model: BertModel, head: TransformersHead) -> dict[str, Any
             "tokenize_chinese_chars": normalizer.handle_chinese_chars,
         }
     if isinstance(splitter, tokenizers.pre_tokenizers.ByteLevel):
-        is_tagger = (
-            head.class_suffix == "ForTokenClassification"
-        )  # whose every word follows a space
-        spaces = splitter.add_prefix_space or is_tagger
+        # A tagger's every word follows a space.
+        spaces = splitter.add_prefix_space or head.class_suffix == "ForTokenClassification"
         return config | {"tokenizer_class": "RobertaTokenizer", "add_prefix_space": spaces}
     inputs = list(PAIR_INPUTS if bert.types > 1 else ROW_INPUTS)
     return config | {"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": inputs}

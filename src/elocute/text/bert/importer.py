@@ -1,9 +1,10 @@
-"""The tensors of another program's BERT -> ours."""
+"""The tensors of another program's BERT -> ours, with the task that its head is for."""
 
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,20 +14,23 @@ from elocute.config.draft import Author, Draft
 from elocute.importers.accounting import check_unquantised, needless
 from elocute.importers.base import Importer, ModelPath
 from elocute.importers.hub import read_tensors
-from elocute.importers.source import Progress, Source, Tensors
+from elocute.importers.source import LABELS_FILE, Progress, Source, Tensors
 from elocute.importers.torch_files import named_tensors
 from elocute.io.json_files import read_json_object
 from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import log
 from elocute.text.bert import names
 from elocute.text.bert.config import ORDERS, BertConfig
 from elocute.text.bert.config_files import BERT_EPSILON, FAMILIES, PADDLE_EPSILON, shape_settings
-from elocute.text.bert.heads import head_of
 from elocute.text.bert.names import FLUID, OUTPUT_WORDS, PADDLENLP, TF, TYPES, NameTable, TensorName
 from elocute.text.bert.tokenizer_files import beside, find_vocabulary
-from elocute.text.data.pretrained import TOKENIZER_FILE
+from elocute.text.data.labelled import PROBLEM_FILE, SCORE_LABEL, ClassificationProblem, ProblemKind
+from elocute.text.data.punctuation import is_punctuation_tag
 from elocute.text.data.vocabulary import VOCABULARY_FILE
-from elocute.text.data.wordpiece import read_vocabulary
+from elocute.text.data.wordpiece import TOKENIZER_FILE, read_vocabulary
 
+# Where sentence-transformers states a cross-encoder's activation.
+_RANKER_KEYS = ("sbert_ce_default_activation_function", "sentence_transformers")
 CONFIG_FILES = ("bert_config.json", "ernie_config.json", "config.json", "model_config.json")
 _ALWAYS = r"bert\.(embeddings\.(words|positions|types)|layers)\."
 _ENCODER_PREFIX = (
@@ -46,6 +50,64 @@ _NEEDLESS_IN = {
     TF: r"^(?!bert/.*(/(kernel|bias|gamma|beta)|_embeddings)$)",
     FLUID: r"^(?!encoder_layer_.*(\.[wb]_\d|_scale|_bias)$)",
 }
+
+
+class ImportedHead(NamedTuple):
+    """Every program calls a head `classifier`, so its config must say what it is for."""
+
+    recipe: str
+    module: str | None = "classifier"  # ours for their `classifier`; None leaves it out
+    files: Mapping[str, bytes] = {}
+
+
+def _architecture(described: Mapping[str, Any]) -> str:
+    stated = described.get("architectures") or [described.get("init_class") or ""]
+    return str(stated[0] if isinstance(stated, list) else stated)
+
+
+def _labels(described: Mapping[str, Any], count: int) -> list[str]:
+    given = described.get("id2label")
+    given = given if isinstance(given, dict) else {}
+    labels = [str(given.get(str(index), index)) for index in range(count)]
+    return [SCORE_LABEL] if labels in (["LABEL_0"], ["0"]) else labels
+
+
+def _kind(described: Mapping[str, Any], outputs: int) -> ProblemKind:
+    """As in transformers' pipeline, a lone output is a probability, unless the config says not."""
+    stated = described.get("problem_type")
+    ranker = [described.get(key) for key in _RANKER_KEYS]
+    is_raw = "linear.Identity" in str(ranker) or "MultipleChoice" in _architecture(described)
+    if stated == "regression" or (outputs == 1 and is_raw):
+        return "score"
+    if stated == "multi_label_classification" or outputs == 1:
+        return "multi_label"
+    return "single_label"
+
+
+def _head_of(
+    where: str, described: Mapping[str, Any], weights: Tensors, pools: bool
+) -> ImportedHead:
+    """`pools` is whether a classifier of texts would have a pooler."""
+    architecture = _architecture(described)
+    outputs = len(weights.get("classifier.bias", ()))
+    labels = _labels(described, outputs)
+    files = {LABELS_FILE: json.dumps(labels).encode()} if outputs else {}
+    if "token_head.bias" in weights:
+        return ImportedHead("ernie-base", files=files)
+    if "answer_head.bias" in weights or (outputs and "QuestionAnswering" in architecture):
+        return ImportedHead("question-answering", "answer_head")
+    if not outputs:
+        return ImportedHead("ernie-base")
+    if "TokenClassification" in architecture:
+        recipe = "punctuation" if all(map(is_punctuation_tag, labels)) else "text-tagger"
+        return ImportedHead(recipe, "tag_head", files)
+    if pools and "bert.pooler.bias" not in weights:
+        log.warning("%s has a classifier with no pooler; its config does not say what for", where)
+        return ImportedHead("ernie-base", None)
+    if architecture and not architecture.endswith(("SequenceClassification", "MultipleChoice")):
+        log.warning("%s is a %s; its head is taken to classify whole texts", where, architecture)
+    problem = ClassificationProblem(kind=_kind(described, outputs), pairs=None)
+    return ImportedHead("text-classifier", files=files | {PROBLEM_FILE: problem.to_bytes()})
 
 
 class LazyTensors(Mapping[str, Tensor]):
@@ -147,7 +209,7 @@ def _fluid_progress(
     return Progress({"model": weights, "optimizer": optimizer}, step)
 
 
-def _checked(settings: dict[str, Any], file: Path) -> BertConfig:
+def _build_config(settings: dict[str, Any], file: Path) -> BertConfig:
     draft = Draft()
     draft.update(settings, str(file))
     return Builder().build(BertConfig, draft.settings, "model.bert.")
@@ -177,7 +239,7 @@ def from_bert(
     if file := beside(folder, *CONFIG_FILES):
         epsilon = PADDLE_EPSILON if table in (FLUID, PADDLENLP) else BERT_EPSILON
         settings = shape_settings(file, table is TF, epsilon)
-        config, described = _checked(settings, file), read_json_object(file)
+        config, described = _build_config(settings, file), read_json_object(file)
     shape = config or BertConfig()
     vocabulary = find_vocabulary(folder, is_hugging_face=table is None)
     table = table or names.hugging_face_table(
@@ -188,7 +250,7 @@ def from_bert(
     check_unquantised(where, tensors)
     weights = {name.ours: name.orient(tensors[name.theirs]) for name in present_names}
     origins = {name.ours: name.theirs for name in present_names}
-    head = head_of(where, described, weights, pools=shape.pooler != "none")
+    head = _head_of(where, described, weights, pools=shape.pooler != "none")
     weights = _rename_classifier(weights, head.module)
     origins = _rename_classifier(origins, head.module)
     used = {*origins.values(), names.MOBILE_OUTPUT}

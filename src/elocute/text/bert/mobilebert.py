@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from elocute.nn.layers import Dropout
 from elocute.text.bert.config import ACTIVATIONS, BertConfig
-from elocute.text.layout import RowLayout, select
+from elocute.text.data.rows import RowLayout, select
 
 
 class ScaleAndShift(nn.Module):

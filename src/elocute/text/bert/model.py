@@ -9,9 +9,8 @@ from torch import Tensor, nn
 from elocute.runtime.errors import ElocuteError
 from elocute.text.bert.config import BertConfig
 from elocute.text.bert.encoder import BertEncoder, initialize
-from elocute.text.data.rows import TokenBatch
+from elocute.text.data.rows import RowLayout, TokenBatch
 from elocute.text.data.wordpiece import Vocabulary
-from elocute.text.layout import RowLayout
 from elocute.text.model import TextModel
 
 

@@ -8,9 +8,8 @@ import tokenizers
 
 from elocute.io.json_files import read_json_object
 from elocute.runtime.errors import ElocuteError, gist
-from elocute.text.data.pretrained import PretrainedVocabulary, lowercases, read_tokenizer
 from elocute.text.data.vocabulary import VOCABULARY_FILE, read_tokens
-from elocute.text.data.wordpiece import Vocabulary
+from elocute.text.data.wordpiece import PretrainedVocabulary, Vocabulary, lowercases, read_tokenizer
 
 _PLAIN_CLASSES = r"((Distil|Mobile|Conv|Squeeze)?Bert|Ernie|Electra|DPR\w+)Tokenizer(Fast|Legacy)?"
 _ROBERTA_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]

@@ -16,7 +16,7 @@ from elocute.runtime.errors import ElocuteError
 from elocute.runtime.shard import WHOLE, Shard
 from elocute.task.config import DropoutModelConfig
 from elocute.task.graph import SCORES, Function, Graph
-from elocute.text.data.problem import ClassificationProblem
+from elocute.text.data.labelled import ClassificationProblem
 from elocute.text.data.rows import Row, TokenBatch, pack, plain_row
 from elocute.text.model import ROW_INPUTS, TextModel, as_list
 

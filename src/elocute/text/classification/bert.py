@@ -13,9 +13,8 @@ from elocute.task.graph import SCORES, Function, Graph
 from elocute.text.bert.config import BertConfig
 from elocute.text.bert.model import BertModel, TransformersHead
 from elocute.text.classification.base import TextClassifier, TextClassifierConfig
-from elocute.text.data.pretrained import saved_vocabulary
 from elocute.text.data.rows import Row, TokenBatch
-from elocute.text.data.wordpiece import Vocabulary
+from elocute.text.data.wordpiece import Vocabulary, saved_vocabulary
 from elocute.text.model import PAIR_INPUTS, ROW_AXES
 
 _PROBLEM_TYPES = {

@@ -5,8 +5,13 @@ from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from elocute.classification.classes import check_labels, export_labels, respeller, saved_labels
-from elocute.classification.config import ClassifyConfig
+from elocute.classification.classes import (
+    ClassifyConfig,
+    check_labels,
+    export_labels,
+    respeller,
+    saved_labels,
+)
 from elocute.config.marks import FIXED, unset
 from elocute.config.section import OneOrMore, nested
 from elocute.data.corpus.splitting import expect_some, split_ungrouped
@@ -20,8 +25,13 @@ from elocute.task.graph import Graph
 from elocute.text.classification.base import TextClassifier, TextClassifierConfig
 from elocute.text.classification.evaluation import evaluate
 from elocute.text.config import TextTaskConfig
-from elocute.text.data.labelled import LabelledText, ProblemKind, TextColumns, TextTable
-from elocute.text.data.problem import ClassificationProblem
+from elocute.text.data.labelled import (
+    ClassificationProblem,
+    LabelledText,
+    ProblemKind,
+    TextColumns,
+    TextTable,
+)
 
 Split = tuple[list[LabelledText], list[LabelledText]]
 

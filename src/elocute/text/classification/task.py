@@ -22,11 +22,13 @@ from elocute.task.training import Context, Term
 from elocute.text.classification import evaluation
 from elocute.text.classification.base import TextClassifier
 from elocute.text.classification.config import TextClassificationConfig, with_model_labels
-from elocute.text.data.labelled import LabelledText, ProblemKind, as_number
-from elocute.text.data.problem import (
+from elocute.text.data.labelled import (
     PROBLEM_FILE,
     SCORE_LABEL,
     ClassificationProblem,
+    LabelledText,
+    ProblemKind,
+    as_number,
     kind_of_labels,
 )
 from elocute.text.data.rows import NO_LABEL, Row, TokenBatch
@@ -71,10 +73,8 @@ class TextClassificationTask(FineTuningTask[TextClassifier]):
 
     def _keeps_head(self, source: Source, problem: ClassificationProblem) -> bool:
         labels = classes.saved_labels(self.context.folder)
-        return (ClassificationProblem.from_files(source.files).kind, source.labels) == (
-            problem.kind,
-            labels,
-        )
+        theirs = ClassificationProblem.from_files(source.files)
+        return theirs.kind == problem.kind and source.labels == labels
 
     def prepare(self, source: Source | None) -> None:
         config = self.config
@@ -82,9 +82,8 @@ class TextClassificationTask(FineTuningTask[TextClassifier]):
         train, valid = self._split(problem.kind, bool(problem.pairs))
         self._write_labels(problem, train if config.data.valid else train + valid)
         if source and self._keeps_head(source, problem):
-            problem = ClassificationProblem.from_files(source.files).model_copy(
-                update={"pairs": problem.pairs}
-            )
+            theirs = ClassificationProblem.from_files(source.files)
+            problem.means, problem.deviations = theirs.means, theirs.deviations
         elif problem.kind == "score":
             scores = np.array([x.label for x in train])
             problem.means = scores.mean(0).tolist()
@@ -166,9 +165,8 @@ class TextClassificationTask(FineTuningTask[TextClassifier]):
         if not self.config.loss_terms:  # the slices below would give XLA more shapes to compile
             return sums
         count = len(micro_batch)
-        return sums | self.extra_terms.sums(
-            micro_batch, logits=logits[:count], labels=targets[:count]
-        )
+        logits, targets = logits[:count], targets[:count]
+        return sums | self.extra_terms.sums(micro_batch, logits=logits, labels=targets)
 
     def validate(self, model: TextClassifier, shard: Shard) -> Evaluation:
         return evaluation.evaluate(model, self._valid, self.config.data.valid_batch_size, shard)

@@ -2,11 +2,11 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from elocute.data.corpus.problems import settle
+from elocute.data.corpus.problems import problem_of, settle
 from elocute.data.example import Problem
 from elocute.data.formats import arrow
 from elocute.data.formats.json_entries import Entry, first_character, read_json_entries
@@ -41,6 +41,17 @@ def structured_entries(path: Path, sample: str) -> Iterator[Entry | Problem] | N
     if has_suffix or (may_be_json and first_character(path) == "{"):
         return read_json_entries(path, sample)
     return None
+
+
+def parse_entries(
+    rows: Iterable[Entry | Problem], parse: Callable[[str, dict[str, Any]], Item]
+) -> Iterator[Item | Problem]:
+    """`parse` takes an entry's origin and its fields, and raises a ValueError for a bad one."""
+    for row in rows:
+        try:
+            yield row if isinstance(row, Problem) else parse(*row)
+        except ValueError as error:
+            yield problem_of(row[0], error)
 
 
 def usable(items: Iterable[Item | Problem], paths: Iterable[Path]) -> list[Item]:

@@ -1,22 +1,28 @@
-"""Texts, or pairs of them, with a class, several labels or a score."""
+"""Texts, or pairs of them, with a class, several labels or a score; and which of those it is."""
 
+import functools
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
-from elocute.classification.config import column_keys
-from elocute.data.corpus.problems import OddEntry, problem_of
+from pydantic import BaseModel
+from torch import Tensor
+
+from elocute.classification.classes import column_keys
+from elocute.data.corpus.problems import OddEntry
 from elocute.data.corpus.readers.columns import is_brief, string_of
 from elocute.data.corpus.readers.entries import LABEL_KEYS, TEXT_KEYS
 from elocute.data.example import Problem, clean_text
 from elocute.data.formats.json_entries import Entry
 from elocute.data.formats.tables import read_table
+from elocute.io.json_files import read_json_object, shaped
 from elocute.runtime.errors import ElocuteError, listing
 from elocute.runtime.messages import log
-from elocute.text.data.entries import files_at, structured_entries, usable
+from elocute.text.data.entries import files_at, parse_entries, structured_entries, usable
 
 ProblemKind = Literal["single_label", "multi_label", "score"]
 _TEXT_KEYS = (*TEXT_KEYS, "message", "review", "content", "comment")
@@ -40,6 +46,10 @@ _PAIRS = (
 _FIRST_KEYS = tuple(first for first, _ in _PAIRS)
 _SEPARATOR = re.compile(r"[,;|]")
 _SAMPLE = '{"text": "fine", "label": "good"}'
+PROBLEM_FILE = "problem.json"
+SCORE_LABEL = "score"
+_VERSION = 1
+_MOST_NUMBERED_CLASSES = 10  # that have fractions, such as ratings in half stars
 
 
 class TextColumns(NamedTuple):
@@ -165,20 +175,14 @@ class TextTable:
             raise OddEntry("the label is empty; give one, or remove the row")
         return cell
 
-    def _labelled(
-        self, row: Entry | Problem, kind: ProblemKind, pairs: bool
-    ) -> LabelledText | Problem:
-        if isinstance(row, Problem):
-            return row
-        origin, entry = row
-        try:
-            keys = self._pair_keys(entry) if pairs else [self._text_keys]
-            if not keys:
-                raise ValueError("the model takes pairs; name the columns text and text_pair")
-            texts = [clean_text(string_of(entry, x, may_be_number=True)) for x in keys]
-            label = self._label(entry, kind)
-        except ValueError as error:
-            return problem_of(origin, error)
+    def _parse(
+        self, origin: str, entry: dict[str, Any], kind: ProblemKind, pairs: bool
+    ) -> LabelledText:
+        keys = self._pair_keys(entry) if pairs else [self._text_keys]
+        if not keys:
+            raise ValueError("the model takes pairs; name the columns text and text_pair")
+        texts = [clean_text(string_of(entry, x, may_be_number=True)) for x in keys]
+        label = self._label(entry, kind)
         used = {next((key for key in x if key in entry), "") for x in (*keys, *self._label_keys)}
         fields = {key: x for key, x in entry.items() if key not in used and is_brief(x)}
         return LabelledText(texts[0], label, origin, texts[1] if pairs else None, fields)
@@ -186,7 +190,66 @@ class TextTable:
     def texts(self, kind: ProblemKind = "single_label", pairs: bool = False) -> list[LabelledText]:
         if self._columns.labels and kind == "single_label":
             raise ElocuteError("classify.label_columns is for several labels, or for scores")
-        texts = usable((self._labelled(row, kind, pairs) for row in self._rows), self._paths)
+        parse = functools.partial(self._parse, kind=kind, pairs=pairs)
+        texts = usable(parse_entries(self._rows, parse), self._paths)
         if empty := [item.origin for item in texts if not item.text or item.second == ""]:
             log.warning("%s text(s) are empty:%s", f"{len(empty):,}", listing(empty, most=3))
         return texts
+
+
+class ClassificationProblem(BaseModel):
+    version: int = _VERSION
+    kind: ProblemKind = "single_label"
+    pairs: bool | None = False  # None: a checkpoint does not say
+    # A score is its logit times its deviation, plus its mean.
+    means: list[float] = [0.0]
+    deviations: list[float] = [1.0]
+
+    @classmethod
+    def saved(cls, folder: Path) -> Self:
+        stored = read_json_object(folder / PROBLEM_FILE, optional=True)
+        if stored and stored.get("version") != _VERSION:
+            raise ElocuteError(f"{folder} was written by a newer elocute; upgrade to read it")
+        return shaped(stored, cls, folder / PROBLEM_FILE)
+
+    @classmethod
+    def from_files(cls, files: Mapping[str, bytes]) -> Self:
+        try:
+            return cls.model_validate_json(files.get(PROBLEM_FILE, "{}"))
+        except ValueError:
+            raise ElocuteError(f"the {PROBLEM_FILE} of model.init is damaged; restore it") from None
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json().encode()
+
+    def scores(self, logits: Tensor) -> Tensor:
+        if self.kind == "score":
+            return logits * logits.new_tensor(self.deviations) + logits.new_tensor(self.means)
+        return logits.sigmoid() if self.kind == "multi_label" else logits.softmax(1)
+
+
+def kind_of_labels(cells: Iterable[str | list[str]]) -> ProblemKind:
+    """What the cells of a label column seem to be."""
+    cells = list(cells)
+    if any(isinstance(cell, list) for cell in cells):
+        return "multi_label"
+    distinct = {str(cell) for cell in cells if cell}
+    numbers = {cell: number for cell in distinct if (number := as_number(cell)) is not None}
+    if len(numbers) == len(distinct) and (unclear := sorted(x for x in numbers if "," in x)):
+        raise ElocuteError(
+            f"a label such as {unclear[0]!r} may be a number or a list; set classify.problem to "
+            "score or to multi_label"
+        )
+    # A few cells may be slips, such as `n/a`.
+    are_numbers = len(numbers) > max(0.9 * len(distinct), _MOST_NUMBERED_CLASSES)
+    has_fractions = any(not x.is_integer() for cell, x in numbers.items() if "," not in cell)
+    if are_numbers and has_fractions:
+        return "score"
+    if distinct and all(re.fullmatch(r"\[.*\]", cell) for cell in distinct):
+        are_lists = any(re.search("['\",]", cell) for cell in distinct)
+        return "multi_label" if are_lists else "single_label"
+    # In `money,sport` each part is met with elsewhere too. In `Paris, France` the first is not.
+    lists = [parts for parts in map(split_labels, distinct) if len(parts) > 1]
+    uses = Counter(part for cell in distinct for part in split_labels(cell))
+    combined = sum(all(uses[part] > 1 for part in parts) for parts in lists)
+    return "multi_label" if 2 * combined > len(lists) else "single_label"

@@ -87,7 +87,9 @@ def _sentence_ends(tags: list[str]) -> Iterator[int]:
     yield len(tags)
 
 
-def _passages(text: str, origin: str, random: np.random.Generator) -> Iterator[TaggedText]:
+def _passages(
+    text: str, origin: str, document: int, random: np.random.Generator
+) -> Iterator[TaggedText]:
     """Runs of whole sentences, as short and as long as utterances are."""
     tagged = tagged_words(text)
     words = [word for word, _ in tagged]
@@ -95,23 +97,24 @@ def _passages(text: str, origin: str, random: np.random.Generator) -> Iterator[T
     start, wanted = 0, random.integers(_MOST_WORDS)
     for end in _sentence_ends(tags):
         if end - start > wanted or end == len(words) > start:
-            yield TaggedText(words[start:end], tags[start:end], origin)
+            yield TaggedText(words[start:end], tags[start:end], origin, document)
             start, wanted = end, random.integers(_MOST_WORDS)
 
 
-def read_punctuated(paths: Iterable[Path]) -> list[list[TaggedText]]:
+def read_punctuated(paths: Iterable[Path]) -> list[TaggedText]:
     """Each document's passages. A blank line ends a document."""
     paths = list(paths)
     random = np.random.default_rng(0)
-    documents = []
+    passages: list[TaggedText] = []
     for file in text_files(paths):
         numbered = enumerate(lines_of(file), 1)
         for _, group in itertools.groupby(numbered, lambda line: bool(line[1].strip())):
             numbers, lines = zip(*group, strict=True)
             origin = f"{file.path}:{numbers[0]}" if file.format == "plain" else str(file.path)
-            documents.append(list(_passages(" ".join(lines), origin, random)))
-    if not any(tag[-1] in MARKS for x in documents for text in x for tag in text.tags):
+            # A document is known by the index of its first passage.
+            passages += _passages(" ".join(lines), origin, len(passages), random)
+    if not any(tag[-1] in MARKS for text in passages for tag in text.tags):
         raise ElocuteError(
             f"{', '.join(map(str, paths))}: there is no punctuation to go by; give prose"
         )
-    return list(filter(None, documents))
+    return passages

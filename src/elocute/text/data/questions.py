@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from elocute.data.corpus.problems import OddEntry, problem_of
+from elocute.data.corpus.problems import OddEntry
 from elocute.data.corpus.readers.columns import string_of
 from elocute.data.example import Problem
 from elocute.data.formats.json_entries import Entry, first_character
 from elocute.io.json_files import parse_json
 from elocute.io.text import read_blocks, read_text
 from elocute.runtime.errors import ElocuteError
-from elocute.text.data.entries import files_at, structured_entries, usable
+from elocute.text.data.entries import files_at, parse_entries, structured_entries, usable
 
 _SAMPLE = (
     '{"question": "Who?", "context": "It is I.", "answers": [{"text": "I", "answer_start": 6}]}'
@@ -25,13 +25,12 @@ class Question(NamedTuple):
     passage: str
     answers: list[str]  # none, if the passage does not say
     start: int  # of the first answer, in characters
-    article: str
+    document: str  # the article's title, or else the passage
     origin: str
 
 
 def _squad_entries(path: Path) -> Iterator[Entry]:
-    squad = parse_json(read_text(path), path)
-    articles = squad.get("data") or ()
+    articles = parse_json(read_text(path), path).get("data") or ()
     try:
         for number, article in enumerate(articles, 1):
             title = str(article.get("title", number))
@@ -79,16 +78,10 @@ def _start_of(answer: str, stated: Any, passage: str) -> int:
     return min(places, key=lambda place: abs(place - stated))
 
 
-def _question(row: Entry | Problem) -> Question | Problem:
-    if isinstance(row, Problem):
-        return row
-    origin, entry = row
-    try:
-        text, passage = string_of(entry, ["question"]), string_of(entry, ["context", "passage"])
-        answers = _answers(entry)
-        start = _start_of(*answers[0], passage) if answers else 0
-    except ValueError as error:
-        return problem_of(origin, error)
+def _question(origin: str, entry: dict[str, Any]) -> Question:
+    text, passage = string_of(entry, ["question"]), string_of(entry, ["context", "passage"])
+    answers = _answers(entry)
+    start = _start_of(*answers[0], passage) if answers else 0
     article = str(entry.get("title") or passage)
     return Question(text.strip(), passage, [x for x, _ in answers], start, article, origin)
 
@@ -96,4 +89,5 @@ def _question(row: Entry | Problem) -> Question | Problem:
 def read_questions(paths: Iterable[Path]) -> list[Question]:
     paths = list(paths)
     files = files_at(paths, "give SQuAD's JSON file, or JSON lines")
-    return usable((_question(row) for file in files for row in _entries(file)), paths)
+    rows = (row for file in files for row in _entries(file))
+    return usable(parse_entries(rows, _question), paths)

@@ -89,7 +89,8 @@ def text_files(paths: Iterable[Path]) -> list[TextFile]:
     """A folder stands for all its files."""
     files: dict[Path, TextFile] = {}
     for path in itertools.chain.from_iterable(map(expand_pattern, paths)):
-        for file in files_under(path) if path.is_dir() else [path]:
+        found = files_under(path) if path.is_dir() else [path]
+        for file in found:
             if (kind := _format(file)) == "list":
                 files |= {listed.path: listed for listed in _listed(file)}
             else:

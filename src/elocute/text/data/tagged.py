@@ -1,5 +1,6 @@
 """Words with a tag each, from CoNLL files and JSON lines."""
 
+import functools
 import itertools
 import re
 from collections import Counter
@@ -7,14 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from elocute.classification.config import column_keys
-from elocute.data.corpus.problems import problem_of
+from elocute.classification.classes import column_keys
 from elocute.data.corpus.readers.columns import string_of
 from elocute.data.example import Problem, clean_text
-from elocute.data.formats.json_entries import Entry
 from elocute.io.text import read_lines
 from elocute.runtime.errors import ElocuteError
-from elocute.text.data.entries import files_at, structured_entries, usable
+from elocute.text.data.entries import files_at, parse_entries, structured_entries, usable
 
 _WORD_KEYS = ("tokens", "words", "token", "word")
 _TAG_KEYS = ("ner_tags", "tags", "labels", "ner", "tag", "label", "pos_tags", "upos")
@@ -28,6 +27,7 @@ class TaggedText(NamedTuple):
     words: list[str]
     tags: list[str]
     origin: str
+    document: int = 0
 
 
 class TagColumns(NamedTuple):
@@ -47,25 +47,17 @@ def _listed(entry: dict[str, Any], keys: Sequence[str]) -> list[Any]:
 
 
 def _from_entry(
-    row: Entry | Problem, columns: TagColumns, names: Sequence[str]
-) -> TaggedText | Problem:
-    if isinstance(row, Problem):
-        return row
-    origin, entry = row
-    try:
-        words = _listed(entry, column_keys(columns.words) if columns.words else _WORD_KEYS)
-        tags = _listed(entry, column_keys(columns.tags) if columns.tags else _TAG_KEYS)
-        if len(words) != len(tags):
-            raise ValueError(
-                f"there are {len(words)} words and {len(tags)} tags; give each word one"
-            )
-        if any(isinstance(tag, int) and not 0 <= tag < len(names) for tag in tags):
-            raise ValueError("a tag is a number that has no name; list the names as tag.labels")
-        tags = [names[tag] if isinstance(tag, int) else tag for tag in tags]
-        words = [clean_text(string_of({"word": x}, ["word"], may_be_number=True)) for x in words]
-        return TaggedText(words, [clean_text(string_of({"tag": x}, ["tag"])) for x in tags], origin)
-    except ValueError as error:
-        return problem_of(origin, error)
+    origin: str, entry: dict[str, Any], columns: TagColumns, names: Sequence[str]
+) -> TaggedText:
+    words = _listed(entry, column_keys(columns.words) if columns.words else _WORD_KEYS)
+    tags = _listed(entry, column_keys(columns.tags) if columns.tags else _TAG_KEYS)
+    if len(words) != len(tags):
+        raise ValueError(f"there are {len(words)} words and {len(tags)} tags; give each word one")
+    if any(isinstance(tag, int) and not 0 <= tag < len(names) for tag in tags):
+        raise ValueError("a tag is a number that has no name; list the names as tag.labels")
+    tags = [names[tag] if isinstance(tag, int) else tag for tag in tags]
+    words = [clean_text(string_of({"word": x}, ["word"], may_be_number=True)) for x in words]
+    return TaggedText(words, [clean_text(string_of({"tag": x}, ["tag"])) for x in tags], origin)
 
 
 def _cells(line: str) -> list[str]:
@@ -126,7 +118,9 @@ def read_tagged(
     paths = list(paths)
     for path in files_at(paths, "give a CoNLL file, or JSON lines"):
         if entries := structured_entries(path, _SAMPLE):
-            items += (_from_entry(row, columns, names) for row in entries)
+            items += parse_entries(
+                entries, functools.partial(_from_entry, columns=columns, names=names)
+            )
         else:
             items += _from_conll(path, columns)
     return usable((item for item in items if isinstance(item, Problem) or item.words), paths)

@@ -14,10 +14,9 @@ from elocute.text.bert.config import ORDERS
 from elocute.text.config import BertTaskConfig, TextDataConfig
 from elocute.text.data.sources import TextFile, text_files
 from elocute.text.data.wordpiece import Vocabulary
-from elocute.text.pretraining.corpus import TextCorpus
+from elocute.text.pretraining.corpus import ObjectiveConfig, RowFormat, TextCorpus
 from elocute.text.pretraining.evaluation import evaluate
 from elocute.text.pretraining.model import MaskedLanguageModel, saved_unigram
-from elocute.text.pretraining.objective import ObjectiveConfig, RowFormat
 
 
 class PretrainingDataConfig(TextDataConfig):

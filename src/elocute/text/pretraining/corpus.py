@@ -1,13 +1,16 @@
-"""A pretraining corpus, tokenised once and then read from disk."""
+"""A pretraining corpus, tokenised once for the section `pretrain` and then read from disk."""
 
 import copy
 import hashlib
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
+from elocute.config.marks import FIXED, among
+from elocute.config.section import Location, Section
 from elocute.data.cache.folder import cache_path
 from elocute.data.cache.keys import cache_key, fresh_stamp
 from elocute.data.corpus.splitting import held_out
@@ -16,7 +19,6 @@ from elocute.runtime.messages import log
 from elocute.runtime.workers import map_on_all_cores
 from elocute.text.data.sources import Phrases, ReadyRow, Sentence, TextFile, read_text_file
 from elocute.text.data.wordpiece import Vocabulary
-from elocute.text.pretraining.objective import RowFormat
 from elocute.text.pretraining.token_files import TOKEN, VERSION, Chunks, TokenFile
 
 # A token's flags: what it starts, and then its type.
@@ -25,6 +27,25 @@ SENTENCE = 2
 TYPE_SHIFT = 2
 RUNNING_TEXT = -1
 _MANY_FILES = 8
+
+
+class ObjectiveConfig(Section):
+    masking: Literal["token", "word", "span"] = "word"
+    """What is masked together. A span is one, two or three words, with odds of 6 : 3 : 2."""
+    mask_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.15
+    """The fraction of a row's tokens that is predicted."""
+    phrases: Annotated[Location | None, among("masking", "word", "span")] = None
+    """Phrases and entities, one to a line, each of which counts as one word in plain text."""
+    sentence_task: Annotated[Literal["none", "next_sentence", "reorder"], FIXED] = "next_sentence"
+    """BERT's two-way task, or ERNIE's 33-way one."""
+
+
+class RowFormat(NamedTuple):
+    """All that decides how text becomes rows, but for the vocabulary."""
+
+    objective: ObjectiveConfig
+    max_length: int
+    types: int  # how many sentence types the model has
 
 
 class Chunk(NamedTuple):

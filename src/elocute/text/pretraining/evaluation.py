@@ -2,8 +2,7 @@
 
 import heapq
 import math
-from collections import Counter
-from typing import NamedTuple
+from collections import defaultdict
 
 import numpy as np
 import torch
@@ -19,19 +18,14 @@ from elocute.text.pretraining.masking import RowMaker
 from elocute.text.pretraining.model import MaskedLanguageModel
 
 
-class Predicted(NamedTuple):
-    logits: Tensor
-    targets: Tensor
-
-
 def head_logits(
     model: MaskedLanguageModel, batch: TokenBatch, outputs: Tensor, has_sentence_task: bool
-) -> dict[str, Predicted]:
-    """By the name of each loss term."""
+) -> dict[str, tuple[Tensor, Tensor]]:
+    """Each loss term's logits and targets."""
     masked, first = outputs.split([len(batch.targets), len(batch.labels)])
-    heads = {"mlm": Predicted(model.token_logits(masked), batch.targets)}
+    heads = {"mlm": (model.token_logits(masked), batch.targets)}
     if has_sentence_task and model.sentence_head is not None:
-        heads["sentence"] = Predicted(model.sentence_head(model.bert.pool(first)), batch.labels)
+        heads["sentence"] = (model.sentence_head(model.bert.pool(first)), batch.labels)
     return heads
 
 
@@ -48,56 +42,48 @@ def _sample(model: MaskedLanguageModel, row: Row, guesses: np.ndarray) -> Sample
     return Sample(row.name, spelt(row.targets), spelt(guesses), int((guesses != row.targets).sum()))
 
 
-class _Tally(NamedTuple):
-    """What one process has scored."""
-
-    totals: Counter[str]
-    worst: list[Sample]
-    rows: list[dict[str, object]]
+def _worst(samples: list[Sample]) -> list[Sample]:
+    return heapq.nlargest(WORST_SAMPLES, samples, key=lambda sample: sample.errors)
 
 
 @torch.no_grad()
-def _tally(
+def _sums(
     model: MaskedLanguageModel, corpus: TextCorpus, batch_size: int | None, shard: Shard
-) -> _Tally:
+) -> Evaluation:
+    """Of this process's rows, with sums and counts for metrics."""
     maker = RowMaker(corpus)
     has_sentence_task = corpus.row_format.objective.sentence_task != "none"
-    tally = _Tally(Counter(), [], [])
+    sums: defaultdict[str, float] = defaultdict(int)
+    worst: list[Sample] = []
+    details = []
     for indices in shard.of(plain_batches(len(corpus), batch_size)):
         rows = [maker.row(0, 0, index) for index in indices.tolist()]
         batch = pack(rows, model.device)
         heads = head_logits(model, batch, model.selected_outputs(batch), has_sentence_task)
         for name, (logits, targets) in heads.items():
-            tally.totals[name] += int((targets != NO_LABEL).sum())
-            tally.totals.update({f"{name}_loss": summed_loss(logits, targets).item()})
-            tally.totals[f"{name}_right"] += int((logits.argmax(1) == targets).sum())
+            sums[name] += int((targets != NO_LABEL).sum())
+            sums[f"{name}_loss"] += summed_loss(logits, targets).item()
+            sums[f"{name}_right"] += int((logits.argmax(1) == targets).sum())
         if model.unigram is not None:
-            tally.totals.update({"unigram_loss": -model.unigram[batch.targets.cpu()].sum().item()})
-        guesses = (
-            heads["mlm"].logits.argmax(1).cpu().split([len(row.target_positions) for row in rows])
-        )
-        samples = [_sample(model, row, x.numpy()) for row, x in zip(rows, guesses, strict=True)]
-        tally.worst[:] = _worst(tally.worst + samples)
-        tally.rows.extend(
-            {"origin": row.name, "masked": len(row.target_positions), "errors": sample.errors}
-            for row, sample in zip(rows, samples, strict=True)
-        )
-    return tally
-
-
-def _worst(samples: list[Sample]) -> list[Sample]:
-    return heapq.nlargest(WORST_SAMPLES, samples, key=lambda sample: sample.errors)
+            sums["unigram_loss"] -= model.unigram[batch.targets.cpu()].sum().item()
+        guesses = heads["mlm"][0].argmax(1).cpu().split([len(row.targets) for row in rows])
+        for row, guess in zip(rows, guesses, strict=True):
+            sample = _sample(model, row, guess.numpy())
+            worst.append(sample)
+            details.append({"origin": row.name, "masked": len(guess), "errors": sample.errors})
+        worst = _worst(worst)
+    return Evaluation(sums, worst, rows=details)
 
 
 def evaluate(
     model: MaskedLanguageModel, corpus: TextCorpus, batch_size: int | None, shard: Shard
 ) -> Evaluation:
     with shard.together():
-        tally = _tally(model, corpus, batch_size, shard)
-    tallies = shard.gather(tally)
+        own = _sums(model, corpus, batch_size, shard)
+    parts = shard.gather(own)
 
-    def total(key: str) -> int:
-        return sum(tally.totals[key] for tally in tallies)
+    def total(key: str) -> float:
+        return sum(part.metrics[key] for part in parts)
 
     def mean(key: str, count: str) -> float:
         return total(key) / total(count) if total(count) else math.nan
@@ -109,9 +95,6 @@ def evaluate(
         metrics["sentence_accuracy"] = mean("sentence_right", "sentence")
     if model.unigram is not None:
         metrics["unigram_loss"] = mean("unigram_loss", "mlm")
-    return Evaluation(
-        metrics,
-        _worst([sample for tally in tallies for sample in tally.worst]),
-        {"rows": len(corpus), "masked_tokens": total("mlm")},
-        [row for tally in tallies for row in tally.rows],
-    )
+    worst = _worst([sample for part in parts for sample in part.worst])
+    rows = [row for part in parts for row in part.rows]
+    return Evaluation(metrics, worst, {"rows": len(corpus), "masked_tokens": total("mlm")}, rows)

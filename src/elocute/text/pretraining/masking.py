@@ -69,9 +69,8 @@ class RowMaker:
             wanted = len(ORDERS[random.integers(len(ORDERS))])
             segments = self._segments_of(chunk, wanted, random)[:4]
             order = tuple(random.permutation(len(segments)).tolist())
-            return [segments[x] for x in order], NO_LABEL if chunk.label == 1 else ORDERS.index(
-                order
-            )
+            label = NO_LABEL if chunk.label == 1 else ORDERS.index(order)
+            return [segments[index] for index in order], label
         segments = self._segments_of(chunk, min(self._types, 2), random)
         if task == "none" or len(segments) < 2:
             return segments, NO_LABEL
@@ -124,5 +123,6 @@ class RowMaker:
         targets = ids[masked]
         draws = random.random(len(masked))
         random_ids = self._ordinary[random.integers(len(self._ordinary), size=len(masked))]
-        ids[masked] = np.select([draws < 0.8, draws < 0.9], [vocabulary.mask, random_ids], targets)
+        without_mask = np.where(draws < 0.9, random_ids, targets)
+        ids[masked] = np.where(draws < 0.8, vocabulary.mask, without_mask)
         return Row(ids, types.astype(np.int64), masked, targets, label, self._corpus.name(index))

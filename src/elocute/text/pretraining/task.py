@@ -119,7 +119,7 @@ class PretrainingTask(TextTask[MaskedLanguageModel]):
         return sums | self.extra_terms.sums(
             rows,
             first_tokens=outputs[len(batch.targets) :][: len(rows)],
-            token_logits=heads["mlm"].logits[:masked],
+            token_logits=heads["mlm"][0][:masked],
             token_targets=batch.targets[:masked],
         )
 

@@ -12,11 +12,9 @@ from elocute.text.tagging.model import Tagger
 
 def _bare(written: str) -> str:
     """As the training text had it. A recogniser's tag, such as `<unk>`, is no word."""
-    return (
-        ""
-        if written[:1] + written[-1:] in ("<>", "[]")
-        else spoken_form(split_punctuation(written)[1])
-    )
+    if written[:1] + written[-1:] in ("<>", "[]"):
+        return ""
+    return spoken_form(split_punctuation(written)[1])
 
 
 def _rewritten(written: str, tag: str) -> str:

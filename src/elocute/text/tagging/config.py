@@ -1,6 +1,5 @@
 """The task `tag_text`: its config, and what the commands ask of it."""
 
-import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -8,16 +7,12 @@ from typing import Annotated, Any, ClassVar
 from elocute.classification.classes import check_distinct, check_labels, export_labels, saved_labels
 from elocute.config.marks import FIXED
 from elocute.config.section import Section, nested
-from elocute.data.corpus.splitting import expect_some, split_ungrouped
-from elocute.runtime.shard import WHOLE, Shard
-from elocute.task.config import Scorer
+from elocute.runtime.shard import Shard
 from elocute.task.evaluation import Evaluation, Metrics
 from elocute.text.config import FineTuningConfig
 from elocute.text.data.tagged import TagColumns, TaggedText, read_tagged
 from elocute.text.tagging import evaluation
 from elocute.text.tagging.model import Tagger
-
-Split = tuple[list[TaggedText], list[TaggedText]]
 
 
 class TaggerTaskConfig(FineTuningConfig):
@@ -25,43 +20,22 @@ class TaggerTaskConfig(FineTuningConfig):
 
     model_class: ClassVar[type[Tagger]] = Tagger
     metrics: ClassVar[Metrics] = evaluation.METRICS
-    reads_folders: ClassVar[bool] = False
     rate_factor = 3.0  # 5e-5 for a base model, as is usual for tagging
-
-    def read(self, paths: list[Path]) -> list[TaggedText]:
-        raise NotImplementedError
-
-    def split(self, paths: list[Path]) -> Split:
-        return split_ungrouped(self.read(paths), self.data.valid_fraction, self.data.valid_max)
 
     def tags_for(self, texts: Sequence[TaggedText]) -> list[str]:
         """Those of a new model for these texts."""
         return sorted({tag for text in texts for tag in text.tags})
 
-    def evaluate(
-        self, model: Tagger, texts: Sequence[TaggedText], shard: Shard = WHOLE
-    ) -> Evaluation:
+    def evaluate(self, model: Tagger, texts: Sequence[TaggedText], shard: Shard) -> Evaluation:
         return evaluation.evaluate(model, texts, self.data.valid_batch_size, shard)
 
-    def check_tags(self, model: Tagger, texts: Sequence[TaggedText]) -> None:
+    def check_examples(self, model: Tagger, texts: Sequence[TaggedText]) -> None:
         tags = ((tag, text.origin) for text in texts for tag in dict.fromkeys(text.tags))
         check_labels(tags, model.labels)
-
-    def train_and_valid(self) -> Split:
-        paths = self.data.training_paths(self.reads_folders)
-        if self.data.valid:
-            return self.read(paths), self.read(self.data.valid)
-        return self.split(paths)
 
     def build_model(self, folder: Path) -> Tagger:
         vocabulary, labels = self.saved_vocabulary(folder), saved_labels(folder)
         return self.model_class(self.model, vocabulary, labels, self.data.max_length)
-
-    def scorer(self, model: Tagger, paths: list[Path]) -> Scorer:
-        paths = self.data.scored_paths(paths)
-        texts = self.read(paths) if paths else expect_some(self.train_and_valid()[1])
-        self.check_tags(model, texts)
-        return functools.partial(self.evaluate, model, texts)
 
     def meaning_of(self, model: Tagger, part: str) -> dict[str, Any]:
         tags = {"tags": model.labels} if part == "tag_head" else {}

@@ -91,7 +91,7 @@ def evaluation_of(
     """Adds each text's row, and the worst texts. `show` writes out words with their tags."""
     worst = []
     for index in worst_places(errors):
-        words, tags, origin = texts[index]
+        words, tags, origin, _ = texts[index]
         worst.append(Sample(origin, show(words, tags), show(words, guesses[index]), errors[index]))
     rows = [
         {"origin": text.origin, "words": text.words, "reference": text.tags, "tags": tags}

@@ -38,7 +38,7 @@ class TaggingTask(FineTuningTask[Tagger]):
 
     def setup(self, model: Tagger) -> None:
         super().setup(model)
-        self.config.check_tags(model, self._train + self._valid)
+        self.config.check_examples(model, self._train + self._valid)
         ids = {label: id_ for id_, label in enumerate(model.labels)}
         rows = []
         for owner, window, row in model.rows_of((x.words for x in self._train), overlap=0):
