@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import load
 
 from elocute import Callback
-from elocute.engine.step import late_step, loss_scale
+from elocute.engine.step import late_step, precision
 from elocute.engine.step.late_step import LateStep
 from elocute.engine.step.step import Diverged
 from tests.engine.toy import ToyTask, final_files, logged, run_toy, saved_steps
@@ -66,7 +66,7 @@ def test_lamb_keeps_its_weights_and_moments_through_a_bad_step(tmp_path):
 
 
 def test_fp16s_scale_follows_the_same_rule(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(loss_scale, "_STEPS_BEFORE_DOUBLING", 3)
+    monkeypatch.setattr(precision, "_STEPS_BEFORE_DOUBLING", 3)
     prompt_weights, late_weights = both_ways(tmp_path, "train.precision=fp16")
     assert sum(record.get("skipped_steps", 0) for record in logged(tmp_path / "late")) > 2
     assert "warning" not in capsys.readouterr().err
@@ -74,9 +74,9 @@ def test_fp16s_scale_follows_the_same_rule(tmp_path, monkeypatch, capsys):
     torch.testing.assert_close(late_weights, prompt_weights, atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_a_run_that_stops_between_reads_resumes_to_the_same_bits(tmp_path, precision):
-    settings = (*RARELY, "train.ema_decay=0.9", f"train.precision={precision}")
+@pytest.mark.parametrize("dtype", ["fp32", "fp16"])
+def test_a_run_that_stops_between_reads_resumes_to_the_same_bits(tmp_path, dtype):
+    settings = (*RARELY, "train.ema_decay=0.9", f"train.precision={dtype}")
     run_toy(tmp_path / "whole", *settings, task=ToyTask(poisoned=[8]), make_step=LateStep)
     for _ in range(3):
         task = ToyTask(poisoned=[8])

@@ -11,7 +11,7 @@ import soundfile
 import torch
 
 import elocute
-from tests.corpora import SMALL_BERT, SMALL_MODEL, entries_of, write_manifest
+from tests.corpora import SMALL_BERT, entries_of, small_model, write_manifest
 from tests.engine.toy import logged
 
 COMMON = ("model.dropout=0", "train.max_steps=8", "train.log_every=1", "train.eval_every=4")
@@ -79,7 +79,11 @@ def train_all(folder, text_file, manifest):
         "".join(f"w{i % 7}\tO\n" * (i % 3) + f"x{i % 5}\tB-{i % 2}\n\n" for i in range(37))
     )
     bert = ["bert-tiny", f"data.train={text_file}", *SMALL_BERT, *COMMON, "data.batch_size=7"]
-    asr = ["conformer-tiny", f"data.train={few[0]}", f"data.valid={few[1]}", *SMALL_MODEL, *COMMON]
+
+    def asr(*settings):
+        data = f"data.train={few[0]}", f"data.valid={few[1]}"
+        return ["conformer-tiny", *data, *COMMON, *small_model("optim.eps=1e-5", *settings)]
+
     narrow = ("embedding_width=16", "pre_norm=true", "layers=4", "shared_layers=2")
     settings = {
         "adamw": bert,
@@ -90,28 +94,24 @@ def train_all(folder, text_file, manifest):
             "train.activation_checkpointing=true",
         ],
         "resumed": bert,
-        "asr": [*asr, "optim.eps=1e-5"],
-        "ctc": [*asr, "optim.eps=1e-5", "model.head=ctc"],
-        "attention": [*asr, "optim.eps=1e-5", "model.head=attention", f"data.valid={few[0]}"],
-        "lstm": [
-            *asr,
-            *("optim.eps=1e-5", "model.encoder=lstm", "model.encoder.layers=[1,1]"),
-            "model.head.predictor=lstm",
-        ],
+        "asr": asr(),
+        "ctc": asr("model.head=ctc"),
+        "attention": asr("model.head=attention", f"data.valid={few[0]}"),
+        "lstm": asr(
+            "model.encoder=lstm", "model.encoder.layers=[1,1]", "model.head.predictor=lstm"
+        ),
         # Each rank has statistics of its own, so each gets what one process would: the same audio.
-        "batch norm": [
-            *asr,
+        "batch norm": asr(
             *("optim.eps=1e-3", "model.encoder=tfasr", "model.encoder.head_width=8"),
             *("augment.speeds=1", "augment.time_masks=0", "augment.frequency_masks=0"),
             f"data.train={write_manifest(folder / 'same.jsonl', entries_of(manifest)[:1] * 4)}",
             "train.ema_decay_moving_vars=true",
-        ],
+        ),
         "fp16": [*bert, "train.precision=fp16"],
-        "nan": [
-            *asr,
-            *("optim.eps=1e-5", "data.batch_size=null", "data.batch_seconds=3"),
+        "nan": asr(
+            *("data.batch_size=null", "data.batch_seconds=3"),
             f"data.train={write_manifest(folder / 'spoilt.jsonl', spoilt)}",
-        ],
+        ),
         "words": [
             "text-classifier",
             f"data.train={folder / 't.csv'}",
@@ -122,12 +122,10 @@ def train_all(folder, text_file, manifest):
             *("text-tagger", f"data.train={folder / 't.conll'}", *COMMON),
             *("data.valid_fraction=0.2", "model.bert.width=16"),
         ],
-        "two tasks": [
-            *asr,
-            "optim.eps=1e-5",
+        "two tasks": asr(
             "tasks={a: {}, b: {model: {aux_heads: {ctc: null}}}}",
             "multitask.share=encoder",
-        ],
+        ),
     }
     settings["late nan"] = settings["nan"]
     settings["late muon"] = [*bert, "optim.name=muon", "train.gradient_accumulation_steps=2"]

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import elocute
-from elocute.engine.parallel.chips import chip_order
+from elocute.engine.placement import chip_order
 from tests.corpora import SMALL_BERT, SMALL_MODEL, sound_folder
 from tests.engine.toy import logged
 

@@ -23,7 +23,8 @@ from elocute.engine.position import Position
 from elocute.engine.saving import Saver
 from elocute.engine.signals import Signals
 from elocute.engine.step.memory import fit_in_memory
-from elocute.engine.step.step import Tensors, TrainStep
+from elocute.engine.step.model_state import Tensors
+from elocute.engine.step.step import TrainStep
 from elocute.engine.stopping import Stop, StopRule
 from elocute.runtime.errors import DataUnavailable, ElocuteError
 from elocute.runtime.machine import reusing_freed_memory

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from elocute.engine.loggers.base import Logger
+from elocute.engine.loggers.tracking import training_metrics, validation_metrics
 from elocute.engine.position import Position
 from elocute.runtime.errors import import_extra
 from elocute.runtime.messages import log
@@ -118,14 +119,12 @@ class TensorBoardLogger(Logger):
             log.warning("%s: %s; this job writes no more summaries", self._folder, error.strerror)
 
     def training(self, record: Record) -> None:
-        for key, value in record.items():
-            if key != "step":
-                group = "valid" if key.startswith("valid_") else "train"
-                tag = f"{group}/{key.removeprefix('valid_')}"
-                self._write("add_scalar", tag, value, record["step"])
+        for tag, value in training_metrics(record).items():
+            self._write("add_scalar", tag, value, record["step"])
 
     def validation(self, record: Record, worst: Sequence[Sample]) -> None:
-        self.training({key: x for key, x in record.items() if key.startswith(("valid_", "step"))})
+        for tag, value in validation_metrics(record).items():
+            self._write("add_scalar", tag, value, record["step"])
         # Indented, so that Markdown shows the transcripts as they are.
         lines = (f"    {text!r}" for s in worst[:5] for text in (s.name, s.reference, s.output))
         self._write("add_text", "valid/worst", "\n".join(lines), record["step"])

@@ -169,11 +169,7 @@ class MlflowLogger(Logger):
         self._send_batch(metrics=[metric(_key(key), x, now, step) for key, x in values.items()])
 
     def _send_batch(self, **batch: list[Any]) -> None:
-        client = self._client
-        run_id = self._run_id
-        self._sender.send(lambda: client.log_batch(run_id, **batch, synchronous=True))
+        self._sender.send(self._client.log_batch, self._run_id, **batch, synchronous=True)
 
     def _send_text(self, text: str, file: str) -> None:
-        client = self._client
-        run_id = self._run_id
-        self._sender.send(lambda: client.log_text(run_id, tracking.encodable(text), file))
+        self._sender.send(self._client.log_text, self._run_id, tracking.encodable(text), file)

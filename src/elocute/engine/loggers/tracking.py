@@ -1,5 +1,6 @@
 """What the experiment trackers share: names, the run's id, and sending without waiting."""
 
+import functools
 import json
 import queue
 import threading
@@ -98,9 +99,9 @@ class Sender:
         self._thread = threading.Thread(target=self._work, name=tracker, daemon=True)
         self._thread.start()
 
-    def send(self, call: Callable[[], object]) -> None:
+    def send(self, function: Callable[..., object], *arguments: Any, **named: Any) -> None:
         if self._calls.qsize() < _MAX_BACKLOG:
-            self._calls.put(call)
+            self._calls.put(functools.partial(function, *arguments, **named))
         else:
             self._warn("it has fallen far behind")
 

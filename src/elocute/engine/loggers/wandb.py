@@ -81,9 +81,8 @@ class WandbLogger(Logger):
             self._sender.close(lambda: run.finish(exit_code=exit_code), tidy_up)
 
     def training(self, record: Record) -> None:
-        run = self._run
         line = {"step": record["step"], **tracking.training_metrics(record)}
-        self._sender.send(lambda: run.log(line))
+        self._sender.send(self._run.log, line)
 
     def validation(self, record: Record, worst: Sequence[Sample]) -> None:
         run = self._run

@@ -79,9 +79,7 @@ class Pipeline(Sharded):
         )
         self._schedule = Schedule1F1B(stage, count, lambda loss, _: loss.sum(), scale_grads=False)
 
-    def backward(
-        self, micro_batches: Sequence[Any], weigh: Weigh, context: MakeContext, alone: bool = False
-    ) -> None:
+    def backward(self, micro_batches: Sequence[Any], weigh: Weigh, context: MakeContext) -> None:
         shapes = [self._staged.stage_shape(micro_batch) for micro_batch in micro_batches]
         self._build_schedule(len(micro_batches), *max(shapes))
 

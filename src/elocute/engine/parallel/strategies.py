@@ -57,10 +57,11 @@ class Strategy:
     def __init__(self, task: Task[Any]) -> None:
         self.task = task
 
-    def backward(
-        self, micro_batches: Sequence[Any], weigh: Weigh, context: MakeContext, alone: bool = False
-    ) -> None:
-        """With `alone`, the gradients need not be averaged over the processes."""
+    def unsynced(self) -> "Strategy":
+        """For a backward pass whose gradients need not be averaged over the processes."""
+        return self
+
+    def backward(self, micro_batches: Sequence[Any], weigh: Weigh, context: MakeContext) -> None:
         for index, micro_batch in enumerate(micro_batches):
             self._begin_micro_batch(is_last=index == len(micro_batches) - 1)
             with context():
@@ -92,19 +93,15 @@ class DataParallel(Strategy):
                 root, find_unused_parameters=True, broadcast_buffers=False, init_sync=False
             )
 
-    def backward(
-        self, micro_batches: Sequence[Any], weigh: Weigh, context: MakeContext, alone: bool = False
-    ) -> None:
-        if alone:
-            super().backward(micro_batches, weigh, context)
-            return
-        for index, micro_batch in enumerate(micro_batches):
-            self._wrapped.module.work = lambda _, batch=micro_batch: self.task.loss_sums(batch)
-            is_last = index == len(micro_batches) - 1
-            with contextlib.nullcontext() if is_last else self._wrapped.no_sync():
-                with context():
-                    sums = self._wrapped(torch.empty(0))
-                weigh(index, sums).backward()
+    def unsynced(self) -> Strategy:
+        return Strategy(self.task)
+
+    def _begin_micro_batch(self, is_last: bool) -> None:
+        self._wrapped.require_backward_grad_sync = is_last  # as its `no_sync` does
+
+    def _forward(self, micro_batch: Any) -> Sums:
+        self._wrapped.module.work = lambda _: self.task.loss_sums(micro_batch)
+        return self._wrapped(torch.empty(0))
 
 
 def _forbid_flattening(model: nn.Module) -> None:

@@ -1,26 +1,58 @@
 """A parameter server, which is the trainer, and workers that send it gradients as they go."""
 
 import contextlib
+import datetime
+import json
 import queue
 import threading
 from collections.abc import Generator
 from typing import Any, NamedTuple
 
+import safetensors.torch
 import torch
 from torch import Tensor, distributed
 
 from elocute.engine.config import EngineConfig
 from elocute.engine.position import Position
-from elocute.engine.step.links import Link
-from elocute.engine.step.loss_scale import LossScale
 from elocute.engine.step.memory import fit_in_memory
-from elocute.engine.step.step import StepReport, Tensors, TrainStep
+from elocute.engine.step.model_state import Tensors
+from elocute.engine.step.precision import LossScale
+from elocute.engine.step.step import StepReport, TrainStep
 from elocute.runtime.devices import seed_generators
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
 from elocute.task.training import Task
 
 _KEEP_ALIVE_SECONDS = 1.0
+
+
+class Link:
+    """Joins two processes, and outlives any third. Raises RuntimeError once the other is gone."""
+
+    def __init__(
+        self, store: distributed.Store, worker: int, is_server: bool, seconds: float
+    ) -> None:
+        prefixed = distributed.PrefixStore(f"link {worker}", store)
+        timeout = datetime.timedelta(seconds=seconds)
+        self._peer = int(is_server)
+        self._pair: Any = distributed.ProcessGroupGloo(prefixed, 1 - self._peer, 2, timeout)
+
+    def send(self, header: dict[str, Any], tensors: dict[str, Tensor] | None = None) -> None:
+        text = json.dumps(header).encode()
+        data = bytearray(text + safetensors.torch.save(tensors or {}))
+        sizes = torch.tensor([len(text), len(data)])
+        for part in (sizes, torch.frombuffer(data, dtype=torch.uint8)):
+            self._pair.send([part], self._peer, 0).wait()
+
+    def receive(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        text_size, size = self._received(torch.empty(2, dtype=torch.int64)).tolist()
+        data = self._received(torch.empty(size, dtype=torch.uint8))
+        text, tensors = (part.numpy().tobytes() for part in data.tensor_split([text_size]))
+        return json.loads(text), safetensors.torch.load(tensors)
+
+    def _received(self, into: Tensor) -> Tensor:
+        self._pair.recv([into], self._peer, 0).wait()
+        return into
 
 
 class _Weights(NamedTuple):

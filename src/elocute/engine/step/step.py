@@ -15,11 +15,9 @@ from elocute.engine.optimizers.schedule import learning_rate
 from elocute.engine.parallel.dtensors import local, norms
 from elocute.engine.parallel.mesh import ONE_PROCESS, Mesh
 from elocute.engine.position import Position
-from elocute.engine.step.buffers import Buffers
 from elocute.engine.step.compiling import eager_mode
-from elocute.engine.step.loss_scale import LossScale
-from elocute.engine.step.model_state import ModelState
-from elocute.engine.step.precision import choose_dtype, needs_loss_scale
+from elocute.engine.step.model_state import Buffers, ModelState, Tensors
+from elocute.engine.step.precision import LossScale, choose_dtype, needs_loss_scale
 from elocute.runtime.devices import seed_generators, without_cudnn_attention
 from elocute.runtime.errors import ElocuteError, listing
 from elocute.runtime.messages import log
@@ -27,7 +25,6 @@ from elocute.task.evaluation import Evaluation
 from elocute.task.training import Batch, Task, Term
 
 _SCALE_MARGIN = 4  # other batches may have larger gradients
-Tensors = dict[str, Tensor]
 Values = dict[str, float]  # a step's loss, its terms and the gradient's norm; empty if skipped
 
 
@@ -178,9 +175,9 @@ class TrainStep(Generic[Batch]):
 
         Without the global batch's `terms`, `batch` is taken as all of it.
         """
-        alone = terms is None
+        strategy = self.state.strategy.unsynced() if terms is None else self.state.strategy
         counts = terms or {name: x for name, x in self.task.terms(batch).items() if x.total}
-        wanted = max(self.micro_batches, self.state.strategy.fewest_micro_batches)
+        wanted = max(self.micro_batches, strategy.fewest_micro_batches)
         micro_batches = list(self.task.split(batch, wanted)) if counts else []
         real = len(micro_batches)
         reported = {}
@@ -200,7 +197,7 @@ class TrainStep(Generic[Batch]):
             # The processes' gradients are averaged, and should be summed.
             return loss * (self.scale.value * self._replicas)
 
-        self.state.strategy.backward(micro_batches, weigh, self._forward_context, alone)
+        strategy.backward(micro_batches, weigh, self._forward_context)
         totals = sum(reported.values(), torch.zeros(len(counts) + 1, device=self.device))
         return dict(zip(["loss", *(f"loss_{name}" for name in counts)], totals, strict=True))
 

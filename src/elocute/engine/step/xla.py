@@ -28,9 +28,7 @@ def _launch_program() -> None:
 
 
 class _ProgramPerMicroBatch(Strategy):
-    def backward(
-        self, micro_batches: Sequence[Any], weigh: Weigh, context: MakeContext, alone: bool = False
-    ) -> None:
+    def backward(self, micro_batches: Sequence[Any], weigh: Weigh, context: MakeContext) -> None:
         """The gradients are added up apart, or the first micro-batch would have its own program."""
         totals: dict[Tensor, Tensor] = {}
         _launch_program()
