@@ -20,7 +20,8 @@ class Cache:
 
     def reorder(self, rows: Tensor) -> None:
         """Keeps these rows, in this order. One may come several times."""
-        self.keys, self.values = self.keys[rows], self.values[rows]
+        self.keys = self.keys.transpose(1, 2).index_select(0, rows).transpose(1, 2)
+        self.values = self.values.transpose(1, 2).index_select(0, rows).transpose(1, 2)
 
 
 class KVCache(Cache):
@@ -31,27 +32,29 @@ class KVCache(Cache):
         super().__init__()
         self._room = room
         self._length = 0
-        self._buffer = torch.empty(0, 2, 0)  # [B, 2, capacity, heads, size]
+        self._buffer = torch.empty(0, 2, 0, 0, 0)  # [B, keys and values, heads, capacity, size]
 
-    def _allocate(self, like: Tensor, capacity: int) -> None:
-        rows, *_, heads, size = like.shape
-        self._buffer = like.new_empty(rows, 2, heads, capacity, size).transpose(2, 3)
+    def _filled(self) -> Tensor:
+        return self._buffer[:, :, :, : self._length]
 
     def append(self, keys: Tensor, values: Tensor) -> None:
-        earlier, start = self._buffer, self._length
-        self._length += keys.shape[1]
-        if self._length > earlier.shape[2]:
-            self._allocate(keys, self._length + max(self._room, start))
+        rows, count, heads, size = keys.shape
+        start = self._length
+        if start + count > self._buffer.shape[3]:
+            earlier = self._filled()
+            capacity = start + count + max(self._room, start)
+            self._buffer = keys.new_empty(rows, 2, heads, capacity, size)
             if start:
-                self._buffer[:, :, :start] = earlier[:, :, :start]
-        self.keys, self.values = self._buffer[:, :, : self._length].unbind(1)
+                self._filled().copy_(earlier)
+        self._length += count
+        self.keys, self.values = self._filled().transpose(2, 3).unbind(1)
         self.keys[:, start:] = keys
         self.values[:, start:] = values
 
     def reorder(self, rows: Tensor) -> None:
         """In place, unless there are more rows than before, as after a beam's first step."""
-        kept = self._buffer[rows, :, : self._length]
+        kept = self._filled().index_select(0, rows)
         if len(rows) > len(self._buffer):
-            self._allocate(kept, self._buffer.shape[2])
+            self._buffer = kept.new_empty(len(rows), *self._buffer.shape[1:])
         self._buffer = self._buffer[: len(rows)]
-        self._buffer[:, :, : self._length] = kept
+        self._filled().copy_(kept)

@@ -85,7 +85,3 @@ def uncovered(tokenizer: Tokenizer, characters: Counter[str]) -> list[tuple[str,
 def has_space_token(tokenizer: Tokenizer) -> bool:
     """Whether words are parted by a token of their own, as among characters."""
     return [piece for piece in tokenizer.pieces() if WORD_START in piece] == [WORD_START]
-
-
-def token_texts(tokenizer: Tokenizer) -> list[str]:
-    return tokenizer.token_texts()
