@@ -10,7 +10,7 @@ import elocute
 from elocute.data.loader.padding import pad
 from elocute.exporters import onnx
 from elocute.runtime.errors import ElocuteError
-from elocute.speech.heads.transducer import nemo_graphs
+from elocute.speech.heads.transducer import graphs
 from tests.corpora import sherpa_transcripts, sing
 from tests.parakeet.models import members_of, nemo_file, their_texts
 from tests.speech.test_transducer import ENCODERS, random_model
@@ -67,7 +67,7 @@ def test_nemos_contract_also_takes_kaldis_features_and_one_symbol_per_frame(
     model = elocute.load(tone_run)
     head = model.head()
     monkeypatch.setattr(
-        head, "sherpa_model", lambda *_: nemo_graphs.sherpa_model(model, head._networks())
+        head, "sherpa_model", lambda *_: graphs._as_nemo_model(model, head._networks())
     )
     assert elocute.export(model, "sherpa-onnx", tmp_path).record["feature_dim"] > 150
     assert sherpa_transcripts(tmp_path, CLIPS) == model.transcribe(CLIPS) == TEXTS

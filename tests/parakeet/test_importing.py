@@ -16,7 +16,7 @@ from elocute.data.tokenizers import piece_lists
 from elocute.importers.base import read_source
 from elocute.run import loading
 from elocute.runtime.errors import ElocuteError
-from elocute.speech.heads.nemo_contract import blank_last
+from elocute.speech.heads.graphs import blank_last
 from tests.corpora import PHRASES, real_data, sing
 from tests.parakeet import models
 from tests.parakeet.models import members_of, nemo_file, saved, with_setting, write_archive

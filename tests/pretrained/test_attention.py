@@ -13,7 +13,7 @@ from elocute.speech.heads.autoregressive import transformer
 from elocute.speech.heads.autoregressive.decoder import StepDecoder
 from elocute.speech.heads.autoregressive.head import AttentionConfig
 from elocute.speech.heads.autoregressive.search import Candidate, Searcher
-from elocute.speech.heads.autoregressive.timing import first_frames
+from elocute.speech.heads.autoregressive.transformer import first_frames
 from elocute.speech.search.fusion import Fusion
 from elocute.speech.search.hot_words import HotWords
 from elocute.speech.search.options import DecodeConfig

@@ -1,7 +1,5 @@
 """Each utterance of a batch has a language, a task and a prompt of its own."""
 
-from typing import ClassVar
-
 import pytest
 import torch
 import transformers
@@ -12,11 +10,10 @@ from elocute.config import registry
 from elocute.config.section import revised
 from elocute.data.loader.padding import pad
 from elocute.data.targets import Conditioning, Targets
-from elocute.extend import LossTermConfig
-from elocute.nn.frozen import FrozenModel
 from elocute.speech.search.fusion import Fusion
 from elocute.speech.search.hot_words import HotWords
 from tests.engine.toy import logged
+from tests.plugins.conftest import FILES
 from tests.pretrained.models import clips
 
 MIXED = [
@@ -76,40 +73,30 @@ def test_languages_and_prompts_in_one_batch_give_the_texts_of_each_alone(model, 
     assert len({len(best.tokens) for best, *_ in together}) == 3
 
 
-def test_a_loss_term_distils_from_a_model_that_is_neither_trained_nor_saved(
+def test_the_manuals_term_distils_from_a_model_that_is_neither_trained_nor_saved(
     whisper, brief, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(registry, "_registered", {})
+    plugin = {}
+    exec(FILES["distil.py"], plugin)
+    term, teachers = plugin["Distillation"], []
+    loss = term.loss
 
-    @elocute.register("distil")
-    class Distillation(LossTermConfig):
-        teachers: ClassVar[list] = []
+    def watched(self, outputs, model, layers):
+        teachers.append(layers.teacher.model)
+        assert model.training and not any(x.training for x in teachers[-1].modules())
+        assert set(outputs.batch.targets.conditioning) == {Conditioning("fr")}
+        return loss(self, outputs, model, layers)
 
-        def build(self, model):
-            layers = torch.nn.Module()
-            layers.teacher = FrozenModel(elocute.load(whisper), model.device)
-            self.teachers.append(layers.teacher.model)
-            return layers
-
-        def loss(self, outputs, model, layers):
-            teacher, targets = layers.teacher.model, outputs.batch.targets
-            assert model.training and not any(x.training for x in teacher.modules())
-            assert set(targets.conditioning) == {Conditioning("fr")}
-            frames, lengths = teacher.encoder(outputs["features"], outputs["feature_lengths"])
-            theirs = teacher.head().losses(frames, lengths, targets).logits
-            assert [len(x) for x in theirs] == outputs["logit_lengths"].tolist()
-            pairs = zip(outputs["logits"], theirs, strict=True)
-            return sum((ours[: len(x)] - x).square().mean() for ours, x in pairs)
-
+    monkeypatch.setattr(term, "loss", watched)
     settings = (
-        *("loss_terms.distil.weight=1", "model.head.language=fr", "train.ema_decay=0.5"),
-        *("train.max_steps=2", "train.log_every=1", "optim.warmup_steps=0", "optim.lr=1e-2"),
-        *("augment.time_masks=0", "augment.frequency_masks=0", "data.valid_fraction=0"),
+        f"model.init={whisper} loss_terms.distil.teacher={whisper} model.head.language=fr "
+        "train.max_steps=2 train.log_every=1 train.ema_decay=0.5 data.valid_fraction=0 "
+        "optim.warmup_steps=0 optim.lr=1e-2 augment.time_masks=0 augment.frequency_masks=0"
     )
-    run = elocute.train("finetune", f"model.init={whisper}", *brief, *settings, out=tmp_path)
+    run = elocute.train("finetune", *brief, *settings.split(), out=tmp_path)
     first, second = (record["loss_distil"] for record in logged(run) if "loss" in record)
-    assert first < 1e-6 < second  # the model starts as its teacher, and moves away
-    (teacher,) = Distillation.teachers
-    torch.testing.assert_close(teacher.state_dict(), elocute.load(whisper).state_dict())
-    for file in run.rglob("*.safetensors"):
-        assert b"loss_terms" not in file.read_bytes()
+    assert first < 1e-4 and second > 1e-2  # the model starts as its teacher, and moves away
+    torch.testing.assert_close(teachers[-1].state_dict(), elocute.load(whisper).state_dict())
+    saved = list(run.rglob("*.safetensors"))
+    assert saved and not any(b"loss_terms" in file.read_bytes() for file in saved)

@@ -8,7 +8,7 @@ import elocute
 from elocute.data.audio.noises import made_up_noise
 from elocute.data.loader.windows import WindowPlan, fill_window, unpadded_contents
 from elocute.data.targets import Conditioning
-from elocute.speech.heads.autoregressive.prompt import IGNORE_INDEX
+from elocute.speech.heads.autoregressive.decoder import IGNORE_INDEX
 
 RATE = 100
 START = "<|startoftranscript|><|fr|><|transcribe|>"

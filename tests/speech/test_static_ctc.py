@@ -2,7 +2,7 @@ import torch
 from torch.nn import functional
 
 from elocute.data.tokenizers.base import BLANK
-from elocute.speech.heads.ctc.static import static_ctc_loss
+from elocute.speech.heads.ctc.paths import static_ctc_loss
 
 
 def test_xlas_ctc_loss_and_its_gradient_are_torchs():

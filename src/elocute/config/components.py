@@ -32,7 +32,7 @@ FEATURES = Registry(
     {
         "kaldi": "speech.models.conformer.features:KaldiConfig",
         "mlperf": "speech.models.mlperf.features:MlperfFeaturesConfig",
-        "fambench": "speech.models.mlperf.fambench_features:FambenchFeaturesConfig",
+        "fambench": "speech.models.mlperf.features:FambenchFeaturesConfig",
         "nemo": "speech.models.parakeet.features:NemoFeaturesConfig",
         "tfasr": "speech.models.tfasr.features:TfasrFeaturesConfig",
         "whisper": "speech.models.whisper.features:WhisperFeaturesConfig",
@@ -45,7 +45,7 @@ ENCODERS = Registry(
     {
         "conformer": "speech.models.conformer.encoder:ConformerConfig",
         "fastconformer": "speech.models.parakeet.encoder:FastConformerConfig",
-        "lstm": "speech.models.mlperf.encoder:LSTMEncoderConfig",
+        "lstm": "speech.models.mlperf.networks:LSTMEncoderConfig",
         "tfasr": "speech.models.tfasr.encoder:TfasrEncoderConfig",
         "whisper": "speech.models.whisper.encoder:WhisperEncoderConfig",
         "wav2vec2": "speech.models.wav2vec2.encoder:Wav2Vec2EncoderConfig",
@@ -55,7 +55,7 @@ HEADS = Registry(
     "head",
     {
         "transducer": "speech.heads.transducer.head:TransducerConfig",
-        "tdt": "speech.heads.transducer.tdt:TdtConfig",
+        "tdt": "speech.heads.transducer.head:TdtConfig",
         "ctc": "speech.heads.ctc.head:CtcConfig",
         "attention": "speech.heads.autoregressive.head:AttentionConfig",
     },
@@ -65,7 +65,7 @@ PREDICTORS = Registry(
     {
         "stateless": "speech.heads.transducer.predictors:StatelessConfig",
         "lstm": "speech.heads.transducer.predictors:LSTMPredictorConfig",
-        "mlperf": "speech.heads.transducer.predictors:MlperfPredictorConfig",
+        "mlperf": "speech.models.mlperf.networks:MlperfPredictorConfig",
         "tfasr": "speech.models.tfasr.predictor:TfasrPredictorConfig",
     },
 )
@@ -73,7 +73,7 @@ PREDICTORS = Registry(
 TOKENIZERS = Registry(
     "tokenizer",
     {
-        "symbols": "data.tokenizers.symbols:Symbols",
+        "symbols": "data.tokenizers.characters:Symbols",
         "whisper": "speech.models.whisper.tokenizer:WhisperTokenizer",
     },
 )

@@ -81,6 +81,7 @@ def _triangles(edges: Tensor, fft_size: int, rate: int) -> Tensor:
 class Filterbank(Frontend):
     """An utterance's features do not depend on its batch, and are always float32."""
 
+    can_stream = True
     window: Tensor
     filters: Tensor
     basis: Tensor | None  # for export: the window and the FFT as one matrix
@@ -110,8 +111,12 @@ class Filterbank(Frontend):
         plain.basis = torch.cat([spectra.real, spectra.imag], 1).float()
         return plain
 
+    def frame_counts(self, sample_counts: Tensor) -> Tensor:
+        """By default a frame is centred on the first sample, and on every `hop`-th after it."""
+        return torch.where(sample_counts > 0, sample_counts // self.hop + 1, 0)
+
     def stream(self) -> FeatureStream | None:
-        return _Stream(self)
+        return _Stream(self) if self.can_stream else None
 
     def _windowed(self, frames: Tensor) -> Tensor:
         return frames * self.window

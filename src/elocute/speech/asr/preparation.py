@@ -11,9 +11,9 @@ from elocute.data.cache.keys import cache_key
 from elocute.data.corpus.corpus import Corpus
 from elocute.data.normalizing import tags_in, warn_of_dotless_i
 from elocute.data.tokenizers.base import Tokenizer, uncovered
+from elocute.data.tokenizers.characters import Symbols
 from elocute.data.tokenizers.piece_lists import extended, is_bpe
 from elocute.data.tokenizers.stored import read_tokenizer, tokenizer_among
-from elocute.data.tokenizers.symbols import Symbols
 from elocute.data.tokenizers.training import TokenizerConfig, grown, train_tokenizer
 from elocute.data.tokenizers.word_pieces import WordPieces
 from elocute.importers.source import Source

@@ -79,7 +79,7 @@ class RecognitionTask(SpeechTask):
         self.fit_normalizer(source)
 
     def terms(self, batch: SpeechBatch) -> dict[str, Term]:
-        terms = {}
+        terms: dict[str, Term] = {}
         for head in self.model.heads.values():
             count = int(_counted_rows(head, batch).sum())
             terms |= {name: Term(weight, count) for name, weight in head.term_weights().items()}

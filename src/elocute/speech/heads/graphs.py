@@ -8,10 +8,14 @@ from torch import Tensor
 
 from elocute.data.tokenizers.base import BLANK
 from elocute.runtime.errors import ElocuteError
+from elocute.speech.filterbank import slaney_filters
 from elocute.speech.model import SpeechModel
 from elocute.task.graph import BATCH_AXIS, Axes, Function, Graph, sample_lengths
 
 Projection = Callable[[Any, Tensor], Any]  # the model and its encoder's frames -> some outputs
+_MOST_BINS = 180
+_MOST_SPREAD = 20  # of the filters' peaks; too narrow a filter falls between the FFT's frequencies
+_MIXING_ROUNDS = 500
 
 
 class SherpaModel(NamedTuple):
@@ -76,4 +80,88 @@ def encoder_graph(
         outputs,
         sample,
         is_recurrent=model.encoder.is_recurrent,
+    )
+
+
+def has_nemo_features(model: SpeechModel) -> bool:
+    """Then sherpa-onnx can run it only under its contract for NeMo's models."""
+    return model.frontend.sherpa_features == "nemo"
+
+
+def blank_last(scores: Tensor) -> Tensor:
+    return torch.cat([scores[..., BLANK + 1 :], scores[..., : BLANK + 1]], -1)
+
+
+def _mixing(frontend: Any) -> Tensor:
+    """[narrow bins, bins]: the least-squares mixture of sherpa-onnx's filters, none negative."""
+    sizes = frontend.fft_size, frontend.sample_rate, frontend.top_hertz
+    banks = (slaney_filters(bins, *sizes).double() for bins in range(_MOST_BINS, 0, -1))
+    theirs = next(bank for bank in banks if bank.amax(0).min() > bank.max() / _MOST_SPREAD)
+    gram = theirs.T @ theirs
+    weights = wanted = theirs.T @ frontend.filters.double()
+    for _ in range(_MIXING_ROUNDS):  # Lee and Seung's rule
+        weights = weights * wanted / (gram @ weights).clamp_min(1e-30)
+    return weights.float()
+
+
+def nemo_encoder_graph(
+    model: SpeechModel,
+    name: str,
+    project: Callable[[Tensor], Tensor],
+    output: dict[str, Axes],
+    **metadata: Any,
+) -> Graph:
+    """Under sherpa-onnx's contract for NeMo's models, which has the bins before the frames.
+
+    It then computes Slaney's filters on Kaldi's frames, and normalises each bin. That is near
+    enough to NeMo's own features. For Kaldi's, we ask for many narrow bins, and mix them.
+    """
+    frontend = model.frontend
+    mixing = _mixing(frontend) if frontend.sherpa_features == "kaldi" else None
+    bins = frontend.bins if mixing is None else len(mixing)
+
+    def encode(model: SpeechModel, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        features = features.mT
+        if mixing is not None:
+            features = (features.exp() @ mixing).clamp_min(torch.finfo(torch.float32).eps).log()
+        frames, lengths = model.encoder(features, lengths)
+        return project(frames), lengths
+
+    def sample(batch: int, length: int) -> tuple[Tensor, Tensor]:
+        return torch.randn(batch, bins, 5 * length), sample_lengths(batch, 5 * length)
+
+    return Graph(
+        name,
+        Function(model, encode),
+        {"x": {0: "batch", 2: "frames"}, "x_lens": BATCH_AXIS},
+        output | {"out_lens": BATCH_AXIS},
+        sample,
+        is_recurrent=model.encoder.is_recurrent,
+        metadata={
+            "feat_dim": bins,
+            "normalize_type": "per_feature" if mixing is None else "",
+            "subsampling_factor": model.encoder.stride,
+            **metadata,
+        },
+    )
+
+
+def nemo_sherpa_model(
+    model: Any, constructor: str, graphs: Mapping[str, Graph], **options: Any
+) -> SherpaModel:
+    frontend, rate = model.frontend, model.sample_rate
+    usual_frames = rate * 25 // 1000, rate * 10 // 1000
+    if has_nemo_features(model) and (frontend.frame_size, frontend.hop) != usual_frames:
+        raise sherpa_refusal("it takes frames of 25 ms every 10 ms only")
+    pieces = model.tokenizer.pieces()
+    tokens = [*pieces[BLANK + 1 :], pieces[BLANK]]
+    bins = next(iter(graphs.values())).metadata["feat_dim"]
+    return SherpaModel(
+        constructor,
+        graphs,
+        features="nemo" if has_nemo_features(model) else "kaldi",
+        options={"sample_rate": rate, "feature_dim": bins, **options},
+        tokens=[f"{piece} {id_}" for id_, piece in enumerate(tokens)],
+        can_stream=False,
+        has_our_features=False,
     )

@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 from torch import Tensor, nn
 
-from elocute.data.corpus.corpus import read_corpora
+from elocute.data.corpus.corpus import Corpus, read_corpora
 from elocute.data.corpus.readers.entries import TEXT_KEYS
 from elocute.data.loader.batching import SpeechBatch
 from elocute.importers.source import Source
@@ -26,9 +26,8 @@ class SpeechTask(Task[SpeechBatch]):
     ) -> None:
         self.config = config
         self.context = context
-        self.train_corpus, self.valid_corpus = context.corpora or read_corpora(
-            config.data, text_keys
-        )
+        corpora: tuple[Corpus, Corpus] = context.corpora or read_corpora(config.data, text_keys)
+        self.train_corpus, self.valid_corpus = corpora
         self.can_validate = len(self.valid_corpus) > 0
         valid = self.valid_corpus if self.can_validate else "nothing"
         log.info("Training on %s; validating on %s.", self.train_corpus, valid)

@@ -13,7 +13,7 @@ from elocute.nn.kv_cache import Cache
 from elocute.nn.layers import length_mask
 from elocute.nn.packing import PaddedLayout
 from elocute.speech.heads import graphs
-from elocute.speech.heads.autoregressive.prompt import PromptFormat
+from elocute.speech.heads.autoregressive.decoder import PromptFormat
 from elocute.task.graph import BATCH_AXIS, Axes, Function, Graph, sample_lengths
 
 _BY_BLOCK: Axes = {1: "batch"}

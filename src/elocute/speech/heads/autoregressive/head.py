@@ -20,8 +20,12 @@ from elocute.runtime.devices import upload
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.advice import PLENTY_HOURS, Advice, Situation
 from elocute.speech.heads.autoregressive import loops
-from elocute.speech.heads.autoregressive.decoder import DecoderState, StepDecoder
-from elocute.speech.heads.autoregressive.prompt import IGNORE_INDEX, PromptFormat
+from elocute.speech.heads.autoregressive.decoder import (
+    IGNORE_INDEX,
+    DecoderState,
+    PromptFormat,
+    StepDecoder,
+)
 from elocute.speech.heads.autoregressive.search import Candidate, Searcher
 from elocute.speech.heads.autoregressive.transformer import TransformerDecoder
 from elocute.speech.heads.base import Head, HeadConfig, HeadOutput

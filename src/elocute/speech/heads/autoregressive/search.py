@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from elocute.speech.heads.autoregressive.decoder import DecoderState, StepDecoder
-from elocute.speech.heads.autoregressive.prompt import PromptFormat
+from elocute.speech.heads.autoregressive.decoder import DecoderState, PromptFormat, StepDecoder
 from elocute.speech.search.fusion import Fusion
 
 _LOOK_FOR_LOOPS_EVERY = 16  # tokens

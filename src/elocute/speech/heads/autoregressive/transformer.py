@@ -1,7 +1,8 @@
-"""The Transformer decoder with cross-attention and learned positions."""
+"""The Transformer decoder with cross-attention, whose weights also tell when a token is spoken."""
 
 from collections.abc import Collection, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -12,13 +13,13 @@ from elocute.nn.layers import length_mask
 from elocute.nn.packing import PackedLayout, Packing, PaddedLayout
 from elocute.nn.transformer import Attends, Block
 from elocute.runtime.devices import upload
-from elocute.speech.heads.autoregressive import graphs, timing
-from elocute.speech.heads.autoregressive.decoder import DecoderState, StepDecoder
-from elocute.speech.heads.autoregressive.prompt import PromptFormat
+from elocute.speech.heads.autoregressive import graphs
+from elocute.speech.heads.autoregressive.decoder import DecoderState, PromptFormat, StepDecoder
 from elocute.speech.model import SpeechModel
 from elocute.task.graph import Graph
 
 _CACHED_TOKENS = 64  # that a cache has room for at first; few utterances have more
+_SMOOTHING_FRAMES = 7
 
 
 class TransformerDecoder(StepDecoder):
@@ -88,10 +89,10 @@ class TransformerDecoder(StepDecoder):
     def align(
         self, prompt: list[int], tokens: list[int], frames: Tensor, heard: int
     ) -> tuple[list[int], Tensor]:
-        recorder = timing.AttentionRecorder(self.alignment_heads, heard)
+        recorder = _AttentionRecorder(self.alignment_heads, heard)
         states = self.teacher_force([prompt + tokens], frames[None], [len(frames)], recorder)
         first = len(prompt) - 1
-        return timing.first_frames(recorder.gains()[first:]), states[first:]
+        return first_frames(recorder.gains()[first:]), states[first:]
 
     def graphs(self, model: SpeechModel, prompt_format: PromptFormat) -> list[Graph]:
         return [graphs.encoder_graph(model), graphs.decoder_graph(model, prompt_format)]
@@ -144,3 +145,50 @@ class _State:
             self._padding = self._padding[hypotheses]
         if self._frame_mask is not None and utterances is not None:
             self._frame_mask = self._frame_mask[utterances]
+
+
+class _AttentionRecorder:
+    """Attends to one utterance's frames, block by block, and keeps some heads' weights."""
+
+    def __init__(self, heads: Collection[tuple[int, int]], heard: int) -> None:
+        """`heads` has pairs of a block and a head. Only the first `heard` frames count."""
+        self._heads = heads
+        self._heard = heard
+        self._block = 0
+        self._weights: list[Tensor] = []
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        if heads := [head for block, head in self._heads if block == self._block]:
+            scores = torch.einsum("qhd,khd->hqk", queries[:, heads], keys[: self._heard, heads])
+            self._weights.append((scores.float() * keys.shape[-1] ** -0.5).softmax(2))
+        self._block += 1
+        return attention(queries[None], keys[None], values[None]).squeeze(0)
+
+    def gains(self) -> np.ndarray:
+        """[tokens, frames]: the weights standardised, median-filtered and averaged over heads."""
+        weights = torch.cat(self._weights)
+        deviation, mean = torch.std_mean(weights, 1, correction=0, keepdim=True)
+        margins = (_SMOOTHING_FRAMES // 2,) * 2
+        standard = functional.pad((weights - mean) / (deviation + 1e-10), margins, "replicate")
+        return standard.unfold(2, _SMOOTHING_FRAMES, 1).median(3).values.mean(0).cpu().numpy()
+
+
+def first_frames(gains: np.ndarray) -> list[int]:
+    """Where the best path through [tokens, frames] enters each row, by dynamic time warping."""
+    totals = gains.cumsum(1, dtype=np.float64)
+    frames = np.arange(gains.shape[1])
+    best = totals[0]
+    steps = []
+    for row, total in zip(gains[1:], totals[1:], strict=True):
+        diagonal = np.append(-np.inf, best[:-1])
+        entering = np.maximum(best, diagonal) - (total - row)
+        so_far = np.maximum.accumulate(entering)
+        entries = np.maximum.accumulate(np.where(entering == so_far, frames, 0))
+        steps.append((entries, diagonal >= best))
+        best = so_far + total
+    firsts = []
+    last = frames[-1]
+    for entry, is_diagonal in reversed(steps):
+        firsts.append(int(entry[last]))
+        last = firsts[-1] - 1 if is_diagonal[firsts[-1]] else firsts[-1]
+    return [0, *reversed(firsts)]

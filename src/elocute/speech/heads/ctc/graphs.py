@@ -6,11 +6,14 @@ import torch
 from torch import Tensor
 
 from elocute.speech.encoder import Chunking, ConformerCaches
-from elocute.speech.heads import nemo_contract
 from elocute.speech.heads.graphs import (
     SherpaModel,
     as_blank,
+    blank_last,
     encoder_graph,
+    has_nemo_features,
+    nemo_encoder_graph,
+    nemo_sherpa_model,
     per_frame,
     sample_features,
 )
@@ -100,10 +103,10 @@ def _streaming_graph(model: SpeechModel) -> Graph:
 
 
 def _nemo_graph(model: Any) -> Graph:
-    return nemo_contract.encoder_graph(
+    return nemo_encoder_graph(
         model,
         "model",
-        lambda frames: nemo_contract.blank_last(_without_specials(model, frames)),
+        lambda frames: blank_last(_without_specials(model, frames)),
         {"log_probs": {0: "batch", 1: "encoded"}},
         model_type="EncDecCTCModelBPE",
         vocab_size=len(model.tokenizer),
@@ -111,8 +114,8 @@ def _nemo_graph(model: Any) -> Graph:
 
 
 def sherpa_model(model: SpeechModel, streaming: bool) -> SherpaModel:
-    if nemo_contract.has_its_features(model):
-        return nemo_contract.sherpa_model(model, "from_nemo_ctc", {"model": _nemo_graph(model)})
+    if has_nemo_features(model):
+        return nemo_sherpa_model(model, "from_nemo_ctc", {"model": _nemo_graph(model)})
     if streaming:
         return SherpaModel("from_zipformer2_ctc", {"model": _streaming_graph(model)})
     graph = encoder_graph(model, "model", per_frame("log_probs"), _without_specials)

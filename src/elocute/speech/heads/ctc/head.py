@@ -6,36 +6,20 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from elocute.data.targets import Targets
-from elocute.data.tokenizers.base import BLANK, Tokenizer, has_space_token
-from elocute.nn.static_shapes import needs_static_shapes
-from elocute.runtime.devices import upload
+from elocute.data.tokenizers.base import Tokenizer, has_space_token
 from elocute.speech.heads.base import Head, HeadConfig, HeadOutput, log_prior
 from elocute.speech.heads.ctc import graphs
 from elocute.speech.heads.ctc.beam import prefix_beam_search
 from elocute.speech.heads.ctc.greedy import GreedySearch
-from elocute.speech.heads.ctc.paths import first_frames, token_log_probs, unknown_as_blank
-from elocute.speech.heads.ctc.static import static_ctc_loss
+from elocute.speech.heads.ctc.paths import ctc_loss, first_frames, token_log_probs, unknown_as_blank
 from elocute.speech.heads.graphs import SherpaModel
 from elocute.speech.model import SpeechModel
 from elocute.speech.search.base import Hypothesis, Search
 from elocute.speech.search.fusion import Fusion, Weights
 from elocute.speech.search.options import DecodeConfig
 from elocute.task.graph import Graph
-
-
-def _ctc_loss(log_probs: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor) -> Tensor:
-    log_probs = log_probs.transpose(0, 1)
-    # CUDA's CTC gradient is not repeatable, and other devices have no CTC at all.
-    if not log_probs.is_cuda or torch.are_deterministic_algorithms_enabled():
-        log_probs = log_probs.cpu()
-    # ctc_loss refuses a tensor with no columns, which a batch of empty texts would give.
-    tokens = upload(functional.pad(tokens, (0, 1)), log_probs.device)
-    return functional.ctc_loss(
-        log_probs, tokens, lengths.cpu(), token_lengths.cpu(), BLANK, reduction="none"
-    )
 
 
 class CtcConfig(HeadConfig):
@@ -62,8 +46,7 @@ class CtcHead(Head):
 
     def losses(self, frames: Tensor, lengths: Tensor, targets: Targets) -> HeadOutput:
         logits = self.ctc(frames).float()
-        loss = static_ctc_loss if needs_static_shapes(frames.device) else _ctc_loss
-        losses = loss(logits.log_softmax(2), lengths, targets.tokens, targets.lengths)
+        losses = ctc_loss(logits.log_softmax(2), lengths, targets.tokens, targets.lengths)
         return HeadOutput({self.kind: losses.to(frames.device)}, logits, lengths)
 
     def frames_needed(self, tokens: Sequence[int]) -> int:

@@ -1,12 +1,18 @@
-"""The alignments of given tokens with an utterance's log-probabilities [T, V]."""
+"""The alignments of given tokens with log-probabilities: the best one, and the sum of all."""
 
 import math
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from elocute.data.tokenizers.base import BLANK
+from elocute.nn.layers import length_mask
+from elocute.nn.static_shapes import needs_static_shapes
+from elocute.runtime.devices import upload
+
+_IMPOSSIBLE = -1e30  # infinities would make NaN
 
 
 def unknown_as_blank(log_probs: Tensor, unknown: int) -> Tensor:
@@ -56,3 +62,65 @@ def token_log_probs(log_probs: np.ndarray, tokens: list[int]) -> list[float]:
         in_label = _staying(entering, log_probs[:, token])
         in_blank = _staying(in_label, blanks)
     return np.diff([*prefixes, np.logaddexp(in_blank[-1], in_label[-1])]).clip(max=0).tolist()
+
+
+def ctc_loss(log_probs: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor) -> Tensor:
+    """Each utterance's loss, from [B, T, V] and [B, U]."""
+    if needs_static_shapes(log_probs.device):
+        return static_ctc_loss(log_probs, lengths, tokens, token_lengths)
+    log_probs = log_probs.transpose(0, 1)
+    # CUDA's CTC gradient is not repeatable, and other devices have no CTC at all.
+    if not log_probs.is_cuda or torch.are_deterministic_algorithms_enabled():
+        log_probs = log_probs.cpu()
+    # ctc_loss refuses a tensor with no columns, which a batch of empty texts would give.
+    tokens = upload(functional.pad(tokens, (0, 1)), log_probs.device)
+    return functional.ctc_loss(
+        log_probs, tokens, lengths.cpu(), token_lengths.cpu(), BLANK, reduction="none"
+    )
+
+
+def static_ctc_loss(
+    log_probs: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor
+) -> Tensor:
+    """In plain operations of fixed shapes, for XLA, which has no CTC of its own."""
+    from elocute.loss._recurrence import scan  # transcribing does without it
+
+    # Blank, the first token, blank, the second, ..., blank.
+    woven = torch.stack([torch.full_like(tokens, BLANK), tokens], 2).flatten(1)
+    states = functional.pad(woven, (0, 1), value=BLANK)
+    may_skip = (states != BLANK) & (states != _shifted(states, 2, BLANK))
+    emissions = log_probs.gather(2, states[:, None].expand(-1, log_probs.shape[1], -1))
+    is_heard = length_mask(lengths, log_probs.shape[1])
+    positions = torch.arange(states.shape[1], device=states.device)
+    short_of_end = 2 * token_lengths[:, None] - positions
+
+    frames = emissions.detach(), may_skip[:, None].expand_as(emissions), is_heard
+    certain = torch.zeros_like(emissions[:, 0])
+    start = certain.masked_fill(positions > 0, _IMPOSSIBLE)
+    end = certain.masked_fill((short_of_end < 0) | (short_of_end > 1), _IMPOSSIBLE)
+    alpha = scan(_advance, start, *frames)[:, 1:]
+    beta = scan(_retreat, end, *(x.flip(1) for x in frames)).flip(1)[:, 1:]
+    total = (alpha[:, -1] + end).logsumexp(1)
+    occupancy = (alpha + beta - total[:, None, None]).clamp_max(0).exp()
+    carrier = (occupancy * emissions).masked_fill(~is_heard[:, :, None], 0).sum((1, 2))
+    return -total - (carrier - carrier.detach())  # the carrier has the total's gradient
+
+
+def _shifted(values: Tensor, shift: int, filler: float = _IMPOSSIBLE) -> Tensor:
+    """To the right, or to the left if `shift` is negative."""
+    if shift < 0:
+        return functional.pad(values, (0, -shift), value=filler)[:, -shift:]
+    return functional.pad(values, (shift, 0), value=filler)[:, :-shift]
+
+
+def _advance(alpha: Tensor, emission: Tensor, may_skip: Tensor, is_heard: Tensor) -> Tensor:
+    skips = _shifted(alpha, 2).masked_fill(~may_skip, _IMPOSSIBLE)
+    ways = torch.stack([alpha, _shifted(alpha, 1), skips])
+    return torch.where(is_heard[:, None], ways.logsumexp(0) + emission, alpha)
+
+
+def _retreat(beta: Tensor, emission: Tensor, may_skip: Tensor, is_heard: Tensor) -> Tensor:
+    ahead = beta + emission
+    skips = _shifted(ahead.masked_fill(~may_skip, _IMPOSSIBLE), -2)
+    ways = torch.stack([ahead, _shifted(ahead, -1), skips])
+    return torch.where(is_heard[:, None], ways.logsumexp(0), beta)

@@ -1,17 +1,32 @@
 """A transducer's three exported graphs: the encoder, the predictor ("decoder") and the joiner."""
 
+from collections.abc import Sequence
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from elocute.speech.encoder import Chunking, ConformerCaches
-from elocute.speech.heads.graphs import SherpaModel, encoder_graph, per_frame, sample_features
-from elocute.speech.heads.transducer.joiner import Joiner
-from elocute.speech.heads.transducer.networks import Networks
+from elocute.speech.heads.graphs import (
+    SherpaModel,
+    as_blank,
+    blank_last,
+    encoder_graph,
+    has_nemo_features,
+    nemo_encoder_graph,
+    nemo_sherpa_model,
+    per_frame,
+    sample_features,
+    sherpa_refusal,
+)
+from elocute.speech.heads.transducer.networks import Joiner, Networks
 from elocute.speech.heads.transducer.predictors import StatelessPredictor
 from elocute.speech.model import SpeechModel
 from elocute.task.graph import BATCH_AXIS, Function, Graph
+
+_MOST_SYMBOLS = 10  # at one frame
+_HOPELESS = 20  # nats
+_STATE_AXES = {1: "batch"}
 
 
 def _stateless_graph(networks: Networks, predictor: StatelessPredictor) -> Graph:
@@ -49,7 +64,7 @@ def _joiner_graph(joiner: Joiner) -> Graph:
     )
 
 
-def in_float(graph: Graph) -> Graph:
+def _in_float(graph: Graph) -> Graph:
     """The predictor and the joiner are small, and each of their errors shows in the logits."""
     return graph._replace(is_quantizable=False)
 
@@ -62,7 +77,7 @@ def onnx_graphs(model: SpeechModel, networks: Networks) -> list[Graph]:
         decoder = _recurrent_graph(networks)
     outputs = per_frame("encoder_out")
     encoder = encoder_graph(model, "encoder", outputs, lambda _, x: joiner.from_encoder(x))
-    return [encoder, in_float(decoder), in_float(_joiner_graph(joiner))]
+    return [encoder, _in_float(decoder), _in_float(_joiner_graph(joiner))]
 
 
 def _streaming_encoder(model: SpeechModel, joiner: Joiner) -> Graph:
@@ -101,7 +116,11 @@ def _streaming_encoder(model: SpeechModel, joiner: Joiner) -> Graph:
 
 
 def sherpa_model(model: SpeechModel, networks: Networks, streaming: bool) -> SherpaModel:
-    """Of a transducer with a stateless predictor."""
+    """By its contract for icefall's models if that fits, since that one can stream."""
+    is_stateless = isinstance(networks.predictor, StatelessPredictor)
+    is_simple = is_stateless and networks.max_symbols_per_frame == 1 and not networks.durations
+    if not is_simple or has_nemo_features(model):
+        return _as_nemo_model(model, networks)
     encoder, decoder, joiner_graph = onnx_graphs(model, networks)
     encoder = _streaming_encoder(model, networks.joiner) if streaming else encoder
     sizes = {"vocab_size": networks.classes, "context_size": networks.predictor.context}
@@ -111,3 +130,74 @@ def sherpa_model(model: SpeechModel, networks: Networks, streaming: bool) -> She
         "joiner": joiner_graph,
     }
     return SherpaModel("from_transducer", graphs)
+
+
+def _nemo_decoder_graph(networks: Networks) -> tuple[Graph, int]:
+    """And the size of its state, which travels flat in the place of the LSTM's hidden state."""
+    start = networks.predictor.initial_state(1)
+
+    def step(_: nn.Module, token: Tensor, length: Tensor, *pair: Tensor) -> tuple[Tensor, ...]:
+        held, unused = pair
+        state = held[0].reshape(-1, *start.shape[1:]).to(start.dtype) + start  # it starts at zero
+        pred, state = networks.step((token[:, 0].long() + 1) % networks.classes, state)
+        return pred[..., None], length + 0, (state - start).flatten(1)[None].float(), unused + 0
+
+    def sample(batch: int, _: int) -> tuple[Tensor, ...]:
+        tokens = torch.randint(networks.classes, (batch, 1), dtype=torch.int32)
+        held = (networks.step(tokens[:, 0].long(), None)[1] - start).flatten(1)[None].float()
+        return tokens, torch.ones(batch, dtype=torch.int32), held, torch.zeros_like(held)
+
+    pair = {"state": _STATE_AXES, "unused": _STATE_AXES}
+    inputs = {"y": BATCH_AXIS, "y_lens": BATCH_AXIS} | pair
+    outputs = {"decoder_out": BATCH_AXIS, "decoder_out_lens": BATCH_AXIS}
+    outputs |= {f"new_{name}": axes for name, axes in pair.items()}
+    module = Function(networks.as_module(), step)
+    return Graph("decoder", module, inputs, outputs, sample, is_recurrent=True), start.numel()
+
+
+def _nemo_joiner_graph(networks: Networks, durations: Sequence[int]) -> Graph:
+    width = networks.joiner.output.in_features
+
+    def join(joiner: nn.Module, enc: Tensor, pred: Tensor) -> Tensor:
+        logits = joiner(enc[..., 0], pred[..., 0])
+        tokens, jumps = logits[:, : networks.classes], logits[:, networks.classes :]
+        if not networks.durations:
+            tokens = as_blank(tokens, [networks.unknown])
+        # sherpa-onnx takes a logit's index for its duration, so the gaps are filled.
+        lowest = logits.amin(1, keepdim=True)
+        hopeless = lowest - _HOPELESS
+        own = {d: jumps[:, n, None] for n, d in enumerate(networks.durations)} or {1: lowest}
+        columns = [own.get(x, hopeless) for x in range(max(durations, default=-1) + 1)]
+        return torch.cat([blank_last(tokens), *columns], 1)[:, None, None]
+
+    return Graph(
+        "joiner",
+        Function(networks.joiner, join),
+        {"encoder_out": BATCH_AXIS, "decoder_out": BATCH_AXIS},
+        {"logit": BATCH_AXIS},
+        lambda batch, _: (torch.randn(batch, width, 1), torch.randn(batch, width, 1)),
+    )
+
+
+def _as_nemo_model(model: SpeechModel, networks: Networks) -> SherpaModel:
+    """Under the contract that takes any predictor, and durations."""
+    limit = networks.max_symbols_per_frame
+    if limit > _MOST_SYMBOLS and not networks.durations:
+        raise sherpa_refusal(f"it emits at most {_MOST_SYMBOLS} tokens for each frame")
+    # One symbol per frame is TDT with the one duration 1.
+    durations = networks.durations or ([1] if limit == 1 else [])
+    decoder, state_size = _nemo_decoder_graph(networks)
+    encoder = nemo_encoder_graph(
+        model,
+        "encoder",
+        lambda frames: networks.joiner.from_encoder(frames).mT,
+        {"encoder_out": {0: "batch", 2: "encoded"}},
+        model_type="EncDecRNNTBPEModel",
+        vocab_size=networks.classes - 1,
+        pred_rnn_layers=1,
+        pred_hidden=state_size,
+        url="tdt" if durations else "",  # which is how sherpa-onnx tells
+    )
+    joiner = _nemo_joiner_graph(networks, durations)
+    graphs = {"encoder": encoder, "decoder": _in_float(decoder), "joiner": _in_float(joiner)}
+    return nemo_sherpa_model(model, "from_transducer", graphs, model_type="nemo_transducer")

@@ -131,24 +131,3 @@ class LSTMPredictor(Predictor):
 
     def step(self, token: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
         return lstm_step(self.lstm, self.embedding(token), state)
-
-
-class MlperfPredictorConfig(LSTMPredictorConfig):
-    def build(self, classes: int, dropout: float) -> Predictor:
-        return MlperfPredictor(self, classes, dropout)
-
-
-class MlperfPredictor(LSTMPredictor):
-    """Blank has no embedding: the first input is zero."""
-
-    def __init__(self, config: LSTMPredictorConfig, classes: int, dropout: float) -> None:
-        super().__init__(config, classes - 1, dropout)
-
-    def _embed(self, tokens: Tensor) -> Tensor:
-        return self.embedding((tokens - 1).clamp_min(0)) * (tokens != BLANK)[..., None]
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        return self.dropout(self.lstm(self._embed(functional.pad(tokens, (1, 0), value=BLANK)))[0])
-
-    def step(self, token: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
-        return lstm_step(self.lstm, self._embed(token), state)

@@ -1,4 +1,4 @@
-"""The MLPerf RNN-T's log-mel filterbank."""
+"""The log-mel filterbanks of the MLPerf RNN-T, and of FAMBench's copy of it."""
 
 import math
 from pathlib import Path
@@ -6,10 +6,17 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from elocute.config.section import Amount
-from elocute.speech.filterbank import Filterbank, FramedFilterbankConfig, slaney_filters
+from elocute.config.section import Amount, Size
+from elocute.speech.filterbank import (
+    Filterbank,
+    FilterbankConfig,
+    FramedFilterbankConfig,
+    htk_filters,
+    slaney_filters,
+)
 
 _DITHER_PERIOD = 2**16
+_RANGE_DECIBELS = 20
 
 
 class MlperfFeaturesConfig(FramedFilterbankConfig):
@@ -36,12 +43,35 @@ class MlperfFilterbank(Filterbank):
             noise=config.dither * noise,
         )
 
-    def frame_counts(self, sample_counts: Tensor) -> Tensor:
-        return torch.where(sample_counts > 0, sample_counts // self.hop + 1, 0)
-
     def _features(self, audio: Tensor, lengths: Tensor, first: int) -> Tensor:
         indices = torch.arange(first, first + audio.shape[1], device=audio.device)
         audio = audio + self.noise[indices % _DITHER_PERIOD]
         audio = audio - self.config.preemphasis * torch.cat([audio[:, :1], audio[:, :-1]], 1)
         frames = self._mirrored_frames(audio, lengths, self.frame_size // 2, repeat=False)
         return self._energies(frames).clamp_min_(1e-20).log_()
+
+
+class FambenchFeaturesConfig(FilterbankConfig):
+    fft_size: Size = 512
+    """A frame's length too. Frames lie half of that apart."""
+
+    def build(self, folder: Path, dropout: float) -> Filterbank:
+        return FambenchFilterbank(self)
+
+
+class FambenchFilterbank(Filterbank):
+    """As under its `--nodali`: torchaudio's `MelSpectrogram`, in decibels."""
+
+    can_stream = False  # each frame depends on the utterance's loudest
+
+    def __init__(self, config: FambenchFeaturesConfig) -> None:
+        super().__init__(config, 0, 0, config.fft_size)
+        self.frame_size, self.hop = config.fft_size, max(config.fft_size // 2, 1)
+        self._register(
+            window=torch.hann_window(self.frame_size, dtype=torch.float64),
+            filters=htk_filters(self.bins, self.fft_size, self.sample_rate),
+        )
+
+    def _features(self, audio: Tensor, lengths: Tensor, first: int) -> Tensor:
+        frames = self._mirrored_frames(audio, lengths, self.frame_size // 2, repeat=False)
+        return self._decibels(frames, lengths, _RANGE_DECIBELS)

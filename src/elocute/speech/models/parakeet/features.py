@@ -21,6 +21,7 @@ class NemoFeaturesConfig(FramedFilterbankConfig):
 class NemoFilterbank(Filterbank):
     """Centred frames, Slaney's filters, and each bin normalised over the utterance. No dither."""
 
+    can_stream = False  # each frame depends on the whole utterance's statistics
     sherpa_features = "nemo"
 
     def __init__(self, config: NemoFeaturesConfig) -> None:
@@ -30,9 +31,6 @@ class NemoFilterbank(Filterbank):
             window=torch.hann_window(self.frame_size, periodic=False),
             filters=slaney_filters(self.bins, self.fft_size, self.sample_rate),
         )
-
-    def stream(self) -> None:
-        """Each frame depends on the whole utterance's statistics."""
 
     def frame_counts(self, sample_counts: Tensor) -> Tensor:
         return sample_counts // self.hop

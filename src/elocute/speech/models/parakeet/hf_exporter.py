@@ -10,8 +10,7 @@ from elocute.exporters.base import Exporter, ExportOptions
 from elocute.exporters.comparison import Findings
 from elocute.exporters.hugging_face import quiet_transformers, write_model
 from elocute.runtime.errors import ElocuteError
-from elocute.speech.heads.graphs import refusal
-from elocute.speech.heads.nemo_contract import blank_last
+from elocute.speech.heads.graphs import blank_last, refusal
 from elocute.speech.models.parakeet.hf_importer import ENCODER_KEYS, HEADS
 from elocute.speech.models.parakeet.tensors import checked_head, their_tensors
 

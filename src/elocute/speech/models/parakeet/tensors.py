@@ -11,8 +11,8 @@ from elocute.importers.accounting import needless
 from elocute.importers.names import NameMap
 from elocute.importers.source import Source, Tensors
 from elocute.runtime.errors import ElocuteError
+from elocute.speech.encoder import unfitted_statistics
 from elocute.speech.heads.graphs import refusal
-from elocute.speech.normalizer import unfitted_statistics
 
 Toolkit = Literal["nemo", "hugging_face"]
 

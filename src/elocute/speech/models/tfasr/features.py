@@ -25,6 +25,7 @@ class TfasrFeaturesConfig(FramedFilterbankConfig):
 class TfasrFilterbank(Filterbank):
     """Whole frames only, in decibels, down to 80 below the utterance's loudest."""
 
+    can_stream = False  # each frame depends on the utterance's peak and its loudest frame
     cosines: Tensor
 
     def __init__(self, config: TfasrFeaturesConfig) -> None:
@@ -38,9 +39,6 @@ class TfasrFilterbank(Filterbank):
             filters=torch.eye(len(filters)) if config.spectrum == "spectrogram" else filters,
             cosines=cosines * math.sqrt(2 / self.bins),
         )
-
-    def stream(self) -> None:
-        """It cannot stream: each frame depends on the utterance's peak and its loudest frame."""
 
     def frame_counts(self, sample_counts: Tensor) -> Tensor:
         return ((sample_counts - self.frame_size) // self.hop + 1).clamp_min(0)

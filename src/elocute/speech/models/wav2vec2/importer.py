@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from elocute.data.tokenizers.base import BLANK
-from elocute.data.tokenizers.symbols import Symbols
+from elocute.data.tokenizers.characters import Symbols
 from elocute.importers.accounting import needless
 from elocute.importers.base import Importer, ModelPath
 from elocute.importers.hub import feature_settings, read_tensors
@@ -16,8 +16,8 @@ from elocute.importers.source import Source, Tensors
 from elocute.importers.torch_files import named_tensors, read_torch_file
 from elocute.io.files import read_json_object
 from elocute.runtime.errors import ElocuteError, suggestion
+from elocute.speech.encoder import unfitted_statistics
 from elocute.speech.models.wav2vec2.features import FAMILY, WAV2VEC2_FILE, Settings
-from elocute.speech.normalizer import unfitted_statistics
 
 # Transformers' names are without the model's type.
 NAMES = NameMap(

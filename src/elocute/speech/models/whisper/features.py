@@ -30,6 +30,7 @@ class WhisperFeaturesConfig(FilterbankConfig):
 class WhisperFilterbank(Filterbank):
     """Some silence follows each utterance, since that is how Whisper knows where speech ends."""
 
+    can_stream = False  # the floor depends on the whole utterance
     sherpa_features = "whisper"
 
     def __init__(self, config: WhisperFeaturesConfig) -> None:
@@ -41,9 +42,6 @@ class WhisperFilterbank(Filterbank):
             window=torch.hann_window(self.frame_size, dtype=torch.float64),
             filters=slaney_filters(self.bins, self.fft_size, self.sample_rate),
         )
-
-    def stream(self) -> None:
-        """The floor depends on the whole utterance."""
 
     def _with_tail(self, sample_counts: Tensor) -> Tensor:
         """The tail never starts another window."""

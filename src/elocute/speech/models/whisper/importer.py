@@ -15,8 +15,8 @@ from elocute.importers.settings import Settings
 from elocute.importers.source import Source, Tensors
 from elocute.io.files import read_json_object, read_stored
 from elocute.runtime.errors import ElocuteError, gist, import_extra
+from elocute.speech.encoder import unfitted_statistics
 from elocute.speech.models.whisper.tokenizer import WINDOW_SECONDS, WhisperTokenizer
-from elocute.speech.normalizer import unfitted_statistics
 
 _PROJECTIONS = {"query": "q_proj", "key": "k_proj", "value": "v_proj", "output": "out_proj"}
 _BLOCK = {

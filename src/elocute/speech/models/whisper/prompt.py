@@ -6,7 +6,7 @@ from torch import Tensor
 
 from elocute.data.targets import Conditioning, Span
 from elocute.runtime.errors import ElocuteError, suggestion
-from elocute.speech.heads.autoregressive.prompt import IGNORE_INDEX, PromptFormat, TeacherForcing
+from elocute.speech.heads.autoregressive.decoder import IGNORE_INDEX, PromptFormat, TeacherForcing
 from elocute.speech.models.whisper.tokenizer import WINDOW_SECONDS, WhisperTokenizer
 from elocute.speech.search.hot_words import phrase_and_bonus
 

@@ -1,4 +1,4 @@
-"""The MLPerf reference's encoder: two stacks of LSTMs, with fewer and wider frames between them."""
+"""The MLPerf reference's LSTM encoder and predictor."""
 
 from typing import Annotated
 
@@ -8,10 +8,17 @@ from torch.nn import functional
 
 from elocute.config.marks import COMMON
 from elocute.config.section import Size, nested
+from elocute.data.tokenizers.base import BLANK
 from elocute.nn.layers import Dropout, length_mask
 from elocute.nn.recurrent import LSTMInitConfig, initialize_lstm, stacked_lstm
 from elocute.speech.encoder import Chunking, Encoder, EncoderConfig
 from elocute.speech.frontend import Frontend
+from elocute.speech.heads.transducer.predictors import (
+    LSTMPredictor,
+    LSTMPredictorConfig,
+    Predictor,
+    lstm_step,
+)
 
 
 class LSTMEncoderConfig(EncoderConfig):
@@ -38,6 +45,8 @@ def _joined(x: Tensor, size: int, stride: int) -> Tensor:
 
 
 class LSTMEncoder(Encoder):
+    """Two stacks of LSTMs, with fewer and wider frames between them."""
+
     def __init__(self, config: LSTMEncoderConfig, frontend: Frontend, dropout: float) -> None:
         super().__init__(config, frontend)
         self.config = config
@@ -72,3 +81,24 @@ class LSTMEncoder(Encoder):
         x, first = self.first(x, state[:2])
         x, second = self.second(_joined(x, config.time_stack, config.time_stack), state[2:])
         return x, *first, *second
+
+
+class MlperfPredictorConfig(LSTMPredictorConfig):
+    def build(self, classes: int, dropout: float) -> Predictor:
+        return MlperfPredictor(self, classes, dropout)
+
+
+class MlperfPredictor(LSTMPredictor):
+    """Blank has no embedding: the first input is zero."""
+
+    def __init__(self, config: LSTMPredictorConfig, classes: int, dropout: float) -> None:
+        super().__init__(config, classes - 1, dropout)
+
+    def _embed(self, tokens: Tensor) -> Tensor:
+        return self.embedding((tokens - 1).clamp_min(0)) * (tokens != BLANK)[..., None]
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.dropout(self.lstm(self._embed(functional.pad(tokens, (1, 0), value=BLANK)))[0])
+
+    def step(self, token: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
+        return lstm_step(self.lstm, self._embed(token), state)
