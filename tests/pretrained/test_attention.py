@@ -17,7 +17,7 @@ from elocute.speech.heads.autoregressive.transformer import first_frames
 from elocute.speech.search.fusion import Fusion
 from elocute.speech.search.hot_words import HotWords
 from elocute.speech.search.options import DecodeConfig
-from tests.corpora import LEARNS_TONES, SMALL_MODEL, sing, tone_corpus
+from tests.corpora import LEARNS_TONES, sing, small_model, tone_corpus
 
 TOKENIZER = Characters("ab", has_unknown=False)
 CPU = torch.device("cpu")
@@ -142,7 +142,7 @@ def test_only_an_endless_loop_is_cut(monkeypatch, candidate, expected, may_loop)
 @pytest.mark.slow
 def test_a_conformer_learns_with_an_attention_head_and_exports_it(tmp_path, manifest):
     data = f"data.train={tone_corpus(tmp_path / 'more', 300, 99)}", f"data.valid={manifest}"
-    settings = *SMALL_MODEL, *LEARNS_TONES, "model.head=attention", "optim.lr=5e-3"
+    settings = small_model(*LEARNS_TONES, "model.head=attention", "optim.lr=5e-3")
     run = elocute.train(
         "conformer-tiny", *data, *settings, "data.batch_size=16", out=tmp_path / "run"
     )
