@@ -7,8 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from elocute.nn import attention as kernels
-from elocute.nn.attention import attention, has_flash, looped_attention
+from elocute.nn.attention import attention, flash_attention, has_flash, looped_attention
 from elocute.nn.layers import length_mask
 from elocute.runtime.devices import upload
 
@@ -89,7 +88,7 @@ class PackedLayout(NamedTuple):
         if self.uses_flash:
             edges = self.queries.edges, self.keys.edges
             longest = self.queries.longest, self.keys.longest
-            return kernels.flash_attention(
+            return flash_attention(
                 queries, keys, values, edges=edges, longest=longest, causal=self.causal
             )
         loop = looped_attention
@@ -100,10 +99,3 @@ class PackedLayout(NamedTuple):
 
 # `pack` brings a padded tensor into the layout, and `pad` brings it back, with zeros for padding.
 Layout = PaddedLayout | PackedLayout
-
-
-def flash_attention(
-    inputs: Sequence[Tensor], edges: tuple[Tensor, Tensor], longest: tuple[int, int], dropout: float
-) -> Tensor:
-    q, k, v = inputs
-    return kernels.flash_attention(q, k, v, edges=edges, longest=longest, dropout=dropout)

@@ -63,7 +63,7 @@ class ExtraTerms:
             raise ElocuteError(f"loss_terms: the task has a term {taken.pop()}; use another name")
         return terms | {name: Term(term.weight, examples) for name, term in self._configs.items()}
 
-    def sums(self, micro_batch: Any = None, /, **tensors: Tensor) -> dict[str, Tensor]:
+    def sums(self, micro_batch: Any, /, **tensors: Tensor) -> dict[str, Tensor]:
         if not self._configs:
             return {}
         model = self._model

@@ -16,8 +16,7 @@ from elocute.config.section import revised
 from elocute.data.audio.recordings import FileRecording
 from elocute.data.corpus.corpus import Corpus, read_scored
 from elocute.data.loader.padding import pad
-from elocute.exporters.base import Exporter, ExportOptions
-from elocute.exporters.comparison import Findings
+from elocute.exporters.base import Exporter, ExportOptions, Findings
 from elocute.exporters.onnx import write_graph
 from elocute.io.files import write_lines
 from elocute.runtime.errors import ElocuteError, import_extra

@@ -6,8 +6,7 @@ from typing import Any
 import torch
 
 from elocute.data.tokenizers.piece_lists import to_hugging_face
-from elocute.exporters.base import Exporter, ExportOptions
-from elocute.exporters.comparison import Findings
+from elocute.exporters.base import Exporter, ExportOptions, Findings
 from elocute.exporters.hugging_face import quiet_transformers, write_model
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.heads.graphs import blank_last, refusal

@@ -11,8 +11,7 @@ import torch
 import yaml
 
 from elocute.data.tokenizers.piece_lists import pieces_of
-from elocute.exporters.base import Exporter, ExportOptions
-from elocute.exporters.comparison import Findings
+from elocute.exporters.base import Exporter, ExportOptions, Findings
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.heads.graphs import refusal
 from elocute.speech.models.parakeet.nemo_importer import CLASSES, CONFIG_FILE, MODULES, WEIGHTS_FILE

@@ -8,8 +8,7 @@ from torch import Tensor
 
 from elocute.data.tokenizers.base import BLANK, WORD_START
 from elocute.data.tokenizers.word_pieces import WordPieces
-from elocute.exporters.base import Exporter, ExportOptions
-from elocute.exporters.comparison import Findings
+from elocute.exporters.base import Exporter, ExportOptions, Findings
 from elocute.exporters.hugging_face import quiet_transformers, write_model
 from elocute.importers.source import Tensors
 from elocute.runtime.errors import ElocuteError

@@ -7,8 +7,7 @@ from typing import Any
 import tokenizers
 import torch
 
-from elocute.exporters.base import Exporter, ExportOptions
-from elocute.exporters.comparison import Findings
+from elocute.exporters.base import Exporter, ExportOptions, Findings
 from elocute.exporters.hugging_face import quiet_transformers, write_model
 from elocute.io.files import write_lines
 from elocute.runtime.errors import ElocuteError
