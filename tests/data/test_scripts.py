@@ -206,5 +206,5 @@ def test_text_is_tokenised_alike_on_several_cores(text_file, tmp_path, monkeypat
         )
 
     expected = train("whole")
-    monkeypatch.setattr(wordpiece, "_RUN_CHARACTERS", 100)
+    monkeypatch.setattr(wordpiece, "_CHUNK_CHARACTERS", 100)
     assert train("in runs") == expected

@@ -3,9 +3,8 @@
 import base64
 import datetime
 import io
-import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import jinja2
@@ -16,9 +15,7 @@ from rapidfuzz.distance import Levenshtein
 
 from elocute.data.audio.reading import read_audio
 from elocute.data.cache.contents import file_of
-from elocute.io.outputs import Outputs
 from elocute.io.urls import is_url
-from elocute.run.inputs import model_files
 from elocute.run.report import tables
 from elocute.run.report.charts import LineChart, Series
 from elocute.run.report.results import Result, kept_results
@@ -204,33 +201,3 @@ def runs_page(runs: list[ReportedRun], examples: bool, audio: bool) -> str:
 
 def result_page(result: Result, model: str = "", *, audio: bool = False) -> str:
     return _render(runs=[], result=result, model=model, examples=True, audio=audio)
-
-
-def report(
-    runs: str | Path | Sequence[str | Path],
-    out: str | Path | None = None,
-    *,
-    audio: bool = False,
-    examples: bool = True,
-    overwrite: bool = False,
-) -> Path:
-    """Writes one self-contained HTML page about a run, or several side by side; returns its path.
-
-    Args:
-        out: by default, `report.html` in the first run.
-        audio: put the sound of the worst examples in the page.
-        examples: if false, the page has only figures and settings, and no text of the data.
-        overwrite: replace `out` even if elocute did not write it, or it has been changed.
-    """
-    folders = [RunFolder(run) for run in ([runs] if isinstance(runs, str | Path) else runs)]
-    if not folders:
-        raise ValueError("give at least one run")
-    if audio and not examples:
-        raise ElocuteError("--audio plays the examples, so it does not go with --no-examples")
-    shown = read_runs(folders)
-    page = runs_page(shown, examples, audio)
-    path = Path(out) if out else folders[0].path / "report.html"
-    recordings = (path for run in shown for path in run.recordings())
-    reads = itertools.chain(model_files(*(x.path for x in folders)), recordings)
-    Outputs([path], reads, overwrite).write({path: page})
-    return path
