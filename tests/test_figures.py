@@ -15,7 +15,7 @@ from elocute.data.config import AudioDataConfig, DataConfig
 from elocute.data.corpus.corpus import Corpus
 from elocute.data.corpus.readers.entries import LABEL_KEYS, TEXT_KEYS
 from elocute.data.loader.feature_cache import FeatureCache
-from elocute.exporters.comparison import Findings
+from elocute.exporters.base import Findings
 from elocute.run.loading import origin_of
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.sherpa.exporter import _report_error_rates

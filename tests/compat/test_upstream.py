@@ -19,7 +19,7 @@ from elocute.engine.optimizers.schedule import learning_rate
 from elocute.run.loading import origin_of
 from elocute.run.resolve.config import build_config
 from elocute.run.resolve.drafting import draft_of
-from elocute.speech.models.mlperf.fambench_features import FambenchFeaturesConfig
+from elocute.speech.models.mlperf.features import FambenchFeaturesConfig
 from tests.corpora import SMALL_MODEL, real_data, sing
 from tests.engine.toy import logged
 from tests.old_configs import write_old_manifests

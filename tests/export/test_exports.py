@@ -11,7 +11,7 @@ import torch
 
 import elocute
 from elocute.data.audio.reading import read_audio
-from elocute.exporters.comparison import Findings
+from elocute.exporters.base import Findings
 from elocute.runtime.errors import ElocuteError
 from tests.corpora import entries_of, sherpa_transcripts, sing, sound_run, streaming_tone_run
 from tests.speech.test_transducer import ENCODERS, random_model

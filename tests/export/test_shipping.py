@@ -12,7 +12,7 @@ from huggingface_hub import ModelCard
 import elocute
 from elocute.data.tokenizers.piece_lists import pieces_of
 from elocute.data.tokenizers.word_pieces import WordPieces
-from elocute.exporters.comparison import Findings
+from elocute.exporters.base import Findings
 from elocute.exporters.onnx import write_graph
 from elocute.speech.sherpa.hot_words import vocabulary_lines
 from elocute.speech.sherpa.runner import transcripts

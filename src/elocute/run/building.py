@@ -15,8 +15,7 @@ from elocute.nn.meta_device import build_hollow
 from elocute.run.loading import load
 from elocute.run.resolve.config import Config
 from elocute.run.resolve.resolving import Sources
-from elocute.run.summary import warm_start_summary
-from elocute.run.warm_start import warm_start
+from elocute.run.warm_start import warm_start, warm_start_summary
 from elocute.runtime.devices import seed_generators
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log

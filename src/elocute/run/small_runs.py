@@ -8,8 +8,7 @@ from elocute import __version__
 from elocute.config.components import TASKS
 from elocute.config.keys import Entry, entries, settings_of
 from elocute.config.marks import CONSENT, START
-from elocute.exporters.base import Exporter, ExportOptions
-from elocute.exporters.comparison import Findings
+from elocute.exporters.base import Exporter, ExportOptions, Findings
 from elocute.importers.base import read_source
 from elocute.run.loading import load
 from elocute.run.report.sharing import PRIVATE_OPTIONS

@@ -26,8 +26,7 @@ from elocute.run.finetune.tuning import FineTuning
 from elocute.run.provenance import provenance
 from elocute.run.resolve.config import Config, stored_config
 from elocute.run.resolve.resolving import merge, read_sources, resolve
-from elocute.run.summary import model_summary
-from elocute.run.warm_start import check_lr_factors, freeze
+from elocute.run.warm_start import check_lr_factors, freeze, model_summary
 from elocute.runtime.errors import ElocuteError, listing
 from elocute.runtime.messages import log, only_errors
 from elocute.store.checkpoints import Checkpoint

@@ -1,6 +1,7 @@
-"""A new run's first weights: loading some from other checkpoints, and freezing some."""
+"""A new run's first weights: loading some from other checkpoints, freezing some, and saying so."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -108,3 +109,30 @@ def freeze(model: nn.Module, patterns: list[str]) -> None:
             parameter.requires_grad_(False)
     if not any(parameter.requires_grad for parameter in model.parameters()):
         raise ElocuteError("train.freeze covers every parameter, so nothing would be trained")
+
+
+def _table(rows: list[tuple[str, str]]) -> str:
+    width = max(len(name) for name, _ in rows)
+    return "".join(f"\n  {name:<{width}}  {value}" for name, value in rows)
+
+
+def model_summary(model: nn.Module) -> str:
+    depth = 2 if isinstance(model, nn.ModuleDict) else 1
+    sizes: Counter[str] = Counter()
+    frozen: Counter[str] = Counter()
+    for name, parameter in model.named_parameters():
+        part = ".".join(name.split(".")[:depth])
+        sizes[part] += parameter.numel()
+        if not parameter.requires_grad:
+            frozen[part] += parameter.numel()
+    rows = [
+        (part, f"{size:>11,}" + (f"  ({frozen[part]:,} frozen)" if frozen[part] else ""))
+        for part, size in sizes.items()
+    ]
+    return f"Model: {sizes.total():,} parameters{_table(rows)}"
+
+
+def warm_start_summary(origins: Mapping[str, object]) -> str:
+    loaded = sum(map(bool, origins.values()))
+    rows = [(name, str(origin or "fresh")) for name, origin in origins.items()]
+    return f"{loaded} of {len(origins)} tensors are loaded:{_table(rows)}"

@@ -2,19 +2,20 @@
 
 import contextlib
 import functools
+import re
 import sqlite3
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from elocute.config.draft import Draft
+from elocute.config.keys import task_prefix
 from elocute.config.loading import ConfigSource
 from elocute.engine.step.memory import DoesNotFit
 from elocute.engine.step.step import Diverged
 from elocute.io.outputs import Outputs
 from elocute.run.claiming import training_files
-from elocute.run.resolve.config import build_config
+from elocute.run.resolve.config import all_possible_keys, build_config
 from elocute.run.resolve.drafting import draft_of
-from elocute.run.search.space import draw, parse_search, settings_drawn
 from elocute.run.search.trial import run_trial, trial_folder
 from elocute.runtime.credentials import each_string, redacted
 from elocute.runtime.errors import ElocuteError, gist, import_extra
@@ -24,6 +25,45 @@ from elocute.store.locks import locked
 from elocute.store.objective import Objective
 
 _TRIALS_BEFORE_PRUNING = 3
+
+
+def _takes_whole_numbers(key: str) -> bool:
+    ours = draft_of({key: None}).settings[0].key  # it may be Lingvo's name
+    name = ours.removeprefix(task_prefix(ours))
+    fields = (x.field for x in all_possible_keys() if x.key.removeprefix("tasks.*.") == name)
+    return any(re.search(r"\bint\b", str(field.annotation)) for field in fields)
+
+
+def parse_search(optuna: Any, text: str) -> tuple[str, Any]:
+    key, _, values = text.partition("=")
+    span = re.fullmatch(r"(log:)?([-+.\deE]+?)\.\.([-+.\deE]+)", values)
+    try:
+        if span:
+            is_log, low, high = bool(span[1]), span[2], span[3]
+            if _takes_whole_numbers(key):
+                return key, optuna.distributions.IntDistribution(int(low), int(high), is_log)
+            return key, optuna.distributions.FloatDistribution(float(low), float(high), is_log)
+        choices = re.split(r",(?![^\[]*\])", values)  # not at the commas within a list
+        if len(choices) > 1:
+            return key, optuna.distributions.CategoricalDistribution(choices)
+        problem = "there is nothing to choose from"
+    except ValueError as error:
+        problem = str(error).rstrip(".")
+    raise ElocuteError(
+        f"--search {text}: {problem}; write KEY=LOW..HIGH, KEY=log:LOW..HIGH or KEY=A,B,C"
+    )
+
+
+def draw(trial: Any, key: str, values: Any) -> None:
+    if hasattr(values, "choices"):
+        trial.suggest_categorical(key, values.choices)
+    else:
+        suggest = trial.suggest_int if isinstance(values.low, int) else trial.suggest_float
+        suggest(key, values.low, values.high, log=values.log)
+
+
+def settings_drawn(trial: Any) -> list[str]:
+    return [f"{key}={value}" for key, value in trial.params.items()]
 
 
 class _Contradictory(ElocuteError):

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from elocute.api.evaluate import follow
 from elocute.config.draft import Draft
 from elocute.engine.config import EngineConfig
 from elocute.engine.stopping import Stop
 from elocute.engine.trainer import Trainer
 from elocute.run.children import start_child
+from elocute.run.evaluating import Scoring
+from elocute.run.following import follow_run
 from elocute.run.launch import run_training
 from elocute.run.resolve.config import build_config
 from elocute.runtime.errors import ElocuteError
@@ -26,7 +27,8 @@ def trial_folder(out: Path, trial: Any) -> RunFolder:
 
 
 def _score_checkpoints(folder: RunFolder, job: str, device: str) -> None:
-    for _ in follow(folder.path, job=job, device=device):
+    as_in_training = Scoring([], None, False, None, normalize=False, settings=(), decoding={})
+    for _ in follow_run(folder, as_in_training, job, device, task=None):
         pass
 
 
