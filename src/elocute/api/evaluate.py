@@ -67,7 +67,7 @@ def evaluate(
         raise ElocuteError("--audio is for the page that --report writes")
     paths = [] if data is None else paths_of(data)
     decoding = check_options(decoding)
-    scoring = Scoring(paths, root, allow_commands, batch_size, normalize, settings, decoding)
+    scoring = Scoring(paths, decoding, root, allow_commands, settings, normalize, batch_size)
     with (
         Outputs([details, report], recognizer_files(model, decoding), overwrite) as outputs,
         opened(model, language=decoding.get("language")) as module,
@@ -130,5 +130,5 @@ def follow(
         raise ElocuteError(
             "--follow tunes no weights: it takes no --rescore, and --lm-weight with --lm"
         )
-    scoring = Scoring(paths, root, allow_commands, None, normalize, settings, decoding)
+    scoring = Scoring(paths, decoding, root, allow_commands, settings, normalize)
     return follow_run(RunFolder(run), scoring, job, device, task)

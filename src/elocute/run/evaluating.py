@@ -18,12 +18,12 @@ class Scoring(NamedTuple):
     """How it differs from the run's own validation."""
 
     paths: list[Path]
-    root: str | Path | None
-    allow_commands: bool
-    batch_size: int | None
-    normalize: bool | str
-    settings: Sequence[str]
     decoding: DecodeOptions
+    root: str | Path | None = None
+    allow_commands: bool = False
+    settings: Sequence[str] = ()
+    normalize: bool | str = False
+    batch_size: int | None = None
 
     def scorer(self, model: Any) -> Scorer:
         config = origin_of(model).config

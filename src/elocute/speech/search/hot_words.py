@@ -105,14 +105,13 @@ class HotWords:
         self._keys = torch.tensor(keys, device=device)
         self._targets = torch.tensor(arc_targets, device=device)
         self._gains = torch.tensor(arc_gains, device=device)
-        self._first_arcs = self._arc_at(torch.arange(count + 1, device=device) * classes)
+        self._tokens = self._keys % classes
+        bounds = torch.searchsorted(self._keys, torch.arange(count + 1, device=device) * classes)
+        self._first_arcs, self._last_arcs = bounds[:-1], bounds[1:] - 1
         self._arc_offsets = torch.arange(1 + max(map(len, exceptions)), device=device)
 
     def __bool__(self) -> bool:
         return len(self.owed) > 1
-
-    def _arc_at(self, keys: Tensor) -> Tensor:
-        return torch.searchsorted(self._keys, keys)
 
     def gains(self, states: Tensor) -> Tensor:
         """What each token earns from these states: [...] -> [..., V]."""
@@ -120,16 +119,16 @@ class HotWords:
             return self.owed.new_zeros(*states.shape, self._classes)
         states = states[..., None]
         # A state that has fewer arcs than the others repeats its last.
-        last_arcs = self._first_arcs[states + 1] - 1
-        arcs = torch.minimum(self._first_arcs[states] + self._arc_offsets, last_arcs)
+        arcs = self._first_arcs[states] + self._arc_offsets
+        arcs.clamp_max_(self._last_arcs[states])
         gains = self._root_gains - self.owed[states]
-        return gains.scatter_(-1, self._keys[arcs] % self._classes, self._gains[arcs])
+        return gains.scatter_(-1, self._tokens[arcs], self._gains[arcs])
 
     def advance(self, states: Tensor, tokens: Tensor) -> Tensor:
         """The states after one more token each. Blank changes nothing."""
         if not self:
             return states
-        keys = states * self._classes + tokens
-        arcs = self._arc_at(keys).clamp_max(len(self._keys) - 1)
+        keys = torch.add(tokens, states, alpha=self._classes).contiguous()
+        arcs = torch.searchsorted(self._keys, keys).clamp_max_(len(self._keys) - 1)
         is_listed = self._keys[arcs] == keys
         return torch.where(is_listed, self._targets[arcs], self._root_targets[tokens])
