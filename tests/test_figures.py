@@ -132,7 +132,8 @@ def test_a_run_that_began_on_a_whole_tree_goes_on_with_it(capsys):
     settings += "train.max_steps=2", "train.job_steps=1"
     run = elocute.train("conformer-tiny", *settings, "data.skip_other_splits=false", out="run")
     record = json.loads((run / "run.json").read_text())
-    assert "data.skip_other_splits" not in record["began_with"]["defaults"]  # as before the key
+    assert "data.skip_other_splits" not in record["began_with"]["defaults"]
+    (run / "run.json").write_text(json.dumps(record | {"version": 2}))  # as before the key
     elocute.train("conformer-tiny", *settings, out="run")
     assert "Resuming after step 1" in capsys.readouterr().err
 

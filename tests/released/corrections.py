@@ -10,6 +10,7 @@ ANY = None  # for a figure that moves with a corrected result, and has no right 
 # A pin -> the place in its `expected/*.json`, as a failing test prints it -> the right value.
 # `*` stands for any part of a pin's name or of a place.
 VALUES = {
+    "v0.1.0-lstm": {"/models/0/outputs/eval/wer_interval/1": 0.6},  # exact; it drew too few times
     "v0.2.0-whisper*": {
         "/models/0/outputs/taught": ["ф do", "do mi: re"],
         "/models/0/outputs/alternatives/*/*": ANY,  # the tokens that were barred take their share

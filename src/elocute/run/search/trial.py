@@ -27,8 +27,7 @@ def trial_folder(out: Path, trial: Any) -> RunFolder:
 
 
 def _score_checkpoints(folder: RunFolder, job: str, device: str) -> None:
-    as_in_training = Scoring([], None, False, None, normalize=False, settings=(), decoding={})
-    for _ in follow_run(folder, as_in_training, job, device, task=None):
+    for _ in follow_run(folder, Scoring([], {}), job, device, task=None):
         pass
 
 
