@@ -1,5 +1,6 @@
 import json
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 import elocute
 from elocute.run.resolve.config import build_config
 from elocute.run.resolve.drafting import draft_of
+from elocute.runtime.shard import Shard
 from elocute.text.bert.model import BertModel
 from elocute.text.data.rows import pack, pad_statically, plain_row
 from elocute.text.data.wordpiece import Vocabulary
@@ -65,6 +67,12 @@ def test_a_trained_model_beats_unigrams_and_fills_masks(bert_run, text_file, elo
         ["the cat sat down .", "the sat cat down ."]
     )
     assert right > wrong + 3
+
+
+def test_validation_sends_other_processes_only_what_pickles(bert_run, text_file, monkeypatch):
+    expected = elocute.evaluate(bert_run, text_file).metrics
+    monkeypatch.setattr(Shard, "gather", lambda _, result: [pickle.loads(pickle.dumps(result))])
+    assert elocute.evaluate(bert_run, text_file).metrics == expected
 
 
 @pytest.mark.parametrize("precision", ["fp32", pytest.param("bf16", marks=pytest.mark.thorough)])

@@ -72,7 +72,7 @@ def _sums(
             worst.append(sample)
             details.append({"origin": row.name, "masked": len(guess), "errors": sample.errors})
         worst = _worst(worst)
-    return Evaluation(sums, worst, rows=details)
+    return Evaluation(sums, worst, {}, details)
 
 
 def evaluate(
