@@ -15,7 +15,7 @@ import safetensors.torch
 import torch
 
 from elocute.engine.trainer import Trainer
-from elocute.io.files import write_synced
+from elocute.io.writing import write_synced
 from elocute.run.building import build_task
 from elocute.run.resolve.config import build_config
 from elocute.run.resolve.drafting import draft_of

@@ -10,7 +10,7 @@ import pytest
 
 import elocute
 from elocute.compat.ernie import flags as ernie
-from elocute.compat.ernie import launch_flags as launcher
+from elocute.compat.launch import flags as launcher
 from elocute.compat.mlperf import flags as mlperf
 from elocute.compat.tfasr import flags as tfasr
 from elocute.config import registry

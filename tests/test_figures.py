@@ -10,16 +10,16 @@ import soundfile
 from seqeval.metrics.sequence_labeling import get_entities
 
 import elocute
-from elocute.config.section import revised
+from elocute.config.section import replace_keys
 from elocute.data.config import AudioDataConfig, DataConfig
 from elocute.data.corpus.corpus import Corpus
 from elocute.data.corpus.readers.entries import LABEL_KEYS, TEXT_KEYS
 from elocute.data.loader.feature_cache import FeatureCache
 from elocute.exporters.base import Findings
-from elocute.run.loading import origin_of
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.sherpa.exporter import _report_error_rates
-from elocute.text.tagging.spans import Scheme
+from elocute.task.origin import origin_of
+from elocute.text.tagging.spans import TagScheme
 from tests.corpora import (
     copy_of_run,
     entries_of,
@@ -42,7 +42,7 @@ def here(tmp_path, monkeypatch):
 @pytest.mark.parametrize("form", ["{R}-{label}", "{r}-{label}", "{r}_{label}", "{label}-{R}"])
 def test_tags_in_any_spelling_mark_seqevals_entities(outside, form):
     tags = [outside if x == "O" else form.format(R=x[0], r=x[0].lower(), label=x[2:]) for x in TAGS]
-    spans = Scheme(sorted(set(tags))).spans(tags)
+    spans = TagScheme(sorted(set(tags))).spans(tags)
     assert [(label, start, end - 1) for label, start, end in spans] == get_entities(TAGS)
 
 
@@ -58,7 +58,7 @@ def test_tags_in_any_spelling_mark_seqevals_entities(outside, form):
     ],
 )
 def test_other_schemes(tags, spans):
-    assert Scheme(sorted(set(tags.split()))).spans(tags.split()) == spans
+    assert TagScheme(sorted(set(tags.split()))).spans(tags.split()) == spans
 
 
 def write_tree(names):
@@ -183,7 +183,7 @@ def test_an_exports_rates_are_decoded_and_normalised_as_evals(run, manifest):
     test = write_manifest(Path("test.jsonl"), [x | {"text": x["text"].upper()} for x in entries])
     model = elocute.load(run)
     config = origin_of(model).config
-    config = revised(config, decode=revised(config.decode, hot_words=["re :30"]))
+    config = replace_keys(config, decode=replace_keys(config.decode, hot_words=["re :30"]))
     findings = Findings()
     _report_error_rates(model, config, Corpus([test], config.data), 6, spoken, findings)
     scores = findings.facts["validation"]

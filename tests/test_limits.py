@@ -8,7 +8,7 @@ import pytest
 
 import elocute
 from elocute.importers.torch_files import read_torch_file
-from elocute.run.report.details import format_details
+from elocute.run.report.tables import format_details
 from elocute.runtime.errors import ElocuteError
 from elocute.store.folder import RunFolder
 from tests.corpora import write_manifest

@@ -20,7 +20,7 @@ import elocute
 from elocute.cli import app, old_programs
 from elocute.compat import commands
 from elocute.config.components import EXPORTERS
-from elocute.exporters.comparison import Findings
+from elocute.exporters.base import Findings
 from elocute.io.outputs import RECORD_FILE, Outputs
 from elocute.speech.search.options import DecodeRequest
 from tests.corpora import SMALL_MODEL, entries_of, topic_table, write_manifest

@@ -14,7 +14,7 @@ from elocute.data.audio.recordings import FileRecording
 from elocute.data.corpus.corpus import Corpus
 from elocute.io.urls import path_or_url
 from elocute.runtime import credentials
-from elocute.runtime.credentials import addresses, hidden, redacted
+from elocute.runtime.credentials import addresses, hide, redact
 from elocute.text.data.words import WordVocabulary
 from tests.corpora import copy_of_run, entries_of, small_model, tone_corpus, write_manifest
 from tests.guarded_server import serving
@@ -76,10 +76,10 @@ def holders(folder, secret="SECRET"):
     ],
 )
 def test_every_form_of_credentials_is_hidden_and_still_sent(url):
-    assert "SECRET" not in hidden(url)
-    assert "SECRET" in addresses(hidden(url))[0]
+    assert "SECRET" not in hide(url)
+    assert "SECRET" in addresses(hide(url))[0]
     for text in (f"{url}: no such file", f"data.train=[https://a/b,{url}]", repr([url, url])):
-        assert "SECRET" not in redacted(text)
+        assert "SECRET" not in redact(text)
 
 
 @pytest.mark.parametrize(
@@ -94,12 +94,12 @@ def test_every_form_of_credentials_is_hidden_and_still_sent(url):
     ],
 )
 def test_a_url_without_credentials_stays(url):
-    assert hidden(url) == redacted(url) == url
+    assert hide(url) == redact(url) == url
 
 
 def test_files_that_differ_only_in_their_query_stay_apart():
     urls = [f"https://host/{name}={n}" for name in ("get?token", "a.wav?key") for n in (1, 2)]
-    stand_ins = list(map(hidden, urls))
+    stand_ins = list(map(hide, urls))
     assert [addresses(x)[0] for x in stand_ins] == urls
 
 

@@ -8,8 +8,8 @@ from selenium import webdriver
 
 import elocute
 from elocute.run.report.page import word_diff
+from elocute.scoring.evaluation import Sample, is_rate
 from elocute.store.folder import RunFolder
-from elocute.task.evaluation import Sample, is_rate
 from tests.corpora import copy_of_run, entries_of, write_manifest
 from tests.engine.toy import ToyTask, run_toy
 

@@ -27,9 +27,9 @@ from elocute.store.folder import RunFolder
 
 _LOSS_SCALE = 64.0
 _WORDS = ("do", "re", "mi", "fa")
-_COMMON = ("data.batch_size=4", "data.workers=0", "data.valid_fraction=0", "model.dropout=0")
+_COMMON = ("data.batch_size=4", "data.valid_fraction=0", "model.dropout=0")
 _COMMON += ("optim.warmup_steps=0", "train.gradient_accumulation_steps=1")
-_SPEECH = ("data.train={speech}", "data.cache=false")
+_SPEECH = ("data.train={speech}", "data.workers=0", "data.cache=false")
 # Its heads are 12 wide, which the flash kernel does not take as they are.
 _ENCODER = ("model.encoder.blocks=2", "model.encoder.width=48")
 _CONFORMER = ("conformer-tiny", *_SPEECH, *_ENCODER, "optim.name=adamw")
@@ -46,8 +46,14 @@ FAMILIES = {
     ),
     "Whisper": (*_CONFORMER, "features=whisper", "model.encoder=whisper", "model.head=attention"),
     "wav2vec2": ("finetune", *_SPEECH, "model.init={wav2vec2}"),
-    "audio classifier": ("audio-classifier", "data.train={sounds}", "data.cache=false", *_ENCODER),
-    "BERT": ("bert-tiny", "data.train={text}", *_BERT),
+    "audio classifier": (
+        "audio-classifier",
+        "data.train={sounds}",
+        "data.workers=0",
+        "data.cache=false",
+        *_ENCODER,
+    ),
+    "BERT": ("bert-tiny", "data.train={text}", "data.workers=0", *_BERT),
     "text classifier": ("text-classifier", "data.train={table}"),
     "tagger": ("punctuation", "data.train={text}", *_BERT),
     "answerer": ("question-answering", "data.train={questions}", *_BERT),

@@ -37,6 +37,8 @@ from .engine.callbacks import TrainingState as TrainingState
 from .run.recipes import recipes as recipes
 from .run.search.study import BestTrial as BestTrial
 from .runtime.errors import ElocuteError as ElocuteError
+from .scoring.evaluation import Evaluation as Evaluation
+from .scoring.evaluation import Sample as Sample
 from .speech.asr.recognizer import Recognizer as Recognizer
 from .speech.classification.model import AudioClassifier as AudioClassifier
 from .speech.decode.streaming import Stream as Stream
@@ -44,8 +46,6 @@ from .speech.decode.transcript import Transcript as Transcript
 from .speech.decode.words import Word as Word
 from .speech.search.options import DecodeOptions as DecodeOptions
 from .speech.search.options import DecodeRequest as DecodeRequest
-from .task.evaluation import Evaluation as Evaluation
-from .task.evaluation import Sample as Sample
 from .text.answering.model import Answer as Answer
 from .text.answering.model import Answerer as Answerer
 from .text.classification.base import TextClassifier as TextClassifier

@@ -13,13 +13,13 @@ import torch
 import yaml
 
 import elocute
-from elocute.compat.ernie import launch_flags as launcher
+from elocute.compat.launch import flags as launcher
 from elocute.data.tokenizers.training import train_tokenizer
 from elocute.engine.optimizers.schedule import learning_rate
-from elocute.run.loading import origin_of
 from elocute.run.resolve.config import build_config
 from elocute.run.resolve.drafting import draft_of
 from elocute.speech.models.mlperf.features import FambenchFeaturesConfig
+from elocute.task.origin import origin_of
 from tests.corpora import SMALL_MODEL, real_data, sing
 from tests.engine.toy import logged
 from tests.old_configs import write_old_manifests

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import elocute
-from elocute.data.cache.contents import DEFLATED, contents_of
+from elocute.data.audio.contents import DEFLATED, contents_of
 from elocute.data.corpus.in_memory import as_corpus
 from tests.corpora import SMALL_BERT
 from tests.engine.toy import final_files

@@ -2,10 +2,10 @@
 
 import pytest
 
-from elocute.data.audio.listing import files_under, recordings_among
 from elocute.data.audio.reading import read_audio
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus.corpus import Corpus
+from elocute.data.listing import files_under, recordings_among
 from tests.corpora import real_data
 from tests.text.corpora import read_labelled
 

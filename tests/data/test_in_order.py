@@ -37,7 +37,7 @@ class Described:
     def repeats(self):
         return np.zeros(len(self), int)
 
-    def remembered(self, key, compute):
+    def memoize(self, key, compute):
         return compute()
 
 

@@ -99,14 +99,14 @@ def test_a_failed_start_leaves_no_stub_and_takes_nothing_of_the_users(tmp_path, 
 
 
 def test_what_a_kill_leaves_is_removed_but_not_what_is_being_written(tmp_path):
-    from elocute.io.scratch import scratch_folder
+    from elocute.io.writing import scratch_folder
 
     run_toy(tmp_path, "train.job_steps=2")
     program = (
-        "import pathlib, sys, elocute.io.files, elocute.io.scratch\n"
+        "import pathlib, sys, elocute.io.writing, elocute.io.writing\n"
         "folder = pathlib.Path(sys.argv[1])\n"
-        "with elocute.io.files.appearing_whole(folder / 'config.yaml'):\n"
-        "    with elocute.io.scratch.scratch_folder(folder, '.export-'): print(flush=True); input()"
+        "with elocute.io.writing.atomic_write(folder / 'config.yaml'):\n"
+        "    with elocute.io.writing.scratch_folder(folder, '.export-'): print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", program, tmp_path], **pipes) as writer:

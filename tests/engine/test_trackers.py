@@ -19,7 +19,7 @@ from elocute.engine.loggers import tracking
 from elocute.engine.loggers.mlflow import MlflowConfig
 from elocute.engine.loggers.wandb import WandbConfig
 from elocute.runtime.errors import ElocuteError
-from elocute.task.evaluation import Sample
+from elocute.scoring.evaluation import Sample
 from tests.corpora import topic_table
 from tests.engine.toy import logged
 

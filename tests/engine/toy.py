@@ -9,10 +9,10 @@ from elocute.engine.step.step import TrainStep
 from elocute.engine.trainer import Trainer
 from elocute.run.resolve.config import build_config
 from elocute.run.resolve.drafting import draft_of
+from elocute.scoring.evaluation import Evaluation, Sample
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import read_records
 from elocute.store.selection import newest_whole_checkpoint
-from elocute.task.evaluation import Evaluation, Sample
 from elocute.task.training import Task, Term
 
 BASE = {

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 import elocute
-from elocute.run.loading import origin_of
+from elocute.task.origin import origin_of
 from tests.corpora import SMALL_MODEL, WORDS, sing
 from tests.text.families import saved
 

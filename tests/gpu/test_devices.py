@@ -14,7 +14,7 @@ import elocute
 from elocute.engine.step.precision import needs_loss_scale, tf32_products
 from elocute.loss import _backends
 from elocute.nn import recurrent
-from elocute.runtime import messengers, workers
+from elocute.runtime import workers
 from elocute.runtime.devices import upload, without_cudnn_attention
 from elocute.runtime.errors import is_out_of_memory
 from tests.corpora import entries_of
@@ -146,11 +146,11 @@ def test_workers_load_fewer_batches_ahead_when_they_are_large(monkeypatch, size,
 
 
 def test_a_large_tensor_does_not_arrive_in_locked_memory(monkeypatch):
-    monkeypatch.setattr(messengers, "_MOST_PINNED_BYTES", 100)
+    monkeypatch.setattr(workers, "_MOST_PINNED_BYTES", 100)
     pinned = []
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda x: pinned.append(len(x)) or x)
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        messengers.Messenger(theirs).send([torch.ones(25), torch.ones(26)], pinned=True)
-        assert [len(x) for x in messengers.Messenger(ours).receive()] == [25, 26]
+        workers.Connection(theirs).send([torch.ones(25), torch.ones(26)], pinned=True)
+        assert [len(x) for x in workers.Connection(ours).receive()] == [25, 26]
     assert pinned == [25]

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import elocute
-from elocute.data.tokenizers.piece_lists import extended
+from elocute.data.tokenizers.piece_lists import extend_tokenizer
 from tests.corpora import PHRASES, entries_of, sing, sound_folder, write_manifest
 from tests.engine.toy import final_files
 from tests.parakeet.models import SMALL, nemo_file, word_pieces
@@ -90,7 +90,7 @@ def test_another_vocabulary_keeps_the_rows_of_known_tokens_blank_and_durations(
 @pytest.mark.parametrize("kind", ["bpe", "unigram"])
 def test_an_extended_vocabulary_splits_old_text_as_before(kind):
     old, texts = word_pieces(kind), ["the café sat", "да нет да", "да the да"] * 5
-    new = extended(old, word_pieces(kind, texts), "éданет")
+    new = extend_tokenizer(old, word_pieces(kind, texts), "éданет")
     assert [new.encode(text) for text in PHRASES] == [old.encode(text) for text in PHRASES]
     assert [new.decode(new.encode(text)) for text in texts] == texts
     assert len(new.encode("да")) == 1

@@ -107,9 +107,9 @@ def test_a_large_model_takes_over_the_memory_of_its_source(monkeypatch, tmp_path
         write(tmp_path)
     source = read_source(str(tmp_path if write else nemo_file("tdt-ctc")))
     audio = pad([sing("do re")], torch.float32)
-    copied = loading.model_of(source)
+    copied = loading.build_source_model(source)
     monkeypatch.setattr(loading, "LARGE_MODEL", 0)
-    model = loading.model_of(source)
+    model = loading.build_source_model(source)
     assert all(
         p.data_ptr() == source.weights[name].data_ptr() for name, p in model.named_parameters()
     )

@@ -1,7 +1,7 @@
 import torch
 from torch import nn
 
-from elocute.nn.meta_device import build_hollow, materialize
+from elocute.nn.meta_device import build_without_weights, materialize
 
 
 class Tied(nn.Module):
@@ -19,7 +19,7 @@ def bytes_held(model):
 
 
 def test_a_model_without_weights_holds_only_the_blocks_that_are_materialized():
-    model = build_hollow(Tied, torch.device("cpu"))
+    model = build_without_weights(Tied, torch.device("cpu"))
     assert [p.shape for p in model.parameters()] == [p.shape for p in Tied().parameters()]
     assert model.output.weight is model.embedding.weight
     assert model.positions.tolist() == [0, 1, 2]

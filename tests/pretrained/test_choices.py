@@ -9,9 +9,9 @@ import pytest
 import torch
 
 import elocute
-from elocute.data.corpus.index.building import KeptIndex
+from elocute.data.corpus.index.building import CachedIndex
 from elocute.run import starting
-from elocute.run.finetune.choices import combined
+from elocute.run.finetune.choices import combine_advice
 from elocute.run.finetune.memory import Gpus, Size, advise_on_memory
 from elocute.run.finetune.tuning import FineTuning
 from elocute.run.resolve.config import build_config
@@ -83,7 +83,7 @@ def run_settings(by_task, *settings, shared=(), of_engine=None):
     config = config_with(*settings)
     tasks = {name: advice_of(x) for name, x in by_task.items()}
     engine = advice_of(of_engine or {})
-    advice = combined(tasks, engine, config.engine, shared, config.settled_keys())
+    advice = combine_advice(tasks, engine, config.engine, shared, config.settled_keys())
     return {key: choice.value for key, choice in advice.items()}
 
 
@@ -232,7 +232,7 @@ def test_finetune_resolves_once_opens_its_corpus_once_and_trains_the_only_copy(
             calls["source tensors"] = sum(x() is not None for x in source_tensors)
 
     counted(starting, "resolve")
-    counted(KeptIndex, "open")
+    counted(CachedIndex, "open")
     monkeypatch.setattr(starting, "read_sources", remembering)
     gc.collect()
     others = recognizers()

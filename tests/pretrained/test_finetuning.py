@@ -9,8 +9,8 @@ import torch
 import yaml
 
 import elocute
-from elocute.config.section import revised
-from elocute.data.text_style import TextStyle
+from elocute.config.section import replace_keys
+from elocute.data.normalizing import TextStyle
 from elocute.run.finetune import memory
 from elocute.store.folder import RunFolder
 from tests.corpora import entries_of, sing, sound_folder, write_manifest
@@ -241,7 +241,7 @@ def test_a_tuned_whisper_reads_long_files_in_segments_of_several_phrases(whisper
     model.register_forward_pre_hook(lambda _, inputs: seconds.extend(inputs[1] / 16_000))
     tones = [np.concatenate(phrases).astype(np.float32)]
     assert (model.transcribe(tones), seconds) == ([""], [])  # the detector hears no speech
-    model.decode = revised(model.decode, vad=False, guards=False)  # its loops would be halved
+    model.decode = replace_keys(model.decode, vad=False, guards=False)  # its loops would be halved
     model.transcribe(tones)
     assert len(seconds) == 3
     assert 12 < max(seconds) <= 15

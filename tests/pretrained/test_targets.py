@@ -7,7 +7,7 @@ from torch.nn import functional
 
 import elocute
 from elocute.config import registry
-from elocute.config.section import revised
+from elocute.config.section import replace_keys
 from elocute.data.loader.padding import pad
 from elocute.data.targets import Conditioning, Targets
 from elocute.speech.search.fusion import Fusion
@@ -60,12 +60,12 @@ def test_languages_in_one_batch_give_the_losses_of_each_alone(whisper, model, en
 @pytest.mark.parametrize("beam", [1, 3])
 def test_languages_and_prompts_in_one_batch_give_the_texts_of_each_alone(model, encoded, beam):
     """Random weights never end a text, so each runs to the last position that its prompt leaves."""
-    config = revised(model.decode, beam=beam, guards=False)
+    config = replace_keys(model.decode, beam=beam, guards=False)
     fusion = Fusion(HotWords([], len(model.tokenizer), model.device)) if beam > 1 else None
     together = model.head().search(*encoded, config, fusion, MIXED)
     for row, told in enumerate(MIXED):
         inputs = (x[row, None] for x in encoded)
-        (alone,) = model.head().search(*inputs, revised(config, **told._asdict()), fusion)
+        (alone,) = model.head().search(*inputs, replace_keys(config, **told._asdict()), fusion)
         assert together[row][0].tokens == alone[0].tokens
         assert (
             together[row][0].language == alone[0].language == (told.language or alone[0].language)

@@ -5,7 +5,7 @@ import pytest
 import transformers
 
 import elocute
-from elocute.data.audio.noises import made_up_noise
+from elocute.data.audio.noises import synthetic_noise
 from elocute.data.loader.windows import WindowPlan, fill_window, unpadded_contents
 from elocute.data.targets import Conditioning
 from elocute.speech.heads.autoregressive.decoder import IGNORE_INDEX
@@ -85,7 +85,7 @@ def test_audio_whose_text_cannot_be_given_is_left_out(model, window, kept):
 
 @pytest.mark.parametrize("samples", [0, 1, 2, 7, 16_001])
 def test_made_up_noise_repeats_for_its_seed_and_never_clips(samples):
-    noises = [made_up_noise(seed, samples, 16_000) for seed in range(20)]
+    noises = [synthetic_noise(seed, samples, 16_000) for seed in range(20)]
     assert all(x.shape == (samples,) and (np.abs(x) <= 1).all() for x in noises)
-    assert np.array_equal(made_up_noise(3, samples, 16_000), noises[3])
+    assert np.array_equal(synthetic_noise(3, samples, 16_000), noises[3])
     assert len({x.tobytes() for x in noises}) == (20 if samples > 1 else 1)

@@ -7,7 +7,7 @@ import pysubs2
 import pytest
 
 import elocute
-from elocute.speech.tools.matching import matched
+from elocute.speech.tools.matching import match_words
 from tests.corpora import entries_of, recital_file, write_manifest
 
 
@@ -28,7 +28,7 @@ def test_the_words_between_a_skipped_passage_and_an_added_one_are_matched(seed):
     before, skipped, between, added, after = map(words, (80, 90, 40, 90, 80))
     written, heard = before + between + added + after, before + skipped + between + after
     heard[30] = heard[-30] = "misheard"
-    stretches = list(matched(written, heard))
+    stretches = list(match_words(written, heard))
     assert [i for x in stretches for i in x.written] == list(range(len(written)))
     assert [i for x in stretches for i in x.heard] == list(range(len(heard)))
     pairs = {

@@ -8,7 +8,7 @@ import pytest
 import elocute
 from elocute.speech.decode.words import Word
 from elocute.speech.tools.aligning import _with_times
-from elocute.speech.tools.matching import matched
+from elocute.speech.tools.matching import match_words
 from tests.corpora import entries_of, real_data
 from tests.pretrained.models import from_hub
 
@@ -46,7 +46,7 @@ def test_stretches_cover_both_texts_in_order_whatever_their_figures(seed):
     for _ in range(300):
         words = ["one", "two", "12", "12", "345", "7"]
         written, heard = (draw.choices(words, k=draw.randrange(12)) for _ in range(2))
-        stretches = list(matched(written, heard))
+        stretches = list(match_words(written, heard))
         assert [i for x in stretches for i in x.written] == list(range(len(written)))
         assert [i for x in stretches for i in x.heard] == list(range(len(heard)))
         for x in (x for x in stretches if x.kind == "same"):
@@ -58,7 +58,7 @@ def test_stretches_cover_both_texts_in_order_whatever_their_figures(seed):
 def test_a_skipped_passage_is_no_figure():
     written = "so we all went in 1984 and then came back".split()
     heard = written[:6] + "la di da".split() * 7 + written[6:]
-    assert [x.kind for x in matched(written, heard)] == ["same", "other", "same"]
+    assert [x.kind for x in match_words(written, heard)] == ["same", "other", "same"]
 
 
 @pytest.mark.slow

@@ -6,8 +6,8 @@ import scipy
 import soundfile
 import torch
 
-from elocute.data.audio.augment import Augmenter, add_surroundings
-from elocute.data.audio.reading import read_audio, sounding
+from elocute.data.audio.augment import Augmenter, add_noise_and_reverb
+from elocute.data.audio.reading import non_silent_span, read_audio
 from elocute.data.config import AugmentConfig
 from elocute.data.loader.padding import pad
 from elocute.speech.models.conformer.features import KaldiConfig, KaldiFilterbank
@@ -105,7 +105,7 @@ def test_tfasrs_features_follow_their_description(spectrum):
 
 def test_silence_is_trimmed_at_both_ends():
     samples = np.pad(np.full(3000, 0.5), (9000, 7000)) + 1e-5
-    assert sounding(samples) == slice(9000 - 2047, 12_000 + 2047)
+    assert non_silent_span(samples) == slice(9000 - 2047, 12_000 + 2047)
 
 
 def test_noise_has_its_level_and_an_echo_keeps_the_timing(tmp_path):
@@ -122,7 +122,7 @@ def test_noise_has_its_level_and_an_echo_keeps_the_timing(tmp_path):
         drawn = Augmenter(
             AugmentConfig(noise_probability=1, reverb_probability=1, **settings), 0
         ).draw(0, 0)
-        return add_surroundings(speech, 16_000, drawn)
+        return add_noise_and_reverb(speech, 16_000, drawn)
 
     added = augmented(noise=tmp_path / "noise", noise_snr_db=(12, 12)) - speech
     assert 10 * np.log10(np.square(speech).sum() / np.square(added).sum()) == pytest.approx(

@@ -9,7 +9,7 @@ import pytest
 
 import elocute
 from elocute.engine import outages, signals
-from elocute.runtime.machine import handling
+from elocute.runtime.machine import handle_signals
 from tests.corpora import SMALL_MODEL
 from tests.engine.toy import ToyTask, final_files, logged, run_toy, saved_steps
 
@@ -85,6 +85,6 @@ def test_sigterm_ends_a_read_that_never_returns(tmp_path, monkeypatch):
 
     monkeypatch.setattr(signals, "_LOADING_SECONDS", 0.1)
     stops = pytest.raises(elocute.ElocuteError, match="its next batch has not come")
-    with handling([signal.SIGTERM], signal.SIG_IGN), stops:
+    with handle_signals([signal.SIGTERM], signal.SIG_IGN), stops:
         run_toy(tmp_path, task=ToyTask(on_step=hang))
     assert saved_steps(tmp_path) == [6]

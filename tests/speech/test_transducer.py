@@ -15,7 +15,7 @@ from elocute.run.resolve.config import build_config
 from elocute.run.resolve.drafting import draft_of
 from elocute.speech.models.conformer.encoder import ConformerConfig
 from elocute.speech.models.conformer.features import KaldiConfig, KaldiFilterbank
-from elocute.speech.search.base import DecodeConfig
+from elocute.speech.search.options import DecodeConfig
 from elocute.task.origin import Origin, set_origin
 from tests.corpora import entries_of, sing, small_model, write_manifest
 

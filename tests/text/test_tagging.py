@@ -12,7 +12,7 @@ import elocute
 from elocute.text.data.punctuation import tagged_words
 from elocute.text.data.tagged import TagColumns, read_tagged
 from elocute.text.tagging.model import _word_offsets, word_windows
-from elocute.text.tagging.spans import Scheme
+from elocute.text.tagging.spans import TagScheme
 from tests.corpora import PHRASES, WORDS, entries_of, real_data, write_manifest
 from tests.engine.toy import final_files
 
@@ -47,12 +47,12 @@ def test_spans_are_seqevals(prefixes):
     random = np.random.default_rng(0)
     for _ in range(300):
         tags = random.choice(names, random.integers(1, 9)).tolist()
-        assert [(x, a, b - 1) for x, a, b in Scheme(names).spans(tags)] == get_entities(tags)
+        assert [(x, a, b - 1) for x, a, b in TagScheme(names).spans(tags)] == get_entities(tags)
 
 
 def test_tags_without_a_prefix():
-    assert len(Scheme(["NOUN", "VERB"]).spans(["NOUN", "NOUN"])) == 2
-    assert Scheme(["O", "PER"]).spans(["PER", "PER", "O"]) == [("PER", 0, 2)]
+    assert len(TagScheme(["NOUN", "VERB"]).spans(["NOUN", "NOUN"])) == 2
+    assert TagScheme(["O", "PER"]).spans(["PER", "PER", "O"]) == [("PER", 0, 2)]
 
 
 def test_each_word_is_owned_by_one_window_that_holds_it():

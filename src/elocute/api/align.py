@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from elocute.api.transcribe import open_recognizer, recognizer_config
-from elocute.config.section import revised
+from elocute.config.section import replace_keys
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus.corpus import Corpus
-from elocute.io.files import watching_reads
-from elocute.io.outputs import Outputs
+from elocute.io.outputs import Outputs, watching_reads
 from elocute.run.inputs import recognizer_files
 from elocute.run.loading import ModelOrRun
 from elocute.run.resolve.drafting import Data, paths_of, with_settings
@@ -62,7 +61,9 @@ def align(
     out, doubtful_file = manifest_paths(Path(out))
     if not set(subtitles) <= {"srt", "vtt"}:
         raise ElocuteError('subtitles is a list of "srt" and "vtt"')
-    reading = revised(AudioDataConfig(drop_tags=False), root=root, allow_commands=allow_commands)
+    reading = replace_keys(
+        AudioDataConfig(drop_tags=False), root=root, allow_commands=allow_commands
+    )
     sources: list[Iterable[str | Path]] = []  # the corpus has to be open to name the subtitles
     with watching_reads(sources.append):
         corpus = Corpus(paths_of(data), with_settings(reading, settings), use="any")

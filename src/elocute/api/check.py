@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from elocute.config.section import LARGEST, revised
+from elocute.config.section import LARGEST, replace_keys
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus.checking import CorpusReport, Suspect, check_corpus
 from elocute.data.corpus.corpus import Corpus
@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 def _suspects(model: "ModelOrRun", language: str | None, corpus: Corpus) -> list[Suspect]:
     # A plain check does without models.
     from elocute.api.transcribe import recognizer_config
-    from elocute.run.loading import opened
+    from elocute.run.loading import open_model
     from elocute.speech.tools.suspects import suspects
 
-    with opened(model, language=language) as recognizer:
+    with open_model(model, language=language) as recognizer:
         recognizer_config(recognizer, "--model")
         decoder = recognizer.transcriber.decoder({"language": language})
         return suspects(decoder, corpus)
@@ -46,7 +46,7 @@ def check(
         raise ElocuteError("--language is for the recogniser that --model names")
     paths = paths_of(data)
     config = AudioDataConfig(open_first=LARGEST, drop_tags=False)
-    config = with_settings(revised(config, root=root, allow_commands=allow_commands), settings)
+    config = with_settings(replace_keys(config, root=root, allow_commands=allow_commands), settings)
     corpus = Corpus(paths, config, use="any", is_strict=False)
     report, usable = check_corpus(corpus, ", ".join(map(str, paths)))
     if model is not None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from elocute.api.evaluate import evaluate
 from elocute.io.outputs import Outputs
 from elocute.run.inputs import recognizer_files
-from elocute.run.loading import ModelOrRun, opened
+from elocute.run.loading import ModelOrRun, open_model
 from elocute.run.report.page import result_page
 from elocute.run.report.results import Result, keep_result, source_of
 from elocute.run.report.sharing import corpus_names, describe_options
@@ -40,7 +40,7 @@ def _side(model: ModelOrRun, own: DecodeOptions, shared: dict[str, Any]) -> _Sid
             raise ElocuteError(f"{model} was decoded already, so it takes no options")
         return _Side(str(model), read_details(Path(str(model))))
     arguments: dict[str, Any] = {**shared, **own}
-    with opened(model, language=arguments.get("language")) as module:
+    with open_model(model, language=arguments.get("language")) as module:
         origin = origin_of(module)
         name = f"{origin.name} {describe_options(own)}".strip()
         return _Side(name, evaluate(module, **arguments).rows, origin.run)

@@ -9,14 +9,14 @@ from torch import Tensor
 from elocute.api.export import move_model, scratch_for
 from elocute.importers.base import read_source
 from elocute.importers.source import Source
-from elocute.io.files import write_atomically
 from elocute.io.outputs import Outputs
+from elocute.io.writing import write_atomically
 from elocute.run.claiming import training_files
 from elocute.run.inputs import model_files
 from elocute.run.provenance import provenance
 from elocute.run.resolve.config import build_config
 from elocute.run.resolve.drafting import draft_of
-from elocute.runtime.devices import preserved_random_state
+from elocute.runtime.devices import preserve_random_state
 from elocute.runtime.errors import ElocuteError
 from elocute.store.checkpoints import Checkpoint
 from elocute.store.folder import RunFolder
@@ -38,7 +38,7 @@ def convert(
         overwrite: replace files that elocute did not write, or that were changed. Never an input.
     """
     folder = RunFolder(out)
-    with preserved_random_state():
+    with preserve_random_state():
         to_run(
             read_source(str(source)),
             folder,

@@ -11,18 +11,18 @@ from elocute.io.outputs import Outputs
 from elocute.run.evaluating import Scoring
 from elocute.run.following import follow_run
 from elocute.run.inputs import recognizer_files
-from elocute.run.loading import ModelOrRun, opened
+from elocute.run.loading import ModelOrRun, open_model
 from elocute.run.report.page import result_page
 from elocute.run.report.results import Result, Scores, keep_result, source_of
 from elocute.run.report.sharing import corpus_names, describe_options
 from elocute.run.resolve.drafting import Data, paths_of
 from elocute.runtime.devices import PRECISIONS
 from elocute.runtime.errors import ElocuteError
+from elocute.scoring.evaluation import Evaluation
 from elocute.scoring.groups import group_scores
 from elocute.speech.search.options import check_options
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import Record, to_json
-from elocute.task.evaluation import Evaluation
 from elocute.task.origin import origin_of
 
 
@@ -70,7 +70,7 @@ def evaluate(
     scoring = Scoring(paths, decoding, root, allow_commands, settings, normalize, batch_size)
     with (
         Outputs([details, report], recognizer_files(model, decoding), overwrite) as outputs,
-        opened(model, language=decoding.get("language")) as module,
+        open_model(model, language=decoding.get("language")) as module,
     ):
         score = scoring.scorer(module)
         outputs.check()  # now that the corpus's files are known

@@ -13,13 +13,12 @@ import torch
 from elocute import __version__
 from elocute.api.transcribe import recognizer_config
 from elocute.config.components import EXPORTERS
-from elocute.config.section import revised
+from elocute.config.section import replace_keys
 from elocute.exporters.base import QUANTIZATIONS, SECONDS_REFUSAL, ExportOptions
 from elocute.io.outputs import Outputs
-from elocute.io.scratch import scratch_folder
-from elocute.io.writing import naming
+from elocute.io.writing import naming_errors, scratch_folder
 from elocute.run.inputs import model_files
-from elocute.run.loading import ModelOrRun, opened
+from elocute.run.loading import ModelOrRun, open_model
 from elocute.run.report.model_cards import card_name, model_card
 from elocute.runtime.errors import ElocuteError
 from elocute.store.folder import RunFolder, is_of_a_task
@@ -135,16 +134,16 @@ def export(
         int8=quantize in ("int8", "int8-static"), seconds=seconds, float16=quantize == "float16"
     )
     record = {"version": FORMAT_VERSION, "elocute": __version__, "format": format}
-    with opened(model, "cpu") as module, torch.no_grad():
+    with open_model(model, "cpu") as module, torch.no_grad():
         if not all(parameter.is_cpu for parameter in module.parameters()):
             raise ElocuteError("a model is exported from the CPU; give model.cpu()")
         config = origin_of(module).config
         if head:
             asr = recognizer_config(module, "--head")
-            config = revised(asr, decode=revised(asr.decode, head=head))
+            config = replace_keys(asr, decode=replace_keys(asr.decode, head=head))
         if quantize == "int8-static":
             options = options._replace(calibration=calibration or _validation_inputs(module))
-        with naming(out), scratch_for(out) as scratch:
+        with naming_errors(out), scratch_for(out) as scratch:
             findings = exporter.write(module, config, scratch, options)
             record |= {"int8": options.int8, "quantize": quantize} | findings.facts
             (scratch / _RECORD).write_text(json.dumps(record, indent=2) + "\n")

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from elocute.api.transcribe import open_recognizer
-from elocute.data.audio.listing import recordings_at
-from elocute.data.cache.members import file_of
+from elocute.data.audio.contents import file_of
+from elocute.data.listing import recordings_at
 from elocute.io.outputs import Outputs, is_stream
 from elocute.io.urls import is_url
 from elocute.run.inputs import recognizer_files

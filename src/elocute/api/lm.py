@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from elocute.api.transcribe import recognizer_config
-from elocute.config.section import revised
+from elocute.config.section import replace_keys
 from elocute.data.config import AudioDataConfig
 from elocute.data.tokenizers.base import has_space_token
 from elocute.io.outputs import Outputs
 from elocute.io.urls import path_or_url
 from elocute.run.inputs import model_files
-from elocute.run.loading import ModelOrRun, opened
+from elocute.run.loading import ModelOrRun, open_model
 from elocute.run.resolve.drafting import with_settings
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.decode.lm_weights import validation_data
@@ -81,12 +81,12 @@ def lm(
         raise ElocuteError("the units are words, or the tokens of a recogniser that --model names")
     if (order is not None and order < 1) or prune < 0:
         raise ElocuteError("the order must be at least 1, and pruning at least 0")
-    reading = revised(AudioDataConfig(open_first=0), root=root, allow_commands=allow_commands)
+    reading = replace_keys(AudioDataConfig(open_first=0), root=root, allow_commands=allow_commands)
     split: Callable[[str], list[str]] = as_words
     with Outputs([out], model_files(model), overwrite) as outputs:
         texts = read_texts(paths, with_settings(reading, settings))
         if model is not None:
-            with opened(model, "cpu") as recognizer:
+            with open_model(model, "cpu") as recognizer:
                 data, tokenizer = recognizer_config(recognizer, "lm").data, recognizer.tokenizer
             if validation := validation_data(data):
                 texts = without_validation(texts, validation)

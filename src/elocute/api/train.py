@@ -7,7 +7,7 @@ from elocute.config.loading import ConfigSource
 from elocute.engine.callbacks import Callback
 from elocute.run.launch import run_training
 from elocute.run.resolve.drafting import Data, draft_of, paths_of
-from elocute.runtime.devices import preserved_random_state
+from elocute.runtime.devices import preserve_random_state
 from elocute.store.folder import RunFolder
 
 
@@ -39,7 +39,7 @@ def train(
     if wrong := [callback for callback in callbacks if not isinstance(callback, Callback)]:
         raise TypeError(f"a callback is an instance of elocute.Callback, unlike {wrong[0]!r}")
     folder = RunFolder(out)
-    with preserved_random_state():
+    with preserve_random_state():
         draft = draft_of(recipe_or_config, overrides)
         for key, examples in (("data.train", data), ("data.valid", valid_data)):
             if examples is not None:

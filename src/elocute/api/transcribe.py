@@ -7,10 +7,10 @@ from typing import Any, cast
 
 from numpy.typing import ArrayLike
 
-from elocute.data.audio.reading import resampled
+from elocute.data.audio.reading import resample_blocks
 from elocute.data.audio.recordings import Audio, recordings_of
 from elocute.data.audio.samples import as_block
-from elocute.run.loading import ModelOrRun, opened
+from elocute.run.loading import ModelOrRun, open_model
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.recognizer import Recognizer, transcribe_with_progress
@@ -32,7 +32,7 @@ def open_recognizer(
     model: ModelOrRun, purpose: str, options: DecodeOptions
 ) -> Iterator[Recognizer]:
     """A mistake in the options is reported before the model is loaded."""
-    with opened(model, language=check_options(options).get("language")) as recognizer:
+    with open_model(model, language=check_options(options).get("language")) as recognizer:
         expect_method(recognizer, "recognize", purpose, "a recogniser")
         yield recognizer
 
@@ -43,7 +43,7 @@ def _punctuation(
     """Without a model, transcripts stay as they are."""
     if model is None:
         return lambda transcript: transcript
-    with opened(model, str(beside.device)) as punctuator:
+    with open_model(model, str(beside.device)) as punctuator:
         expect_method(punctuator, "punctuate", "--punctuate", "a model of the recipe punctuation")
     return functools.partial(restore_punctuation, model=punctuator)
 
@@ -90,7 +90,7 @@ def transcribe_each(
     with open_recognizer(model, "transcribe", decoding) as recognizer:
         finish = _punctuation(punctuate, recognizer)
         if decoding.get("rescore") is not None:  # it is loaded once for all the groups
-            with opened(decoding["rescore"], str(recognizer.device)) as rescorer:
+            with open_model(decoding["rescore"], str(recognizer.device)) as rescorer:
                 decoding["rescore"] = rescorer
         transcriber = recognizer.transcriber
         recordings = recordings_of(audio, sample_rate or recognizer.sample_rate, channel)
@@ -121,5 +121,7 @@ def listen(
     with open_recognizer(model, "listen", decoding) as recognizer:
         decoder = recognizer.transcriber.decoder(decoding, words=words, nbest=nbest)
         rate = recognizer.sample_rate
-        samples = resampled(((as_block(block), sample_rate or rate) for block in blocks), rate)
+        samples = resample_blocks(
+            ((as_block(block), sample_rate or rate) for block in blocks), rate
+        )
         yield from map(_punctuation(punctuate, recognizer), live_utterances(decoder, samples))

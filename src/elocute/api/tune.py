@@ -5,7 +5,7 @@ from pathlib import Path
 
 from elocute.config.loading import ConfigSource
 from elocute.run.search.study import BestTrial, run_study
-from elocute.runtime.devices import preserved_random_state
+from elocute.runtime.devices import preserve_random_state
 from elocute.runtime.errors import ElocuteError
 
 
@@ -30,7 +30,7 @@ def tune(
     """
     if not search:
         raise ElocuteError("there is nothing to search; give a key, as optim.lr=log:1e-4..1e-2")
-    with preserved_random_state():
+    with preserve_random_state():
         return run_study(
             recipe_or_config, list(overrides), list(search), trials, Path(out), overwrite
         )

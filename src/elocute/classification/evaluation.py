@@ -11,7 +11,7 @@ from torch import Tensor
 
 from elocute.classification.classes import respeller
 from elocute.runtime.shard import Shard
-from elocute.task.evaluation import (
+from elocute.scoring.evaluation import (
     WORST_SAMPLES,
     AudioSpan,
     Evaluation,

@@ -12,8 +12,8 @@ from typer.core import TyperGroup
 from elocute import __version__
 from elocute.cli import old_programs
 from elocute.cli.decoding import DecodingCommand
-from elocute.runtime.credentials import redacted
-from elocute.runtime.errors import exiting_on_error
+from elocute.runtime.credentials import redact
+from elocute.runtime.errors import exit_on_error
 from elocute.runtime.machine import survive_save_requests
 
 # Each is the function `command` of the module that is named after it.
@@ -31,7 +31,7 @@ class _Commands(TyperGroup):
             return super().invoke(ctx)
         except Exception as error:  # its class is click's or typer's, by typer's version
             if isinstance(message := getattr(error, "message", None), str):
-                vars(error)["message"] = redacted(message)
+                vars(error)["message"] = redact(message)
             raise
 
 
@@ -75,5 +75,5 @@ def main(arguments: list[str] | None = None) -> None:
     # The locale may lack a transcript's letters.
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")
-    with exiting_on_error():
+    with exit_on_error():
         app(arguments, prog_name="elocute")

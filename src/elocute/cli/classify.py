@@ -43,7 +43,7 @@ def command(
 ) -> None:
     """Label or score texts, pairs of texts, or audio files."""
     from elocute.cli.inputs import results_of
-    from elocute.data.audio.listing import recordings_at
+    from elocute.data.listing import recordings_at
     from elocute.task.origin import expect_method
 
     model = options.model_of(context, run)

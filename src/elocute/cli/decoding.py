@@ -10,8 +10,8 @@ from typer import Context, Option
 from typer.core import TyperCommand
 
 from elocute.cli import options
-from elocute.io.files import read_lines
 from elocute.io.outputs import already_read
+from elocute.io.text import read_lines
 
 if TYPE_CHECKING:
     from pydantic.fields import FieldInfo

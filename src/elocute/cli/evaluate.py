@@ -44,9 +44,9 @@ def command(
         raise ElocuteError("--job names a following evaluator; add --follow")
 
     from elocute.api import evaluate as evaluating
-    from elocute.run.report.details import format_details
+    from elocute.run.report.tables import format_details
+    from elocute.scoring.evaluation import format_scores
     from elocute.store.metrics_log import finite, to_json
-    from elocute.task.evaluation import format_scores
 
     scoring: dict[str, Any] = {
         "root": root,

@@ -6,7 +6,7 @@ from elocute.runtime.messages import printable, show_json
 
 
 def _validation(record: Mapping[str, Any]) -> str:
-    from elocute.task.evaluation import format_scores
+    from elocute.scoring.evaluation import format_scores
 
     scores = {key: x for key, x in record.items() if key.startswith("valid_") and x is not None}
     when = f", at step {record['step']:,}" if "step" in record else ""

@@ -45,7 +45,7 @@ def _lines(record: dict[str, Any], labels: list[str]) -> str:
 
 
 def _piped(rate: int, raw_rate: int | None) -> Iterator["np.ndarray"]:
-    from elocute.data.audio.pipes import piped_blocks
+    from elocute.data.audio.ffmpeg import piped_blocks
     from elocute.data.audio.samples import as_block
 
     try:
@@ -100,7 +100,7 @@ def command(
 ) -> None:
     """Write down what is said in audio files."""
     from elocute.cli.inputs import successes
-    from elocute.data.audio.listing import recordings_at
+    from elocute.data.listing import recordings_at
 
     kinds = options.subtitle_kinds(srt, vtt)
     is_live = "-" in audio

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 from elocute.config.draft import Draft
 from elocute.config.yaml_files import MAX_CHARACTERS, parse_yaml
-from elocute.io.files import read_text
+from elocute.io.text import read_text
 from elocute.runtime.errors import ElocuteError, suggestion
 from elocute.runtime.messages import log
 

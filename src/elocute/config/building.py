@@ -14,9 +14,9 @@ from elocute.config.marks import CONSENT, MAYBE_PATH
 from elocute.config.registry import UnknownKind
 from elocute.config.section import AnySection, Component, Section
 from elocute.config.trees import first_name, merge, overlap, unflatten
-from elocute.io.files import expand_home
+from elocute.io.paths import expand_home
 from elocute.io.urls import is_url
-from elocute.runtime.credentials import each_string, revealed_in_text
+from elocute.runtime.credentials import each_string, reveal_in_text
 from elocute.runtime.errors import ElocuteError, listing, suggestion
 
 _UNION_MEMBERS = ("constrained-", "literal[", "function-", "dict[", "list[", "[key]")
@@ -232,7 +232,7 @@ def _value_of(setting: Setting, field: FieldInfo) -> Any:
     """On a command line `none` is null, except for a key that has that word among its choices."""
     if setting.value is None and "none" in get_args(field.annotation):
         return "none"
-    return each_string(revealed_in_text, _located(setting, field))
+    return each_string(reveal_in_text, _located(setting, field))
 
 
 def _located(setting: Setting, field: FieldInfo) -> Any:

@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 
 from elocute.config.marks import FREE, Effect, Needs
 from elocute.config.section import Component, Section
-from elocute.runtime.credentials import each_string, hidden_in_text
+from elocute.runtime.credentials import each_string, hide_in_text
 
 _TASK_PREFIX = re.compile(r"tasks\.[^.]+\.")
 
@@ -53,7 +53,7 @@ def entries(
     """`effect` and `needs` are those of the sections around this one."""
     fields = type(section).model_fields
     inner = {name for name, x in fields.items() if section_of(x) or named_sections_of(x)}
-    values = each_string(hidden_in_text, section.model_dump(mode="json", exclude=inner))
+    values = each_string(hide_in_text, section.model_dump(mode="json", exclude=inner))
     for name, field in fields.items():
         key = prefix + name
         value = getattr(section, name)

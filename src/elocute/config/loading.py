@@ -10,7 +10,8 @@ from elocute.config.components import CONFIG_READERS
 from elocute.config.draft import Author, Draft
 from elocute.config.trees import flatten
 from elocute.config.yaml_files import MAX_CHARACTERS, parse_yaml
-from elocute.io.files import expand_home, read_text
+from elocute.io.paths import expand_home
+from elocute.io.text import read_text
 from elocute.runtime.errors import ElocuteError, suggestion
 
 ConfigSource = str | Path | Mapping[str, Any]

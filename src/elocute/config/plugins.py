@@ -12,7 +12,7 @@ import traceback
 from importlib import metadata
 from pathlib import Path
 
-from elocute.io.files import expand_home
+from elocute.io.paths import expand_home
 from elocute.runtime.errors import ElocuteError, gist
 
 ENTRY_POINT_GROUP = "elocute.plugins"

@@ -18,9 +18,9 @@ from pydantic import (
 
 from elocute.config.marks import Effect
 from elocute.config.registry import NAME_PATTERN, Registry
-from elocute.io.files import expand_home
+from elocute.io.paths import expand_home
 from elocute.io.urls import is_url, path_or_url
-from elocute.runtime.credentials import hidden
+from elocute.runtime.credentials import hide
 from elocute.runtime.errors import ElocuteError
 
 LARGEST = 10**12  # past this, products of settings overflow
@@ -78,7 +78,7 @@ def nested() -> Any:
 AnySection = TypeVar("AnySection", bound=Section)
 
 
-def revised(section: AnySection, **changes: Any) -> AnySection:
+def replace_keys(section: AnySection, **changes: Any) -> AnySection:
     """A checked copy, with those of the changes that are not None."""
     given = {key: value for key, value in changes.items() if value is not None}
     try:
@@ -98,7 +98,7 @@ def _listed(value: Any) -> Any:
 
 def _without_credentials(value: Any) -> Any:
     """Before pathlib, which would change a signature that has two slashes in a row."""
-    return hidden(value) if isinstance(value, str) else value
+    return hide(value) if isinstance(value, str) else value
 
 
 def _absolute(path: Path) -> Path:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from elocute.data.audio.listing import files_under, is_recording
+from elocute.data.listing import files_under, is_recording
 from elocute.io.paths import expand_pattern
 from elocute.runtime.errors import ElocuteError, listing
 from elocute.runtime.messages import ONCE, log

@@ -13,10 +13,10 @@ from elocute.engine.observers import Timing
 from elocute.engine.position import Position
 from elocute.engine.step.step import StepReport
 from elocute.engine.stopping import Stop
-from elocute.runtime.devices import preserved_random_state
+from elocute.runtime.devices import preserve_random_state
 from elocute.runtime.errors import ElocuteError
+from elocute.scoring.evaluation import Sample
 from elocute.store.metrics_log import Record
-from elocute.task.evaluation import Sample
 
 
 class TrainingState:
@@ -113,7 +113,7 @@ class Callbacks(Logger):
         """Hooks may draw random numbers, or put modules in eval mode, without affecting the run."""
         if not self._callbacks:
             return
-        with preserved_random_state(self._device):
+        with preserve_random_state(self._device):
             for callback in self._callbacks:
                 getattr(callback, hook)(self._state, *arguments)
         self._state.model.train()

@@ -8,7 +8,7 @@ from types import FrameType
 
 from elocute.engine.stopping import Stop
 from elocute.runtime.errors import DataUnavailable
-from elocute.runtime.machine import handling
+from elocute.runtime.machine import handle_signals
 
 _LOADING_SECONDS = 10  # that a job which must stop still waits for its batch
 
@@ -57,4 +57,4 @@ class Signals:
                 self._reminder.cancel()
 
     def installed(self) -> contextlib.AbstractContextManager[None]:
-        return handling((signal.SIGINT, signal.SIGTERM, signal.SIGUSR1), self._handle)
+        return handle_signals((signal.SIGINT, signal.SIGTERM, signal.SIGUSR1), self._handle)

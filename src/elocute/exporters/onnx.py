@@ -9,7 +9,7 @@ import torch
 
 from elocute.exporters.base import Exporter, ExportOptions, Findings, converting, quiet_session
 from elocute.exporters.quantizing import quantize
-from elocute.io.scratch import scratch_folder
+from elocute.io.writing import scratch_folder
 from elocute.runtime.errors import import_extra
 from elocute.task.config import TaskConfig
 from elocute.task.graph import Graph

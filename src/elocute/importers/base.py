@@ -11,7 +11,8 @@ from elocute.config.registry import Registry
 from elocute.importers import hub
 from elocute.importers.source import Source
 from elocute.importers.torch_files import read_torch_file
-from elocute.io.files import expand_home, read_json_object
+from elocute.io.json_files import read_json_object
+from elocute.io.paths import expand_home
 from elocute.runtime.errors import ElocuteError
 
 

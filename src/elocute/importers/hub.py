@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from elocute.importers.accounting import check_config
 from elocute.importers.source import Tensors
 from elocute.importers.torch_files import named_tensors, read_torch_file
-from elocute.io.files import read_json_object, read_stored
+from elocute.io.json_files import read_json_object, read_stored
 from elocute.runtime.errors import ElocuteError, gist, import_extra
 
 _CONFIGS = ("config.json", "*_config.json", "*.index.json")

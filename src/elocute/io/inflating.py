@@ -66,5 +66,5 @@ class _Blocks(io.RawIOBase):
         return count
 
 
-def inflated(file: BinaryIO, path: Path) -> io.BufferedReader:
+def open_inflated(file: BinaryIO, path: Path) -> io.BufferedReader:
     return io.BufferedReader(_Blocks(inflate(file, path)))

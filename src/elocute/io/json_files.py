@@ -38,7 +38,7 @@ def read_json(path: Path) -> Any:
         raise ElocuteError(f"{path}: cannot be read: {error.strerror}") from None
 
 
-def shaped(value: Any, shape: Any, path: Path) -> Any:
+def validate_stored(value: Any, shape: Any, path: Path) -> Any:
     """What a file of ours holds, checked against a type."""
     from pydantic import TypeAdapter, ValidationError  # `--help` does without it
 
@@ -54,7 +54,7 @@ def shaped(value: Any, shape: Any, path: Path) -> Any:
 
 
 def read_stored(path: Path, shape: Any) -> Any:
-    return shaped(read_json(path), shape, path)
+    return validate_stored(read_json(path), shape, path)
 
 
 def read_json_object(path: Path, optional: bool = False) -> dict[str, Any]:

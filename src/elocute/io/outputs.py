@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from elocute.io.urls import is_url
-from elocute.io.writing import appearing_whole, naming
+from elocute.io.writing import atomic_write, naming_errors
 from elocute.runtime.errors import ElocuteError
 
 RECORD_FILE = ".elocute-outputs"
@@ -75,7 +75,7 @@ def real_path(path: Path) -> Path:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place and the permissions of `path`. It is not checked or recorded."""
-    with appearing_whole(real_path(path)) as file:
+    with atomic_write(real_path(path)) as file:
         yield file
         if path.exists():
             shutil.copymode(path, file.name)
@@ -192,7 +192,7 @@ class Outputs:
         known = self._recorded(folder).setdefault(name, set())
         if checksum not in known:
             entry = {"version": _RECORD_VERSION, "file": name, "sha256": checksum}
-            with naming(folder / RECORD_FILE), (folder / RECORD_FILE).open("a") as file:
+            with naming_errors(folder / RECORD_FILE), (folder / RECORD_FILE).open("a") as file:
                 file.write(json.dumps(entry) + "\n")
             known.add(checksum)
 
@@ -202,7 +202,7 @@ class Outputs:
         if is_stream(path):
             descriptor = _descriptor(path)
             target = os.dup(descriptor) if descriptor else path
-            with naming(path), open(target, "wb") as stream:  # noqa: PTH123
+            with naming_errors(path), open(target, "wb") as stream:  # noqa: PTH123
                 yield stream
             return
         with replacing(path) as file:

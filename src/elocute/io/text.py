@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from elocute.io.inflating import GZIP_START, inflated
+from elocute.io.inflating import GZIP_START, open_inflated
 from elocute.io.outputs import note_reads
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import ONCE, log
@@ -76,7 +76,9 @@ def _open_text(path: Path) -> Iterator[io.TextIOWrapper]:
             if kind := _NOT_TEXT.get(file.peek(4)[:4]):
                 raise ElocuteError(f"{path} is {kind}")
             is_gzipped = file.peek(2).startswith(GZIP_START)
-            stream = io.BufferedReader(inflated(file, path) if is_gzipped else file, _SAMPLE_BYTES)
+            stream = io.BufferedReader(
+                open_inflated(file, path) if is_gzipped else file, _SAMPLE_BYTES
+            )
             encoding = _encoding_of(stream.peek(), path)
             yield io.TextIOWrapper(stream, encoding, errors="surrogateescape")
     except UnicodeError:

@@ -11,14 +11,7 @@ from collections.abc import Callable, Generator
 from pathlib import Path, PosixPath
 from typing import Any, NamedTuple, Self, TypeVar
 
-from elocute.runtime.credentials import (
-    addresses,
-    hidden,
-    is_stand_in,
-    note_accepted,
-    redacted,
-    revealed,
-)
+from elocute.runtime.credentials import addresses, hide, is_stand_in, note_accepted, redact, reveal
 from elocute.runtime.errors import DataUnavailable, ElocuteError, gist
 
 Result = TypeVar("Result")
@@ -68,7 +61,7 @@ def _is_refusal(error: Exception) -> bool:
 def _reason(error: Exception) -> str:
     if status := _status(error):
         return f"the server answers {status}"
-    return gist(Exception(redacted(str(error)) or type(error).__name__))
+    return gist(Exception(redact(str(error)) or type(error).__name__))
 
 
 def _try_credentials(url: str, request: Callable[[str], Result]) -> Result:
@@ -126,7 +119,7 @@ class Url(PosixPath):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process of this job needs the credentials too."""
-        return path_or_url, (revealed(str(self)),)
+        return path_or_url, (reveal(str(self)),)
 
     @property
     def scheme(self) -> str:
@@ -160,7 +153,7 @@ class Url(PosixPath):
         except FileNotFoundError:
             return None
         except _Forbidden:
-            if revealed(str(self)) != str(self):  # it was given with credentials of its own
+            if reveal(str(self)) != str(self):  # it was given with credentials of its own
                 raise
             return None
 
@@ -181,7 +174,7 @@ class Url(PosixPath):
             if is_stand_in(str(self)) and "?" not in url:
                 host = re.escape(self.parts[1].partition("@")[2])
                 url = re.sub(rf"://([^/]*@)?{host}/", f"://{self.parts[1]}/", url, count=1)
-            urls.append(type(self)(hidden(url, covers_neighbours=False)))
+            urls.append(type(self)(hide(url, covers_neighbours=False)))
         return urls
 
     def iterdir(self) -> Generator[Self, None, None]:
@@ -216,4 +209,4 @@ class Url(PosixPath):
 
 def path_or_url(name: str | Path) -> Path:
     """A URL's credentials are set aside, so that the result is fit to store and to show."""
-    return Url(hidden(str(name))) if is_url(str(name)) else Path(name)
+    return Url(hide(str(name))) if is_url(str(name)) else Path(name)

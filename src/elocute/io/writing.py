@@ -63,7 +63,7 @@ def scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def naming(path: Path) -> Iterator[None]:
+def naming_errors(path: Path) -> Iterator[None]:
     """Adds the path to an OSError: a failed write, unlike a failed open, names no file."""
     try:
         yield
@@ -73,12 +73,12 @@ def naming(path: Path) -> Iterator[None]:
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
-    with naming(path):
+    with naming_errors(path):
         path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
 
 
 def write_synced(path: Path, blocks: Iterable[bytes | memoryview]) -> None:
-    with naming(path), path.open("wb") as file:
+    with naming_errors(path), path.open("wb") as file:
         file.writelines(blocks)
         file.flush()
         os.fsync(file.fileno())
@@ -88,7 +88,7 @@ def sync_folder(path: Path) -> None:
     """Makes a rename in the folder outlast a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        with naming(path):
+        with naming_errors(path):
             os.fsync(descriptor)
     finally:
         os.close(descriptor)
@@ -98,26 +98,26 @@ def sync_files(folder: Path) -> None:
     """Makes the files in a folder outlast a power cut, however they were written."""
     for path in folder.iterdir():
         if path.is_file() and not path.name.startswith("."):  # closing a lock would release it
-            with naming(path), path.open("rb") as file:
+            with naming_errors(path), path.open("rb") as file:
                 os.fsync(file.fileno())
     sync_folder(folder)
 
 
 def write_atomically(path: Path, data: bytes | str) -> None:
-    with appearing_whole(path) as file:
+    with atomic_write(path) as file:
         file.write(data.encode(errors="backslashreplace") if isinstance(data, str) else data)
     sync_folder(path.parent)
 
 
 @contextlib.contextmanager
-def appearing_whole(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
+def atomic_write(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
     """A file to write, which gets its name at the end. Several processes may race to make it.
 
     Until then it is in the folder `scratch`, or else beside `path`.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     prefix = "" if scratch else f".{path.name}."
-    with naming(path), scratch_file(scratch or path.parent, prefix) as file:
+    with naming_errors(path), scratch_file(scratch or path.parent, prefix) as file:
         yield file
         file.flush()
         os.fsync(file.fileno())

@@ -19,11 +19,11 @@ from elocute.run.inputs import model_files
 from elocute.run.launch import run_training
 from elocute.run.report.model_cards import card_name
 from elocute.run.resolve.drafting import draft_of
-from elocute.runtime.devices import preserved_random_state
+from elocute.runtime.devices import preserve_random_state
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
+from elocute.scoring.evaluation import Evaluation
 from elocute.store.folder import RunFolder
-from elocute.task.evaluation import Evaluation
 from elocute.task.origin import origin_of
 
 _FORMATS = {".tflite": ("mediapipe", "litert"), ".onnx": ("onnx",)}
@@ -59,7 +59,7 @@ class Classifier:
             common["data.valid_fraction"] = 0
         draft = draft_of(recipe)
         draft.update(common | dict(settings), "hparams", author=Author.RUN)
-        with preserved_random_state():
+        with preserve_random_state():
             run_training(draft, RunFolder(folder / "run"))
         return cls(folder)
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from elocute.data.corpus.problems import settle
+from elocute.data.corpus.problems import report_problems
 from elocute.data.example import Problem, clean_text
 from elocute.data.formats.tables import column_name, named_rows, split_rows
 from elocute.io.text import read_lines
@@ -83,7 +83,7 @@ class Dataset(LabelledData):
                 pairs.append((values["text"], clean_text(values["label"])))
             else:
                 problems.append(Problem(origin, "the label is empty", is_minor=True))
-        settle(problems, len(pairs))
+        report_problems(problems, len(pairs))
         return cls._from_pairs(pairs, shuffle)
 
 

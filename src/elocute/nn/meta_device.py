@@ -21,7 +21,7 @@ def placeholder_like(tensor: Tensor, device: torch.device) -> Tensor:
     return torch.full((), value, dtype=tensor.dtype, device=device).expand(tensor.shape)
 
 
-def is_hollow(tensor: Tensor) -> bool:
+def is_placeholder(tensor: Tensor) -> bool:
     return tensor.numel() > 1 and not any(tensor.stride())
 
 
@@ -47,7 +47,7 @@ def _build_on_meta(build: Callable[[], nn.Module]) -> nn.Module:
         return build()
 
 
-def build_hollow(build: Callable[[], nn.Module], device: torch.device) -> nn.Module:
+def build_without_weights(build: Callable[[], nn.Module], device: torch.device) -> nn.Module:
     model = None
     with contextlib.suppress(RuntimeError):
         model = _build_on_meta(build)
@@ -73,5 +73,5 @@ def free_weights(module: nn.Module) -> None:
 
 
 def materialize(module: nn.Module) -> None:
-    for parameter in filter(is_hollow, module.parameters()):
+    for parameter in filter(is_placeholder, module.parameters()):
         parameter.data = torch.zeros_like(parameter, memory_format=torch.contiguous_format)

@@ -9,9 +9,9 @@ import torch
 
 from elocute.data.corpus.corpus import Corpus
 from elocute.engine.multitask.task import MultiTask
-from elocute.io.files import sync_files
+from elocute.io.writing import sync_files
 from elocute.nn.lora import add_adapters
-from elocute.nn.meta_device import build_hollow
+from elocute.nn.meta_device import build_without_weights
 from elocute.run.loading import load
 from elocute.run.resolve.config import Config
 from elocute.run.resolve.resolving import Sources
@@ -55,7 +55,7 @@ def build_task(
             task.prepare(sources.get(name))
             sync_files(context.folder)
         build = functools.partial(task_config.build_model, context.folder)
-        model = build_hollow(build, device) if is_sharded and sources is None else build()
+        model = build_without_weights(build, device) if is_sharded and sources is None else build()
         model = model.to(device)
         set_origin(model, Origin(folder.path, task_config, load))
         task.setup(model)

@@ -22,7 +22,7 @@ from elocute.config.plugins import load_plugin, plugin_files
 from elocute.config.registry import register, registrations
 from elocute.engine.parallel.environment import Launch
 from elocute.engine.parallel.stores import LOOPBACK, serve_store
-from elocute.runtime.errors import ElocuteError, exiting_on_error, gist
+from elocute.runtime.errors import ElocuteError, exit_on_error, gist
 from elocute.runtime.machine import threads_per_process
 from elocute.runtime.messages import log
 
@@ -111,7 +111,7 @@ def _receive() -> Any:
 
 
 if __name__ == "__main__":
-    with exiting_on_error():
+    with exit_on_error():
         work = _receive()
         threading.Thread(target=_end_with_parent, daemon=True).start()
         work()

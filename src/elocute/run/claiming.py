@@ -6,7 +6,7 @@ from pathlib import Path
 
 from elocute.config.components import LOGGERS
 from elocute.io.outputs import Outputs
-from elocute.io.scratch import scratch_folder
+from elocute.io.writing import scratch_folder
 from elocute.run.inputs import files_at, model_files
 from elocute.run.resolve.config import Config
 from elocute.runtime.errors import ElocuteError
@@ -52,7 +52,7 @@ def _check_not_the_source(folder: RunFolder, config: Config) -> None:
 
 
 @contextlib.contextmanager
-def claimed(folder: RunFolder, config: Config, overwrite: bool = False) -> Iterator[None]:
+def claim_folder(folder: RunFolder, config: Config, overwrite: bool = False) -> Iterator[None]:
     """As `folder.claim`. Files that `overwrite` gives up come back if the run fails to start."""
     _check_not_the_source(folder, config)
     taken = check_new_run(folder, training_files(config), overwrite)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from elocute.config.section import revised
+from elocute.config.section import replace_keys
 from elocute.run.resolve.drafting import with_settings
 from elocute.scoring.normalizers import normalizer_named
 from elocute.speech.asr.evaluation import corpus_scorer
@@ -30,18 +30,20 @@ class Scoring(NamedTuple):
         # A stored config is a file like any other, so it cannot allow commands.
         reading = {"root": self.root, "allow_commands": self.allow_commands}
         reading = {key: x for key, x in reading.items() if key in type(config.data).model_fields}
-        data: Any = revised(config.data, valid_batch_size=self.batch_size, **reading)
+        data: Any = replace_keys(config.data, valid_batch_size=self.batch_size, **reading)
         data = with_settings(data, self.settings)
         if not self.normalize and not self.decoding:
-            return revised(config, data=data).scorer(model, self.paths)
+            return replace_keys(config, data=data).scorer(model, self.paths)
         expect_method(model, "recognize", "an option such as --beam or --normalize", "a recogniser")
         name = "basic" if self.normalize is True else self.normalize
         if name:
             is_basic = name == "basic"  # the English normaliser needs decimal points as written
-            data = revised(data, lowercase=is_basic, strip_punctuation=is_basic, drop_tags=True)
+            data = replace_keys(
+                data, lowercase=is_basic, strip_punctuation=is_basic, drop_tags=True
+            )
         options = self.decoding.copy()
         if data.lowercase and "language" in options:
-            data = revised(data, language=options["language"])
+            data = replace_keys(data, language=options["language"])
             if not model.head(options.get("head", model.decode.head)).languages:
                 del options["language"]  # it is for the scoring alone
         decoder = dataclasses.replace(model.transcriber, data=data).decoder(options)

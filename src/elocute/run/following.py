@@ -8,17 +8,17 @@ from torch import Tensor
 
 from elocute.config.registry import NAME_PATTERN
 from elocute.run.evaluating import Scoring
-from elocute.run.loading import blank_model, fill
+from elocute.run.loading import build_stored_model, load_weights
 from elocute.run.resolve.task_configs import task_names
 from elocute.runtime.devices import choose_device
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
-from elocute.store.adapters import merged
+from elocute.scoring.evaluation import combine
+from elocute.store.adapters import merge_adapters
 from elocute.store.checkpoints import DamagedCheckpoint, read_checkpoint
 from elocute.store.folder import TRAINER_JOB, RunFolder
 from elocute.store.locks import locked
 from elocute.store.metrics_log import Record, append_record, drop_records_after, read_records
-from elocute.task.evaluation import combine
 
 _POLL_SECONDS = 0.5
 
@@ -28,13 +28,13 @@ def _weights_scorer(
 ) -> Callable[[dict[str, Tensor]], dict[str, float]]:
     """Weights -> metrics, named as the trainer names them. Without `task`, all tasks count."""
     names = [task] if task else task_names(folder.draft())
-    models = {name: blank_model(folder, name).to(choose_device(device)) for name in names}
+    models = {name: build_stored_model(folder, name).to(choose_device(device)) for name in names}
     scorers = {name: scoring.scorer(model) for name, model in models.items()}
 
     def metrics(weights: dict[str, Tensor]) -> dict[str, float]:
         results = {}
         for name, model in models.items():
-            fill(model, weights, folder, name)
+            load_weights(model, weights, folder, name)
             results[name or ""] = scorers[name]()
         return (results.get("") or combine(results)).metrics
 
@@ -79,7 +79,9 @@ def follow_run(
                     damaged.add(step)
                     continue
                 for weights in groups.values():
-                    scores = {f"valid_{key}": x for key, x in metrics(merged(weights)).items()}
+                    scores = {
+                        f"valid_{key}": x for key, x in metrics(merge_adapters(weights)).items()
+                    }
                     record = {"step": step, **scores}
                     append_record(scores_file, record)
                     yield record

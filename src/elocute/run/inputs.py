@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from elocute.io.files import expand_home, expand_pattern
 from elocute.io.outputs import recorded_in
+from elocute.io.paths import expand_home, expand_pattern
 from elocute.io.urls import is_url
 from elocute.runtime.errors import ElocuteError
 from elocute.store.folder import RUN_FILES, RunFolder, is_of_a_task

@@ -29,13 +29,13 @@ from elocute.engine.stopping import Stop
 from elocute.engine.trainer import StepMaker, Trainer
 from elocute.run.building import build_task
 from elocute.run.children import local_ranks
-from elocute.run.claiming import claimed
+from elocute.run.claiming import claim_folder
 from elocute.run.provenance import code_versions
 from elocute.run.resolve.config import Config, stored_config
 from elocute.run.resolve.resolving import read_request
 from elocute.run.starting import start_trainer
 from elocute.run.warm_start import freeze
-from elocute.runtime.devices import preserved_random_state
+from elocute.runtime.devices import preserve_random_state
 from elocute.runtime.errors import ElocuteError, is_lost_contact
 from elocute.runtime.machine import survive_save_requests
 from elocute.runtime.messages import log, only_errors
@@ -112,12 +112,12 @@ def run_training(
     with contextlib.ExitStack() as stack:
         outer = current_launch()
         if not outer:
-            stack.enter_context(claimed(folder, request, overwrite))
+            stack.enter_context(claim_folder(folder, request, overwrite))
         launch = stack.enter_context(_join_or_start_ranks(draft, config, folder))
         stack.enter_context(deterministic_algorithms(config.train.deterministic))
         stack.enter_context(tf32_products(config.train.precision == "tf32"))
         device = placement.device_for(config, launch)
-        stack.enter_context(preserved_random_state(device))
+        stack.enter_context(preserve_random_state(device))
         mesh = ONE_PROCESS
         store = None
         step_class = STEP_CLASSES.get(device.type, TrainStep)
@@ -134,7 +134,7 @@ def run_training(
             mesh = stack.enter_context(init_distributed(config.parallel, launch, device, facts))
             make_step = functools.partial(step_class, mesh=mesh)
         if outer and not outer.rank:  # only now, so that the other ranks hear of a refusal
-            stack.enter_context(claimed(folder, request, overwrite))
+            stack.enter_context(claim_folder(folder, request, overwrite))
         if mesh.devices:
             expect_shared_folder(folder, mesh)
         trainer = start_trainer(request, folder, device, mesh, make_step, callbacks, started)

@@ -16,10 +16,10 @@ from elocute.config.keys import settings_of, task_prefix
 from elocute.config.trees import first_name
 from elocute.importers.base import read_source
 from elocute.importers.source import Source
-from elocute.nn.meta_device import build_hollow
+from elocute.nn.meta_device import build_without_weights
 from elocute.run.resolve.drafting import draft_of
 from elocute.run.resolve.task_configs import build_task_config, task_names
-from elocute.runtime.devices import PRECISIONS, choose_device, preserved_random_state
+from elocute.runtime.devices import PRECISIONS, choose_device, preserve_random_state
 from elocute.runtime.errors import ElocuteError, listing
 from elocute.runtime.messages import log, only_errors
 from elocute.store.baseline import warn_if_worse
@@ -32,7 +32,6 @@ from elocute.task.origin import Origin, expect_method, origin_of, set_origin
 ModelOrRun = nn.Module | str | Path
 """What `elocute.load` returned, or a name for it to load."""
 LARGE_MODEL = 3 * 10**8  # parameters
-__all__ = ["ModelOrRun", "Origin", "expect_method", "origin_of", "set_origin"]  # SHIM
 
 
 def load(
@@ -47,8 +46,8 @@ def load(
     """As `elocute.load`."""
     folder = RunFolder(run)
     if folder.exists():
-        model = blank_model(folder, task)
-        fill(model, select_weights(folder, checkpoint, average), folder, task)
+        model = build_stored_model(folder, task)
+        load_weights(model, select_weights(folder, checkpoint, average), folder, task)
         steps = tuple(candidate_steps(folder, checkpoint)[:average])
         set_origin(model, origin_of(model)._replace(steps=steps))
         warn_if_worse(folder, checkpoint)
@@ -56,13 +55,13 @@ def load(
         source = read_source(str(run), language=language)
         if (str(checkpoint), average, task) != ("last", 1, None):
             raise ElocuteError(f"{run} is no run, so it has no checkpoints or tasks to choose from")
-        model = model_of(source)
+        model = build_source_model(source)
         set_origin(model, origin_of(model)._replace(language=language))
     prepare_for_inference(model, choose_device(device), precision)
     return model
 
 
-def model_of(source: Source) -> nn.Module:
+def build_source_model(source: Source) -> nn.Module:
     """The source as it is, with no run around it."""
     if not (source.recipe or source.untouched):
         raise ElocuteError(
@@ -72,7 +71,7 @@ def model_of(source: Source) -> nn.Module:
     draft = draft_of(source.recipe) if source.recipe else Draft()
     source.configure_run(draft, None)
     config = build_task_config(draft, None)
-    with tempfile.TemporaryDirectory() as scratch, preserved_random_state(), only_errors():
+    with tempfile.TemporaryDirectory() as scratch, preserve_random_state(), only_errors():
         for name, data in source.run_files(settings_of(config)).items():
             (Path(scratch) / name).write_bytes(data)
         model = _unfilled(functools.partial(config.build_model, Path(scratch)), source).eval()
@@ -95,9 +94,9 @@ def _check_whole(model: nn.Module, source: Source) -> None:
 
 
 def _unfilled(build: Callable[[], nn.Module], source: Source) -> nn.Module:
-    """A large model is hollow if it can be, so that it takes over the source's memory."""
+    """A large model starts without weights, so that it takes over the source's memory."""
     if sum(tensor.numel() for tensor in source.weights.values()) >= LARGE_MODEL:
-        model = build_hollow(build, torch.device("cpu"))
+        model = build_without_weights(build, torch.device("cpu"))
         if all(name in source.weights for name, _ in model.named_parameters()):
             return model
     return build()
@@ -119,7 +118,9 @@ def prepare_for_inference(model: nn.Module, device: torch.device, precision: str
 
 
 @contextlib.contextmanager
-def opened(model: ModelOrRun, device: str = "auto", language: str | None = None) -> Iterator[Any]:
+def open_model(
+    model: ModelOrRun, device: str = "auto", language: str | None = None
+) -> Iterator[Any]:
     """The model in eval mode, for a while. A run is loaded on `device`."""
     if not isinstance(model, nn.Module):
         model = load(model, device, language=language)
@@ -127,7 +128,7 @@ def opened(model: ModelOrRun, device: str = "auto", language: str | None = None)
         yield model
         return
     try:
-        with preserved_random_state():
+        with preserve_random_state():
             yield model.eval()
     finally:
         model.train()
@@ -148,15 +149,17 @@ def model_config(folder: RunFolder, task: str | None) -> TaskConfig:
     return build_task_config(dataclasses.replace(draft, settings=settings), task)
 
 
-def blank_model(folder: RunFolder, task: str | None) -> nn.Module:
-    with preserved_random_state():
+def build_stored_model(folder: RunFolder, task: str | None) -> nn.Module:
+    with preserve_random_state():
         config = model_config(folder, task)
         model = config.build_model(folder.task_folder(task)).eval()
     set_origin(model, Origin(folder.path, config, load, task))
     return model
 
 
-def fill(model: nn.Module, weights: dict[str, Tensor], folder: RunFolder, task: str | None) -> None:
+def load_weights(
+    model: nn.Module, weights: dict[str, Tensor], folder: RunFolder, task: str | None
+) -> None:
     prefix = f"{task}." if task else ""
     of_task = {
         name.removeprefix(prefix): tensor

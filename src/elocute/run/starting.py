@@ -11,8 +11,9 @@ import torch
 
 from elocute.config.changes import changes
 from elocute.config.section import LARGEST
-from elocute.data.cache.folder import cache_root, digest
-from elocute.data.corpus.index.keeping import shared_through
+from elocute.data.cache.folder import cache_root
+from elocute.data.cache.keys import digest
+from elocute.data.corpus.index.building import shared_through
 from elocute.engine.callbacks import Callback
 from elocute.engine.config import EngineConfig
 from elocute.engine.parallel.agreement import expect_agreement

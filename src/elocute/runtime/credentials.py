@@ -1,6 +1,6 @@
 """Keeps the passwords and tokens in URLs out of all that is stored or shown.
 
-Where a URL comes in, `hidden` swaps it for a stand-in such as `https://hidden@host/train.jsonl`.
+Where a URL comes in, `hide` swaps it for a stand-in such as `https://hidden@host/train.jsonl`.
 Only this process's memory has the rest, and `addresses` puts it back for a request.
 """
 
@@ -120,7 +120,7 @@ def is_stand_in(url: str) -> bool:
     return bool(parts and parts.is_stand_in)
 
 
-def hidden(url: str, covers_neighbours: bool = True) -> str:
+def hide(url: str, covers_neighbours: bool = True) -> str:
     """The stand-in for a URL that has credentials. Any other string comes back as it is.
 
     With `covers_neighbours`, they are also tried for the files beside it, which it may list.
@@ -165,8 +165,8 @@ def note_accepted(url: str, address: str) -> None:
         choices[:] = sorted(choices, key=lambda x: _address(parts, x) != address)
 
 
-def revealed(url: str) -> str:
-    """Undoes `hidden`, if this process can."""
+def reveal(url: str) -> str:
+    """Undoes `hide`, if this process can."""
     parts = _parts_of(url)
     is_known = parts and parts.is_stand_in and parts.key in _of_urls
     return addresses(url)[0] if is_known else url
@@ -184,7 +184,7 @@ def _redacted_url(match: re.Match[str]) -> str:
     return str(_stand_in(parts)) if parts and parts.has_credentials else match[0]
 
 
-def redacted(text: str) -> str:
+def redact(text: str) -> str:
     """Any text, without the credentials of the URLs in it. They are not remembered."""
     if ":/" not in text or not (first := _URL_IN_TEXT.search(text)):
         return text
@@ -205,16 +205,16 @@ def each_string(change: Callable[[str], str], value: Value) -> Value:
     return changed
 
 
-def hidden_in_text(text: str) -> str:
-    """As `hidden`, for a setting that may be a URL, or may have some in it."""
+def hide_in_text(text: str) -> str:
+    """As `hide`, for a setting that may be a URL, or may have some in it."""
     if _parts_of(text) and text.count("://") == 1:
-        return hidden(text)
-    return _URL_IN_TEXT.sub(lambda url: hidden(url[0]), text) if ":/" in text else text
+        return hide(text)
+    return _URL_IN_TEXT.sub(lambda url: hide(url[0]), text) if ":/" in text else text
 
 
-def revealed_in_text(text: str) -> str:
+def reveal_in_text(text: str) -> str:
     if f"//{_MARK}" not in text:
         return text
-    if (whole := revealed(text)) != text:
+    if (whole := reveal(text)) != text:
         return whole
-    return _URL_IN_TEXT.sub(lambda url: revealed(url[0]), text)
+    return _URL_IN_TEXT.sub(lambda url: reveal(url[0]), text)

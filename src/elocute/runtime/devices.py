@@ -104,7 +104,7 @@ def seed_generators(seed: int, step: int, device: torch.device, stream: int = 0)
 
 
 @contextlib.contextmanager
-def preserved_random_state(device: torch.device | None = None) -> Iterator[None]:
+def preserve_random_state(device: torch.device | None = None) -> Iterator[None]:
     """Puts back Python's, numpy's and torch's generators; the GPUs' too if `device` is one."""
     gpus = range(torch.cuda.device_count()) if device and device.type == "cuda" else ()
     python_state = random.getstate()

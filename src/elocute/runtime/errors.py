@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from types import ModuleType
 
-from elocute.runtime.credentials import redacted
+from elocute.runtime.credentials import redact
 from elocute.runtime.messages import harmless
 
 
@@ -16,7 +16,7 @@ class ElocuteError(Exception):
     """A fault in a file, a flag or a config. The message says where it is and what to do."""
 
     def __init__(self, *args: object) -> None:
-        super().__init__(*(redacted(x) if isinstance(x, str) else x for x in args))
+        super().__init__(*(redact(x) if isinstance(x, str) else x for x in args))
 
 
 class DataUnavailable(ElocuteError):
@@ -40,7 +40,7 @@ def listing(items: Sequence[str], total: int | None = None, most: int = 10) -> s
 
 def gist(error: BaseException, most: int = 150) -> str:
     """The start of another library's message."""
-    return (redacted(str(error)).strip().splitlines() or [type(error).__name__])[0][:most]
+    return (redact(str(error)).strip().splitlines() or [type(error).__name__])[0][:most]
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -85,7 +85,7 @@ def explanation(error: BaseException) -> str | None:
 
 
 @contextlib.contextmanager
-def exiting_on_error() -> Iterator[None]:
+def exit_on_error() -> Iterator[None]:
     """Turns the faults that a user can mend into one line and a failing status."""
     try:
         yield
@@ -93,7 +93,7 @@ def exiting_on_error() -> Iterator[None]:
         message = explanation(error)
         if message is None:
             raise
-        print(f"error: {harmless(redacted(message))}", file=sys.stderr)
+        print(f"error: {harmless(redact(message))}", file=sys.stderr)
         sys.exit(1)
 
 

@@ -46,7 +46,7 @@ def _gets_signals() -> bool:
 
 
 @contextlib.contextmanager
-def handling(numbers: Iterable[int], handler: Any) -> Iterator[None]:
+def handle_signals(numbers: Iterable[int], handler: Any) -> Iterator[None]:
     """Handles these signals meanwhile, if this is the main thread."""
     before = {}
     if _gets_signals():

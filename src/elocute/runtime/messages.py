@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Iterator
 
-from elocute.runtime.credentials import redacted
+from elocute.runtime.credentials import redact
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _UNFIT_FOR_JSON = re.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -58,7 +58,7 @@ class _Stderr(logging.Handler):
 def _redact(record: logging.LogRecord) -> bool:
     """On the logger itself, so that a user's handlers get no credentials either."""
     message = record.getMessage()
-    if (clean := redacted(message)) != message:
+    if (clean := redact(message)) != message:
         record.msg, record.args = clean, ()
     return True
 

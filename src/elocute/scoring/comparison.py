@@ -8,16 +8,17 @@ import numpy as np
 from pydantic import BaseModel
 from rapidfuzz.distance import Levenshtein
 
-from elocute.data.cache.members import file_of
+from elocute.data.audio.contents import file_of
 from elocute.data.example import Problem
 from elocute.data.formats.json_entries import read_json_entries
 from elocute.data.words import split_words
-from elocute.io.files import note_reads, shaped
+from elocute.io.json_files import validate_stored
+from elocute.io.outputs import note_reads
 from elocute.runtime.errors import ElocuteError
 from elocute.scoring.bootstrap import LEVEL, Bootstrap
 from elocute.scoring.error_rates import Errors
+from elocute.scoring.evaluation import AudioSpan, worst_indices
 from elocute.scoring.groups import Row, error_counts, error_rate, groups_of, is_transcript
-from elocute.task.evaluation import AudioSpan, worst_places
 
 _CONFUSIONS = 15
 _DETAILS = "a line that `elocute eval --details` wrote"
@@ -159,7 +160,7 @@ def comparison_of(
         name: difference_of(ours[members], theirs[members], [speakers[i] for i in members])
         for name, members in members_by_name.items()
     }
-    widest = worst_places(np.abs(ours - theirs)[:, 0])
+    widest = worst_indices(np.abs(ours - theirs)[:, 0])
     return Comparison(
         **dict(difference_of(ours, theirs, speakers)),
         names=names,
@@ -198,6 +199,6 @@ def read_details(path: Path) -> list[Row]:
         if "reference" not in row:
             raise ElocuteError(f"{origin}: this is not {_DETAILS}; give such a file, or a model")
         shape = _Transcribed if is_transcript(rows[0] if rows else row) else _Classified
-        rows.append(row | dict(shaped(row, shape, Path(origin))))
+        rows.append(row | dict(validate_stored(row, shape, Path(origin))))
     note_reads(lambda: (file_of(row["path"]) for row in rows if is_transcript(row)))
     return rows

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from elocute.data.example import clean_text
 from elocute.data.normalizing import PLAIN
 from elocute.importers import hub
-from elocute.io.files import read_json_object
+from elocute.io.json_files import read_json_object
 from elocute.runtime.errors import ElocuteError, import_extra
 
 Normalizer = Callable[[str], str]

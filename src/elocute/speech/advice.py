@@ -16,7 +16,7 @@ class Situation(NamedTuple):
     """The model has no head, or gets most of the letters wrong."""
 
 
-def rounded(value: float) -> float:
+def round_for_display(value: float) -> float:
     """To two significant figures, so that it prints as a person would type it."""
     return float(f"{value:.2g}")
 

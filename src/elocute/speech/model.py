@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from elocute.data.audio.reading import sounding
+from elocute.data.audio.reading import non_silent_span
 from elocute.data.loader.sampler import inference_batches
 from elocute.nn.static_shapes import by_rows, needs_static_shapes
 from elocute.runtime.devices import has_bfloat16, upload, without_cudnn_attention
@@ -124,4 +124,4 @@ class SpeechModel(nn.Module):
         """The part of a clip that the model should be given. `name` is for the error."""
         if not np.isfinite(samples).all():
             raise ElocuteError(f"{name} holds samples that are not numbers; export it again")
-        return sounding(samples) if self.frontend.trims_silence else slice(0, None)
+        return non_silent_span(samples) if self.frontend.trims_silence else slice(0, None)

@@ -5,7 +5,7 @@ from torch import Tensor
 _SCALE = ".lora_scale"
 
 
-def merged(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+def merge_adapters(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     """The weights of the plain model that computes the same."""
     weights = dict(weights)
     for layer in [name.removesuffix(_SCALE) for name in weights if name.endswith(_SCALE)]:

@@ -3,11 +3,11 @@
 import math
 
 from elocute.runtime.messages import log
+from elocute.scoring.evaluation import format_scores
 from elocute.store.folder import TRAINER_JOB, RunFolder
 from elocute.store.metrics_log import Record
 from elocute.store.objective import Objective
 from elocute.store.selection import candidate_steps
-from elocute.task.evaluation import format_scores
 
 
 def _as_text(record: Record, baseline: Record) -> str:

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 import safetensors.torch
 from torch import Tensor
 
-from elocute.io.files import appearing_whole, sync_folder, write_synced
+from elocute.io.writing import atomic_write, sync_folder, write_synced
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.shard import WHOLE, Shard
-from elocute.store.adapters import merged
+from elocute.store.adapters import merge_adapters
 from elocute.store.migrations.configs import VERSION
 from elocute.store.migrations.runs import migrate_state
 from elocute.store.tensor_files import Blocks, checksum, safetensors_blocks, write_summed
@@ -130,7 +130,7 @@ def is_checkpoint(folder: Path) -> bool:
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
     """The weights for inference: the moving average, if the run kept one."""
-    return merged(next(iter(read_checkpoint(folder, ("ema", "model")).tensors.values())))
+    return merge_adapters(next(iter(read_checkpoint(folder, ("ema", "model")).tensors.values())))
 
 
 class CheckpointStore:
@@ -172,7 +172,7 @@ class CheckpointStore:
         """Stores weights once for all checkpoints. Returns the checksums that name the files."""
         digest = checksum(safetensors_blocks(tensors))
         with shard.together():
-            with appearing_whole(_frozen_file(self.folder, digest), self.folder) as file:
+            with atomic_write(_frozen_file(self.folder, digest), self.folder) as file:
                 file.writelines(safetensors_blocks(tensors))
             sync_folder(self.folder)
         return shard.gather(digest)

@@ -14,16 +14,17 @@ from elocute.config.components import LOGGERS
 from elocute.config.draft import Draft
 from elocute.config.loading import Loader
 from elocute.config.trees import unflatten
-from elocute.io.files import expand_home, read_json, read_stored, shaped, write_atomically
-from elocute.io.scratch import sweep
-from elocute.runtime.credentials import each_string, redacted
+from elocute.io.json_files import read_json, read_stored, validate_stored
+from elocute.io.paths import expand_home
+from elocute.io.writing import sweep, write_atomically
+from elocute.runtime.credentials import each_string, redact
 from elocute.runtime.errors import ElocuteError
+from elocute.scoring.evaluation import MOST_CLASSES_SHOWN, Mistake, Sample, commonest_mistakes
 from elocute.store.checkpoints import CheckpointStore
 from elocute.store.locks import is_locked, locked
 from elocute.store.metrics_log import Record, drop_records_after, read_records
 from elocute.store.migrations.configs import VERSION, added_since, migrate_config
 from elocute.store.migrations.runs import migrate_record
-from elocute.task.evaluation import MOST_CLASSES_SHOWN, Mistake, Sample, commonest_mistakes
 
 TRAINER_JOB = "trainer"
 _OUR_NAMES = ("config.yaml", "metrics.jsonl", "checkpoints", "tokenizer.*", "tasks", "evaluations")
@@ -181,7 +182,7 @@ class RunFolder:
             raise ElocuteError(f"{self._record} is not elocute's; choose another folder")
         if record["version"] > VERSION:
             raise ElocuteError(f"{self} was written by a newer elocute; upgrade to read it")
-        shaped(record, _Record, self._record)
+        validate_stored(record, _Record, self._record)
         return record
 
     def _todays_record(self) -> dict[str, Any]:
@@ -194,7 +195,7 @@ class RunFolder:
         record = {"version": VERSION, "jobs": jobs, "began_with": began_with.model_dump()}
         plain = json.loads(json.dumps(record, default=str))
         # A job's command line has its URLs as they were typed.
-        write_atomically(self._record, json.dumps(each_string(redacted, plain), indent=2) + "\n")
+        write_atomically(self._record, json.dumps(each_string(redact, plain), indent=2) + "\n")
 
     def jobs(self) -> list[dict[str, Any]]:
         """The provenance of each job that has trained here."""

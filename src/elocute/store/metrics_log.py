@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from elocute.io.files import naming
+from elocute.io.writing import naming_errors
 from elocute.runtime.messages import json_text, log
 
 Record = dict[str, Any]
@@ -59,7 +59,7 @@ def drop_records_after(path: Path, step: int) -> None:
 def append_record(path: Path, record: Record) -> None:
     """The line is written whole or not at all."""
     rest = f"{to_json(record)}\n".encode()
-    with naming(path), path.open("ab", buffering=0) as file:
+    with naming_errors(path), path.open("ab", buffering=0) as file:
         end = file.tell()
         try:
             while rest:
@@ -93,5 +93,5 @@ class MetricsLog:
 
     def sync(self) -> None:
         self._write_held()
-        with naming(self._path), self._path.open("ab") as file:
+        with naming_errors(self._path), self._path.open("ab") as file:
             os.fsync(file.fileno())

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from elocute.runtime.errors import ElocuteError
+from elocute.scoring.evaluation import Metrics
 from elocute.store.metrics_log import Record
-from elocute.task.evaluation import Metrics
 
 
 class Objective(NamedTuple):

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from elocute.io.files import write_synced
+from elocute.io.writing import write_synced
 
 Blocks = Iterable[bytes | memoryview]
 _DTYPES = {

@@ -14,7 +14,7 @@ from elocute.data.config import DataConfig
 from elocute.importers.source import Source
 from elocute.io.paths import expand_home
 from elocute.runtime.errors import ElocuteError
-from elocute.task.evaluation import Evaluation
+from elocute.scoring.evaluation import Evaluation
 from elocute.task.graph import Graph
 from elocute.task.loss_terms import LossTermConfig
 from elocute.task.training import Context, Task

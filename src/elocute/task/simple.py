@@ -20,9 +20,9 @@ from elocute.io.paths import expand_pattern
 from elocute.io.text import read_lines
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.shard import WHOLE, Shard
+from elocute.scoring.evaluation import Evaluation, Metrics
 from elocute.task.config import Scorer, TaskConfig
-from elocute.task.evaluation import Evaluation, Metrics
-from elocute.task.training import Context, Task, Term, dealt
+from elocute.task.training import Context, Task, Term, split_round_robin
 
 
 class SimpleTaskConfig(TaskConfig):
@@ -173,7 +173,7 @@ class _SimpleTask(Task[list[_Named]]):
         return {self._config.task: Term(1.0, len(batch))}
 
     def split(self, batch: list[_Named], count: int) -> list[list[_Named]]:
-        return dealt(batch, count)
+        return split_round_robin(batch, count)
 
     def loss_sums(self, micro_batch: list[_Named]) -> dict[str, Tensor]:
         losses = self._config.loss(self.model, [example for _, example in micro_batch])

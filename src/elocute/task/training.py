@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from elocute.importers.source import Source
 from elocute.runtime.shard import WHOLE, Shard
-from elocute.task.evaluation import Evaluation, Metrics
+from elocute.scoring.evaluation import Evaluation, Metrics
 
 Batch = TypeVar("Batch")
 Item = TypeVar("Item")
@@ -40,7 +40,7 @@ class Term(NamedTuple):
     total: float
 
 
-def dealt(examples: list[Item], count: int) -> list[list[Item]]:
+def split_round_robin(examples: list[Item], count: int) -> list[list[Item]]:
     """`Task.split` for a batch that is a list: the micro-batches take an example each in turn."""
     return [examples[first::count] for first in range(min(count, len(examples)))]
 

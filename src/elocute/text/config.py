@@ -16,8 +16,8 @@ from elocute.exporters.base import Exporter
 from elocute.importers.source import Source
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.shard import WHOLE, Shard
+from elocute.scoring.evaluation import Evaluation
 from elocute.task.config import ExtensibleTaskConfig, Scorer
-from elocute.task.evaluation import Evaluation
 from elocute.task.graph import Graph
 from elocute.text.bert.config import BertModelConfig
 from elocute.text.bert.exporter import BertExporter

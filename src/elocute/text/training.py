@@ -14,7 +14,7 @@ from elocute.nn.static_shapes import chip_count, needs_static_shapes
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
 from elocute.task.loss_terms import ExtraTerms
-from elocute.task.training import Context, Task, dealt
+from elocute.task.training import Context, Task, split_round_robin
 from elocute.text.bert.encoder import COLUMN_WISE, ROW_WISE
 from elocute.text.bert.model import BertModel
 from elocute.text.config import TextTaskConfig
@@ -90,7 +90,7 @@ class TextTask(Task[list[Row]], Generic[Model]):
         return pack(rows, device)
 
     def split(self, batch: list[Row], count: int) -> list[list[Row]]:
-        return dealt(batch, count)
+        return split_round_robin(batch, count)
 
     def names(self, batch: list[Row]) -> list[str]:
         return [row.name for row in batch]

@@ -20,7 +20,7 @@ from elocute.compat.launch import worker
 from elocute.engine.parallel.rendezvous import Group, Rendezvous
 from elocute.engine.parallel.stores import interface_variables, serve_store
 from elocute.runtime.errors import ElocuteError, gist
-from elocute.runtime.machine import handling
+from elocute.runtime.machine import handle_signals
 from elocute.runtime.messages import log
 
 _JOIN_SECONDS = 900
@@ -141,7 +141,10 @@ class _Agent(LocalElasticAgent):
         worker_group.spec.args = tuple(argument.replace("$", "$$") for argument in arguments)
         # The processes inherit SIG_IGN. Leaving the block also takes back the signals from torch,
         # whose handler would kill a process during a long save.
-        with handling(_SIGNALS, self.forward_signal), handling([signal.SIGUSR1], signal.SIG_IGN):
+        with (
+            handle_signals(_SIGNALS, self.forward_signal),
+            handle_signals([signal.SIGUSR1], signal.SIG_IGN),
+        ):
             pids = super()._start_workers(worker_group)
             handlers = cast(Any, self._pcontext).subprocess_handlers
             self._processes = {
@@ -194,7 +197,7 @@ def run_node(node: Node) -> None:
         node = node._replace(port=store.port)
     agent = _Agent(node)
     try:
-        with handling(_SIGNALS, agent.forward_signal):
+        with handle_signals(_SIGNALS, agent.forward_signal):
             agent.run()
         agent.raise_if_signalled()
     except SignalException as stop:

@@ -15,7 +15,8 @@ from elocute.compat.tfasr import flags as tfasr
 from elocute.config.plugins import load_plugin
 from elocute.engine.parallel.environment import PORTS
 from elocute.engine.parallel.stores import LOOPBACK, is_loopback
-from elocute.io.files import read_stored, write_atomically
+from elocute.io.json_files import read_stored
+from elocute.io.writing import write_atomically
 from elocute.run.resolve.config import build_config
 from elocute.run.resolve.drafting import draft_of
 from elocute.run.resolve.resolving import LARGEST_DRAWN_SEED

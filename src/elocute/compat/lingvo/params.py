@@ -11,7 +11,7 @@ from elocute.compat.flags import want_summaries
 from elocute.compat.lingvo.names import OUR_KEYS
 from elocute.compat.lingvo.optimizer import Params, optimizer_settings
 from elocute.config.draft import Draft
-from elocute.io.files import read_lines
+from elocute.io.text import read_lines
 from elocute.runtime.errors import ElocuteError, listing
 from elocute.runtime.messages import log
 

@@ -21,10 +21,10 @@ from elocute.engine.trainer import Trainer
 from elocute.io.outputs import Outputs
 from elocute.runtime.messages import log
 from elocute.scoring.error_rates import ErrorCounts
+from elocute.scoring.evaluation import Sample
 from elocute.speech.asr.task import RecognitionTask
 from elocute.speech.train.encoding import encode
 from elocute.store.metrics_log import Record
-from elocute.task.evaluation import Sample
 
 _INITIALISED = "pre_rnn post_rnn pred_embed dec_rnn joint_pred joint_enc joint_net".split()
 

@@ -8,7 +8,7 @@ from elocute.compat.flags import new_parser, want_summaries
 from elocute.compat.foreign_yaml import REQUIRED, Foreign
 from elocute.compat.tfasr import model as tfasr_model
 from elocute.config.draft import Draft
-from elocute.io.files import expand_home
+from elocute.io.paths import expand_home
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from elocute.compat.foreign_yaml import REQUIRED, Foreign
 from elocute.config.draft import Draft
-from elocute.io.files import expand_home, read_lines
+from elocute.io.paths import expand_home
+from elocute.io.text import read_lines
 
 _ALPHABET = " abcdefghijklmnopqrstuvwxyz'"
 # What the original's own config.yml has, which stands in for a section that is left out.

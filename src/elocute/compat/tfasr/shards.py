@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from elocute.data.cache.members import as_member
+from elocute.data.audio.contents import as_member
 from elocute.data.example import Example
 from elocute.data.formats.tfrecord import bytes_example, write_records
 

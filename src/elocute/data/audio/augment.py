@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from elocute.data.audio.listing import files_under, recordings_among
 from elocute.data.audio.reading import probe, read_audio
 from elocute.data.config import AugmentConfig
+from elocute.data.listing import files_under, recordings_among
 from elocute.runtime.errors import ElocuteError
 
 _NO_MASK = -1
@@ -83,7 +83,7 @@ def _level(samples: np.ndarray) -> float:
     return max(float(np.sqrt(np.square(samples, dtype=np.float64).mean())), 1e-10)
 
 
-def add_surroundings(samples: np.ndarray, rate: int, augmentation: Augmentation) -> np.ndarray:
+def add_noise_and_reverb(samples: np.ndarray, rate: int, augmentation: Augmentation) -> np.ndarray:
     """The speech keeps its level, its length and its timing."""
     if augmentation.room and len(samples):
         response = read_audio(augmentation.room, rate, 0, _LONGEST_ECHO_SECONDS)

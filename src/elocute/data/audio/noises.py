@@ -34,7 +34,7 @@ def _loudness(random: np.random.Generator, samples: int, rate: int) -> np.ndarra
     return np.exp(random.uniform(0, 3) * _wander(random, points, samples))
 
 
-def made_up_noise(seed: int, samples: int, rate: int) -> np.ndarray:
+def synthetic_noise(seed: int, samples: int, rate: int) -> np.ndarray:
     if samples < 2:
         return np.zeros(samples, np.float32)
     random = np.random.default_rng(seed)

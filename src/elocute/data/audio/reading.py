@@ -7,9 +7,9 @@ import numpy as np
 import soxr
 
 from elocute.data.audio import headers
+from elocute.data.audio.contents import contents_of, member_at
 from elocute.data.audio.samples import check_channel
 from elocute.data.audio.tracks import Outline, StreamedTrack, open_track, span_in, storage_faults
-from elocute.data.cache.contents import contents_of, member_at
 from elocute.data.example import Example, is_segment
 from elocute.io.urls import is_url
 
@@ -83,10 +83,10 @@ def read_blocks(
 ) -> Iterator[np.ndarray]:
     """As `read_audio`, but about ten seconds at a time."""
     with open_track(path) as track:
-        yield from resampled(track.blocks(offset, duration, channel, at_once=False), rate)
+        yield from resample_blocks(track.blocks(offset, duration, channel, at_once=False), rate)
 
 
-def resampled(blocks: Iterable[tuple[np.ndarray, int]], rate: int) -> Iterator[np.ndarray]:
+def resample_blocks(blocks: Iterable[tuple[np.ndarray, int]], rate: int) -> Iterator[np.ndarray]:
     """Each block comes with the rate that they all have."""
     resampler = None
     for block, their_rate in blocks:
@@ -121,7 +121,7 @@ def moving_power(samples: np.ndarray, window: int) -> np.ndarray:
     return (totals[window:] - totals[:-window]) / window
 
 
-def sounding(samples: np.ndarray) -> slice:
+def non_silent_span(samples: np.ndarray) -> slice:
     """Where the audio is, without the silence at its two ends."""
     if len(samples) <= _SILENCE_WINDOW:
         return slice(0, len(samples))

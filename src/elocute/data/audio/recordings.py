@@ -15,7 +15,7 @@ from torch import Tensor
 from elocute.data.audio.reading import probe, read_audio, read_blocks
 from elocute.data.audio.samples import as_mono
 from elocute.data.example import Example
-from elocute.runtime.credentials import hidden
+from elocute.runtime.credentials import hide
 from elocute.runtime.errors import ElocuteError
 
 Samples = np.ndarray | Tensor
@@ -142,7 +142,7 @@ def _recording(audio: Any, name: str, rate: Any, channel: int | None) -> Recordi
     if isinstance(audio, FileRecording):
         return audio
     if isinstance(audio, str | os.PathLike):
-        return FileRecording(hidden(os.fspath(audio)), channel=channel)
+        return FileRecording(hide(os.fspath(audio)), channel=channel)
     if isinstance(audio, io.TextIOBase):
         return _Unusable(name, 'its file is open as text; open it with "rb"')
     if hasattr(audio, "read"):

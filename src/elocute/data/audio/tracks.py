@@ -17,8 +17,8 @@ import numpy as np
 import soundfile
 
 from elocute.data.audio import headers, sound_tracks
+from elocute.data.audio.contents import Member, as_member, contents_of, member_at
 from elocute.data.audio.samples import Rescaler, check_channel, full_scale, mono
-from elocute.data.cache.contents import Member, as_member, contents_of, member_at
 from elocute.data.cache.folder import cache_path
 from elocute.data.cache.keys import Stamp, known_stamp
 from elocute.data.cache.paged import PagedEntry

@@ -1,1 +1,1 @@
-"""The cache, and files' bytes by way of it."""
+"""A folder for what is slow to derive from a corpus: its keys, entries and eviction."""

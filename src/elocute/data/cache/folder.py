@@ -13,10 +13,8 @@ from typing import BinaryIO
 
 from elocute.data.cache.eviction import KINDS, LEDGER, UNFINISHED, account_for
 from elocute.data.cache.keys import cache_key
-from elocute.data.cache.keys import digest as digest
-from elocute.data.cache.keys import stamp as stamp
 from elocute.io.paths import expand_home
-from elocute.io.writing import appearing_whole
+from elocute.io.writing import atomic_write
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import PASSING, log
 
@@ -98,12 +96,12 @@ def new_entry(path: Path) -> Iterator[BinaryIO]:
     """Unfinished entries share one folder, so that leftovers are quick to find."""
     root = cache_root()
     if not path.is_relative_to(root):  # an index that machines share through the run's folder
-        with appearing_whole(path) as file:
+        with atomic_write(path) as file:
             yield file
         return
     _make_folder(UNFINISHED)
     _make_folder(path.relative_to(root).parts[0])
-    with appearing_whole(path, root / UNFINISHED) as file:
+    with atomic_write(path, root / UNFINISHED) as file:
         with contextlib.suppress(OSError):
             os.fchmod(file.fileno(), 0o600)
         yield file

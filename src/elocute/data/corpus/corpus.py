@@ -13,8 +13,8 @@ from typing import TypeVar
 import numpy as np
 
 from elocute.data.config import AudioDataConfig
-from elocute.data.corpus.index.building import CachedIndex, remembered
-from elocute.data.corpus.problems import by_cause, settle
+from elocute.data.corpus.index.building import CachedIndex, memoize
+from elocute.data.corpus.problems import by_cause, report_problems
 from elocute.data.corpus.readers.entries import TEXT_KEYS, ReadOptions
 from elocute.data.corpus.splitting import expect_some, held_out
 from elocute.data.example import Example
@@ -60,7 +60,7 @@ class Corpus:
         for warning in by_cause(self.warnings):
             log.warning("%s", warning)
         for index in self._indexes:
-            settle(index.summary.problems, len(index.rows), config.skip_broken)
+            report_problems(index.summary.problems, len(index.rows), config.skip_broken)
         if not len(self):
             names = ", ".join(map(str, paths))
             raise ElocuteError(f"{names}: no utterances are listed")
@@ -164,11 +164,11 @@ class Corpus:
         digests = [index.summary.digest for index in self._indexes]
         return digests, self._rules, hashlib.sha256(self._chosen.tobytes()).hexdigest()
 
-    def remembered(self, key: object, compute: Callable[[], bytes]) -> bytes:
+    def memoize(self, key: object, compute: Callable[[], bytes]) -> bytes:
         """`key` stands for all that the result depends on, apart from these examples."""
         if len(self) < _MANY_EXAMPLES:
             return compute()
-        return remembered((key, self._identity), compute)
+        return memoize((key, self._identity), compute)
 
     def map_texts(self, work: Callable[[list[str]], Result]) -> Iterator[Result]:
         """The results for one run of texts after another, worked out on all cores."""
@@ -190,7 +190,7 @@ class Corpus:
                 total.update(counts)
             return json.dumps(total).encode()
 
-        return Counter(json.loads(self.remembered(("tally", key), compute)))
+        return Counter(json.loads(self.memoize(("tally", key), compute)))
 
     def fingerprint(self) -> str:
         """Changes with the transcripts, their order or the audio's lengths, but not with paths."""
@@ -202,7 +202,7 @@ class Corpus:
             texts = b"".join(self.map_texts(checksums))
             return hashlib.sha256(self.seconds.tobytes() + texts).digest()
 
-        return self.remembered("fingerprint", compute).hex()
+        return self.memoize("fingerprint", compute).hex()
 
 
 def read_corpora(

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from elocute.data.audio.listing import SUFFIXES
 from elocute.data.audio.samples import hertz_of, wav_bytes
 from elocute.data.cache.folder import cache_root, checksum_of, new_entry
 from elocute.data.corpus.readers.entries import AUDIO_KEYS
+from elocute.data.listing import SUFFIXES
 from elocute.io.paths import expand_home
 from elocute.io.text import MAX_LINE_CHARACTERS
 from elocute.runtime.errors import ElocuteError, gist

@@ -50,7 +50,9 @@ def refusal(problems: Sequence[Problem], advice: str = "") -> ElocuteError:
     return ElocuteError(f"{len(problems):,} entries cannot be used:{causes}{advice}")
 
 
-def settle(problems: Sequence[Problem], usable: int, skip_broken: bool | None = None) -> None:
+def report_problems(
+    problems: Sequence[Problem], usable: int, skip_broken: bool | None = None
+) -> None:
     """Raises, unless they are few and may be left out. `skip_broken` is None if not on offer."""
     if not problems:
         return

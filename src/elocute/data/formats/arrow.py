@@ -88,7 +88,7 @@ class Table:
 
 
 @contextlib.contextmanager
-def opened_table(path: Path) -> Iterator[Table]:
+def open_table(path: Path) -> Iterator[Table]:
     arrow = import_extra("pyarrow", "datasets", f"Reading {path}")
     try:
         with contextlib.ExitStack() as stack:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import google_crc32c
 
 from elocute.data.formats.protobuf import delimited, fields, read_varint, repeated, single
-from elocute.io.inflating import inflated
-from elocute.io.writing import appearing_whole
+from elocute.io.inflating import open_inflated
+from elocute.io.writing import atomic_write
 from elocute.runtime.errors import ElocuteError
 
 MAX_RECORD_BYTES = 2**30
@@ -49,7 +49,7 @@ def read_records(path: Path) -> Iterator[Record]:
     with path.open("rb") as raw:
         head = raw.peek(_HEAD.size)[: _HEAD.size]
         is_compressed = head[:1] in (b"\x78", b"\x1f") and not _is_head(head)
-        file = inflated(raw, path) if is_compressed else raw
+        file = open_inflated(raw, path) if is_compressed else raw
         end = 0
         for number in itertools.count(1):
             origin = f"{path}: record {number}"
@@ -73,7 +73,7 @@ def read_records(path: Path) -> Iterator[Record]:
 def write_records(path: Path, records: Iterable[bytes]) -> None:
     """As one zlib stream."""
     deflater = zlib.compressobj(1)
-    with appearing_whole(path) as file:
+    with atomic_write(path) as file:
         for data in records:
             head = _HEAD.pack(len(data), masked_crc(struct.pack("<Q", len(data))))
             file.write(deflater.compress(head + data + struct.pack("<I", masked_crc(data))))

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from elocute.data.audio.augment import Augmentation, add_surroundings
-from elocute.data.audio.noises import made_up_noise
-from elocute.data.audio.reading import read_audio, sounding
+from elocute.data.audio.augment import Augmentation, add_noise_and_reverb
+from elocute.data.audio.noises import synthetic_noise
+from elocute.data.audio.reading import non_silent_span, read_audio
 from elocute.data.example import Example, Problem
 from elocute.data.loader.feature_cache import read_features
 from elocute.data.loader.padding import pad
@@ -122,10 +122,10 @@ def _waveform(request: Request, rate: int, trim_silence: bool) -> np.ndarray:
         example.audio, rate, example.offset, example.duration, speed, example.channel
     )
     if trim_silence:
-        samples = samples[sounding(samples)]
+        samples = samples[non_silent_span(samples)]
     if request.window.noise_seed is not None:
-        return made_up_noise(request.window.noise_seed, len(samples), rate)
-    return add_surroundings(samples, rate, augmentation) if augmentation else samples
+        return synthetic_noise(request.window.noise_seed, len(samples), rate)
+    return add_noise_and_reverb(samples, rate, augmentation) if augmentation else samples
 
 
 class _Row(NamedTuple):

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from elocute.data.audio.augment import Augmentation
-from elocute.data.cache.contents import file_of
+from elocute.data.audio.contents import file_of
 from elocute.data.cache.folder import (
     cache_path,
     cache_root,

@@ -65,7 +65,7 @@ class InOrderSampler(BucketSampler):
         steps = np.ceil(np.log(np.maximum(corpus.seconds, 0.01)) / np.log(_LENGTH_STEP))
         lengths = _LENGTH_STEP**steps
         super().__init__(lengths, config.batch_size, config.batch_seconds, config.buckets, seed)
-        stored = corpus.remembered("blocks", lambda: _block_numbers(corpus).astype("<i4").tobytes())
+        stored = corpus.memoize("blocks", lambda: _block_numbers(corpus).astype("<i4").tobytes())
         self._blocks = np.frombuffer(stored, "<i4")
         self._block_count = int(self._blocks.max()) + 1
         size = _total(corpus, "shard_bytes") + _total(corpus, "cached_bytes")

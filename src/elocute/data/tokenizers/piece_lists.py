@@ -50,7 +50,9 @@ def is_bpe(tokenizer: WordPieces) -> bool:
     return trainer.model_type == trainer.BPE
 
 
-def extended(tokenizer: WordPieces, donor: WordPieces, characters: Iterable[str]) -> WordPieces:
+def extend_tokenizer(
+    tokenizer: WordPieces, donor: WordPieces, characters: Iterable[str]
+) -> WordPieces:
     """With those of the donor's pieces that hold one of the characters, after its own.
 
     So every piece keeps its id, and text without those characters is split as before.

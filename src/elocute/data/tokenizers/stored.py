@@ -8,7 +8,7 @@ from elocute.config.components import TOKENIZERS
 from elocute.data.tokenizers.base import JSON_FILE, Tokenizer
 from elocute.data.tokenizers.characters import Characters
 from elocute.data.tokenizers.word_pieces import WordPieces
-from elocute.io.files import write_atomically
+from elocute.io.writing import write_atomically
 from elocute.runtime.errors import ElocuteError
 
 _FILE_NAMES = WordPieces.file_name, JSON_FILE

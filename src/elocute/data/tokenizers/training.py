@@ -8,7 +8,7 @@ import sentencepiece
 from pydantic import Field
 
 from elocute.config.marks import COMMON, FIXED, START, Needs, unless, unset
-from elocute.config.section import Location, Section, Size, revised
+from elocute.config.section import Location, Section, Size, replace_keys
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.data.tokenizers.characters import Characters
 from elocute.data.tokenizers.word_pieces import WordPieces
@@ -42,13 +42,13 @@ def _least_size(alphabet: set[str]) -> int:
     return len(alphabet | {" "}) + 2  # and blank, and the unknown
 
 
-def grown(config: TokenizerConfig, alphabet: set[str]) -> TokenizerConfig:
+def fit_to_alphabet(config: TokenizerConfig, alphabet: set[str]) -> TokenizerConfig:
     """With room for every character, as a size that suits an alphabet has not for Chinese."""
     size = _least_size(alphabet)
     if size <= config.vocab_size or config.alphabet or config.kind == "characters":
         return config
     log.info("The vocabulary grows to %s tokens, to hold every character.", f"{size:,}")
-    return revised(config, vocab_size=size)
+    return replace_keys(config, vocab_size=size)
 
 
 def train_tokenizer(config: TokenizerConfig, texts: Iterable[str], alphabet: set[str]) -> Tokenizer:

@@ -7,8 +7,8 @@ from typing import Any
 
 from elocute.config.components import LOGGERS
 from elocute.config.section import Component
+from elocute.scoring.evaluation import Sample
 from elocute.store.metrics_log import Record
-from elocute.task.evaluation import Sample
 
 
 class Logger:

@@ -15,8 +15,8 @@ from elocute.engine.loggers.tracking import training_metrics, validation_metrics
 from elocute.engine.position import Position
 from elocute.runtime.errors import import_extra
 from elocute.runtime.messages import log
+from elocute.scoring.evaluation import Sample, format_scores
 from elocute.store.metrics_log import MetricsLog, Record
-from elocute.task.evaluation import Sample, format_scores
 
 
 class FileLogger(Logger):

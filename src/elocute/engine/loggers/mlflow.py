@@ -14,11 +14,11 @@ from pydantic import field_validator
 
 from elocute.engine.loggers import tracking
 from elocute.engine.loggers.base import Logger, LoggerConfig
-from elocute.runtime.credentials import is_stand_in, redacted
+from elocute.runtime.credentials import is_stand_in, redact
 from elocute.runtime.errors import ElocuteError, import_extra
 from elocute.runtime.messages import log
+from elocute.scoring.evaluation import Sample
 from elocute.store.metrics_log import Record
-from elocute.task.evaluation import Sample
 
 _ID_FILE = "mlflow.json"
 _MAX_KEY = 250
@@ -80,7 +80,7 @@ class MlflowLogger(Logger):
             run = self._start(id_file, earlier_id)
         except Exception as error:
             raise ElocuteError(
-                f"MLflow cannot start at {redacted(uri)} "
+                f"MLflow cannot start at {redact(uri)} "
                 f"({tracking.reason(error)}); check the experiment and the server, or give a "
                 "tracking_uri such as sqlite:///mlflow.db"
             ) from None

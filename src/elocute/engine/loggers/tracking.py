@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from elocute.io.files import read_json_object, shaped, write_atomically
-from elocute.runtime.credentials import each_string, redacted
+from elocute.io.json_files import read_json_object, validate_stored
+from elocute.io.writing import write_atomically
+from elocute.runtime.credentials import each_string, redact
 from elocute.runtime.errors import ElocuteError, gist
 from elocute.runtime.messages import log
 from elocute.store.metrics_log import Record
@@ -37,9 +38,9 @@ def read_run_id(path: Path) -> str | None:
     if not path.exists():
         return None
     stored = read_json_object(path)
-    if shaped(stored, _Versioned, path).version > FORMAT_VERSION:
+    if validate_stored(stored, _Versioned, path).version > FORMAT_VERSION:
         raise ElocuteError(f"{path} was written by a newer elocute; upgrade to read it")
-    return shaped(stored, _TrackedRun, path).id
+    return validate_stored(stored, _TrackedRun, path).id
 
 
 def write_run_id(path: Path, run_id: str) -> None:
@@ -62,11 +63,11 @@ def encodable(text: str) -> str:
 
 def shareable(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings as plain JSON values, fit for others to see."""
-    return each_string(redacted, json.loads(json.dumps(dict(settings), default=str)))
+    return each_string(redact, json.loads(json.dumps(dict(settings), default=str)))
 
 
 def reason(error: BaseException) -> str:
-    return gist(Exception(redacted(str(error)) or type(error).__name__)).rstrip(".")
+    return gist(Exception(redact(str(error)) or type(error).__name__)).rstrip(".")
 
 
 def call_with_timeout(call: Callable[[], T]) -> T:

@@ -14,8 +14,8 @@ from elocute.engine.loggers import tracking
 from elocute.engine.loggers.base import Logger, LoggerConfig
 from elocute.runtime.errors import ElocuteError, import_extra
 from elocute.runtime.messages import log
+from elocute.scoring.evaluation import Sample
 from elocute.store.metrics_log import Record
-from elocute.task.evaluation import Sample
 
 _ID_FILE = "wandb.json"
 _INTERRUPTED = 255  # the exit code that W&B shows as killed

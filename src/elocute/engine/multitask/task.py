@@ -11,9 +11,9 @@ from elocute.engine.config import ADAPTIVE_SCHEDULES, EngineConfig
 from elocute.engine.multitask.schedule import choices
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.shard import Shard
+from elocute.scoring.evaluation import Evaluation, combine
 from elocute.store.metrics_log import Record
 from elocute.store.objective import Objective
-from elocute.task.evaluation import Evaluation, combine
 from elocute.task.training import Task, Term
 
 

@@ -16,7 +16,7 @@ from elocute.engine.parallel.pipeline import Pipeline
 from elocute.engine.parallel.streamed import StreamedModel
 from elocute.engine.step.compiling import compile_blocks
 from elocute.engine.step.ema import MovingAverage
-from elocute.nn.meta_device import free_weights, is_hollow
+from elocute.nn.meta_device import free_weights, is_placeholder
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.shard import Shard
 from elocute.task.training import Task
@@ -111,7 +111,7 @@ class ModelState:
         """In a new run rank 0 has the first weights, and hands them out one tensor at a time."""
         mesh = self._mesh
         first = self._model.state_dict()
-        has_weights = mesh.from_rank_zero(not any(map(is_hollow, self._model.parameters())))
+        has_weights = mesh.from_rank_zero(not any(map(is_placeholder, self._model.parameters())))
         free_weights(self._model)
         strategy: strategies.Strategy
         if mesh.size("pp") > 1:

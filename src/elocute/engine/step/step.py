@@ -21,7 +21,7 @@ from elocute.engine.step.precision import LossScale, choose_dtype, needs_loss_sc
 from elocute.runtime.devices import seed_generators, without_cudnn_attention
 from elocute.runtime.errors import ElocuteError, listing
 from elocute.runtime.messages import log
-from elocute.task.evaluation import Evaluation
+from elocute.scoring.evaluation import Evaluation
 from elocute.task.training import Batch, Task, Term
 
 _SCALE_MARGIN = 4  # other batches may have larger gradients

@@ -17,7 +17,7 @@ from elocute.engine.step.step import Values
 from elocute.nn.static_shapes import xla_module
 from elocute.runtime.messages import log
 from elocute.runtime.shard import WHOLE
-from elocute.task.evaluation import Evaluation
+from elocute.scoring.evaluation import Evaluation
 
 _MANY_PROGRAMS = 200
 

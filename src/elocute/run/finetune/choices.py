@@ -17,7 +17,7 @@ from elocute.speech.advice import (
     Advice,
     Choice,
     for_amount,
-    rounded,
+    round_for_display,
 )
 
 _TYPICAL_WEIGHT = 0.02  # Adafactor's rate is relative to the weights' size
@@ -86,12 +86,12 @@ def _advise_on_rates(run: Advice, by_task: ByTask, shared: Sequence[str], other:
         gentlest = min(x.of(module) for x in rates.values())
         if gentlest != rates[owner].of(module):
             pattern = _within(owner, re.escape(f"{module}."))
-            factors.append([pattern, rounded(gentlest / lowest.value)])
+            factors.append([pattern, round_for_display(gentlest / lowest.value)])
     reasons = [_reasons(by_task, FACTORS)]
     if factors:
         reasons.append("what is shared has the lowest of its rates")
     for name, (peak, own) in rates.items():
-        ratio = rounded(peak / lowest.value)
+        ratio = round_for_display(peak / lowest.value)
         factors += [[_within(name, pattern), ratio * factor] for pattern, factor in own]
         if ratio != 1:
             factors.append([_within(name, ""), ratio])
@@ -120,7 +120,7 @@ def _is_unanimous(key: str, choice: Choice, by_task: ByTask) -> bool:
 
 def _convert_for_adafactor(run: Advice, engine: EngineConfig, users: Collection[str]) -> None:
     if RATE not in users:
-        rate = rounded(run[RATE].value / _TYPICAL_WEIGHT)
+        rate = round_for_display(run[RATE].value / _TYPICAL_WEIGHT)
         run.add(RATE, rate, "Adafactor's is relative to the weights")
     elif engine.optim.name != "adafactor":
         factors = [*_listed(run, FACTORS), (".", 1)]
@@ -129,7 +129,7 @@ def _convert_for_adafactor(run: Advice, engine: EngineConfig, users: Collection[
         run[FACTORS] = Choice(converted, reason)
 
 
-def combined(
+def combine_advice(
     by_task: ByTask,
     of_engine: Advice,
     engine: EngineConfig,

@@ -7,13 +7,14 @@ import torch
 
 from elocute.data.corpus.corpus import Corpus, read_corpora
 from elocute.data.corpus.readers.entries import TEXT_KEYS
-from elocute.data.text_style import TextStyle
+from elocute.data.normalizing import TextStyle
 from elocute.importers.source import Source
-from elocute.run.loading import model_of, prepare_for_inference
+from elocute.run.loading import build_source_model, prepare_for_inference
 from elocute.run.resolve.config import Config
 from elocute.run.resolve.task_configs import prefix_of
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
+from elocute.scoring.evaluation import Evaluation
 from elocute.speech.advice import Advice
 from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.evaluation import evaluate
@@ -21,13 +22,12 @@ from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.config import SpeechTaskConfig
 from elocute.speech.finetune.choices import Setup, advise, asked_decoding, kept_modules
 from elocute.task.config import TaskConfig
-from elocute.task.evaluation import Evaluation
 
 
 def _source_recognizer(source: Source, device: torch.device) -> Recognizer | None:
     if not (source.recipe or source.untouched):  # a bare encoder
         return None
-    model = model_of(source)
+    model = build_source_model(source)
     if not isinstance(model, Recognizer):
         return None
     prepare_for_inference(model, device)

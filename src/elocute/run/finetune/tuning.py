@@ -10,15 +10,15 @@ import torch
 from elocute.config.idle import idle_keys
 from elocute.config.keys import task_prefix
 from elocute.data.corpus.corpus import Corpus
-from elocute.run.finetune.choices import adamw_rate, advise_on_length, combined
+from elocute.run.finetune.choices import adamw_rate, advise_on_length, combine_advice
 from elocute.run.finetune.memory import Size, advise_on_memory, gpus_of
 from elocute.run.resolve.config import Config
 from elocute.run.resolve.resolving import Sources
 from elocute.runtime.errors import listing
 from elocute.runtime.messages import log
+from elocute.scoring.evaluation import Evaluation, combine, format_scores
 from elocute.speech.advice import RATE, Advice
 from elocute.store.metrics_log import Record
-from elocute.task.evaluation import Evaluation, combine, format_scores
 
 if TYPE_CHECKING:
     from elocute.run.finetune.job import TaskTuning
@@ -72,7 +72,7 @@ class FineTuning:
         by_task |= {name: task.advise(rate, uses_lora) for name, task in self._tasks.items()}
         weights = [name for task in self._tasks for name in self._sources[task].weights]
         shared = [x for x in engine.multitask.share if any(y.startswith(f"{x}.") for y in weights)]
-        return combined(by_task, of_engine, engine, shared, users)
+        return combine_advice(by_task, of_engine, engine, shared, users)
 
     def _engines_advice(self, config: Config) -> Advice:
         train = config.engine.train

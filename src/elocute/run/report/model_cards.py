@@ -9,12 +9,12 @@ from torch import nn
 
 from elocute import __version__
 from elocute.config.keys import settings_of
-from elocute.run.loading import Origin, origin_of
 from elocute.run.report.results import kept_results
 from elocute.run.report.sharing import PRIVATE_OPTIONS, corpus_names, describe_options, last_name
 from elocute.runtime.messages import printable
+from elocute.scoring.evaluation import format_scores
 from elocute.store.folder import RunFolder
-from elocute.task.evaluation import format_scores
+from elocute.task.origin import Origin, origin_of
 
 _SIGNATURE = "<!-- Written by elocute export. -->"
 _NAMES = ("README.md", "MODEL_CARD.md")

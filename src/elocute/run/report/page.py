@@ -13,19 +13,17 @@ import soundfile
 from markupsafe import Markup
 from rapidfuzz.distance import Levenshtein
 
+from elocute.data.audio.contents import file_of
 from elocute.data.audio.reading import read_audio
-from elocute.data.cache.contents import file_of
 from elocute.io.urls import is_url
 from elocute.run.report import tables
 from elocute.run.report.charts import LineChart, Series
 from elocute.run.report.results import Result, kept_results
 from elocute.run.report.sharing import example_name, last_name, shareable
-from elocute.runtime.credentials import each_string, redacted
+from elocute.runtime.credentials import each_string, redact
 from elocute.runtime.errors import ElocuteError
 from elocute.scoring.comparison import Disagreement
-from elocute.store.folder import RunFolder
-from elocute.store.metrics_log import read_records
-from elocute.task.evaluation import (
+from elocute.scoring.evaluation import (
     MOST_CLASSES_SHOWN,
     AudioSpan,
     Sample,
@@ -33,6 +31,8 @@ from elocute.task.evaluation import (
     format_scores,
     is_rate,
 )
+from elocute.store.folder import RunFolder
+from elocute.store.metrics_log import read_records
 
 _RATE = 16_000
 _LONGEST_SECONDS = 30
@@ -71,7 +71,7 @@ class ReportedRun:
     def __init__(self, folder: RunFolder, name: str, colour: str) -> None:
         self.name = name
         self.colour = colour
-        self.settings = each_string(redacted, folder.draft().values())
+        self.settings = each_string(redact, folder.draft().values())
         self.records = read_records(folder.metrics)
         logs = sorted(folder.evaluations.glob("*.jsonl"))
         self.evaluators = {log.stem: read_records(log) for log in logs}

@@ -8,15 +8,15 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from elocute.data.cache.keys import digest
-from elocute.io.json_files import read_json_object, shaped
+from elocute.io.json_files import read_json_object, validate_stored
 from elocute.io.urls import path_or_url
 from elocute.io.writing import write_atomically
-from elocute.runtime.credentials import redacted
+from elocute.runtime.credentials import redact
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import json_text, log
 from elocute.scoring.comparison import Comparison
+from elocute.scoring.evaluation import Sample, format_scores, has_width
 from elocute.store.folder import RunFolder
-from elocute.task.evaluation import Sample, format_scores, has_width
 
 FORMAT_VERSION = 2
 
@@ -55,7 +55,7 @@ class Result(BaseModel):
 def source_of(paths: Sequence[Path], root: str | Path | None, settings: Sequence[str]) -> str:
     """Tells apart two corpora of one name, and two ways to read one."""
     places = [path_or_url(path).absolute() for path in (*paths, *([root] if root else []))]
-    return digest(list(map(str, places)), sorted(map(redacted, settings)))
+    return digest(list(map(str, places)), sorted(map(redact, settings)))
 
 
 def keep_result(result: Result, run: Path) -> None:
@@ -96,7 +96,7 @@ def kept_results(folder: RunFolder) -> list[Result]:
             stored = read_json_object(file)
             if stored.get("version") not in (1, FORMAT_VERSION):
                 raise ElocuteError(f"{file} was written by a newer elocute; upgrade to read it")
-            results.append(_migrate(shaped(stored, Result, file)))
+            results.append(_migrate(validate_stored(stored, Result, file)))
         except ElocuteError as error:
             log.warning("%s. It is left out.", error)
     return results

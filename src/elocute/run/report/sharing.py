@@ -7,7 +7,7 @@ from typing import Any
 
 from elocute.io.paths import expand_home
 from elocute.io.urls import HUB_DATASET
-from elocute.runtime.credentials import each_string, redacted
+from elocute.runtime.credentials import each_string, redact
 
 PRIVATE_OPTIONS = ("hot_words", "prompt")  # they hold the names of people and products
 _PATH = re.compile(r"/|~[^/]*/|\.\.?/|[\w+]{2,}:/")
@@ -16,7 +16,7 @@ _NAMES_A_FILE = ("lm", "rescore", "init", "root", "train", "valid")
 
 def last_name(path: str | Path) -> str:
     """The folders above say more of a machine and its user than of the file."""
-    text = redacted(str(path)).rstrip("/")
+    text = redact(str(path)).rstrip("/")
     if text.startswith(f"{HUB_DATASET}:/"):
         return re.sub(r"^\w+:/+", "", text)
     if Path(text) == expand_home("~") or Path(text).parent in (Path("/home"), Path("/Users")):
@@ -37,7 +37,7 @@ def shareable(key: str, value: Any) -> Any:
         return last_name(value)
     if name == "rescore":  # a model that is loaded
         return "yes"
-    return each_string(lambda x: last_name(x) if _PATH.match(x) else redacted(x), value)
+    return each_string(lambda x: last_name(x) if _PATH.match(x) else redact(x), value)
 
 
 def corpus_names(paths: Sequence[Path]) -> str:

@@ -5,7 +5,12 @@ from typing import Any
 
 from elocute.runtime.messages import printable
 from elocute.scoring.comparison import Comparison, Difference
-from elocute.task.evaluation import MOST_CLASSES_SHOWN, commonest_mistakes, format_scores, has_width
+from elocute.scoring.evaluation import (
+    MOST_CLASSES_SHOWN,
+    commonest_mistakes,
+    format_scores,
+    has_width,
+)
 
 Table = list[list[str]]  # its head is the first row
 

@@ -17,7 +17,7 @@ from elocute.run.claiming import training_files
 from elocute.run.resolve.config import all_possible_keys, build_config
 from elocute.run.resolve.drafting import draft_of
 from elocute.run.search.trial import run_trial, trial_folder
-from elocute.runtime.credentials import each_string, redacted
+from elocute.runtime.credentials import each_string, redact
 from elocute.runtime.errors import ElocuteError, gist, import_extra
 from elocute.runtime.messages import log
 from elocute.store.folder import TRAINER_JOB
@@ -178,8 +178,8 @@ def _study(optuna: Any, path: Path) -> Any:
 
 
 def _check_same_search(study: Any, search: dict[str, Any], out: Path) -> None:
-    search = each_string(redacted, search)  # a token may be renewed, and is not to be stored
-    if (before := each_string(redacted, study.user_attrs.get("search", search))) != search:
+    search = each_string(redact, search)  # a token may be renewed, and is not to be stored
+    if (before := each_string(redact, study.user_attrs.get("search", search))) != search:
         raise ElocuteError(f"{out} holds another search, {before}; choose a new folder")
     study.set_user_attr("search", search)
     study.set_user_attr("version", 1)

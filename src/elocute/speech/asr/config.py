@@ -15,7 +15,7 @@ from elocute.data.tokenizers.base import BLANK
 from elocute.data.tokenizers.stored import saved_tokenizer
 from elocute.data.tokenizers.training import TokenizerConfig
 from elocute.importers.source import Source
-from elocute.io.files import write_lines
+from elocute.io.writing import write_lines
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.config import SpeechModelConfig, SpeechTaskConfig

@@ -23,14 +23,7 @@ from elocute.runtime.shard import WHOLE, Shard
 from elocute.scoring import normalizers
 from elocute.scoring.bootstrap import Bootstrap
 from elocute.scoring.error_rates import ErrorCounts, plain_errors
-from elocute.scoring.groups import error_counts
-from elocute.speech.decode.clips import ClipDecoder
-from elocute.speech.decode.recordings import transcribe_long
-from elocute.speech.decode.segmenting import Clip
-from elocute.speech.decode.transcript import Transcript
-from elocute.speech.train.encoding import encode, fitting_rows, load_for_scoring, map_loaded
-from elocute.task.config import Scorer
-from elocute.task.evaluation import (
+from elocute.scoring.evaluation import (
     WORST_SAMPLES,
     AudioSpan,
     Evaluation,
@@ -38,6 +31,13 @@ from elocute.task.evaluation import (
     Sample,
     with_fields,
 )
+from elocute.scoring.groups import error_counts
+from elocute.speech.decode.clips import ClipDecoder
+from elocute.speech.decode.recordings import transcribe_long
+from elocute.speech.decode.segmenting import Clip
+from elocute.speech.decode.transcript import Transcript
+from elocute.speech.train.encoding import encode, fitting_rows, load_for_scoring, map_loaded
+from elocute.task.config import Scorer
 
 METRICS: Metrics = {"wer": "min", "cer": "min", "loss": "min"}
 _STYLE_MATTERS = 0.7  # of the errors remain without case and punctuation

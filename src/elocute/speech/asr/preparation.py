@@ -6,15 +6,15 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from elocute.config.section import revised
+from elocute.config.section import replace_keys
 from elocute.data.cache.keys import cache_key
 from elocute.data.corpus.corpus import Corpus
 from elocute.data.normalizing import tags_in, warn_of_dotless_i
 from elocute.data.tokenizers.base import Tokenizer, uncovered
 from elocute.data.tokenizers.characters import Symbols
-from elocute.data.tokenizers.piece_lists import extended, is_bpe
+from elocute.data.tokenizers.piece_lists import extend_tokenizer, is_bpe
 from elocute.data.tokenizers.stored import read_tokenizer, tokenizer_among
-from elocute.data.tokenizers.training import TokenizerConfig, grown, train_tokenizer
+from elocute.data.tokenizers.training import TokenizerConfig, fit_to_alphabet, train_tokenizer
 from elocute.data.tokenizers.word_pieces import WordPieces
 from elocute.importers.source import Source
 from elocute.runtime.errors import ElocuteError, listing
@@ -55,7 +55,7 @@ def _trained(config: TokenizerConfig, corpus: Corpus, alphabet: set[str]) -> Tok
         tokenizer = train_tokenizer(config, texts, alphabet)
         return b"%s:%s" % (tokenizer.file_name.encode(), tokenizer.to_bytes())
 
-    name, _, data = corpus.remembered(("tokenizer", config), train).partition(b":")
+    name, _, data = corpus.memoize(("tokenizer", config), train).partition(b":")
     return cast(Tokenizer, tokenizer_among({name.decode(): data}, "the cache"))
 
 
@@ -69,9 +69,11 @@ def _extended(
             "tokenizer.inherit=extend is for word pieces; with auto, a new alphabet keeps the "
             "weights of the characters that are known"
         )
-    like_theirs = revised(config, kind="bpe" if is_bpe(tokenizer) else "unigram", alphabet=None)
-    donor = _trained(grown(like_theirs, set(characters)), corpus, set(characters))
-    return extended(tokenizer, cast(WordPieces, donor), missing)
+    like_theirs = replace_keys(
+        config, kind="bpe" if is_bpe(tokenizer) else "unigram", alphabet=None
+    )
+    donor = _trained(fit_to_alphabet(like_theirs, set(characters)), corpus, set(characters))
+    return extend_tokenizer(tokenizer, cast(WordPieces, donor), missing)
 
 
 def _token_counts(tokenizer: Tokenizer, corpus: Corpus) -> dict[int, int]:
@@ -96,7 +98,7 @@ def make_tokenizer(
         tokenizer = inherited
     else:
         alphabet = set(characters)
-        sized = config if is_size_chosen else grown(config, alphabet)
+        sized = config if is_size_chosen else fit_to_alphabet(config, alphabet)
         tokenizer = _trained(sized, corpus, alphabet)
     if missing := uncovered(tokenizer, characters):
         log.warning(

@@ -11,6 +11,7 @@ from elocute.importers.source import Source
 from elocute.runtime.devices import upload
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.shard import Shard
+from elocute.scoring.evaluation import Evaluation
 from elocute.speech.asr import evaluation, preparation
 from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.recognizer import Recognizer
@@ -18,7 +19,6 @@ from elocute.speech.heads.base import Head, HeadOutput
 from elocute.speech.train.encoding import batch_features, encode
 from elocute.speech.train.feed import TargetSpec, target_sizes, warn_of
 from elocute.speech.train.task import SpeechTask
-from elocute.task.evaluation import Evaluation
 from elocute.task.training import Term
 
 

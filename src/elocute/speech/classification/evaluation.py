@@ -14,10 +14,10 @@ from elocute.data.config import AudioDataConfig
 from elocute.data.corpus.corpus import Corpus, read_scored
 from elocute.data.example import Example, fields_of
 from elocute.runtime.shard import WHOLE, Shard
+from elocute.scoring.evaluation import AudioSpan, Evaluation
 from elocute.speech.classification.model import AudioClassifier
 from elocute.speech.train.encoding import encode, load_for_scoring, map_loaded
 from elocute.task.config import Scorer
-from elocute.task.evaluation import AudioSpan, Evaluation
 
 
 @torch.no_grad()

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from elocute.config.section import Size
-from elocute.data.audio.reading import resampled
+from elocute.data.audio.reading import resample_blocks
 from elocute.data.audio.recordings import Audio, recordings_of
 from elocute.exporters.mediapipe import MediaPipeModel
 from elocute.io.json_files import read_stored
@@ -53,7 +53,7 @@ class Upsampler(nn.Module):
     def __init__(self, rate: int, ratio: int) -> None:
         super().__init__()
         impulse = np.eye(1, 2 * _REACH + 1, _REACH, np.float32)[0]
-        response = np.concatenate(list(resampled([(impulse, rate)], ratio * rate)))
+        response = np.concatenate(list(resample_blocks([(impulse, rate)], ratio * rate)))
         self.register_buffer("taps", torch.from_numpy(response).view(-1, ratio).T.flip(1)[:, None])
 
     def forward(self, audio: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from elocute.importers.source import Source
 from elocute.runtime.devices import upload
 from elocute.runtime.messages import log
 from elocute.runtime.shard import Shard
+from elocute.scoring.evaluation import Evaluation
 from elocute.speech.classification.config import AudioClassificationConfig
 from elocute.speech.classification.evaluation import evaluate
 from elocute.speech.classification.mediapipe import save_recorded_rate
@@ -25,7 +26,6 @@ from elocute.speech.classification.model import AudioClassifier
 from elocute.speech.train.encoding import encode, load_for_scoring, map_loaded
 from elocute.speech.train.feed import TargetSpec
 from elocute.speech.train.task import SpeechTask
-from elocute.task.evaluation import Evaluation
 from elocute.task.training import Context, Term
 
 _RIDGE = 0.1  # times the features' total variance

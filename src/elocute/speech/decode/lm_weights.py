@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from elocute.config.section import revised
+from elocute.config.section import replace_keys
 from elocute.data.audio.recordings import FileRecording
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus.corpus import Corpus, read_scored
-from elocute.data.corpus.index.keeping import remembered
-from elocute.io.files import read_json_object, shaped, write_atomically
+from elocute.data.corpus.index.building import memoize
+from elocute.io.json_files import read_json_object, validate_stored
+from elocute.io.writing import write_atomically
 from elocute.nn.layers import weights_digest
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
@@ -73,7 +74,7 @@ def _climb(
 
 
 def _read_validation(data: AudioDataConfig) -> Corpus:
-    return read_scored(revised(data, allow_commands=False), [])
+    return read_scored(replace_keys(data, allow_commands=False), [])
 
 
 def validation_data(data: AudioDataConfig) -> Corpus | None:
@@ -128,7 +129,7 @@ def tune_ngram_weights(
         return decoder.head.lm_weights
     corpus = corpus.sample(1 + int(_NGRAM_SECONDS / corpus.seconds.mean()))
     key = "n-grams", weights_digest(decoder.model), decoder.config, corpus.fingerprint(), file_stamp
-    stored = remembered(key, lambda: json.dumps(_tune_ngrams(decoder, scorer, corpus)).encode())
+    stored = memoize(key, lambda: json.dumps(_tune_ngrams(decoder, scorer, corpus)).encode())
     tuned = _Tuned(*json.loads(stored))
     tuned.log(corpus, f"--lm-weight {tuned.weight:g} --lm-bonus {tuned.bonus:g}")
     return Weights(tuned.weight, tuned.bonus)
@@ -168,7 +169,7 @@ def tune_rescoring_weight(
     """The result is kept in `file`, so that it goes wherever the run does."""
     stored = read_json_object(file, optional=True)
     is_current = stored.get("version") == _FILE_VERSION
-    known = shaped(stored.get("weights"), dict[str, float], file) if is_current else {}
+    known = validate_stored(stored.get("weights"), dict[str, float], file) if is_current else {}
     key = f"{weights_digest(decoder.model, rescorer)} beam {decoder.config.beam}"
     if decoder.config.head:
         key += f" head {decoder.config.head}"

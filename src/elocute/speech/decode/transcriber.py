@@ -6,11 +6,11 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 from elocute.data.audio.recordings import Recording
-from elocute.data.cache.contents import fresh_stamp
+from elocute.data.cache.keys import fresh_stamp
 from elocute.data.config import AudioDataConfig
 from elocute.data.example import clean_text
 from elocute.data.tokenizers.base import Tokenizer
-from elocute.io.files import expand_home
+from elocute.io.paths import expand_home
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.decode.clips import Advance, ClipDecoder, ignore_progress
 from elocute.speech.decode.recordings import Outcome, transcribe_recordings

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import torch
 
-from elocute.config.section import revised
+from elocute.config.section import replace_keys
 from elocute.data.corpus.corpus import Corpus
-from elocute.data.normalizing import has_dotless_i
-from elocute.data.text_style import TextStyle
+from elocute.data.normalizing import TextStyle, has_dotless_i
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.data.tokenizers.word_pieces import WordPieces
 from elocute.importers.source import Source
@@ -25,14 +24,14 @@ from elocute.speech.advice import (
     Advice,
     Situation,
     for_amount,
-    rounded,
+    round_for_display,
 )
 from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.evaluation import decode_corpus
 from elocute.speech.asr.preparation import offered_tokenizer
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.config import SpeechTaskConfig
-from elocute.speech.search.base import DecodeConfig
+from elocute.speech.search.options import DecodeConfig
 from elocute.speech.tools.matching import count_digits
 
 _STYLE_UTTERANCES = 5000
@@ -165,15 +164,15 @@ def _advise_on_recognizer(
 
 def asked_decoding(model: Recognizer, config: AsrConfig, beam: int) -> DecodeConfig:
     """The source's own, in the language and for the task that it is to be tuned on."""
-    decode = revised(model.decode, beam=beam)
+    decode = replace_keys(model.decode, beam=beam)
     if len(model.head().languages) <= 1:
         return decode
     translate = getattr(config.model.heads.get(model.head().kind), "translate", None)
-    return revised(decode, language=_stated_language(config), translate=translate)
+    return replace_keys(decode, language=_stated_language(config), translate=translate)
 
 
 def _trial(model: Recognizer, config: AsrConfig, corpus: Corpus) -> _Trial:
-    decoder = model.decoder(revised(asked_decoding(model, config, beam=1), hot_words=[]))
+    decoder = model.decoder(replace_keys(asked_decoding(model, config, beam=1), hot_words=[]))
     short = corpus.select(corpus.seconds <= max(decoder.whole_seconds, corpus.seconds.min()))
     sample = short.sample(_TRIAL_UTTERANCES)
     pairs = []
@@ -203,7 +202,7 @@ def _advise_on_data(advice: Advice, setup: Setup) -> None:
     if hours >= PLENTY_HOURS:
         advice.add("augment.speeds", [1.0], "there is plenty of data")
     most = _VALID_UTTERANCES.get(setup.device.type, _VALID_UTTERANCES["cpu"])
-    fraction = min(0.1, rounded(most / len(setup.corpus)))
+    fraction = min(0.1, round_for_display(most / len(setup.corpus)))
     advice.add(
         "data.valid_fraction", fraction, f"about {round(fraction * len(setup.corpus)):,} utterances"
     )
@@ -213,7 +212,7 @@ def _advise_on_data(advice: Advice, setup: Setup) -> None:
 
 
 def _advise_on_fitted_classifier(advice: Advice) -> None:
-    rate = rounded(advice[RATE].value / 10)
+    rate = round_for_display(advice[RATE].value / 10)
     advice.add(RATE, rate, "gentle, since the classifier is fitted before the first step")
     del advice["augment.frequency_width"]
     for key in ("augment.time_masks", "augment.frequency_masks"):

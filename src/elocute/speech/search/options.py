@@ -13,7 +13,7 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field
 
 from elocute.config.marks import Needs
-from elocute.config.section import Amount, Number, OneOrMore, Positive, Section, Size, revised
+from elocute.config.section import Amount, Number, OneOrMore, Positive, Section, Size, replace_keys
 
 DecodeOptions = dict[str, Any]
 """Any of the fields of `DecodeRequest`, as in `DecodeOptions(beam=8)`. They are keyword arguments
@@ -80,5 +80,5 @@ def check_options(options: Mapping[str, Any]) -> DecodeOptions:
     """Those that are not None, each as its field's type."""
     if unknown := options.keys() - DecodeRequest.model_fields.keys():
         raise TypeError(f"there is no argument {min(unknown)!r}")
-    request = revised(DecodeRequest(), **options)
+    request = replace_keys(DecodeRequest(), **options)
     return {key: getattr(request, key) for key, value in options.items() if value is not None}

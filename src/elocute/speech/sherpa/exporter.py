@@ -12,15 +12,16 @@ import numpy as np
 import torch
 
 from elocute.config.components import SHERPA_MODELS
-from elocute.config.section import revised
+from elocute.config.section import replace_keys
 from elocute.data.audio.recordings import FileRecording
 from elocute.data.corpus.corpus import Corpus, read_scored
 from elocute.data.loader.padding import pad
 from elocute.exporters.base import Exporter, ExportOptions, Findings
 from elocute.exporters.onnx import write_graph
-from elocute.io.files import write_lines
+from elocute.io.writing import write_lines
 from elocute.runtime.errors import ElocuteError, import_extra
 from elocute.scoring.error_rates import ErrorCounts
+from elocute.scoring.evaluation import format_scores
 from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.evaluation import evaluate
 from elocute.speech.asr.recognizer import Recognizer
@@ -28,7 +29,6 @@ from elocute.speech.encoder import Chunking
 from elocute.speech.heads.graphs import SherpaModel, sherpa_refusal
 from elocute.speech.sherpa import hot_words as sherpa_hot_words
 from elocute.task.config import TaskConfig
-from elocute.task.evaluation import format_scores
 
 _COMPARED_UTTERANCES = 20  # whose transcripts must be the same
 _SCORED_UTTERANCES = 200  # enough for an error rate to mean something
@@ -92,7 +92,7 @@ def _refuse_others(model: Recognizer, config: AsrConfig) -> None:
 def _validation(config: AsrConfig, longest: float) -> tuple[Corpus | None, int]:
     """The utterances to score, which sherpa-onnx can take whole, and how many the run has."""
     with contextlib.suppress(ElocuteError):
-        corpus = read_scored(revised(config.data, allow_commands=False), [])
+        corpus = read_scored(replace_keys(config.data, allow_commands=False), [])
         if len(scored := corpus.select(corpus.seconds <= longest).sample(_SCORED_UTTERANCES)):
             return scored, len(corpus)
     return None, 0
@@ -124,7 +124,7 @@ def _our_texts(
     model: Recognizer, config: AsrConfig, chunking: Chunking | None, clips: list[np.ndarray]
 ) -> list[str]:
     """Decoded as sherpa-onnx does, with no guard against loops. They are not for scoring."""
-    greedy = model.decoder(revised(config.decode, beam=1, hot_words=[], guards=False))
+    greedy = model.decoder(replace_keys(config.decode, beam=1, hot_words=[], guards=False))
     texts: dict[int, str] = {}
     for batch in model.inference_batches(np.array([len(x) / model.sample_rate for x in clips])):
         features, counts = model.features(*pad([clips[i] for i in batch], torch.float32))

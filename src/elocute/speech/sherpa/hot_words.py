@@ -14,7 +14,7 @@ from elocute.data.tokenizers.base import Tokenizer
 from elocute.data.tokenizers.piece_lists import Role, is_bpe, pieces_of
 from elocute.data.tokenizers.word_pieces import WordPieces
 from elocute.data.words import is_mostly_unspaced
-from elocute.io.files import write_lines
+from elocute.io.writing import write_lines
 
 _FILE_NAME = "bpe.vocab"
 # It prunes before it adds a bonus, so a phrase must get into the beam unaided. Its default is 4.

@@ -31,7 +31,7 @@ from elocute.speech.decode.subtitles import to_subtitles
 from elocute.speech.decode.words import Word
 from elocute.speech.search.ngrams.sentences import Spelling
 from elocute.speech.tools.manifests import Entry, as_lines, path_from
-from elocute.speech.tools.matching import Stretch, count_digits, matched
+from elocute.speech.tools.matching import Stretch, count_digits, match_words
 
 _MARGIN_SECONDS = 1.0  # of a longer pause, which belongs to no utterance
 _LETTERS_FOR_A_DIGIT = 3  # more, when it is spelt out
@@ -120,7 +120,7 @@ def _with_times(written: list[str], heard: list[Word], start: float, end: float)
     """Each takes the times of the word heard in its place. The rest share out the time between."""
     ours, theirs = _Parts.of(written), _Parts.of([word.text for word in heard])
     sources: list[list[Word]] = [[] for _ in written]
-    for stretch in matched(ours.texts, theirs.texts):
+    for stretch in match_words(ours.texts, theirs.texts):
         if stretch.kind == "figures":
             in_place = [heard[i] for i in dict.fromkeys(theirs.word_of[b] for b in stretch.heard)]
             parts = _shared_out([ours.texts[a] for a in stretch.written], in_place)
@@ -231,7 +231,7 @@ class Alignment:
         return Utterance(shift + start, shift + end, text, wer, words)
 
     def utterances(self, max_seconds: float) -> Iterator[Utterance]:
-        stretches = matched(self._ours.texts, self._theirs.texts)
+        stretches = match_words(self._ours.texts, self._theirs.texts)
         for is_spoken, passage in itertools.groupby(stretches, lambda x: x.kind != "other"):
             for first, last in itertools.pairwise(self._cuts(list(passage), max_seconds)):
                 yield self._utterance(first, last, is_spoken)

@@ -14,9 +14,9 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from elocute.data.cache.folder import digest
-from elocute.io.files import read_lines
+from elocute.data.cache.keys import digest
 from elocute.io.outputs import replacing
+from elocute.io.text import read_lines
 from elocute.runtime.messages import json_text, log
 from elocute.speech.tools.journal import Journal, Place, path_in, without_date
 from elocute.speech.tools.manifests import Entry, Manifests, summary_of

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from elocute.data.cache.folder import stamp
-from elocute.io.files import naming, write_atomically
+from elocute.data.cache.keys import stamp
 from elocute.io.urls import is_url
+from elocute.io.writing import naming_errors, write_atomically
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.tools.manifests import Entry, path_from
 
@@ -40,7 +40,7 @@ def journal_path(manifest: Path) -> Path:
     return manifest.with_name(f"{manifest.name}.journal")
 
 
-def stamped(name: str, out: Path) -> str:
+def journal_name(name: str, out: Path) -> str:
     """A recording's name in the journal. One that is replaced counts as another."""
     is_file = not is_url(name) and Path(name).is_file()
     return f"{path_from(out, name)} {stamp(name)[1:] if is_file else None}"
@@ -120,7 +120,7 @@ class Journal:
     def _append(self, record: dict[str, Any]) -> None:
         line = (json.dumps(record) + "\n").encode()
         if self._size and self.version == VERSION:
-            with naming(self.path), self.path.open("r+b") as file:
+            with naming_errors(self.path), self.path.open("r+b") as file:
                 file.truncate(file.seek(self._size))
                 file.write(line)
                 file.flush()

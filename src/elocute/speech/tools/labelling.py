@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from elocute.data.audio.recordings import FileRecording
-from elocute.data.cache.folder import digest, stamp
-from elocute.io.files import expand_home
+from elocute.data.cache.keys import digest, stamp
 from elocute.io.outputs import Outputs
+from elocute.io.paths import expand_home
 from elocute.nn.layers import weights_digest
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
@@ -17,7 +17,7 @@ from elocute.speech.decode.clips import ClipDecoder
 from elocute.speech.decode.recordings import SEGMENTS_AT_A_TIME, segments_of
 from elocute.speech.decode.segmenting import Clip
 from elocute.speech.tools.corrections import Paths, migrate, read_manifests, update_manifests
-from elocute.speech.tools.journal import Journal, header_of, journal_path, path_in, stamped
+from elocute.speech.tools.journal import Journal, header_of, journal_name, journal_path, path_in
 from elocute.speech.tools.manifests import Entry, Manifests, manifest_paths, path_from
 from elocute.store.locks import locked
 from elocute.task.origin import origin_of
@@ -85,7 +85,7 @@ class _Labeller:
     def label(self, recordings: list[str]) -> list[str]:
         """Labels what the journal lacks. Returns the names that all of them have there."""
         journal = self._journal
-        names = {stamped(name, self._out): name for name in recordings}
+        names = {journal_name(name, self._out): name for name in recordings}
         waiting = {key: name for key, name in names.items() if key not in journal.finished}
         if len(waiting) < len(names):
             log.info("%s of the recordings are labelled already.", f"{len(names) - len(waiting):,}")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from elocute.data.cache.members import file_of
+from elocute.data.audio.contents import file_of
 from elocute.io.outputs import is_stream
 from elocute.io.urls import is_url
 from elocute.runtime.errors import ElocuteError

@@ -103,7 +103,7 @@ def _between(written: list[str], heard: list[str], a: int, b: int) -> Iterator[S
             yield Stretch(range(a + i, a + done_a), range(b + j, b + done_b), "same")
 
 
-def matched(written: list[str], heard: list[str]) -> Iterator[Stretch]:
+def match_words(written: list[str], heard: list[str]) -> Iterator[Stretch]:
     """Stretches that cover both, in order."""
     done_a = done_b = 0
     for a, b, size in _anchors(written, heard):

@@ -73,7 +73,7 @@ def target_sizes(corpus: Corpus, spec: TargetSpec) -> np.ndarray:
         return np.array(sizes, np.int32).tobytes()
 
     key = "target sizes", spec.identity
-    stored = corpus.remembered(key, lambda: b"".join(corpus.map_texts(measure)))
+    stored = corpus.memoize(key, lambda: b"".join(corpus.map_texts(measure)))
     return np.frombuffer(stored, np.int32).reshape(-1, 2).T
 
 

@@ -8,7 +8,7 @@ from elocute.data.corpus.corpus import Corpus, read_corpora
 from elocute.data.corpus.readers.entries import TEXT_KEYS
 from elocute.data.loader.batching import SpeechBatch
 from elocute.importers.source import Source
-from elocute.io.files import write_atomically
+from elocute.io.writing import write_atomically
 from elocute.nn.static_shapes import chip_count, needs_static_shapes
 from elocute.runtime.messages import log
 from elocute.speech.config import SpeechTaskConfig

@@ -12,7 +12,7 @@ import numpy as np
 from elocute.config.section import nested
 from elocute.data.words import has_unspaced, split_words
 from elocute.runtime.shard import Shard
-from elocute.task.evaluation import Evaluation, Metrics, Sample, worst_places
+from elocute.scoring.evaluation import Evaluation, Metrics, Sample, worst_indices
 from elocute.text.answering.model import AnswerConfig, Answerer
 from elocute.text.config import FineTuningConfig
 from elocute.text.data.punctuation import split_punctuation
@@ -65,7 +65,7 @@ def score_answers(questions: Sequence[Question], guesses: Sequence[str]) -> Eval
         rows.append(row)
     metrics = {name: float(np.mean([row[name] for row in rows])) for name in names}
     main = next(iter(names))
-    worst = [samples[index] for index in worst_places(1 - row[main] for row in rows)]
+    worst = [samples[index] for index in worst_indices(1 - row[main] for row in rows)]
     return Evaluation(metrics, worst, {"questions": len(questions)}, rows)
 
 

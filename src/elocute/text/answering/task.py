@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from elocute.importers.source import Source
 from elocute.runtime.shard import Shard
-from elocute.task.evaluation import Evaluation
+from elocute.scoring.evaluation import Evaluation
 from elocute.task.training import Context, Term
 from elocute.text.answering.config import METRICS, UNSPACED_METRICS, AnsweringConfig, is_unspaced
 from elocute.text.answering.model import Answerer, PassageWindow

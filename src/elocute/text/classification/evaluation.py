@@ -11,7 +11,7 @@ from elocute.classification import evaluation
 from elocute.classification.classes import THRESHOLD
 from elocute.classification.evaluation import LabelledInput
 from elocute.runtime.shard import Shard
-from elocute.task.evaluation import Evaluation, Metrics, worst_places
+from elocute.scoring.evaluation import Evaluation, Metrics, worst_indices
 from elocute.text.classification.base import TextClassifier
 from elocute.text.data.labelled import LabelledText, ProblemKind
 
@@ -52,7 +52,7 @@ def _of_labels(model: TextClassifier, texts: Sequence[LabelledText], logits: Ten
     names = np.array(model.labels)
     inputs = [_as_input(x, ", ".join(names[row])) for x, row in zip(texts, truth, strict=True)]
     outputs = [", ".join(names[row]) for row in guesses]
-    worst = [inputs[i].sample(outputs[i], int(errors[i])) for i in worst_places(errors)]
+    worst = [inputs[i].sample(outputs[i], int(errors[i])) for i in worst_indices(errors)]
     rows = [x.row(label=output) for x, output in zip(inputs, outputs, strict=True)]
     details = {"examples": len(texts), "classes": counts.by_name(model.labels)}
     return Evaluation(metrics, worst, details, rows)
@@ -84,7 +84,7 @@ def _of_scores(model: TextClassifier, texts: Sequence[LabelledText], logits: Ten
         "loss": functional.mse_loss(logits, targets_of(model, texts)).item(),
     }
     inputs = [_as_input(text, _show(text.label)) for text in texts]
-    worst = [inputs[i].sample(_show(guesses[i])) for i in worst_places(squares)]
+    worst = [inputs[i].sample(_show(guesses[i])) for i in worst_indices(squares)]
     rows = [
         x.row(reference=reference, scores=scores)
         for x, reference, scores in zip(inputs, truth.tolist(), guesses.tolist(), strict=True)

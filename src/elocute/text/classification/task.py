@@ -17,7 +17,7 @@ from elocute.nn.static_shapes import by_rows
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
 from elocute.runtime.shard import Shard
-from elocute.task.evaluation import Evaluation
+from elocute.scoring.evaluation import Evaluation
 from elocute.task.training import Context, Term
 from elocute.text.classification import evaluation
 from elocute.text.classification.base import TextClassifier

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from elocute.data.corpus.problems import problem_of, settle
+from elocute.data.corpus.problems import problem_of, report_problems
 from elocute.data.example import Problem
 from elocute.data.formats import arrow
 from elocute.data.formats.json_entries import Entry, first_character, read_json_entries
@@ -25,7 +25,7 @@ def files_at(paths: Iterable[Path], cure: str) -> Iterator[Path]:
 
 
 def _arrow_entries(path: Path) -> Iterator[Entry]:
-    with arrow.opened_table(path) as table:
+    with arrow.open_table(path) as table:
         groups = (table.rows(group, table.schema.names) for group in range(table.group_count))
         for number, row in enumerate(itertools.chain.from_iterable(groups), 1):
             yield f"{path}: row {number}", {column_name(key): x for key, x in row.items()}
@@ -58,7 +58,7 @@ def usable(items: Iterable[Item | Problem], paths: Iterable[Path]) -> list[Item]
     """The examples among the items. Raises if there are none, or too many bad entries."""
     items = list(items)
     examples = [item for item in items if not isinstance(item, Problem)]
-    settle([item for item in items if isinstance(item, Problem)], len(examples))
+    report_problems([item for item in items if isinstance(item, Problem)], len(examples))
     if not examples:
         raise ElocuteError(f"{', '.join(map(str, paths))}: there are no rows")
     return examples

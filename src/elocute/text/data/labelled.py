@@ -19,7 +19,7 @@ from elocute.data.corpus.readers.entries import LABEL_KEYS, TEXT_KEYS
 from elocute.data.example import Problem, clean_text
 from elocute.data.formats.json_entries import Entry
 from elocute.data.formats.tables import read_table
-from elocute.io.json_files import read_json_object, shaped
+from elocute.io.json_files import read_json_object, validate_stored
 from elocute.runtime.errors import ElocuteError, listing
 from elocute.runtime.messages import log
 from elocute.text.data.entries import files_at, parse_entries, structured_entries, usable
@@ -210,7 +210,7 @@ class ClassificationProblem(BaseModel):
         stored = read_json_object(folder / PROBLEM_FILE, optional=True)
         if stored and stored.get("version") != _VERSION:
             raise ElocuteError(f"{folder} was written by a newer elocute; upgrade to read it")
-        return shaped(stored, cls, folder / PROBLEM_FILE)
+        return validate_stored(stored, cls, folder / PROBLEM_FILE)
 
     @classmethod
     def from_files(cls, files: Mapping[str, bytes]) -> Self:

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from elocute.data.audio.listing import files_under
 from elocute.data.corpus.readers.columns import string_of
 from elocute.data.corpus.readers.entries import TEXT_KEYS
 from elocute.data.example import Problem
@@ -21,7 +20,8 @@ from elocute.data.formats.tfrecord import (
     parse_feature_lists,
     read_records,
 )
-from elocute.io.inflating import GZIP_START, inflated
+from elocute.data.listing import files_under
+from elocute.io.inflating import GZIP_START, open_inflated
 from elocute.io.paths import expand_pattern
 from elocute.io.text import read_lines
 from elocute.runtime.errors import ElocuteError
@@ -159,7 +159,7 @@ def _plain(file: TextFile, vocabulary: Vocabulary, phrases: Phrases) -> Iterator
 
 
 def _fleet(path: Path) -> Iterator[tuple[str, Sentence]]:
-    with path.open("rb") as compressed, inflated(compressed, path) as file:
+    with path.open("rb") as compressed, open_inflated(compressed, path) as file:
         for number in itertools.count(1):
             origin = f"{path}: record {number}"
             try:

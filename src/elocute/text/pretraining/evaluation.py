@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from elocute.data.loader.sampler import plain_batches
 from elocute.runtime.shard import Shard
-from elocute.task.evaluation import WORST_SAMPLES, Evaluation, Sample
+from elocute.scoring.evaluation import WORST_SAMPLES, Evaluation, Sample
 from elocute.text.data.rows import NO_LABEL, Row, TokenBatch, pack
 from elocute.text.pretraining.corpus import TextCorpus
 from elocute.text.pretraining.masking import RowMaker

@@ -15,7 +15,7 @@ from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
 from elocute.runtime.shard import Shard
 from elocute.runtime.workers import map_in_workers
-from elocute.task.evaluation import Evaluation
+from elocute.scoring.evaluation import Evaluation
 from elocute.task.training import Context, Term
 from elocute.text.data.rows import NO_LABEL, Row, TokenBatch
 from elocute.text.data.sources import lines_of

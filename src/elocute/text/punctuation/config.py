@@ -6,7 +6,7 @@ from pathlib import Path
 from elocute.classification.evaluation import ClassCounts
 from elocute.data.words import join_words
 from elocute.runtime.shard import Shard
-from elocute.task.evaluation import Evaluation, Metrics
+from elocute.scoring.evaluation import Evaluation, Metrics
 from elocute.text.data.punctuation import MARKS, apply_tag, case_and_mark, read_punctuated
 from elocute.text.data.tagged import TaggedText
 from elocute.text.punctuation.model import Punctuator

@@ -8,7 +8,7 @@ from elocute.classification.classes import check_distinct, check_labels, export_
 from elocute.config.marks import FIXED
 from elocute.config.section import Section, nested
 from elocute.runtime.shard import Shard
-from elocute.task.evaluation import Evaluation, Metrics
+from elocute.scoring.evaluation import Evaluation, Metrics
 from elocute.text.config import FineTuningConfig
 from elocute.text.data.tagged import TagColumns, TaggedText, read_tagged
 from elocute.text.tagging import evaluation

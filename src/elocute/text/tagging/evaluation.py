@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from elocute.classification.evaluation import ClassCounts
 from elocute.runtime.shard import Shard
-from elocute.task.evaluation import Evaluation, Metrics, Sample, worst_places
+from elocute.scoring.evaluation import Evaluation, Metrics, Sample, worst_indices
 from elocute.text.data.rows import NO_LABEL
 from elocute.text.data.tagged import TaggedText
 from elocute.text.tagging.model import Tagger
@@ -90,7 +90,7 @@ def evaluation_of(
 ) -> Evaluation:
     """Adds each text's row, and the worst texts. `show` writes out words with their tags."""
     worst = []
-    for index in worst_places(errors):
+    for index in worst_indices(errors):
         words, tags, origin, _ = texts[index]
         worst.append(Sample(origin, show(words, tags), show(words, guesses[index]), errors[index]))
     rows = [

@@ -19,7 +19,7 @@ from elocute.text.bert.model import BertModel, TransformersHead
 from elocute.text.data.rows import Row, TokenBatch, pack, plain_row
 from elocute.text.data.wordpiece import Vocabulary
 from elocute.text.model import ROW_AXES, ROW_INPUTS, as_list
-from elocute.text.tagging.spans import Scheme
+from elocute.text.tagging.spans import TagScheme
 
 # As corpora are split: a mark at either end of a word is a word, and so is a possessive ending.
 _WORD = regex.compile(r"[@#]?\w(?:\S*?\w)??(?=(?:['\u2019][sS])?\W*$)|['\u2019][sS]\b|\X")
@@ -78,7 +78,7 @@ class Tagger(BertModel):
     ) -> None:
         super().__init__(config.bert, vocabulary, max_length, config.dropout)
         self.labels = labels
-        self.scheme = Scheme(labels)
+        self.scheme = TagScheme(labels)
         self.dropout = Dropout(config.dropout)
         self.tag_head = nn.Linear(config.bert.width, len(labels))
         self.initialize_heads()

@@ -56,7 +56,7 @@ def _outside(bare: Sequence[str], has_affixes: bool) -> set[str]:
     return outside | letters if letters == {"o"} else outside
 
 
-class Scheme:
+class TagScheme:
     def __init__(self, tags: Sequence[str]) -> None:
         self._parts = _affixed(tags)
         bare = [tag for tag in tags if tag not in self._parts]

@@ -7,7 +7,7 @@ from torch.nn import functional
 from elocute.classification import classes
 from elocute.importers.source import Source
 from elocute.runtime.shard import Shard
-from elocute.task.evaluation import Evaluation
+from elocute.scoring.evaluation import Evaluation
 from elocute.task.training import Context, Term
 from elocute.text.data.rows import NO_LABEL, Row
 from elocute.text.tagging.config import TaggerTaskConfig

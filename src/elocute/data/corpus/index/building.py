@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from elocute import __version__
-from elocute.data.cache.contents import file_of
+from elocute.data.audio.contents import file_of
 from elocute.data.cache.folder import cache_path, cache_root, entry_lock, new_entry
 from elocute.data.cache.keys import cache_key
 from elocute.data.cache.paged import PagedEntry
@@ -50,7 +50,7 @@ def index_path(*key: object) -> Path:
     return cache_path("index", *key)
 
 
-def remembered(key: object, compute: Callable[[], bytes]) -> bytes:
+def memoize(key: object, compute: Callable[[], bytes]) -> bytes:
     return PagedEntry(index_path("remembered", __version__, key), lambda: [compute()]).read()
 
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from elocute import __version__
 from elocute.data.audio import reading as audio
+from elocute.data.audio.contents import BLOCK_BYTES, PLAIN, file_of, member_at
 from elocute.data.audio.tracks import PastTheEnd
-from elocute.data.cache.contents import BLOCK_BYTES, PLAIN, file_of, member_at
 from elocute.data.cache.folder import cache_path, new_entry
 from elocute.data.corpus.index.stored import (
     ROW,
@@ -28,7 +28,7 @@ from elocute.data.corpus.index.stored import (
 from elocute.data.corpus.watching import UNKNOWN, Notes, are_unchanged, recording_into, watch
 from elocute.data.example import Example, Problem, is_segment
 from elocute.io.urls import is_url
-from elocute.runtime.credentials import each_string, has_credentials, redacted
+from elocute.runtime.credentials import each_string, has_credentials, redact
 from elocute.runtime.errors import DataUnavailable, ElocuteError
 
 _THREADS = 4  # they hide the latency of a network
@@ -100,7 +100,7 @@ def _with_redacted_fields(example: Example) -> Example:
     """A manifest may have other columns of URLs, which `eval --details` would copy."""
     if not example.fields:
         return example
-    return example._replace(fields=each_string(redacted, example.fields))
+    return example._replace(fields=each_string(redact, example.fields))
 
 
 def _build(part: PartToIndex) -> IndexedPart:
@@ -134,11 +134,11 @@ def _build(part: PartToIndex) -> IndexedPart:
         rows.append((*place, seconds, speaker, *_storage(entry, seconds)))
         records += record
     problems = [
-        Problem(redacted(x.origin), redacted(x.reason), x.is_minor)
+        Problem(redact(x.origin), redact(x.reason), x.is_minor)
         for x in entries
         if isinstance(x, Problem)
     ]
-    warnings = list(map(redacted, notes.warnings))
+    warnings = list(map(redact, notes.warnings))
     summary = Summary(notes.sources, warnings, problems, formats, has_credentials=is_secret)
     return IndexedPart(bytes(records), np.array(rows, ROW), summary)
 

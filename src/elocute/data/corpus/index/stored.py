@@ -18,7 +18,7 @@ import numpy as np
 
 from elocute.data.cache.folder import note_use, report_damage
 from elocute.data.example import Example, Problem
-from elocute.runtime.credentials import hidden
+from elocute.runtime.credentials import hide
 
 VERSION = 3  # raise it when this format changes, or what any reader makes of a file
 ROW = np.dtype(
@@ -133,7 +133,7 @@ class Index:
             return None
         example = Example(*_decode(record.decode(errors="surrogatepass")))
         if self.summary.has_credentials:
-            return example._replace(audio=hidden(example.audio, covers_neighbours=False))
+            return example._replace(audio=hide(example.audio, covers_neighbours=False))
         return example
 
     def as_part(self) -> IndexedPart | None:

@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 
 from elocute.config.components import READERS
 from elocute.config.registry import Registry
-from elocute.data.audio.listing import files_under, is_recording, recordings_among
 from elocute.data.corpus.readers.entries import Parts, ReadOptions
 from elocute.data.corpus.watching import watch, watch_folder
+from elocute.data.listing import files_under, is_recording, recordings_among
 from elocute.data.split_names import files_for, training_matches
 from elocute.runtime.errors import ElocuteError
 

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from elocute.data.audio.listing import is_recording, is_video, recordings_among
 from elocute.data.audio.reading import probe
 from elocute.data.corpus.readers import captions, tiers
 from elocute.data.corpus.readers.base import CorpusPath, Reader, TreeReader
@@ -15,6 +14,7 @@ from elocute.data.corpus.readers.columns import Columns, json_example
 from elocute.data.corpus.readers.entries import PART_ENTRIES, Entries, Part, Parts, ReadOptions
 from elocute.data.corpus.watching import watch
 from elocute.data.example import Example, Problem, clean_text
+from elocute.data.listing import is_recording, is_video, recordings_among
 from elocute.io.text import read_text
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log

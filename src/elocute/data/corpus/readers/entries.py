@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
-from elocute.data.cache.contents import member_at
+from elocute.data.audio.contents import member_at
 from elocute.data.cache.folder import cache_path, cached_file
 from elocute.data.config import AudioDataConfig, ColumnsConfig
 from elocute.data.corpus.watching import UNKNOWN, WORKING_DIRECTORY, watch, watch_missing

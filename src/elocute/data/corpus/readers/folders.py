@@ -3,13 +3,13 @@
 import re
 from pathlib import Path
 
-from elocute.data.audio.listing import is_recording
 from elocute.data.corpus.readers.base import CorpusPath, Listing, Reader, TreeReader, read_path
 from elocute.data.corpus.readers.entries import Entries, Parts
 from elocute.data.corpus.readers.kaldi import read_keyed
 from elocute.data.corpus.readers.shards import TAR_NAME
 from elocute.data.example import Example, Problem, clean_text
 from elocute.data.formats.arrow import SUFFIXES as TABLES
+from elocute.data.listing import is_recording
 from elocute.data.split_names import use_of
 from elocute.io.text import is_text
 from elocute.runtime.errors import ElocuteError, listing

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from elocute.data.cache.contents import Member, recording_in, table_packing
+from elocute.data.audio.contents import Member, recording_in, table_packing
 from elocute.data.corpus.problems import OddEntry, problem_of
 from elocute.data.corpus.readers.base import CorpusPath, Reader
 from elocute.data.corpus.readers.columns import Columns, names_by_role
@@ -72,7 +72,7 @@ def _recordings(
 def _read_table(path: Path, options: ReadOptions) -> Entries:
     watch(path)
     locate = Locator(path, options)
-    with arrow.opened_table(path) as table:
+    with arrow.open_table(path) as table:
         column = _audio_column(table, options, path)
         columns = Columns(path, options, holds_clips=bool(column))
         others = [field.name for field in table.schema if not _holds_audio(field.type)]

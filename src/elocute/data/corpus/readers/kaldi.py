@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from elocute.data.cache.contents import Member
+from elocute.data.audio.contents import Member
 from elocute.data.cache.keys import fresh_stamp
 from elocute.data.corpus.problems import problem_of
 from elocute.data.corpus.readers.base import CorpusPath, Reader

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from elocute.data.audio.listing import is_recording
 from elocute.data.corpus.problems import problem_of
 from elocute.data.corpus.readers import lhotse
 from elocute.data.corpus.readers.base import CorpusPath, Reader
@@ -25,6 +24,7 @@ from elocute.data.corpus.readers.entries import (
 from elocute.data.example import Example, Problem, clean_text
 from elocute.data.formats.json_entries import Entry, first_character, parse_lines, read_json_entries
 from elocute.data.formats.tables import column_name, is_workbook, read_table, unquoted
+from elocute.data.listing import is_recording
 from elocute.io.text import read_lines
 
 SAMPLE = '{"audio_filepath": "a.wav", "text": "hello"}'

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from elocute.data.audio.contents import Member
 from elocute.data.audio.reading import probe
-from elocute.data.cache.contents import Member
 from elocute.data.corpus.problems import problem_of
 from elocute.data.corpus.readers.base import CorpusPath, Listing, TreeReader
 from elocute.data.corpus.readers.columns import Columns

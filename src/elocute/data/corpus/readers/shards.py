@@ -7,14 +7,14 @@ import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from elocute.data.audio.listing import is_recording
-from elocute.data.cache.contents import DEFLATED, PLAIN, Member, contents_of
+from elocute.data.audio.contents import DEFLATED, PLAIN, Member, contents_of
 from elocute.data.corpus.readers.base import CorpusPath, Reader
 from elocute.data.corpus.readers.columns import Columns, json_example
 from elocute.data.corpus.readers.entries import Entries, Part, Parts, ReadOptions
 from elocute.data.corpus.watching import watch
 from elocute.data.example import Example, Problem, clean_text
 from elocute.data.formats.tfrecord import is_tfrecord, parse_example, read_records
+from elocute.data.listing import is_recording
 from elocute.io.ranges import RangeFile
 from elocute.io.text import MAX_LINE_CHARACTERS, decode_text
 from elocute.runtime.errors import ElocuteError

@@ -15,7 +15,7 @@ from elocute.nn.packing import Layout, PackedLayout, Packing, PaddedLayout, is_w
 from elocute.nn.positions import sinusoids
 from elocute.nn.relative_attention import RelativePositions, relative_attention
 from elocute.runtime.devices import upload
-from elocute.speech.advice import Advice, Situation, rounded
+from elocute.speech.advice import Advice, Situation, round_for_display
 from elocute.speech.encoder import (
     Encoder,
     EncoderConfig,
@@ -80,7 +80,7 @@ class FastConformerConfig(EncoderConfig):
         reason = f"for a FastConformer of width {self.width}"
         if situation.is_new_language:
             rate, reason = 4 * rate, f"{reason} on a new language"
-        advice.add("optim.lr", rounded(rate), reason)
+        advice.add("optim.lr", round_for_display(rate), reason)
         return advice
 
 

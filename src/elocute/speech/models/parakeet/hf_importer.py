@@ -8,7 +8,7 @@ from elocute.importers.base import Importer, ModelPath
 from elocute.importers.hub import feature_settings, read_tensors
 from elocute.importers.settings import Settings
 from elocute.importers.source import Source, Tensors
-from elocute.io.files import read_json_object
+from elocute.io.json_files import read_json_object
 from elocute.runtime.errors import ElocuteError, gist
 from elocute.speech.models.parakeet.tensors import source_of
 

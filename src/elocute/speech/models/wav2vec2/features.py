@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from elocute.config.marks import FIXED
-from elocute.io.files import read_json_object
+from elocute.io.json_files import read_json_object
 from elocute.nn.layers import is_traced
 from elocute.runtime.errors import ElocuteError, gist, import_extra
 from elocute.speech.frontend import FeaturesConfig, Frontend

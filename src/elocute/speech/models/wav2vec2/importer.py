@@ -14,7 +14,7 @@ from elocute.importers.hub import feature_settings, read_tensors
 from elocute.importers.names import NameMap
 from elocute.importers.source import Source, Tensors
 from elocute.importers.torch_files import named_tensors, read_torch_file
-from elocute.io.files import read_json_object
+from elocute.io.json_files import read_json_object
 from elocute.runtime.errors import ElocuteError, suggestion
 from elocute.speech.encoder import unfitted_statistics
 from elocute.speech.models.wav2vec2.features import FAMILY, WAV2VEC2_FILE, Settings

@@ -14,7 +14,7 @@ from elocute.nn.packing import Layout, PackedLayout, Packing, PaddedLayout, pack
 from elocute.nn.positions import sinusoids
 from elocute.nn.transformer import Block
 from elocute.runtime.devices import upload
-from elocute.speech.advice import Advice, Situation, rounded
+from elocute.speech.advice import Advice, Situation, round_for_display
 from elocute.speech.encoder import Encoder, EncoderConfig
 from elocute.speech.frontend import Frontend
 
@@ -47,7 +47,7 @@ class WhisperEncoderConfig(EncoderConfig):
     def advice(self, situation: Situation) -> Advice:
         advice = Advice()
         rate = 2e-4 * (384 / self.width) ** 1.5
-        advice.add("optim.lr", rounded(rate), f"suits a Whisper of width {self.width}")
+        advice.add("optim.lr", round_for_display(rate), f"suits a Whisper of width {self.width}")
         advice.add("model.dropout", 0.0, "Whisper was trained without")
         if situation.is_classifier:
             advice.add("model.encoder.output", "all", "the early blocks know more of sounds")

@@ -9,7 +9,7 @@ import torch
 
 from elocute.exporters.base import Exporter, ExportOptions, Findings
 from elocute.exporters.hugging_face import quiet_transformers, write_model
-from elocute.io.files import write_lines
+from elocute.io.writing import write_lines
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.models.whisper.encoder import POSITIONS
 from elocute.speech.models.whisper.importer import NAMES, SUPPRESSED_FACT

@@ -13,7 +13,7 @@ from elocute.importers.hub import read_tensors
 from elocute.importers.names import NameMap
 from elocute.importers.settings import Settings
 from elocute.importers.source import Source, Tensors
-from elocute.io.files import read_json_object, read_stored
+from elocute.io.json_files import read_json_object, read_stored
 from elocute.runtime.errors import ElocuteError, gist, import_extra
 from elocute.speech.encoder import unfitted_statistics
 from elocute.speech.models.whisper.tokenizer import WINDOW_SECONDS, WhisperTokenizer

@@ -9,7 +9,7 @@ from typing import Any, Self
 import tokenizers
 
 from elocute.data.tokenizers.base import BLANK, WORD_START, Tokenizer
-from elocute.io.files import is_text
+from elocute.io.text import is_text
 from elocute.runtime.errors import gist
 
 WINDOW_SECONDS = 30

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from elocute.io.files import read_lines
+from elocute.io.text import read_lines
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.search.ngrams.model import SPECIAL_UNITS, UNKNOWN, Ngrams, Order
 

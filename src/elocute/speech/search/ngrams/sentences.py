@@ -9,15 +9,17 @@ from pathlib import Path
 
 import regex
 
-from elocute.data.audio.listing import files_under, is_recording, recordings_among
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus.corpus import Corpus
 from elocute.data.example import clean_text
+from elocute.data.listing import files_under, is_recording, recordings_among
 from elocute.data.normalizing import PLAIN, TextRules, lower_case, without_tags
 from elocute.data.split_names import files_for, training_texts
 from elocute.data.tokenizers.base import Tokenizer, has_space_token
 from elocute.data.words import split_words
-from elocute.io.files import expand_pattern, note_reads, read_lines
+from elocute.io.outputs import note_reads
+from elocute.io.paths import expand_pattern
+from elocute.io.text import read_lines
 from elocute.runtime.messages import log
 from elocute.speech.search.ngrams.model import SPECIAL_UNITS
 

@@ -43,7 +43,7 @@ class Evaluation(NamedTuple):
     """One for each example, as `eval --details` writes them."""
 
 
-def worst_places(errors: Iterable[float]) -> list[int]:
+def worst_indices(errors: Iterable[float]) -> list[int]:
     """Of the examples with the most errors, if they have any."""
     ranked = heapq.nlargest(WORST_SAMPLES, enumerate(errors), key=lambda pair: pair[1])
     return [place for place, count in ranked if count > 0]

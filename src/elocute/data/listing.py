@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from elocute.io.urls import Url
-from elocute.runtime.credentials import hidden
+from elocute.runtime.credentials import hide
 from elocute.runtime.errors import ElocuteError
 
 _AUDIO = """wav wave w64 rf64 bwf flac ogg oga opus spx mp3 mp2 mpga m4a m4b aac mka weba wma aif
@@ -58,7 +58,7 @@ def recordings_at(names: Sequence[str]) -> list[str]:
     recordings = []
     for name in names:
         if not name or not Path(name).is_dir():
-            recordings.append(hidden(name))
+            recordings.append(hide(name))
         elif within := recordings_among(files_under(Path(name))):
             recordings += map(str, within)
         else:

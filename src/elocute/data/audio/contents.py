@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 
 from elocute.data.audio.samples import wav_bytes
 from elocute.data.cache.folder import cache_path
-from elocute.data.cache.keys import fresh_stamp as fresh_stamp
 from elocute.data.cache.keys import known_stamp, stamp
 from elocute.data.cache.paged import PagedEntry
-from elocute.data.formats.arrow import opened_table
+from elocute.data.formats.arrow import open_table
 from elocute.io.inflating import inflate
 from elocute.io.urls import Url, is_url, path_or_url
 
@@ -100,7 +99,7 @@ def recording_in(cell: Any) -> bytes | None:
 
 def _table_recordings(path: Path, packing: str) -> list[bytes]:
     group, column = map(int, packing.removesuffix(":").split(","))
-    with opened_table(path) as table:
+    with open_table(path) as table:
         cells = table.group(group, [table.schema.names[column]]).column(0).to_pylist()
     recordings = []
     for cell in cells:

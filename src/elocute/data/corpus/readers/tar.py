@@ -1,3 +1,0 @@
-"""The old home of these names."""
-
-from elocute.data.corpus.readers.shards import TarReader  # noqa: F401

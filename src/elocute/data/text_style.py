@@ -1,3 +1,0 @@
-"""The old home of these names."""
-
-from elocute.data.normalizing import TextStyle  # noqa: F401

@@ -1,1 +1,0 @@
-from elocute.exporters.base import Findings as Findings  # SHIM
