@@ -76,6 +76,10 @@ def test_a_rank_that_failed_alone_is_named(attempts):
     assert attempts[1]["no data"][0].startswith("rank 1 (on beta) has failed")
 
 
+def test_a_script_is_shown_no_cpp_stack(attempts):
+    assert not any("frame #" in output for output in attempts[2]), attempts[2]
+
+
 def test_a_busy_rank_is_not_taken_for_lost(attempts):
     assert attempts[1]["busy"] == ["complete"] * 2
 

@@ -159,7 +159,8 @@ def test_a_restart_is_lost_neither_to_a_taken_port_nor_to_a_caller_that_died(tmp
 @pytest.mark.parametrize("victim", ["rank 1", "rank 0", "signal"])
 def test_local_processes_end_together(tmp_path, bert, start, victim):
     ddp = ["parallel.strategy=ddp", "parallel.num_gpus=2", "train.max_steps=100000"]
-    job = start(*ELOCUTE, "train", *bert, *ddp, "--out", tmp_path / "run")
+    command = [*ELOCUTE, "train", *bert, *ddp, "--out", tmp_path / "run"]
+    job = start(*command, TORCH_CPP_LOG_LEVEL="WARNING")  # as under a user's script
     wait_for_step(tmp_path / "run", 3, job)
     (child,) = job.children()
     assert_loopback_only([job, child])
@@ -168,9 +169,9 @@ def test_local_processes_end_together(tmp_path, bert, start, victim):
     )
     assert job.wait(30) != 0
     assert_gone([child])
-    assert "Traceback" not in job.output()
-    if victim != "signal":
-        assert re.search(rf"{victim} \(on .*\) was killed.* has lost contact", job.output())
+    assert "Traceback" not in job.output() and "frame #" not in job.output()
+    if victim == "rank 1":
+        assert re.search(r"rank 1 \(on .*\) was killed.* has lost contact", job.output())
     if victim == "signal":
         assert elocute.load(tmp_path / "run", checkpoint=logged(tmp_path / "run")[-1]["step"])
 

@@ -1,6 +1,7 @@
 """The rendezvous and the heartbeat, with a thread in place of each process."""
 
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -30,6 +31,7 @@ def join(monkeypatch):
     yield join
     for group in groups:
         group.heartbeat.has_ended.set()
+    time.sleep(0.2)  # for what is on its way to their stores
 
 
 def test_a_round_sees_nothing_of_one_that_was_abandoned(join):
@@ -50,5 +52,5 @@ def test_a_failure_crosses_the_whole_tree(join, monkeypatch, has_died):
         last.report("rank 6 cannot read \udce9.wav")
     for other in others:
         assert other.has_ended.wait(30)
-        expected = r"\(on .*\) (was killed|has died)" if has_died else r"cannot read \\udce9"
+        expected = r"\(on .*\) was killed" if has_died else r"cannot read \\udce9"
         assert re.match(f"rank 6 {expected}", other.failure)

@@ -4,16 +4,18 @@ Each process serves a store of torch's, which its neighbours ping. The store ans
 thread, so a process that holds Python's lock for minutes is still seen to be alive.
 """
 
+import contextlib
+import datetime
 import socket
 import threading
+import time
 from typing import Any, NamedTuple
 
 from torch.distributed import DistError, TCPStore
 
-from elocute.engine.parallel.stores import route_to
-
 _FAILURE = "elocute/failure"
 _TICK_SECONDS = 0.25
+_PING_SECONDS = 1
 _FAN_OUT = 16  # the processes form a tree, so that none has hundreds of neighbours
 
 
@@ -32,20 +34,23 @@ def _are_neighbours(one: int, other: int) -> bool:
     return parent != child and (child - 1) // _FAN_OUT == parent
 
 
-def _has_hung_up(connection: socket.socket) -> bool:
-    try:
-        return not connection.recv(1)
-    except OSError as error:
-        return not isinstance(error, BlockingIOError)
+def _ping(peer: Peer) -> str | None:
+    """Says how the peer fails to answer, if it does. Raises ConnectionError if it is dead.
 
-
-def _state_of_silent(peer: Peer) -> str:
-    """The kernel still accepts connections for a process that is stopped."""
+    A store hangs up on a caller with nothing to say. torch's own client would wait without limit
+    for a silent peer, and print a C++ stack for a dead one.
+    """
+    state = "silent (its machine or a link to it is down)"
     try:
-        route_to(peer.address, peer.port)
+        with socket.create_connection((peer.address, peer.port), _PING_SECONDS) as connection:
+            state = "stopped"  # the kernel accepts connections even for a stopped process
+            connection.shutdown(socket.SHUT_WR)
+            connection.recv(1)
+    except ConnectionError:
+        raise
     except OSError:
-        return "silent (its machine or a link to it is down)"
-    return "stopped"
+        return state
+    return None
 
 
 class Heartbeat:
@@ -56,13 +61,11 @@ class Heartbeat:
         self.failure: str | None = None
         self.has_ended = threading.Event()  # by a failure, or by `close`
         self._store = store
-        self._peers = peers
         self._limit = silence_seconds
-        neighbours = [peer for peer in peers if _are_neighbours(peer.number, number)]
-        self._silence = {peer.number: 0.0 for peer in neighbours}
-        self._threads = [threading.Thread(target=self._watch, daemon=True)]
-        self._threads += [
-            threading.Thread(target=self._ping, args=(peer,), daemon=True) for peer in neighbours
+        self._threads = [
+            threading.Thread(target=self._watch, args=(peer,), daemon=True)
+            for peer in peers
+            if _are_neighbours(peer.number, number)
         ]
         for thread in self._threads:
             thread.start()
@@ -75,38 +78,35 @@ class Heartbeat:
             self.has_ended.set()
 
     def close(self) -> None:
-        """Gives a failure a moment to reach the neighbours. A silent one's thread stays blocked."""
+        """Gives a failure a moment to reach the neighbours."""
         self.has_ended.set()
         for thread in self._threads:
-            thread.join(4 * _TICK_SECONDS)
+            thread.join(2 * _PING_SECONDS)
+        if self.failure and self._threads:
+            time.sleep(2 * _TICK_SECONDS)  # they pass it back, which must not find the store gone
         del self._store  # which stops serving
 
-    def _ping(self, peer: Peer) -> None:
+    def _watch(self, peer: Peer) -> None:
         try:
-            # This idle connection shows a death, where a ping would make torch print a C++ stack.
-            with socket.create_connection((peer.address, peer.port)) as idle:
-                idle.setblocking(False)
-                store = TCPStore(peer.address, peer.port)
-                while not self.has_ended.wait(_TICK_SECONDS) and not _has_hung_up(idle):
-                    store.check([_FAILURE])
-                    self._silence[peer.number] = 0.0
-                if self.failure and not _has_hung_up(idle):
-                    store.compare_set(_FAILURE, "", self.failure)
-        except OSError as error:
-            self.report(f"{peer.name} has died, or a firewall is in the way ({error.strerror})")
-        except DistError:
-            pass
-        self.report(f"{peer.name} was killed, or has crashed")
+            self._ping_until_the_end(peer)
+        except ConnectionError:
+            self.report(f"{peer.name} was killed, or has crashed")
+        with contextlib.suppress(ConnectionError, DistError):
+            if self.failure and not _ping(peer):
+                timeout = datetime.timedelta(seconds=_PING_SECONDS)
+                theirs = TCPStore(peer.address, peer.port, timeout=timeout)
+                theirs.compare_set(_FAILURE, "", self.failure)
 
-    def _watch(self) -> None:
-        """Silence is counted in ticks, so a job that was suspended as a whole blames no one."""
+    def _ping_until_the_end(self, peer: Peer) -> None:
+        silence = 0.0
         while not self.has_ended.wait(_TICK_SECONDS):
             if self._store.check([_FAILURE]):
                 self.report(self._store.get(_FAILURE).decode())
-            for number in self._silence:
-                self._silence[number] += _TICK_SECONDS
-                if self._silence[number] > self._limit:
-                    peer = self._peers[number]
-                    state = _state_of_silent(peer)
-                    self.report(f"{peer.name} has been {state} for {self._limit:g} s")
-                    return
+                return
+            began = time.monotonic()
+            state = _ping(peer)
+            # One ping counts only so much, so a job that was suspended as a whole blames no one.
+            waited = _TICK_SECONDS + min(time.monotonic() - began, _PING_SECONDS)
+            silence = silence + waited if state else 0.0
+            if silence > self._limit:
+                self.report(f"{peer.name} has been {state} for {self._limit:g} s")

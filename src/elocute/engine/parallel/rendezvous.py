@@ -1,7 +1,8 @@
 """Waits in torch's store for all the ranks of a run, or all the nodes of a launch.
 
-The store outlives a restart, so number 0 opens each round under a new prefix. Nothing that a dead
-process has left is read again, and after a failure the others may come back in any order.
+A launcher's store outlives a restart, with the addresses of the processes that died, and torchrun's
+count of restarts differs between nodes. So number 0 opens each round under a new prefix, and after
+a failure the others may come back in any order.
 """
 
 import json
