@@ -64,18 +64,19 @@ def _reason(error: Exception) -> str:
     return gist(Exception(redact(str(error)) or type(error).__name__))
 
 
-def _try_credentials(url: str, request: Callable[[str], Result]) -> Result:
-    """Calls `request` with each set of credentials that the URL may need, until one works."""
+def _try_credentials(url: str, request: Callable[[Any, str], Result]) -> Result:
+    """Calls `request` with the file system and each address that the URL may have, in turn."""
     if not (choices := addresses(url)):
         raise ElocuteError(
             f"{url} needs a password or a token, which is never stored. Give the whole URL "
             "again: as data.train=URL or data.valid=URL to train, as --data URL to score, or "
             "as data.root=URL for a manifest's recordings"
         )
+    system = _file_system(url.partition(":")[0], os.getpid())  # this too may want credentials
     errors = []
     for address in choices:
         try:
-            result = request(address)
+            result = request(system, address)
         except Exception as error:
             errors.append(error)
             continue
@@ -85,7 +86,7 @@ def _try_credentials(url: str, request: Callable[[str], Result]) -> Result:
     raise min(errors, key=_is_refusal)  # an error that came with good credentials says more
 
 
-def _with_retries(url: str, request: Callable[[str], Result]) -> Result:
+def _with_retries(url: str, request: Callable[[Any, str], Result]) -> Result:
     for pause in (*_PAUSES, 0):
         try:
             return _try_credentials(url, request)
@@ -125,10 +126,6 @@ class Url(PosixPath):
     def scheme(self) -> str:
         return self.parts[0].removesuffix(":")
 
-    @property
-    def _fs(self) -> Any:
-        return _file_system(self.scheme, os.getpid())
-
     def absolute(self) -> Self:
         return self
 
@@ -138,7 +135,7 @@ class Url(PosixPath):
     def object_info(self) -> ObjectInfo:
         if self.scheme == HUB_DATASET:
             raise FileNotFoundError(2, "it names no file", str(self))
-        info = _with_retries(str(self), self._fs.info)
+        info = _with_retries(str(self), lambda system, url: system.info(url))
         versions = [info.get(key) for key in _VERSION_KEYS]
         if self.scheme.startswith("http") and not any(versions):
             # A file with no version at all may have changed since the last job.
@@ -166,7 +163,7 @@ class Url(PosixPath):
     def is_file(self, **_: Any) -> bool:
         return self._is_folder() is False
 
-    def _list(self, request: Callable[[str], list[str]]) -> list[Self]:
+    def _list(self, request: Callable[[Any, str], list[str]]) -> list[Self]:
         """The files that `request` names. They share this URL's credentials."""
         urls = []
         for name in _with_retries(str(self), request):
@@ -178,21 +175,20 @@ class Url(PosixPath):
         return urls
 
     def iterdir(self) -> Generator[Self, None, None]:
-        yield from self._list(functools.partial(self._fs.ls, detail=False))
+        yield from self._list(lambda system, url: system.ls(url, detail=False))
 
     def files_below(self) -> list[Self]:
-        return self._list(self._fs.find)
+        return self._list(lambda system, url: system.find(url))
 
     def matches(self) -> list[Self]:
-        return self._list(self._fs.glob)
+        return self._list(lambda system, url: system.glob(url))
 
     def read_range(self, start: int, size: int) -> bytes:
         """The range must lie within the file."""
         options = {"cache_type": "none"} if self.scheme == "hf" else {}  # or it reads 5 MB ahead
-        cat_file = self._fs.cat_file
 
-        def request(address: str) -> bytes:
-            data = cat_file(address, start=start, end=start + size, **options)
+        def request(system: Any, url: str) -> bytes:
+            data = system.cat_file(url, start=start, end=start + size, **options)
             if len(data) != size:
                 raise OSError(f"{len(data):,} bytes came, of {size:,}")
             return data
