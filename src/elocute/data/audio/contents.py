@@ -24,7 +24,7 @@ DEFLATED = "z"
 _MEMBER = re.compile(r"(.*?)#(z|\d{1,9},\d{1,9}:|)(\d{1,18})\+(\d{1,18})/(.*)", re.DOTALL)
 
 
-def blocks_of(start: int, size: int) -> range:
+def _blocks_of(start: int, size: int) -> range:
     return range(start // BLOCK_BYTES, (start + max(size, 1) - 1) // BLOCK_BYTES + 1)
 
 
@@ -44,7 +44,7 @@ class _Local:
 
     def prefetch(self, start: int, size: int) -> None:
         """Into the system's page cache, which every worker and rank on this machine shares."""
-        for block in blocks_of(start, size):
+        for block in _blocks_of(start, size):
             self.read(block * BLOCK_BYTES, BLOCK_BYTES)
 
 
@@ -64,7 +64,7 @@ class _Remote:
         return PagedEntry(path, lambda: [self._download(number * BLOCK_BYTES, BLOCK_BYTES)])
 
     def read(self, start: int, size: int) -> bytes:
-        blocks = {number * BLOCK_BYTES: self._block(number) for number in blocks_of(start, size)}
+        blocks = {number * BLOCK_BYTES: self._block(number) for number in _blocks_of(start, size)}
         if not all(block.path.exists() for block in blocks.values()):
             return self._download(start, size)
         return b"".join(
@@ -74,7 +74,7 @@ class _Remote:
 
     def prefetch(self, start: int, size: int) -> None:
         """Into the cache, so that reads around this range are quick."""
-        for number in blocks_of(start, size):
+        for number in _blocks_of(start, size):
             self._block(number).prefetch()
 
 

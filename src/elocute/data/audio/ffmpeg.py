@@ -2,7 +2,9 @@
 
 import contextlib
 import itertools
+import operator
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 import av
@@ -43,11 +45,11 @@ class NoSound(Undecodable):
         super().__init__("it has no sound")
 
 
-def open_container(file: Any, kind: str | None = None, **options: str) -> Any:
+def _open_container(file: Any, kind: str | None = None, **options: str) -> Any:
     return av.open(file, "r", kind, _NO_PROTOCOLS | options, **_ANY_TAGS)
 
 
-def sound_streams(container: Any) -> list[Any]:
+def _sound_streams(container: Any) -> list[Any]:
     """Those that can be decoded. A sound track's number is its place in this list."""
     streams = container.streams.audio
     known = [stream for stream in streams if stream.codec_context]
@@ -56,7 +58,7 @@ def sound_streams(container: Any) -> list[Any]:
     return known
 
 
-def describe_stream(stream: Any) -> SoundTrack:
+def _describe_stream(stream: Any) -> SoundTrack:
     language = stream.language
     return SoundTrack(
         stream.codec_context.channels,
@@ -71,7 +73,7 @@ def describe_stream(stream: Any) -> SoundTrack:
 def _open(file: BinaryIO) -> Iterator[Any]:
     file.seek(0)
     try:
-        with open_container(file) as container:
+        with _open_container(file) as container:
             yield container
     except av.FFmpegError as error:
         raise Undecodable(error.strerror) from None
@@ -86,7 +88,7 @@ def _read_only(streams: list[Any]) -> None:
 
 def sound_tracks(file: BinaryIO) -> list[SoundTrack]:
     with _open(file) as container:
-        return [describe_stream(stream) for stream in sound_streams(container)]
+        return [_describe_stream(stream) for stream in _sound_streams(container)]
 
 
 class _Clock:
@@ -114,7 +116,7 @@ def outline(file: BinaryIO) -> tuple[float, int, int]:
     It goes by the packets: a header may be wrong.
     """
     with _open(file) as container:
-        streams = sound_streams(container)
+        streams = _sound_streams(container)
         _read_only(streams)
         clocks = {stream.index: _Clock(container) for stream in streams}
         ticks = {stream.index: float(stream.time_base) for stream in streams}
@@ -122,7 +124,7 @@ def outline(file: BinaryIO) -> tuple[float, int, int]:
             clock, tick = clocks[packet.stream.index], ticks[packet.stream.index]
             time = None if packet.pts is None else packet.pts * tick
             clock.seconds += clock.gap_before(time) + (packet.duration or 0) * tick
-        tracks = [describe_stream(stream) for stream in streams]
+        tracks = [_describe_stream(stream) for stream in streams]
         rate = max(track.rate for track in tracks)
         if not rate:
             raise NoSound
@@ -156,16 +158,13 @@ def _promised_seconds(stream: Any) -> float:
     return 0.0
 
 
-def _form(frame: Any) -> tuple[str, str, int]:
-    return frame.format.name, frame.layout.name, frame.rate
-
-
 def _convert(
     frames: Iterator[Any], first: Any, rate: int
 ) -> Iterator[tuple[float | None, np.ndarray]]:
     """Times and samples, with the first frame's channels. Those and the rate may change later."""
     channels = first.layout.nb_channels
-    for form, run in itertools.groupby(itertools.chain([first], frames), _form):
+    form_of = operator.attrgetter("format.name", "layout.name", "rate")
+    for form, run in itertools.groupby(itertools.chain([first], frames), form_of):
         if form[1:] == (first.layout.name, rate):
             converter = av.AudioResampler("flt")
         else:
@@ -200,7 +199,7 @@ def decoding(
     Sound that starts late or has gaps is filled with silence, so that times match the picture.
     """
     with _open(file) as container:
-        stream = sound_streams(container)[track]
+        stream = _sound_streams(container)[track]
         _read_only([stream])
         frames = _frames(stream)
         if (first := next(frames, None)) is None:
@@ -209,23 +208,18 @@ def decoding(
         yield rate, _fill_gaps(stream, frames, first, rate)
 
 
-class _AsItComes:
-    """`read` gives what there is, and does not wait for more."""
-
-    def __init__(self, pipe: Any) -> None:
-        self.read = pipe.read1
-
-
 def piped_blocks(pipe: BinaryIO, rate: int, raw_rate: int | None) -> Iterator[np.ndarray]:
     """Mono samples at `rate`. With a `raw_rate`, the pipe has bare 16-bit samples and no header."""
     options = {"probesize": str(_PROBED_BYTES), "analyzeduration": "1"}
     # A recorder cannot know the length that it has to put in a WAV header.
     options |= {"sample_rate": str(raw_rate)} if raw_rate else {"ignore_length": "1"}
+    kind = "s16le" if raw_rate else None
+    # `read1` gives what there is, and does not wait for more.
+    unbuffered = SimpleNamespace(read=pipe.read1)  # type: ignore[attr-defined]
     try:
-        kind = "s16le" if raw_rate else None
-        with open_container(_AsItComes(pipe), kind, **options) as container:
-            streams = sound_streams(container)
-            stream = streams[by_preference([describe_stream(x) for x in streams])[0]]
+        with _open_container(unbuffered, kind, **options) as container:
+            streams = _sound_streams(container)
+            stream = streams[by_preference([_describe_stream(x) for x in streams])[0]]
             converter = av.AudioResampler("fltp", rate=rate)
             rescaled = Rescaler()
             for frame in itertools.chain(container.decode(stream), [None]):

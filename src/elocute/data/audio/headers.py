@@ -20,8 +20,9 @@ def flac_outline(head: bytes) -> tuple[int, int, int] | None:
     return (samples, rate, channels) if samples and rate else None
 
 
-def mp3_size_is_as_listed(file: BinaryIO, head: bytes, size: int) -> bool | None:
+def mp3_size_is_as_listed(file: BinaryIO, size: int) -> bool | None:
     """None unless it is an MP3 with a length header. Joined files keep the first one's."""
+    head = file.read(HEAD_BYTES)
     start = 0
     if head.startswith(b"ID3"):
         start = 10 + sum(byte << 7 * place for place, byte in enumerate(reversed(head[6:10])))
@@ -34,11 +35,10 @@ def mp3_size_is_as_listed(file: BinaryIO, head: bytes, size: int) -> bool | None
     return 0 <= size - start - int.from_bytes(header[1], "big") <= _END_TAG_BYTES
 
 
-def is_chained_ogg(file: BinaryIO, head: bytes) -> bool:
+def is_chained_ogg(file: BinaryIO) -> bool:
     """Whether another stream begins after the first, as in a recording of internet radio."""
-    if not head.startswith(_OGG_FIRST_PAGE):
+    if file.read(len(_OGG_FIRST_PAGE)) != _OGG_FIRST_PAGE:
         return False
-    file.seek(1)
     held = b""
     while block := file.read(_SCANNED_BYTES):
         held = held[-len(_OGG_FIRST_PAGE) :] + block

@@ -1,7 +1,6 @@
 """Audio and video files -> mono float32 samples at a chosen rate."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 import soxr
@@ -15,12 +14,6 @@ from elocute.io.urls import is_url
 
 _SILENCE_WINDOW = 2048
 _SILENCE_DB = 60
-
-
-class AudioInfo(NamedTuple):
-    seconds: float
-    sample_rate: int
-    channels: int
 
 
 def _flac_in_shard(path: str) -> Outline | None:
@@ -39,7 +32,7 @@ def probe(
     duration: float | None = None,
     channel: int | None = None,
     exact: bool = True,
-) -> AudioInfo:
+) -> Outline:
     """Notices a truncated file on disk. If `exact`, one that cannot seek is decoded to count."""
     if not (outline := _flac_in_shard(path)):
         with open_track(path, headers_only=True) as track:
@@ -52,7 +45,7 @@ def probe(
                     track.check_end()
     check_channel(channel, outline.channels, path)
     _, count = span_in(outline, offset, duration, path)
-    return AudioInfo(count / outline.rate, outline.rate, outline.channels)
+    return outline._replace(samples=count)
 
 
 def read_audio(

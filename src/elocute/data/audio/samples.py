@@ -23,8 +23,7 @@ _LEAST_OVER = 0.01  # of the samples that are not zero; a click or a damaged pac
 _LEAST_KEPT = 0.25  # of the power that unrelated channels keep when they are averaged
 _listener = threading.local()
 _has_warned = False
-# Mixing and resampling overshoot 1 a little; 30 dB over it is another scale.
-_MAX_PEAK = 32
+_MAX_PEAK = 32  # 30 dB over full scale is another scale
 _MAX_RATE = 10**6
 _WAV_HEADER_BYTES = 44
 _WAV_FLOAT = 3

@@ -204,14 +204,6 @@ def _tracks_to_mix(path: str, stamp: Stamp) -> list[int]:
     return sound_tracks.choose(tracks, measure) if len(tracks) > 1 else [0]
 
 
-def _mean(blocks: list[np.ndarray], tracks: int) -> np.ndarray:
-    """A track that has ended is silent."""
-    total = np.zeros(max(map(len, blocks)), np.float32)
-    for block in blocks:
-        total[: len(block)] += block
-    return total / tracks
-
-
 class StreamedTrack:
     """It can be decoded only from its start. For segments that is done once, into the cache.
 
@@ -247,7 +239,11 @@ class StreamedTrack:
         numbers = _tracks_to_mix(self._path, self._stamp)
         tracks = [_track_blocks(self._path, n, None, rate) for n in numbers]
         for pairs in itertools.zip_longest(*tracks):
-            yield _mean([pair[0] for pair in pairs if pair], len(tracks)), rate
+            blocks = [pair[0] for pair in pairs if pair]  # a track that has ended is silent
+            total = np.zeros(max(map(len, blocks)), np.float32)
+            for block in blocks:
+                total[: len(block)] += block
+            yield total / len(tracks), rate
 
     def decoded(self, channel: int | None) -> PagedEntry:
         def make() -> Iterator[bytes]:
@@ -280,7 +276,7 @@ class StreamedTrack:
 @functools.lru_cache(maxsize=4096)
 def _is_chained_ogg(stamp: Stamp) -> bool:
     with Path(stamp[0]).open("rb") as file:
-        return headers.is_chained_ogg(file, file.read(headers.HEAD_BYTES))
+        return headers.is_chained_ogg(file)
 
 
 def _knows_length(sound: soundfile.SoundFile, path: str, stamp: Stamp, size: int) -> bool:
@@ -299,7 +295,7 @@ def _knows_length(sound: soundfile.SoundFile, path: str, stamp: Stamp, size: int
 def _open_seekable(
     path: str, file: BinaryIO, stamp: Stamp, size: int, is_on_disk: bool
 ) -> soundfile.SoundFile | None:
-    is_as_listed = headers.mp3_size_is_as_listed(file, file.read(headers.HEAD_BYTES), size)
+    is_as_listed = headers.mp3_size_is_as_listed(file, size)
     if is_as_listed is False:
         return None
     file.seek(0)

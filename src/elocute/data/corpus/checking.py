@@ -150,7 +150,6 @@ def describe(report: CorpusReport) -> str:
             for x in report["suspects"]
             if x["doubt"] >= _PROBABLY_WRONG
         ]
-        lines.append(
-            f"{len(wrong):,} transcripts are probably wrong{listing(wrong, most=_LISTED_SINGLY)}"
-        )
+        shown = listing(wrong, most=_LISTED_SINGLY)
+        lines.append(f"{len(wrong):,} transcripts are probably wrong{shown}")
     return "\n".join(lines)

@@ -267,20 +267,16 @@ def _audio_path(audio: Any, entry: Mapping[str, Any], folder: Path) -> str:
             suffix = Path(audio.get("path") or "").suffix.lower()
             return _store(bytes(audio["bytes"]), suffix if suffix in SUFFIXES else "", folder)
         return _audio_path(audio.get("path"), entry, folder)
-    if isinstance(audio, tuple | list) and len(audio) == 2 and _is_pair(*audio):
-        return _store(wav_bytes(*audio), ".wav", folder)
+    if isinstance(audio, tuple | list) and len(audio) == 2:
+        has_axes = [isinstance(x, list | tuple) or getattr(x, "ndim", 0) > 0 for x in audio]
+        if has_axes == [True, False]:  # samples and a rate, and not two channels
+            return _store(wav_bytes(*audio), ".wav", folder)
     if isinstance(audio, np.ndarray | Tensor | list):
         return _store(wav_bytes(audio, _rate_in(entry)), ".wav", folder)
     raise ValueError(
         f"there is {'no audio' if audio is None else f'a value of type {type(audio).__name__}'}; "
         "give a path, a file's bytes, or (samples, rate)"
     )
-
-
-def _is_pair(samples: object, rate: object) -> bool:
-    """Whether two items are samples and a rate, and not two channels."""
-    has_axes = [isinstance(x, list | tuple) or getattr(x, "ndim", 0) > 0 for x in (samples, rate)]
-    return has_axes == [True, False]
 
 
 def _rate_in(*places: Mapping[str, Any]) -> object:

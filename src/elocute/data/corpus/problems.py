@@ -20,16 +20,12 @@ def problem_of(origin: str, error: ValueError) -> Problem:
     return Problem(origin, str(error), is_minor=isinstance(error, OddEntry))
 
 
-def _cause(message: str) -> str:
-    """The cure that ends the message, without its names and numbers."""
-    return _PARTICULARS.sub("", message.rpartition("; ")[2])
-
-
 def by_cause(messages: Iterable[str], shown_singly: int = _SHOWN_SINGLY) -> list[str]:
     """Many of one cause become the first of them, and a count."""
     groups: dict[str, list[str]] = {}
     for message in messages:
-        groups.setdefault(_cause(message), []).append(message)
+        cure = message.rpartition("; ")[2]  # one cause has one, but for its names and numbers
+        groups.setdefault(_PARTICULARS.sub("", cure), []).append(message)
     lines = []
     for first, *others in groups.values():
         if len(others) >= shown_singly:

@@ -24,7 +24,7 @@ from elocute.data.corpus.watching import UNKNOWN, Notes, are_unchanged, recordin
 from elocute.data.example import Example, Problem
 from elocute.io.outputs import note_reads
 from elocute.io.paths import expand_pattern
-from elocute.io.urls import Url, path_or_url
+from elocute.io.urls import Url
 from elocute.runtime.messages import log
 from elocute.runtime.workers import map_on_all_cores
 
@@ -112,9 +112,9 @@ class CachedIndex:
     """The index of one path or pattern, and its place in the cache."""
 
     def __init__(
-        self, pattern: Path, options: ReadOptions, open_first: int, gives_up: bool = True
+        self, pattern: Path, options: ReadOptions, open_first: int, gives_up: bool
     ) -> None:
-        self._pattern = path_or_url(pattern)
+        self._pattern = pattern
         self._paths = expand_pattern(pattern)
         self._options = options
         self._open_first = open_first
@@ -153,13 +153,12 @@ class CachedIndex:
                 return Index(written)
 
     def _write(self, file: BinaryIO) -> None:
-        notes = Notes()
+        summary = Summary()
         is_relative = not (self._pattern.is_absolute() or isinstance(self._pattern, Url))
         folder = str(Path.cwd()) if is_relative else ""
         parts = _parts(self._paths, self._options)
-        pending = _parts_to_index(parts, self._open_first, folder, notes)
+        pending = _parts_to_index(parts, self._open_first, folder, summary)
         with contextlib.closing(_index_parts(pending, isinstance(self._pattern, Url))) as indexed:
-            summary = Summary(notes.sources, notes.warnings)
             write_index(file, _with_progress(indexed, self._pattern, self._gives_up), summary)
 
 

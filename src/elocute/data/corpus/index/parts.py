@@ -3,29 +3,17 @@
 import hashlib
 import itertools
 import pickle
-import zlib
-from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-import numpy as np
-
 from elocute import __version__
 from elocute.data.audio import reading as audio
 from elocute.data.audio.contents import BLOCK_BYTES, PLAIN, file_of, member_at
-from elocute.data.audio.tracks import PastTheEnd
+from elocute.data.audio.tracks import Outline, PastTheEnd
 from elocute.data.cache.folder import cache_path, new_entry
-from elocute.data.corpus.index.stored import (
-    ROW,
-    VERSION,
-    Index,
-    IndexedPart,
-    Summary,
-    record_of,
-    write_index,
-)
-from elocute.data.corpus.watching import UNKNOWN, Notes, are_unchanged, recording_into, watch
+from elocute.data.corpus.index.stored import VERSION, Index, IndexedPart, Summary, write_index
+from elocute.data.corpus.watching import UNKNOWN, are_unchanged, recording_into, watch
 from elocute.data.example import Example, Problem, is_segment
 from elocute.io.urls import is_url
 from elocute.runtime.credentials import each_string, has_credentials, redact
@@ -45,7 +33,7 @@ class PartToIndex(NamedTuple):
     folder: str  # where the paths that `read` holds start, if they are relative
 
 
-def _probe(example: Example) -> audio.AudioInfo | Problem:
+def _probe(example: Example) -> Outline | Problem:
     try:
         watch(file_of(example.audio))
         return audio.probe(example.audio, example.offset, example.duration, example.channel)
@@ -56,7 +44,7 @@ def _probe(example: Example) -> audio.AudioInfo | Problem:
         return Problem(example.origin, str(error), is_minor=isinstance(error, PastTheEnd))
 
 
-def _probe_all(examples: list[Example]) -> list[audio.AudioInfo | Problem]:
+def _probe_all(examples: list[Example]) -> list[Outline | Problem]:
     # Headers in a shard on disk are read by Python, which threads would only slow.
     if all(member_at(x.audio) and not is_url(x.audio) for x in examples):
         return list(map(_probe, examples))
@@ -96,51 +84,37 @@ def _storage(example: Example, seconds: float) -> tuple[int, int, int]:
     return (block, 0, size) if is_url(member.file) else (block, size, 0)
 
 
-def _with_redacted_fields(example: Example) -> Example:
-    """A manifest may have other columns of URLs, which `eval --details` would copy."""
-    if not example.fields:
-        return example
-    return example._replace(fields=each_string(redact, example.fields))
-
-
 def _build(part: PartToIndex) -> IndexedPart:
-    notes = Notes()
-    with recording_into(notes):
+    summary = Summary()
+    with recording_into(summary):
         entries = list(part.read())
-        is_secret = any(isinstance(x, Example) and has_credentials(x.audio) for x in entries)
         to_open = {
             number: entry
             for number, entry in enumerate(entries)
             if isinstance(entry, Example) and (number < part.open_first or not entry.listed_seconds)
         }
         probed = dict(zip(to_open, _probe_all(list(to_open.values())), strict=True))
-        for number, result in probed.items():
-            if isinstance(result, Problem):
-                entries[number] = result
-    formats: Counter[tuple[int, int]] = Counter()
-    records = bytearray()
-    rows = []
+    described = []
     for number, entry in enumerate(entries):
+        if isinstance(entry, Example) and has_credentials(entry.audio):
+            summary.has_credentials = True
+        info = probed.get(number)
+        if isinstance(info, Problem):
+            entry = info
         if isinstance(entry, Problem):
+            origin, reason, is_minor = entry
+            summary.problems.append(Problem(redact(origin), redact(reason), is_minor))
             continue
         seconds = entry.listed_seconds or 0.0
-        if isinstance(info := probed.get(number), audio.AudioInfo):
+        if isinstance(info, Outline):
             seconds = info.seconds
-            formats[info.sample_rate, info.channels] += 1
-            notes.warnings += _doubts(entry, seconds)
-        record = record_of(_with_redacted_fields(entry))
-        place = len(records), len(record), zlib.crc32(record)
-        speaker = zlib.crc32(ascii(entry.speaker).encode())
-        rows.append((*place, seconds, speaker, *_storage(entry, seconds)))
-        records += record
-    problems = [
-        Problem(redact(x.origin), redact(x.reason), x.is_minor)
-        for x in entries
-        if isinstance(x, Problem)
-    ]
-    warnings = list(map(redact, notes.warnings))
-    summary = Summary(notes.sources, warnings, problems, formats, has_credentials=is_secret)
-    return IndexedPart(bytes(records), np.array(rows, ROW), summary)
+            summary.formats[info.rate, info.channels] += 1
+            summary.warnings += _doubts(entry, seconds)
+        if entry.fields:  # other columns may have URLs, which `eval --details` would copy
+            entry = entry._replace(fields=each_string(redact, entry.fields))
+        described.append((entry, seconds, _storage(entry, seconds)))
+    summary.warnings = list(map(redact, summary.warnings))
+    return IndexedPart.of(described, summary)
 
 
 def index_part(part: PartToIndex, is_cached: bool = True) -> IndexedPart:

@@ -17,6 +17,7 @@ from typing import BinaryIO, NamedTuple, Self
 import numpy as np
 
 from elocute.data.cache.folder import note_use, report_damage
+from elocute.data.corpus.watching import Notes
 from elocute.data.example import Example, Problem
 from elocute.runtime.credentials import hide
 
@@ -34,18 +35,13 @@ ROW = np.dtype(
     ]
 )
 _FOOTER = struct.Struct("<QQQI")  # the sizes of the three pieces; a checksum of the last two
+_Described = tuple[Example, float, tuple[int, int, int]]  # with its seconds, and a row's last three
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
 _decode = json.JSONDecoder().decode
 
 
-def record_of(example: Example) -> bytes:
-    return _encode(example).encode(errors="surrogatepass")
-
-
 @dataclass
-class Summary:
-    sources: dict[str, str] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
+class Summary(Notes):
     problems: list[Problem] = field(default_factory=list)
     formats: Counter[tuple[int, int]] = field(default_factory=Counter)  # sample rate and channels
     digest: str = ""  # of the rows, which have the records' checksums
@@ -77,6 +73,17 @@ class IndexedPart(NamedTuple):
     records: bytes
     rows: np.ndarray
     summary: Summary
+
+    @classmethod
+    def of(cls, described: Iterable[_Described], summary: Summary) -> Self:
+        records = bytearray()
+        rows = []
+        for example, seconds, storage in described:
+            record = _encode(example).encode(errors="surrogatepass")
+            speaker = zlib.crc32(ascii(example.speaker).encode())
+            rows.append((len(records), len(record), zlib.crc32(record), seconds, speaker, *storage))
+            records += record
+        return cls(bytes(records), np.array(rows, ROW), summary)
 
 
 def write_index(file: BinaryIO, parts: Iterable[IndexedPart], summary: Summary) -> None:
@@ -141,9 +148,8 @@ class Index:
         places = self.rows[["start", "size", "checksum"]].tolist()
         if any(zlib.crc32(self._map[start : start + size]) != x for start, size, x in places):
             return None
-        return IndexedPart(
-            self._map[: int(self.rows["size"].sum())], self.rows.copy(), self.summary
-        )
+        records = self._map[: int(self.rows["size"].sum())]
+        return IndexedPart(records, self.rows.copy(), self.summary)
 
     def release(self) -> None:
         """Otherwise the pages that were read would count towards this process's memory."""

@@ -78,8 +78,8 @@ def _timit(text: str, recording: Path) -> str | None:
     """Its transcripts begin with the numbers of the first and the last sample."""
     if not (match := _SAMPLE_NUMBERS.fullmatch(text)):
         return None
-    seconds, rate, _ = probe(str(recording))
-    return match[2] if abs(int(match[1][:12]) - seconds * rate) < 0.1 * seconds * rate else None
+    samples = probe(str(recording)).samples
+    return match[2] if abs(int(match[1][:12]) - samples) < 0.1 * samples else None
 
 
 def _read_pair(recording: Path, transcript: Path, options: ReadOptions) -> Entries:
@@ -145,17 +145,14 @@ class TranscriptsReader(TreeReader):
         return _in_parts(corpus, self._pairs(corpus))
 
 
-def _may_be_transcript(suffix: str) -> bool:
-    return not suffix.endswith(tuple(_NOT_TRANSCRIPTS))
-
-
 class OtherTranscriptsReader(TreeReader):
     """With any other suffix, or in a folder of their own. They are taken if there is no doubt."""
 
     def _candidates(self, corpus: CorpusPath) -> Candidates:
+        others = tuple(_NOT_TRANSCRIPTS)
         for anywhere in (False, True):
             found = {
-                recording: {suffix: x for suffix, x in files.items() if _may_be_transcript(suffix)}
+                recording: {suffix: x for suffix, x in files.items() if not suffix.endswith(others)}
                 for recording, files in _candidates_in(corpus, anywhere).items()
             }
             if found and 2 * sum(map(bool, found.values())) >= len(found):

@@ -73,17 +73,12 @@ def _other_cues(path: Path, text: str) -> list[_Cue]:
         events = pysubs2.SSAFile.from_string(text, _FORMATS[path.suffix.lower()])
     except Exception as error:  # its parsers let any kind through
         raise ElocuteError(f"{path}: it cannot be read ({gist(error)}); save it as SRT") from None
-    return [
-        _Cue(
-            f"{path}: cue {n}",
-            x.start / 1000,
-            x.end / 1000,
-            x.plaintext.split("\n"),
-            x.name or None,
-        )
-        for n, x in enumerate(events, 1)
-        if x.is_text
-    ]
+    cues = []
+    for number, event in enumerate(events, 1):
+        if event.is_text:
+            start, end, lines = event.start / 1000, event.end / 1000, event.plaintext.split("\n")
+            cues.append(_Cue(f"{path}: cue {number}", start, end, lines, event.name or None))
+    return cues
 
 
 def _strip_markup(cue: _Cue) -> _Cue:

@@ -110,16 +110,15 @@ class Columns:
 
     def __init__(self, source: object, options: ReadOptions, holds_clips: bool = False) -> None:
         """If it `holds_clips`, its times are those of recordings that they were cut from."""
-        self._source = source
         self.options = options
         self._unit = options.time_unit  # an entry with no duration has that of the one before
-        self._warned: set[str] = set()
+        self._warn = functools.cache(lambda message: log.warning("%s: %s", source, message))  # once
         self.names = names_by_role(options)
         if holds_clips:
             self.names |= {role: () for role in _SPAN_ROLES if not options.columns[role]}
         self.keys_in = functools.lru_cache(maxsize=64)(self._keys_in)
         self._others_in = functools.lru_cache(maxsize=64)(self._other_keys)
-        self._rate_of = functools.lru_cache(maxsize=64)(lambda audio: probe(audio).sample_rate)
+        self._rate_of = functools.lru_cache(maxsize=64)(lambda audio: probe(audio).rate)
 
     def _keys_in(self, keys: tuple[str, ...]) -> dict[str, list[str]]:
         """Those of an entry's keys that play each role."""
@@ -128,7 +127,7 @@ class Columns:
             role: [plain[x] for x in wanted if x in plain] for role, wanted in self.names.items()
         }
         for role, named in self.options.columns.items():
-            if named and role != "ignore" and not found[role] and role not in ("audio", "text"):
+            if named and role not in ("ignore", "audio", "text") and not found[role]:
                 self._warn(f"there is no column {named[0]}, which data.columns.{role} names")
         ignored = set(map(column_name, self.options.columns["ignore"]))
         for role, pattern in _LOOKS_LIKE.items():
@@ -141,11 +140,6 @@ class Columns:
                     f"data.columns.{role}={name} to use it, or data.columns.ignore={name}"
                 )
         return found
-
-    def _warn(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            log.warning("%s: %s", self._source, message)
 
     def string(self, entry: Mapping[str, Any], role: str) -> str:
         if not (keys := self.keys_in(tuple(entry))[role]):

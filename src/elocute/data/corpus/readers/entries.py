@@ -81,14 +81,17 @@ def _spellings(name: str) -> Iterator[str]:
 
 
 class Locator:
-    """Looks under the root, beside the manifest, in the working directory, then in `others`."""
+    """Finds a manifest's audio: a file, or the output of a command.
+
+    It looks under the root, beside the manifest, in the working directory, then in `others`.
+    """
 
     def __init__(self, manifest: Path, options: ReadOptions, others: Iterable[Path] = ()) -> None:
         beside = manifest.absolute().parent
         first = [f"{folder}/" for folder in (options.root, beside) if folder]
         last = [f"{folder}/" for folder in (beside / "clips", *others)]  # Common Voice's
         self._folders = [*first, "", *last]
-        self._where = f"under {options.root}, " if options.root else ""
+        self._options = options
         self._remote = first[0] if isinstance(options.root or beside, Url) else None
 
     def __call__(self, name: str) -> str:
@@ -120,35 +123,34 @@ class Locator:
             return ValueError(
                 f"there is no audio file {name}; correct the path or remove the entry"
             )
+        where = f"under {self._options.root}, " if self._options.root else ""
         return ValueError(
-            f"there is no audio file {name} {self._where}beside the manifest or in the working "
+            f"there is no audio file {name} {where}beside the manifest or in the working "
             "directory; set data.root to the folder that the paths start in, or correct them"
         )
 
+    def expect_consent(self, origin: str) -> None:
+        """A shell command in a corpus runs only if the user allows that."""
+        if not self._options.allow_commands:
+            raise ElocuteError(
+                f"{origin} is a shell command. If you trust the file, set "
+                "data.allow_commands=true, or give --allow-commands"
+            )
 
-def expect_consent(origin: str, options: ReadOptions) -> None:
-    """A shell command in a corpus runs only if the user allows that."""
-    if not options.allow_commands:
-        raise ElocuteError(
-            f"{origin} is a shell command. If you trust the file, set data.allow_commands=true, or "
-            "give --allow-commands"
-        )
+    def output_of(self, command: str, origin: str, version: object) -> str:
+        """The path of the audio that a command writes, cached until `version` changes."""
 
+        def run(file: BinaryIO) -> None:
+            done = subprocess.run(
+                command, shell=True, stdin=subprocess.DEVNULL, stdout=file, stderr=subprocess.PIPE
+            )
+            if done.returncode:
+                watch(UNKNOWN)
+                said = done.stderr.decode(errors="replace").strip()[-200:]
+                raise ValueError(f"the command failed with status {done.returncode}: {said}")
 
-def output_of(command: str, origin: str, version: object, options: ReadOptions) -> str:
-    """The path of the audio that a command writes. It is cached until `version` changes."""
-
-    def run(file: BinaryIO) -> None:
-        done = subprocess.run(
-            command, shell=True, stdin=subprocess.DEVNULL, stdout=file, stderr=subprocess.PIPE
-        )
-        if done.returncode:
-            watch(UNKNOWN)
-            said = done.stderr.decode(errors="replace").strip()[-200:]
-            raise ValueError(f"the command failed with status {done.returncode}: {said}")
-
-    expect_consent(origin, options)
-    output = cached_file(cache_path("commands", version, str(Path.cwd()), command), run)
-    watch(WORKING_DIRECTORY)
-    watch(output)
-    return str(output)
+        self.expect_consent(origin)
+        output = cached_file(cache_path("commands", version, str(Path.cwd()), command), run)
+        watch(WORKING_DIRECTORY)
+        watch(output)
+        return str(output)

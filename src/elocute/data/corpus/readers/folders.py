@@ -15,7 +15,7 @@ from elocute.io.text import is_text
 from elocute.runtime.errors import ElocuteError, listing
 from elocute.runtime.messages import log
 
-_TFRECORD_NAME = re.compile(r"\.tfrecords?\b", re.I)
+_ARCHIVE_NAME = re.compile(rf"{TAR_NAME.pattern}|\.tfrecords?\b", re.I)
 _MANIFEST_NAME = re.compile(r"\.((jsonl?|csv|tsv)(\.gz)?|xlsx?|ods|parquet)$", re.I)
 _NOT_MANIFESTS = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
 _SHARD_NUMBER = re.compile(r"[-_.]\d+(-of-\d+)?(-[0-9a-f]+)?$")
@@ -93,16 +93,11 @@ class OneClassReader(Reader):
             yield _in_class(recording, folder.name)
 
 
-def _is_shard(name: str) -> bool:
-    is_table = name.endswith(TABLES) and not name.startswith(("metadata.", "cache-"))
-    return is_table or bool(TAR_NAME.search(name) or _TFRECORD_NAME.search(name))
-
-
 class ShardFolderReader(TreeReader):
     """A folder of tar or TFRecord shards."""
 
     def _shards(self, corpus: CorpusPath) -> list[Path]:
-        return [x for x in corpus.files if _is_shard(x.name) and x.suffix not in TABLES]
+        return [x for x in corpus.files if _ARCHIVE_NAME.search(x.name) and x.suffix not in TABLES]
 
     def recognizes(self, corpus: CorpusPath) -> bool:
         return bool(self._shards(corpus)) and not corpus.recordings
@@ -116,7 +111,8 @@ class TableFolderReader(ShardFolderReader):
     """A folder of Parquet or Arrow shards."""
 
     def _shards(self, corpus: CorpusPath) -> list[Path]:
-        return [x for x in corpus.files if _is_shard(x.name) and x.suffix in TABLES]
+        tables = (x for x in corpus.files if x.suffix in TABLES)
+        return [x for x in tables if not x.name.startswith(("metadata.", "cache-"))]
 
 
 def _manifests(corpus: CorpusPath) -> list[Path]:
@@ -208,9 +204,8 @@ class SplitsReader(Reader):
             chosen = [name for name in splits if use_of(Path(name).name) == use]
             # Which split a reported score is of should not be left to a rule.
             if len(chosen) != 1 or use == "test":
-                choices = listing(
-                    [_pattern_for(paths, corpus) for paths in splits.values()], most=30
-                )
+                patterns = [_pattern_for(paths, corpus) for paths in splits.values()]
+                choices = listing(patterns, most=30)
                 raise ElocuteError(f"{corpus.path} holds several splits; name one:{choices}")
             log.info("Of the splits in %s, %s is read.", corpus.path, chosen[0])
         for name in chosen:

@@ -28,9 +28,8 @@ def _holds_audio(kind: Any) -> bool:
 def _audio_column(table: arrow.Table, options: ReadOptions, path: Path) -> str | None:
     """The column with the audio inside. None if there are only paths."""
     inside = [field.name for field in table.schema if _holds_audio(field.type)]
-    named = [
-        x for name in names_by_role(options)["audio"] for x in inside if column_name(x) == name
-    ]
+    wanted = names_by_role(options)["audio"]
+    named = [x for name in wanted for x in inside if column_name(x) == name]
     if options.columns["audio"] or named:
         return next(iter(named), None)
     declared = [x for x in inside if table.features.get(x, {}).get("_type") == "Audio"]
@@ -40,10 +39,6 @@ def _audio_column(table: arrow.Table, options: ReadOptions, path: Path) -> str |
             f"data.columns.audio={declared[0]}"
         )
     return next(iter(declared), None)
-
-
-def _name_in(cell: Any) -> str:
-    return (cell.get("path") if isinstance(cell, dict) else None) or ""
 
 
 def _recordings(
@@ -65,7 +60,8 @@ def _recordings(
         except ValueError as error:
             yield error
             continue
-        yield Member(file, start, size, _name_in(cell), packing) if size else _name_in(cell)
+        name = cell.get("path") if isinstance(cell, dict) else None
+        yield Member(file, start, size, name or "", packing) if size else name or ""
         start += size
 
 

@@ -10,7 +10,7 @@ from elocute.data.cache.keys import fresh_stamp
 from elocute.data.corpus.problems import problem_of
 from elocute.data.corpus.readers.base import CorpusPath, Reader
 from elocute.data.corpus.readers.columns import channel_of, length_between, time_of
-from elocute.data.corpus.readers.entries import Entries, Locator, ReadOptions, output_of
+from elocute.data.corpus.readers.entries import Entries, Locator, ReadOptions
 from elocute.data.corpus.watching import watch
 from elocute.data.example import Example, Problem, clean_text
 from elocute.io.text import read_lines
@@ -29,13 +29,13 @@ def read_keyed(path: Path) -> dict[str, KeyedLine]:
     watch(path)
     lines: dict[str, KeyedLine] = {}
     for number, line in read_lines(path):
-        if line.strip():
-            key, *rest = line.split(None, 1)
-            if key in lines:
-                raise ElocuteError(
-                    f"{path}:{number}: {key} is on {lines[key].origin} too; keep one"
-                )
-            lines[key] = KeyedLine("".join(rest).strip(), f"{path}:{number}")
+        if not line.strip():
+            continue
+        key, *rest = line.split(None, 1)
+        origin = f"{path}:{number}"
+        if key in lines:
+            raise ElocuteError(f"{origin}: {key} is on {lines[key].origin} too; keep one")
+        lines[key] = KeyedLine("".join(rest).strip(), origin)
     return lines
 
 
@@ -81,7 +81,7 @@ def _read_folder(folder: Path, options: ReadOptions) -> Entries:
             raise ValueError(f"{recording} is not in {listing}; add it there")
         source, origin = recordings[recording]
         if source.endswith("|"):
-            return output_of(source[:-1], origin, fresh_stamp(str(listing.resolve())), options)
+            return locate.output_of(source[:-1], origin, fresh_stamp(str(listing.resolve())))
         archived = re.fullmatch(r"(.+):(\d{1,18})", source)
         return _in_archive(locate(archived[1]), int(archived[2])) if archived else locate(source)
 

@@ -17,15 +17,7 @@ from elocute.data.cache.keys import fresh_stamp
 from elocute.data.corpus.problems import OddEntry, problem_of
 from elocute.data.corpus.readers.base import CorpusPath, Listing, TreeReader
 from elocute.data.corpus.readers.columns import Columns, time_of
-from elocute.data.corpus.readers.entries import (
-    Entries,
-    Locator,
-    Part,
-    Parts,
-    ReadOptions,
-    expect_consent,
-    output_of,
-)
+from elocute.data.corpus.readers.entries import Entries, Locator, Part, Parts, ReadOptions
 from elocute.data.corpus.readers.shards import tar_members
 from elocute.data.corpus.watching import UNKNOWN, watch
 from elocute.data.example import Example, Problem, clean_text
@@ -37,7 +29,7 @@ from elocute.runtime.messages import log
 Cut = dict[str, Any]
 _SLACK_SECONDS = 0.02  # by which a supervision may stick out of its cut
 # They keep the times, and audio is resampled to the model's rate in any case.
-_NEEDLESS_TRANSFORMS = ("Resample",)
+_NEEDLESS_TRANSFORMS = {"Resample"}
 _SHAR_CUTS = re.compile(r"cuts\.(\d+)\.jsonl(\.gz)?")
 _SHAR_AUDIO = re.compile(r"recording\.(\d+)\.tar")
 _NOT_AUDIO = (".json", ".nometa")
@@ -63,14 +55,11 @@ def _wanted_channels(cut: Cut, supervision: dict[str, Any]) -> list[int]:
     return own or of_cut
 
 
-def _in_place(
-    cut: Cut, channels: list[int], origin: str, locate: Locator, options: ReadOptions
-) -> _Audio | None:
+def _in_place(cut: Cut, channels: list[int], origin: str, locate: Locator) -> _Audio | None:
     """None if Lhotse has to make the audio."""
-    recording = cut.get("recording")
-    if not recording or any(
-        x["name"] not in _NEEDLESS_TRANSFORMS for x in recording.get("transforms") or ()
-    ):
+    recording = cut.get("recording") or {}
+    transforms = {x["name"] for x in recording.get("transforms") or ()}
+    if not recording or transforms - _NEEDLESS_TRANSFORMS:
         return None
     for source in recording["sources"]:
         held = source.get("channels", channels)
@@ -78,7 +67,7 @@ def _in_place(
         if not (is_all or (len(channels) == 1 and channels[0] in held)):
             continue
         if source["type"] == "command":
-            path = output_of(source["source"], origin, None, options)
+            path = locate.output_of(source["source"], origin, None)
         elif source["type"] == "file" or (source["type"] == "url" and is_url(source["source"])):
             path = locate(source["source"])
         else:
@@ -106,9 +95,7 @@ def _without_extras(tree: Any) -> Any:
     return list(map(_without_extras, tree)) if isinstance(tree, list) else tree
 
 
-def _render(
-    cut: Cut, channels: list[int], origin: str, locate: Locator, options: ReadOptions
-) -> _Audio:
+def _render(cut: Cut, channels: list[int], origin: str, locate: Locator) -> _Audio:
     cut = _without_extras(cut)
     versions = []
     for source in _sources(cut):
@@ -117,7 +104,7 @@ def _render(
             watch(source["source"])
             versions.append(fresh_stamp(source["source"]))
         elif source["type"] != "memory":  # Lhotse runs a URL that starts with `pipe:`, too
-            expect_consent(origin, options)
+            locate.expect_consent(origin)
 
     def render(file: BinaryIO) -> None:
         lhotse = import_extra("lhotse", "lhotse", f"{origin} is a mixed or transformed cut, which")
@@ -183,9 +170,8 @@ def examples_of(
     """`stored` is the cut's own audio, in a Shar archive."""
     supervisions = list(_supervisions(cut))
     if not supervisions:
-        yield Problem(
-            origin, "the cut has no supervision, and so no text; remove it", is_minor=True
-        )
+        reason = "the cut has no supervision, and so no text; remove it"
+        yield Problem(origin, reason, is_minor=True)
     for supervision in supervisions:
         end = supervision["start"] + supervision["duration"]
         if supervision["start"] < -_SLACK_SECONDS or end > _seconds(cut) + _SLACK_SECONDS:
@@ -203,8 +189,8 @@ def examples_of(
                 channel = held.index(channels[0]) if len(channels) == 1 < len(held) else None
                 audio = _Audio(stored, 0.0, channel, cut.get("duration"))
             else:
-                in_place = _in_place(cut, channels, origin, locate, columns.options)
-                audio = in_place or _render(cut, channels, origin, locate, columns.options)
+                in_place = _in_place(cut, channels, origin, locate)
+                audio = in_place or _render(cut, channels, origin, locate)
             yield _example(supervision, cut, audio, origin, columns)
         except ValueError as error:
             yield problem_of(origin, error)

@@ -34,7 +34,7 @@ _DECIMAL_COMMA = re.compile(r"^([\d:]+),(\d+)$")
 
 def _mlperf_entry(item: dict[str, Any]) -> dict[str, Any]:
     """The files are one utterance at several speeds; the reference reads the last."""
-    if not item.keys() & set(TEXT_KEYS):
+    if not item.keys() & TEXT_KEYS:
         raise ValueError(f'"transcript" is missing; the item has {", ".join(item)}')
     return {**item, "audio": item["files"][-1]["fname"], "duration": item.get("original_duration")}
 
@@ -159,10 +159,9 @@ class TableReader(Reader):
         def rows() -> Iterator[Entry | Problem]:
             for row in read_table(corpus.path, [names["audio"], names["text"]], optional, cure):
                 if not isinstance(row, Problem):
-                    cells = row[1]
-                    cells |= {
-                        x: _DECIMAL_COMMA.sub(r"\1.\2", cells[x]) for x in times if x in cells
-                    }
+                    _, cells = row
+                    for name in cells.keys() & times:
+                        cells[name] = _DECIMAL_COMMA.sub(r"\1.\2", cells[name])
                 yield row
 
         return examples_of(rows(), corpus.path, corpus.options)

@@ -118,29 +118,24 @@ def _names_shards(manifest: Path) -> bool:
     return first.startswith("{") and bool(_SHARD_ID.search(first))
 
 
-def _sets(corpus: CorpusPath) -> Iterator[_TarredSet]:
+def _sets(corpus: CorpusPath) -> list[_TarredSet]:
     """A folder may hold one for each bucket of lengths."""
     path = corpus.path.absolute()
-    if corpus.is_folder:
-        folders = sorted({x.parent for x in corpus.files if _SHARD.fullmatch(x.name)})
-    elif _SHARD.fullmatch(path.name):
-        folders = [path.parent]
-    elif path.suffix in (".json", ".jsonl") and _names_shards(corpus.path):
+    if not corpus.is_folder and path.suffix in (".json", ".jsonl") and _names_shards(corpus.path):
         folder = path.parent.parent if path.parent.name == _SHARDED else path.parent
         tarred = _TarredSet(folder, corpus)
-        if tarred.shards:
-            yield tarred
-        return
-    else:
-        return
-    yield from (x for x in (_TarredSet(folder, corpus) for folder in folders) if x.manifests())
+        return [tarred] if tarred.shards else []
+    files = corpus.files if corpus.is_folder else [path]
+    folders = sorted({x.parent for x in files if _SHARD.fullmatch(x.name)})
+    sets = (_TarredSet(folder, corpus) for folder in folders)
+    return [tarred for tarred in sets if tarred.manifests()]
 
 
 class TarredReader(TreeReader):
     """Takes the folder, its manifests, or its shards."""
 
     def recognizes(self, corpus: CorpusPath) -> bool:
-        return any(_sets(corpus))
+        return bool(_sets(corpus))
 
     def read(self, corpus: CorpusPath) -> Parts:
         for tarred in _sets(corpus):

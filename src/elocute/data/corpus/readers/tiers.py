@@ -69,12 +69,10 @@ def _lies_within(intervals: list[_Interval], others: list[_Interval]) -> bool:
 
 def _choose_tiers(path: Path, tiers: Tiers, patterns: Sequence[str]) -> list[str]:
     names = [name for name, intervals in tiers.items() if intervals]
-    if patterns:
-        chosen = [x for x in tiers if any(x == p or fnmatch.fnmatchcase(x, p) for p in patterns)]
-    elif not any(_lies_within(tiers[a], tiers[b]) for a, b in itertools.permutations(names, 2)):
+    pairs = itertools.permutations(names, 2)
+    if not patterns and not any(_lies_within(tiers[a], tiers[b]) for a, b in pairs):
         return names
-    else:
-        chosen = []
+    chosen = [x for x in tiers if any(x == p or fnmatch.fnmatchcase(x, p) for p in patterns)]
     if not chosen:
         raise ElocuteError(
             f"{path}: its tiers are {', '.join(map(repr, names))}; say which hold the transcript, "
@@ -100,8 +98,7 @@ def read_tiers(path: Path, audio: str, patterns: Sequence[str]) -> Entries:
         for start, end, text in sorted(tiers[name], key=lambda x: x.start or 0):
             origin = f"{path}: {name} at {start or 0:g} s"
             if start is None or end is None or not 0 <= start < end:
-                yield Problem(
-                    origin, "it has no length; give it times, or remove it", is_minor=True
-                )
+                reason = "it has no length; give it times, or remove it"
+                yield Problem(origin, reason, is_minor=True)
             else:
                 yield Example(audio, clean_text(text), origin, start, end - start, name)
