@@ -28,11 +28,8 @@ class Example(NamedTuple):
 
 def fields_of(example: Example, seconds: float) -> dict[str, Any]:
     """All that is known of it but its audio and its text."""
-    usual = {
-        "speaker": example.speaker,
-        "offset": example.offset or None,
-        "channel": example.channel,
-    }
+    offset = example.offset or None
+    usual = {"speaker": example.speaker, "offset": offset, "channel": example.channel}
     known = {key: value for key, value in usual.items() if value is not None}
     return (example.fields or {}) | known | {"duration": round(seconds, 3)}
 

@@ -1,7 +1,7 @@
 """Telling a corpus's training, validation and test sets by the names of its folders and files."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from elocute.data.listing import files_under, is_recording
@@ -31,22 +31,20 @@ def _use_in(name: str) -> str | None:
     return next((_USES[word] for word in _words_in(name) if word in _USES), None)
 
 
-def _folders_of(files: Sequence[Path], top: Path) -> Iterator[list[Path]]:
-    """The subfolders that hold files, of each folder."""
+def _by_parent(paths: Iterable[Path]) -> Iterable[list[Path]]:
+    children: dict[Path, list[Path]] = {}
+    for path in paths:
+        children.setdefault(path.parent, []).append(path)
+    return children.values()
+
+
+def _siblings(top: Path, files: Sequence[Path], sets: Iterable[Path]) -> Iterator[list[Path]]:
+    """Each folder's subfolders that hold files; then its `sets`, if all have a split's name."""
     below = {x for folder in {file.parent for file in files} for x in (folder, *folder.parents)}
-    children: dict[Path, list[Path]] = {}
-    for folder in sorted(below - {top, *top.parents}):
-        children.setdefault(folder.parent, []).append(folder)
-    yield from children.values()
-
-
-def _named_files(files: Sequence[Path]) -> Iterator[list[Path]]:
-    """Each folder's files, if all of them have a split's name. `test_pilot.txt` may be a story."""
-    children: dict[Path, list[Path]] = {}
-    for file in files:
-        if not _NOTES.match(file.name):
-            children.setdefault(file.parent, []).append(file)
-    yield from (some for some in children.values() if all(_use_in(x.name) for x in some))
+    yield from _by_parent(sorted(below - {top, *top.parents}))
+    for siblings in _by_parent(x for x in sets if not _NOTES.match(x.name)):
+        if all(_use_in(x.name) for x in siblings):  # `test_pilot.txt` alone may be a story
+            yield siblings
 
 
 def files_for(
@@ -63,7 +61,7 @@ def files_for(
     """
     with_recordings = {file.parent for file in files if has_classes and is_recording(file)}
     left_out: set[Path] = set()
-    for siblings in (*_folders_of(files, top), *_named_files(list(filter(is_whole_set, files)))):
+    for siblings in _siblings(top, files, filter(is_whole_set, files)):
         uses = {path: _use_in(path.name) for path in siblings}
         splits = [path for path in siblings if uses[path]]
         if len({uses[path] for path in splits}) < 2:

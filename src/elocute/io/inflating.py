@@ -5,7 +5,7 @@
 
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -50,8 +50,8 @@ def inflate(file: BinaryIO, path: Path) -> Iterator[bytes]:
             data = more.lstrip(b"\0")
 
 
-class _Blocks(io.RawIOBase):
-    def __init__(self, blocks: Iterator[bytes]) -> None:
+class BlockStream(io.RawIOBase):
+    def __init__(self, blocks: Iterable[bytes]) -> None:
         self._blocks = filter(None, blocks)
         self._held = memoryview(b"")
 
@@ -67,4 +67,4 @@ class _Blocks(io.RawIOBase):
 
 
 def open_inflated(file: BinaryIO, path: Path) -> io.BufferedReader:
-    return io.BufferedReader(_Blocks(inflate(file, path)))
+    return io.BufferedReader(BlockStream(inflate(file, path)))

@@ -80,9 +80,10 @@ class _Parts(NamedTuple):
         return f"{self.start.rstrip('/')}//{self.user}@{'/'.join(names)}"
 
 
-def _parts_of(url: str) -> _Parts | None:
+def _parts_of(url: str) -> _Parts:
+    """What is no URL has only a place."""
     if not (match := _WHOLE_URL.fullmatch(url)):
-        return None
+        return _Parts("", "", url, "", "")
     parts = _Parts(*match.groups(""))
     if parts.query and "=" not in parts.query and not parts.start.lower().startswith("http"):
         return parts._replace(place=f"{parts.place}?{parts.query}", query="")  # it is a pattern
@@ -111,13 +112,11 @@ def _folders_of(key: str) -> list[str]:
 
 
 def has_credentials(url: str) -> bool:
-    parts = _parts_of(url)
-    return bool(parts and parts.has_credentials)
+    return _parts_of(url).has_credentials
 
 
 def is_stand_in(url: str) -> bool:
-    parts = _parts_of(url)
-    return bool(parts and parts.is_stand_in)
+    return _parts_of(url).is_stand_in
 
 
 def hide(url: str, covers_neighbours: bool = True) -> str:
@@ -126,7 +125,7 @@ def hide(url: str, covers_neighbours: bool = True) -> str:
     With `covers_neighbours`, they are also tried for the files beside it, which it may list.
     """
     parts = _parts_of(url)
-    if not (parts and parts.has_credentials):
+    if not parts.has_credentials:
         return url
     stand_in = _stand_in(parts, _mark_of(parts))
     credentials = _of_urls[stand_in.key] = _Credentials(parts.user, parts.query)
@@ -152,24 +151,23 @@ def _address(stand_in: _Parts, credentials: _Credentials) -> str:
 def addresses(url: str) -> list[str]:
     """What to request, in order of trial. Empty for a stand-in whose URL was not given."""
     parts = _parts_of(url)
-    if not (parts and parts.is_stand_in):
+    if not parts.is_stand_in:
         return [url]
     return [_address(parts, credentials) for credentials in _choices(parts)]
 
 
 def note_accepted(url: str, address: str) -> None:
     """What the server took for this file is tried first for its neighbours."""
-    if parts := _parts_of(url):
-        choices = _choices(parts)
-        # Not `sort`, which would show other threads an empty list.
-        choices[:] = sorted(choices, key=lambda x: _address(parts, x) != address)
+    parts = _parts_of(url)
+    choices = _choices(parts)
+    # Not `sort`, which would show other threads an empty list.
+    choices[:] = sorted(choices, key=lambda x: _address(parts, x) != address)
 
 
 def reveal(url: str) -> str:
     """Undoes `hide`, if this process can."""
     parts = _parts_of(url)
-    is_known = parts and parts.is_stand_in and parts.key in _of_urls
-    return addresses(url)[0] if is_known else url
+    return addresses(url)[0] if parts.is_stand_in and parts.key in _of_urls else url
 
 
 def without_mark(text: str) -> str:
@@ -181,7 +179,7 @@ def _redacted_url(match: re.Match[str]) -> str:
     if match[0].startswith("?"):
         return "" if has_credentials(f"https://host/{match[0]}") else match[0]
     parts = _parts_of(match[0])
-    return str(_stand_in(parts)) if parts and parts.has_credentials else match[0]
+    return str(_stand_in(parts)) if parts.has_credentials else match[0]
 
 
 def redact(text: str) -> str:
@@ -207,7 +205,7 @@ def each_string(change: Callable[[str], str], value: Value) -> Value:
 
 def hide_in_text(text: str) -> str:
     """As `hide`, for a setting that may be a URL, or may have some in it."""
-    if _parts_of(text) and text.count("://") == 1:
+    if _WHOLE_URL.fullmatch(text) and text.count("://") == 1:
         return hide(text)
     return _URL_IN_TEXT.sub(lambda url: hide(url[0]), text) if ":/" in text else text
 

@@ -37,16 +37,11 @@ def show_json(value: object) -> None:
 # For a record's `extra`.
 ONCE = {"is_said_once": True}
 PASSING = {"is_passing": True}  # it is of this moment, and not to be kept with an index
+_said_once: set[str] = set()
 
 
 class _Stderr(logging.Handler):
-    _said: set[str] = set()
-
     def emit(self, record: logging.LogRecord) -> None:
-        if getattr(record, "is_said_once", False):
-            if record.getMessage() in self._said:
-                return
-            self._said.add(record.getMessage())
         prefix = "" if record.levelno < logging.WARNING else f"{record.levelname.lower()}: "
         try:
             # Looked up each time: the progress bar swaps the stream to keep lines above itself.
@@ -55,16 +50,20 @@ class _Stderr(logging.Handler):
             self.handleError(record)
 
 
-def _redact(record: logging.LogRecord) -> bool:
-    """On the logger itself, so that a user's handlers get no credentials either."""
+def _filter(record: logging.LogRecord) -> bool:
+    """On the logger itself, so that a user's handlers get no credentials or repeats either."""
     message = record.getMessage()
     if (clean := redact(message)) != message:
         record.msg, record.args = clean, ()
+    if hasattr(record, "is_said_once"):
+        if clean in _said_once:
+            return False
+        _said_once.add(clean)
     return True
 
 
 log = logging.getLogger("elocute")
-log.addFilter(_redact)
+log.addFilter(_filter)
 log.addHandler(_Stderr())
 log.setLevel(logging.INFO)
 log.propagate = False

@@ -3,14 +3,17 @@
 Each page has a checksum, so a read checks no more than it needs. The last page holds the size.
 """
 
+import contextlib
+import io
 import os
 import struct
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
 from elocute.data.cache.folder import entry_lock, new_entry, note_use, report_damage
+from elocute.io.inflating import BlockStream
 from elocute.runtime.errors import DataUnavailable
 
 Result = TypeVar("Result")
@@ -34,17 +37,6 @@ def _verify(stored: memoryview, number: int) -> memoryview:
     if _CHECKSUM.pack(zlib.crc32(page, number + 1)) != stored[-_CHECKSUM.size :]:
         raise _Damaged
     return page
-
-
-def _pages(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    held = b""
-    for block in blocks:
-        held += block
-        whole = len(held) - len(held) % _PAGE
-        yield from (held[start : start + _PAGE] for start in range(0, whole, _PAGE))
-        held = held[whole:]
-    if held:
-        yield held
 
 
 def _size(descriptor: int) -> int:
@@ -89,10 +81,8 @@ class PagedEntry:
             return read(file.fileno())
 
     def _read_or_make(self, read: Callable[[int], Result]) -> Result:
-        try:
+        with contextlib.suppress(FileNotFoundError, _Damaged):
             return self._with_file(read)
-        except (FileNotFoundError, _Damaged):
-            pass
         with entry_lock(self.path):
             try:
                 return self._with_file(read)  # another process may have made it meanwhile
@@ -107,9 +97,10 @@ class PagedEntry:
             raise DataUnavailable(f"the cache entry {self.path} is lost as it is made") from None
 
     def _write(self) -> None:
+        stream = io.BufferedReader(BlockStream(self._make()))
         size = 0
         with new_entry(self.path) as file:
-            for number, page in enumerate(_pages(self._make())):
-                file.write(_add_checksum(page, number))
+            while page := stream.read(_PAGE):
+                file.write(_add_checksum(page, size // _PAGE))
                 size += len(page)
             file.write(_add_checksum(_SIZE.pack(size), 0))

@@ -5,6 +5,7 @@ import itertools
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,12 +23,10 @@ def field_names(kind: Any) -> set[str]:
 class Table:
     """Its rows come in groups, which are read whole."""
 
-    def __init__(self, path: Path, stack: contextlib.ExitStack) -> None:
-        arrow = import_extra("pyarrow", "datasets", f"Reading {path}")
+    def __init__(self, path: Path, arrow: ModuleType, stack: contextlib.ExitStack) -> None:
         is_mapped = path.suffix == ".arrow" and not isinstance(path, Url)
-        file: Any = stack.enter_context(
-            arrow.memory_map(str(path)) if is_mapped else path.open("rb")
-        )
+        source = arrow.memory_map(str(path)) if is_mapped else path.open("rb")
+        file: Any = stack.enter_context(source)
         self._mapped = file.read_buffer() if is_mapped else None
         file.seek(0)
         self._parquet = None
@@ -92,7 +91,7 @@ def open_table(path: Path) -> Iterator[Table]:
     arrow = import_extra("pyarrow", "datasets", f"Reading {path}")
     try:
         with contextlib.ExitStack() as stack:
-            yield Table(path, stack)
+            yield Table(path, arrow, stack)
     except (arrow.ArrowException, json.JSONDecodeError, OSError) as error:
         if getattr(error, "errno", None):  # the storage's fault, and not the file's
             raise

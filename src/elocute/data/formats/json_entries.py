@@ -62,13 +62,12 @@ def parse_lines(
     for number, line in lines:
         if not line.strip():
             continue
+        origin = f"{path}:{number}"
         try:
-            yield _entry(f"{path}:{number}", json.loads(line), sample)
+            yield _entry(origin, json.loads(line), sample)
         except (ValueError, RecursionError) as error:
             detail = getattr(error, "msg", "too large").removesuffix(" at")
-            yield Problem(
-                f"{path}:{number}", f"not JSON ({detail}); each line should look like {sample}"
-            )
+            yield Problem(origin, f"not JSON ({detail}); each line should look like {sample}")
 
 
 def read_json_entries(path: Path, sample: str) -> Iterator[Entry | Problem]:

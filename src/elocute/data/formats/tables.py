@@ -155,12 +155,8 @@ def _workbook_grid(path: Path, required: Required, cure: str) -> _Grid:
         raise _no_header(path, required, lines, cure)
     name, *others = grids
     if others:
-        log.warning(
-            "%s: only the sheet %r is read, and not %s; save each as a file to read them all",
-            path,
-            name,
-            ", ".join(map(repr, others)),
-        )
+        message = "%s: only the sheet %r is read, and not %s; save each as a file to read them all"
+        log.warning(message, path, name, ", ".join(map(repr, others)))
     return grids[name]
 
 

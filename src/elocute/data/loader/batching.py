@@ -129,6 +129,7 @@ def _waveform(request: Request, rate: int, trim_silence: bool) -> np.ndarray:
 
 
 class _Row(NamedTuple):
+    request: Request
     samples: np.ndarray
     length: int
     tokens: list[int]
@@ -145,7 +146,7 @@ def _load_row(request: Request, rate: int, trim_silence: bool) -> _Row:
     window = request.window
     if not window.seconds:
         contents = unpadded_contents(window, length / rate, request.tokens)
-        return _Row(samples, length, request.tokens, cached, contents)
+        return _Row(request, samples, length, request.tokens, cached, contents)
     utterances = [(samples, request.tokens)]
     for other in request.following:
         try:
@@ -153,23 +154,21 @@ def _load_row(request: Request, rate: int, trim_silence: bool) -> _Row:
         except ElocuteError as error:  # it is reported when its own turn comes
             raise_if_outage(error, other.example)
     samples, tokens, contents = fill_window(window, window.seconds, utterances, rate)
-    return _Row(samples, len(samples), tokens, cached, contents)
+    return _Row(request, samples, len(samples), tokens, cached, contents)
 
 
 def load_batch(requests: list[Request], sample_rate: int, trim_silence: bool) -> SpeechBatch:
-    loaded = []
     rows = []
     unreadable = []
     for request in requests:
         try:
             rows.append(_load_row(request, sample_rate, trim_silence))
-            loaded.append(request)
         except ElocuteError as error:
             raise_if_outage(error, request.example)
             unreadable.append(Problem(request.example.origin, str(error)))
-    draws = [request.augmentation.draws for request in loaded if request.augmentation]
+    draws = [row.request.augmentation.draws for row in rows if row.request.augmentation]
     return SpeechBatch(
-        [request.example for request in loaded],
+        [row.request.example for row in rows],
         pad([row.samples for row in rows], torch.float32)[0],
         torch.tensor([row.length for row in rows], dtype=torch.int64),
         *pad([row.tokens for row in rows], torch.int64),
@@ -177,6 +176,6 @@ def load_batch(requests: list[Request], sample_rate: int, trim_silence: bool) ->
         unreadable,
         [row.cached for row in rows],
         [row.window for row in rows],
-        [request.conditioning for request in loaded],
+        [row.request.conditioning for row in rows],
         fits={},
     )

@@ -1,7 +1,6 @@
 """Features on disk: a file for each utterance at each speed."""
 
 import errno
-import functools
 import shutil
 import struct
 import zlib
@@ -13,17 +12,11 @@ from torch import Tensor
 
 from elocute.data.audio.augment import Augmentation
 from elocute.data.audio.contents import file_of
-from elocute.data.cache.folder import (
-    cache_path,
-    cache_root,
-    new_entry,
-    note_use,
-    report_damage,
-)
+from elocute.data.cache.folder import cache_path, cache_root, new_entry, note_use, report_damage
 from elocute.data.cache.keys import cache_key, known_stamp
 from elocute.data.example import Example
 from elocute.runtime.errors import DataUnavailable
-from elocute.runtime.messages import log
+from elocute.runtime.messages import ONCE, log
 
 _VERSION = 3
 _SPARED_BYTES = 2 * 2**30  # the disk may hold checkpoints too
@@ -84,9 +77,5 @@ def write_features(slot: str, features: Tensor, samples: int) -> None:
             head = _HEAD.pack(_VERSION, _checksum(values, samples), samples, *values.shape)
             file.write(head + values.tobytes())
     except OSError as error:
-        _warn_once(error.strerror)
-
-
-@functools.cache
-def _warn_once(reason: str | None) -> None:
-    log.warning("features cannot be kept in %s (%s); training is slower", cache_root(), reason)
+        message = "features cannot be kept in %s (%s); training is slower"
+        log.warning(message, cache_root(), error.strerror, extra=ONCE)

@@ -135,11 +135,8 @@ def to_hugging_face(tokenizer: WordPieces, blank: str) -> dict[str, Any]:
     theirs.normalizer = normalizers.Sequence([*mapping, *spaces])
     theirs.pre_tokenizer = pre_tokenizers.Metaspace(WORD_START)
     theirs.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Metaspace(WORD_START)])
-    added = (x for x in pieces if x.role in (Role.UNKNOWN, Role.CONTROL, Role.WHOLE))
-    theirs.add_tokens(
-        [
-            AddedToken(piece.text, special=piece.role != Role.WHOLE, normalized=False)
-            for piece in (*added, Piece(blank, 0, Role.CONTROL))
-        ]
-    )
+    added = [x for x in pieces if x.role in (Role.UNKNOWN, Role.CONTROL, Role.WHOLE)]
+    added.append(Piece(blank, 0, Role.CONTROL))
+    tokens = [AddedToken(x.text, special=x.role != Role.WHOLE, normalized=False) for x in added]
+    theirs.add_tokens(tokens)
     return json.loads(theirs.to_str())
