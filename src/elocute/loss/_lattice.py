@@ -71,7 +71,7 @@ class Lattice:
         return values.repeat_interleave(counts, output_size=self.size)
 
     def totals(self, values: Tensor) -> Tensor:
-        """PathSums each utterance's values."""
+        """Sums each utterance's values."""
         counts = self.extents.stops - self.extents.starts
         if values.device.type == "mps":  # it has no kernel for that
             return torch.stack([part.sum(0) for part in values.split(self.counts.tolist())])

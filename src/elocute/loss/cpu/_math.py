@@ -18,7 +18,7 @@ def _can_cache() -> bool:
 
 
 CACHE = _can_cache()
-# PathSums may be reordered, but NaN and infinity keep their meaning: they must reach the loss.
+# Sums may be reordered, but NaN and infinity keep their meaning: they must reach the loss.
 OPTIONS: dict[str, Any] = {
     "cache": CACHE,
     "nogil": True,

@@ -8,7 +8,7 @@ from elocute.loss.triton._joiner import kernel, pred_row
 
 @triton.jit
 def _log_add(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """PathSums grow into the thousands and need float64; the correction is below 1 and does not."""
+    """Sums grow into the thousands and need float64; the correction is below 1 and does not."""
     high = tl.where(a > b, a, b)
     gap = tl.where(a == b, 0, -tl.abs(a - b)).to(tl.float32)  # both may be -inf
     return high + tl.log(1 + tl.exp(gap)).to(tl.float64)

@@ -119,7 +119,9 @@ class Head(nn.Module):
         self, frames: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor
     ) -> dict[str, Tensor]:
         """Each term of `term_weights`, for each utterance. By default, just `loss`."""
-        return {self.kind: self.loss(frames, lengths, tokens, token_lengths)}
+        if type(self).losses is Head.losses:
+            return {self.kind: self.loss(frames, lengths, tokens, token_lengths)}
+        return self.losses(frames, lengths, Targets.of_tokens(tokens, token_lengths)).losses
 
     def term_weights(self) -> dict[str, float]:
         """The loss terms that training uses, by their names in the log."""

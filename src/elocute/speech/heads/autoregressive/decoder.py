@@ -45,6 +45,9 @@ class PromptFormat:
         self.suppressed = [tokenizer.unknown] if tokenizer.unknown else []
         self.suppressed_first: list[int] = []  # more rows, that no transcript starts with
 
+    def text_of(self, rows: list[int]) -> str:
+        return self.tokenizer.decode([row + self.offset for row in rows])
+
     def suppressed_despite(self, hot_words: Sequence[str]) -> list[int]:
         return self.suppressed
 

@@ -1,18 +1,16 @@
 """The head `attention`: writes a transcript token by token, with any decoder and prompt format."""
 
-import itertools
 import math
 from collections.abc import Sequence
-from typing import Annotated, Self, cast
+from typing import Annotated, cast
 
 import torch
-from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
 from elocute.config.components import PROMPT_FORMATS
 from elocute.config.marks import FIXED, FREE
-from elocute.config.section import Count, Fraction, Size, nested
+from elocute.config.section import Fraction, nested
 from elocute.data.loader.windows import WindowsConfig
 from elocute.data.targets import Conditioning, Targets
 from elocute.data.tokenizers.base import Tokenizer
@@ -27,33 +25,20 @@ from elocute.speech.heads.autoregressive.decoder import (
     StepDecoder,
 )
 from elocute.speech.heads.autoregressive.search import Candidate, Searcher
-from elocute.speech.heads.autoregressive.transformer import TransformerDecoder
-from elocute.speech.heads.base import Head, HeadConfig, HeadOutput
+from elocute.speech.heads.autoregressive.transformer import TransformerDecoder, TransformerSizes
+from elocute.speech.heads.base import Head, HeadOutput
 from elocute.speech.model import SpeechModel
 from elocute.speech.search.base import Hypothesis
 from elocute.speech.search.fusion import Fusion
 from elocute.speech.search.options import DecodeConfig
 from elocute.task.graph import Graph
 
-_SPARE_POSITIONS = 8  # for the tokens before a transcript, and its timestamps
 
-
-class AttentionConfig(HeadConfig):
+class AttentionConfig(TransformerSizes):
     """A family with a decoder of its own registers a subclass, and overrides `build_decoder`."""
 
     takes_large_vocabulary = True
 
-    blocks: Size = 2
-    """Transformer blocks, which are as wide as the encoder's frames."""
-    heads: Size = 4
-    """Attention heads."""
-    expansion: Size = 4
-    """How many times wider the feed-forward layers are."""
-    positions: Annotated[Size, Field(gt=_SPARE_POSITIONS)] = 448
-    """The most tokens in a transcript, with the few that come before it."""
-    alignment_heads: list[tuple[Count, Count]] = []
-    """Pairs of a block and a head whose attention gives word times. If empty, all the heads of the
-    later half of the blocks."""
     language: Annotated[str | None, FIXED] = None
     """Whisper's code for the language, such as `fr`. If null, fine-tuning detects it in the data,
     and decoding in each recording."""
@@ -62,12 +47,6 @@ class AttentionConfig(HeadConfig):
     label_smoothing: Annotated[Fraction, FREE] = 0.0
     """The probability that training spreads over the wrong tokens."""
     windows: WindowsConfig = nested()
-
-    @model_validator(mode="after")
-    def _has_its_alignment_heads(self) -> Self:
-        if any(block >= self.blocks or head >= self.heads for block, head in self.alignment_heads):
-            raise ValueError("alignment_heads names a block or a head that there is not")
-        return self
 
     def build(self, width: int, tokenizer: Tokenizer, dropout: float) -> Head:
         has_own_format = tokenizer.kind in PROMPT_FORMATS.names()
@@ -88,14 +67,7 @@ class AttentionConfig(HeadConfig):
             raise ElocuteError(
                 f"the attention head's {self.heads} heads must divide the encoder's width, {width}"
             )
-        later_half = itertools.product(range(self.blocks // 2, self.blocks), range(self.heads))
-        return TransformerDecoder(
-            rows=rows,
-            width=width,
-            dropout=dropout,
-            alignment_heads=self.alignment_heads or list(later_half),
-            **self.model_dump(include={"positions", "blocks", "heads", "expansion"}),
-        )
+        return TransformerDecoder(self, width, rows, dropout)
 
     def advice(self, situation: Situation) -> Advice:
         advice = Advice()
@@ -127,7 +99,7 @@ class AutoregressiveHead(Head):
         self.token_rows = (f"{self.kind}.embedding",)
         self.conditioning = Conditioning(config.language, config.translate)
         self.languages = prompt_format.languages
-        self.most_tokens = config.positions - _SPARE_POSITIONS
+        self.most_tokens = config.most_tokens
         self.longest_seconds = prompt_format.window_seconds
         self.windows = config.windows if self.longest_seconds < math.inf else None
 
@@ -181,9 +153,6 @@ class AutoregressiveHead(Head):
         sums = torch.stack([of_utterance.sum() for of_utterance in losses.split(counts)])
         return HeadOutput({self.kind: sums}, logits.split(counts), torch.tensor(counts))
 
-    def _text(self, rows: list[int]) -> str:
-        return self.prompt_format.tokenizer.decode([x + self.prompt_format.offset for x in rows])
-
     def search(
         self,
         frames: Tensor,
@@ -220,26 +189,13 @@ class AutoregressiveHead(Head):
         conditioning: Sequence[Conditioning] | None = None,
     ) -> list[list[Hypothesis]]:
         """Greedy without a `fusion`."""
-        prompt_format = self.prompt_format
         state = self.decoder.start(frames, lengths)
         detected, no_speech = self._detect(state, len(frames))
         asked = Conditioning(config.language, config.translate, config.prompt)
         conditioning = list(map(self._completed, conditioning or [asked] * len(frames), detected))
-
-        def on_device(rows: list[int]) -> Tensor:
-            return upload(torch.tensor(rows, dtype=torch.int64), frames.device)
-
-        searcher = Searcher(
-            self.decoder,
-            state,
-            prompt_format,
-            prompts=[prompt_format.prompt(x) for x in conditioning],
-            max_tokens=config.max_tokens,
-            is_stuck=lambda rows: config.guards and loops.is_stuck(self._text(rows)),
-            suppressed=on_device(prompt_format.suppressed_despite(config.hot_words)),
-            suppressed_first=on_device(prompt_format.suppressed_first),
-        )
-        beams = searcher.beam(config.beam, fusion) if fusion else [[x] for x in searcher.greedy()]
+        prompts = [self.prompt_format.prompt(x) for x in conditioning]
+        searcher = Searcher(self.decoder, state, self.prompt_format, prompts, config, frames.device)
+        beams = searcher.beam(fusion) if fusion else [[x] for x in searcher.greedy()]
         return [
             [self._hypothesis(candidate, told.language, silence, config) for candidate in beam]
             for beam, told, silence in zip(beams, conditioning, no_speech, strict=True)
@@ -250,7 +206,7 @@ class AutoregressiveHead(Head):
     ) -> Hypothesis:
         """A loop that never ends is cut after its first turn."""
         rows, score, has_ended = candidate
-        is_repetitive = config.guards and loops.is_repetitive(self._text(rows))
+        is_repetitive = config.guards and loops.is_repetitive(self.prompt_format.text_of(rows))
         kept = loops.before_loop(rows) if is_repetitive and not has_ended else rows
         has_overrun = not has_ended and len(rows) != config.max_tokens
         return Hypothesis(

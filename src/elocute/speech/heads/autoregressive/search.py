@@ -1,5 +1,6 @@
 """Greedy and beam search over a batch. Tokens are the decoder's rows."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,8 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from elocute.runtime.devices import upload
+from elocute.speech.heads.autoregressive import loops
 from elocute.speech.heads.autoregressive.decoder import DecoderState, PromptFormat, StepDecoder
 from elocute.speech.search.fusion import Fusion
+from elocute.speech.search.options import DecodeConfig
 
 _LOOK_FOR_LOOPS_EVERY = 16  # tokens
 _IDLE_SHARE = 0.25  # of a batch that may have ended before it is worth copying the rest's cache
@@ -30,28 +34,30 @@ class Searcher:
     state: DecoderState
     prompt_format: PromptFormat
     prompts: Sequence[list[int]]
-    max_tokens: int | None
-    is_stuck: Callable[[list[int]], bool]
-    """Whether an unfinished transcript should be given up."""
-    suppressed: Tensor
-    """The rows that are never written."""
-    suppressed_first: Tensor
-    """More rows, that no transcript starts with."""
+    config: DecodeConfig
+    device: torch.device
+
+    def __post_init__(self) -> None:
+        never = self.prompt_format.suppressed_despite(self.config.hot_words)
+        at_first = self.prompt_format.suppressed_first
+        self._suppressed = upload(torch.tensor(never, dtype=torch.int64), self.device)
+        self._suppressed_first = upload(torch.tensor(at_first, dtype=torch.int64), self.device)
 
     def _log_probs(self, tokens: Tensor | None) -> Tensor:
         """Of what follows one more token for each hypothesis, or at first the prompts."""
         states = self.state.prefill(self.prompts) if tokens is None else self.state.step(tokens)
         logits = self.decoder.logits(states, self.prompt_format.written_rows)
-        logits.index_fill_(1, self.suppressed, -math.inf)
+        logits.index_fill_(1, self._suppressed, -math.inf)
         if tokens is None:
-            logits.index_fill_(1, self.suppressed_first, -math.inf)
+            logits.index_fill_(1, self._suppressed_first, -math.inf)
         return logits.log_softmax(1)
 
-    def _gives_up(self, utterance: int, tokens: list[int]) -> bool:
-        room = self.prompt_format.positions - len(self.prompts[utterance])
-        if len(tokens) >= min(self.max_tokens or room, room):
+    def _gives_up(self, prompt: list[int], tokens: list[int]) -> bool:
+        room = self.prompt_format.positions - len(prompt)
+        if len(tokens) >= min(self.config.max_tokens or room, room):
             return True
-        return len(tokens) % _LOOK_FOR_LOOPS_EVERY == 0 and self.is_stuck(tokens)
+        is_due = self.config.guards and len(tokens) % _LOOK_FOR_LOOPS_EVERY == 0
+        return is_due and loops.is_stuck(self.prompt_format.text_of(tokens))
 
     def greedy(self) -> list[Candidate]:
         texts: list[list[int]] = [[] for _ in self.prompts]
@@ -70,7 +76,7 @@ class Searcher:
                 has_ended = token == self.prompt_format.end
                 if not has_ended:
                     texts[index].append(token)
-                if has_ended or self._gives_up(index, texts[index]):
+                if has_ended or self._gives_up(self.prompts[index], texts[index]):
                     found[index] = Candidate(texts[index], scores[index], has_ended)
             busy = [row for row, index in enumerate(utterances) if index not in found]
             if 0 < len(busy) <= (1 - _IDLE_SHARE) * len(utterances):
@@ -80,13 +86,13 @@ class Searcher:
                 utterances = [utterances[row] for row in busy]
         return [found[index] for index in range(len(texts))]
 
-    def beam(self, width: int, fusion: Fusion) -> list[list[Candidate]]:
+    def beam(self, fusion: Fusion) -> list[list[Candidate]]:
         """Each utterance's candidates, the likeliest first."""
-        offset, end = self.prompt_format.offset, self.prompt_format.end
-        beams = [_Beam(width, index, self._gives_up) for index in range(len(self.prompts))]
+        width, offset, end = self.config.beam, self.prompt_format.offset, self.prompt_format.end
+        beams = [_Beam(width, functools.partial(self._gives_up, x)) for x in self.prompts]
         busy = beams
         tokens = None
-        scores = torch.zeros(len(beams), 1, device=self.suppressed.device)
+        scores = torch.zeros(len(beams), 1, device=self.device)
         fused = fusion.start(*scores.shape)
         while busy:
             held = scores.shape[1]
@@ -113,11 +119,8 @@ class Searcher:
 class _Beam:
     """One utterance's transcripts. It is done when no open one scores above the finished ones."""
 
-    def __init__(
-        self, width: int, utterance: int, gives_up: Callable[[int, list[int]], bool]
-    ) -> None:
+    def __init__(self, width: int, gives_up: Callable[[list[int]], bool]) -> None:
         self._width = width
-        self._utterance = utterance
         self._gives_up = gives_up
         self._open: list[list[int]] = [[]]
         self.finished: list[Candidate] = []
@@ -133,7 +136,7 @@ class _Beam:
             if score > scores[-1]
         ]
         self._open = [[*self._open[x], token] for x, token in zip(parents, tokens, strict=True)]
-        if self._gives_up(self._utterance, self._open[0]):
+        if self._gives_up(self._open[0]):
             new.append(Candidate(self._open[0], scores[0], has_ended=False))
             self.is_done = True
         self.finished = sorted(self.finished + new, key=lambda x: -x.score)[: self._width]

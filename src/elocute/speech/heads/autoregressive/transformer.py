@@ -1,12 +1,16 @@
 """The Transformer decoder with cross-attention, whose weights also tell when a token is spoken."""
 
+import itertools
 from collections.abc import Collection, Sequence
+from typing import Annotated, Self
 
 import numpy as np
 import torch
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
+from elocute.config.section import Count, Size
 from elocute.nn.attention import attention
 from elocute.nn.kv_cache import Cache, KVCache
 from elocute.nn.layers import length_mask
@@ -15,37 +19,54 @@ from elocute.nn.transformer import Attends, Block
 from elocute.runtime.devices import upload
 from elocute.speech.heads.autoregressive import graphs
 from elocute.speech.heads.autoregressive.decoder import DecoderState, PromptFormat, StepDecoder
+from elocute.speech.heads.base import HeadConfig
 from elocute.speech.model import SpeechModel
 from elocute.task.graph import Graph
 
 _CACHED_TOKENS = 64  # that a cache has room for at first; few utterances have more
 _SMOOTHING_FRAMES = 7
+_SPARE_POSITIONS = 8  # for the tokens before a transcript, and its timestamps
+
+
+class TransformerSizes(HeadConfig):
+    blocks: Size = 2
+    """Transformer blocks, which are as wide as the encoder's frames."""
+    heads: Size = 4
+    """Attention heads."""
+    expansion: Size = 4
+    """How many times wider the feed-forward layers are."""
+    positions: Annotated[Size, Field(gt=_SPARE_POSITIONS)] = 448
+    """The most tokens in a transcript, with the few that come before it."""
+    alignment_heads: list[tuple[Count, Count]] = []
+    """Pairs of a block and a head whose attention gives word times. If empty, all the heads of the
+    later half of the blocks."""
+
+    @model_validator(mode="after")
+    def _has_its_alignment_heads(self) -> Self:
+        if any(block >= self.blocks or head >= self.heads for block, head in self.alignment_heads):
+            raise ValueError("alignment_heads names a block or a head that there is not")
+        return self
+
+    @property
+    def most_tokens(self) -> int:
+        return self.positions - _SPARE_POSITIONS
 
 
 class TransformerDecoder(StepDecoder):
-    """The output layer is the embedding. `alignment_heads` has pairs of a block and a head."""
+    """The output layer is the embedding."""
 
-    def __init__(
-        self,
-        *,
-        rows: int,
-        positions: int,
-        blocks: int,
-        width: int,
-        heads: int,
-        expansion: int,
-        dropout: float,
-        alignment_heads: Collection[tuple[int, int]],
-    ) -> None:
+    def __init__(self, config: TransformerSizes, width: int, rows: int, dropout: float) -> None:
         super().__init__()
-        self.alignment_heads = alignment_heads
+        blocks, heads = config.blocks, config.heads
+        later_half = itertools.product(range(blocks // 2, blocks), range(heads))
+        self.alignment_heads = config.alignment_heads or list(later_half)
         self._head_width = width // heads
         self.embedding = nn.Embedding(rows, width)
-        self.positions = nn.Embedding(positions, width)
+        self.positions = nn.Embedding(config.positions, width)
         for table in (self.embedding, self.positions):
             nn.init.normal_(table.weight, std=width**-0.5)
         self.blocks = nn.ModuleList(
-            Block(width, heads, expansion, dropout, is_decoder=True) for _ in range(blocks)
+            Block(width, heads, config.expansion, dropout, is_decoder=True) for _ in range(blocks)
         )
         self.norm = nn.LayerNorm(width)
 
