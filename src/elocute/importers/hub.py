@@ -87,7 +87,7 @@ def feature_settings(folder: Path) -> dict[str, Any]:
     return processor.get("feature_extractor") or alone
 
 
-def _tensors_in(file: Path) -> Tensors:
+def tensors_in(file: Path) -> Tensors:
     return named_tensors(read_torch_file(file), file)
 
 
@@ -99,7 +99,7 @@ def _by_index(index: Path) -> Tensors:
         file = index.parent / shard
         if file.name != shard or not file.is_file():
             raise ElocuteError(f"{index} lists {shard}, which is not beside it; copy it there")
-        held = _tensors_in(file)
+        held = tensors_in(file)
         tensors |= {name: x for name, x in held.items() if homes.get(name, shard) == shard}
     if lost := [name for name in homes if name not in tensors]:
         raise ElocuteError(
@@ -112,7 +112,7 @@ def _by_index(index: Path) -> Tensors:
 def _without_index(folder: Path) -> Tensors:
     tensors: Tensors = {}
     for file in weight_files(folder):
-        held = _tensors_in(file)
+        held = tensors_in(file)
         if twice := sorted(held.keys() & tensors.keys()):
             raise ElocuteError(
                 f"{folder} has {twice[0]} in {file.name} and in another file, and no index to say "
@@ -127,4 +127,4 @@ def read_tensors(folder: Path) -> Tensors:
     entry = next((folder / name for name in _ENTRY_FILES if (folder / name).exists()), None)
     if entry is None:
         return _without_index(folder)
-    return _by_index(entry) if entry.suffix == ".json" else _tensors_in(entry)
+    return _by_index(entry) if entry.suffix == ".json" else tensors_in(entry)

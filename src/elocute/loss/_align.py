@@ -9,12 +9,12 @@ from torch import Tensor
 
 from elocute.loss import _checks
 from elocute.loss._backends import backend_of
-from elocute.loss._fused import SKIP_TOLERANCE, make_rules, prepare_batch, skips_forward
+from elocute.loss._fused import make_rules, prepare_batch, skips_forward
 from elocute.loss._lattice import Lattice
 from elocute.loss._opaque import operator
 from elocute.loss._operators import JOINER_SCHEMA, no_autocast, split_joiner
 from elocute.loss._paths import RULES_SCHEMA, PathRules
-from elocute.loss._skipping import sum_all
+from elocute.loss._skipping import SKIP_TOLERANCE, sum_all
 from elocute.loss._steps import ShearedLattice
 from elocute.loss._types import Activation, Moves, NodeScores, Topology, result_dtype
 

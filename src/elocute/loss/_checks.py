@@ -2,17 +2,25 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import torch
 from torch import Tensor
 
 from elocute.loss._lattice import to_device
 from elocute.loss._opaque import operator
-from elocute.loss._types import Activation, Reduction, Topology
+from elocute.loss._types import Activation, Joiner, Reduction, Topology
 
 HOST = torch.device("cpu")
 _CHOICES = {"activation": Activation, "reduction": Reduction, "topology": Topology}
+
+
+class JoinerBatch(NamedTuple):
+    """Checked arguments. The lengths are on the host, except under XLA."""
+
+    joiner: Joiner
+    frames: Tensor
+    lengths: Tensor
 
 
 def check_choices(**values: str) -> None:
@@ -32,13 +40,9 @@ def check_tensor(name: str, tensor: Tensor, *, integer: bool = False, **axes: in
     """`axes` names each axis and gives its size, or None where any size will do."""
     if not isinstance(tensor, Tensor):
         raise ValueError(f"{name} must be a tensor, not {type(tensor).__name__}")
-    if tensor.dim() != len(axes) or any(
-        size is not None and size != actual
-        for size, actual in zip(axes.values(), tensor.shape, strict=True)
-    ):
-        wanted = ", ".join(
-            axis if size is None else f"{axis}={size}" for axis, size in axes.items()
-        )
+    sizes = zip(axes.values(), tensor.shape, strict=True)
+    if tensor.dim() != len(axes) or any(size is not None and size != x for size, x in sizes):
+        wanted = ", ".join(x if size is None else f"{x}={size}" for x, size in axes.items())
         raise ValueError(f"{name} must have shape [{wanted}], not {list(tensor.shape)}")
     if integer and tensor.dtype not in (torch.int64, torch.int32, torch.int16, torch.uint8):
         raise ValueError(f"{name} must hold integers, not {tensor.dtype}")

@@ -8,23 +8,14 @@ from torch import Tensor
 
 from elocute.loss import _checks, _dropout, _static
 from elocute.loss._backends import backend_of
+from elocute.loss._checks import JoinerBatch
 from elocute.loss._lattice import Band
 from elocute.loss._operators import joiner_losses, no_autocast, split_joiner
-from elocute.loss._paths import PathRules, gradient_weights, reduce, without_infinities
-from elocute.loss._skipping import sum_all
+from elocute.loss._paths import PathRules, gradient_weights, reduce
+from elocute.loss._skipping import SKIP_TOLERANCE, sum_all
 from elocute.loss._types import Activation, Joiner, Reduction, Topology
 from elocute.loss.cpu import _kept_logits
-
-SKIP_TOLERANCE = 1e-4
-MEMORY_BUDGET = 64 * 2**20
-
-
-class JoinerBatch(NamedTuple):
-    """Checked arguments. The lengths are on the host, except under XLA."""
-
-    joiner: Joiner
-    frames: Tensor
-    lengths: Tensor
+from elocute.loss.cpu._kept_logits import MEMORY_BUDGET
 
 
 def transducer_loss(
@@ -83,9 +74,8 @@ def transducer_loss(
         ValueError: naming the argument whose shape, length or label id is wrong.
     """
     rules = make_rules(topology, delay_penalty, fastemit, skip_tolerance)
-    batch = prepare_batch(
-        enc, pred, weight, bias, targets, enc_lengths, target_lengths, blank, activation, dropout
-    )
+    inputs = enc, pred, weight, bias, targets, enc_lengths, target_lengths
+    batch = prepare_batch(*inputs, blank, activation, dropout)
     may_skip = skips_forward(batch.joiner, skip_forward)
     return joiner_loss(batch, rules, None, may_skip, reduction, zero_infinity, memory_budget)
 
@@ -288,10 +278,10 @@ def joiner_loss(
     joiner, frames, lengths = batch
     if _static.is_needed(joiner.enc):
         losses = _static.joiner_losses(*batch, band, rules)
-    elif reduction != "none" and _kept_logits.is_worthwhile(*batch, band, rules, memory_budget):
-        total = _kept_logits.summed_loss(*batch, band, rules, zero_infinity, int(memory_budget))
+    elif reduction != "none" and _kept_logits.is_worthwhile(batch, band, rules, memory_budget):
+        total = _kept_logits.summed_loss(batch, band, rules, zero_infinity, memory_budget)
         return total if reduction == "sum" else total / len(frames)
     else:
         first_rows, heights = band or (None, None)
         losses = joiner_losses(*joiner, frames, lengths, first_rows, heights, may_skip, *rules)[0]
-    return reduce(without_infinities(losses) if zero_infinity else losses, reduction)
+    return reduce(losses, reduction, zero_infinity)

@@ -64,7 +64,7 @@ def _(*arguments: Any) -> tuple[Tensor, ...]:
 
 @operator(
     f"({JOINER_SCHEMA}, Tensor norm, Tensor blank_arcs, Tensor label_arcs, Tensor by_duration, "
-    "Tensor scales) -> (Tensor, Tensor, Tensor, Tensor)",
+    "Tensor scales) -> (Tensor, Tensor, Tensor, Tensor)"
 )
 def _joiner_gradients(*arguments: Any) -> tuple[Tensor, ...]:
     joiner, (frames, lengths, norm, blanks, labels, by_duration, scales) = split_joiner(arguments)

@@ -82,11 +82,9 @@ def weigh_arcs(
     return losses, gradient_weights(arcs, lattice, rules)
 
 
-def without_infinities(losses: Tensor) -> Tensor:
-    return losses.masked_fill(losses == torch.inf, 0)
-
-
-def reduce(losses: Tensor, reduction: Reduction) -> Tensor:
+def reduce(losses: Tensor, reduction: Reduction, zero_infinity: bool = False) -> Tensor:
+    if zero_infinity:
+        losses = losses.masked_fill(losses == torch.inf, 0)
     if reduction == "none":
         return losses
     return losses.sum() if reduction == "sum" else losses.mean()

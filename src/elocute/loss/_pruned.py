@@ -8,19 +8,15 @@ from torch import Tensor
 
 from elocute.loss import _checks, _static
 from elocute.loss._backends import backend_for
-from elocute.loss._fused import (
-    MEMORY_BUDGET,
-    SKIP_TOLERANCE,
-    JoinerBatch,
-    joiner_loss,
-    make_rules,
-    prepare_batch,
-)
+from elocute.loss._checks import JoinerBatch
+from elocute.loss._fused import joiner_loss, make_rules, prepare_batch
 from elocute.loss._lattice import Band, Lattice, to_device
 from elocute.loss._opaque import operator
 from elocute.loss._operators import no_autocast
-from elocute.loss._paths import RULES_SCHEMA, PathRules, reduce, weigh_arcs, without_infinities
+from elocute.loss._paths import RULES_SCHEMA, PathRules, reduce, weigh_arcs
+from elocute.loss._skipping import SKIP_TOLERANCE
 from elocute.loss._types import Activation, Arcs, ArcScores, Reduction, Topology, result_dtype
+from elocute.loss.cpu._kept_logits import MEMORY_BUDGET
 
 
 def pruned_transducer_loss(
@@ -60,9 +56,8 @@ def pruned_transducer_loss(
         The loss within the band, and the simple joiner's loss. Train on a sum of both.
     """
     rules = make_rules(topology, delay_penalty, fastemit, skip_tolerance)
-    batch = prepare_batch(
-        enc, pred, weight, bias, targets, enc_lengths, target_lengths, blank, activation, dropout
-    )
+    inputs = enc, pred, weight, bias, targets, enc_lengths, target_lengths
+    batch = prepare_batch(*inputs, blank, activation, dropout)
     if not isinstance(band, int) or band < 2:
         raise ValueError(f"band must be a whole number, at least 2, not {band}")
     size, frames, rows = batch.joiner.grid
@@ -81,7 +76,7 @@ def pruned_transducer_loss(
             )
         chosen = _choose_band(blanks + labels, batch, band, rules.one_per_frame)
     banded = joiner_loss(batch, rules, chosen, False, reduction, zero_infinity, memory_budget)
-    return banded, reduce(without_infinities(simple) if zero_infinity else simple, reduction)
+    return banded, reduce(simple, reduction, zero_infinity)
 
 
 def _additive_scores(enc: Tensor, pred: Tensor, batch: JoinerBatch) -> ArcScores:

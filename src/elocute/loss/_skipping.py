@@ -22,6 +22,7 @@ from elocute.loss._lattice import Lattice, to_device
 from elocute.loss._paths import PathRules, sum_paths
 from elocute.loss._types import Arcs, Backend, Joiner, NodeScores
 
+SKIP_TOLERANCE = 1e-4
 ERROR_PER_TOLERANCE = 0.1  # the loss's error, in nats, is at most this times `skip_tolerance`
 # Each round scores the nodes whose occupancy is over this fraction of the slack allowed per node.
 # Scoring lowers the sum, which raises the other nodes' occupancy, so they go well below 1.

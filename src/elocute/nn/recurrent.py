@@ -53,17 +53,17 @@ class RNN(_SafeFromAutocast, nn.RNN):
     pass
 
 
-def stacked_lstm(inputs: int, width: int, layers: int, dropout: float) -> nn.LSTM:
-    return LSTM(inputs, width, layers, batch_first=True, dropout=dropout if layers > 1 else 0.0)
-
-
 @torch.no_grad()
-def initialize_lstm(lstm: nn.LSTM, config: LSTMInitConfig) -> None:
-    forget = slice(lstm.hidden_size, 2 * lstm.hidden_size)
+def stacked_lstm(
+    inputs: int, width: int, layers: int, dropout: float, init: LSTMInitConfig
+) -> LSTM:
+    lstm = LSTM(inputs, width, layers, batch_first=True, dropout=dropout if layers > 1 else 0.0)
+    forget = slice(width, 2 * width)
     for name, parameter in lstm.named_parameters():
-        if config.forget_bias is not None:
+        if init.forget_bias is not None:
             if name.startswith("bias_ih"):
-                parameter[forget] = config.forget_bias
+                parameter[forget] = init.forget_bias
             elif name.startswith("bias_hh"):
-                parameter[forget] *= config.hidden_bias_scale
-        parameter.mul_(config.scale)
+                parameter[forget] *= init.hidden_bias_scale
+        parameter.mul_(init.scale)
+    return lstm

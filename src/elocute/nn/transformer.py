@@ -29,12 +29,13 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor, source: Tensor, layout: Attends, cache: Cache | None) -> Tensor:
         queries = self._by_head(self.query(x))
-        if cache is None or not cache.is_complete:
-            keys, values = self._by_head(self.key(source)), self._by_head(self.value(source))
-        if cache is not None:
-            if not cache.is_complete:
-                cache.append(keys, values)
+        if cache is not None and cache.is_complete:
             keys, values = cache.keys, cache.values
+        else:
+            keys, values = self._by_head(self.key(source)), self._by_head(self.value(source))
+            if cache is not None:
+                cache.append(keys, values)
+                keys, values = cache.keys, cache.values
         return self.output(layout.attend(queries, keys, values).flatten(-2))
 
 

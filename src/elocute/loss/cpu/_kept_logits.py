@@ -14,13 +14,15 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from elocute.loss._backends import is_numba
+from elocute.loss._checks import JoinerBatch
 from elocute.loss._lattice import Band
 from elocute.loss._opaque import pad_gradients
 from elocute.loss._operators import no_autocast, split_joiner
-from elocute.loss._paths import PathRules, weigh_arcs, without_infinities
+from elocute.loss._paths import PathRules, reduce, weigh_arcs
 from elocute.loss._skipping import probe_logits
 from elocute.loss._types import Gradients, Joiner, NodeScores
 
+MEMORY_BUDGET = 64 * 2**20
 LEAST_WORK = 10**8  # multiplications; a smaller call is nearly all overhead
 _UNSURE = 0.3  # where the likeliest class has less probability, the alignments spread widely
 
@@ -33,14 +35,8 @@ def _capacity(joiner: Joiner, budget: float) -> int:
     return int(budget) // (4 * len(joiner.weight))
 
 
-def is_worthwhile(
-    joiner: Joiner,
-    frames: Tensor,
-    lengths: Tensor,
-    band: Band | None,
-    rules: PathRules,
-    budget: float,
-) -> bool:
+def is_worthwhile(batch: JoinerBatch, band: Band | None, rules: PathRules, budget: float) -> bool:
+    joiner, frames, lengths = batch
     if torch.compiler.is_compiling() or not torch.is_grad_enabled():
         return False
     is_trainable = any(tensor.requires_grad for tensor in joiner[:4])
@@ -58,14 +54,9 @@ def is_worthwhile(
 
 
 def summed_loss(
-    joiner: Joiner,
-    frames: Tensor,
-    lengths: Tensor,
-    band: Band | None,
-    rules: PathRules,
-    zero_infinity: bool,
-    budget: int,
+    batch: JoinerBatch, band: Band | None, rules: PathRules, zero_infinity: bool, budget: float
 ) -> Tensor:
+    joiner, frames, lengths = batch
     return _Sum.apply(*joiner, frames, lengths, band, rules, zero_infinity, budget)
 
 
@@ -73,10 +64,11 @@ class _Sum(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         joiner, (frames, lengths, band, rules, zero_infinity, budget) = split_joiner(arguments)
+        batch = JoinerBatch(joiner, frames, lengths)
         with no_autocast(joiner.enc):
-            losses, gradients = _losses_and_gradients(joiner, frames, lengths, band, rules, budget)
+            losses, gradients = _losses_and_gradients(batch, band, rules, budget)
         ctx.save_for_backward(*gradients)
-        return (without_infinities(losses) if zero_infinity else losses).sum()
+        return reduce(losses, "sum", zero_infinity)
 
     @staticmethod
     @once_differentiable
@@ -98,15 +90,11 @@ def _groups(node_counts: list[int], capacity: int) -> Iterator[slice]:
 
 
 def _losses_and_gradients(
-    joiner: Joiner,
-    frames: Tensor,
-    lengths: Tensor,
-    band: Band | None,
-    rules: PathRules,
-    budget: int,
+    batch: JoinerBatch, band: Band | None, rules: PathRules, budget: float
 ) -> tuple[Tensor, Gradients]:
     from elocute.loss.cpu import _backend
 
+    joiner, frames, lengths = batch
     counts = _node_counts(frames, lengths, band)
     groups = list(_groups(counts, _capacity(joiner, budget)))
     capacity = min(_capacity(joiner, budget), max(sum(counts[group]) for group in groups))

@@ -22,7 +22,7 @@ class SherpaModel(NamedTuple):
     """What sherpa-onnx loads."""
 
     constructor: str  # a method of its recogniser, such as `from_transducer`
-    graphs: Mapping[str, Graph]  # by that method's keywords
+    graphs: Sequence[Graph]  # each is named after its keyword in that method
     features: str = "kaldi"  # the `sherpa_features` that the front end must have
     options: Mapping[str, Any] | None = None  # that method's others, if not the rate and the bins
     tokens: Sequence[str] = ()  # the lines of tokens.txt, if they are not the usual ones
@@ -61,7 +61,7 @@ def per_frame(output: str) -> dict[str, Axes]:
 
 
 def encoder_graph(
-    model: SpeechModel, name: str, outputs: dict[str, Axes], project: Projection
+    model: SpeechModel, name: str, outputs: dict[str, Axes], project: Projection, **metadata: Any
 ) -> Graph:
     """For whole utterances. The last of its outputs is the frames' lengths."""
 
@@ -80,6 +80,7 @@ def encoder_graph(
         outputs,
         sample,
         is_recurrent=model.encoder.is_recurrent,
+        metadata=metadata,
     )
 
 
@@ -104,63 +105,51 @@ def _mixing(frontend: Any) -> Tensor:
     return weights.float()
 
 
-def nemo_encoder_graph(
-    model: SpeechModel,
-    name: str,
-    project: Callable[[Tensor], Tensor],
-    output: dict[str, Axes],
-    **metadata: Any,
-) -> Graph:
-    """Under sherpa-onnx's contract for NeMo's models, which has the bins before the frames.
+def _for_nemo_features(model: SpeechModel, encoder: Graph) -> Graph:
+    """sherpa-onnx gives NeMo's models the bins before the frames.
 
-    It then computes Slaney's filters on Kaldi's frames, and normalises each bin. That is near
-    enough to NeMo's own features. For Kaldi's, we ask for many narrow bins, and mix them.
+    It computes Slaney's filters on Kaldi's frames, and normalises each bin. That is near enough to
+    NeMo's own features. For Kaldi's, we ask for many narrow bins, and mix them.
     """
-    frontend = model.frontend
-    mixing = _mixing(frontend) if frontend.sherpa_features == "kaldi" else None
-    bins = frontend.bins if mixing is None else len(mixing)
+    mixing = _mixing(model.frontend) if model.frontend.sherpa_features == "kaldi" else None
+    bins = model.frontend.bins if mixing is None else len(mixing)
 
-    def encode(model: SpeechModel, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    def encode(plain: Function, features: Tensor, lengths: Tensor) -> tuple[Tensor, ...]:
         features = features.mT
         if mixing is not None:
             features = (features.exp() @ mixing).clamp_min(torch.finfo(torch.float32).eps).log()
-        frames, lengths = model.encoder(features, lengths)
-        return project(frames), lengths
+        return plain(features, lengths)
 
     def sample(batch: int, length: int) -> tuple[Tensor, Tensor]:
         return torch.randn(batch, bins, 5 * length), sample_lengths(batch, 5 * length)
 
-    return Graph(
-        name,
-        Function(model, encode),
-        {"x": {0: "batch", 2: "frames"}, "x_lens": BATCH_AXIS},
-        output | {"out_lens": BATCH_AXIS},
-        sample,
-        is_recurrent=model.encoder.is_recurrent,
-        metadata={
-            "feat_dim": bins,
-            "normalize_type": "per_feature" if mixing is None else "",
-            "subsampling_factor": model.encoder.stride,
-            **metadata,
-        },
-    )
+    inputs = encoder.inputs | {"x": {0: "batch", 2: "frames"}}
+    metadata = {
+        "feat_dim": bins,
+        "normalize_type": "per_feature" if mixing is None else "",
+        "subsampling_factor": model.encoder.stride,
+        **encoder.metadata,
+    }
+    module = Function(encoder.module, encode)
+    return encoder._replace(module=module, inputs=inputs, sample=sample, metadata=metadata)
 
 
-def nemo_sherpa_model(
-    model: Any, constructor: str, graphs: Mapping[str, Graph], **options: Any
+def as_nemo_model(
+    model: Any, constructor: str, encoder: Graph, *others: Graph, **options: Any
 ) -> SherpaModel:
+    """Under sherpa-onnx's contract for NeMo's models. `encoder` is an `encoder_graph`."""
     frontend, rate = model.frontend, model.sample_rate
     usual_frames = rate * 25 // 1000, rate * 10 // 1000
     if has_nemo_features(model) and (frontend.frame_size, frontend.hop) != usual_frames:
         raise sherpa_refusal("it takes frames of 25 ms every 10 ms only")
+    encoder = _for_nemo_features(model, encoder)
     pieces = model.tokenizer.pieces()
     tokens = [*pieces[BLANK + 1 :], pieces[BLANK]]
-    bins = next(iter(graphs.values())).metadata["feat_dim"]
     return SherpaModel(
         constructor,
-        graphs,
+        [encoder, *others],
         features="nemo" if has_nemo_features(model) else "kaldi",
-        options={"sample_rate": rate, "feature_dim": bins, **options},
+        options={"sample_rate": rate, "feature_dim": encoder.metadata["feat_dim"], **options},
         tokens=[f"{piece} {id_}" for id_, piece in enumerate(tokens)],
         can_stream=False,
         has_our_features=False,

@@ -43,9 +43,7 @@ class SherpaExporter(Exporter):
         if not isinstance(config, AsrConfig):
             raise ElocuteError("sherpa-onnx takes recognisers; use --format onnx")
         _refuse_others(model, config)
-        chunking = model.encoder.chunking if model.encoder.caches else None
-        theirs = _sherpa_model(model, config, streaming=bool(chunking))
-        chunking = chunking if theirs.can_stream else None
+        theirs = _sherpa_model(model, config)
         if theirs.features != model.frontend.sherpa_features:
             raise sherpa_refusal(
                 f"for this head it computes {theirs.features.title()}'s features, not "
@@ -55,16 +53,16 @@ class SherpaExporter(Exporter):
         findings = Findings(facts=config.write_companions(model, folder))
         if theirs.tokens:
             write_lines(folder / "tokens.txt", theirs.tokens)
-        files = {keyword: f"{graph.name}.onnx" for keyword, graph in theirs.graphs.items()}
+        files = {graph.name: f"{graph.name}.onnx" for graph in theirs.graphs}
         usual = {"sample_rate": model.sample_rate, "feature_dim": model.frontend.bins}
         findings.facts |= {
             "feature_dim": (theirs.options or {}).get("feature_dim", model.frontend.bins),
-            "streaming": bool(chunking),
+            "streaming": bool(model.encoder.caches) and theirs.can_stream,
             "constructor": theirs.constructor,
             "files": files | {"tokens": "tokens.txt"},
             "options": usual if theirs.options is None else theirs.options,
         }
-        for graph in theirs.graphs.values():
+        for graph in theirs.graphs:
             write_graph(graph, folder, options.int8, findings)
         if theirs.constructor == "from_transducer":
             findings.facts["hot_words"] = sherpa_hot_words.write_vocabulary(model.tokenizer, folder)
@@ -72,11 +70,11 @@ class SherpaExporter(Exporter):
         return findings
 
 
-def _sherpa_model(model: Recognizer, config: AsrConfig, streaming: bool) -> SherpaModel:
+def _sherpa_model(model: Recognizer, config: AsrConfig) -> SherpaModel:
     """As the model's family has it, if sherpa-onnx knows that family with this head."""
     head, family = model.head(config.decode.head), config.model.encoder.kind
     of_family = SHERPA_MODELS.get(family)(model, head) if family in SHERPA_MODELS.names() else None
-    return of_family or head.sherpa_model(model, streaming)
+    return of_family or head.sherpa_model(model, streaming=bool(model.encoder.caches))
 
 
 def _refuse_others(model: Recognizer, config: AsrConfig) -> None:
@@ -114,9 +112,8 @@ def _their_texts(folder: Path, facts: dict[str, Any], clips: list[np.ndarray]) -
         command = [sys.executable, "-P", str(runner), str(folder), json.dumps(facts), file.name]
         done = subprocess.run(command, capture_output=True)
     if done.returncode:
-        raise ElocuteError(
-            f"sherpa-onnx refuses the export: {done.stderr.decode(errors='replace')[-300:]}"
-        )
+        reason = done.stderr.decode(errors="replace")[-300:]
+        raise ElocuteError(f"sherpa-onnx refuses the export: {reason}")
     return json.loads(done.stdout.splitlines()[-1])
 
 

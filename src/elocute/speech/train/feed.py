@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import math
 import sys
 from collections.abc import Callable, Generator, Mapping
@@ -244,9 +243,6 @@ class SpeechFeed:
             return int(random.integers(len(self.corpus)))
         return (index + int(random.integers(-_NEARBY, _NEARBY + 1))) % len(self.corpus)
 
-    def _requests(self, epoch: int, indices: np.ndarray) -> list[Request]:
-        return [self._request(epoch, index) for index in indices.tolist()]
-
     def _with_many_windows(self, requests: list[Request]) -> list[Request]:
         """Pads more utterances than almost any real batch will, so the memory check is safe."""
         windows = self._spec.windows
@@ -261,7 +257,7 @@ class SpeechFeed:
         drawn = ((epoch, part_of(x, self._shard)) for epoch, x in self._sampler.batches(first_step))
         if self._is_in_order or in_order.goes_through_cache(self.corpus):
             drawn = in_order.read_ahead(self.corpus, drawn)
-        jobs = itertools.starmap(self._requests, drawn)
+        jobs = ([self._request(epoch, x) for x in indices.tolist()] for epoch, indices in drawn)
         loaded = map_in_workers(self._load, jobs, self._config.data.workers, self._model.device)
         with contextlib.closing(drawn), contextlib.closing(loaded):
             yield from filling_cache(self._model, map(self._checked, loaded))
@@ -281,13 +277,11 @@ class SpeechFeed:
 
     def hardest_batches(self) -> list[SpeechBatch]:
         """The most audio and the largest lattices, at the slowest speed."""
-        seconds = self.corpus.seconds
+        seconds, processes = self.corpus.seconds, self._shard.count
         speed, _ = self._config.augment.speed_range
         slowest = self._augmenter.draw(0, 0)._replace(speed=speed)
         costs = (seconds, seconds**2, seconds * (self.target_counts + 1))
-        shares = (
-            x for cost in costs for x in hardest_shares(self._sampler, cost, self._shard.count)
-        )
+        shares = [x for cost in costs for x in hardest_shares(self._sampler, cost, processes)]
         batches = []
         for indices in sorted({tuple(sorted(share)) for share in shares}):
             requests = [self._with_target(self.corpus[index], slowest) for index in indices]

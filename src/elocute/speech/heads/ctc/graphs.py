@@ -6,17 +6,8 @@ import torch
 from torch import Tensor
 
 from elocute.speech.encoder import Chunking, ConformerCaches
-from elocute.speech.heads.graphs import (
-    SherpaModel,
-    as_blank,
-    blank_last,
-    encoder_graph,
-    has_nemo_features,
-    nemo_encoder_graph,
-    nemo_sherpa_model,
-    per_frame,
-    sample_features,
-)
+from elocute.speech.heads import graphs
+from elocute.speech.heads.graphs import SherpaModel, encoder_graph, per_frame, sample_features
 from elocute.speech.model import SpeechModel
 from elocute.task.graph import BATCH_AXIS, Axes, Function, Graph
 
@@ -39,7 +30,7 @@ def _log_probs(model: Any, frames: Tensor) -> Tensor:
 
 
 def _without_specials(model: Any, frames: Tensor) -> Tensor:
-    return as_blank(_log_probs(model, frames), model.tokenizer.special_ids())
+    return graphs.as_blank(_log_probs(model, frames), model.tokenizer.special_ids())
 
 
 def onnx_graph(model: SpeechModel) -> Graph:
@@ -102,22 +93,18 @@ def _streaming_graph(model: SpeechModel) -> Graph:
     )
 
 
-def _nemo_graph(model: Any) -> Graph:
-    return nemo_encoder_graph(
-        model,
-        "model",
-        lambda frames: blank_last(_without_specials(model, frames)),
-        {"log_probs": {0: "batch", 1: "encoded"}},
-        model_type="EncDecCTCModelBPE",
-        vocab_size=len(model.tokenizer),
-    )
+def _with_blank_last(model: Any, frames: Tensor) -> Tensor:
+    return graphs.blank_last(_without_specials(model, frames))
 
 
-def sherpa_model(model: SpeechModel, streaming: bool) -> SherpaModel:
-    if has_nemo_features(model):
-        return nemo_sherpa_model(model, "from_nemo_ctc", {"model": _nemo_graph(model)})
+def sherpa_model(model: Any, streaming: bool) -> SherpaModel:
+    if graphs.has_nemo_features(model):
+        outputs = {"log_probs": {0: "batch", 1: "encoded"}, "out_lens": BATCH_AXIS}
+        metadata = {"model_type": "EncDecCTCModelBPE", "vocab_size": len(model.tokenizer)}
+        graph = encoder_graph(model, "model", outputs, _with_blank_last, **metadata)
+        return graphs.as_nemo_model(model, "from_nemo_ctc", graph)
     if streaming:
-        return SherpaModel("from_zipformer2_ctc", {"model": _streaming_graph(model)})
-    graph = encoder_graph(model, "model", per_frame("log_probs"), _without_specials)
-    graph = graph._replace(metadata={"model_type": "zipformer2_ctc"})
-    return SherpaModel("from_zipformer_ctc", {"model": graph})
+        return SherpaModel("from_zipformer2_ctc", [_streaming_graph(model)])
+    outputs = per_frame("log_probs")
+    graph = encoder_graph(model, "model", outputs, _without_specials, model_type="zipformer2_ctc")
+    return SherpaModel("from_zipformer_ctc", [graph])

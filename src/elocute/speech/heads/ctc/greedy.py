@@ -20,7 +20,10 @@ class GreedySearch:
         self._max_tokens = max_tokens or sys.maxsize
         self._previous = torch.full((batch_size, 1), BLANK)
         self._frames_done = torch.zeros(batch_size, 1, dtype=torch.int64)
-        self._chooser = _Chooser(fusion, batch_size, unknown) if fusion else None
+        self._fusion = fusion
+        if fusion:
+            self._fused = fusion.start(batch_size)
+            self._last = self._fused.new_full((batch_size,), BLANK)
         self.hypotheses = [Hypothesis([], []) for _ in range(batch_size)]
 
     def advance(self, log_probs: Tensor, lengths: Tensor) -> list[Hypothesis]:
@@ -30,8 +33,8 @@ class GreedySearch:
         frames = torch.arange(symbols.shape[1])
         joined = torch.cat([self._previous, symbols], 1)
         starts = (symbols != BLANK) & (symbols != joined[:, :-1]) & (frames < ends)
-        if self._chooser:
-            symbols = self._chooser(log_probs, starts, follows_label=joined[:, :-1] != BLANK)
+        if self._fusion:
+            symbols = self._choose_again(self._fusion, log_probs, starts, joined[:, :-1] != BLANK)
             starts &= symbols != BLANK
         rows = zip(self.hypotheses, symbols, self._frames_done + frames, starts, strict=True)
         for hypothesis, tokens, token_frames, emitted in rows:
@@ -42,18 +45,10 @@ class GreedySearch:
         self._frames_done += ends
         return self.hypotheses
 
-
-class _Chooser:
-    """Chooses each token again, with a language model: all the first ones, then the second, ..."""
-
-    def __init__(self, fusion: Fusion, batch_size: int, unknown: int) -> None:
-        self._fusion = fusion
-        self._unknown = unknown
-        self._states = fusion.start(batch_size)
-        self._last = self._states.new_full((batch_size,), BLANK)
-
-    def __call__(self, log_probs: Tensor, starts: Tensor, follows_label: Tensor) -> Tensor:
-        """[B, T]: the token that starts at each frame, or blank."""
+    def _choose_again(
+        self, fusion: Fusion, log_probs: Tensor, starts: Tensor, follows_label: Tensor
+    ) -> Tensor:
+        """[B, T]: the token that starts at each frame, or blank. All first tokens go first."""
         turns = int(starts.sum(1).max())
         frames = (~starts).byte().argsort(dim=1, stable=True)[:, :turns]
         device = log_probs.device
@@ -62,8 +57,8 @@ class _Chooser:
         chosen = torch.empty_like(frames, device=device)
         for turn, (is_real, may_repeat) in enumerate(zip(*masks, strict=True)):
             repeat = self._last.where(may_repeat, BLANK)  # with no blank between, it is one token
-            best = self._fusion.best_labels(self._states, at_starts[:, turn], self._unknown, repeat)
+            best = fusion.best_labels(self._fused, at_starts[:, turn], self._unknown, repeat)
             chosen[:, turn] = tokens = best.where(is_real & (best != repeat), BLANK)
             self._last = best.where(is_real, self._last)
-            self._states = self._fusion.advance(self._states, tokens)
+            self._fused = fusion.advance(self._fused, tokens)
         return torch.full(starts.shape, BLANK).scatter_(1, frames, chosen.cpu())

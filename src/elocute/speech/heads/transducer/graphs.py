@@ -1,24 +1,14 @@
 """A transducer's three exported graphs: the encoder, the predictor ("decoder") and the joiner."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from elocute.speech.encoder import Chunking, ConformerCaches
-from elocute.speech.heads.graphs import (
-    SherpaModel,
-    as_blank,
-    blank_last,
-    encoder_graph,
-    has_nemo_features,
-    nemo_encoder_graph,
-    nemo_sherpa_model,
-    per_frame,
-    sample_features,
-    sherpa_refusal,
-)
+from elocute.speech.heads import graphs
+from elocute.speech.heads.graphs import SherpaModel, encoder_graph, per_frame, sample_features
 from elocute.speech.heads.transducer.networks import Joiner, Networks
 from elocute.speech.heads.transducer.predictors import StatelessPredictor
 from elocute.speech.model import SpeechModel
@@ -53,15 +43,13 @@ def _recurrent_graph(networks: Networks) -> Graph:
     return Graph("decoder", module, inputs, outputs, sample, is_recurrent=True)
 
 
-def _joiner_graph(joiner: Joiner) -> Graph:
-    width = joiner.output.in_features
-    return Graph(
-        "joiner",
-        Function(joiner, lambda joiner, enc, pred: joiner(enc, pred)),
-        {"encoder_out": BATCH_AXIS, "decoder_out": BATCH_AXIS},
-        {"logit": BATCH_AXIS},
-        lambda batch, _: (torch.randn(batch, width), torch.randn(batch, width)),
-    )
+def _joiner_graph(joiner: Joiner, join: Callable[..., Tensor], *more_axes: int) -> Graph:
+    def sample(batch: int, _: int) -> tuple[Tensor, Tensor]:
+        shape = batch, joiner.output.in_features, *more_axes
+        return torch.randn(shape), torch.randn(shape)
+
+    inputs = {"encoder_out": BATCH_AXIS, "decoder_out": BATCH_AXIS}
+    return _in_float(Graph("joiner", Function(joiner, join), inputs, {"logit": BATCH_AXIS}, sample))
 
 
 def _in_float(graph: Graph) -> Graph:
@@ -77,7 +65,7 @@ def onnx_graphs(model: SpeechModel, networks: Networks) -> list[Graph]:
         decoder = _recurrent_graph(networks)
     outputs = per_frame("encoder_out")
     encoder = encoder_graph(model, "encoder", outputs, lambda _, x: joiner.from_encoder(x))
-    return [encoder, _in_float(decoder), _in_float(_joiner_graph(joiner))]
+    return [encoder, _in_float(decoder), _joiner_graph(joiner, lambda x, enc, pred: x(enc, pred))]
 
 
 def _streaming_encoder(model: SpeechModel, joiner: Joiner) -> Graph:
@@ -119,17 +107,13 @@ def sherpa_model(model: SpeechModel, networks: Networks, streaming: bool) -> She
     """By its contract for icefall's models if that fits, since that one can stream."""
     is_stateless = isinstance(networks.predictor, StatelessPredictor)
     is_simple = is_stateless and networks.max_symbols_per_frame == 1 and not networks.durations
-    if not is_simple or has_nemo_features(model):
+    if not is_simple or graphs.has_nemo_features(model):
         return _as_nemo_model(model, networks)
-    encoder, decoder, joiner_graph = onnx_graphs(model, networks)
+    encoder, decoder, joiner = onnx_graphs(model, networks)
     encoder = _streaming_encoder(model, networks.joiner) if streaming else encoder
+    encoder = encoder._replace(metadata={"model_type": "conformer", **encoder.metadata})
     sizes = {"vocab_size": networks.classes, "context_size": networks.predictor.context}
-    graphs = {
-        "encoder": encoder._replace(metadata={"model_type": "conformer", **encoder.metadata}),
-        "decoder": decoder._replace(metadata=sizes),
-        "joiner": joiner_graph,
-    }
-    return SherpaModel("from_transducer", graphs)
+    return SherpaModel("from_transducer", [encoder, decoder._replace(metadata=sizes), joiner])
 
 
 def _nemo_decoder_graph(networks: Networks) -> tuple[Graph, int]:
@@ -156,48 +140,41 @@ def _nemo_decoder_graph(networks: Networks) -> tuple[Graph, int]:
 
 
 def _nemo_joiner_graph(networks: Networks, durations: Sequence[int]) -> Graph:
-    width = networks.joiner.output.in_features
-
     def join(joiner: nn.Module, enc: Tensor, pred: Tensor) -> Tensor:
         logits = joiner(enc[..., 0], pred[..., 0])
         tokens, jumps = logits[:, : networks.classes], logits[:, networks.classes :]
         if not networks.durations:
-            tokens = as_blank(tokens, [networks.unknown])
+            tokens = graphs.as_blank(tokens, [networks.unknown])
         # sherpa-onnx takes a logit's index for its duration, so the gaps are filled.
         lowest = logits.amin(1, keepdim=True)
         hopeless = lowest - _HOPELESS
         own = {d: jumps[:, n, None] for n, d in enumerate(networks.durations)} or {1: lowest}
         columns = [own.get(x, hopeless) for x in range(max(durations, default=-1) + 1)]
-        return torch.cat([blank_last(tokens), *columns], 1)[:, None, None]
+        return torch.cat([graphs.blank_last(tokens), *columns], 1)[:, None, None]
 
-    return Graph(
-        "joiner",
-        Function(networks.joiner, join),
-        {"encoder_out": BATCH_AXIS, "decoder_out": BATCH_AXIS},
-        {"logit": BATCH_AXIS},
-        lambda batch, _: (torch.randn(batch, width, 1), torch.randn(batch, width, 1)),
-    )
+    return _joiner_graph(networks.joiner, join, 1)
 
 
 def _as_nemo_model(model: SpeechModel, networks: Networks) -> SherpaModel:
     """Under the contract that takes any predictor, and durations."""
     limit = networks.max_symbols_per_frame
     if limit > _MOST_SYMBOLS and not networks.durations:
-        raise sherpa_refusal(f"it emits at most {_MOST_SYMBOLS} tokens for each frame")
+        raise graphs.sherpa_refusal(f"it emits at most {_MOST_SYMBOLS} tokens for each frame")
     # One symbol per frame is TDT with the one duration 1.
     durations = networks.durations or ([1] if limit == 1 else [])
     decoder, state_size = _nemo_decoder_graph(networks)
-    encoder = nemo_encoder_graph(
+    encoder = encoder_graph(
         model,
         "encoder",
-        lambda frames: networks.joiner.from_encoder(frames).mT,
-        {"encoder_out": {0: "batch", 2: "encoded"}},
+        {"encoder_out": {0: "batch", 2: "encoded"}, "out_lens": BATCH_AXIS},
+        lambda _, frames: networks.joiner.from_encoder(frames).mT,
         model_type="EncDecRNNTBPEModel",
         vocab_size=networks.classes - 1,
         pred_rnn_layers=1,
         pred_hidden=state_size,
         url="tdt" if durations else "",  # which is how sherpa-onnx tells
     )
-    joiner = _nemo_joiner_graph(networks, durations)
-    graphs = {"encoder": encoder, "decoder": _in_float(decoder), "joiner": _in_float(joiner)}
-    return nemo_sherpa_model(model, "from_transducer", graphs, model_type="nemo_transducer")
+    others = _in_float(decoder), _nemo_joiner_graph(networks, durations)
+    return graphs.as_nemo_model(
+        model, "from_transducer", encoder, *others, model_type="nemo_transducer"
+    )

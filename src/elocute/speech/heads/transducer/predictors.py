@@ -11,7 +11,7 @@ from elocute.config.marks import FREE, Needs
 from elocute.config.section import Component, Fraction, Size, nested
 from elocute.data.tokenizers.base import BLANK
 from elocute.nn.layers import Dropout, is_traced
-from elocute.nn.recurrent import LSTMInitConfig, initialize_lstm, stacked_lstm
+from elocute.nn.recurrent import LSTMInitConfig, stacked_lstm
 
 _NOTHING = -1  # what sherpa-onnx puts before the first blank
 
@@ -121,8 +121,7 @@ class LSTMPredictor(Predictor):
         super().__init__()
         self.width = config.width
         self.embedding = nn.Embedding(classes, config.width)
-        self.lstm = stacked_lstm(config.width, config.width, config.layers, dropout)
-        initialize_lstm(self.lstm, config.init)
+        self.lstm = stacked_lstm(config.width, config.width, config.layers, dropout, config.init)
         self.dropout = Dropout(dropout)
 
     def forward(self, tokens: Tensor) -> Tensor:

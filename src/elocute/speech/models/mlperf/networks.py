@@ -10,15 +10,10 @@ from elocute.config.marks import COMMON
 from elocute.config.section import Size, nested
 from elocute.data.tokenizers.base import BLANK
 from elocute.nn.layers import Dropout, length_mask
-from elocute.nn.recurrent import LSTMInitConfig, initialize_lstm, stacked_lstm
+from elocute.nn.recurrent import LSTMInitConfig, stacked_lstm
 from elocute.speech.encoder import Chunking, Encoder, EncoderConfig
 from elocute.speech.frontend import Frontend
-from elocute.speech.heads.transducer.predictors import (
-    LSTMPredictor,
-    LSTMPredictorConfig,
-    Predictor,
-    lstm_step,
-)
+from elocute.speech.heads.transducer.predictors import LSTMPredictor, LSTMPredictorConfig, lstm_step
 
 
 class LSTMEncoderConfig(EncoderConfig):
@@ -55,11 +50,10 @@ class LSTMEncoder(Encoder):
         overlap = max(config.splice - config.splice_stride, 0)
         self.chunking = Chunking(2 * self.stride + overlap, 2 * self.stride)
         before, after = config.layers
-        self.first = stacked_lstm(config.splice * frontend.bins, self.width, before, dropout)
-        self.second = stacked_lstm(config.time_stack * self.width, self.width, after, dropout)
+        spliced, stacked = config.splice * frontend.bins, config.time_stack * self.width
+        self.first = stacked_lstm(spliced, self.width, before, dropout, config.init)
+        self.second = stacked_lstm(stacked, self.width, after, dropout, config.init)
         self.dropout = Dropout(dropout)
-        for lstm in (self.first, self.second):
-            initialize_lstm(lstm, config.init)
 
     def encode(self, normalized: Tensor, lengths: Tensor) -> Tensor:
         stride = self.config.splice_stride
@@ -84,7 +78,7 @@ class LSTMEncoder(Encoder):
 
 
 class MlperfPredictorConfig(LSTMPredictorConfig):
-    def build(self, classes: int, dropout: float) -> Predictor:
+    def build(self, classes: int, dropout: float) -> LSTMPredictor:
         return MlperfPredictor(self, classes, dropout)
 
 

@@ -16,13 +16,7 @@ from elocute.nn.positions import sinusoids
 from elocute.nn.relative_attention import RelativePositions, relative_attention
 from elocute.runtime.devices import upload
 from elocute.speech.advice import Advice, Situation, round_for_display
-from elocute.speech.encoder import (
-    Encoder,
-    EncoderConfig,
-    branch_output,
-    feed_forward,
-    over_time,
-)
+from elocute.speech.encoder import Encoder, EncoderConfig, branch_output, feed_forward, over_time
 from elocute.speech.frontend import Frontend
 
 _STRIDE = 8

@@ -26,15 +26,14 @@ def _config(model: Any, head: Any) -> dict[str, Any]:
     if model.frontend.bins % 8:
         raise refusal(_TOOLKIT, "features.mel_bins must be a multiple of 8")
     model_type = _MODEL_TYPES[head.kind]
+    sizes = {key: getattr(encoder, ours) for ours, (key, _) in ENCODER_KEYS.items()}
+    sizes["convolution_bias"] = encoder.biases
+    sizes["intermediate_size"] = encoder.feed_forward_width
+    sizes["num_mel_bins"] = model.frontend.bins
     config = {
         "model_type": model_type,
         "architectures": [f"ParakeetFor{model_type.removeprefix('parakeet_').upper()}"],
-        "encoder_config": {key: getattr(encoder, ours) for ours, (key, _) in ENCODER_KEYS.items()}
-        | {
-            "convolution_bias": encoder.biases,
-            "intermediate_size": encoder.feed_forward_width,
-            "num_mel_bins": model.frontend.bins,
-        },
+        "encoder_config": sizes,
         "vocab_size": blank + 1,
         "pad_token_id": blank,
     }
@@ -65,17 +64,16 @@ def _processor_files(model: Any, model_type: str) -> dict[str, Any]:
         "n_fft": frontend.fft_size,
         "preemphasis": frontend.preemphasis,
     }
-    processor = {"processor_class": "ParakeetProcessor"}
     return {
-        "processor_config": processor
-        | {
+        "processor_config": {
+            "processor_class": "ParakeetProcessor",
             "feature_extractor": features,
             "blank_token": _BLANK,
             "decoder_type": model_type.removeprefix("parakeet_"),
         },
         "tokenizer": to_hugging_face(tokenizer, _BLANK),
-        "tokenizer_config": processor
-        | {
+        "tokenizer_config": {
+            "processor_class": "ParakeetProcessor",
             "tokenizer_class": "ParakeetTokenizer",
             "pad_token": _BLANK,
             "unk_token": tokenizer.pieces()[tokenizer.unknown],

@@ -92,17 +92,17 @@ class _Attention(nn.Module):
     def __init__(self, config: TfasrEncoderConfig) -> None:
         super().__init__()
         self.config = config
-        width = config.width
+        width, inner = config.width, config.heads * config.head_width
         self.shape = config.heads, config.head_width
         self.norm = nn.LayerNorm(width, _EPSILON)
-        self.query, self.key, self.value = (
-            _glorot(nn.Linear(width, math.prod(self.shape), bias=False)) for _ in range(3)
-        )
-        if self.config.relative:
-            self.position = _glorot(nn.Linear(width, math.prod(self.shape), bias=False))
-            self.content_bias = nn.Parameter(torch.zeros(config.heads, 1, self.config.head_width))
-            self.position_bias = nn.Parameter(torch.zeros(config.heads, 1, self.config.head_width))
-        self.output = branch_output(math.prod(self.shape), width)
+        self.query = _glorot(nn.Linear(width, inner, bias=False))
+        self.key = _glorot(nn.Linear(width, inner, bias=False))
+        self.value = _glorot(nn.Linear(width, inner, bias=False))
+        if config.relative:
+            self.position = _glorot(nn.Linear(width, inner, bias=False))
+            self.content_bias = nn.Parameter(torch.zeros(config.heads, 1, config.head_width))
+            self.position_bias = nn.Parameter(torch.zeros(config.heads, 1, config.head_width))
+        self.output = branch_output(inner, width)
 
     def _sinusoids(self, positions: Tensor) -> Tensor:
         order = self.config.positions
@@ -185,9 +185,8 @@ class TfasrEncoder(Encoder):
         first, second = config.vgg_channels or (config.subsampling_channels,) * 2
         sizes = config.subsampling_kernel, config.subsampling_stride, bool(config.vgg_channels)
         self.stages: Any = nn.ModuleList([_Stage(1, first, *sizes), _Stage(first, second, *sizes)])
-        self.input = _glorot(
-            nn.Linear(second * math.ceil(frontend.bins / self.stride), config.width)
-        )
+        bins = math.ceil(frontend.bins / self.stride)
+        self.input = _glorot(nn.Linear(second * bins, config.width))
         self.dropout = Dropout(dropout)
         self.blocks = nn.ModuleList(_Block(config, dropout) for _ in range(config.blocks))
 

@@ -70,9 +70,8 @@ class TfasrPredictor(Predictor):
         self.layers: Any = nn.Sequential(*(_KerasLayer(config, width) for width in inputs))
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return self.layers(
-            self.dropout(self.embedding(functional.pad(tokens, (1, 0), value=BLANK)))
-        )
+        embedded = self.embedding(functional.pad(tokens, (1, 0), value=BLANK))
+        return self.layers(self.dropout(embedded))
 
     def step(self, token: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
         x = self.embedding(token)

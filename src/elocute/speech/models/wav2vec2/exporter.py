@@ -104,4 +104,4 @@ def sherpa_model(model: Any, head: Any) -> SherpaModel | None:
         lambda _, length: model.frontend.sample_audio(1, length)[:1],
         metadata={"model_type": "omnilingual-asr"},
     )
-    return SherpaModel("from_omnilingual_asr_ctc", {"model": graph}, "samples", options={})
+    return SherpaModel("from_omnilingual_asr_ctc", [graph], "samples", options={})

@@ -10,10 +10,9 @@ from elocute.data.tokenizers.base import BLANK
 from elocute.data.tokenizers.characters import Symbols
 from elocute.importers.accounting import needless
 from elocute.importers.base import Importer, ModelPath
-from elocute.importers.hub import feature_settings, read_tensors
+from elocute.importers.hub import feature_settings, read_tensors, tensors_in
 from elocute.importers.names import NameMap
 from elocute.importers.source import Source, Tensors
-from elocute.importers.torch_files import named_tensors, read_torch_file
 from elocute.io.json_files import read_json_object
 from elocute.runtime.errors import ElocuteError, suggestion
 from elocute.speech.encoder import unfitted_statistics
@@ -43,6 +42,7 @@ _NEEDLESS = (
     r"classifier|lm_head)\b"
 )
 _SPECIAL = re.compile(r"<[^<>]+>|\[(PAD|UNK)\]")
+_Vocabulary = dict[str, int]  # each token's id
 
 
 class Wav2Vec2Importer(Importer):
@@ -57,21 +57,17 @@ class Wav2Vec2Importer(Importer):
         settings["do_normalize"] = preprocessor.get("do_normalize", True)
         rate = preprocessor.get("sampling_rate", 16_000)
         tensors = read_tensors(model.path)
-        files = {WAV2VEC2_FILE: json.dumps(settings).encode()}
         origins = _origins(tensors, _FRONT_END_NAMES)
         front_end = Source(
             model.name,
             is_speech=True,
             settings={"features.kind": "wav2vec2", "features.sample_rate": rate},
             weights={ours: tensors[theirs] for ours, theirs in origins.items()},
-            files=files,
+            files={WAV2VEC2_FILE: json.dumps(settings).encode()},
             origins=origins,
             essential=r"frontend\.",
         )
-        source = _whole(model, settings, tensors, dict(files))
-        source.settings["features.sample_rate"] = rate
-        source.as_front_end = front_end
-        return source
+        return _whole(model, settings, tensors, front_end)
 
 
 def _origins(tensors: Tensors, names: NameMap) -> dict[str, str]:
@@ -82,13 +78,10 @@ def _origins(tensors: Tensors, names: NameMap) -> dict[str, str]:
     return {ours: stored[name] for ours, name in names.imported(stored).items()}
 
 
-def _whole(
-    model: ModelPath, settings: Settings, tensors: Tensors, files: dict[str, bytes]
-) -> Source:
+def _whole(model: ModelPath, settings: Settings, tensors: Tensors, front_end: Source) -> Source:
     vocabulary, language = _vocabulary(model)
     if language:
-        adapter = model.fetch(f"adapter.{language}.safetensors")
-        tensors = tensors | named_tensors(read_torch_file(adapter), adapter)
+        tensors = tensors | tensors_in(model.fetch(f"adapter.{language}.safetensors"))
     origins = _origins(tensors, NAMES)
     has_head = bool(vocabulary) and "ctc.weight" in origins
     origins = {ours: x for ours, x in origins.items() if has_head or not ours.startswith("ctc.")}
@@ -98,6 +91,7 @@ def _whole(
     width, bins = weights["encoder.projection.projection.weight"].shape
     weights["encoder.mask.weight"] = weights.get("encoder.mask.weight", torch.zeros(width))[None]
     weights |= unfitted_statistics(bins)
+    files = dict(front_end.files)
     if has_head:
         size = len(weights["ctc.bias"])
         tokenizer, rows = _tokenizer(model, settings, vocabulary, language, size)
@@ -111,6 +105,7 @@ def _whole(
             "model.encoder.kind": "wav2vec2",
             "model.encoder.normalize": "none",
             "model.head.kind": "ctc",
+            "features.sample_rate": front_end.settings["features.sample_rate"],
         },
         weights=weights,
         files=files,
@@ -118,11 +113,12 @@ def _whole(
         skipped=needless(model.name, tensors, origins.values(), _NEEDLESS),
         recipe="finetune" if has_head else None,
         essential=r"(frontend|encoder)\.",
+        as_front_end=front_end,
     )
 
 
-def _vocabulary(model: ModelPath) -> tuple[dict[str, int], str | None]:
-    """Each token's id, and the language if the model has a vocabulary and an adapter for each."""
+def _vocabulary(model: ModelPath) -> tuple[_Vocabulary, str | None]:
+    """With the language, if the model has a vocabulary and an adapter for each."""
     vocabulary = read_json_object(model.path / "vocab.json", optional=True)
     if not any(isinstance(value, dict) for value in vocabulary.values()):
         return vocabulary, None
@@ -142,11 +138,7 @@ def _content(token: Any) -> Any:
 
 
 def _tokenizer(
-    model: ModelPath,
-    settings: Settings,
-    vocabulary: dict[str, int],
-    language: str | None,
-    size: int,
+    model: ModelPath, settings: Settings, vocabulary: _Vocabulary, language: str | None, size: int
 ) -> tuple[Symbols, list[int]]:
     """The tokenizer, and which of the head's rows each of its ids has. Blank comes first."""
     config = read_json_object(model.path / "tokenizer_config.json", optional=True)

@@ -172,9 +172,8 @@ def _tokenizer_json(folder: Path) -> dict[str, Any]:
             f"{folder} has no tokenizer; copy in the tokenizer.json of the Whisper it came from"
         )
     transformers = import_extra("transformers", "hub", "A tokenizer with no tokenizer.json")
-    return json.loads(
-        transformers.WhisperTokenizer.from_pretrained(folder).backend_tokenizer.to_str()
-    )
+    tokenizer = transformers.WhisperTokenizer.from_pretrained(folder)
+    return json.loads(tokenizer.backend_tokenizer.to_str())
 
 
 def _is_tuned_with_the_sources_rules(folder: Path) -> bool:

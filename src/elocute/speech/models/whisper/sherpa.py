@@ -63,9 +63,8 @@ def sherpa_model(model: Any, head: Any) -> SherpaModel | None:
     if head.kind != "attention":
         return None
     prompt_format = head.prompt_format
-    if model.encoder.normalizer.mode != "none" or not isinstance(
-        prompt_format, WhisperPromptFormat
-    ):
+    is_whispers = isinstance(prompt_format, WhisperPromptFormat)
+    if not is_whispers or model.encoder.normalizer.mode != "none":
         raise sherpa_refusal("its only attention model is Whisper, with Whisper's vocabulary")
 
     def sample(_: int, length: int) -> tuple[Tensor]:
@@ -84,7 +83,7 @@ def sherpa_model(model: Any, head: Any) -> SherpaModel | None:
     spellings = enumerate(prompt_format.tokenizer.text_bytes())
     return SherpaModel(
         "from_whisper",
-        {"encoder": encoder, "decoder": decoder_graph(model, prompt_format, takes_lengths=False)},
+        [encoder, decoder_graph(model, prompt_format, takes_lengths=False)],
         features="whisper",
         options={"language": language or "", "task": "translate" if translate else "transcribe"},
         tokens=[f"{base64.b64encode(data).decode()} {row}" for row, data in spellings if data],
