@@ -19,7 +19,7 @@ from elocute.speech.decode.transcript import Transcript, restore_punctuation
 from elocute.speech.search.options import DecodeOptions, check_options
 from elocute.task.origin import expect_method, origin_of
 
-_FILES_AT_A_TIME = 256
+_AT_A_TIME = 256
 
 
 def recognizer_config(model: Recognizer, purpose: str) -> AsrConfig:
@@ -89,14 +89,10 @@ def transcribe_each(
     """
     with open_recognizer(model, "transcribe", decoding) as recognizer:
         finish = _punctuation(punctuate, recognizer)
-        if decoding.get("rescore") is not None:  # it is loaded once for all the groups
-            with open_model(decoding["rescore"], str(recognizer.device)) as rescorer:
-                decoding["rescore"] = rescorer
-        transcriber = recognizer.transcriber
+        decoder = recognizer.transcriber.decoder(decoding, words=words, nbest=nbest)
         recordings = recordings_of(audio, sample_rate or recognizer.sample_rate, channel)
-        for start in range(0, len(recordings), _FILES_AT_A_TIME):
-            group = recordings[start : start + _FILES_AT_A_TIME]
-            outcomes = transcribe_with_progress(transcriber, group, decoding, words, nbest)
+        for start in range(0, len(recordings), _AT_A_TIME):
+            outcomes = transcribe_with_progress(decoder, recordings[start : start + _AT_A_TIME])
             yield from (x if isinstance(x, ElocuteError) else finish(x) for x in outcomes)
 
 
@@ -121,7 +117,6 @@ def listen(
     with open_recognizer(model, "listen", decoding) as recognizer:
         decoder = recognizer.transcriber.decoder(decoding, words=words, nbest=nbest)
         rate = recognizer.sample_rate
-        samples = resample_blocks(
-            ((as_block(block), sample_rate or rate) for block in blocks), rate
-        )
-        yield from map(_punctuation(punctuate, recognizer), live_utterances(decoder, samples))
+        given = ((as_block(block), sample_rate or rate) for block in blocks)
+        utterances = live_utterances(decoder, resample_blocks(given, rate))
+        yield from map(_punctuation(punctuate, recognizer), utterances)

@@ -10,7 +10,7 @@ from elocute.runtime.errors import ElocuteError, listing
 from elocute.runtime.messages import log
 from elocute.runtime.progress import progress
 from elocute.speech.decode.clips import ClipDecoder
-from elocute.speech.decode.recordings import Outcome
+from elocute.speech.decode.recordings import Outcome, transcribe_recordings
 from elocute.speech.decode.streaming import PAUSE_SECONDS, Stream
 from elocute.speech.decode.transcriber import Cache, Transcriber
 from elocute.speech.decode.transcript import Transcript
@@ -18,26 +18,18 @@ from elocute.speech.encoder import Encoder
 from elocute.speech.frontend import Frontend
 from elocute.speech.heads.base import Head
 from elocute.speech.model import SpeechModel
-from elocute.speech.search.options import DecodeConfig, DecodeOptions
+from elocute.speech.search.options import DecodeConfig
 
 _DOUBTS = {"no_speech": "there may be no speech", "loop": "the text repeats itself, or is cut"}
 
 
 def transcribe_with_progress(
-    transcriber: Transcriber,
-    recordings: Sequence[Recording],
-    options: DecodeOptions,
-    words: bool,
-    nbest: int = 0,
-    stops_at_error: bool = False,
+    decoder: ClipDecoder, recordings: Sequence[Recording], stops_at_error: bool = False
 ) -> list[Outcome]:
     """The outcomes in order, for a person who waits. Doubtful passages get a warning."""
     outcomes = {}
     with progress("Transcribing", 1) as advance:
-        work = transcriber.transcribe(
-            recordings, options, words=words, nbest=nbest, advance=advance
-        )
-        for index, outcome in work:
+        for index, outcome in transcribe_recordings(decoder, recordings, advance):
             if stops_at_error and isinstance(outcome, ElocuteError):
                 raise outcome
             outcomes[index] = outcome
@@ -47,6 +39,11 @@ def transcribe_with_progress(
             spans = [f"{x.start:.1f} to {x.end:.1f} s: {_DOUBTS[x.reason]}" for x in outcome.doubts]
             log.warning("check the text of %s:%s", recording.name, listing(spans))
     return [outcomes[index] for index in range(len(recordings))]
+
+
+def _transcripts(decoder: ClipDecoder, recordings: list[Recording]) -> list[Transcript]:
+    outcomes = transcribe_with_progress(decoder, recordings, stops_at_error=True)
+    return cast(list[Transcript], outcomes)
 
 
 class Recognizer(SpeechModel):
@@ -137,7 +134,7 @@ class Recognizer(SpeechModel):
             decoding: `DecodeOptions`, such as `beam`, `hot_words`, `language` or `lm`.
         """
         recordings = recordings_of(paths, sample_rate or self.sample_rate, channel)
-        return self._transcripts(recordings, decoding, words=True)
+        return _transcripts(self.transcriber.decoder(decoding), recordings)
 
     def transcribe(
         self,
@@ -149,16 +146,8 @@ class Recognizer(SpeechModel):
     ) -> list[str]:
         """As `recognize`, but gives only the text of each recording."""
         recordings = recordings_of(paths, sample_rate or self.sample_rate, channel)
-        return [x.text for x in self._transcripts(recordings, decoding, words=False)]
-
-    def _transcripts(
-        self, recordings: list[Recording], options: DecodeOptions, words: bool
-    ) -> list[Transcript]:
-        transcriber = self.transcriber
-        heard = transcribe_with_progress(
-            transcriber, recordings, options, words, stops_at_error=True
-        )
-        return cast(list[Transcript], heard)
+        decoder = self.transcriber.decoder(decoding, words=False)
+        return [transcript.text for transcript in _transcripts(decoder, recordings)]
 
     def stream(
         self,

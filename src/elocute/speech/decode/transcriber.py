@@ -2,18 +2,18 @@
 
 import dataclasses
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+import uuid
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Self, TypeVar
 
-from elocute.data.audio.recordings import Recording
+from elocute.config.section import replace_keys
 from elocute.data.cache.keys import fresh_stamp
 from elocute.data.config import AudioDataConfig
 from elocute.data.example import clean_text
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.io.paths import expand_home
 from elocute.runtime.errors import ElocuteError
-from elocute.speech.decode.clips import Advance, ClipDecoder, ignore_progress
-from elocute.speech.decode.recordings import Outcome, transcribe_recordings
+from elocute.speech.decode.clips import ClipDecoder
 from elocute.speech.decode.words import WordTimer
 from elocute.speech.heads.base import Head
 from elocute.speech.model import SpeechModel
@@ -91,22 +91,6 @@ class Transcriber:
     data: AudioDataConfig | None = None
     """Its validation data tunes a language model's weight. By default it is the run's."""
 
-    def transcribe(
-        self,
-        recordings: Sequence[Recording],
-        options: Mapping[str, Any],
-        *,
-        words: bool = True,
-        nbest: int = 0,
-        advance: Advance = ignore_progress,
-    ) -> Iterator[tuple[int, Outcome]]:
-        """Yields each recording's index with its transcript or its error, as soon as it is known.
-
-        A fault in the options is raised at once. `advance` is told of each share of the work.
-        """
-        decoder = self.decoder(options, words=words, nbest=nbest)
-        return transcribe_recordings(decoder, recordings, advance)
-
     def decoder(
         self, options: Mapping[str, Any], *, words: bool = True, nbest: int = 0
     ) -> ClipDecoder:
@@ -119,7 +103,7 @@ class Transcriber:
         keys = {key: value for key, value in options.items() if key in DecodeConfig.model_fields}
         config = self.defaults.model_copy(update=keys)
         head = self.head_of(config.head)
-        config = config.model_copy(update={"beam": _beam(config, head, options, nbest)})
+        config = replace_keys(config, beam=_beam(config, head, options, nbest))
         if config.language == self.tokenizer.language:  # the model was loaded for that one
             config = config.model_copy(update={"language": None})
         head.check_options(config)
@@ -149,8 +133,8 @@ class Transcriber:
         from elocute.speech.search.ngrams.scorers import read_scorer
 
         file, device = expand_home(options["lm"]), self.model.device
-        # Of a missing file, the reader has the better message.
-        version = fresh_stamp(str(file.resolve())) if file.exists() else None
+        # Nothing tells whether a pipe or a URL gives what it gave before, so it is read again.
+        version = fresh_stamp(str(file.resolve())) if file.is_file() else uuid.uuid4().hex
         scorer = self.cache.get(
             ("n-grams", version, device), lambda: read_scorer(file, self.tokenizer, device)
         )
