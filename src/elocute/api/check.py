@@ -6,25 +6,13 @@ from typing import TYPE_CHECKING
 
 from elocute.config.section import LARGEST, replace_keys
 from elocute.data.config import AudioDataConfig
-from elocute.data.corpus.checking import CorpusReport, Suspect, check_corpus
+from elocute.data.corpus.checking import CorpusReport, check_corpus
 from elocute.data.corpus.corpus import Corpus
 from elocute.run.resolve.drafting import Data, paths_of, with_settings
 from elocute.runtime.errors import ElocuteError
 
 if TYPE_CHECKING:
     from elocute.run.loading import ModelOrRun
-
-
-def _suspects(model: "ModelOrRun", language: str | None, corpus: Corpus) -> list[Suspect]:
-    # A plain check does without models.
-    from elocute.api.transcribe import recognizer_config
-    from elocute.run.loading import open_model
-    from elocute.speech.tools.suspects import suspects
-
-    with open_model(model, language=language) as recognizer:
-        recognizer_config(recognizer, "--model")
-        decoder = recognizer.transcriber.decoder({"language": language})
-        return suspects(decoder, corpus)
 
 
 def check(
@@ -50,5 +38,10 @@ def check(
     corpus = Corpus(paths, config, use="any", is_strict=False)
     report, usable = check_corpus(corpus, ", ".join(map(str, paths)))
     if model is not None:
-        report["suspects"] = _suspects(model, language, usable)
+        from elocute.api.transcribe import open_recognizer  # a plain check does without models
+        from elocute.speech.tools.suspects import suspects
+
+        options = {"language": language}
+        with open_recognizer(model, "--model", options) as recognizer:
+            report["suspects"] = suspects(recognizer.transcriber.decoder(options), usable)
     return report

@@ -12,10 +12,6 @@ Normalizer = Callable[[str], str]
 _SPELLINGS_FROM = "openai/whisper-tiny"
 
 
-def basic(text: str) -> str:
-    return PLAIN(text)
-
-
 def _english() -> Normalizer:
     """Whisper's, by which published error rates are counted. It evens out numbers and spelling."""
     module = "transformers.models.whisper.english_normalizer"
@@ -28,4 +24,4 @@ def _english() -> Normalizer:
 def normalizer_named(name: str) -> Normalizer:
     if name not in ("basic", "english"):
         raise ElocuteError(f"there is no normaliser {name!r}; choose basic or english")
-    return _english() if name == "english" else basic
+    return _english() if name == "english" else PLAIN

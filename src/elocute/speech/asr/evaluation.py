@@ -2,7 +2,6 @@
 
 import functools
 import heapq
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -71,46 +70,31 @@ def _decode_batch(
 @torch.no_grad()
 def decode_corpus(
     decoder: ClipDecoder, corpus: Corpus, shard: Shard = WHOLE, with_loss: bool = True
-) -> Iterator[Decoded]:
-    decoder = decoder.without_words()
+) -> Decoded:
+    """Only this process's shard. An utterance that cannot be read has no transcript."""
+    decoder, model = decoder.without_words(), decoder.model
     is_long = corpus.seconds > decoder.whole_seconds
-    for index in shard.of(np.flatnonzero(is_long)).tolist():
-        example = corpus[index]
-        try:
-            yield Decoded({index: transcribe_long(decoder, FileRecording.of(example))})
-        except ElocuteError as error:
-            raise_if_outage(error, example)
-            log.warning("%s: %s. It is scored as if nothing was heard.", example.origin, error)
-    short = np.flatnonzero(~is_long)
-    size = corpus.config.valid_batch_size
-    model = decoder.model
-    batches = [short[x] for x in shard.of(model.inference_batches(corpus.seconds[short], size))]
-    loaded = load_for_scoring(model, corpus, batches, decoder.tokenizer.encode)
-    decode = functools.partial(_decode_batch, decoder, with_loss=with_loss)
-    yield from map_loaded(model, loaded, decode)
-
-
-def _texts_and_loss(
-    decoder: ClipDecoder, corpus: Corpus, shard: Shard
-) -> tuple[dict[int, str], float | None]:
-    """The texts by index, and the mean loss, gathered from every rank's shard."""
-    texts: dict[int, str] = {}
-    losses = []
-    scored = 0
-    with (
-        shard.together(),
-        progress("Scoring", float(corpus.seconds.sum()) / shard.count) as advance,
-    ):
-        for decoded in decode_corpus(decoder, corpus, shard):
-            texts |= {index: transcript.text for index, transcript in decoded.transcripts.items()}
-            losses.append(decoded.loss)
+    transcripts: dict[int, Transcript] = {}
+    loss, scored = 0.0, 0
+    with progress("Scoring", float(corpus.seconds.sum()) / shard.count) as advance:
+        for index in shard.of(np.flatnonzero(is_long)).tolist():
+            example = corpus[index]
+            try:
+                transcripts[index] = transcribe_long(decoder, FileRecording.of(example), advance)
+            except ElocuteError as error:
+                raise_if_outage(error, example)
+                log.warning("%s: %s. It is scored as if nothing was heard.", example.origin, error)
+        short = np.flatnonzero(~is_long)
+        groups = model.inference_batches(corpus.seconds[short], corpus.config.valid_batch_size)
+        batches = [short[group] for group in shard.of(groups)]
+        loaded = load_for_scoring(model, corpus, batches, decoder.tokenizer.encode)
+        decode = functools.partial(_decode_batch, decoder, with_loss=with_loss)
+        for decoded in map_loaded(model, loaded, decode):
+            transcripts |= decoded.transcripts
+            loss += decoded.loss
             scored += decoded.scored
             advance(float(corpus.seconds[list(decoded.transcripts)].sum()))
-    for others in shard.gather(dict(texts)):
-        texts |= others
-    loss = sum(shard.gather(sum(losses)))
-    scored = sum(shard.gather(scored))
-    return texts, loss / scored if scored else None
+    return Decoded(transcripts, loss, scored)
 
 
 def evaluate(
@@ -120,7 +104,10 @@ def evaluate(
     normalize: normalizers.Normalizer = str,
 ) -> Evaluation:
     """Error rates, and the exact loss per utterance that has one. `normalize` sees both texts."""
-    texts, loss = _texts_and_loss(decoder, corpus, shard)
+    with shard.together():
+        own = decode_corpus(decoder, corpus, shard)
+    parts = shard.gather(own)
+    texts = {index: heard.text for part in parts for index, heard in part.transcripts.items()}
     counts = ErrorCounts()
     rules = corpus.config.rules()
     rows: list[dict[str, Any]] = []
@@ -132,8 +119,8 @@ def evaluate(
         audio = AudioSpan(example.audio, example.offset, seconds, example.channel)
         samples.append(Sample(str(example), reference, output, errors.word_edits, audio))
         row = {"origin": example.origin, "path": example.audio, "reference": reference}
-        scored = {**row, "text": output, **errors.of_words()}
-        rows.append(with_fields(scored, fields_of(example, seconds)))
+        counted = {**row, "text": output, **errors.of_words()}
+        rows.append(with_fields(counted, fields_of(example, seconds)))
     total = counts.total()
     rates = {"wer": total.wer, "cer": total.cer}
     if is_mostly_unspaced(row["reference"] for row in rows):
@@ -142,10 +129,10 @@ def evaluate(
     if len(rows) > 1:
         speakers = [row.get("speaker") for row in rows]
         details["wer_interval"] = Bootstrap.of(error_counts(rows), speakers).interval()
-    if loss is None:  # long recordings are decoded in segments, whose texts are not known
+    if scored := sum(part.scored for part in parts):
+        rates["loss"] = sum(part.loss for part in parts) / scored
+    else:  # long recordings are decoded in segments, whose texts are not known
         details["loss"] = None
-    else:
-        rates["loss"] = loss
     worst = heapq.nlargest(WORST_SAMPLES, samples, key=lambda sample: sample.errors)
     return Evaluation(rates, worst, details, rows)
 

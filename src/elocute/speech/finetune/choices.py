@@ -9,13 +9,12 @@ import torch
 
 from elocute.config.section import replace_keys
 from elocute.data.corpus.corpus import Corpus
-from elocute.data.normalizing import TextStyle, has_dotless_i
+from elocute.data.normalizing import PLAIN, TextStyle, has_dotless_i
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.data.tokenizers.word_pieces import WordPieces
 from elocute.importers.source import Source
 from elocute.runtime.devices import multiplies_bfloat16
 from elocute.runtime.messages import log
-from elocute.scoring import normalizers
 from elocute.scoring.error_rates import ErrorCounts
 from elocute.speech.advice import (
     FACTORS,
@@ -175,12 +174,9 @@ def _trial(model: Recognizer, config: AsrConfig, corpus: Corpus) -> _Trial:
     decoder = model.decoder(replace_keys(asked_decoding(model, config, beam=1), hot_words=[]))
     short = corpus.select(corpus.seconds <= max(decoder.whole_seconds, corpus.seconds.min()))
     sample = short.sample(_TRIAL_UTTERANCES)
-    pairs = []
-    languages: Counter[str] = Counter()
-    for decoded in decode_corpus(decoder, sample):
-        for index, transcript in decoded.transcripts.items():
-            pairs.append((sample[index].text, transcript.text))
-            languages.update(filter(None, [transcript.language]))
+    heard = decode_corpus(decoder, sample, with_loss=False).transcripts
+    pairs = [(sample[index].text, transcript.text) for index, transcript in heard.items()]
+    languages = Counter(transcript.language for transcript in heard.values() if transcript.language)
     return _Trial(_trial_cer(pairs), languages)
 
 
@@ -189,7 +185,7 @@ def _trial_cer(pairs: list[tuple[str, str]]) -> float:
     counts = ErrorCounts()
     for reference, text in pairs:
         is_in_figures = count_digits([text]) and not count_digits([reference])
-        counts.add(*map(normalizers.basic, (reference, reference if is_in_figures else text)))
+        counts.add(PLAIN(reference), PLAIN(reference if is_in_figures else text))
     return counts.total().cer
 
 
@@ -203,9 +199,8 @@ def _advise_on_data(advice: Advice, setup: Setup) -> None:
         advice.add("augment.speeds", [1.0], "there is plenty of data")
     most = _VALID_UTTERANCES.get(setup.device.type, _VALID_UTTERANCES["cpu"])
     fraction = min(0.1, round_for_display(most / len(setup.corpus)))
-    advice.add(
-        "data.valid_fraction", fraction, f"about {round(fraction * len(setup.corpus)):,} utterances"
-    )
+    held_out = round(fraction * len(setup.corpus))
+    advice.add("data.valid_fraction", fraction, f"about {held_out:,} utterances")
     masks = 4 if hours < 1 else 2
     advice.add("augment.time_masks", masks, amount)
     advice.add("augment.frequency_width", 5 * masks, amount)
