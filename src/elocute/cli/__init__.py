@@ -12,6 +12,7 @@ from typer.core import TyperGroup
 from elocute import __version__
 from elocute.cli import old_programs
 from elocute.cli.decoding import DecodingCommand
+from elocute.cli.options import ModelCommand
 from elocute.runtime.credentials import redact
 from elocute.runtime.errors import exit_on_error
 from elocute.runtime.machine import survive_save_requests
@@ -21,7 +22,8 @@ _COMMANDS = (
     "demo recipes init train info eval compare transcribe classify tag punctuate answer fill-mask "
     "export check cache align label lm convert report schema tune"
 ).split()
-_DECODING = ("transcribe", "eval", "label", "compare", "align")
+_CLASSES = dict.fromkeys(("classify", "tag", "punctuate", "answer", "fill-mask"), ModelCommand)
+_CLASSES |= dict.fromkeys(("transcribe", "eval", "label", "compare", "align"), DecodingCommand)
 
 
 class _Commands(TyperGroup):
@@ -41,7 +43,7 @@ app = typer.Typer(
 for name in _COMMANDS:
     module = "evaluate" if name == "eval" else name.replace("-", "_")
     command = importlib.import_module(f"elocute.cli.{module}").command
-    app.command(name, cls=DecodingCommand if name in _DECODING else None)(command)
+    app.command(name, cls=_CLASSES.get(name))(command)
 for name, description in old_programs.DESCRIPTIONS.items():
     add = app.command(name, help=description, context_settings=old_programs.OWN_FLAGS)
     add(old_programs.command)

@@ -20,20 +20,12 @@ def command(
         Option("--may-abstain", help="Allow an empty answer, if the model has learnt to give one."),
     ] = False,
     as_json: options.Json = False,
-    checkpoint: options.Checkpoint = "last",
-    average: options.Average = 1,
-    task: options.TaskName = None,
-    device: options.Device = "auto",
-    plugins: options.Plugins = None,
 ) -> None:
     """Find the answers to questions in a passage."""
     if bool(passage) == bool(passage_file):
         raise ElocuteError("give either --passage TEXT or --passage-file FILE")
     text = read_text(passage_file) if passage_file else passage
-    from elocute.task.origin import expect_method
-
-    model = options.model_of(context, run)
-    expect_method(model, "answer", "answer", "a model of the recipe question-answering")
+    model = options.model_with(context, run, "answer", "a model of the recipe question-answering")
     answers = model.answer([(question, text) for question in questions], may_abstain=may_abstain)
     for question, answer in zip(questions, answers, strict=True):
         if as_json:

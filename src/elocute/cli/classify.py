@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Context, Option
 
 from elocute.cli import options
+from elocute.cli.inputs import results_of
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import show, show_json
 
@@ -35,19 +36,12 @@ def command(
         list[str] | None, Option(metavar="TEXT", help="The second text of a pair; may be repeated.")
     ] = None,
     as_json: options.Json = False,
-    checkpoint: options.Checkpoint = "last",
-    average: options.Average = 1,
-    task: options.TaskName = None,
-    device: options.Device = "auto",
-    plugins: options.Plugins = None,
 ) -> None:
     """Label or score texts, pairs of texts, or audio files."""
-    from elocute.cli.inputs import results_of
     from elocute.data.listing import recordings_at
     from elocute.task.origin import expect_method
 
-    model = options.model_of(context, run)
-    expect_method(model, "classify", "classify", "a classifier")
+    model = options.model_with(context, run, "classify", "a classifier")
     given: list[Any] = recordings_at(inputs) if hasattr(model, "sample_rate") else inputs
     problem = getattr(model, "problem", None)
     if pair:

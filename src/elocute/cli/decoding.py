@@ -1,13 +1,9 @@
 """The flags of the commands that decode speech, made from the fields of `DecodeRequest`."""
 
-import functools
-import inspect
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Context, Option
-from typer.core import TyperCommand
 
 from elocute.cli import options
 from elocute.io.outputs import already_read
@@ -18,18 +14,8 @@ if TYPE_CHECKING:
 
     from elocute.speech.search.options import DecodeOptions
 
-_Flag = tuple[Any, Any]  # a parameter's annotation, and its default
-_MODEL_FLAGS: dict[str, _Flag] = {
-    "checkpoint": (options.Checkpoint, "last"),
-    "average": (options.Average, 1),
-    "task": (options.TaskName, None),
-    "device": (options.Device, "auto"),
-    "precision": (options.Precision, "auto"),
-    "plugins": (options.Plugins, None),
-}
 
-
-def _flags_of(name: str, field: "FieldInfo") -> dict[str, _Flag]:
+def _flags_of(name: str, field: "FieldInfo") -> options.Flags:
     """A list has two flags: its singular may be repeated, and its plural names a file."""
     from elocute.speech.search.options import Metavar
 
@@ -51,37 +37,16 @@ def _flags_of(name: str, field: "FieldInfo") -> dict[str, _Flag]:
     return {name: (Annotated[str | None, Option(flag, metavar=metavar, help=text)], None)}
 
 
-@functools.cache
-def _shared_parameters() -> list[Any]:
-    """typer makes them from a function's signature."""
-    from elocute.speech.search.options import DecodeRequest
+class DecodingCommand(options.ModelCommand):
+    """Also has the decoding options, which `options_of` reads."""
 
-    flags: dict[str, _Flag] = {}
-    for name, field in DecodeRequest.model_fields.items():
-        flags |= _flags_of(name, field)
+    def shared_flags(self) -> options.Flags:
+        from elocute.speech.search.options import DecodeRequest
 
-    def command() -> None: ...
-
-    parameters = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)
-        for name, (kind, default) in (flags | _MODEL_FLAGS).items()
-    ]
-    vars(command)["__signature__"] = inspect.Signature(parameters)
-    app = typer.Typer(add_completion=False)
-    app.command()(command)
-    return typer.main.get_command(app).params
-
-
-class DecodingCommand(TyperCommand):
-    """Has the shared flags too. They are made when it is run, so `elocute --help` stays quick."""
-
-    def get_params(self, ctx: Any) -> list[Any]:
-        *own, help_flag = super().get_params(ctx)
-        return [*own, *_shared_parameters(), help_flag]
-
-    def invoke(self, ctx: Any) -> Any:
-        """The command reads the shared flags with `options_of` and `model_of`."""
-        return ctx.invoke(self.callback, **{x.name: ctx.params[x.name] for x in self.params})
+        flags: options.Flags = {}
+        for name, field in DecodeRequest.model_fields.items():
+            flags |= _flags_of(name, field)
+        return flags | {"precision": (options.Precision, "auto")} | super().shared_flags()
 
 
 def lines_in(context: Context, file: str | Path) -> list[str]:

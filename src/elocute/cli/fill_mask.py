@@ -12,16 +12,9 @@ def command(
     texts: Annotated[list[str], Argument(metavar="TEXT...", help="Each with a [MASK] or more.")],
     top: Annotated[int, Option(min=1, help="Tokens to list for each gap.")] = 5,
     as_json: options.Json = False,
-    checkpoint: options.Checkpoint = "last",
-    task: options.TaskName = None,
-    device: options.Device = "auto",
-    plugins: options.Plugins = None,
 ) -> None:
     """Guess the tokens behind [MASK]."""
-    from elocute.task.origin import expect_method
-
-    model = options.model_of(context, run)
-    expect_method(model, "fill_mask", "fill-mask", "a pretrained model")
+    model = options.model_with(context, run, "fill_mask", "a pretrained model")
     for text in texts:
         gaps = model.fill_mask(text, top)
         if as_json:

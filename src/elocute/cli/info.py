@@ -37,17 +37,8 @@ def _rows(facts: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
         yield "written by", f"elocute {facts['written_by']}"
 
 
-def _as_text(facts: Mapping[str, Any]) -> str:
-    rows = list(_rows(facts))
-    width = max(len(label) for label, _ in rows)
-    lines = [facts["name"], *(f"  {label:<{width}}  {value}" for label, value in rows)]
-    return "\n".join(map(printable, lines))
-
-
 def command(
-    model: options.Model,
-    as_json: options.Json = False,
-    plugins: options.Plugins = None,
+    model: options.Model, as_json: options.Json = False, plugins: options.Plugins = None
 ) -> None:
     """Say what a model is, how large, and how far it has trained."""
     from elocute.api.info import info
@@ -55,5 +46,9 @@ def command(
     facts = info(model)
     if as_json:
         show_json(facts)
-    else:
-        print(_as_text(facts))
+        return
+    rows = list(_rows(facts))
+    width = max(len(label) for label, _ in rows)
+    print(printable(facts["name"]))
+    for label, value in rows:
+        print(printable(f"  {label:<{width}}  {value}"))

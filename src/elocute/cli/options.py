@@ -1,10 +1,14 @@
 """Arguments and options that several commands share."""
 
+import functools
+import inspect
 import re
 from pathlib import Path
 from typing import Annotated, Any
 
+import typer
 from typer import Argument, Context, Option
+from typer.core import TyperCommand
 
 from elocute.config.plugins import load_plugin
 from elocute.io.outputs import already_read
@@ -12,8 +16,7 @@ from elocute.run.recipes import RECIPES
 from elocute.runtime.errors import ElocuteError
 
 Recipe = Annotated[
-    str,
-    Argument(metavar="RECIPE_OR_YAML", help=f"A YAML file, or one of: {', '.join(RECIPES)}."),
+    str, Argument(metavar="RECIPE_OR_YAML", help=f"A YAML file, or one of: {', '.join(RECIPES)}.")
 ]
 Overrides = Annotated[
     list[str] | None,
@@ -23,7 +26,6 @@ DataSettings = Annotated[
     list[str] | None,
     Argument(metavar="[data.KEY=VALUE]...", help="How to read it, as data.columns.text=wrd."),
 ]
-Run = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
 Model = Annotated[
     str,
     Argument(
@@ -104,6 +106,44 @@ Plugins = Annotated[
 ]
 
 
+Flags = dict[str, tuple[Any, Any]]  # each parameter's annotation, and its default
+
+
+class ModelCommand(TyperCommand):
+    """Also has the flags that say how its model is loaded, which `model_of` reads."""
+
+    def shared_flags(self) -> Flags:
+        return {
+            "checkpoint": (Checkpoint, "last"),
+            "average": (Average, 1),
+            "task": (TaskName, None),
+            "device": (Device, "auto"),
+            "plugins": (Plugins, None),
+        }
+
+    @functools.cached_property
+    def _shared_parameters(self) -> list[Any]:
+        """typer makes them from a signature. It waits until now, so `elocute --help` is quick."""
+
+        def command() -> None: ...
+
+        parameters = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value, annotation=kind)
+            for name, (kind, value) in self.shared_flags().items()
+        ]
+        vars(command)["__signature__"] = inspect.Signature(parameters)
+        app = typer.Typer(add_completion=False)
+        app.command()(command)
+        return typer.main.get_command(app).params
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        *own, help_flag = super().get_params(ctx)
+        return [*own, *self._shared_parameters, help_flag]
+
+    def invoke(self, ctx: Any) -> Any:
+        return ctx.invoke(self.callback, **{x.name: ctx.params[x.name] for x in self.params})
+
+
 def model_of(context: Context, name: str, **instead: Any) -> Any:
     """Loaded as the command's options ask."""
     from elocute.run.loading import load
@@ -111,6 +151,15 @@ def model_of(context: Context, name: str, **instead: Any) -> Any:
     keys = ("device", "checkpoint", "average", "task", "precision", "language")
     given = {key: context.params[key] for key in keys if key in context.params}
     return load(name, **given | instead)
+
+
+def model_with(context: Context, name: str, method: str, needed: str) -> Any:
+    """As `model_of`. One without that method is refused, as it is not what is `needed`."""
+    from elocute.task.origin import expect_method
+
+    model = model_of(context, name)
+    expect_method(model, method, str(context.info_name), needed)
+    return model
 
 
 def subtitle_kinds(srt: bool, vtt: bool) -> list[str]:

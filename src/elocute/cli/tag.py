@@ -1,26 +1,15 @@
 from typer import Context
 
 from elocute.cli import options
+from elocute.cli.inputs import results_of, with_piped
 from elocute.runtime.messages import show, show_json
 
 
 def command(
-    context: Context,
-    run: options.Model,
-    texts: options.Texts,
-    as_json: options.Json = False,
-    checkpoint: options.Checkpoint = "last",
-    average: options.Average = 1,
-    task: options.TaskName = None,
-    device: options.Device = "auto",
-    plugins: options.Plugins = None,
+    context: Context, run: options.Model, texts: options.Texts, as_json: options.Json = False
 ) -> None:
     """Find the entities in texts."""
-    from elocute.cli.inputs import results_of, with_piped
-    from elocute.task.origin import expect_method
-
-    model = options.model_of(context, run)
-    expect_method(model, "tag", "tag", "a tagger")
+    model = options.model_with(context, run, "tag", "a tagger")
     for text, entities in results_of(model.tag, with_piped(texts)):
         if as_json:
             show_json({"text": text, "entities": [entity._asdict() for entity in entities]})

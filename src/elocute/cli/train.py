@@ -26,6 +26,5 @@ def command(
     from elocute.run.resolve.drafting import draft_of
     from elocute.store.folder import RunFolder
 
-    run_training(
-        draft_of(recipe, overrides or ()), RunFolder(out), started=started, overwrite=overwrite
-    )
+    draft = draft_of(recipe, overrides or ())
+    run_training(draft, RunFolder(out), started=started, overwrite=overwrite)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 from typer import Argument, Context, Option
 
 from elocute.cli import decoding, options
+from elocute.cli.inputs import successes
 from elocute.io.outputs import Outputs
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import show, show_json
@@ -54,21 +55,6 @@ def _piped(rate: int, raw_rate: int | None) -> Iterator["np.ndarray"]:
         raise ElocuteError(f"the standard input cannot be used: {error}") from None
 
 
-def _show_live(
-    utterances: Iterator["Transcript"], as_json: bool, timestamps: bool, nbest: int | None
-) -> None:
-    from elocute.data.audio.recordings import FileRecording
-
-    for utterance in utterances:
-        record = _record(FileRecording("-"), utterance, timestamps, nbest)
-        if not as_json:
-            show(_lines(record, []))
-        elif words := utterance.words:
-            show_json(record | {"start": words[0].start, "end": words[-1].end})
-        else:
-            show_json(record)
-
-
 def command(
     context: Context,
     run: options.Model,
@@ -99,7 +85,6 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write down what is said in audio files."""
-    from elocute.cli.inputs import successes
     from elocute.data.listing import recordings_at
 
     kinds = options.subtitle_kinds(srt, vtt)
@@ -125,7 +110,7 @@ def command(
 
     chosen = decoding.options_of(context)
 
-    from elocute.api.transcribe import listen, recognizer_config, transcribe_each
+    from elocute.api.transcribe import listen, transcribe_each
     from elocute.data.audio.recordings import FileRecording, each_channel_of
     from elocute.run.inputs import model_files, recognizer_files
 
@@ -144,23 +129,24 @@ def command(
         itertools.chain(audio, recognizer_files(run, chosen), model_files(punctuate)),
         overwrite,
     )
-    model = options.model_of(context, run)
-    recognizer_config(model, "transcribe")
+    model = options.model_with(context, run, "recognize", "a recogniser")
     needs_words = bool(timestamps or kinds or (is_live and as_json))
     chosen |= {"punctuate": punctuate, "words": needs_words, "nbest": nbest or 0}
+    results: Iterator[tuple[FileRecording, Transcript]]
     if is_live:
         utterances = listen(model, _piped(model.sample_rate, sample_rate), **chosen)
-        _show_live(utterances, as_json, timestamps, nbest)
-        return
-
-    outcomes = transcribe_each(model, cast(Any, recordings), **chosen)
-    for recording, transcript in successes(recordings, outcomes):
+        results = zip(itertools.repeat(recordings[0]), utterances)
+    else:
+        results = successes(recordings, transcribe_each(model, cast(Any, recordings), **chosen))
+    for recording, transcript in results:
         subtitles = {"srt": transcript.srt, "vtt": transcript.vtt}
         if kinds and not out:
             show(subtitles[kinds[0]]())
             return
         outputs.write({file: subtitles[kind]() for kind, file in subtitle_files(recording).items()})
         record = _record(recording, transcript, timestamps, nbest)
+        if is_live and transcript.words:
+            record |= {"start": transcript.words[0].start, "end": transcript.words[-1].end}
         labels = [recording.name] if len(audio) > 1 else []
         if each_channel:
             labels.append(f"channel {recording.channel}")
