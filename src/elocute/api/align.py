@@ -82,9 +82,8 @@ def align(
         spelling = Spelling(recognizer.tokenizer, rules)
         outputs.check()
         for example, seconds in zip(corpus, corpus.seconds.tolist(), strict=True):
-            for x in Alignment(decoder, spelling, example, seconds, advance).utterances(
-                max_seconds
-            ):
+            alignment = Alignment(decoder, spelling, example, seconds, advance)
+            for x in alignment.utterances(max_seconds):
                 is_good = bool(x.words) and x.wer <= max_wer and 0 < x.end - x.start <= max_seconds
                 (good if is_good else doubtful).append(entry_of(example, x, out))
                 by_recording.setdefault(example.audio, []).append(x)

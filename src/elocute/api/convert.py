@@ -39,13 +39,8 @@ def convert(
     """
     folder = RunFolder(out)
     with preserve_random_state():
-        to_run(
-            read_source(str(source)),
-            folder,
-            overrides,
-            Path(model_config) if model_config else None,
-            overwrite,
-        )
+        config_file = Path(model_config) if model_config else None
+        to_run(read_source(str(source)), folder, overrides, config_file, overwrite)
     return folder.path
 
 

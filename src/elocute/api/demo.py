@@ -1,7 +1,5 @@
 """From nothing to a scored recogniser, with no network and no dataset."""
 
-import itertools
-import json
 import random
 import shlex
 from pathlib import Path
@@ -16,6 +14,7 @@ from elocute.data.corpus.corpus import Corpus
 from elocute.io.outputs import Outputs
 from elocute.run.claiming import check_new_run
 from elocute.run.loading import load
+from elocute.speech.tools.manifests import as_lines
 from elocute.speech.tools.synthesis import Synthesizer
 from elocute.store.folder import RunFolder
 
@@ -46,39 +45,28 @@ def _sentence(draw: random.Random) -> str:
     return f"{command} at {draw.choice(_NUMBERS)}" if draw.random() < 0.5 else command
 
 
-def _clip_name(voice: str, take: int) -> str:
-    return f"audio/{voice}-{take:02d}.wav"
+def _voices_by_clip(voices: list[str], takes: int) -> dict[str, str]:
+    return {f"audio/{voice}-{take:02d}.wav": voice for voice in voices for take in range(takes)}
 
 
-def _corpus_files(manifest: Path, voices: list[str], utterances_each: int) -> list[Path]:
-    takes = itertools.product(voices, range(utterances_each))
-    return [manifest, *(manifest.parent / _clip_name(*take) for take in takes)]
-
-
-def synthesise(manifest: Path, voices: list[str], utterances_each: int, outputs: Outputs) -> None:
+def _synthesise(manifest: Path, voices_by_clip: dict[str, str], outputs: Outputs) -> None:
     """The manifest is written last: if it is there, so is all the audio."""
-    if manifest.exists():
-        return
     synthesizer = Synthesizer()
     draw = random.Random(manifest.stem)
     noise = np.random.default_rng(0)
-    lines = []
-    for voice in voices:
-        for take in range(utterances_each):
-            text = _sentence(draw)
-            name = _clip_name(voice, take)
-            accent = draw.choice(_ACCENTS)
-            speed = draw.randint(140, 200)
-            pitch = draw.randint(30, 70)
-            speech = synthesizer.speak(text, f"{accent}+{voice}", speed, pitch)
-            speech = np.pad(soxr.resample(speech, synthesizer.sample_rate, _RATE), _RATE // 10)
-            speech = 0.5 * speech + noise.normal(0, draw.uniform(2e-4, 3e-3), len(speech))
-            with outputs.open(manifest.parent / name) as file:
-                soundfile.write(file, speech, _RATE, format="WAV")
-            lines.append(
-                json.dumps({"audio_filepath": name, "text": text, "speaker": voice}) + "\n"
-            )
-    outputs.write({manifest: "".join(lines)})
+    entries = []
+    for name, voice in voices_by_clip.items():
+        text = _sentence(draw)
+        accent = draw.choice(_ACCENTS)
+        speed = draw.randint(140, 200)
+        pitch = draw.randint(30, 70)
+        speech = synthesizer.speak(text, f"{accent}+{voice}", speed, pitch)
+        speech = np.pad(soxr.resample(speech, synthesizer.sample_rate, _RATE), _RATE // 10)
+        speech = 0.5 * speech + noise.normal(0, draw.uniform(2e-4, 3e-3), len(speech))
+        with outputs.open(manifest.parent / name) as file:
+            soundfile.write(file, speech, _RATE, format="WAV")
+        entries.append({"audio_filepath": name, "text": text, "speaker": voice})
+    outputs.write({manifest: as_lines(entries)})
 
 
 def demo(out: str | Path = "runs/demo", *, overwrite: bool = False) -> None:
@@ -90,17 +78,18 @@ def demo(out: str | Path = "runs/demo", *, overwrite: bool = False) -> None:
     heard = out / "corpus" / "train.jsonl"
     unheard = out / "corpus" / "test.jsonl"
     corpora = (heard, _HEARD_VOICES, _TAKES[0]), (unheard, _UNHEARD_VOICES, _TAKES[1])
+    missing = {x: _voices_by_clip(voices, takes) for x, voices, takes in corpora if not x.exists()}
     check_new_run(RunFolder(out), (), overwrite)
-    files = (x for corpus in corpora if not corpus[0].exists() for x in _corpus_files(*corpus))
-    outputs = Outputs(files, overwrite=overwrite)
+    clips = [manifest.parent / name for manifest, names in missing.items() for name in names]
+    outputs = Outputs([*missing, *clips], overwrite=overwrite)
     print(
         "This demo's speech is synthetic (eSpeak NG) and its vocabulary is tiny, so its score\n"
         "says nothing about real speech. It shows the steps.\n\n"
         f"1. Synthesising commands in {len(_HEARD_VOICES) + len(_UNHEARD_VOICES)} voices.",
         flush=True,
     )
-    for manifest, voices, takes in corpora:
-        synthesise(manifest, voices, takes, outputs)
+    for manifest, voices_by_clip in missing.items():
+        _synthesise(manifest, voices_by_clip, outputs)
 
     print("2. Training. Stop it whenever you like: the same command resumes.", flush=True)
     train(

@@ -42,10 +42,6 @@ class Export(NamedTuple):
         return "\n".join([*sizes, *self.remarks])
 
 
-def _is_only_an_export(run: Path) -> bool:
-    return (run / _RECORD).exists() and RunFolder(run).checkpoints.steps() == [0]
-
-
 def move_model(scratch: Path, out: Path, reads: Iterable[Path], overwrite: bool) -> list[Path]:
     """Moves all of a finished model's files into the folder `out`, or none. Returns their paths."""
     names = sorted(x.relative_to(scratch) for x in scratch.rglob("*") if x.is_file())
@@ -122,8 +118,9 @@ def export(
         raise ElocuteError('calibration is for quantize="int8-static"')
     if seconds and not exporter.has_fixed_shapes:
         raise ElocuteError(SECONDS_REFUSAL)
-    replaces_export = format == "elocute" and _is_only_an_export(out)
-    if out.is_file() or (RunFolder(out).exists() and not replaces_export):
+    run, has_record = RunFolder(out), (out / _RECORD).exists()
+    replaces_export = format == "elocute" and has_record and run.checkpoints.steps() == [0]
+    if out.is_file() or (run.exists() and not replaces_export):
         raise ElocuteError(f"{out} is a file or a run; give a folder for the export")
     card = card_name(out)
     expected = {_RECORD, *exporter.main_files}
@@ -148,8 +145,7 @@ def export(
             record |= {"int8": options.int8, "quantize": quantize} | findings.facts
             (scratch / _RECORD).write_text(json.dumps(record, indent=2) + "\n")
             if card:
-                (scratch / card).write_text(
-                    model_card(module, format, license, head), encoding="utf-8"
-                )
+                text = model_card(module, format, license, head)
+                (scratch / card).write_text(text, encoding="utf-8")
             files = move_model(scratch, out, model_files(model), overwrite)
     return Export(files, record, findings.lines)

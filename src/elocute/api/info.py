@@ -47,16 +47,12 @@ def _components(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if key.endswith(_KIND_ENDINGS)}
 
 
-def _best(folder: RunFolder, scores: list[Record]) -> Record | None:
-    ranking = ranked_steps(folder, scores)
-    return next(record for record in scores if record["step"] == ranking[0]) if ranking else None
-
-
 def _of_run(folder: RunFolder, name: str) -> ModelInfo:
     draft = folder.draft()
     jobs = folder.jobs()
     steps = folder.checkpoints.steps()
     scores = folder.scores(folder.reporting_job())
+    best = ranked_steps(folder, scores)[:1]
     weights = select_weights(folder) if steps else {}
     is_complete = bool(steps) and _is_complete(folder.checkpoints.path(steps[-1]))
     return {
@@ -71,7 +67,7 @@ def _of_run(folder: RunFolder, name: str) -> ModelInfo:
         "started_from": jobs[-1].get("started_from"),
         "untouched_validation": folder.baseline(),
         "last_validation": scores[-1] if scores else None,
-        "best_validation": _best(folder, scores),
+        "best_validation": next((record for record in scores if record["step"] in best), None),
     }
 
 

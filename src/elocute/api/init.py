@@ -24,26 +24,19 @@ def _comment(text: str, indent: str) -> list[str]:
     )
 
 
-def _as_yaml(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
-
-
-def _description(entry: Entry, all_choices: list[Choice]) -> str:
-    kinds = dict.fromkeys(kind for key, kind in all_choices if key == entry.key)
-    choices = f" One of {', '.join(kinds)}." if kinds else ""
-    return f"{entry.field.description}{choices}"
-
-
 def _lines(tree: dict[str, Any], indent: str, all_choices: list[Choice]) -> list[str]:
     lines = []
     for name, node in tree.items():
         if not indent:
             lines.append("")
         if isinstance(node, Entry):
-            lines += _comment(_description(node, all_choices), indent)
+            kinds = dict.fromkeys(kind for key, kind in all_choices if key == node.key)
+            choices = f" One of {', '.join(kinds)}." if kinds else ""
+            lines += _comment(f"{node.field.description}{choices}", indent)
             # Set in earnest, a size would be refused beside any model.init that has another.
             mark = "# " if node.effect == SHAPE else ""
-            lines.append(f"{indent}{mark}{name}: {_as_yaml(node.value)}")
+            value = node.value if isinstance(node.value, str) else json.dumps(node.value)
+            lines.append(f"{indent}{mark}{name}: {value}")
         else:
             inner = _lines(node, indent + "  ", all_choices)
             is_unset = all(line.lstrip().startswith("#") for line in inner)

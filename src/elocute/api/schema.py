@@ -63,16 +63,12 @@ def schema() -> Schema:
         for key, _ in possible.choices:  # `head: ctc` is short for `head: {kind: ctc}`
             if "." in key:
                 _place(root, key.rpartition(".")[0])["type"] = ["object", "string"]
-    _add_foreign_keys(root)
+    for theirs, ours in pkgutil.resolve_name(FOREIGN_KEYS.partition(":")[0]).OUR_KEYS.items():
+        _place(root, theirs)["description"] = f"Another name for {ours}."
     _add_tasks(root)
     root["properties"]["extends"] = _EXTENDS
     root["properties"]["version"] = {"type": "integer", "description": "Of a run's own config."}
     return root | {"$defs": definitions}
-
-
-def _add_foreign_keys(root: Schema) -> None:
-    for theirs, ours in pkgutil.resolve_name(FOREIGN_KEYS.partition(":")[0]).OUR_KEYS.items():
-        _place(root, theirs)["description"] = f"Another name for {ours}."
 
 
 def _add_tasks(root: Schema) -> None:

@@ -13,7 +13,7 @@ from elocute.data.tokenizers.base import Tokenizer
 from elocute.speech.batch_limit import map_batches
 from elocute.speech.decode import guards
 from elocute.speech.decode.segmenting import Clip
-from elocute.speech.decode.transcript import Transcript
+from elocute.speech.decode.transcript import Doubt, Transcript
 from elocute.speech.decode.words import Word, WordTimer, without_pauses
 from elocute.speech.heads.base import Head
 from elocute.speech.model import SpeechModel
@@ -148,12 +148,12 @@ class ClipDecoder:
 
     def _transcript(self, beam: list[Hypothesis], frames: Tensor, clip: Clip | None) -> Transcript:
         text, best, alternatives = self._rank(beam)
-        verdict = guards.Verdict.SPEECH
+        doubts: Sequence[Doubt] = ()
         if clip and self.is_guarded:
             verdict = guards.judge(best, text, clip.samples, clip.rate, self.config.vad)
-        if verdict is guards.Verdict.NO_SPEECH:
-            return Transcript("", [], [("", 0.0)] if alternatives else [], best.language)
-        doubts = guards.doubts(verdict, best, clip) if clip and self.is_guarded else ()
+            if verdict is guards.Verdict.NO_SPEECH:
+                return Transcript("", [], [("", 0.0)] if alternatives else [], best.language)
+            doubts = guards.doubts(verdict, best, clip)
         words = self._words(best, frames, clip) if self.times_words else []
         return Transcript(text, words, alternatives, best.language, doubts)
 

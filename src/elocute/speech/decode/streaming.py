@@ -115,7 +115,7 @@ class Stream:
         elif len(self._frames) * seconds >= _LONGEST_SECONDS:
             later = range(self._first_token + 1, len(tokens))
             on_new_frame = [i for i in later if starts[i - 1] < starts[i]]
-            new_words = [i for i in on_new_frame if self._decoder.word_timer.starts_word(tokens[i])]
+            new_words = [i for i in on_new_frame if self._decoder.word_timer.starts_word[tokens[i]]]
             if cuts := new_words or on_new_frame:
                 self._end_utterance(cuts[-1], starts[cuts[-1]] - self._first_frame)
 

@@ -80,6 +80,5 @@ def restore_punctuation(transcript: Transcript, model: Punctuator) -> Transcript
         (spelt,) = model.punctuate_words([heard])
     words = [word._replace(text=text) for text, word in zip(spelt, transcript.words, strict=True)]
     alternatives = [(written[text], score) for text, score in transcript.alternatives]
-    return transcript._replace(
-        text=written[transcript.text], words=words, alternatives=alternatives
-    )
+    whole = written[transcript.text]
+    return transcript._replace(text=whole, words=words, alternatives=alternatives)

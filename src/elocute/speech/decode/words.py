@@ -85,11 +85,9 @@ class WordTimer:
         self._seconds = frame_seconds
 
     @functools.cached_property
-    def _starts_word(self) -> list[bool]:
+    def starts_word(self) -> list[bool]:
+        """By token id."""
         return [piece.startswith(WORD_START) for piece in self._tokenizer.pieces()]
-
-    def starts_word(self, token: int) -> bool:
-        return self._starts_word[token]
 
     def _split(self, tokens: list[int]) -> list[tuple[str, float, float]]:
         """The words of a run of tokens, each with the positions where it starts and ends.
@@ -114,11 +112,11 @@ class WordTimer:
         return [(text[a:b], position(a), position(b)) for a, b in word_spans(text)]
 
     def _is_space(self, token: int) -> bool:
-        return self._starts_word[token] and not self._tokenizer.decode([token])
+        return self.starts_word[token] and not self._tokenizer.decode([token])
 
     def _runs(self, tokens: list[int]) -> Iterator[tuple[int, int]]:
         """Where the tokens between spaces start and end."""
-        firsts = [i for i, token in enumerate(tokens) if not i or self._starts_word[token]]
+        firsts = [i for i, token in enumerate(tokens) if not i or self.starts_word[token]]
         for first, after in itertools.pairwise([*firsts, len(tokens)]):
             yield (first + 1 if self._is_space(tokens[first]) else first), after
 
@@ -168,9 +166,8 @@ def without_pauses(words: list[Word], samples: np.ndarray, rate: int, start: flo
         return words
     levels = np.log(np.square(ticks).mean(1) + 1e-12)
     quiet, loud = np.quantile(levels, [0.05, 0.95])
-    sounding = (
-        start + np.flatnonzero(levels > quiet + _SOUND_LEVEL * (loud - quiet)) / _TICKS_A_SECOND
-    )
+    is_sound = levels > quiet + _SOUND_LEVEL * (loud - quiet)
+    sounding = start + np.flatnonzero(is_sound) / _TICKS_A_SECOND
     trimmed = []
     for word in words:
         first, after = sounding.searchsorted([word.start, word.end])

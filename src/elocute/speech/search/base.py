@@ -5,8 +5,6 @@ from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
-from elocute.speech.search.options import DecodeConfig as DecodeConfig
-
 HASH_FACTOR = 6364136223846793005  # int64 wraps around
 
 

@@ -54,11 +54,18 @@ class _Parts(NamedTuple):
 
     texts: list[str]
     word_of: list[int]
+    words: int  # how many there are
 
     @classmethod
     def of(cls, words: list[str]) -> "_Parts":
         parts = [(x, index) for index, word in enumerate(words) for x in split_words(PLAIN(word))]
-        return cls([text for text, _ in parts], [index for _, index in parts])
+        return cls([text for text, _ in parts], [index for _, index in parts], len(words))
+
+    def words_before(self, part: int) -> int:
+        """The first part goes with any marks before it."""
+        if part == len(self.texts):
+            return self.words
+        return self.word_of[part] if part else 0
 
     def starts_word(self, part: int) -> bool:
         return part in (0, len(self.texts)) or self.word_of[part - 1] != self.word_of[part]
@@ -75,19 +82,14 @@ def _choose_cuts(
     cuts: list[_Cut], moment: Callable[[_Cut], float], max_seconds: float
 ) -> list[_Cut]:
     """The first and last cuts, and enough between them to keep utterances under the limit."""
+    pauses = [round(cut.latest - cut.earliest, 2) for cut in cuts]
     kept = {0, len(cuts) - 1}
     waiting = [(0, len(cuts) - 1)]
     while waiting:
         first, last = waiting.pop()
         if last - first > 1 and moment(cuts[last]) - moment(cuts[first]) > max_seconds:
             # Of equal pauses, the one nearest the middle.
-            best = max(
-                range(first + 1, last),
-                key=lambda i: (
-                    round(cuts[i].latest - cuts[i].earliest, 2),
-                    min(i - first, last - i),
-                ),
-            )
+            best = max(range(first + 1, last), key=lambda i: (pauses[i], min(i - first, last - i)))
             kept.add(best)
             waiting += [(first, best), (best, last)]
     return [cuts[index] for index in sorted(kept)]
@@ -187,8 +189,7 @@ class Alignment:
         return cut.earliest + quietest(pause.samples, pause.rate) / pause.rate
 
     def _cut(self, our_part: int, their_part: int) -> _Cut:
-        written = _word_at(self._ours, our_part, len(self._written))
-        heard = _word_at(self._theirs, their_part, len(self._heard))
+        written, heard = self._ours.words_before(our_part), self._theirs.words_before(their_part)
         earliest = min(self._heard[heard - 1].end, self._seconds) if heard else 0.0
         latest = self._heard[heard].start if heard < len(self._heard) else self._seconds
         return _Cut(written, heard, earliest, latest)
@@ -235,13 +236,6 @@ class Alignment:
         for is_spoken, passage in itertools.groupby(stretches, lambda x: x.kind != "other"):
             for first, last in itertools.pairwise(self._cuts(list(passage), max_seconds)):
                 yield self._utterance(first, last, is_spoken)
-
-
-def _word_at(parts: _Parts, part: int, words: int) -> int:
-    """The first part goes with any marks before it."""
-    if part == len(parts.texts):
-        return words
-    return parts.word_of[part] if part else 0
 
 
 def entry_of(example: Example, utterance: Utterance, out: Path) -> Entry:

@@ -1,5 +1,6 @@
 """Unlabelled recordings -> model-labelled utterances, with a journal by which the work resumes."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -28,15 +29,13 @@ class _Item(NamedTuple):
     clip: Clip | None  # None follows a recording's last
 
 
+@dataclasses.dataclass
 class _Labeller:
-    def __init__(
-        self, decoder: ClipDecoder, journal: Journal, out: Path, channel: int | None
-    ) -> None:
-        self._decoder = decoder
-        self._journal = journal
-        self._out = out
-        self._channel = channel
-        self.unreadable = 0
+    decoder: ClipDecoder
+    journal: Journal
+    out: Path
+    channel: int | None
+    unreadable: int = 0  # recordings
 
     def _span(self, clip: Clip) -> Entry:
         milliseconds = len(clip.samples) * 1000 // clip.rate
@@ -45,22 +44,22 @@ class _Labeller:
     def _unlabelled(self, recording: str, clips: Iterable[Clip]) -> Iterator[Clip]:
         """From the first that the journal lacks. The journal may have cut them otherwise."""
         waiting = iter(clips)
-        for count, entry in enumerate(self._journal.entries.get(recording, ())):
+        for count, entry in enumerate(self.journal.entries.get(recording, ())):
             clip = next(waiting, None)
             if clip is None or not self._span(clip).items() <= entry.items():
-                self._journal.cut(recording, count)
+                self.journal.cut(recording, count)
                 return itertools.chain([clip] if clip else [], waiting)
         return waiting
 
     def _items(self, names: dict[str, str]) -> Iterator[_Item]:
         with progress("Labelling", len(names)) as advance:
             for key, name in names.items():
-                recording = FileRecording(name, channel=self._channel)
+                recording = FileRecording(name, channel=self.channel)
                 try:
                     seconds, share = recording.seconds() or 1, 0.0
-                    clips = segments_of(self._decoder, recording, self._decoder.config.vad)
+                    clips = segments_of(self.decoder, recording, self.decoder.config.vad)
                     for clip in self._unlabelled(key, clips):
-                        self._decoder.model.heard_part(clip.samples, name)  # raises on NaN
+                        self.decoder.model.heard_part(clip.samples, name)  # raises on NaN
                         yield _Item(key, clip)
                         advance(clip.start / seconds - share)
                         share = clip.start / seconds
@@ -71,11 +70,11 @@ class _Labeller:
                     self.unreadable += 1
 
     def _entries(self, clips: list[Clip]) -> Iterator[Entry]:
-        for clip, heard in zip(clips, self._decoder.from_clips(clips), strict=True):
+        for clip, heard in zip(clips, self.decoder.from_clips(clips), strict=True):
             doubts = sorted({doubt.reason for doubt in heard.doubts}) or None
-            optional = {"channel": self._channel, "language": heard.language, "doubts": doubts}
+            optional = {"channel": self.channel, "language": heard.language, "doubts": doubts}
             yield {
-                "audio_filepath": path_from(self._out, clip.name),
+                "audio_filepath": path_from(self.out, clip.name),
                 **self._span(clip),
                 "text": heard.text,
                 "confidence": heard.confidence,
@@ -84,12 +83,11 @@ class _Labeller:
 
     def label(self, recordings: list[str]) -> list[str]:
         """Labels what the journal lacks. Returns the names that all of them have there."""
-        journal = self._journal
-        names = {journal_name(name, self._out): name for name in recordings}
-        waiting = {key: name for key, name in names.items() if key not in journal.finished}
+        names = {journal_name(name, self.out): name for name in recordings}
+        waiting = {key: name for key, name in names.items() if key not in self.journal.finished}
         if len(waiting) < len(names):
             log.info("%s of the recordings are labelled already.", f"{len(names) - len(waiting):,}")
-        known = set(map(path_in, journal.finished))
+        known = set(map(path_in, self.journal.finished))
         if changed := sum(path_in(key) in known for key in waiting):
             log.info("%s have another size or date now, and are labelled again.", f"{changed:,}")
         items = self._items(waiting)
@@ -97,7 +95,7 @@ class _Labeller:
             entries = self._entries([item.clip for item in some if item.clip])
             owners = (item.recording for item in some if item.clip)
             finished = [item.recording for item in some if not item.clip]
-            journal.add(list(zip(owners, entries, strict=True)), finished)
+            self.journal.add(list(zip(owners, entries, strict=True)), finished)
         return list(names)
 
 

@@ -26,13 +26,6 @@ def _fault(path: Path, number: int, reason: str) -> ElocuteError:
     return ElocuteError(f"{path}:{number}: {reason}; restore the file, or build it again")
 
 
-def _expect_data(path: Path, lines: Lines) -> None:
-    if not any(line == "\\data\\" for _, line in itertools.islice(lines, _PREAMBLE_LINES)):
-        raise ElocuteError(
-            f"{path} is no ARPA file, as it has no line \\data\\; `elocute lm` builds one from text"
-        )
-
-
 def _read_order(
     path: Path, lines: Lines, length: int, ids: dict[str, int]
 ) -> tuple[Order, int, str]:
@@ -80,7 +73,10 @@ def read_arpa(path: Path) -> Ngrams:
                 raise ElocuteError(f"{path} is in KenLM's binary format; give its ARPA file")
     stripped = ((number, line.strip(" \t")) for number, line in read_lines(path))
     lines = (x for x in stripped if x[1])
-    _expect_data(path, lines)
+    if not any(line == "\\data\\" for _, line in itertools.islice(lines, _PREAMBLE_LINES)):
+        raise ElocuteError(
+            f"{path} is no ARPA file, as it has no line \\data\\; `elocute lm` builds one from text"
+        )
     counts = []
     number, line = next(lines, (1, ""))
     while count := _COUNT.fullmatch(line):
@@ -94,10 +90,8 @@ def read_arpa(path: Path) -> Ngrams:
         if line != f"\\{length}-grams:":
             raise _fault(path, number, f"this should be \\{length}-grams:")
         order, number, line = _read_order(path, lines, length, ids)
-        if len(order.grams) != promised:
-            reason = (
-                f"there are {len(order.grams):,} {length}-grams, and not {promised:,} as listed"
-            )
+        if (found := len(order.grams)) != promised:
+            reason = f"there are {found:,} {length}-grams, and not {promised:,} as listed"
             raise _fault(path, number, reason)
         orders.append(order)
     if line != "\\end\\":

@@ -76,12 +76,11 @@ class TokenScorer:
         self._unit_of = torch.tensor(unit_of, device=device)
         self._is_ignored = torch.tensor(is_ignored, device=device)
         self._words = torch.tensor(words, dtype=torch.float32, device=device)
-        self._space = texts.index(" ") if has_space_token(tokenizer) and WORD_START in ids else None
-        if self._space is not None and self._model.order > 1:
+        self._space = None
+        if has_space_token(tokenizer) and WORD_START in ids and self._model.order > 1:
+            self._space = texts.index(" ")
             breaks = torch.tensor([START, ids[WORD_START]], device=device)
             self._breaks = self._model.advance(self._model.no_history, breaks)[:, 1]
-        else:
-            self._space = None
         self._counts_all = self._space is None and not any(itertools.compress(texts, is_ignored))
 
     def _counts(self, states: Tensor, tokens: Tensor) -> Tensor:
