@@ -159,3 +159,12 @@ def test_without_speakers_validation_takes_utterances(
     train, valid = Corpus([write_manifest(tmp_path / "m.jsonl", entries)]).split(fraction)
     assert (len(train), len(valid)) == (count - held_out, held_out)
     assert not set(train) & set(valid)
+
+
+def test_a_stores_client_that_cannot_start_is_an_error(monkeypatch):
+    def refuse(*_, **__):
+        raise ValueError("provide an account_name with credentials")
+
+    monkeypatch.setattr("fsspec.filesystem", refuse)
+    with pytest.raises(ElocuteError, match=r"az://speech/a\.tar cannot be read .* credentials"):
+        Corpus(["az://speech/a.tar"])

@@ -9,8 +9,8 @@ import pytest
 import elocute
 from elocute.data.audio.reading import read_audio
 from elocute.data.corpus.corpus import Corpus
+from elocute.data.normalizing import PLAIN
 from elocute.scoring.error_rates import ErrorCounts
-from elocute.scoring.normalizers import basic
 from elocute.speech.decode import guards, recordings
 from elocute.speech.decode.clips import ClipDecoder
 from elocute.speech.decode.guards import Verdict, judge
@@ -157,5 +157,5 @@ def test_whisper_writes_for_few_sounds_and_is_no_worse_on_speech():
         corpus = Corpus(sorted(real_data(folder).glob(name)))
         counts = ErrorCounts()
         for example, text in zip(corpus, model.transcribe([x.audio for x in corpus]), strict=True):
-            counts.add(basic(example.text), basic(text))
+            counts.add(PLAIN(example.text), PLAIN(text))
         assert getattr(counts.total(), metric) <= before + 0.003

@@ -12,7 +12,8 @@ import transformers
 import elocute
 from elocute.data.audio.reading import read_audio
 from elocute.data.corpus.corpus import Corpus
-from elocute.scoring.normalizers import basic, normalizer_named
+from elocute.data.normalizing import PLAIN
+from elocute.scoring.normalizers import normalizer_named
 from tests.corpora import real_data, sherpa_transcripts
 from tests.pretrained.models import from_hub
 from tests.pretrained.test_whisper import our_logits, our_transcripts
@@ -33,7 +34,7 @@ def utterances(name, most=10**6):
 
 
 def wer(references, texts):
-    return jiwer.wer([*map(basic, references)], [*map(basic, texts)])
+    return jiwer.wer([*map(PLAIN, references)], [*map(PLAIN, texts)])
 
 
 def in_pipeline(folder, audio, **options):

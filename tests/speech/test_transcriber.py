@@ -5,6 +5,7 @@ import dataclasses
 import gc
 import io
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -108,6 +109,8 @@ def test_options_that_need_a_beam_imply_one(model, arpa, bert_run):
     assert (beam(**lm), beam(**lm, head="ctc"), beam(**lm, beam=1)) == (8, 16, 1)
     assert beam(rescore=bert_run, rescore_weight=0.1) == 8
     assert (beam(nbest=1), beam(nbest=5, beam=3), beam(nbest=2, **lm)) == (2, 5, 8)
+    with pytest.raises(elocute.ElocuteError, match=r"beam: .* 256"):
+        beam(nbest=257)
 
 
 def test_concurrent_requests_give_what_each_gives_alone(tone_run, made_once, arpa, monkeypatch):
@@ -146,6 +149,15 @@ def test_a_language_model_that_is_built_again_is_read_again(model, tmp_path):
         file = elocute.lm(tmp_path / "text.txt", tmp_path / "lm.arpa").path
         scores.append(dict(model.recognize(CLIPS[:1], lm=file, lm_weight=0.1)[0].alternatives))
     assert scores[0]["do re mi"] > scores[1]["do re mi"] + 0.1
+
+
+def test_a_language_model_may_come_through_a_pipe(model, arpa):
+    reading, writing = os.pipe()
+    with os.fdopen(writing, "wb") as pipe:
+        pipe.write(arpa.read_bytes())
+    with os.fdopen(reading):
+        heard = model.recognize(CLIPS, lm=f"/dev/fd/{reading}", lm_weight=0.5)
+    assert heard == model.recognize(CLIPS, lm=arpa, lm_weight=0.5)
 
 
 def test_a_model_that_has_decoded_can_be_copied_and_is_freed_at_once(tone_run, arpa):
