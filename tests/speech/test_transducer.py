@@ -173,3 +173,10 @@ def test_the_large_recipes_take_steps_that_lower_the_loss(tmp_path, manifest, re
     step = families.train_step(recipe, *settings, device="cpu", folder=tmp_path)
     losses = [values["loss"] for read in families.first_steps(step) for values in read]
     assert losses[2] < 0.9 * losses[0]
+
+
+def test_training_losses_has_every_term_of_a_pruned_transducer():
+    head = random_model("model.head.loss.mode=pruned").head().train()
+    frames, tokens = torch.randn(1, 6, head.joiner.from_encoder.in_features), torch.tensor([[2, 3]])
+    losses = head.training_losses(frames, torch.tensor([6]), tokens, torch.tensor([2]))
+    assert list(losses) == list(head.term_weights()) == ["transducer", "cheap"]
