@@ -78,16 +78,16 @@ class TaskConfig(Component):
         return source.settings
 
     def chooses_settings(self, has_source: bool) -> bool:
-        # Whether a new run chooses what the user has left open, as the recipe `finetune` does.
+        """Whether a new run chooses what the user has left open, as the recipe `finetune` does."""
         return False
 
     def form_of(self, source: Source) -> Source:
-        # Which of its forms this task starts from, if it has several.
+        """The form of `source` that this task starts from, if it has several."""
         return source
 
     @property
     def source_language(self) -> str | None:
-        # Which of a source's languages is wanted, if it has other weights for each.
+        """The language to load, from a source that has separate weights for each."""
         return None
 
     def suitable_learning_rate(self) -> float | None:

@@ -5,7 +5,7 @@ import hashlib
 import json
 import statistics
 from collections import defaultdict
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -36,7 +36,7 @@ class SimpleTaskConfig(TaskConfig):
 
     def read(self, path: Path) -> Sequence[Any]:
         """The examples in one of the data's files. By default, each line is read as JSON."""
-        return list(_json_lines(path))
+        return [_parse(line, path, number) for number, line in read_lines(path) if line.strip()]
 
     def prepare(self, examples: list[Any], folder: Path) -> None:
         """Writes what `build_model` needs to know of the training data, such as a vocabulary."""
@@ -63,13 +63,11 @@ class _Named(NamedTuple):
     example: Any
 
 
-def _json_lines(path: Path) -> Iterator[Any]:
-    for number, line in read_lines(path):
-        try:
-            if line.strip():
-                yield json.loads(line)
-        except (ValueError, RecursionError):
-            raise ElocuteError(f"{path}:{number}: not JSON; write one example to a line") from None
+def _parse(line: str, path: Path, number: int) -> Any:
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError):
+        raise ElocuteError(f"{path}:{number}: not JSON; write one example to a line") from None
 
 
 def _read(config: SimpleTaskConfig, patterns: list[Path]) -> list[_Named]:
