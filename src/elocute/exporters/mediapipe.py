@@ -108,16 +108,8 @@ def _serialize(builder: Any, value: str | list[Table] | Table) -> int:
     return builder.EndObject()
 
 
-def _metadata(model: MediaPipeModel, input_names: Sequence[str]) -> bytes:
-    """`input_names` are in the order of the `.tflite` file's inputs."""
-    import flatbuffers
-
-    builder = flatbuffers.Builder()
-    builder.Finish(_serialize(builder, _model_metadata(model, input_names)), b"M001")
-    return bytes(builder.Output())
-
-
 def _add_metadata(path: Path, model: MediaPipeModel) -> None:
+    import flatbuffers
     from ai_edge_litert import schema_py_generated as schema
     from ai_edge_litert.tools import flatbuffer_utils
 
@@ -125,8 +117,11 @@ def _add_metadata(path: Path, model: MediaPipeModel) -> None:
     if len(stored.subgraphs) > 1:
         raise ElocuteError("this model has loops, which MediaPipe refuses; use --format litert")
     names = {x.tensorIndex: x.name.decode() for x in stored.signatureDefs[0].inputs}
+    metadata = _model_metadata(model, [names[index] for index in stored.subgraphs[0].inputs])
+    builder = flatbuffers.Builder()
+    builder.Finish(_serialize(builder, metadata), b"M001")
     buffer, entry = schema.BufferT(), schema.MetadataT()
-    buffer.data = _metadata(model, [names[index] for index in stored.subgraphs[0].inputs])
+    buffer.data = bytes(builder.Output())
     entry.name, entry.buffer = "TFLITE_METADATA", len(stored.buffers)
     stored.buffers.append(buffer)
     stored.metadata = [*(stored.metadata or ()), entry]

@@ -6,7 +6,7 @@ save in a folder of its own. Later runs hold queries, keys and values in one mat
 
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -54,6 +54,7 @@ class Unsplit(LazyTensors):
     """Each variable is put together when it is asked for."""
 
     def __init__(self, stored: Mapping[str, Tensor], where: str, tokens: int, heads: int) -> None:
+        super().__init__()
         self._stored = stored
         self._where = where
         self._tokens = tokens
@@ -64,16 +65,14 @@ class Unsplit(LazyTensors):
             whole = f"{match[1]}{match[3] or ''}{match[4] or ''}" if match else name
             self._pieces.setdefault(whole, {})[int(match[2]) if match else -1] = name
         self._ranks = max(max(pieces) for pieces in self._pieces.values()) + 1
-        readers: dict[str, Callable[[], Tensor]] = {}
         for name in self._pieces:
             if match := _FUSED.fullmatch(name):
                 for place, role in enumerate(_PROJECTIONS):
                     usual = f"{match[1]}multi_head_att_{role}_fc{match[2]}{match[3] or ''}"
-                    readers[usual] = functools.partial(self._unfused, name, place)
+                    self[usual] = functools.partial(self._unfused, name, place)
             else:
                 usual = re.sub(r"(layer_\d+_)(output_fc)", r"\1multi_head_att_\2", name)
-                readers[usual] = functools.partial(self._joined, name)
-        super().__init__(readers)
+                self[usual] = functools.partial(self._joined, name)
 
     def __getitem__(self, name: str) -> Tensor:
         try:

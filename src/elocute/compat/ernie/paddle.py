@@ -6,7 +6,6 @@ import mmap
 import pickle
 import pickletools
 import struct
-from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -100,12 +99,11 @@ def _read_variable(path: Path) -> Tensor:
 class FluidFolder(LazyTensors):
     def __init__(self, *folders: Path) -> None:
         """Of several files of one name, the first folder's counts."""
-        readers: dict[str, Callable[[], Tensor]] = {}
+        super().__init__()
         for folder in folders:
             for path in sorted(folder.iterdir()):
                 if path.is_file() and not path.name.startswith("."):
-                    readers.setdefault(path.name, functools.partial(_read_variable, path))
-        super().__init__(readers)
+                    self.data.setdefault(path.name, functools.partial(_read_variable, path))
 
 
 def _pickles(path: Path) -> list[Path]:

@@ -89,12 +89,9 @@ class BertEncoder(nn.Module):
         self.embeddings = embeddings(config, tokens, self.hidden_dropout)
         self.order = [str(index) for index in config.layer_order]
         # By name, so that a pipeline stage can drop the others and keep its names.
-        self.layers = nn.ModuleDict(
-            {
-                name: layer(config, self.hidden_dropout, self.attention_dropout)
-                for name in dict.fromkeys(self.order)
-            }
-        )
+        self.layers = nn.ModuleDict()
+        for name in dict.fromkeys(self.order):
+            self.layers[name] = layer(config, self.hidden_dropout, self.attention_dropout)
         has_norm = config.pre_norm and not config.is_mobile
         self.final_norm = nn.LayerNorm(config.width, config.epsilon) if has_norm else nn.Identity()
         has_pooler = pools and config.pooler != "none"

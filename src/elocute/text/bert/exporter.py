@@ -12,7 +12,6 @@ from elocute.importers.source import Tensors
 from elocute.runtime.errors import ElocuteError
 from elocute.task.config import TaskConfig
 from elocute.text.bert import config_files, names
-from elocute.text.bert.config import BertConfig
 from elocute.text.bert.model import BertModel, TransformersHead
 from elocute.text.model import PAIR_INPUTS, ROW_INPUTS
 
@@ -69,20 +68,6 @@ def _tensors(model: BertModel, head: TransformersHead, unused_positions: int) ->
     return {re.sub(r"^bert\.", prefix, name): x for name, x in tensors.items()}
 
 
-def _adapt_config(config: dict[str, Any], bert: BertConfig) -> dict[str, Any]:
-    if bert.family == "distilbert":
-        return {config_files.DISTILBERT_KEYS.get(key, key): value for key, value in config.items()}
-    if not bert.is_mobile:
-        return config
-    return config | {
-        **config_files.MOBILEBERT_FORM,
-        "embedding_size": bert.embedding_width or bert.width,
-        "intra_bottleneck_size": bert.bottleneck_width,
-        "num_feedforward_networks": bert.feed_forwards,
-        "classifier_activation": bert.pooler == "tanh",
-    }
-
-
 def _config(model: BertModel, architecture: str, unused_positions: int) -> dict[str, Any]:
     bert = model.bert.config
     config = {theirs: getattr(bert, ours) for theirs, ours in config_files.SIZES.items()} | {
@@ -103,7 +88,15 @@ def _config(model: BertModel, architecture: str, unused_positions: int) -> dict[
     if labels := getattr(model, "labels", None):
         config["id2label"] = dict(enumerate(labels))
         config["label2id"] = {label: id_ for id_, label in enumerate(labels)}
-    return _adapt_config(config, bert)
+    if bert.is_mobile:
+        config |= config_files.MOBILEBERT_FORM | {
+            "embedding_size": bert.embedding_width or bert.width,
+            "intra_bottleneck_size": bert.bottleneck_width,
+            "num_feedforward_networks": bert.feed_forwards,
+            "classifier_activation": bert.pooler == "tanh",
+        }
+    own_keys = config_files.DISTILBERT_KEYS if bert.family == "distilbert" else {}
+    return {own_keys.get(key, key): value for key, value in config.items()}
 
 
 def _tokenizer_config(model: BertModel, head: TransformersHead) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections import UserDict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -110,23 +111,11 @@ def _head_of(
     return ImportedHead("text-classifier", files=files | {PROBLEM_FILE: problem.to_bytes()})
 
 
-class LazyTensors(Mapping[str, Tensor]):
-    """Each tensor is read when it is asked for, so an optimizer's state need never be."""
-
-    def __init__(self, readers: Mapping[str, Callable[[], Tensor]]) -> None:
-        self._readers = readers
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._readers)
-
-    def __len__(self) -> int:
-        return len(self._readers)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._readers
+class LazyTensors(UserDict[str, Any]):
+    """Made from a reader for each name, so that an optimizer's state need never be read."""
 
     def __getitem__(self, name: str) -> Tensor:
-        return self._readers[name]()
+        return self.data[name]()
 
 
 class _BertSource(Source):
