@@ -24,21 +24,6 @@ _COUNTING_GPUS = ("one_device", "mirrored")
 _DEFAULT_FOLDERS: set[str] = set()
 
 
-def _check_strategy(name: Any, num_gpus: int) -> str:
-    """Returns the name in lower case, or raises the ValueError that Model Maker would."""
-    if num_gpus < 0:
-        raise ValueError(f"num_gpus cannot be negative, and is {num_gpus}")
-    if not isinstance(name, str):
-        hint = "; YAML reads an unquoted off as false, so write 'off'" if name is False else ""
-        raise ValueError(f"the strategy must be a string, not {name!r}{hint}")
-    name = name.lower()
-    if name not in _STRATEGIES:
-        raise ValueError(f"unknown strategy {name!r}; choose one of {', '.join(_STRATEGIES)}")
-    if name in ("off", "one_device") and num_gpus > 1:
-        raise ValueError(f"the strategy {name} is for one device, but num_gpus is {num_gpus}")
-    return name
-
-
 def _fresh_folder() -> str:
     return str(Path(tempfile.gettempdir()) / f"elocute-{uuid.uuid4().hex[:12]}")
 
@@ -75,20 +60,28 @@ class BaseHParams:
         self.get_strategy()
 
     def get_strategy(self) -> Strategy:
-        name = _check_strategy(self.distribution_strategy, self.num_gpus)
-        return Strategy(name, self.num_gpus, self.tpu)
+        """Raises the ValueError that Model Maker would."""
+        name, num_gpus = self.distribution_strategy, self.num_gpus
+        if num_gpus < 0:
+            raise ValueError(f"num_gpus cannot be negative, and is {num_gpus}")
+        if not isinstance(name, str):
+            hint = "; YAML reads an unquoted off as false, so write 'off'" if name is False else ""
+            raise ValueError(f"the strategy must be a string, not {name!r}{hint}")
+        name = name.lower()
+        if name not in _STRATEGIES:
+            raise ValueError(f"unknown strategy {name!r}; choose one of {', '.join(_STRATEGIES)}")
+        if name in ("off", "one_device") and num_gpus > 1:
+            raise ValueError(f"the strategy {name} is for one device, but num_gpus is {num_gpus}")
+        return Strategy(name, num_gpus, self.tpu)
 
 
 def resolve_hparams(given: BaseHParams | None, default: BaseHParams) -> BaseHParams:
     """Options that are used again get a new folder, unless their user has chosen one."""
-    if given is None:
-        _DEFAULT_FOLDERS.add(default.export_dir)
-        return default
-    if given.export_dir in _DEFAULT_FOLDERS:
-        return resolve_hparams(
-            None, replace(given, export_dir=_fresh_folder(), steps_per_epoch=None)
-        )
-    return given
+    if given and given.export_dir not in _DEFAULT_FOLDERS:
+        return given
+    hparams = replace(given, export_dir=_fresh_folder(), steps_per_epoch=None) if given else default
+    _DEFAULT_FOLDERS.add(hparams.export_dir)
+    return hparams
 
 
 def _weights_by_name(hparams: BaseHParams, labels: list[str]) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from elocute.data.corpus.problems import report_problems
+from elocute.data.corpus.problems import OddEntry
 from elocute.data.example import Problem, clean_text
 from elocute.data.formats.tables import column_name, named_rows, split_rows
 from elocute.io.text import read_lines
@@ -16,6 +16,7 @@ from elocute.model_maker._classifier import Classifier
 from elocute.model_maker._dataset import LabelledData
 from elocute.model_maker._hparams import BaseHParams, epoch_steps, resolve_hparams
 from elocute.runtime.messages import log
+from elocute.text.data.entries import parse_entries, usable
 from elocute.text.data.labelled import split_labels
 from elocute.text.data.words import SPECIALS
 
@@ -48,6 +49,12 @@ class CSVParams:
     quotechar: str = '"'
 
 
+def _text_and_label(origin: str, cells: dict[str, str]) -> tuple[str, str]:
+    if not cells["label"]:
+        raise OddEntry("the label is empty")
+    return cells["text"], clean_text(cells["label"])
+
+
 class Dataset(LabelledData):
     _input_key = "text"
 
@@ -63,8 +70,6 @@ class Dataset(LabelledData):
         if cache_dir is not None or num_shards != 1:
             log.info("cache_dir and num_shards have no effect: the texts are tokenised in memory.")
         path = Path(filename)
-        problems = []
-        pairs = []
         rows = split_rows(path, read_lines(path), csv_params.delimiter, csv_params.quotechar)
         lines = (row[1] for row in rows if not isinstance(row, Problem))
         header = csv_params.fieldnames or next(filter(any, lines), [])
@@ -74,17 +79,8 @@ class Dataset(LabelledData):
             if column_name(wanted) not in names:
                 raise KeyError(f"{path} has no column {wanted!r}; it has {list(header)}")
             places[key] = names.index(column_name(wanted))
-        for row in named_rows(path, rows, len(names), places):
-            if isinstance(row, Problem):
-                problems.append(row)
-                continue
-            origin, values = row
-            if values["label"]:
-                pairs.append((values["text"], clean_text(values["label"])))
-            else:
-                problems.append(Problem(origin, "the label is empty", is_minor=True))
-        report_problems(problems, len(pairs))
-        return cls._from_pairs(pairs, shuffle)
+        entries = named_rows(path, rows, len(names), places)
+        return cls._from_pairs(usable(parse_entries(entries, _text_and_label), [path]), shuffle)
 
 
 class SupportedModels(enum.Enum):
@@ -228,10 +224,9 @@ class TextClassifier(Classifier):
     ) -> Self:
         """Trains. With the same `export_dir`, the same call again resumes."""
         is_words = options.supported_model is SupportedModels.AVERAGE_WORD_EMBEDDING_CLASSIFIER
-        model_options = options.model_options or (
-            AverageWordEmbeddingModelOptions() if is_words else BertModelOptions()
-        )
-        if isinstance(model_options, AverageWordEmbeddingModelOptions) != is_words:
+        options_class = AverageWordEmbeddingModelOptions if is_words else BertModelOptions
+        model_options = options.model_options or options_class()
+        if not isinstance(model_options, options_class):
             raise ValueError(
                 f"{type(model_options).__name__} is not for {options.supported_model.name}"
             )
