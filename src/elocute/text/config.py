@@ -47,6 +47,17 @@ class TextTaskConfig(ExtensibleTaskConfig):
     data: TextDataConfig = nested()
     tokenizer: VocabularyConfig = nested()
 
+    def scored_examples(self, model: Any, paths: list[Path]) -> Any:
+        """Those at `paths`, or without any, those that training holds out."""
+        raise NotImplementedError
+
+    def evaluate(self, model: Any, examples: Any, shard: Shard) -> Evaluation:
+        raise NotImplementedError
+
+    def scorer(self, model: TextModel, paths: list[Path]) -> Scorer:
+        examples = self.scored_examples(model, self.data.scored_paths(paths))
+        return functools.partial(self.evaluate, model, expect_some(examples), WHOLE)
+
     def meaning_of(self, model: Any, part: str) -> dict[str, Any]:
         settings = getattr(self.model, part, None)
         return {"tokenizer": model.vocabulary.identity(), "settings for it": settings}
@@ -87,9 +98,6 @@ class FineTuningConfig(BertTaskConfig):
         """The examples. Those with the same `document` are held out together."""
         raise NotImplementedError
 
-    def evaluate(self, model: Any, examples: list[Any], shard: Shard) -> Evaluation:
-        raise NotImplementedError
-
     def check_examples(self, model: Any, examples: list[Any]) -> None:
         """Raises if one has a label that the model lacks."""
 
@@ -101,11 +109,10 @@ class FineTuningConfig(BertTaskConfig):
         documents = np.array([numbers.setdefault(x.document, len(numbers)) for x in examples])
         return split_grouped(examples, documents, self.data.valid_fraction, self.data.valid_max)
 
-    def scorer(self, model: TextModel, paths: list[Path]) -> Scorer:
-        paths = self.data.scored_paths(paths)
-        examples = self.read(paths) if paths else expect_some(self.train_and_valid()[1])
+    def scored_examples(self, model: TextModel, paths: list[Path]) -> list[Any]:
+        examples = self.read(paths) if paths else self.train_and_valid()[1]
         self.check_examples(model, examples)
-        return functools.partial(self.evaluate, model, examples, WHOLE)
+        return examples
 
     def suitable_learning_rate(self) -> float:
         if not self.model.init:

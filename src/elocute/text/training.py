@@ -1,8 +1,8 @@
 """The part of a task that is the same for any batch of rows."""
 
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from hashlib import sha256
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from torch import nn
@@ -13,6 +13,8 @@ from elocute.io.writing import write_atomically
 from elocute.nn.static_shapes import chip_count, needs_static_shapes
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
+from elocute.runtime.shard import Shard
+from elocute.scoring.evaluation import Evaluation
 from elocute.task.loss_terms import ExtraTerms
 from elocute.task.training import Context, Task, split_round_robin
 from elocute.text.bert.encoder import COLUMN_WISE, ROW_WISE
@@ -21,7 +23,7 @@ from elocute.text.config import TextTaskConfig
 from elocute.text.data.rows import Row, TokenBatch, pack, pad_statically
 from elocute.text.data.vocabulary import RULES_FILE, VOCABULARY_FILE
 from elocute.text.data.wordpiece import TOKENIZER_FILE, read_vocabulary, train_vocabulary
-from elocute.text.model import Item, TextModel
+from elocute.text.model import TextModel
 
 _MOST_UNKNOWN = 0.1
 Model = TypeVar("Model", bound=TextModel)
@@ -47,6 +49,7 @@ def warn_of_unknown_words(unknown: int, tokens: int) -> None:
 class TextTask(Task[list[Row]], Generic[Model]):
     model: Model
     work_unit = "tokens"
+    _valid: Any  # the examples that the config's `evaluate` takes
 
     def __init__(self, config: TextTaskConfig, context: Context) -> None:
         self.config = config
@@ -98,6 +101,9 @@ class TextTask(Task[list[Row]], Generic[Model]):
     def work(self, batch: list[Row]) -> float:
         return sum(len(row.ids) for row in batch)
 
+    def validate(self, model: Model, shard: Shard) -> Evaluation:
+        return self.config.evaluate(model, self._valid, shard)
+
     def blocks(self) -> list[nn.Module]:
         return list(self.model.bert.layers.values()) if isinstance(self.model, BertModel) else []
 
@@ -116,18 +122,13 @@ class TextTask(Task[list[Row]], Generic[Model]):
 class FineTuningTask(TextTask[Model]):
     """Its rows are made once, and held in memory."""
 
-    def set_rows(
-        self,
-        rows: list[Row],
-        unit: str,
-        train: list[Item],
-        valid: list[Item],
-        content: Callable[[Item], object],
-    ) -> None:
-        """`rows` are made of the examples in `train`. `content` is what a fingerprint covers."""
-        log.info("Training on %s %s; validating on %s.", f"{len(train):,}", unit, f"{len(valid):,}")
-        self.can_validate = bool(valid)
-        contents = [content(example) for example in train + valid]
+    _train: list[Any]
+
+    def set_rows(self, rows: list[Row], unit: str, contents: list[Any]) -> None:
+        """`rows` are made of `_train`. `contents` is what the fingerprint covers."""
+        train, valid = len(self._train), len(self._valid)
+        log.info("Training on %s %s; validating on %s.", f"{train:,}", unit, f"{valid:,}")
+        self.can_validate = valid > 0
         self.fingerprint = sha256(ascii(contents).encode()).hexdigest()
         self._rows = rows
         self._lengths = np.array([len(row.ids) for row in rows])

@@ -5,8 +5,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from elocute.importers.source import Source
-from elocute.runtime.shard import Shard
-from elocute.scoring.evaluation import Evaluation
 from elocute.task.training import Context, Term
 from elocute.text.answering.config import METRICS, UNSPACED_METRICS, AnsweringConfig, is_unspaced
 from elocute.text.answering.model import Answerer, PassageWindow
@@ -27,10 +25,6 @@ def answer_positions(question: Question, window: PassageWindow) -> tuple[int, in
     if starts[0] > start or ends[-1] < end or not len(inside):
         return 0, 0
     return window.first + int(inside[0]), window.first + int(inside[-1])
-
-
-def _content(question: Question) -> object:
-    return question.text, question.passage, question.answers, question.start
 
 
 class AnsweringTask(FineTuningTask[Answerer]):
@@ -54,7 +48,8 @@ class AnsweringTask(FineTuningTask[Answerer]):
                 positions = np.array(answer_positions(question, window))
                 row = window.row.predicting(positions, _START_AND_END)
                 rows.append(row._replace(name=question.origin))
-        self.set_rows(rows, "questions", self._train, self._valid, _content)
+        contents = [(x.text, x.passage, x.answers, x.start) for x in self._train + self._valid]
+        self.set_rows(rows, "questions", contents)
 
     def terms(self, batch: list[Row]) -> dict[str, Term]:
         return self.extra_terms.added_to({"span": Term(1.0, 2 * len(batch))}, len(batch))
@@ -68,6 +63,3 @@ class AnsweringTask(FineTuningTask[Answerer]):
         log_probs = by_token[batch.selected[: len(batch.targets)]]
         loss = functional.nll_loss(log_probs, batch.targets, ignore_index=NO_LABEL, reduction="sum")
         return {"span": loss} | self.extra_terms.sums(micro_batch, logits=logits)
-
-    def validate(self, model: Answerer, shard: Shard) -> Evaluation:
-        return self.config.evaluate(model, self._valid, shard)

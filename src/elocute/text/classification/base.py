@@ -29,10 +29,8 @@ class TextClassifierConfig(DropoutModelConfig, Component):
     kind: str = "words"
     """Averaged word embeddings, or a BERT. `model.init` implies its kind."""
 
-    def build(
-        self, folder: Path, labels: list[str], lowercase: bool, max_length: int
-    ) -> "TextClassifier":
-        """`folder` holds the vocabulary."""
+    def build(self, folder: Path, lowercase: bool, max_length: int) -> "TextClassifier":
+        """`folder` holds the vocabulary and the labels."""
         raise NotImplementedError
 
     def suitable_learning_rate(self) -> float:

@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from elocute.classification.classes import saved_labels
 from elocute.config.section import nested
 from elocute.exporters.mediapipe import MediaPipeModel
 from elocute.nn.layers import Dropout
@@ -31,11 +32,9 @@ _CASING_REMARK = (
 class BertClassifierConfig(TextClassifierConfig):
     bert: BertConfig = nested()
 
-    def build(
-        self, folder: Path, labels: list[str], lowercase: bool, max_length: int
-    ) -> TextClassifier:
+    def build(self, folder: Path, lowercase: bool, max_length: int) -> TextClassifier:
         vocabulary = saved_vocabulary(folder, lowercase)
-        return BertClassifier(self, vocabulary, labels, max_length)
+        return BertClassifier(self, vocabulary, saved_labels(folder), max_length)
 
     def suitable_learning_rate(self) -> float:
         return self.bert.fine_tuning_rate

@@ -1,57 +1,31 @@
 """The task `classify_text`: its config, and what the commands ask of it."""
 
-import functools
 from collections.abc import Container, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from elocute.classification.classes import (
-    ClassifyConfig,
-    check_labels,
-    export_labels,
-    respeller,
-    saved_labels,
-)
-from elocute.config.marks import FIXED, unset
-from elocute.config.section import OneOrMore, nested
-from elocute.data.corpus.splitting import expect_some, split_ungrouped
+from elocute.classification.classes import check_labels, export_labels, respeller
+from elocute.config.section import nested
+from elocute.data.corpus.splitting import split_ungrouped
 from elocute.exporters.base import SECONDS_REFUSAL
 from elocute.exporters.mediapipe import MediaPipeModel
 from elocute.importers.source import Source
 from elocute.runtime.errors import ElocuteError
-from elocute.runtime.shard import WHOLE
-from elocute.task.config import Scorer
+from elocute.runtime.shard import Shard
+from elocute.scoring.evaluation import Evaluation
 from elocute.task.graph import Graph
 from elocute.text.classification.base import TextClassifier, TextClassifierConfig
 from elocute.text.classification.evaluation import evaluate
 from elocute.text.config import TextTaskConfig
 from elocute.text.data.labelled import (
     ClassificationProblem,
+    ClassifyTextConfig,
     LabelledText,
     ProblemKind,
-    TextColumns,
     TextTable,
 )
 
 Split = tuple[list[LabelledText], list[LabelledText]]
-
-
-class ClassifyTextConfig(ClassifyConfig):
-    text_column: str | None = None
-    """If null, one with a usual name, such as `text` or `sentence`."""
-    second_column: str | None = None
-    """The second text of each pair. If null, [usual pairs of names](classifiers.md#pairs-of-texts)
-    are found."""
-    label_columns: Annotated[list[str], OneOrMore, FIXED, unset("label_column")] = []
-    """A column for each label, with 1 or 0, or for each score."""
-    problem: Annotated[ProblemKind | Literal["auto"], FIXED] = "auto"
-    """Whether a text has one class, any number of labels, or a score. `auto` goes by the data."""
-
-    def table(self, paths: list[Path]) -> TextTable:
-        columns = TextColumns(
-            self.text_column, self.second_column, self.label_column, self.label_columns
-        )
-        return TextTable(paths, columns)
 
 
 def with_model_labels(model: TextClassifier, texts: Sequence[LabelledText]) -> list[LabelledText]:
@@ -77,8 +51,7 @@ class TextClassificationConfig(TextTaskConfig):
     classify: ClassifyTextConfig = nested()
 
     def build_model(self, folder: Path) -> TextClassifier:
-        labels = saved_labels(folder)
-        model = self.model.build(folder, labels, self.tokenizer.lowercase, self.data.max_length)
+        model = self.model.build(folder, self.tokenizer.lowercase, self.data.max_length)
         model.problem = ClassificationProblem.saved(folder)
         if self.classify.second_column and model.problem.pairs is None:
             model.problem.pairs = True
@@ -87,17 +60,20 @@ class TextClassificationConfig(TextTaskConfig):
     def train_and_valid(self, train: TextTable, kind: ProblemKind, pairs: bool) -> Split:
         texts = train.texts(kind, pairs)
         if self.data.valid:
-            return texts, self.classify.table(self.data.valid).texts(kind, pairs)
+            return texts, TextTable(self.data.valid, self.classify).texts(kind, pairs)
         return split_ungrouped(texts, self.data.valid_fraction, self.data.valid_max)
 
-    def scorer(self, model: TextClassifier, paths: list[Path]) -> Scorer:
-        paths = self.data.scored_paths(paths)
-        table = self.classify.table(paths or self.data.training_paths())
+    def scored_examples(self, model: TextClassifier, paths: list[Path]) -> list[LabelledText]:
+        table = TextTable(paths or self.data.training_paths(), self.classify)
         kind, pairs = model.problem.kind, model.problem.pairs
         pairs = table.has_pairs if pairs is None else pairs
         texts = table.texts(kind, pairs) if paths else self.train_and_valid(table, kind, pairs)[1]
-        texts = with_model_labels(model, expect_some(texts))
-        return functools.partial(evaluate, model, texts, self.data.valid_batch_size, WHOLE)
+        return with_model_labels(model, texts)
+
+    def evaluate(
+        self, model: TextClassifier, texts: list[LabelledText], shard: Shard
+    ) -> Evaluation:
+        return evaluate(model, texts, self.data.valid_batch_size, shard)
 
     def inherited(self, source: Source, chosen: Container[str]) -> dict[str, Any]:
         if source.is_speech:

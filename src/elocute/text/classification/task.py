@@ -1,8 +1,10 @@
 """A text classifier as it is trained."""
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,26 +18,14 @@ from elocute.io.writing import write_atomically
 from elocute.nn.static_shapes import by_rows
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
-from elocute.runtime.shard import Shard
-from elocute.scoring.evaluation import Evaluation
 from elocute.task.training import Context, Term
 from elocute.text.classification import evaluation
 from elocute.text.classification.base import TextClassifier
 from elocute.text.classification.config import TextClassificationConfig, with_model_labels
-from elocute.text.data.labelled import (
-    PROBLEM_FILE,
-    SCORE_LABEL,
-    ClassificationProblem,
-    LabelledText,
-    ProblemKind,
-    as_number,
-    kind_of_labels,
-)
+from elocute.text.data.labelled import PROBLEM_FILE, SCORE_LABEL, ClassificationProblem, TextTable
 from elocute.text.data.rows import NO_LABEL, Row, TokenBatch
 from elocute.text.data.words import WordVocabulary
 from elocute.text.training import FineTuningTask
-
-_TAKEN_FOR = {"multi_label": "lists of labels", "score": "scores, and not classes"}
 
 
 class TextClassificationTask(FineTuningTask[TextClassifier]):
@@ -43,30 +33,16 @@ class TextClassificationTask(FineTuningTask[TextClassifier]):
 
     def __init__(self, config: TextClassificationConfig, context: Context) -> None:
         super().__init__(config, context)
-        self._table = config.classify.table(config.data.training_paths())
+        self._table = TextTable(config.data.training_paths(), config.classify)
         self._split = functools.cache(functools.partial(config.train_and_valid, self._table))
 
-    def _kind(self) -> ProblemKind:
-        classify = self.config.classify
-        if classify.problem != "auto":
-            return classify.problem
-        cells = list(self._table.label_cells())
-        if classify.label_columns:
-            has_others = any(as_number(str(cell)) not in (None, 0, 1) for cell in cells)
-            return "score" if has_others else "multi_label"
-        if classify.labels and all(cell in classify.labels for cell in cells if cell != ""):
-            return "single_label"
-        kind = kind_of_labels(cells)
-        if taken_for := _TAKEN_FOR.get(kind):
-            log.info("The labels are taken for %s; classify.problem can say otherwise.", taken_for)
-        return kind
-
-    def _write_labels(self, problem: ClassificationProblem, seen: list[LabelledText]) -> None:
+    def _write_labels(self, problem: ClassificationProblem, seen: Iterable[Any]) -> None:
+        """`seen` has each text's label, or its tuple of them."""
         classify, folder = self.config.classify, self.context.folder
         if problem.kind == "single_label":
-            classes.write_labels(classify.labels, folder, (x.label for x in seen))
+            classes.write_labels(classify.labels, folder, seen)
         elif problem.kind == "multi_label":
-            labels = (label for x in seen for label in x.label)
+            labels = itertools.chain.from_iterable(seen)
             classes.write_labels(classify.labels or classify.label_columns, folder, labels, least=1)
         else:
             classes.write_labels(classify.label_columns or [SCORE_LABEL], folder, (), least=1)
@@ -77,10 +53,10 @@ class TextClassificationTask(FineTuningTask[TextClassifier]):
         return theirs.kind == problem.kind and source.labels == labels
 
     def prepare(self, source: Source | None) -> None:
-        config = self.config
-        problem = ClassificationProblem(kind=self._kind(), pairs=self._table.has_pairs)
+        problem = ClassificationProblem(kind=self._table.kind(), pairs=self._table.has_pairs)
         train, valid = self._split(problem.kind, bool(problem.pairs))
-        self._write_labels(problem, train if config.data.valid else train + valid)
+        seen = train if self.config.data.valid else train + valid
+        self._write_labels(problem, (x.label for x in seen))
         if source and self._keeps_head(source, problem):
             theirs = ClassificationProblem.from_files(source.files)
             problem.means, problem.deviations = theirs.means, theirs.deviations
@@ -114,7 +90,7 @@ class TextClassificationTask(FineTuningTask[TextClassifier]):
             label = ids[text.label] if kind == "single_label" else index
             rows.append(model.row_of(text.given)._replace(name=text.origin, label=label))
         unit = "pairs of texts" if pairs else "texts"
-        self.set_rows(rows, unit, train, valid, lambda x: (x.given, x.label))
+        self.set_rows(rows, unit, [(x.given, x.label) for x in train + valid])
         if cut := sum(len(row.ids) == model.max_length for row in rows):
             message = "%s text(s) reach data.max_length (%d), and are cut there"
             log.warning(message, f"{cut:,}", model.max_length)
@@ -167,6 +143,3 @@ class TextClassificationTask(FineTuningTask[TextClassifier]):
         count = len(micro_batch)
         logits, targets = logits[:count], targets[:count]
         return sums | self.extra_terms.sums(micro_batch, logits=logits, labels=targets)
-
-    def validate(self, model: TextClassifier, shard: Shard) -> Evaluation:
-        return evaluation.evaluate(model, self._valid, self.config.data.valid_batch_size, shard)

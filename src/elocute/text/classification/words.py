@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from elocute.classification.classes import saved_labels
 from elocute.config.section import Size
 from elocute.data.words import has_unspaced
 from elocute.exporters.mediapipe import MediaPipeModel
@@ -26,12 +27,10 @@ class WordModelConfig(TextClassifierConfig):
     embedding_width: Size = 16
     """Width of the embedding and the hidden layer."""
 
-    def build(
-        self, folder: Path, labels: list[str], lowercase: bool, max_length: int
-    ) -> TextClassifier:
+    def build(self, folder: Path, lowercase: bool, max_length: int) -> TextClassifier:
         path = folder / VOCABULARY_FILE
         vocabulary = WordVocabulary(read_tokens(path), lowercase, read_keeps_marks(path))
-        return WordClassifier(self, vocabulary, labels, max_length)
+        return WordClassifier(self, vocabulary, saved_labels(folder), max_length)
 
     def suitable_learning_rate(self) -> float:
         return 1e-3

@@ -1,18 +1,22 @@
 """Texts, or pairs of them, with a class, several labels or a score; and which of those it is."""
 
+import contextlib
 import functools
+import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel
 from torch import Tensor
 
-from elocute.classification.classes import column_keys
+from elocute.classification.classes import ClassifyConfig, column_keys
+from elocute.config.marks import FIXED, unset
+from elocute.config.section import OneOrMore
 from elocute.data.corpus.problems import OddEntry
 from elocute.data.corpus.readers.columns import is_brief, string_of
 from elocute.data.corpus.readers.entries import LABEL_KEYS, TEXT_KEYS
@@ -46,19 +50,23 @@ _PAIRS = (
 _FIRST_KEYS = tuple(first for first, _ in _PAIRS)
 _SEPARATOR = re.compile(r"[,;|]")
 _SAMPLE = '{"text": "fine", "label": "good"}'
+_TAKEN_FOR = {"multi_label": "lists of labels", "score": "scores, and not classes"}
 PROBLEM_FILE = "problem.json"
 SCORE_LABEL = "score"
 _VERSION = 1
 _MOST_NUMBERED_CLASSES = 10  # that have fractions, such as ratings in half stars
 
 
-class TextColumns(NamedTuple):
-    """Those that are not given have a usual name."""
-
-    text: str | None = None
-    second: str | None = None
-    label: str | None = None
-    labels: Sequence[str] = ()  # a column for each
+class ClassifyTextConfig(ClassifyConfig):
+    text_column: str | None = None
+    """If null, one with a usual name, such as `text` or `sentence`."""
+    second_column: str | None = None
+    """The second text of each pair. If null, [usual pairs of names](classifiers.md#pairs-of-texts)
+    are found."""
+    label_columns: Annotated[list[str], OneOrMore, FIXED, unset("label_column")] = []
+    """A column for each label, with 1 or 0, or for each score."""
+    problem: Annotated[ProblemKind | Literal["auto"], FIXED] = "auto"
+    """Whether a text has one class, any number of labels, or a score. `auto` goes by the data."""
 
 
 class LabelledText(NamedTuple):
@@ -116,18 +124,17 @@ def _is_marked(cell: str | list[str]) -> bool:
 class TextTable:
     """Files as they were read, before it is settled what their labels are."""
 
-    def __init__(self, paths: Iterable[Path], columns: TextColumns) -> None:
-        self._paths = list(paths)
-        self._columns = columns
-        self._text_keys = column_keys(columns.text) if columns.text else _TEXT_KEYS
-        self._label_keys = [column_keys(name) for name in columns.labels] or [
-            column_keys(columns.label) if columns.label else _LABEL_KEYS
-        ]
-        files = files_at(self._paths, "give a table of texts, or use audio-classifier")
+    def __init__(self, paths: list[Path], config: ClassifyTextConfig) -> None:
+        self._paths = paths
+        self._config = config
+        self._text_keys = column_keys(config.text_column) if config.text_column else _TEXT_KEYS
+        label_keys = column_keys(config.label_column) if config.label_column else _LABEL_KEYS
+        self._label_keys = [column_keys(name) for name in config.label_columns] or [label_keys]
+        files = files_at(paths, "give a table of texts, or use audio-classifier")
         self._rows = [row for file in files for row in self._read(file)]
 
     def _read(self, path: Path) -> Iterator[Entry | Problem]:
-        firsts = () if self._columns.text else _FIRST_KEYS
+        firsts = () if self._config.text_column else _FIRST_KEYS
         required = [tuple(dict.fromkeys([*self._text_keys, *firsts])), *self._label_keys]
         cure = "name the columns with classify.text_column and classify.label_column"
         return structured_entries(path, _SAMPLE) or read_table(path, required, (), cure)
@@ -137,34 +144,45 @@ class TextTable:
         return (row[1] for row in self._rows if not isinstance(row, Problem))
 
     def _pair_keys(self, entry: Mapping[str, Any]) -> tuple[Sequence[str], Sequence[str]] | None:
-        if self._columns.second:
-            second = column_keys(self._columns.second)
+        if self._config.second_column:
+            second = column_keys(self._config.second_column)
             return [key for key in self._text_keys + _FIRST_KEYS if key not in second], second
         for first, other in _PAIRS:
             has_another_text = any(key in entry for key in {*self._text_keys} - {first, other})
-            is_first = not self._columns.text or first in self._text_keys
+            is_first = not self._config.text_column or first in self._text_keys
             if first in entry and other in entry and is_first and not has_another_text:
                 return [first], [other]
         return None
 
     @property
     def has_pairs(self) -> bool:
-        names_one_text = self._columns.text and not self._columns.second
+        names_one_text = self._config.text_column and not self._config.second_column
         return not names_one_text and bool(self._pair_keys(next(self._entries, {})))
 
-    def label_cells(self) -> Iterator[str | list[str]]:
-        for entry in self._entries:
-            for keys in self._label_keys:
-                try:
-                    yield _cell(entry, keys)
-                except ValueError:  # `texts` will say so
-                    continue
+    def kind(self) -> ProblemKind:
+        """That of `classify.problem`, or else what the labels seem to be."""
+        config = self._config
+        if config.problem != "auto":
+            return config.problem
+        cells = []
+        for entry, keys in itertools.product(self._entries, self._label_keys):
+            with contextlib.suppress(ValueError):  # `texts` will say so
+                cells.append(_cell(entry, keys))
+        if config.label_columns:
+            has_others = any(as_number(str(cell)) not in (None, 0, 1) for cell in cells)
+            return "score" if has_others else "multi_label"
+        if config.labels and all(cell in config.labels for cell in cells if cell != ""):
+            return "single_label"
+        kind = kind_of_labels(cells)
+        if taken_for := _TAKEN_FOR.get(kind):
+            log.info("The labels are taken for %s; classify.problem can say otherwise.", taken_for)
+        return kind
 
     def _label(self, entry: Mapping[str, Any], kind: ProblemKind) -> Any:
         cells = [_cell(entry, keys) for keys in self._label_keys]
         if kind == "score":
             return tuple(map(_number, cells))
-        if names := self._columns.labels:
+        if names := self._config.label_columns:
             return tuple(name for name, cell in zip(names, cells, strict=True) if _is_marked(cell))
         cell = cells[0]
         if kind == "multi_label":
@@ -188,7 +206,7 @@ class TextTable:
         return LabelledText(texts[0], label, origin, texts[1] if pairs else None, fields)
 
     def texts(self, kind: ProblemKind = "single_label", pairs: bool = False) -> list[LabelledText]:
-        if self._columns.labels and kind == "single_label":
+        if self._config.label_columns and kind == "single_label":
             raise ElocuteError("classify.label_columns is for several labels, or for scores")
         parse = functools.partial(self._parse, kind=kind, pairs=pairs)
         texts = usable(parse_entries(self._rows, parse), self._paths)
@@ -228,9 +246,8 @@ class ClassificationProblem(BaseModel):
         return logits.sigmoid() if self.kind == "multi_label" else logits.softmax(1)
 
 
-def kind_of_labels(cells: Iterable[str | list[str]]) -> ProblemKind:
+def kind_of_labels(cells: Sequence[str | list[str]]) -> ProblemKind:
     """What the cells of a label column seem to be."""
-    cells = list(cells)
     if any(isinstance(cell, list) for cell in cells):
         return "multi_label"
     distinct = {str(cell) for cell in cells if cell}

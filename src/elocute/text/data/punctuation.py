@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -101,9 +101,8 @@ def _passages(
             start, wanted = end, random.integers(_MOST_WORDS)
 
 
-def read_punctuated(paths: Iterable[Path]) -> list[TaggedText]:
+def read_punctuated(paths: list[Path]) -> list[TaggedText]:
     """Each document's passages. A blank line ends a document."""
-    paths = list(paths)
     random = np.random.default_rng(0)
     passages: list[TaggedText] = []
     for file in text_files(paths):

@@ -1,7 +1,7 @@
 """Questions whose answers are spans of a passage, from SQuAD's JSON or one to a row."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -86,8 +86,7 @@ def _question(origin: str, entry: dict[str, Any]) -> Question:
     return Question(text.strip(), passage, [x for x, _ in answers], start, article, origin)
 
 
-def read_questions(paths: Iterable[Path]) -> list[Question]:
-    paths = list(paths)
+def read_questions(paths: list[Path]) -> list[Question]:
     files = files_at(paths, "give SQuAD's JSON file, or JSON lines")
     rows = (row for file in files for row in _entries(file))
     return usable(parse_entries(rows, _question), paths)

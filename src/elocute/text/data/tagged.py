@@ -4,11 +4,13 @@ import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from elocute.classification.classes import column_keys
+from elocute.config.marks import FIXED
+from elocute.config.section import Section
 from elocute.data.corpus.readers.columns import string_of
 from elocute.data.example import Problem, clean_text
 from elocute.io.text import read_lines
@@ -30,14 +32,17 @@ class TaggedText(NamedTuple):
     document: int = 0
 
 
-class TagColumns(NamedTuple):
-    """Names in JSON, and in a CoNLL file numbers from 1."""
+class TagConfig(Section):
+    word_column: str | None = None
+    """A key of JSON lines, or a CoNLL column's number, from 1. If null, `tokens` or the first."""
+    tag_column: str | None = None
+    """Likewise. If null, one with a usual name, such as `ner_tags`, or the last."""
+    labels: Annotated[list[str], FIXED] = []
+    """The tags, in order, which also names those given as numbers. If empty, those in the data."""
 
-    words: str | None = None
-    tags: str | None = None
 
-
-def _listed(entry: dict[str, Any], keys: Sequence[str]) -> list[Any]:
+def _listed(entry: dict[str, Any], column: str | None, usual: Sequence[str]) -> list[Any]:
+    keys = column_keys(column) if column else usual
     key = next((key for key in keys if key in entry), None)
     if not key or not isinstance(entry[key], list):
         raise ValueError(
@@ -46,16 +51,14 @@ def _listed(entry: dict[str, Any], keys: Sequence[str]) -> list[Any]:
     return entry[key]
 
 
-def _from_entry(
-    origin: str, entry: dict[str, Any], columns: TagColumns, names: Sequence[str]
-) -> TaggedText:
-    words = _listed(entry, column_keys(columns.words) if columns.words else _WORD_KEYS)
-    tags = _listed(entry, column_keys(columns.tags) if columns.tags else _TAG_KEYS)
+def _from_entry(config: TagConfig, origin: str, entry: dict[str, Any]) -> TaggedText:
+    words = _listed(entry, config.word_column, _WORD_KEYS)
+    tags = _listed(entry, config.tag_column, _TAG_KEYS)
     if len(words) != len(tags):
         raise ValueError(f"there are {len(words)} words and {len(tags)} tags; give each word one")
-    if any(isinstance(tag, int) and not 0 <= tag < len(names) for tag in tags):
+    if any(isinstance(tag, int) and not 0 <= tag < len(config.labels) for tag in tags):
         raise ValueError("a tag is a number that has no name; list the names as tag.labels")
-    tags = [names[tag] if isinstance(tag, int) else tag for tag in tags]
+    tags = [config.labels[tag] if isinstance(tag, int) else tag for tag in tags]
     words = [clean_text(string_of({"word": x}, ["word"], may_be_number=True)) for x in words]
     return TaggedText(words, [clean_text(string_of({"tag": x}, ["tag"])) for x in tags], origin)
 
@@ -65,7 +68,7 @@ def _cells(line: str) -> list[str]:
     return [cell.strip() for cell in line.split("\t")] if "\t" in line else line.split()
 
 
-def _column_indices(path: Path, columns: TagColumns, first: list[str]) -> list[int]:
+def _column_indices(path: Path, config: TagConfig, first: list[str]) -> list[int]:
     """Of the word and the tag, from 0. `first` is the file's first row."""
     width = len(first)
     if width < 2:
@@ -73,17 +76,17 @@ def _column_indices(path: Path, columns: TagColumns, first: list[str]) -> list[i
             f"{path}: a line needs a word and its tag, with a tab or a space between"
         )
     usual = _CONLLU_COLUMNS if width == _CONLLU_WIDTH and first[0][:1].isdigit() else (1, width)
-    if usual[0] == 1 and width > 2 and first[0] in ("0", "1") and not columns.words:
+    if usual[0] == 1 and width > 2 and first[0] in ("0", "1") and not config.word_column:
         raise ElocuteError(
             f"{path}: its first column seems to count the words; set tag.word_column"
         )
-    numbers = [given or str(default) for given, default in zip(columns, usual, strict=True)]
+    numbers = [config.word_column or str(usual[0]), config.tag_column or str(usual[1])]
     if wrong := [x for x in numbers if not (x.isdecimal() and 1 <= int(x) <= width)]:
         raise ElocuteError(f"{path} has columns 1 to {width}, and not {wrong[0]}; give a number")
     return [int(number) - 1 for number in numbers]
 
 
-def _from_conll(path: Path, columns: TagColumns) -> Iterator[TaggedText | Problem]:
+def _from_conll(path: Path, config: TagConfig) -> Iterator[TaggedText | Problem]:
     rows = [(number, _cells(line)) for number, line in read_lines(path) if not _COMMENT.match(line)]
     widths = Counter(len(cells) for _, cells in rows if cells)
     if not widths:
@@ -91,7 +94,7 @@ def _from_conll(path: Path, columns: TagColumns) -> Iterator[TaggedText | Proble
     ((width, _),) = widths.most_common(1)
     rows = [(n, cells) for n, cells in rows if len(cells) == width or cells[:1] != ["#"]]
     first = next(cells for _, cells in rows if len(cells) == width)
-    word, tag = _column_indices(path, columns, first)
+    word, tag = _column_indices(path, config, first)
     if first[word].lower() in _WORD_KEYS and first[tag].lower() in _TAG_KEYS:
         rows = [row for row in rows if row[1] != first]
     if width == _CONLLU_WIDTH:  # a line such as `1-2` spells words that follow it
@@ -110,17 +113,11 @@ def _from_conll(path: Path, columns: TagColumns) -> Iterator[TaggedText | Proble
             yield TaggedText(words, tags, f"{path}:{lines[0][0]}")
 
 
-def read_tagged(
-    paths: Iterable[Path], columns: TagColumns, names: Sequence[str]
-) -> list[TaggedText]:
-    """`names` are those of tags that are given as numbers."""
+def read_tagged(paths: list[Path], config: TagConfig) -> list[TaggedText]:
     items: list[TaggedText | Problem] = []
-    paths = list(paths)
     for path in files_at(paths, "give a CoNLL file, or JSON lines"):
         if entries := structured_entries(path, _SAMPLE):
-            items += parse_entries(
-                entries, functools.partial(_from_entry, columns=columns, names=names)
-            )
+            items += parse_entries(entries, functools.partial(_from_entry, config))
         else:
-            items += _from_conll(path, columns)
+            items += _from_conll(path, config)
     return usable((item for item in items if isinstance(item, Problem) or item.words), paths)

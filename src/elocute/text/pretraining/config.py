@@ -1,15 +1,13 @@
 """The task `pretrain`: its config, and what the commands ask of it."""
 
-import functools
 from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
 from elocute.config.section import Count, nested
-from elocute.data.corpus.splitting import expect_some
 from elocute.importers.source import Source
-from elocute.runtime.shard import WHOLE
-from elocute.task.config import Scorer
+from elocute.runtime.shard import Shard
+from elocute.scoring.evaluation import Evaluation
 from elocute.text.bert.config import ORDERS
 from elocute.text.config import BertTaskConfig, TextDataConfig
 from elocute.text.data.sources import TextFile, text_files
@@ -31,9 +29,7 @@ class PretrainingConfig(BertTaskConfig):
     def build_model(self, folder: Path) -> MaskedLanguageModel:
         vocabulary = self.saved_vocabulary(folder)
         sentence_classes = len(ORDERS) if self.pretrain.sentence_task == "reorder" else 2
-        model = MaskedLanguageModel(
-            self.model.bert, vocabulary, self.data.max_length, self.model.dropout, sentence_classes
-        )
+        model = MaskedLanguageModel(self.model, vocabulary, self.data.max_length, sentence_classes)
         model.unigram = saved_unigram(folder, len(vocabulary))
         return model
 
@@ -55,12 +51,13 @@ class PretrainingConfig(BertTaskConfig):
             return corpus, TextCorpus(valid, self.row_format, vocabulary)
         return corpus.split(self.data.valid_fraction, self.data.valid_max)
 
-    def scorer(self, model: MaskedLanguageModel, paths: list[Path]) -> Scorer:
-        if paths := self.data.scored_paths(paths):
-            corpus = TextCorpus(text_files(paths), self.row_format, model.vocabulary)
-        else:
-            corpus = expect_some(self.train_and_valid(model.vocabulary)[1])
-        return functools.partial(evaluate, model, corpus, self.data.valid_batch_size, WHOLE)
+    def scored_examples(self, model: MaskedLanguageModel, paths: list[Path]) -> TextCorpus:
+        if paths:
+            return TextCorpus(text_files(paths), self.row_format, model.vocabulary)
+        return self.train_and_valid(model.vocabulary)[1]
+
+    def evaluate(self, model: MaskedLanguageModel, corpus: TextCorpus, shard: Shard) -> Evaluation:
+        return evaluate(model, corpus, self.data.valid_batch_size, shard)
 
     def inherited(self, source: Source, chosen: Container[str]) -> dict[str, Any]:
         settings = super().inherited(source, chosen) | {"model.bert.token_head": True}

@@ -49,8 +49,7 @@ class RowFormat(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    ids: np.ndarray
-    flags: np.ndarray
+    tokens: np.ndarray  # of the dtype `TOKEN`
     label: int  # a ready row's: 1 if its second sentence is a random one
     document: tuple[int, int]  # its number, and its file's
     word_probability: float
@@ -153,9 +152,8 @@ class TextCorpus:
         number, row = self._locate(index)
         stored = self._stored[number]
         _, _, document, label, _ = stored.rows[row].item()
-        tokens = stored.tokens(row)
         word_probability = self._files[number].word_probability
-        return Chunk(tokens["id"], tokens["flags"], label, (document, number), word_probability)
+        return Chunk(stored.tokens(row), label, (document, number), word_probability)
 
     def name(self, index: int) -> str:
         number, row = self._locate(index)

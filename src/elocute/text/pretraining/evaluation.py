@@ -24,7 +24,7 @@ def head_logits(
     """Each loss term's logits and targets."""
     masked, first = outputs.split([len(batch.targets), len(batch.labels)])
     heads = {"mlm": (model.token_logits(masked), batch.targets)}
-    if has_sentence_task and model.sentence_head is not None:
+    if has_sentence_task:
         heads["sentence"] = (model.sentence_head(model.bert.pool(first)), batch.labels)
     return heads
 

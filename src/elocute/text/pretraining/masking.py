@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,19 +18,12 @@ from elocute.text.pretraining.corpus import (
 
 _SPAN_ODDS = np.cumsum([6, 3]) / 11
 _TRIES_FOR_ANOTHER_DOCUMENT = 10
+Segment = np.ndarray  # the tokens of one or more sentences of a row, without special ones
 
 
-class Segment(NamedTuple):
-    """One or more sentences of a row, without special tokens."""
-
-    ids: np.ndarray
-    flags: np.ndarray
-
-
-def _split_at_sentences(chunk: Chunk, most: int, random: np.random.Generator) -> list[Segment]:
-    borders = np.flatnonzero(chunk.flags[1:] & SENTENCE) + 1
-    cuts = np.sort(random.permutation(borders)[: most - 1])
-    return list(map(Segment, np.split(chunk.ids, cuts), np.split(chunk.flags, cuts)))
+def _split_at_sentences(tokens: Segment, most: int, random: np.random.Generator) -> list[Segment]:
+    borders = np.flatnonzero(tokens["flags"][1:] & SENTENCE) + 1
+    return np.split(tokens, np.sort(random.permutation(borders)[: most - 1]))
 
 
 class RowMaker:
@@ -45,10 +37,10 @@ class RowMaker:
 
     def _segments_of(self, chunk: Chunk, most: int, random: np.random.Generator) -> list[Segment]:
         if chunk.label == RUNNING_TEXT:
-            return _split_at_sentences(chunk, most, random)
-        ends = np.flatnonzero(chunk.ids == self._vocabulary.separator).tolist() or [len(chunk.ids)]
-        spans = (slice(start + 1, end) for start, end in itertools.pairwise([0, *ends]))
-        return [Segment(chunk.ids[span], chunk.flags[span]) for span in spans]
+            return _split_at_sentences(chunk.tokens, most, random)
+        ids = chunk.tokens["id"]
+        ends = np.flatnonzero(ids == self._vocabulary.separator).tolist() or [len(ids)]
+        return [chunk.tokens[start + 1 : end] for start, end in itertools.pairwise([0, *ends])]
 
     def _random_segment(self, chunk: Chunk, length: int, random: np.random.Generator) -> Segment:
         """A false next sentence. It ends another chunk, just as a true one ends its chunk."""
@@ -57,11 +49,10 @@ class RowMaker:
             if other.document != chunk.document:
                 break
         if other.label != RUNNING_TEXT:
-            ids, flags = self._segments_of(other, 2, random)[-1]
-            return Segment(ids[:length], flags[:length])
-        starts = np.flatnonzero(other.flags & SENTENCE)
-        start = next((x for x in starts if len(other.ids) - x <= length), max(starts, default=0))
-        return Segment(other.ids[start : start + length], other.flags[start : start + length])
+            return self._segments_of(other, 2, random)[-1][:length]
+        starts = np.flatnonzero(other.tokens["flags"] & SENTENCE)
+        start = next((x for x in starts if len(other.tokens) - x <= length), max(starts, default=0))
+        return other.tokens[start : start + length]
 
     def _arrange(self, chunk: Chunk, random: np.random.Generator) -> tuple[list[Segment], int]:
         task = self._config.sentence_task
@@ -76,7 +67,7 @@ class RowMaker:
             return segments, NO_LABEL
         if random.random() < 0.5:
             return segments, 0
-        room = self._max_length - 3 - len(segments[0].ids)
+        room = self._max_length - 3 - len(segments[0])
         return [segments[0], self._random_segment(chunk, room, random)], 1
 
     def _choose_masked(
@@ -106,15 +97,15 @@ class RowMaker:
         task = self._config.sentence_task
         is_ready = task == "none" or (task == "next_sentence" and self._has_negatives)
         if chunk.label != RUNNING_TEXT and is_ready:
-            ids = chunk.ids.astype(np.int64)
-            flags = chunk.flags
-            types = chunk.flags >> TYPE_SHIFT
+            ids = chunk.tokens["id"].astype(np.int64)
+            flags = chunk.tokens["flags"]
+            types = flags >> TYPE_SHIFT
             label = NO_LABEL if task == "none" else chunk.label
         else:
             segments, label = self._arrange(chunk, random)
-            separated = [np.append(x.ids, vocabulary.separator) for x in segments]
+            separated = [np.append(x["id"], vocabulary.separator) for x in segments]
             ids = np.concatenate([[vocabulary.start], *separated])
-            flags = np.concatenate([[WORD], *(np.append(x.flags, WORD) for x in segments)])
+            flags = np.concatenate([[WORD], *(np.append(x["flags"], WORD) for x in segments)])
             types = np.append(0, np.repeat(np.arange(len(segments)), list(map(len, separated))))
         unit: str = self._config.masking
         if not math.isnan(chunk.word_probability):

@@ -17,11 +17,11 @@ from elocute.io.json_files import read_stored
 from elocute.io.writing import write_atomically
 from elocute.runtime.errors import ElocuteError
 from elocute.task.graph import BATCH_AXIS, Function, Graph
-from elocute.text.bert.config import ACTIVATIONS, BertConfig
+from elocute.text.bert.config import ACTIVATIONS, BertConfig, BertModelConfig
 from elocute.text.bert.model import BertModel, TransformersHead, span_head
 from elocute.text.data.rows import Row, pack, plain_row
 from elocute.text.data.wordpiece import Vocabulary
-from elocute.text.model import PAIR_INPUTS, ROW_AXES
+from elocute.text.model import PAIR_INPUTS, ROW_AXES, as_list
 
 _COUNTS_FILE = "token_counts.json"
 _MASK = "[MASK]"
@@ -50,23 +50,16 @@ class MaskedLanguageModel(BertModel):
     unigram: Tensor | None = None  # the log-probability of each token in its training text
 
     def __init__(
-        self,
-        config: BertConfig,
-        vocabulary: Vocabulary,
-        max_length: int,
-        dropout: float,
-        sentence_classes: int,
+        self, config: BertModelConfig, vocabulary: Vocabulary, max_length: int, classes: int
     ) -> None:
-        super().__init__(config, vocabulary, max_length, dropout)
+        """`classes` are those of the sentence head."""
+        bert = config.bert
+        super().__init__(bert, vocabulary, max_length, config.dropout)
         tokens = self.bert.embeddings.words.num_embeddings
-
-        def head(outputs: int) -> nn.Linear | None:
-            return nn.Linear(config.width, outputs) if outputs else None
-
-        self.token_head = TokenHead(config, tokens) if config.token_head else None
-        self.sentence_head = head(sentence_classes)
-        self.answer_head = head(2 if config.answer_head else 0)
-        self.classifier = head(config.label_classes)
+        self.token_head = TokenHead(bert, tokens) if bert.token_head else None
+        self.sentence_head = nn.Linear(bert.width, classes)
+        self.answer_head = nn.Linear(bert.width, 2) if bert.answer_head else None
+        self.classifier = nn.Linear(bert.width, bert.label_classes) if bert.label_classes else None
         self.initialize_heads()
 
     def token_logits(self, outputs: Tensor) -> Tensor:
@@ -95,7 +88,7 @@ class MaskedLanguageModel(BertModel):
         )
         if self.bert.config.family not in ("bert", "mobilebert"):
             return head
-        if self.sentence_head and self.sentence_head.out_features == 2:
+        if self.sentence_head.out_features == 2:
             tensors = tensors | self.sentence_head.state_dict(prefix="sentence_head.")
             return head._replace(class_suffix="ForPreTraining", tensors=tensors)
         remark = "The 33-way sentence head is left out: transformers has no such head."
@@ -142,7 +135,7 @@ class MaskedLanguageModel(BertModel):
             row.ids[in_row] = vocabulary.mask
             return row.predicting(np.array([in_row]), np.array([ids[place]]))
 
-        encoded = map(vocabulary.encode, texts)
+        encoded = map(vocabulary.encode, as_list(texts))
         totals = [0.0] * len(texts)
         jobs = (
             (owner, masked(ids, at)) for owner, ids in enumerate(encoded) for at in range(len(ids))

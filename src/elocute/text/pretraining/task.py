@@ -13,10 +13,9 @@ from elocute.data.loader.sampler import hardest_shares, plain_sampler
 from elocute.importers.source import Source
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
-from elocute.runtime.shard import Shard
 from elocute.runtime.workers import map_in_workers
-from elocute.scoring.evaluation import Evaluation
 from elocute.task.training import Context, Term
+from elocute.text.bert.names import WORDS
 from elocute.text.data.rows import NO_LABEL, Row, TokenBatch
 from elocute.text.data.sources import lines_of
 from elocute.text.pretraining import evaluation
@@ -26,7 +25,6 @@ from elocute.text.pretraining.masking import RowMaker
 from elocute.text.pretraining.model import MaskedLanguageModel, save_token_counts
 from elocute.text.training import TextTask, warn_of_unknown_words
 
-_TIED = "bert.embeddings.words.weight"
 _COUNTED_ROWS = 200_000
 
 
@@ -67,7 +65,7 @@ class PretrainingTask(TextTask[MaskedLanguageModel]):
         vocabulary = corpus.vocabulary
         counts = np.zeros(len(vocabulary), np.int64)
         for index in range(0, len(corpus), math.ceil(len(corpus) / _COUNTED_ROWS)):
-            np.add.at(counts, corpus[index].ids, 1)
+            np.add.at(counts, corpus[index].tokens["id"], 1)
         warn_of_unknown_words(int(counts[vocabulary.unknown]), int(counts.sum()))
         save_token_counts(counts, self.context.folder)
 
@@ -127,16 +125,13 @@ class PretrainingTask(TextTask[MaskedLanguageModel]):
         batch = self.collate(micro_batch)
         return self._sums(micro_batch, batch, self.model.selected_outputs(batch))
 
-    def validate(self, model: MaskedLanguageModel, shard: Shard) -> Evaluation:
-        return evaluation.evaluate(model, self._valid, self.config.data.valid_batch_size, shard)
-
     def keep_stage(self, index: int, count: int) -> list[str]:
         """Drops all but stage `index` of a pipeline. Returns the weights that stages share."""
         model: Any = self.model
         if self.config.loss_terms:
             raise ElocuteError("a pipeline cannot run loss_terms; use parallel.fsdp")
         bert = model.bert
-        names = list(model.bert.layers)
+        names = list(bert.layers)
         if len(names) < count or bert.order != sorted(bert.order, key=int):
             raise ElocuteError(
                 f"parallel.pp ({count}) needs that many distinct layers, and no repeated block"
@@ -155,7 +150,7 @@ class PretrainingTask(TextTask[MaskedLanguageModel]):
             bert.final_norm = nn.Identity()
             bert.pooler = None
             model.token_head = model.sentence_head = model.answer_head = model.classifier = None
-        return [_TIED] if is_tied else []
+        return [WORDS] if is_tied else []
 
     def stage_shape(self, micro_batch: list[Row]) -> tuple[int, int]:
         return int(self.work(micro_batch)), self.config.model.bert.width

@@ -1,37 +1,78 @@
-"""The task `tag_text`: its config, and what the commands ask of it."""
+"""The task `tag_text`: its config, and scores by whole entities, as CoNLL's and seqeval's are."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch.nn import functional
 
 from elocute.classification.classes import check_distinct, check_labels, export_labels, saved_labels
-from elocute.config.marks import FIXED
-from elocute.config.section import Section, nested
+from elocute.classification.evaluation import ClassCounts
+from elocute.config.section import nested
 from elocute.runtime.shard import Shard
-from elocute.scoring.evaluation import Evaluation, Metrics
+from elocute.scoring.evaluation import Evaluation, Metrics, Sample, worst_indices
 from elocute.text.config import FineTuningConfig
-from elocute.text.data.tagged import TagColumns, TaggedText, read_tagged
-from elocute.text.tagging import evaluation
+from elocute.text.data.rows import NO_LABEL
+from elocute.text.data.tagged import TagConfig, TaggedText, read_tagged
 from elocute.text.tagging.model import Tagger
+from elocute.text.tagging.spans import Span
+
+Texts = Sequence[TaggedText]
+Spans = Sequence[list[Span]]  # of each text
+
+
+def count_spans(truths: Spans, guesses: Spans, labels: Sequence[str]) -> ClassCounts:
+    def count(by_text: Iterable[Iterable[Span]]) -> np.ndarray:
+        counts = Counter(span.label for spans in by_text for span in spans)
+        return np.array([counts[label] for label in labels], np.int64)
+
+    right = (set(truth) & set(guess) for truth, guess in zip(truths, guesses, strict=True))
+    return ClassCounts(count(right), count(guesses), count(truths))
+
+
+def worst_texts(
+    texts: Texts, guesses: Texts, errors: Sequence[int], show: Callable[[TaggedText], str]
+) -> list[Sample]:
+    """`show` writes out a text's words with their tags."""
+    indices = worst_indices(errors)
+    return [Sample(texts[i].origin, show(texts[i]), show(guesses[i]), errors[i]) for i in indices]
 
 
 class TaggerTaskConfig(FineTuningConfig):
     """What the tasks that tag words have in common."""
 
     model_class: ClassVar[type[Tagger]] = Tagger
-    metrics: ClassVar[Metrics] = evaluation.METRICS
+    metrics: ClassVar[Metrics]
     rate_factor = 3.0  # 5e-5 for a base model, as is usual for tagging
 
-    def tags_for(self, texts: Sequence[TaggedText]) -> list[str]:
+    def tags_for(self, texts: Texts) -> list[str]:
         """Those of a new model for these texts."""
         return sorted({tag for text in texts for tag in text.tags})
 
-    def evaluate(self, model: Tagger, texts: Sequence[TaggedText], shard: Shard) -> Evaluation:
-        return evaluation.evaluate(model, texts, self.data.valid_batch_size, shard)
+    def score_spans(self, model: Tagger, texts: Texts, guesses: Texts) -> Evaluation:
+        """`guesses` are the texts with the model's tags."""
+        raise NotImplementedError
 
-    def check_examples(self, model: Tagger, texts: Sequence[TaggedText]) -> None:
-        tags = ((tag, text.origin) for text in texts for tag in dict.fromkeys(text.tags))
-        check_labels(tags, model.labels)
+    def evaluate(self, model: Tagger, texts: Texts, shard: Shard) -> Evaluation:
+        """The spans' scores, and the accuracy and the mean loss over all words."""
+        words = [text.words for text in texts]
+        logits = shard.map(lambda own: model.word_logits(own, self.data.valid_batch_size), words)
+        guesses, rows = [], []
+        for text, tags in zip(texts, map(model.best_tags, logits), strict=True):
+            guesses.append(text._replace(tags=tags))
+            rows.append(
+                {"origin": text.origin, "words": text.words, "reference": text.tags, "tags": tags}
+            )
+        metrics, worst, details, _ = self.score_spans(model, texts, guesses)
+        ids = {label: id_ for id_, label in enumerate(model.labels)}
+        truth = torch.tensor([ids.get(tag, NO_LABEL) for text in texts for tag in text.tags])
+        joined = torch.cat(logits)
+        metrics["accuracy"] = (joined.argmax(1) == truth).double().mean().item()
+        metrics["loss"] = functional.cross_entropy(joined, truth, ignore_index=NO_LABEL).item()
+        return Evaluation(metrics, worst, {"examples": len(texts), **details}, rows)
 
     def build_model(self, folder: Path) -> Tagger:
         vocabulary, labels = self.saved_vocabulary(folder), saved_labels(folder)
@@ -46,21 +87,37 @@ class TaggerTaskConfig(FineTuningConfig):
         return super().write_companions(model, folder)
 
 
-class TagConfig(Section):
-    word_column: str | None = None
-    """A key of JSON lines, or a CoNLL column's number, from 1. If null, `tokens` or the first."""
-    tag_column: str | None = None
-    """Likewise. If null, one with a usual name, such as `ner_tags`, or the last."""
-    labels: Annotated[list[str], FIXED] = []
-    """The tags, in order, which also names those given as numbers. If empty, those in the data."""
-
-
 class TaggingConfig(TaggerTaskConfig):
+    metrics = {"f1": "max", "precision": "max", "recall": "max", "accuracy": "max", "loss": "min"}
+
     tag: TagConfig = nested()
 
     def read(self, paths: list[Path]) -> list[TaggedText]:
-        columns = TagColumns(self.tag.word_column, self.tag.tag_column)
-        return read_tagged(paths, columns, self.tag.labels)
+        return read_tagged(paths, self.tag)
 
-    def tags_for(self, texts: Sequence[TaggedText]) -> list[str]:
+    def check_examples(self, model: Tagger, texts: Texts) -> None:
+        tags = ((tag, text.origin) for text in texts for tag in dict.fromkeys(text.tags))
+        check_labels(tags, model.labels)
+
+    def score_spans(self, model: Tagger, texts: Texts, guesses: Texts) -> Evaluation:
+        scheme = model.scheme
+        true_spans = [scheme.spans(text.tags) for text in texts]
+        guessed_spans = [scheme.spans(guess.tags) for guess in guesses]
+        counts = count_spans(true_spans, guessed_spans, scheme.labels)
+        right, guessed, support = (int(column.sum()) for column in counts)
+        metrics = {
+            "f1": counts.micro_f1,
+            "precision": right / max(guessed, 1),
+            "recall": right / max(support, 1),
+        }
+
+        def show(text: TaggedText) -> str:
+            pairs = zip(text.words, text.tags, strict=True)
+            return " ".join(x if tag in scheme.outside else f"{x}/{tag}" for x, tag in pairs)
+
+        errors = [len(set(a) ^ set(b)) for a, b in zip(true_spans, guessed_spans, strict=True)]
+        details = {"entities": support, "classes": counts.by_name(scheme.labels)}
+        return Evaluation(metrics, worst_texts(texts, guesses, errors, show), details)
+
+    def tags_for(self, texts: Texts) -> list[str]:
         return check_distinct(self.tag.labels or super().tags_for(texts))

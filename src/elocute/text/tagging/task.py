@@ -6,8 +6,6 @@ from torch.nn import functional
 
 from elocute.classification import classes
 from elocute.importers.source import Source
-from elocute.runtime.shard import Shard
-from elocute.scoring.evaluation import Evaluation
 from elocute.task.training import Context, Term
 from elocute.text.data.rows import NO_LABEL, Row
 from elocute.text.tagging.config import TaggerTaskConfig
@@ -33,8 +31,7 @@ class TaggingTask(FineTuningTask[Tagger]):
         if set(tags) <= set(_tags_of(source)) and "tag.labels" not in self.context.chosen:
             tags = _tags_of(source)  # so that its head is kept
         classes.save_labels(tags, self.context.folder)
-        texts = (" ".join(text.words) for text in self._train)
-        self.write_vocabulary(source, texts)
+        self.write_vocabulary(source, (" ".join(text.words) for text in self._train))
 
     def setup(self, model: Tagger) -> None:
         super().setup(model)
@@ -45,7 +42,7 @@ class TaggingTask(FineTuningTask[Tagger]):
             text = self._train[owner]
             targets = np.array([ids[text.tags[word]] for word in window.owned])
             rows.append(row._replace(name=text.origin, targets=targets))
-        self.set_rows(rows, "texts", self._train, self._valid, lambda x: (x.words, x.tags))
+        self.set_rows(rows, "texts", [(x.words, x.tags) for x in self._train + self._valid])
 
     def initialize(self, source: Source | None) -> None:
         keeps_head = _tags_of(source) == self.model.labels
@@ -66,6 +63,3 @@ class TaggingTask(FineTuningTask[Tagger]):
         logits, tags = self.model.batch_logits(batch).float(), batch.targets
         loss = functional.cross_entropy(logits, tags, ignore_index=NO_LABEL, reduction="sum")
         return {"tag": loss} | self.extra_terms.sums(micro_batch, logits=logits, labels=tags)
-
-    def validate(self, model: Tagger, shard: Shard) -> Evaluation:
-        return self.config.evaluate(model, self._valid, shard)
