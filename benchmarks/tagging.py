@@ -22,7 +22,7 @@ from seqeval.metrics import f1_score
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import elocute
-from elocute.text.data.tagged import TagColumns, TaggedText, read_tagged
+from elocute.text.data.tagged import TagConfig, TaggedText, read_tagged
 
 BATCH_SIZE = 16
 RATE = 5e-5
@@ -39,7 +39,7 @@ def ours(flags: argparse.Namespace, folder: str) -> Tagger:
 
 
 def theirs(flags: argparse.Namespace, folder: str) -> Tagger:
-    train = read_tagged([flags.corpus / "train.conll"], TagColumns(), [])
+    train = read_tagged([flags.corpus / "train.conll"], TagConfig())
     names = sorted({tag for text in train for tag in text.tags})
     tokenizer = transformers.AutoTokenizer.from_pretrained(flags.model)
     transformers.set_seed(0)
@@ -102,7 +102,7 @@ def take_turns(
         start = time.perf_counter()
         tagger = train(flags, folder)
         seconds = time.perf_counter() - start - sum(waits[1:])
-        dev = read_tagged([flags.corpus / "dev.conll"], TagColumns(), [])
+        dev = read_tagged([flags.corpus / "dev.conll"], TagConfig())
         f1 = f1_score([text.tags for text in dev], tagger(dev))
     print(f"{train.__name__}: {seconds:.0f} s, entity F1 {f1:.1%}", flush=True)
 

@@ -34,11 +34,11 @@ from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import only_errors
 from elocute.speech.search.ngrams.scorers import read_scorer
 from elocute.text.bert.tensorflow import Bundle
-from elocute.text.data.labelled import TextColumns, TextTable
+from elocute.text.data.labelled import ClassifyTextConfig, TextTable
 from elocute.text.data.punctuation import read_punctuated
 from elocute.text.data.questions import read_questions
 from elocute.text.data.sources import Phrases, read_text_file, text_files
-from elocute.text.data.tagged import TagColumns, read_tagged
+from elocute.text.data.tagged import TagConfig, read_tagged
 from elocute.text.data.wordpiece import Vocabulary, read_vocabulary
 from tests.old_configs import MLPERF, TFASR
 from tests.text.corpora import TOKENS, read_labelled
@@ -136,17 +136,17 @@ TARGETS = {
     "several_labels": (
         "t.jsonl",
         '{"text": "a", "text_pair": "b", "labels": ["x", 1]}',
-        lambda x: TextTable([x], TextColumns()).texts("multi_label", pairs=True),
+        lambda x: TextTable([x], ClassifyTextConfig()).texts("multi_label", pairs=True),
     ),
     "conll": (
         "t.conll",
         "# id = 1\nin\tO\nRome\tB-X\n\na\tO\n",
-        lambda x: read_tagged([x], TagColumns(), []),
+        lambda x: read_tagged([x], TagConfig()),
     ),
     "tag_lists": (
         "t.jsonl",
         '{"tokens": ["a", 1], "tags": ["O", 0]}',
-        lambda x: read_tagged([x], TagColumns(), ["O"]),
+        lambda x: read_tagged([x], TagConfig(labels=["O"])),
     ),
     "prose": ("t.txt", 'He said , "Go!" Why?\n\nU.S. (1)', lambda x: read_punctuated([x])),
     "squad": (

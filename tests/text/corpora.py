@@ -3,13 +3,13 @@
 import gzip
 
 from elocute.data.formats.protobuf import delimited, varint
-from elocute.text.data.labelled import TextColumns, TextTable
+from elocute.text.data.labelled import ClassifyTextConfig, TextTable
 
 TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *(f"w{index}" for index in range(50))]
 
 
 def read_labelled(paths):
-    return TextTable(paths, TextColumns()).texts()
+    return TextTable(paths, ClassifyTextConfig()).texts()
 
 
 def write_fleet(path, documents):

@@ -63,10 +63,11 @@ def test_a_trained_model_beats_unigrams_and_fills_masks(bert_run, text_file, elo
     assert "there is no [MASK]" in elocute_cli("fill-mask", bert_run, "no gap")[2]
     refusal = f"transcribe needs a recogniser; {bert_run} is a run of the task pretrain"
     assert refusal in elocute_cli("transcribe", bert_run, "a.wav")[2]
-    right, wrong = elocute.load(bert_run).pseudo_log_likelihoods(
-        ["the cat sat down .", "the sat cat down ."]
-    )
+    model = elocute.load(bert_run)
+    right, wrong = model.pseudo_log_likelihoods(["the cat sat down .", "the sat cat down ."])
     assert right > wrong + 3
+    with pytest.raises(TypeError, match="give a list of texts"):
+        model.pseudo_log_likelihoods("the cat sat down .")
 
 
 def test_validation_sends_other_processes_only_what_pickles(bert_run, text_file, monkeypatch):

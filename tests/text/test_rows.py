@@ -78,8 +78,8 @@ def test_fleets_format(tmp_path):
         tmp_path / "part", [[([5, 6, 7, 8, 9, 10, 11], [0, 6, 9, 9, -1, 16, 16]), ([12], [16])]]
     )
     chunk = prepared(path)[0][0]
-    assert chunk.ids.tolist() == list(range(5, 13))
-    assert (chunk.flags & WORD).tolist() == [1, 1, 1, 0, 0, 1, 0, 1]
+    assert chunk.tokens["id"].tolist() == list(range(5, 13))
+    assert (chunk.tokens["flags"] & WORD).tolist() == [1, 1, 1, 0, 0, 1, 0, 1]
     with pytest.raises(ElocuteError, match="record 1 has the token id 99"):
         prepared(write_fleet(tmp_path / "other", [[([99], [0])]]))
     path.write_bytes(path.read_bytes()[:-12])
@@ -167,7 +167,7 @@ def test_nothing_is_lost_to_chunking_and_text_is_tokenised_once(tmp_path, capsys
     lines = [" ".join(f"w{(n + i) % 50}" for i in range(n)) for n in (3, 40, 1, 13, 14, 5, 5, 5)]
     (tmp_path / "a.txt").write_text("\n".join(lines))
     corpus, maker = prepared(tmp_path / "a.txt", "data.max_length=16")
-    assert [x for index in range(len(corpus)) for x in corpus[index].ids] == WORDS.encode(
+    assert [x for index in range(len(corpus)) for x in corpus[index].tokens["id"]] == WORDS.encode(
         " ".join(lines)
     )
     assert (

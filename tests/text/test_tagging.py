@@ -10,7 +10,7 @@ from seqeval.metrics.sequence_labeling import get_entities
 
 import elocute
 from elocute.text.data.punctuation import tagged_words
-from elocute.text.data.tagged import TagColumns, read_tagged
+from elocute.text.data.tagged import TagConfig, read_tagged
 from elocute.text.tagging.model import _word_offsets, word_windows
 from elocute.text.tagging.spans import TagScheme
 from tests.corpora import PHRASES, WORDS, entries_of, real_data, write_manifest
@@ -95,7 +95,9 @@ def test_text_is_cut_into_words_as_corpora_are():
 )
 def test_each_layout_gives_the_same_texts(tmp_path, name, text):
     (tmp_path / name).write_text(text)
-    assert [x[:2] for x in read_tagged([tmp_path / name], TagColumns(), ["O", "B-LOC"])] == CLEAN
+    assert [
+        x[:2] for x in read_tagged([tmp_path / name], TagConfig(labels=["O", "B-LOC"]))
+    ] == CLEAN
 
 
 def test_a_data_sets_own_names_for_its_tags(tmp_path):
@@ -105,7 +107,7 @@ def test_a_data_sets_own_names_for_its_tags(tmp_path):
     features = datasets.Features(tokens=datasets.List(datasets.Value("string")), ner_tags=names)
     columns = {"tokens": [words for words, _ in CLEAN], "ner_tags": [[0, 1, 0], [2]]}
     datasets.Dataset.from_dict(columns, features).to_parquet(tmp_path / "a.parquet")
-    assert [x[:2] for x in read_tagged([tmp_path / "a.parquet"], TagColumns(), [])] == CLEAN
+    assert [x[:2] for x in read_tagged([tmp_path / "a.parquet"], TagConfig())] == CLEAN
 
 
 @pytest.mark.parametrize(
@@ -121,11 +123,11 @@ def test_a_data_sets_own_names_for_its_tags(tmp_path):
 def test_mistakes_in_a_file(tmp_path, text, message):
     (tmp_path / "a").write_text(text)
     with pytest.raises(elocute.ElocuteError, match=message):
-        read_tagged([tmp_path / "a"], TagColumns(), [])
+        read_tagged([tmp_path / "a"], TagConfig())
 
 
 def test_wnut_is_read_whole():
-    texts = read_tagged([real_data("wnut17/train.conll")], TagColumns(), [])
+    texts = read_tagged([real_data("wnut17/train.conll")], TagConfig())
     assert (len(texts), sum(len(text.words) for text in texts)) == (3394, 62_730)
 
 
