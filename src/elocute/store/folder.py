@@ -24,7 +24,7 @@ from elocute.store.checkpoints import CheckpointStore
 from elocute.store.locks import is_locked, locked
 from elocute.store.metrics_log import Record, drop_records_after, read_records
 from elocute.store.migrations.configs import VERSION, added_since, migrate_config
-from elocute.store.migrations.runs import migrate_record
+from elocute.store.migrations.runs import migrate_beginnings, migrate_job
 
 TRAINER_JOB = "trainer"
 _OUR_NAMES = ("config.yaml", "metrics.jsonl", "checkpoints", "tokenizer.*", "tasks", "evaluations")
@@ -185,9 +185,6 @@ class RunFolder:
         validate_stored(record, _Record, self._record)
         return record
 
-    def _todays_record(self) -> dict[str, Any]:
-        return migrate_record(self._read_record(), lambda: self._read_config().values())
-
     def _read_config(self) -> Draft:
         return Loader({}, migrate_config).read(self.config_file)
 
@@ -199,14 +196,16 @@ class RunFolder:
 
     def jobs(self) -> list[dict[str, Any]]:
         """The provenance of each job that has trained here."""
-        return self._todays_record()["jobs"]
+        record = self._read_record()
+        return [migrate_job(job, record["version"]) for job in record["jobs"]]
 
     def baseline(self) -> Record | None:
         """The validation scores of the model that a fine-tuning run started from."""
         return next((job.get("baseline") for job in self.jobs()[-1:]), None)
 
     def began_with(self) -> Beginnings:
-        return Beginnings.model_validate(self._todays_record().get("began_with", {}))
+        began_with = migrate_beginnings(self._read_record(), lambda: self._read_config().values())
+        return Beginnings.model_validate(began_with)
 
     def begin_job(self, config: str, began_with: Beginnings, provenance: dict[str, Any]) -> None:
         """`config` is YAML."""

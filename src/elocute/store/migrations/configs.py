@@ -5,6 +5,7 @@ from typing import Any
 from elocute.config.components import TASKS
 from elocute.config.keys import section_of, task_prefix
 from elocute.config.section import Component
+from elocute.config.trees import first_name
 from elocute.runtime.errors import ElocuteError
 
 VERSION = 3
@@ -50,26 +51,18 @@ _ADDED: dict[int, Settings] = {
 
 def migrate_config(settings: Settings, origin: str) -> Settings:
     """For any config file: a run's, a copy of one, or a user's own, which stays as it is."""
-    version = stored_version(settings)
-    settings = {key: value for key, value in settings.items() if key != "version"}
-    if not isinstance(version, int) or version > VERSION:
+    version = settings.get("version")
+    if isinstance(version, int) and version > VERSION:
         raise ElocuteError(f"{origin} was written by a newer elocute; upgrade to read it")
     if version == VERSION:
-        return settings
-    settings = renamed(settings)
-    return _only_what_applies(settings) if version == 1 else settings
-
-
-def stored_version(settings: Settings) -> int:
-    """Versions 1 and 2 did not state theirs, and are known by keys that they always wrote."""
-    if "version" in settings:
-        return settings["version"]
+        return {key: value for key, value in settings.items() if key != "version"}
+    # Versions 1 and 2 did not state theirs, and are known by keys that they always wrote.
     names = {key.removeprefix(task_prefix(key)) for key in settings}
-    if {"data.valid_share", "loss.cheap_weight", "pretrain.mask_share"} <= names:
-        return 1
-    if {"data.text_rules", "data.drop_tags", "data.in_order"} <= names:
-        return 2
-    return VERSION
+    if {"task", "data.valid_share", "loss.cheap_weight", "pretrain.mask_share"} <= names:
+        return _only_what_applies(renamed(settings))
+    if {"data.text_rules", "data.drop_tags", "data.in_order"} <= names:  # text tasks lost no key
+        return renamed(settings)
+    return settings
 
 
 def added_since(version: int) -> Settings:
@@ -87,8 +80,9 @@ def renamed(settings: Settings) -> Settings:
         if name.endswith(_REMOVED) or (name == "loss.ctc_weight" and not value):
             continue
         if name == "task" and value == "classify":
-            is_audio = settings.get(f"{prefix}classify.model") == "audio"
-            value = "classify_audio" if is_audio else "classify_text"
+            # Version 2 stored a recipe of version 1 with this key renamed, but not the task.
+            model = settings.get(f"{prefix}classify.model") or settings.get(f"{prefix}model.kind")
+            value = "classify_audio" if model == "audio" else "classify_text"
         result |= {prefix + new_name: value for new_name in _todays_names(name)}
     return result | _todays_strategy(result)
 
@@ -115,7 +109,7 @@ def _only_what_applies(settings: Settings) -> Settings:
     of_tasks = {
         key: value
         for key, value in settings.items()
-        if key.removeprefix(task_prefix(key)).partition(".")[0] in _TASK_SECTIONS
+        if first_name(key.removeprefix(task_prefix(key))) in _TASK_SECTIONS
     }
     kept = {key: value for key, value in settings.items() if key not in of_tasks}
     class_weights = settings.get("classify.class_weights")  # one key served every task
@@ -127,7 +121,7 @@ def _only_what_applies(settings: Settings) -> Settings:
 
 
 def _applies(key: str, task: Settings) -> bool:
-    section = TASKS.get(task["task"])
+    section = TASKS.get(task.get("task", "asr"))
     prefix = ""
     for name in key.split("."):
         if name not in section.model_fields:

@@ -10,28 +10,25 @@ from elocute.store.migrations.configs import VERSION, Settings, added_since, mig
 Json = dict[str, Any]
 
 
-def migrate_record(record: Json, read_config: Callable[[], Settings]) -> Json:
-    """`read_config` gives the run's config, in today's keys."""
+def migrate_beginnings(record: Json, read_config: Callable[[], Settings]) -> Json:
+    """A run's recipes and defaults. `read_config` gives its config, in today's keys."""
+    began_with = record.get("began_with", {})
     version = record["version"]
     if version == VERSION:
-        return record
+        return began_with
     if version == 1:  # it kept no recipe, but its config has all that one could say
-        config = read_config() if record["jobs"] else {}
+        defaults = read_config()
         files = (file for job in record["jobs"] for file in job.get("config_files", []))
-        recipes = {PurePath(file).stem: config for file in files}
-        defaults = config
+        recipes = {PurePath(file).stem: defaults for file in files}
     else:
-        began_with = record.get("began_with", {})
         recipes = {name: renamed(x) for name, x in began_with.get("recipes", {}).items()}
         defaults = renamed(began_with.get("defaults", {}))
-    return {
-        "version": VERSION,
-        "began_with": {"recipes": recipes, "defaults": added_since(version) | defaults},
-        "jobs": [_migrate_job(job) for job in record["jobs"]],
-    }
+    return {"recipes": recipes, "defaults": added_since(version) | defaults}
 
 
-def _migrate_job(job: Json) -> Json:
+def migrate_job(job: Json, version: int) -> Json:
+    if version == VERSION:
+        return job
     job = job | {key: renamed(job[key]) for key in ("inherited", "chosen") if key in job}
     if "layout" in job:
         job["layout"] = job["layout"].replace("shard=", "fsdp=")
