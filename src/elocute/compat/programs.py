@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import copy
 import glob
 import os
 import time
@@ -58,7 +57,7 @@ def _run(
 
 
 def _inputs(draft: Draft, flags: argparse.Namespace, folder: RunFolder) -> Iterator[Path]:
-    whole = copy.deepcopy(draft)
+    whole = draft.copy()
     whole.override(flags.set)
     yield from training_files(build_config(whole))
     yield from model_files(folder.path if folder.exists() else None)
@@ -95,25 +94,20 @@ def run_mlperf(flags: argparse.Namespace) -> None:
             if flags.mlperf:
                 logs.callback(MlperfLog(trainer, mlperf_log, began).close)
             if flags.fb5logger:
-                logs.callback(
-                    Fb5Log(trainer, Path(flags.fb5logger), flags.fb5config, outputs).close
-                )
+                logs.callback(Fb5Log(trainer, flags, outputs).close)
 
         _run(draft, flags, folder, attach)
 
 
-def _use_tfrecords(draft: Draft, folder: Path, shards: int, may_write: bool) -> None:
+def _use_tfrecords(draft: Draft, flags: argparse.Namespace, folder: Path) -> None:
     data = cast(AsrConfig, build_config(draft).task).data
-    for stage, key, tables in (
-        ("train", "data.train", data.train),
-        ("eval", "data.valid", data.valid),
-    ):
+    for stage, key, tables in (("train", "train", data.train), ("eval", "valid", data.valid)):
         pattern = f"{stage}*.tfrecord"
-        if tables and may_write and not any(folder.glob(pattern)):
+        if tables and not flags.print_config and not any(folder.glob(pattern)):
             log.info("Writing the %s shards in %s.", stage, folder)
-            write_tfrecords(list(Corpus(tables, data)), folder, stage, shards)
+            write_tfrecords(list(Corpus(tables, data)), folder, stage, flags.tfrecords_shards)
         if any(folder.glob(pattern)):
-            draft.set(key, f"{glob.escape(str(folder))}/{pattern}", "--tfrecords")
+            draft.set(f"data.{key}", f"{glob.escape(str(folder))}/{pattern}", "--tfrecords")
 
 
 def run_tfasr(flags: argparse.Namespace) -> None:
@@ -123,9 +117,7 @@ def run_tfasr(flags: argparse.Namespace) -> None:
         log.warning("--devices has no effect: there is no GPU")
     folders = tfasr.translate(flags, draft, gpus)
     if folders.tfrecords:
-        _use_tfrecords(
-            draft, folders.tfrecords, flags.tfrecords_shards, may_write=not flags.print_config
-        )
+        _use_tfrecords(draft, flags, folders.tfrecords)
     _run(draft, flags, RunFolder(folders.out))
 
 

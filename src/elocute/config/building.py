@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from elocute.config.draft import Author, Setting
-from elocute.config.keys import named_sections_of, section_of, task_prefix
+from elocute.config.keys import holds_paths, named_sections_of, section_of, task_prefix
 from elocute.config.marks import CONSENT, MAYBE_PATH
 from elocute.config.registry import UnknownKind
 from elocute.config.section import AnySection, Component, Section
@@ -215,10 +215,6 @@ def members(settings: list[Setting], key: str) -> dict[str, list[Setting]]:
     return {name: groups[name] for name in wanted}
 
 
-def _holds_paths(annotation: Any) -> bool:
-    return annotation is Path or any(map(_holds_paths, get_args(annotation)))
-
-
 def _under(folder: Path, value: Any) -> Any:
     if isinstance(value, list):
         return [_under(folder, item) for item in value]
@@ -229,21 +225,15 @@ def _under(folder: Path, value: Any) -> Any:
 
 
 def _value_of(setting: Setting, field: FieldInfo) -> Any:
-    """On a command line `none` is null, except for a key that has that word among its choices."""
-    if setting.value is None and "none" in get_args(field.annotation):
+    """Its relative paths start beside the file that gave it."""
+    value, folder = setting.value, setting.folder
+    # On a command line `none` is null, except for a key that has that word among its choices.
+    if value is None and "none" in get_args(field.annotation):
         return "none"
-    return each_string(reveal_in_text, _located(setting, field))
-
-
-def _located(setting: Setting, field: FieldInfo) -> Any:
-    """The value, with the relative paths in it starting beside the file that gave it."""
-    folder = setting.folder
-    if folder is None:
-        return setting.value
-    is_file = MAYBE_PATH in field.metadata and (folder / str(setting.value)).exists()
-    if is_file or _holds_paths(field.annotation):
-        return _under(folder, setting.value)
-    return setting.value
+    is_file = folder and MAYBE_PATH in field.metadata and (folder / str(value)).exists()
+    if folder and (is_file or holds_paths(field.annotation)):
+        value = _under(folder, value)
+    return each_string(reveal_in_text, value)
 
 
 def _nearest_key(unknown: str, keys: list[str]) -> str:

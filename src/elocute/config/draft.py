@@ -1,10 +1,10 @@
 """Settings on their way to a checked config: what was said, in what order, and by whom."""
 
-import copy
 import enum
+import itertools
 import pkgutil
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,8 +12,6 @@ from elocute.config.components import FOREIGN_KEYS
 from elocute.config.trees import flatten
 from elocute.config.yaml_files import parse_yaml
 from elocute.runtime.errors import ElocuteError
-
-COMMAND_LINE = "command line"
 
 
 class Author(enum.Enum):
@@ -61,7 +59,12 @@ class Draft:
         author: Author = Author.USER,
     ) -> None:
         """A mapping sets each key in it."""
-        self._add({key: value}, origin, {}, folder, author)
+        as_our_setting = pkgutil.resolve_name(FOREIGN_KEYS)
+        for spelling, written in flatten({key: value}).items():
+            ours, meant = as_our_setting(spelling, written)
+            self.settings.append(
+                Setting(ours, meant, origin, spelling, author, self._layer, folder)
+            )
 
     def update(
         self,
@@ -73,7 +76,9 @@ class Draft:
     ) -> None:
         """Adds a layer: a file's settings, with their `lines`, or any others that go together."""
         self._layer += 1
-        self._add(tree, origin, lines or {}, folder, author)
+        for key, value in flatten(tree).items():
+            where = f"{origin}:{lines[key]}" if lines and key in lines else origin
+            self.set(key, value, where, folder, author)
 
     def override(self, overrides: Iterable[str]) -> None:
         self._layer += 1
@@ -83,33 +88,15 @@ class Draft:
                 raise ElocuteError(
                     f"{override!r} is not a setting; write key=value, as optim.lr=1e-3"
                 )
-            self.set(key.strip(), parse_value(text, key), COMMAND_LINE)
+            self.set(key.strip(), parse_value(text, key), "command line")
             self.overrides.append(override)
-
-    def _add(
-        self,
-        tree: Mapping[Any, Any],
-        source: str,
-        lines: Mapping[str, int],
-        folder: Path | None,
-        author: Author,
-    ) -> None:
-        foreign = pkgutil.resolve_name(FOREIGN_KEYS.partition(":")[0])
-        for spelling, written in flatten(tree).items():
-            key, value = foreign.as_our_setting(spelling, written)
-            origin = f"{source}:{lines[spelling]}" if spelling in lines else source
-            self.settings.append(Setting(key, value, origin, spelling, author, self._layer, folder))
 
     def values(self) -> dict[str, Any]:
         """The last value given to each key."""
         return {setting.key: setting.value for setting in self.settings}
 
-    def followed_by(self, settings: Mapping[str, Any], origin: str) -> "Draft":
-        """A copy, in which some settings of a run's own have the last word."""
-        draft = copy.copy(self)
-        draft.settings = list(self.settings)
-        draft.update(settings, origin, author=Author.RUN)
-        return draft
+    def copy(self) -> "Draft":
+        return replace(self, settings=list(self.settings), overrides=list(self.overrides))
 
     def recipes(self) -> dict[str, dict[str, Any]]:
         """The settings of each recipe that was read."""
@@ -125,22 +112,17 @@ class Draft:
         self, recipes: Mapping[str, Mapping[str, Any]], defaults: Mapping[str, Any]
     ) -> "Draft":
         """A copy, with the recipes and the defaults of the time when some run began."""
-        draft = copy.copy(self)
-        draft.settings = _stored(defaults, "an earlier default", Author.DEFAULT, layer=0)
-        previous = None
-        for setting in self.settings:
-            if setting.recipe is None or setting.recipe not in recipes:
-                draft.settings.append(setting)
-            elif setting.recipe != previous:
-                origin = f"the recipe {setting.recipe}"
-                stored = _stored(recipes[setting.recipe], origin, Author.RECIPE, setting.layer)
-                draft.settings += [x._replace(recipe=setting.recipe) for x in stored]
-            previous = setting.recipe
-        return draft
+        settings = _stored(defaults, "an earlier default", Author.DEFAULT, layer=0)
+        for name, todays in itertools.groupby(self.settings, lambda setting: setting.recipe):
+            if name and name in recipes:
+                layer = next(todays).layer
+                stored = _stored(recipes[name], f"the recipe {name}", Author.RECIPE, layer)
+                settings += [setting._replace(recipe=name) for setting in stored]
+            else:
+                settings += todays
+        return replace(self, settings=settings)
 
 
-def _stored(settings: Mapping[str, Any], origin: str, author: Author, layer: int) -> list[Setting]:
-    draft = Draft(_layer=layer)
-    for key, value in settings.items():
-        draft.set(key, value, origin, author=author)
-    return draft.settings
+def _stored(values: Mapping[str, Any], origin: str, author: Author, layer: int) -> list[Setting]:
+    flat = flatten(values)
+    return [Setting(key, value, origin, key, author, layer) for key, value in flat.items()]

@@ -26,6 +26,7 @@ def idle_settings(
     idle = idle_keys(entries)
     by_key = {entry.key: entry for entry in entries}
     reasons = {setting.spelling: reason for setting, reason in builder.dropped}
+    of_tasks = {key: x for key, x in builder.deciding.items() if task_prefix(key)}
     harmless = set()
     for key, setting in builder.deciding.items():
         if key not in by_key:
@@ -38,12 +39,8 @@ def idle_settings(
         if setting.author is not Author.USER or spelling in harmless:
             continue
         # A key of the top level is the default for each task.
-        for_tasks = [x for key, x in builder.deciding.items() if _is_for_task(key, setting.key)]
+        for_tasks = [x for key, x in of_tasks.items() if key == task_prefix(key) + setting.key]
         if spelling in reasons:
             yield f"{spelling} has no effect, since {reasons[spelling]}"
         elif for_tasks and all(task_prefix(x.spelling) for x in for_tasks):
             yield f"{spelling} has no effect, since every task sets its own"
-
-
-def _is_for_task(key: str, top_level_key: str) -> bool:
-    return key != top_level_key and key == task_prefix(key) + top_level_key

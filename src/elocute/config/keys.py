@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple, get_args, get_origin
 
 from pydantic.fields import FieldInfo
@@ -36,6 +37,10 @@ def named_sections_of(field: FieldInfo) -> type[Section] | None:
     return _as_section_type(get_args(field.annotation)[1])
 
 
+def holds_paths(annotation: Any) -> bool:
+    return annotation is Path or any(map(holds_paths, get_args(annotation)))
+
+
 class Entry(NamedTuple):
     """One key of a checked config."""
 
@@ -57,8 +62,8 @@ def entries(
     for name, field in fields.items():
         key = prefix + name
         value = getattr(section, name)
-        effects = [mark for mark in field.metadata if isinstance(mark, Effect)]
-        its_effect = effects[0] if effects else section.default_effect or effect
+        effects = (mark for mark in field.metadata if isinstance(mark, Effect))
+        its_effect = next(effects, section.default_effect or effect)
         its_needs = needs + tuple(
             mark if "." in mark.key else dataclasses.replace(mark, key=prefix + mark.key)
             for mark in field.metadata

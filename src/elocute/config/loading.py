@@ -15,6 +15,7 @@ from elocute.io.text import read_text
 from elocute.runtime.errors import ElocuteError, suggestion
 
 ConfigSource = str | Path | Mapping[str, Any]
+_Chain = tuple[Path, ...]  # the files that have led to one, each extending the next
 _MAX_FILES = 100  # each counts as often as it is extended
 
 
@@ -33,8 +34,7 @@ class Loader:
             self._apply_file(draft, str(source), ())
         return draft
 
-    def _apply_file(self, draft: Draft, name: str, chain: tuple[Path, ...]) -> None:
-        """`chain` holds the files that led here."""
+    def _apply_file(self, draft: Draft, name: str, chain: _Chain) -> None:
         folder = chain[-1].parent if chain else Path.cwd()
         path = (self.recipes.get(name) or folder / expand_home(name)).resolve()
         if not path.is_file():
@@ -53,6 +53,8 @@ class Loader:
         first = len(draft.settings)
         if reader := CONFIG_READERS.get(path.suffix.lower()):
             pkgutil.resolve_name(reader)(draft, path)
+            # It knows nothing of our kinds, so a key that the chosen one lacks is not refused.
+            draft.settings[first:] = [x._replace(layer=0) for x in draft.settings[first:]]
         else:
             tree, lines = parse_yaml(read_text(path, MAX_CHARACTERS), str(path))
             if not isinstance(tree, Mapping):
@@ -68,11 +70,7 @@ class Loader:
         draft.files.append(str(path))
 
     def _apply(
-        self,
-        draft: Draft,
-        tree: Mapping[str, Any],
-        lines: Mapping[str, int],
-        chain: tuple[Path, ...],
+        self, draft: Draft, tree: Mapping[str, Any], lines: Mapping[str, int], chain: _Chain
     ) -> None:
         parents = tree.get("extends") or []
         for parent in parents if isinstance(parents, list) else [parents]:

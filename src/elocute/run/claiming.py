@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from elocute.config.components import LOGGERS
+from elocute.config.keys import holds_paths
 from elocute.io.outputs import Outputs
 from elocute.io.writing import scratch_folder
 from elocute.run.inputs import files_at, model_files
 from elocute.run.resolve.config import Config
 from elocute.runtime.errors import ElocuteError
-from elocute.store.folder import RUN_FILES, RunFolder, is_of_a_task
+from elocute.store.folder import RunFolder, is_of_a_task, run_file_names
 
 
 def training_files(config: Config) -> Iterator[Path]:
@@ -21,7 +21,7 @@ def training_files(config: Config) -> Iterator[Path]:
         names = [x for x in values if isinstance(x, str)]
         if entry.key.endswith("model.init"):
             yield from model_files(*names)
-        elif "Path" in repr(entry.field.annotation) and not entry.key.endswith(".root"):
+        elif holds_paths(entry.field.annotation) and not entry.key.endswith(".root"):
             yield from files_at(names)
 
 
@@ -29,7 +29,7 @@ def check_new_run(folder: RunFolder, reads: Iterable[Path], overwrite: bool) -> 
     """Returns the files that a new run would replace or take for its own, if it may."""
     if folder.exists() or not folder.path.is_dir():
         return []
-    names = {*RUN_FILES, *(f"{name}.json" for name in LOGGERS.names())}
+    names = run_file_names()
     files = (path for path in sorted(folder.path.iterdir()) if not path.is_dir())
     taken = [file for file in files if file.name in names or is_of_a_task(file.name)]
     Outputs(taken, reads, overwrite=True)
@@ -45,9 +45,8 @@ def _check_not_the_source(folder: RunFolder, config: Config) -> None:
     """Another program's checkpoint would load as the new run from then on."""
     if folder.exists() or not folder.path.is_dir():
         return
-    for key, source in config.settings().items():
-        is_folder = key.endswith("model.init") and source and Path(source).is_dir()
-        if is_folder and folder.path.samefile(source):
+    for source in (task.model.init for task in config.tasks.values()):
+        if source and Path(source).is_dir() and folder.path.samefile(source):
             raise ElocuteError(f"{folder} is the model to start from; choose another folder")
 
 

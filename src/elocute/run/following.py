@@ -14,11 +14,10 @@ from elocute.runtime.devices import choose_device
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
 from elocute.scoring.evaluation import combine
-from elocute.store.adapters import merge_adapters
-from elocute.store.checkpoints import DamagedCheckpoint, read_checkpoint
+from elocute.store.checkpoints import DamagedCheckpoint, merge_adapters, read_checkpoint
 from elocute.store.folder import TRAINER_JOB, RunFolder
 from elocute.store.locks import locked
-from elocute.store.metrics_log import Record, append_record, drop_records_after, read_records
+from elocute.store.metrics_log import Record, append_record, drop_records_after
 
 _POLL_SECONDS = 0.5
 
@@ -26,19 +25,21 @@ _POLL_SECONDS = 0.5
 def _weights_scorer(
     folder: RunFolder, scoring: Scoring, device: str, task: str | None
 ) -> Callable[[dict[str, Tensor]], dict[str, float]]:
-    """Weights -> metrics, named as the trainer names them. Without `task`, all tasks count."""
+    """Weights -> scores, named as the trainer names them. Without `task`, all tasks count."""
     names = [task] if task else task_names(folder.draft())
     models = {name: build_stored_model(folder, name).to(choose_device(device)) for name in names}
     scorers = {name: scoring.scorer(model) for name, model in models.items()}
 
-    def metrics(weights: dict[str, Tensor]) -> dict[str, float]:
+    def scores(weights: dict[str, Tensor]) -> dict[str, float]:
+        weights = merge_adapters(weights)
         results = {}
         for name, model in models.items():
             load_weights(model, weights, folder, name)
             results[name or ""] = scorers[name]()
-        return (results.get("") or combine(results)).metrics
+        metrics = (results.get("") or combine(results)).metrics
+        return {f"valid_{key}": value for key, value in metrics.items()}
 
-    return metrics
+    return scores
 
 
 def follow_run(
@@ -53,20 +54,16 @@ def follow_run(
     folder.evaluations.mkdir(exist_ok=True)
     scores_file = folder.scores_file(job)
     store = folder.checkpoints
-
-    def scored_up_to() -> int:  # read afresh, since a trainer that goes back drops scores
-        return max((record["step"] for record in read_records(scores_file)), default=0)
-
     refusal = f"{job} is following {folder} already; use another --job"
     with locked(folder.evaluator_lock(job), refusal):
-        if done := scored_up_to():
+        if done := folder.scored_up_to(job):
             log.info("%s has scored up to step %d already; another --job starts afresh.", job, done)
         drop_records_after(scores_file, done)
-        metrics = _weights_scorer(folder, scoring, device, task)
+        scores = _weights_scorer(folder, scoring, device, task)
         damaged = set()
         while True:
             steps = store.steps()
-            done = scored_up_to()
+            done = folder.scored_up_to(job)  # a trainer that goes back drops scores
             # With nothing to score, the last checkpoint still says whether the run is complete.
             due = [step for step in steps if step > done] or steps[-1:]
             for step in due:
@@ -79,10 +76,7 @@ def follow_run(
                     damaged.add(step)
                     continue
                 for weights in groups.values():
-                    scores = {
-                        f"valid_{key}": x for key, x in metrics(merge_adapters(weights)).items()
-                    }
-                    record = {"step": step, **scores}
+                    record = {"step": step, **scores(weights)}
                     append_record(scores_file, record)
                     yield record
                 if state["complete"] and not folder.is_training() and step == store.steps()[-1]:

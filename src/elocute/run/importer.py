@@ -1,7 +1,7 @@
 """An earlier run as the start of a new one."""
 
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections import UserDict
+from typing import Any
 
 from elocute.config.keys import entries
 from elocute.config.marks import HABIT, SHAPE, START
@@ -15,20 +15,11 @@ from elocute.store.folder import RunFolder
 from elocute.store.selection import select_weights
 
 
-class _Files(Mapping[str, bytes]):
-    """Each is read when it is asked for: people keep all sorts of things in a run's folder."""
-
-    def __init__(self, paths: list[Path]) -> None:
-        self._paths = {path.name: path for path in paths}
+class _Files(UserDict[str, Any]):
+    """Paths, each read when it is asked for: people keep all sorts of things in a run's folder."""
 
     def __getitem__(self, name: str) -> bytes:
-        return self._paths[name].read_bytes()
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._paths)
-
-    def __len__(self) -> int:
-        return len(self._paths)
+        return self.data[name].read_bytes()
 
 
 class RunImporter(Importer):
@@ -48,17 +39,15 @@ class RunImporter(Importer):
             )
         if task_names(folder.draft()) != [None]:
             raise ElocuteError(f"{folder} has several tasks; use train.init_from_checkpoint_rules")
-        config = model_config(folder, None)
+        keys = list(entries(model_config(folder, None)))
         weights = read_weights(checkpoint) if checkpoint else select_weights(folder)
         source = Source(
             str(path),
             is_speech="encoder.normalizer.mean" in weights,
-            settings={x.key: x.value for x in entries(config) if x.effect in (SHAPE, HABIT)},
+            settings={x.key: x.value for x in keys if x.effect in (SHAPE, HABIT)},
             weights=weights,
-            untouched={
-                x.key: x.value for x in entries(config) if x.effect not in (SHAPE, HABIT, START)
-            },
-            files=_Files(folder.task_files()),
+            untouched={x.key: x.value for x in keys if x.effect not in (SHAPE, HABIT, START)},
+            files=_Files({file.name: file for file in folder.task_files()}),
         )
         if model.with_progress:
             store = folder.checkpoints

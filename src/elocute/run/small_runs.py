@@ -6,7 +6,7 @@ from typing import Any
 
 from elocute import __version__
 from elocute.config.components import TASKS
-from elocute.config.keys import Entry, entries, settings_of
+from elocute.config.keys import Entry, entries, holds_paths, settings_of
 from elocute.config.marks import CONSENT, START
 from elocute.exporters.base import Exporter, ExportOptions, Findings
 from elocute.importers.base import read_source
@@ -22,13 +22,10 @@ from elocute.task.origin import Origin, origin_of
 
 def _is_shipped(entry: Entry) -> bool:
     """Not the paths of this machine, the user's hot words, or what only the training needed."""
-    if entry.key.removeprefix("decode.") in PRIVATE_OPTIONS:
-        return False
+    is_private = entry.key.removeprefix("decode.") in PRIVATE_OPTIONS
+    is_local = holds_paths(entry.field.annotation) or CONSENT in entry.field.metadata
     is_of_training = entry.effect == START or entry.key.startswith(f"{LOSS_TERMS_KEY}.")
-    is_path = "Path" in repr(entry.field.annotation)
-    return not (
-        is_of_training or is_path or CONSENT in entry.field.metadata or entry.key == "data.weights"
-    )
+    return not (is_private or is_local or is_of_training or entry.key == "data.weights")
 
 
 def _task_files(origin: Origin) -> Mapping[str, bytes]:

@@ -26,7 +26,7 @@ from elocute.run.building import build_task
 from elocute.run.finetune.tuning import FineTuning
 from elocute.run.provenance import provenance
 from elocute.run.resolve.config import Config, stored_config
-from elocute.run.resolve.resolving import merge, read_sources, resolve
+from elocute.run.resolve.resolving import read_sources, resolve
 from elocute.run.warm_start import check_lr_factors, freeze, model_summary
 from elocute.runtime.errors import ElocuteError, listing
 from elocute.runtime.messages import log, only_errors
@@ -72,9 +72,8 @@ def _resume(
         raise ElocuteError(
             f"{folder} is a converted model; train a new run with model.init={folder}"
         )
-    jobs = folder.jobs()
-    facts = {key: value for job in jobs[-1:] for key, value in job.items() if key in _HANDED_ON}
-    config = merge(request, facts.get("inherited", {}) | facts.get("chosen", {}))
+    facts = {key: value for key, value in folder.last_job().items() if key in _HANDED_ON}
+    config = request.merged_with(facts.get("inherited", {}) | facts.get("chosen", {}))
     config.warn_of_idle_settings()
     before = stored_config(checkpoint.state["config"], f"the last checkpoint of {folder}")
     _check_changes(before, config, folder)
@@ -153,8 +152,8 @@ def start_trainer(
         _set_first_step(trainer, start.progress)
     if mesh.is_rank_zero:
         facts = _job_facts(trainer)
-        if start.checkpoint and (jobs := folder.jobs()):
-            _warn_of_other_arithmetic(jobs[-1], facts)
+        if start.checkpoint:
+            _warn_of_other_arithmetic(folder.last_job(), facts)
         _name_awaited_evaluators(engine, folder)
         job = provenance(request.draft) | start.facts | facts
         folder.begin_job(start.config.to_yaml(), start.config.beginnings(), job)
@@ -204,12 +203,8 @@ def _job_facts(trainer: Trainer) -> dict[str, Any]:
 def _warn_of_other_arithmetic(before: dict[str, Any], now: dict[str, Any]) -> None:
     for key in ("device", "precision", "threads", "layout"):
         if before.get(key, now[key]) != now[key]:
-            log.warning(
-                "%s: %s before, %s now; the result will not be an unbroken run's bit for bit",
-                key,
-                before[key],
-                now[key],
-            )
+            change = f"{key}: {before[key]} before, {now[key]} now"
+            log.warning("%s; the result will not be an unbroken run's bit for bit", change)
 
 
 def _name_awaited_evaluators(config: EngineConfig, folder: RunFolder) -> None:
@@ -230,7 +225,5 @@ def _check_changes(old: Config, new: Config, folder: RunFolder) -> None:
             f"{folder} cannot continue under this config; undo these changes, or choose another "
             f"folder:{listing(refused)}"
         )
-    if differences:
-        log.info(
-            "The config has changed:%s", listing(list(map(str, differences)), most=len(differences))
-        )
+    if lines := list(map(str, differences)):
+        log.info("The config has changed:%s", listing(lines, most=len(lines)))

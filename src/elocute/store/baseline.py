@@ -11,14 +11,13 @@ from elocute.store.selection import candidate_steps
 
 
 def _as_text(record: Record, baseline: Record) -> str:
-    return format_scores(
-        {key: math.nan if record[key] is None else record[key] for key in baseline}
-    )
+    scores = {key: math.nan if record[key] is None else record[key] for key in baseline}
+    return format_scores(scores)
 
 
 def _objective(folder: RunFolder, baseline: Record) -> Objective:
     """The run's own, unless the two models' scores cannot be compared by it, as by their losses."""
-    objective = Objective(*folder.jobs()[-1]["best"]["objective"])
+    objective = Objective(*folder.last_job()["best"]["objective"])
     return objective if objective.key in baseline else Objective(next(iter(baseline)), True)
 
 
@@ -49,12 +48,8 @@ def warn_if_worse(folder: RunFolder, checkpoint: str | int) -> None:
     kept = set(folder.checkpoints.steps()) - set(worse)
     if better := [other for other in objective.ranking(scores.values()) if other in kept]:
         cure = f"Use --checkpoint {better[0]}, which is not."
+    before, after = _as_text(baseline, baseline), _as_text(scores[step], baseline)
+    finding = f"{after} at step {step:,}, against {before}. {cure}"
     log.warning(
-        "%s is worse on validation than the model that it started from: %s at step %s, against "
-        "%s. %s",
-        folder,
-        _as_text(scores[step], baseline),
-        f"{step:,}",
-        _as_text(baseline, baseline),
-        cure,
+        "%s is worse on validation than the model that it started from: %s", folder, finding
     )

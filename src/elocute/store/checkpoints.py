@@ -19,7 +19,6 @@ from torch import Tensor
 from elocute.io.writing import atomic_write, sync_folder, write_synced
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.shard import WHOLE, Shard
-from elocute.store.adapters import merge_adapters
 from elocute.store.migrations.configs import VERSION
 from elocute.store.migrations.runs import migrate_state
 from elocute.store.tensor_files import Blocks, checksum, safetensors_blocks, write_summed
@@ -27,6 +26,7 @@ from elocute.store.tensor_files import Blocks, checksum, safetensors_blocks, wri
 FROZEN = "frozen"  # the key of the state that lists the files of weights that never change
 _STATE = "state.json"
 _SUMS = "SHA256SUMS"
+_SCALE = ".lora_scale"
 _SUM_LINE = re.compile(rb"([0-9a-f]{64})  ([a-z]+(?:-\d+)?\.(?:json|safetensors))\n")
 Tensors = dict[str, Tensor]
 
@@ -126,6 +126,15 @@ def map_checkpoint(folder: Path, shard: Shard = WHOLE) -> Checkpoint:
 
 def is_checkpoint(folder: Path) -> bool:
     return (folder / _STATE).exists()
+
+
+def merge_adapters(weights: Tensors) -> Tensors:
+    """The weights of the plain model that computes the same as one with LoRA's adapters."""
+    weights = dict(weights)
+    for layer in [name.removesuffix(_SCALE) for name in weights if name.endswith(_SCALE)]:
+        up, down, scale = (weights.pop(f"{layer}.lora_{x}") for x in ("up", "down", "scale"))
+        weights[f"{layer}.weight"] = weights[f"{layer}.weight"].addmm(up, down, alpha=float(scale))
+    return weights
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:

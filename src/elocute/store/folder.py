@@ -36,6 +36,11 @@ _RANK_MARK = ".rank-"
 RUN_FILES = ("config.yaml", "run.json", "metrics.jsonl", "samples.json", "rescoring.json")
 
 
+def run_file_names() -> set[str]:
+    """With those in which the loggers keep their runs' ids."""
+    return {*RUN_FILES, *(f"{name}.json" for name in LOGGERS.names())}
+
+
 def is_of_a_task(name: str) -> bool:
     """Whether a built-in task has such a file. People keep notes and logs in a run too."""
     return name in _TASK_FILES or name.startswith("tokenizer.")
@@ -116,7 +121,7 @@ class RunFolder:
 
     def task_files(self, task: str | None = None) -> list[Path]:
         """The files that a task has prepared, and any that the user keeps beside them."""
-        others = {*RUN_FILES, "report.html", *(f"{name}.json" for name in LOGGERS.names())}
+        others = {*run_file_names(), "report.html"}
         files = (path for path in sorted(self.task_folder(task).glob("*")) if path.is_file())
         return [file for file in files if file.name not in others and file.name[0] != "."]
 
@@ -199,9 +204,13 @@ class RunFolder:
         record = self._read_record()
         return [migrate_job(job, record["version"]) for job in record["jobs"]]
 
+    def last_job(self) -> dict[str, Any]:
+        """Empty before the first."""
+        return next(reversed(self.jobs()), {})
+
     def baseline(self) -> Record | None:
         """The validation scores of the model that a fine-tuning run started from."""
-        return next((job.get("baseline") for job in self.jobs()[-1:]), None)
+        return self.last_job().get("baseline")
 
     def began_with(self) -> Beginnings:
         began_with = migrate_beginnings(self._read_record(), lambda: self._read_config().values())
@@ -247,19 +256,18 @@ class RunFolder:
 
     def scores(self, prefix: str) -> list[Record]:
         """The validation lines of the trainer, or of each evaluator whose name starts so."""
-        files = (
-            [self.metrics] if prefix == TRAINER_JOB else self.evaluations.glob(f"{prefix}*.jsonl")
-        )
+        is_trainer = prefix == TRAINER_JOB
+        files = [self.metrics] if is_trainer else self.evaluations.glob(f"{prefix}*.jsonl")
         records = (record for file in sorted(files) for record in read_records(file))
         return [record for record in records if any(key.startswith("valid_") for key in record)]
 
+    def scored_up_to(self, job: str) -> int:
+        return max((record["step"] for record in read_records(self.scores_file(job))), default=0)
+
     def unscored_after(self) -> int | None:
         """The step up to which every running evaluator has scored; None if none is running."""
-        last_steps = []
-        for lock in filter(is_locked, self.evaluations.glob(".*.lock")):
-            records = read_records(self.scores_file(lock.stem.removeprefix(".")))
-            last_steps.append(max((record["step"] for record in records), default=0))
-        return min(last_steps, default=None)
+        locks = filter(is_locked, self.evaluations.glob(".*.lock"))
+        return min((self.scored_up_to(x.stem.removeprefix(".")) for x in locks), default=None)
 
     def write_samples(
         self, step: int, samples: Sequence[Sample], details: Mapping[str, Any]

@@ -37,7 +37,7 @@ def newest_whole_checkpoint(folder: RunFolder, shard: Shard = WHOLE) -> Checkpoi
 
 def ranked_steps(folder: RunFolder, scores: list[Record]) -> list[int]:
     """The scored steps, the best first, by the objective of the run's last job."""
-    best = folder.jobs()[-1].get("best")  # a converted model has none
+    best = folder.last_job().get("best")  # a converted model has none
     return Objective(*best["objective"]).ranking(scores, best["after_step"]) if best else []
 
 

@@ -126,6 +126,7 @@ def translate(flags: argparse.Namespace, draft: Draft, processes: int) -> None:
     copy_flags(draft, flags, {name: key for name, (_, _, key, _) in _COPIED.items()})
     _batches(draft, flags, processes)
     root = Path(flags.dataset_dir)
+    clip_norm = None if flags.clip_norm in (0, math.inf) else flags.clip_norm
     settings = {
         "--dataset_dir": ("data.root", str(root)),
         "--train_manifests": ("data.train", _manifests(root, flags.train_manifests)),
@@ -133,10 +134,7 @@ def translate(flags: argparse.Namespace, draft: Draft, processes: int) -> None:
         "--epochs_this_job": ("train.job_epochs", max(flags.epochs_this_job, 0) or None),
         "--seed": ("train.seed", -1 if flags.seed is None else flags.seed),
         "--beta1, --beta2": ("optim.betas", [flags.beta1, flags.beta2]),
-        "--clip_norm": (
-            "optim.clip_norm",
-            None if flags.clip_norm in (0, math.inf) else flags.clip_norm,
-        ),
+        "--clip_norm": ("optim.clip_norm", clip_norm),
         "--amp": ("train.precision", "amp" if flags.amp else "fp32"),
         "--keep_milestones": ("checkpoint.milestones", flags.keep_milestones),
         "--dali_device": ("features.on_cpu", flags.dali_device == "cpu"),

@@ -125,10 +125,9 @@ class MlperfLog(Logger):
         for tensor in _INITIALISED:
             self._event("weights_initialization", tensor=tensor)
         trainer.observers.insert(0, self)
-        trainer.validation.on_start.append(
-            lambda: self._event("eval_start", epoch_num=self._at.epoch)
-        )
-        trainer.validation.loggers.append(self)
+        validation = trainer.validation
+        validation.on_start.append(lambda: self._event("eval_start", epoch_num=self._at.epoch))
+        validation.loggers.append(self)
 
     def _event(self, key: str, value: Any = None, at: float | None = None, **metadata: Any) -> None:
         kinds = {"start": "INTERVAL_START", "stop": "INTERVAL_END"}
@@ -183,30 +182,22 @@ class JsonLog(Logger):
         self._began = time.time()
         self._epoch_seconds = 0.0
         self._epoch_steps = 0
-        self._validation_began = 0.0
         for name, value in vars(flags).items():
             self._write("PARAMETER", {name: value})
         trainer.read_intervals.append(flags.log_frequency)
         trainer.observers.insert(0, self)
-        trainer.validation.on_start.append(self._start_validation)
         trainer.validation.loggers.append(self)
 
     def _write(self, step: Any, data: dict[str, Any]) -> None:
         now = datetime.datetime.now()
-        times = {
-            "timestamp": now.timestamp(),
-            "datetime": now,
-            "elapsedtime": time.time() - self._began,
-        }
-        record: dict[str, Any] = {key: str(value) for key, value in times.items()}
-        record |= {"type": "LOG", "step": step, "data": data}
+        times = {"timestamp": str(now.timestamp()), "datetime": str(now)}
+        elapsed = str(time.time() - self._began)
+        record = {**times, "elapsedtime": elapsed, "type": "LOG", "step": step, "data": data}
         _append(self._path, f"DLLL {json.dumps(record)}")
 
     @torch.no_grad()
     def _training_wer(self, batch: Any) -> float:
         state = self._trainer.train_step.state
-        if not state.strategy.is_whole:  # rank 0 cannot decode by itself
-            return math.nan
         micro_batch = batch.split(self._flags.grad_accumulation_steps)[-1]
         counts = ErrorCounts()
         with state.in_eval_mode() as model:
@@ -231,25 +222,21 @@ class JsonLog(Logger):
             data = {"loss": report.values["loss"], "throughput": size / took, "took": took}
             data["grad-norm"] = report.values["grad_norm"] if flags.log_norm else 0.0
             data |= {"seq-len-min": int(spliced.min()), "seq-len-max": int(spliced.max())}
-            is_whole = self._trainer.train_step.state.strategy.is_whole
+            is_whole = self._trainer.train_step.state.strategy.is_whole  # so rank 0 can decode
             if at.at_multiple(flags.prediction_frequency or 1) and is_whole:
                 data["wer"] = 100 * self._training_wer(report.batch)
             step = [at.epoch, (at.step - 1) % at.steps_per_epoch + 1, at.steps_per_epoch]
             self._write(step, {f"train_{k}": x for k, x in (data | {"lrate": report.lr}).items()})
         if at.at_multiple(at.steps_per_epoch):
             speed = self._epoch_steps * size / self._epoch_seconds
-            self._write(
-                [at.epoch], {"train_avg_throughput": speed, "train_avg_took": self._epoch_seconds}
-            )
+            means = {"train_avg_throughput": speed, "train_avg_took": self._epoch_seconds}
+            self._write([at.epoch], means)
             self._epoch_seconds = 0.0
             self._epoch_steps = 0
 
-    def _start_validation(self) -> None:
-        self._validation_began = time.time()
-
     def validation(self, record: Record, worst: Sequence[Sample]) -> None:
         data = {"loss": record.get("valid_loss"), "wer": 100 * record["valid_wer"]}
-        data["took"] = time.time() - self._validation_began
+        data["took"] = self._trainer.validation.seconds
         self._write([record["epoch"]], {f"dev_ema_{key}": x for key, x in data.items()})
 
     def finish(self) -> None:
@@ -259,12 +246,12 @@ class JsonLog(Logger):
 class Fb5Log:
     """Counts optimizer steps and global batches, so that its score is the true rate."""
 
-    def __init__(self, trainer: Trainer, path: Path, label: str, outputs: Outputs) -> None:
-        self._path = _fresh(path)
+    def __init__(self, trainer: Trainer, flags: argparse.Namespace, outputs: Outputs) -> None:
+        self._path = _fresh(Path(flags.fb5logger))
         self._outputs = outputs
         self._trainer = trainer
-        header = {"benchmark": "RNN-T", "implementation": "OOTB", "mode": "train", "config": label}
-        self._write("header", **header, score_metric="exps")
+        header = {"benchmark": "RNN-T", "implementation": "OOTB", "mode": "train"}
+        self._write("header", **header, config=flags.fb5config, score_metric="exps")
         self._write("run_start", time_ms=1000 * time.time())
 
     def _write(self, key: str, **values: Any) -> None:

@@ -69,12 +69,8 @@ def _tokenizer(draft: Draft, tokenizer: Foreign) -> None:
 def _features(draft: Draft, train: Foreign, valid: Foreign) -> None:
     bank = train.section("filterbank_features")
     bank.copy(draft, _FILTERBANK, also=f"window_size window_stride {' '.join(_FIXED)}")
-    draft.set(
-        "features.window_ms", 1000 * bank.number("window_size", 0.02), bank.origin("window_size")
-    )
-    draft.set(
-        "features.hop_ms", 1000 * bank.number("window_stride", 0.01), bank.origin("window_stride")
-    )
+    for theirs, ours, default in (("window_size", "window", 0.02), ("window_stride", "hop", 0.01)):
+        draft.set(f"features.{ours}_ms", 1000 * bank.number(theirs, default), bank.origin(theirs))
     for key, value in _FIXED.items():
         if bank.get(key, value) != value:
             bank.without_effect(key, _AS_UPSTREAM)
@@ -88,10 +84,8 @@ def _features(draft: Draft, train: Foreign, valid: Foreign) -> None:
 
 
 def _audio(draft: Draft, audio: Foreign) -> None:
-    keys = {"trim_silence": ("features.trim_silence", False)}
-    audio.copy(
-        draft, keys, also="sample_rate normalize_transcripts speed_perturbation max_duration"
-    )
+    others = "sample_rate normalize_transcripts speed_perturbation max_duration"
+    audio.copy(draft, {"trim_silence": ("features.trim_silence", False)}, also=others)
     limit = audio.get("max_duration", None)
     max_seconds = 1e9 if limit in (None, math.inf) else limit
     draft.set("data.max_seconds", max_seconds, audio.origin("max_duration"))
@@ -107,13 +101,13 @@ def _masks(draft: Draft, masks: Foreign) -> None:
     masks.copy(draft, _MASKS, also="time_masks max_time noise_magnitude")
     count = masks.number("time_masks", 0)
     longest = masks.number("max_time", 10)
-    for key, value in {
+    settings = {
         "time_masks": _MOST_TIME_MASKS if 0 < count < 1 else count,
         "time_masks_per_frame": count if 0 < count < 1 else None,
         "time_fraction": longest if 0 < longest < 1 else 1.0,
         "time_width": None if 0 < longest < 1 else longest,
-    }.items():
-        draft.set(f"augment.{key}", value, masks.origin(""))
+    }
+    draft.set("augment", settings, masks.origin(""))
     if masks.get("noise_magnitude", 0):
         masks.without_effect("noise_magnitude", "masks are filled with zeros")
 
@@ -124,9 +118,8 @@ def apply_model_yaml(draft: Draft, path: Path) -> None:
     root.refuse_others(["tokenizer", "input_val", "input_train", "rnnt"])
     train = root.section("input_train")
     model = root.section("rnnt")
-    train.refuse_others(
-        "audio_dataset filterbank_features frame_splicing spec_augment cutout_augment".split()
-    )
+    parts = "audio_dataset filterbank_features frame_splicing spec_augment cutout_augment"
+    train.refuse_others(parts.split())
     if train.get("cutout_augment", None):
         train.without_effect("cutout_augment", _AS_UPSTREAM)
     _tokenizer(draft, root.section("tokenizer"))

@@ -79,9 +79,8 @@ def _augmentations(draft: Draft, augmentations: Foreign) -> None:
             draft.set("augment.noise", entry.get("noises"), entry.origin("noises"))
         elif name == "speed":
             factors = entry.get("factor", [0.5, 2])
-            if not isinstance(factors, list) or not all(
-                isinstance(x, int | float) and x for x in factors
-            ):
+            is_list = isinstance(factors, list)
+            if not (is_list and all(isinstance(x, int | float) and x for x in factors)):
                 raise entry.error("factor", "should be two speeds, as [0.9, 1.1]")
             draft.set("augment.stretch", sorted(1 / x for x in factors), entry.origin("factor"))
         else:
@@ -91,12 +90,12 @@ def _augmentations(draft: Draft, augmentations: Foreign) -> None:
 def _optimizer(draft: Draft, optimizer: Foreign, width: float) -> None:
     keys = {"warmup_steps": ("optim.warmup_steps", REQUIRED), "epsilon": ("optim.eps", REQUIRED)}
     optimizer.copy(draft, keys, also="beta1 beta2")
-    for key, value in {
+    rates = {
         "lr": (width * optimizer.number("warmup_steps", positive=True)) ** -0.5,
         "max_lr": 0.05 / width**0.5,
         "betas": [optimizer.get("beta1"), optimizer.get("beta2")],
-    }.items():
-        draft.set(f"optim.{key}", value, optimizer.origin(""))
+    }
+    draft.set("optim", rates, optimizer.origin(""))
 
 
 def translate(flags: argparse.Namespace, draft: Draft, gpus: list[int]) -> Folders:

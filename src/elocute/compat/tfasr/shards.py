@@ -11,21 +11,16 @@ from elocute.data.example import Example
 from elocute.data.formats.tfrecord import bytes_example, write_records
 
 
+def _record(example: Example) -> bytes:
+    path, audio = os.fsencode(example.audio), as_member(example.audio).read()
+    return bytes_example({"path": path, "audio": audio, "transcript": example.text.encode()})
+
+
 def write_tfrecords(examples: Sequence[Example], folder: Path, stage: str, count: int) -> None:
     """Any one of them counts as all, so they get their names last."""
     order = np.random.default_rng(0).permutation(len(examples))
     shards = list(enumerate(np.array_split(order, count), 1))
     for number, indices in shards:
-        records = (
-            bytes_example(
-                {
-                    "path": os.fsencode(example.audio),
-                    "audio": as_member(example.audio).read(),
-                    "transcript": example.text.encode(),
-                }
-            )
-            for example in map(examples.__getitem__, indices)
-        )
-        write_records(folder / f".{stage}_{number}", records)
+        write_records(folder / f".{stage}_{number}", (_record(examples[i]) for i in indices))
     for number, _ in shards:
         (folder / f".{stage}_{number}").replace(folder / f"{stage}_{number}.tfrecord")

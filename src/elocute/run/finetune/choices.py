@@ -114,10 +114,6 @@ def _advise_on_freezing(run: Advice, by_task: ByTask, shared: Sequence[str]) -> 
         run.add(FREEZE, patterns, _reasons(by_task, FREEZE))
 
 
-def _is_unanimous(key: str, choice: Choice, by_task: ByTask) -> bool:
-    return all(key in x and x[key].value == choice.value for x in by_task.values())
-
-
 def _convert_for_adafactor(run: Advice, engine: EngineConfig, users: Collection[str]) -> None:
     if RATE not in users:
         rate = round_for_display(run[RATE].value / _TYPICAL_WEIGHT)
@@ -151,7 +147,8 @@ def combine_advice(
             is_common = is_engines or key.startswith(shapes_shared)
             if key in (RATE, FACTORS, FREEZE):
                 continue
-            if not is_common or _is_unanimous(key, choice, by_task):
+            is_unanimous = all(key in x and x[key].value == choice.value for x in by_task.values())
+            if is_unanimous or not is_common:
                 run[key if is_engines else prefix_of(name) + key] = choice
     if "optim.name" in of_engine or engine.optim.name == "adafactor":
         _convert_for_adafactor(run, engine, users)

@@ -47,7 +47,7 @@ def _bases(origin: Origin) -> list[str]:
     run = RunFolder(origin.run)
     if not run.exists():
         return [origin.pinned] if origin.pinned else []
-    job = run.jobs()[-1]
+    job = run.last_job()
     names = [*(job.get("started_from") or ()), job.get("converted_from") or ""]
     return [name for name in names if re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?@[0-9a-f]{40}", name)]
 

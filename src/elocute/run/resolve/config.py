@@ -58,23 +58,24 @@ class Config:
         idle = idle_keys(every)
         return config_yaml({x.key: x.value for x in every if not (x.key in idle and x.is_default)})
 
-    def followed_by(self, settings: Mapping[str, Any]) -> "Config":
-        """With some settings of the run's own added. The kinds of its parts are final then."""
-        return _build(self.draft.followed_by(settings, "model.init"), awaits_source=False)
+    def merged_with(self, settings: Mapping[str, Any]) -> "Config":
+        """They overrule the recipe's, and give way to the user's. The kinds are final then."""
+        users = self.settled_keys()
+        draft = self.draft.copy()
+        left_open = {key: value for key, value in settings.items() if key not in users}
+        draft.update(left_open, "model.init", author=Author.RUN)
+        return _build(draft, awaits_source=False)
 
-    def _keys_by(self, *authors: Author) -> set[str]:
+    def keys_by(self, *authors: Author) -> set[str]:
+        """Those to which one of these has given the value."""
         last = self._builder.deciding | self._builder.waiting
         return {key for key, setting in last.items() if setting.author in authors}
 
     def chosen_keys(self, task: str | None = None) -> set[str]:
         """Those that the user has set. A named task's are given without its prefix."""
         prefix = prefix_of(task)
-        keys = self._keys_by(Author.USER)
+        keys = self.keys_by(Author.USER)
         return {key.removeprefix(prefix) for key in keys if key.startswith(prefix)}
-
-    def stated_keys(self) -> set[str]:
-        """Those that the user or a recipe has set."""
-        return self._keys_by(Author.USER, Author.RECIPE)
 
     def settled_keys(self) -> set[str]:
         """The user's, but for those whose values ask the run to find its own."""
@@ -102,7 +103,7 @@ class Config:
 
     def beginnings(self) -> Beginnings:
         """What a run must keep, so that the same command gives this config in any release."""
-        stated = self._keys_by(Author.USER, Author.RECIPE, Author.RUN, Author.SETTLED)
+        stated = self.keys_by(Author.USER, Author.RECIPE, Author.RUN, Author.SETTLED)
         defaults = {key: value for key, value in self.settings().items() if key not in stated}
         return Beginnings(recipes=self.draft.recipes(), defaults=defaults)
 

@@ -28,16 +28,14 @@ def draft_of(source: ConfigSource, overrides: Iterable[str] = ()) -> Draft:
 def with_settings(data: AnySection, settings: Iterable[str]) -> AnySection:
     """A task's `data` section, after some settings such as "data.columns.text=wrd"."""
     draft = Draft()
+    draft.update(settings_of(data, "data."), "the run", author=Author.SETTLED)
     draft.override(settings)
-    if not draft.settings:
+    if not draft.overrides:
         return data
     if others := [x.spelling for x in draft.settings if not x.key.startswith("data.")]:
         raise ElocuteError(f"{others[0]} cannot be set here; only keys under `data` can")
-    given = draft.settings
-    draft = Draft()
-    draft.update(settings_of(data, "data."), "the run", author=Author.SETTLED)
     builder = Builder(lambda: (x.key for x in possible_keys(type(data), "data.")))
-    return builder.build(type(data), draft.settings + given, "data.")
+    return builder.build(type(data), draft.settings, "data.")
 
 
 def _is_path(item: object) -> bool:

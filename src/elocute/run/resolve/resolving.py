@@ -6,13 +6,13 @@ What the user asked for is checked first, so that a mistake does not wait for a 
 import dataclasses
 import json
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
 
 from elocute.config.changes import changes
-from elocute.config.draft import Draft
+from elocute.config.draft import Author, Draft
 from elocute.config.keys import settings_of
 from elocute.config.marks import HABIT
 from elocute.config.trees import first_name
@@ -61,20 +61,14 @@ def resolve(request: Config, sources: Sources, choose: Callable[[Config], Settin
     inherited = _inherited(request, sources)
     config = request
     if sources:
-        config = merge(request, inherited)
+        config = request.merged_with(inherited)
         _check_fit(request, config, inherited)
         _name_inherited(request, config)
     chosen = choose(config)
     drawn = _drawn(config, chosen, sources)
     if chosen or drawn:
-        config = merge(request, inherited | drawn | chosen)
+        config = request.merged_with(inherited | drawn | chosen)
     return Resolved(config, inherited | drawn, chosen)
-
-
-def merge(request: Config, settings: Mapping[str, Any]) -> Config:
-    """The settings overrule the recipe's, and give way to the user's."""
-    users = request.settled_keys()
-    return request.followed_by({key: x for key, x in settings.items() if key not in users})
 
 
 def _inherited(request: Config, sources: Sources) -> Settings:
@@ -86,7 +80,7 @@ def _inherited(request: Config, sources: Sources) -> Settings:
             raise ElocuteError(f"model.init: {source.name} needs the recipe {source.recipe}")
         inherited |= {prefix_of(name) + key: value for key, value in settings.items()}
     habits = {entry.key for entry in request.entries() if entry.effect == HABIT}
-    overruled = habits & request.stated_keys()
+    overruled = habits & request.keys_by(Author.USER, Author.RECIPE)
     return {key: value for key, value in inherited.items() if key not in overruled}
 
 

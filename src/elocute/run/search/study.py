@@ -7,7 +7,6 @@ import sqlite3
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from elocute.config.draft import Draft
 from elocute.config.keys import task_prefix
 from elocute.config.loading import ConfigSource
 from elocute.engine.step.memory import DoesNotFit
@@ -16,7 +15,7 @@ from elocute.io.outputs import Outputs
 from elocute.run.claiming import training_files
 from elocute.run.resolve.config import all_possible_keys, build_config
 from elocute.run.resolve.drafting import draft_of
-from elocute.run.search.trial import run_trial, trial_folder
+from elocute.run.search.trial import Contradictory, run_trial, trial_folder
 from elocute.runtime.credentials import each_string, redact
 from elocute.runtime.errors import ElocuteError, gist, import_extra
 from elocute.runtime.messages import log
@@ -66,10 +65,6 @@ def settings_drawn(trial: Any) -> list[str]:
     return [f"{key}={value}" for key, value in trial.params.items()]
 
 
-class _Contradictory(ElocuteError):
-    """The values that were drawn do not make a valid config."""
-
-
 class BestTrial(NamedTuple):
     """The winner of a search: its run, its score, and the settings that were drawn for it."""
 
@@ -105,25 +100,24 @@ def run_study(
         if not _is_study(out / "study.db"):  # `_outputs` has seen that it may go
             (out / "study.db").unlink(missing_ok=True)
         study = _study(optuna, out / "study.db")
-        _check_same_search(
-            study, {"source": str(source), "overrides": overrides, "search": search}, out
-        )
+        asked = {"source": str(source), "overrides": overrides, "search": search}
+        _check_same_search(study, asked, out)
         while True:
             # A trial that was interrupted is still "running", and goes on from its checkpoint.
             running = study.get_trials(states=[state.RUNNING])
             if not running and len(study.trials) >= trials:
                 break
-            study.sampler = optuna.samplers.TPESampler(
-                seed=(config.train.seed + len(study.trials)) % 2**32
-            )
+            seed = (config.train.seed + len(study.trials)) % 2**32
+            study.sampler = optuna.samplers.TPESampler(seed=seed)
             trial = optuna.Trial(study, running[0]._trial_id) if running else study.ask()
             for key, values in space.items():
                 draw(trial, key, values)
-            log.info("Trial %d: %s", trial.number, " ".join(settings_drawn(trial)))
+            drawn = settings_drawn(trial)
+            log.info("Trial %d: %s", trial.number, " ".join(drawn))
             try:
-                cost = run_trial(trial, _trial_draft(source, overrides, trial), out)
+                cost = run_trial(trial, draft_of(source, [*overrides, *drawn]), out)
                 study.tell(trial, cost, state.PRUNED if cost is None else state.COMPLETE)
-            except (Diverged, DoesNotFit, _Contradictory) as error:
+            except (Diverged, DoesNotFit, Contradictory) as error:
                 log.warning("trial %d failed: %s", trial.number, str(error).split(";")[0])
                 study.tell(trial, state=state.FAIL)
         if not study.get_trials(states=[state.COMPLETE]):
@@ -132,9 +126,7 @@ def run_study(
         folder = trial_folder(out, best)
         objective = Objective(*best.user_attrs["objective"])
         outputs.write({out / "best.yaml": folder.config_file.read_text(encoding="utf-8")})
-        return BestTrial(
-            folder.path, objective.key, objective.cost(best.value), settings_drawn(best)
-        )
+    return BestTrial(folder.path, objective.key, objective.cost(best.value), settings_drawn(best))
 
 
 def _is_study(path: Path) -> bool:
@@ -183,12 +175,3 @@ def _check_same_search(study: Any, search: dict[str, Any], out: Path) -> None:
         raise ElocuteError(f"{out} holds another search, {before}; choose a new folder")
     study.set_user_attr("search", search)
     study.set_user_attr("version", 1)
-
-
-def _trial_draft(source: ConfigSource, overrides: list[str], trial: Any) -> Draft:
-    draft = draft_of(source, [*overrides, *settings_drawn(trial)])
-    try:
-        build_config(draft)
-    except ElocuteError as error:
-        raise _Contradictory(str(error)) from None
-    return draft

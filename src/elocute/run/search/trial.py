@@ -22,12 +22,16 @@ from elocute.store.objective import Objective
 _PRUNED = Stop("the trial is behind the median of the others", complete=True)
 
 
+class Contradictory(ElocuteError):
+    """The values that were drawn do not make a valid config."""
+
+
 def trial_folder(out: Path, trial: Any) -> RunFolder:
     return RunFolder(out / f"trial-{trial.number:03d}")
 
 
-def _score_checkpoints(folder: RunFolder, job: str, device: str) -> None:
-    for _ in follow_run(folder, Scoring([], {}), job, device, task=None):
+def _score_checkpoints(folder: RunFolder, config: EngineConfig) -> None:
+    for _ in follow_run(folder, Scoring([], {}), config.reporting_job, config.train.device, None):
         pass
 
 
@@ -37,10 +41,7 @@ def _evaluator(folder: RunFolder, config: EngineConfig) -> Iterator[None]:
     if config.reporting_job == TRAINER_JOB:
         yield
         return
-    scores = functools.partial(
-        _score_checkpoints, folder, config.reporting_job, config.train.device
-    )
-    with start_child(scores) as process:
+    with start_child(functools.partial(_score_checkpoints, folder, config)) as process:
         try:
             yield
             if process.wait():
@@ -52,7 +53,10 @@ def _evaluator(folder: RunFolder, config: EngineConfig) -> Iterator[None]:
 def run_trial(trial: Any, draft: Draft, out: Path) -> float | None:
     """The best of the reporting job's scores, as a cost; None if the trial was pruned."""
     folder = trial_folder(out, trial)
-    config = build_config(draft).engine
+    try:
+        config = build_config(draft).engine
+    except ElocuteError as error:
+        raise Contradictory(str(error)) from None
     reported = set(trial.study.trials[trial.number].intermediate_values)
 
     def pruning(trainer: Trainer) -> None:
