@@ -132,3 +132,11 @@ def test_the_smallest_bucket_and_the_saving_interval_are_read(tmp_path):
     )
     config = build_config(draft_of(tmp_path / "params.txt"))
     assert (config.task.data.batch_size, config.engine.checkpoint.every_steps) == (4, 9)
+
+
+def test_its_keys_for_audio_do_not_stop_a_text_recipe(tmp_path, capsys):
+    (tmp_path / "params.txt").write_text("input.bucket_upper_bound : [9]\ntrain.max_steps : 7\n")
+    config = build_config(draft_of({"extends": ["bert-tiny", str(tmp_path / "params.txt")]}))
+    config.warn_of_idle_settings()
+    assert config.engine.train.max_steps == 7
+    assert "data.buckets has no effect, since task is pretrain" in capsys.readouterr().err

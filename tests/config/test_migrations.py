@@ -56,9 +56,10 @@ def test_version_1_had_tensorflows_names_for_strategies(tmp_path, then, now):
     assert (parallel.strategy, parallel.num_gpus) == now
 
 
-def test_a_record_of_version_2_may_hold_version_1s_keys(tmp_path):
+@pytest.mark.parametrize("key", ["classify.model", "model.kind"])
+def test_a_record_of_version_2_may_hold_version_1s_keys(tmp_path, key):
     """As when a later release has resumed a run of the first."""
-    recipe = {"task": "classify", "classify.model": "audio", "augment.time_share": 0.1}
+    recipe = {"task": "classify", key: "audio", "augment.time_share": 0.1}
     began_with = {"recipes": {"audio-classifier": recipe}, "defaults": {"loss.ctc_weight": 0.0}}
     job = {"inherited": {"model.joiner.width": 8}, "layout": "shard=2"}
     record = {"version": 2, "began_with": began_with, "jobs": [job]}
@@ -74,6 +75,7 @@ def test_a_record_of_version_2_may_hold_version_1s_keys(tmp_path):
     ("text", "message"),
     [
         ("version: 4", "written by a newer elocute"),
+        ("version: 1", r"c\.yaml:1: unknown key version"),
         ("data: {valid_share: 0.1}", r"c\.yaml:1: unknown key data\.valid_share"),
     ],
 )
@@ -81,3 +83,8 @@ def test_only_what_a_release_stored_is_migrated(tmp_path, text, message):
     (tmp_path / "c.yaml").write_text(text)
     with pytest.raises(ElocuteError, match=message):
         build_config(draft_of(tmp_path / "c.yaml"))
+
+
+def test_the_jobs_of_version_1_are_read_without_its_config(tmp_path):
+    shutil.copy(RELEASED / "v0.1.0/runs/words/run.json", tmp_path)
+    assert RunFolder(tmp_path).last_job()["versions"]["elocute"] == "0.1.0"
