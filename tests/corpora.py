@@ -34,7 +34,8 @@ def small_model(*settings):
         lacking.append("model.head.")
     if encoder not in ("conformer", "fastconformer", "tfasr"):
         lacking += ["model.encoder.blocks", "model.encoder.subsampling_channels"]
-    return *(x for x in SMALL_MODEL if not x.startswith(tuple(lacking))), *settings
+    small = (x for x in SMALL_MODEL if not x.startswith(tuple(lacking)))
+    return *small, *(x for x in settings if x not in SMALL_MODEL)
 
 
 LEARNS_TONES = (

@@ -26,13 +26,22 @@ def speech(*settings):
 
 SPEECH = speech()
 REGISTRIES = [x for x in vars(components).values() if isinstance(x, Registry)]
+OURS_ALONE = (  # users cannot register these
+    components.TRAINING_TASKS,
+    components.TOKENIZERS,
+    components.PROMPT_FORMATS,
+    components.HUGGING_FACE_EXPORTERS,
+    components.SHERPA_MODELS,
+)
 
 
 @pytest.mark.parametrize("registry", REGISTRIES, ids=lambda registry: registry.family)
 def test_each_built_in_belongs_to_its_registry(registry):
     for name in registry.built_in_names():
-        assert registry.get(name).registry is registry
-        assert registry.name_of(registry.get(name)) == name
+        kind = registry.get(name)
+        assert callable(kind)
+        if registry not in OURS_ALONE:
+            assert (kind.registry, registry.name_of(kind)) == (registry, name)
 
 
 def test_a_run_names_its_missing_plugin_and_imports_nothing(workplace, elocute_cli):
@@ -150,7 +159,11 @@ def test_a_plugins_keys_are_checked_and_marked(workplace):
 @pytest.mark.parametrize(
     ("recipe", "output", "expected"),
     [
-        ("conformer-tiny", "frames", {"frames", "frame_lengths", "tokens", "token_lengths"}),
+        (
+            "conformer-tiny",
+            "frames",
+            {"features", "feature_lengths", "frames", "frame_lengths", "tokens", "token_lengths"},
+        ),
         ("audio-classifier", "logits", {"frames", "frame_lengths", "logits", "labels"}),
         ("text-classifier", "logits", {"logits", "labels"}),
         ("bert-tiny", "first_tokens", {"first_tokens", "token_logits", "token_targets"}),

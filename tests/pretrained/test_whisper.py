@@ -95,7 +95,8 @@ def test_without_padding_an_utterance_keeps_its_length_in_any_batch(whisper, tmp
     for beam in (1, 3):
         together = our_transcripts(model, beam=beam)
         alone = [our_transcripts(model, [clip], beam=beam)[0] for clip in clips()]
-        assert [x[:2] for x in together] == [x[:2] for x in alone]
+        for one, other in zip(together, alone, strict=True):
+            assert (one.text, one.words) == (other.text, list(map(tuple, other.words)))
 
 
 def test_the_command_gives_language_words_and_subtitles(whisper, tmp_path, elocute_cli):

@@ -19,6 +19,7 @@ from tests.corpora import (
     entries_of,
     recital_file,
     sing,
+    small_model,
     streaming_tone_run,
     write_manifest,
 )
@@ -262,7 +263,7 @@ def test_an_absent_head_is_refused_in_python():
 
 @pytest.mark.parametrize("encoder", ["conformer", "streaming", "lstm", "tfasr"])
 def test_ctc_trains_on_each_encoder_and_resumes_to_the_same_bits(tmp_path, settings, encoder):
-    options = (*settings, *ENCODERS[encoder], CTC)
+    options = small_model(*settings, *ENCODERS[encoder], CTC)
     whole = elocute.train("conformer-tiny", *options, out=tmp_path / "whole")
     for _ in range(2):
         parts = elocute.train(
@@ -277,7 +278,7 @@ def test_ctc_trains_on_each_encoder_and_resumes_to_the_same_bits(tmp_path, setti
 def test_a_run_does_not_resume_under_another_head(tmp_path, settings):
     elocute.train("conformer-tiny", *settings, "train.job_steps=1", out=tmp_path)
     with pytest.raises(elocute.ElocuteError, match=r'model\.head\.kind: "transducer" -> "ctc"'):
-        elocute.train("conformer-tiny", *settings, CTC, out=tmp_path)
+        elocute.train("conformer-tiny", *small_model(*settings, CTC), out=tmp_path)
 
 
 def test_micro_batches_give_the_whole_batchs_gradient(tmp_path, manifest, settings):
@@ -285,7 +286,7 @@ def test_micro_batches_give_the_whole_batchs_gradient(tmp_path, manifest, settin
     entries[0]["text"] = ""
     data = f"data.train={write_manifest(tmp_path / 'm.jsonl', entries)}"
     options = CTC, "model.dropout=0", "data.valid_fraction=0"
-    task, config = make_task(tmp_path, *settings, data, *options)
+    task, config = make_task(tmp_path, *small_model(*settings, data, *options))
     (batch,) = first_batches(task, 0, 1)
     assert task.terms(batch) == {"ctc": (1.0, 4)}
     assert_accumulation_changes_nothing(task, config, batch)
@@ -298,7 +299,7 @@ def test_an_utterance_too_short_for_ctc(tmp_path, manifest, settings, capsys, is
     entries = [*entries_of(manifest)[:3], {"audio_filepath": "hurried.wav", "text": "do " * 8}]
     data = f"data.train={write_manifest(tmp_path / 'm.jsonl', entries)}"
     options = "augment.speeds=1", "data.valid_fraction=0", "model.dropout=0", *[CTC] * is_main
-    task, _ = make_task(tmp_path, *settings, data, *options)
+    task, _ = make_task(tmp_path, *small_model(*settings, data, *options))
     assert len(task.model.tokenizer.encode("do " * 8)) == 8
     (batch,) = first_batches(task, 0, 1)
     counts = {name: term.total for name, term in task.terms(batch).items()}
@@ -315,7 +316,9 @@ def test_an_utterance_too_short_for_ctc(tmp_path, manifest, settings, capsys, is
 
 def test_a_transducer_trains_beside_a_ctc_head(tmp_path, manifest, settings):
     beside = "model.aux_heads.transducer={weight: 0.25, joiner: {width: 8}, predictor: {width: 8}}"
-    run = elocute.train("conformer-tiny", *settings, CTC, beside, out=tmp_path / "run")
+    run = elocute.train(
+        "conformer-tiny", *small_model(*settings, CTC, beside), out=tmp_path / "run"
+    )
     record = logged(run)[0]
     assert record["loss"] == pytest.approx(record["loss_ctc"] + 0.25 * record["loss_transducer"])
     model = elocute.load(run)
@@ -361,7 +364,9 @@ def test_the_head_is_inherited_unless_one_is_chosen(tmp_path, manifest, ctc_run)
 
 def test_an_auxiliary_transducer_keeps_its_shape_in_a_new_run(tmp_path, manifest, settings):
     beside = "model.aux_heads.transducer={joiner: {width: 8}, predictor: {width: 8}}"
-    source = elocute.train("conformer-tiny", *settings, CTC, beside, out=tmp_path / "source")
+    source = elocute.train(
+        "conformer-tiny", *small_model(*settings, CTC, beside), out=tmp_path / "source"
+    )
     for name, choice in {
         "beside": "model.aux_heads.transducer.weight=0.5",
         "main": "model.head=transducer",

@@ -17,7 +17,7 @@ from elocute.run.building import build_task
 from elocute.run.resolve.config import build_config
 from elocute.run.resolve.drafting import draft_of
 from elocute.store.folder import RunFolder
-from tests.corpora import copy_of_run, entries_of, sing, write_manifest
+from tests.corpora import copy_of_run, entries_of, sing, small_model, write_manifest
 from tests.engine.toy import final_files, logged
 from tests.speech.test_transducer import ENCODERS
 
@@ -195,7 +195,7 @@ def test_a_wav2vec2_encoder_is_transformers_own_and_stays_frozen(tmp_path, setti
 
 @pytest.mark.parametrize("encoder", ["streaming", "lstm", "tfasr"])
 def test_each_encoder_takes_steps_in_bf16_and_resumes_exactly(tmp_path, settings, encoder):
-    options = (
+    options = small_model(
         *settings,
         *ENCODERS[encoder],
         "train.precision=bf16",

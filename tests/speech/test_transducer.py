@@ -70,7 +70,8 @@ def random_model(*overrides):
 
 @pytest.mark.parametrize("encoder", ENCODERS)
 def test_an_utterance_does_not_depend_on_its_neighbours(encoder):
-    model = random_model(*ENCODERS[encoder], "model.encoder.blocks=2")
+    depth = () if encoder == "lstm" else ("model.encoder.blocks=2",)
+    model = random_model(*ENCODERS[encoder], *depth)
     long = sing("do re mi fa " * 3)
     waveforms = [long, *(long[:count] for count in (0, 100, 800, 1200, 7777, 8400, 9001))]
     together, lengths = model(*pad(waveforms, torch.float32))
