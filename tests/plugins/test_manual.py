@@ -12,19 +12,24 @@ import pytest
 import torch
 
 import elocute
-from tests.corpora import LEARNS_TONES, SMALL_MODEL, small_model
+from tests.corpora import LEARNS_TONES, small_model
 from tests.engine.toy import final_files, logged, saved_steps
 from tests.plugins.conftest import FILES, PAGE, forget_plugins
 
 SPEECH = ("conformer-tiny", "data.train=train.jsonl")
 COMMANDS = {
-    "gru.py": (*SPEECH, *small_model("model.encoder=gru", "model.encoder.layers=1")),
+    "gru.py": (*SPEECH, "model.encoder=gru", "model.encoder.layers=1"),
     "characters.py": ("characters.yaml",),
-    "deep_ctc.py": (*SPEECH, *small_model("model.head=deep_ctc", "model.head.hidden_width=32")),
-    "smooth.py": (*SPEECH, *SMALL_MODEL, "loss_terms.smooth.weight=0.1"),
-    "sgd.py": (*SPEECH, *SMALL_MODEL, "optim.name=sgd"),
+    "deep_ctc.py": (*SPEECH, "model.head=deep_ctc", "model.head.hidden_width=32"),
+    "smooth.py": (*SPEECH, "loss_terms.smooth.weight=0.1"),
+    "sgd.py": (*SPEECH, "optim.name=sgd"),
 }
 WHOLE_THINGS = ["gru.py", "characters.py"]
+
+
+def command_for(*plugins):
+    recipe, *settings = dict.fromkeys(word for plugin in plugins for word in COMMANDS[plugin])
+    return recipe, *(small_model(*settings) if recipe == SPEECH[0] else settings)
 
 
 def losses(run):
@@ -57,7 +62,7 @@ def test_the_pages_other_snippets_run():
 @pytest.mark.parametrize("plugin", ["gru.py", "deep_ctc.py"])
 def test_a_recogniser_with_a_users_part_learns(plugin):
     elocute.load_plugin(plugin)
-    run = elocute.train(*COMMANDS[plugin], *LEARNS_TONES, "train.max_steps=250", out="run")
+    run = elocute.train(*command_for(plugin), *LEARNS_TONES, "train.max_steps=250", out="run")
     assert elocute.evaluate(run, "train.jsonl").metrics["wer"] < 0.5  # untrained, it is about 1
 
 
@@ -76,7 +81,7 @@ def test_the_task_learns_and_is_scored_as_its_model_says():
 @pytest.mark.parametrize("plugin", COMMANDS)
 def test_a_stopped_run_resumes_to_the_same_bits(plugin):
     elocute.load_plugin(plugin)
-    command = (*COMMANDS[plugin], "train.max_steps=6")
+    command = (*command_for(plugin), "train.max_steps=6")
     whole = elocute.train(*command, out="whole")
     for _ in range(2):
         parts = elocute.train(*command, "train.job_steps=3", out="parts")
@@ -87,7 +92,7 @@ def test_a_stopped_run_resumes_to_the_same_bits(plugin):
 @pytest.mark.thorough
 @pytest.mark.parametrize("plugin", WHOLE_THINGS)
 def test_a_killed_run_resumes_to_the_same_bits(plugin, workplace):
-    settings = (*COMMANDS[plugin], "train.max_steps=60", "checkpoint.every_steps=7")
+    settings = (*command_for(plugin), "train.max_steps=60", "checkpoint.every_steps=7")
     command = [sys.executable, "-m", "elocute", "train", *settings, "--plugin", plugin]
     with subprocess.Popen([*command, "--out", "killed"], stderr=subprocess.DEVNULL) as job:
         while job.poll() is None and not saved_steps("killed"):
@@ -117,7 +122,7 @@ def test_two_processes_give_one_processs_losses(plugins, strategy, workplace):
     source.write_text(source.read_text().replace("Dropout(0.1)", "Dropout(0.0)"))
     for plugin in plugins:
         elocute.load_plugin(plugin)
-    recipe, *settings = dict.fromkeys(word for plugin in plugins for word in COMMANDS[plugin])
+    recipe, *settings = command_for(*plugins)
     settings += ["train.max_steps=6", "train.log_every=1", "train.eval_every=0"]
     settings += ["model.dropout=0"] if recipe == "conformer-tiny" else []
     one = elocute.train(recipe, *settings, out="one")
