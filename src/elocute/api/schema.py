@@ -63,7 +63,7 @@ def schema() -> Schema:
         for key, _ in possible.choices:  # `head: ctc` is short for `head: {kind: ctc}`
             if "." in key:
                 _place(root, key.rpartition(".")[0])["type"] = ["object", "string"]
-    for theirs, ours in pkgutil.resolve_name(FOREIGN_KEYS.partition(":")[0]).OUR_KEYS.items():
+    for theirs, ours in pkgutil.resolve_name(FOREIGN_KEYS).OUR_KEYS.items():
         _place(root, theirs)["description"] = f"Another name for {ours}."
     _add_tasks(root)
     root["properties"]["extends"] = _EXTENDS

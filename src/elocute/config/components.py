@@ -180,4 +180,4 @@ EXPORTERS = Registry(
 # Other programs' config files, by suffix.
 CONFIG_READERS = {".txt": "elocute.compat.lingvo.params:apply_params"}
 # Their names for our keys, which work in any config.
-FOREIGN_KEYS = "elocute.compat.lingvo.names:as_our_setting"
+FOREIGN_KEYS = "elocute.compat.lingvo.names"

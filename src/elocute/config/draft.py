@@ -59,7 +59,7 @@ class Draft:
         author: Author = Author.USER,
     ) -> None:
         """A mapping sets each key in it."""
-        as_our_setting = pkgutil.resolve_name(FOREIGN_KEYS)
+        as_our_setting = pkgutil.resolve_name(FOREIGN_KEYS).as_our_setting
         for spelling, written in flatten({key: value}).items():
             ours, meant = as_our_setting(spelling, written)
             self.settings.append(
