@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
@@ -150,6 +150,10 @@ class Head(nn.Module):
         """Raises if it cannot do as `config` asks."""
         if asked := [key for key in ("language", "translate", "prompt") if getattr(config, key)]:
             raise ElocuteError(f"this model takes no {asked[0]} option, which is Whisper's")
+
+    def search_key(self, config: DecodeConfig) -> Hashable:
+        """Utterances with other prompts or hot words may share a search if their keys are equal."""
+        return config.language, config.translate, config.prompt
 
     def search(
         self,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from elocute.data.tokenizers.base import BLANK
-from elocute.speech.search.hot_words import HotWords
+from elocute.speech.search.hot_words import HotWords, HotWordsByRow
 
 LEAST_LOG_PROB = -20.0  # so that a language model can forbid nothing
 # The language model is asked only about so many of the likeliest tokens.
@@ -45,16 +45,21 @@ class Fusion:
     """Scores the tokens of many hypotheses at once. Each has a state, of int64 [S]."""
 
     def __init__(
-        self, hot_words: HotWords, scorer: Scorer | None = None, weights: Weights | None = None
+        self,
+        hot_words: HotWords | HotWordsByRow,
+        scorer: Scorer | None = None,
+        weights: Weights | None = None,
     ) -> None:
         self._hot = hot_words
         self._scorer = scorer
         self._weights = weights or Weights(1.0, 0.0)
 
     def start(self, *shape: int) -> Tensor:
-        """The states of hypotheses that have no tokens yet."""
-        state = torch.zeros(1, dtype=torch.int64, device=self._hot.owed.device)
-        return torch.cat([state, self._scorer.start] if self._scorer else [state]).repeat(*shape, 1)
+        """The states of hypotheses that have no tokens yet. The first axis is the batch."""
+        parts = [self._hot.start(*shape)[..., None]]
+        if self._scorer:
+            parts.append(self._scorer.start.expand(*shape, -1))
+        return torch.cat(parts, -1)
 
     def gains(self, states: Tensor, log_probs: Tensor) -> Tensor:
         """What to add to `log_probs` [..., V]. Blank gains nothing."""

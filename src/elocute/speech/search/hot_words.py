@@ -1,7 +1,8 @@
 """Pays a search for each token of a phrase, and takes it back if the phrase is left unfinished."""
 
+import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -177,6 +178,10 @@ class HotWords:
     def __bool__(self) -> bool:
         return len(self.owed) > 1
 
+    def start(self, *shape: int) -> Tensor:
+        """The states of hypotheses that have no tokens yet. The first axis is the batch."""
+        return torch.full(shape, _ROOT, device=self.owed.device)
+
     def _arcs_of(self, states: Tensor) -> Tensor:
         """A state that has fewer arcs than the others repeats its last."""
         return (self._first_arcs[states] + self._arc_offsets).clamp_max_(self._last_arcs[states])
@@ -204,3 +209,41 @@ class HotWords:
             arcs = torch.searchsorted(self._keys, keys).clamp_max_(len(self._keys) - 1)
             targets = torch.where(self._keys[arcs] == keys, self._targets[arcs], targets)
         return targets
+
+
+class HotWordsByRow:
+    """As `HotWords`, for a batch whose utterances have lists of their own.
+
+    Each utterance's states are numbered on from those of the one before it.
+    """
+
+    def __init__(self, lists: Sequence[HotWords], classes: int) -> None:
+        self._classes = classes
+        self.owed = torch.cat([hot_words.owed for hot_words in lists])
+        sizes = (len(hot_words.owed) for hot_words in lists[:-1])
+        self._roots = list(itertools.accumulate(sizes, initial=_ROOT))
+        self._lists = {root: x for root, x in zip(self._roots, lists, strict=True) if x}
+
+    def __bool__(self) -> bool:
+        return bool(self._lists)
+
+    def start(self, *shape: int) -> Tensor:
+        roots = torch.tensor(self._roots, device=self.owed.device)
+        return roots.view(shape[0], *[1] * len(shape[1:])).expand(shape)
+
+    def _by_list(self, states: Tensor) -> Iterator[tuple[HotWords, int, Tensor]]:
+        """Each list with its root, and a mask of the states that are its own."""
+        for root, hot_words in self._lists.items():
+            yield hot_words, root, (root <= states) & (states < root + len(hot_words.owed))
+
+    def gains(self, states: Tensor) -> Tensor:
+        gains = self.owed.new_zeros(*states.shape, self._classes)
+        for hot_words, root, is_own in self._by_list(states):
+            gains[is_own] = hot_words.gains(states[is_own] - root)
+        return gains
+
+    def advance(self, states: Tensor, tokens: Tensor) -> Tensor:
+        advanced = states.clone()
+        for hot_words, root, is_own in self._by_list(states):
+            advanced[is_own] = root + hot_words.advance(states[is_own] - root, tokens[is_own])
+        return advanced
