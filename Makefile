@@ -96,7 +96,7 @@ $(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/python
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.demo
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[datasets,demo,hub,lhotse,mlflow,onnx,remote,synthesize,tensorboard,tune,wandb,dev]'
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[datasets,demo,hub,lhotse,mlflow,onnx,remote,serve,synthesize,tensorboard,tune,wandb,dev]'
 	touch $@
 
 $(PEERS)/.installed: benchmarks/install_peers.sh

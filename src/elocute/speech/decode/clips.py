@@ -137,9 +137,17 @@ class ClipDecoder:
         """`clips` are what the frames were made of. Without them there are no guards."""
         if not len(frames):
             return []
-        transcripts = []
         with self.model.autocast():
             beams = self.head.search(frames, lengths, self.config, self.fusion)
+        return self.from_beams(beams, frames, lengths, clips)
+
+    @torch.no_grad()
+    def from_beams(
+        self, beams: list[list[Hypothesis]], frames: Tensor, lengths: Tensor, clips: Sequence[Clip]
+    ) -> list[Transcript]:
+        """All that comes after the search, which other requests may have shared."""
+        transcripts = []
+        with self.model.autocast():
             for row, length in enumerate(lengths.tolist()):
                 clip = clips[row] if clips else None
                 transcripts.append(self._transcript(beams[row], frames[row, :length], clip))

@@ -91,11 +91,14 @@ def _first(holds: np.ndarray) -> int | None:
     return int(holds.argmax()) if holds.any() else None
 
 
-class _SpeechCutter:
+class SpeechCutter:
     """Holds the audio since the last cut, with each frame's probability of speech."""
 
-    def __init__(self, rate: int, longest_seconds: float) -> None:
+    def __init__(
+        self, rate: int, longest_seconds: float, pause_seconds: float | None = None
+    ) -> None:
         self._rate = rate
+        self._pause = round(pause_seconds / FRAME_SECONDS) if pause_seconds else _PAUSE_FRAMES
         self._longest = int(longest_seconds / FRAME_SECONDS)
         self._detect = VoiceDetector(rate)
         self._samples = self._probs = np.zeros(0, np.float32)
@@ -128,6 +131,10 @@ class _SpeechCutter:
             return None if onset is None else _MARGIN_FRAMES
         return onset
 
+    def speech_start(self) -> float | None:
+        """In seconds: where the next segment starts, if its speech has begun."""
+        return None if self._onset() is None else self._frames_done * FRAME_SECONDS
+
     def _least_like_speech(self, first: int) -> int:
         probs = _windows(self._probs[first : self._longest], _ONSET_FRAMES).mean(1)
         if probs.min() < _SPEECH:
@@ -140,9 +147,9 @@ class _SpeechCutter:
         """Those that have ended."""
         while (onset := self._onset()) is not None:
             first = onset + _ONSET_FRAMES // 2
-            windows = _windows(self._probs[first : self._longest], _PAUSE_FRAMES)
+            windows = _windows(self._probs[first : self._longest], self._pause)
             if (pause := _first(windows.max(1) < _NO_SPEECH)) is not None:
-                yield self._take(first + pause + _MARGIN_FRAMES)
+                yield self._take(first + pause + min(_MARGIN_FRAMES, self._pause))
             elif len(self._probs) >= self._longest:
                 yield self._take(self._least_like_speech(max(first, self._longest // 4)))
             else:
@@ -156,7 +163,7 @@ def cut_out_speech(
     blocks: Iterable[np.ndarray], rate: int, longest_seconds: float
 ) -> Iterator[Segment]:
     """By a voice activity detector. Each segment comes as soon as the pause after it is heard."""
-    cutter = _SpeechCutter(rate, longest_seconds)
+    cutter = SpeechCutter(rate, longest_seconds)
     for block in blocks:
         cutter.add(block)
         yield from cutter.segments(is_last=False)

@@ -1,7 +1,7 @@
 """The head `attention`: writes a transcript token by token, with any decoder and prompt format."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Annotated, cast
 
 import torch
@@ -149,6 +149,10 @@ class AutoregressiveHead(Head):
         losses = self._loss(logits, labels[labelled], torch.tensor(counts), targets, self.training)
         sums = torch.stack([of_utterance.sum() for of_utterance in losses.split(counts)])
         return HeadOutput({self.kind: sums}, logits.split(counts), torch.tensor(counts))
+
+    def search_key(self, config: DecodeConfig) -> Hashable:
+        """Each utterance has its own prompt, but all have the same suppressed tokens."""
+        return tuple(self.prompt_format.suppressed_despite(config.hot_words))
 
     def search(
         self,
