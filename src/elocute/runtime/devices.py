@@ -4,6 +4,7 @@ import contextlib
 import random
 import threading
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -45,10 +46,24 @@ def tensor_bytes(value: object) -> int:
     return 0
 
 
-def free_gpu_bytes(device: torch.device) -> int:
-    """Counts what torch has reserved and is not using as free."""
-    unreserved, _ = torch.cuda.mem_get_info(device)
-    return unreserved + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+class GpuMemory(NamedTuple):
+    """In bytes."""
+
+    total: int
+    free: int  # with what torch has reserved and is not using
+    allocated: int  # by this process's tensors
+
+
+def gpu_memory(device: torch.device) -> GpuMemory | None:
+    """None if it is no GPU. A Mac's has the part of the host's memory that Metal recommends."""
+    if device.type == "mps":
+        total, allocated = torch.mps.recommended_max_memory(), torch.mps.current_allocated_memory()
+        return GpuMemory(total, max(total - allocated, 0), allocated)
+    if device.type != "cuda":
+        return None
+    unreserved, total = torch.cuda.mem_get_info(device)
+    allocated = torch.cuda.memory_allocated(device)
+    return GpuMemory(total, unreserved + torch.cuda.memory_reserved(device) - allocated, allocated)
 
 
 class _WithoutCudnnAttention(contextlib.ContextDecorator):

@@ -1,6 +1,7 @@
 """Samples -> features -> encoder frames: the start of every speech model."""
 
 import contextlib
+import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -16,7 +17,9 @@ from elocute.speech.bandwidth import TrainingRates, warn_of_narrow_band
 from elocute.speech.encoder import Encoder
 from elocute.speech.frontend import Frontend
 
-_WINDOWS_AT_A_TIME = {"cpu": 8, "cuda": 16}
+# The most in a batch for inference. A GPU's is for a large card, and `BatchLimit` cuts it to fit.
+_BATCH_SECONDS = {"cpu": 100, "cuda": 1600}
+_BATCH_WINDOWS = {"cpu": 8, "cuda": 64}
 # The numbers that a block holds at once in inference, as a multiple of its input's.
 _ACTIVATIONS = 32
 _FEATURE_BYTES = 64  # for each sample: overlapping windows, and their complex spectra
@@ -118,10 +121,19 @@ class SpeechModel(nn.Module):
         samples = self.encoder.stride * self.frontend.hop
         return numbers * self._dtype.itemsize + samples * _FEATURE_BYTES
 
-    def inference_batches(self, seconds: np.ndarray, size: int | None = None) -> list[np.ndarray]:
+    def inference_batches(
+        self, seconds: np.ndarray, size: int | None = None, processes: int = 1
+    ) -> list[np.ndarray]:
+        """Indices, grouped by length. Several GPUs get smaller batches, if some would have none."""
+        kind = "cuda" if self.device.type == "cuda" else "cpu"
+        most_seconds: float = _BATCH_SECONDS[kind]
+        most_windows = _BATCH_WINDOWS[kind]
+        if kind == "cuda" and processes > 1:
+            most_seconds = min(most_seconds, float(seconds.sum()) / processes)
+            most_windows = min(most_windows, math.ceil(len(seconds) / processes))
         if self.frontend.is_padded:
-            size = size or _WINDOWS_AT_A_TIME.get(self.device.type, _WINDOWS_AT_A_TIME["cpu"])
-        return inference_batches(seconds, self.device, size)
+            size = size or most_windows
+        return inference_batches(seconds, size, most_seconds)
 
     def check_rates(self, rates: Iterable[int]) -> None:
         """Warns if audio at these sample rates is unlike all that it was trained on."""

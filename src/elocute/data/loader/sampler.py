@@ -5,13 +5,10 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 
 from elocute.data.config import DataConfig
 from elocute.runtime.errors import ElocuteError
 
-_CPU_SECONDS = 100  # of audio in a batch, for inference
-_GPU_SECONDS = 200
 _PLAIN_BATCH = 32
 _PLAIN_INFERENCE_BATCH = 64
 
@@ -184,10 +181,9 @@ def plain_batches(count: int, batch_size: int | None) -> list[np.ndarray]:
 
 
 def inference_batches(
-    seconds: np.ndarray, device: torch.device, batch_size: int | None = None
+    seconds: np.ndarray, batch_size: int | None, batch_seconds: float
 ) -> list[np.ndarray]:
     """Indices, grouped by length."""
     order = np.argsort(-seconds, kind="stable")
-    batch_seconds = _CPU_SECONDS if device.type == "cpu" else _GPU_SECONDS
     ends = batch_ends(seconds[order], batch_size, batch_seconds)
     return np.split(order, ends)[:-1] if len(order) else []

@@ -127,7 +127,8 @@ def decode_corpus(
                 raise_if_outage(error, example)
                 log.warning("%s: %s. It is scored as if nothing was heard.", example.origin, error)
         short = np.flatnonzero(~is_long)
-        groups = model.inference_batches(corpus.seconds[short], corpus.config.valid_batch_size)
+        size = corpus.config.valid_batch_size
+        groups = model.inference_batches(corpus.seconds[short], size, shard.count)
         batches = [short[group] for group in shard.of(groups)]
         loaded = load_for_scoring(model, corpus, batches, _as_taught(decoder))
         decode = functools.partial(_decode_batch, decoder, with_loss=with_loss)

@@ -25,7 +25,7 @@ def _logits(
     model: AudioClassifier, corpus: Corpus, shard: Shard
 ) -> Iterator[tuple[np.ndarray, Tensor]]:
     size = corpus.config.valid_batch_size
-    batches = shard.of(model.inference_batches(corpus.seconds, size))
+    batches = shard.of(model.inference_batches(corpus.seconds, size, shard.count))
     loaded = load_for_scoring(model, corpus, batches, lambda _: [])
     yield from map_loaded(
         model, loaded, lambda batch, heard: (heard, model.frame_logits(*encode(model, batch)))

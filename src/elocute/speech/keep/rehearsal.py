@@ -21,6 +21,7 @@ from elocute.data.loader.batching import Request, load_batch
 from elocute.data.targets import Conditioning, SoftLabels, Targets
 from elocute.io.writing import write_atomically
 from elocute.runtime.errors import ElocuteError
+from elocute.speech.batch_limit import map_batches
 from elocute.speech.heads.base import Head
 from elocute.speech.keep.config import FOLDER
 from elocute.speech.model import SpeechModel
@@ -73,10 +74,12 @@ class Rehearsal:
         taught = {*self._corpus.languages, head.conditioning.language}
         others = [language for language in head.languages if language not in taught]
         conditioning = _draw_conditioning(others or list(head.languages), len(self._clips))
-        answers = []
-        for batch in model.inference_batches(np.full(len(self._clips), _LONGEST_SECONDS)):
-            answers += self._answer(model, head, {x: conditioning[x] for x in batch.tolist()})
-        self._save(answers)
+
+        def answer(batch: np.ndarray) -> list[_Answer]:
+            return self._answer(model, head, {x: conditioning[x] for x in batch.tolist()})
+
+        batches = map_batches(model, np.full(len(self._clips), _LONGEST_SECONDS), answer)
+        self._save([x for _, answers in batches for x in answers])
 
     def _answer(
         self, model: SpeechModel, head: Head, asked: dict[int, Conditioning]
