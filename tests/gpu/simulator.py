@@ -123,10 +123,9 @@ def _place():
     return f"{frames[-1].filename.rpartition('/elocute/')[2]}:{frames[-1].lineno}" if frames else ""
 
 
-def _flash_attention(query, key, value, query_edges, key_edges, longest, *rest, **options):
-    """`aten._flash_attention_forward` for sequences that lie end to end, with its demands."""
-    longest_keys, _, causal = rest[:3]
-    assert query.dtype == key.dtype == value.dtype != torch.float32
+def _packed_attention(query, key, value, query_edges, key_edges, longest, longest_keys, **options):
+    """For sequences that lie end to end, with what both of torch's kernels demand."""
+    assert query.dtype == key.dtype == value.dtype
     assert query.dim() == 3 and query.shape[2] % 8 == 0 and query.shape[2] <= 256
     assert query_edges.dtype == key_edges.dtype == torch.int32
     assert query_edges.diff().max() <= longest and key_edges.diff().max() <= longest_keys
@@ -138,10 +137,16 @@ def _flash_attention(query, key, value, query_edges, key_edges, longest, *rest, 
         q, k, v = query[slice(*rows)], key[slice(*keys)], value[slice(*keys)]
         scale = options.get("scale") or q.shape[2] ** -0.5
         scores = torch.einsum("qhd,khd->hqk", q.float(), k.float()) * scale
-        if causal:
+        if options["causal"]:
             scores = scores + torch.full_like(scores, -torch.inf).triu(1 + len(k) - len(q))
         mixtures.append(torch.einsum("hqk,khd->qhd", scores.softmax(2), v.float()))
     return torch.cat(mixtures).to(query.dtype)
+
+
+def _flash_attention(query, *arguments, scale=None, **_):
+    *tensors_and_sizes, _, causal, _ = arguments[:9]
+    assert query.dtype != torch.float32 and GPU.capability >= A100
+    return _packed_attention(query, *tensors_and_sizes, causal=causal, scale=scale)
 
 
 def _flash_forward(query, *rest, **options):
@@ -149,12 +154,34 @@ def _flash_forward(query, *rest, **options):
     return _flash_attention(query, *rest, **options), *unused
 
 
-def _flash_backward(gradient, query, key, value, _, __, *sizes, **options):
-    def attend(*inputs):
-        return _flash_attention(*inputs, *sizes, **options)
-
+def _gradients(attend, inputs, gradient):
     with torch._C._ForceDispatchKeyGuard(*_KEYS):  # autograd is off inside an operator
-        return torch.func.vjp(attend, query, key, value)[1](gradient)
+        return torch.func.vjp(attend, *inputs)[1](gradient)
+
+
+def _flash_backward(gradient, query, key, value, _, __, *sizes, **options):
+    inputs = query, key, value
+    return _gradients(lambda *x: _flash_attention(*x, *sizes, **options), inputs, gradient)
+
+
+def _efficient_attention(inputs, sizes, mask_type, scale):
+    assert all(len(x) == 1 for x in inputs) and mask_type in (0, 1)
+    packed = (x[0] for x in inputs)
+    return _packed_attention(*packed, *sizes, causal=mask_type == 1, scale=scale)[None]
+
+
+def _efficient_forward(query, key, value, bias, *arguments, scale=None):
+    *sizes, dropout, mask_type, keeps_sums = arguments
+    assert bias is None and not dropout and keeps_sums  # the backward pass needs the sums
+    unused = (query.new_zeros(2, dtype=torch.float32) for _ in range(3))
+    return _efficient_attention((query, key, value), sizes, mask_type, scale), *unused, *sizes[2:]
+
+
+def _efficient_backward(gradient, query, key, value, _, __, *arguments, scale=None):
+    def attend(*inputs):
+        return _efficient_attention(inputs, arguments[:4], arguments[8], scale)
+
+    return *_gradients(attend, (query, key, value), gradient), None
 
 
 def _lstm_cell(from_input, from_state, cell, *biases):
@@ -183,6 +210,8 @@ _KEYS = torch._C._dispatch_tls_local_include_set(), torch._C._dispatch_tls_local
 _CUDA_ONLY = {
     aten._flash_attention_forward.default: _flash_forward,
     aten._flash_attention_backward.default: _flash_backward,
+    aten._efficient_attention_forward.default: _efficient_forward,
+    aten._efficient_attention_backward.default: _efficient_backward,
     aten._thnn_fused_lstm_cell.default: _lstm_cell,
     aten._thnn_fused_lstm_cell_backward_impl.default: _lstm_cell_backward,
     aten.mm.dtype: lambda left, right, dtype: left.to(dtype) @ right.to(dtype),
