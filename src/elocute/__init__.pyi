@@ -43,6 +43,7 @@ from .scoring.evaluation import Sample as Sample
 from .speech.asr.recognizer import Recognizer as Recognizer
 from .speech.classification.model import AudioClassifier as AudioClassifier
 from .speech.decode.streaming import Stream as Stream
+from .speech.decode.timed_segments import Segment as Segment
 from .speech.decode.transcript import Transcript as Transcript
 from .speech.decode.words import Word as Word
 from .speech.search.options import DecodeOptions as DecodeOptions

@@ -56,13 +56,14 @@ elocute:
   Recognizer: [tokenizer, heads, head, recognize, transcribe, stream, sample_rate, frame_seconds,
     device, encoded_lengths, features, forward]
   Sample: [name, reference, output, errors, audio]
+  Segment: [text, start, end, speaker, words]
   Stream: [text, words, ended_utterances, accept, finish]
   Suspect: [origin, path, text, heard, doubt]
   Tagger: [logits, tag_words, tag, forward]
   TextClassifier: [labels, device, logits, classify]
   TrainingState: [step, total_steps, epoch, stop, save, model, folder]
-  Transcript: [text, words, alternatives, language, doubts, confidence, srt, vtt]
-  Word: [text, start, end, confidence]
+  Transcript: [text, words, alternatives, language, doubts, segments, confidence, srt, vtt]
+  Word: [text, start, end, confidence, speaker]
 
 elocute.extend:
   nested:

@@ -1,8 +1,9 @@
 """Recordings -> transcripts: short ones in batches, and long ones segment by segment."""
 
+import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -12,11 +13,15 @@ from elocute.runtime.messages import log
 from elocute.speech.batch_limit import map_batches
 from elocute.speech.decode.clips import Advance, ClipDecoder, ignore_progress
 from elocute.speech.decode.segmenting import Clip, cut_at_pauses, cut_out_speech, merge_segments
-from elocute.speech.decode.transcript import Transcript, join_transcripts
+from elocute.speech.decode.timed_segments import Segment
+from elocute.speech.decode.transcript import Transcript, join_transcripts, with_segments
 from elocute.speech.decode.vad import has_speech
 
 SEGMENTS_AT_A_TIME = 64
+_FIRST_SEGMENTS = 4  # so that a long recording's first text comes early
 Outcome = Transcript | ElocuteError
+OnSegments = Callable[[int, list[Segment]], None]
+"""Is given a recording's index, and its next segments."""
 
 
 def segments_of(decoder: ClipDecoder, recording: Recording, uses_vad: bool) -> Iterator[Clip]:
@@ -29,10 +34,24 @@ def segments_of(decoder: ClipDecoder, recording: Recording, uses_vad: bool) -> I
     return (Clip(recording.name, start, samples, rate) for start, samples in segments)
 
 
-def _in_groups(clips: Iterable[Clip]) -> Iterator[list[Clip]]:
+def _with_segments(clips: Iterable[Clip], parts: Iterable[Transcript]) -> list[Transcript]:
+    pairs = zip(clips, parts, strict=True)
+    return [with_segments(part, clip.start, clip.start + clip.seconds) for clip, part in pairs]
+
+
+def transcribe_clips(
+    decoder: ClipDecoder, clips: Sequence[Clip], advance: Advance = ignore_progress
+) -> list[Transcript]:
+    """As `ClipDecoder.from_clips`, and each transcript has its timed segments."""
+    return _with_segments(clips, decoder.from_clips(clips, advance))
+
+
+def _in_groups(clips: Iterable[Clip], size: int = SEGMENTS_AT_A_TIME) -> Iterator[list[Clip]]:
+    """Each group is twice the size of the last, up to `SEGMENTS_AT_A_TIME`."""
     waiting = iter(clips)
-    while group := list(itertools.islice(waiting, SEGMENTS_AT_A_TIME)):
+    while group := list(itertools.islice(waiting, size)):
         yield group
+        size = min(2 * size, SEGMENTS_AT_A_TIME)
 
 
 def _trusts_vad(decoder: ClipDecoder, recording: Recording) -> bool:
@@ -41,43 +60,93 @@ def _trusts_vad(decoder: ClipDecoder, recording: Recording) -> bool:
     return decoder.config.vad and (decoder.is_guarded or has_speech(recording.blocks(rate), rate))
 
 
-def _redo_other_languages(
-    decoder: ClipDecoder, parts: list[Transcript], clips: Iterator[Clip]
-) -> None:
-    """Replaces the parts that are not in the decoder's language. There is a clip for each part."""
-    language = decoder.config.language
-    is_other = [bool(part.text) and part.language != language for part in parts]
-    indices = list(itertools.compress(range(len(parts)), is_other))
-    others = itertools.islice(itertools.compress(clips, is_other), len(indices))
-    redone = (part for group in _in_groups(others) for part in decoder.from_clips(group))
-    for index, part in zip(indices, redone, strict=True):
-        parts[index] = part
+class CutRecording:
+    """A long recording, and the transcript of each of its clips that has been decoded so far."""
+
+    def __init__(self, decoder: ClipDecoder, recording: Recording) -> None:
+        self.decoder = decoder
+        self.recording = recording
+        self.uses_vad = _trusts_vad(decoder, recording)
+        self.parts: list[Transcript] = []
+        self.seconds_by_language: dict[str | None, float] = defaultdict(float)
+
+    def _clips(self) -> Iterator[Clip]:
+        return segments_of(self.decoder, self.recording, self.uses_vad)
+
+    def decode(self, advance: Advance) -> Iterator[list[Transcript]]:
+        """Yields the new parts after each group of clips. `advance` counts seconds."""
+        position = 0.0
+        for clips in _in_groups(self._clips(), _FIRST_SEGMENTS):
+            parts = transcribe_clips(self.decoder, clips, advance)
+            for clip, part in zip(clips, parts, strict=True):
+                advance(clip.start - position)  # the gap that was left out
+                position = clip.start + clip.seconds
+                if part.text:
+                    self.seconds_by_language[part.language] += clip.seconds
+            self.parts += parts
+            yield parts
+
+    def in_language(self, language: str | None) -> Transcript:
+        """The whole, once the parts in other languages have been decoded again."""
+        is_other = [bool(part.text) and part.language != language for part in self.parts]
+        if indices := list(itertools.compress(range(len(is_other)), is_other)):
+            # The recording is read again, since it may not fit in memory.
+            others = itertools.islice(itertools.compress(self._clips(), is_other), len(indices))
+            decoder = self.decoder.in_language(language)
+            redone = (x for group in _in_groups(others) for x in transcribe_clips(decoder, group))
+            for index, part in zip(indices, redone, strict=True):
+                self.parts[index] = part
+        return join_transcripts(self.parts, language)
+
+
+def main_language(cuts: Sequence[CutRecording]) -> str | None:
+    """That of most of their speech."""
+    seconds: dict[str | None, float] = defaultdict(float)
+    for cut in cuts:
+        for language, amount in cut.seconds_by_language.items():
+            seconds[language] += amount
+    return max(seconds, key=seconds.__getitem__, default=cuts[0].decoder.config.language)
+
+
+def warn_of_no_speech(recording: Recording) -> None:
+    log.warning("no speech is found in %s; --no-vad decodes it all the same", recording.name)
+
+
+def _segments_in(parts: Iterable[Transcript]) -> list[Segment]:
+    return [segment for part in parts for segment in part.segments]
 
 
 def transcribe_long(
-    decoder: ClipDecoder, recording: Recording, advance: Advance = ignore_progress
+    decoder: ClipDecoder,
+    recording: Recording,
+    advance: Advance = ignore_progress,
+    on_segments: Callable[[list[Segment]], None] | None = None,
 ) -> Transcript:
-    """All of it is in the language of most of its speech. `advance` counts seconds."""
-    uses_vad = _trusts_vad(decoder, recording)
-    parts: list[Transcript] = []
-    seconds_by_language: dict[str | None, float] = defaultdict(float)
-    position = 0.0
-    for clips in _in_groups(segments_of(decoder, recording, uses_vad)):
-        for clip, part in zip(clips, decoder.from_clips(clips, advance), strict=True):
-            advance(clip.start - position)  # the gap that was left out
-            position = clip.start + clip.seconds
-            if part.text:
-                seconds_by_language[part.language] += clip.seconds
-            parts.append(part)
-    if not parts:
-        log.warning("no speech is found in %s; --no-vad decodes it all the same", recording.name)
-    language = decoder.config.language
-    if seconds_by_language:
-        language = max(seconds_by_language, key=lambda code: seconds_by_language[code])
-    if len(seconds_by_language) > 1:  # the recording is read again, since it may not fit in memory
-        again = segments_of(decoder, recording, uses_vad)
-        _redo_other_languages(decoder.in_language(language), parts, again)
-    return join_transcripts(parts, language)
+    """All of it is in the language of most of its speech. `advance` counts seconds.
+
+    `on_segments` is given the text as it is decoded, and is called at least once. After a second
+    language has been heard, the rest has to wait for the end.
+    """
+    cut = CutRecording(decoder, recording)
+    told = 0  # parts
+    for parts in cut.decode(advance):
+        if on_segments and len(cut.seconds_by_language) <= 1:
+            on_segments(_segments_in(parts))
+            told += len(parts)
+    if not cut.parts:
+        warn_of_no_speech(recording)
+    language = main_language([cut])
+    if early := {part.language for part in cut.parts[:told] if part.text} - {language}:
+        log.warning(
+            "the start of %s was shown in %s, but most of it is in %s; --language sets one for all",
+            recording.name,
+            early.pop(),
+            language,
+        )
+    transcript = cut.in_language(language)
+    if on_segments:
+        on_segments(_segments_in(cut.parts[told:]))
+    return transcript
 
 
 def read_clip(decoder: ClipDecoder, recording: Recording) -> Clip:
@@ -87,11 +156,15 @@ def read_clip(decoder: ClipDecoder, recording: Recording) -> Clip:
 
 
 def transcribe_recordings(
-    decoder: ClipDecoder, recordings: Sequence[Recording], advance: Advance = ignore_progress
+    decoder: ClipDecoder,
+    recordings: Sequence[Recording],
+    advance: Advance = ignore_progress,
+    on_segments: OnSegments | None = None,
 ) -> Iterator[tuple[int, Outcome]]:
     """Yields each one's index and outcome as soon as it is known. `advance` counts up to 1.
 
-    One that cannot be read fails alone.
+    One that cannot be read fails alone. The long ones come last and in order, and only they go to
+    `on_segments`.
     """
     seconds = np.full(len(recordings), np.nan)  # what stays NaN is neither short nor long
     for index, recording in enumerate(recordings):
@@ -111,13 +184,18 @@ def transcribe_recordings(
                 clips[index] = read_clip(decoder, recordings[index])
             except ElocuteError as error:
                 failures.append((index, error))
-        return [*failures, *zip(clips, decoder.from_prepared(list(clips.values())), strict=True)]
+        heard = _with_segments(clips.values(), decoder.from_prepared(list(clips.values())))
+        return [*failures, *zip(clips, heard, strict=True)]
+
+    def advance_by(seconds_done: float) -> None:
+        advance(seconds_done / total)
 
     for batch, outcomes in map_batches(decoder.model, seconds[short], decode):
-        advance(float(seconds[short[batch]].sum()) / total)
+        advance_by(float(seconds[short[batch]].sum()))
         yield from outcomes
     for index in np.flatnonzero(seconds > decoder.whole_seconds).tolist():
+        tell = functools.partial(on_segments, index) if on_segments else None
         try:
-            yield index, transcribe_long(decoder, recordings[index], lambda x: advance(x / total))
+            yield index, transcribe_long(decoder, recordings[index], advance_by, tell)
         except ElocuteError as error:
             yield index, error

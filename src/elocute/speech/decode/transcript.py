@@ -1,12 +1,14 @@
 """What a recogniser has heard, and when."""
 
 import dataclasses
+import heapq
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from elocute.data.example import clean_text
 from elocute.data.words import join_words, split_words
 from elocute.speech.decode.subtitles import to_subtitles
+from elocute.speech.decode.timed_segments import Segment, group_words
 from elocute.speech.decode.words import CONFIDENCE_DIGITS, UnpacksAsThree, Word
 
 
@@ -36,6 +38,8 @@ class Transcript(UnpacksAsThree):
     doubts: Sequence[Doubt] = ()
     """The passages that an attention head's guards could not settle, each with its `start`, `end`
     and `reason`."""
+    segments: Sequence[Segment] = ()
+    """The text in timed pieces of about a sentence each, in the order in which they start."""
 
     @property
     def confidence(self) -> float | None:
@@ -52,6 +56,14 @@ class Transcript(UnpacksAsThree):
         return to_subtitles(self.words, vtt=True, text=self.text)
 
 
+def with_segments(transcript: Transcript, start: float, end: float) -> Transcript:
+    """For the transcript of one clip. Without word times it is one segment, as long as the clip."""
+    segments = group_words(transcript.words, transcript.text)
+    if transcript.text and not segments:
+        segments = [Segment(transcript.text, round(start, 3), round(end, 3))]
+    return transcript._replace(segments=tuple(segments))
+
+
 def join_transcripts(parts: Sequence[Transcript], language: str | None) -> Transcript:
     """Alternative k joins the kth alternative of each part, or its last if it has fewer."""
     alternatives = []
@@ -61,7 +73,8 @@ def join_transcripts(parts: Sequence[Transcript], language: str | None) -> Trans
     text = clean_text(join_words(part.text for part in parts))
     words = [word for part in parts for word in part.words]
     doubts = tuple(doubt for part in parts for doubt in part.doubts)
-    return Transcript(text, words, alternatives, language, doubts)
+    segments = tuple(segment for part in parts for segment in part.segments)
+    return Transcript(text, words, alternatives, language, doubts, segments)
 
 
 class Punctuator(Protocol):
@@ -71,7 +84,7 @@ class Punctuator(Protocol):
 
 
 def restore_punctuation(transcript: Transcript, model: Punctuator) -> Transcript:
-    """Each word keeps its times and its confidence."""
+    """Each word keeps its times and its confidence. The segments follow the new sentences."""
     texts = list(dict.fromkeys([transcript.text, *(text for text, _ in transcript.alternatives)]))
     written = dict(zip(texts, model.punctuate(texts), strict=True))
     heard = [word.text for word in transcript.words]
@@ -81,4 +94,10 @@ def restore_punctuation(transcript: Transcript, model: Punctuator) -> Transcript
     words = [word._replace(text=text) for text, word in zip(spelt, transcript.words, strict=True)]
     alternatives = [(written[text], score) for text, score in transcript.alternatives]
     whole = written[transcript.text]
-    return transcript._replace(text=whole, words=words, alternatives=alternatives)
+    segments = transcript.segments
+    if segments:
+        untimed = [segment for segment in segments if not segment.words]
+        segments = tuple(heapq.merge(group_words(words, whole), untimed, key=lambda x: x.start))
+    return transcript._replace(
+        text=whole, words=words, alternatives=alternatives, segments=segments
+    )

@@ -52,7 +52,7 @@ class UnpacksAsThree:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Word(UnpacksAsThree):
-    """A word, or a cue's worth of them. It unpacks as its text, start and end."""
+    """A word and its times. It unpacks as its text, start and end."""
 
     text: str
     """As it is written."""
@@ -62,14 +62,18 @@ class Word(UnpacksAsThree):
     """In seconds."""
     confidence: float | None = None
     """The recogniser's probability for it, if its head can tell."""
+    speaker: str | None = None
+    """Who says it, if `speakers` was given."""
 
     def record(self) -> dict[str, str | float | None]:
         """As JSON holds it."""
+        speaker = {} if self.speaker is None else {"speaker": self.speaker}
         return {
             "word": self.text,
             "start": self.start,
             "end": self.end,
             "confidence": self.confidence,
+            **speaker,
         }
 
 
