@@ -152,7 +152,7 @@ def test_plugins_stay_out_of_the_config_reference(monkeypatch):
 
 def test_every_key_is_described(monkeypatch):
     monkeypatch.setattr(registry.Registry, "names", registry.Registry.built_in_names)
-    assert [x.key for x in all_possible_keys() if not x.field.description] == []
+    assert [x.key for x in all_possible_keys() if not x.description] == []
 
 
 @pytest.mark.parametrize(

@@ -119,7 +119,7 @@ def default_of(possible):
 
 
 def meaning_of(possible):
-    meaning = " ".join((possible.field.description or "").split()).replace("|", r"\|")
+    meaning = possible.description.replace("|", r"\|")
     annotation = possible.field.annotation
     return meaning + one_of(get_args(annotation) if get_origin(annotation) is Literal else ())
 

@@ -32,7 +32,7 @@ def _lines(tree: dict[str, Any], indent: str, all_choices: list[Choice]) -> list
         if isinstance(node, Entry):
             kinds = dict.fromkeys(kind for key, kind in all_choices if key == node.key)
             choices = f" One of {', '.join(kinds)}." if kinds else ""
-            lines += _comment(f"{node.field.description}{choices}", indent)
+            lines += _comment(f"{node.description}{choices}", indent)
             # Set in earnest, a size would be refused beside any model.init that has another.
             mark = "# " if node.effect == SHAPE else ""
             value = node.value if isinstance(node.value, str) else json.dumps(node.value)

@@ -52,7 +52,7 @@ def schema() -> Schema:
     definitions: Schema = {}
     for possible in all_possible_keys():
         node = _place(root, possible.key)
-        node.setdefault("description", " ".join((possible.field.description or "").split()))
+        node.setdefault("description", possible.description)
         if named_sections_of(possible.field):
             node.update(_section() | node | {"type": ["object", "array", "string", "null"]})
             continue

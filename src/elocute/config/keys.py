@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from elocute.config.descriptions import description_of
 from elocute.config.marks import FREE, Effect, Needs
 from elocute.config.section import Component, Section
 from elocute.runtime.credentials import each_string, hide_in_text
@@ -50,6 +51,11 @@ class Entry(NamedTuple):
     field: FieldInfo
     effect: Effect
     needs: tuple[Needs, ...]  # each with a whole key
+    section_type: type[Section]
+
+    @property
+    def description(self) -> str:
+        return description_of(self.section_type, self.key.rpartition(".")[2])
 
 
 def entries(
@@ -70,7 +76,8 @@ def entries(
             if isinstance(mark, Needs)
         )
         if name not in inner:
-            yield Entry(key, values[name], value == field.default, field, its_effect, its_needs)
+            is_default = value == field.default
+            yield Entry(key, values[name], is_default, field, its_effect, its_needs, type(section))
         elif isinstance(value, Section):
             yield from entries(value, f"{key}.", its_effect, its_needs)
         else:
@@ -89,6 +96,11 @@ class PossibleKey(NamedTuple):
     key: str
     field: FieldInfo
     choices: tuple[tuple[str, str], ...]  # the kinds under which it exists, each after its key
+    section_type: type[Section]
+
+    @property
+    def description(self) -> str:
+        return description_of(self.section_type, self.key.rpartition(".")[2])
 
 
 def possible_keys(
@@ -111,7 +123,7 @@ def _keys_of_kind(
         if inner := section_of(field):
             yield from possible_keys(inner, f"{key}.", choices)
             continue
-        yield PossibleKey(key, field, choices)
+        yield PossibleKey(key, field, choices, section_type)
         member = named_sections_of(field)
         if member and issubclass(member, Component):
             for kind in member.registry.names():

@@ -34,7 +34,6 @@ class Checked(BaseModel):
         frozen=True,
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
         defer_build=True,  # most commands use few of them
     )
 

@@ -30,6 +30,8 @@ class Metavar:
 class DecodeConfig(Section):
     """The keys under `decode`."""
 
+    model_config = ConfigDict(use_attribute_docstrings=True)  # for the commands' flags
+
     head: Annotated[str | None, Metavar("KIND")] = None
     """Which head decodes, such as an auxiliary `ctc`. By default, `model.head`."""
     max_tokens: Size | None = None
