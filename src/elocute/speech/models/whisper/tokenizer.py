@@ -1,6 +1,7 @@
 """Whisper's byte-level tokenizer, the special tokens that steer its decoder, and what it bars."""
 
 import copy
+import functools
 import itertools
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -21,6 +22,39 @@ _LEAST_KNOWN = (
     "ba su haw ln tt as mg bo my lb sa tk fo lo sd tg oc sn so yo ha ps am yi ht mt".split()
 )
 _ADDED_FIELDS = ("content", "single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+def _text_tokenizer(model: dict[str, Any]) -> tokenizers.Tokenizer:
+    try:
+        bpe = tokenizers.Tokenizer.from_str(json.dumps({"model": model}))
+    except Exception as error:  # it has no class of its own
+        raise ElocuteError(
+            f"the model's tokenizer is not Whisper's ({gist(error)}); copy its tokenizer.json again"
+        ) from None
+    bpe.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    bpe.decoder = tokenizers.decoders.ByteLevel()
+    return bpe
+
+
+class _Encoder:
+    """Text -> ids. Its tables of merges take long to build and decoding needs none, so they wait.
+
+    It is not told of the special tokens, so a transcript that spells one stays text.
+    """
+
+    def __init__(self, model: dict[str, Any], added: Mapping[int, dict[str, Any]]) -> None:
+        self._model = model
+        self._added = added
+
+    @functools.cached_property
+    def _tables(self) -> tuple[tokenizers.Tokenizer, dict[int | None, int]]:
+        bpe = _text_tokenizer(self._model)
+        bpe.add_tokens([tokenizers.AddedToken(**token) for token in self._added.values()])
+        return bpe, {bpe.token_to_id(x["content"]): id_ for id_, x in self._added.items()}
+
+    def __call__(self, text: str) -> list[int]:
+        bpe, added_ids = self._tables
+        return [added_ids.get(id_, id_ + 1) for id_ in bpe.encode(text).ids]
 
 
 class WhisperTokenizer(Tokenizer):
@@ -68,13 +102,11 @@ class WhisperTokenizer(Tokenizer):
         self.language_codes = [*codes, *added_languages] if multilingual else ["en"]  # the tokens'
         self.stand_ins: dict[str, str] = dict(stand_ins or {})
 
-        # It is not told of the special tokens, so a transcript that spells one stays text.
-        self._bpe = self.text_tokenizer()
         steering = {f"<|{code}|>" for code in added_languages}
         texts = [x for x in self.added if not x["special"] and x["content"] not in steering]
-        self._bpe.add_tokens([tokenizers.AddedToken(**token) for token in texts])
         self._added_texts = {added_ids[x["content"]]: x["content"] for x in texts}
-        self._added_ids = {self._bpe.token_to_id(x): id_ for id_, x in self._added_texts.items()}
+        self._encode = _Encoder(model, {added_ids[x["content"]]: x for x in texts})
+        self._text_pieces = sorted(model["vocab"], key=model["vocab"].get)[: self.end - 1]
 
     @classmethod
     def from_stored(cls, arguments: dict[str, Any], version: int) -> Self:
@@ -91,13 +123,7 @@ class WhisperTokenizer(Tokenizer):
 
     def text_tokenizer(self) -> tokenizers.Tokenizer:
         """The BPE alone, with no special or added token."""
-        try:
-            bpe = tokenizers.Tokenizer.from_str(json.dumps({"model": self.model}))
-        except Exception as error:  # it has no class of its own
-            raise ValueError(gist(error)) from None
-        bpe.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-        bpe.decoder = tokenizers.decoders.ByteLevel()
-        return bpe
+        return _text_tokenizer(self.model)
 
     def allowing(self, ids: Iterable[int]) -> Self:
         allowed = {id_ - 1 for id_ in ids}
@@ -196,7 +222,7 @@ class WhisperTokenizer(Tokenizer):
         return ids[1:] if ids[0] == self.space and not self.may_start_with_space else ids
 
     def encode_within_word(self, text: str) -> list[int]:
-        return [self._added_ids.get(id_, id_ + 1) for id_ in self._bpe.encode(text).ids]
+        return self._encode(text)
 
     def decode(self, ids: Sequence[int]) -> str:
         parts = []
@@ -204,22 +230,19 @@ class WhisperTokenizer(Tokenizer):
             if is_added:  # these are not spelt in bytes
                 parts += [self._added_texts[id_] for id_ in run]
             else:
-                parts.append(self._bpe.decode([id_ - 1 for id_ in run if BLANK < id_ < self.end]))
+                pieces = [self._text_pieces[id_ - 1] for id_ in run if BLANK < id_ < self.end]
+                parts.append(tokenizers.decoders.ByteLevel().decode(pieces))
         return " ".join("".join(parts).split())
 
     def covers(self, character: str) -> bool:
         return is_text(character)
-
-    def _text_pieces(self) -> list[str]:
-        vocabulary = self.model["vocab"]
-        return sorted(vocabulary, key=vocabulary.get)[: self.end - 1]
 
     def timestamp_pieces(self) -> list[str]:
         ticks = range(self.first_added - self._first_timestamp)
         return [f"<|{tick / TIMESTAMPS_A_SECOND:.2f}|>" for tick in ticks]
 
     def pieces(self) -> list[str]:
-        spelt = [piece.replace(_SPACE, WORD_START) for piece in self._text_pieces()]
+        spelt = [piece.replace(_SPACE, WORD_START) for piece in self._text_pieces]
         added = [token["content"].replace(" ", WORD_START) for token in self.added]
         return ["<blk>", *spelt, *self.specials, *self.timestamp_pieces(), *added]
 
@@ -229,7 +252,7 @@ class WhisperTokenizer(Tokenizer):
         alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
         unprintable = (byte for byte in range(256) if chr(byte) not in alphabet)
         byte_of = {x: ord(x) if ord(x) < 256 else next(unprintable) for x in alphabet}
-        spelt = [bytes(map(byte_of.__getitem__, piece)) for piece in self._text_pieces()]
+        spelt = [bytes(map(byte_of.__getitem__, piece)) for piece in self._text_pieces]
         others = (self._added_texts.get(id_, "").encode() for id_ in range(self.end, len(self)))
         return [*spelt, *others]
 
