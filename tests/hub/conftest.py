@@ -4,7 +4,6 @@ import datasets
 import huggingface_hub
 import pytest
 from huggingface_hub import constants, hf_api
-from huggingface_hub.utils import _cache_assets
 
 from elocute.io import urls
 from tests.hub.mock_hub import MockHub
@@ -30,7 +29,7 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(home / "hub"))
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
         monkeypatch.setattr(hf_api.api, "endpoint", server.url)
-        monkeypatch.setattr(_cache_assets, "HF_ASSETS_CACHE", str(home / "assets"))
+        monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(home / "assets"))
         monkeypatch.setattr(datasets.config, "HF_ENDPOINT", server.url)
         monkeypatch.setattr(datasets.config, "EXTRACTED_DATASETS_PATH", home / "extracted")
         _forget_file_systems()

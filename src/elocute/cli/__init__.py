@@ -1,5 +1,6 @@
 """The `elocute` command. Commands import what is heavy only when they run."""
 
+import contextlib
 import importlib
 import io
 import os
@@ -12,9 +13,11 @@ from typer.core import TyperGroup
 from elocute import __version__
 from elocute.cli import old_programs
 from elocute.cli.decoding import DecodingCommand
-from elocute.cli.options import ModelCommand
+from elocute.cli.options import Command, ModelCommand
+from elocute.config.plugins import has_run_plugins
 from elocute.runtime.credentials import redact
 from elocute.runtime.errors import exit_on_error
+from elocute.runtime.lifetime import without_teardown
 from elocute.runtime.machine import survive_save_requests
 
 # Each is the function `command` of the module that is named after it.
@@ -43,7 +46,7 @@ app = typer.Typer(
 for name in _COMMANDS:
     module = "evaluate" if name == "eval" else name.replace("-", "_")
     command = importlib.import_module(f"elocute.cli.{module}").command
-    app.command(name, cls=_CLASSES.get(name))(command)
+    app.command(name, cls=_CLASSES.get(name, Command))(command)
 for name, description in old_programs.DESCRIPTIONS.items():
     add = app.command(name, help=description, context_settings=old_programs.OWN_FLAGS)
     add(old_programs.command)
@@ -71,11 +74,16 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Without `arguments`, it is the whole program, and takes the command line's."""
     survive_save_requests()
     # Its warnings about a lost connection come with C++ stacks. torch reads this on import.
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     # The locale may lack a transcript's letters.
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")
-    with exit_on_error():
+    ending = contextlib.ExitStack()
+    if arguments is None:
+        # A plugin may have left a file open, which only the teardown would flush.
+        ending.enter_context(without_teardown(lambda: not has_run_plugins()))
+    with ending, exit_on_error():
         app(arguments, prog_name="elocute")

@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from elocute.cli import decoding, options
+from elocute.runtime.lifetime import importing
 from elocute.runtime.messages import show
 
 
@@ -29,10 +30,11 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Time the words of your own transcripts, and cut long recordings into utterances."""
-    from elocute.api.align import align
-
     paths, settings = options.paths_and_settings(paths)
     chosen = decoding.options_of(context)
+    with importing():
+        from elocute.api.align import align
+
     manifests = align(
         options.model_of(context, run),
         paths,

@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Argument, Context, Exit, Option
 
 from elocute.cli import options
+from elocute.runtime.lifetime import importing
 from elocute.runtime.messages import show, show_json
 
 
@@ -27,8 +28,9 @@ def command(
     plugins: options.Plugins = None,
 ) -> None:
     """Decode a whole corpus, and report its size and every problem. Fails if there is one."""
-    from elocute.api.check import check
-    from elocute.data.corpus.checking import describe
+    with importing():
+        from elocute.api.check import check
+        from elocute.data.corpus.checking import describe
 
     paths, settings = options.paths_and_settings(paths)
     findings = check(

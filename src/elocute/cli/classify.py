@@ -39,9 +39,10 @@ def command(
 ) -> None:
     """Label or score texts, pairs of texts, or audio files."""
     from elocute.data.listing import recordings_at
-    from elocute.task.origin import expect_method
 
     model = options.model_with(context, run, "classify", "a classifier")
+    from elocute.task.origin import expect_method
+
     given: list[Any] = recordings_at(inputs) if hasattr(model, "sample_rate") else inputs
     problem = getattr(model, "problem", None)
     if pair:

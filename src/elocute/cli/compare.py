@@ -4,6 +4,7 @@ from typer import Argument, Context, Option
 
 from elocute.cli import decoding, options
 from elocute.runtime.errors import ElocuteError, suggestion
+from elocute.runtime.lifetime import importing
 from elocute.runtime.messages import show, show_json
 
 _Model = Annotated[
@@ -62,8 +63,11 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Tell whether two models, or two settings, differ by more than chance."""
-    from elocute.api.compare import compare, is_details_file
-    from elocute.run.report.tables import describe_comparison
+    shared = decoding.options_of(context)
+    ours, theirs = _own_options(context, first or []), _own_options(context, second or [])
+    with importing():
+        from elocute.api.compare import compare, is_details_file
+        from elocute.run.report.tables import describe_comparison
 
     def model(name: str, loading: dict[str, Any], own: dict[str, Any]) -> Any:
         if not is_details_file(name):
@@ -73,8 +77,6 @@ def command(
             raise ElocuteError(f"{name} was decoded already, so it takes no options")
         return name
 
-    shared = decoding.options_of(context)
-    ours, theirs = _own_options(context, first or []), _own_options(context, second or [])
     comparison = compare(
         model(first_model, *ours),
         model(second_model, *theirs),

@@ -5,6 +5,7 @@ from typer import Argument, Option
 
 from elocute.cli import options
 from elocute.runtime.errors import ElocuteError
+from elocute.runtime.lifetime import importing
 from elocute.runtime.messages import show
 
 
@@ -35,9 +36,10 @@ def command(
             "write `convert SOURCE --out RUN`, or `convert --init_tf_checkpoint PREFIX "
             "--fluid_params_dir DIR`"
         )
-    from elocute.api.convert import renaming_table, to_run
-    from elocute.importers.base import read_source
-    from elocute.store.folder import RunFolder
+    with importing():
+        from elocute.api.convert import renaming_table, to_run
+        from elocute.importers.base import read_source
+        from elocute.store.folder import RunFolder
 
     model = read_source(name)
     if out:

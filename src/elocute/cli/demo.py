@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from elocute.cli import options
+from elocute.runtime.lifetime import importing
 
 
 def command(
@@ -11,6 +12,7 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train and score a recogniser on synthetic speech, in a few minutes."""
-    from elocute.api.demo import demo
+    with importing():
+        from elocute.api.demo import demo
 
     demo(out, overwrite=overwrite)

@@ -5,6 +5,7 @@ from typer import Context, Option
 
 from elocute.cli import decoding, options
 from elocute.runtime.errors import ElocuteError
+from elocute.runtime.lifetime import importing
 from elocute.runtime.messages import show, show_json
 
 
@@ -48,10 +49,11 @@ def command(
     if job and not follow:
         raise ElocuteError("--job names a following evaluator; add --follow")
 
-    from elocute.api import evaluate as evaluating
-    from elocute.run.report.tables import format_details
-    from elocute.scoring.evaluation import format_scores
-    from elocute.store.metrics_log import finite, to_json
+    with importing():
+        from elocute.api import evaluate as evaluating
+        from elocute.run.report.tables import format_details
+        from elocute.scoring.evaluation import format_scores
+        from elocute.store.metrics_log import finite, to_json
 
     scoring: dict[str, Any] = {
         "root": root,

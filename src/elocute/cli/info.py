@@ -2,6 +2,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from elocute.cli import options
+from elocute.runtime.lifetime import importing
 from elocute.runtime.messages import printable, show_json
 
 
@@ -41,8 +42,9 @@ def command(
     model: options.Model, as_json: options.Json = False, plugins: options.Plugins = None
 ) -> None:
     """Say what a model is, how large, and how far it has trained."""
-    from elocute.api.info import info
-    from elocute.run.report.outcome import Outcome
+    with importing():
+        from elocute.api.info import info
+        from elocute.run.report.outcome import Outcome
 
     facts = info(model)
     if as_json:

@@ -5,6 +5,7 @@ from typer import Argument, Option
 
 from elocute.cli import options
 from elocute.io.outputs import write_output
+from elocute.runtime.lifetime import importing
 
 
 def command(
@@ -15,7 +16,8 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write a short, commented config to edit."""
-    from elocute.api.init import init
+    with importing():
+        from elocute.api.init import init
 
     text = init(recipe)
     if out:

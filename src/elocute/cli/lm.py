@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 from typer import Argument, Context, Option
 
 from elocute.cli import options
+from elocute.runtime.lifetime import importing
 from elocute.runtime.messages import show
 
 
@@ -37,7 +38,8 @@ def command(
     plugins: options.Plugins = None,
 ) -> None:
     """Build an n-gram language model, for --lm."""
-    from elocute.api.lm import lm
+    with importing():
+        from elocute.api.lm import lm
 
     paths, settings = options.paths_and_settings(paths)
     written = lm(

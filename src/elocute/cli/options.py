@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,10 +9,12 @@ import typer
 from typer import Argument, Context, Option
 from typer.core import TyperCommand
 
+from elocute.cli.arguments import check_arguments, is_data_setting
 from elocute.config.plugins import load_plugin
 from elocute.io.outputs import already_read
 from elocute.run.recipes import RECIPES
 from elocute.runtime.errors import ElocuteError
+from elocute.runtime.lifetime import importing
 
 Recipe = Annotated[
     str, Argument(metavar="RECIPE_OR_YAML", help=f"A YAML file, or one of: {', '.join(RECIPES)}.")
@@ -109,7 +110,15 @@ Plugins = Annotated[
 Flags = dict[str, tuple[Any, Any]]  # each parameter's annotation, and its default
 
 
-class ModelCommand(TyperCommand):
+class Command(TyperCommand):
+    """Checks its arguments before it runs."""
+
+    def invoke(self, ctx: Any) -> Any:
+        check_arguments(ctx.params)
+        return ctx.invoke(self.callback, **{x.name: ctx.params[x.name] for x in self.params})
+
+
+class ModelCommand(Command):
     """Also has the flags that say how its model is loaded, which `model_of` reads."""
 
     def shared_flags(self) -> Flags:
@@ -140,13 +149,11 @@ class ModelCommand(TyperCommand):
         *own, help_flag = super().get_params(ctx)
         return [*own, *self._shared_parameters, help_flag]
 
-    def invoke(self, ctx: Any) -> Any:
-        return ctx.invoke(self.callback, **{x.name: ctx.params[x.name] for x in self.params})
-
 
 def model_of(context: Context, name: str, **instead: Any) -> Any:
     """Loaded as the command's options ask."""
-    from elocute.run.loading import load
+    with importing():
+        from elocute.run.loading import load
 
     keys = ("device", "checkpoint", "average", "task", "precision", "language")
     given = {key: context.params[key] for key in keys if key in context.params}
@@ -155,9 +162,9 @@ def model_of(context: Context, name: str, **instead: Any) -> Any:
 
 def model_with(context: Context, name: str, method: str, needed: str) -> Any:
     """As `model_of`. One without that method is refused, as it is not what is `needed`."""
+    model = model_of(context, name)
     from elocute.task.origin import expect_method
 
-    model = model_of(context, name)
     expect_method(model, method, str(context.info_name), needed)
     return model
 
@@ -167,8 +174,7 @@ def subtitle_kinds(srt: bool, vtt: bool) -> list[str]:
 
 
 def paths_and_settings(arguments: list[Path]) -> tuple[list[Path], list[str]]:
-    """Settings such as `data.suffix=.lab` may stand among a command's paths."""
-    settings = [x for x in arguments if re.match(r"data\.[\w.]+=", str(x)) and not x.exists()]
+    settings = list(filter(is_data_setting, arguments))
     if len(settings) == len(arguments):
         raise ElocuteError("there are only settings; give the corpus's path too")
     return [x for x in arguments if x not in settings], list(map(str, settings))

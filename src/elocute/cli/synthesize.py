@@ -4,11 +4,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from elocute.cli import options
+from elocute.runtime.lifetime import importing
 from elocute.runtime.messages import show
 
 
 def command(
-    texts: Annotated[
+    files: Annotated[
         list[Path],
         Argument(metavar="TEXT...", help="Files with a sentence on each line, or folders of them."),
     ],
@@ -34,10 +35,11 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Speak a text in synthetic voices, to teach a recogniser its words."""
-    from elocute.api.synthesize import synthesize
+    with importing():
+        from elocute.api.synthesize import synthesize
 
     manifest = synthesize(
-        texts,
+        files,
         out,
         voices=voices or (),
         takes=takes,

@@ -5,6 +5,8 @@ from typing import Annotated
 from typer import Option
 
 from elocute.cli import options
+from elocute.cli.arguments import check_corpora
+from elocute.runtime.lifetime import importing
 
 
 def command(
@@ -22,9 +24,13 @@ def command(
 ) -> None:
     """Train a model. The same command again resumes."""
     started = time.monotonic()  # train.minutes counts the imports too
-    from elocute.run.launch import run_training
     from elocute.run.resolve.drafting import draft_of
-    from elocute.store.folder import RunFolder
 
     draft = draft_of(recipe, overrides or ())
+    if not out.exists():
+        check_corpora(draft)
+    with importing():
+        from elocute.run.launch import run_training
+        from elocute.store.folder import RunFolder
+
     run_training(draft, RunFolder(out), started=started, overwrite=overwrite)

@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from elocute.cli import options
+from elocute.runtime.lifetime import importing
 from elocute.runtime.messages import show
 
 
@@ -20,7 +21,8 @@ def command(
     plugins: options.Plugins = None,
 ) -> None:
     """Search config keys for the best score. The same command again resumes."""
-    from elocute.api.tune import tune
+    with importing():
+        from elocute.api.tune import tune
 
     best = tune(
         recipe, *(overrides or ()), search=search, trials=trials, out=out, overwrite=overwrite

@@ -17,6 +17,7 @@ from elocute.runtime.errors import ElocuteError, gist
 
 ENTRY_POINT_GROUP = "elocute.plugins"
 _loaded_files: list[Path] = []
+_loaded_packages: list[str] = []
 
 
 def load_plugin(file: str | Path) -> None:
@@ -54,12 +55,17 @@ def plugin_files() -> list[Path]:
     return list(_loaded_files)
 
 
+def has_run_plugins() -> bool:
+    return bool(_loaded_files or _loaded_packages)
+
+
 @functools.cache
 def load_installed_plugins() -> None:
     """Imports every installed plugin, so that no name in a config picks what is imported."""
     for entry_point in metadata.entry_points(group=ENTRY_POINT_GROUP):
         try:
             entry_point.load()
+            _loaded_packages.append(entry_point.name)
         except Exception as error:
             raise ElocuteError(
                 f"the installed plugin {entry_point.name} ({entry_point.value}) fails with "

@@ -2,7 +2,7 @@
 
 import pkgutil
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from elocute.config.plugins import load_installed_plugins
@@ -29,22 +29,28 @@ class Registry:
         return list(self._built_in)
 
     def names(self) -> list[str]:
-        return [*self._built_in, *self._plugin_names()]
+        return [*self._built_in, *self.plugin_names()]
 
-    def get(self, name: str) -> Any:
-        if name in self._built_in:
-            return pkgutil.resolve_name(self._built_in[name])
-        if name not in self._plugin_names():
+    def check_name(self, name: str) -> None:
+        if name not in self._built_in and name not in self.plugin_names():
             raise UnknownKind(
                 f"there is no {self.family} named {name!r}.{suggestion(name, self.names())} The "
                 f"choices are {', '.join(self.names())}. If it is a plugin, add --plugin FILE, or "
                 "in Python import the code that registers it."
             )
+
+    def get(self, name: str) -> Any:
+        self.check_name(name)
+        if name in self._built_in:
+            return pkgutil.resolve_name(self._built_in[name])
         return _registered[self.family, name]
 
-    def in_order_of_trial(self) -> list[Any]:
-        """Users' kinds first, so that one of theirs can claim a file that ours would take too."""
-        return [self.get(name) for name in (*self._plugin_names(), *self._built_in)]
+    def in_order_of_trial(self) -> Iterator[Any]:
+        """Users' kinds first, so that one of theirs can claim a file that ours would take too.
+
+        Each is imported only when its turn comes.
+        """
+        return map(self.get, (*self.plugin_names(), *self._built_in))
 
     def name_of(self, kind: type) -> str | None:
         target = f"{kind.__module__}:{kind.__qualname__}"
@@ -59,7 +65,7 @@ class Registry:
             raise ValueError(f"{name!r} is a built-in {self.family}; choose another name")
         _registered[self.family, name] = kind
 
-    def _plugin_names(self) -> list[str]:
+    def plugin_names(self) -> list[str]:
         load_installed_plugins()
         return [name for family, name in _registered if family == self.family]
 

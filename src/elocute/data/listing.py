@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from elocute.data.formats import telephone
-from elocute.io.urls import Url
+from elocute.io.urls import Url, is_url
 from elocute.runtime.credentials import hide
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
@@ -98,6 +98,18 @@ def note_passed_over(
         # A file's name need not be UTF-8.
         message = message.encode(errors="backslashreplace").decode()
         log.log(logging.WARNING if warns else logging.INFO, "%s", message)
+
+
+def refuse_if_all_missing(names: Sequence[str]) -> None:
+    """If only some are, the rest are still worth the work."""
+
+    def is_missing(name: str) -> bool:
+        may_be_elsewhere = name == "-" or "#" in name or is_url(name)  # `#` names a shard's member
+        return not (may_be_elsewhere or os.path.exists(name))  # noqa: PTH110
+
+    if names and all(map(is_missing, names)):
+        others = f", nor any of the other {len(names) - 1:,}" if len(names) > 1 else ""
+        raise ElocuteError(f"there is no audio file {names[0]}{others}")
 
 
 def recordings_at(names: Sequence[str]) -> list[str]:

@@ -16,7 +16,7 @@ from elocute.importers.source import Source, Tensors
 from elocute.importers.torch_files import read_torch_file
 from elocute.io.hub import Repository
 from elocute.io.json_files import read_json_object
-from elocute.io.paths import expand_home
+from elocute.io.paths import expand_home, is_local_model
 from elocute.runtime.errors import ElocuteError, listing
 
 # The first BERTs' configs state no type.
@@ -135,7 +135,7 @@ def _refuse(model: ModelPath) -> NoReturn:
 
 def import_model(model: ModelPath) -> Source:
     """By the first importer that knows its kind."""
-    if model.repository and IMPORTERS.names() != IMPORTERS.built_in_names():
+    if model.repository and IMPORTERS.plugin_names():
         # Users' importers read the weights from the folder.
         model.repository.fetch_all(folders.weight_files(model.files))
     importer = _importer_for(model) or _refuse(model)
@@ -154,6 +154,6 @@ def read_source(
 ) -> Source:
     """`name` is a path or, failing that, a name on the hub."""
     model = ModelPath(name, expand_home(name), with_progress, language, settings=settings or {})
-    # A TensorFlow checkpoint is named by a prefix, which is no file.
-    is_local = model.path.exists() or _importer_for(model)
+    of_users = (IMPORTERS.get(kind)() for kind in IMPORTERS.plugin_names())
+    is_local = is_local_model(model.path) or any(x.recognizes(model) for x in of_users)
     return import_model(model if is_local else model.on_hub())

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import importlib
 import json
 import re
 import time
@@ -18,6 +19,10 @@ from elocute.runtime.errors import ElocuteError, gist, import_extra
 Result = TypeVar("Result")
 Kind = Literal["model", "dataset"]
 _COMMIT = re.compile(r"[0-9a-f]{40}")
+_NAME = re.compile(
+    r"(?:https://(?:huggingface|hf)\.co/|hf://)?(\w[\w.-]*(?:/\w[\w.-]*)?)/?(?:@([\w./-]+))?"
+)
+_FILE_NAME = re.compile(r"\.(nemo|pt|pth|bin|safetensors|ckpt|pdparams)$", re.I)
 _NOTES_VERSION = "v1"
 _TIMEOUT_SECONDS = 60
 _CHECK_SECONDS = 3  # for the hub to say whether a cached copy is the latest
@@ -59,6 +64,26 @@ def advice_on(error: BaseException) -> str:
     )
 
 
+def _client(name: str, kind: Kind) -> Any:
+    """It imports its parts as they are used. All but `constants` take long."""
+    extra = "hub" if kind == "model" else "datasets"
+    client = import_extra("huggingface_hub", extra, f"{name} is not local, and the hub")
+    importlib.import_module("huggingface_hub.constants")
+    return client
+
+
+def _cached_folder(client: Any, repo_id: str, revision: str | None, kind: Kind) -> Path | None:
+    """By the layout that the client documents for its cache."""
+    cache = Path(client.constants.HF_HUB_CACHE).expanduser().resolve()
+    home = cache / f"{kind}s--{repo_id.replace('/', '--')}"
+    commit = revision or "main"
+    if not _COMMIT.fullmatch(commit):
+        with contextlib.suppress(OSError, ValueError):
+            commit = (home / "refs" / commit).read_text().strip()
+    folder = home / "snapshots" / commit
+    return folder if _COMMIT.fullmatch(commit) and folder.is_dir() else None
+
+
 class Repository:
     """One commit of it. A file is downloaded when it is first fetched.
 
@@ -68,12 +93,11 @@ class Repository:
 
     def __init__(self, repo_id: str, revision: str | None = None, kind: Kind = "model") -> None:
         self.name = f"{repo_id}@{revision}" if revision else repo_id
-        extra = "hub" if kind == "model" else "datasets"
-        self._hub = import_extra("huggingface_hub", extra, f"{self.name} is not local, and the hub")
+        self._hub = _client(self.name, kind)
         self.id, self.kind = repo_id, kind
         self._revision = revision
         self._address = {"repo_id": repo_id, "repo_type": kind}
-        self.folder = self._cached_folder()
+        self.folder = _cached_folder(self._hub, repo_id, revision, kind)
         """Where its files are. None until there is one."""
         self.commit = self.folder.name if self.folder else ""
         known = self._note("files") if self._is_settled() else None
@@ -98,14 +122,6 @@ class Repository:
         except Exception as error:  # the client has many kinds
             raise ElocuteError(f"{self.name}: {advice_on(error)}") from None
 
-    def _cached_folder(self) -> Path | None:
-        with contextlib.suppress(OSError, ValueError):  # ValueError: it is no name
-            cached = self._hub.snapshot_download(
-                **self._address, revision=self._revision, allow_patterns=[], local_files_only=True
-            )
-            return Path(cached)
-        return None
-
     def _is_settled(self) -> bool:
         if self._revision or self.kind == "dataset":
             return bool(_COMMIT.fullmatch(self._revision or ""))
@@ -114,6 +130,8 @@ class Repository:
         return False
 
     def _listed(self) -> list[str]:
+        if self.folder and self._hub.constants.HF_HUB_OFFLINE:
+            return self._cached_files(self.folder)
         address = {**self._address, "revision": self._revision}
         look_up = functools.partial(self._hub.repo_info, **address)
         if not self.folder:
@@ -122,17 +140,23 @@ class Repository:
             try:
                 latest = look_up(timeout=_CHECK_SECONDS).sha
             except Exception:  # whatever keeps the hub from answering, the cache has a copy
-                cached = (x.relative_to(self.folder) for x in self.folder.rglob("*") if x.is_file())
-                return self._note("files") or sorted(map(str, cached))
+                if known := self._note("files"):
+                    self._keep_note("files", known)  # so that the next command does not wait too
+                return self._cached_files(self.folder)
         if latest != self.commit:
             self.folder, self.commit = None, latest
         files = self._note("files") or self.ask(lambda: self._hub.list_repo_files(**address))
         self._keep_note("files", files)  # again, for its time
         return files
 
+    def _cached_files(self, folder: Path) -> list[str]:
+        cached = (x.relative_to(folder) for x in folder.rglob("*") if x.is_file())
+        return self._note("files") or sorted(map(str, cached))
+
     def _note_path(self, key: str) -> Path:
         name = hashlib.sha256(f"{self.kind} {self.pinned} {key}".encode()).hexdigest()[:32]
-        return self._hub.cached_assets_path("elocute", "listings", _NOTES_VERSION) / f"{name}.json"
+        assets = Path(self._hub.constants.HF_ASSETS_CACHE).expanduser()
+        return assets / "elocute" / "listings" / _NOTES_VERSION / f"{name}.json"
 
     def _note(self, key: str) -> Any:
         """What was kept about the cached commit, if anything."""
@@ -142,7 +166,9 @@ class Repository:
 
     def _keep_note(self, key: str, names: list[str]) -> None:
         with contextlib.suppress(OSError):  # a shared cache may be read-only
-            write_atomically(self._note_path(key), json.dumps(names))
+            path = self._note_path(key)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, json.dumps(names))
 
     def remembered(self, key: str, request: Callable[[], list[str]]) -> list[str]:
         """Names that the hub is asked for only once for each commit."""
@@ -156,6 +182,8 @@ class Repository:
         return bool(self.folder and (self.folder / file).is_file())
 
     def fetch(self, file: str) -> Path:
+        if self.folder and self.has_cached(file):
+            return self.folder / file
         # The first is asked for by the revision's name, so that the cache learns its commit.
         revision = self.commit if self.folder else self._revision
         address = {**self._address, "filename": file, "revision": revision}
@@ -172,3 +200,22 @@ class Repository:
         first = list(map(self.fetch, wanted[:1]))
         with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
             return [*first, *pool.map(self.fetch, wanted[1:])]
+
+
+def _id_and_revision(name: str) -> tuple[str, str | None]:
+    match = _NAME.fullmatch(name)
+    if not match or (_FILE_NAME.search(name) and Path(name).parent.is_dir()):
+        raise ElocuteError(f"{name}: there is no such file or folder")
+    return match[1], match[2]
+
+
+def repository_named(name: str) -> Repository:
+    """A model's name, which may be its page's address, and may end in `@revision`."""
+    return Repository(*_id_and_revision(name))
+
+
+def check_model_name(name: str) -> None:
+    """Refuses one that neither the cache nor the hub has."""
+    repo_id, revision = _id_and_revision(name)
+    if not _cached_folder(_client(name, "model"), repo_id, revision, "model"):
+        Repository(repo_id, revision)

@@ -18,6 +18,12 @@ def expand_home(name: str | Path) -> Path:
         return Path(name)
 
 
+def is_local_model(path: Path) -> bool:
+    """A TensorFlow checkpoint is named by its files' prefix, which is no file itself."""
+    prefix = re.sub(r"\.(meta|data-\d+-of-\d+)$", "", str(path))
+    return path.exists() or Path(f"{prefix}.index").is_file()
+
+
 def expand_pattern(path: Path) -> list[Path]:
     """The path itself if it exists; else those that match its `*` or its `{000..123}`."""
     matches = _matches(path)

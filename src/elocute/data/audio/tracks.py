@@ -23,7 +23,6 @@ from elocute.data.cache.folder import cache_path
 from elocute.data.cache.keys import Stamp, known_stamp
 from elocute.data.cache.paged import PagedEntry
 from elocute.data.formats import telephone
-from elocute.io.ranges import RangeFile
 from elocute.io.urls import is_url
 from elocute.runtime.errors import DataUnavailable, ElocuteError
 
@@ -70,6 +69,8 @@ def _bytes_of(member: Member, headers_only: bool = False) -> Iterator[BinaryIO]:
             raise DataUnavailable(f"{member.file} has become shorter")
         yield io.BytesIO(data)
         return
+    from elocute.io.ranges import RangeFile  # it imports fsspec
+
     failures: list[Exception] = []
 
     def read_range(start: int, size: int) -> bytes:
