@@ -136,7 +136,7 @@ def test_no_number_is_large_enough_to_overflow():
     numbers = [x for x in all_possible_keys() if type(x.field.default) in (int, float)]
     numbers = [x for x in numbers if not re.search(r"\*|aux_heads|loss_terms", x.key)]
     assert len({number.key for number in numbers}) > 80
-    for key, _, choices in numbers:
+    for key, _, choices, _ in numbers:
         draft = draft_of({}, [*(f"{name}={kind}" for name, kind in choices), f"{key}={10**30}"])
         with pytest.raises(ElocuteError, match=rf"{key}(:.* too large| should be (less|16000))"):
             build_config(draft)
