@@ -17,7 +17,15 @@ from torch.nn.utils.rnn import pad_sequence
 
 import elocute
 from elocute.speech.search.ngrams.arpa import read_arpa
-from elocute.speech.search.ngrams.model import END, START, UNKNOWN, NgramModel, SummingModel
+from elocute.speech.search.ngrams.model import (
+    END,
+    START,
+    UNKNOWN,
+    NgramModel,
+    SummingModel,
+    summing_tables_of,
+    tables_of,
+)
 from tests.corpora import entries_of, real_data
 
 CPU = torch.device("cpu")
@@ -68,7 +76,7 @@ def text(tmp_path_factory):
 
 
 def our_scores(path, lines):
-    model = NgramModel(read_arpa(path), CPU)
+    model = NgramModel(tables_of(read_arpa(path)), CPU)
     ids = {unit: id_ for id_, unit in enumerate(model.units)}
     rows = [[ids.get(word, UNKNOWN) for word in line.split(" ") if word] for line in lines]
     padded = pad_sequence([torch.tensor([*row, END]) for row in rows], padding_value=-1)
@@ -103,7 +111,7 @@ def test_another_toolkits_file_scores_as_in_kenlm(tmp_path, first_word):
 @pytest.mark.parametrize(("order", "prune"), [(1, 0), (3, 0), (4, 2)])
 def test_each_distribution_sums_to_one_and_so_do_ranges_of_it(text, tmp_path, order, prune):
     path = elocute.lm(text, tmp_path / "lm.arpa", order=order, prune=prune).path
-    model = SummingModel(read_arpa(path), CPU)
+    model = SummingModel(summing_tables_of(read_arpa(path)), CPU)
     units, history = torch.arange(len(model.units)), model.start
     for unit in (3, 4, 3, 3, UNKNOWN, 20, END, START):
         chances = model.log_probs(history, units).exp()
@@ -229,4 +237,4 @@ def test_a_rounding_error_is_a_probability_of_one(tmp_path):
 def test_a_broken_file_is_named(tmp_path, old, new, message):
     (path := tmp_path / "lm.arpa").write_text(BY_HAND.replace(old, new))
     with pytest.raises((elocute.ElocuteError, ValueError), match=message):
-        NgramModel(read_arpa(path), CPU)
+        NgramModel(tables_of(read_arpa(path)), CPU)

@@ -4,13 +4,14 @@ import itertools
 import math
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from elocute.io.text import read_lines
 from elocute.runtime.errors import ElocuteError
+from elocute.runtime.progress import progress
 from elocute.speech.search.ngrams.model import SPECIAL_UNITS, UNKNOWN, Ngrams, Order
 
 NEVER = -99.0  # the format's logarithm of 0
@@ -77,6 +78,13 @@ def _with_special_units(unigrams: Order) -> Order:
     return Order._make(map(np.concatenate, zip(unigrams, added, strict=True)))
 
 
+def _counted(lines: Lines, advance: Callable[[float], None]) -> Lines:
+    for count, line in enumerate(lines, 1):
+        if count % _LINES_AT_A_TIME == 0:
+            advance(_LINES_AT_A_TIME)
+        yield line
+
+
 def read_arpa(path: Path) -> Ngrams:
     """It may be compressed."""
     if path.is_file():
@@ -100,11 +108,13 @@ def read_arpa(path: Path) -> Ngrams:
         raise _fault(path, number, "there should be a count, such as `ngram 1=500`")
     ids = {unit: id_ for id_, unit in enumerate(SPECIAL_UNITS)}
     orders = []
-    for length, promised in enumerate(counts, 1):
-        if line != f"\\{length}-grams:":
-            raise _fault(path, number, f"this should be \\{length}-grams:")
-        order, number, line = _read_order(path, lines, number, length, promised, ids)
-        orders.append(order)
+    with progress(f"Reading {path.name}", sum(counts)) as advance:
+        entries = _counted(lines, advance)
+        for length, promised in enumerate(counts, 1):
+            if line != f"\\{length}-grams:":
+                raise _fault(path, number, f"this should be \\{length}-grams:")
+            order, number, line = _read_order(path, entries, number, length, promised, ids)
+            orders.append(order)
     if line != "\\end\\":
         raise _fault(path, number, "this should be \\end\\")
     return Ngrams(sorted(ids, key=ids.__getitem__), [_with_special_units(orders[0]), *orders[1:]])

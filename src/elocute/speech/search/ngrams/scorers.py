@@ -25,7 +25,11 @@ from elocute.speech.search.ngrams.model import (
     NgramModel,
     Ngrams,
     SummingModel,
+    Tables,
+    summing_tables_of,
+    tables_of,
 )
+from elocute.speech.search.ngrams.stored import cached_tables
 
 _OTHER_SPACE = "|"  # as wav2vec2's users write it
 _MOSTLY = 0.9
@@ -54,10 +58,11 @@ def is_of_tokens(ngrams: Ngrams) -> bool:
 class TokenScorer:
     """A state is the model's history."""
 
-    def __init__(self, ngrams: Ngrams, tokenizer: Tokenizer, device: torch.device) -> None:
+    def __init__(self, tables: Tables, tokenizer: Tokenizer, device: torch.device) -> None:
         """Raises ValueError if the model's tokens are another recogniser's."""
+        self._model = NgramModel(tables, device)
         pieces, texts = tokenizer.pieces(), tokenizer.token_texts()
-        units = _as_pieces(ngrams.units[len(SPECIAL_UNITS) :], set(pieces))
+        units = _as_pieces(self._model.units[len(SPECIAL_UNITS) :], set(pieces))
         foreign = set(units).difference(pieces)
         if sum(len(unit) > 1 for unit in foreign) > (1 - _MOSTLY) * len(units):
             raise ValueError(f"it has tokens that the recogniser lacks, such as {min(foreign)!r}")
@@ -71,7 +76,6 @@ class TokenScorer:
         words = [
             len(split_words(text)) if has_unspaced(text) else text.startswith(" ") for text in texts
         ]
-        self._model = NgramModel(ngrams, device)
         self.start = self._model.start
         self._unit_of = torch.tensor(unit_of, device=device)
         self._is_ignored = torch.tensor(is_ignored, device=device)
@@ -147,6 +151,23 @@ def _entropy(words: list[bytes]) -> float:
     return float(-shares @ np.log(shares))
 
 
+def _word_tables_of(ngrams: Ngrams) -> Tables:
+    """The words are sorted by their spelling, so that those with one prefix are a range."""
+    specials = len(SPECIAL_UNITS)
+    spelt = list(map(_letters, ngrams.units))
+    unigrams = ngrams.orders[0]
+    log_probs = unigrams.log_probs[unigrams.grams[:, 0].argsort()].tolist()
+    by_spelling = sorted(range(specials, len(spelt)), key=lambda i: (spelt[i], -log_probs[i]))
+    words = [spelt[id_] for id_ in by_spelling]
+    prefixes = torch.from_numpy(_prefix_table(words))
+    return summing_tables_of(ngrams.reordered([*range(specials), *by_spelling])) | {
+        "prefix_hashes": prefixes[:, 0].contiguous(),
+        "prefix_ranges": prefixes[:, 1:].contiguous(),
+        "letter_cost": torch.tensor(_entropy(words), dtype=torch.float64),
+        "unknown_log_prob": torch.tensor(math.log(10) * log_probs[UNKNOWN], dtype=torch.float64),
+    }
+
+
 def _check_fit(words: list[str], tokenizer: Tokenizer) -> None:
     tried = words[:: 1 + len(words) // _WORDS_TRIED]
     if is_mostly_unspaced(tried):
@@ -168,21 +189,16 @@ class WordScorer:
     add up to its own log-probability. Case and punctuation are ignored.
     """
 
-    def __init__(self, ngrams: Ngrams, tokenizer: Tokenizer, device: torch.device) -> None:
+    def __init__(self, tables: Tables, tokenizer: Tokenizer, device: torch.device) -> None:
         """Raises ValueError if the model is of no use to this recogniser."""
-        specials = len(SPECIAL_UNITS)
-        _check_fit(ngrams.units[specials:], tokenizer)
-        spelt = list(map(_letters, ngrams.units))
-        unigrams = ngrams.orders[0]
-        log_probs = unigrams.log_probs[unigrams.grams[:, 0].argsort()].tolist()
-        by_spelling = sorted(range(specials, len(spelt)), key=lambda i: (spelt[i], -log_probs[i]))
-        words = [spelt[id_] for id_ in by_spelling]
-        self._model = SummingModel(ngrams.reordered([*range(specials), *by_spelling]), device)
-        prefixes = torch.from_numpy(_prefix_table(words)).to(device)
-        self._hashes, self._ranges = prefixes[:, 0].contiguous(), prefixes[:, 1:]
-        self._letter_cost = _entropy(words)
+        self._model = SummingModel(tables, device)
+        words = self._model.units[len(SPECIAL_UNITS) :]
+        _check_fit(words, tokenizer)
+        self._hashes = tables["prefix_hashes"].to(device)
+        self._ranges = tables["prefix_ranges"].to(device)
+        self._letter_cost = float(tables["letter_cost"])
         # <unk> has the probability of one unknown word, and here it stands for them all.
-        room = math.log(_MOST_UNKNOWN) - math.log(10) * log_probs[UNKNOWN]
+        room = math.log(_MOST_UNKNOWN) - float(tables["unknown_log_prob"])
         self._unknown_words = min(math.log(len(words)), room)
 
         texts = tokenizer.token_texts()
@@ -239,11 +255,17 @@ class WordScorer:
         return weights.of(word + end.clamp_min(LEAST_LOG_PROB), states[..., 1] > 0)
 
 
+def _read_tables(path: Path) -> Tables:
+    ngrams = read_arpa(path)
+    return tables_of(ngrams) if is_of_tokens(ngrams) else _word_tables_of(ngrams)
+
+
 def read_scorer(path: Path, tokenizer: Tokenizer, device: torch.device) -> Scorer:
     with memory_advice(f"reading {path}", "use a language model that is pruned, or of lower order"):
-        ngrams = read_arpa(path)
         try:
-            return (TokenScorer if is_of_tokens(ngrams) else WordScorer)(ngrams, tokenizer, device)
+            tables = cached_tables(path, lambda: _read_tables(path))
+            scorer = WordScorer if "prefix_hashes" in tables else TokenScorer
+            return scorer(tables, tokenizer, device)
         except ValueError as error:
             raise ElocuteError(
                 f"{path} cannot be used: {error}. Build one with `elocute lm TEXT --model MODEL`"
