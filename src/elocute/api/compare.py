@@ -40,7 +40,7 @@ def _side(model: ModelOrRun, own: DecodeOptions, shared: dict[str, Any]) -> _Sid
             raise ElocuteError(f"{model} was decoded already, so it takes no options")
         return _Side(str(model), read_details(Path(str(model))))
     arguments: dict[str, Any] = {**shared, **own}
-    with open_model(model, language=arguments.get("language")) as module:
+    with open_model(model, language=arguments.get("language"), may_quantize=True) as module:
         origin = origin_of(module)
         name = f"{origin.name} {describe_options(own)}".strip()
         return _Side(name, evaluate(module, **arguments).rows, origin.run)

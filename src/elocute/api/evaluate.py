@@ -4,9 +4,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import nn
-
 from elocute.data.example import clean_text
 from elocute.data.phrases import folded_words
 from elocute.io.outputs import Outputs
@@ -16,11 +13,11 @@ from elocute.run.evaluating import Scoring
 from elocute.run.following import follow_run
 from elocute.run.inputs import recognizer_files
 from elocute.run.loading import ModelOrRun, open_model
+from elocute.run.precision import precision_of
 from elocute.run.report.page import result_page
 from elocute.run.report.results import Result, Scores, keep_result, parts_of, source_of
 from elocute.run.report.sharing import corpus_names, describe_options
 from elocute.run.resolve.drafting import Data, paths_of
-from elocute.runtime.devices import PRECISIONS
 from elocute.runtime.errors import ElocuteError
 from elocute.scoring.evaluation import Evaluation
 from elocute.scoring.groups import group_scores
@@ -79,7 +76,7 @@ def evaluate(
     scoring = Scoring(paths, decoding, root, allow_commands, settings, normalize, batch_size)
     with (
         Outputs([details, report], recognizer_files(model, decoding), overwrite) as outputs,
-        open_model(model, language=decoding.get("language")) as module,
+        open_model(model, language=decoding.get("language"), may_quantize=True) as module,
     ):
         if terms is not None:
             expect_method(module, "recognize", "--terms", "a recogniser")
@@ -95,7 +92,8 @@ def evaluate(
         texts[Path(details)] = "".join(f"{to_json(dict(row))}\n" for row in result.rows)
     if keep or report:
         interval = result.details.get("wer_interval")
-        options = {"normalize": normalize or None, **decoding, "precision": _precision(module)}
+        precision = None if precision_of(module) == "fp32" else precision_of(module)
+        options = {"normalize": normalize or None, **decoding, "precision": precision}
         stored = Result(
             data=corpus_names(paths),
             source=source_of(paths, root, settings),
@@ -130,12 +128,6 @@ def _read_terms(terms: str | Path | Sequence[str]) -> list[str]:
     if not (listed := list(filter(folded_words, phrases))):
         raise ElocuteError(f"{name}: no term is listed; put a word or a phrase on each line")
     return listed
-
-
-def _precision(model: nn.Module) -> str | None:
-    """None for float32, in which a model ships."""
-    dtypes = {parameter.dtype for parameter in model.parameters()} - {torch.float32}
-    return next((name for name, dtype in PRECISIONS.items() if dtype in dtypes), None)
 
 
 def follow(

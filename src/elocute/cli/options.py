@@ -37,7 +37,9 @@ Model = Annotated[
 Texts = Annotated[list[str], Argument(metavar="TEXT...", help="Texts; - for each line of stdin.")]
 Json = Annotated[bool, Option("--json", help="Write JSON to stdout.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1, ...")]
-Precision = Annotated[str, Option(help="fp32, fp16 or bf16. auto is a half precision on a GPU.")]
+Precision = Annotated[
+    str, Option(help="fp32, fp16, bf16 or int8. auto is the quickest that suits the model.")
+]
 Language = Annotated[
     str | None,
     Option(metavar="CODE", help="What is spoken: fr for Whisper, fra for MMS. [default: detected]"),
@@ -157,7 +159,7 @@ def model_of(context: Context, name: str, **instead: Any) -> Any:
 
     keys = ("device", "checkpoint", "average", "task", "precision", "language")
     given = {key: context.params[key] for key in keys if key in context.params}
-    return load(name, **given | instead)
+    return load(name, may_quantize="precision" in given, **given | instead)
 
 
 def model_with(context: Context, name: str, method: str, needed: str) -> Any:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from elocute.config.draft import Author, Draft
 from elocute.importers.accounting import refuse_strays
-from elocute.nn.meta_device import is_placeholder
+from elocute.nn.meta_device import take_over
 from elocute.runtime.errors import ElocuteError, listing
 from elocute.runtime.messages import log
 
@@ -130,9 +130,7 @@ class Source:
                 )
         if not given:
             raise ElocuteError(f"{self.name} has none of this model's tensors")
-        for name, parameter in model.named_parameters():
-            if is_placeholder(parameter) and name in given:
-                parameter.data = given[name] = given[name].to(parameter.dtype).contiguous()
+        take_over(model, given)
         model.load_state_dict(given, strict=False)
         fresh = list(dict.fromkeys(_module_of(name) for name in wanted if name not in given))
         ending = f"; these are new:{listing(fresh)}" if fresh else "."

@@ -13,10 +13,12 @@ import torch
 from elocute.importers.accounting import check_unquantised
 from elocute.importers.foreign import refuse_file
 from elocute.io.inflating import check_growth
+from elocute.io.outputs import note_reads
 from elocute.runtime.errors import ElocuteError, gist, is_out_of_memory
 
 
 def read_torch_file(path: Path) -> Any:
+    note_reads(lambda: [path])
     with _damage_named(path):
         refuse_file(path)
         if path.suffix == ".safetensors":

@@ -7,13 +7,16 @@ a stride of 0, so that using it by mistake cannot pass for a result.
 
 import contextlib
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
+
+_INITIALIZERS = {"normal_", "uniform_", "kaiming_uniform_", "constant_", "fill_", "zero_"}
 
 
 def placeholder_like(tensor: Tensor, device: torch.device) -> Tensor:
@@ -32,6 +35,19 @@ def _placeholders(model: nn.Module, device: torch.device) -> dict[int, Any]:
     }
 
 
+class _WithoutInitializing(TorchFunctionMode):
+    """A meta tensor has no values to set, and torch would import its compiler to set them."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        tensor = args[0] if args else kwargs.get("tensor")
+        if getattr(func, "__name__", "") in _INITIALIZERS and getattr(tensor, "is_meta", False):
+            return tensor
+        return func(*args, **kwargs)
+
+
 def _build_on_meta(build: Callable[[], nn.Module]) -> nn.Module:
     """Only the parameters. Buffers are computed as usual, since checkpoints lack some of them."""
     moved: Any = WeakIdKeyDictionary()  # a parameter that is registered twice must stay one
@@ -43,7 +59,8 @@ def _build_on_meta(build: Callable[[], nn.Module]) -> nn.Module:
             parameter, nn.Parameter(parameter.to("meta"), parameter.requires_grad)
         )
 
-    with register_module_parameter_registration_hook(to_meta):  # type: ignore[arg-type]
+    hook = register_module_parameter_registration_hook(to_meta)  # type: ignore[arg-type]
+    with hook, _WithoutInitializing():
         return build()
 
 
@@ -58,6 +75,13 @@ def build_without_weights(build: Callable[[], nn.Module], device: torch.device) 
         for name, parameter in list(module.named_parameters(recurse=False, remove_duplicate=False)):
             setattr(module, name, placeholders[id(parameter)])
     return model
+
+
+def take_over(model: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """Its placeholders become the weights of their names and shapes, with no copy made."""
+    for name, parameter in model.named_parameters():
+        if is_placeholder(parameter) and name in weights and weights[name].shape == parameter.shape:
+            parameter.data = weights[name].to(parameter.dtype).contiguous()
 
 
 def copy_without_weights(

@@ -27,12 +27,15 @@ class Attention(nn.Module):
     def _by_head(self, x: Tensor) -> Tensor:
         return x.unflatten(-1, (self.heads, -1))
 
+    def keys_and_values(self, source: Tensor) -> tuple[Tensor, Tensor]:
+        return self._by_head(self.key(source)), self._by_head(self.value(source))
+
     def forward(self, x: Tensor, source: Tensor, layout: Attends, cache: Cache | None) -> Tensor:
         queries = self._by_head(self.query(x))
         if cache is not None and cache.is_complete:
             keys, values = cache.keys, cache.values
         else:
-            keys, values = self._by_head(self.key(source)), self._by_head(self.value(source))
+            keys, values = self.keys_and_values(source)
             if cache is not None:
                 cache.append(keys, values)
                 keys, values = cache.keys, cache.values

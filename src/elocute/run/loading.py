@@ -6,7 +6,7 @@ import functools
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,11 +16,20 @@ from elocute.config.keys import settings_of, task_prefix
 from elocute.config.trees import first_name
 from elocute.importers.base import read_source
 from elocute.importers.source import Source
-from elocute.nn.meta_device import build_without_weights
+from elocute.nn.meta_device import build_without_weights, take_over
 from elocute.nn.size_limit import no_larger_than
+from elocute.run.precision import (
+    device_for,
+    files_read,
+    fill_quantized,
+    is_quickest_in_int8,
+    precision_of,
+    prepare_for_inference,
+    quantize,
+)
 from elocute.run.resolve.drafting import draft_of
 from elocute.run.resolve.task_configs import build_task_config, task_names
-from elocute.runtime.devices import PRECISIONS, choose_device, preserve_random_state
+from elocute.runtime.devices import preserve_random_state
 from elocute.runtime.errors import ElocuteError, listing, memory_advice
 from elocute.runtime.messages import log, only_errors
 from elocute.store.baseline import warn_if_worse
@@ -28,11 +37,13 @@ from elocute.store.folder import RunFolder
 from elocute.store.selection import candidate_steps, select_weights
 from elocute.task.config import TaskConfig
 from elocute.task.loss_terms import LOSS_TERMS_KEY
-from elocute.task.origin import Origin, expect_method, origin_of, set_origin
+from elocute.task.origin import Origin, origin_of, set_origin
 
 ModelOrRun = nn.Module | str | Path
 """What `elocute.load` returned, or a name for it to load."""
 LARGE_MODEL = 3 * 10**8  # parameters
+_CPU = torch.device("cpu")
+_Choice = Callable[[TaskConfig], bool]
 
 
 @memory_advice("loading the model", "use a smaller model, or a device with more memory")
@@ -44,29 +55,70 @@ def load(
     task: str | None = None,
     precision: str = "auto",
     language: str | None = None,
+    may_quantize: bool = False,
 ) -> Any:
-    """As `elocute.load`."""
+    """As `elocute.load`. If it `may_quantize`, the precision "auto" is int8 where that suits."""
+    target = device_for(precision, device)
+
+    def takes_int8(config: TaskConfig) -> bool:
+        if precision == "auto":
+            return may_quantize and is_quickest_in_int8(config, target)
+        return precision == "int8"
+
     folder = RunFolder(run)
     if folder.exists():
-        weights = select_weights(folder, checkpoint, average)
-        with no_larger_than(weights, str(folder)):
-            model = build_stored_model(folder, task)
-        load_weights(model, weights, folder, task)
-        steps = tuple(candidate_steps(folder, checkpoint)[:average])
-        set_origin(model, origin_of(model)._replace(steps=steps))
-        warn_if_worse(folder, checkpoint)
+        model = _load_run(folder, checkpoint, average, task, takes_int8)
     else:
-        source = read_source(str(run), language=language)
+        with files_read() as files:
+            source = read_source(str(run), language=language)
         if (str(checkpoint), average, task) != ("last", 1, None):
             raise ElocuteError(f"{run} is no run, so it has no checkpoints or tasks to choose from")
-        model = build_source_model(source)
-        set_origin(model, origin_of(model)._replace(language=language))
-    prepare_for_inference(model, choose_device(device), precision)
+        model = _load_source(source, files, language, takes_int8)
+    if precision_of(model) != "int8":
+        prepare_for_inference(model, target, precision)
+    return model
+
+
+def _load_run(
+    folder: RunFolder, checkpoint: str | int, average: int, task: str | None, takes_int8: _Choice
+) -> nn.Module:
+    weights = select_weights(folder, checkpoint, average)
+    config = model_config(folder, task)
+    is_int8 = takes_int8(config)
+    build = functools.partial(config.build_model, folder.task_folder(task))
+    with no_larger_than(weights, str(folder)), preserve_random_state():
+        model = (build_without_weights(build, _CPU) if is_int8 else build()).eval()
+    load_weights(model, weights, folder, task)
+    steps = tuple(candidate_steps(folder, checkpoint)[:average])
+    set_origin(model, Origin(folder.path, config, load, task, steps))
+    warn_if_worse(folder, checkpoint)
+    if is_int8:
+        quantize(model)
+    return model
+
+
+def _load_source(
+    source: Source, files: list[Path], language: str | None, takes_int8: _Choice
+) -> nn.Module:
+    config = _source_config(source)
+    is_int8 = takes_int8(config)
+    model = _unfilled(source, config, is_empty=is_int8 or _is_large(source))
+    set_origin(model, origin_of(model)._replace(language=language))
+    if is_int8:
+        fill_quantized(model, functools.partial(_fill, model, source), files)
+    else:
+        _fill(model, source)
     return model
 
 
 def build_source_model(source: Source) -> nn.Module:
     """The source as it is, with no run around it."""
+    model = _unfilled(source, _source_config(source), is_empty=_is_large(source))
+    _fill(model, source)
+    return model
+
+
+def _source_config(source: Source) -> TaskConfig:
     if not (source.recipe or source.untouched):
         raise ElocuteError(
             f"{source.name} is an encoder with no head; give it one with "
@@ -74,16 +126,32 @@ def build_source_model(source: Source) -> nn.Module:
         )
     draft = draft_of(source.recipe) if source.recipe else Draft()
     source.configure_run(draft, None)
-    config = build_task_config(draft, None)
+    return build_task_config(draft, None)
+
+
+def _is_large(source: Source) -> bool:
+    return sum(tensor.numel() for tensor in source.weights.values()) >= LARGE_MODEL
+
+
+def _unfilled(source: Source, config: TaskConfig, is_empty: bool) -> nn.Module:
+    """One that `is_empty` has no weights of its own, and takes over the source's memory."""
     with tempfile.TemporaryDirectory() as scratch, preserve_random_state(), only_errors():
         for name, data in source.run_files(settings_of(config)).items():
             (Path(scratch) / name).write_bytes(data)
-        model = _unfilled(functools.partial(config.build_model, Path(scratch)), source).eval()
-        source.fill(model)
-    _check_whole(model, source)
+        build = functools.partial(config.build_model, Path(scratch))
+        with no_larger_than(source.weights, source.name):
+            model = build_without_weights(build, _CPU) if is_empty else build()
+    if is_empty and not all(name in source.weights for name, _ in model.named_parameters()):
+        return _unfilled(source, config, is_empty=False)
     origin = Origin(Path(source.name), config, load, pinned=source.pinned, license=source.license)
     set_origin(model, origin)
-    return model
+    return model.eval()
+
+
+def _fill(model: nn.Module, source: Source) -> None:
+    with only_errors():
+        source.fill(model)
+    _check_whole(model, source)
 
 
 def _check_whole(model: nn.Module, source: Source) -> None:
@@ -98,39 +166,13 @@ def _check_whole(model: nn.Module, source: Source) -> None:
         log.warning("%s has no pooler, so its `pooled_output` means nothing", source.name)
 
 
-def _unfilled(build: Callable[[], nn.Module], source: Source) -> nn.Module:
-    """A large model starts without weights, so that it takes over the source's memory."""
-    if sum(tensor.numel() for tensor in source.weights.values()) >= LARGE_MODEL:
-        with no_larger_than(source.weights, source.name):
-            model = build_without_weights(build, torch.device("cpu"))
-        if all(name in source.weights for name, _ in model.named_parameters()):
-            return model
-    with no_larger_than(source.weights, source.name):
-        return build()
-
-
-def prepare_for_inference(model: nn.Module, device: torch.device, precision: str = "auto") -> None:
-    """Casts the weights, and moves them to the device."""
-    if precision not in ("auto", *PRECISIONS):
-        raise ElocuteError(f"precision is {precision!r}; choose auto, {', '.join(PRECISIONS)}")
-    if precision == "auto":
-        suits_half = getattr(origin_of(model).config, "infers_in_half_precision", False)
-        precision = "fp16" if suits_half and device.type == "cuda" else "fp32"
-        if precision == "fp32" and hasattr(model, "infer_as_in_training"):
-            cast(Any, model).infer_as_in_training()
-    if precision != "fp32":
-        expect_method(model, "infer_in", f"the precision {precision}", "a speech model")
-        cast(Any, model).infer_in(PRECISIONS[precision])
-    model.to(device)
-
-
 @contextlib.contextmanager
 def open_model(
-    model: ModelOrRun, device: str = "auto", language: str | None = None
+    model: ModelOrRun, device: str = "auto", language: str | None = None, may_quantize: bool = False
 ) -> Iterator[Any]:
     """The model in eval mode, for a while. A run is loaded on `device`."""
     if not isinstance(model, nn.Module):
-        model = load(model, device, language=language)
+        model = load(model, device, language=language, may_quantize=may_quantize)
     if not model.training:  # nothing is switched, so threads may share it
         yield model
         return
@@ -173,6 +215,7 @@ def load_weights(
         for name, tensor in weights.items()
         if name.startswith(prefix) and not name.startswith(f"{prefix}{LOSS_TERMS_KEY}.")
     }
+    take_over(model, of_task)
     try:
         model.load_state_dict(of_task)
     except RuntimeError as error:

@@ -34,6 +34,10 @@ class SpeechTaskConfig(ExtensibleTaskConfig):
     def infers_in_half_precision(self) -> bool:
         return self.model.encoder.is_pretrained
 
+    @property
+    def suits_int8(self) -> bool:
+        return self.model.encoder.suits_int8
+
     def form_of(self, source: Source) -> Source:
         is_asked_for = source.settings.get("model.encoder.kind") == self.model.encoder.kind
         return source if self.finetune or is_asked_for else source.as_front_end or source

@@ -84,6 +84,11 @@ class EncoderConfig(Component):
         """An encoder of features with `frontend.bins` values to a frame."""
         raise NotImplementedError
 
+    @property
+    def suits_int8(self) -> bool:
+        """Whether int8 makes it quicker at next to no cost in accuracy, and so is the default."""
+        return False
+
     def advice(self, situation: Situation) -> Advice:
         """What `finetune` should choose for this kind, in place of its general choices."""
         return Advice()

@@ -24,6 +24,8 @@ EVICTED = {
     "decoded": "long recordings that can only be read from their start",
     "inflated": "the contents of compressed shards and Parquet files",
     "downloads": "parts of shards in an object store",
+    "ngrams": "the tables of ARPA files",
+    "int8": "published models' weights, quantised",
 }
 # A job could not go on without these.
 KEPT = {

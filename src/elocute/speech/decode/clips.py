@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from elocute.data.loader.padding import pad
 from elocute.data.tokenizers.base import Tokenizer
@@ -23,6 +24,7 @@ from elocute.speech.search.hot_words import HotWords
 from elocute.speech.search.options import DecodeConfig
 from elocute.speech.search.spellings import Recaser
 
+_FRAMES_AT_A_TIME = 1500
 Advance = Callable[[float], None]
 """Is told of each amount of work that has been done."""
 
@@ -98,7 +100,20 @@ class ClipDecoder:
 
     @torch.no_grad()
     def encode(self, clips: Sequence[Clip]) -> tuple[Tensor, Tensor]:
-        return self.model(*pad([clip.samples for clip in clips], torch.float32))
+        """A CPU takes a few at a time, which is quicker and needs far less memory."""
+        longest = max(clip.seconds for clip in clips)
+        size = len(clips)
+        if self.model.device.type == "cpu":
+            frames = self.model.encoded_lengths(torch.tensor(round(longest * clips[0].rate)))
+            size = max(_FRAMES_AT_A_TIME // max(int(frames), 1), 1)
+        parts = [
+            self.model(*pad([clip.samples for clip in clips[start : start + size]], torch.float32))
+            for start in range(0, len(clips), size)
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        rows = [row for frames, _ in parts for row in frames]
+        return pad_sequence(rows, batch_first=True), torch.cat([lengths for _, lengths in parts])
 
     def from_prepared(self, clips: Sequence[Clip]) -> list[Transcript]:
         """As one batch."""

@@ -21,21 +21,34 @@ _MARGIN_FRAMES = 12  # kept to either side of it
 _GAP_FRAMES = 47  # no less than this is left out between two segments
 _SPEECH = 0.7
 _NO_SPEECH = 0.35
-Segment = tuple[float, np.ndarray]  # its start in seconds, and its samples
+Stretch = tuple[float, np.ndarray]  # its start in seconds, and its samples
+
+
+class Gap(NamedTuple):
+    """Audio that is left out of a clip."""
+
+    at: float  # seconds, as if the clip went on unbroken from its start
+    seconds: float
 
 
 class Clip(NamedTuple):
-    """A stretch of a recording, at the model's rate."""
+    """A part of a recording, at the model's rate."""
 
     name: str
     start: float  # seconds into its recording
     samples: np.ndarray
     rate: int
     is_levelled: bool = False  # a quiet speaker in it has been amplified
+    gaps: tuple[Gap, ...] = ()
 
     @property
     def seconds(self) -> float:
         return len(self.samples) / self.rate
+
+    @property
+    def end(self) -> float:
+        """In seconds into its recording."""
+        return self.start + self.seconds + sum(gap.seconds for gap in self.gaps)
 
 
 def quietest(samples: np.ndarray, rate: int) -> int:
@@ -60,7 +73,7 @@ def _first_pause(samples: np.ndarray, rate: int) -> int | None:
 
 def cut_at_pauses(
     blocks: Iterable[np.ndarray], rate: int, longest_seconds: float
-) -> Iterator[Segment]:
+) -> Iterator[Stretch]:
     """By loudness, and leaving nothing out. Holds one segment and one block at a time.
 
     Where no pause comes soon enough, the cut is at the quietest moment.
@@ -110,7 +123,7 @@ class SpeechCutter:
         self._samples = np.concatenate([self._samples, block])
         self._probs = np.concatenate([self._probs, self._detect(block)])
 
-    def _take(self, frames: int) -> Segment:
+    def _take(self, frames: int) -> Stretch:
         per_frame = FRAME_SECONDS * self._rate
         start = round(self._frames_done * per_frame)
         end = round((self._frames_done + frames) * per_frame)
@@ -143,7 +156,7 @@ class SpeechCutter:
         samples = self._samples[round(first * per_frame) : round(self._longest * per_frame)]
         return first + round(quietest(samples, self._rate) / per_frame)
 
-    def segments(self, is_last: bool) -> Iterator[Segment]:
+    def segments(self, is_last: bool) -> Iterator[Stretch]:
         """Those that have ended."""
         while (onset := self._onset()) is not None:
             first = onset + _ONSET_FRAMES // 2
@@ -160,10 +173,13 @@ class SpeechCutter:
 
 
 def cut_out_speech(
-    blocks: Iterable[np.ndarray], rate: int, longest_seconds: float
-) -> Iterator[Segment]:
+    blocks: Iterable[np.ndarray],
+    rate: int,
+    longest_seconds: float,
+    pause_seconds: float | None = None,
+) -> Iterator[Stretch]:
     """By a voice activity detector. Each segment comes as soon as the pause after it is heard."""
-    cutter = SpeechCutter(rate, longest_seconds)
+    cutter = SpeechCutter(rate, longest_seconds, pause_seconds)
     for block in blocks:
         cutter.add(block)
         yield from cutter.segments(is_last=False)
@@ -171,8 +187,8 @@ def cut_out_speech(
 
 
 def merge_segments(
-    segments: Iterable[Segment], rate: int, longest_seconds: float
-) -> Iterator[Segment]:
+    segments: Iterable[Stretch], rate: int, longest_seconds: float
+) -> Iterator[Stretch]:
     """Joins those that touch, for as long as they fit and are about as loud."""
     first_start = 0.0
     held: list[np.ndarray] = []

@@ -54,6 +54,11 @@ class Fusion:
         self._scorer = scorer
         self._weights = weights or Weights(1.0, 0.0)
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether all its gains are zero, as in a plain beam search."""
+        return not (self._hot or self._scorer)
+
     def start(self, *shape: int) -> Tensor:
         """The states of hypotheses that have no tokens yet. The first axis is the batch."""
         parts = [self._hot.start(*shape)[..., None]]

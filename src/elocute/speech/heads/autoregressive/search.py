@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from elocute.nn.top_k import top_k
 from elocute.runtime.devices import upload
 from elocute.speech.heads.autoregressive import loops
 from elocute.speech.heads.autoregressive.decoder import DecoderState, PromptFormat, StepDecoder
@@ -18,6 +19,8 @@ from elocute.speech.search.options import DecodeConfig
 
 _LOOK_FOR_LOOPS_EVERY = 16  # tokens
 _IDLE_SHARE = 0.25  # of a batch that may have ended before it is worth copying the rest's cache
+_STEPS_BETWEEN_READS = 8
+_Limit = Callable[[list[int]], bool]  # whether to give up on a transcript that has not ended
 
 
 class Candidate(NamedTuple):
@@ -26,6 +29,15 @@ class Candidate(NamedTuple):
     tokens: list[int]
     score: float
     has_ended: bool  # by itself, and not at a limit
+
+
+class _BeamStep(NamedTuple):
+    """Each is [utterances, hypotheses]."""
+
+    endings: Tensor  # the earlier hypotheses' scores, if they were to end here
+    parents: Tensor
+    tokens: Tensor
+    scores: Tensor
 
 
 @dataclass
@@ -52,6 +64,9 @@ class Searcher:
             logits.index_fill_(1, self._suppressed_first, -math.inf)
         return logits.log_softmax(1)
 
+    def _limit(self, prompt: list[int]) -> _Limit:
+        return functools.partial(self._gives_up, prompt)
+
     def _gives_up(self, prompt: list[int], tokens: list[int]) -> bool:
         room = self.prompt_format.positions - len(prompt)
         if len(tokens) >= min(self.config.max_tokens or room, room):
@@ -59,67 +74,104 @@ class Searcher:
         is_due = self.config.guards and len(tokens) % _LOOK_FOR_LOOPS_EVERY == 0
         return is_due and loops.is_stuck(self.prompt_format.text_of(tokens))
 
+    def _is_time_to_read(self, unread: int) -> bool:
+        """Reading makes the host wait for a GPU, so there it takes several steps at once."""
+        return self.device.type == "cpu" or unread == _STEPS_BETWEEN_READS
+
+    def _greedy_steps(self, tokens: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Each row's next tokens, and their log-probabilities: both [rows, steps]."""
+        gains: list[Tensor] = []
+        written = []
+        while not (gains and self._is_time_to_read(len(gains))):
+            gain, tokens = top_k(self._log_probs(tokens), 1)
+            gains.append(gain)
+            written.append(tokens)
+        return torch.cat(written, 1), torch.cat(gains, 1)
+
     def greedy(self) -> list[Candidate]:
-        texts: list[list[int]] = [[] for _ in self.prompts]
-        scores = [0.0] * len(texts)
-        found: dict[int, Candidate] = {}
-        utterances = list(range(len(texts)))  # by row of the batch
+        paths = [_Path(self.prompt_format.end, self._limit(prompt)) for prompt in self.prompts]
+        busy = paths
         tokens = None
-        while len(found) < len(texts):
-            log_probs = self._log_probs(tokens)
-            tokens = log_probs.argmax(1, keepdim=True)
-            gains = log_probs.gather(1, tokens)[:, 0].tolist()
-            for index, token, gain in zip(utterances, tokens[:, 0].tolist(), gains, strict=True):
-                if index in found:
-                    continue
-                scores[index] += gain
-                has_ended = token == self.prompt_format.end
-                if not has_ended:
-                    texts[index].append(token)
-                if has_ended or self._gives_up(self.prompts[index], texts[index]):
-                    found[index] = Candidate(texts[index], scores[index], has_ended)
-            busy = [row for row, index in enumerate(utterances) if index not in found]
-            if 0 < len(busy) <= (1 - _IDLE_SHARE) * len(utterances):
-                rows = torch.tensor(busy, device=tokens.device)
+        while not all(path.is_done for path in busy):
+            written, gains = self._greedy_steps(tokens)
+            for path, *steps in zip(busy, written.tolist(), gains.tolist(), strict=True):
+                path.extend(*steps)
+            tokens = written[:, -1:]
+            kept = [row for row, path in enumerate(busy) if not path.is_done]
+            if 0 < len(kept) <= (1 - _IDLE_SHARE) * len(busy):
+                rows = upload(torch.tensor(kept), self.device)
                 self.state.reorder(rows, rows)
                 tokens = tokens[rows]
-                utterances = [utterances[row] for row in busy]
-        return [found[index] for index in range(len(texts))]
+                busy = [busy[row] for row in kept]
+        return [Candidate(path.tokens, path.score, path.has_ended) for path in paths]
+
+    def _beam_step(self, totals: Tensor, fusion: Fusion, fused: Tensor) -> _BeamStep:
+        """`totals` [utterances, hypotheses, rows] score each hypothesis with each next token."""
+        offset, end = self.prompt_format.offset, self.prompt_format.end
+        endings = totals[..., end] + fusion.final(fused)
+        if not fusion.is_empty:
+            by_token = functional.pad(totals, (offset, 0), value=-math.inf)
+            totals += fusion.gains(fused, by_token)[..., offset:]
+        totals[..., end] = -math.inf
+        scores, best = top_k(totals.flatten(1), min(self.config.beam, totals[0].numel()))
+        return _BeamStep(endings, best // totals.shape[2], best % totals.shape[2], scores)
 
     def beam(self, fusion: Fusion) -> list[list[Candidate]]:
         """Each utterance's candidates, the likeliest first."""
-        width, offset, end = self.config.beam, self.prompt_format.offset, self.prompt_format.end
-        beams = [_Beam(width, functools.partial(self._gives_up, x)) for x in self.prompts]
+        beams = [_Beam(self.config.beam, self._limit(prompt)) for prompt in self.prompts]
         busy = beams
         tokens = None
         scores = torch.zeros(len(beams), 1, device=self.device)
         fused = fusion.start(*scores.shape)
+        unread: list[_BeamStep] = []
         while busy:
-            held = scores.shape[1]
-            totals = scores[..., None] + self._log_probs(tokens).unflatten(0, scores.shape)
-            endings = totals[..., end] + fusion.final(fused)
-            by_token = functional.pad(totals, (offset, 0), value=-math.inf)
-            totals += fusion.gains(fused, by_token)[..., offset:]
-            totals[..., end] = -math.inf
-            scores, best = totals.flatten(1).topk(min(width, totals[0].numel()))
-            parents, tokens = best // totals.shape[2], best % totals.shape[2]
-            fused = fusion.advance(fused.take_along_dim(parents[..., None], 1), tokens + offset)
-            steps = (x.tolist() for x in (endings, parents, tokens, scores))
-            for beam, *step in zip(busy, *steps, strict=True):
-                beam.extend(*step)
-            kept = [row for row, beam in enumerate(busy) if not beam.is_done]
-            rows = torch.tensor(kept, dtype=torch.int64, device=tokens.device)
-            hypotheses = (rows[:, None] * held + parents[rows]).flatten()
-            self.state.reorder(hypotheses, rows if len(kept) < len(busy) else None)
-            tokens, scores, fused = tokens[rows].reshape(-1, 1), scores[rows], fused[rows]
-            busy = [busy[row] for row in kept]
+            totals = self._log_probs(tokens).unflatten(0, scores.shape).add_(scores[..., None])
+            unread.append(self._beam_step(totals, fusion, fused))
+            _, parents, tokens, scores = unread[-1]
+            fused = fused.take_along_dim(parents[..., None], 1)
+            fused = fusion.advance(fused, tokens + self.prompt_format.offset)
+            firsts = totals.shape[1] * torch.arange(len(busy), device=self.device)
+            hypotheses = firsts[:, None] + parents
+            rows = None
+            if self._is_time_to_read(len(unread)):
+                _extend_beams(busy, unread)
+                unread = []
+                kept = [row for row, beam in enumerate(busy) if not beam.is_done]
+                if len(kept) < len(busy):
+                    rows = upload(torch.tensor(kept, dtype=torch.int64), self.device)
+                    hypotheses, tokens = hypotheses[rows], tokens[rows]
+                    scores, fused = scores[rows], fused[rows]
+                    busy = [busy[row] for row in kept]
+            self.state.reorder(hypotheses.flatten(), rows)
+            tokens = tokens.reshape(-1, 1)
         return [beam.finished for beam in beams]
+
+
+class _Path:
+    """One utterance's transcript in a greedy search."""
+
+    def __init__(self, end: int, gives_up: _Limit) -> None:
+        self._end = end
+        self._gives_up = gives_up
+        self.tokens: list[int] = []
+        self.score = 0.0
+        self.has_ended = self.is_done = False
+
+    def extend(self, tokens: list[int], gains: list[float]) -> None:
+        for token, gain in zip(tokens, gains, strict=True):
+            if self.is_done:
+                return
+            self.score += gain
+            self.has_ended = token == self._end
+            if not self.has_ended:
+                self.tokens.append(token)
+            self.is_done = self.has_ended or self._gives_up(self.tokens)
 
 
 class _Beam:
     """One utterance's transcripts. It is done when no open one scores above the finished ones."""
 
-    def __init__(self, width: int, gives_up: Callable[[list[int]], bool]) -> None:
+    def __init__(self, width: int, gives_up: _Limit) -> None:
         self._width = width
         self._gives_up = gives_up
         self._open: list[list[int]] = [[]]
@@ -141,3 +193,10 @@ class _Beam:
             self.is_done = True
         self.finished = sorted(self.finished + new, key=lambda x: -x.score)[: self._width]
         self.is_done |= len(self.finished) == self._width and scores[0] <= self.finished[-1].score
+
+
+def _extend_beams(beams: Sequence[_Beam], steps: Sequence[_BeamStep]) -> None:
+    for step in steps:
+        for beam, *of_beam in zip(beams, *(x.tolist() for x in step), strict=True):
+            if not beam.is_done:
+                beam.extend(*of_beam)

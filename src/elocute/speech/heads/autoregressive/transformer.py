@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Collection, Sequence
-from typing import Annotated, Self
+from typing import Annotated, Self, cast
 
 import numpy as np
 import torch
@@ -12,9 +12,11 @@ from torch.nn import functional
 
 from elocute.config.section import Count, Size
 from elocute.nn.attention import attention
+from elocute.nn.int8 import Int8Cache, Int8Embedding, int8_attention
 from elocute.nn.kv_cache import Cache, KVCache
 from elocute.nn.layers import length_mask
 from elocute.nn.packing import PackedLayout, Packing, PaddedLayout
+from elocute.nn.tied_embedding import TiedEmbedding
 from elocute.nn.transformer import Attends, Block
 from elocute.runtime.devices import upload
 from elocute.speech.heads.autoregressive import graphs
@@ -24,6 +26,7 @@ from elocute.speech.model import SpeechModel
 from elocute.task.graph import Graph
 
 _CACHED_TOKENS = 64  # that a cache has room for at first; few utterances have more
+_FRAMES_AT_A_TIME = 1500  # whose keys and values are in float32, on their way to int8
 _SMOOTHING_FRAMES = 7
 _SPARE_POSITIONS = 8  # for the tokens before a transcript, and its timestamps
 
@@ -61,7 +64,7 @@ class TransformerDecoder(StepDecoder):
         later_half = itertools.product(range(blocks // 2, blocks), range(heads))
         self.alignment_heads = config.alignment_heads or list(later_half)
         self._head_width = width // heads
-        self.embedding = nn.Embedding(rows, width)
+        self.embedding = TiedEmbedding(rows, width)
         self.positions = nn.Embedding(config.positions, width)
         for table in (self.embedding, self.positions):
             nn.init.normal_(table.weight, std=width**-0.5)
@@ -101,8 +104,7 @@ class TransformerDecoder(StepDecoder):
         return self(tokens, of_tokens.positions(), layout, of_frames.pack(frames), frame_layout)
 
     def logits(self, states: Tensor, first_rows: int | None = None) -> Tensor:
-        weight = self.embedding.weight
-        return functional.linear(states, weight[:first_rows] if first_rows else weight).float()
+        return self.embedding.logits(states, first_rows)
 
     def start(self, frames: Tensor, lengths: Tensor) -> DecoderState:
         return _State(self, frames, lengths)
@@ -119,6 +121,17 @@ class TransformerDecoder(StepDecoder):
         return [graphs.encoder_graph(model), graphs.decoder_graph(model, prompt_format)]
 
 
+def _int8_caches(decoder: TransformerDecoder, frames: Tensor, is_real: Tensor) -> list[Cache]:
+    # Padding must not widen the range that the keys are rounded in.
+    frames = frames if is_real.all() else frames.where(is_real[:, :, None], frames[:, :1])
+    parts = frames.split(max(_FRAMES_AT_A_TIME // frames.shape[1], 1))
+    layers = (cast(Block, block).cross_attention for block in decoder.blocks)
+    return [
+        Int8Cache.joined([Int8Cache.of(*layer.keys_and_values(x)) for x in parts])
+        for layer in layers
+    ]
+
+
 class _State:
     """Shorter prompts are padded on the left, so that all rows write to one column at each step."""
 
@@ -127,12 +140,16 @@ class _State:
         self._frames = frames
         is_real = length_mask(lengths.clamp_min(1), frames.shape[1])
         self._frame_mask = None if is_real.all() else is_real[:, None, None]
+        self._attention = attention
         self._frame_caches = [Cache() for _ in decoder.blocks]
+        if isinstance(decoder.embedding, Int8Embedding):
+            self._attention = int8_attention
+            self._frame_caches = _int8_caches(decoder, frames, is_real)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """To the frames. An utterance's hypotheses share one copy of its keys and values."""
         together = queries.reshape(len(keys), -1, *queries.shape[2:])
-        return attention(together, keys, values, self._frame_mask).reshape(queries.shape)
+        return self._attention(together, keys, values, self._frame_mask).reshape(queries.shape)
 
     def prefill(self, prompts: Sequence[list[int]]) -> Tensor:
         device = self._frames.device
@@ -152,9 +169,9 @@ class _State:
             keys, queries = torch.arange(self._length, device=tokens.device), positions[:, None]
             sees = (keys >= self._padding[:, None]) & (keys <= queries)
             layout = PaddedLayout((sees | (keys == queries))[:, None])  # padding sees itself
-            # A row that has ended goes on beside the others, perhaps past the last position.
-            last = self._decoder.positions.num_embeddings - 1
-            positions = (positions - self._padding).clamp(0, last)
+            positions = positions - self._padding
+        # A row that has ended goes on for a while, perhaps past the last position.
+        positions = positions.clamp(0, self._decoder.positions.num_embeddings - 1)
         return self._decoder(tokens, positions, layout, self._frames, self, self._caches)[:, -1]
 
     def reorder(self, hypotheses: Tensor, utterances: Tensor | None) -> None:
@@ -191,7 +208,17 @@ class _AttentionRecorder:
         deviation, mean = torch.std_mean(weights, 1, correction=0, keepdim=True)
         margins = (_SMOOTHING_FRAMES // 2,) * 2
         standard = functional.pad((weights - mean) / (deviation + 1e-10), margins, "replicate")
-        return standard.unfold(2, _SMOOTHING_FRAMES, 1).median(3).values.mean(0).cpu().numpy()
+        return _median(standard.unfold(2, _SMOOTHING_FRAMES, 1).unbind(3)).mean(0).cpu().numpy()
+
+
+def _median(tensors: Sequence[Tensor]) -> Tensor:
+    """Of an odd few, value by value. Sorting whole tensors is far quicker than torch's median."""
+    rest = list(tensors)
+    for _ in range(len(tensors) // 2 + 1):
+        largest = rest.pop()
+        for index, x in enumerate(rest):
+            rest[index], largest = x.minimum(largest), x.maximum(largest)
+    return largest
 
 
 def first_frames(gains: np.ndarray) -> list[int]:
