@@ -65,6 +65,10 @@ class FastConformerConfig(EncoderConfig):
     def feed_forward_width(self) -> int:
         return max(round(self.expansion * self.width), 1)
 
+    @property
+    def suits_int8(self) -> bool:
+        return self.width >= 512  # as in the smallest that is published
+
     def build(self, frontend: Frontend, dropout: float) -> Encoder:
         return FastConformer(self, frontend, dropout)
 

@@ -47,6 +47,10 @@ class WhisperEncoderConfig(EncoderConfig):
             raise ValueError(f"width ({self.width}) must be even, and a multiple of the heads")
         return self
 
+    @property
+    def suits_int8(self) -> bool:
+        return self.width >= 384  # as in the smallest that is published
+
     def build(self, frontend: Frontend, dropout: float) -> Encoder:
         return WhisperEncoder(self, frontend, dropout)
 
