@@ -6,6 +6,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch._dynamo.utils import counters
 
 from benchmarks.gpu import families
+from elocute.nn.gpu_attention import flash_attention
 from elocute.nn.packing import PackedLayout, Packing
 from elocute.nn.positions import Rotary
 from elocute.speech.models.conformer import encoder as conformer
@@ -56,7 +57,7 @@ def test_a_block_with_flash_attention_is_one_graph_for_nearly_all_lengths():
     for lengths in [30, 21, 9], [70, 64], [33, 33, 33, 33, 31], [400, 2, 7], [15, 15]:
         packing = Packing(lengths, device)
         rotary = Rotary.of(packing.positions()[:, None, None], 12)
-        layout = PackedLayout(packing, packing, uses_flash=True)
+        layout = PackedLayout(packing, packing, kernel=flash_attention)
         x = torch.empty(sum(lengths), 48, device=device, requires_grad=True)
         for block in compiled:
             x = block(x, layout, rotary)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from elocute.nn.attention import attention, flash_attention, has_flash, looped_attention
+from elocute.nn.attention import attention, looped_attention
+from elocute.nn.gpu_attention import PackedKernel, packed_kernel
 from elocute.nn.layers import length_mask
 from elocute.nn.transformer import Attends
 from elocute.runtime.devices import upload
@@ -72,13 +73,13 @@ class PackedLayout(NamedTuple):
     queries: Packing
     keys: Packing
     causal: bool = False
-    uses_flash: bool = False
+    kernel: PackedKernel | None = None  # a GPU's
 
     @staticmethod
     def of(
         queries: Packing, keys: Packing, head_width: int, causal: bool = False
     ) -> "PackedLayout":
-        return PackedLayout(queries, keys, causal, has_flash(queries.edges.device, head_width))
+        return PackedLayout(queries, keys, causal, packed_kernel(queries.edges.device, head_width))
 
     def pack(self, padded: Tensor) -> Tensor:
         return self.queries.pack(padded)
@@ -87,10 +88,10 @@ class PackedLayout(NamedTuple):
         return self.queries.pad(x)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        if self.uses_flash:
+        if self.kernel:
             edges = self.queries.edges, self.keys.edges
             longest = self.queries.longest, self.keys.longest
-            return flash_attention(
+            return self.kernel(
                 queries, keys, values, edges=edges, longest=longest, causal=self.causal
             )
         loop = looped_attention

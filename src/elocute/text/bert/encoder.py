@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from elocute.nn.attention import has_flash
+from elocute.nn.gpu_attention import flash_attention, packed_kernel
 from elocute.nn.layers import Dropout, dropout_rate
 from elocute.text.bert.config import ACTIVATIONS, BertConfig
 from elocute.text.bert.mobilebert import MobileEmbeddings, MobileLayer
@@ -133,7 +133,7 @@ class BertEncoder(nn.Module):
 
     def transform(self, x: Tensor, layout: RowLayout, selected: Tensor | None = None) -> Tensor:
         """Embeddings -> the last layer's output, at every token or only at those `selected`."""
-        if layout.packing and has_flash(x.device, self.config.head_width):
+        if layout.packing and packed_kernel(x.device, self.config.head_width) is flash_attention:
             layout = layout._replace(uses_flash=True)
         for use, name in enumerate(self.order, 1):
             x = self.layers[name](x, layout, selected if use == len(self.order) else None)

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from elocute.classification.classes import NO_LABEL
-from elocute.nn.attention import attention, flash_attention
+from elocute.nn.attention import attention
+from elocute.nn.gpu_attention import flash_attention
 from elocute.nn.packing import Packing
 from elocute.nn.static_shapes import by_rows, static_rows, static_size
 

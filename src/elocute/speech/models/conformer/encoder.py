@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from elocute.config.marks import COMMON, HABIT, Needs
 from elocute.config.section import Count, Size
-from elocute.nn.attention import has_flash
+from elocute.nn.gpu_attention import packed_kernel
 from elocute.nn.layers import Dropout, glu, is_traced, length_mask
 from elocute.nn.packing import Layout, PackedLayout, Packing, PaddedLayout, is_worth_packing
 from elocute.nn.positions import Rotary
@@ -224,11 +224,11 @@ class ConformerEncoder(Encoder):
         is_captured = is_traced() or torch.compiler.is_compiling()
         if is_captured or self.config.chunk_frames or not counts.is_cpu:
             return None
-        uses_flash = has_flash(x.device, self._head_width)
-        if not (uses_flash or (x.is_cpu and is_worth_packing(counts, x.shape[1]))):
+        kernel = packed_kernel(x.device, self._head_width)
+        if not (kernel or (x.is_cpu and is_worth_packing(counts, x.shape[1]))):
             return None
         packing = Packing(counts.tolist(), x.device, x.shape[1])
-        return PackedLayout(packing, packing, uses_flash=uses_flash)
+        return PackedLayout(packing, packing, kernel=kernel)
 
     def _padded_layout(self, x: Tensor, counts: Tensor) -> PaddedLayout:
         real = length_mask(upload(counts, x.device), x.shape[1])
