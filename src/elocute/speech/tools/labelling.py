@@ -17,6 +17,7 @@ from elocute.runtime.progress import progress
 from elocute.speech.decode.clips import ClipDecoder
 from elocute.speech.decode.recordings import SEGMENTS_AT_A_TIME, segments_of
 from elocute.speech.decode.segmenting import Clip
+from elocute.speech.int8 import float_digest
 from elocute.speech.search.fusion import Weights
 from elocute.speech.tools.corrections import Paths, migrate, read_manifests, update_manifests
 from elocute.speech.tools.journal import Journal, header_of, journal_name, journal_path, path_in
@@ -110,7 +111,7 @@ def _spellings(weights: Weights | None) -> list[Weights | None]:
 
 def _job_names(decoder: ClipDecoder, channel: int | None, lm: str | Path | None) -> list[str]:
     """Each stands for the model and the options. Journals store one, so they must never change."""
-    model = weights_digest(decoder.model)
+    model = float_digest(decoder.model)
     config = decoder.config.model_dump_json(exclude_defaults=True)
     language_models: list[object] = [stamp(expand_home(lm).resolve())[1:]] if lm else []
     if decoder.rescorer:
