@@ -121,8 +121,9 @@ def test_a_hot_word_is_found_within_a_sentence():
 def test_subtitles_keep_the_texts_spaces_and_fit_wide_characters():
     text = "ดีมาก ok " + "一" * 25
     words = [Word(word, 0.1 * i, 0.1 * i + 0.1) for i, word in enumerate(split_words(text))]
-    cues = [cue.split("\n")[2] for cue in to_subtitles(words, False, text).split("\n\n")]
-    assert cues == ["ดีมาก ok " + "一" * 16, "一" * 9]
+    first, second = to_subtitles(words, False, text).splitlines()[2:]
+    assert text in (first + second, f"{first} {second}")
+    assert first.count("一") <= 16 and second.count("一") <= 21
 
 
 @pytest.fixture(scope="module")

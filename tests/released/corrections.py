@@ -17,9 +17,15 @@ VALUES = {
     },
 }
 
+_SUBTITLES = (
+    r'subtitles: "1\n00:00:00,080 --> 00:00:{}\ndo re\n" '
+    r'"WEBVTT\n\n1\n00:00:00.080 --> 00:00:{}\ndo re\n"'
+)
 # A line that a release's program printed -> the line that it prints now.
 LINES = {
     "for_float16: ValueError": "for_float16: accepted",
+    # A cue is shown for at least a second.
+    _SUBTITLES.format("00,480", "00.480"): _SUBTITLES.format("01,080", "01.080"),
 }
 
 

@@ -60,7 +60,7 @@ def test_words_keep_their_spelling_and_lie_in_their_phrases(
     ]
     assert sum(inside) >= 0.95 * len(words)
     cues = pysubs2.load(tmp_path / "out/talk.srt")
-    assert " ".join(cue.text for cue in cues) == " ".join(texts)
+    assert " ".join(cue.plaintext.replace("\n", " ") for cue in cues) == " ".join(texts)
 
 
 def test_the_wrong_text_fails_with_advice(tone_run, recital, tmp_path, elocute_cli):

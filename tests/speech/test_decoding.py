@@ -34,9 +34,9 @@ def test_a_long_file_is_cut_and_its_words_are_timed(tone_run, recital, elocute_c
     assert sum(within) >= 0.9 * len(phrases)
     for name in ("recital.srt", "recital.vtt"):
         cues = pysubs2.load(tmp_path / name)
-        assert " ".join(cue.text for cue in cues) == result["text"]
+        assert " ".join(cue.plaintext for cue in cues).split() == result["text"].split()
         assert cues[0].start / 1000 == result["words"][0]["start"]
-        assert cues[-1].end / 1000 == result["words"][-1]["end"]
+        assert cues[-1].end == max(round(1000 * result["words"][-1]["end"]), cues[-1].start + 1000)
 
 
 @pytest.mark.parametrize("block", [999, 10**6])

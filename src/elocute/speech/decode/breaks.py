@@ -17,8 +17,8 @@ _CLAUSE = 2.0
 _PHRASE = 4.5
 _WORD = 6.0
 _LEADING_WORD = 9.0
-_CHARACTER = 14.0  # within a word of a script without spaces
-_GLUE = 50.0
+_CHARACTER = 24.0  # within a word of a script without spaces
+_GLUE = 80.0
 _CLEAR_PAUSE_SECONDS = 0.6
 _PAUSE_DISCOUNT = 0.7  # of the cost, for a clear pause
 
@@ -28,6 +28,7 @@ _ENDS_CLAUSE = regex.compile(rf"(?:[\p{{Terminal_Punctuation}}…\u2013—]|^-|-
 _ABBREVIATION = regex.compile(
     r"\W*(?:Mrs?|Ms|Dr|Dra|Prof|St|Mt|Sr|Sra|Jr|Mme|Mlle|Nr|vs|(?!I\.)\p{Lu}|(?:\p{L}\.)+\p{L})\."
 )
+_KATAKANA = regex.compile(r"[\p{Katakana}ー]+")
 _STARTS_LOWER = regex.compile(r"\W*\p{Ll}")
 # Unicode's rules for lines, and the vowels that Thai and Lao write before or after a consonant.
 _NEVER_FIRST = regex.compile(
@@ -35,11 +36,13 @@ _NEVER_FIRST = regex.compile(
     r"|[:;,.]+$"
 )
 _NEVER_LAST = regex.compile(r"[\p{lb=OP}\p{Logical_Order_Exception}\p{InSC=Invisible_Stacker}«]$")
+# English ones. A line should not end in the first kind, and may well begin with the second.
 _LEADING_WORDS = frozenset(
     "a an and as at but by for from i in its my of on or our the their to with your".split()
 )
-_CONJUNCTIONS = frozenset(
-    "although and because but if or so that though unless until when where which while who".split()
+_PHRASE_OPENERS = frozenset(
+    """about although and at because but for from if in on or so that though unless until when where
+    which while who with""".split()
 )
 
 
@@ -107,8 +110,9 @@ def _cost_by_text(word: Word, following: Word, space: str, starts_phrase: bool) 
     if has_unspaced(word.text) and has_unspaced(following.text):
         if space:  # as Thai marks its clauses
             return _CLAUSE
-        return _WORD if starts_phrase else _CHARACTER
-    return _PHRASE if following.text.lower() in _CONJUNCTIONS else _WORD
+        is_loanword = _KATAKANA.fullmatch(word.text + following.text)
+        return _WORD if starts_phrase and not is_loanword else _CHARACTER
+    return _PHRASE if following.text.lower() in _PHRASE_OPENERS else _WORD
 
 
 def break_costs(words: Sequence[Word], spaces: Sequence[str]) -> list[float]:

@@ -2,66 +2,36 @@
 
 import html
 import re
-import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from elocute.data.words import space_between
 from elocute.runtime.messages import harmless
+from elocute.speech.decode.cues import Cue, CueLimits, make_cues
 from elocute.speech.decode.words import Word
 
-_CUE_SECONDS = 6
-_CUE_COLUMNS = 42
-_PAUSE_SECONDS = 0.8
 
-
-def _columns(text: str) -> int:
-    """A Chinese character is as wide as two letters, and a combining mark takes no room."""
-    shown = (x for x in text if unicodedata.category(x) != "Mn")
-    return sum(2 if unicodedata.east_asian_width(x) in "WF" else 1 for x in shown)
-
-
-def _spaces_before(words: Sequence[Word], text: str) -> Iterator[str]:
-    """As `text` has them, or else as the script would."""
-    end = 0
-    before = ""
-    for word in words:
-        space = " " if text.startswith(" ", end) else ""
-        if text.startswith(space + word.text, end):
-            end += len(space + word.text)
-            yield space
-        else:
-            end = len(text)
-            yield space_between(before, word.text)
-        before = word.text
-
-
-def _cues(words: Sequence[Word], text: str) -> list[Word]:
-    cues: list[Word] = []
-    for word, space in zip(words, _spaces_before(words, text), strict=True):
-        if (
-            cues
-            and word.start - cues[-1].end < _PAUSE_SECONDS
-            and word.end - cues[-1].start <= _CUE_SECONDS
-            and _columns(cues[-1].text + word.text) < _CUE_COLUMNS
-        ):
-            cues[-1] = Word(cues[-1].text + space + word.text, cues[-1].start, word.end)
-        else:
-            cues.append(word)
-    return cues
-
-
-def _clock(seconds: float, mark: str) -> str:
+def clock(seconds: float, mark: str = ".") -> str:
+    """As `01:02:03.450`."""
     minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
     return f"{minutes // 60:02d}:{minutes % 60:02d}:{milliseconds / 1000:06.3f}".replace(".", mark)
 
 
-def to_subtitles(words: Sequence[Word], vtt: bool, text: str = "") -> str:
+def _srt_block(cue: Cue) -> str:
+    # SRT has no escapes: a zero-width space keeps a player from reading a tag or a time.
+    text = re.sub("(<|{|--)", "\\1\u200b", harmless("\n".join(cue.lines)))
+    return f"{clock(cue.start, ',')} --> {clock(cue.end, ',')}\n{text}\n"
+
+
+def _vtt_block(cue: Cue) -> str:
+    voice = f"<v {html.escape(cue.speaker, quote=False)}>" if cue.speaker else ""
+    text = harmless(voice + html.escape("\n".join(cue.lines), quote=False))
+    return f"{clock(cue.start)} --> {clock(cue.end)}\n{text}\n"
+
+
+def to_subtitles(
+    words: Sequence[Word], vtt: bool, text: str = "", limits: CueLimits | None = None
+) -> str:
     """`text` is all the words, and shows where there are spaces between them."""
-    blocks = ["WEBVTT\n"] if vtt else []
-    mark = "." if vtt else ","
-    for number, cue in enumerate(_cues(words, text), 1):
-        line = harmless(cue.text)
-        # SRT has no escapes: a zero-width space keeps a player from reading a tag or a time.
-        safe = html.escape(line, False) if vtt else re.sub("(<|{|--)", "\\1\u200b", line)
-        blocks.append(f"{number}\n{_clock(cue.start, mark)} --> {_clock(cue.end, mark)}\n{safe}\n")
-    return "\n".join(blocks)
+    cues = make_cues(words, text, limits or CueLimits(), names=not vtt)
+    blocks = map(_vtt_block if vtt else _srt_block, cues)
+    numbered = [f"{number}\n{block}" for number, block in enumerate(blocks, 1)]
+    return "\n".join(["WEBVTT\n", *numbered] if vtt else numbered)

@@ -4,6 +4,9 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
+
+from elocute.data.words import split_words
 from elocute.speech.decode.breaks import break_costs, ends_sentence, spaces_before, spell_out
 from elocute.speech.decode.words import Word
 
@@ -31,6 +34,12 @@ class Segment:
         """As JSON holds it, without its words."""
         speaker = {} if self.speaker is None else {"speaker": self.speaker}
         return {"start": self.start, "end": self.end, **speaker, "text": self.text}
+
+
+def evenly_timed_words(segment: Segment) -> list[Word]:
+    texts = split_words(segment.text)
+    times = itertools.pairwise(np.linspace(segment.start, segment.end, len(texts) + 1).tolist())
+    return [Word(x, *span, speaker=segment.speaker) for x, span in zip(texts, times, strict=True)]
 
 
 def cut_before(words: Sequence[Word], text: str, cuts: Iterable[int]) -> list[Segment]:

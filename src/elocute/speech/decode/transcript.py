@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple, Protocol
 
 from elocute.data.example import clean_text
 from elocute.data.words import join_words, split_words
+from elocute.speech.decode.cues import MIN_SECONDS, WIDTH, CueLimits
 from elocute.speech.decode.subtitles import to_subtitles
-from elocute.speech.decode.timed_segments import Segment, group_words
+from elocute.speech.decode.timed_segments import Segment, evenly_timed_words, group_words
 from elocute.speech.decode.words import CONFIDENCE_DIGITS, UnpacksAsThree, Word
 
 
@@ -47,13 +48,23 @@ class Transcript(UnpacksAsThree):
         known = [word.confidence for word in self.words if word.confidence is not None]
         return round(sum(known) / len(known), CONFIDENCE_DIGITS) if known else None
 
-    def srt(self) -> str:
-        """As SRT subtitles."""
-        return to_subtitles(self.words, vtt=False, text=self.text)
+    def srt(self, *, width: int = WIDTH, min_seconds: float = MIN_SECONDS) -> str:
+        """As SRT subtitles, in cues of at most two lines.
 
-    def vtt(self) -> str:
-        """As WebVTT subtitles."""
-        return to_subtitles(self.words, vtt=True, text=self.text)
+        Args:
+            width: the most characters in a line. A Chinese or Japanese one counts as two.
+            min_seconds: the least time for which a cue is shown.
+        """
+        return to_subtitles(self._shown_words(), False, self.text, CueLimits(width, min_seconds))
+
+    def vtt(self, *, width: int = WIDTH, min_seconds: float = MIN_SECONDS) -> str:
+        """As `srt`, in WebVTT."""
+        return to_subtitles(self._shown_words(), True, self.text, CueLimits(width, min_seconds))
+
+    def _shown_words(self) -> list[Word]:
+        """Text whose words could not be timed still gets its subtitles."""
+        words = [word for x in self.segments for word in x.words or evenly_timed_words(x)]
+        return words or self.words
 
 
 def with_segments(transcript: Transcript, start: float, end: float) -> Transcript:
