@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from pathlib import Path
 from typing import Any, cast
 
 from numpy.typing import ArrayLike
@@ -13,10 +14,14 @@ from elocute.data.audio.samples import as_block
 from elocute.run.loading import ModelOrRun, open_model
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.asr.config import AsrConfig
-from elocute.speech.asr.recognizer import Recognizer, transcribe_with_progress
+from elocute.speech.asr.in_order import transcribe_in_order
+from elocute.speech.asr.recognizer import Recognizer
+from elocute.speech.decode.recordings import OnSegments
 from elocute.speech.decode.streaming import live_utterances
+from elocute.speech.decode.timed_segments import Segment
 from elocute.speech.decode.transcript import Transcript, restore_punctuation
 from elocute.speech.search.options import DecodeOptions, check_options
+from elocute.speech.speakers.source import open_speakers
 from elocute.task.origin import expect_method, origin_of
 
 _AT_A_TIME = 256
@@ -68,17 +73,23 @@ def transcribe(
         return list(map(finish, heard))
 
 
+def _counting_from(first: int, on_segments: OnSegments) -> OnSegments:
+    return lambda index, segments: on_segments(first + index, segments)
+
+
 def transcribe_each(
     model: ModelOrRun,
     audio: Iterable[Audio],
     *,
     sample_rate: int | None = None,
     channel: int | None = None,
+    speakers: str | Path | None = None,
     punctuate: ModelOrRun | None = None,
     words: bool = True,
     nbest: int = 0,
+    on_segments: Callable[[int, list[Segment]], None] | None = None,
     **decoding: Any,
-) -> Iterator[Transcript | ElocuteError]:
+) -> Generator[Transcript | ElocuteError, None, None]:
     """As `transcribe`, but yields the results in order as it goes, and one recording fails alone.
 
     In the place of a recording that cannot be read, it yields the error.
@@ -86,14 +97,22 @@ def transcribe_each(
     Args:
         words: time the words. Some models take a second pass for that.
         nbest: widen the beam, so that it can give this many `alternatives`.
+        on_segments: is called with a recording's index and its next segments, before its result is
+            yielded. That is done for each long recording, as it is decoded, and for every one that
+            has `speakers`.
     """
+    if nbest and speakers == "channels":
+        raise ElocuteError("a dialogue of channels has no alternatives; use --each-channel")
     with open_recognizer(model, "transcribe", decoding) as recognizer:
-        finish = _punctuation(punctuate, recognizer)
+        finish = None if punctuate is None else _punctuation(punctuate, recognizer)
+        words = words or speakers is not None or punctuate is not None
         decoder = recognizer.transcriber.decoder(decoding, words=words, nbest=nbest)
         recordings = recordings_of(audio, sample_rate or recognizer.sample_rate, channel)
-        for start in range(0, len(recordings), _AT_A_TIME):
-            outcomes = transcribe_with_progress(decoder, recordings[start : start + _AT_A_TIME])
-            yield from (x if isinstance(x, ElocuteError) else finish(x) for x in outcomes)
+        source = open_speakers(speakers, [x.name for x in recordings], channel)
+        for first in range(0, len(recordings), _AT_A_TIME):
+            some = recordings[first : first + _AT_A_TIME]
+            listener = _counting_from(first, on_segments) if on_segments else None
+            yield from transcribe_in_order(decoder, some, source, listener, finish)
 
 
 def listen(

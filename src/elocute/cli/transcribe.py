@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import sys
 from collections.abc import Iterator
@@ -6,43 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Context, Option
 
-from elocute.cli import decoding, options
+from elocute.cli import decoding, options, transcripts
 from elocute.cli.inputs import successes
 from elocute.io.outputs import Outputs
 from elocute.runtime.errors import ElocuteError
-from elocute.runtime.messages import show, show_json
+from elocute.runtime.lifetime import importing
+from elocute.runtime.messages import show
 
 if TYPE_CHECKING:
     import numpy as np
-
-    from elocute.data.audio.recordings import FileRecording
-    from elocute.speech.decode.transcript import Transcript
-
-
-def _record(
-    recording: "FileRecording", transcript: "Transcript", timestamps: bool, nbest: int | None
-) -> dict[str, Any]:
-    record: dict[str, Any] = {"path": recording.name, "text": transcript.text}
-    if recording.channel is not None:
-        record["channel"] = recording.channel
-    if transcript.language:
-        record["language"] = transcript.language
-    if transcript.doubts:
-        record["doubts"] = [doubt._asdict() for doubt in transcript.doubts]
-    if timestamps:
-        record["confidence"] = transcript.confidence
-        record["words"] = [word.record() for word in transcript.words]
-    if nbest:
-        best = transcript.alternatives[:nbest]
-        record["nbest"] = [{"text": text, "score": score} for text, score in best]
-    return record
-
-
-def _lines(record: dict[str, Any], labels: list[str]) -> str:
-    lines = ["\t".join([*labels, record["text"]])]
-    lines += [f"  {x['start']:8.2f} {x['end']:8.2f}  {x['word']}" for x in record.get("words", ())]
-    lines += [f"  {x['score']:8.2f}  {x['text']}" for x in record.get("nbest", ())]
-    return "\n".join(lines)
 
 
 def _piped(rate: int, raw_rate: int | None) -> Iterator["np.ndarray"]:
@@ -66,8 +39,14 @@ def command(
     timestamps: Annotated[
         bool, Option("--timestamps", help="Give each word's times and confidence.")
     ] = False,
+    plain: Annotated[
+        bool, Option("--plain", help="Give a long file's text with no segments or times.")
+    ] = False,
+    speakers: transcripts.Speakers = None,
     srt: options.Srt = False,
     vtt: options.Vtt = False,
+    subtitle_width: transcripts.SubtitleWidth = None,
+    subtitle_min_seconds: transcripts.SubtitleMinSeconds = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Where subtitles go. [default: stdout]")
     ] = None,
@@ -86,11 +65,15 @@ def command(
 ) -> None:
     """Write down what is said in audio files."""
     from elocute.data.listing import recordings_at
+    from elocute.speech.speakers.source import open_speakers, speaker_files
 
     kinds = options.subtitle_kinds(srt, vtt)
+    limits = transcripts.cue_limits(kinds, subtitle_width, subtitle_min_seconds)
     is_live = "-" in audio
-    if is_live and (len(audio) > 1 or kinds or each_channel or channel is not None):
-        raise ElocuteError("live audio (-) goes with no other files, subtitles or channels")
+    if is_live and (len(audio) > 1 or kinds or speakers or each_channel or channel is not None):
+        raise ElocuteError(
+            "live audio (-) goes with no other files, subtitles, speakers or channels"
+        )
     if is_live and sys.stdin.isatty():
         raise ElocuteError(
             "- reads audio from a pipe, as in `arecord -f cd | elocute transcribe ...`"
@@ -102,17 +85,23 @@ def command(
         raise ElocuteError("--out is for subtitles; add --srt or --vtt")
     if each_channel and channel is not None:
         raise ElocuteError("give --channel or --each-channel, and not both")
-    has_more = as_json or nbest or timestamps or each_channel
+    if each_channel and speakers is not None:
+        raise ElocuteError("give --speakers or --each-channel, and not both")
+    if plain and as_json:
+        raise ElocuteError("--plain is for text; JSON has the whole of it under `text`")
+    has_more = as_json or nbest or timestamps or plain or each_channel
     if kinds and not out and (len(audio) * len(kinds) > 1 or has_more):
         raise ElocuteError("stdout can hold one set of subtitles and nothing else; give --out DIR")
     if out and len({Path(path).stem for path in audio}) < len(audio):
         raise ElocuteError("two of the files have one name, and so would their subtitles")
 
     chosen = decoding.options_of(context)
+    source = open_speakers(speakers, audio, channel)
 
-    from elocute.api.transcribe import listen, transcribe_each
-    from elocute.data.audio.recordings import FileRecording, each_channel_of
-    from elocute.run.inputs import model_files, recognizer_files
+    with importing():
+        from elocute.api.transcribe import listen, transcribe_each
+        from elocute.data.audio.recordings import FileRecording, each_channel_of
+        from elocute.run.inputs import model_files, recognizer_files
 
     recordings = [FileRecording(path, channel=channel) for path in audio]
     if each_channel:
@@ -126,31 +115,30 @@ def command(
 
     outputs = Outputs(
         (file for recording in recordings for file in subtitle_files(recording).values()),
-        itertools.chain(audio, recognizer_files(run, chosen), model_files(punctuate)),
+        itertools.chain(
+            audio, speaker_files(source), recognizer_files(run, chosen), model_files(punctuate)
+        ),
         overwrite,
     )
     model = options.model_with(context, run, "recognize", "a recogniser")
     needs_words = bool(timestamps or kinds or (is_live and as_json))
     chosen |= {"punctuate": punctuate, "words": needs_words, "nbest": nbest or 0}
-    results: Iterator[tuple[FileRecording, Transcript]]
+    printer = transcripts.Printer(
+        recordings, len(audio) > 1, each_channel, as_json, timestamps, nbest or 0
+    )
     if is_live:
-        utterances = listen(model, _piped(model.sample_rate, sample_rate), **chosen)
-        results = zip(itertools.repeat(recordings[0]), utterances)
-    else:
-        results = successes(recordings, transcribe_each(model, cast(Any, recordings), **chosen))
-    for recording, transcript in results:
-        subtitles = {"srt": transcript.srt, "vtt": transcript.vtt}
-        if kinds and not out:
-            show(subtitles[kinds[0]]())
-            return
-        outputs.write({file: subtitles[kind]() for kind, file in subtitle_files(recording).items()})
-        record = _record(recording, transcript, timestamps, nbest)
-        if is_live and transcript.words:
-            record |= {"start": transcript.words[0].start, "end": transcript.words[-1].end}
-        labels = [recording.name] if len(audio) > 1 else []
-        if each_channel:
-            labels.append(f"channel {recording.channel}")
-        if as_json:
-            show_json(record)
-        else:
-            show(_lines(record, labels))
+        for utterance in listen(model, _piped(model.sample_rate, sample_rate), **chosen):
+            printer.show(0, utterance)
+        return
+    prints_subtitles = bool(kinds and not out)
+    chosen["speakers"] = source
+    chosen["on_segments"] = None if plain or prints_subtitles else printer.show_segments
+    with contextlib.closing(transcribe_each(model, cast(Any, recordings), **chosen)) as outcomes:
+        for index, transcript in successes(range(len(recordings)), outcomes):
+            subtitles = {"srt": transcript.srt, "vtt": transcript.vtt}
+            files = subtitle_files(recordings[index])
+            outputs.write({file: subtitles[kind](**limits) for kind, file in files.items()})
+            if prints_subtitles:
+                show(subtitles[kinds[0]](**limits))
+            else:
+                printer.show(index, transcript)

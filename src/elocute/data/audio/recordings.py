@@ -1,6 +1,7 @@
 """Audio that a model is asked about, whether it is in a file or in memory."""
 
 import contextlib
+import dataclasses
 import io
 import os
 import tempfile
@@ -43,6 +44,9 @@ class Recording(Protocol):
     def blocks(self, rate: int) -> Iterator[np.ndarray]:
         """As `read`, but a few seconds at a time."""
 
+    def channels(self) -> list["Recording"]:
+        """Each as a recording of its own."""
+
 
 @dataclass(frozen=True)
 class FileRecording:
@@ -67,6 +71,10 @@ class FileRecording:
     def blocks(self, rate: int) -> Iterator[np.ndarray]:
         return read_blocks(self.name, rate, self.offset, self.duration, self.channel)
 
+    def channels(self) -> list[Recording]:
+        count = probe(self.name, exact=False).channels
+        return [dataclasses.replace(self, channel=channel) for channel in range(count)]
+
 
 def each_channel_of(path: str) -> list[FileRecording]:
     try:
@@ -81,6 +89,7 @@ class ArrayRecording:
     name: str
     samples: np.ndarray
     rate: int
+    unmixed: Samples | None = None  # what `samples` was made of
 
     def seconds(self) -> float:
         return len(self.samples) / self.rate
@@ -95,6 +104,12 @@ class ArrayRecording:
         samples = self.read(rate)
         size = _BLOCK_SECONDS * rate
         return (samples[start : start + size] for start in range(0, len(samples), size))
+
+    def channels(self) -> list[Recording]:
+        if self.unmixed is None or np.ndim(self.unmixed) == 1:
+            return [self]
+        numbers = range(min(np.shape(self.unmixed)))
+        return [ArrayRecording(self.name, as_mono(self.unmixed, x), self.rate) for x in numbers]
 
 
 @dataclass(frozen=True)
@@ -132,6 +147,11 @@ class BytesRecording:
         with self._as_file() as file:
             yield from file.blocks(rate)
 
+    def channels(self) -> list[Recording]:
+        with self._as_file() as file:
+            count = len(file.channels())
+        return [dataclasses.replace(self, channel=channel) for channel in range(count)]
+
 
 @dataclass(frozen=True)
 class _Unusable:
@@ -143,7 +163,7 @@ class _Unusable:
     def seconds(self, *_: int) -> NoReturn:
         raise ElocuteError(f"{self.name}: {self.reason}")
 
-    read = blocks = stored_rate = seconds
+    read = blocks = stored_rate = channels = seconds
 
 
 def rates_of(recordings: Iterable[Recording]) -> Iterator[int]:
@@ -184,7 +204,7 @@ def _recording(audio: Any, name: str, rate: Any, channel: int | None) -> Recordi
     if not _is_rate(rate):
         return _Unusable(name, "give (samples, sample_rate), with a rate such as 16000")
     try:
-        return ArrayRecording(name, as_mono(audio, channel), int(rate))
+        return ArrayRecording(name, as_mono(audio, channel), int(rate), audio)
     except (ValueError, ElocuteError) as error:
         return _Unusable(name, str(error))
 

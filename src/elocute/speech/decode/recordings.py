@@ -1,5 +1,6 @@
 """Recordings -> transcripts: short ones in batches, and long ones segment by segment."""
 
+import dataclasses
 import functools
 import itertools
 from collections import defaultdict
@@ -124,9 +125,11 @@ def transcribe_long(
 ) -> Transcript:
     """All of it is in the language of most of its speech. `advance` counts seconds.
 
-    `on_segments` is given the text as it is decoded, and is called at least once. After a second
-    language has been heard, the rest has to wait for the end.
+    `on_segments` is given the text as it is decoded, sentence by sentence, and is called at least
+    once. After a second language has been heard, the rest has to wait for the end.
     """
+    if on_segments:  # only the words' times tell where a sentence ends
+        decoder = dataclasses.replace(decoder, times_words=True)
     cut = CutRecording(decoder, recording)
     told = 0  # parts
     for parts in cut.decode(advance):
