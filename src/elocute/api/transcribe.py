@@ -37,7 +37,8 @@ def open_recognizer(
     model: ModelOrRun, purpose: str, options: DecodeOptions
 ) -> Iterator[Recognizer]:
     """A mistake in the options is reported before the model is loaded."""
-    with open_model(model, language=check_options(options).get("language")) as recognizer:
+    language = check_options(options).get("language")
+    with open_model(model, language=language, may_quantize=True) as recognizer:
         expect_method(recognizer, "recognize", purpose, "a recogniser")
         yield recognizer
 

@@ -13,6 +13,7 @@ from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
 from elocute.speech.batch_limit import map_batches
 from elocute.speech.decode.clips import Advance, ClipDecoder, ignore_progress
+from elocute.speech.decode.filling import PAUSE_SECONDS, fill_windows, restore_gaps
 from elocute.speech.decode.segmenting import Clip, cut_at_pauses, cut_out_speech, merge_segments
 from elocute.speech.decode.timed_segments import Segment
 from elocute.speech.decode.transcript import Transcript, join_transcripts, with_segments
@@ -37,7 +38,7 @@ def segments_of(decoder: ClipDecoder, recording: Recording, uses_vad: bool) -> I
 
 def _with_segments(clips: Iterable[Clip], parts: Iterable[Transcript]) -> list[Transcript]:
     pairs = zip(clips, parts, strict=True)
-    return [with_segments(part, clip.start, clip.start + clip.seconds) for clip, part in pairs]
+    return [with_segments(restore_gaps(part, clip), clip.start, clip.end) for clip, part in pairs]
 
 
 def transcribe_clips(
@@ -72,7 +73,12 @@ class CutRecording:
         self.seconds_by_language: dict[str | None, float] = defaultdict(float)
 
     def _clips(self) -> Iterator[Clip]:
-        return segments_of(self.decoder, self.recording, self.uses_vad)
+        model, recording = self.decoder.model, self.recording
+        if not (model.frontend.is_padded and self.uses_vad):
+            return segments_of(self.decoder, recording, self.uses_vad)
+        rate, window = model.sample_rate, self.decoder.segment_seconds
+        stretches = cut_out_speech(recording.blocks(rate), rate, window, PAUSE_SECONDS)
+        return fill_windows(recording.name, stretches, rate, window)
 
     def decode(self, advance: Advance) -> Iterator[list[Transcript]]:
         """Yields the new parts after each group of clips. `advance` counts seconds."""
@@ -80,8 +86,8 @@ class CutRecording:
         for clips in _in_groups(self._clips(), _FIRST_SEGMENTS):
             parts = transcribe_clips(self.decoder, clips, advance)
             for clip, part in zip(clips, parts, strict=True):
-                advance(clip.start - position)  # the gap that was left out
-                position = clip.start + clip.seconds
+                advance(clip.end - position - clip.seconds)  # what was left out
+                position = clip.end
                 if part.text:
                     self.seconds_by_language[part.language] += clip.seconds
             self.parts += parts
