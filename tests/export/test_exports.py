@@ -106,7 +106,8 @@ def test_a_language_model_with_its_tokenizer(tmp_path, bert_run):
 def test_an_audio_classifier_takes_samples(tmp_path, made_once):
     run = sound_run(made_once)
     model = elocute.load(run)
-    elocute.export(model, "onnx", tmp_path / "out", quantize="int8")
+    scores = elocute.export(model, "onnx", tmp_path / "out", quantize="int8").record["validation"]
+    assert scores["ONNX Runtime"] == scores["PyTorch"]
     clip = read_audio(path := str(run.parent / "sounds/re/3.wav"), 16_000)
     ((scores,),) = run_graph(
         tmp_path / "out/model.onnx", audio=[np.pad(clip, (0, 999))], audio_lens=[len(clip)]

@@ -27,6 +27,10 @@ def test_nemos_own_file_comes_out_with_its_tensors_and_settings(tmp_path, name):
     torch.testing.assert_close(ours, dict(theirs), atol=1e-6, rtol=0)
     ours, theirs = (yaml.safe_load(x["model_config.yaml"]) for x in files)
     assert ours["target"] == theirs["target"]
+    if name == "tdt-ctc":  # whisper.cpp's converter looks for them here
+        defaults, durations = ours["model_defaults"], theirs["decoding"]["durations"]
+        assert defaults["tdt_durations"] == durations
+        assert defaults["num_tdt_durations"] == len(durations)
     for section in ("encoder", "decoder", "joint"):
         for key, value in ours.get(section, {}).items():
             assert value == theirs[section][key] or key == "prednet"

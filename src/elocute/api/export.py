@@ -2,7 +2,6 @@
 
 import filecmp
 import json
-import math
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -14,12 +13,14 @@ from elocute import __version__
 from elocute.api.transcribe import recognizer_config
 from elocute.config.components import EXPORTERS
 from elocute.config.section import replace_keys
-from elocute.exporters.base import QUANTIZATIONS, SECONDS_REFUSAL, ExportOptions, Findings
+from elocute.exporters.base import SCORES_FACT, SECONDS_REFUSAL, ExportOptions, Findings
+from elocute.exporters.scores import input_of, validation_rows
 from elocute.io.outputs import Outputs
 from elocute.io.writing import naming_errors, scratch_folder
 from elocute.run.inputs import model_files
 from elocute.run.loading import ModelOrRun, open_model
 from elocute.run.report.model_cards import card_name, model_card
+from elocute.run.resolve.drafting import Data, paths_of
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.store.folder import RunFolder, is_of_a_task
@@ -27,7 +28,6 @@ from elocute.task.origin import origin_of
 
 FORMAT_VERSION = 1
 _RECORD = "export.json"
-_CALIBRATION_EXAMPLES = 200
 
 
 class Export(NamedTuple):
@@ -71,14 +71,31 @@ def scratch_for(out: Path) -> AbstractContextManager[Path]:
 
 def _validation_inputs(model: Any) -> list[Any]:
     try:
-        rows = origin_of(model).config.scorer(model, [])().rows
+        rows = validation_rows(model, ExportOptions())
     except ElocuteError as error:
         reason = str(error).removesuffix("; give --data")
         raise ElocuteError(
             f"int8-static needs examples, and {reason}; use int8, or in Python give `calibration`"
         ) from None
-    spread = rows[:: math.ceil(len(rows) / _CALIBRATION_EXAMPLES)]
-    return [row.get("pair", row.get("input")) for row in spread]
+    return [input_of(row) for row in rows]
+
+
+def _judge(findings: Findings, options: ExportOptions, allow_worse: bool) -> None:
+    if options.data and SCORES_FACT not in findings.facts:
+        raise ElocuteError(
+            "--data is for recognisers in sherpa-onnx, for Whisper in ggml, ctranslate2 and hf, "
+            "and for classifiers with one label to an example in onnx, litert and mediapipe"
+        )
+    if not findings.shortfall:
+        return
+    if not allow_worse:
+        cure = "Quantise less" if options.quantize else "Try another format"
+        raise ElocuteError(
+            "the export is much worse than its model, so nothing is written: "
+            f"{findings.shortfall}. {cure}, or add --allow-worse (in Python, allow_worse=True)"
+        )
+    findings.facts["much_worse"] = True
+    findings.lines.append("The export is much worse than its model.")
 
 
 def _name_stand_ins(model: Any, findings: Findings) -> None:
@@ -101,30 +118,36 @@ def export(
     head: str | None = None,
     license: str | None = None,
     calibration: Sequence[Any] = (),
+    data: Data | None = None,
+    allow_worse: bool = False,
     overwrite: bool = False,
 ) -> Export:
     """Writes a model in the folder `out`, runs it in its runtime, and compares it with PyTorch.
 
-    An export that fails changes nothing in `out`.
+    An export that is much worse than its model fails, and one that fails changes nothing in `out`.
 
     Args:
         model: a run, or what `load` returned, on the CPU.
-        format: "onnx", "sherpa-onnx", "litert", "mediapipe", "hf", "nemo" or "elocute".
-        quantize: "int8" or "float16", to store the weights so; or "int8-static", for activations
-            too. The last two are for "litert" and "mediapipe".
+        format: "onnx", "sherpa-onnx", "ggml", "ctranslate2", "litert", "mediapipe", "hf", "nemo" or
+            "elocute".
+        quantize: how to store the weights, such as "int8", "float16" or, for "ggml", "q5_0". With
+            "int8-static", "litert" and "mediapipe" quantise activations too.
         seconds: the length of the audio input, for a format whose shapes are fixed.
         head: which of a recogniser's heads is exported, such as "ctc".
         license: what the model card states, such as "apache-2.0".
         calibration: texts or recordings, from which "int8-static" takes the activations' ranges.
             By default, some of the run's validation data.
+        data: what to score the export on, as for `evaluate`. By default, some of the run's
+            validation data.
+        allow_worse: write it even if it is much worse than its model.
         overwrite: replace files that elocute did not write, or that were changed. Never an input.
     """
     out = Path(out)
     exporter = EXPORTERS.get(format)()
-    if quantize not in (None, *QUANTIZATIONS):
-        raise ElocuteError(f"quantize is {quantize!r}; choose {', '.join(QUANTIZATIONS)}")
     if quantize not in (None, "int8", *exporter.quantizations):
-        raise ElocuteError(f"{quantize} is for --format litert and mediapipe; use --quantize int8")
+        choices = ", ".join(exporter.quantizations)
+        cure = f"choose {choices}" if choices else "leave out --quantize"
+        raise ElocuteError(f"--format {format} cannot quantise to {quantize}; {cure}")
     if calibration and quantize != "int8-static":
         raise ElocuteError('calibration is for quantize="int8-static"')
     if seconds and not exporter.has_fixed_shapes:
@@ -137,10 +160,15 @@ def export(
     expected = {_RECORD, *exporter.main_files}
     if card:
         expected.add(card)
-    Outputs((out / name for name in sorted(expected)), model_files(model), overwrite, folder=out)
     options = ExportOptions(
-        int8=quantize in ("int8", "int8-static"), seconds=seconds, float16=quantize == "float16"
+        int8=quantize in ("int8", "int8-static", "q8_0"),
+        seconds=seconds,
+        float16=quantize == "float16",
+        quantize=quantize and str(quantize),
+        data=() if data is None else paths_of(data),
     )
+    reads = [*model_files(model), *options.data]
+    Outputs((out / name for name in sorted(expected)), reads, overwrite, folder=out)
     record = {"version": FORMAT_VERSION, "elocute": __version__, "format": format}
     with open_model(model, "cpu") as module, torch.no_grad():
         if not all(parameter.is_cpu for parameter in module.parameters()):
@@ -153,6 +181,7 @@ def export(
             options = options._replace(calibration=calibration or _validation_inputs(module))
         with naming_errors(out), scratch_for(out) as scratch:
             findings = exporter.write(module, config, scratch, options)
+            _judge(findings, options, allow_worse)
             if format != "elocute":
                 _name_stand_ins(module, findings)
             record |= {"int8": options.int8, "quantize": quantize} | findings.facts
@@ -160,5 +189,5 @@ def export(
             if card:
                 text = model_card(module, format, license, head)
                 (scratch / card).write_text(text, encoding="utf-8")
-            files = move_model(scratch, out, model_files(model), overwrite)
+            files = move_model(scratch, out, reads, overwrite)
     return Export(files, record, findings.lines)

@@ -15,6 +15,11 @@ class Quantization(enum.StrEnum):
     int8 = "int8"
     int8_static = "int8-static"
     float16 = "float16"
+    q8_0 = "q8_0"
+    q5_1 = "q5_1"
+    q5_0 = "q5_0"
+    q4_1 = "q4_1"
+    q4_0 = "q4_0"
 
 
 def command(
@@ -26,7 +31,11 @@ def command(
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
     quantize: Annotated[
         Quantization | None,
-        Option(help="Store the weights so. The last two are for litert and mediapipe."),
+        Option(
+            metavar="TYPE",
+            help="Store the weights as int8 or float16. litert and mediapipe also take "
+            "int8-static, and ggml takes q8_0, q5_1, q5_0, q4_1 and q4_0.",
+        ),
     ] = None,
     seconds: Annotated[
         float | None,
@@ -35,6 +44,13 @@ def command(
     license: Annotated[
         str | None, Option(metavar="NAME", help="For the model card, such as apache-2.0.")
     ] = None,
+    data: Annotated[
+        list[Path] | None,
+        Option(metavar="PATH", help="Score the export on this, and not on the validation data."),
+    ] = None,
+    allow_worse: Annotated[
+        bool, Option("--allow-worse", help="Write it even if it is much worse than its model.")
+    ] = False,
     head: options.Head = None,
     language: Annotated[
         str | None, Option(metavar="CODE", help="MMS: which language's weights, such as fra.")
@@ -56,6 +72,8 @@ def command(
         seconds=seconds,
         head=head,
         license=license,
+        data=data or None,
+        allow_worse=allow_worse,
         overwrite=overwrite,
     )
     show(written)

@@ -175,6 +175,8 @@ EXPORTERS = Registry(
     {
         "onnx": "exporters.onnx:OnnxExporter",
         "sherpa-onnx": "speech.sherpa.exporter:SherpaExporter",
+        "ggml": "speech.models.whisper.ggml_exporter:GgmlExporter",
+        "ctranslate2": "speech.models.whisper.ctranslate2_exporter:CTranslate2Exporter",
         "litert": "exporters.litert:LiteRTExporter",
         "mediapipe": "exporters.mediapipe:MediaPipeExporter",
         "hf": "exporters.hugging_face:HuggingFaceExporter",

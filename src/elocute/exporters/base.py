@@ -4,7 +4,7 @@ import contextlib
 import io
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -15,10 +15,12 @@ from torch import Tensor
 from elocute.config.components import EXPORTERS
 from elocute.config.registry import Registry
 from elocute.runtime.errors import ElocuteError, gist
+from elocute.scoring.evaluation import format_scores
 from elocute.task.config import TaskConfig
 
 _TOLERANCE = 2e-3  # of the outputs' largest magnitude, or of 1
-QUANTIZATIONS = ("int8", "int8-static", "float16")
+_RUINOUS_ERROR = 0.5  # of the outputs' root mean square, or of 1
+SCORES_FACT = "validation"
 SECONDS_REFUSAL = (
     "--seconds is for audio classifiers in litert and mediapipe; the rest take any length"
 )
@@ -32,6 +34,8 @@ class Findings:
     """Printed for the user."""
     facts: dict[str, Any] = field(default_factory=dict)
     """Stored in `export.json`."""
+    shortfall: str | None = None
+    """What shows that the export is much worse than its model, if it is."""
 
     def compare(
         self, name: str, runtime: str, pairs: Sequence[tuple[Any, Tensor]], exact: bool
@@ -50,6 +54,31 @@ class Findings:
             f"{name} in {runtime}: the largest difference from PyTorch is {difference:.1e}"
         )
         self.facts.setdefault("differences", {})[name] = difference
+        if _relative_error(arrays) > _RUINOUS_ERROR:
+            self.shortfall = f"{name} is off by {difference:.2g} in {runtime}"
+
+    def report_scores(
+        self,
+        data: str,
+        scores: Mapping[str, dict[str, float]],
+        facts: Mapping[str, Any],
+        is_much_worse: bool,
+    ) -> None:
+        """Takes each runtime's metrics. They overrule what `compare` made of random inputs."""
+        rates = "; ".join(f"{runtime}: {format_scores(x)}" for runtime, x in scores.items())
+        self.lines.append(f"On {data}, {rates}")
+        self.facts[SCORES_FACT] = {**facts, **scores}
+        self.shortfall = f"on {data}, {rates}" if is_much_worse else None
+
+
+def _relative_error(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> float:
+    floats = [(a.ravel(), b.ravel()) for a, b in pairs if b.dtype.kind == "f" and b.size]
+    if not floats:
+        return 0.0
+    actual, expected = (np.concatenate(x, dtype=np.float64) for x in zip(*floats, strict=True))
+    return float(
+        np.linalg.norm(actual - expected) / max(np.linalg.norm(expected), actual.size**0.5)
+    )
 
 
 class ExportOptions(NamedTuple):
@@ -61,6 +90,10 @@ class ExportOptions(NamedTuple):
     float16: bool = False
     calibration: Sequence[Any] = ()
     """Texts or recordings. If there are any, activations are to be int8 too."""
+    quantize: str | None = None
+    """What `--quantize` was given."""
+    data: Sequence[Path] = ()
+    """Corpora to score the export on, in place of the run's validation data."""
 
 
 class Exporter:
@@ -70,7 +103,7 @@ class Exporter:
     has_fixed_shapes: ClassVar[bool] = False
     """Whether the format takes `--seconds`."""
     quantizations: ClassVar[tuple[str, ...]] = ("int8",)
-    """What it takes as `--quantize`, of "int8", "int8-static" and "float16"."""
+    """What it takes as `--quantize`, such as "int8", "int8-static" and "float16"."""
     main_files: ClassVar[tuple[str, ...]] = ()
     """Files that it always writes. One that may not be replaced is then refused before the work."""
 

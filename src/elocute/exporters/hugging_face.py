@@ -22,6 +22,7 @@ class HasHuggingFaceForm(Protocol):
 
 
 class HuggingFaceExporter(Exporter):
+    quantizations = ()
     main_files = ("config.json", "model.safetensors")
 
     def write(

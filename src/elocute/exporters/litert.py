@@ -8,7 +8,8 @@ import numpy as np
 from torch import Tensor, nn
 from torch.nn import functional
 
-from elocute.exporters.base import QUANTIZATIONS, Exporter, ExportOptions, Findings, converting
+from elocute.exporters.base import Exporter, ExportOptions, Findings, converting
+from elocute.exporters.scores import score_classifier
 from elocute.runtime.errors import ElocuteError, import_extra
 from elocute.task.config import TaskConfig
 from elocute.task.graph import Graph
@@ -76,7 +77,9 @@ def _examples(graph: Graph, size: int, options: ExportOptions) -> list[Inputs]:
     return [_fit_inputs(graph, graph.feed(example), size) for example in options.calibration]
 
 
-def write_tflite(graph: Graph, size: int, path: Path, options: ExportOptions) -> Findings:
+def write_tflite(
+    model: Any, graph: Graph, size: int, path: Path, options: ExportOptions
+) -> Findings:
     module = _NamedInputs(graph).eval()
     examples = _examples(graph, size, options)
     is_quantized = options.int8 or options.float16
@@ -89,24 +92,30 @@ def write_tflite(graph: Graph, size: int, path: Path, options: ExportOptions) ->
     from ai_edge_litert.interpreter import Interpreter
 
     run = Interpreter(model_path=str(path)).get_signature_runner()
-    pairs = [(run(**_arrays(x))["scores"], module(**x)["scores"]) for x in examples]
+
+    def classify(given: Mapping[str, Tensor]) -> tuple[np.ndarray, Tensor]:
+        inputs = _fit_inputs(graph, given, size)
+        return run(**_arrays(inputs))["scores"], module(**inputs)["scores"]
+
+    pairs = [classify(inputs) for inputs in examples]
     findings = Findings(facts={"input_length": size})
     findings.compare(path.name, "LiteRT", pairs, exact=not is_quantized)
     if options.calibration:
         same = sum(int(theirs.argmax() == ours.argmax()) for theirs, ours in pairs)
         findings.lines.append(f"{same} of {len(pairs)} calibration examples get PyTorch's label")
+    score_classifier(model, graph, "LiteRT", classify, options, findings)
     return findings
 
 
 class LiteRTExporter(Exporter):
     has_fixed_shapes = True
-    quantizations = QUANTIZATIONS
+    quantizations = ("int8", "int8-static", "float16")
     main_files = (FILE_NAME,)
 
     def write(
         self, model: Any, config: TaskConfig, folder: Path, options: ExportOptions
     ) -> Findings:
         graph, size = config.fixed_graph(model, options.seconds)
-        findings = write_tflite(graph, size, folder / FILE_NAME, options)
+        findings = write_tflite(model, graph, size, folder / FILE_NAME, options)
         findings.facts |= config.write_companions(model, folder)
         return findings

@@ -143,7 +143,7 @@ class MediaPipeExporter(LiteRTExporter):
     ) -> Findings:
         adapted = adapt_for_mediapipe(model, config, options.seconds)
         path = folder / FILE_NAME
-        findings = write_tflite(adapted.graph, adapted.length, path, options)
+        findings = write_tflite(model, adapted.graph, adapted.length, path, options)
         _add_metadata(path, adapted)
         _append_files(path, adapted)
         findings.lines += adapted.remarks

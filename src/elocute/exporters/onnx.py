@@ -1,6 +1,7 @@
 """ONNX files, checked in ONNX Runtime."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 
 from elocute.exporters.base import Exporter, ExportOptions, Findings, converting, quiet_session
 from elocute.exporters.quantizing import quantize
+from elocute.exporters.scores import score_classifier
 from elocute.io.writing import scratch_folder
 from elocute.runtime.errors import import_extra
 from elocute.task.config import TaskConfig
@@ -77,6 +79,13 @@ def write_graph(graph: Graph, folder: Path, int8: bool, findings: Findings) -> N
     findings.compare(path.name, "ONNX Runtime", pairs, exact=not int8)
 
 
+def _classify(
+    graph: Graph, session: Any, given: Mapping[str, torch.Tensor]
+) -> tuple[np.ndarray, torch.Tensor]:
+    inputs = [given[name] for name in graph.inputs]
+    return session.run(None, _feed(graph, inputs))[0], graph.module(*inputs)[0]
+
+
 class OnnxExporter(Exporter):
     def write(
         self, model: Any, config: TaskConfig, folder: Path, options: ExportOptions
@@ -85,4 +94,8 @@ class OnnxExporter(Exporter):
         findings = Findings(facts=config.write_companions(model, folder))
         for graph in graphs:
             write_graph(graph, folder, options.int8, findings)
+            if graph.feed:
+                session = quiet_session(folder / f"{graph.name}.onnx")
+                classify = functools.partial(_classify, graph, session)
+                score_classifier(model, graph, "ONNX Runtime", classify, options, findings)
         return findings

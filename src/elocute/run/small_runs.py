@@ -52,6 +52,7 @@ def _provenance(origin: Origin) -> dict[str, Any]:
 
 
 class SmallRunExporter(Exporter):
+    quantizations = ()
     main_files = ("config.yaml", "run.json")
 
     def write(

@@ -32,7 +32,12 @@ _PIPELINES = {
     "answer": "question-answering",
     "classify_audio": "audio-classification",
 }
-_HUB_LIBRARIES = {"hf": "transformers", "nemo": "nemo", "onnx": "onnx"}
+_HUB_LIBRARIES = {
+    "hf": "transformers",
+    "ctranslate2": "ctranslate2",
+    "nemo": "nemo",
+    "onnx": "onnx",
+}
 
 
 def _escape(text: object) -> str:

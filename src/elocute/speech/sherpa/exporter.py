@@ -1,6 +1,5 @@
 """A recogniser for sherpa-onnx, offline or streaming. Its head says which graphs those are."""
 
-import contextlib
 import json
 import subprocess
 import sys
@@ -14,16 +13,14 @@ import torch
 from elocute.config.components import SHERPA_MODELS
 from elocute.config.section import replace_keys
 from elocute.data.audio.recordings import FileRecording
-from elocute.data.corpus.corpus import Corpus, read_scored
+from elocute.data.corpus.corpus import Corpus
 from elocute.data.loader.padding import pad
 from elocute.exporters.base import Exporter, ExportOptions, Findings
 from elocute.exporters.onnx import write_graph
 from elocute.io.writing import write_lines
 from elocute.runtime.errors import ElocuteError, import_extra
-from elocute.scoring.error_rates import ErrorCounts
-from elocute.scoring.evaluation import format_scores
 from elocute.speech.asr.config import AsrConfig
-from elocute.speech.asr.evaluation import compared_texts, evaluate
+from elocute.speech.asr.export_scores import Baseline, scored_sample
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.encoder import Chunking
 from elocute.speech.heads.graphs import SherpaModel, sherpa_refusal
@@ -66,7 +63,7 @@ class SherpaExporter(Exporter):
             write_graph(graph, folder, options.int8, findings)
         if theirs.constructor == "from_transducer":
             findings.facts["hot_words"] = sherpa_hot_words.write_vocabulary(model.tokenizer, folder)
-        _compare_transcripts(model, config, theirs, folder, findings, options.int8)
+        _compare_transcripts(model, config, theirs, folder, findings, options)
         return findings
 
 
@@ -85,15 +82,6 @@ def _refuse_others(model: Recognizer, config: AsrConfig) -> None:
         raise sherpa_refusal("a stream has no statistics of its own")
     if caches and min(caches.left_frames, caches.kernel_size - 1) < 1:
         raise sherpa_refusal("its caches cannot be empty")
-
-
-def _validation(config: AsrConfig, longest: float) -> tuple[Corpus | None, int]:
-    """The utterances to score, which sherpa-onnx can take whole, and how many the run has."""
-    with contextlib.suppress(ElocuteError):
-        corpus = read_scored(replace_keys(config.data, allow_commands=False), [])
-        if len(scored := corpus.select(corpus.seconds <= longest).sample(_SCORED_UTTERANCES)):
-            return scored, len(corpus)
-    return None, 0
 
 
 def _clips(corpus: Corpus | None, rate: int) -> list[np.ndarray]:
@@ -140,14 +128,14 @@ def _compare_transcripts(
     sherpa: SherpaModel,
     folder: Path,
     findings: Findings,
-    int8: bool,
+    options: ExportOptions,
 ) -> None:
     head = model.head(config.decode.head)
     longest = min(config.decode.whole_seconds, head.longest_seconds)
-    corpus, total = _validation(config, longest)
-    clips = _clips(corpus, model.sample_rate)
-    what = "validation utterances" if corpus else "clips of noise, for want of validation data,"
-    if head.invents_text and not corpus:
+    sample = scored_sample(config, options, _SCORED_UTTERANCES, longest)
+    clips = _clips(sample.corpus if sample else None, model.sample_rate)
+    what = sample.kind if sample else "clips of noise, for want of validation data,"
+    if head.invents_text and not sample:
         _their_texts(folder, findings.facts, clips[:1])
         findings.lines.append("sherpa-onnx runs it. There is no validation data to compare on.")
         return
@@ -156,7 +144,7 @@ def _compare_transcripts(
         seconds = findings.facts["tail_padding_seconds"] = (chunking.window + 3) / 100
         clips = [np.pad(clip, (0, int(seconds * model.sample_rate))) for clip in clips]
     all_theirs = _their_texts(folder, findings.facts, clips)
-    count = len(clips) if int8 else min(len(clips), _COMPARED_UTTERANCES)
+    count = len(clips) if options.int8 else min(len(clips), _COMPARED_UTTERANCES)
     compared = np.linspace(0, len(clips) - 1, count).astype(np.int64)
     clips, theirs = [clips[i] for i in compared], [all_theirs[i] for i in compared]
     ours = _our_texts(model, config, chunking, clips)
@@ -173,32 +161,9 @@ def _compare_transcripts(
         counts = (len(model.tokenizer.encode(text)) for text in ours)
         if cut := sum(n > most for n, most in zip(counts, limits, strict=True)):
             findings.lines[-1] += f"; it stops at {limit} tokens a second, which cuts {cut} short"
-    if sherpa.has_our_features and not int8 and 2 * same < len(clips):
+    if sherpa.has_our_features and not options.int8 and 2 * same < len(clips):
         raise ElocuteError(f"{findings.lines[-1]}, so it is not exported")
-    if corpus:
-        _report_error_rates(model, config, corpus, total, all_theirs, findings)
-
-
-def _report_error_rates(
-    model: Recognizer,
-    config: AsrConfig,
-    corpus: Corpus,
-    total: int,
-    theirs: list[str],
-    findings: Findings,
-) -> None:
-    """PyTorch's are `eval`'s own, and sherpa-onnx's texts are normalised as `eval` does it."""
-    ours = evaluate(model.decoder(config.decode), corpus).metrics
-    counts = ErrorCounts()
-    for reference, output in compared_texts(corpus, theirs, model.keeps_style):
-        counts.add(reference, output)
-    errors = counts.total()
-    scores = {
-        "sherpa-onnx": {"wer": errors.wer, "cer": errors.cer},
-        "PyTorch": {"wer": ours["wer"], "cer": ours["cer"]},
-    }
-    findings.facts["validation"] = {"utterances": len(corpus), **scores}
-    part = f"{len(corpus):,} of the {total:,}" if len(corpus) < total else f"all {total:,}"
-    rates = "; ".join(f"{name}: {format_scores(x)}" for name, x in scores.items())
-    beam = f" (PyTorch with a beam of {config.decode.beam})" if config.decode.beam > 1 else ""
-    findings.lines.append(f"On {part} validation utterances, {rates}{beam}")
+    if sample:
+        Baseline(model, config, sample).compare("sherpa-onnx", all_theirs, findings)
+        if config.decode.beam > 1:
+            findings.lines[-1] += f" (PyTorch with a beam of {config.decode.beam})"

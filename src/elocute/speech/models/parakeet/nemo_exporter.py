@@ -107,6 +107,11 @@ def _transducer(head: Any, width: int, pieces: list[str]) -> dict[str, Any]:
         "loss": {"loss_name": "default"},
     }
     if durations:
+        # NeMo does without these two, but whisper.cpp's converter reads them.
+        sections["model_defaults"] |= {
+            "tdt_durations": list(durations),
+            "num_tdt_durations": len(durations),
+        }
         sections["decoding"] |= {"model_type": "tdt", "durations": list(durations)}
         options = {"durations": list(durations), "sigma": head.loss.sigma, "omega": head.loss.omega}
         sections["loss"] = {"loss_name": "tdt", "tdt_kwargs": options}
@@ -153,6 +158,7 @@ def _add(archive: tarfile.TarFile, name: str, file: IO[bytes]) -> None:
 
 
 class NemoExporter(Exporter):
+    quantizations = ()
     main_files = (_FILE,)
 
     def write(self, model: Any, config: Any, folder: Path, options: ExportOptions) -> Findings:

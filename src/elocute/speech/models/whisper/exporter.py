@@ -1,37 +1,29 @@
-"""A Whisper as a folder that `transformers` loads, and that CTranslate2 converts."""
+"""A Whisper as a folder that `transformers` loads."""
 
 import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tokenizers
 import torch
 
-from elocute.exporters.base import Exporter, ExportOptions, Findings
+from elocute.exporters.base import Exporter, ExportOptions, Findings, converting
 from elocute.exporters.hugging_face import quiet_transformers, write_model
 from elocute.io.writing import write_lines
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
 from elocute.scoring.normalizers import english_spellings
-from elocute.speech.models.whisper.encoder import POSITIONS
+from elocute.speech.models.whisper import exporting
 from elocute.speech.models.whisper.importer import NAMES, SUPPRESSED_FACT
+from elocute.speech.models.whisper.padding import POSITIONS
 from elocute.speech.models.whisper.tokenizer import (
     TIMESTAMPS_A_SECOND,
     WINDOW_SECONDS,
     WhisperTokenizer,
 )
 
-
-def _refuse_others(model: Any, config: Any, head: Any) -> None:
-    encoder = config.model.encoder
-    for differs, what in (
-        (head.kind != "attention", f"the head {head.kind}"),
-        (not isinstance(model.tokenizer, WhisperTokenizer), "another vocabulary"),
-        (config.features.kind != "whisper" or config.features.trim_silence, "other features"),
-        (encoder.normalize != "none" or encoder.output != "last", "this encoder's settings"),
-    ):
-        if differs:
-            raise ElocuteError(f"the Whisper of transformers cannot hold {what}; use --format onnx")
+_RUNTIME = "transformers"
 
 
 def _special_ids(head: Any) -> dict[str, Any]:
@@ -63,7 +55,7 @@ def _config(config: Any, head: Any) -> dict[str, Any]:
     }
 
 
-def _generation_config(head: Any, language: str | None) -> dict[str, Any]:
+def _generation_config(head: Any, language: str | None, task: str) -> dict[str, Any]:
     prompt_format = head.prompt_format
     tokenizer, special = prompt_format.tokenizer, prompt_format.special
     config = _special_ids(head) | {
@@ -81,9 +73,9 @@ def _generation_config(head: Any, language: str | None) -> dict[str, Any]:
         # transformers knows only the published languages by their codes.
         config |= {
             "lang_to_id": {f"<|{code}|>": special(code) for code in tokenizer.language_codes},
-            "task_to_id": {task: special(task) for task in ("transcribe", "translate")},
+            "task_to_id": {name: special(name) for name in ("transcribe", "translate")},
             "language": f"<|{language}|>" if language in tokenizer.added_languages else language,
-            "task": "translate" if head.config.translate else "transcribe",
+            "task": task,
         }
     if tokenizer.stand_ins:
         config["stand_ins"] = tokenizer.stand_ins
@@ -133,50 +125,74 @@ def _tokenizer_files(tokenizer: WhisperTokenizer, folder: Path) -> dict[str, Any
     }
 
 
-def _compare(model: Any, head: Any, folder: Path, findings: Findings) -> None:
-    transformers = quiet_transformers()
-    rate = model.sample_rate
-    audio = 0.1 * torch.randn(1, WINDOW_SECONDS * rate)
-    processor = transformers.WhisperProcessor.from_pretrained(folder)
-    features = processor(audio[0].numpy(), sampling_rate=rate, return_tensors="pt").input_features
-    prompt = head.prompt_format.prompt(head.conditioning)
-    text = " Hello, world."
-    our_tokens = prompt + head.prompt_format.rows_of(text)
-    their_tokens = prompt + processor.tokenizer.encode(text, add_special_tokens=False)
-    loaded = transformers.WhisperForConditionalGeneration.from_pretrained(folder).eval()
-    theirs = loaded(features, decoder_input_ids=torch.tensor([their_tokens])).logits[0]
-    frames, _ = model(audio, torch.tensor([audio.shape[1]]))
-    ours = head.decoder.logits(head.decoder.teacher_force([our_tokens], frames, [POSITIONS]))
-    findings.compare("model.safetensors", "transformers", [(theirs, ours)], exact=True)
+def write_checkpoint(model: Any, config: Any, head: Any, folder: Path) -> None:
+    """The weights, the rules for decoding, the features and the tokenizer."""
+    weights = model.state_dict()
+    language, task = exporting.fixed_language(config, head), exporting.task_of(config, head)
+    features = {
+        "feature_extractor_type": "WhisperFeatureExtractor",
+        "processor_class": "WhisperProcessor",
+        "feature_size": model.frontend.bins,
+        "sampling_rate": model.sample_rate,
+        "hop_length": model.frontend.hop,
+        "n_fft": model.frontend.fft_size,
+        "chunk_length": WINDOW_SECONDS,
+    }
+    write_model(
+        folder,
+        {theirs: weights[ours] for theirs, ours in NAMES.exported(weights).items()},
+        config=_config(config, head),
+        generation_config=_generation_config(head, language, task),
+        preprocessor_config=features,
+        **_tokenizer_files(model.tokenizer, folder),
+    )
+
+
+class _InTransformers:
+    def __init__(self, folder: Path, config: Any, head: Any) -> None:
+        transformers = quiet_transformers()
+        self._processor = transformers.WhisperProcessor.from_pretrained(folder)
+        self._model = transformers.WhisperForConditionalGeneration.from_pretrained(folder).eval()
+        self._rate = self._processor.feature_extractor.sampling_rate
+        self._beam = config.decode.beam
+        self._task = exporting.task_of(config, head)
+
+    def logits(self, audio: np.ndarray, prompt: list[int], text: str) -> torch.Tensor:
+        inputs = self._processor(audio, sampling_rate=self._rate, return_tensors="pt")
+        tokens = prompt + self._processor.tokenizer.encode(text, add_special_tokens=False)
+        return self._model(**inputs, decoder_input_ids=torch.tensor([tokens])).logits[0]
+
+    def transcribe(self, audio: np.ndarray, language: str | None) -> str:
+        is_long = len(audio) > WINDOW_SECONDS * self._rate
+        inputs = self._processor(
+            audio,
+            sampling_rate=self._rate,
+            return_tensors="pt",
+            return_attention_mask=True,
+            truncation=False,
+            padding="longest" if is_long else "max_length",
+        )
+        told = {"language": f"<|{language}|>", "task": self._task} if language else {}
+        with converting(_RUNTIME):
+            ids = self._model.generate(
+                **inputs, **told, num_beams=self._beam, return_timestamps=is_long
+            )
+        return self._processor.decode(ids[0], skip_special_tokens=True)
 
 
 class WhisperExporter(Exporter):
     def write(self, model: Any, config: Any, folder: Path, options: ExportOptions) -> Findings:
-        head = model.head(config.decode.head)
-        _refuse_others(model, config, head)
-        weights = model.state_dict()
-        tensors = {theirs: weights[ours] for theirs, ours in NAMES.exported(weights).items()}
-        features = {
-            "feature_extractor_type": "WhisperFeatureExtractor",
-            "processor_class": "WhisperProcessor",
-            "feature_size": model.frontend.bins,
-            "sampling_rate": model.sample_rate,
-            "hop_length": model.frontend.hop,
-            "n_fft": model.frontend.fft_size,
-            "chunk_length": WINDOW_SECONDS,
-        }
-        pinned = config.decode.language or head.config.language
-        language = pinned and model.tokenizer.code_of(pinned)
-        write_model(
-            folder,
-            tensors,
-            config=_config(config, head),
-            generation_config=_generation_config(head, language),
-            preprocessor_config=features,
-            **_tokenizer_files(model.tokenizer, folder),
-        )
-        facts = {"task": config.task, "head": head.kind, "language": language}
-        facts[SUPPRESSED_FACT] = len(model.tokenizer.suppressed)
-        findings = Findings(facts=facts)
-        _compare(model, head, folder, findings)
+        head = exporting.checked_head(model, config, _RUNTIME)
+        write_checkpoint(model, config, head, folder)
+        findings = Findings(facts=exporting.common_facts(config, head))
+        findings.facts[SUPPRESSED_FACT] = len(model.tokenizer.suppressed)
+        runtime = _InTransformers(folder, config, head)
+        prompt, text = head.prompt_format.prompt(head.conditioning), " Hello, world."
+        audio = exporting.probe_audio(model.sample_rate)
+        ours = exporting.our_logits(model, head, audio, prompt + head.prompt_format.rows_of(text))
+        pairs = [(runtime.logits(audio, prompt, text), ours)]
+        findings.compare("model.safetensors", _RUNTIME, pairs, exact=True)
+        # A model that is padded here too has just been shown to be the same there.
+        if options.data or not model.frontend.is_padded:
+            exporting.score(model, config, _RUNTIME, runtime.transcribe, options, findings)
         return findings

@@ -27,7 +27,7 @@ _BLOCK = {
     "fc2": "mlp.2",
 }
 # OpenAI's names, by Hugging Face's.
-_NAMES = NameMap(
+OPENAI_NAMES = NameMap(
     {
         "encoder.conv1": "encoder.conv1",
         "encoder.conv2": "encoder.conv2",
@@ -71,7 +71,7 @@ class OpenAiImporter(Importer):
     def read(self, model: ModelPath) -> Source:
         stored = named_tensors(_state_dict(model.torch_file), model.path)
         tensors = {_WRAPPERS.sub("", name): x for name, x in stored.items()}
-        origins = _NAMES.imported(tensors)
+        origins = OPENAI_NAMES.imported(tensors)
         refuse_strays(model.name, sorted(tensors.keys() - origins.values()))
         dims = model.torch_file.get("dims") or _published_dims(model.name, tensors)
         config = _config(Settings(dims, model.name, "dims."))
