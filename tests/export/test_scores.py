@@ -43,15 +43,16 @@ def test_a_recogniser_is_judged_by_its_transcripts(tone_run):
 
 @pytest.mark.parametrize("shift", [0, 1])
 def test_a_classifier_is_judged_by_its_labels(made_once, shift):
-    model = elocute.load(sound_run(made_once))
+    run = sound_run(made_once)
+    model, data = elocute.load(run), run.parent / "sounds"
     graph, findings = model.graph(), Findings()
 
     def classify(inputs):
         scores = graph.module(*inputs.values())[0].detach()
         return scores.roll(shift, 1).numpy(), scores
 
-    score_classifier(model, graph, "it", classify, ExportOptions(quantize="int8"), findings)
-    accuracy = elocute.evaluate(model).metrics["accuracy"]
+    score_classifier(model, graph, "it", classify, ExportOptions(data=[data]), findings)
+    accuracy = elocute.evaluate(model, data).metrics["accuracy"]
     assert findings.facts["validation"]["PyTorch"]["accuracy"] == pytest.approx(accuracy)
     assert bool(findings.shortfall) == bool(shift)
 

@@ -80,7 +80,10 @@ def score_classifier(
     kind = "examples" if options.data else "validation examples"
     findings.report_scores(
         f"{len(rows):,} {kind}",
-        {runtime: {"accuracy": 1 - theirs.mean()}, "PyTorch": {"accuracy": 1 - ours.mean()}},
+        {
+            runtime: {"accuracy": float(1 - theirs.mean())},
+            "PyTorch": {"accuracy": float(1 - ours.mean())},
+        },
         {"examples": len(rows)},
         is_much_worse(theirs, ours, np.ones_like(ours)),
     )
