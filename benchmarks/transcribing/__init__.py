@@ -1,0 +1,1 @@
+"""Whole commands that transcribe, against the quickest peers."""
