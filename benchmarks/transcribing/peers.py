@@ -102,7 +102,7 @@ PEERS = {
     "faster-whisper-batched": (faster_whisper_batched, "ctranslate2"),
     "whisper.cpp": (whisper_cpp, "ggml"),
     "whisper.cpp-short-context": (whisper_cpp_short_context, "ggml"),
-    "sherpa-onnx": (sherpa_onnx, "sherpa"),
+    "sherpa-onnx": (sherpa_onnx, "sherpa-onnx"),
 }
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ loud utterance costs the others in its batch no precision.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -21,12 +21,13 @@ _WEIGHT_LIMIT = 64
 _INPUT_LIMIT = 127
 _INPUT_ZERO = 128
 # Added to a float, it leaves the nearest integer plus `_INPUT_ZERO` in the lowest byte.
-_ROUNDER = torch.tensor(1.5 * 2**23 + _INPUT_ZERO)
+_ROUNDER = 1.5 * 2**23 + _INPUT_ZERO
 _LEAST_SCALE = 1e-30
 _VECTOR_BYTES = 32
 # oneDNN is the quicker above so many rows, and more for a layer so small that its call counts.
 _FEW_ROWS = 7
 _CALL_COST = 5_000_000  # in products
+ROWS_IN_A_PART = 4096  # of an output layer; oneDNN is half as quick with the whole of a large one
 _EXACT_LOGITS = 16  # for each state
 
 
@@ -56,6 +57,7 @@ class _Packed(NamedTuple):
     codes: Tensor  # in oneDNN's layout
     zeros: Tensor
     offsets: Tensor  # take `_INPUT_ZERO` back out of the products
+    rounders: Tensor
 
 
 class Int8Linear(nn.Module):
@@ -95,7 +97,8 @@ class Int8Linear(nn.Module):
         codes = torch.ops.onednn.qlinear_prepack(self.codes, None)
         zeros = torch.zeros(self.out_features, dtype=torch.int64)
         nothing = torch.full((1, self.in_features), _INPUT_ZERO, dtype=torch.uint8)
-        return _Packed(codes, zeros, -_product(nothing, codes, self.scales, zeros, None)[0])
+        offsets = -_product(nothing, codes, self.scales, zeros, None)[0]
+        return _Packed(codes, zeros, offsets, torch.full((self.in_features,), _ROUNDER))
 
     def __getstate__(self) -> dict[str, Any]:
         """oneDNN's tensors cannot be copied."""
@@ -115,10 +118,10 @@ class Int8Linear(nn.Module):
         return y * self.scales if self.bias is None else self.bias.addcmul(y, self.scales)
 
     def _of_many(self, rows: Tensor) -> Tensor:
-        codes, zeros, offsets = self._packed
+        codes, zeros, offsets, rounders = self._packed
         steps = _largest(rows).div_(_INPUT_LIMIT)
-        inputs = torch.addcdiv(_ROUNDER, rows.detach(), steps).view(torch.int32).to(torch.uint8)
-        y = _product(inputs, codes, self.scales, zeros, offsets)
+        rounded = torch.addcmul(rounders, rows.detach(), steps.reciprocal())
+        y = _product(rounded.view(torch.int32).to(torch.uint8), codes, self.scales, zeros, offsets)
         return y.mul_(steps) if self.bias is None else torch.addcmul(self.bias, y, steps, out=y)
 
 
@@ -141,21 +144,23 @@ class Int8Embedding(nn.Module):
 
     weight: Tensor
 
-    def __init__(self, weight: Tensor, output: Int8Linear) -> None:
+    def __init__(self, weight: Tensor, parts: Iterable[Int8Linear]) -> None:
         super().__init__()
         self.register_buffer("weight", weight)
-        self.output = output
+        self.parts = nn.ModuleList(parts)
 
     @staticmethod
     def of(embedding: TiedEmbedding) -> "Int8Embedding":
         weight = embedding.weight.detach()
-        return Int8Embedding(weight.half(), Int8Linear.of(weight))
+        return Int8Embedding(weight.half(), map(Int8Linear.of, weight.split(ROWS_IN_A_PART)))
 
     def forward(self, tokens: Tensor) -> Tensor:
         return functional.embedding(tokens, self.weight).float()
 
     def logits(self, states: Tensor, first_rows: int | None = None) -> Tensor:
-        logits = self.output(states)[:, :first_rows]
+        count = first_rows or len(self.weight)
+        parts = zip(range(0, count, ROWS_IN_A_PART), self.parts, strict=False)
+        logits = torch.cat([part(states)[:, : count - start] for start, part in parts], 1)
         _, likeliest = top_k(logits, min(_EXACT_LOGITS, logits.shape[1]))
         return logits.scatter_(1, likeliest, (self(likeliest) * states[:, None]).sum(2))
 

@@ -24,7 +24,7 @@ from elocute.store.tensor_files import safetensors_blocks
 from elocute.task.config import TaskConfig
 from elocute.task.origin import expect_method, origin_of
 
-_KEPT_VERSION = 1
+_KEPT_VERSION = 2
 
 
 def device_for(precision: str, name: str) -> torch.device:

@@ -1,11 +1,12 @@
 """Turns a speech model's large layers into int8. Features, norms and convolutions stay float."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 import torch
 from torch import Tensor, nn
 
-from elocute.nn.int8 import Int8Embedding, Int8Linear
+from elocute.nn.int8 import ROWS_IN_A_PART, Int8Embedding, Int8Linear
 from elocute.nn.layers import weights_digest
 from elocute.nn.tied_embedding import TiedEmbedding
 from elocute.speech.model import SpeechModel
@@ -45,8 +46,9 @@ def restore(model: SpeechModel, tensors: Mapping[str, Tensor]) -> None:
 
     for name, layer in int8_layers(model):
         if isinstance(layer, TiedEmbedding):
-            output = linear(f"{name}.output")
-            model.set_submodule(name, Int8Embedding(tensors[f"{name}.weight"], output))
+            count = math.ceil(layer.num_embeddings / ROWS_IN_A_PART)
+            parts = (linear(f"{name}.parts.{index}") for index in range(count))
+            model.set_submodule(name, Int8Embedding(tensors[f"{name}.weight"], parts))
         else:
             model.set_submodule(name, linear(name))
     model.register_buffer(_DIGEST, tensors[_DIGEST])

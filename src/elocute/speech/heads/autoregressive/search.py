@@ -62,7 +62,7 @@ class Searcher:
         logits.index_fill_(1, self._suppressed, -math.inf)
         if tokens is None:
             logits.index_fill_(1, self._suppressed_first, -math.inf)
-        return logits.log_softmax(1)
+        return torch.log_softmax(logits, 1, out=logits)
 
     def _limit(self, prompt: list[int]) -> _Limit:
         return functools.partial(self._gives_up, prompt)
