@@ -19,6 +19,7 @@ from elocute.io.outputs import Outputs
 from elocute.io.writing import naming_errors, scratch_folder
 from elocute.run.inputs import model_files
 from elocute.run.loading import ModelOrRun, open_model
+from elocute.run.precision import precision_of
 from elocute.run.report.model_cards import card_name, model_card
 from elocute.run.resolve.drafting import Data, paths_of
 from elocute.runtime.errors import ElocuteError
@@ -173,6 +174,8 @@ def export(
     with open_model(model, "cpu") as module, torch.no_grad():
         if not all(parameter.is_cpu for parameter in module.parameters()):
             raise ElocuteError("a model is exported from the CPU; give model.cpu()")
+        if precision_of(module) == "int8":
+            raise ElocuteError("this model is loaded in int8; export it by name, with `quantize`")
         config = origin_of(module).config
         if head:
             asr = recognizer_config(module, "--head")
