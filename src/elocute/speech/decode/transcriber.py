@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 from elocute.config.section import replace_keys
 from elocute.data.cache.keys import fresh_stamp
 from elocute.data.config import AudioDataConfig
+from elocute.data.example import clean_text
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.io.paths import expand_home
 from elocute.runtime.errors import ElocuteError
@@ -17,9 +18,9 @@ from elocute.speech.decode.words import WordTimer
 from elocute.speech.heads.base import Head
 from elocute.speech.model import SpeechModel
 from elocute.speech.search.fusion import Weights
-from elocute.speech.search.hot_words import HotWords
+from elocute.speech.search.hot_words import HotWords, phrase_and_bonus
 from elocute.speech.search.options import DecodeConfig, DecodeOptions, check_options
-from elocute.speech.search.spellings import Recaser, spelt_phrases
+from elocute.speech.search.spellings import Recaser, forms_of, spelt_phrases
 from elocute.task.origin import expect_method, origin_of
 
 Value = TypeVar("Value")
@@ -118,6 +119,19 @@ class Transcriber:
         if "rescore" in options:
             decoder = self._with_rescoring(decoder, options)
         return decoder
+
+    def vary(
+        self, usual: ClipDecoder, options: Mapping[str, Any], *, words: bool = True
+    ) -> ClipDecoder:
+        """`usual` under some other keys of `decode`. Its language models are not tuned again."""
+        decoder = dataclasses.replace(self, defaults=usual.config).decoder(options, words=words)
+        kept = ("scorer", "lm_weights", "rescorer", "rescore_weight")
+        return dataclasses.replace(decoder, **{name: getattr(usual, name) for name in kept})
+
+    def can_write(self, hot_word: str) -> bool:
+        """Whether the model has its letters."""
+        phrase = clean_text(phrase_and_bonus(hot_word, 0)[0])
+        return bool(forms_of(self.tokenizer, phrase, self.normalize_text(phrase)))
 
     def _hot_words(self, config: DecodeConfig) -> tuple[HotWords, Recaser]:
         listed, bonus, device = config.hot_words, config.hot_word_bonus, self.model.device
