@@ -33,6 +33,11 @@ def _why_no_stream(model: SpeechModel) -> str | None:
     return None
 
 
+def can_stream(decoder: ClipDecoder) -> bool:
+    is_greedy = decoder.config.beam == 1 and not decoder.head.invents_text
+    return is_greedy and not _why_no_stream(decoder.model)
+
+
 class Stream:
     """Live audio. Decodes greedily, in memory that grows only with the text."""
 
@@ -87,6 +92,11 @@ class Stream:
         new = self._utterances[self._utterances_told :]
         self._utterances_told += len(new)
         return new
+
+    def open_utterance(self) -> tuple[float, str]:
+        """The start in seconds, and the text so far, of the one that has not ended yet."""
+        text = self._decoder.text_of(self._hypothesis.tokens[self._first_token :])
+        return self._first_frame * self._decoder.model.frame_seconds, text
 
     def _utterance(self, after_token: int, frame_count: int) -> Transcript:
         decoder, whole = self._decoder, self._hypothesis
@@ -162,8 +172,7 @@ class Stream:
 
 def live_utterances(decoder: ClipDecoder, blocks: Iterable[np.ndarray]) -> Iterator[Transcript]:
     """Each as soon as it has ended, with any model. The blocks are at the model's rate."""
-    is_greedy = decoder.config.beam == 1 and not decoder.head.invents_text
-    if is_greedy and not _why_no_stream(decoder.model):
+    if can_stream(decoder):
         stream = Stream(decoder)
         for block in blocks:
             stream.feed(block)
