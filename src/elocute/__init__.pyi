@@ -20,6 +20,7 @@ from .api.lm import lm as lm
 from .api.load import load as load
 from .api.report import report as report
 from .api.schema import schema as schema
+from .api.serve import serve as serve
 from .api.synthesize import synthesize as synthesize
 from .api.train import train as train
 from .api.transcribe import listen as listen

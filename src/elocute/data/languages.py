@@ -63,6 +63,17 @@ _OTHER_NAMES = {
     "yue": "cantonese, zh-yue, 粵語",
     "zh": "cmn, cn, mandarin, 中文, 汉语, 普通话",
 }
+# Where Whisper's name for a language is not ISO 639's.
+_EVERYDAY_NAMES = {
+    "el": "greek",
+    "ht": "haitian creole",
+    "jw": "javanese",
+    "my": "myanmar",
+    "nn": "nynorsk",
+    "pa": "punjabi",
+    "ps": "pashto",
+    "yue": "cantonese",
+}
 _CODES = {name: code for code, names in _OTHER_NAMES.items() for name in names.split(", ")}
 
 
@@ -105,3 +116,12 @@ def language_code(name: str | None) -> str | None:
     tag = _TAG.fullmatch(name)
     shorter = tag[1] if tag else _REMARK.sub("", name)
     return name if shorter == name else language_code(shorter)
+
+
+def language_name(code: str) -> str:
+    """In English and in lower case, as `german` for `de`. An unknown code is its own name."""
+    import iso639
+
+    if code in _EVERYDAY_NAMES:
+        return _EVERYDAY_NAMES[code]
+    return _REMARK.sub("", iso639.Lang(code).name).lower() if iso639.is_language(code) else code

@@ -1,0 +1,1 @@
+"""A recogniser behind OpenAI's transcription API."""
