@@ -65,7 +65,9 @@ def _trusts_vad(decoder: ClipDecoder, recording: Recording) -> bool:
 class CutRecording:
     """A long recording, and the transcript of each of its clips that has been decoded so far."""
 
-    def __init__(self, decoder: ClipDecoder, recording: Recording) -> None:
+    def __init__(self, decoder: ClipDecoder, recording: Recording, splices: bool = True) -> None:
+        """If it `splices`, a clip may hold speech from either side of a long pause."""
+        self._splices = splices
         self.decoder = decoder
         self.recording = recording
         self.uses_vad = _trusts_vad(decoder, recording)
@@ -74,7 +76,7 @@ class CutRecording:
 
     def _clips(self) -> Iterator[Clip]:
         model, recording = self.decoder.model, self.recording
-        if not (model.frontend.is_padded and self.uses_vad):
+        if not (self._splices and model.frontend.is_padded and self.uses_vad):
             return segments_of(self.decoder, recording, self.uses_vad)
         rate, window = model.sample_rate, self.decoder.segment_seconds
         stretches = cut_out_speech(recording.blocks(rate), rate, window, PAUSE_SECONDS)

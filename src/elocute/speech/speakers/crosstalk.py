@@ -26,7 +26,8 @@ _LONGEST_DELAY = 16  # half a second, as a telephone line's echo may have
 _RISE_FRAMES = 2
 _TAIL_FRAMES = 12  # of a room's reverberation
 _SYLLABLE_FRAMES = 3
-_MARGIN_FRAMES = 7  # kept to either side of a channel's own speech
+_MARGIN_FRAMES = 4  # kept to either side of a channel's own speech
+_PAUSE_FRAMES = 18  # within it, which are kept too
 _BRIDGE_FRAMES = 16
 _LEAST_FRAMES = 10
 _MOST_FRAMES = 4000  # from which a leak is estimated
@@ -120,6 +121,7 @@ def _crosstalk_frames(target: np.ndarray, leaked: np.ndarray) -> np.ndarray:
     own_power = np.sum(target, axis=1, where=target > _CLEARLY_ABOVE * (leaked + noise))
     is_own = own_power > _LEAST_OWN_SHARE * target.sum(1)
     is_own = ~_near(~is_own, _SYLLABLE_FRAMES // 2)  # anything briefer is no speech
+    is_own = ~_near(~_near(is_own, _PAUSE_FRAMES // 2), _PAUSE_FRAMES // 2)
     is_leak_heard = _near((leaked > noise).any(1), _BRIDGE_FRAMES)
     return is_leak_heard & ~_near(is_own, _MARGIN_FRAMES)
 

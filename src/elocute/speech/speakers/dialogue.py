@@ -67,7 +67,8 @@ def transcribe_channels(
     decoder: ClipDecoder, recording: Recording, advance: Advance = ignore_progress
 ) -> Transcript:
     """A call with one speaker on each channel. `advance` counts up to 1."""
-    cuts = [CutRecording(decoder, channel) for channel in separate_channels(recording)]
+    # Spliced, a word could be timed on the wrong side of the other speaker's whole turn.
+    cuts = [CutRecording(decoder, side, splices=False) for side in separate_channels(recording)]
     total = len(cuts) * recording.seconds() or 1
     for cut in cuts:
         for _ in cut.decode(lambda seconds: advance(seconds / total)):

@@ -20,7 +20,7 @@ from elocute.speech.speakers.turns import Turns
 _TICKS_A_SECOND = 100
 # In ticks.
 _LEAST_OVERLAP = 20  # diarisers are no more exact than this
-_LEAST_BESIDE_OVERLAP = 100  # of one person's speech; less is only the end of a phrase
+_LEAST_BESIDE_OVERLAP = 250  # of one person's speech; less is only the end of a phrase
 _SEARCH = 60  # for a gap between words, before and after an overlap
 _LONGEST_GAP = 200  # between turns; speech in a longer one is nobody's
 _MARGIN = 30  # of such a gap, which stays with the turn beside it
