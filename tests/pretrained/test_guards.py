@@ -122,7 +122,7 @@ def test_a_long_file_is_in_the_language_of_most_of_its_speech(whisper, monkeypat
         languages = [self.config.language or clip.name for clip in some]
         return [Transcript(language, [], [], language) for language in languages]
 
-    monkeypatch.setattr(recordings, "segments_of", lambda *_: iter(clips))
+    monkeypatch.setattr(recordings, "fill_windows", lambda *_: iter(clips))
     monkeypatch.setattr(ClipDecoder, "from_clips", from_clips)
     (transcript,) = elocute.transcribe(whisper, [sing("do")], whole_seconds=0.1)
     assert (transcript.language, transcript.text.split()) == ("en", ["en"] * len(spoken))

@@ -2,15 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any, Self, cast
 
 from elocute.data.audio.recordings import Audio, Recording, recordings_of
 from elocute.data.tokenizers.base import Tokenizer
-from elocute.runtime.errors import ElocuteError, listing
-from elocute.runtime.messages import log
-from elocute.runtime.progress import progress
+from elocute.runtime.errors import ElocuteError
+from elocute.speech.asr.in_order import transcribe_in_order
 from elocute.speech.decode.clips import ClipDecoder
-from elocute.speech.decode.recordings import Outcome, transcribe_recordings
 from elocute.speech.decode.streaming import PAUSE_SECONDS, Stream
 from elocute.speech.decode.transcriber import Cache, Transcriber
 from elocute.speech.decode.transcript import Transcript
@@ -19,31 +18,14 @@ from elocute.speech.frontend import Frontend
 from elocute.speech.heads.base import Head
 from elocute.speech.model import SpeechModel
 from elocute.speech.search.options import DecodeConfig
-
-_DOUBTS = {"no_speech": "there may be no speech", "loop": "the text repeats itself, or is cut"}
-
-
-def transcribe_with_progress(
-    decoder: ClipDecoder, recordings: Sequence[Recording], stops_at_error: bool = False
-) -> list[Outcome]:
-    """The outcomes in order, for a person who waits. Doubtful passages get a warning."""
-    outcomes = {}
-    with progress("Transcribing", 1) as advance:
-        for index, outcome in transcribe_recordings(decoder, recordings, advance):
-            if stops_at_error and isinstance(outcome, ElocuteError):
-                raise outcome
-            outcomes[index] = outcome
-    for index, recording in enumerate(recordings):
-        outcome = outcomes[index]
-        if isinstance(outcome, Transcript) and outcome.doubts:
-            spans = [f"{x.start:.1f} to {x.end:.1f} s: {_DOUBTS[x.reason]}" for x in outcome.doubts]
-            log.warning("check the text of %s:%s", recording.name, listing(spans))
-    return [outcomes[index] for index in range(len(recordings))]
+from elocute.speech.speakers.source import Speakers, open_speakers
 
 
-def _transcripts(decoder: ClipDecoder, recordings: list[Recording]) -> list[Transcript]:
-    outcomes = transcribe_with_progress(decoder, recordings, stops_at_error=True)
-    return cast(list[Transcript], outcomes)
+def _transcripts(
+    decoder: ClipDecoder, recordings: list[Recording], speakers: Speakers | None = None
+) -> list[Transcript]:
+    outcomes = transcribe_in_order(decoder, recordings, speakers, stops_at_error=True)
+    return cast(list[Transcript], list(outcomes))
 
 
 class Recognizer(SpeechModel):
@@ -125,9 +107,10 @@ class Recognizer(SpeechModel):
         *,
         sample_rate: int | None = None,
         channel: int | None = None,
+        speakers: str | Path | None = None,
         **decoding: Any,
     ) -> list[Transcript]:
-        """Each recording's `text`, its `words` with their times, and a beam's `alternatives`.
+        """Each recording's `text`, its timed `words` and `segments`, and a beam's `alternatives`.
 
         Several threads may call it at once, each with options of its own.
 
@@ -136,10 +119,13 @@ class Recognizer(SpeechModel):
                 `(samples, sample_rate)` pairs, of any length and with any channels.
             sample_rate: that of the bare arrays. By default, the model's.
             channel: which one to take, from 0. By default they are averaged.
+            speakers: say who speaks. It is "channels" for a call with one speaker on each, or an
+                RTTM file of a diariser's turns, or a folder of such files.
             decoding: `DecodeOptions`, such as `beam`, `hot_words`, `language` or `lm`.
         """
         recordings = recordings_of(paths, sample_rate or self.sample_rate, channel)
-        return _transcripts(self.transcriber.decoder(decoding), recordings)
+        source = open_speakers(speakers, [x.name for x in recordings], channel)
+        return _transcripts(self.transcriber.decoder(decoding), recordings, source)
 
     def transcribe(
         self,
