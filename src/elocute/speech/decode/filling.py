@@ -8,12 +8,14 @@ from typing import TypeVar
 
 import numpy as np
 
+from elocute.speech.decode.breaks import ends_sentence
 from elocute.speech.decode.segmenting import Clip, Gap, Stretch
 from elocute.speech.decode.transcript import Doubt, Transcript
 from elocute.speech.decode.vad import are_as_loud
 from elocute.speech.decode.words import Word
 
 PAUSE_SECONDS = 0.3  # shorter than the usual, so that there are more places to end a window
+_TICK = 0.001
 _Timed = TypeVar("_Timed", Word, Doubt)
 
 
@@ -61,9 +63,19 @@ def restore_gaps(transcript: Transcript, clip: Clip) -> Transcript:
 
     if not clip.gaps:
         return transcript
+
+    def anchor(before: Word | None, word: Word, following: Word | None) -> float:
+        """Attention draws a word out over a splice. Its sentence tells which side it is on."""
+        is_first = before is None or ends_sentence(before, word)
+        is_last = following is None or ends_sentence(word, following)
+        if is_first == is_last:
+            return (word.start + word.end) / 2
+        return word.end - _TICK if is_first else word.start
+
+    heard = transcript.words
     words = []
-    for word in transcript.words:
-        count = gaps_before((word.start + word.end) / 2)
+    for before, word, following in zip([None, *heard], heard, [*heard[1:], None], strict=False):
+        count = gaps_before(anchor(before, word, following))
         words.append(moved(word, count, count))
     doubts = [moved(x, gaps_before(x.start), gaps_before(x.end)) for x in transcript.doubts]
     return transcript._replace(words=words, doubts=tuple(doubts))
