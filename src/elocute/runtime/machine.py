@@ -2,19 +2,49 @@
 
 import contextlib
 import ctypes
+import math
 import os
 import platform
 import signal
 import threading
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 _MIB = 2**20
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3  # glibc's numbers for them
 
 
+def _quota_in(group: Path) -> float:
+    """In cores, under either version of cgroups."""
+    for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+            quota, period = map(int, " ".join((group / x).read_text() for x in names).split())
+            if quota > 0:
+                return quota / period
+    return math.inf
+
+
+def cpu_quota(root: Path = Path("/")) -> float:
+    """The cores' worth of time that a container or a service may use; infinite if it is free."""
+    try:
+        lines = (root / "proc/self/cgroup").read_text().splitlines()
+    except OSError:
+        return math.inf
+    quotas = [math.inf]
+    for line in lines:
+        _, controllers, name = line.split(":", 2)
+        if not controllers or "cpu" in controllers.split(","):
+            # Each group above limits it too. A container may see its own as the topmost.
+            group = Path(name.lstrip("/"))
+            mount = root / "sys/fs/cgroup" / ("cpu" if controllers else "")
+            quotas += [_quota_in(mount / x) for x in (group, *group.parents)]
+    return min(quotas)
+
+
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(cores or 1, cpu_quota()))
 
 
 def threads_per_process(processes: int) -> int:
