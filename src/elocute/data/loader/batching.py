@@ -1,6 +1,7 @@
 """Examples -> padded tensors."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from elocute.nn.static_shapes import static_rows, static_size
 from elocute.runtime.errors import DataUnavailable, ElocuteError
 
 _NO_SAMPLES = np.zeros(0, np.float32)
+_MOST_THREADS = 8
 
 
 class Request(NamedTuple):
@@ -175,14 +177,19 @@ def _load_row(request: Request, rate: int, trim_silence: bool) -> _Row:
 
 
 def load_batch(requests: list[Request], sample_rate: int, trim_silence: bool) -> SpeechBatch:
-    rows = []
-    unreadable = []
-    for request in requests:
+    def load(request: Request) -> _Row | Problem:
         try:
-            rows.append(_load_row(request, sample_rate, trim_silence))
+            return _load_row(request, sample_rate, trim_silence)
         except ElocuteError as error:
             raise_if_outage(error, request.example)
-            unreadable.append(Problem(request.example.origin, str(error)))
+            return Problem(request.example.origin, str(error))
+
+    # Decoders let go of the GIL, and the model's threads are idle meanwhile. A worker has one.
+    threads = min(torch.get_num_threads(), sum(not x.slot for x in requests), _MOST_THREADS)
+    with ThreadPoolExecutor(max(threads, 1)) as pool:
+        loaded = list(pool.map(load, requests) if threads > 1 else map(load, requests))
+    rows = [x for x in loaded if isinstance(x, _Row)]
+    unreadable = [x for x in loaded if isinstance(x, Problem)]
     draws = [row.request.augmentation.draws for row in rows if row.request.augmentation]
     return SpeechBatch(
         [row.request.example for row in rows],
