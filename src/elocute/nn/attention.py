@@ -66,17 +66,25 @@ def looped_attention(
     values: Tensor,
     lengths: tuple[Sequence[int], Sequence[int]],
     causal: bool = False,
+    key_biases: Tensor | None = None,
 ) -> Tensor:
-    """Each is [N, heads, size], for sequences of these `lengths`: the queries' and the keys'."""
+    """Each is [N, heads, size], for sequences of these `lengths`: the queries' and the keys'.
+
+    `key_biases` [N] are added to the scores.
+    """
     if queries.is_cpu:  # in bfloat16, it would compile a kernel for each new length
         queries, keys, values = queries.float(), keys.float(), values.float()
     query_lengths, key_lengths = lengths
+    masks: Sequence[Tensor | None] = [None] * len(key_lengths)
+    if key_biases is not None:
+        masks = key_biases.to(queries.dtype)[None, None, None].split(key_lengths, 3)
     sequences = zip(
         queries[None].split(query_lengths, 1),
         keys[None].split(key_lengths, 1),
         values[None].split(key_lengths, 1),
+        masks,
         strict=True,
     )
     with torch.autocast("cpu", enabled=False):
-        attended = [attention(q, k, v, causal=causal) for q, k, v in sequences]
+        attended = [attention(q, k, v, mask, causal=causal) for q, k, v, mask in sequences]
     return torch.cat(attended, 1).squeeze(0)

@@ -1,6 +1,9 @@
 """Small things that models of every kind use."""
 
 import hashlib
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,15 +15,28 @@ def has_quick_dropout(x: Tensor) -> bool:
     return x.is_cpu and not torch.compiler.is_compiling()
 
 
-def quick_dropout(x: Tensor, rate: float) -> Tensor:
+class DropoutDraws(NamedTuple):
     """For a CPU, where torch draws a random number for each value, one by one.
 
     Cuts each 64 random bits into four draws. The rate is rounded to a multiple of 1 / 65,536.
     """
-    dropped = min(round(rate * _LEVELS), _LEVELS - 1)
-    bits = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-    kept = bits.view(torch.int16)[: x.numel()].view(x.shape) >= dropped - _LEVELS // 2
-    return x * kept.to(x.dtype).mul_(_LEVELS / (_LEVELS - dropped))
+
+    values: Tensor  # int16
+    least: int  # that keeps a value
+    scale: float  # of what is kept
+
+    @staticmethod
+    def of(shape: Sequence[int], rate: float) -> "DropoutDraws":
+        count = math.prod(shape)
+        dropped = min(round(rate * _LEVELS), _LEVELS - 1)
+        bits = torch.empty(-(-count // 4), dtype=torch.int64).random_(-(2**63), None)
+        values = bits.view(torch.int16)[:count].view(tuple(shape))
+        return DropoutDraws(values, dropped - _LEVELS // 2, _LEVELS / (_LEVELS - dropped))
+
+
+def quick_dropout(x: Tensor, rate: float) -> Tensor:
+    draws = DropoutDraws.of(x.shape, rate)
+    return x * (draws.values >= draws.least).to(x.dtype).mul_(draws.scale)
 
 
 class Dropout(nn.Dropout):

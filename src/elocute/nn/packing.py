@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from elocute.nn.attention import attention, looped_attention
+from elocute.nn.folded_attention import Folding
 from elocute.nn.gpu_attention import PackedKernel, packed_kernel
 from elocute.nn.layers import length_mask
 from elocute.nn.transformer import Attends
@@ -27,21 +28,21 @@ class Packing:
         self.longest = max(lengths)
         self._padded_shape = len(lengths), padded_length or self.longest
         is_real = length_mask(torch.tensor(lengths), self._padded_shape[1])
-        self._indices = upload(is_real.flatten().nonzero()[:, 0], device)
+        self.indices = upload(is_real.flatten().nonzero()[:, 0], device)  # in [B * T]
         edges = [0, *itertools.accumulate(lengths)]
         self.edges = upload(torch.tensor(edges, dtype=torch.int32), device)
 
     def positions(self) -> Tensor:
         """[N]: each item's position in its own sequence."""
-        return self._indices % self._padded_shape[1]
+        return self.indices % self._padded_shape[1]
 
     def pack(self, padded: Tensor) -> Tensor:
-        return padded.flatten(0, 1).index_select(0, self._indices)
+        return padded.flatten(0, 1).index_select(0, self.indices)
 
     def pad(self, packed: Tensor) -> Tensor:
         count, length = self._padded_shape
         zeros = packed.new_zeros(count * length, *packed.shape[1:])
-        return zeros.index_copy_(0, self._indices, packed).unflatten(0, (count, length))
+        return zeros.index_copy_(0, self.indices, packed).unflatten(0, (count, length))
 
 
 def is_worth_packing(lengths: Tensor, padded_length: int) -> bool:
@@ -81,6 +82,10 @@ class PackedLayout(NamedTuple):
     ) -> "PackedLayout":
         return PackedLayout(queries, keys, causal, packed_kernel(queries.edges.device, head_width))
 
+    @property
+    def folding(self) -> Folding | None:
+        return None if self.causal else Folding(self.queries.lengths, self.keys.lengths)
+
     def pack(self, padded: Tensor) -> Tensor:
         return self.queries.pack(padded)
 
@@ -94,10 +99,16 @@ class PackedLayout(NamedTuple):
             return self.kernel(
                 queries, keys, values, edges=edges, longest=longest, causal=self.causal
             )
+        return self.attend_in_turn(queries, keys, values)
+
+    def attend_in_turn(
+        self, queries: Tensor, keys: Tensor, values: Tensor, key_biases: Tensor | None = None
+    ) -> Tensor:
         loop = looped_attention
         if torch.compiler.is_compiling():  # or each list of lengths would be compiled anew
             loop = torch.compiler.disable(loop)
-        return loop(queries, keys, values, (self.queries.lengths, self.keys.lengths), self.causal)
+        lengths = self.queries.lengths, self.keys.lengths
+        return loop(queries, keys, values, lengths, self.causal, key_biases)
 
 
 class WeightedLayout(NamedTuple):
@@ -107,7 +118,9 @@ class WeightedLayout(NamedTuple):
     log_weights: Tensor  # [B, T] or [N], as the keys are laid out
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        """Flash attention takes no mask, so the heads get one more value to carry the weights."""
+        if isinstance(self.layout, PackedLayout) and queries.is_cpu and not self.layout.causal:
+            return self.layout.attend_in_turn(queries, keys, values, self.log_weights)
+        # A GPU's kernel takes no mask, so the heads get one more value to carry the weights.
         size = queries.shape[-1]
         bias = (self.log_weights * size**0.5).to(keys.dtype)[..., None, None]
         keys = torch.cat([keys, bias.expand(*keys.shape[:-1], 1)], -1)

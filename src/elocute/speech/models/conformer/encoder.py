@@ -28,6 +28,7 @@ from elocute.speech.encoder import (
     over_time,
 )
 from elocute.speech.frontend import Frontend
+from elocute.speech.fused.layout import BlockLayout, FusedLayout, add_branch, fused_if_quicker
 
 _RECEPTIVE_FIELD = 7
 
@@ -111,13 +112,15 @@ class SelfAttention(nn.Module):
         self.output = branch_output(width, width)
 
     def forward(
-        self, x: Tensor, layout: Layout, rotary: Rotary, past: Tensor | None = None
+        self, x: Tensor, layout: BlockLayout, rotary: Rotary, past: Tensor | None = None
     ) -> Tensor:
         """`past` holds earlier inputs, which are attended to as well."""
         x = self.norm(x if past is None else torch.cat([past, x], 1))
         last = x.dim() - 1
         value = self.value(x).unflatten(last, (-1, self.head_width))
         both = self.query_key(x).unflatten(last, (2, -1, self.head_width))
+        if isinstance(layout, FusedLayout):
+            return self.output(layout.attend_rotated(both, value, rotary).flatten(last))
         query, key = rotary.rotate(both).to(value.dtype).unbind(last)
         query = query if past is None else query[:, past.shape[1] :]
         return self.output(layout.attend(query, key, value).flatten(last))
@@ -127,6 +130,7 @@ class Convolution(nn.Module):
     def __init__(self, width: int, kernel_size: int, causal: bool) -> None:
         super().__init__()
         self.history = kernel_size - 1 if causal else 0
+        self._left = self.history or kernel_size // 2
         self.norm = nn.LayerNorm(width)
         self.gated = nn.Linear(width, 2 * width)
         padding = 0, 0 if causal else kernel_size // 2
@@ -139,9 +143,15 @@ class Convolution(nn.Module):
 
     def mix(self, gated: Tensor, frames: int, layout: Layout) -> Tensor:
         mixed = over_time(self.depthwise, gated)
-        return self.output(functional.silu(self.depthwise_norm(layout.pack(mixed[:, :frames]))))
+        return self._project(layout.pack(mixed[:, :frames]))
 
-    def forward(self, x: Tensor, layout: Layout) -> Tensor:
+    def _project(self, mixed: Tensor) -> Tensor:
+        return self.output(functional.silu(self.depthwise_norm(mixed)))
+
+    def forward(self, x: Tensor, layout: BlockLayout) -> Tensor:
+        if isinstance(layout, FusedLayout):
+            ungated = self.gated(self.norm(x))
+            return self._project(layout.gate_and_convolve(ungated, self.depthwise, self._left))
         gated = layout.pad(self.gate(x))
         frames = gated.shape[1]
         if self.history:
@@ -159,11 +169,11 @@ class ConformerBlock(nn.Module):
         self.norm = nn.LayerNorm(config.width)
         self.dropout = Dropout(dropout)
 
-    def forward(self, x: Tensor, layout: Layout, rotary: Rotary) -> Tensor:
-        x = x + 0.5 * self.dropout(self.first_feed_forward(x))
-        x = x + self.dropout(self.attention(x, layout, rotary))
-        x = x + self.dropout(self.convolution(x, layout))
-        x = x + 0.5 * self.dropout(self.second_feed_forward(x))
+    def forward(self, x: Tensor, layout: BlockLayout, rotary: Rotary) -> Tensor:
+        x = add_branch(x, self.first_feed_forward(x), self.dropout, layout, 0.5)
+        x = add_branch(x, self.attention(x, layout, rotary), self.dropout, layout)
+        x = add_branch(x, self.convolution(x, layout), self.dropout, layout)
+        x = add_branch(x, self.second_feed_forward(x), self.dropout, layout, 0.5)
         return self.norm(x)
 
     def step(
@@ -205,8 +215,11 @@ class ConformerEncoder(Encoder):
     def encode(self, normalized: Tensor, lengths: Tensor) -> Tensor:
         x = self.dropout(self.subsampling(normalized))
         counts = self.output_lengths(lengths).clamp_min(1)  # attention needs one key at least
-        layout = self._packed_layout(x, counts) or self._padded_layout(x, counts)
-        if isinstance(layout, PackedLayout):
+        plain = self._packed_layout(x, counts) or self._padded_layout(x, counts)
+        layout = fused_if_quicker(plain, x, counts) if self.training else plain
+        if isinstance(layout, FusedLayout):
+            rotary = self._rotary(layout.positions)
+        elif isinstance(layout, PackedLayout):
             rotary = self._rotary(layout.queries.positions())
         else:
             rotary = self._rotary(torch.arange(x.shape[1], device=x.device))

@@ -11,13 +11,14 @@ from torch.nn import functional
 from elocute.config.marks import COMMON, FIXED, HABIT
 from elocute.config.section import Positive, Size
 from elocute.nn.layers import Dropout, glu, is_traced, length_mask
-from elocute.nn.packing import Layout, PackedLayout, Packing, PaddedLayout, is_worth_packing
+from elocute.nn.packing import PackedLayout, Packing, PaddedLayout, is_worth_packing
 from elocute.nn.positions import sinusoids
 from elocute.nn.relative_attention import RelativePositions, relative_attention
 from elocute.runtime.devices import upload
 from elocute.speech.advice import Advice, Situation, round_for_display
 from elocute.speech.encoder import Encoder, EncoderConfig, branch_output, feed_forward, over_time
 from elocute.speech.frontend import Frontend
+from elocute.speech.fused.layout import BlockLayout, FusedLayout, add_branch, fused_if_quicker
 
 _STRIDE = 8
 _SMALL_WIDTH = 128  # a narrower model has little to forget, and learns only at a high rate
@@ -143,7 +144,7 @@ class SelfAttention(nn.Module):
         self.output = branch_output(width, width, config.biases)
 
     def forward(
-        self, x: Tensor, layout: Layout, positions: RelativePositions, table: Tensor
+        self, x: Tensor, layout: BlockLayout, positions: RelativePositions, table: Tensor
     ) -> Tensor:
         """`table` has the sinusoids of `positions.distances`."""
         x = self.norm(x)
@@ -174,9 +175,13 @@ class Convolution(nn.Module):
         self.batch_norm.train(mode and self._uses_batch)
         return self
 
-    def forward(self, x: Tensor, layout: Layout) -> Tensor:
-        gated = layout.pad(glu(self.gated(self.norm(x))))
-        mixed = layout.pack(over_time(self.depthwise, gated))
+    def forward(self, x: Tensor, layout: BlockLayout) -> Tensor:
+        ungated = self.gated(self.norm(x))
+        if isinstance(layout, FusedLayout):
+            left = self.depthwise.kernel_size[1] // 2
+            mixed = layout.gate_and_convolve(ungated, self.depthwise, left)
+        else:
+            mixed = layout.pack(over_time(self.depthwise, layout.pad(glu(ungated))))
         return self.output(functional.silu(self.batch_norm(mixed.flatten(0, -2)).view_as(mixed)))
 
 
@@ -192,12 +197,13 @@ class Block(nn.Module):
         self.dropout = Dropout(dropout)
 
     def forward(
-        self, x: Tensor, layout: Layout, positions: RelativePositions, table: Tensor
+        self, x: Tensor, layout: BlockLayout, positions: RelativePositions, table: Tensor
     ) -> Tensor:
-        x = x.add(self.dropout(self.first_feed_forward(x)), alpha=0.5)
-        x = x + self.dropout(self.attention(x, layout, positions, table))
-        x = x + self.dropout(self.convolution(x, layout))
-        return self.norm(x.add(self.dropout(self.second_feed_forward(x)), alpha=0.5))
+        x = add_branch(x, self.first_feed_forward(x), self.dropout, layout, 0.5)
+        x = add_branch(x, self.attention(x, layout, positions, table), self.dropout, layout)
+        x = add_branch(x, self.convolution(x, layout), self.dropout, layout)
+        x = add_branch(x, self.second_feed_forward(x), self.dropout, layout, 0.5)
+        return self.norm(x)
 
 
 class FastConformer(Encoder):
@@ -224,11 +230,14 @@ class FastConformer(Encoder):
         else:
             x = self.subsampling(normalized, ~length_mask(lengths, normalized.shape[1]))
         is_padding = ~length_mask(upload(counts, device), x.shape[1])
-        layout = PackedLayout(packing, packing) if packing else PaddedLayout(is_padding=is_padding)
+        plain = PackedLayout(packing, packing) if packing else PaddedLayout(is_padding=is_padding)
+        layout = fused_if_quicker(plain, x, counts) if self.training else plain
         positions = RelativePositions.of(is_padding, config.local_frames)
         table = sinusoids(positions.distances, self.width, interleaved=True)
-        x = layout.pack(x)
+        x = plain.pack(x)
         x = self.dropout(x * math.sqrt(self.width) if config.scale_input else x)
+        if isinstance(layout, FusedLayout) and not packing:
+            x = layout.pack(x)
         for block in self.blocks:
             x = block(x, layout, positions, table)
         return layout.pad(x)

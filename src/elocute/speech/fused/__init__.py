@@ -1,0 +1,1 @@
+"""A Conformer block's small operations, joined into a few kernels for training on a CPU."""
