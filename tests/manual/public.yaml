@@ -24,6 +24,7 @@ elocute:
   report:
   run_old_program:
   schema:
+  serve:
   synthesize:
   train:
   transcribe:
@@ -78,7 +79,7 @@ elocute.extend:
     initial_state, step]
   EncoderConfig: [kind, normalize, dropout, build]
   Example: [audio, text, origin, offset, duration, speaker, listed_seconds, channel, fields]
-  ExportOptions: [int8, seconds, float16, calibration]
+  ExportOptions: [int8, seconds, float16, calibration, quantize, data]
   Exporter: [has_fixed_shapes, quantizations, main_files, write]
   FeaturesConfig: [kind, sample_rate, trim_silence, build]
   Findings: [lines, facts, compare]
