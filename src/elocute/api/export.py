@@ -78,7 +78,7 @@ def _validation_inputs(model: Any) -> list[Any]:
         raise ElocuteError(
             f"int8-static needs examples, and {reason}; use int8, or in Python give `calibration`"
         ) from None
-    return [input_of(row) for row in rows]
+    return [input_of(model, row) for row in rows]
 
 
 def _judge(findings: Findings, options: ExportOptions, allow_worse: bool) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from elocute.data.audio.recordings import FileRecording
 from elocute.exporters.base import ExportOptions, Findings
 from elocute.runtime.errors import ElocuteError
 from elocute.scoring.bootstrap import Bootstrap
@@ -42,8 +43,11 @@ def validation_rows(model: Any, options: ExportOptions) -> list[Mapping[str, Any
     return list(rows[:: math.ceil(len(rows) / _MOST_EXAMPLES)])
 
 
-def input_of(row: Mapping[str, Any]) -> Any:
-    """A text, a pair of texts, or a recording's path."""
+def input_of(model: Any, row: Mapping[str, Any]) -> Any:
+    """A text, a pair of texts, or the part of a recording that was scored."""
+    if hasattr(model, "sample_rate") and "input" in row:
+        span = row.get("offset", 0.0), row.get("duration"), row.get("channel")
+        return FileRecording(row["input"], *span)
     return row.get("pair", row.get("input"))
 
 
@@ -55,7 +59,7 @@ def _labelled_rows(model: Any, options: ExportOptions) -> list[Mapping[str, Any]
         if options.data:
             raise
         return []
-    return rows if all(row["reference"] in model.labels for row in rows) else []
+    return rows if all(row.get("reference") in model.labels for row in rows) else []
 
 
 def score_classifier(
@@ -67,14 +71,14 @@ def score_classifier(
     findings: Findings,
 ) -> None:
     """An export in floats has matched PyTorch already, so it is scored only on request."""
-    if not (graph.feed and (options.quantize or options.data)):
+    if not (graph.feed and hasattr(model, "labels") and (options.quantize or options.data)):
         return
     if not (rows := _labelled_rows(model, options)):
         return
     labels: Sequence[str] = model.labels
     is_wrong = []
     for row in rows:
-        outputs = classify(graph.feed(input_of(row)))
+        outputs = classify(graph.feed(input_of(model, row)))
         is_wrong.append([labels[int(x.argmax())] != row["reference"] for x in outputs])
     theirs, ours = np.array(is_wrong, np.int64).T
     kind = "examples" if options.data else "validation examples"

@@ -92,9 +92,9 @@ class CTranslate2Exporter(Exporter):
         keywords = _keywords(config, head, loaded)
 
         def transcribe(audio: np.ndarray, language: str | None) -> str:
-            told = keywords | {"language": language, "beam_size": config.decode.beam}
+            told = keywords | ({"language": language} if language else {})
             with converting(_RUNTIME):
-                segments, _ = loaded.transcribe(audio, **told)
+                segments, _ = loaded.transcribe(audio, beam_size=config.decode.beam, **told)
                 return "".join(segment.text for segment in segments)
 
         exporting.score(model, config, _RUNTIME, transcribe, options, findings)
