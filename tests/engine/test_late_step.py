@@ -26,7 +26,8 @@ def assert_same_logs(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "optimizer", ["name=adamw", "name=muon matrices=0", "name=rmsprop", "name=adafactor"]
+    "optimizer",
+    ["name=adamw", "name=muon matrices=0", "name=rmsprop", "name=adafactor", "name=lamb"],
 )
 def test_it_skips_and_logs_the_same_steps(tmp_path, capsys, optimizer):
     settings = (f"optim.{setting}" for setting in optimizer.split())

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 import torch
 
+from elocute.engine.optimizers import base
+from elocute.engine.optimizers.adafactor import AdafactorConfig
 from elocute.engine.optimizers.adamw import AdamWConfig
 from elocute.engine.optimizers.base import build_optimizer
 from elocute.engine.optimizers.lamb import LambConfig
@@ -122,6 +124,28 @@ def test_muon_is_torchs_muon_for_matrices_and_adamw_for_the_rest(model):
     actual, expected = trained(model, ours), trained(twin, both)
     for name, before in start.items():  # torch's iterates in bfloat16
         assert (actual[name] - expected[name]).norm() < 0.03 * (expected[name] - before).norm()
+
+
+@pytest.mark.parametrize("lr", [0.02, 0.9])
+def test_adafactor_is_torchs_and_goes_on_from_its_state(monkeypatch, lr):
+    monkeypatch.setattr(base, "_VALUES_AT_A_TIME", 24)
+    torch.manual_seed(0)
+    shapes = [(), (4,), (4,), (3, 4), (3, 4), (3, 4), (2, 3, 5), (6, 1)]
+    weights = [torch.randn(shape) * index for index, shape in enumerate(shapes)]
+    twins = copy.deepcopy(weights)
+    ours = AdafactorConfig().build([{"params": weights, "lr": lr, "weight_decay": 0.1}])
+    theirs = torch.optim.Adafactor(twins, lr, weight_decay=0.1)
+    for step in range(12):
+        if step == 6:
+            ours.load_state_dict(copy.deepcopy(theirs.state_dict()))
+        for index, (weight, twin) in enumerate(zip(weights, twins, strict=True)):
+            is_unused = (step + index) % 5 == 0
+            size = 10.0 ** (step % 4 - 2 * index)
+            twin.grad = None if is_unused else size * torch.randn_like(twin)
+            weight.grad = copy.deepcopy(twin.grad)
+        ours.step()
+        theirs.step()
+        torch.testing.assert_close(weights, twins, rtol=1e-4, atol=1e-5)
 
 
 def test_muon_says_if_it_would_be_adamw(model, capsys):

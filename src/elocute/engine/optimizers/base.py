@@ -1,8 +1,10 @@
 """What an optimizer's config is."""
 
 import re
+from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
+import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -13,6 +15,7 @@ from elocute.config.section import Amount, Component, Count, Fraction, Positive,
 from elocute.engine.parallel.dtensors import mesh_of
 
 ParameterGroups = list[dict[str, Any]]
+_VALUES_AT_A_TIME = 2**24  # bounds the memory that stacking takes
 _ENDING_SCHEDULES = ("cosine", "linear", "bert")  # the others do not depend on the total
 
 
@@ -110,6 +113,30 @@ def gate_of(optimizer: Optimizer, gradients: list[Tensor]) -> Any:
     for gradient in gradients:
         gradient.masked_fill_(is_bad, 0)
     return 1 - found_inf
+
+
+def count_step(states: list[dict[str, Any]], gate: Any, device: torch.device) -> Tensor:
+    """This step's number for each of the states, from 1. If it is skipped, they do not count it."""
+    for state in states:
+        if "step" not in state:
+            state["step"] = torch.zeros((), device=device)
+        state["step"] = state["step"].to(device)  # torch loads it onto the host
+    counts = [state["step"] for state in states]
+    before = torch.stack(counts)
+    torch._foreach_copy_(counts, (before + gate).unbind())
+    return before + 1
+
+
+def batches_of_one_shape(parameters: list[Tensor]) -> Iterator[list[Tensor]]:
+    """Of those that have a gradient. Each batch is small enough to be stacked."""
+    by_shape: dict[torch.Size, list[Tensor]] = {}
+    for parameter in parameters:
+        if parameter.grad is not None and parameter.numel():
+            by_shape.setdefault(parameter.shape, []).append(parameter)
+    for shape, alike in by_shape.items():
+        count = max(_VALUES_AT_A_TIME // shape.numel(), 1)
+        for start in range(0, len(alike), count):
+            yield alike[start : start + count]
 
 
 def build_optimizer(config: OptimizerConfig, model: nn.Module) -> Optimizer:

@@ -13,7 +13,13 @@ from torch import Tensor
 
 from elocute.config.marks import OPTIMIZER_STATE
 from elocute.config.section import Fraction, Regex
-from elocute.engine.optimizers.base import MomentsConfig, ParameterGroups, can_fuse, gate_of
+from elocute.engine.optimizers.base import (
+    MomentsConfig,
+    ParameterGroups,
+    batches_of_one_shape,
+    can_fuse,
+    gate_of,
+)
 from elocute.engine.parallel.dtensors import local, mesh_of, shard_like, whole
 from elocute.runtime.devices import has_bfloat16
 from elocute.runtime.errors import ElocuteError
@@ -24,7 +30,6 @@ _IN_BLOCKS = r"(blocks|layers)\.\d"
 _QUINTIC = 3.4445, -4.7750, 2.0315
 _ITERATIONS = 5
 _ADAMS_STEP_SIZE = 0.2  # the root mean square of its updates, at a rate of 1
-_VALUES_AT_A_TIME = 2**24
 
 
 class MuonConfig(MomentsConfig):
@@ -80,16 +85,9 @@ class Muon(torch.optim.AdamW):
         finally:
             self.param_groups = groups
         for group in groups:
-            if _FLAG not in group:
-                continue
-            by_shape: dict[torch.Size, list[Tensor]] = {}
-            for matrix in group["params"]:
-                if matrix.grad is not None:
-                    by_shape.setdefault(matrix.shape, []).append(matrix)
-            for shape, matrices in by_shape.items():
-                count = max(_VALUES_AT_A_TIME // shape.numel(), 1)
-                for start in range(0, len(matrices), count):
-                    self._update(matrices[start : start + count], group)
+            if _FLAG in group:
+                for matrices in batches_of_one_shape(group["params"]):
+                    self._update(matrices, group)
 
     def _update(self, matrices: list[Any], group: dict[str, Any]) -> None:
         """They have one shape."""
