@@ -8,9 +8,10 @@ from elocute.engine.config import TrainConfig
 from elocute.engine.optimizers.schedule import learning_rate
 from elocute.engine.position import Position
 from elocute.engine.step.ema import MovingAverage
+from elocute.engine.step.model_state import Buffers
 from elocute.engine.step.step import Diverged, TrainStep
 from elocute.runtime.errors import ElocuteError
-from tests.engine.toy import ToyTask, logged, run_toy, saved_steps, toy_config
+from tests.engine.toy import ToyTask, final_files, logged, run_toy, saved_steps, toy_config
 
 
 def train_step_for(task, *overrides):
@@ -141,10 +142,59 @@ def test_auto_finds_a_split_that_fits_and_keeps_it_on_resuming(tmp_path):
     )
 
 
+class Squeezed(ToyTask):
+    """From step 7 on, a micro-batch of over two rows fails, after its backward pass has begun."""
+
+    def loss_sums(self, micro_batch):
+        if self.step >= 7 and len(micro_batch[0]) > 2 and torch.is_grad_enabled():
+            super().loss_sums(micro_batch)["all"].backward()
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return super().loss_sums(micro_batch)
+
+
+def test_a_step_that_runs_out_of_memory_is_split_and_gives_the_same_weights(tmp_path, capsys):
+    tasks = ToyTask(dropout=0), Squeezed(dropout=0)
+    for name, task in zip("ab", tasks, strict=True):
+        run_toy(tmp_path / name, task=task)
+    torch.testing.assert_close(*(task.model.state_dict() for task in tasks))
+    assert "now split into 4 micro-batches" in capsys.readouterr().err
+    with pytest.raises(torch.OutOfMemoryError):
+        run_toy(tmp_path / "c", "train.gradient_accumulation_steps=2", task=Squeezed())
+
+
+def test_a_run_that_dies_after_a_split_resumes_exactly_even_with_more_memory(tmp_path):
+    def die(step):
+        if step == 9:
+            raise KeyError
+
+    run_toy(tmp_path / "whole", task=Squeezed())
+    with pytest.raises(KeyError):
+        run_toy(tmp_path / "parts", task=Squeezed(on_step=die))
+    run_toy(tmp_path / "parts")
+    run_toy(tmp_path / "asked", "train.job_steps=6")
+    run_toy(tmp_path / "asked", "train.gradient_accumulation_steps=4")
+    whole, parts, asked = (final_files(tmp_path / x) for x in ("whole", "parts", "asked"))
+    assert whole == parts == asked
+
+
+@pytest.mark.parametrize("is_good", [True, False])
+def test_buffers_of_any_type_are_put_back_after_a_bad_step_only(is_good):
+    model = torch.nn.Sequential(torch.nn.BatchNorm1d(3), torch.nn.BatchNorm1d(3))
+    model.register_buffer("replaced", torch.arange(6.0).view(2, 3).T)
+    before = copy.deepcopy(model.state_dict())
+    buffers = Buffers(model)
+    buffers.snapshot()
+    model(torch.randn(4, 3))
+    model.replaced = model.replaced + math.inf
+    after = copy.deepcopy(model.state_dict())
+    buffers.restore_unless(torch.tensor(is_good))
+    torch.testing.assert_close(model.state_dict(), after if is_good else before, rtol=0, atol=0)
+
+
 def test_what_cannot_fit_is_named_before_the_first_step(tmp_path):
     task = Hungry()
     with pytest.raises(ElocuteError, match=r"(?s)gradient_accumulation_steps=auto.*row 0"):
-        run_toy(tmp_path, task=task)
+        run_toy(tmp_path, "train.gradient_accumulation_steps=1", task=task)
     task.most_rows = 0
     with pytest.raises(ElocuteError, match=r"lower data\.max_seconds"):
         run_toy(tmp_path, "train.gradient_accumulation_steps=auto", task=task)

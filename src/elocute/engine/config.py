@@ -85,7 +85,7 @@ class TrainConfig(Section):
     """Decides the initial weights, the order of the data, augmentation and dropout. -1 draws
     one, which the run keeps."""
     device: str = "auto"
-    """`cpu`, `cuda`, `cuda:1`, ...; `auto` is CUDA if there is any, and otherwise the CPU."""
+    """`cpu`, `cuda`, `cuda:1`, `mps`, ...; `auto` is a GPU if there is one, or else the CPU."""
     precision: Literal["auto", "fp32", "tf32", "bf16", "fp16", "amp"] = "auto"
     """`auto` is bf16 on a GPU that has it, fp16 on another CUDA GPU, and fp32 elsewhere. `amp` is
     fp16 on any CUDA GPU. `tf32` is fp32 with a GPU's quicker, coarser matrix products."""
@@ -93,9 +93,10 @@ class TrainConfig(Section):
     """Run the repeated blocks through `torch.compile`, which needs a C++ compiler."""
     deterministic: bool = False
     """Use repeatable GPU algorithms only, so that resuming is bit-exact there too."""
-    gradient_accumulation_steps: Size | Literal["auto"] = 1
+    gradient_accumulation_steps: Size | Literal["auto"] = "auto"
     """Micro-batches that each process cuts its part of a batch into. The global batch stays as it
-    is. `auto` picks the fewest with which the largest batches fit."""
+    is. `auto` picks the fewest with which the largest batches fit, and doubles them if memory
+    runs out later."""
     log_every: Size = 50
     """Steps between training lines in `metrics.jsonl`."""
     eval_every: Count | None = None

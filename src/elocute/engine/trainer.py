@@ -136,7 +136,7 @@ class Trainer:
                 for observer in self.observers:
                     observer.after_step(report, timing)
                 has_new_plan = self._budget.after_step(timing)
-                wants_save = self._should_save() or has_new_plan
+                wants_save = self._should_save() or has_new_plan or report.has_new_split
                 stop, wants_save = self._sync_stop_and_save(wants_save)
                 if wants_save and not stop:
                     self._save(stop=None)
@@ -162,8 +162,7 @@ class Trainer:
             stack.callback(self._saver.close)
             if self.train_step.device.type == "cpu":
                 stack.enter_context(reusing_freed_memory())
-            may_split = self.config.train.gradient_accumulation_steps == "auto"
-            fit_in_memory(self.train_step, may_split)
+            fit_in_memory(self.train_step, self.train_step.may_split)
             self._budget.begin()
             for logger in self._loggers:
                 stack.enter_context(logger.opened(self._folder.path, self.settings, step))

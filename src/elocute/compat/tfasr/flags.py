@@ -139,6 +139,7 @@ def translate(flags: argparse.Namespace, draft: Draft, gpus: list[int]) -> Folde
         ("data.batch_size", each * max(len(gpus), 1), "--tbs"),
         ("data.chunk_size", each * max(len(gpus), 1), "--tbs"),
         ("data.valid_batch_size", flags.ebs or each, "--ebs"),
+        ("train.gradient_accumulation_steps", 1, "--tbs"),  # BatchNorm needs the whole batch
         ("parallel.devices", gpus, "--devices"),
         ("data.cache", flags.cache, "--cache"),
         ("checkpoint.keep_last", flags.max_ckpts, "--max_ckpts"),

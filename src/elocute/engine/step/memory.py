@@ -7,6 +7,7 @@ import torch
 
 from elocute.engine.parallel.dtensors import local
 from elocute.engine.step.step import TrainStep
+from elocute.runtime.devices import gpu_memory
 from elocute.runtime.errors import ElocuteError, is_out_of_memory, listing
 from elocute.runtime.messages import log
 
@@ -47,10 +48,13 @@ def _warm_up(train_step: TrainStep[Any], batch: Any) -> None:
             _fits(train_step, task.split(batch, count)[0])
 
 
-def _margin_bytes(device: torch.device) -> int:
-    if device.type != "cuda":
+def _margin_bytes(train_step: TrainStep[Any]) -> int:
+    """A run that resumes in one process needs none. It keeps its split, and so its results, for as
+    long as that fits, and can still split again at a later step."""
+    memory = gpu_memory(train_step.device)
+    if not memory or (train_step.has_begun and not train_step.mesh.devices):
         return 0
-    return int(_MARGIN * torch.cuda.get_device_properties(device).total_memory)
+    return int(_MARGIN * memory.total)
 
 
 def _split_to_fit(train_step: TrainStep[Any], batch: Any, may_split: bool) -> None:
@@ -58,7 +62,7 @@ def _split_to_fit(train_step: TrainStep[Any], batch: Any, may_split: bool) -> No
     # torch's sharding cannot go on after a failure.
     is_whole = train_step.state.strategy.is_whole
     while may_split and is_whole and train_step.micro_batches < len(names):
-        if _fits(train_step, batch, _margin_bytes(train_step.device)):
+        if _fits(train_step, batch, _margin_bytes(train_step)):
             return
         train_step.micro_batches = min(2 * train_step.micro_batches, len(names))
     if _fits(train_step, batch):  # the margin is no reason to refuse a run

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -26,8 +26,32 @@ from elocute.task.training import Task
 Tensors = dict[str, Tensor]
 
 
+class _Buffer(NamedTuple):
+    module: nn.Module
+    name: str
+    tensor: Tensor
+
+    def now(self) -> Tensor:
+        """The module may have put a new tensor in its place. One of another kind is passed over."""
+        old, new = self.tensor, getattr(self.module, self.name)
+        is_alike = (new.shape, new.dtype, new.device) == (old.shape, old.dtype, old.device)
+        return new if is_alike else old
+
+
+def _joined(tensors: list[Tensor]) -> Tensor:
+    return torch.cat([x.flatten() for x in tensors])
+
+
+def _fill(tensors: list[Tensor], joined: Tensor) -> None:
+    parts = joined.split([x.numel() for x in tensors])
+    torch._foreach_copy_(tensors, [x.view_as(y) for x, y in zip(parts, tensors, strict=True)])
+
+
 class Buffers:
-    """Undoes what a forward pass does to a model's buffers, such as BatchNorm's statistics."""
+    """Undoes what a forward pass does to a model's buffers, such as BatchNorm's statistics.
+
+    Those of one type are copied together, since LoRA gives a model hundreds.
+    """
 
     def __init__(self, model: nn.Module) -> None:
         self._slots = [
@@ -35,23 +59,30 @@ class Buffers:
             for module in model.modules()
             for name, _ in module.named_buffers(recurse=False)
         ]
-        self._snapshot: list[tuple[Tensor, Tensor]] = []  # each buffer, and a copy of it
+        self._snapshot: list[tuple[list[_Buffer], Tensor]] = []  # with their values, end to end
 
+    @torch.no_grad()
     def snapshot(self) -> None:
-        buffers = (getattr(module, name) for module, name in self._slots)
-        self._snapshot = [(buffer, buffer.detach().clone()) for buffer in buffers]
+        by_kind: dict[tuple[torch.device, torch.dtype], list[_Buffer]] = {}
+        for module, name in self._slots:
+            buffer = _Buffer(module, name, getattr(module, name))
+            by_kind.setdefault((buffer.tensor.device, buffer.tensor.dtype), []).append(buffer)
+        self._snapshot = [(x, _joined([buffer.tensor for buffer in x])) for x in by_kind.values()]
 
+    @torch.no_grad()
     def restore(self) -> None:
-        for (module, name), (buffer, copy) in zip(self._slots, self._snapshot, strict=True):
-            buffer.detach().copy_(copy)
-            setattr(module, name, buffer)  # a module may have put a new tensor in its place
+        for buffers, values in self._snapshot:
+            _fill([buffer.tensor for buffer in buffers], values)
+            for module, name, tensor in buffers:
+                setattr(module, name, tensor)
 
+    @torch.no_grad()
     def restore_unless(self, is_good: Tensor) -> None:
         """Without waiting for the device that `is_good` is on."""
-        for (module, name), (_, copy) in zip(self._slots, self._snapshot, strict=True):
-            buffer = getattr(module, name).detach()
-            if buffer.device == is_good.device and buffer.shape == copy.shape:
-                buffer.copy_(buffer.where(is_good, copy))
+        for buffers, values in self._snapshot:
+            if values.device == is_good.device:
+                tensors = [buffer.now() for buffer in buffers]
+                _fill(tensors, _joined(tensors).where(is_good, values))
 
     @contextlib.contextmanager
     def unchanged(self) -> Iterator[None]:

@@ -179,7 +179,7 @@ class WorkerStep(TrainStep[Any]):
         model = self.task.model.train()
         train = self._config.train
         link = Link(store, worker, False, self._config.parallel.join_seconds)
-        fit_in_memory(self, may_split=train.gradient_accumulation_steps == "auto")
+        fit_in_memory(self, self.may_split)
         with contextlib.ExitStack() as stack:
             batches = None
             while True:
@@ -204,7 +204,7 @@ class WorkerStep(TrainStep[Any]):
     def _gradient_of(self, batch: Any) -> dict[str, float]:
         while True:
             self.optimizer.zero_grad()
-            losses = self.accumulate(batch)
+            losses = self._accumulate_within_memory(batch)
             _, square = self._gradients()
             has_backed_off = self.scale.update(torch.stack([losses["loss"], square]))
             if not has_backed_off:

@@ -36,6 +36,20 @@ def needs_loss_scale(model: nn.Module, dtype: torch.dtype, device: torch.device)
 
 
 @contextlib.contextmanager
+def casting_frozen_weights_once(model: nn.Module) -> Iterator[None]:
+    """For a search, under `no_grad`. Autocast keeps its copy only of a weight that needs a
+    gradient, and would cast a frozen decoder anew at every token."""
+    frozen = [p for p in model.parameters() if p.is_floating_point() and not p.requires_grad]
+    for parameter in frozen:
+        parameter.requires_grad_(True)
+    try:
+        yield
+    finally:
+        for parameter in frozen:
+            parameter.requires_grad_(False)
+
+
+@contextlib.contextmanager
 def tf32_products(enabled: bool) -> Iterator[None]:
     products = torch.backends.cuda.matmul
     before = products.fp32_precision

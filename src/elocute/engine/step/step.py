@@ -17,9 +17,14 @@ from elocute.engine.parallel.mesh import ONE_PROCESS, Mesh
 from elocute.engine.position import Position
 from elocute.engine.step.compiling import eager_mode
 from elocute.engine.step.model_state import Buffers, ModelState, Tensors
-from elocute.engine.step.precision import LossScale, choose_dtype, needs_loss_scale
-from elocute.runtime.devices import seed_generators, without_cudnn_attention
-from elocute.runtime.errors import ElocuteError, listing
+from elocute.engine.step.precision import (
+    LossScale,
+    casting_frozen_weights_once,
+    choose_dtype,
+    needs_loss_scale,
+)
+from elocute.runtime.devices import seed_generators, upload, without_cudnn_attention
+from elocute.runtime.errors import ElocuteError, is_out_of_memory, listing
 from elocute.runtime.messages import log
 from elocute.scoring.evaluation import Evaluation
 from elocute.task.training import Batch, Task, Term
@@ -37,6 +42,7 @@ class StepReport(NamedTuple):
     lr: float
     work: float
     batch: Any = None  # this process's part
+    has_new_split: bool = False  # memory ran out, so there are more micro-batches from now on
 
     @property
     def values(self) -> Values:
@@ -78,6 +84,7 @@ class TrainStep(Generic[Batch]):
         self.buffers = Buffers(task.model)
         self.state_size = config.optim.state_size
         steps = train.gradient_accumulation_steps
+        self.may_split = steps == "auto"
         self.micro_batches = 1 if steps == "auto" else steps
         self.scale = LossScale(needs_loss_scale(task.model, self.dtype, device), device)
         self._unread: list[_UnreadStep] = []
@@ -93,6 +100,10 @@ class TrainStep(Generic[Batch]):
         if train.offload and device.type != "cuda":
             log.warning("train.offload has no effect without a GPU")
 
+    @property
+    def has_begun(self) -> bool:
+        return self._position.step > 0
+
     def batches(self, first_step: int) -> Generator[Batch, None, None]:
         return self.task.batches(first_step)
 
@@ -102,9 +113,33 @@ class TrainStep(Generic[Batch]):
         if not terms:
             read = [*self.read(), self._skip(self._position.step, "no example could be used", [])]
             return StepReport(read, lr, work, batch)
+        micro_batches = self.micro_batches
+        self._update(self._accumulate_within_memory(batch, terms), batch)
+        return StepReport(self._read_if_due(), lr, work, batch, self.micro_batches > micro_batches)
+
+    def _accumulate_within_memory(
+        self, batch: Batch, terms: dict[str, Term] | None = None
+    ) -> Tensors:
+        """If memory runs out, the step begins again with twice as many micro-batches.
+
+        Not beside other processes, which are by then waiting for this one's gradients.
+        """
         self.buffers.snapshot()
-        self._update(self.accumulate(batch, terms), batch)
-        return StepReport(self._read_if_due(), lr, work, batch)
+        while True:
+            try:
+                return self.accumulate(batch, terms)
+            except Exception as error:
+                examples = len(self.task.names(batch))
+                can_split = self.may_split and self.micro_batches < examples
+                if self.mesh.devices or not can_split or not is_out_of_memory(error):
+                    raise
+            # Only here has the error let go of the failed attempt's tensors.
+            self.optimizer.zero_grad()
+            self.buffers.restore()
+            self._seed_step()
+            self.micro_batches = min(2 * self.micro_batches, examples)
+            message = "memory ran out; each batch is now split into %d micro-batches"
+            log.warning(message, self.micro_batches)
 
     def read(self) -> list[Values]:
         """Waits for the steps that no report has had yet. All processes must call it together."""
@@ -125,7 +160,7 @@ class TrainStep(Generic[Batch]):
 
         All processes must call it together. It leaves the model as it was.
         """
-        if not self.scale.enabled or self._position.step or not self.state.strategy.is_whole:
+        if not self.scale.enabled or self.has_begun or not self.state.strategy.is_whole:
             return
         value = float(self.scale.value)
         while value > 1 and self._overflows(batch):
@@ -143,15 +178,23 @@ class TrainStep(Generic[Batch]):
     @torch.no_grad()
     @without_cudnn_attention
     def validate(self) -> Evaluation:
-        autocast = self._autocast() if self.device.type == "cuda" else contextlib.nullcontext()
-        is_compiled = self._config.train.compile
-        with self.state.for_validation() as (model, shard), autocast, eager_mode(is_compiled):
+        with contextlib.ExitStack() as stack:
+            model, shard = stack.enter_context(self.state.for_validation())
+            stack.enter_context(eager_mode(self._config.train.compile))
+            if self.device.type == "cuda":
+                stack.enter_context(self._autocast())
+                if self.state.strategy.is_whole:
+                    stack.enter_context(casting_frozen_weights_once(model))
             return self.task.validate(model, shard)
+
+    def _seed_step(self) -> None:
+        seed = self._config.train.seed
+        seed_generators(seed, self._position.step, self.device, self._random_stream)
 
     def _begin_step(self) -> float:
         at = self._position
         at.step += 1
-        seed_generators(self._config.train.seed, at.step, self.device, self._random_stream)
+        self._seed_step()
         optim = self._config.optim
         has_own_warmup = optim.warmup_steps is not None or optim.warmup_epochs is not None
         if at.warmup_steps is not None and not has_own_warmup:
@@ -222,7 +265,7 @@ class TrainStep(Generic[Batch]):
             torch._foreach_mul_(gradients, 1 / self.scale.value)
         squares = norms(gradients, used).square()
         for tied in map(self.task.model.get_parameter, self.state.strategy.tied):
-            squares[[p is tied for p in used]] = 0
+            squares.masked_fill_(upload(torch.tensor([p is tied for p in used]), self.device), 0)
         return gradients, squares.sum()
 
     @torch.no_grad()
@@ -342,6 +385,6 @@ class TrainStep(Generic[Batch]):
             self.state.average.updates = state["ema_updates"]
         if self.state.blend:
             self.state.blend.share = state["blend"]
-        if self._config.train.gradient_accumulation_steps == "auto":
+        if self.may_split:
             self.micro_batches = state["micro_batches"]
         self.skipped_in_a_row = state["skipped_in_a_row"]

@@ -15,5 +15,4 @@ optim:
   lr: 2e-3
 train:
   epochs: 100
-  gradient_accumulation_steps: auto
   ema_decay: 0.999

@@ -20,5 +20,4 @@ optim:
   warmup_fraction: 0.01
 train:
   max_steps: 1000000
-  gradient_accumulation_steps: auto
   eval_every: 5000

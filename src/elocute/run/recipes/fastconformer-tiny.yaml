@@ -29,7 +29,6 @@ train:
   epochs: 40
   log_every: 100
   eval_every: 1000
-  gradient_accumulation_steps: 1
   ema_decay: 0.998
 checkpoint:
   every_seconds: 60

@@ -18,5 +18,4 @@ optim:
   lr: 1e-3
 train:
   epochs: 100
-  gradient_accumulation_steps: auto
   ema_decay: 0.999

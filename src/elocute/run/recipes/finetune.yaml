@@ -6,8 +6,6 @@ tokenizer:
 optim:
   schedule: linear
   clip_norm: 1.0
-train:
-  gradient_accumulation_steps: auto
 checkpoint:
   keep_last: 1
   every_seconds: 300

@@ -51,7 +51,6 @@ optim:
   min_lr: 1e-5
 train:
   epochs: 100
-  gradient_accumulation_steps: auto
   log_every: 25
   ema_decay: 0.999
   ema_ramp: false

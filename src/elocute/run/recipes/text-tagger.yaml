@@ -16,5 +16,4 @@ optim:
   schedule: linear
 train:
   epochs: 3
-  gradient_accumulation_steps: auto
   log_every: 50
