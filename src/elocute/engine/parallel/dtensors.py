@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
+from elocute.runtime.devices import upload
+
 
 def mesh_of(tensor: Tensor) -> Any:
     # Without importing DTensor, which takes a second and which one process never needs.
@@ -59,7 +61,8 @@ def norms(parts: Sequence[Tensor], owners: Sequence[Any]) -> Tensor:
                 groups[name] = owner.device_mesh.get_group(axis)
                 sharded.setdefault(name, []).append(index)
     for name, indices in sorted(sharded.items()):
-        squares = lengths[indices].square()
+        rows = upload(torch.tensor(indices), lengths.device)
+        squares = lengths[rows].square()
         distributed.all_reduce(squares, group=groups[name])
-        lengths[indices] = squares.sqrt()
+        lengths[rows] = squares.sqrt()
     return lengths

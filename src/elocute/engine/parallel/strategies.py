@@ -85,8 +85,8 @@ class DataParallel(Strategy):
         """Made at the first step, or DDP would remember which parameters the memory trial used."""
         root = Root(self.task.model)
         # Looking for unused parameters also fixes DDP's buckets, and so the order of its sums
-        # after a resume. It complains if it finds none.
-        root.unused = nn.Parameter(next(root.parameters()).new_zeros(1))
+        # after a resume. It complains if the last micro-batch uses them all.
+        root.spare = nn.Parameter(next(root.parameters()).new_zeros(()))
         warnings.filterwarnings("ignore", "Grad strides do not match")  # on axes of size 1
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             return nn.parallel.DistributedDataParallel(
@@ -98,6 +98,10 @@ class DataParallel(Strategy):
 
     def _begin_micro_batch(self, is_last: bool) -> None:
         self._wrapped.require_backward_grad_sync = is_last  # as its `no_sync` does
+        if is_last:
+            # If a parameter has no gradient in the whole step, the host waits for the GPU to learn
+            # whether it has one in another process.
+            self._wrapped.module.spare.backward()
 
     def _forward(self, micro_batch: Any) -> Sums:
         self._wrapped.module.work = lambda _: self.task.loss_sums(micro_batch)
@@ -132,6 +136,9 @@ class Sharded(Strategy):
         has_fsdp = mesh.across("dp", "fsdp").count > 1
         size = sum(p.numel() for p in task.model.parameters() if p.requires_grad)
         self._reduces_once = has_fsdp and size <= _MOST_UNREDUCED
+        # As in one process, the residual stream stays in float32. But on a CPU, a LayerNorm needs
+        # inputs of its weights' type.
+        casts_inputs = mesh.devices.device_type == "cpu"
         for module in (*task.blocks(), self._root):
             materialize(module)
             if plan and module is not self._root:
@@ -143,7 +150,7 @@ class Sharded(Strategy):
                 # BatchNorm wants weights of its statistics' type, and features want float32.
                 has_buffers = bool(list(module.buffers()))
                 if dtype != torch.float32 and module is not self._root and not has_buffers:
-                    policy = MixedPrecisionPolicy(dtype, torch.float32, torch.float32)
+                    policy = MixedPrecisionPolicy(dtype, torch.float32, torch.float32, casts_inputs)
                 fully_shard(module, mesh=mesh.devices[axes], mp_policy=policy)
 
     def _begin_micro_batch(self, is_last: bool) -> None:
