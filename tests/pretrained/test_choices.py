@@ -12,7 +12,7 @@ import elocute
 from elocute.data.corpus.index.building import CachedIndex
 from elocute.run import starting
 from elocute.run.finetune.choices import combine_advice
-from elocute.run.finetune.memory import Gpus, Size, advise_on_memory
+from elocute.run.finetune.memory import Gpus, Size, advise_on_memory, busy_seconds
 from elocute.run.finetune.tuning import FineTuning
 from elocute.run.resolve.config import build_config
 from elocute.run.resolve.drafting import draft_of
@@ -64,6 +64,23 @@ def test_large_v3_gets_what_fits_and_what_the_layout_allows(gpus, settings, expe
         "lora": "train.lora.rank",
     }
     assert advice.keys() == {keys[name] for name in expected.split()}
+
+
+@pytest.mark.parametrize(
+    ("parameters", "gpus", "hours", "expected"),
+    [
+        (38e6, Gpus(1, A100), 1, 64),  # a larger batch would leave too few steps
+        (38e6, Gpus(1, A100), 20, 240),
+        (38e6, Gpus(1, A100), 100, 467),
+        (38e6, Gpus(1, 10 * 2**30), 100, 292),
+        (LARGE_V3.total, Gpus(1, H100), 100, 240),
+        (LARGE_V3.total, Gpus(8, H100), 100, 317),
+        (242e6, Gpus(8, A100), 1000, 1088),
+    ],
+)
+def test_a_batch_grows_with_the_gpus_and_their_memory(parameters, gpus, hours, expected):
+    busy = busy_seconds(parameters, gpus, config_with().engine)
+    assert finetuning.choose_batch_seconds(hours, torch.device("cuda"), busy).value == expected
 
 
 def rate_of(settings, parameter):

@@ -9,7 +9,8 @@ import torch
 from elocute.data.corpus.corpus import Corpus, read_corpora
 from elocute.data.corpus.readers.entries import TEXT_KEYS
 from elocute.importers.source import Source
-from elocute.run.loading import build_source_model, prepare_for_inference
+from elocute.run.loading import build_source_model
+from elocute.run.precision import prepare_for_inference
 from elocute.run.resolve.config import Config
 from elocute.run.resolve.task_configs import prefix_of
 from elocute.runtime.errors import ElocuteError
@@ -67,8 +68,8 @@ class TaskTuning:
         weights = self._setup.source.weights
         return {name: x.numel() for name, x in weights.items() if name.partition(".")[0] in kept}
 
-    def advise(self, rate: float | None, uses_lora: bool) -> Advice:
-        return advise(self._setup, rate, uses_lora)
+    def advise(self, rate: float | None, uses_lora: bool, busy_seconds: float) -> Advice:
+        return advise(self._setup._replace(busy_seconds=busy_seconds), rate, uses_lora)
 
     def advise_on_scoring(self, advice: Advice, run_seconds: float) -> None:
         """Adds to the task's `advice`, so that scoring leaves most of a time limit for steps."""

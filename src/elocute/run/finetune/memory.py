@@ -1,4 +1,4 @@
-"""How much memory fine-tuning a model needs, and the settings with which it fits a GPU."""
+"""How much memory fine-tuning a model needs, and the settings that suit the GPUs."""
 
 import math
 from collections.abc import Collection
@@ -8,6 +8,7 @@ import torch
 
 from elocute.engine.config import EngineConfig
 from elocute.engine.parallel.mesh import mesh_shape
+from elocute.runtime.devices import gpu_memory
 from elocute.speech.advice import Advice
 
 _VALUE_BYTES = 4  # and as many for a gradient, and for each of AdamW's moments
@@ -16,6 +17,11 @@ _FOR_PARAMETERS = 0.75  # of a GPU's memory; the rest is for activations
 _FOR_SHARDS = 0.9  # whoever shards a model means to train all of it, if that can be done at all
 _ROOMY = 0.4
 _LORA_RANK = 16
+# By estimate, this much audio keeps an A100 busy for as long as the host takes to launch the
+# kernels of a model of this size.
+_BUSY_SECONDS, _BUSY_PARAMETERS = 64, 750e6
+_MOST_BUSY_SECONDS = 480
+_BUSY_BYTES = 4 * 2**30  # of activations, which comes to about the same for a model of any size
 _ADAMWS_KEYS = {"optim.name", "optim.betas", "optim.eps"}
 
 
@@ -32,7 +38,9 @@ class Gpus(NamedTuple):
 
 
 def _gpu_bytes(device: torch.device) -> int | None:
-    return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else None
+    """What other programs have left of it. The source model will have gone when training starts."""
+    memory = gpu_memory(device)
+    return memory.free + memory.allocated if memory else None
 
 
 def gpus_of(device: torch.device, processes: int) -> Gpus | None:
@@ -82,6 +90,15 @@ def advise_on_memory(
     elif may_adapt:
         advice.add("train.lora.rank", _LORA_RANK, _reason(size, gpus))
     return advice
+
+
+def busy_seconds(parameters: int, gpus: Gpus, engine: EngineConfig) -> float:
+    """The audio in a global batch that keeps every GPU busy, as far as its memory allows."""
+    # A kernel's work grows with the square of the model's width, and the model with its cube.
+    each = _BUSY_SECONDS * (_BUSY_PARAMETERS / max(parameters, 1)) ** (2 / 3)
+    room = (1 - _FOR_PARAMETERS) * gpus.bytes_each / _BUSY_BYTES
+    sharers = 1 if engine.parallel.strategy == "parameter_server" else gpus.processes
+    return min(each, _MOST_BUSY_SECONDS) * min(room, 1) * sharers
 
 
 def _reason(size: Size, gpus: Gpus) -> str:

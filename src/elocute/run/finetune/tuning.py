@@ -11,7 +11,7 @@ from elocute.config.idle import idle_keys
 from elocute.config.keys import task_prefix
 from elocute.data.corpus.corpus import Corpus
 from elocute.run.finetune.choices import adamw_rate, advise_on_length, combine_advice
-from elocute.run.finetune.memory import Size, advise_on_memory, gpus_of
+from elocute.run.finetune.memory import Size, advise_on_memory, busy_seconds, gpus_of
 from elocute.run.resolve.config import Config
 from elocute.run.resolve.resolving import Sources
 from elocute.runtime.errors import listing
@@ -70,7 +70,8 @@ class FineTuning:
         rate = adamw_rate(engine) if RATE in users else None
         uses_lora = bool(engine.train.lora.rank) or "train.lora.rank" in of_engine
         by_task = {name: Advice() for name in config.tasks}
-        by_task |= {name: task.advise(rate, uses_lora) for name, task in self._tasks.items()}
+        for name, task in self._tasks.items():
+            by_task[name] = task.advise(rate, uses_lora, self._busy_seconds(task, config))
         if engine.train.minutes and not engine.train.max_steps:
             seconds = 60 * engine.train.minutes / len(self._tasks)
             for name, task in self._tasks.items():
@@ -78,6 +79,13 @@ class FineTuning:
         weights = [name for task in self._tasks for name in self._sources[task].weights]
         shared = [x for x in engine.multitask.share if any(y.startswith(f"{x}.") for y in weights)]
         return combine_advice(by_task, of_engine, engine, shared, users)
+
+    def _busy_seconds(self, task: "TaskTuning", config: Config) -> float:
+        gpus = gpus_of(self._device, self._processes)
+        if not gpus or self._device.type != "cuda":
+            return 0
+        parameters = sum(task.pretrained_sizes().values())
+        return busy_seconds(parameters, gpus, config.engine)
 
     def _engines_advice(self, config: Config) -> Advice:
         train = config.engine.train

@@ -16,6 +16,7 @@ from elocute.speech.advice import (
     PLENTY_HOURS,
     RATE,
     Advice,
+    Choice,
     Situation,
     for_amount,
     round_for_display,
@@ -31,6 +32,7 @@ from elocute.speech.finetune.trial import has_new_language, stated_language
 
 _SHORTEST_SEGMENT_SECONDS = 4
 _PADDED_SHARE = 0.005
+_FEWEST_STEPS_AN_EPOCH = 300
 _VALID_UTTERANCES = {"cpu": 160, "cuda": 2000}
 _OWN_MODEL_RATE = 3e-4
 _NEW_LAYER_RATE = 2e-3
@@ -46,6 +48,7 @@ class Setup(NamedTuple):
     corpus: Corpus  # the training data, with any that will be held out
     device: torch.device
     users_keys: frozenset[str] = frozenset()  # of the task
+    busy_seconds: float = 0.0  # of audio in a batch that keeps the GPUs busy
 
     @property
     def hours(self) -> float:
@@ -173,12 +176,20 @@ def _advise_on_padding(advice: Advice, setup: Setup, config: AsrConfig, source: 
         advice.add(key, max(longest, _SHORTEST_SEGMENT_SECONDS), "it is taught nothing longer")
 
 
+def choose_batch_seconds(hours: float, device: torch.device, busy_seconds: float) -> Choice:
+    """It grows to keep the GPUs busy, but not so far that too few steps are left to learn in."""
+    least = 24 if device.type == "cpu" else 64
+    usual = min(max(round(24 * math.sqrt(hours)), least), 640)
+    larger = round(min(busy_seconds, 3600 * hours / _FEWEST_STEPS_AN_EPOCH))
+    if larger > usual:
+        return Choice(larger, f"to keep each GPU busy, {for_amount(hours)}")
+    return Choice(usual, for_amount(hours))
+
+
 def _advise_on_data(advice: Advice, setup: Setup) -> None:
     hours = setup.hours
     amount = for_amount(hours)
-    least = 24 if setup.device.type == "cpu" else 64
-    batch_seconds = min(max(round(24 * math.sqrt(hours)), least), 640)
-    advice.add("data.batch_seconds", batch_seconds, amount)
+    advice["data.batch_seconds"] = choose_batch_seconds(hours, setup.device, setup.busy_seconds)
     if hours >= PLENTY_HOURS:
         advice.add("augment.speeds", [1.0], "there is plenty of data")
     most = _VALID_UTTERANCES.get(setup.device.type, _VALID_UTTERANCES["cpu"])
