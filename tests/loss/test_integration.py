@@ -135,8 +135,8 @@ def test_a_failed_self_check_falls_back_with_a_warning(monkeypatch):
 
 
 def test_an_old_gpu_is_told_why_it_has_no_kernels(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
-    with pytest.warns(RuntimeWarning, match="compute capability 8.0, and it has 7.5"):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (6, 1))
+    with pytest.warns(RuntimeWarning, match="compute capability 7.0, and it has 6.1"):
         assert _backends._backend.__wrapped__(torch.device("cuda"), torch.float16) is _portable
 
 

@@ -29,6 +29,12 @@ def test_the_self_check_catches_a_wrong_kernel(interpreted, monkeypatch):
         _backends.self_check(interpreted, torch.device("cpu"), torch.float32)
 
 
+def test_the_self_check_catches_wrong_bounds(interpreted, monkeypatch):
+    monkeypatch.setattr(interpreted, "bound_nodes", interpreted.score_nodes)
+    with pytest.raises(ArithmeticError, match="self-check"):
+        _backends.self_check(interpreted, torch.device("cpu"), torch.float32, tanh=True)
+
+
 @pytest.mark.parametrize("architecture", [80, pytest.param(90, marks=pytest.mark.slow)])
 @pytest.mark.thorough
 def test_kernels_compile_ahead_of_time(architecture):

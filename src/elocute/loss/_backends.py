@@ -15,32 +15,35 @@ from torch import Tensor
 
 from elocute.loss import _portable
 from elocute.loss._lattice import Lattice
-from elocute.loss._types import Backend, Joiner, Moves, NodeScores
+from elocute.loss._types import ArcScores, Backend, Joiner, Moves, NodeScores
 
 _NUMBA = "elocute.loss.cpu._backend"
-_LEAST_CAPABILITY = (8, 0)  # Triton's own limit
+_VOLTA, _AMPERE = (7, 0), (8, 0)  # compute capabilities
 _NO_MEMORY = re.compile("out of memory|_ALLOC(ATION)?_FAILED")  # from torch, Triton or cuBLAS
 
 
-def backend_for(tensor: Tensor, is_tdt: bool = False) -> Backend:
-    """TDT's kernels are checked apart, so that a fault in them leaves the others in use."""
-    return _backend(tensor.device, tensor.dtype, is_tdt)
+def backend_for(tensor: Tensor, is_tdt: bool = False, tanh: bool = False) -> Backend:
+    """Each variant of the kernels is checked when it is first needed, and fails alone."""
+    return _backend(tensor.device, tensor.dtype, is_tdt, tanh)
 
 
 def backend_of(joiner: Joiner) -> Backend:
-    return backend_for(joiner.enc, bool(joiner.duration_rows))
+    return backend_for(joiner.enc, bool(joiner.duration_rows), joiner.tanh)
 
 
 def is_numba(tensor: Tensor) -> bool:
     return tensor.is_cpu and getattr(backend_for(tensor), "__name__", None) == _NUMBA
 
 
-def _check_capability(device: torch.device) -> None:
+def _gpu_module(device: torch.device) -> str:
     capability = torch.cuda.get_device_capability(device)
-    if not torch.version.hip and capability < _LEAST_CAPABILITY:
-        raise RuntimeError(
-            f"they need compute capability 8.0, and it has {capability[0]}.{capability[1]}"
-        )
+    if torch.version.hip or capability >= _AMPERE:
+        return "elocute.loss.triton._backend"
+    if capability >= _VOLTA:
+        return "elocute.loss.triton._before_ampere"
+    raise RuntimeError(
+        f"they need compute capability 7.0, and it has {capability[0]}.{capability[1]}"
+    )
 
 
 def _give_triton_a_cache() -> None:
@@ -52,16 +55,17 @@ def _give_triton_a_cache() -> None:
 
 
 @functools.cache
-def _backend(device: torch.device, dtype: torch.dtype, is_tdt: bool = False) -> Backend:
+def _backend(
+    device: torch.device, dtype: torch.dtype, is_tdt: bool = False, tanh: bool = False
+) -> Backend:
     try:
         if device.type == "cpu" and dtype == torch.float32:
             return importlib.import_module(_NUMBA)
         if device.type == "cuda" and dtype != torch.float64:
-            _check_capability(device)
             _give_triton_a_cache()
-            backend = importlib.import_module("elocute.loss.triton._backend")
+            backend = importlib.import_module(_gpu_module(device))
             with torch.autocast("cuda", enabled=False):
-                self_check(backend, device, dtype, (0, 1, 3) if is_tdt else ())
+                self_check(backend, device, dtype, (0, 1, 3) if is_tdt else (), tanh)
             return backend
     except Exception as error:
         if isinstance(error, torch.OutOfMemoryError) or _NO_MEMORY.search(str(error)):
@@ -76,7 +80,11 @@ def _backend(device: torch.device, dtype: torch.dtype, is_tdt: bool = False) -> 
 
 
 def self_check(
-    backend: Backend, device: torch.device, dtype: torch.dtype, durations: Sequence[int] = ()
+    backend: Backend,
+    device: torch.device,
+    dtype: torch.dtype,
+    durations: Sequence[int] = (),
+    tanh: bool = False,
 ) -> None:
     """Runs the kernels on a small ragged batch; raises if one disagrees with plain torch.
 
@@ -93,7 +101,7 @@ def self_check(
         torch.tensor(values, device=device)
         for values in ([[3, 36, 1, 9, 0], [7, 7, 0, 0, 0]], [1, 2])
     )
-    joiner = Joiner(enc, pred, weight, bias, labels, seeds, 0, False, 0.25, len(durations))
+    joiner = Joiner(enc, pred, weight, bias, labels, seeds, 0, tanh, 0.25, len(durations))
     sizes = torch.tensor([9, 6], device="cpu"), torch.tensor([4, 2], device="cpu")
     lattice, padded = joiner.lattice(*sizes), Lattice(joiner.grid, *sizes, device, packed=False)
 
@@ -102,10 +110,14 @@ def self_check(
         kernels.score_nodes(joiner, lattice, lattice.nodes(), scores)
         total, arcs = kernels.sum_paths(scores.of_arcs, lattice, Moves(durations=durations))
         gradients = kernels.backpropagate(joiner, lattice, scores.norm, arcs, total.new_ones(()))
+        bounds = NodeScores.unscored(lattice.size, enc, len(durations))
+        kernels.bound_nodes(joiner, lattice, lattice.nodes(), bounds)
+        by_frame = Moves(one_per_frame=True)
+        bound, by_frame_arcs = kernels.sum_paths(ArcScores(*bounds.of_arcs[:2]), lattice, by_frame)
         scores = kernels.score_logits(logits, labels, 0, padded.nodes())
         _, arcs = kernels.sum_paths(scores.of_arcs, padded, Moves())
         grad_logits = kernels.logits_gradient(logits, labels, 0, scores.norm, arcs)
-        return [total, *gradients, grad_logits.float()]
+        return [total, *gradients, bound, *by_frame_arcs.of_tokens, grad_logits.float()]
 
     for actual, expected in zip(results(backend), results(_portable), strict=True):
         error = float((actual - expected).norm() / expected.norm())
