@@ -2,13 +2,15 @@
 
 Every operator is intercepted. It refuses to mix devices as CUDA does, and notes where a real GPU
 would be waited for. Triton's kernels run in its interpreter. It is an A100 until it is told to
-`become` another card. The simulation cannot be undone, so it needs a process of its own.
+`become` another card. `simulate_mac` makes it a Mac's GPU, on "mps", which notes what that would
+refuse. The simulation cannot be undone, so it needs a process of its own.
 """
 
 import contextlib
 import ctypes
 import functools
 import itertools
+import re
 import sys
 import threading
 import traceback
@@ -18,6 +20,7 @@ from pathlib import Path
 
 import torch
 import torch.utils.checkpoint
+import torchgen
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
@@ -40,7 +43,7 @@ class GpuTensor(torch.Tensor):
     def __new__(cls, held):
         layout = held.shape, held.stride(), held.storage_offset()
         tensor = torch.Tensor._make_wrapper_subclass(
-            cls, *layout, dtype=held.dtype, device=_DEVICE, dispatch_device=True
+            cls, *layout, dtype=held.dtype, device=cls.device, dispatch_device=True
         )
         tensor.held = held
         return tensor
@@ -97,9 +100,18 @@ def _attention(attend, query, *arguments, **options):
     return attend(query, *arguments, **options)
 
 
+def _plain_attention(query, key, value, attn_mask=None, dropout_p=0.0, is_causal=False, scale=None):
+    """This build of torch cannot choose a kernel for a Mac."""
+    if attn_mask is not None and attn_mask.dtype == torch.bool:
+        attn_mask = torch.where(attn_mask, 0.0, -torch.inf)
+    attend = aten._scaled_dot_product_attention_math
+    return attend(query, key, value, attn_mask, dropout_p, is_causal, scale=scale)[0]
+
+
 def _to(tensor, *arguments, **options):
     """The borrowed device guard would take a bare "cuda" for the CPU."""
-    named = (_DEVICE if x in ("cuda", torch.device("cuda")) else x for x in arguments)
+    bare = GpuTensor.device.type, torch.device(GpuTensor.device.type)
+    named = (GpuTensor.device if x in bare else x for x in arguments)
     return torch._C.TensorBase.to(tensor, *named, **options)
 
 
@@ -110,6 +122,24 @@ def _load_state_dict(module, *arguments, load=torch.nn.Module.load_state_dict, *
         return load(module, *arguments, **options)
     finally:
         torch.__future__.set_swap_module_params_on_conversion(True)
+
+
+def _is_there(tensor):
+    return isinstance(tensor, GpuTensor)
+
+
+def operators_that_mps_lacks():
+    """Those that torch's own table gives a kernel for CUDA and none for MPS."""
+    table = Path(torchgen.__file__).parent / "packaged/ATen/native/native_functions.yaml"
+    texts = (re.sub("#.*", "", x) for x in table.read_text().split("\n- func: ")[1:])
+    entries = {x.partition("(")[0]: x for x in texts}
+    lacking = set()
+    for name, entry in entries.items():
+        if delegate := re.search(r"structured_delegate: (\S+)", entry):
+            entry += entries[delegate[1]]
+        if re.search(r"\bCUDA\b", entry) and not re.search(r"\bMPS\b|Composite", entry):
+            lacking.add(name)
+    return lacking
 
 
 def _held(value):
@@ -225,6 +255,8 @@ class _Gpu(TorchDispatchMode):
         self.slow_uploads = []  # copies to it that wait for all its earlier work
         self.operators = set()
         self.attentions = []  # the backend that Hopper would take for each
+        self.lacking = None  # on a Mac, the operators that it has no kernel for
+        self.refused = []  # by a Mac
         self._pinned = weakref.WeakSet()
         self._counted = weakref.WeakSet()
         self.used = 0  # bytes, of the tensors made while its memory was limited
@@ -236,8 +268,11 @@ class _Gpu(TorchDispatchMode):
         self.failures = 0  # to allocate
         self.peak = self.used
 
+    def limit(self, fraction):
+        self._hidden = (1 - fraction) * self.memory
+
     def forget(self):
-        for noted in (self.reads, self.slow_uploads, self.operators, self.attentions):
+        for noted in (self.reads, self.slow_uploads, self.operators, self.attentions, self.refused):
             noted.clear()
 
     def _allocate(self, held):
@@ -266,9 +301,9 @@ class _Gpu(TorchDispatchMode):
     def _note_copy(self, source, to_device, non_blocking):
         if threading.current_thread() is not threading.main_thread():
             return
-        if source.is_cuda and not to_device:
+        if _is_there(source) and not to_device:
             self.reads.append(f"copy at {_place()}")
-        elif to_device and not source.is_cuda:
+        elif to_device and not _is_there(source):
             is_quick = self.is_pinned(source) or source.nbytes <= _STAGED_BYTES
             if not (non_blocking and is_quick):
                 self.slow_uploads.append(f"copy at {_place()}")
@@ -277,18 +312,26 @@ class _Gpu(TorchDispatchMode):
         packet = operator.overloadpacket
         tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
         knows_sizes = "output_size" in kwargs or packet is aten._ctc_loss
-        if packet in _INDEXING and args[0].is_cuda:
+        if packet in _INDEXING and _is_there(args[0]):
             indices = [x for x in args[1] if x is not None]
             is_filling = packet is not aten.index and not args[2].dim()
-            if not is_filling and any(x.is_cuda and x.dtype == torch.bool for x in indices):
+            if not is_filling and any(_is_there(x) and x.dtype == torch.bool for x in indices):
                 self.reads.append(f"mask at {_place()}")
-            if not all(x.is_cuda for x in indices):
+            if not all(_is_there(x) for x in indices):
                 self.slow_uploads.append(f"index at {_place()}")
             tensors = [x for x in tensors if not any(x is index for index in indices)]
         elif _READING_TAGS & set(operator.tags) and not knows_sizes:
             self.reads.append(f"{packet} at {_place()}")
-        if any(not x.is_cuda and x.dim() for x in tensors) and any(x.is_cuda for x in tensors):
+        if any(not _is_there(x) and x.dim() for x in tensors) and any(
+            _is_there(x) for x in tensors
+        ):
             raise RuntimeError(f"{operator} got tensors on two devices, cuda and cpu")
+
+    def _note_refusals(self, operator, result):
+        if operator.name().removeprefix("aten::") in self.lacking:
+            self.refused.append(f"{operator} at {_place()}")
+        if any(getattr(x, "dtype", None) == torch.float64 for x in tree_leaves(result)):
+            self.refused.append(f"float64 at {_place()}")
 
     def __torch_dispatch__(self, operator, _, args=(), kwargs=None):
         if operator is torch.ops.prim.device.default:
@@ -304,12 +347,14 @@ class _Gpu(TorchDispatchMode):
         if operator is aten._to_copy.default:
             self._note_copy(args[0], to_device, kwargs.get("non_blocking"))
         elif operator is aten.copy_.default:
-            self._note_copy(args[1], args[0].is_cuda, args[2:] == (True,))
+            self._note_copy(args[1], _is_there(args[0]), args[2:] == (True,))
         else:
             self._note(operator, args, kwargs)
         with torch.autocast("cpu", enabled=False):
             run = _CUDA_ONLY.get(operator, operator)
             result = run(*tree_map(_held, args), **tree_map(_held, kwargs))
+        if self.lacking is not None:
+            self._note_refusals(operator, result if to_device else ())
         if not to_device:
             return result
         if operator is aten.copy_.default or result is None:
@@ -330,10 +375,9 @@ def _pretend_to_have_cuda():
         "get_rng_state": torch.zeros(1),
         "is_bf16_supported": True,
         "is_current_stream_capturing": False,
-        "max_memory_allocated": 0,
         "device": contextlib.nullcontext(),
     }
-    idle = "_lazy_init", "set_device", "set_rng_state", "synchronize", "reset_peak_memory_stats"
+    idle = "_lazy_init", "set_device", "set_rng_state", "synchronize"
     for name, answer in (answers | dict.fromkeys(idle)).items():
         setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
     torch.cuda.get_device_capability = lambda *_: GPU.capability
@@ -342,6 +386,10 @@ def _pretend_to_have_cuda():
     )
     torch.cuda.memory_allocated = torch.cuda.memory_reserved = lambda *_: GPU.used
     torch.cuda.mem_get_info = lambda *_: (GPU.memory - GPU.used, GPU.memory)
+    torch.cuda.max_memory_allocated = lambda *_: GPU.peak
+    torch.cuda.reset_peak_memory_stats = lambda *_: setattr(GPU, "peak", GPU.used)
+    torch.cuda.memory_stats = lambda *_: {"num_ooms": GPU.failures}
+    torch.cuda.set_per_process_memory_fraction = GPU.limit
     for name in ("lstm", "gru", "rnn_tanh"):
         setattr(torch._VF, name, functools.partial(_as_in_cudnn, getattr(torch._VF, name)))
     functional = torch.nn.functional
@@ -349,24 +397,46 @@ def _pretend_to_have_cuda():
         _attention, functional.scaled_dot_product_attention
     )
     torch.utils.checkpoint._CheckpointFrame = _CheckpointFrame
-    torch.nn.Module.load_state_dict = _load_state_dict
-    torch.Tensor.to = _to
     torch.ctc_loss = _ctc_loss
     torch.Tensor.pin_memory = lambda tensor: GPU.pinned(tensor)
     torch.Tensor.is_pinned = lambda tensor: GPU.is_pinned(tensor)
+    torch.backends.cudnn.enabled = False
+
+
+def _intercept(device_type):
+    from elocute.loss import _opaque
+
+    _opaque.Operator.__call__ = lambda self, *arguments: self._direct(*arguments)
+    torch.nn.Module.load_state_dict = _load_state_dict
+    torch.Tensor.to = _to
     # torch wants a guard for each kind of device. The CPU's does nothing.
     c10 = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libc10.so"))
-    guards = (ctypes.c_void_p * 2).in_dll(c10, "_ZN3c104impl26device_guard_impl_registryE")
-    guards[int(torch.autograd.DeviceType.CUDA)] = guards[int(torch.autograd.DeviceType.CPU)]
+    table = ctypes.c_void_p * (int(device_type) + 1)
+    guards = table.in_dll(c10, "_ZN3c104impl26device_guard_impl_registryE")
+    guards[int(device_type)] = guards[int(torch.autograd.DeviceType.CPU)]
     torch.autograd._engine_run_backward = _backward
-    torch.backends.cudnn.enabled = False
     torch._C._set_only_lift_cpu_tensors(True)
     torch.__future__.set_swap_module_params_on_conversion(True)
+    GPU.__enter__()
+
+
+def simulate_mac():
+    """From now on, this process has a Mac's GPU."""
+    GpuTensor.device = GpuTensor.device_inside_torch = torch.device("mps", 0)
+    GpuTensor.is_cuda = False
+    GPU.lacking = operators_that_mps_lacks()
+    torch.nn.functional.scaled_dot_product_attention = _plain_attention
+    torch.backends.mps.is_available = lambda: True
+    torch.mps.device_count = lambda: 1
+    torch.mps.get_rng_state = lambda *_: torch.zeros(1)
+    torch.mps.set_rng_state = lambda *_: None
+    torch.mps.recommended_max_memory = lambda: GPU.memory
+    torch.mps.current_allocated_memory = lambda: GPU.used
+    _intercept(torch.autograd.DeviceType.MPS)
 
 
 def simulate_gpu():
     """From now on, this process has a GPU."""
-    from elocute.loss import _opaque
     from elocute.loss.triton import _backend as _gpu
 
     def launch(kernel, grid, *arguments, **constants):
@@ -381,6 +451,5 @@ def simulate_gpu():
                     original.data.copy_(widened)
 
     _gpu._launch = launch
-    _opaque.Operator.__call__ = lambda self, *arguments: self._direct(*arguments)
     _pretend_to_have_cuda()
-    GPU.__enter__()
+    _intercept(torch.autograd.DeviceType.CUDA)

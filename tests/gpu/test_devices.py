@@ -1,23 +1,34 @@
 """What a GPU or a Mac needs, as far as a CPU can show it."""
 
+import contextlib
 import re
 import socket
 import threading
-from pathlib import Path
+import types
 
+import numpy as np
 import pytest
 import torch
-import torchgen
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import elocute
-from elocute.engine.step.precision import needs_loss_scale, tf32_products
+from elocute.engine.parallel.strategies import DataParallel
+from elocute.engine.step.precision import (
+    casting_frozen_weights_once,
+    deterministic_algorithms,
+    needs_loss_scale,
+    tf32_products,
+)
 from elocute.loss import _backends
 from elocute.nn import recurrent
 from elocute.runtime import workers
-from elocute.runtime.devices import upload, without_cudnn_attention
+from elocute.runtime.devices import GpuMemory, upload, without_cudnn_attention
 from elocute.runtime.errors import is_out_of_memory
+from elocute.speech import batch_limit
+from elocute.speech.model import SpeechModel
 from tests.corpora import entries_of
+from tests.engine.toy import ToyTask
+from tests.gpu.simulator import operators_that_mps_lacks
 
 CUDA = torch.device("cuda")
 NO_MEMORY = [
@@ -47,14 +58,6 @@ def test_a_copy_to_a_device_other_than_cuda_is_waited_for():
     assert not options.get("non_blocking")
 
 
-def operators_that_mps_lacks():
-    """Those that torch's own table gives a kernel for CUDA and none for MPS."""
-    table = Path(torchgen.__file__).parent / "packaged/ATen/native/native_functions.yaml"
-    entries = (re.sub("#.*", "", x) for x in table.read_text().split("\n- func: ")[1:])
-    has_none = (x for x in entries if not re.search(r"\bMPS\b|Composite|structured_delegate", x))
-    return {x.partition("(")[0] for x in has_none if re.search(r"\bCUDA\b", x)}
-
-
 @pytest.mark.parametrize("unit", ["words", "tokens"])
 def test_a_search_with_a_language_model_needs_no_operator_that_a_mac_lacks(
     tone_run, manifest, tmp_path, elocute_cli, unit
@@ -77,7 +80,7 @@ def test_a_librarys_want_of_memory_is_known_and_not_blamed_on_the_kernels(monkey
         raise RuntimeError(message)
 
     assert is_out_of_memory(RuntimeError(message))
-    monkeypatch.setattr(_backends, "_check_capability", fail)
+    monkeypatch.setattr(_backends, "_gpu_module", fail)
     with pytest.raises(RuntimeError, match=re.escape(message)):
         _backends._backend.__wrapped__(CUDA, torch.bfloat16)
 
@@ -154,3 +157,68 @@ def test_a_large_tensor_does_not_arrive_in_locked_memory(monkeypatch):
         workers.Connection(theirs).send([torch.ones(25), torch.ones(26)], pinned=True)
         assert [len(x) for x in workers.Connection(ours).receive()] == [25, 26]
     assert pinned == [25]
+
+
+def whisper_on_a_gpu():
+    """What batching asks of a model. A window takes 1 GB."""
+    model = types.SimpleNamespace(
+        device=CUDA,
+        frontend=types.SimpleNamespace(is_padded=True),
+        sample_rate=16_000,
+        encoded_lengths=lambda _: 1000,
+        bytes_per_frame=lambda: 10**6,
+    )
+    model.inference_batches = types.MethodType(SpeechModel.inference_batches, model)
+    return model
+
+
+def window_batches(monkeypatch, free_gb):
+    memory = GpuMemory(100 * 10**9, free_gb * 10**9, 0)
+    monkeypatch.setattr(batch_limit, "gpu_memory", lambda _: memory)
+    return [size for _, size in batch_limit.map_batches(whisper_on_a_gpu(), np.ones(64), len)]
+
+
+@pytest.mark.parametrize(("free_gb", "sizes"), [(90, [64]), (75, [32, 32]), (11, [8] * 8)])
+def test_the_free_memory_decides_a_gpus_batches_and_they_are_even(monkeypatch, free_gb, sizes):
+    assert window_batches(monkeypatch, free_gb) == sizes
+
+
+def test_a_deterministic_runs_batches_do_not_depend_on_the_free_memory(monkeypatch):
+    with deterministic_algorithms(True):
+        assert window_batches(monkeypatch, 90) == window_batches(monkeypatch, 30)
+
+
+@pytest.mark.parametrize("is_padded", [True, False])
+def test_each_of_several_gpus_gets_a_part_of_a_small_corpus(is_padded):
+    model = whisper_on_a_gpu()
+    model.frontend.is_padded = is_padded
+    seconds = np.full(40, 5.0)
+    assert [len(x) for x in model.inference_batches(seconds)] == [40]
+    assert [len(x) for x in model.inference_batches(seconds, None, 4)] == [10] * 4
+
+
+def test_a_search_casts_a_frozen_weight_once_and_leaves_it_frozen():
+    layer = torch.nn.Linear(4, 4, bias=False).requires_grad_(False)
+    x = torch.ones(1, 4, dtype=torch.bfloat16)
+    autocast = torch.autocast("cpu", torch.bfloat16)
+    with torch.no_grad(), autocast, casting_frozen_weights_once(layer), Operators() as seen:
+        for _ in range(5):
+            layer(x)
+    assert [name for name, _ in seen.calls].count("_to_copy") == 1
+    assert not layer.weight.requires_grad
+
+
+def test_ddp_finds_no_parameter_unused_which_would_make_the_host_wait(monkeypatch, capfd):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))  # the loopback
+    distributed = torch.distributed
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    try:
+        task = ToyTask()
+        strategy = DataParallel(task)
+        for count in (1, 2, 1):
+            micro_batches = task.split(task.batch(0), count)
+            strategy.backward(micro_batches, lambda _, sums: sums["all"], contextlib.nullcontext)
+            assert strategy._wrapped.reducer._get_local_used_map().all()
+    finally:
+        distributed.destroy_process_group()
+    assert "unused parameters" not in capfd.readouterr().err

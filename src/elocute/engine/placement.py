@@ -106,8 +106,13 @@ def device_for(config: EngineConfig, launch: Launch | None) -> torch.device:
     if name == "auto" and (is_server or wants_no_gpu):
         return torch.device("cpu")
     device = choose_device(name)
+    # A Mac's GPU has no collectives and few repeatable algorithms, and its compiler is a prototype.
+    is_beyond_mps = launch or config.train.deterministic or config.train.compile
+    if name == "auto" and device.type == "mps" and is_beyond_mps:
+        device = torch.device("cpu")
     if device.type != "cuda":
-        if (parallel.num_gpus or parallel.devices) and not (launch and launch.rank):
+        wants_gpus = parallel.num_gpus or parallel.devices
+        if wants_gpus and device.type == "cpu" and not (launch and launch.rank):
             log.warning("GPUs are asked for, but there are none; each process uses the CPU")
         return device
     if device.index is not None and launch:
@@ -124,6 +129,9 @@ def device_for(config: EngineConfig, launch: Launch | None) -> torch.device:
         raise ElocuteError(
             f"there are more processes on this machine than its {len(choices)} GPU(s)"
         )
+    is_left_open = name == "auto" and parallel.strategy == "auto" and not parallel.num_gpus
+    if is_left_open and not launch and len(choices) > 1:
+        log.info("This run takes one of %d GPUs; parallel.strategy=ddp takes all.", len(choices))
     device = device if device.index is not None else choose_device(f"cuda:{choices[index]}")
     torch.cuda.set_device(device)
     return device

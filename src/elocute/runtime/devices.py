@@ -9,14 +9,18 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from elocute.runtime import metal
 from elocute.runtime.errors import ElocuteError, gist
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_GPUS = ("cuda", "mps")
 
 
 def choose_device(name: str) -> torch.device:
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        if torch.cuda.is_available():
+            return torch.device("cuda")
+        return torch.device("mps" if metal.has_working_gpu() else "cpu")
     try:
         device = torch.device(name)
         torch.zeros(1, device=device).item()
@@ -121,11 +125,12 @@ def seed_generators(seed: int, step: int, device: torch.device, stream: int = 0)
 @contextlib.contextmanager
 def preserve_random_state(device: torch.device | None = None) -> Iterator[None]:
     """Puts back Python's, numpy's and torch's generators; the GPUs' too if `device` is one."""
-    gpus = range(torch.cuda.device_count()) if device and device.type == "cuda" else ()
+    kind = device.type if device else "cpu"
+    gpus = range(torch.get_device_module(kind).device_count()) if kind in _GPUS else ()
     python_state = random.getstate()
     numpy_state = np.random.get_state()
     try:
-        with torch.random.fork_rng(gpus):
+        with torch.random.fork_rng(gpus, device_type=kind if gpus else "cuda"):
             yield
     finally:
         random.setstate(python_state)

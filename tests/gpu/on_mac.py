@@ -1,0 +1,59 @@
+"""A script that trains and decodes on a simulated Mac, and writes down what `test_mac` looks at."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import elocute
+from benchmarks.gpu import families
+from elocute.runtime.devices import choose_device
+from elocute.store.folder import RunFolder
+from tests.engine.toy import logged
+from tests.gpu.simulator import GPU, simulate_mac
+
+
+def decode(model, audio, folder):
+    """Every head's searches, with word times, hot words and a language model."""
+    lm = folder / "lm.arpa"
+    if not lm.exists():
+        elocute.lm([folder / "text.txt"], lm)
+    fused = {"hot_words": ["mi fa"], "lm": lm, "lm_weight": 0.3, "lm_bonus": 0.0}
+    for head in model.heads:
+        limit = {"max_tokens": 4} if head == "attention" else {}
+        for options in ({"beam": 1}, {"beam": 2, **fused}):
+            elocute.transcribe(model, audio, head=head, **limit, **options)
+
+
+def main(folder, *names):
+    recipes = dict(families.recipes(families.write_inputs(folder)))
+    simulate_mac()
+    assert choose_device("auto").type == "mps"
+    torch.ones(1, device="mps").double().take(torch.zeros(1, dtype=torch.int64, device="mps"))
+    assert {"float64", "aten.take.default"} <= {x.split()[0] for x in GPU.refused}
+    seen = {}
+    for name in names or recipes:
+        GPU.forget()
+        settings = "train.max_steps=1", "data.valid_fraction=0.2"
+        if name == "Whisper":
+            settings += "decode.max_tokens=4", "optim.name=adafactor"
+        run = elocute.train(*recipes[name], *settings, out=folder / "runs" / name)
+        model = elocute.load(run, device="auto")
+        if hasattr(model, "heads"):
+            decode(model, [folder / "0.wav", folder / "1.wav"], folder)
+        if name == "streaming Conformer":
+            stream = model.stream()
+            stream.accept(np.zeros(16_000, np.float32))
+            stream.finish()
+        seen[name] = {
+            "devices": [RunFolder(run).last_job()["device"], next(model.parameters()).device.type],
+            "refused": sorted(set(GPU.refused)),
+            "loss": logged(run)[0]["loss"],
+        }
+        (folder / "seen.json").write_text(json.dumps(seen))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), *sys.argv[2:])
