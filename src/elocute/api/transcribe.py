@@ -102,14 +102,12 @@ def transcribe_each(
             yielded. That is done for each long recording, as it is decoded, and for every one that
             has `speakers`.
     """
-    if nbest and speakers == "channels":
-        raise ElocuteError("a dialogue of channels has no alternatives; use --each-channel")
     with open_recognizer(model, "transcribe", decoding) as recognizer:
         finish = None if punctuate is None else _punctuation(punctuate, recognizer)
         words = words or speakers is not None or punctuate is not None
         decoder = recognizer.transcriber.decoder(decoding, words=words, nbest=nbest)
         recordings = recordings_of(audio, sample_rate or recognizer.sample_rate, channel)
-        source = open_speakers(speakers, [x.name for x in recordings], channel)
+        source = open_speakers(speakers, [x.name for x in recordings], channel, nbest)
         for first in range(0, len(recordings), _AT_A_TIME):
             some = recordings[first : first + _AT_A_TIME]
             listener = _counting_from(first, on_segments) if on_segments else None

@@ -96,7 +96,7 @@ def command(
         raise ElocuteError("two of the files have one name, and so would their subtitles")
 
     chosen = decoding.options_of(context)
-    source = open_speakers(speakers, audio, channel)
+    source = open_speakers(speakers, audio, channel, nbest or 0)
 
     with importing():
         from elocute.api.transcribe import listen, transcribe_each
