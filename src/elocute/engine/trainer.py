@@ -28,6 +28,7 @@ from elocute.engine.step.step import TrainStep
 from elocute.engine.stopping import Stop, StopRule
 from elocute.runtime.errors import DataUnavailable, ElocuteError, memory_advice
 from elocute.runtime.machine import reusing_freed_memory
+from elocute.runtime.spinning import sharing_cores
 from elocute.store.checkpoints import FIRST, FROZEN, Checkpoint
 from elocute.store.folder import TRAINER_JOB, RunFolder
 from elocute.store.metrics_log import MetricsLog, Record
@@ -162,6 +163,7 @@ class Trainer:
             stack.callback(self._saver.close)
             if self.train_step.device.type == "cpu":
                 stack.enter_context(reusing_freed_memory())
+                stack.enter_context(sharing_cores())
             fit_in_memory(self.train_step, self.train_step.may_split)
             self._budget.begin()
             for logger in self._loggers:

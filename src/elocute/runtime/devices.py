@@ -1,6 +1,8 @@
 """Choosing a device, working around its faults, and keeping its random numbers to ourselves."""
 
 import contextlib
+import functools
+import os
 import random
 import threading
 from collections.abc import Iterator, Mapping
@@ -11,12 +13,21 @@ import torch
 
 from elocute.runtime import metal
 from elocute.runtime.errors import ElocuteError, gist
+from elocute.runtime.machine import cpu_quota, usable_cores
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _GPUS = ("cuda", "mps")
 
 
+@functools.cache
+def _heed_cpu_quota() -> None:
+    """torch starts a thread for each of the machine's cores, whatever a container may use."""
+    if cpu_quota() < torch.get_num_threads() and "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(usable_cores())
+
+
 def choose_device(name: str) -> torch.device:
+    _heed_cpu_quota()
     if name == "auto":
         if torch.cuda.is_available():
             return torch.device("cuda")

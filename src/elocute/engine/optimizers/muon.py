@@ -55,15 +55,16 @@ class MuonConfig(MomentsConfig):
 
 def orthogonalise(matrices: Tensor) -> Tensor:
     """[N, rows, columns], with every singular value brought near 1 by Newton-Schulz iterations."""
-    if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalise(matrices.mT).mT
+    is_tall = matrices.shape[1] > matrices.shape[2]
     x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp_min(1e-12)
     if has_bfloat16(x.device):
         x = x.bfloat16()
     a, b, c = _QUINTIC
     for _ in range(_ITERATIONS):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        gram = x.mT @ x if is_tall else x @ x.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        polynomial.diagonal(dim1=1, dim2=2).add_(a)  # adding a * x would copy all of x
+        x = x @ polynomial if is_tall else polynomial @ x
     return x.to(matrices.dtype)
 
 
