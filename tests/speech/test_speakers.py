@@ -55,7 +55,7 @@ def model(tone_run):
 def test_a_calls_channels_become_one_dialogue_without_their_echoes(model, call):
     samples, _ = soundfile.read(call / "call.wav")
     forms = [call / "call.wav", (call / "call.wav").read_bytes(), samples]
-    for transcript in elocute.transcribe_each(model, forms, speakers="channels", vad=False):
+    for transcript in elocute.transcribe(model, forms, speakers="channels", vad=False):
         heard = [(segment.speaker, segment.text) for segment in transcript.segments]
         assert heard == [(f"channel {side}", text) for side, text in SAID]
         assert transcript.text == " ".join(text for _, text in SAID)

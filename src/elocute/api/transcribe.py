@@ -60,6 +60,7 @@ def transcribe(
     *,
     sample_rate: int | None = None,
     channel: int | None = None,
+    speakers: str | Path | None = None,
     punctuate: ModelOrRun | None = None,
     **decoding: Any,
 ) -> list[Transcript]:
@@ -70,7 +71,9 @@ def transcribe(
     """
     with open_recognizer(model, "transcribe", decoding) as recognizer:
         finish = _punctuation(punctuate, recognizer)
-        heard = recognizer.recognize(audio, sample_rate=sample_rate, channel=channel, **decoding)
+        heard = recognizer.recognize(
+            audio, sample_rate=sample_rate, channel=channel, speakers=speakers, **decoding
+        )
         return list(map(finish, heard))
 
 

@@ -10,7 +10,6 @@ from elocute.data.audio.recordings import Recording, rates_of
 from elocute.data.example import clean_text
 from elocute.data.words import join_words
 from elocute.runtime.errors import ElocuteError
-from elocute.runtime.messages import log
 from elocute.speech.decode.clips import Advance, ClipDecoder, ignore_progress
 from elocute.speech.decode.recordings import (
     CutRecording,
@@ -25,7 +24,7 @@ from elocute.speech.decode.transcript import Transcript
 from elocute.speech.speakers.crosstalk import separate_channels
 from elocute.speech.speakers.rttm import Diarisation
 from elocute.speech.speakers.source import Speakers
-from elocute.speech.speakers.turns import Turns, assign_segments, assign_speakers
+from elocute.speech.speakers.turns import Turns, assign_segments, assign_speakers, check_fit
 
 _PAUSE_SECONDS = 0.25  # in which another speaker may take the floor
 
@@ -90,18 +89,6 @@ def _by_channel(
             yield index, error
 
 
-def _check_fit(transcript: Transcript, recording: Recording) -> None:
-    nameless = sum(word.speaker is None for word in transcript.words)
-    if nameless > len(transcript.words) / 4:
-        log.warning(
-            "%s of the %s words of %s are far from any turn, and have no speaker; check that the "
-            "turns are of this recording, and in seconds",
-            f"{nameless:,}",
-            f"{len(transcript.words):,}",
-            recording.name,
-        )
-
-
 def _by_turn(
     decoder: ClipDecoder,
     recordings: Sequence[Recording],
@@ -125,7 +112,7 @@ def _by_turn(
     for at, outcome in transcribe_recordings(decoder, usable, advance, listener):
         if isinstance(outcome, Transcript):
             outcome = assign_speakers(outcome, turns[indices[at]])
-            _check_fit(outcome, usable[at])
+            check_fit([word.speaker for word in outcome.words], "words", usable[at].name)
         yield indices[at], outcome
 
 

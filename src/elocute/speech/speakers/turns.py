@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from elocute.runtime.messages import log
 from elocute.speech.decode.breaks import break_costs, spaces_before
 from elocute.speech.decode.timed_segments import Segment, cut_before
 from elocute.speech.decode.transcript import Transcript
@@ -28,6 +29,20 @@ class Turns:
 
     def during(self, start: float, end: float) -> list[Turn]:
         return [self._turns[i] for i in np.flatnonzero((self._starts < end) & (self._ends > start))]
+
+
+def check_fit(speakers: Sequence[str | None], unit: str, recording: str) -> None:
+    """`speakers` has one for each `unit` of the recording, such as its words."""
+    nameless = speakers.count(None)
+    if nameless > len(speakers) / 4:
+        log.warning(
+            "%s of the %s %s of %s are far from any turn, and have no speaker; check that the "
+            "turns are of this recording, and in seconds",
+            f"{nameless:,}",
+            f"{len(speakers):,}",
+            unit,
+            recording,
+        )
 
 
 def _word_costs(words: Sequence[Word], turns: list[Turn], speakers: list[str]) -> np.ndarray:

@@ -15,7 +15,7 @@ from elocute.speech.decode.segmenting import Clip, quietest
 from elocute.speech.speakers.crosstalk import separate_channels
 from elocute.speech.speakers.rttm import Diarisation
 from elocute.speech.speakers.source import Speakers
-from elocute.speech.speakers.turns import Turns
+from elocute.speech.speakers.turns import Turns, check_fit
 
 _TICKS_A_SECOND = 100
 # In ticks.
@@ -117,6 +117,15 @@ def _of_channel(decoder: ClipDecoder, side: Recording, number: int) -> Iterator[
     return (Utterance(clip, number, speaker) for clip in _clips_of(decoder, side))
 
 
+def _of_turns(decoder: ClipDecoder, recording: FileRecording, turns: Turns) -> Iterator[Utterance]:
+    speakers = []
+    for clip in _clips_of(decoder, recording):
+        for utterance in cut_at_turns(clip, turns, recording.channel):
+            speakers.append(utterance.speaker)
+            yield utterance
+    check_fit(speakers, "utterances", recording.name)
+
+
 def utterances_of(
     decoder: ClipDecoder, recording: FileRecording, speakers: Speakers | None
 ) -> Iterator[Utterance]:
@@ -124,9 +133,7 @@ def utterances_of(
     if speakers is None:
         return (Utterance(clip, recording.channel) for clip in _clips_of(decoder, recording))
     if isinstance(speakers, Diarisation):
-        turns = Turns(speakers.turns_of(recording.name))
-        clips = _clips_of(decoder, recording)
-        return (x for clip in clips for x in cut_at_turns(clip, turns, recording.channel))
+        return _of_turns(decoder, recording, Turns(speakers.turns_of(recording.name)))
     sides = enumerate(separate_channels(recording))
     by_channel = (_of_channel(decoder, side, number) for number, side in sides)
     return heapq.merge(*by_channel, key=lambda utterance: utterance.clip.start)
