@@ -7,6 +7,8 @@ import pytest
 
 import elocute
 from elocute.speech.decode.clips import ClipDecoder
+from elocute.speech.decode.transcript import Transcript
+from elocute.speech.decode.words import Word
 from elocute.speech.tools import labelling
 from tests.corpora import entries_of, recital_file, write_manifest
 
@@ -38,6 +40,24 @@ def test_labels_are_a_corpus_split_by_confidence(
     assert len(entries_of(out.with_suffix(".doubtful.jsonl"))) == 4
     status, _, err = elocute_cli(*command, "1")
     assert (status, "lower --min-confidence" in err) == (1, True)
+
+
+def test_one_weak_word_sets_a_long_utterance_aside(tone_run, recordings, tmp_path, monkeypatch):
+    def hearing(_, clips):
+        confidences = [[0.99] * 20 + [0.1], [0.99] * 2 + [0.3], [0.6, 0.6]]
+        words = ([Word("do", 0, 1, x) for x in some] for some in confidences)
+        return [Transcript(" ".join(x.text for x in some), some, []) for some in words]
+
+    def kept(**limits):
+        elocute.label(model, audio, tmp_path / "m.jsonl", vad=False, **limits)
+        return [x["words"][-1]["confidence"] for x in entries_of(tmp_path / "m.jsonl")]
+
+    model, audio = elocute.load(tone_run), [recordings / f"{n}.wav" for n in range(3)]
+    monkeypatch.setattr(ClipDecoder, "from_clips", hearing)
+    assert kept(min_confidence=0) == [0.1, 0.3, 0.6]
+    assert kept(min_confidence=0.8) == [0.1]
+    assert kept(min_word_confidence=0.5) == [0.6]
+    assert kept() == [0.3]
 
 
 def test_labelling_resumes_from_wherever_it_was_killed(tone_run, recordings, tmp_path, monkeypatch):

@@ -14,6 +14,7 @@ from elocute.run.loading import ModelOrRun
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.tools.journal import header_of, journal_path
 from elocute.speech.tools.labelling import label_recordings
+from elocute.speech.tools.limits import ConfidenceLimits
 from elocute.speech.tools.manifests import Manifests, manifest_paths
 
 
@@ -22,7 +23,8 @@ def label(
     audio: str | Path | Sequence[str | Path],
     out: str | Path,
     *,
-    min_confidence: float = 0.7,
+    min_confidence: float | None = None,
+    min_word_confidence: float | None = None,
     max_seconds: float = 15,
     channel: int | None = None,
     overwrite: bool = False,
@@ -36,11 +38,14 @@ def label(
     Args:
         audio: audio or video files, or folders of them.
         out: the manifest.
-        min_confidence: an utterance with less, or with `doubts`, goes to a second manifest.
+        min_confidence: an utterance whose words have a lower mean goes to a second manifest, as
+            one with `doubts` does.
+        min_word_confidence: so does one whose weakest word has less. If neither limit is given,
+            they are 0.7 and 0.2.
         max_seconds: the longest utterance.
         channel: which one to take, from 0. By default they are averaged.
         overwrite: start again if `out` is not a manifest of `label`'s, or is of another model or
-            other options.
+            other options. The lines that were checked in `review` stay.
 
     Returns:
         The manifests `kept` and `doubtful`, each with its `path`, `utterances` and `seconds`.
@@ -57,15 +62,18 @@ def label(
     Outputs(written, reads, overwrite=True)  # no input is replaced, whoever wrote it
     if not header_of(journal_path(out)):
         Outputs(written, overwrite=overwrite)
+    limits = ConfidenceLimits.of(min_confidence, min_word_confidence)
     with open_recognizer(model, "label", decoding) as recognizer:
         longest = decoding.get("segment_seconds") or recognizer.decode.segment_seconds
         decoding["segment_seconds"] = min(longest, max_seconds)
         decoder = recognizer.transcriber.decoder(decoding)
         manifests = label_recordings(
-            decoder, recordings, out, min_confidence, channel, decoding.get("lm"), overwrite
+            decoder, recordings, out, limits, channel, decoding.get("lm"), overwrite
         )
     if not manifests.kept.utterances:
-        cure = "lower --min-confidence, or" if manifests.doubtful.utterances else "try --no-vad, or"
+        cure = "try --no-vad, or"
+        if manifests.doubtful.utterances:
+            cure = "correct them with `elocute review`, lower --min-confidence, or"
         raise ElocuteError(
             f"no utterance is kept, and {manifests.doubtful.utterances:,} are doubtful; {cure} "
             "label with a model that knows the language better"

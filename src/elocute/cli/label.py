@@ -6,6 +6,8 @@ from typer import Context, Option
 from elocute.cli import decoding, options
 from elocute.runtime.messages import show
 
+_USUAL = "[default: %s, if neither limit is given]"
+
 
 def command(
     context: Context,
@@ -13,8 +15,13 @@ def command(
     audio: options.Recordings,
     out: Annotated[Path, Option(metavar="MANIFEST", help="What to write, or to go on with.")],
     min_confidence: Annotated[
-        float, Option(min=0, max=1, help="Set aside the utterances that have less.")
-    ] = 0.7,
+        float | None,
+        Option(min=0, max=1, help=f"Set aside an utterance whose mean is less. {_USUAL % 0.7}"),
+    ] = None,
+    min_word_confidence: Annotated[
+        float | None,
+        Option(min=0, max=1, help=f"Set aside one whose weakest word has less. {_USUAL % 0.2}"),
+    ] = None,
     max_seconds: Annotated[float, Option(min=1, help="The longest utterance.")] = 15,
     channel: options.Channel = None,
     overwrite: Annotated[
@@ -31,6 +38,7 @@ def command(
         audio,
         out,
         min_confidence=min_confidence,
+        min_word_confidence=min_word_confidence,
         max_seconds=max_seconds,
         channel=channel,
         overwrite=overwrite,

@@ -1,11 +1,12 @@
 """Locks that end with their process, however it dies.
 
-They are POSIX record locks. `flock`, which the lock libraries use, is inherited by forked data
+A job's is a POSIX record lock. `flock`, which the lock libraries use, is inherited by forked data
 workers, and those outlive a killed trainer by some seconds and would keep its successor out.
 """
 
 import contextlib
 import errno
+import fcntl
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -35,6 +36,15 @@ def locked(path: Path, refusal: str) -> Iterator[None]:
             yield
         finally:
             _held_here.discard(path)
+
+
+@contextlib.contextmanager
+def in_turn(path: Path) -> Iterator[None]:
+    """Waits for other threads and processes. It is for brief work that forks nothing."""
+    with path.open("ab") as file:
+        with contextlib.suppress(OSError):  # the file system has no locks
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield
 
 
 def is_locked(path: Path) -> bool:

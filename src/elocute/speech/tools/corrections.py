@@ -7,7 +7,6 @@ utterance that has been placed once is not added again, so one that was deleted 
 import contextlib
 import heapq
 import itertools
-import json
 import math
 import os
 from collections.abc import Collection, Iterator
@@ -15,11 +14,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from elocute.data.cache.keys import digest
-from elocute.io.outputs import replacing
 from elocute.io.text import read_lines
+from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import json_text, log
 from elocute.speech.tools.journal import Journal, Place, path_in, without_date
-from elocute.speech.tools.manifests import Entry, Manifests, summary_of
+from elocute.speech.tools.limits import ConfidenceLimits
+from elocute.speech.tools.manifests import (
+    REVIEW_KEY,
+    Entry,
+    Manifests,
+    editing,
+    entry_in,
+    replace_lines,
+    summary_of,
+)
 
 Paths = dict[Place, Path]
 _Rank = tuple[int, float]  # the recording's number, and the offset
@@ -32,7 +40,10 @@ class _Line(NamedTuple):
 
 def _key(entry: Entry) -> str:
     """The same for a recording that is copied, and labelled again with the same result."""
-    return digest(entry["audio_filepath"], entry["offset"], entry["duration"], entry["text"])[:20]
+    facts = [entry["audio_filepath"], entry["offset"], entry["duration"], entry["text"]]
+    if "speaker" in entry:  # two may say one word at once
+        facts.append(entry["speaker"])
+    return digest(*facts)[:20]
 
 
 def _span(entry: Entry) -> tuple[str, float] | None:
@@ -42,31 +53,31 @@ def _span(entry: Entry) -> tuple[str, float] | None:
 
 def _covers(entry: Entry, label: Entry) -> bool:
     """Whether a person's line is about the same speech. Without a duration, it runs to the end."""
+    channels = entry.get("channel"), label.get("channel")
+    if None not in channels and channels[0] != channels[1]:
+        return False
     start, duration = entry.get("offset", 0), entry.get("duration")
     end = start + duration if isinstance(duration, int | float) else math.inf
     shared = min(end, label["offset"] + label["duration"]) - max(start, label["offset"])
     return shared > min(end - start, label["duration"]) / 2
 
 
-def _place_for(entry: Entry, min_confidence: float) -> Place:
-    if entry.get("doubts"):  # a loop, or invented text, may have a high confidence
-        return "doubtful"
-    # A head of the user's may give no confidence, and then only a limit of 0 keeps anything.
-    return "kept" if (entry["confidence"] or 0) >= min_confidence else "doubtful"
-
-
 def _lines_in(path: Path) -> Iterator[_Line]:
-    for _, text in read_lines(path):
-        try:
-            entry = json.loads(text)
-        except (ValueError, RecursionError):
-            entry = None
-        yield _Line(text, entry if isinstance(entry, dict) else {})
+    return (_Line(text, entry_in(text)) for _, text in read_lines(path))
 
 
 def read_manifests(paths: Paths) -> dict[Place, list[_Line]]:
     """Those that exist."""
     return {place: list(_lines_in(path)) for place, path in paths.items() if path.exists()}
+
+
+def _reviewed_lines(paths: Paths) -> dict[Place, list[_Line]]:
+    """All that is kept when labelling starts again. The files may not be manifests at all."""
+    reviewed: dict[Place, list[_Line]] = {}
+    for place, path in paths.items():
+        with contextlib.suppress(ElocuteError):
+            reviewed[place] = [line for line in _lines_in(path) if REVIEW_KEY in line.entry]
+    return reviewed
 
 
 def _labels_of(journal: Journal, recordings: Collection[str]) -> Iterator[Entry]:
@@ -108,7 +119,7 @@ def _is_as_first_written(labels: _Labels, manifests: dict[Place, list[_Line]]) -
     return max(doubtful, default=-1) < min(kept, default=2)
 
 
-def migrate(journal: Journal, paths: Paths, min_confidence: float) -> None:
+def migrate(journal: Journal, paths: Paths, limits: ConfidenceLimits) -> None:
     """Gives a journal of version 1 its places, as the manifests show them.
 
     That version wrote only its last command's recordings. So a label that is missing counts as
@@ -127,36 +138,37 @@ def migrate(journal: Journal, paths: Paths, min_confidence: float) -> None:
         is_newer = labels.rank(_Line("", entry))[0] > last_listed
         is_near = os.path.dirname(entry["audio_filepath"]) in folders  # noqa: PTH120
         if is_near and not (was_killed and is_newer):
-            places[_key(entry)] = _place_for(entry, min_confidence)
+            places[_key(entry)] = limits.place_for(entry)
     is_untouched = _is_as_first_written(labels, manifests)
     for place, some in manifests.items():
         for line in some:
             if key := labels.key_of(line):
-                is_in_place = is_untouched or place == _place_for(line.entry, min_confidence)
+                is_in_place = is_untouched or place == limits.place_for(line.entry)
                 places[key] = place if is_in_place else "by hand"
     journal.place(places)
 
 
+def _signed(label: Entry, labelled_by: str) -> Entry:
+    """The words come last, where they are in no reader's way."""
+    rest = {key: label[key] for key in ("confidence", "words") if key in label}
+    first = {key: value for key, value in label.items() if key not in rest}
+    return first | {"labelled_by": labelled_by} | rest
+
+
 def _write(paths: Paths, manifests: dict[Place, list[_Line]]) -> None:
-    """They are not recorded as outputs, which other commands may replace: they hold corrections."""
-    with contextlib.ExitStack() as files:
-        for place, lines in manifests.items():
-            file = files.enter_context(replacing(paths[place]))
-            file.write("".join(f"{line.text}\n" for line in lines).encode())
-            file.flush()
+    replace_lines({paths[place]: [x.text for x in lines] for place, lines in manifests.items()})
 
 
 class _Update:
     """What becomes of each line and each label, when some recordings have been labelled."""
 
     def __init__(
-        self, journal: Journal, recordings: Collection[str], min_confidence: float
+        self, journal: Journal, recordings: Collection[str], limits: ConfidenceLimits
     ) -> None:
         self._journal = journal
         self._recordings = [name for name in recordings if name in journal.finished]
         self._wanted = {
-            _key(entry): _place_for(entry, min_confidence)
-            for entry in _labels_of(journal, self._recordings)
+            _key(entry): limits.place_for(entry) for entry in _labels_of(journal, self._recordings)
         }
         self.labels = _Labels(journal)
         self._staying: dict[Place, list[_Line]] = {"kept": [], "doubtful": []}
@@ -220,7 +232,7 @@ class _Update:
             if place and key not in self.places:
                 self.places[key] = place
                 if not any(_covers(x, label) for x in by_hand.get(label["audio_filepath"], ())):
-                    entry = label | {"labelled_by": labelled_by}
+                    entry = _signed(label, labelled_by)
                     self._send(key, _Line(json_text(entry), entry), place)
 
     def lines(self, place: Place) -> list[_Line]:
@@ -233,20 +245,23 @@ def update_manifests(
     journal: Journal,
     paths: Paths,
     recordings: Collection[str],
-    min_confidence: float,
+    limits: ConfidenceLimits,
     labelled_by: str,
 ) -> Manifests:
     """Adds the labels of `recordings`, and sorts them by confidence. Other recordings' stay."""
-    before = read_manifests(paths) if journal.has_manifests else {}
-    update = _Update(journal, recordings, min_confidence)
-    for place, lines in before.items():
-        update.sort_lines(place, lines)
-    update.add_labels(before, labelled_by)
-    after = {place: update.lines(place) for place in paths}
-    # If a kill comes between the two files, what was on its way must not be taken for deleted.
-    journal.place(update.in_transit)
-    _write(paths, {place: lines for place, lines in after.items() if lines != before.get(place)})
-    journal.place({key: x for key, x in update.places.items() if x != journal.places.get(key)})
+    with editing(paths["kept"]):
+        is_new = not journal.has_manifests
+        before = _reviewed_lines(paths) if is_new else read_manifests(paths)
+        update = _Update(journal, recordings, limits)
+        for place, lines in before.items():
+            update.sort_lines(place, lines)
+        update.add_labels(before, labelled_by)
+        after = {place: update.lines(place) for place in paths}
+        changed = {place: x for place, x in after.items() if is_new or x != before.get(place)}
+        # If a kill comes between the two files, what was on its way must not be taken for deleted.
+        journal.place(update.in_transit)
+        _write(paths, changed)
+        journal.place({key: x for key, x in update.places.items() if x != journal.places.get(key)})
     written = (line for lines in after.values() for line in lines if line.text.strip())
     if by_hand := sum(not update.labels.key_of(line) for line in written):
         log.info("Lines that were corrected or added by hand are kept: %s.", f"{by_hand:,}")

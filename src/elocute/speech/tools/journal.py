@@ -18,12 +18,17 @@ VERSION = 2  # version 1 had no places
 Place = Literal["kept", "doubtful", "by hand"]
 
 
+class _Word(BaseModel):
+    confidence: float | None
+
+
 class _Label(BaseModel):
     audio_filepath: str
     offset: float
     duration: float
     text: str
     confidence: float | None
+    words: list[_Word] = []
 
 
 class _Batch(BaseModel):

@@ -21,6 +21,7 @@ from elocute.speech.int8 import float_digest
 from elocute.speech.search.fusion import Weights
 from elocute.speech.tools.corrections import Paths, migrate, read_manifests, update_manifests
 from elocute.speech.tools.journal import Journal, header_of, journal_name, journal_path, path_in
+from elocute.speech.tools.limits import ConfidenceLimits
 from elocute.speech.tools.manifests import Entry, Manifests, manifest_paths, path_from
 from elocute.store.locks import locked
 from elocute.task.origin import origin_of
@@ -81,6 +82,7 @@ class _Labeller:
                 "text": heard.text,
                 "confidence": heard.confidence,
                 **{key: value for key, value in optional.items() if value is not None},
+                "words": [word.record() for word in heard.words],
             }
 
     def label(self, recordings: list[str]) -> list[str]:
@@ -124,7 +126,7 @@ def label_recordings(
     decoder: ClipDecoder,
     recordings: list[str],
     out: Path,
-    min_confidence: float,
+    limits: ConfidenceLimits,
     channel: int | None,
     lm: str | Path | None,
     overwrite: bool,
@@ -139,11 +141,11 @@ def label_recordings(
         if header and header["job"] != job and not overwrite:
             raise ElocuteError(
                 f"{file} is of another model, or of other options. Choose another --out, or add "
-                "--overwrite to start again, without the labels and corrections so far"
+                "--overwrite to start again, with only the lines that were checked in review"
             )
         journal = Journal(file, job)
         if journal.version == 1:
-            migrate(journal, paths, min_confidence)
+            migrate(journal, paths, limits)
         if journal.has_manifests:
             read_manifests(paths)  # one that cannot be read should not wait for the work
         outputs = Outputs(() if journal.has_manifests else paths.values(), overwrite=overwrite)
@@ -153,7 +155,7 @@ def label_recordings(
             raise ElocuteError("none of the recordings can be read; see above")
         outputs.check()
         source = origin_of(decoder.model).short_name
-        manifests = update_manifests(journal, paths, names, min_confidence, source)
+        manifests = update_manifests(journal, paths, names, limits, source)
     if labeller.unreadable:
         raise ElocuteError(
             f"{labeller.unreadable:,} of {len(recordings):,} recordings are left out; see above. "

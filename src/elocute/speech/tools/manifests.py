@@ -1,17 +1,22 @@
 """The two manifests that aligning and labelling write: the good utterances, and the doubtful."""
 
+import contextlib
+import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from elocute.data.audio.contents import file_of
-from elocute.io.outputs import is_stream
+from elocute.io.outputs import is_stream, real_path, replacing
 from elocute.io.urls import is_url
+from elocute.io.writing import sync_folder
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import json_text
+from elocute.store.locks import in_turn
 
 Entry = dict[str, Any]
+REVIEW_KEY = "review"  # of an entry that a person has checked
 
 
 class Manifest(NamedTuple):
@@ -46,6 +51,36 @@ def manifest_paths(out: Path) -> tuple[Path, Path]:
     if out.is_dir():
         raise ElocuteError(f"{out} is a folder; name a manifest, as {out / 'manifest.jsonl'}")
     return out, Path(os.devnull) if is_stream(out) else out.with_suffix(".doubtful.jsonl")
+
+
+def editing(manifest: Path) -> contextlib.AbstractContextManager[None]:
+    """Held from reading a manifest and its doubtful lines to replacing them."""
+    real = real_path(manifest)
+    return in_turn(real.with_name(f".{real.name}.editing"))
+
+
+def entry_in(line: str) -> Entry:
+    """Empty if the line is no JSON object."""
+    try:
+        entry = json.loads(line)
+    except (ValueError, RecursionError):
+        return {}
+    return entry if isinstance(entry, dict) else {}
+
+
+def replace_lines(manifests: Mapping[Path, Iterable[str]]) -> None:
+    """Replaces them in their order, once all are on disk.
+
+    They are not recorded as outputs, which other commands may replace: they hold corrections.
+    """
+    with contextlib.ExitStack() as files:
+        for path in reversed(list(manifests)):  # the last to be opened is the first to be closed
+            file = files.enter_context(replacing(path))
+            file.writelines(f"{line}\n".encode() for line in manifests[path])
+            file.flush()
+            os.fsync(file.fileno())
+    for folder in {real_path(path).parent for path in manifests}:
+        sync_folder(folder)
 
 
 def as_lines(entries: Iterable[Entry]) -> str:
