@@ -2,14 +2,13 @@
 
 import contextlib
 import struct
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
 
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
@@ -106,9 +105,15 @@ def mono(samples: np.ndarray, channel: int | None, name: str) -> np.ndarray:
     return mean
 
 
-def _as_array(samples: ArrayLike | Tensor) -> np.ndarray:
-    if isinstance(samples, Tensor):
-        is_narrow = samples.dtype == torch.bfloat16  # which numpy lacks
+def _is_tensor(value: object) -> bool:
+    """Without importing torch, which takes seconds, and which reading a file does not need."""
+    torch = sys.modules.get("torch")
+    return bool(torch and torch.is_tensor(value))
+
+
+def _as_array(samples: Any) -> np.ndarray:
+    if _is_tensor(samples):
+        is_narrow = str(samples.dtype) == "torch.bfloat16"  # which numpy lacks
         return (samples.float() if is_narrow else samples).numpy(force=True)
     try:
         return np.asarray(samples)
@@ -124,7 +129,7 @@ def _check_peak(peak: float) -> None:
         )
 
 
-def as_mono(samples: ArrayLike | Tensor, channel: int | None = None) -> np.ndarray:
+def as_mono(samples: ArrayLike, channel: int | None = None) -> np.ndarray:
     """Full scale is 1. Of two axes, the shorter holds the channels."""
     array = _as_array(samples)
     if array.dtype.kind == "i" and array.itemsize in (2, 4):
@@ -156,7 +161,8 @@ def as_mono(samples: ArrayLike | Tensor, channel: int | None = None) -> np.ndarr
 
 
 def hertz_of(rate: Any) -> int:
-    rate = rate.tolist() if isinstance(rate, np.ndarray | np.generic | Tensor) else rate
+    if isinstance(rate, np.ndarray | np.generic) or _is_tensor(rate):
+        rate = rate.tolist()
     if type(rate) not in (int, float) or not 1 <= rate <= _MAX_RATE or rate % 1:
         raise ValueError(f"the sample rate should be whole hertz, as 16000, not {rate!r:.40}")
     return int(rate)

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -31,6 +31,7 @@ _BOOKKEEPING = (*_MINIMAL, "id", "annotator", "created_at", "updated_at", "agree
 _NOT_SPEECH = re.compile(r"(background )?noise|music|silence|(non|not|no)[ _-]?speech", re.I)
 _SPEAKER = re.compile("speaker|spk", re.I)
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
+_NOT_WHOLE = "this is not a whole task of Label Studio's; export it again"
 _USUAL_FOLDERS = ("audio", "upload", "media/upload")
 
 
@@ -207,6 +208,38 @@ def _task_examples(task: Task, origin: str, columns: Columns, uploads: _Uploads)
     return [columns.example(rest | entry, origin, audio) for entry in entries]
 
 
+class Submission(NamedTuple):
+    """What a person has submitted for a task."""
+
+    origin: str
+    data: Task
+    answers: dict[str, list[str]]  # by the name of their control
+
+
+def _submitted(task: Task, controls: Collection[str]) -> dict[str, list[str]]:
+    if isinstance(task.get("data"), dict):
+        return {x.control: x.values for x in _full_answers(task) if x.control in controls}
+    cells = {key: _cell(task[key]) for key in controls if not is_null(task.get(key))}
+    return {key: list(map(str, x if isinstance(x, list) else [x])) for key, x in cells.items()}
+
+
+def submissions_in(path: Path, controls: Collection[str]) -> list[Submission]:
+    """Of the tasks that have an answer in one of those controls."""
+    submissions = []
+    for item in _tasks(path):
+        if isinstance(item, Problem):
+            raise ElocuteError(str(item))
+        origin, task = item
+        try:
+            answers = _submitted(task, controls)
+        except (KeyError, TypeError, AttributeError, ValueError, OverflowError):
+            raise ElocuteError(f"{origin}: {_NOT_WHOLE}") from None
+        if answers:
+            data = task["data"] if isinstance(task.get("data"), dict) else task
+            submissions.append(Submission(origin, data, answers))
+    return submissions
+
+
 def _is_export(head: str) -> bool:
     if _FULL.search(head):
         return '"data"' in head or '"from_name"' in head
@@ -236,7 +269,7 @@ class LabelStudioReader(Reader):
             except ValueError as error:
                 yield problem_of(origin, error)
             except (KeyError, TypeError, AttributeError, OverflowError):
-                yield Problem(origin, "this is not a whole task of Label Studio's; export it again")
+                yield Problem(origin, _NOT_WHOLE)
             else:
                 yield from examples
                 empty += [] if examples else [origin]
