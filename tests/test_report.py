@@ -1,15 +1,13 @@
-import os
-import shutil
 from html.parser import HTMLParser
 
 import pytest
 import soundfile
-from selenium import webdriver
 
 import elocute
 from elocute.run.report.page import word_diff
 from elocute.scoring.evaluation import Sample, is_rate
 from elocute.store.folder import RunFolder
+from tests.browsers import chromium
 from tests.corpora import copy_of_run, entries_of, write_manifest
 from tests.engine.toy import ToyTask, run_toy
 
@@ -77,19 +75,8 @@ def test_the_page_shows_evaluations_and_comparisons_as_text(scored_run):
 
 @pytest.fixture
 def browser(tmp_path):
-    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (program and driver):
-        pytest.skip("needs chromium and chromedriver on the PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = program
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--mute-audio", "--no-first-run"]
-    flags += ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    flags += [f"--user-data-dir={tmp_path / 'profile'}", *["--no-sandbox"] * (os.geteuid() == 0)]
-    for flag in flags:
-        options.add_argument(flag)
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chromium:
-        yield chromium
+    with chromium(tmp_path / "profile") as started:
+        yield started
 
 
 @pytest.mark.thorough
