@@ -19,6 +19,9 @@ from .api.label import label as label
 from .api.lm import lm as lm
 from .api.load import load as load
 from .api.report import report as report
+from .api.review import from_label_studio as from_label_studio
+from .api.review import review as review
+from .api.review import to_label_studio as to_label_studio
 from .api.schema import schema as schema
 from .api.serve import serve as serve
 from .api.synthesize import synthesize as synthesize
