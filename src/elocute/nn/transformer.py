@@ -32,6 +32,9 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor, source: Tensor, layout: Attends, cache: Cache | None) -> Tensor:
         queries = self._by_head(self.query(x))
+        folding = getattr(layout, "folding", None) if cache is None and source is not x else None
+        if folding and folding.is_quicker(queries, self.key, self.value):
+            return self.output(folding.attend(queries, source, self.key, self.value).flatten(-2))
         if cache is not None and cache.is_complete:
             keys, values = cache.keys, cache.values
         else:
