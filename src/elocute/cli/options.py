@@ -156,10 +156,15 @@ def model_of(context: Context, name: str, **instead: Any) -> Any:
     """Loaded as the command's options ask."""
     with importing():
         from elocute.run.loading import load
+        from elocute.runtime.machine import reusing_freed_memory
+        from elocute.runtime.spinning import sharing_cores
 
     keys = ("device", "checkpoint", "average", "task", "precision", "language")
     given = {key: context.params[key] for key in keys if key in context.params}
-    return load(name, may_quantize="precision" in given, **given | instead)
+    model = load(name, may_quantize="precision" in given, **given | instead)
+    context.with_resource(sharing_cores())
+    context.with_resource(reusing_freed_memory())
+    return model
 
 
 def model_with(context: Context, name: str, method: str, needed: str) -> Any:
