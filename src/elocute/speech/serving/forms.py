@@ -27,7 +27,7 @@ class Form(NamedTuple):
 
 
 class _Parser(MultiPartParser):
-    spool_max_size = max_file_size = sys.maxsize  # never to disk; the second is its older name
+    spool_max_size = sys.maxsize  # never to disk
     has_ended = False
 
     def on_end(self) -> None:
