@@ -6,9 +6,11 @@ import numpy as np
 import pysubs2
 import pytest
 import soundfile
+from rapidfuzz.distance import Levenshtein
 
 import elocute
 from elocute.data.audio.recordings import recordings_of
+from elocute.data.normalizing import PLAIN
 from elocute.speech.decode import recordings
 from elocute.speech.decode.segmenting import Clip
 from elocute.speech.decode.transcript import with_segments
@@ -17,7 +19,8 @@ from elocute.speech.speakers.dialogue import merge_channels
 from elocute.speech.speakers.rttm import Diarisation, Turn, read_rttm
 from elocute.speech.speakers.turns import Turns, assign_speakers
 from elocute.speech.speakers.utterances import cut_at_turns
-from tests.corpora import recital_file, sing
+from tests.corpora import entries_of, real_data, recital_file, sing
+from tests.pretrained.models import from_hub
 from tests.speech.test_subtitles import spoken
 
 RATE = 16_000
@@ -263,3 +266,50 @@ def test_an_utterance_has_one_speaker_or_is_marked(seed):
         longest = max((min(x.end, end) - max(x.start, start) for x in others), default=0)
         assert (longest > 0.21) <= utterance.has_overlap
         assert utterance.has_overlap <= (longest > 0)
+
+
+@pytest.mark.slow
+def test_a_real_meetings_words_get_their_speakers():
+    """A word's true speaker is that of the same word in the corpus's text, whatever its time."""
+    folder = real_data("conversations")
+    turns = entries_of(folder / "ami_ES2004a_948.turns.jsonl")
+    audio = [turns[0]["audio_filepath"]]
+    (transcript,) = elocute.transcribe_each(from_hub("openai/whisper-base"), audio, speakers=folder)
+    written = [(PLAIN(word), turn["speaker"]) for turn in turns for word in turn["text"].split()]
+    heard = [PLAIN(word.text) for word in transcript.words]
+    verdicts = []
+    for block in Levenshtein.opcodes([text for text, _ in written], heard).as_matching_blocks():
+        for at in range(block.size):
+            word = transcript.words[block.b + at]
+            middle = (word.start + word.end) / 2
+            if sum(0 <= middle - turn["offset"] < turn["duration"] for turn in turns) <= 1:
+                verdicts.append(word.speaker == written[block.a + at][1])
+    print(f"{sum(verdicts)} of {len(verdicts)} words outside overlaps have the right speaker")
+    assert len(verdicts) > 100
+    assert np.mean(verdicts) >= 0.9
+
+
+@pytest.mark.parametrize("recording", ["call.wav", "mix.wav"])
+def test_label_cuts_at_turns_and_writes_the_speaker(model, call, tmp_path, recording):
+    by_channel = recording == "call.wav"
+    options = {"speakers": "channels" if by_channel else call, "vad": False, "min_confidence": 0}
+    elocute.label(model, call / recording, tmp_path / "m.jsonl", **options)
+    entries = [x for x in entries_of(tmp_path / "m.jsonl") if x["text"]]
+    for side, name in enumerate(("call channel 0", "call channel 1") if by_channel else NAMES):
+        own = [entry for entry in entries if entry["speaker"] == name]
+        assert " ".join(x["text"] for x in own) == " ".join(x for at, x in SAID if at == side)
+        assert {entry.get("channel") for entry in own} == {side if by_channel else None}
+    with pytest.raises(elocute.ElocuteError, match="other options"):
+        elocute.label(model, call / recording, tmp_path / "m.jsonl", vad=False)
+
+
+def test_label_follows_turns_that_have_changed(model, call, tmp_path):
+    for name in ("Bo", "Bob"):
+        turns = (call / "mix.rttm").read_text().replace("Bo", name)
+        (tmp_path / "mix.rttm").write_text(turns)
+        options = {"speakers": tmp_path / "mix.rttm", "vad": False, "min_confidence": 0}
+        elocute.label(model, call / "mix.wav", tmp_path / "m.jsonl", **options)
+        assert {x["speaker"] for x in entries_of(tmp_path / "m.jsonl") if x["text"]} == {
+            "Ann",
+            name,
+        }

@@ -12,6 +12,7 @@ from elocute.io.urls import is_url
 from elocute.run.inputs import recognizer_files
 from elocute.run.loading import ModelOrRun
 from elocute.runtime.errors import ElocuteError
+from elocute.speech.speakers.source import open_speakers, speaker_files
 from elocute.speech.tools.journal import header_of, journal_path
 from elocute.speech.tools.labelling import label_recordings
 from elocute.speech.tools.limits import ConfidenceLimits
@@ -27,6 +28,7 @@ def label(
     min_word_confidence: float | None = None,
     max_seconds: float = 15,
     channel: int | None = None,
+    speakers: str | Path | None = None,
     overwrite: bool = False,
     **decoding: Any,
 ) -> Manifests:
@@ -44,6 +46,8 @@ def label(
             they are 0.7 and 0.2.
         max_seconds: the longest utterance.
         channel: which one to take, from 0. By default they are averaged.
+        speakers: cut at speakers' turns, and write each utterance's `speaker`. It is "channels",
+            or an RTTM file, or a folder of such files.
         overwrite: start again if `out` is not a manifest of `label`'s, or is of another model or
             other options. The lines that were checked in `review` stay.
 
@@ -57,8 +61,13 @@ def label(
     recordings = recordings_at([str(source) for source in sources])
     if not any(is_url(name) or Path(file_of(name)).exists() for name in recordings):
         raise ElocuteError(f"{''.join(recordings[:1])}: there is no such file or folder")
+    source = open_speakers(speakers, recordings, channel)
     written = [out, doubtful, journal_path(out)]
-    reads: list[str | Path] = [*recordings, *recognizer_files(model, decoding)]
+    reads: list[str | Path] = [
+        *recordings,
+        *speaker_files(source),
+        *recognizer_files(model, decoding),
+    ]
     Outputs(written, reads, overwrite=True)  # no input is replaced, whoever wrote it
     if not header_of(journal_path(out)):
         Outputs(written, overwrite=overwrite)
@@ -68,7 +77,7 @@ def label(
         decoding["segment_seconds"] = min(longest, max_seconds)
         decoder = recognizer.transcriber.decoder(decoding)
         manifests = label_recordings(
-            decoder, recordings, out, limits, channel, decoding.get("lm"), overwrite
+            decoder, recordings, out, limits, channel, source, decoding.get("lm"), overwrite
         )
     if not manifests.kept.utterances:
         cure = "try --no-vad, or"

@@ -3,7 +3,8 @@ from typing import Annotated
 
 from typer import Context, Option
 
-from elocute.cli import decoding, options
+from elocute.cli import decoding, options, transcripts
+from elocute.runtime.lifetime import importing
 from elocute.runtime.messages import show
 
 _USUAL = "[default: %s, if neither limit is given]"
@@ -24,15 +25,20 @@ def command(
     ] = None,
     max_seconds: Annotated[float, Option(min=1, help="The longest utterance.")] = 15,
     channel: options.Channel = None,
+    speakers: transcripts.Speakers = None,
     overwrite: Annotated[
         bool,
         Option("--overwrite", help="Start again if --out is not label's, or is another model's."),
     ] = False,
 ) -> None:
     """Turn unlabelled recordings into a manifest of model-labelled utterances."""
-    from elocute.api.label import label
+    from elocute.speech.speakers.source import check_speakers
 
     chosen = decoding.options_of(context)
+    check_speakers(speakers, channel)
+    with importing():
+        from elocute.api.label import label
+
     manifests = label(
         options.model_of(context, run),
         audio,
@@ -41,6 +47,7 @@ def command(
         min_word_confidence=min_word_confidence,
         max_seconds=max_seconds,
         channel=channel,
+        speakers=speakers,
         overwrite=overwrite,
         **chosen,
     )

@@ -113,7 +113,7 @@ def _leaked(source: np.ndarray, target: np.ndarray) -> np.ndarray | None:
 
 
 def _near(holds: np.ndarray, frames: int) -> np.ndarray:
-    return sliding_window_view(np.pad(holds, frames), 2 * frames + 1).any(1)
+    return sliding_window_view(np.pad(holds, frames), 2 * frames + 1).max(1)
 
 
 def _crosstalk_frames(target: np.ndarray, leaked: np.ndarray) -> np.ndarray:
@@ -122,7 +122,7 @@ def _crosstalk_frames(target: np.ndarray, leaked: np.ndarray) -> np.ndarray:
     is_own = own_power > _LEAST_OWN_SHARE * target.sum(1)
     is_own = ~_near(~is_own, _SYLLABLE_FRAMES // 2)  # anything briefer is no speech
     is_own = ~_near(~_near(is_own, _PAUSE_FRAMES // 2), _PAUSE_FRAMES // 2)
-    is_leak_heard = _near((leaked > noise).any(1), _BRIDGE_FRAMES)
+    is_leak_heard = _near((leaked - noise).max(1) > 0, _BRIDGE_FRAMES)
     return is_leak_heard & ~_near(is_own, _MARGIN_FRAMES)
 
 

@@ -45,18 +45,22 @@ def journal_path(manifest: Path) -> Path:
     return manifest.with_name(f"{manifest.name}.journal")
 
 
-def journal_name(name: str, out: Path) -> str:
-    """A recording's name in the journal. One that is replaced counts as another."""
+def journal_name(name: str, out: Path, turns: str | None = None) -> str:
+    """A recording's name in the journal. One that is replaced counts as another.
+
+    So does one whose speakers' `turns`, of which this is a digest, have changed.
+    """
     is_file = not is_url(name) and Path(name).is_file()
-    return f"{path_from(out, name)} {stamp(name)[1:] if is_file else None}"
+    stamped = f"{path_from(out, name)} {stamp(name)[1:] if is_file else None}"
+    return f"{stamped} turns:{turns}" if turns else stamped
 
 
 def path_in(stamped_name: str) -> str:
-    return re.sub(r" (None|\(\d+, -?\d+\))\Z", "", stamped_name)
+    return re.sub(r" (None|\(\d+, -?\d+\))( turns:\w+)?\Z", "", stamped_name)
 
 
 def without_date(stamped_name: str) -> str:
-    return re.sub(r", -?\d+\)\Z", ")", stamped_name)
+    return re.sub(r", -?\d+\)( turns:\w+)?\Z", ")", stamped_name)
 
 
 def header_of(path: Path) -> dict[str, Any] | None:

@@ -1,5 +1,6 @@
 """Unlabelled recordings -> model-labelled utterances, with a journal by which the work resumes."""
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
@@ -15,10 +16,13 @@ from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
 from elocute.runtime.progress import progress
 from elocute.speech.decode.clips import ClipDecoder
-from elocute.speech.decode.recordings import SEGMENTS_AT_A_TIME, segments_of
+from elocute.speech.decode.recordings import SEGMENTS_AT_A_TIME
 from elocute.speech.decode.segmenting import Clip
 from elocute.speech.int8 import float_digest
 from elocute.speech.search.fusion import Weights
+from elocute.speech.speakers.rttm import Diarisation
+from elocute.speech.speakers.source import Speakers
+from elocute.speech.speakers.utterances import Utterance, utterances_of
 from elocute.speech.tools.corrections import Paths, migrate, read_manifests, update_manifests
 from elocute.speech.tools.journal import Journal, header_of, journal_name, journal_path, path_in
 from elocute.speech.tools.limits import ConfidenceLimits
@@ -29,7 +33,7 @@ from elocute.task.origin import origin_of
 
 class _Item(NamedTuple):
     recording: str
-    clip: Clip | None  # None follows a recording's last
+    utterance: Utterance | None  # None follows a recording's last
 
 
 @dataclasses.dataclass
@@ -38,20 +42,21 @@ class _Labeller:
     journal: Journal
     out: Path
     channel: int | None
+    speakers: Speakers | None
     unreadable: int = 0  # recordings
 
     def _span(self, clip: Clip) -> Entry:
         milliseconds = len(clip.samples) * 1000 // clip.rate
         return {"offset": round(clip.start, 3), "duration": milliseconds / 1000}
 
-    def _unlabelled(self, recording: str, clips: Iterable[Clip]) -> Iterator[Clip]:
+    def _unlabelled(self, recording: str, utterances: Iterable[Utterance]) -> Iterator[Utterance]:
         """From the first that the journal lacks. The journal may have cut them otherwise."""
-        waiting = iter(clips)
+        waiting = iter(utterances)
         for count, entry in enumerate(self.journal.entries.get(recording, ())):
-            clip = next(waiting, None)
-            if clip is None or not self._span(clip).items() <= entry.items():
+            utterance = next(waiting, None)
+            if utterance is None or not self._span(utterance.clip).items() <= entry.items():
                 self.journal.cut(recording, count)
-                return itertools.chain([clip] if clip else [], waiting)
+                return itertools.chain([utterance] if utterance else [], waiting)
         return waiting
 
     def _items(self, names: dict[str, str]) -> Iterator[_Item]:
@@ -60,10 +65,11 @@ class _Labeller:
                 recording = FileRecording(name, channel=self.channel)
                 try:
                     seconds, share = recording.seconds() or 1, 0.0
-                    clips = segments_of(self.decoder, recording, self.decoder.config.vad)
-                    for clip in self._unlabelled(key, clips):
+                    utterances = utterances_of(self.decoder, recording, self.speakers)
+                    for utterance in self._unlabelled(key, utterances):
+                        clip = utterance.clip
                         self.decoder.model.heard_part(clip.samples, name)  # raises on NaN
-                        yield _Item(key, clip)
+                        yield _Item(key, utterance)
                         advance(clip.start / seconds - share)
                         share = clip.start / seconds
                     yield _Item(key, None)
@@ -72,10 +78,19 @@ class _Labeller:
                     log.error("%s", error)
                     self.unreadable += 1
 
-    def _entries(self, clips: list[Clip]) -> Iterator[Entry]:
-        for clip, heard in zip(clips, self.decoder.from_clips(clips), strict=True):
-            doubts = sorted({doubt.reason for doubt in heard.doubts}) or None
-            optional = {"channel": self.channel, "language": heard.language, "doubts": doubts}
+    def _entries(self, utterances: list[Utterance]) -> Iterator[Entry]:
+        transcripts = self.decoder.from_clips([utterance.clip for utterance in utterances])
+        for utterance, heard in zip(utterances, transcripts, strict=True):
+            clip, channel, speaker, has_overlap = utterance
+            doubts: list[str] = sorted({doubt.reason for doubt in heard.doubts})
+            if has_overlap:
+                doubts.append("overlap")
+            optional = {
+                "channel": channel,
+                "speaker": speaker,
+                "language": heard.language,
+                "doubts": doubts or None,
+            }
             yield {
                 "audio_filepath": path_from(self.out, clip.name),
                 **self._span(clip),
@@ -85,20 +100,29 @@ class _Labeller:
                 "words": [word.record() for word in heard.words],
             }
 
+    def _journal_name(self, name: str) -> str:
+        turns = None
+        if isinstance(self.speakers, Diarisation):
+            with contextlib.suppress(ElocuteError):  # labelling it will say so
+                turns = digest(sorted(self.speakers.turns_of(name)))
+        return journal_name(name, self.out, turns)
+
     def label(self, recordings: list[str]) -> list[str]:
         """Labels what the journal lacks. Returns the names that all of them have there."""
-        names = {journal_name(name, self.out): name for name in recordings}
+        names = {self._journal_name(name): name for name in recordings}
         waiting = {key: name for key, name in names.items() if key not in self.journal.finished}
         if len(waiting) < len(names):
             log.info("%s of the recordings are labelled already.", f"{len(names) - len(waiting):,}")
         known = set(map(path_in, self.journal.finished))
         if changed := sum(path_in(key) in known for key in waiting):
-            log.info("%s have another size or date now, and are labelled again.", f"{changed:,}")
+            log.info(
+                "%s have another size, date or turns now, and are labelled again.", f"{changed:,}"
+            )
         items = self._items(waiting)
         while some := list(itertools.islice(items, SEGMENTS_AT_A_TIME)):
-            entries = self._entries([item.clip for item in some if item.clip])
-            owners = (item.recording for item in some if item.clip)
-            finished = [item.recording for item in some if not item.clip]
+            entries = self._entries([item.utterance for item in some if item.utterance])
+            owners = (item.recording for item in some if item.utterance)
+            finished = [item.recording for item in some if not item.utterance]
             self.journal.add(list(zip(owners, entries, strict=True)), finished)
         return list(names)
 
@@ -111,7 +135,9 @@ def _spellings(weights: Weights | None) -> list[Weights | None]:
     return list(itertools.starmap(Weights, itertools.product(*numbers)))
 
 
-def _job_names(decoder: ClipDecoder, channel: int | None, lm: str | Path | None) -> list[str]:
+def _job_names(
+    decoder: ClipDecoder, channel: int | None, speakers: Speakers | None, lm: str | Path | None
+) -> list[str]:
     """Each stands for the model and the options. Journals store one, so they must never change."""
     model = float_digest(decoder.model)
     config = decoder.config.model_dump_json(exclude_defaults=True)
@@ -119,7 +145,10 @@ def _job_names(decoder: ClipDecoder, channel: int | None, lm: str | Path | None)
     if decoder.rescorer:
         language_models.append(weights_digest(decoder.rescorer))
     spellings = _spellings(decoder.lm_weights)
-    return [digest(model, (config, weights, channel), language_models) for weights in spellings]
+    source: list[object] = [channel]
+    if speakers is not None:
+        source.append("turns" if isinstance(speakers, Diarisation) else speakers)
+    return [digest(model, (config, weights, *source), language_models) for weights in spellings]
 
 
 def label_recordings(
@@ -128,6 +157,7 @@ def label_recordings(
     out: Path,
     limits: ConfidenceLimits,
     channel: int | None,
+    speakers: Speakers | None,
     lm: str | Path | None,
     overwrite: bool,
 ) -> Manifests:
@@ -135,7 +165,7 @@ def label_recordings(
     paths: Paths = {"kept": out, "doubtful": manifest_paths(out)[1]}
     out.parent.mkdir(parents=True, exist_ok=True)
     with locked(out.with_name(f".{out.name}.lock"), f"another job is writing {out}"):
-        jobs, file = _job_names(decoder, channel, lm), journal_path(out)
+        jobs, file = _job_names(decoder, channel, speakers, lm), journal_path(out)
         header = header_of(file)
         job = header["job"] if header and header["job"] in jobs else jobs[0]
         if header and header["job"] != job and not overwrite:
@@ -149,7 +179,7 @@ def label_recordings(
         if journal.has_manifests:
             read_manifests(paths)  # one that cannot be read should not wait for the work
         outputs = Outputs(() if journal.has_manifests else paths.values(), overwrite=overwrite)
-        labeller = _Labeller(decoder, journal, out, channel)
+        labeller = _Labeller(decoder, journal, out, channel, speakers)
         names = labeller.label(recordings)
         if not any(name in journal.finished for name in names):
             raise ElocuteError("none of the recordings can be read; see above")
