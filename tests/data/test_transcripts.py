@@ -67,6 +67,8 @@ TIMED = {
     "cha": CHAT + each("*MOT:\t{text} . \x15{A}_{B}\x15\n%com:\ta remark") + "@End\n",
     "old.cha": CHAT + each('*MOT:  {text}\n\t. \x15%snd:"a"_{A}_{B}\x15') + "@End\n",
     "tsv": "start\tend\ttext\n" + each("{A}\t{B}\t{text}"),
+    "excel.tsv": 'start\tend\ttext\n0\t1\u202f900\t"one\n\nthree seven"\n'
+    + "2\u00a0400\t4 200\tenter eight\n4700\t6200\tthree zero two\n",
     "wav.csv": "start,end,speaker,text\n" + each('{A},{B},0," {text}"'),
     "json": {"text": "all", "segments": SEGMENTS, "language": "en"},
     "quoted.json": [{key: str(x) for key, x in segment.items()} for segment in SEGMENTS],
@@ -98,6 +100,18 @@ def test_a_timed_transcript_gives_its_utterances(suffix):
     for path in ("c", f"c/a.{suffix}", "c/*"):
         assert spans(path) == EXPECTED
     assert read("c").warnings == []
+
+
+def test_a_spreadsheets_error_among_labels_is_no_comment(capsys):
+    make({"c/a.txt": "#VALUE!\t1.9\tone\n" + each("{a:f}\t{b:f}\t{text}", SAID[1:])})
+    assert spans("c") == EXPECTED[1:]
+    assert "a.txt:1: its times cannot be read" in capsys.readouterr().err
+
+
+def test_a_line_break_in_a_tsv_cell_is_told_from_a_stray_quote():
+    rows = ['"one\ntwo ""three"""\ta.wav\t"Ann\nLee"', '"four\ta.wav\t"Bo', "six\ta.wav\tCy"]
+    make({"c/m.tsv": "text\tpath\tspeaker\n" + "\n".join(rows)})
+    assert texts("c/m.tsv") == ['one two "three"', '"four', "six"]
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ import elocute
 from elocute.importers.base import read_source
 from elocute.importers.hub import download_file
 from elocute.runtime.errors import ElocuteError
+from tests.data.layouts import make, spans
 from tests.parakeet.models import members_of, nemo_file, saved, with_setting, write_archive
 from tests.pretrained.models import LETTERS, clips, wav2vec2_folder
 
@@ -56,6 +57,25 @@ def test_openais_file_gives_its_numbers_and_tokens(tmp_path, tokens, bins, home)
     torch.testing.assert_close(
         ours, theirs(features[None], torch.tensor([ids]))[0], atol=1e-3, rtol=0
     )
+
+
+@pytest.mark.parametrize("highlights", [False, True])
+@pytest.mark.parametrize("suffix", ["json", "srt", "tsv", "vtt"])
+def test_what_openais_writers_save_gives_its_segments(tmp_path, monkeypatch, suffix, highlights):
+    def segment(start, words):
+        timed = [
+            {"word": f" {word}", "start": start + at / 2, "end": start + (at + 1) / 2}
+            for at, word in enumerate(words)
+        ]
+        text = "".join(word["word"] for word in timed)
+        return {"start": start, "end": timed[-1]["end"], "text": text, "words": timed}
+
+    segments = [segment(0, ["One,", "three."]), segment(2.5, ["Enter", "eight", "eight."])]
+    result = {"text": "".join(x["text"] for x in segments), "segments": segments, "language": "en"}
+    monkeypatch.chdir(tmp_path)
+    make({"c/a.wav": 5})
+    openai_whisper.utils.get_writer(suffix, "c")(result, "a.wav", highlight_words=highlights)
+    assert spans("c") == [("One, three.", 0, 1), ("Enter eight eight.", 2.5, 1.5)]
 
 
 def test_an_odd_file_of_openais_is_refused_by_its_fault(tmp_path):

@@ -18,6 +18,8 @@ _SEPARATORS = "\t,;|"
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _LINES_BEFORE_HEADER = 20
 _QUOTED = re.compile(r'\s*"((?:[^"]|"")*)"\s*')
+_OPEN_CELL = re.compile(r'"(?:[^"]|"")*')
+_MOST_LINES_OF_A_CELL = 20
 Lines = Iterator[tuple[int, str]]
 Rows = Iterator[tuple[int, list[str]] | Problem]
 Row = tuple[str, dict[str, str]]
@@ -59,13 +61,41 @@ def _csv_rows(path: Path, lines: Lines, separator: str, quote: str) -> Rows:
             taken.clear()
 
 
+def _lines_to_close(line: str, following: Lines) -> int:
+    """How many more lines its last cell takes, if that is quoted as a spreadsheet would. Else 0."""
+    cell = line.rpartition("\t")[2]
+    for count, (_, text) in enumerate(itertools.islice(following, _MOST_LINES_OF_A_CELL), 1):
+        piece, tab, _ = text.partition("\t")
+        cell += f"\n{piece}"
+        if _QUOTED.fullmatch(cell) and (tab or "\t" in line):
+            return count
+        if tab or not _OPEN_CELL.fullmatch(cell):
+            break
+    return 0
+
+
+def _tsv_rows(lines: Lines) -> Rows:
+    """Most TSV files leave quotes in the text as they are, so a stray one means nothing."""
+    ahead: deque[tuple[int, str]] = deque()
+
+    def following() -> Lines:
+        yield from list(ahead)
+        for line in lines:
+            ahead.append(line)
+            yield line
+
+    while first := (ahead.popleft() if ahead else next(lines, None)):
+        number, line = first
+        while _OPEN_CELL.fullmatch(line.rpartition("\t")[2]):
+            if not (count := _lines_to_close(line, following())):
+                break
+            line = "\n".join([line, *(ahead.popleft()[1] for _ in range(count))])
+        yield number, list(map(unquoted, line.split("\t")))
+
+
 def split_rows(path: Path, lines: Lines, separator: str, quote: str = '"') -> Rows:
     """Each row's first line and its cells."""
-    if separator != "\t":
-        yield from _csv_rows(path, lines, separator, quote)
-        return
-    for number, line in lines:  # most TSV files leave quotes in the text as they are
-        yield number, list(map(unquoted, line.split("\t")))
+    return _tsv_rows(lines) if separator == "\t" else _csv_rows(path, lines, separator, quote)
 
 
 def named_rows(

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 _CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):(\d{1,2}(?:\.\d+)?)")
+_BETWEEN_THOUSANDS = re.compile(r"(?<=\d)[ \u00a0\u202f](?=\d{3}(?!\d))")
 _DEEPEST = 8  # levels of objects that get dotted names
 
 
@@ -27,7 +28,7 @@ def name_in(value: object) -> str | None:
 def number_in(value: Any) -> float:
     """Seconds, for a time such as `1:02.5`. NaN if it is no number."""
     if isinstance(value, str):
-        value = value.strip().replace(",", ".")
+        value = _BETWEEN_THOUSANDS.sub("", value.strip()).replace(",", ".")
         if clock := _CLOCK.fullmatch(value):
             return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3])
     try:

@@ -21,7 +21,7 @@ from elocute.data.corpus.watching import Notes
 from elocute.data.example import Example, Problem
 from elocute.runtime.credentials import hide
 
-VERSION = 4  # raise it when this format changes, or what any reader makes of a file
+VERSION = 5  # raise it when this format changes, or what any reader makes of a file
 ROW = np.dtype(
     [
         ("start", "<i8"),  # of the record

@@ -21,6 +21,7 @@ _CLOCK = r"(?:\d{1,3}:)?\d{1,3}:[0-5]\d(?:[.,]\d{1,9})?"
 _TIME = rf"(?:{_CLOCK}|\d{{1,9}}\.\d{{1,20}})"  # no whole number, which speech is full of
 _LABEL_TIME = re.compile(rf"{_CLOCK}|\d{{1,15}}(?:[.,]\d{{1,20}})?(?:[eE][+-]\d\d)?")
 _LABEL_SEPARATORS = ("\t", ";", "|", None, ",")  # None is any run of spaces
+_SPREADSHEET_ERROR = re.compile(r'"?#(?:N/A|[A-Z/0]+[!?]|#+)"?[\t;,]')  # in the place of a time
 _EXACT = re.compile(r"\d+\.\d{3,}")
 _SPAN = re.compile(
     rf"\s*(?:Transcript: )?(?P<name>[^\[(\s][^\[(]{{0,40}}(?=[\[(]))?(?P<bracket>[\[(]\s*)?"
@@ -46,6 +47,8 @@ _MOST = 0.8  # of the lines
 
 def _is_comment(line: str) -> bool:
     """Audacity puts a label's frequencies on a line of their own, after a backslash."""
+    if _SPREADSHEET_ERROR.match(line):
+        return False
     return line.lstrip('" ').startswith(("\\", "#")) or not line.strip('\t ,;|"')
 
 
