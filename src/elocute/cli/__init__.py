@@ -23,10 +23,12 @@ from elocute.runtime.machine import survive_save_requests
 # Each is the function `command` of the module that is named after it.
 _COMMANDS = (
     "demo recipes init train info eval compare transcribe classify tag punctuate answer fill-mask "
-    "export check cache align label synthesize lm convert report schema tune"
+    "export check cache align label review synthesize lm convert report schema serve tune"
 ).split()
 _CLASSES = dict.fromkeys(("classify", "tag", "punctuate", "answer", "fill-mask"), ModelCommand)
-_CLASSES |= dict.fromkeys(("transcribe", "eval", "label", "compare", "align"), DecodingCommand)
+_CLASSES |= dict.fromkeys(
+    ("transcribe", "eval", "label", "compare", "align", "serve"), DecodingCommand
+)
 
 
 class _Commands(TyperGroup):

@@ -41,7 +41,8 @@ def _display(title: str, began: float, stack: contextlib.ExitStack) -> _Show:
         return _lines(title, began)
     name = bars.TextColumn(title, markup=False)
     columns = name, bars.BarColumn(), bars.TaskProgressColumn(), bars.TimeRemainingColumn()
-    bar = bars.Progress(*columns, console=console, transient=True, redirect_stdout=False)
+    shares_screen = sys.stdout.isatty()  # so results must go above the bar
+    bar = bars.Progress(*columns, console=console, transient=True, redirect_stdout=shares_screen)
     row = bar.add_task(title, total=1)
     stack.enter_context(bar)
     return lambda share: bar.update(row, completed=share)
