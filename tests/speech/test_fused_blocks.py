@@ -5,14 +5,17 @@ import math
 import pytest
 import torch
 
+from elocute.nn import folded_attention
 from elocute.nn.packing import PackedLayout, Packing, PaddedLayout, WeightedLayout
-from elocute.speech.fused import functions, layout
+from elocute.nn.transformer import Attention
+from elocute.speech.fused import attention, functions, layout, subsampling
+from elocute.speech.fused.products import add_product
 from elocute.speech.models.conformer.encoder import ConformerConfig
 from elocute.speech.models.conformer.features import KaldiConfig
 from elocute.speech.models.parakeet.encoder import FastConformerConfig
 
 CPU = torch.device("cpu")
-SIZES = {"blocks": 2, "width": 24, "heads": 2, "subsampling_channels": 4}
+SIZES = {"blocks": 2, "width": 24, "heads": 2, "subsampling_channels": 8}
 ENCODERS = {
     "conformer": ConformerConfig(**SIZES, kernel_size=5),
     "even kernel": ConformerConfig(**SIZES, kernel_size=4),
@@ -34,6 +37,8 @@ def outputs_and_gradients(module, run):
 def two_threads(monkeypatch):
     monkeypatch.setattr(functions, "_LEAST_VALUES", 1)
     monkeypatch.setattr(functions, "_LEAST_CONVOLVED", 1)
+    monkeypatch.setattr(attention, "_LEAST_FRAMES", 1)
+    monkeypatch.setattr(subsampling, "_LEAST_PIECES", 1)
     before = torch.get_num_threads()
     torch.set_num_threads(2)
     yield
@@ -42,9 +47,11 @@ def two_threads(monkeypatch):
 
 @pytest.mark.parametrize("lengths", [[90, 72, 81], [90, 2, 30]], ids=["padded", "packed"])
 @pytest.mark.parametrize("name", ENCODERS)
+@pytest.mark.parametrize("own_products", [True, False])
 def test_fused_blocks_drop_the_same_values_and_get_the_same_gradients(
-    name, lengths, monkeypatch, tmp_path
+    own_products, name, lengths, monkeypatch, tmp_path
 ):
+    monkeypatch.setattr(layout, "_has_quick_products", lambda: own_products)
     torch.manual_seed(0)
     encoder = ENCODERS[name].build(KaldiConfig(mel_bins=16).build(tmp_path, 0), 0.2)
     for parameter in encoder.parameters():  # each branch's last layer starts at zero
@@ -63,8 +70,35 @@ def test_fused_blocks_drop_the_same_values_and_get_the_same_gradients(
 
 def test_threads_share_the_kernels_work(two_threads, monkeypatch, tmp_path):
     test_fused_blocks_drop_the_same_values_and_get_the_same_gradients(
-        "conformer", [90, 72, 81], monkeypatch, tmp_path
+        True, "conformer", [90, 72, 81], monkeypatch, tmp_path
     )
+
+
+@pytest.mark.parametrize("columns", [8, 16, 24, 32, 56])
+def test_a_small_product_is_torchs(columns):
+    torch.manual_seed(0)
+    a, b, c = torch.randn(7, 12).T, torch.randn(7, columns), torch.randn(12, columns)
+    expected = c + a @ b
+    add_product(a.numpy(), b.numpy(), c.numpy())
+    torch.testing.assert_close(c, expected)
+
+
+def test_folded_cross_attention_is_the_plain_one(monkeypatch):
+    torch.manual_seed(0)
+    attention = Attention(32, 2)
+    attention.inputs = torch.nn.ParameterList([torch.randn(5, 32), torch.randn(90, 32)])
+    packed = PackedLayout(Packing([1, 4], CPU), Packing([50, 40], CPU))
+    projections = []
+    attention.key.register_forward_hook(lambda *_: projections.append(1))
+
+    def results():
+        return outputs_and_gradients(attention, lambda: attention(*attention.inputs, packed, None))
+
+    folded = results()
+    assert not projections
+    monkeypatch.setattr(folded_attention, "_MOST_WORK", 0)
+    torch.testing.assert_close(folded, results())
+    assert projections
 
 
 def test_packed_keys_with_weights_count_as_copies():

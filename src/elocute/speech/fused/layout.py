@@ -11,6 +11,14 @@ from elocute.nn.packing import Layout, PackedLayout, Packing
 from elocute.nn.positions import Rotary
 
 _LEAST_VALUES = 2**15  # in a block's input; with fewer, calling a kernel costs more than it saves
+_SHORT_FRAMES = 256
+_MOST_CHANNELS = 64
+_TILE_COLUMNS = 8
+
+
+def _has_quick_products() -> bool:
+    """Our own small products are written for AVX2. Elsewhere torch's may be the quicker."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 
 class FusedLayout:
@@ -33,6 +41,9 @@ class FusedLayout:
         self._is_packed = isinstance(plain, PackedLayout)
         self._plain_shape = (sum(lengths),) if self._is_packed else self._padded_shape
         self._plain_rows = np.arange(sum(lengths)) if self._is_packed else self._padded_rows
+        # A streaming encoder's mask differs from query to query.
+        sees_all = isinstance(plain, PackedLayout) or plain.mask is None or plain.mask.shape[2] == 1
+        self._is_short = sees_all and max(lengths) <= _SHORT_FRAMES and _has_quick_products()
 
     def pack(self, padded: Tensor) -> Tensor:
         return self._functions.Gather.apply(padded.flatten(0, 1), self._padded_rows)
@@ -48,9 +59,13 @@ class FusedLayout:
     def attend_rotated(self, both: Tensor, values: Tensor, rotary: Rotary) -> Tensor:
         """`both` has the queries and the keys, [N, 2, heads, size]. `rotary` is of `positions`."""
         cosines, sines = (x.flatten(1).chunk(2, 1)[1] for x in rotary)
-        count = math.prod(self._plain_shape)
+        if self._is_short:
+            from elocute.speech.fused.attention import ShortAttention
+
+            angles = torch.stack([cosines, sines], 1)
+            return ShortAttention.apply(both.flatten(1, 2), values, angles, self._edges)
         rotate = self._functions.RotateAndSpread.apply
-        rotated = rotate(both, cosines, sines, self._plain_rows, count)
+        rotated = rotate(both, cosines, sines, self._plain_rows, math.prod(self._plain_shape))
         queries, keys = (x.unflatten(0, self._plain_shape) for x in rotated)
         if self._is_packed:
             return self._plain.attend(queries, keys, values)
@@ -67,14 +82,24 @@ class FusedLayout:
 BlockLayout = Layout | FusedLayout
 
 
-def fused_if_quicker(plain: Layout, x: Tensor, counts: Tensor) -> BlockLayout:
-    """For blocks whose input is `x` [B, T, width]. Only shapes decide, so runs repeat."""
+def _is_worth_fusing(x: Tensor) -> bool:
+    """Only shapes and the kind of processor decide, so runs repeat."""
     if is_traced() or torch.compiler.is_compiling() or not torch.is_grad_enabled():
-        return plain
+        return False
     is_float32 = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    if not (x.is_cpu and is_float32 and x.numel() >= _LEAST_VALUES):
-        return plain
-    return FusedLayout(plain, counts.tolist(), x.shape[1])
+    return x.is_cpu and is_float32 and x.numel() >= _LEAST_VALUES
+
+
+def fused_if_quicker(plain: Layout, x: Tensor, counts: Tensor) -> BlockLayout:
+    """For blocks whose input is `x` [B, T, width]."""
+    return FusedLayout(plain, counts.tolist(), x.shape[1]) if _is_worth_fusing(x) else plain
+
+
+def fuses_subsampling(features: Tensor, channels: int) -> bool:
+    """Whether `subsampling.subsample` takes these, and is quicker than torch's convolutions."""
+    if not _is_worth_fusing(features) or features.requires_grad:
+        return False
+    return channels % _TILE_COLUMNS == 0 and channels <= _MOST_CHANNELS and _has_quick_products()
 
 
 def add_branch(

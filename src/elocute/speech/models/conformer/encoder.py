@@ -28,7 +28,13 @@ from elocute.speech.encoder import (
     over_time,
 )
 from elocute.speech.frontend import Frontend
-from elocute.speech.fused.layout import BlockLayout, FusedLayout, add_branch, fused_if_quicker
+from elocute.speech.fused.layout import (
+    BlockLayout,
+    FusedLayout,
+    add_branch,
+    fused_if_quicker,
+    fuses_subsampling,
+)
 
 _RECEPTIVE_FIELD = 7
 
@@ -82,11 +88,19 @@ class Subsampling(nn.Module):
         for convolution in (self.first, self.second):
             nn.init.zeros_(cast(Tensor, convolution.bias))
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, features: Tensor, counts: Tensor | None = None) -> Tensor:
+        """Given the `counts` of frames that are wanted, training may leave the others out."""
         shortfall = torch.sym_max(_RECEPTIVE_FIELD - features.shape[1], 0)
-        image = functional.pad(features, (0, 0, 0, shortfall))[..., None].permute(0, 3, 1, 2)
-        image = self.second(self.first(image).relu_()).relu_()  # channels stay last in memory
-        return self.norm(self.output(image.permute(0, 2, 3, 1).flatten(2)))
+        features = functional.pad(features, (0, 0, 0, shortfall))
+        channels = self.first.out_channels
+        if counts is not None and self.training and fuses_subsampling(features, channels):
+            from elocute.speech.fused.subsampling import subsample  # inference does without numba
+
+            image = subsample(features, self.first, self.second, counts.tolist())
+        else:
+            image = features[..., None].permute(0, 3, 1, 2)  # channels stay last in memory
+            image = self.second(self.first(image).relu_()).relu_().permute(0, 2, 3, 1)
+        return self.norm(self.output(image.flatten(2)))
 
 
 class Pairing(nn.Module):
@@ -97,7 +111,7 @@ class Pairing(nn.Module):
         self.output = nn.Linear(2 * bins, width)
         self.norm = nn.LayerNorm(width)
 
-    def forward(self, features: Tensor) -> Tensor:
+    def forward(self, features: Tensor, counts: Tensor | None = None) -> Tensor:
         even = functional.pad(features, (0, 0, 0, features.shape[1] % 2))
         return self.norm(self.output(even.unflatten(1, (-1, 2)).flatten(2)))
 
@@ -213,8 +227,8 @@ class ConformerEncoder(Encoder):
         return (lengths + 1) // 2 if self.stride == 2 else (lengths - 3).clamp_min(0) // 4
 
     def encode(self, normalized: Tensor, lengths: Tensor) -> Tensor:
-        x = self.dropout(self.subsampling(normalized))
         counts = self.output_lengths(lengths).clamp_min(1)  # attention needs one key at least
+        x = self.dropout(self.subsampling(normalized, counts))
         plain = self._packed_layout(x, counts) or self._padded_layout(x, counts)
         layout = fused_if_quicker(plain, x, counts) if self.training else plain
         if isinstance(layout, FusedLayout):
