@@ -40,6 +40,7 @@ MODELS = {
         "data.batch_seconds=41",
         "data.languages=en",
         "keep.knowledge=false",
+        "data.valid_fraction=0",  # or the source would be scored first
     ),
     "Parakeet, 115 M": (
         "librispeech/sample.jsonl",
