@@ -4,11 +4,13 @@
 one under atheris, and with no name lists them.
 """
 
+import bz2
 import contextlib
 import gzip
 import inspect
 import io
 import json
+import lzma
 import os
 import pickle
 import struct
@@ -18,7 +20,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import optuna
 import pyarrow as pa
+import pyarrow.parquet as pq
 import soundfile
 import torch
 
@@ -35,6 +39,7 @@ from elocute.data.corpus.readers.hub_splits import parse_address
 from elocute.data.corpus.readers.transcripts.cues import TranscriptFile
 from elocute.data.corpus.readers.transcripts.examples import transcript_examples
 from elocute.data.example import Example
+from elocute.data.formats.arrow import read_rows
 from elocute.data.formats.arrow_sizes import unpacked_arrow_bytes
 from elocute.data.formats.protobuf import delimited, varint
 from elocute.data.formats.tfrecord import bytes_example, masked_crc, write_records
@@ -44,24 +49,34 @@ from elocute.data.tokenizers.stored import read_tokenizer
 from elocute.importers.cards import stated_license
 from elocute.importers.lora import check_plain_lora
 from elocute.io.json_files import read_json_object
+from elocute.io.outputs import RECORD_FILE, recorded_in
+from elocute.io.text import read_text
 from elocute.run.resolve.config import build_config
 from elocute.run.resolve.drafting import draft_of
+from elocute.run.search.study import parse_search
+from elocute.runtime.credentials import hide_in_text, redact
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import only_errors
 from elocute.scoring.comparison import read_details
+from elocute.speech.models.whisper.importer import whisper_tokenizer
 from elocute.speech.search.hot_words import phrase_and_bonus
 from elocute.speech.search.ngrams.scorers import read_scorer
 from elocute.speech.search.ngrams.text_files import text_lines
+from elocute.speech.synthesis.lines import lines_to_speak
 from elocute.speech.synthesis.respelling import Respellings
 from elocute.speech.tools.journal import Journal
+from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import read_records
+from elocute.text.bert.config_files import shape_settings
 from elocute.text.bert.tensorflow import Bundle
+from elocute.text.bert.tokenizer_files import find_vocabulary
 from elocute.text.data.labelled import ClassifyTextConfig, TextTable
 from elocute.text.data.punctuation import read_punctuated
 from elocute.text.data.questions import read_questions
 from elocute.text.data.sources import Phrases, read_text_file, text_files
 from elocute.text.data.tagged import TagConfig, read_tagged
 from elocute.text.data.wordpiece import Vocabulary, read_vocabulary
+from elocute.text.tagging.spans import TagScheme
 from tests.old_configs import MLPERF, TFASR
 from tests.text.corpora import TOKENS, read_labelled
 
@@ -165,6 +180,20 @@ def tfasr_yaml(path):
     build_config(draft)
 
 
+def parquet_file():
+    pq.write_table(pa.table({"text": ["hi", "ho"]}), packed := io.BytesIO(), store_schema=False)
+    return packed.getvalue()
+
+
+def tag_scheme(text):
+    TagScheme(sorted(set(text.split()))).spans(text.split())
+
+
+def whispers_tokenizer(path):
+    tokenizer = whisper_tokenizer("a", read_json_object(path), 4 + 1501 + 3, {})
+    tokenizer.decode(tokenizer.encode("a"))
+
+
 def integers(*values):
     return delimited(3, delimited(1, b"".join(map(varint, values))))
 
@@ -189,7 +218,28 @@ REGION = {"start": 0, "end": 1, "channel": 0, "labels": ["Speaker 1"]}
 RESULTS = [{"from_name": "l", "value": REGION}, {"from_name": "t", "value": SEGMENT}]
 TASK = {"annotations": [{"result": RESULTS}], "data": {"audio": "/data/upload/1/a.wav"}}
 MINIMAL_TASK = {"audio": "a.wav", "text": "hi", "l": [REGION], "annotation_id": 1, "lead_time": 1}
+WHISPER_SPECIALS = "endoftext startoftranscript translate notimestamps".split()
+WHISPER_TOKENIZER = {
+    "model": {"vocab": {"a": 0, "\u0120": 1, "\u0120a": 2}, "merges": ["\u0120 a"]},
+    "added_tokens": [{"id": i, "content": f"<|{x}|>"} for i, x in enumerate(WHISPER_SPECIALS, 3)],
+}
+BERT_SIZES = """vocab_size hidden_size num_hidden_layers num_attention_heads intermediate_size
+max_position_embeddings type_vocab_size""".split()
+ELAN = (
+    '<ANNOTATION_DOCUMENT xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance" VERSION="3.0" '
+    'xsi:noNamespaceSchemaLocation="a"><TIME_ORDER><TIME_SLOT TIME_SLOT_ID="ts1" TIME_VALUE="0"/>'
+    '<TIME_SLOT TIME_SLOT_ID="ts2" TIME_VALUE="900"/></TIME_ORDER><TIER TIER_ID="a"><ANNOTATION>'
+    '<ALIGNABLE_ANNOTATION ANNOTATION_ID="a1" TIME_SLOT_REF1="ts1" TIME_SLOT_REF2="ts2">'
+    "<ANNOTATION_VALUE>hi</ANNOTATION_VALUE></ALIGNABLE_ANNOTATION></ANNOTATION></TIER>"
+    "</ANNOTATION_DOCUMENT>"
+)
 TRANSCRIPTS = {
+    "elan": ELAN,
+    "ttml": '<tt xmlns="http://www.w3.org/ns/ttml"><body><div>'
+    '<p begin="00:00:00.000" end="00:00:01.000">hi</p></div></body></tt>',
+    "sami": "<SAMI><BODY><SYNC Start=0><P>hi</P></SYNC></BODY></SAMI>",
+    "youtube": '{"events": [{"tStartMs": 0, "dDurationMs": 900, "segs": [{"utf8": "hi"}]}]}',
+    "segment_tsv": 'start\tend\ttext\n0\t1 000\t"hi\nho"\n',
     "rolling": "WEBVTT\n\n0:00 --> 0:01\n<v A>a<0:00.5> b\n\n"
     "0:01 --> 0:02\na b\n>> BO: <u>c</u> (d)\n",
     "sbv": "0:00:00.000,0:00:01.000\nhi\n",
@@ -346,6 +396,36 @@ TARGETS = {
         "\\2-grams:\n-1 <s> a\n\\end\\\n",
         lambda x: read_scorer(x, Characters("ab "), torch.device("cpu")),
     ),
+    "gzip": ("a.gz", gzip.compress(b"hi\n" * 9, mtime=0), read_text),
+    "xz": ("a.xz", lzma.compress(b"hi\n" * 9), read_text),
+    "bzip2": ("a.bz2", bz2.compress(b"hi\n" * 9), read_text),
+    "parquet": ("a.parquet", parquet_file(), lambda x: list(read_rows(x))),
+    "tag_scheme": ("a", "B-X M-X E-X O U-Y X-B", on_text(tag_scheme)),
+    "credentials": (
+        "a",
+        "at https://ann:pw@example.org:1/a?sig=b#c",
+        on_text(lambda x: (redact(x), hide_in_text(x))),
+    ),
+    "override": ("a", "data.train=[a, {b: 1}]", on_text(lambda x: draft_of({}, [x]))),
+    "search": ("a", "optim.lr=log:1e-4..1", on_text(lambda x: parse_search(optuna, x))),
+    "lines_to_speak": ("a", "Hi, Dr. Wu. Go!", on_text(lambda x: lines_to_speak([x]))),
+    "outputs": (
+        RECORD_FILE,
+        '{"version": 1, "file": "a", "sha256": "b"}\n',
+        lambda x: recorded_in(x.parent),
+    ),
+    "run": (
+        "run.json",
+        '{"version": 1, "jobs": [{}]}',
+        lambda x: RunFolder(x.parent).jobs(),
+    ),
+    "whisper_tokenizer": ("t.json", json.dumps(WHISPER_TOKENIZER), whispers_tokenizer),
+    "bert_config": ("config.json", json.dumps(dict.fromkeys(BERT_SIZES, 8)), shape_settings),
+    "bert_tokenizer": (
+        "vocab.txt",
+        "\n".join(TOKENS[:7]),
+        lambda x: find_vocabulary(x.parent, is_hugging_face=True),
+    ),
     "mlperf_yaml": ("m.yaml", MLPERF, mlperf_yaml),
     "tfasr_yaml": ("c.yml", TFASR, tfasr_yaml),
 }
@@ -369,7 +449,7 @@ def accepts(name, data, folder):
     return True
 
 
-def fuzz(name, flags):
+def instrument():
     import atheris
 
     for module_name, module in list(sys.modules.items()):
@@ -377,11 +457,18 @@ def fuzz(name, flags):
             for value in vars(owner).values() if owner is module or inspect.isclass(owner) else ():
                 if inspect.isfunction(value) and value.__module__ == module_name:
                     atheris.instrument_func(value)
+
+
+def fuzz(name, flags):
+    import atheris
+
     folder = Path(tempfile.mkdtemp())
     os.environ["ELOCUTE_CACHE"] = str(folder / "cache")
     for subfolder in ("seeds", "files"):
         (folder / subfolder).mkdir()
     (folder / "seeds/sample").write_bytes(sample_of(name))
+    assert accepts(name, sample_of(name), folder / "files")  # it imports the readers, too
+    instrument()
 
     def try_one(data):
         accepts(name, data, folder / "files")

@@ -16,7 +16,12 @@ FRAGMENTS = [
 
 # Each of their rounds opens a corpus, and so takes long. `make fuzz` gives them their due.
 BRIEFLY = """wrapped nested label_studio label_studio_minimal ljspeech librispeech kaldi_scp tar
-nemo_tarred shar nist sounds_like lm_text details scores lora_config""".split()
+nemo_tarred shar nist sounds_like lm_text details scores lora_config parquet search
+bert_tokenizer gzip xz bzip2""".split()
+
+
+def test_a_parquet_column_whose_name_is_not_text(tmp_path):
+    assert not accepts("parquet", sample_of("parquet").replace(b"text", b"\xf4ext"), tmp_path)
 
 
 @pytest.mark.parametrize("name", TARGETS)

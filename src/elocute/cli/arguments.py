@@ -59,7 +59,7 @@ _CHECKS: dict[str, Callable[[Any], None]] = {
     "kind": EXPORTERS.check_name,
     "audio": _check_recordings,
     **dict.fromkeys(("data", "paths", "files"), _check_paths),
-    **dict.fromkeys(("lm", "terms"), _check_path),
+    **dict.fromkeys(("lm", "terms", "manifest"), _check_path),
     **dict.fromkeys(("run", "model", "first_model", "second_model", "source"), _check_model),
     **dict.fromkeys(("punctuate", "rescore"), _check_model),
 }

@@ -143,7 +143,7 @@ def open_table(path: Path) -> Iterator[Table]:
             contextlib.ExitStack() as stack,
         ):
             yield Table(path, arrow, stack)
-    except (arrow.ArrowException, json.JSONDecodeError, OSError) as error:
+    except (arrow.ArrowException, json.JSONDecodeError, UnicodeDecodeError, OSError) as error:
         if isinstance(error, MemoryError) or getattr(error, "errno", None):  # not the file's fault
             raise
         raise ElocuteError(f"{path} is not a whole table ({gist(error)}); copy it again") from None
