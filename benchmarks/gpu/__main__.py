@@ -18,9 +18,9 @@ import torch
 
 import elocute
 from benchmarks import parakeet
-from benchmarks.gpu import families, random_whisper, steps, whisper
+from benchmarks.gpu import families, kernels, memory, peers, random_whisper, steps, whisper
 from elocute.engine.step.precision import choose_dtype
-from elocute.runtime.devices import has_bfloat16
+from elocute.runtime.devices import choose_device, has_bfloat16
 from elocute.runtime.messages import only_errors
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import read_records
@@ -42,7 +42,7 @@ class Options(argparse.Namespace):
 
     @property
     def device(self) -> str:
-        return "cpu" if self.rehearse else "cuda"
+        return "cpu" if self.rehearse else choose_device("auto").type
 
     @property
     def recipe(self) -> tuple[str, ...]:
@@ -51,7 +51,7 @@ class Options(argparse.Namespace):
 
 
 def machine(options: Options) -> bool:
-    name = platform.processor() or "CPU" if options.rehearse else torch.cuda.get_device_name()
+    name = torch.cuda.get_device_name() if options.device == "cuda" else platform.platform()
     print(f"{name}; torch {torch.__version__}; elocute {elocute.__version__}")
     return True
 
@@ -88,6 +88,36 @@ def recurrent(options: Options) -> bool:
         print(f"| {name} | {dtype} | {error:.0e} |")
     dtype, error = errors["elocute"]
     return dtype == torch.float32 and error < _TOLERANCES["auto"]
+
+
+def checked_kernels(options: Options) -> bool:
+    device = torch.device(options.device)
+    all_passed = kernels.self_checks(device)
+    sizes = random_whisper.SMALLEST if options.rehearse else random_whisper.SMALL
+    print()
+    return kernels.adafactor(device, sizes) and all_passed
+
+
+def little_memory(options: Options) -> bool:
+    if options.rehearse:
+        print("A CPU's memory cannot be limited. The tests run this part on a simulated GPU.")
+        return True
+    print("| | failed allocations | difference |\n|---|--:|--:|")
+    results = memory.in_little_memory((*options.recipe, "data.valid_fraction=0.1"), options.folder)
+    for name, (failures, difference) in results.items():
+        print(f"| {name} | {failures} | {difference:.0e} |")
+    return all(x.failures and x.difference < _TOLERANCES["auto"] for x in results.values())
+
+
+def beside_peers(options: Options) -> bool:
+    sizes, count = (random_whisper.SMALLEST, 4) if options.rehearse else (random_whisper.SMALL, 64)
+    print(f"A Whisper of width {sizes.width} with random weights, on {count} utterances.\n")
+    with tempfile.TemporaryDirectory(dir=options.folder) as scratch, only_errors():
+        folder = Path(scratch)
+        source = random_whisper.write_whisper(folder / "source", sizes, options.device)
+        race = peers.Race(source, options.mboshi / "train.jsonl", count, options.device, folder)
+        peers.report(race, options.device)
+    return True
 
 
 def large_whisper(options: Options) -> bool:
@@ -166,14 +196,18 @@ class Part(NamedTuple):
     run: Callable[[Options], bool]
     seconds: int
     is_timing: bool = False  # it is no failure if time runs out
+    suits_mac: bool = False
 
 
 PARTS = {
-    "Machine": Part(machine, 30),
+    "Machine": Part(machine, 30, suits_mac=True),
     "LSTM": Part(recurrent, 30),
+    "Kernels": Part(checked_kernels, 90),
     "Whisper": Part(large_whisper, 300),
-    "Agreement": Part(agreement, 240),
-    "Learning": Part(learning, 180),
+    "Agreement": Part(agreement, 240, suits_mac=True),
+    "Learning": Part(learning, 180, suits_mac=True),
+    "Memory": Part(little_memory, 60),
+    "Peers": Part(beside_peers, 150, is_timing=True),
     "The loss": Part(loss, 90, is_timing=True),
     "Whole steps": Part(whole_steps, 240, is_timing=True),
     "TDT": Part(tdt, 180, is_timing=True),
@@ -208,12 +242,12 @@ def main() -> None:
     parser.add_argument("--is-child", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, help="keep the run and other files here")
     options = parser.parse_args(namespace=Options())
-    if not (options.rehearse or torch.cuda.is_available()):
+    if options.device == "cpu" and not options.rehearse:
         sys.exit("There is no GPU here; `make gpu-rehearsal` runs the report on the CPU.")
     with tempfile.TemporaryDirectory() as scratch:
         options.folder = options.folder or Path(scratch)
         options.folder.mkdir(parents=True, exist_ok=True)
-        names = options.part or list(PARTS)
+        names = options.part or [x for x in PARTS if PARTS[x].suits_mac or options.device != "mps"]
         if options.is_child:
             sys.exit(not PARTS[names[0]].run(options))
         end = time.monotonic() + _ALL_SECONDS

@@ -29,6 +29,7 @@ class Sizes(NamedTuple):
 
 
 LARGE_V3 = Sizes(1280, 32, 20, 128, 51_866)
+SMALL = Sizes(768, 12, 12, 80, 51_865)
 SMALLEST = Sizes(32, 2, 2, 80, 2_000)
 
 
@@ -39,6 +40,8 @@ def _tokenizer(size: int) -> tokenizers.Tokenizer:
     merges = list(itertools.islice(itertools.product(alphabet, repeat=2), count))
     vocabulary = {piece: id_ for id_, piece in enumerate([*alphabet, *map("".join, merges)])}
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, merges))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
     tokenizer.add_special_tokens([f"<|{name}|>" for name in _SPECIALS])
     tokenizer.add_tokens([f"<|{name}|>" for name in _TIMESTAMPS])
     return tokenizer
@@ -50,7 +53,7 @@ def _layer(name: str, *shape: int) -> Shapes:
         yield f"{name}.bias", shape[:1]
 
 
-def _shapes(sizes: Sizes) -> Shapes:
+def shapes(sizes: Sizes) -> Shapes:
     width = sizes.width
     yield from _layer("encoder.conv1", width, sizes.mel_bins, 3)
     yield from _layer("encoder.conv2", width, width, 3)
@@ -74,13 +77,17 @@ def write_whisper(folder: Path, sizes: Sizes, device: str = "cpu") -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     generator = torch.Generator(device).manual_seed(0)
     tensors = {}
-    for name, shape in _shapes(sizes):
+    for name, shape in shapes(sizes):
         mean = 1.0 if name.endswith("layer_norm.weight") else 0.0
         drawn = torch.normal(mean, 0.02, shape, generator=generator, device=device)
         tensors[f"model.{name}"] = drawn.half().cpu()
     safetensors.torch.save_file(tensors, folder / "model.safetensors")
-    _tokenizer(sizes.vocabulary).save(str(folder / "tokenizer.json"))
+    tokenizer = _tokenizer(sizes.vocabulary)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    end = tokenizer.token_to_id("<|endoftext|>")
     config = {
+        **{f"{use}_token_id": end for use in ("bos", "eos", "pad")},
+        "decoder_start_token_id": tokenizer.token_to_id("<|startoftranscript|>"),
         "model_type": "whisper",
         "d_model": sizes.width,
         "num_mel_bins": sizes.mel_bins,
@@ -95,5 +102,6 @@ def write_whisper(folder: Path, sizes: Sizes, device: str = "cpu") -> Path:
     # Like a published model, it takes word times from a few heads only.
     heads = [[sizes.blocks - 1, head] for head in range(sizes.heads // 2)]
     generation = {"is_multilingual": True, "alignment_heads": heads}
+    generation |= {"suppress_tokens": [], "begin_suppress_tokens": [end]}
     (folder / "generation_config.json").write_text(json.dumps(generation))
     return folder

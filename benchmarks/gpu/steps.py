@@ -33,7 +33,7 @@ class Measured(NamedTuple):
     warm_up_seconds: float
 
 
-def _wait(device: torch.device) -> None:
+def wait_for(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
 
@@ -44,11 +44,11 @@ def peak_flops(device: torch.device, dtype: torch.dtype) -> float:
     matrix = torch.randn(size, size, device=device, dtype=dtype)
 
     def seconds(products: int) -> float:
-        _wait(device)
+        wait_for(device)
         began = time.perf_counter()
         for _ in range(products):
             matrix @ matrix
-        _wait(device)
+        wait_for(device)
         return time.perf_counter() - began
 
     seconds(3)
@@ -104,7 +104,7 @@ def measure(name: str, recipe: Sequence[str], device: str, folder: Path, steps: 
         began = time.perf_counter()
         for batch in batches:
             take(batch)
-        _wait(step.device)
+        wait_for(step.device)
         return time.perf_counter() - began
 
     warm_up = seconds()

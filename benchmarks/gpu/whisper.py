@@ -14,6 +14,7 @@ import torch
 import elocute
 from benchmarks.gpu.families import lower_loss_scale, train_step
 from elocute.data.audio.recordings import recordings_of
+from elocute.data.corpus.corpus import Corpus
 from elocute.runtime.messages import only_errors
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import read_records
@@ -33,18 +34,24 @@ WAYS = {
 Outcome = tuple[bool, str]  # whether it has passed, and what was seen
 
 
+def first_utterances(corpus: Path, count: int, folder: Path) -> Path:
+    """A manifest of them, in `folder`."""
+    entries = [json.loads(x) for x in corpus.read_text("utf-8").splitlines()[:count]]
+    for entry in entries:
+        entry["audio_filepath"] = str(corpus.parent.resolve() / entry["audio_filepath"])
+    manifest = folder / "few.jsonl"
+    manifest.write_text("\n".join(map(json.dumps, entries)))
+    return manifest
+
+
 class Checks:
     def __init__(self, source: Path, corpus: Path, device: str, folder: Path) -> None:
         self._source = source
         self._device = device
         self._folder = folder
         self._run = folder / "tuned"
-        entries = [json.loads(x) for x in corpus.read_text("utf-8").splitlines()[:_UTTERANCES]]
-        self._audio = [corpus.parent.resolve() / x["audio_filepath"] for x in entries]
-        pairs = zip(entries, self._audio, strict=True)
-        lines = (json.dumps(x | {"audio_filepath": str(file)}) for x, file in pairs)
-        manifest = folder / "few.jsonl"
-        manifest.write_text("\n".join(lines))
+        manifest = first_utterances(corpus, _UTTERANCES, folder)
+        self._audio = [example.audio for example in Corpus([manifest])]
         self._settings = f"model.init={source}", f"data.train={manifest}", *_LIMITS
         self._valid = f"data.valid={manifest}"
         self._first_losses: list[float] = []

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import elocute
-from benchmarks.gpu import families
+from benchmarks.gpu import families, memory
 from elocute.engine.step.memory import fit_in_memory
 from elocute.run import starting
 from tests.gpu.simulator import A100, GPU, HOPPER, T4, aten, simulate_gpu
@@ -67,6 +67,22 @@ def attention_on_hopper(recipes, whisper, folder):
     return seen | {"search": [*GPU.attentions], "is_back": torch.backends.cuda.cudnn_sdp_enabled()}
 
 
+def waits_in_searches(whisper, folder):
+    """For each width of beam, the decoder's steps and the times that the host waited."""
+    GPU.become(A100)
+    model = elocute.load(whisper, device="cuda")
+    steps = []
+    model.head().decoder.norm.register_forward_hook(lambda *_: steps.append(len(GPU.reads)))
+    seen = []
+    for beam in (1, 2):
+        steps.clear()
+        GPU.forget()
+        model.transcribe([folder / "0.wav", folder / "1.wav"], beam=beam, max_tokens=16)
+        waits = len(set(steps)) + sum("autoregressive" in x for x in GPU.slow_uploads)
+        seen.append({"steps": len(steps), "waits": waits})
+    return seen
+
+
 def finetuning_on_t4(whisper, folder):
     """The log, and the memory in use when the model that is to be trained is built."""
     GPU.become(T4, 2**30)
@@ -102,8 +118,8 @@ def scoring_in_little_memory(whisper, folder):
         seen.append({"loss": result.metrics["loss"], "failures": GPU.failures})
 
     half = (_peak_of(score) + GPU.used) // 2
-    for memory in (half, 2**30):
-        GPU.become(A100, memory, hidden=memory - half)
+    for size in (half, 2**30):
+        GPU.become(A100, size, hidden=size - half)
         score()
     return seen
 
@@ -121,6 +137,20 @@ def micro_batches_that_just_fit(recipe, folder):
     return counts
 
 
+def step_on_t4(recipe, folder):
+    GPU.become(T4)
+    seen = steps_of(recipe, folder, "optim.name=adafactor")
+    seen["efficient"] = aten._efficient_attention_backward in GPU.operators
+    seen["diagonals"] = aten.logaddexp in GPU.operators
+    return seen
+
+
+def steps_in_little_memory(recipe, folder):
+    GPU.become(A100, 2**30)
+    settings = "model.head=ctc", "data.batch_size=8", f"data.valid={folder / 'speech.jsonl'}"
+    return memory.in_little_memory([*recipe, *settings], folder)
+
+
 def other_cards(recipes, folder):
     lstms = families.lstm_gradient_errors("cuda")
     settings = *recipes["Whisper"], "train.max_steps=1", "train.device=cpu", "decode.max_tokens=2"
@@ -128,8 +158,11 @@ def other_cards(recipes, folder):
     return {
         "lstm": {name: error for name, (_, error) in lstms.items()},
         "hopper": attention_on_hopper(recipes, whisper, folder),
+        "searches": waits_in_searches(whisper, folder),
         "t4": finetuning_on_t4(whisper, folder),
         "little memory": scoring_in_little_memory(whisper, folder),
+        "runs out": steps_in_little_memory(recipes["Conformer transducer"], folder),
+        "step on t4": step_on_t4(recipes["Conformer transducer"], folder),
         "just fits": micro_batches_that_just_fit(recipes["text classifier"], folder),
     }
 

@@ -62,6 +62,11 @@ def test_searches_find_the_cpus_text_without_a_wait_for_each_label(seen):
     assert sum("greedy.py" in read for read in found["reads"]) == 3  # to start, to end, the tokens
 
 
+def test_whispers_searches_do_not_wait_at_each_token(seen):
+    for search in seen["searches"]:
+        assert 3 * search["waits"] < search["steps"]
+
+
 def test_an_lstm_keeps_the_small_gradients_that_torchs_loses_under_bf16(seen):
     assert seen["lstm"]["torch"] > 0.9
     assert seen["lstm"]["elocute"] < 1e-4
@@ -95,3 +100,16 @@ def test_scoring_goes_by_the_free_memory_and_halves_a_batch_that_fails(seen):
 def test_the_probe_leaves_a_margin_but_refuses_no_batch_for_it(seen):
     whole, split = seen["just fits"]
     assert whole == 1 < split
+
+
+def test_a_step_and_a_validation_that_run_out_of_memory_give_the_same_results(seen):
+    for failures, difference in seen["runs out"].values():
+        assert failures > 0
+        assert difference < 0.01
+
+
+def test_a_t4_loops_over_neither_utterances_nor_diagonals_and_adafactor_reads_nothing(seen):
+    step = seen["step on t4"]
+    assert step["efficient"] and not step["diagonals"]
+    assert all(" at loss/" in read for read in step["reads"])
+    assert step["difference"] < 0.05
