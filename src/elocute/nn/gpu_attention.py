@@ -5,6 +5,7 @@ Each must agree with the CPU on a small batch before it is used.
 
 import functools
 import itertools
+from collections.abc import Hashable
 from typing import Protocol
 
 import torch
@@ -22,7 +23,7 @@ _CHECKED_KEYS = [9, 70, 131]
 _TOLERANCE = 0.03
 
 
-class PackedKernel(Protocol):
+class PackedKernel(Hashable, Protocol):
     def __call__(
         self,
         queries: Tensor,
