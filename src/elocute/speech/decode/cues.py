@@ -1,5 +1,6 @@
 """Timed words -> subtitle cues: where they break, and how long each is shown."""
 
+import bisect
 import dataclasses
 import itertools
 import math
@@ -84,14 +85,16 @@ class _Layout:
         if indent + self._width(first, after) <= most:
             return 0.0, after
         best = (_OVERFLOW if after - first == 1 else math.inf), after
-        for at in range(after - 1, first - bool(indent), -1):
+        line_end = self._offsets[first] + len(self._spaces[first]) + most - indent
+        latest = bisect.bisect(self._offsets, line_end, first + 1, after) - 1
+        earliest = first if indent else first + 1  # a name may have the first line to itself
+        for at in range(latest, earliest - 1, -1):
             upper, lower = indent + self._width(first, at), self._width(at, after)
             if lower > most:
                 break
-            if upper <= most or at == first:
-                cost = _LINE_BREAK_SHARE * self._breaks[at] if at > first else _OVERFLOW
-                cost += _SECOND_LINE + _UNEVEN_LINES * abs(upper - lower) / most
-                best = min(best, (cost, at))
+            cost = _LINE_BREAK_SHARE * self._breaks[at] if at > first else _OVERFLOW
+            cost += _SECOND_LINE + _UNEVEN_LINES * abs(upper - lower) / most
+            best = min(best, (cost, at))
         return best
 
     def _time_cost(self, first: int, after: int) -> float:
