@@ -51,6 +51,7 @@ def test_words_keep_their_spelling_and_lie_in_their_phrases(
     shutil.copy(path, tmp_path / "talk.flac")
     (tmp_path / "talk.txt").write_text("\n".join(texts))
     flags = "--out", tmp_path / "out/m.jsonl", "--srt", "--head", head, "--max-seconds", "4"
+    flags += "--subtitle-width", 6
     assert elocute_cli("align", tone_run, tmp_path / "talk.flac", *flags)[0] == 0
     words = [word for entry in entries_of(tmp_path / "out/m.jsonl") for word in entry["words"]]
     assert [word["word"] for word in words] == " ".join(texts).split()
@@ -61,6 +62,7 @@ def test_words_keep_their_spelling_and_lie_in_their_phrases(
     assert sum(inside) >= 0.95 * len(words)
     cues = pysubs2.load(tmp_path / "out/talk.srt")
     assert " ".join(cue.plaintext.replace("\n", " ") for cue in cues) == " ".join(texts)
+    assert max(len(line) for cue in cues for line in cue.plaintext.split("\n")) <= 6
 
 
 def test_the_wrong_text_fails_with_advice(tone_run, recital, tmp_path, elocute_cli):

@@ -11,9 +11,10 @@ from rapidfuzz.distance import Levenshtein
 import elocute
 from elocute.data.audio.recordings import recordings_of
 from elocute.data.normalizing import PLAIN
+from elocute.speech.asr.in_order import transcribe_in_order
 from elocute.speech.decode import recordings
 from elocute.speech.decode.segmenting import Clip
-from elocute.speech.decode.transcript import with_segments
+from elocute.speech.decode.transcript import restore_punctuation, with_segments
 from elocute.speech.speakers.crosstalk import separate_channels
 from elocute.speech.speakers.dialogue import merge_channels
 from elocute.speech.speakers.rttm import Diarisation, Turn, read_rttm
@@ -119,6 +120,25 @@ def test_a_long_files_segments_come_before_it_is_all_decoded(
     limits = ("--subtitle-width", 12, "--subtitle-min-seconds", 2)
     shown = elocute_cli(*command, "--vtt", *limits)[1]
     assert shown == transcript.vtt(width=12, min_seconds=2) + "\n" != transcript.vtt() + "\n"
+
+
+def test_restored_punctuation_keeps_the_speakers_and_makes_the_segments(model, call):
+    class Stops:
+        def punctuate(self, texts):
+            return [" ".join(f"{word.title()}." for word in text.split()) for text in texts]
+
+    told = []
+    audio = recordings_of([call / "mix.wav"], RATE)
+    (transcript,) = transcribe_in_order(
+        model.transcriber.decoder({"whole_seconds": 3}),
+        audio,
+        Diarisation(call, [audio[0].name]),
+        lambda _, segments: told.extend(segments),
+        lambda heard: restore_punctuation(heard, Stops()),
+    )
+    expected = [(NAMES[side], f"{word.title()}.") for side, text in SAID for word in text.split()]
+    assert [(segment.speaker, segment.text) for segment in told] == expected
+    assert tuple(told) == transcript.segments
 
 
 def voice(seed, seconds):

@@ -15,6 +15,7 @@ from elocute.run.loading import ModelOrRun
 from elocute.run.resolve.drafting import Data, paths_of, with_settings
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.progress import progress
+from elocute.speech.decode.cues import MIN_SECONDS, WIDTH, CueLimits
 from elocute.speech.search.ngrams.sentences import Spelling
 from elocute.speech.tools.aligning import (
     Alignment,
@@ -35,6 +36,8 @@ def align(
     max_seconds: float = 15,
     max_wer: float = 0.5,
     subtitles: Sequence[str] = (),
+    subtitle_width: int = WIDTH,
+    subtitle_min_seconds: float = MIN_SECONDS,
     root: str | Path | None = None,
     allow_commands: bool = False,
     settings: Sequence[str] = (),
@@ -50,6 +53,8 @@ def align(
         max_seconds: the longest utterance.
         max_wer: an utterance that the model hears with more errors goes to a second manifest.
         subtitles: "srt", "vtt" or both. They are written beside `out`, named after each recording.
+        subtitle_width: the most characters in one of their lines.
+        subtitle_min_seconds: the least time for which a cue is shown.
         root: where relative audio paths start.
         allow_commands: run the shell commands in the corpus.
         settings: how to read it, such as "data.suffix=.lab".
@@ -61,6 +66,7 @@ def align(
     out, doubtful_file = manifest_paths(Path(out))
     if not set(subtitles) <= {"srt", "vtt"}:
         raise ElocuteError('subtitles is a list of "srt" and "vtt"')
+    limits = CueLimits(subtitle_width, subtitle_min_seconds)
     reading = replace_keys(
         AudioDataConfig(drop_tags=False), root=root, allow_commands=allow_commands
     )
@@ -89,6 +95,9 @@ def align(
                 (good if is_good else doubtful).append(entry_of(example, x, out))
                 by_recording.setdefault(example.audio, []).append(x)
     check_enough_kept(good, doubtful, doubtful_file, outputs)
-    texts = {file: subtitles_of(by_recording.get(audio, []), file) for file, audio in files.items()}
+    texts = {
+        file: subtitles_of(by_recording.get(audio, []), file, limits)
+        for file, audio in files.items()
+    }
     outputs.write({out: as_lines(good), doubtful_file: as_lines(doubtful), **texts})
     return Manifests(summary_of(out, good), summary_of(doubtful_file, doubtful))

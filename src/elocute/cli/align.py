@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Context, Option
 
-from elocute.cli import decoding, options
+from elocute.cli import decoding, options, transcripts
 from elocute.runtime.lifetime import importing
 from elocute.runtime.messages import show
 
@@ -25,13 +25,18 @@ def command(
     ] = 0.5,
     srt: options.Srt = False,
     vtt: options.Vtt = False,
+    subtitle_width: transcripts.SubtitleWidth = None,
+    subtitle_min_seconds: transcripts.SubtitleMinSeconds = None,
     root: options.Root = None,
     allow_commands: options.AllowCommands = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Time the words of your own transcripts, and cut long recordings into utterances."""
     paths, settings = options.paths_and_settings(paths)
+    kinds = options.subtitle_kinds(srt, vtt)
+    limits = transcripts.cue_limits(kinds, subtitle_width, subtitle_min_seconds)
     chosen = decoding.options_of(context)
+    chosen |= {f"subtitle_{name}": value for name, value in limits.items()}
     with importing():
         from elocute.api.align import align
 
@@ -41,7 +46,7 @@ def command(
         out,
         max_seconds=max_seconds,
         max_wer=max_wer,
-        subtitles=options.subtitle_kinds(srt, vtt),
+        subtitles=kinds,
         root=root,
         allow_commands=allow_commands,
         settings=settings,

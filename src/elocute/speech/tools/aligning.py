@@ -25,6 +25,7 @@ from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
 from elocute.scoring.error_rates import Errors
 from elocute.speech.decode.clips import Advance, ClipDecoder
+from elocute.speech.decode.cues import CueLimits
 from elocute.speech.decode.recordings import transcribe_long
 from elocute.speech.decode.segmenting import Clip, quietest
 from elocute.speech.decode.subtitles import to_subtitles
@@ -259,11 +260,11 @@ def subtitle_files(corpus: Corpus, kinds: Sequence[str], folder: Path) -> dict[P
     return {folder / f"{stem}.{kind}": audio for audio, stem in stems.items() for kind in kinds}
 
 
-def subtitles_of(utterances: list[Utterance], path: Path) -> str:
+def subtitles_of(utterances: list[Utterance], path: Path, limits: CueLimits | None = None) -> str:
     timed = sorted((x for x in utterances if x.words), key=lambda x: x.start)
     words = [word for utterance in timed for word in utterance.words]
     text = join_words(utterance.text for utterance in timed)
-    return to_subtitles(words, path.suffix == ".vtt", text)
+    return to_subtitles(words, path.suffix == ".vtt", text, limits)
 
 
 def check_enough_kept(
