@@ -19,7 +19,8 @@ import torch
 _TASKS = Path("/proc/self/task")
 _INTERVAL_SECONDS = 0.25
 _CROWDED = 0.35  # threads that are queued, on average; one busy process makes it 0.5 or more
-_MOST_INTERVALS = 60  # without spinning, before it is tried again
+# Threads that sleep queue more, so spinning is tried again after so many intervals without it.
+_FIRST_HOLD, _LONGEST_HOLD = 8, 64
 
 
 def _queued_nanoseconds() -> dict[str, int]:
@@ -49,9 +50,9 @@ def _start_idle_team(threads: int) -> None:
     openmp.GOMP_parallel(openmp.omp_get_thread_num, None, spare_cores + 2, 0)
 
 
-def _hold_while_crowded(threads: int, is_over: threading.Event) -> None:
+def _hold_while_crowded(threads: int, intervals: int, is_over: threading.Event) -> None:
     _start_idle_team(threads)
-    for _ in range(_MOST_INTERVALS):
+    for _ in range(intervals):
         if not _watch_queue(is_over):
             return
 
@@ -63,9 +64,13 @@ def _started(function: Callable[..., None], *arguments: object) -> threading.Thr
 
 
 def _watch(threads: int, is_over: threading.Event) -> None:
+    hold = _FIRST_HOLD
     while not is_over.is_set():
         if _watch_queue(is_over):
-            _started(_hold_while_crowded, threads, is_over).join()
+            _started(_hold_while_crowded, threads, hold, is_over).join()
+            hold = _LONGEST_HOLD
+        else:
+            hold = _FIRST_HOLD
 
 
 @contextlib.contextmanager
