@@ -84,6 +84,9 @@ CASES = {
         ["linked"],
         "{}.doubtful.jsonl",
     ),
+    "review --to-label-studio": Case(
+        "review test.jsonl --to-label-studio {}", ["linked"], "{}/tasks.json"
+    ),
     "synthesize --out": Case(
         "synthesize hot.txt --voice tone.onnx --sounds-like like.txt --takes 1 --out {}",
         ["hot.txt", "like.txt", "tone.onnx", "tone.onnx.json"],
@@ -149,9 +152,12 @@ NOT_OUTPUTS = set(
     by job task head language prompt normalizer license checkpoint device precision
     data_dir ernie_config_file eval_data_path init_checkpoint vocab_file exported_feeded_var_names
     exported_fetch_var_names ckpt dataset_dir fb5config train_manifests val_manifests
+    host api_key allow_origin speakers manifest from_label_studio
     terms voices sounds_like current_node_ip""".split()
 )
-PRINTING = set("answer cache check classify fill-mask info punctuate recipes schema tag".split())
+PRINTING = set(
+    "answer cache check classify fill-mask info punctuate recipes schema serve tag".split()
+)
 
 
 def text_arguments(name, command):
@@ -237,6 +243,7 @@ def prepare(name, monkeypatch):
         "convert": "bert/config.json",
         "mlperf-rnnt": "train.json",
         "label": "hot.txt",
+        "review": "test.jsonl",
         "train": "topics.csv",
         "tfasr": "linked.yml",
     }

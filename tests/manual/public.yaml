@@ -12,6 +12,7 @@ elocute:
   evaluate:
   export:
   follow:
+  from_label_studio:
   info:
   init:
   label:
@@ -22,10 +23,12 @@ elocute:
   recipes:
   register:
   report:
+  review:
   run_old_program:
   schema:
   serve:
   synthesize:
+  to_label_studio:
   train:
   transcribe:
   transcribe_each:

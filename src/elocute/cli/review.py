@@ -7,6 +7,7 @@ from typer import Argument, Option, launch
 
 from elocute.cli import options
 from elocute.runtime.errors import ElocuteError
+from elocute.runtime.lifetime import importing
 from elocute.runtime.messages import show
 
 
@@ -44,7 +45,8 @@ def command(
     if (limit or overwrite) and not to_label_studio:
         raise ElocuteError("--limit and --overwrite apply only to --to-label-studio")
 
-    from elocute.api import review as api
+    with importing():
+        from elocute.api import review as api
 
     if to_label_studio:
         count = api.to_label_studio(

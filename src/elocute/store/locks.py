@@ -10,6 +10,7 @@ import fcntl
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
@@ -40,11 +41,27 @@ def locked(path: Path, refusal: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def in_turn(path: Path) -> Iterator[None]:
-    """Waits for other threads and processes. It is for brief work that forks nothing."""
-    with path.open("ab") as file:
-        with contextlib.suppress(OSError):  # the file system has no locks
-            fcntl.flock(file, fcntl.LOCK_EX)
-        yield
+    """Waits for other threads and processes, for brief work that forks nothing. No file is left."""
+    while True:
+        with path.open("ab") as file:
+            with contextlib.suppress(OSError):  # the file system has no locks
+                fcntl.flock(file, fcntl.LOCK_EX)
+            if not _is_named(file, path):  # the one before has removed it
+                continue
+            try:
+                yield
+            finally:
+                path.unlink(missing_ok=True)
+            return
+
+
+def _is_named(file: BinaryIO, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ESTALE):
+            return False
+        raise
 
 
 def is_locked(path: Path) -> bool:

@@ -53,8 +53,10 @@ def unreviewed(entry: Entry, place: Place) -> tuple[Entry, Place]:
     before = dict(entry[_BEFORE]) if isinstance(entry.get(_BEFORE), dict) else {}
     was_doubtful = before.pop("doubtful", False)
     added = (REVIEW_KEY, _BEFORE, _TOOL, _SKIP)
-    rest = {key: value for key, value in entry.items() if key not in added}
-    return rest | before, "doubtful" if was_doubtful else "kept"
+    original = {key: value for key, value in entry.items() if key not in added} | before
+    if original.get(text_key(original)) is None:  # it had no transcript
+        original.pop(text_key(original), None)
+    return original, "doubtful" if was_doubtful else "kept"
 
 
 def decided(entry: Entry, place: Place, decision: Decision) -> tuple[Entry, Place]:
@@ -69,7 +71,7 @@ def decided(entry: Entry, place: Place, decision: Decision) -> tuple[Entry, Plac
     for name in before.keys() - {key}:
         del entry[name]
     if is_changed:
-        entry[key] = text
+        before[key], entry[key] = original.get(key), text
     if decision.action == "reject":
         entry |= {REVIEW_KEY: "rejected", _SKIP: True}
     else:

@@ -26,7 +26,7 @@ class HeardWord(NamedTuple):
 
 
 def _number(value: object, default: float) -> float:
-    number = number_in(value)
+    number = value if isinstance(value, float) else number_in(value)
     return number if math.isfinite(number) else default
 
 

@@ -7,11 +7,10 @@ the lines as they are on disk at that moment, and is written before it is answer
 import contextlib
 import os
 import threading
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from elocute.data.formats.json_entries import is_json_lines
+from elocute.data.formats.json_entries import first_character, is_json_lines
 from elocute.io.inflating import unpacked_text
 from elocute.io.text import read_lines
 from elocute.runtime.errors import ElocuteError
@@ -41,7 +40,7 @@ def _check_editable(path: Path) -> None:
     with path.open("rb") as file:
         if unpacked_text(file, path) is not file:
             raise ElocuteError(f"{path} is compressed, and is corrected in place; unpack it")
-    if not is_json_lines(path):
+    if first_character(path) not in ("{", "") or not is_json_lines(path):
         raise ElocuteError(f"{path} is not JSON lines; give each entry a line, as {_SAMPLE}")
 
 
@@ -91,7 +90,7 @@ class Store:
             yield
 
     def _read(self) -> None:
-        seen: Counter[str] = Counter()
+        seen: dict[str, int] = {}
         self._lines = [
             Utterance.of(line, place, seen)
             for place, path in self.paths.items()

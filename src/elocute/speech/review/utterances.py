@@ -1,9 +1,11 @@
 """A manifest's lines, as the utterances that a person is to check."""
 
 import dataclasses
+import hashlib
 import json
-from collections import Counter
 from typing import Self
+
+from pydantic_core import from_json
 
 from elocute.data.cache.keys import digest
 from elocute.data.corpus.readers.entries import AUDIO_KEYS
@@ -13,16 +15,18 @@ from elocute.speech.tools.journal import Place
 from elocute.speech.tools.manifests import Entry, entry_in
 
 _WORDS = ', "words": [{'
-_SPAN_KEYS = ("offset", "start", "duration", "end", "channel")
 
 
 def _outline(line: str) -> Entry:
     """The entry, perhaps without its words, which take most of the time that parsing does."""
     start = line.find(_WORDS)
-    if start > 0 and line.find("]", start) == len(line) - 2:  # nothing follows them
-        entry = entry_in(line[:start] + "}")
-        if "confidence" in entry:
-            return entry
+    has_words_last = start > 0 and line.find("]", start) == len(line) - 2
+    try:
+        entry = from_json(line[:start] + "}" if has_words_last else line)
+    except ValueError:  # the slower parser takes a little more, such as half of a character
+        return entry_in(line)
+    if isinstance(entry, dict) and ("confidence" in entry or not has_words_last):
+        return entry
     return entry_in(line)
 
 
@@ -48,22 +52,16 @@ class Utterance:
     priority: float
 
     @classmethod
-    def of(cls, line: str, place: Place, seen: Counter[str]) -> Self:
-        """`seen` counts the earlier lines of each stretch of audio, of which there may be many."""
+    def of(cls, line: str, place: Place, seen: dict[str, int]) -> Self:
+        """`seen` counts the earlier lines that start at each moment, of which there may be many."""
         entry = _outline(line)
-        recording = _recording_of(entry)
-        span = digest(recording, *map(entry.get, _SPAN_KEYS))[:16]
-        seen[span] += 1
-        return cls(
-            line=line,
-            place=place,
-            id=f"{span}-{seen[span]}",
-            recording=recording,
-            offset=offset_of(entry),
-            text=text_of(entry),
-            state=state_of(entry),
-            priority=priority_of(*unreviewed(entry, place)),
-        )
+        recording, offset, state = _recording_of(entry), offset_of(entry), state_of(entry)
+        moment = f"{recording} {offset:.3f} {entry.get('channel')}".encode(errors="replace")
+        name = hashlib.blake2s(moment, digest_size=8).hexdigest()
+        seen[name] = number = seen.get(name, 0) + 1
+        priority = priority_of(*unreviewed(entry, place))
+        id_ = f"{name}-{number}"
+        return cls(line, place, id_, recording, offset, text_of(entry), state, priority)
 
     @property
     def entry(self) -> Entry:

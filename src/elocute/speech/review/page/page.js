@@ -90,6 +90,7 @@ function showRow() {
   $("facts").textContent = facts.filter(Boolean).join(" · ");
   $("editor").lang = language ?? "";
   box.value = openingText(current);
+  box.setSelectionRange(0, 0);
   $("editor").classList.toggle("long", box.value.length > LONG_TEXT);
   showState();
   showText();
@@ -305,7 +306,7 @@ function selectDoubtful(isBackwards) {
   const doubtful = words.filter((word) => word.doubtful);
   const word = isBackwards
     ? doubtful.findLast((x) => x.from < box.selectionStart)
-    : doubtful.find((x) => x.to > box.selectionEnd);
+    : doubtful.find((x) => x.from >= box.selectionEnd);
   if (!word) return false;
   const [marks] = box.value.slice(word.from + 1, word.to).match(/\p{P}*$/u);
   box.setSelectionRange(word.from, word.to - marks.length);

@@ -5,6 +5,7 @@ import { fetchAudio } from "./server.js";
 const SPEEDS = [1, 0.75, 0.5];
 const CLIPS_KEPT = 8;
 const BAR_PIXELS = 3;
+const MARK_PIXELS = 4;
 const WAVEFORM_RATE = 16000;
 
 async function readClip(id) {
@@ -121,12 +122,14 @@ export class Player {
     if (this.#peaks.length !== bars) this.#measure(bars);
     const pen = this.canvas.getContext("2d");
     const style = getComputedStyle(this.canvas);
-    const [doubt, played, ahead] = ["--doubt", "--accent", "--faint"].map((x) => style.getPropertyValue(x));
+    const [doubt, played, ahead] = ["--doubt-line", "--accent", "--faint"].map((x) => style.getPropertyValue(x));
     const xOf = (seconds) => (seconds / this.clip.seconds) * width;
     const now = xOf(this.audio.currentTime);
     pen.scale(devicePixelRatio, devicePixelRatio);
     pen.fillStyle = doubt;
-    for (const word of this.#doubtful) pen.fillRect(xOf(word.start), 0, xOf(word.end - word.start), height);
+    for (const word of this.#doubtful) {
+      pen.fillRect(xOf(word.start), height - MARK_PIXELS, xOf(word.end - word.start) - 1, MARK_PIXELS);
+    }
     this.#peaks.forEach((peak, bar) => {
       const size = Math.max(peak * height * 0.95, 1);
       pen.fillStyle = bar * BAR_PIXELS < now ? played : ahead;
