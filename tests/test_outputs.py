@@ -152,7 +152,7 @@ NOT_OUTPUTS = set(
     by job task head language prompt normalizer license checkpoint device precision
     data_dir ernie_config_file eval_data_path init_checkpoint vocab_file exported_feeded_var_names
     exported_fetch_var_names ckpt dataset_dir fb5config train_manifests val_manifests
-    host api_key allow_origin speakers manifest from_label_studio
+    files host api_key allow_origin speakers manifest from_label_studio
     terms voices sounds_like current_node_ip""".split()
 )
 PRINTING = set(
