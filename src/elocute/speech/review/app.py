@@ -100,9 +100,10 @@ def _routes(store: Store, clips: Clips) -> APIRouter:
     def some(group: _Group = "unchecked", search: str = "", after: str = "") -> _Json:
         wanted = clean_text(search).casefold()
         with store.current():
+            last = store.rank_of(after) if after else None
             matches = (
                 x
-                for x in store.ranked[store.ranks.get(after, -1) + 1 :]
+                for x in store.ranked[0 if last is None else last + 1 :]
                 if _GROUPS[x.state] == group
                 and (wanted in x.text.casefold() or wanted in x.recording.casefold())
             )

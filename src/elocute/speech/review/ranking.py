@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from elocute.data.formats.values import number_in
 from elocute.data.words import split_words
-from elocute.speech.review.decisions import text_of
 from elocute.speech.tools.journal import Place
 from elocute.speech.tools.manifests import Entry
 
@@ -31,7 +30,7 @@ def _number(value: object, default: float) -> float:
 
 
 def offset_of(entry: Entry) -> float:
-    return _number(entry.get("offset", entry.get("start", 0)), 0)
+    return _number(entry["offset"] if "offset" in entry else entry.get("start", 0.0), 0.0)
 
 
 def words_of(entry: Entry) -> list[HeardWord]:
@@ -49,12 +48,12 @@ def words_of(entry: Entry) -> list[HeardWord]:
     ]
 
 
-def priority_of(entry: Entry, place: Place) -> float:
+def priority_of(text: str, entry: Entry, place: Place) -> float:
     """The number of wrong words to expect: each word adds its probability of being wrong.
 
     This finds more errors than the weakest word alone does, and needs only the mean confidence.
     """
-    count = len(split_words(text_of(entry)))
+    count = len(split_words(text))
     if entry.get("doubts"):  # a loop, or invented text, may have a high confidence
         return count
     if (confidence := _number(entry.get("confidence"), -1)) >= 0:

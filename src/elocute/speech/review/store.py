@@ -8,6 +8,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Iterator, Mapping
+from operator import attrgetter
 from pathlib import Path
 
 from elocute.data.formats.json_entries import first_character, is_json_lines
@@ -63,7 +64,8 @@ class Store:
             _check_editable(path)
         self.ranked: list[Utterance] = []
         """The most doubtful first. A decision does not change the order."""
-        self.ranks: dict[str, int] = {}
+        self._ranks: dict[str, int] = {}
+        self._unnamed = enumerate(self.ranked)
         self._lines: list[Utterance] = []
         self._stamps: list[object] = []
         self._lock = threading.Lock()  # some file systems have no locks
@@ -90,19 +92,32 @@ class Store:
             yield
 
     def _read(self) -> None:
-        seen: dict[str, int] = {}
         self._lines = [
-            Utterance.of(line, place, seen)
+            Utterance.of(line, place)
             for place, path in self.paths.items()
             if path.exists()
             for _, line in read_lines(path)
         ]
-        shown = (utterance for utterance in self._lines if utterance.recording)
-        self.ranked = sorted(shown, key=lambda utterance: -utterance.priority)
-        self.ranks = {utterance.id: rank for rank, utterance in enumerate(self.ranked)}
+        shown = [utterance for utterance in self._lines if utterance.recording]
+        repeats: dict[tuple[str, float, str], int] = {}
+        for x in shown:
+            moment = x.recording, x.offset, x.channel
+            x.repeat = repeats[moment] = repeats.get(moment, -1) + 1
+        self.ranked = sorted(shown, key=attrgetter("priority"), reverse=True)
+        self._ranks, self._unnamed = {}, enumerate(self.ranked)
+
+    def rank_of(self, id_: str) -> int | None:
+        """Ids are worked out only as far down as they are asked for, so that opening is quick."""
+        if id_ not in self._ranks:
+            for rank, utterance in self._unnamed:
+                self._ranks[utterance.id] = rank
+                if id_ in self._ranks:
+                    break
+        return self._ranks.get(id_)
 
     def find(self, id_: str) -> Utterance | None:
-        return self.ranked[self.ranks[id_]] if id_ in self.ranks else None
+        rank = self.rank_of(id_)
+        return None if rank is None else self.ranked[rank]
 
     def origin_of(self, utterance: Utterance) -> str:
         """Its file and line, for messages."""
@@ -124,7 +139,8 @@ class Store:
         """Writes the decisions, which are given by their utterances' ids."""
         outcomes: dict[Place, list[tuple[Utterance, Entry]]] = {"kept": [], "doubtful": []}
         for id_, decision in decisions.items():
-            utterance = self.ranked[self.ranks[id_]]
+            if not (utterance := self.find(id_)):
+                raise KeyError(id_)
             entry, place = decided(utterance.entry, utterance.place, decision)
             if (entry, place) != (utterance.entry, utterance.place):
                 outcomes[place].append((utterance, entry))

@@ -1,7 +1,6 @@
 """A manifest's lines, as the utterances that a person is to check."""
 
 import dataclasses
-import hashlib
 import json
 from typing import Self
 
@@ -43,25 +42,31 @@ class Utterance:
 
     line: str
     place: Place
-    id: str
-    """The same in every process, and whatever becomes of the text."""
     recording: str
     offset: float
+    channel: str
     text: str
     state: State
     priority: float
+    repeat: int = 0
+    """How many earlier lines start at the same moment of the same audio."""
 
     @classmethod
-    def of(cls, line: str, place: Place, seen: dict[str, int]) -> Self:
-        """`seen` counts the earlier lines that start at each moment, of which there may be many."""
+    def of(cls, line: str, place: Place) -> Self:
         entry = _outline(line)
-        recording, offset, state = _recording_of(entry), offset_of(entry), state_of(entry)
-        moment = f"{recording} {offset:.3f} {entry.get('channel')}".encode(errors="replace")
-        name = hashlib.blake2s(moment, digest_size=8).hexdigest()
-        seen[name] = number = seen.get(name, 0) + 1
-        priority = priority_of(*unreviewed(entry, place))
-        id_ = f"{name}-{number}"
-        return cls(line, place, id_, recording, offset, text_of(entry), state, priority)
+        text, state = text_of(entry), state_of(entry)
+        if state == "unchecked":
+            priority = priority_of(text, entry, place)
+        else:
+            original, first_place = unreviewed(entry, place)
+            priority = priority_of(text_of(original), original, first_place)
+        recording, channel = _recording_of(entry), str(entry.get("channel"))
+        return cls(line, place, recording, offset_of(entry), channel, text, state, priority)
+
+    @property
+    def id(self) -> str:
+        """The same in every process, and whatever becomes of the text."""
+        return digest(self.recording, float(self.offset), self.channel, self.repeat)[:16]
 
     @property
     def entry(self) -> Entry:
