@@ -399,7 +399,6 @@ TARGETS = {
     "gzip": ("a.gz", gzip.compress(b"hi\n" * 9, mtime=0), read_text),
     "xz": ("a.xz", lzma.compress(b"hi\n" * 9), read_text),
     "bzip2": ("a.bz2", bz2.compress(b"hi\n" * 9), read_text),
-    "parquet": ("a.parquet", parquet_file(), lambda x: list(read_rows(x))),
     "tag_scheme": ("a", "B-X M-X E-X O U-Y X-B", on_text(tag_scheme)),
     "credentials": (
         "a",
@@ -428,6 +427,8 @@ TARGETS = {
     ),
     "mlperf_yaml": ("m.yaml", MLPERF, mlperf_yaml),
     "tfasr_yaml": ("c.yml", TFASR, tfasr_yaml),
+    # It is last, since pyarrow itself aborts on a column whose size statistics are damaged.
+    "parquet": ("a.parquet", parquet_file(), lambda x: list(read_rows(x))),
 }
 
 
