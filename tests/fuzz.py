@@ -62,6 +62,7 @@ from elocute.speech.models.whisper.importer import whisper_tokenizer
 from elocute.speech.search.hot_words import phrase_and_bonus
 from elocute.speech.search.ngrams.scorers import read_scorer
 from elocute.speech.search.ngrams.text_files import text_lines
+from elocute.speech.speakers.rttm import read_rttm
 from elocute.speech.synthesis.lines import lines_to_speak
 from elocute.speech.synthesis.respelling import Respellings
 from elocute.speech.tools.journal import Journal
@@ -291,6 +292,7 @@ TARGETS = {
         among({"recording.0.tar": tar_of({"a.wav": b"RIFF"})}),
     ),
     **{name: ("a.txt", sample, transcript) for name, sample in TRANSCRIPTS.items()},
+    "rttm": ("a.rttm", "SPEAKER a 1 0.5 1.25 <NA> <NA> ann <NA> <NA>\n", read_rttm),
     "nist": ("all.stm", TRANSCRIPTS["stm"], corpus),
     "audio_headers": ("a", b"ID3\4\0\0\0\0\0\0\xff\xfb\0\0Xing\0\0\0\3" + bytes(40), audio_headers),
     "telephone": ("b.vox", bytes(range(64)), lambda x: read_audio(str(x), 8000, 0.001)),

@@ -21,7 +21,7 @@ for line in json.loads(sys.argv[1]):
             status = exit_.code
     print(json.dumps([status, err.getvalue(), list(sys.modules)]))
 """
-NEEDLESS = """av chardet datasets fsspec httpx httpx2 huggingface_hub.file_download
+NEEDLESS = """av datasets fsspec httpx httpx2 huggingface_hub.file_download
 huggingface_hub.hf_api jinja2 numba onnxruntime pandas pyarrow rich scipy sympy torch._dynamo
 transformers triton elocute.compat.mlperf elocute.engine elocute.speech.models.parakeet
 elocute.speech.models.wav2vec2 elocute.speech.train elocute.text""".split()

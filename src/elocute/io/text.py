@@ -16,7 +16,6 @@ MAX_LINE_CHARACTERS = 2**22
 _MOST_BLANK_LINES = 2**21  # in a row; a spreadsheet may write half as many
 _MAX_CHARACTERS = 2**27  # of a file that is read whole
 _SAMPLE_BYTES = 2**22  # the encoding is detected from these
-_PLAIN_ASCII = b"\t\n\r" + bytes(range(32, 127))
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook, a document or a zip archive; save it as text, or unpack it",
     b"\xd0\xcf\x11\xe0": "a workbook or a document; save it as text",
@@ -40,9 +39,7 @@ def _not_text(where: object) -> ElocuteError:
 
 
 def _encoding_of(sample: bytes, name: object) -> str:
-    if not sample.translate(None, _PLAIN_ASCII):  # chardet takes long to load, and would agree
-        return "utf-8"
-    from chardet import EncodingEra, detect
+    from chardet import EncodingEra, detect  # `--help` does without it
 
     encoding = detect(
         sample,

@@ -1,7 +1,7 @@
 """The Transformer decoder with cross-attention, whose weights also tell when a token is spoken."""
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Annotated, Self, cast
 
 import numpy as np
@@ -140,7 +140,7 @@ class _State:
         self._frames = frames
         is_real = length_mask(lengths.clamp_min(1), frames.shape[1])
         self._frame_mask = None if is_real.all() else is_real[:, None, None]
-        self._attention = attention
+        self._attention: Callable[..., Tensor] = attention
         self._frame_caches = [Cache() for _ in decoder.blocks]
         if isinstance(decoder.embedding, Int8Embedding):
             self._attention = int8_attention
