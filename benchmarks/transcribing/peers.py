@@ -18,6 +18,7 @@ RATE = 16_000
 WINDOW = 30 * RATE
 THREADS = len(os.sched_getaffinity(0))
 GREEDY = {"language": "en", "beam_size": 1, "temperature": 0, "without_timestamps": True}
+LONG_FORM = {"without_timestamps": False, "condition_on_previous_text": False}  # or it loops
 
 
 def _faster_whisper(folder):
@@ -29,7 +30,8 @@ def _faster_whisper(folder):
 def faster_whisper(folder, clips):
     model = _faster_whisper(folder)
     for clip in clips:
-        yield "".join(segment.text for segment in model.transcribe(clip, **GREEDY)[0])
+        options = GREEDY if len(clip) <= WINDOW else GREEDY | LONG_FORM
+        yield "".join(segment.text for segment in model.transcribe(clip, **options)[0])
 
 
 def faster_whisper_batched(folder, clips):

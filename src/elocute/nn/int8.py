@@ -23,7 +23,7 @@ _INPUT_ZERO = 128
 # Added to a float, it leaves the nearest integer plus `_INPUT_ZERO` in the lowest byte.
 _ROUNDER = 1.5 * 2**23 + _INPUT_ZERO
 _LEAST_SCALE = 1e-30
-_VECTOR_BYTES = 32
+VECTOR_BYTES = 32
 # oneDNN is the quicker above so many rows, and more for a layer so small that its call counts.
 _FEW_ROWS = 7
 _CALL_COST = 5_000_000  # in products
@@ -71,7 +71,7 @@ class Int8Linear(nn.Module):
         self.register_buffer("codes", codes)
         self.register_buffer("scales", scales)
         self.register_buffer("bias", bias)
-        has_whole_vectors = self.in_features % _VECTOR_BYTES == 0
+        has_whole_vectors = self.in_features % VECTOR_BYTES == 0
         self._few_rows = _FEW_ROWS + _CALL_COST // codes.numel() if has_whole_vectors else 0
 
     @staticmethod
@@ -88,7 +88,7 @@ class Int8Linear(nn.Module):
     @functools.cached_property
     def _aligned(self) -> tuple[Tensor, Tensor]:
         """The codes, where AVX-512 can load them, and scales that change nothing."""
-        is_aligned = self.codes.data_ptr() % _VECTOR_BYTES == 0
+        is_aligned = self.codes.data_ptr() % VECTOR_BYTES == 0
         ones = torch.ones(self.out_features, dtype=torch.bfloat16)
         return self.codes if is_aligned else self.codes.clone(), ones
 

@@ -14,7 +14,7 @@ from elocute.config.components import IMPORTERS
 from elocute.data.cache.folder import cache_path, cached_file
 from elocute.data.cache.keys import fresh_stamp
 from elocute.io.outputs import watching_reads
-from elocute.nn.int8 import has_int8
+from elocute.nn.int8 import VECTOR_BYTES, has_int8
 from elocute.runtime.device_names import check_precision
 from elocute.runtime.devices import PRECISIONS, choose_device
 from elocute.runtime.errors import ElocuteError
@@ -24,7 +24,7 @@ from elocute.store.tensor_files import safetensors_blocks
 from elocute.task.config import TaskConfig
 from elocute.task.origin import expect_method, origin_of
 
-_KEPT_VERSION = 2
+_KEPT_VERSION = 1
 
 
 def device_for(precision: str, name: str) -> torch.device:
@@ -98,7 +98,7 @@ def fill_quantized(model: nn.Module, fill: Callable[[], None], files: Sequence[P
     def write(file: BinaryIO) -> None:
         make()
         tensors = {name: x.contiguous() for name, x in model.state_dict().items()}
-        file.writelines(safetensors_blocks(tensors))
+        file.writelines(safetensors_blocks(tensors, VECTOR_BYTES))
 
     if not files or IMPORTERS.plugin_names():  # nothing tells when a user's importer has changed
         make()

@@ -30,11 +30,19 @@ _DTYPES = {
     torch.bool: "BOOL",
 }  # the widest first, which keeps every tensor aligned
 _ALIGNMENT = 8
+_LENGTH_BYTES = 8  # before the header
 
 
-def safetensors_blocks(tensors: dict[str, Tensor]) -> Iterator[bytes | memoryview]:
-    """The tensors are contiguous, and on the CPU."""
-    names = sorted(tensors, key=lambda name: (list(_DTYPES).index(tensors[name].dtype), name))
+def safetensors_blocks(
+    tensors: dict[str, Tensor], vector_bytes: int = 1
+) -> Iterator[bytes | memoryview]:
+    """The tensors are contiguous, and on the CPU. Those of whole vectors are aligned to one."""
+
+    def rank(name: str) -> tuple[bool, int, str]:
+        tensor = tensors[name]
+        return tensor.nbytes % vector_bytes != 0, list(_DTYPES).index(tensor.dtype), name
+
+    names = sorted(tensors, key=rank)
     header = {}
     offset = 0
     for name in names:
@@ -42,8 +50,8 @@ def safetensors_blocks(tensors: dict[str, Tensor]) -> Iterator[bytes | memoryvie
         span = [offset, offset := offset + tensor.nbytes]
         header[name] = {"dtype": _DTYPES[tensor.dtype], "shape": tensor.shape, "data_offsets": span}
     text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % _ALIGNMENT)
-    yield len(text).to_bytes(8, "little") + text
+    text += b" " * (-(_LENGTH_BYTES + len(text)) % max(_ALIGNMENT, vector_bytes))
+    yield len(text).to_bytes(_LENGTH_BYTES, "little") + text
     for name in names:
         if tensors[name].numel():
             yield tensors[name].detach().flatten().view(torch.uint8).numpy().data
