@@ -1,3 +1,4 @@
+import os
 from typing import Annotated
 
 from typer import Context, Option
@@ -5,6 +6,8 @@ from typer import Context, Option
 from elocute.cli import decoding, options
 from elocute.runtime.lifetime import importing
 from elocute.speech.serving.limits import Limits
+
+_KEPT_KERNELS = "128"
 
 
 def command(
@@ -34,6 +37,9 @@ def command(
 ) -> None:
     """Put a recogniser behind OpenAI's transcription API."""
     chosen = decoding.options_of(context)
+    # oneDNN keeps a kernel for each length that it has met, and so does torch for each thread.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, _KEPT_KERNELS)
 
     with importing():
         from elocute.api.serve import check_access, serve

@@ -10,6 +10,18 @@ from collections.abc import Callable, Iterator
 
 
 @contextlib.contextmanager
+def without_collecting() -> Iterator[None]:
+    """For making many objects that all stay, which the collector would visit again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextlib.contextmanager
 def importing() -> Iterator[None]:
     """For the imports that bring torch in. The garbage collector never visits what they make.
 
@@ -18,12 +30,9 @@ def importing() -> Iterator[None]:
     if "torch" in sys.modules or not gc.isenabled():
         yield
         return
-    gc.disable()
-    try:
+    with without_collecting():
         yield
-    finally:
         gc.freeze()
-        gc.enable()
 
 
 @contextlib.contextmanager

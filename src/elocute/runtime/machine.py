@@ -68,7 +68,13 @@ def reusing_freed_memory() -> Iterator[None]:
     finally:
         libc.mallopt(_MMAP_THRESHOLD, 32 * _MIB)
         libc.mallopt(_TOP_PAD, _MIB // 8)
-        libc.malloc_trim(0)
+        return_freed_memory()
+
+
+def return_freed_memory() -> None:
+    """glibc keeps the holes that each thread leaves in its heap, unless it is told not to."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _gets_signals() -> bool:

@@ -15,6 +15,7 @@ from elocute.data.formats.json_entries import first_character, is_json_lines
 from elocute.io.inflating import unpacked_text
 from elocute.io.text import read_lines
 from elocute.runtime.errors import ElocuteError
+from elocute.runtime.lifetime import without_collecting
 from elocute.runtime.messages import json_text, log
 from elocute.speech.review.decisions import Decision, decided, state_of, text_of
 from elocute.speech.review.utterances import Utterance
@@ -87,7 +88,8 @@ class Store:
         with self._lock, editing(self.paths["kept"]):
             stamps: list[object] = [_stamp(path) for path in self.paths.values()]
             if stamps != self._stamps:
-                self._read()
+                with without_collecting():
+                    self._read()
                 self._stamps = stamps
             yield
 

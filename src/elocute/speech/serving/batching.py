@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from elocute.runtime.machine import return_freed_memory
 from elocute.speech.batch_limit import map_batches
 from elocute.speech.decode.clips import ClipDecoder
 from elocute.speech.decode.segmenting import Clip
@@ -25,6 +26,7 @@ from elocute.speech.serving.errors import Abandoned
 # Clients that were just answered often ask again at once, so the next batch waits for them.
 _WAIT_SHARE = 0.25  # of the time that the last batch took
 _LONGEST_WAIT_SECONDS = 0.1
+_SECONDS_BETWEEN_TIDYING = 10
 
 
 class _Job(NamedTuple):
@@ -59,11 +61,14 @@ class Batcher:
         self._thread.join()
 
     def _run(self) -> None:
-        expected, patience = 0, 0.0
+        expected, patience, tidied = 0, 0.0, time.monotonic()
         while self._wait(expected, patience):
             began = time.monotonic()
             expected = self._run_batch()
             patience = min(_WAIT_SHARE * (time.monotonic() - began), _LONGEST_WAIT_SECONDS)
+            if began - tidied > _SECONDS_BETWEEN_TIDYING:
+                return_freed_memory()
+                tidied = began
 
     def _wait(self, expected: int, patience: float) -> bool:
         """For that many requests, and after `patience` for any. False if none will come."""
