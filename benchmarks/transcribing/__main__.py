@@ -114,7 +114,7 @@ def main() -> None:
         quickest = [min(outcomes) for outcomes in zip(*rounds, strict=True)]
         for name, (seconds, megabytes, wer) in zip(commands, quickest, strict=True):
             ratio = seconds / quickest[0].seconds
-            print(f"  {name:26}{seconds:7.2f} s{ratio:6.2f}x{megabytes:7.0f} MB  WER {wer:.1%}")
+            print(f"  {name:28}{seconds:7.2f} s{ratio:6.2f}x{megabytes:7.0f} MB  WER {wer:.1%}")
         sys.stdout.flush()
 
 

@@ -34,18 +34,23 @@ def faster_whisper(folder, clips):
         yield "".join(segment.text for segment in model.transcribe(clip, **options)[0])
 
 
-def faster_whisper_batched(folder, clips):
+def faster_whisper_batched(folder, clips, options=GREEDY):
     from faster_whisper import BatchedInferencePipeline
 
     pipeline = BatchedInferencePipeline(_faster_whisper(folder))
     if len(clips) == 1:
-        return ["".join(x.text for x in pipeline.transcribe(clips[0], **GREEDY)[0])]
+        return ["".join(x.text for x in pipeline.transcribe(clips[0], **options)[0])]
     ends = np.cumsum([0, *map(len, clips)]) / RATE
     spans = [{"start": start, "end": end} for start, end in itertools.pairwise(ends)]
     texts = [""] * len(clips)
-    for x in pipeline.transcribe(np.concatenate(clips), clip_timestamps=spans, **GREEDY)[0]:
+    for x in pipeline.transcribe(np.concatenate(clips), clip_timestamps=spans, **options)[0]:
         texts[ends.searchsorted(x.start + 0.01) - 1] += x.text
     return texts
+
+
+def faster_whisper_timestamps(folder, clips):
+    """Batched. Without timestamps, it leaves out whole sentences of a long file."""
+    return faster_whisper_batched(folder, clips, GREEDY | LONG_FORM)
 
 
 def whisper_cpp(folder, clips, cuts_context=False):
@@ -102,6 +107,7 @@ def sherpa_onnx(folder, clips):
 PEERS = {
     "faster-whisper": (faster_whisper, "ctranslate2"),
     "faster-whisper-batched": (faster_whisper_batched, "ctranslate2"),
+    "faster-whisper-timestamps": (faster_whisper_timestamps, "ctranslate2"),
     "whisper.cpp": (whisper_cpp, "ggml"),
     "whisper.cpp-short-context": (whisper_cpp_short_context, "ggml"),
     "sherpa-onnx": (sherpa_onnx, "sherpa-onnx"),

@@ -156,12 +156,13 @@ def model_of(context: Context, name: str, **instead: Any) -> Any:
     """Loaded as the command's options ask."""
     with importing():
         from elocute.run.loading import load
-        from elocute.runtime.machine import reusing_freed_memory
+        from elocute.runtime.machine import return_freed_memory, reusing_freed_memory
         from elocute.runtime.spinning import sharing_cores
 
     keys = ("device", "checkpoint", "average", "task", "precision", "language")
     given = {key: context.params[key] for key in keys if key in context.params}
     model = load(name, may_quantize="precision" in given, **given | instead)
+    return_freed_memory()  # what reading the model needed
     context.with_resource(sharing_cores())
     context.with_resource(reusing_freed_memory())
     return model

@@ -24,9 +24,7 @@ _INPUT_ZERO = 128
 _ROUNDER = 1.5 * 2**23 + _INPUT_ZERO
 _LEAST_SCALE = 1e-30
 VECTOR_BYTES = 32
-# oneDNN is the quicker above so many rows, and more for a layer so small that its call counts.
-_FEW_ROWS = 7
-_CALL_COST = 5_000_000  # in products
+_FEW_ROWS = 20  # oneDNN lays the weights out anew at each call, which pays only for more
 ROWS_IN_A_PART = 4096  # of an output layer; oneDNN is half as quick with the whole of a large one
 _EXACT_LOGITS = 16  # for each state
 
@@ -71,8 +69,7 @@ class Int8Linear(nn.Module):
         self.register_buffer("codes", codes)
         self.register_buffer("scales", scales)
         self.register_buffer("bias", bias)
-        has_whole_vectors = self.in_features % VECTOR_BYTES == 0
-        self._few_rows = _FEW_ROWS + _CALL_COST // codes.numel() if has_whole_vectors else 0
+        self._few_rows = 0 if self.in_features % VECTOR_BYTES else _FEW_ROWS
 
     @staticmethod
     def of(weight: Tensor, bias: Tensor | None = None) -> "Int8Linear":
