@@ -20,6 +20,9 @@ from elocute.speech.frontend import Frontend
 # The most in a batch for inference. A GPU's is for a large card, and `BatchLimit` cuts it to fit.
 _BATCH_SECONDS = {"cpu": 100, "cuda": 1600}
 _BATCH_WINDOWS = {"cpu": 8, "cuda": 64}
+# Each step of a decoder reads all its weights, however few utterances share it.
+_SEARCHED_TOGETHER = 16
+_MOST_SEARCHED_SECONDS = 240
 # The numbers that a block holds at once in inference, as a multiple of its input's.
 _ACTIVATIONS = 32
 _FEATURE_BYTES = 64  # for each sample: overlapping windows, and their complex spectra
@@ -131,6 +134,9 @@ class SpeechModel(nn.Module):
         if kind == "cuda" and processes > 1:
             most_seconds = min(most_seconds, float(seconds.sum()) / processes)
             most_windows = min(most_windows, math.ceil(len(seconds) / processes))
+        if kind == "cpu" and self.cached_layers() and len(seconds):
+            wanted = _SEARCHED_TOGETHER * float(np.median(seconds))
+            most_seconds = min(max(wanted, most_seconds), _MOST_SEARCHED_SECONDS)
         if self.frontend.is_padded:
             size = size or most_windows
         return inference_batches(seconds, size, most_seconds)
