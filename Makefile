@@ -8,6 +8,7 @@ IN_PEERS := PYTHONPATH=src:. $(PEERS)/bin/python
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile --maxprocesses 8
 
 .PHONY: demo test test-thorough test-slow test-gpu fuzz lint docs bench bench-gpu bench-training
+.PHONY: bench-transcribing
 .PHONY: test-newest test-lowest test-lowest-onnx gpu-bundle gpu-report gpu-rehearsal
 
 demo: $(VENV)/.demo
@@ -67,9 +68,15 @@ bench-training: $(VENV)/.dev $(PEERS)/.installed
 	$(BIN)/python -m benchmarks.data_parallel $(ELOCUTE_TEST_DATA)/wikitext/train.txt
 	$(BIN)/python -m benchmarks.saving $(ELOCUTE_TEST_DATA)/wikitext/train.txt
 	$(BIN)/python -m benchmarks.whisper $(ELOCUTE_TEST_DATA)/speechocean
+	$(BIN)/python -m benchmarks.steps peak $(ELOCUTE_TEST_DATA)
+	$(BIN)/python -m benchmarks.steps shared $(ELOCUTE_TEST_DATA)
 	$(BIN)/python -m benchmarks.tagging $(ELOCUTE_TEST_DATA)/wnut17
 	$(BIN)/python -m benchmarks.parakeet loss
 	$(BIN)/python -m benchmarks.parakeet step $(ELOCUTE_TEST_DATA)/librispeech/sample.jsonl
+
+MODEL ?= openai/whisper-base
+bench-transcribing: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.transcribing $(MODEL) $(ELOCUTE_TEST_DATA) build/exports/$(notdir $(MODEL))
 
 GPU_PYTHON ?= 3.12
 gpu-bundle: $(VENV)/.demo

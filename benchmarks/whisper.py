@@ -1,15 +1,11 @@
-"""Whisper: training against transformers' Seq2SeqTrainer, and decoding against faster-whisper.
+"""Training Whisper, against transformers' Seq2SeqTrainer.
 
-Training. Each trains all of whisper-tiny's weights in float32 with fused AdamW, on the same
-utterances in the same batches. The Trainer pads them to 30 s, and its features are ready made. Ours
-are read, augmented and laid out within the time, with the usual share of whole windows and of
-rehearsal. Only the utterances' own seconds count, and not those that fill a window or are
-rehearsed. They take turns, several of our steps to one of the Trainer's, so that drift in the
-machine's speed falls on both.
-
-Decoding. A fine-tuned run and its export transcribe the same samples, greedily, in float32, with
-the language given and no timestamps. faster-whisper is timed on one file at a time, as it is used,
-and batched; the quicker counts. They take turns too.
+Each trains all of whisper-tiny's weights in float32 with fused AdamW, on the same utterances in the
+same batches. The Trainer pads them to 30 s, and its features are ready made. Ours are read,
+augmented and laid out within the time, with the usual share of whole windows and of rehearsal. Only
+the utterances' own seconds count, and not those that fill a window or are rehearsed. They take
+turns, several of our steps to one of the Trainer's, so that drift in the machine's speed falls on
+both.
 """
 
 import argparse
@@ -18,13 +14,9 @@ import tempfile
 import time
 from pathlib import Path
 
-import ctranslate2
-import faster_whisper
-import numpy as np
 import torch
 import transformers
 
-import elocute
 from elocute.data.audio.reading import read_audio
 from elocute.data.corpus.corpus import Corpus
 
@@ -32,7 +24,6 @@ SOURCE = "openai/whisper-tiny"
 BATCH_SIZE = 12
 ROUNDS = 5  # and one before them, to warm up
 OUR_STEPS_A_ROUND = 12
-CLIPS_A_ROUND = 24
 
 
 def their_batch(processor, examples: list) -> dict[str, torch.Tensor]:
@@ -114,56 +105,8 @@ def training(manifest: Path, folder: Path) -> str:
     return f"training: elocute {fast:.1f} audio s/s, Trainer {slow:.1f}, ratio {fast / slow:.1f}"
 
 
-def decoding(run: Path, manifest: Path, folder: Path) -> str:
-    model = elocute.load(run)
-    elocute.export(model, "hf", folder / "hf")
-    files = ["tokenizer.json", "preprocessor_config.json"]
-    converter = ctranslate2.converters.TransformersConverter(str(folder / "hf"), copy_files=files)
-    peer = faster_whisper.WhisperModel(
-        converter.convert(str(folder / "ctranslate2")),
-        "cpu",
-        compute_type="float32",
-        cpu_threads=torch.get_num_threads(),
-    )
-    options = {"language": "en", "beam_size": 1, "temperature": 0, "without_timestamps": True}
-
-    def one_by_one(clips: list[np.ndarray]) -> list:
-        return [list(peer.transcribe(clip, **options)[0]) for clip in clips]
-
-    def batched(clips: list[np.ndarray]) -> list:
-        ends = np.cumsum([0, *map(len, clips)]) / 16_000
-        spans = [{"start": start, "end": end} for start, end in itertools.pairwise(ends)]
-        pipeline = faster_whisper.BatchedInferencePipeline(peer)
-        return list(pipeline.transcribe(np.concatenate(clips), clip_timestamps=spans, **options)[0])
-
-    def ours(clips: list[np.ndarray]) -> list:
-        return model.transcribe(clips, beam=1)
-
-    audio = [read_audio(x.audio, 16_000) for x in Corpus([manifest]).sample(ROUNDS * CLIPS_A_ROUND)]
-    seconds = dict.fromkeys([ours, one_by_one, batched], 0.0)
-    for transcribe in seconds:
-        transcribe(audio[:2])
-    for first, transcribe in itertools.product(range(ROUNDS), seconds):
-        began = time.perf_counter()
-        transcribe(audio[first::ROUNDS])
-        seconds[transcribe] += time.perf_counter() - began
-    fast, *slow = (sum(map(len, audio)) / 16_000 / spent for spent in seconds.values())
-    return (
-        f"decoding: elocute {fast:.1f} audio s/s, faster-whisper {slow[0]:.1f} and batched "
-        f"{slow[1]:.1f}, ratio {fast / max(slow):.1f}"
-    )
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="a folder with train.jsonl and test.jsonl")
-    parser.add_argument("--run", type=Path, help="a whisper-tiny tuned on it; if none, one is made")
-    flags = parser.parse_args()
-    train = flags.corpus / "train.jsonl"
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        print(training(train, scratch / "steps"), flush=True)
-        tuned = flags.run or elocute.train(
-            "finetune", f"model.init={SOURCE}", "train.minutes=10", data=train, out=scratch / "run"
-        )
-        print(decoding(tuned, flags.corpus / "test.jsonl", scratch))
+    parser.add_argument("corpus", type=Path, help="a folder with a train.jsonl")
+    with tempfile.TemporaryDirectory() as scratch:
+        print(training(parser.parse_args().corpus / "train.jsonl", Path(scratch)))

@@ -36,7 +36,7 @@ Model = Annotated[
 ]
 Texts = Annotated[list[str], Argument(metavar="TEXT...", help="Texts; - for each line of stdin.")]
 Json = Annotated[bool, Option("--json", help="Write JSON to stdout.")]
-Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1, ...")]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1, mps, ...")]
 Precision = Annotated[
     str, Option(help="fp32, fp16, bf16 or int8. auto is the quickest that suits the model.")
 ]
