@@ -166,6 +166,14 @@ def test_what_was_quantised_is_kept_until_the_weights_change(gentle, tmp_path, m
     assert digest() == second
 
 
+def test_two_checkpoints_of_one_run_are_not_taken_for_each_other(settings, tmp_path):
+    with torch.enable_grad():
+        elocute.train("conformer-tiny", *settings, "checkpoint.every_steps=3", out=tmp_path / "run")
+    checkpoints = list((tmp_path / "run/checkpoints").glob("step-*"))
+    digests = {weights_digest(elocute.load(x, precision="int8")) for x in checkpoints}
+    assert len(digests) == len(checkpoints) > 1
+
+
 def test_a_quantised_model_is_not_exported(gentle, tmp_path):
     with pytest.raises(elocute.ElocuteError, match="is loaded in int8"):
         elocute.export(elocute.load(gentle, precision="int8"), "hf", tmp_path / "out")

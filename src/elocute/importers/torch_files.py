@@ -29,6 +29,7 @@ def read_torch_file(path: Path) -> Any:
 
 def read_saved(file: IO[bytes], path: Path) -> Any:
     """What `torch.save` wrote in a file that is at `path`, or in the archive there."""
+    note_reads(lambda: [path])
     with _damage_named(path):
         if zipfile.is_zipfile(file):  # torch itself ignores the checksums
             with zipfile.ZipFile(file) as archive:

@@ -25,6 +25,7 @@ from elocute.task.config import TaskConfig
 from elocute.task.origin import expect_method, origin_of
 
 _KEPT_VERSION = 1
+_WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".nemo")
 
 
 def device_for(precision: str, name: str) -> torch.device:
@@ -74,7 +75,7 @@ def quantize(model: nn.Module) -> None:
 
 @contextlib.contextmanager
 def files_read() -> Iterator[list[Path]]:
-    """Collects the files of weights that an importer reads meanwhile."""
+    """Collects the files that an importer reports as read meanwhile."""
     files: list[Path] = []
     with watching_reads(lambda paths: files.extend(map(Path, paths))):
         yield files
@@ -100,7 +101,8 @@ def fill_quantized(model: nn.Module, fill: Callable[[], None], files: Sequence[P
         tensors = {name: x.contiguous() for name, x in model.state_dict().items()}
         file.writelines(safetensors_blocks(tensors, VECTOR_BYTES))
 
-    if not files or IMPORTERS.plugin_names():  # nothing tells when a user's importer has changed
+    # Nothing tells when weights that went unreported have changed, or a user's importer has.
+    if not any(file.suffix in _WEIGHT_SUFFIXES for file in files) or IMPORTERS.plugin_names():
         make()
         return
     try:
