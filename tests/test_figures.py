@@ -17,7 +17,7 @@ from elocute.data.corpus.readers.entries import LABEL_KEYS, TEXT_KEYS
 from elocute.data.loader.feature_cache import FeatureCache
 from elocute.exporters.base import Findings
 from elocute.runtime.errors import ElocuteError
-from elocute.speech.sherpa.exporter import _report_error_rates
+from elocute.speech.asr.export_scores import Baseline, ScoredSample
 from elocute.task.origin import origin_of
 from elocute.text.tagging.spans import TagScheme
 from tests.corpora import (
@@ -185,14 +185,13 @@ def test_an_exports_rates_are_decoded_and_normalised_as_evals(run, manifest):
     config = origin_of(model).config
     config = replace_keys(config, decode=replace_keys(config.decode, hot_words=["re :30"]))
     findings = Findings()
-    _report_error_rates(model, config, Corpus([test], config.data), 6, spoken, findings)
+    sample = ScoredSample(Corpus([test], config.data), 6, is_given=False)
+    Baseline(model, config, sample).compare("sherpa-onnx", spoken, findings)
     scores = findings.facts["validation"]
     assert scores["sherpa-onnx"]["wer"] == 1  # this run's `eval` tells the cases apart
-    assert (
-        scores["PyTorch"]["wer"]
-        == elocute.evaluate(run, test, hot_words=["re :30"]).metrics["wer"]
-        > 1
-    )
+    # No export holds the run's hot words, so neither does the figure beside it.
+    favouring = elocute.evaluate(run, test, hot_words=["re :30"]).metrics["wer"]
+    assert scores["PyTorch"]["wer"] == elocute.evaluate(run, test).metrics["wer"] != favouring
 
 
 def test_compare_counts_the_errors_of_corrected_texts(run, manifest):

@@ -32,11 +32,21 @@ def test_every_sample_is_heard_once_and_traced_to_its_time(seed):
         assert restored[-1].end == pytest.approx(clip.end)
 
 
-def test_a_word_stays_on_one_side_of_a_gap_and_a_doubt_spans_it():
+@pytest.mark.parametrize(
+    ("texts", "times", "expected"),
+    [
+        ("so then on", (2.0, 3.2), (2.0, 3.0)),
+        ("so then on", (2.9, 3.5), (20.0, 20.5)),
+        ("so then. On", (2.9, 3.5), (2.9, 3.0)),  # the last of its sentence
+        ("so. Then on", (2.0, 3.2), (20.0, 20.2)),  # the first of its sentence
+    ],
+)
+def test_a_word_stays_on_one_side_of_a_gap_and_a_doubt_spans_it(texts, times, expected):
     (clip,) = fill_windows("call", [(1.0, np.ones(200)), (20.0, np.ones(200))], RATE, 30)
-    words = [Word("before", 2.0, 3.2), Word("after", 2.9, 3.5)]
+    spans = (1.0, 2.0), times, (3.5, 4.0)
+    words = [Word(text, *span) for text, span in zip(texts.split(), spans, strict=True)]
     heard = restore_gaps(Transcript("", words, [], doubts=[Doubt(1, 5, "loop")]), clip)
-    assert heard.words == [("before", 2.0, 3.0), ("after", 20.0, 20.5)]
+    assert [(x.start, x.end) for x in heard.words] == [(1.0, 2.0), expected, (20.5, 21.0)]
     assert heard.doubts == (Doubt(1, 22, "loop"),)
 
 

@@ -62,7 +62,7 @@ def test_a_trained_model_beats_unigrams_and_fills_masks(bert_run, text_file, elo
     assert [gap[0]["token"] for gap in filled["masks"]] == ["dog", "all"]
     assert "there is no [MASK]" in elocute_cli("fill-mask", bert_run, "no gap")[2]
     refusal = f"transcribe needs a recogniser; {bert_run} is a run of the task pretrain"
-    assert refusal in elocute_cli("transcribe", bert_run, "a.wav")[2]
+    assert refusal in elocute_cli("transcribe", bert_run, __file__)[2]
     model = elocute.load(bert_run)
     right, wrong = model.pseudo_log_likelihoods(["the cat sat down .", "the sat cat down ."])
     assert right > wrong + 3
