@@ -122,7 +122,8 @@ def test_wandb_keeps_one_run_across_jobs(tmp_path, home, warnings, capfd):
     two_jobs(wandb_logger, tmp_path)
     assert not warnings
     output = capfd.readouterr()
-    assert (output.out, "wandb:" in output.err) == ("", False)
+    assert output.out == ""
+    assert "wandb:" not in output.err
 
     runs = [records[0] for records in wandb_jobs(tmp_path, "run")]
     assert [run.run_id for run in runs] == [run_id(tmp_path, "wandb")] * 2

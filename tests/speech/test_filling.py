@@ -16,7 +16,7 @@ def test_every_sample_is_heard_once_and_traced_to_its_time(seed):
     stretches, position = [], 0
     for _ in range(30):
         position += int(random.choice([0, 0, 150, 4000]))
-        count = int(random.integers(20, 1500))
+        count = int(random.integers(200, 1500))
         # Each sample tells its own position.
         stretches.append((position / RATE, 1e6 + np.arange(position, position + count)))
         position += count
@@ -53,3 +53,9 @@ def test_a_word_stays_on_one_side_of_a_gap_and_a_doubt_spans_it(texts, times, ex
 def test_a_far_quieter_speaker_gets_windows_of_their_own():
     stretches = [(2.0 * x, np.full(200, level)) for x, level in enumerate([1, 0.3, 0.05, 0.03, 1])]
     assert [clip.start for clip in fill_windows("call", stretches, RATE, 30)] == [0, 4, 8]
+
+
+def test_a_short_sound_between_two_gaps_is_left_to_the_guards():
+    counts = {0.0: 200, 10.0: 200, 12.0: 50, 20.0: 90, 30.0: 200, 40.0: 200}
+    stretches = [(start, np.ones(count)) for start, count in counts.items()]
+    assert [clip.start for clip in fill_windows("call", stretches, RATE, 30)] == [0, 20, 30]

@@ -15,8 +15,16 @@ from elocute.speech.decode.vad import are_as_loud
 from elocute.speech.decode.words import Word
 
 PAUSE_SECONDS = 0.3  # shorter than the usual, so that there are more places to end a window
+# A shorter sound may be a sneeze, which the guards can tell only in a clip of its own.
+_LEAST_SPLICED_SECONDS = 2
 _TICK = 0.001
 _Timed = TypeVar("_Timed", Word, Doubt)
+
+
+def _skipped(stretch: Stretch, next_start: float, rate: int) -> int:
+    """The samples between a stretch and the next."""
+    start, samples = stretch
+    return round((next_start - start) * rate) - len(samples)
 
 
 def _spliced(name: str, stretches: Sequence[Stretch], rate: int) -> Clip:
@@ -24,7 +32,7 @@ def _spliced(name: str, stretches: Sequence[Stretch], rate: int) -> Clip:
     gaps = []
     for (before, samples), (after, _) in itertools.pairwise(stretches):
         position += len(samples) / rate
-        if skipped := round((after - before) * rate) - len(samples):
+        if skipped := _skipped((before, samples), after, rate):
             gaps.append(Gap(position, skipped / rate))
     samples = np.concatenate([samples for _, samples in stretches])
     return Clip(name, start, samples, rate, gaps=tuple(gaps))
@@ -35,14 +43,19 @@ def fill_windows(
 ) -> Iterator[Clip]:
     """Splices stretches together for as long as they fit and are about as loud."""
     held: list[Stretch] = []
-    loudest = np.zeros(0, np.float32)
+
+    def has_room_for(start: float, samples: np.ndarray) -> bool:
+        so_far = np.concatenate([x for _, x in held])
+        if len(so_far) + len(samples) > window_seconds * rate or not are_as_loud(so_far, samples):
+            return False
+        touches = not _skipped(held[-1], start, rate)
+        return touches or min(len(so_far), len(samples)) >= _LEAST_SPLICED_SECONDS * rate
+
     for start, samples in stretches:
-        fits = sum(len(x) for _, x in held) + len(samples) <= window_seconds * rate
-        if held and not (fits and are_as_loud(loudest, samples)):
+        if held and not has_room_for(start, samples):
             yield _spliced(name, held, rate)
-            held, loudest = [], loudest[:0]
+            held.clear()
         held.append((start, samples))
-        loudest = np.append(loudest, np.abs(samples).max(initial=0))
     if held:
         yield _spliced(name, held, rate)
 
