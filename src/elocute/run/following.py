@@ -8,7 +8,7 @@ from torch import Tensor
 
 from elocute.config.registry import NAME_PATTERN
 from elocute.run.evaluating import Scoring
-from elocute.run.loading import build_stored_model, load_weights
+from elocute.run.loading import build_stored_model, load_weights, model_config
 from elocute.run.resolve.task_configs import task_names
 from elocute.runtime.devices import choose_device
 from elocute.runtime.errors import ElocuteError
@@ -32,7 +32,10 @@ def _weights_scorer(
 ) -> Callable[[dict[str, Tensor]], dict[str, float]]:
     """Weights -> scores, named as the trainer names them. Without `task`, all tasks count."""
     names = [task] if task else task_names(folder.draft())
-    models = {name: build_stored_model(folder, name).to(choose_device(device)) for name in names}
+    models = {
+        name: build_stored_model(folder, name, model_config(folder, name)).to(choose_device(device))
+        for name in names
+    }
     scorers = {name: scoring.scorer(model) for name, model in models.items()}
 
     def scores(weights: dict[str, Tensor]) -> dict[str, float]:

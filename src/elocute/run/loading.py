@@ -85,12 +85,11 @@ def _load_run(
     weights = select_weights(folder, checkpoint, average)
     config = model_config(folder, task)
     is_int8 = takes_int8(config)
-    build = functools.partial(config.build_model, folder.task_folder(task))
-    with no_larger_than(weights, str(folder)), preserve_random_state():
-        model = (build_without_weights(build, _CPU) if is_int8 else build()).eval()
+    with no_larger_than(weights, str(folder)):
+        model = build_stored_model(folder, task, config, is_empty=is_int8)
     load_weights(model, weights, folder, task)
     steps = tuple(candidate_steps(folder, checkpoint)[:average])
-    set_origin(model, Origin(folder.path, config, load, task, steps))
+    set_origin(model, origin_of(model)._replace(steps=steps))
     warn_if_worse(folder, checkpoint)
     if is_int8:
         quantize(model)
@@ -198,10 +197,12 @@ def model_config(folder: RunFolder, task: str | None) -> TaskConfig:
     return build_task_config(dataclasses.replace(draft, settings=settings), task)
 
 
-def build_stored_model(folder: RunFolder, task: str | None) -> nn.Module:
+def build_stored_model(
+    folder: RunFolder, task: str | None, config: TaskConfig, is_empty: bool = False
+) -> nn.Module:
+    build = functools.partial(config.build_model, folder.task_folder(task))
     with preserve_random_state():
-        config = model_config(folder, task)
-        model = config.build_model(folder.task_folder(task)).eval()
+        model = (build_without_weights(build, _CPU) if is_empty else build()).eval()
     set_origin(model, Origin(folder.path, config, load, task))
     return model
 

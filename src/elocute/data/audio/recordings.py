@@ -5,7 +5,7 @@ import dataclasses
 import io
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, NoReturn, Protocol
 
@@ -44,7 +44,7 @@ class Recording(Protocol):
     def blocks(self, rate: int) -> Iterator[np.ndarray]:
         """As `read`, but a few seconds at a time."""
 
-    def channels(self) -> list["Recording"]:
+    def channels(self) -> Sequence["Recording"]:
         """Each as a recording of its own."""
 
 
@@ -71,17 +71,16 @@ class FileRecording:
     def blocks(self, rate: int) -> Iterator[np.ndarray]:
         return read_blocks(self.name, rate, self.offset, self.duration, self.channel)
 
-    def channels(self) -> list[Recording]:
+    def channels(self) -> list["FileRecording"]:
         count = probe(self.name, exact=False).channels
         return [dataclasses.replace(self, channel=channel) for channel in range(count)]
 
 
 def each_channel_of(path: str) -> list[FileRecording]:
     try:
-        count = probe(path, exact=False).channels
+        return FileRecording(path).channels()
     except ElocuteError:  # reading it will say so, and cost no other file its turn
-        count = 1
-    return [FileRecording(path, channel=channel) for channel in range(count)]
+        return [FileRecording(path, channel=0)]
 
 
 @dataclass(frozen=True)

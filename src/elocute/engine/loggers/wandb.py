@@ -12,13 +12,15 @@ from typing import Annotated, Any, Literal
 from elocute.config.section import OneOrMore
 from elocute.engine.loggers import tracking
 from elocute.engine.loggers.base import Logger, LoggerConfig
+from elocute.runtime.environment import default_variables
 from elocute.runtime.errors import ElocuteError, import_extra
 from elocute.runtime.messages import log
 from elocute.scoring.evaluation import Sample
 from elocute.store.metrics_log import Record
 
 _ID_FILE = "wandb.json"
-_NO_WEAVE = "WANDB_DISABLE_WEAVE"
+# W&B would advertise its tracer of LLM calls, or start it, in a program that makes any.
+_NO_WEAVE = {"WANDB_DISABLE_WEAVE": "true"}
 _INTERRUPTED = 255  # the exit code that W&B shows as killed
 
 
@@ -31,18 +33,6 @@ def _table(samples: Sequence[Sample]) -> str:
     table = "".join(f"<tr>{row}</tr>" for row in rows)
     page = f'<meta charset="utf-8"><table style="white-space: pre-wrap">{table}</table>'
     return tracking.encodable(page)
-
-
-@contextlib.contextmanager
-def _without_weave() -> Iterator[None]:
-    """W&B would advertise its tracer of LLM calls, or start it, in a program that makes any."""
-    is_chosen = _NO_WEAVE in os.environ
-    os.environ.setdefault(_NO_WEAVE, "true")
-    try:
-        yield
-    finally:
-        if not is_chosen:
-            del os.environ[_NO_WEAVE]
 
 
 class WandbConfig(LoggerConfig):
@@ -74,7 +64,7 @@ class WandbLogger(Logger):
         tidy_up = self._make_tidy_up()
         self._sender = tracking.Sender("W&B")
         try:
-            with _without_weave():
+            with default_variables(_NO_WEAVE):
                 self._run = self._start(folder.absolute(), run_id, settings)
         except Exception as error:
             self._sender.close(tidy_up)

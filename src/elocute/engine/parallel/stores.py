@@ -6,11 +6,11 @@ import ipaddress
 import os
 import socket
 import sys
-from collections.abc import Iterator
 
 import psutil
 from torch.distributed import TCPStore
 
+from elocute.runtime.environment import default_variables
 from elocute.runtime.errors import ElocuteError
 
 LOOPBACK = "127.0.0.1"
@@ -64,13 +64,6 @@ def interface_variables(address: str) -> dict[str, str]:
     return {key: value for key, value in variables.items() if key not in os.environ}
 
 
-@contextlib.contextmanager
-def through_interface(address: str) -> Iterator[None]:
+def through_interface(address: str) -> contextlib.AbstractContextManager[None]:
     """Only for this run: the next one of this process, or of a child, may meet elsewhere."""
-    variables = interface_variables(address)
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for key in variables:
-            os.environ.pop(key, None)
+    return default_variables(interface_variables(address))

@@ -62,6 +62,8 @@ def fill_windows(
 
 def restore_gaps(transcript: Transcript, clip: Clip) -> Transcript:
     """With the recording's times in place of the clip's. No word is drawn out over a gap."""
+    if not clip.gaps:
+        return transcript
     edges = [-math.inf, *(gap.at for gap in clip.gaps), math.inf]
     shifts = list(itertools.accumulate((gap.seconds for gap in clip.gaps), initial=0.0))
 
@@ -73,9 +75,6 @@ def restore_gaps(transcript: Transcript, clip: Clip) -> Transcript:
 
     def gaps_before(time: float) -> int:
         return bisect.bisect(edges, time) - 1
-
-    if not clip.gaps:
-        return transcript
 
     def anchor(before: Word | None, word: Word, following: Word | None) -> float:
         """Attention draws a word out over a splice. Its sentence tells which side it is on."""

@@ -115,7 +115,7 @@ def _is_shard(file: Path) -> bool:
 
 
 def has_own_readers() -> bool:
-    return READERS.names() != READERS.built_in_names()
+    return bool(READERS.plugin_names())
 
 
 def _named_reader(name: str | None) -> Reader | None:
