@@ -12,8 +12,15 @@ import torch
 
 import elocute
 from benchmarks.gpu import families, memory
+from elocute.data.tokenizers.characters import Characters
 from elocute.engine.step.memory import fit_in_memory
 from elocute.run import starting
+from elocute.speech.heads.autoregressive import transformer
+from elocute.speech.heads.autoregressive.head import AttentionConfig
+from elocute.speech.heads.autoregressive.search import Searcher
+from elocute.speech.search.fusion import Fusion
+from elocute.speech.search.hot_words import HotWords
+from elocute.speech.search.options import DecodeConfig
 from tests.gpu.simulator import A100, GPU, HOPPER, T4, aten, simulate_gpu
 
 
@@ -81,6 +88,30 @@ def waits_in_searches(whisper, folder):
         waits = len(set(steps)) + sum("autoregressive" in x for x in GPU.slow_uploads)
         seen.append({"steps": len(steps), "waits": waits})
     return seen
+
+
+def searches_through_graphs():
+    """What each device finds, while the cache grows and the utterances end at different times."""
+    GPU.become(A100)
+    torch.manual_seed(0)
+    head = AttentionConfig(kind="attention", blocks=1, heads=2, positions=30)
+    head = head.build(16, Characters("abcdef", has_unknown=False), 0.0).eval()
+    head.prompt_format.suppressed = [head.prompt_format.end]
+    frames, lengths = 3 * torch.randn(3, 9, 16), torch.tensor([9, 4, 6])
+    prompts = [[0] * 20, [0], [0] * 10]  # which leave room for 10, 29 and 20 tokens
+    seen, replays = {}, GPU.replays
+    for device in ("cpu", "cuda"):
+        head.to(device)
+        found = seen[device] = []
+        for beam in (1, 3):
+            state = head.decoder.start(frames.to(device), lengths.to(device))
+            config, place = DecodeConfig(beam=beam, guards=False), torch.empty(0).to(device).device
+            searcher = Searcher(head.decoder, state, head.prompt_format, prompts, config, place)
+            with torch.no_grad(), mock.patch.object(transformer, "_CACHED_TOKENS", 3):
+                fusion = Fusion(HotWords([], 7, place))
+                beams = searcher.beam(fusion) if beam > 1 else [searcher.greedy()]
+            found += [x for candidates in beams for x in candidates]
+    return seen | {"replays": GPU.replays - replays}
 
 
 def finetuning_on_t4(whisper, folder):
@@ -159,6 +190,7 @@ def other_cards(recipes, folder):
         "lstm": {name: error for name, (_, error) in lstms.items()},
         "hopper": attention_on_hopper(recipes, whisper, folder),
         "searches": waits_in_searches(whisper, folder),
+        "graphs": searches_through_graphs(),
         "t4": finetuning_on_t4(whisper, folder),
         "little memory": scoring_in_little_memory(whisper, folder),
         "runs out": steps_in_little_memory(recipes["Conformer transducer"], folder),

@@ -248,12 +248,38 @@ _CUDA_ONLY = {
 }
 
 
+class _CudaGraph:
+    """A replay runs the operators that were captured, on the same tensors, and no Python."""
+
+    def capture_begin(self, *_, **__):
+        self._calls = GPU.captured = []
+        self._waits = len(GPU.reads), len(GPU.slow_uploads)
+
+    def capture_end(self):
+        GPU.captured = None
+        if self._waits != (len(GPU.reads), len(GPU.slow_uploads)):
+            raise RuntimeError("operation not permitted when stream is capturing")
+
+    def pool(self):
+        return None
+
+    def replay(self):
+        GPU.replays += 1
+        with torch.utils._python_dispatch._disable_current_modes():
+            for call, kept in self._calls:
+                for old, new in zip(kept, tree_leaves(call()), strict=True):
+                    if old.data_ptr() != new.data_ptr():
+                        old.copy_(new)
+
+
 class _Gpu(TorchDispatchMode):
     def __init__(self):
         super().__init__()
         self.reads = []  # of the device's values, each with its place in the source
         self.slow_uploads = []  # copies to it that wait for all its earlier work
         self.operators = set()
+        self.captured = None  # during a graph's capture, each call with its results
+        self.replays = 0
         self.attentions = []  # the backend that Hopper would take for each
         self.lacking = None  # on a Mac, the operators that it has no kernel for
         self.refused = []  # by a Mac
@@ -352,7 +378,10 @@ class _Gpu(TorchDispatchMode):
             self._note(operator, args, kwargs)
         with torch.autocast("cpu", enabled=False):
             run = _CUDA_ONLY.get(operator, operator)
-            result = run(*tree_map(_held, args), **tree_map(_held, kwargs))
+            call = functools.partial(run, *tree_map(_held, args), **tree_map(_held, kwargs))
+            result = call()
+        if self.captured is not None:
+            self.captured.append((call, tree_leaves(result)))
         if self.lacking is not None:
             self._note_refusals(operator, result if to_device else ())
         if not to_device:
@@ -376,10 +405,12 @@ def _pretend_to_have_cuda():
         "is_bf16_supported": True,
         "is_current_stream_capturing": False,
         "device": contextlib.nullcontext(),
+        "stream": contextlib.nullcontext(),
     }
-    idle = "_lazy_init", "set_device", "set_rng_state", "synchronize"
+    idle = "_lazy_init", "set_device", "set_rng_state", "synchronize", "Stream"
     for name, answer in (answers | dict.fromkeys(idle)).items():
         setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
+    torch.cuda.CUDAGraph = _CudaGraph
     torch.cuda.get_device_capability = lambda *_: GPU.capability
     torch.cuda.get_device_properties = lambda *_: types.SimpleNamespace(
         multi_processor_count=1, total_memory=GPU.memory, major=GPU.capability[0]

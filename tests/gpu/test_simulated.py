@@ -67,6 +67,13 @@ def test_whispers_searches_do_not_wait_at_each_token(seen):
         assert 3 * search["waits"] < search["steps"]
 
 
+def test_a_search_through_cuda_graphs_finds_what_the_cpu_does(seen):
+    graphs = seen["graphs"]
+    assert graphs["replays"] > 50
+    for (tokens, score, _), expected in zip(graphs["cuda"], graphs["cpu"], strict=True):
+        assert (tokens, score) == (expected[0], pytest.approx(expected[1], abs=1e-3))
+
+
 def test_an_lstm_keeps_the_small_gradients_that_torchs_loses_under_bf16(seen):
     assert seen["lstm"]["torch"] > 0.9
     assert seen["lstm"]["elocute"] < 1e-4

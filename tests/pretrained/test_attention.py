@@ -10,10 +10,10 @@ from torch import nn
 import elocute
 from elocute.data.tokenizers.characters import Characters
 from elocute.speech.heads.autoregressive import transformer
+from elocute.speech.heads.autoregressive.alignment import first_frames
 from elocute.speech.heads.autoregressive.decoder import StepDecoder
 from elocute.speech.heads.autoregressive.head import AttentionConfig
 from elocute.speech.heads.autoregressive.search import Candidate, Searcher
-from elocute.speech.heads.autoregressive.transformer import first_frames
 from elocute.speech.search.fusion import Fusion
 from elocute.speech.search.hot_words import HotWords
 from elocute.speech.search.options import DecodeConfig

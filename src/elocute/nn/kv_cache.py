@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 
 class Cache:
@@ -25,36 +26,29 @@ class Cache:
 
 
 class KVCache(Cache):
-    """For self-attention. Each step writes into a buffer, which doubles if it ever fills."""
+    """For self-attention. Its buffer has a slot for each token, and is written in place."""
 
-    def __init__(self, room: int) -> None:
-        """The buffer has `room` for so many tokens after the prompt."""
+    def __init__(self) -> None:
         super().__init__()
-        self._room = room
-        self._length = 0
-        self._buffer = torch.empty(0, 2, 0, 0, 0)  # [B, keys and values, heads, capacity, size]
+        self._buffer = torch.empty(0)  # [keys and values, B, heads, slots, size]
 
-    def _filled(self) -> Tensor:
-        return self._buffer[:, :, :, : self._length]
+    def point_at(self, slots: Tensor, visible: int) -> None:
+        """The next keys and values go into `slots`, and attention gets the first `visible`."""
+        self._slots = slots
+        self._visible = visible
 
     def append(self, keys: Tensor, values: Tensor) -> None:
-        rows, count, heads, size = keys.shape
-        start = self._length
-        if start + count > self._buffer.shape[3]:
-            earlier = self._filled()
-            capacity = start + count + max(self._room, start)
-            self._buffer = keys.new_empty(rows, 2, heads, capacity, size)
-            if start:
-                self._filled().copy_(earlier)
-        self._length += count
-        self.keys, self.values = self._filled().transpose(2, 3).unbind(1)
-        self.keys[:, start:] = keys
-        self.values[:, start:] = values
+        new = torch.stack([keys.transpose(1, 2), values.transpose(1, 2)])
+        self._buffer = self._buffer.index_copy_(3, self._slots, new) if len(self._buffer) else new
+        self.keys, self.values = self._buffer[:, :, :, : self._visible].transpose(2, 3)
+
+    def add_slots(self, count: int) -> None:
+        """They hold zeros, since no mask would hide a NaN."""
+        self._move_to(functional.pad(self._buffer, (0, 0, 0, count)))
 
     def reorder(self, rows: Tensor) -> None:
-        """In place, unless there are more rows than before, as after a beam's first step."""
-        kept = self._filled().index_select(0, rows)
-        if len(rows) > len(self._buffer):
-            self._buffer = kept.new_empty(len(rows), *self._buffer.shape[1:])
-        self._buffer = self._buffer[: len(rows)]
-        self._filled().copy_(kept)
+        self._move_to(self._buffer.index_select(1, rows))
+
+    def _move_to(self, buffer: Tensor) -> None:
+        self._buffer = buffer
+        self.keys, self.values = buffer.transpose(2, 3)  # or they would keep the old one alive

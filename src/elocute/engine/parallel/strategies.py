@@ -40,10 +40,16 @@ class Root(nn.Module):
         return self.work(*inputs, **named)
 
 
+def _checkpointed(forward: Callable[..., Any], *inputs: Any, **named: Any) -> Any:
+    if not torch.is_grad_enabled():  # it would read the random state, which no CUDA graph allows
+        return forward(*inputs, **named)
+    return checkpoint(forward, *inputs, use_reentrant=False, **named)
+
+
 def checkpoint_activations(blocks: list[nn.Module]) -> None:
     """Replaces each block's `forward`, since a wrapper would change the parameters' names."""
     for block in blocks:
-        block.forward = functools.partial(checkpoint, block.forward, use_reentrant=False)
+        block.forward = functools.partial(_checkpointed, block.forward)
 
 
 class Strategy:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -31,6 +31,12 @@ Advance = Callable[[float], None]
 
 def ignore_progress(amount: float) -> None:
     pass
+
+
+class _Decoded(NamedTuple):
+    best: Hypothesis
+    frames: Tensor
+    clip: Clip | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -162,10 +168,16 @@ class ClipDecoder:
     ) -> list[Transcript]:
         """All that comes after the search, which other requests may have shared."""
         transcripts = []
+        with_speech = {}
         with self.model.autocast():
             for row, length in enumerate(lengths.tolist()):
                 clip = clips[row] if clips else None
-                transcripts.append(self._transcript(beams[row], frames[row, :length], clip))
+                transcript, best = self._transcript(beams[row], clip)
+                transcripts.append(transcript)
+                if best and self.times_words:
+                    with_speech[row] = _Decoded(best, frames[row, :length], clip)
+            for row, words in zip(with_speech, self._words([*with_speech.values()]), strict=True):
+                transcripts[row] = transcripts[row]._replace(words=words)
         if not clips:
             return transcripts
         return guards.redo_loops(
@@ -179,18 +191,20 @@ class ClipDecoder:
         frames, lengths = self.encode([clip])
         hypothesis = Hypothesis(self.tokenizer.encode(text), [], language=language)
         with self.model.autocast():
-            return self._words(hypothesis, frames[0, : int(lengths)], clip)
+            return self._words([_Decoded(hypothesis, frames[0, : int(lengths)], clip)])[0]
 
-    def _transcript(self, beam: list[Hypothesis], frames: Tensor, clip: Clip | None) -> Transcript:
+    def _transcript(
+        self, beam: list[Hypothesis], clip: Clip | None
+    ) -> tuple[Transcript, Hypothesis | None]:
+        """As yet without words, and its hypothesis if there is speech."""
         text, best, alternatives = self._rank(beam)
         doubts: Sequence[Doubt] = ()
         if clip and self.is_guarded:
             verdict = guards.judge(best, text, clip.samples, clip.rate, self.config.vad)
             if verdict is guards.Verdict.NO_SPEECH:
-                return Transcript("", [], [("", 0.0)] if alternatives else [], best.language)
+                return Transcript("", [], [("", 0.0)] if alternatives else [], best.language), None
             doubts = guards.doubts(verdict, best, clip)
-        words = self._words(best, frames, clip) if self.times_words else []
-        return Transcript(text, words, alternatives, best.language, doubts)
+        return Transcript(text, [], alternatives, best.language, doubts), best
 
     def _rank(self, beam: list[Hypothesis]) -> tuple[str, Hypothesis, list[tuple[str, float]]]:
         """The best text and its hypothesis, and each text's score."""
@@ -209,13 +223,22 @@ class ClipDecoder:
         best = next(iter(ranked or by_text))
         return best, by_text[best], [(text, scores[text]) for text in ranked]
 
-    def _words(self, hypothesis: Hypothesis, frames: Tensor, clip: Clip | None) -> list[Word]:
-        heard = len(frames)
-        if clip and self.head.invents_text:  # the rest are of silence that the features added
-            heard = min(heard, int(clip.seconds / self.model.frame_seconds))
-        timed = self.head.timed(hypothesis, frames, heard, self.config)
+    def _words(self, utterances: Sequence[_Decoded]) -> list[list[Word]]:
+        heard = [self._heard_frames(x) for x in utterances]
+        hypotheses, frames = [x.best for x in utterances], [x.frames for x in utterances]
+        timed = self.head.timed_together(hypotheses, frames, heard, self.config)
+        return list(map(self._timed_words, timed, utterances, heard))
+
+    def _heard_frames(self, utterance: _Decoded) -> int:
+        count = len(utterance.frames)
+        if utterance.clip and self.head.invents_text:  # the rest are the features' own silence
+            return min(count, int(utterance.clip.seconds / self.model.frame_seconds))
+        return count
+
+    def _timed_words(self, timed: Hypothesis, utterance: _Decoded, heard: int) -> list[Word]:
         if not timed.frames:
             return []
+        _, frames, clip = utterance
         words = self.words_of(self.head.scored(timed, frames), heard, clip.start if clip else 0.0)
         if clip and timed.ends:
             words = without_pauses(words, clip.samples, clip.rate, clip.start)

@@ -208,6 +208,16 @@ class Head(nn.Module):
         """For tokens that have no `frames`: finds them, among the first `heard`, if it can."""
         return hypothesis
 
+    def timed_together(
+        self,
+        hypotheses: Sequence[Hypothesis],
+        frames: Sequence[Tensor],
+        heard: Sequence[int],
+        config: DecodeConfig,
+    ) -> list[Hypothesis]:
+        """`timed` for several utterances, which a head may be quicker at."""
+        return [self.timed(*x, config) for x in zip(hypotheses, frames, heard, strict=True)]
+
     def scored(self, hypothesis: Hypothesis, frames: Tensor) -> Hypothesis:
         """Adds `log_probs` to a timed hypothesis, if it can. They give its words' confidence."""
         return hypothesis

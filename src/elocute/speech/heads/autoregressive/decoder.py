@@ -4,7 +4,7 @@ Tokens here are rows of the decoder's embedding, and not the tokenizer's ids.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from torch import Tensor, nn
@@ -23,6 +23,22 @@ class TeacherForcing(NamedTuple):
 
     inputs: list[int]
     labels: list[int]
+
+
+class Spoken(NamedTuple):
+    """An utterance whose tokens are known."""
+
+    prompt: list[int]
+    tokens: list[int]
+    frames: Tensor
+    heard: int  # of the frames; the rest are padding
+
+
+class Alignment(NamedTuple):
+    """Each has an item for each token, and one for the end."""
+
+    first_frames: list[int]
+    states: Tensor  # that predict them
 
 
 class PromptFormat:
@@ -100,11 +116,9 @@ class StepDecoder(nn.Module):
         """All that a search keeps is in the state, so that threads can share a decoder."""
         raise NotImplementedError
 
-    def align(
-        self, prompt: list[int], tokens: list[int], frames: Tensor, heard: int
-    ) -> tuple[list[int], Tensor] | None:
-        """If it can tell: the first frame of each token and of the end, and the states before."""
-        return None
+    def align(self, utterances: Sequence[Spoken]) -> Iterable[Alignment]:
+        """One for each, or none if it cannot tell."""
+        return ()
 
     def graphs(self, model: SpeechModel, prompt_format: PromptFormat) -> list[Graph]:
         raise ElocuteError("this decoder has no graphs to export")

@@ -22,6 +22,7 @@ from elocute.speech.heads.autoregressive.decoder import (
     IGNORE_INDEX,
     DecoderState,
     PromptFormat,
+    Spoken,
     StepDecoder,
 )
 from elocute.speech.heads.autoregressive.losses import LossConfig, PositionLoss
@@ -220,24 +221,41 @@ class AutoregressiveHead(Head):
             may_loop=is_repetitive or has_overrun,
         )
 
-    @torch.no_grad()
     def timed(
         self, hypothesis: Hypothesis, frames: Tensor, heard: int, config: DecodeConfig
     ) -> Hypothesis:
+        return self.timed_together([hypothesis], [frames], [heard], config)[0]
+
+    @torch.no_grad()
+    def timed_together(
+        self,
+        hypotheses: Sequence[Hypothesis],
+        frames: Sequence[Tensor],
+        heard: Sequence[int],
+        config: DecodeConfig,
+    ) -> list[Hypothesis]:
         """The same pass gives `log_probs`."""
-        prompt_format = self.prompt_format
-        asked = Conditioning(hypothesis.language, config.translate)
-        prompt = prompt_format.prompt(self._completed(asked))
-        rows = [token - prompt_format.offset for token in hypothesis.tokens]
-        fits = 0 < len(rows) <= self.config.positions - len(prompt)
-        alignment = self.decoder.align(prompt, rows, frames, max(heard, 1)) if fits else None
-        if not alignment:
-            return hypothesis
-        firsts, states = alignment
-        logits = self.decoder.logits(states, prompt_format.written_rows)
-        labels = torch.tensor([*rows, prompt_format.end], device=logits.device)
-        log_probs = (-functional.cross_entropy(logits, labels, reduction="none")).tolist()
-        return hypothesis._replace(frames=firsts[:-1], ends=firsts[1:], log_probs=log_probs)
+        spoken = {}
+        for row, hypothesis in enumerate(hypotheses):
+            asked = Conditioning(hypothesis.language, config.translate)
+            prompt = self.prompt_format.prompt(self._completed(asked))
+            tokens = [token - self.prompt_format.offset for token in hypothesis.tokens]
+            if 0 < len(tokens) <= self.config.positions - len(prompt):
+                spoken[row] = Spoken(prompt, tokens, frames[row], max(heard[row], 1))
+        timed = list(hypotheses)
+        alignments = self.decoder.align(list(spoken.values())) if spoken else ()
+        for row, (firsts, states) in zip(spoken, alignments, strict=False):
+            log_probs = self._log_probs(states, spoken[row].tokens)
+            timed[row] = timed[row]._replace(
+                frames=firsts[:-1], ends=firsts[1:], log_probs=log_probs
+            )
+        return timed
+
+    def _log_probs(self, states: Tensor, tokens: list[int]) -> list[float]:
+        """Of each token, and of the end."""
+        logits = self.decoder.logits(states, self.prompt_format.written_rows)
+        labels = upload(torch.tensor([*tokens, self.prompt_format.end]), logits.device)
+        return (-functional.cross_entropy(logits, labels, reduction="none")).tolist()
 
     def graphs(self, model: SpeechModel) -> list[Graph]:
         return self.decoder.graphs(model, self.prompt_format)

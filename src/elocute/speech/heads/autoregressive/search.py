@@ -124,7 +124,7 @@ class Searcher:
         scores = torch.zeros(len(beams), 1, device=self.device)
         fused = fusion.start(*scores.shape)
         unread: list[_BeamStep] = []
-        while busy:
+        while True:
             totals = self._log_probs(tokens).unflatten(0, scores.shape).add_(scores[..., None])
             unread.append(self._beam_step(totals, fusion, fused))
             _, parents, tokens, scores = unread[-1]
@@ -137,6 +137,8 @@ class Searcher:
                 _extend_beams(busy, unread)
                 unread = []
                 kept = [row for row, beam in enumerate(busy) if not beam.is_done]
+                if not kept:
+                    return [beam.finished for beam in beams]
                 if len(kept) < len(busy):
                     rows = upload(torch.tensor(kept, dtype=torch.int64), self.device)
                     hypotheses, tokens = hypotheses[rows], tokens[rows]
@@ -144,7 +146,6 @@ class Searcher:
                     busy = [busy[row] for row in kept]
             self.state.reorder(hypotheses.flatten(), rows)
             tokens = tokens.reshape(-1, 1)
-        return [beam.finished for beam in beams]
 
 
 class _Path:

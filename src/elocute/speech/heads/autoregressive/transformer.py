@@ -1,17 +1,18 @@
-"""The Transformer decoder with cross-attention, whose weights also tell when a token is spoken."""
+"""The Transformer decoder with cross-attention."""
 
 import itertools
-from collections.abc import Callable, Collection, Sequence
-from typing import Annotated, Self, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, NamedTuple, Self, cast
 
-import numpy as np
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
 from elocute.config.section import Count, Size
 from elocute.nn.attention import attention
+from elocute.nn.cuda_graphs import can_capture, captured
 from elocute.nn.int8 import Int8Cache, Int8Embedding, int8_attention
 from elocute.nn.kv_cache import Cache, KVCache
 from elocute.nn.layers import length_mask
@@ -20,14 +21,24 @@ from elocute.nn.tied_embedding import TiedEmbedding
 from elocute.nn.transformer import Attends, Block
 from elocute.runtime.devices import upload
 from elocute.speech.heads.autoregressive import graphs
-from elocute.speech.heads.autoregressive.decoder import DecoderState, PromptFormat, StepDecoder
+from elocute.speech.heads.autoregressive.alignment import (
+    AttentionRecorder,
+    alignment_gains,
+    first_frames,
+)
+from elocute.speech.heads.autoregressive.decoder import (
+    Alignment,
+    DecoderState,
+    PromptFormat,
+    Spoken,
+    StepDecoder,
+)
 from elocute.speech.heads.base import HeadConfig
 from elocute.speech.model import SpeechModel
 from elocute.task.graph import Graph
 
 _CACHED_TOKENS = 64  # that a cache has room for at first; few utterances have more
-_FRAMES_AT_A_TIME = 1500  # whose keys and values are in float32, on their way to int8
-_SMOOTHING_FRAMES = 7
+_FRAMES_AT_A_TIME = 1500  # whose keys and values a CPU holds in float32
 _SPARE_POSITIONS = 8  # for the tokens before a transcript, and its timestamps
 
 
@@ -89,19 +100,21 @@ class TransformerDecoder(StepDecoder):
             x = block(x, layout, frames, frame_layout, *pair)
         return self.norm(x)
 
-    def teacher_force(
-        self,
-        sequences: Sequence[list[int]],
-        frames: Tensor,
-        frame_counts: Sequence[int],
-        frame_layout: Attends | None = None,
-    ) -> Tensor:
+    def _packed(
+        self, sequences: Sequence[list[int]], frames: Tensor, frame_counts: Sequence[int]
+    ) -> tuple[Tensor, Tensor, Attends, Tensor, Attends]:
+        """The arguments of `forward`."""
         of_tokens = Packing([len(tokens) for tokens in sequences], frames.device)
         of_frames = Packing(frame_counts, frames.device, frames.shape[1])
         tokens = upload(torch.tensor([x for tokens in sequences for x in tokens]), frames.device)
         layout = PackedLayout.of(of_tokens, of_tokens, self._head_width, causal=True)
-        frame_layout = frame_layout or PackedLayout.of(of_tokens, of_frames, self._head_width)
-        return self(tokens, of_tokens.positions(), layout, of_frames.pack(frames), frame_layout)
+        frame_layout = PackedLayout.of(of_tokens, of_frames, self._head_width)
+        return tokens, of_tokens.positions(), layout, of_frames.pack(frames), frame_layout
+
+    def teacher_force(
+        self, sequences: Sequence[list[int]], frames: Tensor, frame_counts: Sequence[int]
+    ) -> Tensor:
+        return self(*self._packed(sequences, frames, frame_counts))
 
     def logits(self, states: Tensor, first_rows: int | None = None) -> Tensor:
         return self.embedding.logits(states, first_rows)
@@ -109,13 +122,28 @@ class TransformerDecoder(StepDecoder):
     def start(self, frames: Tensor, lengths: Tensor) -> DecoderState:
         return _State(self, frames, lengths)
 
-    def align(
-        self, prompt: list[int], tokens: list[int], frames: Tensor, heard: int
-    ) -> tuple[list[int], Tensor]:
-        recorder = _AttentionRecorder(self.alignment_heads, heard)
-        states = self.teacher_force([prompt + tokens], frames[None], [len(frames)], recorder)
-        first = len(prompt) - 1
-        return first_frames(recorder.gains()[first:]), states[first:]
+    def align(self, utterances: Sequence[Spoken]) -> Iterator[Alignment]:
+        """A CPU takes a few at a time, which needs far less memory."""
+        size = len(utterances)
+        if utterances[0].frames.is_cpu:
+            size = max(_FRAMES_AT_A_TIME // max(len(x.frames) for x in utterances), 1)
+        for start in range(0, len(utterances), size):
+            yield from self._align_together(utterances[start : start + size])
+
+    def _align_together(self, utterances: Sequence[Spoken]) -> Iterator[Alignment]:
+        sequences = [x.prompt + x.tokens for x in utterances]
+        token_counts = [len(tokens) for tokens in sequences]
+        frame_counts = [len(x.frames) for x in utterances]
+        frames = pad_sequence([x.frames for x in utterances], batch_first=True)
+        *arguments, frame_layout = self._packed(sequences, frames, frame_counts)
+        recorder = AttentionRecorder(frame_layout, self.alignment_heads)
+        states = self(*arguments, recorder).split(token_counts)
+        queries = torch.stack(recorder.queries).split(token_counts, 1)
+        keys = torch.stack(recorder.keys).split(frame_counts, 1)
+        for row, spoken in enumerate(utterances):
+            gains = alignment_gains(queries[row], keys[row][:, : spoken.heard])
+            first = len(spoken.prompt) - 1
+            yield Alignment(first_frames(gains[first:]), states[row][first:])
 
     def graphs(self, model: SpeechModel, prompt_format: PromptFormat) -> list[Graph]:
         return [graphs.encoder_graph(model), graphs.decoder_graph(model, prompt_format)]
@@ -132,111 +160,92 @@ def _int8_caches(decoder: TransformerDecoder, frames: Tensor, is_real: Tensor) -
     ]
 
 
+class _FrameLayout(NamedTuple):
+    attention: Callable[..., Tensor]
+    mask: Tensor | None
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        return self.attention(queries, keys, values, self.mask)
+
+
 class _State:
-    """Shorter prompts are padded on the left, so that all rows write to one column at each step."""
+    """An utterance's hypotheses share one row of each cache, and are its queries side by side.
+
+    Each has a mask of the slots that hold its own tokens, so a beam copies no keys or values.
+    """
 
     def __init__(self, decoder: TransformerDecoder, frames: Tensor, lengths: Tensor) -> None:
         self._decoder = decoder
         self._frames = frames
+        self._uses_graphs = can_capture(decoder, frames.device)
         is_real = length_mask(lengths.clamp_min(1), frames.shape[1])
-        self._frame_mask = None if is_real.all() else is_real[:, None, None]
-        self._attention: Callable[..., Tensor] = attention
-        self._frame_caches = [Cache() for _ in decoder.blocks]
+        mask = None if is_real.all() else is_real[:, None, None]
         if isinstance(decoder.embedding, Int8Embedding):
-            self._attention = int8_attention
+            self._frame_layout = _FrameLayout(int8_attention, mask)
             self._frame_caches = _int8_caches(decoder, frames, is_real)
+        else:
+            self._frame_layout = _FrameLayout(attention, mask)
+            self._frame_caches = [Cache() for _ in decoder.blocks]
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        """To the frames. An utterance's hypotheses share one copy of its keys and values."""
-        together = queries.reshape(len(keys), -1, *queries.shape[2:])
-        return self._attention(together, keys, values, self._frame_mask).reshape(queries.shape)
-
-    def prefill(self, prompts: Sequence[list[int]]) -> Tensor:
-        device = self._frames.device
-        longest = max(map(len, prompts))
-        padding = [longest - len(prompt) for prompt in prompts]
-        self._padding = upload(torch.tensor(padding), device)[:, None] if any(padding) else None
-        self._length = 0
-        self._caches = [(KVCache(_CACHED_TOKENS), of_frames) for of_frames in self._frame_caches]
-        padded = [[0] * count + prompt for count, prompt in zip(padding, prompts, strict=True)]
-        return self.step(upload(torch.tensor(padded), device))
-
-    def step(self, tokens: Tensor) -> Tensor:
-        first, self._length = self._length, self._length + tokens.shape[1]
-        positions = torch.arange(first, self._length, device=tokens.device)
-        layout = PaddedLayout(causal=first == 0)
-        if self._padding is not None:
-            keys, queries = torch.arange(self._length, device=tokens.device), positions[:, None]
-            sees = (keys >= self._padding[:, None]) & (keys <= queries)
-            layout = PaddedLayout((sees | (keys == queries))[:, None])  # padding sees itself
-            positions = positions - self._padding
+    def _forward(self, tokens: Tensor, positions: Tensor, slots: Tensor, sees: Tensor) -> Tensor:
+        for cache in self._caches:
+            cache.point_at(slots, sees.shape[2])
         # A row that has ended goes on for a while, perhaps past the last position.
         positions = positions.clamp(0, self._decoder.positions.num_embeddings - 1)
-        return self._decoder(tokens, positions, layout, self._frames, self, self._caches)[:, -1]
+        layout = PaddedLayout(sees[:, None])
+        caches = list(zip(self._caches, self._frame_caches, strict=True))
+        return self._decoder(tokens, positions, layout, self._frames, self._frame_layout, caches)
+
+    def prefill(self, prompts: Sequence[list[int]]) -> Tensor:
+        """Shorter prompts are padded on the left, so that all end in the same slot."""
+        self._used = max(map(len, prompts))
+        self._caches = [KVCache() for _ in self._frame_caches]
+        self._graph: Callable[..., Tensor] | None = None
+        padded = torch.tensor([[0] * (self._used - len(x)) + x for x in prompts])
+        slots = torch.arange(self._used)
+        positions = slots - torch.tensor([[self._used - len(x)] for x in prompts])
+        is_earlier = (positions >= 0)[:, None] & (slots < slots[:, None])
+        sees = is_earlier | (slots == slots[:, None])
+        padded, positions, slots, sees = (
+            upload(x, self._frames.device) for x in (padded, positions, slots, sees)
+        )
+        self._positions = positions[:, -1:]  # [utterances, 1], of the latest tokens
+        self._sees = sees[:, -1:]  # [utterances, hypotheses, slots]
+        return self._forward(padded, positions, slots, sees)[:, -1]
+
+    def _take_slots(self, count: int) -> Tensor:
+        """One for each of an utterance's hypotheses, which sees it from now on."""
+        first, self._used = self._used, self._used + count
+        if self._used > self._sees.shape[2]:
+            more = max(count * _CACHED_TOKENS, first)
+            self._sees = functional.pad(self._sees, (0, more))
+            for cache in self._caches:
+                cache.add_slots(more)
+            self._graph = None
+        self._sees[:, :, first : self._used].diagonal(0, 1, 2).fill_(True)
+        return torch.arange(first, self._used, device=self._sees.device)
+
+    def step(self, tokens: Tensor) -> Tensor:
+        tokens = tokens.reshape(self._sees.shape[:2])
+        slots = self._take_slots(tokens.shape[1])
+        self._positions = self._positions + 1
+        arguments = tokens, self._positions, slots
+        if self._uses_graphs and not self._graph:
+            self._graph = captured(self._forward, [*arguments, self._sees])
+            self._uses_graphs = self._graph is not None
+        if self._graph:
+            return self._graph(*arguments, self._sees).flatten(0, 1)
+        return self._forward(*arguments, self._sees[:, :, : self._used]).flatten(0, 1)
 
     def reorder(self, hypotheses: Tensor, utterances: Tensor | None) -> None:
-        for of_tokens, of_frames in self._caches:
-            of_tokens.reorder(hypotheses)
-            if utterances is not None:
-                of_frames.reorder(utterances)
-        if self._padding is not None:
-            self._padding = self._padding[hypotheses]
-        if self._frame_mask is not None and utterances is not None:
-            self._frame_mask = self._frame_mask[utterances]
-
-
-class _AttentionRecorder:
-    """Attends to one utterance's frames, block by block, and keeps some heads' weights."""
-
-    def __init__(self, heads: Collection[tuple[int, int]], heard: int) -> None:
-        """`heads` has pairs of a block and a head. Only the first `heard` frames count."""
-        self._heads = heads
-        self._heard = heard
-        self._block = 0
-        self._weights: list[Tensor] = []
-
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        if heads := [head for block, head in self._heads if block == self._block]:
-            scores = torch.einsum("qhd,khd->hqk", queries[:, heads], keys[: self._heard, heads])
-            self._weights.append((scores.float() * keys.shape[-1] ** -0.5).softmax(2))
-        self._block += 1
-        return attention(queries[None], keys[None], values[None]).squeeze(0)
-
-    def gains(self) -> np.ndarray:
-        """[tokens, frames]: the weights standardised, median-filtered and averaged over heads."""
-        weights = torch.cat(self._weights)
-        deviation, mean = torch.std_mean(weights, 1, correction=0, keepdim=True)
-        margins = (_SMOOTHING_FRAMES // 2,) * 2
-        standard = functional.pad((weights - mean) / (deviation + 1e-10), margins, "replicate")
-        return _median(standard.unfold(2, _SMOOTHING_FRAMES, 1).unbind(3)).mean(0).cpu().numpy()
-
-
-def _median(tensors: Sequence[Tensor]) -> Tensor:
-    """Of an odd few, value by value. Sorting whole tensors is far quicker than torch's median."""
-    rest = list(tensors)
-    for _ in range(len(tensors) // 2 + 1):
-        largest = rest.pop()
-        for index, x in enumerate(rest):
-            rest[index], largest = x.minimum(largest), x.maximum(largest)
-    return largest
-
-
-def first_frames(gains: np.ndarray) -> list[int]:
-    """Where the best path through [tokens, frames] enters each row, by dynamic time warping."""
-    totals = gains.cumsum(1, dtype=np.float64)
-    frames = np.arange(gains.shape[1])
-    best = totals[0]
-    steps = []
-    for row, total in zip(gains[1:], totals[1:], strict=True):
-        diagonal = np.append(-np.inf, best[:-1])
-        entering = np.maximum(best, diagonal) - (total - row)
-        so_far = np.maximum.accumulate(entering)
-        entries = np.maximum.accumulate(np.where(entering == so_far, frames, 0))
-        steps.append((entries, diagonal >= best))
-        best = so_far + total
-    firsts = []
-    last = frames[-1]
-    for entry, is_diagonal in reversed(steps):
-        firsts.append(int(entry[last]))
-        last = firsts[-1] - 1 if is_diagonal[firsts[-1]] else firsts[-1]
-    return [0, *reversed(firsts)]
+        if utterances is not None:
+            self._graph = None
+            self._positions = self._positions[utterances]
+            for cache in (*self._caches, *self._frame_caches):
+                cache.reorder(utterances)
+            if (mask := self._frame_layout.mask) is not None:
+                self._frame_layout = self._frame_layout._replace(mask=mask[utterances])
+        sees = self._sees.flatten(0, 1)[hypotheses].unflatten(0, (len(self._positions), -1))
+        if sees.shape != self._sees.shape:
+            self._graph = None
+        self._sees = sees
