@@ -18,7 +18,16 @@ import torch
 
 import elocute
 from benchmarks import parakeet
-from benchmarks.gpu import families, kernels, memory, peers, random_whisper, steps, whisper
+from benchmarks.gpu import (
+    families,
+    kernels,
+    memory,
+    peers,
+    random_whisper,
+    searches,
+    steps,
+    whisper,
+)
 from elocute.engine.step.precision import choose_dtype
 from elocute.runtime.devices import choose_device, has_bfloat16
 from elocute.runtime.messages import only_errors
@@ -27,6 +36,7 @@ from elocute.store.metrics_log import read_records
 
 _ALL_SECONDS = 570
 _LEARNT_CER = 0.35
+_SAME_SHARE = 0.9  # a near tie may fall either way
 _TOLERANCES = {"fp32": 5e-3, "auto": 0.1}  # cuDNN uses TF32 even in fp32
 # The same code on a model and on batches that a CPU can manage.
 _REHEARSAL = ("model.encoder.blocks=2", "model.encoder.subsampling_channels=8")
@@ -74,6 +84,19 @@ def agreement(options: Options) -> bool:
             agrees &= error < tolerance
             cells.append(f"{error:.0e}{'' if error < tolerance else ' (too much)'}")
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    return agrees
+
+
+def decoding(options: Options) -> bool:
+    print("Greedy and beam searches with word times, hot words and a language model, in fp32.\n")
+    print("| family | as on the CPU |\n|---|--:|")
+    agrees = True
+    for name, recipe in families.recipes(families.write_inputs(options.folder)):
+        if name in families.RECOGNISERS:
+            run = options.folder / "decoding" / name
+            same, count = searches.agreeing(recipe, options.device, options.folder, run)
+            agrees &= same >= _SAME_SHARE * count
+            print(f"| {name} | {same} of {count} |", flush=True)
     return agrees
 
 
@@ -187,8 +210,8 @@ def tdt(options: Options) -> bool:
         run = elocute.train(
             *options.recipe, *settings, f"train.device={device}", out=options.folder / "tdt"
         )
-    searches = parakeet.searches(run, corpus, device, 2 if options.rehearse else 32, is_large=False)
-    parakeet.compare("Greedy search", searches, device, rounds=3)
+    greedy = parakeet.searches(run, corpus, device, 2 if options.rehearse else 32, is_large=False)
+    parakeet.compare("Greedy search", greedy, device, rounds=3)
     return True
 
 
@@ -205,6 +228,7 @@ PARTS = {
     "Kernels": Part(checked_kernels, 90),
     "Whisper": Part(large_whisper, 300),
     "Agreement": Part(agreement, 240, suits_mac=True),
+    "Decoding": Part(decoding, 120, suits_mac=True),
     "Learning": Part(learning, 180, suits_mac=True),
     "Memory": Part(little_memory, 60),
     "Peers": Part(beside_peers, 150, is_timing=True),

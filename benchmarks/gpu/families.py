@@ -34,7 +34,7 @@ _SPEECH = ("data.train={speech}", "data.workers=0", "data.cache=false")
 _ENCODER = ("model.encoder.blocks=2", "model.encoder.width=48")
 _CONFORMER = ("conformer-tiny", *_SPEECH, *_ENCODER, "optim.name=adamw")
 _BERT = ("model.bert.width=32", "data.max_length=32", "tokenizer.vocab_size=100")
-FAMILIES = {
+RECOGNISERS = {
     "Conformer transducer": _CONFORMER,
     "pruned, with Muon": (*_CONFORMER, "model.head.loss.mode=pruned", "optim.name=muon"),
     "streaming Conformer": (*_CONFORMER, "model.encoder.chunk_frames=4"),
@@ -46,6 +46,8 @@ FAMILIES = {
     ),
     "Whisper": (*_CONFORMER, "features=whisper", "model.encoder=whisper", "model.head=attention"),
     "wav2vec2": ("finetune", *_SPEECH, "model.init={wav2vec2}"),
+}
+FAMILIES = RECOGNISERS | {
     "audio classifier": (
         "audio-classifier",
         "data.train={sounds}",

@@ -1,4 +1,4 @@
-"""Whisper's speed beside faster-whisper's and Seq2SeqTrainer's, where those are installed.
+"""Whisper's speed beside faster-whisper's and transformers', where those are installed.
 
 The weights are random, so every search is stopped after the same number of tokens.
 """
@@ -96,6 +96,26 @@ class Race:
 
         return self._time(transcribe)
 
+    def generate(self, beam: int) -> float:
+        """transformers', in one batch and in half precision, with the features made on the GPU."""
+        transformers = _quiet_transformers()
+        dtype = torch.float16 if self._device.type == "cuda" else torch.float32
+        kind = transformers.WhisperForConditionalGeneration
+        model = kind.from_pretrained(self._source, dtype=dtype).to(self._device)
+        extract = transformers.WhisperFeatureExtractor(model.config.num_mel_bins)
+        options = {"num_beams": beam, "min_new_tokens": _TOKENS, "max_new_tokens": _TOKENS}
+        options["decoder_start_token_id"] = model.config.decoder_start_token_id
+
+        def transcribe() -> None:
+            features = extract(
+                self._clips, sampling_rate=_RATE, return_tensors="pt", device=self._device.type
+            ).input_features
+            features = features.to(self._device, dtype)
+            # Whisper's own `generate` wraps this one, and needs a published model's tables.
+            transformers.GenerationMixin.generate(model, features, **options).tolist()
+
+        return self._time(transcribe)
+
     def our_training(self) -> float:
         """The utterances are read and augmented within the time."""
         settings = f"model.init={self._source}", f"data.train={self._manifest}"
@@ -173,6 +193,8 @@ def report(race: Race, device: str) -> None:
             measure = functools.partial(race.faster_whisper, beam, compute_type)
             speed = _speed_of_peer(race, ("faster_whisper", "transformers"), measure)
             row(job, f"faster-whisper, {compute_type}", speed)
+        measure = functools.partial(race.generate, beam)
+        row(job, "transformers", _speed_of_peer(race, ("transformers",), measure))
     row("training", "elocute", f"{race.audio_seconds / race.our_training():,.0f}")
     speed = _speed_of_peer(race, ("transformers", "accelerate"), race.seq2seq_trainer)
     row("training", "Seq2SeqTrainer", speed)

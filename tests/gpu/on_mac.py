@@ -4,27 +4,14 @@ import json
 import sys
 from pathlib import Path
 
-import numpy as np
 import torch
 
 import elocute
-from benchmarks.gpu import families
+from benchmarks.gpu import families, searches
 from elocute.runtime.devices import choose_device
 from elocute.store.folder import RunFolder
 from tests.engine.toy import logged
 from tests.gpu.simulator import GPU, simulate_mac
-
-
-def decode(model, audio, folder):
-    """Every head's searches, with word times, hot words and a language model."""
-    lm = folder / "lm.arpa"
-    if not lm.exists():
-        elocute.lm([folder / "text.txt"], lm)
-    fused = {"hot_words": ["mi fa"], "lm": lm, "lm_weight": 0.3, "lm_bonus": 0.0}
-    for head in model.heads:
-        limit = {"max_tokens": 4} if head == "attention" else {}
-        for options in ({"beam": 1}, {"beam": 2, **fused}):
-            elocute.transcribe(model, audio, head=head, **limit, **options)
 
 
 def main(folder, *names):
@@ -42,11 +29,7 @@ def main(folder, *names):
         run = elocute.train(*recipes[name], *settings, out=folder / "runs" / name)
         model = elocute.load(run, device="auto")
         if hasattr(model, "heads"):
-            decode(model, [folder / "0.wav", folder / "1.wav"], folder)
-        if name == "streaming Conformer":
-            stream = model.stream()
-            stream.accept(np.zeros(16_000, np.float32))
-            stream.finish()
+            list(searches.search_all(model, [folder / "0.wav", folder / "1.wav"], folder, 4))
         seen[name] = {
             "devices": [RunFolder(run).last_job()["device"], next(model.parameters()).device.type],
             "refused": sorted(set(GPU.refused)),
