@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import pytest
 import torch
 
 import elocute
+from elocute.cli import app, old_programs
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import read_records
 from tests.corpora import SMALL_MODEL, entries_of, tone_corpus, write_manifest
@@ -80,6 +82,15 @@ def test_a_run_records_where_it_came_from(run):
     model = elocute.load(run)
     assert isinstance(model, torch.nn.Module)
     assert not model.training
+
+
+def test_help_has_every_command_whole_and_no_names_of_types(elocute_cli):
+    listed = elocute_cli("--help")[1]
+    commands = re.findall(r"^  ([a-z-]+) ", listed.partition("Transcribe:")[2], re.MULTILINE)
+    assert sorted(commands) == sorted(x.name for x in app.registered_commands)
+    assert "...\n" not in listed.partition("Options:")[2]
+    for command in set(commands) - set(old_programs.DESCRIPTIONS):
+        assert not re.search(r"<[a-z]|\{[A-Z]", elocute_cli(command, "--help")[1])
 
 
 def test_help_imports_nothing_heavy():

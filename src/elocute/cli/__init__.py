@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import io
+import itertools
 import os
 import sys
 from typing import Annotated, Any
@@ -13,6 +14,7 @@ from typer.core import TyperGroup
 from elocute import __version__
 from elocute.cli import old_programs
 from elocute.cli.decoding import DecodingCommand
+from elocute.cli.help import write_commands
 from elocute.cli.options import Command, ModelCommand
 from elocute.config.plugins import has_run_plugins
 from elocute.runtime.credentials import redact
@@ -21,10 +23,15 @@ from elocute.runtime.lifetime import without_teardown
 from elocute.runtime.machine import survive_save_requests
 
 # Each is the function `command` of the module that is named after it.
-_COMMANDS = (
-    "demo recipes init train info eval compare transcribe classify tag punctuate answer fill-mask "
-    "export check cache align label review synthesize lm convert report schema serve tune"
-).split()
+_COMMANDS = {
+    "Transcribe": ["transcribe", "align"],
+    "Prepare data": ["check", "label", "review", "synthesize", "lm"],
+    "Train": ["train", "demo", "recipes", "init", "tune"],
+    "Measure": ["eval", "compare", "info", "report"],
+    "Deploy": ["export", "serve"],
+    "Use a classifier or a text model": ["classify", "tag", "punctuate", "answer", "fill-mask"],
+    "Manage files": ["convert", "cache", "schema"],
+}
 _CLASSES = dict.fromkeys(("classify", "tag", "punctuate", "answer", "fill-mask"), ModelCommand)
 _CLASSES |= dict.fromkeys(
     ("transcribe", "eval", "label", "compare", "align", "serve"), DecodingCommand
@@ -32,6 +39,10 @@ _CLASSES |= dict.fromkeys(
 
 
 class _Commands(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        jobs = _COMMANDS | {"Run an older program's command": list(old_programs.DESCRIPTIONS)}
+        write_commands(jobs, self.commands, formatter)
+
     def invoke(self, ctx: Any) -> Any:
         """A usage error quotes what was typed, which may be a URL with a password."""
         try:
@@ -45,7 +56,7 @@ class _Commands(TyperGroup):
 app = typer.Typer(
     cls=_Commands, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for name in _COMMANDS:
+for name in itertools.chain(*_COMMANDS.values()):
     module = "evaluate" if name == "eval" else name.replace("-", "_")
     command = importlib.import_module(f"elocute.cli.{module}").command
     app.command(name, cls=_CLASSES.get(name, Command))(command)
@@ -70,7 +81,7 @@ def _options(
         int | None, typer.Option("--local-rank", "--local_rank", hidden=True)
     ] = None,
 ) -> None:
-    """Train speech and language models. Try `elocute demo`."""
+    """Adapt a speech recogniser to your recordings, or train a model. Try `elocute demo`."""
     if local_rank is not None:
         os.environ.setdefault("LOCAL_RANK", str(local_rank))
 

@@ -10,6 +10,7 @@ from typer import Argument, Context, Option
 from typer.core import TyperCommand
 
 from elocute.cli.arguments import check_arguments, is_data_setting
+from elocute.cli.help import usage_of, write_parameters
 from elocute.config.plugins import load_plugin
 from elocute.io.outputs import already_read
 from elocute.run.recipes import RECIPES
@@ -114,6 +115,12 @@ Flags = dict[str, tuple[Any, Any]]  # each parameter's annotation, and its defau
 
 class Command(TyperCommand):
     """Checks its arguments before it runs."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return usage_of(self.get_params(ctx))
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        write_parameters(self.get_params(ctx), ctx, formatter)
 
     def invoke(self, ctx: Any) -> Any:
         check_arguments(ctx.params)

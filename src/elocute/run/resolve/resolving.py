@@ -102,9 +102,9 @@ def _check_fit(request: Config, config: Config, inherited: Settings) -> None:
 
 
 def _name_inherited(request: Config, config: Config) -> None:
-    # Another kind has other keys, and there is no need to list them all.
-    common = config.settings().keys() & request.settings().keys()
-    lines = [str(x) for x in changes(request.entries(), config.entries()) if x.key in common]
+    """Those that overrule the recipe. Nobody asked for the defaults."""
+    asked = request.keys_by(Author.USER, Author.RECIPE) & config.settings().keys()
+    lines = [str(x) for x in changes(request.entries(), config.entries()) if x.key in asked]
     if lines:
         log.info("model.init decides these settings:%s", listing(lines, most=30))
 
