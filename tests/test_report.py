@@ -4,6 +4,7 @@ import pytest
 import soundfile
 
 import elocute
+from elocute.run.report.charts import title_of
 from elocute.run.report.page import word_diff
 from elocute.scoring.evaluation import Sample, is_rate
 from elocute.store.folder import RunFolder
@@ -98,6 +99,23 @@ def test_a_browser_shows_the_text_and_plays_the_worst_example(
 def test_errors_are_marked_word_by_word():
     expected = [("del", "a"), ("", "b c"), ("del", "d"), ("ins", "x"), ("", "e f"), ("ins", "g")]
     assert word_diff("a b c d e f", "b c x e f g") == expected
+
+
+@pytest.mark.parametrize(
+    ("key", "title"),
+    [
+        ("valid_wer", "Validation word error rate"),
+        (
+            "valid_calls/general_cer",
+            "Validation character error rate on general data of the task calls",
+        ),
+        ("loss", "Training loss"),
+        ("loss_ctc", "CTC loss"),
+        ("audio_seconds_per_second", "Audio seconds per second"),
+    ],
+)
+def test_charts_have_plain_titles(key, title):
+    assert title_of(key) == title
 
 
 def test_only_error_rates_are_percentages():

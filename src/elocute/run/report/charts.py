@@ -4,6 +4,15 @@ import math
 from typing import NamedTuple
 
 _MOST_POINTS = 400
+_TITLES = {
+    "wer": "word error rate",
+    "cer": "character error rate",
+    "general_wer": "word error rate on general data",
+    "general_cer": "character error rate on general data",
+    "lr": "learning rate",
+    "grad_norm": "gradient norm",
+    **{name: name.upper() for name in ("ctc", "f1", "mlm", "rmse", "tdt")},
+}
 Point = tuple[float, float]
 
 
@@ -12,6 +21,19 @@ class Series(NamedTuple):
     colour: str
     points: list[Point]
     dashed: bool
+
+
+def title_of(key: str) -> str:
+    """`valid_wer` -> `Validation word error rate`."""
+    task, _, name = key.removeprefix("valid_").rpartition("/")
+    if name.startswith("loss_"):
+        name = f"{name.removeprefix('loss_')}_loss"
+    title = _TITLES.get(name) or " ".join(_TITLES.get(word, word) for word in name.split("_"))
+    if key.startswith("valid_"):
+        title = f"validation {title}"
+    elif name == "loss":
+        title = "training loss"
+    return title[0].upper() + title[1:] + (f" of the task {task}" if task else "")
 
 
 def _ticks(low: float, high: float) -> list[float]:
@@ -37,13 +59,14 @@ class LineChart:
     WIDTH, HEIGHT = 420, 220
     LEFT, RIGHT, TOP, BOTTOM = 56, 400, 10, 196  # the edges of the plot
 
-    def __init__(self, title: str, series: list[Series], is_percent: bool) -> None:
-        self.title = title
+    def __init__(self, key: str, series: list[Series], is_percent: bool) -> None:
+        self.key = key
+        self.title = title_of(key)
         self.series = series
         self._is_percent = is_percent
         steps, values = zip(*(point for line in series for point in line.points), strict=True)
         low, high = min(values), max(values)
-        self._is_log = low > 0 and high > 20 * low and title != "lr"
+        self._is_log = low > 0 and high > 20 * low and key != "lr"
         self._steps = _ticks(0, max(5, *steps))
         self._levels = _ticks(low, high)
         if self._is_log:
