@@ -4,6 +4,8 @@ import pytest
 import torch
 from filelock import FileLock
 
+pytest_plugins = ["pytester", "tests.skips"]
+
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined
 

@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import shutil
 import tarfile
 from pathlib import Path
@@ -10,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+
+from tests.skips import data_folder
 
 WORDS = {"do": 400, "re": 900, "mi": 1700, "fa": 3000}
 SMALL_MODEL = (
@@ -59,7 +60,7 @@ def story_file(path):
 
 
 def real_data(name):
-    root = Path(os.environ.get("ELOCUTE_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    root = data_folder()
     if not (root / name).exists():
         pytest.skip(f"needs the corpus {name} under $ELOCUTE_TEST_DATA")
     return root / name

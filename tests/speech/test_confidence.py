@@ -74,7 +74,7 @@ def test_a_word_starts_with_its_first_letter_and_takes_the_space_after_it():
 def test_an_unclear_word_has_less_confidence(tone_run, manifest, elocute_cli, head):
     clips = [sing("do"), *blends("do", "mi")]
     clear, *unclear = elocute.load(tone_run).recognize(clips, head=head)
-    assert 1 >= clear.confidence > 1.2 * min(x.confidence or 0 for x in unclear)
+    assert 1 >= clear.confidence > 1.2 * min(x.confidence for x in unclear if x.words)
     command = "transcribe", tone_run, manifest.parent / "0.wav", "--json", "--timestamps"
     record = json.loads(elocute_cli(*command, "--head", head, "--beam", "2")[1])
     assert list(record["words"][0]) == ["word", "start", "end", "confidence"]
