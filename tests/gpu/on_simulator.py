@@ -1,6 +1,7 @@
 """A script that works on the simulator, and writes down what `test_simulated` looks at."""
 
 import gc
+import itertools
 import json
 import sys
 import warnings
@@ -14,6 +15,7 @@ import elocute
 from benchmarks.gpu import families, memory
 from elocute.data.tokenizers.characters import Characters
 from elocute.engine.step.memory import fit_in_memory
+from elocute.nn import cuda_graphs
 from elocute.run import starting
 from elocute.speech.heads.autoregressive import transformer
 from elocute.speech.heads.autoregressive.head import AttentionConfig
@@ -114,6 +116,17 @@ def searches_through_graphs():
     return seen | {"replays": GPU.replays - replays}
 
 
+def captures():
+    """Whether a first graph is used: a sound one, one that waits, and one that is wrong."""
+    calls = itertools.count(1)
+    functions = lambda x: 2 * x, lambda x: x * x.sum().item(), lambda x: x * next(calls)
+    seen = []
+    for function in functions:
+        with mock.patch.object(cuda_graphs, "_recorders", cuda_graphs._Recorders()):
+            seen.append(bool(cuda_graphs.captured(function, [torch.ones(2, device="cuda")])))
+    return seen
+
+
 def finetuning_on_t4(whisper, folder):
     """The log, and the memory in use when the model that is to be trained is built."""
     GPU.become(T4, 2**30)
@@ -191,6 +204,7 @@ def other_cards(recipes, folder):
         "hopper": attention_on_hopper(recipes, whisper, folder),
         "searches": waits_in_searches(whisper, folder),
         "graphs": searches_through_graphs(),
+        "captures": captures(),
         "t4": finetuning_on_t4(whisper, folder),
         "little memory": scoring_in_little_memory(whisper, folder),
         "runs out": steps_in_little_memory(recipes["Conformer transducer"], folder),

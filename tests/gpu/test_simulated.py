@@ -74,6 +74,10 @@ def test_a_search_through_cuda_graphs_finds_what_the_cpu_does(seen):
         assert (tokens, score) == (expected[0], pytest.approx(expected[1], abs=1e-3))
 
 
+def test_a_graph_that_cannot_be_captured_or_is_wrong_is_not_used(seen):
+    assert seen["captures"] == [True, False, False]
+
+
 def test_an_lstm_keeps_the_small_gradients_that_torchs_loses_under_bf16(seen):
     assert seen["lstm"]["torch"] > 0.9
     assert seen["lstm"]["elocute"] < 1e-4

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from elocute.runtime.errors import gist, is_out_of_memory
 from elocute.runtime.messages import log
 
+_TOLERANCE = 0.01
 _capturing = threading.Lock()  # torch allows one capture at a time
 
 
@@ -26,19 +27,44 @@ class _Recorder:
     def __init__(self, device: torch.device) -> None:
         self._stream = torch.cuda.Stream(device)
         self._latest: torch.cuda.CUDAGraph | None = None  # keeps that memory
+        self._has_failed = False
 
-    def capture(self, work: Callable[[], Tensor]) -> tuple[torch.cuda.CUDAGraph, Tensor]:
+    def record(self, work: Callable[[], Tensor]) -> tuple[torch.cuda.CUDAGraph, Tensor] | None:
+        """The graph, and where it leaves its result. The first must pass a self-check."""
+        if self._has_failed:
+            return None
+        try:
+            expected = None if self._latest else work()
+            graph, output = self._capture(work)
+            if expected is not None:
+                _self_check(graph, output, expected)
+        except (RuntimeError, ArithmeticError) as error:
+            # The allocator cannot free its cache during a capture, so memory may run out only then.
+            if not is_out_of_memory(error):
+                self._has_failed = True
+                log.warning("CUDA graphs do not work here (%s); decoding is slower", gist(error))
+            return None
+        self._latest = graph
+        return graph, output
+
+    def _capture(self, work: Callable[[], Tensor]) -> tuple[torch.cuda.CUDAGraph, Tensor]:
         """`torch.cuda.graph` would also wait for the GPU, and empty the allocator's cache."""
         graph = torch.cuda.CUDAGraph()
         pool = self._latest.pool() if self._latest else None
         with _capturing, torch.cuda.stream(self._stream):
             graph.capture_begin(pool, capture_error_mode="thread_local")
             try:
-                output = work()
+                return graph, work()
             finally:
                 graph.capture_end()
-        self._latest = graph
-        return graph, output
+
+
+def _self_check(graph: torch.cuda.CUDAGraph, output: Tensor, expected: Tensor) -> None:
+    output.zero_()
+    graph.replay()
+    error = float((output - expected).norm() / expected.norm())
+    if not error < _TOLERANCE:
+        raise ArithmeticError(f"their self-check is off by {error:.1e}")
 
 
 class _Recorders(threading.local):
@@ -49,26 +75,18 @@ class _Recorders(threading.local):
 _recorders = _Recorders()
 
 
-@functools.cache
-def _warn_once(reason: str) -> None:
-    log.warning("CUDA graphs do not work here (%s); decoding is slower", reason)
-
-
 def captured(
     function: Callable[..., Tensor], examples: Sequence[Tensor]
 ) -> Callable[..., Tensor] | None:
     """`function` as a graph, for arguments shaped like `examples`; None if capturing fails.
 
-    It must have run before. Any other tensor that it uses must stay where it is.
+    Calling it twice must do what calling it once does. Its other tensors must stay where they are.
     """
     inputs = [x.clone() for x in examples]
-    try:
-        graph, output = _recorders.of(inputs[0].device).capture(lambda: function(*inputs))
-    except RuntimeError as error:
-        # The allocator cannot free its cache during a capture, so memory may run out only then.
-        if not is_out_of_memory(error):
-            _warn_once(gist(error))
+    recorded = _recorders.of(inputs[0].device).record(lambda: function(*inputs))
+    if not recorded:
         return None
+    graph, output = recorded
 
     def replay(*arguments: Tensor) -> Tensor:
         for kept, argument in zip(inputs, arguments, strict=True):
