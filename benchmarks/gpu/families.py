@@ -45,6 +45,10 @@ RECOGNISERS = {
         *("model.head.predictor.width=16", "model.head.joiner.width=16"),
     ),
     "Whisper": (*_CONFORMER, "features=whisper", "model.encoder=whisper", "model.head=attention"),
+    "w2v-BERT": (
+        *(*_CONFORMER, "features=seamless", "model.encoder=w2v-bert", "model.head=ctc"),
+        *("model.encoder.feed_forward_width=64", "model.encoder.adapter=true"),
+    ),
     "wav2vec2": ("finetune", *_SPEECH, "model.init={wav2vec2}"),
 }
 FAMILIES = RECOGNISERS | {

@@ -96,7 +96,8 @@ def test_a_local_folder_hides_nothing_and_the_licence_comes_along(
 @pytest.mark.parametrize(
     ("config", "weights", "named"),
     [
-        ({"model_type": "wav2vec2-bert"}, WEIGHTS, "is a wav2vec2-bert model"),
+        ({"model_type": "sew"}, WEIGHTS, "is a sew model"),
+        ({"model_type": "wav2vec2-bert", "hidden_act": "gelu"}, WEIGHTS, "has hidden_act: gelu"),
         ({"model_type": "wav2vec2", "add_adapter": True}, WEIGHTS, "has add_adapter"),
         ({"model_type": "hubert", "quantization_config": {"bits": 4}}, WEIGHTS, "is quantised"),
         ({"model_type": "bert", "is_decoder": True}, WEIGHTS, "is_decoder is set"),

@@ -32,7 +32,8 @@ def load(
         average: how many checkpoints to average, going back from that one (or down from the best).
         task: which task's model, if the run has several.
         precision: of a speech model: "fp32", "fp16", "bf16" or "int8". On a GPU, "auto" is fp16
-            for Whisper and wav2vec2, and bf16 for others if the GPU has it. Otherwise it is fp32.
+            for Whisper, wav2vec2 and w2v-BERT, and bf16 for others if the GPU has it. Otherwise it
+            is fp32.
         language: for MMS, whose weights differ by language: which to load, such as "fra".
         kind: the class that you expect, such as `elocute.Recognizer`. A model of another class is
             refused, and editors and type checkers know the result's methods.

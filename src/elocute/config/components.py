@@ -34,6 +34,7 @@ FEATURES = Registry(
         "mlperf": "speech.models.mlperf.features:MlperfFeaturesConfig",
         "fambench": "speech.models.mlperf.features:FambenchFeaturesConfig",
         "nemo": "speech.models.parakeet.features:NemoFeaturesConfig",
+        "seamless": "speech.models.w2v_bert.features:SeamlessConfig",
         "tfasr": "speech.models.tfasr.features:TfasrFeaturesConfig",
         "whisper": "speech.models.whisper.features:WhisperFeaturesConfig",
         "wav2vec2": "speech.models.wav2vec2.features:Wav2Vec2Config",
@@ -49,6 +50,7 @@ ENCODERS = Registry(
         "tfasr": "speech.models.tfasr.encoder:TfasrEncoderConfig",
         "whisper": "speech.models.whisper.encoder:WhisperEncoderConfig",
         "wav2vec2": "speech.models.wav2vec2.encoder:Wav2Vec2EncoderConfig",
+        "w2v-bert": "speech.models.w2v_bert.encoder:W2vBertConfig",
     },
 )
 HEADS = Registry(
@@ -87,6 +89,7 @@ HUGGING_FACE_EXPORTERS = Registry(
         "fastconformer": "speech.models.parakeet.hf_exporter:ParakeetExporter",
         "whisper": "speech.models.whisper.exporter:WhisperExporter",
         "wav2vec2": "speech.models.wav2vec2.exporter:Wav2Vec2Exporter",
+        "w2v-bert": "speech.models.w2v_bert.exporter:W2vBertExporter",
     },
 )
 SHERPA_MODELS = Registry(
@@ -94,6 +97,7 @@ SHERPA_MODELS = Registry(
     {
         "whisper": "speech.models.whisper.sherpa:sherpa_model",
         "wav2vec2": "speech.models.wav2vec2.exporter:sherpa_model",
+        "w2v-bert": "speech.models.w2v_bert.exporter:sherpa_model",
     },
 )
 TEXT_CLASSIFIERS = Registry(
@@ -159,6 +163,7 @@ IMPORTERS = Registry(
         "peft": "importers.peft:PeftImporter",
         "whisper": "speech.models.whisper.importer:WhisperImporter",
         "wav2vec2": "speech.models.wav2vec2.importer:Wav2Vec2Importer",
+        "w2v-bert": "speech.models.w2v_bert.importer:W2vBertImporter",
         "hf-parakeet": "speech.models.parakeet.hf_importer:ParakeetImporter",
         "hf-bert": "text.bert.importer:BertFolderImporter",
         "nemo": "speech.models.parakeet.nemo_importer:NemoImporter",

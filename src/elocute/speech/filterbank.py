@@ -140,6 +140,14 @@ class Filterbank(Frontend):
         padding = ~length_mask(self.frame_counts(lengths), frames.shape[1])[..., None]
         return decibels.maximum(decibels.masked_fill(padding, -100).amax((1, 2), True) - depth)
 
+    def _centred(self, levels: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Less each bin's mean over the utterance, with zeros for padding; and their variances."""
+        counts = self.frame_counts(lengths)
+        is_real, counts = length_mask(counts, levels.shape[1])[..., None], counts[:, None, None]
+        levels = levels - levels[:, 0, None]  # so that a bin that never changes comes out as just 0
+        levels = (levels - (levels * is_real).sum(1, True) / counts.clamp_min(1)) * is_real
+        return levels, levels.square().sum(1, True) / (counts - 1).clamp_min(1)
+
     def _register(self, **tensors: Tensor) -> None:
         for name, tensor in tensors.items():
             self.register_buffer(name, tensor.float(), persistent=False)

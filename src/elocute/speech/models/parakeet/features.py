@@ -51,9 +51,5 @@ class NemoFilterbank(Filterbank):
             whole = torch.full_like(lengths, padded.shape[1])
             frames = self._gathered_frames(padded, whole, count, 0, repeat=True)
         levels = (self._energies(frames) + _LEAST_ENERGY).log()
-        counts = self.frame_counts(lengths)
-        is_real, counts = length_mask(counts, levels.shape[1])[..., None], counts[:, None, None]
-        levels = levels - levels[:, 0, None]  # so that a bin that never changes comes out as just 0
-        levels = (levels - (levels * is_real).sum(1, True) / counts.clamp_min(1)) * is_real
-        variances = levels.square().sum(1, True) / (counts - 1).clamp_min(1)
-        return levels / (variances.sqrt() + _LEAST_DEVIATION)
+        centred, variances = self._centred(levels, lengths)
+        return centred / (variances.sqrt() + _LEAST_DEVIATION)

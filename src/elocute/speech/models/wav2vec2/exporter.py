@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from elocute.data.tokenizers.base import BLANK, WORD_START
+from elocute.data.tokenizers.base import BLANK
 from elocute.data.tokenizers.word_pieces import WordPieces
 from elocute.exporters.base import Exporter, ExportOptions, Findings
 from elocute.exporters.hugging_face import quiet_transformers, write_model
@@ -15,9 +15,8 @@ from elocute.runtime.errors import ElocuteError
 from elocute.speech.heads.graphs import SherpaModel, as_blank
 from elocute.speech.models.wav2vec2.features import family_config
 from elocute.speech.models.wav2vec2.importer import NAMES
+from elocute.speech.models.wav2vec2.vocabulary import tokenizer_files
 from elocute.task.graph import Function, Graph
-
-_BLANK = "<pad>"
 
 
 def _tensors(model: Any, model_type: str, has_mask: bool) -> Tensors:
@@ -26,38 +25,34 @@ def _tensors(model: Any, model_type: str, has_mask: bool) -> Tensors:
     mask = tensors.pop("masked_spec_embed")[0]
     if has_mask:
         tensors["masked_spec_embed"] = mask
-    return {
-        name if name.startswith("lm_head.") else f"{model_type}.{name}": tensor
-        for name, tensor in tensors.items()
-    }
+    named = {f"{model_type}.{name}": tensor for name, tensor in tensors.items()}
+    return named | model.ctc.state_dict(prefix="lm_head.")
 
 
-def _tokenizer_files(tokenizer: Any) -> dict[str, Any]:
-    pieces = [_BLANK, *tokenizer.pieces()[BLANK + 1 :]]
-    space = WORD_START if "|" in pieces else "|"
-    config = {
-        "tokenizer_class": "Wav2Vec2CTCTokenizer",
-        "processor_class": "Wav2Vec2Processor",
-        "pad_token": _BLANK,
-        "unk_token": pieces[tokenizer.unknown],
-        "bos_token": "<s>" if "<s>" in pieces else None,
-        "eos_token": "</s>" if "</s>" in pieces else None,
-        "word_delimiter_token": space,
-        "do_lower_case": False,
-    }
-    vocabulary = {piece.replace(WORD_START, space): id_ for id_, piece in enumerate(pieces)}
-    return {"tokenizer_config": config, "vocab": vocabulary}
+def expect_characters(model: Any, config: Any, family: str) -> None:
+    if model.head(config.decode.head).kind != "ctc" or isinstance(model.tokenizer, WordPieces):
+        raise ElocuteError(
+            f"the {family} of transformers has a CTC head that writes characters; train with "
+            "model.head=ctc and tokenizer.kind=characters, or use --format onnx"
+        )
+
+
+def compare_with_transformers(model: Any, config: Any, folder: Path) -> Findings:
+    transformers = quiet_transformers()
+    audio, lengths = model.frontend.sample_audio(1, 23)
+    processor = transformers.AutoProcessor.from_pretrained(folder)
+    inputs = processor(audio[0].numpy(), sampling_rate=model.sample_rate, return_tensors="pt")
+    logits = transformers.AutoModelForCTC.from_pretrained(folder).eval()(**inputs).logits
+    frames, count = model(audio, lengths)
+    pair = torch.log_softmax(logits, 2), model.head("ctc").log_probs(frames[:, :count])
+    findings = Findings(facts={"task": config.task, "head": "ctc"})
+    findings.compare("model.safetensors", "transformers", [pair], exact=True)
+    return findings
 
 
 class Wav2Vec2Exporter(Exporter):
     def write(self, model: Any, config: Any, folder: Path, options: ExportOptions) -> Findings:
-        head = model.head(config.decode.head)
-        if head.kind != "ctc" or isinstance(model.tokenizer, WordPieces):
-            raise ElocuteError(
-                "the wav2vec2 of transformers has a CTC head that writes characters; train with "
-                "model.head=ctc and tokenizer.kind=characters, or use --format onnx"
-            )
-        transformers = quiet_transformers()
+        expect_characters(model, config, "wav2vec2")
         settings = model.frontend.settings
         theirs = family_config(settings | {"vocab_size": len(model.tokenizer)})
         theirs.pad_token_id = BLANK
@@ -74,17 +69,9 @@ class Wav2Vec2Exporter(Exporter):
             _tensors(model, theirs.model_type, has_mask),
             config=theirs.to_diff_dict(),
             preprocessor_config=features,
-            **_tokenizer_files(model.tokenizer),
+            **tokenizer_files(model.tokenizer, "Wav2Vec2Processor"),
         )
-
-        audio, lengths = model.frontend.sample_audio(1, 23)
-        processor = transformers.AutoProcessor.from_pretrained(folder)
-        inputs = processor(audio[0].numpy(), sampling_rate=model.sample_rate, return_tensors="pt")
-        logits = transformers.AutoModelForCTC.from_pretrained(folder).eval()(**inputs).logits
-        findings = Findings(facts={"task": config.task, "head": head.kind})
-        pair = torch.log_softmax(logits, 2), head.log_probs(model(audio, lengths)[0])
-        findings.compare("model.safetensors", "transformers", [pair], exact=True)
-        return findings
+        return compare_with_transformers(model, config, folder)
 
 
 def sherpa_model(model: Any, head: Any) -> SherpaModel | None:
