@@ -11,7 +11,7 @@ from torch import nn
 
 from elocute import __version__
 from elocute.config.components import IMPORTERS
-from elocute.data.cache.folder import cache_path, cached_file
+from elocute.data.cache.folder import cache_path, shared_file
 from elocute.data.cache.keys import fresh_stamp
 from elocute.io.outputs import watching_reads
 from elocute.nn.int8 import VECTOR_BYTES, has_int8
@@ -106,7 +106,7 @@ def fill_quantized(model: nn.Module, fill: Callable[[], None], files: Sequence[P
         make()
         return
     try:
-        kept = safetensors.torch.load_file(cached_file(_kept_path(model, files), write))
+        kept = safetensors.torch.load_file(shared_file(_kept_path(model, files), write))
     except OSError:  # the cache is full, or cannot be written
         make()
     else:

@@ -158,3 +158,10 @@ def cached_file(path: Path, write: Callable[[BinaryIO], object]) -> Path:
         with new_entry(record) as sums:
             sums.write(str(checksum_of(Path(file.name))).encode())
     return path
+
+
+def shared_file(path: Path, write: Callable[[BinaryIO], object]) -> Path:
+    """As `cached_file`, for an entry that is costly to make: one process makes it for all."""
+    with entry_lock(path), cached_file(path, write).open("rb") as file:
+        note_use(file.fileno())
+    return path

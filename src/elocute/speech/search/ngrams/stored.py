@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import safetensors.torch
 
-from elocute.data.cache.folder import cache_path, cached_file, entry_lock, note_use
+from elocute.data.cache.folder import cache_path, shared_file
 from elocute.data.cache.keys import fresh_stamp
 from elocute.io.outputs import note_reads
 from elocute.runtime.messages import log
@@ -30,9 +30,7 @@ def cached_tables(path: Path, build: Callable[[], Tables]) -> Tables:
         file.writelines(safetensors_blocks(built))
 
     try:
-        with entry_lock(entry), cached_file(entry, write).open("rb") as file:
-            note_use(file.fileno())
-        return safetensors.torch.load_file(entry)
+        return safetensors.torch.load_file(shared_file(entry, write))
     except OSError as error:
         log.warning("the tables of %s cannot be kept in the cache: %s", path, error.strerror)
         return built or build()
