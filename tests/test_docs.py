@@ -125,6 +125,17 @@ def test_a_pages_links_lead_somewhere(page):
         assert not anchor or anchor in anchors_of(path), f"{target}#{anchor}"
 
 
+@pytest.mark.parametrize("page", ["coming-from", "troubleshooting"])
+def test_the_keys_and_flags_that_a_table_advises_exist(page, elocute_cli):
+    rows = (line.split("|") for line in (DOCS / f"{page}.md").read_text().splitlines())
+    advice = " ".join(re.findall("`(.*?)`", " ".join(row[2] for row in rows if len(row) > 2)))
+    keys = set(re.findall(r"\b[a-z]+\.[a-z_.]+", advice)) - {"metrics.jsonl"}
+    assert keys and keys <= {x.key for x in all_possible_keys()}
+    commands = "train", "transcribe", "eval", "export", "check"
+    flags = re.findall("--[a-z-]+", " ".join(elocute_cli(x, "--help")[1] for x in commands))
+    assert set(re.findall("--[a-z-]+", advice)) <= set(flags)
+
+
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page for page in PAGES if page != "README.md" and f"]({page})" not in readme] == []

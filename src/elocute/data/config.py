@@ -44,7 +44,7 @@ class DataConfig(Section):
     batch_size: Annotated[Size | None, ORDER, COMMON] = None
     """Examples in the global batch. If null, 32; for audio, `batch_seconds` decides."""
     valid_batch_size: Size | None = None
-    """Examples scored at a time. If null, 64; for audio, 100 seconds (on a GPU, 200)."""
+    """Examples scored at a time. If null, 64; for audio, as many as suit the device."""
     chunk_size: Annotated[Size | None, ORDER] = None
     """Fill each batch with chunks of this size from any buckets, and drop an epoch's remainder."""
     shuffle: Annotated[bool, ORDER] = True
