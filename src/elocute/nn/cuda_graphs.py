@@ -25,16 +25,19 @@ class _Recorder:
     """One thread's graphs share their memory, since they run one after another."""
 
     def __init__(self, device: torch.device) -> None:
+        self._device = device
         self._stream = torch.cuda.Stream(device)
-        self._latest: torch.cuda.CUDAGraph | None = None  # keeps that memory
-        self._has_failed = False
+        self._owner: torch.cuda.CUDAGraph | None = None  # of that memory, which outlives the others
+        self._has_passed = self._has_failed = False
 
     def record(self, work: Callable[[], Tensor]) -> tuple[torch.cuda.CUDAGraph, Tensor] | None:
         """The graph, and where it leaves its result. The first must pass a self-check."""
         if self._has_failed:
             return None
         try:
-            expected = None if self._latest else work()
+            if not self._owner:
+                self._owner, _ = self._capture(lambda: torch.ones(1, device=self._device))
+            expected = None if self._has_passed else work()
             graph, output = self._capture(work)
             if expected is not None:
                 _self_check(graph, output, expected)
@@ -44,13 +47,13 @@ class _Recorder:
                 self._has_failed = True
                 log.warning("CUDA graphs do not work here (%s); decoding is slower", gist(error))
             return None
-        self._latest = graph
+        self._has_passed = True
         return graph, output
 
     def _capture(self, work: Callable[[], Tensor]) -> tuple[torch.cuda.CUDAGraph, Tensor]:
         """`torch.cuda.graph` would also wait for the GPU, and empty the allocator's cache."""
         graph = torch.cuda.CUDAGraph()
-        pool = self._latest.pool() if self._latest else None
+        pool = self._owner.pool() if self._owner else None
         with _capturing, torch.cuda.stream(self._stream):
             graph.capture_begin(pool, capture_error_mode="thread_local")
             try:
