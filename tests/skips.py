@@ -9,7 +9,7 @@ import pytest
 _MACHINES = (
     "CUDA|GPU|Linux|other systems|fork|OpenMP|AVX2|namespaces|iproute2|setpriv|git clone",
     "chromium|minio",  # `.ci/run` installs them where it has the right to
-    "runs under make test-slow",
+    "runs under make test-slow|lmplz",  # peers that take long to install
 )
 
 

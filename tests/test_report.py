@@ -42,7 +42,7 @@ def report(tmp_path, elocute_cli):
 
 def check(page):
     assert not {"script", "img", "link", "b", "i", "u"} & set(page.tags)
-    assert {MARKUP, "nothing", "<b>name", "valid_error", "grad_norm"} <= set(page.texts)
+    assert {MARKUP, "nothing", "<b>name", "Validation error", "Gradient norm"} <= set(page.texts)
     assert page.tags.count("svg") == 8
     differences = page.texts[page.texts.index("Settings") : page.texts.index("All settings")]
     assert {"optim.lr", "0.05", "0.01"} <= set(differences)
