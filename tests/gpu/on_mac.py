@@ -29,7 +29,8 @@ def main(folder, *names):
         run = elocute.train(*recipes[name], *settings, out=folder / "runs" / name)
         model = elocute.load(run, device="auto")
         if hasattr(model, "heads"):
-            list(searches.search_all(model, [folder / "0.wav", folder / "1.wav"], folder, 4))
+            audio = [folder / "0.wav", folder / "1.wav"]
+            list(searches.search_all(model, audio, folder, max_tokens=4))
         seen[name] = {
             "devices": [RunFolder(run).last_job()["device"], next(model.parameters()).device.type],
             "refused": sorted(set(GPU.refused)),
