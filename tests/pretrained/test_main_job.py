@@ -3,16 +3,14 @@
 The steps are counted, so the machine's speed does not matter. Both models decode alike.
 """
 
-import jiwer
 import pytest
 
 import elocute
-from elocute.data.normalizing import PLAIN
 from tests.corpora import entries_of, real_data, write_manifest
 from tests.pretrained.models import from_hub
+from tests.pretrained.test_published import TINY, wer
 
 pytestmark = pytest.mark.thorough
-SOURCE = "openai/whisper-tiny"
 BRIEFLY = "train.max_steps=40", "data.batch_seconds=16", "data.languages=en", "decode.beam=1"
 
 
@@ -21,16 +19,16 @@ def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("main-job")
     train = entries_of(real_data("speechocean/train.jsonl"))[::12]
     data = f"data.train={write_manifest(folder / 'train.jsonl', train)}", "data.valid_fraction=0"
-    settings = f"model.init={from_hub(SOURCE)}", *data, *BRIEFLY
-    return SOURCE, elocute.train("finetune", *settings, out=folder / "run")
+    settings = f"model.init={from_hub(TINY)}", *data, *BRIEFLY
+    return TINY, elocute.train("finetune", *settings, out=folder / "run")
 
 
 def before_and_after(models, entries):
     """Each model's WER, and its texts."""
-    audio, references = [x["audio_filepath"] for x in entries], [PLAIN(x["text"]) for x in entries]
+    audio, references = [x["audio_filepath"] for x in entries], [x["text"] for x in entries]
     for model in models:
         texts = [x.text for x in elocute.transcribe(model, audio, language="en")]
-        yield jiwer.wer(references, [*map(PLAIN, texts)]), texts
+        yield wer(references, texts), texts
 
 
 def test_its_wer_falls_on_new_speakers(models):

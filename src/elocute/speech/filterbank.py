@@ -160,6 +160,13 @@ class Filterbank(Frontend):
     def _features(self, audio: Tensor, lengths: Tensor, first: int) -> Tensor:
         raise NotImplementedError
 
+    def _leading_frames(self, padded: Tensor, lengths: Tensor, count: int) -> Tensor:
+        """The first `count`, of samples that are padded far enough to hold them."""
+        if self.basis is None:
+            return padded.unfold(1, self.frame_size, self.hop)[:, : max(count, 1)]
+        whole = torch.full_like(lengths, padded.shape[1])
+        return self._gathered_frames(padded, whole, count, 0, repeat=True)
+
     def _mirrored_frames(self, audio: Tensor, lengths: Tensor, before: int, repeat: bool) -> Tensor:
         """Mirrors each utterance at its own two ends, with or without repeating the end sample."""
         frames = (audio.shape[1] + (self.hop // 2 if repeat else self.hop)) // self.hop

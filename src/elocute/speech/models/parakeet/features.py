@@ -44,12 +44,7 @@ class NemoFilterbank(Filterbank):
         audio = audio * length_mask(lengths, audio.shape[1])
         before = self.fft_size // 2 - (self.fft_size - self.frame_size) // 2
         padded = functional.pad(audio, (before, self.frame_size))
-        count = audio.shape[1] // self.hop
-        if self.basis is None:
-            frames = padded.unfold(1, self.frame_size, self.hop)[:, : max(count, 1)]
-        else:
-            whole = torch.full_like(lengths, padded.shape[1])
-            frames = self._gathered_frames(padded, whole, count, 0, repeat=True)
+        frames = self._leading_frames(padded, lengths, audio.shape[1] // self.hop)
         levels = (self._energies(frames) + _LEAST_ENERGY).log()
         centred, variances = self._centred(levels, lengths)
         return centred / (variances.sqrt() + _LEAST_DEVIATION)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from elocute.data.tokenizers.word_pieces import WordPieces
 from elocute.importers.accounting import needless
+from elocute.importers.convolutions import in_our_shape, in_their_shape
 from elocute.importers.names import NameMap
 from elocute.importers.source import Source, Tensors
 from elocute.runtime.errors import ElocuteError
@@ -57,8 +58,6 @@ _TRANSDUCER = [
 _HAS_TOKEN_ROWS = re.compile(r"(tdt\.)?(predictor\.embedding|joiner\.output)\.|ctc\.")
 # The window and the filterbank, which follow from the config; and a count that BatchNorm keeps.
 _NEEDLESS = r"^preprocessor\.|\.num_batches_tracked$"
-_IS_POINTWISE = re.compile(r"(.*convolution\.(gated|output)|ctc)\.weight")
-_IS_DEPTHWISE = re.compile(r".*convolution\.depthwise\.weight")
 
 
 def _names(toolkit: Toolkit, head: str) -> NameMap:
@@ -98,9 +97,7 @@ def source_of(
         tensor = tensors[theirs]
         if _HAS_TOKEN_ROWS.match(ours) and tensor.dim() and blank < len(tensor):
             tensor = _with_row_moved(tensor, blank, 0)
-        if tensor.dim() == 3:  # a convolution over time
-            tensor = tensor[:, :, None] if _IS_DEPTHWISE.fullmatch(ours) else tensor.squeeze(2)
-        weights[ours] = tensor
+        weights[ours] = in_our_shape(ours, tensor)
     common = {
         "features.kind": "nemo",
         "model.encoder.kind": "fastconformer",
@@ -154,10 +151,8 @@ def their_tensors(model: Any, head: str, toolkit: Toolkit) -> Tensors:
         tensor = weights[ours]
         if _HAS_TOKEN_ROWS.match(ours):
             tensor = _with_row_moved(tensor, 0, len(model.tokenizer) - 1)
-        if _IS_POINTWISE.fullmatch(ours):
-            tensor = tensor[..., None]
-        elif _IS_DEPTHWISE.fullmatch(ours):
-            tensor = tensor.squeeze(2)
+        # Their CTC head is a pointwise convolution too.
+        tensor = tensor[..., None] if ours == "ctc.weight" else in_their_shape(ours, tensor)
         tensors[theirs] = tensor.float() if tensor.is_floating_point() else tensor
     return tensors
 

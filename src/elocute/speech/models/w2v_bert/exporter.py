@@ -9,16 +9,11 @@ from torch import Tensor
 from elocute.data.tokenizers.base import BLANK
 from elocute.exporters.base import Exporter, ExportOptions, Findings
 from elocute.exporters.hugging_face import write_model
+from elocute.importers.convolutions import in_their_shape
 from elocute.importers.source import Tensors
 from elocute.speech.heads.graphs import SherpaModel, as_blank
 from elocute.speech.models.w2v_bert.encoder import STACKED
-from elocute.speech.models.w2v_bert.importer import (
-    ENCODER_KEYS,
-    MODEL_TYPE,
-    NAMES,
-    PREFIX,
-    in_their_shape,
-)
+from elocute.speech.models.w2v_bert.importer import ENCODER_KEYS, MODEL_TYPE, NAMES, PREFIX
 from elocute.speech.models.wav2vec2.exporter import compare_with_transformers, expect_characters
 from elocute.speech.models.wav2vec2.vocabulary import tokenizer_files
 from elocute.task.graph import BATCH_AXIS, Function, Graph, sample_lengths
@@ -29,7 +24,7 @@ _PROCESSOR = "Wav2Vec2BertProcessor"
 def _tensors(model: Any) -> Tensors:
     weights = model.state_dict()
     names = NAMES.exported(weights).items()
-    tensors = {PREFIX + theirs: in_their_shape(theirs, weights[ours]) for theirs, ours in names}
+    tensors = {PREFIX + theirs: in_their_shape(ours, weights[ours]) for theirs, ours in names}
     return tensors | model.ctc.state_dict(prefix="lm_head.")
 
 

@@ -36,12 +36,7 @@ class SeamlessFilterbank(KaldiFilterbank):
 
     def _features(self, audio: Tensor, lengths: Tensor, first: int) -> Tensor:
         padded = functional.pad(_FULL_SCALE * audio, (0, self.frame_size))
-        count = audio.shape[1] // self.hop + 1
-        if self.basis is None:
-            frames = padded.unfold(1, self.frame_size, self.hop)[:, :count]
-        else:
-            whole = torch.full_like(lengths, padded.shape[1])
-            frames = self._gathered_frames(padded, whole, count, 0, repeat=True)
+        frames = self._leading_frames(padded, lengths, audio.shape[1] // self.hop + 1)
         levels = self._energies(frames).clamp_min(torch.finfo(torch.float32).eps).log()
         centred, variances = self._centred(levels, lengths)
         return centred / (variances + _LEAST_VARIANCE).sqrt()

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from torch import Tensor
-
 from elocute.importers.accounting import needless
 from elocute.importers.base import Importer, ModelPath
+from elocute.importers.convolutions import in_our_shape
 from elocute.importers.folders import feature_settings
 from elocute.importers.names import NameMap
 from elocute.importers.settings import Settings
@@ -91,19 +90,6 @@ NAMES = NameMap(
 )
 
 
-def in_our_shape(their_name: str, tensor: Tensor) -> Tensor:
-    """Our pointwise convolutions are linear layers, and our depthwise ones are of images."""
-    if "pointwise_conv" in their_name:
-        return tensor.squeeze(-1)
-    return tensor.unsqueeze(-2) if "depthwise_conv" in their_name else tensor
-
-
-def in_their_shape(their_name: str, tensor: Tensor) -> Tensor:
-    if "pointwise_conv" in their_name:
-        return tensor.unsqueeze(-1)
-    return tensor.squeeze(-2) if "depthwise_conv" in their_name else tensor
-
-
 class W2vBertImporter(Importer):
     def recognizes(self, model: ModelPath) -> bool:
         return model.model_type == MODEL_TYPE
@@ -114,17 +100,18 @@ class W2vBertImporter(Importer):
         tensors = model.read_tensors()
         stored = {name.removeprefix(PREFIX): name for name in tensors}
         origins = {ours: stored[name] for ours, name in NAMES.imported(stored).items()}
-        weights = {ours: in_our_shape(name, tensors[name]) for ours, name in origins.items()}
+        weights = {ours: in_our_shape(ours, tensors[name]) for ours, name in origins.items()}
         weights |= unfitted_statistics(settings["features.mel_bins"])
         head = ctc_head(model, vocabulary, tensors)
+        origins |= head.origins
         return Source(
             model.name,
             is_speech=True,
             settings=settings,
             weights=weights | head.weights,
             files=head.files,
-            origins=origins | head.origins,
-            skipped=needless(model.name, tensors, (origins | head.origins).values(), _NEEDLESS),
+            origins=origins,
+            skipped=needless(model.name, tensors, origins.values(), _NEEDLESS),
             recipe="finetune" if head.weights else None,
             essential=r"encoder\.",
         )
