@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 IN_PEERS := PYTHONPATH=src:. $(PEERS)/bin/python
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile --maxprocesses 8
 
-.PHONY: demo test test-thorough test-slow test-gpu fuzz lint docs bench bench-gpu bench-training
+.PHONY: demo test test-thorough test-slow test-gpu fuzz lint docs site bench bench-gpu bench-training
 .PHONY: bench-transcribing
 .PHONY: test-newest test-lowest test-lowest-onnx gpu-bundle gpu-report gpu-rehearsal
 
@@ -52,6 +52,9 @@ lint: $(VENV)/.dev
 
 docs: $(VENV)/.dev
 	$(BIN)/python -m tests.manual
+
+site: $(VENV)/.dev
+	$(BIN)/mkdocs build
 
 bench: $(PEERS)/.installed $(VENV)/.demo
 	mkdir -p build

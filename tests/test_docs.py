@@ -4,6 +4,8 @@ import json
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 
 import jsonschema
 import pytest
@@ -26,12 +28,9 @@ from tests.manual import DOCS, GENERATED
 from tests.text.test_answering import questions
 
 ROOT = DOCS.parent
-FIRST = ["README.md", "docs/training.md", "docs/pretraining.md"]  # they make the others' runs
-PAGES = list(
-    dict.fromkeys(
-        [*FIRST, "CONTRIBUTING.md", *(f"docs/{x.name}" for x in sorted(DOCS.glob("*.md")))]
-    )
-)
+FIRST = ["docs/guides/from-scratch.md", "docs/pretraining.md"]  # they make the others' runs
+MANUAL = [str(x.relative_to(ROOT)) for x in sorted(DOCS.rglob("*.md"))]
+PAGES = list(dict.fromkeys([*FIRST, "README.md", "CONTRIBUTING.md", *MANUAL]))
 RUN_ELSEWHERE = "docs/extending.md"  # by test_plugins.py
 BLOCK = re.compile(r"(<!-- not run: .* -->\n)?```(\w+)\n((?s:.*?))```")
 
@@ -116,7 +115,7 @@ def anchors_of(path):
     return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md"])
 def test_a_pages_links_lead_somewhere(page):
     prose = BLOCK.sub("", (ROOT / page).read_text())
     for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", prose):
@@ -139,6 +138,14 @@ def test_the_keys_and_flags_that_a_table_advises_exist(page, elocute_cli):
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page for page in PAGES if page != "README.md" and f"]({page})" not in readme] == []
+
+
+@pytest.mark.thorough
+def test_the_site_builds_with_every_page_and_no_broken_link(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path]
+    subprocess.run(command, cwd=ROOT, check=True)
+    index = json.loads((tmp_path / "search/search_index.json").read_text())
+    assert "guides/adapt/" in {entry["location"] for entry in index["docs"]}
 
 
 @pytest.mark.parametrize("name", GENERATED)
@@ -166,18 +173,9 @@ def test_every_key_is_described(monkeypatch):
     assert [x.key for x in all_possible_keys() if not x.description] == []
 
 
-@pytest.mark.parametrize(
-    ("program", "page"),
-    [(mlperf, "mlperf-rnnt"), (tfasr, "tfasr"), (ernie, "ernie"), (launcher, "clusters")],
-)
-def test_every_flag_is_described(program, page):
-    text = (DOCS / f"{page}.md").read_text()
-    flags = (
-        action.option_strings[0]
-        for action in program.parser()._actions[1:]
-        if action.option_strings
-    )
-    assert [flag for flag in flags if f"`{flag}" not in text] == []
+@pytest.mark.parametrize("program", [mlperf, tfasr, ernie, launcher])
+def test_every_flag_is_described(program):
+    assert [action.dest for action in program.parser()._actions if not action.help] == []
 
 
 def test_the_json_schema_takes_the_recipes_and_refuses_a_typo(elocute_cli):

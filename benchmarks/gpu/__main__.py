@@ -2,6 +2,21 @@
 
 Each part has a process and a time limit of its own, so one that fails costs only itself. The
 checks come first, and the timings get the time that is left.
+
+- LSTM: that an LSTM keeps a small gradient under bf16, and what torch's own does.
+- Kernels: the self-checks, the kernels in use, and Adafactor beside torch's.
+- Whisper: a model of large-v3's size with random weights, through `finetune`, decoding, LoRA and
+  Adafactor. It needs about 25 GB of disk.
+- Agreement: three steps of a small model of each family, against the CPU's losses and gradients.
+- Decoding: every search of each family. In fp32, nine in ten results must be the CPU's.
+- Learning: `conformer-s` on Mboshi for two minutes. It passes at a CER under 35%.
+- Memory: a step and a validation that run out must split their batches, with the same results.
+- Peers: a Whisper of whisper-small's size, beside faster-whisper, `transformers` and
+  `Seq2SeqTrainer` where they are installed.
+- The loss, Whole steps and TDT: times beside torchaudio's and `transformers`'. The share of the
+  peak counts the FLOPs of a step that skips nothing.
+
+On a Mac it runs Agreement, Decoding and Learning.
 """
 
 import argparse

@@ -1,4 +1,9 @@
-"""The inputs that the losses are measured on."""
+"""The inputs that the losses are measured on.
+
+`early`, `half-way` and `late` are a small Conformer's, after 10%, 50% and all of its training on a
+fifth of Mboshi. Their lattices are of training utterances, with SpecAugment and dropout, joined to
+the length of LibriSpeech's.
+"""
 
 from dataclasses import dataclass, replace
 from pathlib import Path

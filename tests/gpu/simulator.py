@@ -4,6 +4,10 @@ Every operator is intercepted. It refuses to mix devices as CUDA does, and notes
 would be waited for. Triton's kernels run in its interpreter. It is an A100 until it is told to
 `become` another card. `simulate_mac` makes it a Mac's GPU, on "mps", which notes what that would
 refuse. The simulation cannot be undone, so it needs a process of its own.
+
+What it knows of the real kernels comes from reading torch's source. It finds tensors on the wrong
+device, and waits in elocute's own code. It cannot show speed, a real allocator's use of memory,
+NCCL, FSDP's mixed precision, or what happens inside a CUDA or Metal kernel.
 """
 
 import contextlib

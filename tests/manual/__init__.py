@@ -2,7 +2,12 @@
 
 from pathlib import Path
 
-from tests.manual import api_reference, config_reference
+from tests.manual import api_reference, commands_reference, config_reference, formats_reference
 
 DOCS = Path(__file__).parents[2] / "docs"
-GENERATED = {"config.md": config_reference.render, "api.md": api_reference.render}
+GENERATED = {
+    "commands.md": commands_reference.render,
+    "config.md": config_reference.render,
+    "formats.md": formats_reference.render,
+    "api.md": api_reference.render,
+}

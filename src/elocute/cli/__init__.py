@@ -1,4 +1,10 @@
-"""The `elocute` command. Commands import what is heavy only when they run."""
+"""The `elocute` command. Commands import what is heavy only when they run.
+
+They do so within `importing()`, which keeps the garbage collector off those modules. Before that,
+`arguments` checks each parameter by its name, with no torch. A command's process ends without
+tearing its modules down, unless a plugin has run. `tests/test_start_up.py` lists what transcribing
+must not import.
+"""
 
 import contextlib
 import importlib
@@ -23,7 +29,7 @@ from elocute.runtime.lifetime import without_teardown
 from elocute.runtime.machine import survive_save_requests
 
 # Each is the function `command` of the module that is named after it.
-_COMMANDS = {
+COMMANDS = {
     "Transcribe": ["transcribe", "align"],
     "Prepare data": ["check", "label", "review", "synthesize", "lm"],
     "Train": ["train", "demo", "recipes", "init", "tune"],
@@ -40,7 +46,7 @@ _CLASSES |= dict.fromkeys(
 
 class _Commands(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        jobs = _COMMANDS | {"Run an older program's command": list(old_programs.DESCRIPTIONS)}
+        jobs = COMMANDS | {old_programs.JOB: list(old_programs.DESCRIPTIONS)}
         write_commands(jobs, self.commands, formatter)
 
     def invoke(self, ctx: Any) -> Any:
@@ -56,7 +62,7 @@ class _Commands(TyperGroup):
 app = typer.Typer(
     cls=_Commands, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for name in itertools.chain(*_COMMANDS.values()):
+for name in itertools.chain(*COMMANDS.values()):
     module = "evaluate" if name == "eval" else name.replace("-", "_")
     command = importlib.import_module(f"elocute.cli.{module}").command
     app.command(name, cls=_CLASSES.get(name, Command))(command)

@@ -31,7 +31,20 @@ def command(
     allow_commands: options.AllowCommands = False,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Time the words of your own transcripts, and cut long recordings into utterances."""
+    """Time the words of your own transcripts, and cut long recordings into utterances.
+
+    The recording is recognised, and the result is matched with the text. Cuts fall at the longest
+    pauses between words that were heard as written. Other words are aligned by force. A figure,
+    such as 9169, takes the time of all the words that were heard in its place. The model must know
+    the language well enough to get three words in a row right now and then.
+
+    Three things go to the doubtful manifest beside --out: an utterance with more errors than
+    --max-wer, one that stays too long, and a passage of five or more words that only the text or
+    only the speech has. Such a passage has no word times, and is in no subtitle.
+
+    The command fails if it keeps no more than a tenth of the words, or warns if there are under
+    ten. A failure replaces no file. It writes only the doubtful manifest, if there is none yet.
+    """
     paths, settings = options.paths_and_settings(paths)
     kinds = options.subtitle_kinds(srt, vtt)
     limits = transcripts.cue_limits(kinds, subtitle_width, subtitle_min_seconds)

@@ -27,7 +27,16 @@ def command(
     allow_commands: options.AllowCommands = False,
     plugins: options.Plugins = None,
 ) -> None:
-    """Decode a whole corpus, and report its size and every problem. Fails if there is one."""
+    """Decode a whole corpus, and report its size and every problem. Fails if there is one.
+
+    Warnings, such as for silence, a duplicate, or more text than could be said, do not fail it.
+    Many with one cause are shown as one, and --json lists them all.
+
+    With --model, it also lists the utterances that the model hears most unlike their transcripts.
+    An utterance's doubt is the share of its letters that would have to change, without case or
+    punctuation. From 0.4 it is called probably wrong, which does not fail the check. Prefer a model
+    that was not trained on this corpus, since one that was may have learnt its mistakes.
+    """
     with importing():
         from elocute.api.check import check
         from elocute.data.corpus.checking import describe

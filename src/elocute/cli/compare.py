@@ -62,7 +62,16 @@ def command(
     allow_commands: options.AllowCommands = False,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Tell whether two models, or two settings, differ by more than chance."""
+    """Tell whether two models, or two settings, differ by more than chance.
+
+    Both are scored on one corpus, and a paired bootstrap gives the interval of their difference. A
+    star marks a p-value under 0.05. Among many groups, expect one in twenty to get a star by
+    chance.
+
+    A decoding flag holds for both sides. --first and --second give one side an option of its own:
+    any of those flags, or checkpoint, average, task and precision. A file that `eval --details`
+    wrote may stand for a model. Its errors are counted afresh, so you may correct its texts.
+    """
     shared = decoding.options_of(context)
     ours, theirs = _own_options(context, first or []), _own_options(context, second or [])
     with importing():

@@ -29,7 +29,23 @@ def command(
     overwrite: options.Overwrite = False,
     plugins: options.Plugins = None,
 ) -> None:
-    """Turn a TensorFlow, Paddle, Hugging Face or MLPerf checkpoint into a run."""
+    """Turn a TensorFlow, Paddle, Hugging Face or MLPerf checkpoint into a run.
+
+    TensorFlow 1: give the prefix, one of its files, or the folder. PaddleNLP: the .pdparams file,
+    which may hold arrays only, or its folder. Paddle Fluid: the folder with a file for each
+    variable. The config (bert_config.json, ernie_config.json or config.json) and vocab.txt or
+    tokenizer.json are looked for beside the weights and one folder up. Each tensor's old name, new
+    name and shape is printed, and so is what is skipped.
+
+    The config's architectures and problem_type say what a head is for. As in transformers, a single
+    output is a probability, unless the config calls it a regression or a ranker's raw score. A head
+    that the config does not explain is left out, with a warning. For Paddle's checkpoints,
+    LayerNorm's epsilon is 1e-5 unless the config states one, and ERNIE 2.0's embedding of task 0 is
+    added.
+
+    The checksums of TensorFlow's and torch.save's files are checked. Paddle's files and safetensors
+    have none, so only a file that is cut short is noticed.
+    """
     name = source or init_tf_checkpoint
     if not name or (source and init_tf_checkpoint) or not (out or fluid_params_dir):
         raise ElocuteError(

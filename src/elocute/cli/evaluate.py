@@ -37,7 +37,22 @@ def command(
     ] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Score a model on a corpus."""
+    """Score a model on a corpus.
+
+    The loss is of the utterances that are short enough to be decoded whole. --details writes each
+    utterance's reference, output, errors and heard language, with the corpus's other fields. A
+    field whose name is taken gets the prefix corpus_. --by cuts a measure with many values into
+    five ranges.
+
+    A term of --terms matches whole words, or any characters in Chinese, Japanese, Thai and Korean.
+    Case and punctuation are ignored, and accents are not. Vampa is found in Vampa's. A term counts
+    as right if it is written within ten words of its place, once the two texts are aligned.
+    --normalize applies to the terms too. Terms are often private, so their scores are not stored
+    with the run.
+
+    Other results are kept in the run's results folder, for its report and model card. A result
+    replaces an earlier one only if the weights, the corpus and all options are the same.
+    """
     flags, chosen = context.params, decoding.options_of(context)
     is_usual = (flags["checkpoint"], flags["average"], flags["precision"]) == ("last", 1, "auto")
     asks_more = details or "rescore" in chosen or by or terms or report or audio

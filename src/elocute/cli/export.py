@@ -61,7 +61,24 @@ def command(
     overwrite: options.Overwrite = False,
     plugins: options.Plugins = None,
 ) -> None:
-    """Write a model for another runtime, run it there, and compare it with PyTorch."""
+    """Write a model for another runtime, run it there, and compare it with PyTorch.
+
+    The runtime's outputs are compared with PyTorch's on random inputs. In float32, they may differ
+    by 0.2% of the outputs' range.
+
+    Some exports are then scored beside the model, on validation data. Whisper in ggml, ctranslate2
+    or, if it is tuned, in hf gets up to 100 utterances, or as few as 16 for a large model. The
+    runtime uses the run's beam, and is told the language that the model heard. sherpa-onnx gets up
+    to 200, with a greedy search; 20 of its transcripts are also compared with PyTorch's, and in
+    int8 all of them. A quantised classifier with one label to an example gets up to 200. Of --data
+    it takes up to 2,000 utterances, ignoring case and punctuation, or 200 examples for a
+    classifier.
+
+    An export is much worse than its model if all of these hold: its error rate is over 2 points
+    higher, it makes over a quarter more errors, and the 95% interval of the rise is above zero. An
+    utterance counts as 100% wrong at most. An export that is not scored is much worse only if its
+    outputs are off by over half their size, which catches a ruined model but not a small loss.
+    """
     from elocute.api.export import export
 
     written = export(

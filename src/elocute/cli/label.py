@@ -31,7 +31,19 @@ def command(
         Option("--overwrite", help="Start again if --out is not label's, or is another model's."),
     ] = False,
 ) -> None:
-    """Turn unlabelled recordings into a manifest of model-labelled utterances."""
+    """Turn unlabelled recordings into a manifest of model-labelled utterances.
+
+    The work is recorded in a journal beside --out. After a kill, the same command goes on. After
+    you add recordings, it labels only those, and other limits cost no decoding. A recording with
+    another size or date is labelled again, so copy folders with `cp -p`. So is one whose RTTM turns
+    have changed. A file that cannot be read is left out, and the command fails at the end.
+
+    A line that you have edited, added or moved stays, and the same speech gets no second label. A
+    deleted line does not come back. A deleted manifest is written again from the journal, without
+    your corrections. Labelling another folder adds its labels, and the limits apply only to the
+    recordings that are named. Another model or other options need --overwrite, which keeps only the
+    lines that were reviewed.
+    """
     from elocute.speech.speakers.source import check_speakers
 
     chosen = decoding.options_of(context)

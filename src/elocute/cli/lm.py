@@ -37,7 +37,21 @@ def command(
     overwrite: options.Overwrite = False,
     plugins: options.Plugins = None,
 ) -> None:
-    """Build an n-gram language model, for --lm."""
+    """Build an n-gram language model, for --lm.
+
+    A text file has a sentence on each line, and may be compressed; data.format=text forces that
+    reading. Of JSON lines or a table, the column `text` or `sentence` is read, or the one that
+    data.columns.text names. Of subtitles or a speech corpus, what is spoken is read. A folder with
+    no recordings gives its tables; or else its .txt files and subtitles; or else all but a README
+    and a licence. If it has training and test texts, only the training ones are read.
+
+    The estimate is interpolated modified Kneser-Ney, as KenLM's, and --prune N is KenLM's --prune 0
+    0 N. KenLM's usual build reads orders up to 6. An --out that ends in .gz is compressed.
+
+    With --model, the text takes the recogniser's case, and loses the marks that it never writes. A
+    sentence with other characters, such as figures, is left out with a warning. Tokens as units let
+    unseen words be scored by their parts. A file of words suits any recogniser of the language.
+    """
     with importing():
         from elocute.api.lm import lm
 

@@ -4,6 +4,7 @@ from typer import Context
 
 from elocute.compat.commands import run_old_program
 
+JOB = "Run an older program's command"
 OWN_FLAGS = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
 DESCRIPTIONS = {
     "mlperf-rnnt": "The MLPerf RNN-T reference's train.py, with its own flags.",

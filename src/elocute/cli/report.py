@@ -16,7 +16,14 @@ def command(
     examples: Annotated[bool, Option(help="Show the text of the worst examples.")] = True,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Write one self-contained HTML page about some runs."""
+    """Write one self-contained HTML page about some runs.
+
+    It has each run's outcome and curves, the time spent waiting for data, the differences between
+    the configs, the evaluations and comparisons, and the worst examples with their errors marked.
+    It needs no network. It names files without their folders, and lists no hot words. With --audio
+    it plays up to 30 s of each example; the sound is inside the page, unless the recording is at a
+    URL.
+    """
     from elocute.api.report import report
 
     show(report(runs, out, audio=audio, examples=examples, overwrite=overwrite))

@@ -39,7 +39,20 @@ def command(
     root: options.Root = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Correct a manifest's transcripts by ear, the most doubtful first."""
+    """Correct a manifest's transcripts by ear, the most doubtful first.
+
+    It takes any JSON-lines manifest, with its doubtful lines. Each decision is written at once, as
+    the line's `review`: accepted, corrected or rejected. A rejected line goes to the doubtful
+    manifest, and is never trained on. The line keeps what was replaced under `before_review`, and
+    the page's Reset button puts that back.
+
+    Several tabs, servers and a running `label` can share a manifest. If two change one line, the
+    second is shown the first's text, and keeps its own. An utterance of over ten minutes is not
+    played.
+
+    --from-label-studio can be run again with a later export. It names and passes over a line that
+    has been reviewed or edited here in the meantime.
+    """
     if sum(x is not None for x in (port, to_label_studio, from_label_studio)) > 1:
         raise ElocuteError("give only one of --port, --to-label-studio and --from-label-studio")
     if (limit or overwrite) and not to_label_studio:

@@ -63,7 +63,28 @@ def command(
     ] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Write down what is said in audio files."""
+    """Write down what is said in audio files.
+
+    A file that cannot be read is named and skipped, and the command fails at the end. With --json,
+    each file gets one line.
+
+    A long recording comes out in timed segments, which are printed as they are decoded. A segment
+    ends with its sentence, or at a pause of a second. One of over 15 s is cut, at a clause if it
+    has one. With --punctuate the segments wait for the end, and so they do once Whisper has
+    detected a second language. What has been printed by then stays in the first language, and a
+    warning says if that is not the recording's main one.
+
+    A subtitle cue has at most two lines, and lasts at most 7 s. Cues and lines break at the end of
+    a sentence if they can, or else at a clause or a pause. A cue that is too brief joins its
+    neighbour, stays on into a pause, or delays the next by up to 0.7 s. In a very quick exchange it
+    may still fall short.
+
+    With RTTM, meeting.mp4 takes the turns in meeting.rttm, or those whose second field is meeting.
+    Among files of one name, the folders' names decide. A recording with no turns is skipped, but an
+    empty RTTM file leaves its words without a speaker. Where turns overlap, a word goes with the
+    rest of its sentence, and a sentence within both turns goes to the shorter. A word in no turn
+    goes to the nearest within 2 s, or is kept with no speaker.
+    """
     from elocute.data.listing import recordings_at
     from elocute.speech.speakers.source import open_speakers, speaker_files
 

@@ -20,7 +20,13 @@ def command(
     overwrite: options.Overwrite = False,
     plugins: options.Plugins = None,
 ) -> None:
-    """Search config keys for the best score. The same command again resumes."""
+    """Search config keys for the best score. The same command again resumes.
+
+    Each trial is a run, trial-NNN, and its result is its best train.metric. After three trials, one
+    that falls behind the median at the same step is pruned. best.yaml is the winner's config. If
+    reporting_job names an evaluator, one is started for each trial. It needs the tune extra
+    (Optuna).
+    """
     with importing():
         from elocute.api.tune import tune
 

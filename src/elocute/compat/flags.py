@@ -35,6 +35,18 @@ def new_parser(command: str, description: str) -> argparse.ArgumentParser:
     return parser
 
 
+def explain_flags(
+    parser: argparse.ArgumentParser, keys: Mapping[str, str], differences: Mapping[str, str]
+) -> argparse.ArgumentParser:
+    """Adds to each flag's help the config key that it sets, and how it differs from the original."""
+    actions = {x.option_strings[0].lstrip("-"): x for x in parser._actions if x.option_strings}
+    for flag, key in keys.items():
+        actions[flag].help = f"{actions[flag].help} ({key})"
+    for flag, difference in differences.items():
+        actions[flag].help = f"{actions[flag].help}. {difference}"
+    return parser
+
+
 def copy_flags(draft: Draft, flags: argparse.Namespace, keys: Mapping[str, str]) -> None:
     for flag, key in keys.items():
         draft.set(key, getattr(flags, flag), f"--{flag}")

@@ -110,7 +110,10 @@ class TrainConfig(Section):
     ema_decay_moving_vars: Annotated[bool, _KEEPS_AVERAGE] = False
     """Average floating-point buffers too."""
     ema_ramp: Annotated[bool, _KEEPS_AVERAGE] = True
-    """Start with a low decay, so that the first weights are soon forgotten."""
+    """Start with a low decay, so that the first weights are soon forgotten.
+
+    Its decay at update t is then `min(ema_decay, (1 + t) / (10 + t))`.
+    """
     blend: Annotated[list[Share], Field(min_length=1), OneOrMore, FIXED] = [1.0]
     """Evaluation and inference use the weights this far from the first ones to the trained ones.
     Of several values, the first serves until the run ends, and then the best on validation."""
@@ -123,7 +126,14 @@ class TrainConfig(Section):
     continue_init: Annotated[bool, START, Needs("model.init")] = False
     """Take the optimizer's state, the moving average and the step from `model.init` too."""
     init_from_checkpoint_rules: Annotated[dict[Location, InitRules], START] = {}
-    """Which weights a new run takes from which runs, checkpoints or safetensors files."""
+    """Which weights a new run takes from which runs, checkpoints or safetensors files.
+
+    Each source may have `ignore`, a list of patterns, and `rules`, such as `[['predictor.(.*)',
+    'lm.%s']]`. Patterns are matched at the start of the model's names. The first rule that matches
+    gives the name in the source, with a `%s` for each group. A missing or misshapen tensor is an
+    error, and so are two sources for one. Weights that are indexed by token need their run's
+    tokenizer, as `tokenizer.path`.
+    """
     freeze: Annotated[list[Regex], OneOrMore, OPTIMIZER_STATE] = []
     """Patterns of the parameters that are not trained."""
     lora: LoraConfig = nested()
@@ -209,7 +219,15 @@ class MultitaskConfig(Section):
         "adaptive",
         "inverse_ratio",
     ] = "constant"
-    """How each step's task is chosen."""
+    """How each step's task is chosen.
+
+    At step t, with d = exp(-alpha * t), a task's weight under `exponential` is
+    `final_weight + (weight - final_weight) * d`, and under `sigmoid` it is
+    `final_weight + (2 * weight - final_weight) * d`. Under `adaptive` it is
+    `1 + epsilon - r ** power`, and under `inverse_ratio` `1 / (r ** power + epsilon)`. There r is
+    the share of its `expected` score that the task had at the last validation, up to 1; for an
+    error rate, `expected` over that rate. Under `sequential`, the last task goes on to the end.
+    """
     alpha: Annotated[Amount, _WEIGHTS_MOVE] = 0.0
     """Rate per step at which an exponential or sigmoid schedule moves."""
     stages: Annotated[list[Stage], among("schedule", "piecewise")] = []

@@ -1,4 +1,21 @@
-"""A LoRA that PEFT saved. It is merged into its base model, which that model's importer reads."""
+"""A LoRA that PEFT saved. It is merged into its base model, which that model's importer reads.
+
+The base is the `base_model_name_or_path` of `adapter_config.json`. A relative path is looked for
+from the working directory, then from the adapter's folder and those above it. A tokenizer, a
+processor or a `config.json` beside the adapter replaces the base's. A new CTC head needs its
+processor there. A new classifier's classes are numbered, unless such a `config.json` names them.
+
+Supported are linear layers, convolutions and embeddings; `rank_pattern` and `alpha_pattern`; rsLoRA
+and DoRA; `bias` and `lora_bias`; `modules_to_save`; added tokens and `trainable_token_indices`; and
+safetensors and `.bin` files.
+
+Refused by name are other methods, such as AdaLoRA and IA3; initialisations that change the base,
+such as PiSSA, OLoRA and LoftQ; `layer_replication` and other variants; and a quantised base. For
+those, call PEFT's `merge_and_unload()`, and give the folder that you save the result in.
+
+Whisper's `proj_out` shares its weights with `embed_tokens`, so an adapter that changes only one of
+them is refused. Adapt both, with PEFT's `ensure_weight_tying=True`, or neither.
+"""
 
 import dataclasses
 import json

@@ -1,4 +1,14 @@
-"""Reading users' text files, in any encoding, with any line ending, compressed or not."""
+"""Reading users' text files, in any encoding, with any line ending, compressed or not.
+
+Text files may have any line ending, and be compressed with gzip, xz or bzip2. chardet detects the
+encoding from the first 4 MiB: UTF-8, UTF-16, UTF-32, or a code page such as Windows-1252, Shift-JIS
+or GBK. A later byte that does not fit is an error that names its line.
+
+For a code page, a warning gives its name, the first line that is not UTF-8, and a sample of the
+text. Read it, since two kinds of file are misread. UTF-8 with a stray byte is taken for a code
+page, and all its accents are garbled: mend the line that is named. A file of only a few words in
+one code page may be taken for another: save it as UTF-8.
+"""
 
 import contextlib
 import io

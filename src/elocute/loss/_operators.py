@@ -1,4 +1,16 @@
-"""The fused loss as torch operators, which autograd and `torch.compile` treat as opaque."""
+"""The fused loss as torch operators, which autograd and `torch.compile` treat as opaque.
+
+They join three steps that every backend supplies (`_types.Backend`): score a list of nodes, sum the
+paths, and backpropagate through a list of nodes. Padding, the pruned band and skipping only change
+which nodes are in the list, so the joiner's kernels know nothing of them. TDT adds a few outputs to
+the joiner, and has a sum over paths of its own.
+
+An alignment crosses each anti-diagonal once (each frame, with `one_per_frame`), so the occupancies
+on a diagonal sum to 1. A diagonal has at most min(T, U + 1) nodes. So those below skip_tolerance /
+min(T, U + 1), which get no gradient, hold less than `skip_tolerance` of it. TDT's paths jump over
+diagonals, so its floor is also divided by one more than the longest duration. The gradient of a
+node's logits has an L1 norm of at most twice its occupancy.
+"""
 
 from typing import Any
 

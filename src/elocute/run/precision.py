@@ -1,4 +1,9 @@
-"""The precision in which a loaded model infers, and the quantised weights that are kept."""
+"""The precision in which a loaded model infers, and the quantised weights that are kept.
+
+They are kept under the stamps of the checkpoint's files: raise `_KEPT_VERSION` when the layers
+change. A quantised model remembers the digest of its float weights, by which `label`'s journals
+know it.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,9 @@
-"""Turns a speech model's large layers into int8. Features, norms and convolutions stay float."""
+"""Turns a speech model's large layers into int8. Features, norms and convolutions stay float.
+
+The layers use two of torch's kernels: oneDNN's for many rows, and one that keeps the inputs in
+bfloat16 for a decoder's few. torch's fbgemm kernels are quicker for a few rows, but are deprecated,
+and slow to load. Weights have 7 bits, since 8 overflow on AVX2.
+"""
 
 import math
 from collections.abc import Iterator, Mapping

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from elocute.compat.flags import copy_flags, new_parser, want_summaries
+from elocute.compat.flags import copy_flags, explain_flags, new_parser, want_summaries
 from elocute.config.draft import Author, Draft
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
@@ -50,7 +50,35 @@ _FLAGS: dict[str, tuple[Any, str, str]] = {
     "num_sharding": (1, "parallel.fsdp", "the FSDP size"),
     "num_dp": (1, "", "the data-parallel size"),
 }
+_DIFFERENCES = {
+    "ernie_config_file": (
+        "ERNIE 1.0's configs work too, with Paddle's epsilon of 1e-5. hidden_dropout_prob applies "
+        "to each branch. The output matrix stays tied under every layout"
+    ),
+    "init_checkpoint": (
+        "A missing encoder tensor is refused. Adam's moments and the step counter are read if "
+        "they are there, by Paddle's usual names"
+    ),
+    "global_steps": "The original ignores it",
+    "epoch": "The original ignores it",
+    "max_seq_len": "Rows are not padded, and no text is dropped or cropped to fit",
+    "data_dir": "Their number need not match the number of processes",
+    "global_bsz": "It must be a multiple of micro_bsz x num_dp x num_sharding",
+    "grad_merge": "Steps are always optimizer steps",
+    "do_eval": "The original ignores it, and the other flags of validation",
+    "weight_decay": "The original does not apply it",
+    "use_sop": "Short rows are kept. Without it, ERNIE 1.0's data trains its next-sentence labels",
+    "seed": "-1 draws one",
+    "use_amp": "The loss scale starts at 65,536. Without a GPU, training is in fp32",
+    "use_offload": "It needs a GPU",
+    "num_mp": "The vocabulary is not split",
+    "num_dp": (
+        "Outside a launch, elocute starts the processes. Within one, the four sizes must multiply "
+        "to its number of processes, or all be 1 for data parallelism"
+    ),
+}
 _EXPORT_FLAGS = ("exported_feeded_var_names", "exported_fetch_var_names")
+_KEYS = {name: key for name, (_, key, _) in _FLAGS.items() if key}
 _FLEETS_VOCABULARY = Path("config/30k-clean.vocab.albert")
 _EPSILON = "model.bert.epsilon"
 _FIXED = {
@@ -76,7 +104,7 @@ def parser() -> argparse.ArgumentParser:
     for name in _EXPORT_FLAGS:
         flags.add_argument(f"--{name}", nargs="+", help="no effect: use `elocute export`")
     flags.add_argument("--random_seed", type=int, help="overrides --seed; -1 draws one")
-    return flags
+    return explain_flags(flags, _KEYS, _DIFFERENCES)
 
 
 def arguments_text(flags: argparse.Namespace) -> str:
@@ -157,7 +185,7 @@ def translate(flags: argparse.Namespace, draft: Draft, processes: int) -> None:
     for key, value in (shape_settings(file) | training_settings(file)).items():
         draft.set(key, value, str(file))
     draft.files.append(str(file.resolve()))
-    copy_flags(draft, flags, {name: key for name, (_, key, _) in _FLAGS.items() if key})
+    copy_flags(draft, flags, _KEYS)
     validates = flags.do_eval and flags.eval_steps > 0
     checkpoint_step = max(flags.init_checkpoint_step, 0) if flags.init_checkpoint else 0
     first_step = flags.global_steps or checkpoint_step

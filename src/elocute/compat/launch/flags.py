@@ -3,6 +3,17 @@
 import argparse
 
 from elocute.compat.ernie.flags import truth
+from elocute.compat.flags import explain_flags
+
+_DIFFERENCES = {
+    "nproc_per_node": "The original defaults to 8",
+    "split_log_path": "Each appends to job.log.RANK there. A failure shows its last lines",
+    "random_seed": (
+        "It may stand before or after the command. A Python file gets it unasked only if its text "
+        "has random_seed, and the log folder then keeps it"
+    ),
+    "max_restarts": "The original has no such flag",
+}
 
 
 def _names(text: str) -> list[str]:
@@ -43,4 +54,4 @@ def parser() -> argparse.ArgumentParser:
     add("--max_restarts", type=int, default=0, help="restart all after a failure, this many times")
     add("training_script", help="train, ernie, mlperf-rnnt or tfasr; or a Python file")
     add("arguments", nargs=argparse.REMAINDER, help="its own")
-    return flags
+    return explain_flags(flags, {}, _DIFFERENCES)

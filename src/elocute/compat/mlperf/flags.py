@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from elocute.compat.flags import copy_flags, new_parser, want_summaries
+from elocute.compat.flags import copy_flags, explain_flags, new_parser, want_summaries
 from elocute.compat.mlperf.model import apply_model_yaml, set_lstm_init
 from elocute.config.draft import Draft
 from elocute.runtime.errors import ElocuteError
@@ -62,6 +62,36 @@ _SWITCHES = {
     "mlperf": "write MLPerf's log lines",
     "nodali": "FAMBench's other input pipeline, with its own features",
 }
+_KEYS = {name: key for name, (_, _, key, _) in _COPIED.items()}
+_DIFFERENCES = {
+    "train_manifests": (
+        "One is looked for under --dataset_dir, then in the working directory. A file that is "
+        "listed twice is used twice"
+    ),
+    "grad_accumulation_steps": "A NaN skips the whole step, and not just its micro-batch",
+    "val_frequency": "The loss is a mean over utterances. The end is validated once",
+    "num_buckets": (
+        "A resumed run goes on in the data's order, and does not replay the first epoch's"
+    ),
+    "max_duration": "The original fails if it is given",
+    "amp": "It uses torch's autocast, with no cap on the scale. Without a GPU, training is in fp32",
+    "seed": "The run keeps it",
+    "max_symbol_per_sample": "The limit is exact",
+    "resume": "Without it, a folder that holds a run is refused, and not overwritten",
+    "save_frequency": "One is also saved every ten minutes, and at the end",
+    "log_file": "It has no metadata lines, and its loss is the whole batch's, undivided",
+    "mlperf": (
+        "They go to OUTPUT_DIR/RNNT.log, for the open division, with a cache_clear event whose "
+        "value is false. mlperf-logging passes it under rules 3.1.0"
+    ),
+    "fb5logger": "It counts optimizer steps, so its score is not multiplied by the accumulation",
+    "nodali": (
+        "They are torchaudio's mel spectrogram in decibels, with a range of 20 and no "
+        "normalisation. Silence is not trimmed, speed is not perturbed, and only --max_duration "
+        "leaves long utterances out. Transcripts lose their capitals and punctuation, but numbers "
+        "are not spelt out"
+    ),
+}
 # FAMBench's other loader takes only the bins and the FFT's size from the YAML.
 _WITHOUT_DALI = {
     "features.kind": "fambench",
@@ -93,7 +123,7 @@ def parser() -> argparse.ArgumentParser:
     add("--dali_device", choices=["cpu", "gpu"], default="cpu", help="where features are computed")
     add("--device", choices=["cpu", "gpu"], default="gpu", help="gpu: a GPU if there is one")
     add("--local_rank", "--local-rank", type=int, help="this process's GPU; else LOCAL_RANK, or 0")
-    return flags
+    return explain_flags(flags, _KEYS, _DIFFERENCES)
 
 
 def _batches(draft: Draft, flags: argparse.Namespace, processes: int) -> None:
@@ -123,7 +153,7 @@ def translate(flags: argparse.Namespace, draft: Draft, processes: int) -> None:
     if (flags.prediction_frequency or 0) % max(flags.log_frequency, 1):
         raise ElocuteError("--prediction_frequency must be a multiple of --log_frequency")
     apply_model_yaml(draft, Path(flags.model_config))
-    copy_flags(draft, flags, {name: key for name, (_, _, key, _) in _COPIED.items()})
+    copy_flags(draft, flags, _KEYS)
     _batches(draft, flags, processes)
     root = Path(flags.dataset_dir)
     clip_norm = None if flags.clip_norm in (0, math.inf) else flags.clip_norm

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import NamedTuple
 
-from elocute.compat.flags import new_parser, want_summaries
+from elocute.compat.flags import explain_flags, new_parser, want_summaries
 from elocute.compat.foreign_yaml import REQUIRED, Foreign
 from elocute.compat.tfasr import model as tfasr_model
 from elocute.config.draft import Draft
@@ -37,6 +37,15 @@ _FIXED = {
     "model": {"head": {"max_symbols_per_frame": 10}},
     "optim": {"schedule": "transformer", "weight_decay": 0, "clip_norm": None},
 }
+_DIFFERENCES = {
+    "config": "It must have learning_config; other sections default to the stock ones",
+    "max_ckpts": "The best is kept too",
+    "tfrecords": "Once they exist, the TSV files are not needed",
+    "ebs": "Its last, partial batch is kept",
+    "devices": "One process runs on each",
+    "mxp": "Without a GPU, training is in fp32",
+    "cache": "They are unmasked, so the masks are drawn afresh each time",
+}
 
 
 class Folders(NamedTuple):
@@ -63,7 +72,7 @@ def parser() -> argparse.ArgumentParser:
     add("--devices", type=int, nargs="*", default=[0], help="the GPUs to use, if there are any")
     add("--mxp", action="store_true", help="fp16, with a scaled loss")
     add("--cache", action="store_true", help="keep the features, on disk")
-    return flags
+    return explain_flags(flags, {}, _DIFFERENCES)
 
 
 def _augmentations(draft: Draft, augmentations: Foreign) -> None:

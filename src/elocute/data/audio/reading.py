@@ -1,4 +1,16 @@
-"""Audio and video files -> mono float32 samples at a chosen rate."""
+"""Audio and video files -> mono float32 samples at a chosen rate.
+
+- Channels are averaged, unless one is named. If they cancel each other, the loudest is used, with a
+  warning.
+- Floats on an integer's scale, 16-bit values in a 32-bit file, and floats that were divided by
+  32768 twice are brought to the scale of -1 to 1.
+- Where sound starts after the picture or has gaps, silence fills in, so times are those that a
+  player shows.
+- Joined MP3 or Ogg files, and a file whose header has no length, are read to their end.
+- For its segments, a file that cannot seek, such as an M4A or a video, is decoded once into the
+  cache: 320 MB an hour at 44.1 kHz. A whole file is streamed instead.
+- A playlist is never followed.
+"""
 
 from collections.abc import Iterable, Iterator
 

@@ -1,7 +1,11 @@
 """Which of a file's sound tracks are heard.
 
-A meeting has a track for each speaker, and all must be heard. A film's tracks are versions of one
-sound, and only one must be. Tags tell most versions apart, and their loudness over time the rest.
+A meeting has a track for each speaker. These are mixed, and a silent one is left out. A film's
+tracks are versions of one sound, so the default one is used, or else the first. Versions are known
+by their language and other tags, or by being loud at the same times.
+
+Channels are numbered through all the tracks. So with two mono tracks `--channel 1` is the second,
+and with two stereo tracks `--channel 2` is its left.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence

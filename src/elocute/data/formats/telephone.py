@@ -1,4 +1,14 @@
-"""A telephone exchange's files have no header, so their suffix says what they hold."""
+"""A telephone exchange's files have no header, so their suffix says what they hold.
+
+The suffix says what a file holds. All are mono, and at 8 kHz unless it says otherwise. A `.raw` or
+`.pcm` file may hold any of them, so rename it.
+
+- G.711 mu-law: `.ulaw`, `.ul`, `.mulaw`, `.mu`, `.pcmu`.
+- G.711 A-law: `.alaw`, `.al`, `.pcma`.
+- 16-bit little-endian samples: `.sln`; or `.sln12`, `.sln16` and so on, at that rate in kHz.
+- GSM 6.10, Dialogic's ADPCM, G.723.1 and G.729: `.gsm`, `.vox`, `.g723`, `.g729`.
+- G.722, at 16 kHz: `.g722`.
+"""
 
 import os
 from typing import Any

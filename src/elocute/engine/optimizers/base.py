@@ -54,7 +54,13 @@ class OptimizerConfig(Component):
         "bert",
         "half_life",
     ] = "cosine"
-    """What the rate does after the warm-up; the formulas are in [Runs](runs.md#optimizers)."""
+    """What the rate does after it has risen as `lr * s / w`, for step s of n, with w of warm-up.
+
+    `cosine` and `linear` fall to `min_lr`. `inverse_sqrt` is `lr * sqrt(w / s)`, and `transformer`
+    is that with s from 0, as TensorFlowASR's. `bert` is `lr * (1 - s / n)` with s from 0.
+    `exponential` is MLPerf's: it rises as `(s + 1) / (w + 1)`, holds, and then falls each epoch.
+    `half_life` is Lingvo's, with s from 0.
+    """
     warmup_steps: Count | None = None
     """Steps of linear warm-up. If null, `warmup_epochs` or else `warmup_fraction` decides."""
     warmup_epochs: Annotated[Count | None, unset("warmup_steps")] = None

@@ -1,4 +1,13 @@
-"""Steps whose losses the host reads later, so that the device never runs out of work."""
+"""Steps whose losses the host reads later, so that the device never runs out of work.
+
+The host reads them every ten steps, at each log line and before each save. These still make it
+wait:
+
+- In each micro-batch: the transducer loss, for the number of nodes that have a gradient; torch's
+  CTC loss; and the attention mask of the wav2vec2 family.
+- In each step: `rmsprop` or a plugin's optimizer; DDP, if a parameter is unused; an LSTM of several
+  layers with dropout, which is seeded anew; and a callback that has `on_step`.
+"""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,23 @@
-"""Texts, or pairs of them, with a class, several labels or a score; and which of those it is."""
+"""Texts, or pairs of them, with a class, several labels or a score; and which of those it is.
+
+A table or JSON lines have `text` (or `sentence`, `message`, `review`) and `label`. Labels are taken
+for:
+
+- `multi_label`, if they are lists, or cells such as `money,sport` whose parts occur elsewhere too.
+  An empty cell means no label.
+- `score`, if they are more than ten different numbers, some with fractions. A last row that is
+  their total is left out, with a warning.
+- `single_label` otherwise. `1` and `1.0` are one class.
+
+A score may have a decimal point or comma, and marks between thousands. The rest of its column tells
+which is which: `1,200` is 1200 beside `901.5`, and 1.2 beside `901,5`. If the column does not
+settle it, or has no other number of 100 or more to go with 1200, the error names the line.
+
+These pairs of columns are found by name: `text` and `text_pair`; `premise` and `hypothesis`;
+`sentence1`, `text1` or `question1` and the same with 2; `text_a` or `sentence_a` and the same with
+b; `question` and `sentence`, `passage` or `answer`; `query` and `passage`, `document` or `text`. To
+read one text alone, set `classify.text_column` and no `classify.second_column`.
+"""
 
 import contextlib
 import functools

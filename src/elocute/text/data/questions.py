@@ -1,4 +1,9 @@
-"""Questions whose answers are spans of a passage, from SQuAD's JSON or one to a row."""
+"""Questions whose answers are spans of a passage, from SQuAD's JSON or one to a row.
+
+The data is SQuAD's JSON, of version 1.1 or 2.0. Or each row has a `question`, a `context` and
+`answers`, such as `[{"text": "the cat", "answer_start": 0}]`. If an answer is not at its
+`answer_start`, the nearest place where it stands is taken.
+"""
 
 import re
 from collections.abc import Iterator

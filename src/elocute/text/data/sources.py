@@ -1,4 +1,21 @@
-"""Pretraining corpora -> documents of token ids, or rows that are ready made."""
+"""Pretraining corpora -> documents of token ids, or rows that are ready made.
+
+- Plain text has a sentence or a paragraph on each line, and a blank line ends a document. Sentences
+  are gathered into rows of up to `data.max_length`, and a longer one is cut into several.
+- JSON lines have a document in each `text`.
+- ERNIE on Fleet has gzipped `SequenceExample`s with `txt` and `segs`.
+- ERNIE 1.0 has lines of `ids;types;positions;segs;label`, or a list of such `.gz` files with each
+  one's chance of whole-word masking. If all labels are 1, negatives are drawn.
+- The masks of BERT's TFRecords are undone, and drawn afresh.
+
+The last three hold token ids, so they need `tokenizer.path=vocab.txt`. Ready-made rows that are too
+long are left out, and counted. A file in `data.valid` is left out of a training folder that holds
+it.
+
+A `vocab.txt` has one token on each line, perhaps followed by a tab and its id. SentencePiece's
+pieces in it are matched longest first, which can differ from how SentencePiece cuts the text. A run
+warns if over a tenth of its tokens are unknown.
+"""
 
 import gzip
 import itertools

@@ -1,4 +1,18 @@
-"""Words with a tag each, from CoNLL files and JSON lines."""
+"""Words with a tag each, from CoNLL files and JSON lines.
+
+A CoNLL file has a word and its tag on each line, and a blank line after each sentence. The word is
+the first column, and the tag the last. In CoNLL-U they are the form and the part of speech.
+`-DOCSTART-` lines and comments are passed over. A line that starts with `#` is a word if it has the
+file's columns and a tag in its place, as `#fun O` has and `# Sentence` has not. A JSON line looks
+like `{"tokens": ["in", "Paris"], "tags": ["O", "B-LOC"]}`.
+
+Tags may follow the IOB, IOE, IOBES, BMES, BMEWO or BILOU scheme, written as `B-PER`, `B_PER`,
+`B:PER`, `b-per` or `PER-B`. Bare `B`, `M`, `E` and `S`, as for cutting Chinese into words, mark
+spans with the label `_`. The outside tag may be `O`, `o` or `0`, or the one tag that has no prefix.
+Without prefixes, a run of words with one tag is an entity if some words are outside. Otherwise each
+word is its own, as suits parts of speech. Tags that are numbers need their names in `tag.labels`,
+unless a Parquet file holds them.
+"""
 
 import functools
 import itertools

@@ -1,4 +1,10 @@
-"""Recordings that each have a transcript, subtitles or annotations of the same name."""
+"""Recordings that each have a transcript, subtitles or annotations of the same name.
+
+`talk.wav` goes with `talk.srt`, `talk.vtt` or `talk.txt`, in that order. In a folder without any of
+those, it goes with the one other file of its name, such as `talk.en.vtt` or `talk.cha`, which may
+be in another folder of the tree. JSON, TSV, CSV and CTM files are taken only if there is nothing
+else. `data.suffix=.json` says which to read.
+"""
 
 import functools
 import itertools

@@ -1,4 +1,23 @@
-"""One entry of a manifest or a table -> an example."""
+"""One entry of a manifest or a table -> an example.
+
+Audio is looked for under `data.root`, beside the manifest, in the working directory, and then in
+`clips/` beside the manifest. Its path may have backslashes, accents in either Unicode form, and
+SpeechBrain's `$data_root`. It may be an object, as `{"path": "a.wav", "start_time": 1, "end_time":
+2}`.
+
+A time is written as `62.5`, `62,5` or `1:02.5`. It is in seconds, unless a `duration` beside it
+shows that it is in samples or milliseconds. In a table, an empty start is 0. Without a start the
+whole file is read, since listed durations are often rounded. A channel is a number from 0, `A` or
+`B`, or `left` or `right`.
+
+A value in quotes means what it means without them, so `"1.5"` is a time, and `"false"` and `"null"`
+are no text in `_skipme` or `speaker`.
+
+A column that looks like a time or a channel and is not used gets a warning, which
+`data.columns.ignore` ends. There is none if the audio is as long as those times say, since they
+then describe the recording that the clip was cut from. Where the audio is inside the table or the
+shard, such columns are used only if you name them.
+"""
 
 import functools
 import json

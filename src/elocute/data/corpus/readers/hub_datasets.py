@@ -1,4 +1,20 @@
-"""A dataset on the Hugging Face hub. One split's files are downloaded, and read where they are."""
+"""A dataset on the Hugging Face hub. One split's files are downloaded, and read where they are.
+
+After `datasets://OWNER/NAME`, an address may go on in these ways:
+
+- `/test`: a split of the only or the default config.
+- `/de/test`: a split of the config `de`.
+- `/de/train+validation`: two splits together. A slice, such as `test[:100]`, is refused.
+- `@v2/de/test`: a branch, a tag or a commit.
+- `@refs/convert/parquet/de/test`: the Parquet copy that the hub makes.
+
+A split has the files that `datasets` would give it. They may be Parquet, Arrow or WebDataset
+shards, or recordings, loose or in zip files, with a `metadata` table, transcripts beside them, or a
+folder for each class. Once they are downloaded, no network is needed.
+
+A loading script is never run: the hub's Parquet copy is read instead. If the hub has converted only
+the start of a split, ask for that by its name, such as `partial-train`.
+"""
 
 import os
 import posixpath

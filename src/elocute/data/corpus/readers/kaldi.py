@@ -1,4 +1,10 @@
-"""A Kaldi data folder: `wav.scp` and `text`, and perhaps `segments` and `utt2spk`."""
+"""A Kaldi data folder: `wav.scp` and `text`, and perhaps `segments` and `utt2spk`.
+
+A folder has `wav.scp` and `text`, and perhaps `utt2spk` and `segments`, with or without channels.
+Paths may start up to four folders above it. WAV in `.ark` files is read in place. Commands run only
+with `data.allow_commands=true` or `--allow-commands`. The lists are held in memory while the folder
+is indexed.
+"""
 
 import functools
 import re

@@ -1,4 +1,19 @@
-"""Label Studio's exports: JSON, JSON-MIN, CSV and TSV. Only what people submitted is read."""
+"""Label Studio's exports: JSON, JSON-MIN, CSV and TSV. Only what people submitted is read.
+
+Each region that has a text is an utterance. A text without a region is the whole recording's.
+Prefer the full JSON: the other exports drop a text's times, so they pair texts with regions by
+their order.
+
+- Of a task's annotations, the one marked as ground truth is read, or else the latest. JSON-MIN and
+  CSV give their last.
+- A task with only predictions, drafts or cancelled annotations is left out, with a warning.
+- Of several text areas, the one with a usual name is read, or the one that `data.columns.text`
+  names.
+- The labels `Noise`, `Music` and `Silence` leave a region out. A label such as `Speaker 1` is its
+  speaker. A classifier learns the labels or the choices.
+- Audio at `/data/upload/...` or `/data/local-files/...` is looked for under `data.root` and beside
+  the export, with or without its folders and the prefix that uploading gave its name.
+"""
 
 import contextlib
 import json

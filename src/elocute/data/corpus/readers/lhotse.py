@@ -1,4 +1,9 @@
-"""Lhotse's cuts. Each supervision is an utterance, with the audio that Lhotse would load for it."""
+"""Lhotse's cuts. Each supervision is an utterance, with the audio that Lhotse would load for it.
+
+A supervision that is only partly in its cut is left out, with a warning. Cuts of plain files, and
+Shar, are read in place. Mixed, padded and transformed cuts are loaded once by Lhotse itself, which
+needs the `lhotse` extra, and kept in the cache. Commands need `data.allow_commands`.
+"""
 
 import copy
 import functools

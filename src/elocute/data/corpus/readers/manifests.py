@@ -1,4 +1,14 @@
-"""Files that list utterances: NeMo's, MLPerf's and Lhotse's JSON, and tables."""
+"""Files that list utterances: NeMo's, MLPerf's and Lhotse's JSON, and tables.
+
+JSON may be lines, an array, or an object that holds the entries, as SpeechBrain's is. NeMo's
+`_skipme` is honoured. An entry may list timed `segments` in place of a text, as GigaSpeech's do. Of
+each item of MLPerf's JSON, the last of its `files` is used. Of LJSpeech, the normalised text is
+used.
+
+A table's separator is a tab, comma, semicolon or bar. Its header may have any case and order, and
+up to 19 rows above it. In a TSV file a quote is text unless it encloses the whole field. Of a
+workbook, the first sheet that has the columns is read.
+"""
 
 import contextlib
 import functools

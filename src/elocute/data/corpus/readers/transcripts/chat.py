@@ -1,4 +1,10 @@
-"""CHAT, the format of CHILDES and TalkBank. Rustling says which of its words are heard."""
+"""CHAT, the format of CHILDES and TalkBank. Rustling says which of its words are heard.
+
+The text is what can be heard: fillers, false starts and repeats stay, and `(be)cause` is `cause`.
+Codes, corrections and CHAT's punctuation are removed. `xxx`, `yyy` and `www` become the tag
+`[unintelligible]`. An utterance without a bullet is left out, with a warning. A file with no
+bullets at all is one text.
+"""
 
 import re
 

@@ -1,4 +1,28 @@
-"""The formats of transcripts, and telling them apart. What a file holds counts before its name."""
+"""The formats of transcripts, and telling them apart. What a file holds counts before its name.
+
+What a file holds decides its format, so a `.txt` file may be in any of these. `data.format`
+overrules the guess. A file with times in any other layout is refused, and so is other XML.
+
+- `srt`, `vtt`, `sbv`, `ass`, `ssa`, `ttml`, `sami`: each cue is an utterance, without its styling.
+- `whisper-json`: the segments of Whisper, whisper.cpp, WhisperX, OpenAI's API or transformers. Any
+  list with a start, an end and a text will do. With only timed words, it is read as CTM is.
+- `whisper-console`: those programs' printed lines, such as `[00:01.000 --> 00:02.500] text`.
+- `whisper-tsv`: Whisper's TSV or whisper.cpp's CSV, whose header names a start, an end and a text.
+- `audacity`: Audacity's labels and HTK's `.lab`. Labels of a single point are left out, with a
+  warning.
+- `stm`: each line is an utterance.
+- `ctm`: the words between two pauses of 0.4 s are an utterance. One that would last over 20 s is
+  cut at a shorter pause.
+- `chat`: each utterance that has a bullet.
+- `textgrid`, `elan`: each interval that has text. Tiers are taken for speakers. If one covers
+  another, as words do phones, `data.tiers` must say which to read.
+- `lrc`: the text up to the next time. Times in whole seconds are too rough to cut at, so such a
+  file is one text, without its times and names.
+- `text`: the whole file.
+
+In labels, tables and JSON, whole numbers are read as seconds, milliseconds, samples or HTK's units:
+the first of these by which they fit the recording. `data.time_unit` overrules that.
+"""
 
 import functools
 import re

@@ -1,4 +1,10 @@
-"""What a transcript shows that nobody says: styling, and descriptions of sounds."""
+"""What a transcript shows that nobody says: styling, and descriptions of sounds.
+
+A segment is left out of training and of error rates if it has no text, only tags such as `[Music]`
+and `<sil>`, or `ignore_time_segment_in_scoring`. The last holds in manifests too. In captions,
+labels and a recogniser's output, descriptions such as `(laughs)` become tags, and `♪` is removed.
+An aside in parentheses, within a sentence, stays.
+"""
 
 import html
 import re

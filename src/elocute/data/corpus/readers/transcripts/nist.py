@@ -1,4 +1,10 @@
-"""NIST's STM, which has a line for each utterance, and CTM, which has one for each word."""
+"""NIST's STM, which has a line for each utterance, and CTM, which has one for each word.
+
+One file may describe many recordings. They are looked for beside it, in a folder such as `sph` or
+`wav` near it, or under `data.root`. Channel `1` or `A` is the first, and `2` or `B` the second; a
+mono recording ignores them. The labels in `<...>` are removed, and so are words that need not be
+scored, such as `(uh)` and `%hesitation`. Of alternatives, `{ a / b }`, the first is taken.
+"""
 
 import itertools
 import math

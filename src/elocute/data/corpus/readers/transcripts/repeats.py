@@ -1,6 +1,15 @@
 """Captions show a word many times: they highlight it, type its line out, or scroll that line up.
 
-A speaker may say a thing twice too, so a repeat is removed only where something shows it to be one.
+Each spoken word is given once:
+
+- Captions that scroll, as YouTube's automatic ones do, give each line when it is new.
+- A line that is shown once for each highlighted word lasts from its first cue to its last.
+- Words that are typed out or slid over are joined, in utterances of up to 20 s.
+- A line that is shown twice at once, as in ASS's layers, is given once.
+- A line that stays on the screen while the next is said ends when the next starts.
+
+A speaker may say a thing twice too. So two plain cues with the same text are both kept, unless one
+follows the other at once and they are too brief for it to be said twice.
 """
 
 import enum

@@ -1,6 +1,17 @@
 """Speakers' names, which transcripts write before what is said: `Ann Doe: Hello.`
 
-Speech has colons too, so the whole file has to show which of the words before one are names.
+A name leaves the text and becomes the utterance's speaker. It may be written as `<v Ann>`, `Ann
+Doe:`, `>> ANN:`, `[SPEAKER_01]:` or `(speaker 0)`. The marks `>>` and `-` before a turn are removed
+too.
+
+Speech has colons too, so the whole file decides. What stands before a colon is a name if:
+
+- it is a role, such as `Speaker 2`, or is in capitals;
+- it is capitalised like a name, and recurs or begins the file; or
+- nearly every cue has one, as in a meeting's transcript.
+
+English lead-ins, such as `Note:` and `Step 1:`, stay. In a file that begins with a name, each name
+holds until the next. Plain text loses names only if it is laid out as a dialogue.
 """
 
 import itertools
