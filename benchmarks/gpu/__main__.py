@@ -274,7 +274,11 @@ def _has_passed(name: str, options: Options, seconds_left: float) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.gpu",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("mboshi", type=Path, help="a folder with train.jsonl")
     parser.add_argument("--rehearse", action="store_true", help="in small, on the CPU")
     parser.add_argument("--part", nargs="+", choices=list(PARTS), help="only these, with no limit")

@@ -38,7 +38,7 @@ def new_parser(command: str, description: str) -> argparse.ArgumentParser:
 def explain_flags(
     parser: argparse.ArgumentParser, keys: Mapping[str, str], differences: Mapping[str, str]
 ) -> argparse.ArgumentParser:
-    """Adds to each flag's help the config key that it sets, and how it differs from the original."""
+    """Adds to each flag's help the key that it sets, and how it differs from the original."""
     actions = {x.option_strings[0].lstrip("-"): x for x in parser._actions if x.option_strings}
     for flag, key in keys.items():
         actions[flag].help = f"{actions[flag].help} ({key})"
