@@ -33,8 +33,7 @@ def word_pieces(kind="bpe", texts=PHRASES, size=40):
     return train_tokenizer(config, texts, set("".join(texts)))
 
 
-def write_parakeet(folder, kind, tokenizer, encoder=TINY_ENCODER, **sizes):
-    """With random weights. `kind` is TDT, RNNT or CTC."""
+def their_tokenizer(folder, tokenizer):
     transformers = pytest.importorskip("transformers")
     from transformers.convert_slow_tokenizer import ParakeetConverter
 
@@ -44,6 +43,13 @@ def write_parakeet(folder, kind, tokenizer, encoder=TINY_ENCODER, **sizes):
     pieces.unlink()
     theirs = transformers.ParakeetTokenizer(tokenizer_object=converted, unk_token="<unk>")
     theirs.add_special_tokens({"pad_token": "<blank>"})
+    return theirs
+
+
+def write_parakeet(folder, kind, tokenizer, encoder=TINY_ENCODER, **sizes):
+    """With random weights. `kind` is TDT, RNNT or CTC."""
+    transformers = pytest.importorskip("transformers")
+    theirs = their_tokenizer(folder, tokenizer)
     features = transformers.ParakeetFeatureExtractor(encoder.get("num_mel_bins", 80))
     processor = transformers.ParakeetProcessor(features, theirs, decoder_type=kind.lower())
     processor.save_pretrained(folder)
@@ -74,9 +80,9 @@ def load_theirs(folder):
     return transformers.AutoProcessor.from_pretrained(folder), model
 
 
-def their_texts(folder, clips):
+def their_texts(folder, clips, **options):
     processor, model = load_theirs(folder)
-    outputs = (model.generate(**processor(clip, sampling_rate=16_000)) for clip in clips)
+    outputs = (model.generate(**processor(clip, sampling_rate=16_000, **options)) for clip in clips)
     sequences = [getattr(output, "sequences", output)[0] for output in outputs]
     return [" ".join(processor.decode(x, skip_special_tokens=True).split()) for x in sequences]
 
@@ -89,10 +95,14 @@ print(json.dumps([hypothesis.text for hypothesis in model.transcribe(sys.argv[2:
 """
 
 
-def nemo_texts(path, files):
+def nemo_python():
     if not (python := os.environ.get("NEMO_PYTHON")):
         pytest.skip("needs $NEMO_PYTHON, a Python that has NeMo")
-    output = subprocess.check_output([python, "-c", _IN_NEMO, path, *files])
+    return python
+
+
+def nemo_texts(path, files):
+    output = subprocess.check_output([nemo_python(), "-c", _IN_NEMO, path, *files])
     return json.loads(output.splitlines()[-1])
 
 

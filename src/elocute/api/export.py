@@ -117,6 +117,7 @@ def export(
     quantize: str | None = None,
     seconds: float | None = None,
     head: str | None = None,
+    latency_ms: int | None = None,
     license: str | None = None,
     calibration: Sequence[Any] = (),
     data: Data | None = None,
@@ -135,6 +136,7 @@ def export(
             "int8-static", "litert" and "mediapipe" quantise activations too.
         seconds: the length of the audio input, for a format whose shapes are fixed.
         head: which of a recogniser's heads is exported, such as "ctc".
+        latency_ms: which of a Nemotron model's latencies the export has, or has by default.
         license: what the model card states, such as "apache-2.0".
         calibration: texts or recordings, from which "int8-static" takes the activations' ranges.
             By default, some of the run's validation data.
@@ -177,9 +179,12 @@ def export(
         if precision_of(module) == "int8":
             raise ElocuteError("this model is loaded in int8; export it by name, with `quantize`")
         config = origin_of(module).config
-        if head:
-            asr = recognizer_config(module, "--head")
-            config = replace_keys(asr, decode=replace_keys(asr.decode, head=head))
+        if head or latency_ms is not None:
+            asr = recognizer_config(module, "--head" if head else "--latency-ms")
+            decode = replace_keys(asr.decode, head=head or asr.decode.head)
+            if latency_ms is not None:
+                decode = replace_keys(decode, latency_ms=latency_ms)
+            config, module = replace_keys(asr, decode=decode), module.at_latency(latency_ms)
         if quantize == "int8-static":
             options = options._replace(calibration=calibration or _validation_inputs(module))
         with naming_errors(out), scratch_for(out) as scratch:

@@ -52,6 +52,9 @@ def command(
         bool, Option("--allow-worse", help="Write it even if it is much worse than its model.")
     ] = False,
     head: options.Head = None,
+    latency_ms: Annotated[
+        int | None, Option(metavar="N", help="Nemotron: the length of a chunk, such as 160.")
+    ] = None,
     language: Annotated[
         str | None, Option(metavar="CODE", help="MMS: which language's weights, such as fra.")
     ] = None,
@@ -88,6 +91,7 @@ def command(
         quantize=quantize,
         seconds=seconds,
         head=head,
+        latency_ms=latency_ms,
         license=license,
         data=data or None,
         allow_worse=allow_worse,

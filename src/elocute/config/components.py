@@ -34,6 +34,7 @@ FEATURES = Registry(
         "mlperf": "speech.models.mlperf.features:MlperfFeaturesConfig",
         "fambench": "speech.models.mlperf.features:FambenchFeaturesConfig",
         "nemo": "speech.models.parakeet.features:NemoFeaturesConfig",
+        "nemotron": "speech.models.nemotron.features:NemotronFeaturesConfig",
         "seamless": "speech.models.w2v_bert.features:SeamlessConfig",
         "tfasr": "speech.models.tfasr.features:TfasrFeaturesConfig",
         "whisper": "speech.models.whisper.features:WhisperFeaturesConfig",
@@ -46,6 +47,7 @@ ENCODERS = Registry(
     {
         "conformer": "speech.models.conformer.encoder:ConformerConfig",
         "fastconformer": "speech.models.parakeet.encoder:FastConformerConfig",
+        "nemotron": "speech.models.nemotron.encoder:NemotronConfig",
         "lstm": "speech.models.mlperf.networks:LSTMEncoderConfig",
         "tfasr": "speech.models.tfasr.encoder:TfasrEncoderConfig",
         "whisper": "speech.models.whisper.encoder:WhisperEncoderConfig",
@@ -59,6 +61,7 @@ HEADS = Registry(
         "transducer": "speech.heads.transducer.head:TransducerConfig",
         "tdt": "speech.heads.transducer.head:TdtConfig",
         "ctc": "speech.heads.ctc.head:CtcConfig",
+        "prompted": "speech.models.nemotron.head:PromptedConfig",
         "attention": "speech.heads.autoregressive.head:AttentionConfig",
     },
 )
@@ -87,17 +90,34 @@ HUGGING_FACE_EXPORTERS = Registry(
     "Hugging Face exporter",
     {
         "fastconformer": "speech.models.parakeet.hf_exporter:ParakeetExporter",
+        "nemotron": "speech.models.nemotron.hf_exporter:NemotronExporter",
         "whisper": "speech.models.whisper.exporter:WhisperExporter",
         "wav2vec2": "speech.models.wav2vec2.exporter:Wav2Vec2Exporter",
         "w2v-bert": "speech.models.w2v_bert.exporter:W2vBertExporter",
     },
 )
+NEMO_WRITERS = Registry(
+    "NeMo writer",
+    {
+        "fastconformer": "speech.models.parakeet.nemo_exporter:parakeet_in_nemo",
+        "nemotron": "speech.models.nemotron.nemo_exporter:nemotron_in_nemo",
+    },
+)
 SHERPA_MODELS = Registry(
     "sherpa-onnx model",
     {
+        "nemotron": "speech.models.nemotron.sherpa:sherpa_model",
         "whisper": "speech.models.whisper.sherpa:sherpa_model",
         "wav2vec2": "speech.models.wav2vec2.exporter:sherpa_model",
         "w2v-bert": "speech.models.w2v_bert.exporter:sherpa_model",
+    },
+)
+# By `encoder.att_context_style` in the config of a `.nemo` file.
+NEMO_READERS = Registry(
+    "NeMo reader",
+    {
+        "regular": "speech.models.parakeet.nemo_importer:describe_parakeet",
+        "chunked_limited": "speech.models.nemotron.nemo_importer:describe_nemotron",
     },
 )
 TEXT_CLASSIFIERS = Registry(
@@ -165,6 +185,7 @@ IMPORTERS = Registry(
         "wav2vec2": "speech.models.wav2vec2.importer:Wav2Vec2Importer",
         "w2v-bert": "speech.models.w2v_bert.importer:W2vBertImporter",
         "hf-parakeet": "speech.models.parakeet.hf_importer:ParakeetImporter",
+        "hf-nemotron": "speech.models.nemotron.hf_importer:NemotronImporter",
         "hf-bert": "text.bert.importer:BertFolderImporter",
         "nemo": "speech.models.parakeet.nemo_importer:NemoImporter",
         "tensorflow": "text.bert.tensorflow:TensorFlowImporter",

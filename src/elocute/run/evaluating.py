@@ -59,7 +59,8 @@ class Scoring(NamedTuple):
         if not self.normalize and not self.decoding:
             return replace_keys(origin_of(model).config, data=data).scorer(model, self.paths)
         options = self.decoding.copy()
-        if data.lowercase and not model.head(options.get("head", model.decode.head)).languages:
+        head = model.head(options.get("head", model.decode.head))
+        if data.lowercase and not (head.languages or head.takes_language):
             options.pop("language", None)  # it is for the scoring alone
         decoder = dataclasses.replace(model.transcriber, data=data).decoder(options)
         return corpus_scorer(decoder, data, self.paths, self._normalizer())

@@ -1,6 +1,6 @@
 """What a speech encoder is, and the layers that most have."""
 
-from typing import Annotated, ClassVar, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,7 @@ from elocute.config.marks import FREE, Needs
 from elocute.config.section import Component, Fraction
 from elocute.nn.layers import length_mask
 from elocute.runtime.devices import upload
+from elocute.runtime.errors import ElocuteError
 from elocute.speech.advice import Advice, Situation
 from elocute.speech.frontend import Frontend
 
@@ -73,7 +74,7 @@ class EncoderConfig(Component):
 
     kind: str = "conformer"
     """Our Conformer, the MLPerf LSTM stack, TensorFlowASR's Conformer, NeMo's FastConformer,
-    or a pretrained one."""
+    Nemotron's streaming one, or a pretrained one."""
     normalize: Literal["global", "utterance", "utterance_bins", "utterance_all", "none"] = "global"
     """By the training set's statistics; or by each utterance's mean, its mean and deviation in
     each bin, or those over all bins."""
@@ -99,6 +100,7 @@ class Chunking(NamedTuple):
 
     window: int
     shift: int
+    lead: int = 0  # frames of zeros that go before a stream's first
 
 
 class ConformerCaches(NamedTuple):
@@ -159,6 +161,10 @@ class Encoder(nn.Module):
     def is_recurrent(self) -> bool:
         """Such an encoder is traced in another way for export."""
         return any(isinstance(module, nn.RNNBase) for module in self.modules())
+
+    def at_latency(self, milliseconds: int) -> Self:
+        """One that has the same weights, and takes its audio in chunks of that length."""
+        raise ElocuteError("this model has no latencies to choose from; leave out latency_ms")
 
     def initial_state(self, batch: int) -> tuple[Tensor, ...]:
         """What `step` is given at the start of a stream."""

@@ -1,8 +1,10 @@
 """Samples -> features -> encoder frames: the start of every speech model."""
 
 import contextlib
+import copy
 import math
 from collections.abc import Iterable, Iterator
+from typing import Self
 
 import numpy as np
 import torch
@@ -92,6 +94,15 @@ class SpeechModel(nn.Module):
         with self.autocast():
             features, counts = self.features(audio, lengths)
             return self.encoder(features.to(self.device), self.encoder_lengths(counts, lengths))
+
+    def at_latency(self, milliseconds: int | None) -> Self:
+        """A view of the model, with the same weights, whose encoder has that latency."""
+        encoder = self.encoder.at_latency(milliseconds) if milliseconds else self.encoder
+        if encoder is self.encoder:
+            return self
+        view = copy.copy(self)
+        view._modules = self._modules | {"encoder": encoder}
+        return view
 
     def infer_in(self, dtype: torch.dtype) -> None:
         """Narrows the encoder's and the heads' matrices. Norms and features stay in float32."""

@@ -75,7 +75,7 @@ class _Scored(NamedTuple):
 
 def _conditioning(head: Head, example: Example) -> Conditioning:
     """As in training. A language that the model lacks is left for it to detect."""
-    own = example.language if example.language in head.languages else None
+    own = example.language if head.takes_language or example.language in head.languages else None
     return Conditioning(head.conditioning.language or own)
 
 

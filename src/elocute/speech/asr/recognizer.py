@@ -50,6 +50,8 @@ class Recognizer(SpeechModel):
 
         A model that `keeps_style` writes capitals and punctuation that this text did not have.
         """
+        if decode.latency_ms:
+            encoder = encoder.at_latency(decode.latency_ms)
         super().__init__(frontend, encoder)
         self.tokenizer = tokenizer
         self.decode = decode
@@ -146,9 +148,13 @@ class Recognizer(SpeechModel):
         *,
         head: str | None = None,
         pause_seconds: float = PAUSE_SECONDS,
+        language: str | None = None,
+        latency_ms: int | None = None,
     ) -> Stream:
         """Starts on audio that is given bit by bit, at this rate or the model's.
 
-        An utterance has ended when nothing has been heard for `pause_seconds`.
+        An utterance has ended when nothing has been heard for `pause_seconds`. A Nemotron model
+        also takes a `language` and a `latency_ms`, as in `transcribe`.
         """
-        return Stream(self.transcriber.decoder({"head": head}), sample_rate, pause_seconds)
+        options = {"head": head, "language": language, "latency_ms": latency_ms}
+        return Stream(self.transcriber.decoder(options), sample_rate, pause_seconds)

@@ -12,6 +12,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from elocute.data.audio.augment import Augmentation
 from elocute.data.cache.keys import cache_key
+from elocute.data.example import Example
+from elocute.data.languages import language_code
 from elocute.data.loader.batching import Request, SpeechBatch
 from elocute.data.tokenizers.stored import save_tokenizer
 from elocute.importers.source import Source
@@ -67,7 +69,7 @@ class RecognitionTask(SpeechTask):
         heads = model.heads.values()
         told = next((x.conditioning for x in heads if x.languages), main.conditioning)
         spec = self._spec_of(main)._replace(
-            conditioning=lambda x: told._replace(language=told.language or x.language),
+            conditioning=lambda x: told._replace(language=told.language or self._language_of(x)),
             auxiliary={head.kind: head.frames_needed for head in auxiliary},
             longest_seconds=min(head.longest_seconds for head in heads),
             most_tokens=min(head.most_tokens for head in heads),
@@ -81,6 +83,14 @@ class RecognitionTask(SpeechTask):
         warn_of(self.feed.corpus, empty, "%s utterance(s) have no text, and teach silence")
         for head in auxiliary:
             self._warn_of_skips(head)
+
+    def _language_of(self, example: Example) -> str | None:
+        """A head that is told `decode.language` learns under it: a row's `en` may be `en-GB`."""
+        asked = self.config.decode.language
+        is_told = asked and self.model.head(self.config.decode.head).takes_language
+        if is_told and (not example.language or example.language == language_code(asked)):
+            return asked
+        return example.language
 
     @functools.cached_property
     def _rehearsal(self) -> Rehearsal:

@@ -98,6 +98,9 @@ class ClipDecoder:
         texts = self.recaser.recase_words([word.text for word in words])
         return [word._replace(text=text) for word, text in zip(words, texts, strict=True)]
 
+    def scored(self, timed: Hypothesis, frames: Tensor) -> Hypothesis:
+        return self.head.scored(timed, self.head.conditioned(frames, self.config))
+
     def prepare(self, clip: Clip) -> Clip:
         """As the model is to hear it. Raises if its samples are not numbers."""
         part = self.model.heard_part(clip.samples, clip.name)
@@ -239,7 +242,7 @@ class ClipDecoder:
         if not timed.frames:
             return []
         _, frames, clip = utterance
-        words = self.words_of(self.head.scored(timed, frames), heard, clip.start if clip else 0.0)
+        words = self.words_of(self.scored(timed, frames), heard, clip.start if clip else 0.0)
         if clip and timed.ends:
             words = without_pauses(words, clip.samples, clip.rate, clip.start)
         return words

@@ -59,10 +59,11 @@ class Stream:
         self._encoder = model.encoder
         self._chunking = cast(Chunking, model.encoder.chunking)
         self._features = cast(FeatureStream, model.frontend.stream())
-        self._waiting = torch.zeros(0, model.frontend.bins, device=model.device)
-        self._state = model.encoder.initial_state(1)
+        self._waiting = torch.zeros(self._chunking.lead, model.frontend.bins, device=model.device)
+        self._feature_count = 0
         fusion = decoder.fusion if decoder.hot_words or decoder.scorer else None
-        with model.autocast():
+        with torch.no_grad(), model.autocast():
+            self._state = model.encoder.initial_state(1)
             self._search = decoder.head.start_search(1, decoder.config, fusion)
         self._hypothesis = Hypothesis([], [])
         self._pause_seconds = pause_seconds
@@ -104,10 +105,10 @@ class Stream:
         tokens, starts, ends = whole.tokens[part], whole.frames[part], whole.ends[part]
         within = Hypothesis(tokens, [frame - self._first_frame for frame in starts])
         with decoder.model.autocast():
-            log_probs = decoder.head.scored(within, self._frames[:frame_count]).log_probs
+            log_probs = decoder.scored(within, self._frames[:frame_count]).log_probs
         timed = Hypothesis(tokens, starts, ends=ends, log_probs=log_probs)
         words = decoder.words_of(timed, self._first_frame + frame_count)
-        return Transcript(decoder.text_of(tokens), words, [])
+        return Transcript(decoder.text_of(tokens), words, [], whole.language)
 
     def _end_utterance(self, after_token: int, frame_count: int) -> None:
         if (utterance := self._utterance(after_token, frame_count)).text:
@@ -148,17 +149,20 @@ class Stream:
         if self._resampler:
             samples = self._resampler.resample_chunk(samples, is_last)
         encoder = self._encoder
-        window, shift = self._chunking
+        window, shift, _ = self._chunking
         features = self._features.accept(torch.from_numpy(samples), is_last)
         normalized = encoder.normalizer.by_training_set(features.to(self._waiting.device))
         self._waiting = torch.cat([self._waiting, normalized])
+        self._feature_count += len(features)
         while len(self._waiting) >= window:
             self._decode(self._waiting[:window])
             self._waiting = self._waiting[shift:]
-        if is_last and encoder.output_lengths(torch.tensor(len(self._waiting))):
+        if not is_last:
+            return
+        frame_count = encoder.output_lengths(torch.tensor(self._feature_count))
+        if frame_count > self._first_frame + len(self._frames):
             self._decode(self._waiting)
-        if is_last:
-            self._end_utterance(len(self._hypothesis.tokens), len(self._frames))
+        self._end_utterance(len(self._hypothesis.tokens), len(self._frames))
 
     def _decode(self, window: Tensor) -> None:
         with self._decoder.model.autocast():

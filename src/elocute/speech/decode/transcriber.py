@@ -111,9 +111,8 @@ class Transcriber:
         head.check_options(config)
         timer = self.cache.get("words", lambda: WordTimer(self.tokenizer, self.model.frame_seconds))
         hot_words, recaser = self._hot_words(config)
-        decoder = ClipDecoder(
-            self.model, head, self.tokenizer, config, hot_words, recaser, timer, words
-        )
+        model = self.model.at_latency(config.latency_ms)
+        decoder = ClipDecoder(model, head, self.tokenizer, config, hot_words, recaser, timer, words)
         if "lm" in options:
             decoder = self._with_ngrams(decoder, options)
         if "rescore" in options:

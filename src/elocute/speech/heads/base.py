@@ -71,6 +71,7 @@ class Head(nn.Module):
     longest_seconds = math.inf  # of audio at a time
     most_tokens = sys.maxsize  # in a transcript
     languages: Sequence[str] = ()  # that it tells apart
+    takes_language: ClassVar[bool] = False  # it can be told one, though it lists no `languages`
     windows: WindowsConfig | None = None  # how its training utterances are laid out
     conditioning = Conditioning()  # what its config says of every utterance
 
@@ -217,6 +218,10 @@ class Head(nn.Module):
     ) -> list[Hypothesis]:
         """`timed` for several utterances, which a head may be quicker at."""
         return [self.timed(*x, config) for x in zip(hypotheses, frames, heard, strict=True)]
+
+    def conditioned(self, frames: Tensor, config: DecodeConfig) -> Tensor:
+        """The frames that `scored` is given, for a head that mixes the language into them."""
+        return frames
 
     def scored(self, hypothesis: Hypothesis, frames: Tensor) -> Hypothesis:
         """Adds `log_probs` to a timed hypothesis, if it can. They give its words' confidence."""

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from elocute.data.tokenizers.base import BLANK
 from elocute.runtime.errors import ElocuteError
+from elocute.speech.encoder import Chunking
 from elocute.speech.filterbank import slaney_filters
 from elocute.speech.model import SpeechModel
 from elocute.task.graph import BATCH_AXIS, Axes, Function, Graph, sample_lengths
@@ -29,6 +30,8 @@ class SherpaModel(NamedTuple):
     tokens_a_second: int | None = None  # at which it cuts a transcript off
     can_stream: bool = True  # if the encoder does
     has_our_features: bool = True  # and not just similar ones
+    chunking: Chunking | None = None  # of a family's own streaming graph
+    tail_frames: int = 3  # of silence, beyond a window, that bring out a stream's last word
 
 
 def refusal(runtime: str, reason: str) -> ElocuteError:
@@ -134,23 +137,32 @@ def _for_nemo_features(model: SpeechModel, encoder: Graph) -> Graph:
     return encoder._replace(module=module, inputs=inputs, sample=sample, metadata=metadata)
 
 
+def check_usual_frames(frontend: Any) -> None:
+    rate = frontend.sample_rate
+    if (frontend.frame_size, frontend.hop) != (rate * 25 // 1000, rate * 10 // 1000):
+        raise sherpa_refusal("it takes frames of 25 ms every 10 ms only")
+
+
+def tokens_with_blank_last(model: Any) -> list[str]:
+    """The lines of `tokens.txt`."""
+    pieces = model.tokenizer.pieces()
+    return [f"{piece} {id_}" for id_, piece in enumerate([*pieces[BLANK + 1 :], pieces[BLANK]])]
+
+
 def as_nemo_model(
     model: Any, constructor: str, encoder: Graph, *others: Graph, **options: Any
 ) -> SherpaModel:
     """Under sherpa-onnx's contract for NeMo's models. `encoder` is an `encoder_graph`."""
-    frontend, rate = model.frontend, model.sample_rate
-    usual_frames = rate * 25 // 1000, rate * 10 // 1000
-    if has_nemo_features(model) and (frontend.frame_size, frontend.hop) != usual_frames:
-        raise sherpa_refusal("it takes frames of 25 ms every 10 ms only")
+    rate = model.sample_rate
+    if has_nemo_features(model):
+        check_usual_frames(model.frontend)
     encoder = _for_nemo_features(model, encoder)
-    pieces = model.tokenizer.pieces()
-    tokens = [*pieces[BLANK + 1 :], pieces[BLANK]]
     return SherpaModel(
         constructor,
         [encoder, *others],
         features="nemo" if has_nemo_features(model) else "kaldi",
         options={"sample_rate": rate, "feature_dim": encoder.metadata["feat_dim"], **options},
-        tokens=[f"{piece} {id_}" for id_, piece in enumerate(tokens)],
+        tokens=tokens_with_blank_last(model),
         can_stream=False,
         has_our_features=False,
     )

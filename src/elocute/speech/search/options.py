@@ -42,6 +42,9 @@ class DecodeConfig(Section):
     """Words and phrases that a search favours. One may end in its own bonus: `marie :3`."""
     hot_word_bonus: Annotated[Amount, Needs("hot_words")] = 2.0
     """Log-probability added for each token of a hot word."""
+    latency_ms: Size | None = None
+    """The length of the chunks that a Nemotron model hears, such as 160. It must be one that the
+    model was trained for. By default, the first of those."""
     whole_seconds: Positive = 40
     """Longer audio is cut at its pauses, and decoded segment by segment."""
     segment_seconds: Annotated[Positive, Field(ge=1)] = 15
@@ -50,8 +53,8 @@ class DecodeConfig(Section):
     """A voice activity detector finds the pauses of long audio, and what is not speech is left out.
     Without it, loudness finds them."""
     language: Annotated[str | None, Metavar("CODE")] = None
-    """What is spoken, as Whisper's code (`fr`) or MMS's (`fra`). By default Whisper takes
-    `model.head.language`, or else detects it."""
+    """What is spoken, as Whisper's code (`fr`), MMS's (`fra`) or Nemotron's (`fr-CA`). By default
+    Whisper takes `model.head.language`, or else detects it."""
     translate: bool = False
     """Whisper writes English, whatever is spoken."""
     prompt: str | None = None

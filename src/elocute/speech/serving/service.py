@@ -97,7 +97,7 @@ class Service:
         return ticket.batched(decoder), idle
 
     def _conditioning(self, guidance: Guidance, translate: bool) -> tuple[DecodeOptions, list[str]]:
-        """Clients send a language and a prompt to any model, and only Whisper takes them."""
+        """Clients send a language and a prompt to any model, and only Whisper takes both."""
         language, tokenizer = guidance.spoken_language, self._usual.tokenizer
         if self._usual.head.languages:
             if language and not tokenizer.language_named(language):
@@ -108,6 +108,8 @@ class Service:
         if translate:
             message = "this model cannot translate; that takes a multilingual Whisper"
             raise ApiError(400, "unsupported_model", message, "model")
+        if self._usual.head.takes_language:
+            return {"language": language}, ["prompt"] if guidance.prompt else []
         own = language_code(tokenizer.language)
         if language and own and language_code(language) != own:
             message = f"the server's model was loaded for the language {tokenizer.language!r}"

@@ -20,6 +20,8 @@ def transcripts(folder: Path, facts: dict[str, Any], clips: Iterable[np.ndarray]
     recognizer = construct(**files, **facts["options"])
     for clip in clips:
         stream = recognizer.create_stream()
+        if language := facts.get("stream_language"):
+            stream.set_option("language", language)
         stream.accept_waveform(rate, clip)
         if not facts["streaming"]:
             recognizer.decode_stream(stream)

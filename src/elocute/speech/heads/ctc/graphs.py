@@ -42,7 +42,7 @@ def _streaming_graph(model: SpeechModel) -> Graph:
 
     So the Conformer poses as one Zipformer layer, two of whose caches hold those of all its blocks.
     """
-    window, shift = cast(Chunking, model.encoder.chunking)
+    window, shift, _ = cast(Chunking, model.encoder.chunking)
     layers, left_frames, kernel_size = cast(ConformerCaches, model.encoder.caches)
     width = model.encoder.width
     convolution_frames = layers * (kernel_size - 1)

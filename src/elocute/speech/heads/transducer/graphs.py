@@ -71,7 +71,7 @@ def onnx_graphs(model: SpeechModel, networks: Networks) -> list[Graph]:
 def _streaming_encoder(model: SpeechModel, joiner: Joiner) -> Graph:
     """In the layout of sherpa-onnx's online Conformer, which counts the frames itself."""
     encoder = model.encoder
-    window, shift = cast(Chunking, encoder.chunking)
+    window, shift, _ = cast(Chunking, encoder.chunking)
     caches = cast(ConformerCaches, encoder.caches)
 
     def step(model: Any, features: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
@@ -155,26 +155,31 @@ def _nemo_joiner_graph(networks: Networks, durations: Sequence[int]) -> Graph:
     return _joiner_graph(networks.joiner, join, 1)
 
 
+def nemo_search_graphs(
+    networks: Networks, durations: Sequence[int] = ()
+) -> tuple[list[Graph], dict[str, int]]:
+    """The predictor and the joiner as NeMo exports them, and the encoder's metadata about them."""
+    if networks.max_symbols_per_frame > _MOST_SYMBOLS and not networks.durations:
+        raise graphs.sherpa_refusal(f"it emits at most {_MOST_SYMBOLS} tokens for each frame")
+    decoder, state_size = _nemo_decoder_graph(networks)
+    sizes = {"vocab_size": networks.classes - 1, "pred_rnn_layers": 1, "pred_hidden": state_size}
+    return [_in_float(decoder), _nemo_joiner_graph(networks, durations)], sizes
+
+
 def _as_nemo_model(model: SpeechModel, networks: Networks) -> SherpaModel:
     """Under the contract that takes any predictor, and durations."""
-    limit = networks.max_symbols_per_frame
-    if limit > _MOST_SYMBOLS and not networks.durations:
-        raise graphs.sherpa_refusal(f"it emits at most {_MOST_SYMBOLS} tokens for each frame")
     # One symbol per frame is TDT with the one duration 1.
-    durations = networks.durations or ([1] if limit == 1 else [])
-    decoder, state_size = _nemo_decoder_graph(networks)
+    durations = networks.durations or ([1] if networks.max_symbols_per_frame == 1 else [])
+    others, sizes = nemo_search_graphs(networks, durations)
     encoder = encoder_graph(
         model,
         "encoder",
         {"encoder_out": {0: "batch", 2: "encoded"}, "out_lens": BATCH_AXIS},
         lambda _, frames: networks.joiner.from_encoder(frames).mT,
         model_type="EncDecRNNTBPEModel",
-        vocab_size=networks.classes - 1,
-        pred_rnn_layers=1,
-        pred_hidden=state_size,
+        **sizes,
         url="tdt" if durations else "",  # which is how sherpa-onnx tells
     )
-    others = _in_float(decoder), _nemo_joiner_graph(networks, durations)
     return graphs.as_nemo_model(
         model, "from_transducer", encoder, *others, model_type="nemo_transducer"
     )

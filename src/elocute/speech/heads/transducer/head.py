@@ -114,7 +114,7 @@ class BaseTransducer(Head):
             "skip_tolerance": config.skip_tolerance,
         }
 
-    def _networks(self) -> Networks:
+    def networks(self) -> Networks:
         limit = self.config.max_symbols_per_frame
         return Networks(self.predictor, self.joiner, self._unknown, limit, self.durations)
 
@@ -122,12 +122,12 @@ class BaseTransducer(Head):
         self, batch: int, config: DecodeConfig, fusion: Fusion | None = None
     ) -> Search:
         kind = JumpingSearch if self.durations else GreedySearch
-        return kind(self._networks(), config, batch, fusion)
+        return kind(self.networks(), config, batch, fusion)
 
     def beam_search(
         self, frames: Tensor, lengths: Tensor, config: DecodeConfig, fusion: Fusion
     ) -> list[list[Hypothesis]]:
-        return beam_search(self._networks(), config, fusion, frames, lengths)
+        return beam_search(self.networks(), config, fusion, frames, lengths)
 
     @torch.no_grad()
     def timed(
@@ -151,15 +151,15 @@ class BaseTransducer(Head):
             return hypothesis
         tokens = torch.tensor([hypothesis.tokens], device=frames.device)
         enc, pred, *_ = self._joiner_inputs(frames[hypothesis.frames], self.predict(tokens)[0, :-1])
-        logits = self.joiner(enc, pred)[:, : self._networks().classes].float()
+        logits = self.joiner(enc, pred)[:, : self.networks().classes].float()
         log_probs = logits.log_softmax(1).gather(1, tokens.T)[:, 0]
         return hypothesis._replace(log_probs=[*log_probs.tolist(), 0.0])
 
     def graphs(self, model: SpeechModel) -> list[Graph]:
-        return graphs.onnx_graphs(model, self._networks())
+        return graphs.onnx_graphs(model, self.networks())
 
     def sherpa_model(self, model: SpeechModel, streaming: bool) -> SherpaModel:
-        return graphs.sherpa_model(model, self._networks(), streaming)
+        return graphs.sherpa_model(model, self.networks(), streaming)
 
     def export_facts(self) -> dict[str, Any]:
         return self.config.model_dump(include={"max_symbols_per_frame", "durations"})

@@ -141,16 +141,18 @@ class SelfAttention(nn.Module):
 
 
 class Convolution(nn.Module):
-    def __init__(self, width: int, kernel_size: int, causal: bool) -> None:
+    def __init__(self, width: int, kernel_size: int, causal: bool, bias: bool = True) -> None:
         super().__init__()
         self.history = kernel_size - 1 if causal else 0
         self._left = self.history or kernel_size // 2
         self.norm = nn.LayerNorm(width)
-        self.gated = nn.Linear(width, 2 * width)
+        self.gated = nn.Linear(width, 2 * width, bias)
         padding = 0, 0 if causal else kernel_size // 2
-        self.depthwise = nn.Conv2d(width, width, (1, kernel_size), padding=padding, groups=width)
+        self.depthwise = nn.Conv2d(
+            width, width, (1, kernel_size), padding=padding, groups=width, bias=bias
+        )
         self.depthwise_norm = nn.LayerNorm(width)
-        self.output = branch_output(width, width)
+        self.output = branch_output(width, width, bias)
 
     def gate(self, x: Tensor) -> Tensor:
         return glu(self.gated(self.norm(x)))

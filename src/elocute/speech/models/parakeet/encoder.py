@@ -1,7 +1,7 @@
 """NeMo's FastConformer (Rekesh et al., 2023), which is Parakeet's encoder."""
 
 import math
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import torch
 from pydantic import field_validator, model_validator
@@ -25,7 +25,7 @@ _SMALL_WIDTH = 128  # a narrower model has little to forget, and learns only at 
 _FRAMES_AT_A_TIME = {"cpu": 128, "cuda": 4096}  # of the subsampling, whose images are large
 
 
-class FastConformerConfig(EncoderConfig):
+class FastConformerSizes(EncoderConfig):
     subsampling_channels: Size = 256
     """Channels of the three convolutions that cut the frame rate by eight."""
     blocks: Annotated[Size, COMMON] = 17
@@ -42,10 +42,6 @@ class FastConformerConfig(EncoderConfig):
     """Whether the blocks' linear layers and convolutions have biases."""
     scale_input: bool = False
     """Multiply the first block's input by the root of the width."""
-    local_frames: Annotated[Size | None, HABIT] = None
-    """Attention reaches only this far to either side, so memory grows in step with the audio."""
-    batch_statistics: Annotated[bool, FIXED] = False
-    """Let BatchNorm use and learn each micro-batch's statistics. Otherwise its own are frozen."""
 
     @field_validator("kernel_size")
     @classmethod
@@ -70,9 +66,6 @@ class FastConformerConfig(EncoderConfig):
     def suits_int8(self) -> bool:
         return self.width >= 512  # as in the smallest that is published
 
-    def build(self, frontend: Frontend, dropout: float) -> Encoder:
-        return FastConformer(self, frontend, dropout)
-
     def advice(self, situation: Situation) -> Advice:
         advice = Advice()
         rate = 1e-3 if self.width < _SMALL_WIDTH else 1e-4 * 512 / self.width
@@ -83,17 +76,35 @@ class FastConformerConfig(EncoderConfig):
         return advice
 
 
+class FastConformerConfig(FastConformerSizes):
+    local_frames: Annotated[Size | None, HABIT] = None
+    """Attention reaches only this far to either side, so memory grows in step with the audio."""
+    batch_statistics: Annotated[bool, FIXED] = False
+    """Let BatchNorm use and learn each micro-batch's statistics. Otherwise its own are frozen."""
+
+    def build(self, frontend: Frontend, dropout: float) -> Encoder:
+        return FastConformer(self, frontend, dropout)
+
+
 class Subsampling(nn.Module):
     """Three padded convolutions of stride 2, the last two separable: a frame every 80 ms."""
 
+    delay = 0  # feature frames of padding that go before an utterance
+    bins_below = 1  # of padding. There is always one above
+
     def __init__(self, bins: int, channels: int, width: int) -> None:
         super().__init__()
-        self.first = nn.Conv2d(1, channels, 3, 2, 1)
+        padding = 1, self.bins_below
+        self.first = nn.Conv2d(1, channels, 3, 2, padding)
         self.depthwise = nn.ModuleList(
-            nn.Conv2d(channels, channels, 3, 2, 1, groups=channels) for _ in range(2)
+            nn.Conv2d(channels, channels, 3, 2, padding, groups=channels) for _ in range(2)
         )
         self.pointwise = nn.ModuleList(nn.Conv2d(channels, channels, 1) for _ in range(2))
-        self.output = nn.Linear(channels * -(-bins // _STRIDE), width)
+        self._bins = []  # after each convolution
+        for _ in range(3):
+            bins = (bins + self.bins_below) // 2
+            self._bins.append(bins)
+        self.output = nn.Linear(channels * bins, width)
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d | nn.Linear):
                 has_relu = layer not in (*self.depthwise, self.output)
@@ -102,11 +113,23 @@ class Subsampling(nn.Module):
     def forward(self, features: Tensor, is_padding: Tensor) -> Tensor:
         """`is_padding` is [B, T]."""
         image = self.first(features[..., None].permute(0, 3, 1, 2))  # channels stay last in memory
-        for depthwise, pointwise in zip(self.depthwise, self.pointwise, strict=True):
-            is_padding = is_padding[:, ::2]
+        for depthwise, pointwise, bins in zip(
+            self.depthwise, self.pointwise, self._bins[:2], strict=True
+        ):
+            is_padding = self._strided(is_padding)
             image = image.masked_fill_(is_padding[:, None, :, None], 0).relu_()
-            image = pointwise(depthwise(image))
-        return self.output(image.relu_().transpose(1, 2).flatten(2))
+            image = pointwise(depthwise(image[..., :bins]))
+        return self.output(image.relu_()[..., : self._bins[2]].transpose(1, 2).flatten(2))
+
+    def _strided(self, is_padding: Tensor) -> Tensor:
+        """Which of a convolution's outputs are padding."""
+        return is_padding[:, ::2]
+
+    def delayed(self, features: Tensor, lengths: Tensor, after: int = 0) -> tuple[Tensor, Tensor]:
+        """The inputs of `forward` for whole utterances, with more padding `after` them."""
+        features = functional.pad(features, (0, 0, self.delay, after))
+        times = torch.arange(features.shape[1], device=features.device) - self.delay
+        return features, (times < 0) | (times >= upload(lengths, features.device)[:, None])
 
     def end_to_end(self, features: Tensor, lengths: Tensor, counts: Tensor) -> Tensor:
         """The same, as one long image with a frame of padding after each utterance.
@@ -114,10 +137,10 @@ class Subsampling(nn.Module):
         A frame depends on no features but its own and the last frame's, so that image can be cut.
         """
         batch, length, bins = features.shape
+        length += self.delay
         frames = -(-length // _STRIDE) + 1
         packing = Packing((counts + 1).tolist(), features.device, frames)
-        features = functional.pad(features, (0, 0, 0, frames * _STRIDE - length))
-        is_padding = ~length_mask(upload(lengths, features.device), frames * _STRIDE)
+        features, is_padding = self.delayed(features, lengths, frames * _STRIDE - length)
         features = packing.pack(features.view(batch, frames, _STRIDE, bins))
         is_padding = packing.pack(is_padding.view(batch, frames, _STRIDE))
         size = _FRAMES_AT_A_TIME.get(features.device.type, _FRAMES_AT_A_TIME["cuda"])
@@ -131,7 +154,7 @@ class Subsampling(nn.Module):
 
 
 class SelfAttention(nn.Module):
-    def __init__(self, config: FastConformerConfig) -> None:
+    def __init__(self, config: FastConformerSizes) -> None:
         super().__init__()
         width = config.width
         self.norm = nn.LayerNorm(width)
@@ -143,16 +166,22 @@ class SelfAttention(nn.Module):
         self.position_bias = nn.Parameter(torch.zeros_like(self.content_bias))
         self.output = branch_output(width, width, config.biases)
 
-    def forward(
-        self, x: Tensor, layout: BlockLayout, positions: RelativePositions, table: Tensor
-    ) -> Tensor:
-        """`table` has the sinusoids of `positions.distances`."""
-        x = self.norm(x)
-        heads = self.content_bias.shape
-        q, k, v = (layout.pad(f(x)).unflatten(2, heads) for f in (self.query, self.key, self.value))
-        embeddings = self.position(table).unflatten(1, heads)
+    def project(self, x: Tensor, layout: BlockLayout) -> list[Tensor]:
+        """The queries, keys and values, each [B, T, heads, size]."""
+        x, heads = self.norm(x), self.content_bias.shape
+        return [layout.pad(f(x)).unflatten(2, heads) for f in (self.query, self.key, self.value)]
+
+    def embed(self, table: Tensor) -> Tensor:
+        return self.position(table).unflatten(1, self.content_bias.shape)
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, embeddings: Tensor, positions: Any) -> Tensor:
         biases = self.content_bias, self.position_bias
-        attended = relative_attention(q, k, v, embeddings, biases, positions)
+        return relative_attention(q, k, v, embeddings, biases, positions)
+
+    def forward(self, x: Tensor, layout: BlockLayout, positions: Any, table: Tensor) -> Tensor:
+        """`table` has the sinusoids of `positions.distances`."""
+        q, k, v = self.project(x, layout)
+        attended = self.attend(q, k, v, self.embed(table), positions)
         return self.output(layout.pack(attended.flatten(2)))
 
 
@@ -186,19 +215,20 @@ class Convolution(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, config: FastConformerConfig, dropout: float) -> None:
+    def __init__(self, config: FastConformerSizes, dropout: float) -> None:
         super().__init__()
         sizes = config.width, config.feed_forward_width, config.biases
         self.first_feed_forward = feed_forward(*sizes)
-        self.attention = SelfAttention(config)
-        self.convolution = Convolution(config)
+        self.attention, self.convolution = self._mixers(config)
         self.second_feed_forward = feed_forward(*sizes)
         self.norm = nn.LayerNorm(config.width)
         self.dropout = Dropout(dropout)
 
-    def forward(
-        self, x: Tensor, layout: BlockLayout, positions: RelativePositions, table: Tensor
-    ) -> Tensor:
+    def _mixers(self, config: Any) -> tuple[SelfAttention, Any]:
+        """The two modules that look at other frames."""
+        return SelfAttention(config), Convolution(config)
+
+    def forward(self, x: Tensor, layout: BlockLayout, positions: Any, table: Tensor) -> Tensor:
         x = add_branch(x, self.first_feed_forward(x), self.dropout, layout, 0.5)
         x = add_branch(x, self.attention(x, layout, positions, table), self.dropout, layout)
         x = add_branch(x, self.convolution(x, layout), self.dropout, layout)
@@ -209,33 +239,50 @@ class Block(nn.Module):
 class FastConformer(Encoder):
     takes_host_lengths = True
     stride = _STRIDE
+    subsampling_class = Subsampling
+    block_class = Block
 
-    def __init__(self, config: FastConformerConfig, frontend: Frontend, dropout: float) -> None:
+    def __init__(self, config: Any, frontend: Frontend, dropout: float) -> None:
         super().__init__(config, frontend)
         self.config = config
         self.width = config.width
-        self.subsampling = Subsampling(frontend.bins, config.subsampling_channels, config.width)
+        channels = config.subsampling_channels
+        self.subsampling = self.subsampling_class(frontend.bins, channels, config.width)
         self.dropout = Dropout(dropout)
-        self.blocks = nn.ModuleList(Block(config, dropout) for _ in range(config.blocks))
+        self.blocks = nn.ModuleList(self.block_class(config, dropout) for _ in range(config.blocks))
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        delayed = torch.where(lengths > 0, lengths + self.subsampling.delay, 0)
+        return super().output_lengths(delayed)
+
+    def _positions(self, is_padding: Tensor) -> Any:
+        """What its attention needs to know of a batch. It has the `distances` to embed."""
+        return RelativePositions.of(is_padding, self.config.local_frames)
+
+    def _must_pack(self) -> bool:
+        """Padding would count in BatchNorm's statistics."""
+        return self.config.batch_statistics
+
+    def _scaled(self, x: Tensor) -> Tensor:
+        return x * math.sqrt(self.width) if self.config.scale_input else x
 
     def encode(self, normalized: Tensor, lengths: Tensor) -> Tensor:
-        config, device = self.config, normalized.device
+        device = normalized.device
         counts = self.output_lengths(lengths).clamp_min(1)
         packing = None
         if lengths.is_cpu and not (is_traced() or torch.compiler.is_compiling()):
             x = self.subsampling.end_to_end(normalized, lengths, counts)
-            # Padding would count in BatchNorm's statistics.
-            if config.batch_statistics or is_worth_packing(counts, x.shape[1]):
+            if self._must_pack() or is_worth_packing(counts, x.shape[1]):
                 packing = Packing(counts.tolist(), device, x.shape[1])
         else:
-            x = self.subsampling(normalized, ~length_mask(lengths, normalized.shape[1]))
+            x = self.subsampling(*self.subsampling.delayed(normalized, lengths))
         is_padding = ~length_mask(upload(counts, device), x.shape[1])
         plain = PackedLayout(packing, packing) if packing else PaddedLayout(is_padding=is_padding)
         layout = fused_if_quicker(plain, x, counts) if self.training else plain
-        positions = RelativePositions.of(is_padding, config.local_frames)
+        positions = self._positions(is_padding)
         table = sinusoids(positions.distances, self.width, interleaved=True)
         x = plain.pack(x)
-        x = self.dropout(x * math.sqrt(self.width) if config.scale_input else x)
+        x = self.dropout(self._scaled(x))
         if isinstance(layout, FusedLayout) and not packing:
             x = layout.pack(x)
         for block in self.blocks:

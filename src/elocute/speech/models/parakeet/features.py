@@ -9,7 +9,7 @@ from torch.nn import functional
 from elocute.nn.layers import length_mask
 from elocute.speech.filterbank import Filterbank, FramedFilterbankConfig, slaney_filters
 
-_LEAST_ENERGY = 2**-24
+LEAST_ENERGY = 2**-24
 _LEAST_DEVIATION = 1e-5
 
 
@@ -39,12 +39,14 @@ class NemoFilterbank(Filterbank):
         """In float32 a quiet bin is off by 1e-4, and by another amount on each kind of CPU."""
         return (frames.double() if frames.is_cpu else frames) * self.window
 
-    def _features(self, audio: Tensor, lengths: Tensor, first: int) -> Tensor:
+    def _log_energies(self, audio: Tensor, lengths: Tensor) -> Tensor:
         audio = audio - self.preemphasis * functional.pad(audio[:, :-1], (1, 0))
         audio = audio * length_mask(lengths, audio.shape[1])
         before = self.fft_size // 2 - (self.fft_size - self.frame_size) // 2
         padded = functional.pad(audio, (before, self.frame_size))
         frames = self._leading_frames(padded, lengths, audio.shape[1] // self.hop)
-        levels = (self._energies(frames) + _LEAST_ENERGY).log()
-        centred, variances = self._centred(levels, lengths)
+        return (self._energies(frames) + LEAST_ENERGY).log()
+
+    def _features(self, audio: Tensor, lengths: Tensor, first: int) -> Tensor:
+        centred, variances = self._centred(self._log_energies(audio, lengths), lengths)
         return centred / (variances.sqrt() + _LEAST_DEVIATION)

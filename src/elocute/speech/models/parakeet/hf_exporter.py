@@ -11,7 +11,8 @@ from elocute.exporters.hugging_face import quiet_transformers, write_model
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.heads.graphs import blank_last, refusal
 from elocute.speech.models.parakeet.hf_importer import ENCODER_KEYS, HEADS
-from elocute.speech.models.parakeet.tensors import checked_head, their_tensors
+from elocute.speech.models.parakeet.tensors import PARAKEET, checked_head, their_tensors
+from elocute.speech.search.options import DecodeConfig
 
 _TOOLKIT = "transformers"
 _BLANK = "<blank>"
@@ -19,24 +20,13 @@ _MODEL_TYPES = {head: model_type for model_type, head in HEADS.items()}
 _SAMPLE_TOKENS = 5
 
 
-def _config(model: Any, head: Any) -> dict[str, Any]:
+def sizes_config(model: Any, head: Any) -> dict[str, Any]:
     encoder, blank = model.encoder.config, len(model.tokenizer) - 1
-    if encoder.local_frames:
-        raise refusal(_TOOLKIT, "it has no local attention")
-    if model.frontend.bins % 8:
-        raise refusal(_TOOLKIT, "features.mel_bins must be a multiple of 8")
-    model_type = _MODEL_TYPES[head.kind]
     sizes = {key: getattr(encoder, ours) for ours, (key, _) in ENCODER_KEYS.items()}
     sizes["convolution_bias"] = encoder.biases
     sizes["intermediate_size"] = encoder.feed_forward_width
     sizes["num_mel_bins"] = model.frontend.bins
-    config = {
-        "model_type": model_type,
-        "architectures": [f"ParakeetFor{model_type.removeprefix('parakeet_').upper()}"],
-        "encoder_config": sizes,
-        "vocab_size": blank + 1,
-        "pad_token_id": blank,
-    }
+    config = {"encoder_config": sizes, "vocab_size": blank + 1, "pad_token_id": blank}
     if head.kind == "ctc":
         return config
     if head.predictor.width != head.joiner.width:
@@ -53,10 +43,11 @@ def _config(model: Any, head: Any) -> dict[str, Any]:
     }
 
 
-def _processor_files(model: Any, model_type: str) -> dict[str, Any]:
+def processor_files(model: Any, processor: str, extractor: str, **options: Any) -> dict[str, Any]:
+    """By name. `processor` and `extractor` are transformers' classes."""
     frontend, tokenizer = model.frontend, model.tokenizer
     features = {
-        "feature_extractor_type": "ParakeetFeatureExtractor",
+        "feature_extractor_type": extractor,
         "feature_size": frontend.bins,
         "sampling_rate": frontend.sample_rate,
         "hop_length": frontend.hop,
@@ -66,14 +57,14 @@ def _processor_files(model: Any, model_type: str) -> dict[str, Any]:
     }
     return {
         "processor_config": {
-            "processor_class": "ParakeetProcessor",
+            "processor_class": processor,
             "feature_extractor": features,
             "blank_token": _BLANK,
-            "decoder_type": model_type.removeprefix("parakeet_"),
+            **options,
         },
         "tokenizer": to_hugging_face(tokenizer, _BLANK),
         "tokenizer_config": {
-            "processor_class": "ParakeetProcessor",
+            "processor_class": processor,
             "tokenizer_class": "ParakeetTokenizer",
             "pad_token": _BLANK,
             "unk_token": tokenizer.pieces()[tokenizer.unknown],
@@ -90,18 +81,32 @@ def _generation(config: dict[str, Any]) -> dict[str, Any]:
 
 
 class ParakeetExporter(Exporter):
+    family = PARAKEET
+
+    def files(self, model: Any, head: Any) -> dict[str, Any]:
+        """The config, the processor and the tokenizer, by name."""
+        if model.encoder.config.local_frames:
+            raise refusal(_TOOLKIT, "it has no local attention")
+        if model.frontend.bins % 8:
+            raise refusal(_TOOLKIT, "features.mel_bins must be a multiple of 8")
+        model_type = _MODEL_TYPES[head.kind]
+        decoder = model_type.removeprefix("parakeet_")
+        names = {"model_type": model_type, "architectures": [f"ParakeetFor{decoder.upper()}"]}
+        classes = "ParakeetProcessor", "ParakeetFeatureExtractor"
+        files = processor_files(model, *classes, decoder_type=decoder)
+        return files | {"config": names | sizes_config(model, head)}
+
     def write(self, model: Any, config: Any, folder: Path, options: ExportOptions) -> Findings:
-        head = checked_head(model, config, _TOOLKIT)
-        theirs = _config(model, head)
+        head = checked_head(model, config, self.family, _TOOLKIT)
+        files = self.files(model, head)
         transformers = quiet_transformers()
-        (architecture,) = theirs["architectures"]
+        (architecture,) = files["config"]["architectures"]
         if not hasattr(transformers, architecture):
             raise ElocuteError(
                 f"this transformers has no {architecture}; pip install -U transformers"
             )
-        files = _processor_files(model, theirs["model_type"])
-        tensors = their_tensors(model, head.kind, "hugging_face")
-        write_model(folder, tensors, config=theirs, generation_config=_generation(theirs), **files)
+        tensors = their_tensors(model, head.kind, self.family, "hugging_face")
+        write_model(folder, tensors, generation_config=_generation(files["config"]), **files)
 
         audio, lengths = model.frontend.sample_audio(1, 23)
         processor = transformers.AutoProcessor.from_pretrained(folder)
@@ -115,7 +120,7 @@ class ParakeetExporter(Exporter):
             tokens = torch.randint(1, classes, (1, _SAMPLE_TOKENS))
             history = torch.cat([torch.tensor([[classes]]), tokens], 1) - 1
             actual = loaded(**inputs, decoder_input_ids=history).logits
-            logits = ours.lattice_logits(frames, tokens)
+            logits = ours.lattice_logits(ours.conditioned(frames, DecodeConfig()), tokens)
         expected = torch.cat([blank_last(logits[..., :classes]), logits[..., classes:]], -1)
         findings = Findings(facts={"task": config.task, "head": head.kind})
         pair = actual[:, : frames.shape[1]], expected

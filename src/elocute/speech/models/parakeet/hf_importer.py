@@ -11,7 +11,7 @@ from elocute.importers.source import Source, Tensors
 from elocute.io.json_files import read_json_object
 from elocute.runtime.errors import ElocuteError, gist
 from elocute.speech.models.parakeet.nemo_importer import archives_in
-from elocute.speech.models.parakeet.tensors import source_of
+from elocute.speech.models.parakeet.tensors import PARAKEET, source_of
 
 HEADS = {"parakeet_ctc": "ctc", "parakeet_rnnt": "transducer", "parakeet_tdt": "tdt"}
 # Our keys of the encoder, and theirs with their defaults.
@@ -34,22 +34,32 @@ _USUAL = {
 
 
 class ParakeetImporter(Importer):
+    family = PARAKEET
+    heads = HEADS  # by model type
+
     def recognizes(self, model: ModelPath) -> bool:
         """Where the hub has both forms, the `.nemo` is better: it has the loss's settings too."""
         has_both = model.repository is not None and len(archives_in(model)) == 1
-        return model.model_type in HEADS and not has_both
+        return model.model_type in self.heads and not has_both
+
+    def usual_outputs(self, head: str) -> int:
+        """What transformers takes `vocab_size` for, if the config has none. Blank is the last."""
+        return 1025 if head == "ctc" else 8193
+
+    def settings(self, model: ModelPath, config: Settings) -> dict[str, Any]:
+        """Of the features and the encoder."""
+        encoder = config.section("encoder_config")
+        return _features(model, encoder) | _encoder(encoder)
 
     def read(self, model: ModelPath) -> Source:
         config = Settings(model.config, model.name)
-        encoder = config.section("encoder_config")
-        head = HEADS[str(model.model_type)]
-        settings = _features(model, encoder) | _encoder(encoder) | {"model.head.kind": head}
+        head = self.heads[str(model.model_type)]
+        settings = self.settings(model, config) | {"model.head.kind": head}
         defaults = {}
-        if head == "ctc":
-            size, blank = config.get("vocab_size", int, 1025), config.get("pad_token_id", int, 1024)
-        else:
-            size = config.get("vocab_size", int, 8193)
-            blank = config.get("blank_token_id", int, 8192)
+        usual = self.usual_outputs(head)
+        size = config.get("vocab_size", int, usual)
+        blank = config.get("pad_token_id" if head == "ctc" else "blank_token_id", int, usual - 1)
+        if head != "ctc":
             width = config.get("decoder_hidden_size", int, 640)
             settings |= {
                 "model.head.predictor.width": width,
@@ -63,7 +73,9 @@ class ParakeetImporter(Importer):
             settings["model.head.durations"] = config.get("durations", list, [0, 1, 2, 3, 4])
         tensors = model.read_tensors()
         tokenizer = _tokenizer(model, tensors, size, blank)
-        return source_of(model.name, "hugging_face", tensors, tokenizer, blank, settings, defaults)
+        return source_of(
+            model.name, self.family, "hugging_face", tensors, tokenizer, blank, settings, defaults
+        )
 
 
 def _features(model: ModelPath, encoder: Settings) -> dict[str, Any]:
@@ -101,4 +113,4 @@ def _tokenizer(model: ModelPath, tensors: Tensors, size: int, blank: int) -> Wor
     try:
         return from_hugging_face(read_json_object(path), [x for x in range(size) if x != blank])
     except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
-        raise ElocuteError(f"{path} is not Parakeet's ({gist(error)}); copy it again") from None
+        raise ElocuteError(f"{path} is not this model's ({gist(error)}); copy it again") from None

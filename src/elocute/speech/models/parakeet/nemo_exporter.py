@@ -5,20 +5,30 @@ import io
 import tarfile
 import tempfile
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import torch
 import yaml
 
+from elocute.config.components import NEMO_WRITERS
 from elocute.data.tokenizers.piece_lists import pieces_of
 from elocute.exporters.base import Exporter, ExportOptions, Findings
+from elocute.importers.source import Tensors
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.heads.graphs import refusal
 from elocute.speech.models.parakeet.nemo_importer import CLASSES, CONFIG_FILE, MODULES, WEIGHTS_FILE
-from elocute.speech.models.parakeet.tensors import checked_head, their_tensors
+from elocute.speech.models.parakeet.tensors import PARAKEET, checked_head, their_tensors
 
 _FILE = "model.nemo"
 _DROPOUT = 0.2  # NeMo's usual rate. With none, the joiner's last layer would have another name
+
+
+class NemoModel(NamedTuple):
+    """A model as NeMo holds it, but for its tokenizer and its filterbank."""
+
+    head: str
+    config: dict[str, Any]
+    tensors: Tensors
 
 
 def _preprocessor(frontend: Any) -> dict[str, Any]:
@@ -55,11 +65,8 @@ def _encoder(config: Any, bins: int) -> dict[str, Any]:
         "n_heads": config.heads,
         "ff_expansion_factor": int(config.expansion),
         "conv_kernel_size": config.kernel_size,
-        "conv_norm_type": "batch_norm",
         "use_bias": config.biases,
         "xscaling": config.scale_input,
-        "self_attention_model": "rel_pos_local_attn" if config.local_frames else "rel_pos",
-        "att_context_size": [config.local_frames or -1] * 2,
         "dropout_emb": 0.0,
     }
 
@@ -118,7 +125,8 @@ def _transducer(head: Any, width: int, pieces: list[str]) -> dict[str, Any]:
     return sections
 
 
-def _config(model: Any, config: Any, head: Any) -> dict[str, Any]:
+def nemo_config(model: Any, config: Any, head: Any) -> dict[str, Any]:
+    """All but how far the encoder looks."""
     width, pieces = model.encoder.width, model.tokenizer.pieces()[1:]
     no_data = {"manifest_filepath": None, "batch_size": 16, "shuffle": False}
     common = {
@@ -134,6 +142,17 @@ def _config(model: Any, config: Any, head: Any) -> dict[str, Any]:
         share = {"ctc_loss_weight": round(ctc.weight / (ctc.weight + head.weight), 4)}
         sections |= {"aux_ctc": _ctc(width, pieces) | share, "target": CLASSES["hybrid"]}
     return sections
+
+
+def parakeet_in_nemo(model: Any, config: Any) -> NemoModel:
+    head = checked_head(model, config, PARAKEET, "NeMo")
+    theirs, reach = nemo_config(model, config, head), config.model.encoder.local_frames
+    theirs["encoder"] |= {
+        "conv_norm_type": "batch_norm",
+        "self_attention_model": "rel_pos_local_attn" if reach else "rel_pos",
+        "att_context_size": [reach or -1] * 2,
+    }
+    return NemoModel(head.kind, theirs, their_tensors(model, head.kind, PARAKEET, "nemo"))
 
 
 def _tokenizer_files(tokenizer: Any) -> dict[str, tuple[str, bytes]]:
@@ -162,13 +181,15 @@ class NemoExporter(Exporter):
     main_files = (_FILE,)
 
     def write(self, model: Any, config: Any, folder: Path, options: ExportOptions) -> Findings:
-        head = checked_head(model, config, "NeMo")
+        kind = config.model.encoder.kind if config.task == "asr" else None
+        write = NEMO_WRITERS.get(kind) if kind in NEMO_WRITERS.names() else parakeet_in_nemo
+        head, theirs, tensors = write(model, config)  # Parakeet's says why others do not fit
         if options.int8:
             raise ElocuteError("NeMo cannot hold int8 weights; use --format sherpa-onnx")
         files = _tokenizer_files(model.tokenizer)
         paths = {key: f"nemo:{name}" for key, (name, _) in files.items()}
-        theirs = _config(model, config, head) | {"tokenizer": {"dir": ".", "type": "bpe", **paths}}
-        tensors = their_tensors(model, head.kind, "nemo") | {
+        theirs["tokenizer"] = {"dir": ".", "type": "bpe", **paths}
+        tensors |= {
             "preprocessor.featurizer.window": model.frontend.window,
             "preprocessor.featurizer.fb": model.frontend.filters.T[None].contiguous(),
         }
@@ -182,4 +203,4 @@ class NemoExporter(Exporter):
             torch.save(tensors, file)
             _add(archive, WEIGHTS_FILE, file)
         remark = f"{_FILE} has not been run, since NeMo is not needed to write it"
-        return Findings([remark], {"task": config.task, "head": head.kind})
+        return Findings([remark], {"task": config.task, "head": head})

@@ -11,6 +11,7 @@ from typing import IO, Any, NamedTuple
 
 import torch
 
+from elocute.config.components import NEMO_READERS
 from elocute.config.yaml_files import MAX_CHARACTERS, parse_yaml
 from elocute.data.tokenizers.word_pieces import WordPieces
 from elocute.importers.base import Importer, ModelPath
@@ -24,7 +25,7 @@ from elocute.io.urls import Url
 from elocute.runtime.errors import ElocuteError, gist
 from elocute.runtime.messages import log
 from elocute.speech.filterbank import slaney_filters
-from elocute.speech.models.parakeet.tensors import source_of
+from elocute.speech.models.parakeet.tensors import PARAKEET, Family, source_of
 
 CONFIG_FILE = "model_config.yaml"
 WEIGHTS_FILE = "model_weights.ckpt"
@@ -123,22 +124,36 @@ def _remote_config(url: Url) -> bytes | None:
     return None
 
 
-class _Description(NamedTuple):
-    config: Settings
+class Description(NamedTuple):
+    """What NeMo's config says of a model."""
+
+    family: Family
     settings: dict[str, Any]  # that the weights depend on
     defaults: dict[str, Any]  # that it was trained and run under
 
 
-def _described(text: bytes, name: str) -> _Description:
-    config = Settings(parse_yaml(text.decode(errors="replace"), f"{name}: {CONFIG_FILE}")[0], name)
+def checked_class(config: Settings, name: str, *known: str) -> str:
+    """Which of these NeMo would load it as. A class may have moved between modules."""
     target = config.get("target", str, CLASSES["transducer"]).rpartition(".")[2]
-    known = [x.rpartition(".")[2] for x in CLASSES.values()]
-    Settings({"target": target}, name).expect("target", *known)
-    head, defaults = _head(config)
-    features = _features(config.section("preprocessor"))
-    settings = features | _encoder(config.section("encoder")) | head
+    by_name = {x.rpartition(".")[2]: x for x in known}
+    return by_name[Settings({"target": target}, name).expect("target", *by_name)]
+
+
+def describe_parakeet(config: Settings, name: str) -> Description:
+    checked_class(config, name, *CLASSES.values())
+    head, defaults = head_settings(config)
+    features = feature_settings(config.section("preprocessor"), "per_feature")
+    encoder = encoder_sizes(config.section("encoder")) | _context(config.section("encoder"))
+    return Description(PARAKEET, features | encoder | head, defaults)
+
+
+def _described(text: bytes, name: str) -> tuple[Settings, Description]:
+    config = Settings(parse_yaml(text.decode(errors="replace"), f"{name}: {CONFIG_FILE}")[0], name)
+    styles = NEMO_READERS.names()
+    style = config.section("encoder").expect("att_context_style", *styles, absent="regular")
+    description = NEMO_READERS.get(style)(config, name)
     config.section("tokenizer").expect("type", "bpe")
-    return _Description(config, settings, defaults)
+    return config, description
 
 
 def _warn_of_other_filters(name: str, tensors: Tensors, settings: Mapping[str, Any]) -> None:
@@ -161,13 +176,16 @@ def _warn_of_other_filters(name: str, tensors: Tensors, settings: Mapping[str, A
 
 
 def _read(archive: _Archive, path: Path, name: str) -> Source:
-    config, settings, defaults = _described(archive.read(CONFIG_FILE, MAX_CHARACTERS), name)
+    config, (family, settings, defaults) = _described(
+        archive.read(CONFIG_FILE, MAX_CHARACTERS), name
+    )
     tokenizer = _tokenizer(archive, config.section("tokenizer"), name)
     stored = named_tensors(read_saved(archive.open(WEIGHTS_FILE), path), path)
     # Without dropout, the joiner's last layer has another number.
     tensors = {x.replace("joint_net.1.", "joint_net.2."): tensor for x, tensor in stored.items()}
     _warn_of_other_filters(name, tensors, settings)
-    return source_of(name, "nemo", tensors, tokenizer, len(tokenizer) - 1, settings, defaults)
+    blank = len(tokenizer) - 1
+    return source_of(name, family, "nemo", tensors, tokenizer, blank, settings, defaults)
 
 
 def _tokenizer(archive: _Archive, config: Settings, name: str) -> WordPieces:
@@ -178,11 +196,10 @@ def _tokenizer(archive: _Archive, config: Settings, name: str) -> WordPieces:
         raise ElocuteError(f"{name}: {file} is no SentencePiece model; copy it again") from None
 
 
-def _features(config: Settings) -> dict[str, Any]:
+def feature_settings(config: Settings, *normalizations: str | None) -> dict[str, Any]:
     rate = config.get("sample_rate", int, 16_000)
     usual = {
         "_target_": f"{MODULES}.AudioToMelSpectrogramPreprocessor",
-        "normalize": "per_feature",
         "window": "hann",
         "n_window_size": None,
         "n_window_stride": None,
@@ -198,6 +215,7 @@ def _features(config: Settings) -> dict[str, Any]:
         "use_torchaudio": False,
     }
     config.expect_all(usual)
+    config.expect("normalize", *normalizations, absent="per_feature")
     return {
         "features.sample_rate": rate,
         "features.mel_bins": config.get("features", int, 64),
@@ -208,19 +226,31 @@ def _features(config: Settings) -> dict[str, Any]:
     }
 
 
-def _encoder(config: Settings) -> dict[str, Any]:
+def encoder_sizes(config: Settings) -> dict[str, Any]:
     config.expect("_target_", f"{MODULES}.ConformerEncoder")
     config.expect("subsampling", "dw_striding", absent="striding")
     config.expect("subsampling_factor", 8, absent=4)
-    width, kernel_size = config.get("d_model", int), config.get("conv_kernel_size", int, 31)
+    width = config.get("d_model", int)
+    config.expect_all({"reduction": None, "feat_out": (-1, width), "global_tokens": 0})
+    channels = config.get("subsampling_conv_channels", int, -1)
+    return {
+        "model.encoder.subsampling_channels": width if channels == -1 else channels,
+        "model.encoder.blocks": config.get("n_layers", int),
+        "model.encoder.width": width,
+        "model.encoder.heads": config.get("n_heads", int, 4),
+        "model.encoder.expansion": config.get("ff_expansion_factor", int, 4),
+        "model.encoder.kernel_size": config.get("conv_kernel_size", int, 31),
+        "model.encoder.biases": config.get("use_bias", bool, True),
+        "model.encoder.scale_input": config.get("xscaling", bool, True),
+    }
+
+
+def _context(config: Settings) -> dict[str, Any]:
+    """How far Parakeet's encoder looks to either side."""
     usual = {
         "causal_downsampling": False,
         "conv_norm_type": "batch_norm",
-        "conv_context_size": (None, [kernel_size // 2] * 2),
-        "reduction": None,
-        "feat_out": (-1, width),
-        "global_tokens": 0,
-        "att_context_style": "regular",
+        "conv_context_size": (None, [config.get("conv_kernel_size", int, 31) // 2] * 2),
     }
     config.expect_all(usual)
     local_frames = None
@@ -229,21 +259,10 @@ def _encoder(config: Settings) -> dict[str, Any]:
     else:
         local_frames = next(iter(config.get("att_context_size", list)), None)
         config.expect("att_context_size", [local_frames, local_frames])
-    channels = config.get("subsampling_conv_channels", int, -1)
-    return {
-        "model.encoder.subsampling_channels": width if channels == -1 else channels,
-        "model.encoder.blocks": config.get("n_layers", int),
-        "model.encoder.width": width,
-        "model.encoder.heads": config.get("n_heads", int, 4),
-        "model.encoder.expansion": config.get("ff_expansion_factor", int, 4),
-        "model.encoder.kernel_size": kernel_size,
-        "model.encoder.biases": config.get("use_bias", bool, True),
-        "model.encoder.scale_input": config.get("xscaling", bool, True),
-        "model.encoder.local_frames": local_frames,
-    }
+    return {"model.encoder.local_frames": local_frames}
 
 
-def _head(config: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
+def head_settings(config: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
     """The settings that its weights depend on, and those that it was trained and run under."""
     decoder, joint, decoding = map(config.section, ("decoder", "joint", "decoding"))
     if not joint:

@@ -1,7 +1,8 @@
-"""What NeMo's and Hugging Face's Parakeet models have in common: their tensors, and ours."""
+"""What NeMo's and Hugging Face's FastConformers have in common: their tensors, and ours."""
 
 import re
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,7 +18,20 @@ from elocute.speech.heads.graphs import refusal
 
 Toolkit = Literal["nemo", "hugging_face"]
 
-# Each row has our name, NeMo's, and transformers' if that is another.
+Row = tuple[str, ...]  # our name, NeMo's, and transformers' if that is another
+
+
+class Family(NamedTuple):
+    """A kind of FastConformer: the components that it is made of, and its tensors' names."""
+
+    encoder: str
+    features: str
+    heads: Sequence[str]
+    subsampling: Sequence[Row]
+    block: Sequence[Row]
+    transducer: Sequence[Row]
+
+
 _SUBSAMPLING = [
     ("first", "pre_encode.conv.0", "subsampling.layers.0"),
     ("depthwise.0", "pre_encode.conv.2", "subsampling.layers.2"),
@@ -26,7 +40,7 @@ _SUBSAMPLING = [
     ("pointwise.1", "pre_encode.conv.6", "subsampling.layers.6"),
     ("output", "pre_encode.out", "subsampling.linear"),
 ]
-_BLOCK: list[tuple[str, ...]] = [
+_BLOCK: list[Row] = [
     ("first_feed_forward.0", "norm_feed_forward1"),
     ("first_feed_forward.1", "feed_forward1.linear1"),
     ("first_feed_forward.3", "feed_forward1.linear2"),
@@ -55,19 +69,25 @@ _TRANSDUCER = [
     ("joiner.from_predictor", "joint.pred", "decoder.decoder_projector"),
     ("joiner.output", "joint.joint_net.2", "joint.head"),
 ]
-_HAS_TOKEN_ROWS = re.compile(r"(tdt\.)?(predictor\.embedding|joiner\.output)\.|ctc\.")
+PARAKEET = Family(
+    "fastconformer", "nemo", ["tdt", "transducer", "ctc"], _SUBSAMPLING, _BLOCK, _TRANSDUCER
+)
+_HAS_TOKEN_ROWS = re.compile(r"(\w+\.)?(predictor\.embedding|joiner\.output)\.|ctc\.")
 # The window and the filterbank, which follow from the config; and a count that BatchNorm keeps.
 _NEEDLESS = r"^preprocessor\.|\.num_batches_tracked$"
 
 
-def _names(toolkit: Toolkit, head: str) -> NameMap:
+def _prefix(head: str) -> str:
+    return "" if head == "transducer" else f"{head}."
+
+
+def _names(family: Family, toolkit: Toolkit, head: str) -> NameMap:
     """Of the encoder and this head, and of a CTC head beside it."""
     column = 1 if toolkit == "nemo" else -1
-    names = {f"encoder.subsampling.{row[0]}": f"encoder.{row[column]}" for row in _SUBSAMPLING}
-    names |= {f"encoder.blocks.*.{row[0]}": f"encoder.layers.*.{row[column]}" for row in _BLOCK}
+    names = {f"encoder.subsampling.{x[0]}": f"encoder.{x[column]}" for x in family.subsampling}
+    names |= {f"encoder.blocks.*.{x[0]}": f"encoder.layers.*.{x[column]}" for x in family.block}
     if head != "ctc":
-        prefix = "tdt." if head == "tdt" else ""
-        names |= {prefix + row[0]: row[column] for row in _TRANSDUCER}
+        names |= {_prefix(head) + row[0]: row[column] for row in family.transducer}
     decoder = "decoder" if head == "ctc" else "ctc_decoder"
     names["ctc"] = f"{decoder}.decoder_layers.0" if toolkit == "nemo" else "ctc_head"
     return NameMap(names)
@@ -80,6 +100,7 @@ def _with_row_moved(tensor: Tensor, old: int, new: int) -> Tensor:
 
 def source_of(
     name: str,
+    family: Family,
     toolkit: Toolkit,
     tensors: Tensors,
     tokenizer: WordPieces,
@@ -91,7 +112,7 @@ def source_of(
     head, blocks = settings["model.head.kind"], settings["model.encoder.blocks"]
     if not blocks <= len(tensors):
         raise ElocuteError(f"{name} has too few tensors for its {blocks} blocks; is it whole?")
-    origins = _names(toolkit, head).imported(tensors)
+    origins = _names(family, toolkit, head).imported(tensors)
     weights = unfitted_statistics(settings["features.mel_bins"])
     for ours, theirs in origins.items():
         tensor = tensors[theirs]
@@ -99,8 +120,8 @@ def source_of(
             tensor = _with_row_moved(tensor, blank, 0)
         weights[ours] = in_our_shape(ours, tensor)
     common = {
-        "features.kind": "nemo",
-        "model.encoder.kind": "fastconformer",
+        "features.kind": family.features,
+        "model.encoder.kind": family.encoder,
         "model.encoder.normalize": "none",
     }
     if head != "ctc":
@@ -119,7 +140,7 @@ def source_of(
     )
 
 
-def checked_head(model: Any, config: Any, toolkit: str) -> Any:
+def checked_head(model: Any, config: Any, family: Family, toolkit: str) -> Any:
     """The config of the head that is exported, if both toolkits can hold such a model."""
     if config.task != "asr":
         raise refusal(toolkit, "it is no recogniser")
@@ -127,11 +148,11 @@ def checked_head(model: Any, config: Any, toolkit: str) -> Any:
     has_pieces = model.tokenizer.file_name.endswith(".model")
     predictor = head.predictor.kind if hasattr(head, "predictor") else "lstm"
     for key, value, allowed in (
-        ("model.encoder.kind", config.model.encoder.kind, ["fastconformer"]),
-        ("features.kind", config.features.kind, ["nemo"]),
+        ("model.encoder.kind", config.model.encoder.kind, [family.encoder]),
+        ("features.kind", config.features.kind, [family.features]),
         ("model.encoder.normalize", config.model.encoder.normalize, ["none"]),
         ("features.trim_silence", str(config.features.trim_silence).lower(), ["false"]),
-        ("model.head.kind", head.kind, ["tdt", "transducer", "ctc"]),
+        ("model.head.kind", head.kind, family.heads),
         ("model.head.predictor.kind", predictor, ["lstm"]),
         ("tokenizer.kind", "bpe" if has_pieces else "characters", ["bpe", "unigram"]),
     ):
@@ -140,14 +161,14 @@ def checked_head(model: Any, config: Any, toolkit: str) -> Any:
     return head
 
 
-def their_tensors(model: Any, head: str, toolkit: Toolkit) -> Tensors:
+def their_tensors(model: Any, head: str, family: Family, toolkit: Toolkit) -> Tensors:
     weights = dict(model.state_dict())
     if head != "ctc":
-        _start_from_zeros(weights, "tdt.predictor" if head == "tdt" else "predictor")
+        _start_from_zeros(weights, f"{_prefix(head)}predictor")
     if head != "ctc" and toolkit == "hugging_face":  # which has no hybrids
         weights = {name: x for name, x in weights.items() if not name.startswith("ctc.")}
     tensors = {}
-    for theirs, ours in _names(toolkit, head).exported(weights).items():
+    for theirs, ours in _names(family, toolkit, head).exported(weights).items():
         tensor = weights[ours]
         if _HAS_TOKEN_ROWS.match(ours):
             tensor = _with_row_moved(tensor, 0, len(model.tokenizer) - 1)

@@ -1,0 +1,1 @@
+"""Nemotron, and NeMo's other cache-aware streaming FastConformer models."""
