@@ -17,7 +17,7 @@ from elocute.data.tokenizers.characters import Characters
 from elocute.engine.step.memory import fit_in_memory
 from elocute.nn import cuda_graphs
 from elocute.run import starting
-from elocute.speech.heads.autoregressive import transformer
+from elocute.speech.heads.autoregressive import state as decoder_state
 from elocute.speech.heads.autoregressive.head import AttentionConfig
 from elocute.speech.heads.autoregressive.search import Searcher
 from elocute.speech.search.fusion import Fusion
@@ -109,7 +109,7 @@ def searches_through_graphs():
             state = head.decoder.start(frames.to(device), lengths.to(device))
             config, place = DecodeConfig(beam=beam, guards=False), torch.empty(0).to(device).device
             searcher = Searcher(head.decoder, state, head.prompt_format, prompts, config, place)
-            with torch.no_grad(), mock.patch.object(transformer, "_CACHED_TOKENS", 3):
+            with torch.no_grad(), mock.patch.object(decoder_state, "_CACHED_TOKENS", 3):
                 fusion = Fusion(HotWords([], 7, place))
                 beams = searcher.beam(fusion) if beam > 1 else [searcher.greedy()]
             found += [x for candidates in beams for x in candidates]

@@ -9,7 +9,7 @@ from torch import nn
 
 import elocute
 from elocute.data.tokenizers.characters import Characters
-from elocute.speech.heads.autoregressive import transformer
+from elocute.speech.heads.autoregressive import state
 from elocute.speech.heads.autoregressive.alignment import first_frames
 from elocute.speech.heads.autoregressive.decoder import StepDecoder
 from elocute.speech.heads.autoregressive.head import AttentionConfig
@@ -76,7 +76,7 @@ def random_head(seed, kind=AttentionConfig):
 def test_a_wide_beam_finds_the_likeliest_texts_with_their_probabilities(
     monkeypatch, seed, kind, phrases
 ):
-    monkeypatch.setattr(transformer, "_CACHED_TOKENS", 1)  # so that the cache has to grow
+    monkeypatch.setattr(state, "_CACHED_TOKENS", 1)  # so that the cache has to grow
     head, frames, lengths = random_head(seed, kind)
     config = DecodeConfig(beam=64, max_tokens=5, guards=False)
     beams = head.beam_search(

@@ -129,7 +129,7 @@ def test_a_long_file_is_decoded_in_full_windows_and_in_one_language(whisper, mon
     monkeypatch.setattr(
         model.head().prompt_format,
         "detect",
-        lambda logits: ([next(heard, "en") for _ in logits], detect(logits)[1]),
+        lambda predict, asked: ([next(heard, "en") for _ in asked], detect(predict, asked)[1]),
     )
     (transcript,) = our_transcripts(model, [audio])
     assert sum(seconds[:3]) == pytest.approx(len(audio) / 16_000, abs=0.01)

@@ -35,6 +35,7 @@ FEATURES = Registry(
         "fambench": "speech.models.mlperf.features:FambenchFeaturesConfig",
         "nemo": "speech.models.parakeet.features:NemoFeaturesConfig",
         "nemotron": "speech.models.nemotron.features:NemotronFeaturesConfig",
+        "qwen3-asr": "speech.models.qwen3_asr.features:Qwen3AsrFeaturesConfig",
         "seamless": "speech.models.w2v_bert.features:SeamlessConfig",
         "tfasr": "speech.models.tfasr.features:TfasrFeaturesConfig",
         "whisper": "speech.models.whisper.features:WhisperFeaturesConfig",
@@ -49,6 +50,7 @@ ENCODERS = Registry(
         "fastconformer": "speech.models.parakeet.encoder:FastConformerConfig",
         "nemotron": "speech.models.nemotron.encoder:NemotronConfig",
         "lstm": "speech.models.mlperf.networks:LSTMEncoderConfig",
+        "qwen3-asr": "speech.models.qwen3_asr.encoder:Qwen3AsrEncoderConfig",
         "tfasr": "speech.models.tfasr.encoder:TfasrEncoderConfig",
         "whisper": "speech.models.whisper.encoder:WhisperEncoderConfig",
         "wav2vec2": "speech.models.wav2vec2.encoder:Wav2Vec2EncoderConfig",
@@ -63,6 +65,7 @@ HEADS = Registry(
         "ctc": "speech.heads.ctc.head:CtcConfig",
         "prompted": "speech.models.nemotron.head:PromptedConfig",
         "attention": "speech.heads.autoregressive.head:AttentionConfig",
+        "llm": "speech.heads.llm.head:LlmConfig",
     },
 )
 PREDICTORS = Registry(
@@ -78,12 +81,19 @@ PREDICTORS = Registry(
 TOKENIZERS = Registry(
     "tokenizer",
     {
+        "llm": "speech.heads.llm.tokenizer:LlmTokenizer",
+        "qwen3-asr": "speech.models.qwen3_asr.tokenizer:Qwen3AsrTokenizer",
         "symbols": "data.tokenizers.characters:Symbols",
         "whisper": "speech.models.whisper.tokenizer:WhisperTokenizer",
     },
 )
 PROMPT_FORMATS = Registry(
-    "prompt format", {"whisper": "speech.models.whisper.prompt:WhisperPromptFormat"}
+    "prompt format",
+    {
+        "llm": "speech.heads.llm.prompt:NamingPromptFormat",
+        "qwen3-asr": "speech.models.qwen3_asr.prompt:Qwen3AsrPromptFormat",
+        "whisper": "speech.models.whisper.prompt:WhisperPromptFormat",
+    },
 )
 # By the kind of a recogniser's encoder.
 HUGGING_FACE_EXPORTERS = Registry(
@@ -91,6 +101,7 @@ HUGGING_FACE_EXPORTERS = Registry(
     {
         "fastconformer": "speech.models.parakeet.hf_exporter:ParakeetExporter",
         "nemotron": "speech.models.nemotron.hf_exporter:NemotronExporter",
+        "qwen3-asr": "speech.models.qwen3_asr.exporter:Qwen3AsrExporter",
         "whisper": "speech.models.whisper.exporter:WhisperExporter",
         "wav2vec2": "speech.models.wav2vec2.exporter:Wav2Vec2Exporter",
         "w2v-bert": "speech.models.w2v_bert.exporter:W2vBertExporter",
@@ -107,6 +118,7 @@ SHERPA_MODELS = Registry(
     "sherpa-onnx model",
     {
         "nemotron": "speech.models.nemotron.sherpa:sherpa_model",
+        "qwen3-asr": "speech.models.qwen3_asr.sherpa:sherpa_model",
         "whisper": "speech.models.whisper.sherpa:sherpa_model",
         "wav2vec2": "speech.models.wav2vec2.exporter:sherpa_model",
         "w2v-bert": "speech.models.w2v_bert.exporter:sherpa_model",
@@ -184,6 +196,7 @@ IMPORTERS = Registry(
         "whisper": "speech.models.whisper.importer:WhisperImporter",
         "wav2vec2": "speech.models.wav2vec2.importer:Wav2Vec2Importer",
         "w2v-bert": "speech.models.w2v_bert.importer:W2vBertImporter",
+        "qwen3-asr": "speech.models.qwen3_asr.importer:Qwen3AsrImporter",
         "hf-parakeet": "speech.models.parakeet.hf_importer:ParakeetImporter",
         "hf-nemotron": "speech.models.nemotron.hf_importer:NemotronImporter",
         "hf-bert": "text.bert.importer:BertFolderImporter",

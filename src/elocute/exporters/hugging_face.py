@@ -33,8 +33,8 @@ class HuggingFaceExporter(Exporter):
             exporter = config.hugging_face_exporter()
         if not exporter:
             raise ElocuteError(
-                "--format hf is for BERT and ERNIE models, and for Whisper, wav2vec2, w2v-BERT "
-                "and FastConformer recognisers; use --format onnx"
+                "--format hf is for BERT and ERNIE models, and for Whisper, wav2vec2, w2v-BERT, "
+                "Qwen3-ASR and FastConformer recognisers; use --format onnx"
             )
         if options.int8:
             raise ElocuteError("transformers cannot hold int8 weights; use --format onnx")

@@ -71,6 +71,7 @@ class Source:
     license: str | None = None
     """What its model card states, such as "apache-2.0"."""
     as_front_end: "Source | None" = None  # the same model, to be put before another encoder
+    parts: "tuple[Source, ...]" = ()  # `model.init` and a head's own source, if it joins them
     progress: Progress | None = None
     """The optimizer's state and the step, for `train.continue_init`."""
 

@@ -1,5 +1,7 @@
 """Sinusoidal and rotary positions."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -23,6 +25,22 @@ def sinusoids(
     return torch.stack([angles.sin(), angles.cos()], 2 if interleaved else 1).flatten(1)
 
 
+def rotary_rates(head_width: int, base: float, scaling: Sequence[float] | None = None) -> Tensor:
+    """Each pair's angle for one position.
+
+    `scaling` is Llama 3's: a factor, two counts of turns, and the positions that they are counted
+    over. A pair that turns less than the first count is slowed by the factor, and one that turns
+    more than the second is left alone.
+    """
+    rates = 1 / base ** (torch.arange(0, head_width, 2) / head_width)
+    if not scaling:
+        return rates
+    factor, few_turns, many_turns, positions = scaling
+    turns = positions * rates / (2 * math.pi)
+    kept = ((turns - few_turns) / (many_turns - few_turns)).clamp(0, 1)
+    return torch.lerp(rates / factor, rates, kept)
+
+
 class Rotary(NamedTuple):
     """Rotary positions (Su et al., 2021), for pairs of values that lie half a head apart."""
 
@@ -32,7 +50,10 @@ class Rotary(NamedTuple):
     @staticmethod
     def of(positions: Tensor, head_width: int) -> "Rotary":
         """`positions` must broadcast against all but the last axis of what is rotated."""
-        angles = _angles(positions, head_width)
+        return Rotary.by(_angles(positions, head_width))
+
+    @staticmethod
+    def by(angles: Tensor) -> "Rotary":
         cosines, sines = angles.cos(), angles.sin()
         return Rotary(torch.cat([cosines, cosines], -1), torch.cat([-sines, sines], -1))
 

@@ -12,6 +12,8 @@ from elocute.run.resolve.config import Config
 from elocute.runtime.errors import ElocuteError
 from elocute.store.folder import RunFolder, is_of_a_task, run_file_names
 
+_SOURCE_KEYS = ("model.init", "model.head.init")
+
 
 def training_files(config: Config) -> Iterator[Path]:
     """The config's own files, and all that its keys name."""
@@ -19,7 +21,7 @@ def training_files(config: Config) -> Iterator[Path]:
     for entry in config.entries():
         values = entry.value if isinstance(entry.value, list | dict) else [entry.value]
         names = [x for x in values if isinstance(x, str)]
-        if entry.key.endswith("model.init"):
+        if entry.key.endswith(_SOURCE_KEYS):
             yield from model_files(*names)
         elif holds_paths(entry.field.annotation) and not entry.key.endswith(".root"):
             yield from files_at(names)
@@ -45,7 +47,7 @@ def _check_not_the_source(folder: RunFolder, config: Config) -> None:
     """Another program's checkpoint would load as the new run from then on."""
     if folder.exists() or not folder.path.is_dir():
         return
-    for source in (task.model.init for task in config.tasks.values()):
+    for source in (x.value for x in config.entries() if x.key.endswith(_SOURCE_KEYS)):
         if source and Path(source).is_dir() and folder.path.samefile(source):
             raise ElocuteError(f"{folder} is the model to start from; choose another folder")
 

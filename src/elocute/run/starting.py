@@ -59,10 +59,11 @@ def _begin(
     facts: dict[str, Any] = {"inherited": inherited, "chosen": chosen}
     if baseline:
         facts["baseline"] = baseline
-    if pinned := [source.pinned for source in sources.values() if source.pinned]:
+    given = [part for source in sources.values() for part in source.parts or [source]]
+    if pinned := [source.pinned for source in given if source.pinned]:
         log.info("To repeat this run, start from %s.", " and ".join(pinned))
         facts["started_from"] = pinned
-    if licenses := dict.fromkeys(source.license for source in sources.values() if source.license):
+    if licenses := dict.fromkeys(source.license for source in given if source.license):
         facts["source_license"] = ", ".join(licenses)
     if task.languages:
         facts["languages"] = task.languages

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 PLENTY_HOURS = 100
 RATE, FACTORS, FREEZE = "optim.lr", "optim.lr_factors", "train.freeze"
+LORA_RANK, LORA_PARTS = "train.lora.rank", "train.lora.parts"
 
 
 class Situation(NamedTuple):
@@ -16,6 +17,8 @@ class Situation(NamedTuple):
     """The model has no head, or gets most of the letters wrong."""
     keeps_knowledge: bool = False
     """The model is to stay good at what its source could do."""
+    uses_lora: bool = False
+    """Its source's layers are adapted, and not trained."""
 
 
 def round_for_display(value: float) -> float:

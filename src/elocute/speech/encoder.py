@@ -149,6 +149,11 @@ class Encoder(nn.Module):
         """How many frames `encode` makes of each length. By default, it is rounded up."""
         return (lengths + self.stride - 1) // self.stride
 
+    @property
+    def mean_stride(self) -> float:
+        """For one whose frames are not all `stride` apart."""
+        return self.stride
+
     def blocks_to_shard(self) -> list[nn.Module]:
         """The units of FSDP and of activation checkpointing: by default, those in `self.blocks`."""
         return list(getattr(self, "blocks", []))

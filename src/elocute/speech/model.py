@@ -58,7 +58,7 @@ class SpeechModel(nn.Module):
     @property
     def frame_seconds(self) -> float:
         """The time from one encoder frame to the next."""
-        return self.encoder.stride * self.frontend.hop / self.sample_rate
+        return self.encoder.mean_stride * self.frontend.hop / self.sample_rate
 
     @property
     def device(self) -> torch.device:

@@ -26,14 +26,15 @@ def _absolute_if_local(name: str) -> str:
     return str(path.resolve()) if (path := expand_home(name)).exists() else name
 
 
+ModelName = Annotated[str, AfterValidator(_absolute_if_local)]
+
+
 class ModelConfig(Section):
     """The keys under `model`. Unless a field is marked otherwise, it shapes the weights."""
 
     default_effect = SHAPE
 
-    init: Annotated[
-        Annotated[str, AfterValidator(_absolute_if_local)] | None, START, MAYBE_PATH, COMMON
-    ] = None
+    init: Annotated[ModelName | None, START, MAYBE_PATH, COMMON] = None
     """A run, another program's checkpoint or a hub name: gives the shape and the first weights."""
 
 

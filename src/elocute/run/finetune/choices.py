@@ -12,6 +12,8 @@ from elocute.run.resolve.task_configs import ENGINE_KEYS, prefix_of
 from elocute.speech.advice import (
     FACTORS,
     FREEZE,
+    LORA_PARTS,
+    LORA_RANK,
     PLENTY_HOURS,
     RATE,
     Advice,
@@ -116,6 +118,20 @@ def _advise_on_freezing(run: Advice, by_task: ByTask, shared: Sequence[str]) -> 
         run.add(FREEZE, patterns, _reasons(by_task, FREEZE))
 
 
+def _advise_on_adapters(run: Advice, by_task: ByTask) -> None:
+    """Each task may want some of its own parts adapted."""
+    adapting = {name: advice for name, advice in by_task.items() if LORA_RANK in advice}
+    if not adapting:
+        return
+    run[LORA_RANK] = max((x[LORA_RANK] for x in adapting.values()), key=lambda x: x.value)
+    parts = [
+        f"{name}.{part}" if name else part
+        for name, advice in adapting.items()
+        for part in advice[LORA_PARTS].value
+    ]
+    run.add(LORA_PARTS, parts, _reasons(adapting, LORA_PARTS))
+
+
 def _convert_for_adafactor(run: Advice, engine: EngineConfig, users: Collection[str]) -> None:
     if RATE not in users:
         rate = round_for_display(run[RATE].value / _TYPICAL_WEIGHT)
@@ -138,6 +154,7 @@ def combine_advice(
     run = Advice()
     _advise_on_rates(run, by_task, shared, adamw_rate(engine))
     _advise_on_freezing(run, by_task, shared)
+    _advise_on_adapters(run, by_task)
     for key, recipes in ((FACTORS, engine.optim.lr_factors), (FREEZE, engine.train.freeze)):
         if key in run and recipes and key not in users:
             run.add(key, recipes, "as in the recipe")
@@ -147,7 +164,7 @@ def combine_advice(
         for key, choice in advice.items():
             is_engines = first_name(key) in ENGINE_KEYS
             is_common = is_engines or key.startswith(shapes_shared)
-            if key in (RATE, FACTORS, FREEZE):
+            if key in (RATE, FACTORS, FREEZE, LORA_RANK, LORA_PARTS):
                 continue
             is_unanimous = all(key in x and x[key].value == choice.value for x in by_task.values())
             if is_unanimous or not is_common:

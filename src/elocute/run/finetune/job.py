@@ -53,7 +53,8 @@ class TaskTuning:
             # The source may have been tuned on another one.
             settings = {k: x for k, x in source.untouched.items() if not k.endswith(".language")}
             source = dataclasses.replace(source, untouched=settings)
-        model = _source_recognizer(source, device) if isinstance(task, AsrConfig) else None
+        alone = source.parts[0] if source.parts else source
+        model = _source_recognizer(alone, device) if isinstance(task, AsrConfig) else None
         classify = getattr(task, "classify", None)
         self._text_keys = classify.label_keys if classify else TEXT_KEYS
         corpus = Corpus(task.data.training_paths(), task.data, self._text_keys, "train")

@@ -17,6 +17,7 @@ from elocute.data.tokenizers.training import TokenizerConfig
 from elocute.importers.source import Source
 from elocute.io.writing import write_lines
 from elocute.runtime.errors import ElocuteError
+from elocute.speech.asr.joining import joined
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.bandwidth import saved_training_rates
 from elocute.speech.config import SpeechModelConfig, SpeechTaskConfig
@@ -67,6 +68,20 @@ class AsrConfig(SpeechTaskConfig):
     @property
     def source_language(self) -> str | None:
         return self.decode.language
+
+    @property
+    def suits_int8(self) -> bool:
+        return super().suits_int8 and all(head.suits_int8 for head in self.model.heads.values())
+
+    def form_of(self, source: Source) -> Source:
+        form = super().form_of(source)
+        if not (self.model.head.source_name and source.is_speech):
+            return form
+        if self.tokenizer.path or not self.tokenizer.inherit:
+            raise ElocuteError(
+                "model.head.init brings its own tokenizer; leave out tokenizer.path and inherit"
+            )
+        return joined(source, form, self.model.head.read_source())
 
     def build_model(self, folder: Path) -> Recognizer:
         tokenizer = saved_tokenizer(folder)

@@ -40,6 +40,16 @@ def offered_tokenizer(asr: AsrConfig, source: Source | None) -> Tokenizer | None
     return theirs
 
 
+def check_head_sources(asr: AsrConfig, source: Source | None) -> None:
+    """Raises if a head names a source of its own that has not been read."""
+    for kind, head in asr.model.heads.items():
+        if head.source_name and not (head is asr.model.head and source and source.parts):
+            raise ElocuteError(
+                f"to start from {head.source_name}, set model.head={kind}, and name an encoder as "
+                "model.init"
+            )
+
+
 def remark_on_text(corpus: Corpus) -> None:
     """Says what the rules for text do to these transcripts, where that may be a surprise."""
     data = corpus.config

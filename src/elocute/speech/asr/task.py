@@ -49,6 +49,7 @@ class RecognitionTask(SpeechTask):
     _replay_feed: SpeechFeed | None = None
 
     def prepare(self, source: Source | None) -> None:
+        preparation.check_head_sources(self.config, source)
         super().prepare(source)
         rates = [rate for rate, _ in self.train_corpus.formats]
         save_training_rates(rates, source, self.context.folder)

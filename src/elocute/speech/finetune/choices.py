@@ -26,6 +26,7 @@ from elocute.speech.asr.preparation import offered_tokenizer
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.config import SpeechTaskConfig
 from elocute.speech.finetune.keeping import advise_on_keeping, advise_on_text
+from elocute.speech.finetune.language_model import advise_on_language_model
 from elocute.speech.finetune.languages import advise_on_languages, with_advised_languages
 from elocute.speech.finetune.synthetic import advise_on_synthetic, synthetic_share
 from elocute.speech.finetune.trial import has_new_language, stated_language
@@ -68,6 +69,7 @@ def advise(setup: Setup, rate: float | None, uses_lora: bool) -> Advice:
         is_classifier=not isinstance(config, AsrConfig),
         is_new_language=is_new_language,
         keeps_knowledge=isinstance(config, AsrConfig) and config.keep.knowledge,
+        uses_lora=uses_lora,
     )
     advice = Advice()
     advice.add(RATE, _OWN_MODEL_RATE, "gentle enough to keep what the model knows")
@@ -84,6 +86,8 @@ def advise(setup: Setup, rate: float | None, uses_lora: bool) -> Advice:
         _advise_on_fitted_classifier(advice)
     if rate:
         advice.add(RATE, rate, "as asked")
+    if setup.source.parts:
+        _advise_on_joined_head(advice, setup, uses_lora)
     _raise_rate_of_new_layers(advice, setup)
     return advice
 
@@ -91,14 +95,16 @@ def advise(setup: Setup, rate: float | None, uses_lora: bool) -> Advice:
 def _kept_heads(setup: Setup) -> list[str]:
     if not (setup.source_model and isinstance(setup.config, AsrConfig)):
         return []
-    return [kind for kind in setup.config.model.heads if kind in setup.source_model.heads]
+    heads = setup.config.model.heads.items()
+    return [kind for kind, x in heads if kind in setup.source_model.heads and not x.source_name]
 
 
 def kept_modules(setup: Setup) -> set[str]:
     """The first names of the parameters that come from the source."""
     heads = setup.source_model.heads if setup.source_model else {}
     of_heads = (name for kind in _kept_heads(setup) for name in heads[kind].modules_by_name())
-    return {"encoder", "frontend", *of_heads}
+    joined = (name.partition(".")[0] for part in setup.source.parts[1:] for name in part.weights)
+    return {"encoder", "frontend", *of_heads, *joined}
 
 
 def _key_of(config: AsrConfig, kind: str) -> str:
@@ -130,7 +136,7 @@ def _advise_as_in_source(advice: Advice, setup: Setup, config: AsrConfig) -> Non
 def _advise_on_recognizer(
     advice: Advice, setup: Setup, config: AsrConfig, situation: Situation
 ) -> None:
-    if not setup.source_model:
+    if not (setup.source_model or setup.source.parts):
         advice.add("tokenizer.kind", "characters", "as is usual on a bare encoder")
     _advise_as_in_source(advice, setup, config)
     kept = _kept_heads(setup)
@@ -171,9 +177,22 @@ def _advise_on_padding(advice: Advice, setup: Setup, config: AsrConfig, source: 
             key = f"{_key_of(config, kind)}windows.padded"
             advice.add(key, _PADDED_SHARE, "its few frames of padding act as a whole window's")
         return
-    longest = min(math.ceil(np.quantile(setup.corpus.seconds, 0.99)), source.head().longest_seconds)
+    _advise_on_segments(advice, setup.corpus, source.head().longest_seconds)
+
+
+def _advise_on_segments(advice: Advice, corpus: Corpus, most_seconds: float = math.inf) -> None:
+    longest = min(math.ceil(np.quantile(corpus.seconds, 0.99)), most_seconds)
     for key in ("decode.whole_seconds", "decode.segment_seconds"):
         advice.add(key, max(longest, _SHORTEST_SEGMENT_SECONDS), "it is taught nothing longer")
+
+
+def _advise_on_joined_head(advice: Advice, setup: Setup, uses_lora: bool) -> None:
+    """Call it once the encoder's rate is settled."""
+    may_adapt = not (uses_lora or "train.lora.rank" in setup.users_keys)
+    frame_seconds = setup.source_model.frame_seconds if setup.source_model else None
+    advise_on_language_model(advice, setup.source.parts[1], frame_seconds, uses_lora, may_adapt)
+    if "decode.whole_seconds" not in advice:
+        _advise_on_segments(advice, setup.corpus)
 
 
 def choose_batch_seconds(hours: float, device: torch.device, busy_seconds: float) -> Choice:

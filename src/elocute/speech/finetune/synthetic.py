@@ -10,7 +10,7 @@ _SAMPLED_UTTERANCES = 2000
 _LEAST_REAL_SHARE = 0.1  # of the audio, for the encoder to learn from
 _CTC_TRAINED_SHARE = 1 / 3  # of the encoder's blocks
 # The layers of a head that take in the encoder's frames.
-_FRAME_LAYERS = re.compile(r".*\.(cross_attention\.(key|value)|from_encoder)")
+_FRAME_LAYERS = re.compile(r".*\.(cross_attention\.(key|value)|from_encoder)|projector")
 
 
 def synthetic_share(corpus: Corpus) -> float:

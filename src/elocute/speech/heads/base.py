@@ -13,6 +13,7 @@ from elocute.config.section import Component, Positive
 from elocute.data.loader.windows import WindowsConfig
 from elocute.data.targets import Conditioning, Targets
 from elocute.data.tokenizers.base import BLANK, Tokenizer
+from elocute.importers.source import Source
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.advice import Advice, Situation
 from elocute.speech.heads.graphs import SherpaModel, sherpa_refusal
@@ -39,6 +40,7 @@ class HeadConfig(Component):
 
     registry = HEADS
     takes_large_vocabulary: ClassVar[bool] = False  # such as a language model's 50,000 tokens
+    suits_int8: ClassVar[bool] = True  # int8 may be the default, if it suits the encoder
 
     kind: Annotated[str, COMMON] = "transducer"
     """What turns the encoder's frames into tokens."""
@@ -52,6 +54,15 @@ class HeadConfig(Component):
     def advice(self, situation: Situation) -> Advice:
         """What `finetune` should choose for a trained head of this kind."""
         return Advice()
+
+    @property
+    def source_name(self) -> str | None:
+        """The model that gives this head its first weights, if that is not `model.init`."""
+        return None
+
+    def read_source(self) -> Source:
+        """That model, as the main head, with its tokenizer."""
+        raise NotImplementedError
 
 
 class Head(nn.Module):

@@ -32,6 +32,7 @@ class SherpaModel(NamedTuple):
     has_our_features: bool = True  # and not just similar ones
     chunking: Chunking | None = None  # of a family's own streaming graph
     tail_frames: int = 3  # of silence, beyond a window, that bring out a stream's last word
+    tokenizer_files: Mapping[str, str] | None = None  # of a folder that it takes for tokens.txt
 
 
 def refusal(runtime: str, reason: str) -> ElocuteError:

@@ -51,12 +51,18 @@ class SherpaExporter(Exporter):
         if theirs.tokens:
             write_lines(folder / "tokens.txt", theirs.tokens)
         files = {graph.name: f"{graph.name}.onnx" for graph in theirs.graphs}
+        vocabulary = {"tokens": "tokens.txt"}
+        if theirs.tokenizer_files:
+            vocabulary = {"tokenizer": "tokenizer"}
+            (folder / "tokenizer").mkdir()
+            for name, text in theirs.tokenizer_files.items():
+                (folder / "tokenizer" / name).write_text(text, encoding="utf-8")
         usual = {"sample_rate": model.sample_rate, "feature_dim": model.frontend.bins}
         findings.facts |= {
             "feature_dim": (theirs.options or {}).get("feature_dim", model.frontend.bins),
             "streaming": _chunking(model, theirs) is not None,
             "constructor": theirs.constructor,
-            "files": files | {"tokens": "tokens.txt"},
+            "files": files | vocabulary,
             "options": usual if theirs.options is None else theirs.options,
         }
         for graph in theirs.graphs:

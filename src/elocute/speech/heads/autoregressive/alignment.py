@@ -1,4 +1,4 @@
-"""When each token is spoken, by the weights of a decoder's cross-attention."""
+"""When each token is spoken, by the weights of a decoder's attention to the frames."""
 
 from collections.abc import Collection
 
@@ -31,15 +31,20 @@ class AttentionRecorder:
         return self._layout.attend(queries, keys, values)
 
 
+def standardized(weights: Tensor) -> Tensor:
+    """Attention's weights [heads, tokens, frames], so that they say which token a frame is for."""
+    deviation, mean = torch.std_mean(weights, 1, correction=0, keepdim=True)
+    return (weights - mean) / (deviation + 1e-10)
+
+
 def alignment_gains(queries: Tensor, keys: Tensor) -> np.ndarray:
     """One utterance's, each [heads, count, size] -> [tokens, frames].
 
     The attention's weights are standardised, median-filtered and averaged over the heads.
     """
     weights = ((queries @ keys.mT).float() * keys.shape[2] ** -0.5).softmax(2)
-    deviation, mean = torch.std_mean(weights, 1, correction=0, keepdim=True)
     margins = (_SMOOTHING_FRAMES // 2,) * 2
-    standard = functional.pad((weights - mean) / (deviation + 1e-10), margins, "replicate")
+    standard = functional.pad(standardized(weights), margins, "replicate")
     return _median(standard.unfold(2, _SMOOTHING_FRAMES, 1)).mean(0).cpu().numpy()
 
 

@@ -4,7 +4,7 @@ Tokens here are rows of the decoder's embedding, and not the tokenizer's ids.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from torch import Tensor, nn
@@ -16,6 +16,8 @@ from elocute.speech.model import SpeechModel
 from elocute.task.graph import Graph
 
 IGNORE_INDEX = -100
+SPARE_POSITIONS = 8  # for the tokens before a transcript, and its timestamps
+Predict = Callable[[Sequence[list[int]]], Tensor]  # a prompt for each utterance -> the next logits
 
 
 class TeacherForcing(NamedTuple):
@@ -49,13 +51,16 @@ class PromptFormat:
 
     offset = 0  # a token's id, less its row
     start = end = BLANK
+    other_ends: Sequence[int] = ()  # a search takes these for `end`
     window_seconds = math.inf  # if finite, training lays some utterances out in such windows
     languages: Sequence[str] = ()
     language_rows: Sequence[int] = ()
+    takes_context = False  # `--prompt`; only a format that has `languages` may
 
     def __init__(self, tokenizer: Tokenizer, positions: int) -> None:
         self.tokenizer = tokenizer
         self.positions = positions
+        self.most_tokens = positions - SPARE_POSITIONS
         self.rows = len(tokenizer) - self.offset
         self.written_rows = self.rows  # the rest are never text, nor its end
         self.suppressed = [tokenizer.unknown] if tokenizer.unknown else []
@@ -70,9 +75,23 @@ class PromptFormat:
     def check(self, language: str | None, translate: bool) -> None:
         """For a format that has `languages`: raises if it cannot do as is asked."""
 
-    def detect(self, logits: Tensor) -> tuple[list[str], list[float]]:
-        """Likewise: each row's language and no-speech probability, from the logits of `start`."""
+    def detect(
+        self, predict: Predict, asked: Sequence[Conditioning]
+    ) -> tuple[Sequence[str | None], list[float]]:
+        """Likewise: each utterance's likeliest language, and its no-speech probability."""
         raise NotImplementedError
+
+    def language_logits(self, predict: Predict, count: int) -> Tensor:
+        """Likewise: [count, languages]."""
+        raise NotImplementedError
+
+    def language_facts(self) -> dict[str, object]:
+        """Likewise: how an export's prompt names each language."""
+        return dict(zip(self.languages, self.language_rows, strict=True))
+
+    def room_after(self, prompt: list[int]) -> int:
+        """The most tokens that may follow it."""
+        return self.positions - len(prompt)
 
     def prompt(self, conditioning: Conditioning) -> list[int]:
         return [self.start]

@@ -21,6 +21,7 @@ from elocute.speech.heads.autoregressive import loops
 from elocute.speech.heads.autoregressive.decoder import (
     IGNORE_INDEX,
     DecoderState,
+    Predict,
     PromptFormat,
     Spoken,
     StepDecoder,
@@ -36,14 +37,27 @@ from elocute.speech.search.options import DecodeConfig
 from elocute.task.graph import Graph
 
 
-class AttentionConfig(LossConfig, TransformerSizes):
-    """A family with a decoder of its own registers a subclass, and overrides `build_decoder`."""
-
+class AutoregressiveConfig(LossConfig):
     takes_large_vocabulary = True
 
     language: Annotated[str | None, FIXED] = None
-    """Whisper: everything is taught and decoded as this language, such as `fr`. If null, each
-    utterance is taught as its own, and decoding detects each recording's."""
+    """Everything is taught and decoded as this language, such as `fr`. If null, each utterance is
+    taught as its own, and decoding detects each recording's."""
+
+    def checked_format(self, prompt_format: PromptFormat, translate: bool) -> PromptFormat:
+        if prompt_format.languages:
+            prompt_format.check(self.language, translate)
+        elif self.language or translate:
+            raise ElocuteError(
+                "model.head.language and translate need a tokenizer with tokens for them, such as "
+                "Whisper's"
+            )
+        return prompt_format
+
+
+class AttentionConfig(AutoregressiveConfig, TransformerSizes):
+    """A family with a decoder of its own registers a subclass, and overrides `build_decoder`."""
+
     translate: Annotated[bool, FIXED] = False
     """Whisper: the transcripts are translations into English."""
     windows: WindowsConfig = nested()
@@ -51,16 +65,9 @@ class AttentionConfig(LossConfig, TransformerSizes):
     def build(self, width: int, tokenizer: Tokenizer, dropout: float) -> Head:
         has_own_format = tokenizer.kind in PROMPT_FORMATS.names()
         kind = PROMPT_FORMATS.get(tokenizer.kind) if has_own_format else PromptFormat
-        prompt_format = kind(tokenizer, self.positions)
-        if prompt_format.languages:
-            prompt_format.check(self.language, self.translate)
-        elif self.language or self.translate:
-            raise ElocuteError(
-                "model.head.language and translate need a tokenizer with tokens for them, such as "
-                "Whisper's"
-            )
+        prompt_format = self.checked_format(kind(tokenizer, self.positions), self.translate)
         decoder = self.build_decoder(width, prompt_format.rows, dropout)
-        return AutoregressiveHead(self, decoder, prompt_format)
+        return AutoregressiveHead(self, decoder, prompt_format, self.translate, self.windows)
 
     def build_decoder(self, width: int, rows: int, dropout: float) -> StepDecoder:
         if width % self.heads:
@@ -91,7 +98,12 @@ class AutoregressiveHead(Head):
     takes_host_lengths = True
 
     def __init__(
-        self, config: AttentionConfig, decoder: StepDecoder, prompt_format: PromptFormat
+        self,
+        config: AutoregressiveConfig,
+        decoder: StepDecoder,
+        prompt_format: PromptFormat,
+        translate: bool = False,
+        windows: WindowsConfig | None = None,
     ) -> None:
         super().__init__(config)
         self.config = config
@@ -99,11 +111,11 @@ class AutoregressiveHead(Head):
         self._loss = PositionLoss(config, prompt_format)
         self.add_module(self.kind, decoder)
         self.token_rows = (f"{self.kind}.embedding",)
-        self.conditioning = Conditioning(config.language, config.translate)
+        self.conditioning = Conditioning(config.language, translate)
         self.languages = prompt_format.languages
-        self.most_tokens = config.most_tokens
+        self.most_tokens = prompt_format.most_tokens
         self.longest_seconds = prompt_format.window_seconds
-        self.windows = config.windows if self.longest_seconds < math.inf else None
+        self.windows = windows if self.longest_seconds < math.inf else None
 
     @property
     def decoder(self) -> StepDecoder:
@@ -117,27 +129,33 @@ class AutoregressiveHead(Head):
             self.prompt_format.check(config.language, config.translate)
         else:
             super().check_options(config)
+        if config.prompt and not self.prompt_format.takes_context:
+            raise ElocuteError("this model was not trained with a prompt; use --hot-words")
 
     def _completed(self, asked: Conditioning, detected: str | None = None) -> Conditioning:
         """What an utterance leaves open is as in the run's config, or else as detected."""
         named = asked.language or self.config.language
         language = (named and self.prompt_format.tokenizer.language_named(named)) or detected
-        return Conditioning(language, asked.translate or self.config.translate, asked.prompt)
+        return Conditioning(language, asked.translate or self.conditioning.translate, asked.prompt)
+
+    def _predictor(self, state: DecoderState) -> Predict:
+        return lambda prompts: self.decoder.logits(state.prefill(prompts))
 
     @torch.no_grad()
-    def _detect(self, state: DecoderState, count: int) -> tuple[Sequence[str | None], list[float]]:
+    def _detect(
+        self, state: DecoderState, asked: Sequence[Conditioning]
+    ) -> tuple[Sequence[str | None], list[float]]:
         """Each utterance's likeliest language, and the probability that nobody speaks."""
         if not self.languages:
-            return [None] * count, [0.0] * count
-        states = state.prefill([[self.prompt_format.start]] * count)
-        return self.prompt_format.detect(self.decoder.logits(states))
+            return [None] * len(asked), [0.0] * len(asked)
+        return self.prompt_format.detect(self._predictor(state), asked)
 
     def losses(self, frames: Tensor, lengths: Tensor, targets: Targets) -> HeadOutput:
         """The output layer is large, so only the positions that have a label get logits."""
         conditioning = [self._completed(x) for x in targets.conditioning]
         if len(self.languages) > 1 and not all(x.language for x in conditioning):
             state = self.decoder.start(frames, upload(lengths, frames.device))
-            detected, _ = self._detect(state, len(frames))
+            detected, _ = self._detect(state, conditioning)
             conditioning = list(map(self._completed, conditioning, detected))
         rows = zip(targets.token_lists(), targets.spans, conditioning, strict=True)
         forced = [self.prompt_format.teacher_forcing(*row) for row in rows]
@@ -192,9 +210,10 @@ class AutoregressiveHead(Head):
     ) -> list[list[Hypothesis]]:
         """Greedy without a `fusion`."""
         state = self.decoder.start(frames, lengths)
-        detected, no_speech = self._detect(state, len(frames))
-        asked = Conditioning(config.language, config.translate, config.prompt)
-        conditioning = list(map(self._completed, conditioning or [asked] * len(frames), detected))
+        usual = Conditioning(config.language, config.translate, config.prompt)
+        asked = conditioning or [usual] * len(frames)
+        detected, no_speech = self._detect(state, asked)
+        conditioning = list(map(self._completed, asked, detected))
         prompts = [self.prompt_format.prompt(x) for x in conditioning]
         searcher = Searcher(self.decoder, state, self.prompt_format, prompts, config, frames.device)
         beams = searcher.beam(fusion) if fusion else [[x] for x in searcher.greedy()]
@@ -240,7 +259,7 @@ class AutoregressiveHead(Head):
             asked = Conditioning(hypothesis.language, config.translate)
             prompt = self.prompt_format.prompt(self._completed(asked))
             tokens = [token - self.prompt_format.offset for token in hypothesis.tokens]
-            if 0 < len(tokens) <= self.config.positions - len(prompt):
+            if 0 < len(tokens) <= self.prompt_format.room_after(prompt):
                 spoken[row] = Spoken(prompt, tokens, frames[row], max(heard[row], 1))
         timed = list(hypotheses)
         alignments = self.decoder.align(list(spoken.values())) if spoken else ()
@@ -268,14 +287,11 @@ class AutoregressiveHead(Head):
         }
 
     def language_logits(self, frames: Tensor, lengths: Tensor) -> Tensor:
-        starts = [[self.prompt_format.start]] * len(frames)
-        states = self.decoder.start(frames, lengths).prefill(starts)
-        return self.decoder.logits(states)[:, list(self.prompt_format.language_rows)]
+        predict = self._predictor(self.decoder.start(frames, lengths))
+        return self.prompt_format.language_logits(predict, len(frames))
 
     def language_facts(self, asked: str | None, usual: str | None) -> dict[str, object]:
         if len(self.languages) <= 1:
             return {}
-        prompt_format = self.prompt_format
-        conditioning = self._completed(Conditioning(asked), usual)
-        rows = dict(zip(self.languages, prompt_format.language_rows, strict=True))
-        return {"prefix": prompt_format.prompt(conditioning), "languages": rows}
+        prompt = self.prompt_format.prompt(self._completed(Conditioning(asked), usual))
+        return {"prefix": prompt, "languages": self.prompt_format.language_facts()}

@@ -27,8 +27,8 @@ class LossConfig(HeadConfig):
     label_smoothing: Annotated[Fraction, FREE] = 0.0
     """The probability that training spreads over the wrong tokens."""
     language_certainty: Annotated[float, Field(gt=0, le=1), FREE] = 1.0
-    """Whisper: an utterance's language is taught only while it gets a lower probability. A model
-    that is taught to be certain of one language comes to hear it everywhere."""
+    """An utterance's language is taught only while it gets a lower probability. A model that is
+    taught to be certain of one language comes to hear it everywhere."""
 
 
 def _log_complement(log_probability: Tensor) -> Tensor:
@@ -113,19 +113,23 @@ class PositionLoss:
             losses = functional.cross_entropy(
                 logits, upload(labels, logits.device), reduction="none", label_smoothing=smoothing
             )
-            return self._up_to_certainty(losses, labels)
+            return self._up_to_certainty(losses, labels, counts)
         log_probs = logits.log_softmax(1)
         any_case, any_marks = torch.tensor(targets.omissions).repeat_interleave(counts, 0).T
         losses = self._style_blind(log_probs, labels, any_case, any_marks)
         if smoothing:
             losses = losses.lerp(-log_probs.mean(1), smoothing)
-        losses = self._up_to_certainty(losses, labels)
+        losses = self._up_to_certainty(losses, labels, counts)
         return _with_soft_labels(losses, log_probs, counts, targets.soft_labels)
 
-    def _up_to_certainty(self, losses: Tensor, labels: Tensor) -> Tensor:
+    def _up_to_certainty(self, losses: Tensor, labels: Tensor, counts: Tensor) -> Tensor:
         if self._config.language_certainty == 1:
             return losses
         is_language = torch.isin(labels, torch.tensor(self._language_rows, dtype=torch.int64))
+        # Where a language is named in plain words, the transcript may have that word too.
+        is_language = torch.cat(
+            [x & (x.cumsum(0) == 1) for x in is_language.split(counts.tolist())]
+        )
         hinged = (losses + math.log(self._config.language_certainty)).clamp_min(0)
         return hinged.where(upload(is_language, losses.device), losses)
 

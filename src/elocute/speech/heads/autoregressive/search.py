@@ -59,6 +59,9 @@ class Searcher:
         """Of what follows one more token for each hypothesis, or at first the prompts."""
         states = self.state.prefill(self.prompts) if tokens is None else self.state.step(tokens)
         logits = self.decoder.logits(states, self.prompt_format.written_rows)
+        end = self.prompt_format.end
+        for other in self.prompt_format.other_ends:
+            logits[:, end] = logits[:, end].maximum(logits[:, other])
         logits.index_fill_(1, self._suppressed, -math.inf)
         if tokens is None:
             logits.index_fill_(1, self._suppressed_first, -math.inf)
@@ -68,7 +71,7 @@ class Searcher:
         return functools.partial(self._gives_up, prompt)
 
     def _gives_up(self, prompt: list[int], tokens: list[int]) -> bool:
-        room = self.prompt_format.positions - len(prompt)
+        room = self.prompt_format.room_after(prompt)
         if len(tokens) >= min(self.config.max_tokens or room, room):
             return True
         is_due = self.config.guards and len(tokens) % _LOOK_FOR_LOOPS_EVERY == 0

@@ -7,14 +7,12 @@ from typing import Annotated, NamedTuple, Self, cast
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from elocute.config.section import Count, Size
 from elocute.nn.attention import attention
-from elocute.nn.cuda_graphs import can_capture, captured
 from elocute.nn.int8 import Int8Cache, Int8Embedding, int8_attention
-from elocute.nn.kv_cache import Cache, KVCache
+from elocute.nn.kv_cache import Cache
 from elocute.nn.layers import length_mask
 from elocute.nn.packing import PackedLayout, Packing, PaddedLayout
 from elocute.nn.tied_embedding import TiedEmbedding
@@ -27,19 +25,19 @@ from elocute.speech.heads.autoregressive.alignment import (
     first_frames,
 )
 from elocute.speech.heads.autoregressive.decoder import (
+    SPARE_POSITIONS,
     Alignment,
     DecoderState,
     PromptFormat,
     Spoken,
     StepDecoder,
 )
+from elocute.speech.heads.autoregressive.state import CachedState
 from elocute.speech.heads.base import HeadConfig
 from elocute.speech.model import SpeechModel
 from elocute.task.graph import Graph
 
-_CACHED_TOKENS = 64  # that a cache has room for at first; few utterances have more
 _FRAMES_AT_A_TIME = 1500  # whose keys and values a CPU holds in float32
-_SPARE_POSITIONS = 8  # for the tokens before a transcript, and its timestamps
 
 
 class TransformerSizes(HeadConfig):
@@ -49,7 +47,7 @@ class TransformerSizes(HeadConfig):
     """Attention heads."""
     expansion: Size = 4
     """How many times wider the feed-forward layers are."""
-    positions: Annotated[Size, Field(gt=_SPARE_POSITIONS)] = 448
+    positions: Annotated[Size, Field(gt=SPARE_POSITIONS)] = 448
     """The most tokens in a transcript, with the few that come before it."""
     alignment_heads: list[tuple[Count, Count]] = []
     """Pairs of a block and a head whose attention gives word times. If empty, all the heads of the
@@ -60,10 +58,6 @@ class TransformerSizes(HeadConfig):
         if any(block >= self.blocks or head >= self.heads for block, head in self.alignment_heads):
             raise ValueError("alignment_heads names a block or a head that there is not")
         return self
-
-    @property
-    def most_tokens(self) -> int:
-        return self.positions - _SPARE_POSITIONS
 
 
 class TransformerDecoder(StepDecoder):
@@ -168,16 +162,11 @@ class _FrameLayout(NamedTuple):
         return self.attention(queries, keys, values, self.mask)
 
 
-class _State:
-    """An utterance's hypotheses share one row of each cache, and are its queries side by side.
-
-    Each has a mask of the slots that hold its own tokens, so a beam copies no keys or values.
-    """
-
+class _State(CachedState):
     def __init__(self, decoder: TransformerDecoder, frames: Tensor, lengths: Tensor) -> None:
+        super().__init__(decoder, frames.device)
         self._decoder = decoder
         self._frames = frames
-        self._uses_graphs = can_capture(decoder, frames.device)
         is_real = length_mask(lengths.clamp_min(1), frames.shape[1])
         mask = None if is_real.all() else is_real[:, None, None]
         if isinstance(decoder.embedding, Int8Embedding):
@@ -187,65 +176,18 @@ class _State:
             self._frame_layout = _FrameLayout(attention, mask)
             self._frame_caches = [Cache() for _ in decoder.blocks]
 
-    def _forward(self, tokens: Tensor, positions: Tensor, slots: Tensor, sees: Tensor) -> Tensor:
-        for cache in self._caches:
-            cache.point_at(slots, sees.shape[2])
+    def _decode(self, tokens: Tensor, positions: Tensor, sees: Tensor) -> Tensor:
         # A row that has ended goes on for a while, perhaps past the last position.
         positions = positions.clamp(0, self._decoder.positions.num_embeddings - 1)
         layout = PaddedLayout(sees[:, None])
         caches = list(zip(self._caches, self._frame_caches, strict=True))
         return self._decoder(tokens, positions, layout, self._frames, self._frame_layout, caches)
 
-    def prefill(self, prompts: Sequence[list[int]]) -> Tensor:
-        """Shorter prompts are padded on the left, so that all end in the same slot."""
-        self._used = max(map(len, prompts))
-        self._caches = [KVCache() for _ in self._frame_caches]
-        self._graph: Callable[..., Tensor] | None = None
-        padded = torch.tensor([[0] * (self._used - len(x)) + x for x in prompts])
-        slots = torch.arange(self._used)
-        positions = slots - torch.tensor([[self._used - len(x)] for x in prompts])
-        is_earlier = (positions >= 0)[:, None] & (slots < slots[:, None])
-        sees = is_earlier | (slots == slots[:, None])
-        padded, positions, slots, sees = (
-            upload(x, self._frames.device) for x in (padded, positions, slots, sees)
-        )
-        self._positions = positions[:, -1:]  # [utterances, 1], of the latest tokens
-        self._sees = sees[:, -1:]  # [utterances, hypotheses, slots]
-        return self._forward(padded, positions, slots, sees)[:, -1]
-
-    def _take_slots(self, count: int) -> Tensor:
-        """One for each of an utterance's hypotheses, which sees it from now on."""
-        first, self._used = self._used, self._used + count
-        if self._used > self._sees.shape[2]:
-            more = max(count * _CACHED_TOKENS, first)
-            self._sees = functional.pad(self._sees, (0, more))
-            for cache in self._caches:
-                cache.add_slots(more)
-            self._graph = None
-        self._sees[:, :, first : self._used].diagonal(0, 1, 2).fill_(True)
-        return torch.arange(first, self._used, device=self._sees.device)
-
-    def step(self, tokens: Tensor) -> Tensor:
-        tokens = tokens.reshape(self._sees.shape[:2])
-        slots = self._take_slots(tokens.shape[1])
-        self._positions = self._positions + 1
-        arguments = tokens, self._positions, slots
-        if self._uses_graphs and not self._graph:
-            self._graph = captured(self._forward, [*arguments, self._sees])
-            self._uses_graphs = self._graph is not None
-        if self._graph:
-            return self._graph(*arguments, self._sees).flatten(0, 1)
-        return self._forward(*arguments, self._sees[:, :, : self._used]).flatten(0, 1)
-
     def reorder(self, hypotheses: Tensor, utterances: Tensor | None) -> None:
-        if utterances is not None:
-            self._graph = None
-            self._positions = self._positions[utterances]
-            for cache in (*self._caches, *self._frame_caches):
-                cache.reorder(utterances)
-            if (mask := self._frame_layout.mask) is not None:
-                self._frame_layout = self._frame_layout._replace(mask=mask[utterances])
-        sees = self._sees.flatten(0, 1)[hypotheses].unflatten(0, (len(self._positions), -1))
-        if sees.shape != self._sees.shape:
-            self._graph = None
-        self._sees = sees
+        super().reorder(hypotheses, utterances)
+        if utterances is None:
+            return
+        for cache in self._frame_caches:
+            cache.reorder(utterances)
+        if (mask := self._frame_layout.mask) is not None:
+            self._frame_layout = self._frame_layout._replace(mask=mask[utterances])

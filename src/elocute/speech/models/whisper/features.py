@@ -24,7 +24,7 @@ class WhisperFeaturesConfig(FilterbankConfig):
     """Pad all audio to 30 s, which published weights need until they are fine-tuned here."""
 
     def build(self, folder: Path, dropout: float) -> Filterbank:
-        return WhisperFilterbank(self)
+        return WhisperFilterbank(self, self.padded)
 
 
 class WhisperFilterbank(Filterbank):
@@ -33,11 +33,11 @@ class WhisperFilterbank(Filterbank):
     can_stream = False  # the floor depends on the whole utterance
     sherpa_features = "whisper"
 
-    def __init__(self, config: WhisperFeaturesConfig) -> None:
+    def __init__(self, config: FilterbankConfig, is_padded: bool = False) -> None:
         super().__init__(config, window_ms=25, hop_ms=10, fft_size=400)
-        self.is_padded = config.padded
+        self.is_padded = is_padded
         self._window_samples = WINDOW_SECONDS * self.sample_rate
-        self.tail = self._window_samples if config.padded else int(_TAIL_SECONDS * self.sample_rate)
+        self.tail = self._window_samples if is_padded else int(_TAIL_SECONDS * self.sample_rate)
         self._register(
             window=torch.hann_window(self.frame_size, dtype=torch.float64),
             filters=slaney_filters(self.bins, self.fft_size, self.sample_rate),

@@ -6,13 +6,19 @@ from torch import Tensor
 
 from elocute.data.targets import Conditioning, Span
 from elocute.runtime.errors import ElocuteError, suggestion
-from elocute.speech.heads.autoregressive.decoder import IGNORE_INDEX, PromptFormat, TeacherForcing
+from elocute.speech.heads.autoregressive.decoder import (
+    IGNORE_INDEX,
+    Predict,
+    PromptFormat,
+    TeacherForcing,
+)
 from elocute.speech.models.whisper.tokenizer import WINDOW_SECONDS, WhisperTokenizer
 from elocute.speech.search.hot_words import phrase_and_bonus
 
 
 class WhisperPromptFormat(PromptFormat):
     offset = 1
+    takes_context = True
     window_seconds = WINDOW_SECONDS
     tokenizer: WhisperTokenizer
 
@@ -61,8 +67,13 @@ class WhisperPromptFormat(PromptFormat):
                 f"Its codes are: {' '.join(sorted(self.languages))}"
             )
 
-    def detect(self, logits: Tensor) -> tuple[list[str], list[float]]:
-        probabilities = logits.softmax(1)
+    def language_logits(self, predict: Predict, count: int) -> Tensor:
+        return predict([[self.start]] * count)[:, list(self.language_rows)]
+
+    def detect(
+        self, predict: Predict, asked: Sequence[Conditioning]
+    ) -> tuple[list[str], list[float]]:
+        probabilities = predict([[self.start]] * len(asked)).softmax(1)
         rows = [self.special(code) for code in self.tokenizer.language_codes]
         best = probabilities[:, rows].argmax(1).tolist()
         return [self.languages[i] for i in best], probabilities[:, self.no_speech].tolist()

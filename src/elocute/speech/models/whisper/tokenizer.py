@@ -11,12 +11,12 @@ import tokenizers
 
 from elocute.data.languages import language_code
 from elocute.data.tokenizers.base import BLANK, WORD_START, Tokenizer
+from elocute.data.tokenizers.byte_level import SPACE, bytes_of
 from elocute.io.text import is_text
 from elocute.runtime.errors import ElocuteError, gist
 
 WINDOW_SECONDS = 30
 TIMESTAMPS_A_SECOND = 50
-_SPACE = "\u0120"  # as byte-level models spell it
 # Whisper was trained on next to none of these, so little is lost if one stands in for another.
 _LEAST_KNOWN = (
     "ba su haw ln tt as mg bo my lb sa tk fo lo sd tg oc sn so yo ha ps am yi ht mt".split()
@@ -92,7 +92,7 @@ class WhisperTokenizer(Tokenizer):
         self.may_start_with_space = may_start_with_space
         self.added = [{key: token[key] for key in _ADDED_FIELDS} for token in added]
         self.added_languages = list(added_languages)
-        self.space = 1 + model["vocab"][_SPACE]
+        self.space = 1 + model["vocab"][SPACE]
         self.end = 1 + model["vocab"].get(specials[0], len(model["vocab"]))
         self._first_timestamp = self.end + len(specials)
         self.first_added = self.timestamp(WINDOW_SECONDS) + 1
@@ -242,17 +242,13 @@ class WhisperTokenizer(Tokenizer):
         return [f"<|{tick / TIMESTAMPS_A_SECOND:.2f}|>" for tick in ticks]
 
     def pieces(self) -> list[str]:
-        spelt = [piece.replace(_SPACE, WORD_START) for piece in self._text_pieces]
+        spelt = [piece.replace(SPACE, WORD_START) for piece in self._text_pieces]
         added = [token["content"].replace(" ", WORD_START) for token in self.added]
         return ["<blk>", *spelt, *self.specials, *self.timestamp_pieces(), *added]
 
     def text_bytes(self) -> list[bytes]:
         """What each token writes, by Whisper's id. That may be part of a character, or nothing."""
-        # A printable byte is spelt as itself, and the others as the letters from U+0100 on.
-        alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-        unprintable = (byte for byte in range(256) if chr(byte) not in alphabet)
-        byte_of = {x: ord(x) if ord(x) < 256 else next(unprintable) for x in alphabet}
-        spelt = [bytes(map(byte_of.__getitem__, piece)) for piece in self._text_pieces]
+        spelt = map(bytes_of, self._text_pieces)
         others = (self._added_texts.get(id_, "").encode() for id_ in range(self.end, len(self)))
         return [*spelt, *others]
 

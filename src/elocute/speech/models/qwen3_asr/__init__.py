@@ -1,0 +1,1 @@
+"""Qwen3-ASR: an encoder of its own before a Qwen3."""
