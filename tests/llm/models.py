@@ -22,6 +22,15 @@ TEXT_SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "intermediate_size": 48
 TEXT_SIZES |= {"num_attention_heads": 4, "num_key_value_heads": 2}
 AUDIO_SIZES = {"d_model": 32, "encoder_layers": 2, "encoder_attention_heads": 2}
 AUDIO_SIZES |= {"encoder_ffn_dim": 64, "downsample_hidden_size": 4}
+QUESTION = (
+    "<|im_start|>system\n{}<|im_end|>\n<|im_start|>user\n"
+    "<|audio_start|><|audio_pad|><|audio_end|><|im_end|>\n<|im_start|>assistant\n"
+)
+PUBLISHED_AUDIO = {"d_model": 896, "encoder_layers": 18, "encoder_attention_heads": 14}
+PUBLISHED_AUDIO |= {"encoder_ffn_dim": 3584}
+PUBLISHED_TEXT = {"hidden_size": 1024, "intermediate_size": 3072, "vocab_size": 151_936}
+PUBLISHED_TEXT |= {"num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128}
+PUBLISHED_TEXT |= {"num_hidden_layers": 28}
 SPARE_ROWS = 7  # published embeddings have more rows than their tokenizers have tokens
 
 

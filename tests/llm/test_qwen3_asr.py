@@ -11,15 +11,15 @@ from elocute.data.loader.padding import pad
 from elocute.data.targets import Conditioning, Targets
 from elocute.speech.search.options import DecodeConfig
 from tests.corpora import sing
-from tests.llm.models import NAMES, in_makers_layout, qwen3_asr_folder, with_changed_tensors
-
-QUESTION = (
-    "<|im_start|>system\n{}<|im_end|>\n<|im_start|>user\n"
-    "<|audio_start|><|audio_pad|><|audio_end|><|im_end|>\n<|im_start|>assistant\n"
+from tests.llm.models import (
+    NAMES,
+    PUBLISHED_AUDIO,
+    PUBLISHED_TEXT,
+    QUESTION,
+    in_makers_layout,
+    qwen3_asr_folder,
+    with_changed_tensors,
 )
-PUBLISHED_AUDIO = {"d_model": 896, "encoder_layers": 18, "encoder_attention_heads": 14}
-PUBLISHED_AUDIO |= {"encoder_ffn_dim": 3584}
-PUBLISHED_TEXT = {"hidden_size": 1024, "intermediate_size": 3072, "vocab_size": 151_936}
 
 
 def mixed_clips():

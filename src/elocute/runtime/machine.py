@@ -25,21 +25,36 @@ def _quota_in(group: Path) -> float:
     return math.inf
 
 
-def cpu_quota(root: Path = Path("/")) -> float:
-    """The cores' worth of time that a container or a service may use; infinite if it is free."""
+def _memory_limit_in(group: Path) -> float:
+    for name in ("memory.max", "memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            return int((group / name).read_text())
+    return math.inf
+
+
+def _control_groups(controller: str, root: Path) -> Iterator[Path]:
+    """This process's, and those above, which limit it too. A container's own may be the topmost."""
     try:
         lines = (root / "proc/self/cgroup").read_text().splitlines()
     except OSError:
-        return math.inf
-    quotas = [math.inf]
+        return
     for line in lines:
         _, controllers, name = line.split(":", 2)
-        if not controllers or "cpu" in controllers.split(","):
-            # Each group above limits it too. A container may see its own as the topmost.
+        if not controllers or controller in controllers.split(","):
             group = Path(name.lstrip("/"))
-            mount = root / "sys/fs/cgroup" / ("cpu" if controllers else "")
-            quotas += [_quota_in(mount / x) for x in (group, *group.parents)]
-    return min(quotas)
+            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
+            yield from (mount / x for x in (group, *group.parents))
+
+
+def cpu_quota(root: Path = Path("/")) -> float:
+    """The cores' worth of time that a container or a service may use; infinite if it is free."""
+    return min(map(_quota_in, _control_groups("cpu", root)), default=math.inf)
+
+
+def usable_memory(root: Path = Path("/")) -> int:
+    """In bytes: the machine's, or a container's limit."""
+    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return int(min([installed, *map(_memory_limit_in, _control_groups("memory", root))]))
 
 
 def usable_cores() -> int:

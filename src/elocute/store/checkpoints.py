@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from elocute.io.writing import atomic_write, sync_folder, write_synced
@@ -30,6 +31,7 @@ INFERENCE_GROUPS = ("blend", "ema", "model")  # the first that a checkpoint has 
 _STATE = "state.json"
 _SUMS = "SHA256SUMS"
 _SCALE = ".lora_scale"
+_NARROWED = ".of_float32"  # ends the name of a tensor that is stored in half precision
 _SUM_LINE = re.compile(rb"([0-9a-f]{64})  ([a-z]+(?:-\d+)?\.(?:json|safetensors))\n")
 Tensors = dict[str, Tensor]
 
@@ -111,6 +113,25 @@ def _tensors(files: dict[str, list[_File]], load: Callable[[_File], Tensors]) ->
     }
 
 
+def _narrowed(name: str, tensor: Tensor) -> tuple[str, Tensor]:
+    """In half precision, if that holds it exactly, as it does many published weights."""
+    for dtype in (torch.float16, torch.bfloat16) if tensor.dtype == torch.float32 else ():
+        if (narrow := tensor.to(dtype)).float().equal(tensor):
+            return name + _NARROWED, narrow
+    return name, tensor
+
+
+def _read(file: _File) -> Tensors:
+    stored = safetensors.torch.load(file.read()).items()
+    return {k.removesuffix(_NARROWED): x.float() if k.endswith(_NARROWED) else x for k, x in stored}
+
+
+def _map(file: _File) -> Tensors:
+    """What is narrowed stays so until it is copied, since widening it would read all of it."""
+    stored = safetensors.torch.load_file(file.path).items()
+    return {name.removesuffix(_NARROWED): x for name, x in stored}
+
+
 def read_checkpoint(folder: Path, first_of: Iterable[str] | None = None) -> Checkpoint:
     """Reads every group of tensors, or only the first that it has of those in `first_of`."""
     with _missing_as_damage():
@@ -118,7 +139,7 @@ def read_checkpoint(folder: Path, first_of: Iterable[str] | None = None) -> Chec
         if first_of is not None:
             present = [group for group in first_of if group in files]
             files = {group: files[group] for group in present[:1]}
-        return Checkpoint(state, _tensors(files, lambda file: safetensors.torch.load(file.read())))
+        return Checkpoint(state, _tensors(files, _read))
 
 
 def map_checkpoint(folder: Path, shard: Shard = WHOLE) -> Checkpoint:
@@ -127,7 +148,7 @@ def map_checkpoint(folder: Path, shard: Shard = WHOLE) -> Checkpoint:
         state, files = _contents(folder)
         for file in shard.of(list(dict.fromkeys(itertools.chain(*files.values())))):
             file.check()
-    return Checkpoint(state, _tensors(files, lambda file: safetensors.torch.load_file(file.path)))
+    return Checkpoint(state, _tensors(files, _map))
 
 
 def is_checkpoint(folder: Path) -> bool:
@@ -186,6 +207,7 @@ class CheckpointStore:
 
     def write_frozen(self, tensors: Tensors, shard: Shard = WHOLE) -> list[str]:
         """Stores weights once for all checkpoints. Returns the checksums that name the files."""
+        tensors = dict(itertools.starmap(_narrowed, tensors.items()))
         digest = checksum(safetensors_blocks(tensors))
         with shard.together():
             with atomic_write(_frozen_file(self.folder, digest), self.folder) as file:

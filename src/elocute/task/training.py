@@ -123,6 +123,10 @@ class Task(Generic[Batch]):
         """The model's repeated parts: the units of FSDP and of activation checkpointing."""
         return []
 
+    def constants(self) -> list[nn.Parameter]:
+        """Weights that never change, which are stored once and not in each checkpoint."""
+        return []
+
     def tensor_parallel_plan(self, size: int) -> dict[str, str] | None:
         """Which layers of a block are cut by `column` and which by `row`, if any can be."""
         return None

@@ -67,6 +67,7 @@ class SpeechBatch(NamedTuple):
     soft_labels: list[SoftLabels | None]
     fits: Mapping[str, Tensor]  # bool [B], for each auxiliary head: the rows with enough frames
     filler: int = 0  # rows at the end that only give the batch its shape
+    depth: int = 0  # how many of the encoder's blocks the features in `cached` have been through
 
     def select(self, rows: Tensor) -> "SpeechBatch":
         """Some of the utterances, with no more padding than they need."""
@@ -87,6 +88,7 @@ class SpeechBatch(NamedTuple):
             [self.omissions[row] for row in indices],
             [self.soft_labels[row] for row in indices],
             {kind: fits[rows] for kind, fits in self.fits.items()},
+            depth=self.depth,
         )
 
     def padded_statically(self, chips: int) -> "SpeechBatch":

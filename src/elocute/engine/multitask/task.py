@@ -127,6 +127,9 @@ class MultiTask(Task[NamedBatch]):
     def validate(self, model: Any, shard: Shard) -> Evaluation:
         return combine({n: task.validate(model[n], shard) for n, task in self._validated.items()})
 
+    def constants(self) -> list[nn.Parameter]:
+        return [x for task in self._tasks.values() for x in task.constants()]
+
     def blocks(self) -> list[nn.Module]:
         return list(
             dict.fromkeys(block for task in self._tasks.values() for block in task.blocks())

@@ -132,9 +132,9 @@ class ModelState:
         else:
             self.strategy = strategies.Strategy(task)
         # With LoRA nearly all is frozen, which is worth storing apart from the checkpoints.
-        self.frozen: set[str] = set()
-        if config.train.lora.rank:
-            self.frozen = {name for name, p in task.model.named_parameters() if not p.requires_grad}
+        constants = set(task.model.parameters() if config.train.lora.rank else task.constants())
+        named = task.model.named_parameters()
+        self.frozen = {name for name, x in named if x in constants and not x.requires_grad}
         self.optimizer_state = OptimizerState(config.optim, task.model)
         self.average = (
             MovingAverage(task.model, config.train) if config.train.ema_decay > 0 else None

@@ -69,10 +69,23 @@ class TaskTuning:
         weights = self._setup.source.weights
         return {name: x.numel() for name, x in weights.items() if name.partition(".")[0] in kept}
 
-    def advise(self, rate: float | None, uses_lora: bool, busy_seconds: float) -> Advice:
-        return advise(self._setup._replace(busy_seconds=busy_seconds), rate, uses_lora)
+    def advise(
+        self,
+        rate: float | None,
+        uses_lora: bool,
+        busy_seconds: float,
+        run_seconds: float | None,
+        processes: int,
+    ) -> Advice:
+        setup = self._setup._replace(
+            busy_seconds=busy_seconds, run_seconds=run_seconds, processes=processes
+        )
+        advice = advise(setup, rate, uses_lora)
+        if run_seconds:
+            self._advise_on_scoring(advice, run_seconds)
+        return advice
 
-    def advise_on_scoring(self, advice: Advice, run_seconds: float) -> None:
+    def _advise_on_scoring(self, advice: Advice, run_seconds: float) -> None:
         """Adds to the task's `advice`, so that scoring leaves most of a time limit for steps."""
         task = self._setup.config
         model = self._setup.source_model

@@ -70,12 +70,12 @@ class FineTuning:
         rate = adamw_rate(engine) if RATE in users else None
         uses_lora = bool(engine.train.lora.rank) or "train.lora.rank" in of_engine
         by_task = {name: Advice() for name in config.tasks}
-        for name, task in self._tasks.items():
-            by_task[name] = task.advise(rate, uses_lora, self._busy_seconds(task, config))
+        seconds = None
         if engine.train.minutes and not engine.train.max_steps:
             seconds = 60 * engine.train.minutes / len(self._tasks)
-            for name, task in self._tasks.items():
-                task.advise_on_scoring(by_task[name], seconds)
+        for name, task in self._tasks.items():
+            busy_seconds = self._busy_seconds(task, config)
+            by_task[name] = task.advise(rate, uses_lora, busy_seconds, seconds, self._processes)
         weights = [name for task in self._tasks for name in self._sources[task].weights]
         shared = [x for x in engine.multitask.share if any(y.startswith(f"{x}.") for y in weights)]
         return combine_advice(by_task, of_engine, engine, shared, users)

@@ -116,7 +116,7 @@ class RecognitionTask(SpeechTask):
         self.metrics = {**self.metrics, **evaluation.GENERAL_METRICS}
         self.fingerprint += replayed.fingerprint()
         if share := self.config.keep.replay:
-            self._replay_feed = SpeechFeed(self.config, self.context, self.model, replayed, spec)
+            self._replay_feed = self.feed_of(replayed, spec)
             self.steps_per_epoch = round(self.steps_per_epoch / (1 - share))
 
     def batches(self, first_step: int) -> Generator[SpeechBatch, None, None]:
@@ -151,7 +151,7 @@ class RecognitionTask(SpeechTask):
         preparation.start_from_prior(self.model, self.feed.corpus)
         if source:
             source.fill(self.model, preparation.weights_for_vocabulary(self.model, source))
-        self.fit_normalizer(source)
+        self.initialize_encoder(source)
         if self.config.keep.rehearsal:
             self._rehearsal.record(self.model.eval(), self.model.head())
             self.model.train()

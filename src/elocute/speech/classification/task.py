@@ -94,7 +94,7 @@ class AudioClassificationTask(SpeechTask):
         keeps_head = bool(source and source.labels == self.model.labels)
         if source:
             classes.start_from_source(source, self.model, keeps_head)
-        self.fit_normalizer(source)
+        self.initialize_encoder(source)
         if source and not keeps_head and self.config.model.encoder.is_pretrained:
             self._fit_classifier()
 

@@ -25,11 +25,13 @@ from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.preparation import offered_tokenizer
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.config import SpeechTaskConfig
+from elocute.speech.finetune.depth import FROZEN_BLOCKS, advise_on_frozen_blocks, choose_depth
 from elocute.speech.finetune.keeping import advise_on_keeping, advise_on_text
 from elocute.speech.finetune.language_model import advise_on_language_model
 from elocute.speech.finetune.languages import advise_on_languages, with_advised_languages
 from elocute.speech.finetune.synthetic import advise_on_synthetic, synthetic_share
 from elocute.speech.finetune.trial import has_new_language, stated_language
+from elocute.speech.stacked import StackedConfig
 
 _SHORTEST_SEGMENT_SECONDS = 4
 _PADDED_SHARE = 0.005
@@ -50,6 +52,8 @@ class Setup(NamedTuple):
     device: torch.device
     users_keys: frozenset[str] = frozenset()  # of the task
     busy_seconds: float = 0.0  # of audio in a batch that keeps the GPUs busy
+    run_seconds: float | None = None  # its share of `train.minutes`
+    processes: int = 1
 
     @property
     def hours(self) -> float:
@@ -79,6 +83,8 @@ def advise(setup: Setup, rate: float | None, uses_lora: bool) -> Advice:
     advice.extend(config.model.encoder.advice(situation))
     if uses_lora:
         advice.add(RATE, _LORA_RATE, "suits LoRA")
+    if isinstance(config.model.encoder, StackedConfig):
+        _advise_on_freezing(advice, setup, config.model.encoder, uses_lora)
     if isinstance(config, AsrConfig):
         _advise_on_recognizer(advice, setup, config, situation)
         advice.extend(on_languages)
@@ -90,6 +96,19 @@ def advise(setup: Setup, rate: float | None, uses_lora: bool) -> Advice:
         _advise_on_joined_head(advice, setup, uses_lora)
     _raise_rate_of_new_layers(advice, setup)
     return advice
+
+
+def _advise_on_freezing(
+    advice: Advice, setup: Setup, encoder: StackedConfig, uses_lora: bool
+) -> None:
+    frozen = encoder.frozen_blocks
+    is_open = not frozen and FROZEN_BLOCKS not in setup.users_keys
+    if is_open and setup.device.type == "cpu" and setup.processes == 1:
+        weights = setup.source.weights
+        if choice := choose_depth(encoder, weights, setup.hours, setup.run_seconds, uses_lora):
+            advice[FROZEN_BLOCKS], frozen = choice, choice.value
+    if frozen:
+        advise_on_frozen_blocks(advice, encoder.blocks, frozen)
 
 
 def _kept_heads(setup: Setup) -> list[str]:

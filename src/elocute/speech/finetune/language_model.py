@@ -23,7 +23,7 @@ _WEIGHT_RATE = 5e-5
 def advise_on_language_model(
     advice: Advice, head: Source, frame_seconds: float | None, uses_lora: bool, may_adapt: bool
 ) -> None:
-    """If the run `uses_lora` anyway, that covers it. Otherwise it alone is adapted, if it may be."""
+    """A run that `uses_lora` covers it. In any other it alone is adapted, if it may be."""
     (part,) = {name.partition(".")[0] for name in head.weights}
     start = re.escape(f"{part}.")
     if frame_seconds:

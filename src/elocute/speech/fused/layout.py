@@ -17,8 +17,8 @@ _TILE_COLUMNS = 8
 
 
 def _has_quick_products() -> bool:
-    """Our own small products are written for AVX2. Elsewhere torch's may be the quicker."""
-    return torch.backends.cpu.get_cpu_capability() == "AVX2"
+    """Our own small products are written for x86's vectors. Elsewhere torch's may be quicker."""
+    return torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
 class FusedLayout:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import cast
 
 import numpy as np
 import torch
@@ -22,6 +23,8 @@ from elocute.runtime.messages import log
 from elocute.runtime.workers import map_in_workers
 from elocute.speech.batch_limit import BatchLimit, Result
 from elocute.speech.model import SpeechModel
+from elocute.speech.stacked import StackedEncoder
+from elocute.speech.train.frozen_blocks import FrozenBlocks
 
 _LEAST_FRAMES = 128
 Tokenize = Callable[[str], list[int]]  # an example's text -> its tokens, or its class
@@ -40,36 +43,52 @@ def _write(entries: list[tuple[str, Tensor, int]]) -> None:
         write_features(*entry)
 
 
-def filling_cache(model: SpeechModel, batches: Iterable[SpeechBatch]) -> Iterator[SpeechBatch]:
-    """Computes the features that the cache lacks. A thread waits for them, and writes them."""
+def filling_cache(
+    model: SpeechModel, batches: Iterable[SpeechBatch], frozen: FrozenBlocks | None = None
+) -> Iterator[SpeechBatch]:
+    """Computes the features that the cache lacks. A thread waits for them, and writes them.
+
+    With `frozen` blocks their output takes the features' place, in every row.
+    """
     writing: Future[None] | None = None
     with ThreadPoolExecutor(1) as writer:
         for batch in batches:
             cached = list(batch.cached)
             new = []
             for row, (slot, features) in enumerate(batch.cached):
-                if slot and features is None:
-                    with torch.no_grad():
-                        features = _features_alone(model, batch, row)
-                    cached[row] = CacheEntry(slot, features)
+                if features is not None or not (slot or frozen):
+                    continue
+                with torch.no_grad():
+                    features = _features_alone(model, batch, row)
+                if frozen:
+                    count = model.frontend.frame_counts(batch.audio_lengths[row])
+                    features = frozen.frames(features, int(count))
+                cached[row] = CacheEntry(slot, features)
+                if slot:
                     new.append((slot, features, int(batch.audio_lengths[row])))
             if new:
                 if writing:  # or a slow disk would let them pile up
                     writing.result()
                 writing = writer.submit(_write, new)
-            yield batch._replace(cached=cached)
+            yield batch._replace(cached=cached, depth=frozen.depth if frozen else 0)
 
 
 def batch_features(model: SpeechModel, batch: SpeechBatch) -> tuple[Tensor, Tensor]:
-    if all(entry.slot is None for entry in batch.cached):
+    if not batch.depth and all(entry.slot is None for entry in batch.cached):
         return model.features(batch.audio, batch.audio_lengths)
     device = model.feature_device
     rows = [
         _features_alone(model, batch, row) if features is None else upload(features, device)
         for row, (_, features) in enumerate(batch.cached)
     ]
-    counts = upload(model.frontend.frame_counts(batch.audio_lengths), device)
-    return pad_sequence(rows, batch_first=True), counts
+    counts = (
+        _lower_counts(batch) if batch.depth else model.frontend.frame_counts(batch.audio_lengths)
+    )
+    return pad_sequence(rows, batch_first=True), upload(counts, device)
+
+
+def _lower_counts(batch: SpeechBatch) -> Tensor:
+    return torch.tensor([len(cast(Tensor, entry.features)) for entry in batch.cached])
 
 
 def encode(
@@ -86,13 +105,26 @@ def encode(
     if needs_static_shapes(model.device):
         frames = features.shape[1]
         features = functional.pad(features, (0, 0, 0, static_size(frames, _LEAST_FRAMES) - frames))
-    inputs = [by_rows(features, model.device), model.encoder_lengths(counts, batch.audio_lengths)]
+    masked = None
     if augment and batch.mask_draws is not None:
         draws = upload(batch.mask_draws, features.device)
         masked = spec_augment_mask(features.shape, counts, draws, augment)
+    if batch.depth:
+        return _encode_upper(model, batch, features, masked)
+    inputs = [by_rows(features, model.device), model.encoder_lengths(counts, batch.audio_lengths)]
+    if masked is not None:
         inputs.append(by_rows(masked, model.device))
     with model.autocast():
         return model.encoder(*inputs)
+
+
+def _encode_upper(
+    model: SpeechModel, batch: SpeechBatch, lower: Tensor, masked: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    lower = lower if masked is None else lower.masked_fill(masked, 0)
+    with model.autocast():
+        frames = cast(StackedEncoder, model.encoder).upper(lower, _lower_counts(batch), batch.depth)
+    return frames, upload(model.encoded_lengths(batch.audio_lengths), frames.device)
 
 
 def load_for_scoring(

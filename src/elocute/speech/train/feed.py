@@ -6,7 +6,7 @@ import math
 import sys
 from collections.abc import Callable, Generator, Mapping
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -30,6 +30,7 @@ from elocute.runtime.messages import log
 from elocute.runtime.workers import map_in_workers
 from elocute.speech.config import SpeechTaskConfig
 from elocute.speech.model import SpeechModel
+from elocute.speech.stacked import StackedConfig
 from elocute.speech.train.encoding import (
     FramesNeeded,
     Tokenize,
@@ -37,11 +38,11 @@ from elocute.speech.train.encoding import (
     filling_cache,
     fitting_rows,
 )
+from elocute.speech.train.frozen_blocks import FrozenBlocks
 from elocute.speech.train.style import Styler, omissions_of
 from elocute.task.training import Context
 
 _FEATURE_UTTERANCES = 300
-_MEASURED_SECONDS = 10
 _WINDOWS, _SUBSTITUTES = 3, 7  # streams of random numbers
 _NEARBY = 10  # examples
 _LEAST_JOINED_SECONDS = 0.5  # bounds how many utterances a window can ask for
@@ -92,11 +93,13 @@ class SpeechFeed:
         model: SpeechModel,
         corpus: Corpus,
         spec: TargetSpec,
+        frozen: FrozenBlocks | None = None,
     ) -> None:
         self._config = config
         self._shard = context.shard
         self._model = model
         self._spec = spec
+        self._frozen = frozen
         self._seed = context.seed
         learns = any(x.requires_grad for x in model.frontend.parameters())
         self._wants_cache = config.data.cache and not learns
@@ -175,10 +178,8 @@ class SpeechFeed:
             log.warning(
                 "data.cache has no effect: with augment.stretch no utterance sounds the same twice"
             )
-        rate = self._model.sample_rate
-        frames = int(frontend.frame_counts(torch.tensor(rate * _MEASURED_SECONDS)))
-        copies = float(self.corpus.seconds.sum()) / _MEASURED_SECONDS * len(config.augment.speeds)
-        size = 4 * frontend.bins * frames * copies
+        seconds = float(self.corpus.seconds.sum()) * len(config.augment.speeds)
+        size = 4 * self._cached_values_a_second() * seconds
         # An epoch would evict each utterance's features before they were needed again.
         has_room = size <= size_limit(cache_root())
         if has_room:
@@ -186,15 +187,28 @@ class SpeechFeed:
         else:
             message = "data.cache has no effect: %.0f GB of features are over ELOCUTE_CACHE_LIMIT"
             log.warning(message, size / 1e9)
-        computed_by = self._model.device.type, torch.get_num_threads(), str(torch.__version__)
+        computed_by = [self._model.device.type, torch.get_num_threads(), str(torch.__version__)]
+        if self._frozen:
+            computed_by += [settings_of(config.model.encoder), self._frozen.identity()]
         identity = settings_of(config.features), weights_digest(frontend), computed_by
         return FeatureCache(identity, config.augment.speeds, has_room)
+
+    def _cached_values_a_second(self) -> float:
+        model = self._model
+        if self._frozen:
+            return (
+                model.encoder.width
+                * cast(StackedConfig, self._config.model.encoder).block_frame_rate
+            )
+        return model.frontend.bins * model.sample_rate / model.frontend.hop
 
     @torch.no_grad()
     def fit_normalizer(self) -> None:
         utterances = []
         sample = self.corpus.sample(_FEATURE_UTTERANCES)
-        requests = ([Request(example, [], None, self._slot(example, None))] for example in sample)
+        # What frozen blocks give, and so their cache, depends on these statistics.
+        slots = (None if self._frozen else self._slot(example, None) for example in sample)
+        requests = ([Request(x, [], None, slot)] for x, slot in zip(sample, slots, strict=True))
         for batch in filling_cache(self._model, map(self._load, requests)):
             if batch.examples:
                 features, frames = batch_features(self._model, batch)
@@ -310,7 +324,7 @@ class SpeechFeed:
         jobs = ([self._request(epoch, x) for x in indices.tolist()] for epoch, indices in drawn)
         loaded = map_in_workers(self._load, jobs, self._config.data.workers, self._model.device)
         with contextlib.closing(drawn), contextlib.closing(loaded):
-            yield from filling_cache(self._model, map(self._checked, loaded))
+            yield from filling_cache(self._model, map(self._checked, loaded), self._frozen)
 
     def _checked(self, batch: SpeechBatch) -> SpeechBatch:
         """Headers can mislead: a file may fail to decode, or hold less than it claims."""
@@ -336,4 +350,4 @@ class SpeechFeed:
         for indices in sorted({tuple(sorted(share)) for share in shares}):
             requests = [self._with_target(index, slowest) for index in indices]
             batches.append(self._checked(self._load(self._with_many_windows(requests))))
-        return batches
+        return list(filling_cache(self._model, batches, self._frozen))

@@ -14,6 +14,7 @@ from elocute.runtime.messages import log
 from elocute.speech.config import SpeechTaskConfig
 from elocute.speech.model import SpeechModel
 from elocute.speech.train.feed import SpeechFeed, TargetSpec
+from elocute.speech.train.frozen_blocks import FrozenBlocks
 from elocute.task.loss_terms import ExtraTerms
 from elocute.task.training import Context, Task
 
@@ -51,15 +52,21 @@ class SpeechTask(Task[SpeechBatch]):
         self.model = model
         model.frontend.to(model.feature_device)
         self.extra_terms = ExtraTerms(self.config.loss_terms, model)
-        self.feed = SpeechFeed(self.config, self.context, model, self.train_corpus, spec)
+        self._frozen = FrozenBlocks.of(self.config, self.context, model)
+        self.feed = self.feed_of(self.train_corpus, spec)
         self.steps_per_epoch = self.feed.steps_per_epoch
         self.fingerprint = self.feed.corpus.fingerprint() + self.valid_corpus.fingerprint()
 
-    def fit_normalizer(self, source: Source | None) -> None:
-        """Takes feature statistics from the training data, unless the source has brought some."""
+    def feed_of(self, corpus: Corpus, spec: TargetSpec) -> SpeechFeed:
+        return SpeechFeed(self.config, self.context, self.model, corpus, spec, self._frozen)
+
+    def initialize_encoder(self, source: Source | None) -> None:
+        """Call it once the source's weights are in. Any feature statistics of its own are kept."""
         is_used = self.config.model.encoder.normalize != "none"
         if is_used and not (source and "encoder.normalizer.mean" in source.weights):
             self.feed.fit_normalizer()
+        if self._frozen:
+            self._frozen.round_weights()
 
     def batches(self, first_step: int) -> Generator[SpeechBatch, None, None]:
         return self.feed.batches(first_step)
@@ -88,4 +95,8 @@ class SpeechTask(Task[SpeechBatch]):
         return (int(batch.audio_lengths.sum()) - padding) / self.config.features.sample_rate
 
     def blocks(self) -> list[nn.Module]:
-        return self.model.encoder.blocks_to_shard()
+        frozen = self._frozen.blocks if self._frozen else []
+        return [block for block in self.model.encoder.blocks_to_shard() if block not in frozen]
+
+    def constants(self) -> list[nn.Parameter]:
+        return self._frozen.parameters() if self._frozen else []

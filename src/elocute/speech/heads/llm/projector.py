@@ -60,8 +60,8 @@ def embedding_ctc_losses(
     among_used = functional.ctc_loss(
         packing.pad(own.log_softmax(1)).transpose(0, 1).cpu(),  # a GPU's is not deterministic
         columns + 1,
-        tuple(counts),
-        tuple(len(text) for text in texts),
+        torch.tensor(counts),
+        torch.tensor([len(text) for text in texts]),
         reduction="none",
         zero_infinity=True,
     )

@@ -19,6 +19,7 @@ from elocute.speech.advice import Advice, Situation, round_for_display
 from elocute.speech.encoder import Encoder, EncoderConfig, branch_output, feed_forward, over_time
 from elocute.speech.frontend import Frontend
 from elocute.speech.fused.layout import BlockLayout, FusedLayout, add_branch, fused_if_quicker
+from elocute.speech.stacked import StackedConfig, StackedEncoder
 
 _STRIDE = 8
 _SMALL_WIDTH = 128  # a narrower model has little to forget, and learns only at a high rate
@@ -76,7 +77,9 @@ class FastConformerSizes(EncoderConfig):
         return advice
 
 
-class FastConformerConfig(FastConformerSizes):
+class FastConformerConfig(FastConformerSizes, StackedConfig):
+    block_frame_rate = 12.5
+
     local_frames: Annotated[Size | None, HABIT] = None
     """Attention reaches only this far to either side, so memory grows in step with the audio."""
     batch_statistics: Annotated[bool, FIXED] = False
@@ -236,7 +239,11 @@ class Block(nn.Module):
         return self.norm(x)
 
 
-class FastConformer(Encoder):
+def _are_known(counts: Tensor) -> bool:
+    return counts.is_cpu and not (is_traced() or torch.compiler.is_compiling())
+
+
+class FastConformer(StackedEncoder):
     takes_host_lengths = True
     stride = _STRIDE
     subsampling_class = Subsampling
@@ -266,25 +273,42 @@ class FastConformer(Encoder):
     def _scaled(self, x: Tensor) -> Tensor:
         return x * math.sqrt(self.width) if self.config.scale_input else x
 
+    def stem(self) -> list[nn.Module]:
+        return [self.subsampling]
+
     def encode(self, normalized: Tensor, lengths: Tensor) -> Tensor:
-        device = normalized.device
+        return self._through_blocks(*self._subsampled(normalized, lengths))
+
+    def lower(self, normalized: Tensor, depth: int) -> Tensor:
+        x, counts = self._subsampled(normalized[None], torch.tensor([len(normalized)]))
+        return self._through_blocks(x, counts, stop=depth)[0, : int(counts)]
+
+    def upper(self, lower: Tensor, counts: Tensor, depth: int) -> Tensor:
+        return self._through_blocks(lower, counts, start=depth)
+
+    def _subsampled(self, normalized: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         counts = self.output_lengths(lengths).clamp_min(1)
+        if _are_known(counts):
+            return self.subsampling.end_to_end(normalized, lengths, counts), counts
+        return self.subsampling(*self.subsampling.delayed(normalized, lengths)), counts
+
+    def _through_blocks(
+        self, x: Tensor, counts: Tensor, start: int = 0, stop: int | None = None
+    ) -> Tensor:
+        device = x.device
         packing = None
-        if lengths.is_cpu and not (is_traced() or torch.compiler.is_compiling()):
-            x = self.subsampling.end_to_end(normalized, lengths, counts)
-            if self._must_pack() or is_worth_packing(counts, x.shape[1]):
-                packing = Packing(counts.tolist(), device, x.shape[1])
-        else:
-            x = self.subsampling(*self.subsampling.delayed(normalized, lengths))
+        if _are_known(counts) and (self._must_pack() or is_worth_packing(counts, x.shape[1])):
+            packing = Packing(counts.tolist(), device, x.shape[1])
         is_padding = ~length_mask(upload(counts, device), x.shape[1])
         plain = PackedLayout(packing, packing) if packing else PaddedLayout(is_padding=is_padding)
         layout = fused_if_quicker(plain, x, counts) if self.training else plain
         positions = self._positions(is_padding)
         table = sinusoids(positions.distances, self.width, interleaved=True)
         x = plain.pack(x)
-        x = self.dropout(self._scaled(x))
+        if not start:
+            x = self.dropout(self._scaled(x))
         if isinstance(layout, FusedLayout) and not packing:
             x = layout.pack(x)
-        for block in self.blocks:
+        for block in list(self.blocks)[start:stop]:
             x = block(x, layout, positions, table)
         return layout.pad(x)

@@ -13,14 +13,16 @@ from elocute.nn.layers import Dropout, glu, is_traced, length_mask
 from elocute.nn.packing import Layout, PackedLayout, Packing, PaddedLayout, is_worth_packing
 from elocute.runtime.devices import upload
 from elocute.speech.advice import Advice, Situation
-from elocute.speech.encoder import Encoder, EncoderConfig, feed_forward, over_time
+from elocute.speech.encoder import Encoder, feed_forward, over_time
 from elocute.speech.frontend import Frontend
+from elocute.speech.stacked import StackedConfig, StackedEncoder
 
 STACKED = 2  # feature frames in each of the blocks' frames
 
 
-class W2vBertConfig(EncoderConfig):
+class W2vBertConfig(StackedConfig):
     is_pretrained = True
+    block_frame_rate = 50
 
     blocks: Size = 24
     """Conformer blocks."""
@@ -144,7 +146,13 @@ class Adapter(nn.Module):
         return x + self.dropout(self.feed_forward(x))
 
 
-class W2vBert(Encoder):
+def _in_pairs(features: Tensor) -> Tensor:
+    padded = functional.pad(features, (0, 0, 0, STACKED))
+    starts = STACKED * torch.arange(padded.shape[1] // STACKED, device=padded.device)
+    return torch.cat([padded[:, starts + index] for index in range(STACKED)], 2)
+
+
+class W2vBert(StackedEncoder):
     takes_host_lengths = True
 
     def __init__(self, config: W2vBertConfig, frontend: Frontend, dropout: float) -> None:
@@ -164,16 +172,29 @@ class W2vBert(Encoder):
         counts = lengths // STACKED
         return (counts + 1) // 2 if self.adapter else counts
 
+    def stem(self) -> list[nn.Module]:
+        return [self.input_norm, self.projection]
+
     def encode(self, normalized: Tensor, lengths: Tensor) -> Tensor:
-        padded = functional.pad(normalized, (0, 0, 0, STACKED))
-        starts = STACKED * torch.arange(padded.shape[1] // STACKED, device=padded.device)
-        stacked = torch.cat([padded[:, starts + index] for index in range(STACKED)], 2)
-        return self.encode_stacked(stacked, lengths // STACKED)
+        return self.encode_stacked(_in_pairs(normalized), lengths // STACKED)
 
     def encode_stacked(self, stacked: Tensor, counts: Tensor) -> Tensor:
         """Of features whose frames are side by side in pairs, as other programs have them."""
-        device, length = stacked.device, stacked.shape[1]
-        counts = counts.clamp_min(1)
+        return self.upper(self.projection(self.input_norm(stacked)), counts.clamp_min(1), depth=0)
+
+    def lower(self, normalized: Tensor, depth: int) -> Tensor:
+        count = max(len(normalized) // STACKED, 1)
+        x = self.projection(self.input_norm(_in_pairs(normalized[None])[:, :count]))
+        return self._through(list(self.blocks)[:depth], x, torch.tensor([count]))[0]
+
+    def upper(self, lower: Tensor, counts: Tensor, depth: int) -> Tensor:
+        x = self._through(list(self.blocks)[depth:], lower, counts)
+        if not self.adapter:
+            return x
+        return self.adapter(x, ~length_mask(upload(counts, x.device), x.shape[1]))
+
+    def _through(self, blocks: list[nn.Module], x: Tensor, counts: Tensor) -> Tensor:
+        device, length = x.device, x.shape[1]
         is_padding = ~length_mask(upload(counts, device), length)
         layout: Layout = PaddedLayout(is_padding=is_padding)
         knows_sizes = counts.is_cpu and not (is_traced() or torch.compiler.is_compiling())
@@ -183,7 +204,7 @@ class W2vBert(Encoder):
         left, right = self.config.left_positions, self.config.right_positions
         positions = torch.arange(length, device=device)
         distances = (positions - positions[:, None]).clamp(-left, right) + left
-        x = self.projection(self.input_norm(layout.pack(stacked)))
-        for block in self.blocks:
+        x = layout.pack(x)
+        for block in blocks:
             x = block(x, layout, is_padding, distances)
-        return self.adapter(layout.pad(x), is_padding) if self.adapter else layout.pad(x)
+        return layout.pad(x)
