@@ -50,6 +50,12 @@ RECOGNISERS = {
         *(*_CONFORMER, "features=seamless", "model.encoder=w2v-bert", "model.head=ctc"),
         *("model.encoder.feed_forward_width=64", "model.encoder.adapter=true"),
     ),
+    "frozen blocks": ("fastconformer-tiny", *_SPEECH, *_ENCODER, "model.encoder.frozen_blocks=1"),
+    "speech LLM": (
+        *(*_CONFORMER, "features=qwen3-asr", "model.encoder=qwen3-asr", "model.head=llm"),
+        *("model.encoder.heads=4", "model.encoder.channels=4", "model.head.ctc_weight=1"),
+        *("model.head.stack=2", "model.head.most_tokens=12"),
+    ),
     "wav2vec2": ("finetune", *_SPEECH, "model.init={wav2vec2}"),
 }
 FAMILIES = RECOGNISERS | {

@@ -2,14 +2,17 @@
 
 import json
 
+import jiwer
 import numpy as np
 import pytest
 import soundfile
 import torch
 
 import elocute
+from elocute.data.audio.reading import read_audio
 from elocute.data.loader.padding import pad
 from elocute.runtime.errors import ElocuteError
+from tests.corpora import entries_of, real_data, sherpa_transcripts
 from tests.nemotron.models import LATENCIES, noise
 from tests.speech.test_transducer import random_model
 
@@ -81,3 +84,30 @@ def test_training_draws_one_of_the_latencies_for_each_utterance(english, tmp_pat
     is_same = (frames[:, None] - at_each).abs().amax((2, 3)) < 1e-3
     assert is_same.sum(1).tolist() == [1] * 10
     assert is_same.any(0).all()
+
+
+@pytest.mark.slow
+def test_a_small_one_learns_an4_and_streams_it_here_and_in_sherpa_onnx(tmp_path):
+    settings = "nemotron-tiny", f"data.train={real_data('an4/train.jsonl')}"
+    assert_streams_an4(elocute.load(elocute.train(*settings, out=tmp_path / "run")), tmp_path)
+
+
+def assert_streams_an4(model, folder):
+    entries = entries_of(real_data("an4/test.jsonl"))
+    texts, clips = (
+        [x["text"] for x in entries],
+        [read_audio(x["audio_filepath"], 16_000) for x in entries],
+    )
+    for latency_ms in (80, 160, 560, 1120):
+        whole = model.transcribe(clips, latency_ms=latency_ms)
+        for clip, text in zip(clips, whole, strict=True):
+            stream = model.stream(latency_ms=latency_ms)
+            for start in range(0, len(clip), 1600):
+                stream.accept(clip[start : start + 1600])
+            assert stream.finish() == text
+    wer = jiwer.wer(texts, whole)
+    record = elocute.export(model, "sherpa-onnx", folder / "out").record
+    tail = int(16_000 * record["tail_padding_seconds"])
+    theirs = sherpa_transcripts(folder / "out", [np.pad(x, (0, tail)) for x in clips])
+    assert jiwer.wer(texts, theirs) <= wer + 0.01
+    assert wer <= 0.12

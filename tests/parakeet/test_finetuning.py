@@ -1,9 +1,17 @@
+import io
+
 import numpy as np
 import pytest
+import sentencepiece
 import torch
 
 import elocute
+from elocute.data.corpus.corpus import Corpus
 from elocute.data.tokenizers.piece_lists import extend_tokenizer
+from elocute.data.tokenizers.word_pieces import WordPieces
+from elocute.speech.advice import Advice
+from elocute.speech.asr.config import AsrConfig
+from elocute.speech.finetune.keeping import advise_on_text
 from tests.corpora import PHRASES, entries_of, sing, sound_folder, write_manifest
 from tests.engine.toy import final_files
 from tests.parakeet.models import SMALL, nemo_file, word_pieces
@@ -36,6 +44,18 @@ def test_a_hybrid_keeps_both_heads_and_its_batch_statistics(manifest, tmp_path):
     assert (model.head().config.loss.sigma, model.head().config.loss.omega) == (0.02, 0.1)
     alone = finetuned(source, manifest, tmp_path / "alone", "model.aux_heads.ctc=null")
     assert list(alone.heads) == ["tdt"]
+
+
+def test_a_tokenizer_that_folds_case_is_not_taken_to_write_capitals(manifest, tmp_path):
+    stored = io.BytesIO()
+    options = {"vocab_size": 40, "model_type": "bpe", "normalization_rule_name": "nmt_nfkc_cf"}
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(PHRASES), model_writer=stored, minloglevel=2, **options
+    )
+    shouted = [x | {"text": x["text"].upper()} for x in entries_of(manifest)]
+    corpus, advice = Corpus([write_manifest(tmp_path / "shouted.jsonl", shouted)]), Advice()
+    advise_on_text(advice, AsrConfig(), corpus, WordPieces(stored.getvalue()), may_keep=True)
+    assert {key: x.value for key, x in advice.items()} == {"data.lowercase": True}
 
 
 def test_another_head_or_a_classifier_starts_on_its_encoder(manifest, tmp_path):

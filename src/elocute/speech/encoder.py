@@ -90,6 +90,11 @@ class EncoderConfig(Component):
         """Whether int8 makes it quicker at next to no cost in accuracy, and so is the default."""
         return False
 
+    @property
+    def suits_bfloat16(self) -> bool:
+        """Whether it is wide enough to train more quickly so, on a CPU that has it."""
+        return self.is_pretrained
+
     def advice(self, situation: Situation) -> Advice:
         """What `finetune` should choose for this kind, in place of its general choices."""
         return Advice()

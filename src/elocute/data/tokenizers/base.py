@@ -43,6 +43,10 @@ class Tokenizer:
     def covers(self, character: str) -> bool:
         raise NotImplementedError
 
+    def spells(self, character: str) -> bool:
+        """Whether it can write that. One that folds case covers capitals, but cannot."""
+        return self.covers(character) and self.decode(self.encode(character)) == character
+
     def to_bytes(self) -> bytes:
         raise NotImplementedError
 

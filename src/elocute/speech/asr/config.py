@@ -70,8 +70,16 @@ class AsrConfig(SpeechTaskConfig):
         return self.decode.language
 
     @property
+    def _has_outliers(self) -> bool:
+        return any(head.has_outliers for head in self.model.heads.values())
+
+    @property
+    def infers_in_half_precision(self) -> bool:
+        return super().infers_in_half_precision and not self._has_outliers
+
+    @property
     def suits_int8(self) -> bool:
-        return super().suits_int8 and all(head.suits_int8 for head in self.model.heads.values())
+        return super().suits_int8 and not self._has_outliers
 
     def form_of(self, source: Source) -> Source:
         form = super().form_of(source)

@@ -78,7 +78,7 @@ def advise(setup: Setup, rate: float | None, uses_lora: bool) -> Advice:
     advice = Advice()
     advice.add(RATE, _OWN_MODEL_RATE, "gentle enough to keep what the model knows")
     _advise_on_data(advice, setup)
-    if config.model.encoder.is_pretrained and multiplies_bfloat16(setup.device):
+    if config.model.encoder.suits_bfloat16 and multiplies_bfloat16(setup.device):
         advice.add("train.precision", "bf16", "this CPU has instructions for it")
     advice.extend(config.model.encoder.advice(situation))
     if uses_lora:

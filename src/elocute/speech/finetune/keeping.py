@@ -42,7 +42,7 @@ def advise_on_text(
 ) -> None:
     """On case and punctuation. `may_keep` if the source has a style worth keeping in this text."""
     style = TextStyle.of(example.text for example in corpus.sample(_STYLE_UTTERANCES))
-    writes_lower, writes_upper = tokenizer.covers("a"), tokenizer.covers("A")
+    writes_lower, writes_upper = tokenizer.spells("a"), tokenizer.spells("A")
     writes_cases = writes_lower and writes_upper
     writes_marks = tokenizer.covers(".") and tokenizer.covers(",")
     if not writes_cases and (style.mixes_cases or (style.has_capitals and writes_lower)):

@@ -40,7 +40,7 @@ class HeadConfig(Component):
 
     registry = HEADS
     takes_large_vocabulary: ClassVar[bool] = False  # such as a language model's 50,000 tokens
-    suits_int8: ClassVar[bool] = True  # int8 may be the default, if it suits the encoder
+    has_outliers: ClassVar[bool] = False  # activations for which int8 and fp16 are too narrow
 
     kind: Annotated[str, COMMON] = "transducer"
     """What turns the encoder's frames into tokens."""

@@ -143,8 +143,8 @@ def _spelt_for(tokenizer: Tokenizer | None, text: str) -> str:
     """In the case, and without the marks, that a vocabulary of few characters calls for."""
     if not tokenizer:
         return text
-    text = TextRules(not tokenizer.covers("A"), not tokenizer.covers("."))(text)
-    return text.upper() if tokenizer.covers("A") and not tokenizer.covers("a") else text
+    text = TextRules(not tokenizer.spells("A"), not tokenizer.covers("."))(text)
+    return text.upper() if tokenizer.spells("A") and not tokenizer.spells("a") else text
 
 
 def _entry(example: Example, utterance: _Utterance, text: str) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class Styler:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        self._writes_cases = tokenizer.covers("a") and tokenizer.covers("A")
+        self._writes_cases = tokenizer.spells("a") and tokenizer.spells("A")
         self._usual_case = functools.lru_cache(_REMEMBERED_WORDS)(self._commoner_case)
 
     def _capital(self, letter: str, language: str | None) -> str:

@@ -34,7 +34,7 @@ _TUNING_RATE = 2e-5  # that Qwen3-ASR's makers fine-tune it at
 
 
 class LlmConfig(AutoregressiveConfig, LanguageModelSizes):
-    suits_int8 = False  # a language model's activations have outliers
+    has_outliers = True
 
     init: Annotated[ModelName | None, START, MAYBE_PATH, COMMON] = None
     """A Llama or a Qwen3, as a folder or a hub name: gives the language model's shape, first

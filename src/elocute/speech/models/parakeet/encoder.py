@@ -22,6 +22,7 @@ from elocute.speech.fused.layout import BlockLayout, FusedLayout, add_branch, fu
 from elocute.speech.stacked import StackedConfig, StackedEncoder
 
 _STRIDE = 8
+_PUBLISHED_WIDTH = 512  # the least
 _SMALL_WIDTH = 128  # a narrower model has little to forget, and learns only at a high rate
 _FRAMES_AT_A_TIME = {"cpu": 128, "cuda": 4096}  # of the subsampling, whose images are large
 
@@ -65,7 +66,11 @@ class FastConformerSizes(EncoderConfig):
 
     @property
     def suits_int8(self) -> bool:
-        return self.width >= 512  # as in the smallest that is published
+        return self.width >= _PUBLISHED_WIDTH
+
+    @property
+    def suits_bfloat16(self) -> bool:
+        return self.width >= _PUBLISHED_WIDTH
 
     def advice(self, situation: Situation) -> Advice:
         advice = Advice()
