@@ -64,7 +64,8 @@ def main() -> None:
         source = qwen3_asr_folder(Path(scratch, "source"), audio=audio, text=text, deviation=0.005)
         settings = f"model.init={source}", f"data.train={options.corpus}", "data.languages=en"
         settings += f"data.batch_size={options.batch}", "data.buckets=1", "augment.speeds=[1.0]"
-        settings += "finetune=false", "train.gradient_accumulation_steps=1"
+        settings += "data.valid_fraction=0", "train.freeze=[]", "keep.knowledge=false"
+        settings += ("train.gradient_accumulation_steps=1",)
         step = train_step("finetune", *settings, device=device, folder=Path(scratch))
         step.task.model.train()
         with contextlib.closing(step.batches(0)) as batches:

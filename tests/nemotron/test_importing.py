@@ -36,7 +36,9 @@ def assert_as_transformers(folder, clips, latencies, language=None):
     options = {"language": language} if language else {}
     inputs = processor(clips, sampling_rate=16_000, **options)
     features = model.features(*pad(clips, torch.float32))[0]
-    assert_near(features, inputs["input_features"][:, : features.shape[1]])
+    theirs_in_float32 = inputs["input_features"][:, : features.shape[1]]
+    # Their FFT rounds a quiet bin, whose level is near -16, by about 1e-4.
+    torch.testing.assert_close(features, theirs_in_float32, atol=1e-4, rtol=1e-6)
     history = torch.tensor([[len(model.tokenizer) - 1, *TOKENS]] * len(clips))
     for latency_ms, lookahead in latencies.items():
         inputs["num_lookahead_tokens"] = lookahead

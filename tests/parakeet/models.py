@@ -76,7 +76,12 @@ def write_parakeet(folder, kind, tokenizer, encoder=TINY_ENCODER, **sizes):
 def load_theirs(folder):
     transformers = pytest.importorskip("transformers")
     (name,) = transformers.AutoConfig.from_pretrained(folder).architectures
-    model = getattr(transformers, name).from_pretrained(folder).eval().requires_grad_(False)
+    model = (
+        getattr(transformers, name)
+        .from_pretrained(folder, dtype=torch.float32)
+        .eval()
+        .requires_grad_(False)
+    )
     return transformers.AutoProcessor.from_pretrained(folder), model
 
 

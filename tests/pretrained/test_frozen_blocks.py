@@ -146,6 +146,21 @@ def test_finetune_makes_that_choice_unless_it_is_told(
     assert calls and elocute.load(run).encoder.config.frozen_blocks == 1
 
 
+def test_a_slow_encoder_with_no_head_is_validated_on_fewer_utterances(
+    manifest, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(depth, "_peak_flops", lambda _: 1e6)
+    bare = w2v_bert_folder(tmp_path / "bare", kind="Model")
+    settings = (
+        f"model.init={bare}",
+        f"data.train={manifest}",
+        "train.minutes=1",
+        "train.job_steps=1",
+    )
+    run = elocute.train("finetune", *settings, out=tmp_path / "run")
+    assert "valid_sample: 32" in (run / "config.yaml").read_text()
+
+
 def test_a_container_limits_the_memory(tmp_path):
     for name, text in {"proc/self/cgroup": "0::/a", "sys/fs/cgroup/a/memory.max": "4096"}.items():
         (tmp_path / name).parent.mkdir(parents=True)

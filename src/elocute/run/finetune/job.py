@@ -22,9 +22,11 @@ from elocute.speech.asr.evaluation import evaluate, with_general
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.config import SpeechTaskConfig
 from elocute.speech.finetune.choices import Setup, advise, kept_modules
-from elocute.speech.finetune.timing import affordable_utterances
+from elocute.speech.finetune.depth import encoding_seconds
+from elocute.speech.finetune.timing import affordable_by_estimate, affordable_utterances
 from elocute.speech.finetune.trial import asked_decoding
 from elocute.speech.keep.general import label_general, read_general
+from elocute.speech.stacked import StackedConfig
 from elocute.task.config import TaskConfig
 
 
@@ -87,14 +89,21 @@ class TaskTuning:
 
     def _advise_on_scoring(self, advice: Advice, run_seconds: float) -> None:
         """Adds to the task's `advice`, so that scoring leaves most of a time limit for steps."""
-        task = self._setup.config
-        model = self._setup.source_model
-        if model is None or not isinstance(task, AsrConfig) or task.data.valid_sample:
+        task, source, model, corpus, device, *_ = self._setup
+        if not isinstance(task, AsrConfig) or task.data.valid_sample:
             return
-        beam = max(task.decode.beam, advice["decode.beam"].value if "decode.beam" in advice else 1)
-        decoder = model.decoder(asked_decoding(model, task, beam))
-        count = affordable_utterances(decoder, self._setup.corpus, run_seconds)
-        if task.data.valid or count < len(self._setup.corpus):
+        if model:
+            advised = advice["decode.beam"].value if "decode.beam" in advice else 1
+            decoder = model.decoder(asked_decoding(model, task, max(task.decode.beam, advised)))
+            count = affordable_utterances(decoder, corpus, run_seconds)
+        elif isinstance(task.model.encoder, StackedConfig) and device.type == "cpu":
+            each = encoding_seconds(
+                task.model.encoder, source.weights, float(corpus.seconds.mean())
+            )
+            count = affordable_by_estimate(each, run_seconds)
+        else:
+            return
+        if task.data.valid or count < len(corpus):
             advice.add("data.valid_sample", count, "at most; train.minutes has no time for more")
 
     def corpora(self, task: TaskConfig) -> tuple[Corpus, Corpus]:

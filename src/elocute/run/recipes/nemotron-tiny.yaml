@@ -9,9 +9,9 @@ model:
   head:
     kind: transducer
     max_symbols_per_frame: 10
-    # An LSTM would memorise so few texts. Hiding the history instead leaves the joiner unable to
-    # tell that it has just written a token, and then it drops words.
-    predictor: {kind: stateless, context: 2, width: 192, history_dropout: 0}
+    # More context would memorise so few texts. With its history often hidden, the joiner could not
+    # tell that it has just written a token, and would drop words.
+    predictor: {kind: stateless, context: 1, width: 192, history_dropout: 0.1}
     joiner: {width: 256}
 optim:
   # Its inputs are not normalised, so its weights are small.

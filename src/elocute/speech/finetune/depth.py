@@ -33,13 +33,27 @@ class Machine(NamedTuple):
     @staticmethod
     def measured() -> "Machine":
         dtype = torch.bfloat16 if multiplies_bfloat16(torch.device("cpu")) else torch.float32
-        left, right = torch.ones(_PRODUCT[:2], dtype=dtype), torch.ones(_PRODUCT[1:], dtype=dtype)
-        times = []
-        for _ in range(8):
-            start = perf_counter()
-            torch.mm(left, right)
-            times.append(perf_counter() - start)
-        return Machine(2 * math.prod(_PRODUCT) / min(times), usable_memory())
+        return Machine(_peak_flops(dtype), usable_memory())
+
+
+def _peak_flops(dtype: torch.dtype) -> float:
+    left, right = torch.ones(_PRODUCT[:2], dtype=dtype), torch.ones(_PRODUCT[1:], dtype=dtype)
+    times = []
+    for _ in range(8):
+        start = perf_counter()
+        torch.mm(left, right)
+        times.append(perf_counter() - start)
+    return 2 * math.prod(_PRODUCT) / min(times)
+
+
+def _block_size(weights: Mapping[str, Tensor]) -> int:
+    return sum(x.numel() for name, x in weights.items() if name.startswith("encoder.blocks.0."))
+
+
+def encoding_seconds(config: StackedConfig, weights: Mapping[str, Tensor], audio: float) -> float:
+    """An estimate, for so many seconds of `audio` in float32 on this CPU."""
+    work = 2 * config.blocks * _block_size(weights) * config.block_frame_rate * audio
+    return work / _peak_flops(torch.float32)
 
 
 def _blocks_in_memory(blocks: int, size: int, machine: Machine) -> float:
@@ -61,7 +75,7 @@ def choose_depth(
     uses_lora: bool,
 ) -> Choice | None:
     """How many blocks to freeze, if any. `seconds` is the run's time, if it has a limit."""
-    size = sum(x.numel() for name, x in weights.items() if name.startswith("encoder.blocks.0."))
+    size = _block_size(weights)
     if size < _LARGE_BLOCK:
         return None
     machine = Machine.measured()

@@ -32,5 +32,14 @@ def affordable_utterances(source: ClipDecoder, corpus: Corpus, run_seconds: floa
     """`source` decodes as the validations will, and is timed on some of `corpus`."""
     seconds = _seconds_per_utterance(source, corpus, _TIMING_SHARE * run_seconds)
     tuned_cost = _UNPADDED_COST if source.model.frontend.is_padded else 1
-    count = _SCORING_SHARE * run_seconds / (seconds * (1 + _VALIDATIONS * tuned_cost))
+    return _affordable(seconds * (1 + _VALIDATIONS * tuned_cost), run_seconds)
+
+
+def affordable_by_estimate(seconds_per_utterance: float, run_seconds: float) -> int:
+    """For a source with no head, which cannot be timed and is not scored."""
+    return _affordable(_VALIDATIONS * seconds_per_utterance, run_seconds)
+
+
+def _affordable(seconds_each: float, run_seconds: float) -> int:
+    count = _SCORING_SHARE * run_seconds / seconds_each
     return max(round(count / _ROUNDED_TO) * _ROUNDED_TO, _FEWEST_UTTERANCES)
