@@ -74,6 +74,8 @@ bench-training: $(VENV)/.dev $(PEERS)/.installed
 	$(BIN)/python -m benchmarks.steps peak $(ELOCUTE_TEST_DATA)
 	$(BIN)/python -m benchmarks.steps shared $(ELOCUTE_TEST_DATA)
 	$(BIN)/python -m benchmarks.tagging $(ELOCUTE_TEST_DATA)/wnut17
+	$(BIN)/python -m benchmarks.nemotron $(ELOCUTE_TEST_DATA)/librispeech/sample.jsonl
+	$(BIN)/python -m benchmarks.qwen3_asr $(ELOCUTE_TEST_DATA)/speechocean/train.jsonl
 	$(BIN)/python -m benchmarks.parakeet loss
 	$(BIN)/python -m benchmarks.parakeet step $(ELOCUTE_TEST_DATA)/librispeech/sample.jsonl
 

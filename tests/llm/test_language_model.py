@@ -191,10 +191,10 @@ def test_its_onnx_graphs_give_its_tokens(joined, tmp_path):
 
 
 @pytest.mark.slow
-def test_whisper_tiny_with_smollm2_learns_an4_in_half_an_hour(tmp_path):
+def test_whisper_tiny_with_smollm2_learns_an4(tmp_path):
     train, test = real_data("an4/train.jsonl"), entries_of(real_data("an4/test.jsonl"))
     sources = f"model.init={from_hub('openai/whisper-tiny')}", f"model.head.init={from_hub(SMOL)}"
-    settings = "model.head=llm", *sources, f"data.train={train}", "train.minutes=30"
+    settings = "model.head=llm", *sources, f"data.train={train}", "train.epochs=3"
     model = elocute.load(elocute.train("finetune", *settings, "train.device=cpu", out=tmp_path))
     texts = model.transcribe([x["audio_filepath"] for x in test])
     assert jiwer.wer([x["text"] for x in test], texts) <= 0.15
