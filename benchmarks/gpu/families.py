@@ -39,7 +39,7 @@ RECOGNISERS = {
     "pruned, with Muon": (*_CONFORMER, "model.head.loss.mode=pruned", "optim.name=muon"),
     "streaming Conformer": (*_CONFORMER, "model.encoder.chunk_frames=4"),
     "FastConformer TDT": ("fastconformer-tiny", *_SPEECH, *_ENCODER),
-    "Nemotron": ("nemotron-tiny", *_SPEECH, *_ENCODER),
+    "Nemotron": ("nemotron-tiny", *_SPEECH, *_ENCODER, "model.head=prompted"),
     "TensorFlowASR": (*_CONFORMER, "model.encoder=tfasr", "model.head.predictor=tfasr"),
     "MLPerf": (
         *("rnnt-mlperf", *_SPEECH, "tokenizer.vocab_size=12", "model.encoder.width=16"),

@@ -20,6 +20,11 @@ AS_PUBLISHED = {
 }
 
 
+# Makes `nemotron-tiny` a transducer, as the published ones are.
+PROMPTED = "model.head=prompted", "model.head.predictor=lstm"
+PROMPTED += "model.head.max_symbols_per_frame=10", "model.aux_heads.ctc.weight=1"
+
+
 def noise(*lengths):
     """Beside a pure tone, a float32 FFT is off by 1e-3 in the quiet bins. Here it is not."""
     draw = np.random.default_rng(0)

@@ -16,7 +16,7 @@ from tests.corpora import (
     tone_corpus,
     write_manifest,
 )
-from tests.nemotron.models import noise
+from tests.nemotron.models import PROMPTED, noise
 from tests.nemotron.test_importing import our_outputs
 from tests.parakeet.models import SMALL, their_texts
 from tests.parakeet.test_importing import assert_near
@@ -82,13 +82,27 @@ def test_onnx_takes_the_prompt_as_an_input(multilingual, tmp_path):
     assert quiet_session(tmp_path / "encoder.onnx").get_inputs()[-1].name == "prompt_index"
 
 
+@pytest.mark.thorough
+def test_sherpa_onnx_streams_a_ctc_head(manifest, tmp_path):
+    settings = f"data.train={manifest}", *SMALL[:3], "data.cache=false", "augment.speeds=[1.0]"
+    run = elocute.train(
+        "nemotron-tiny", *settings, *LEARNS_TONES, "train.max_steps=200", out=tmp_path / "run"
+    )
+    record = elocute.export(run, "sherpa-onnx", tmp_path / "out", latency_ms=160).record
+    tail = int(16_000 * record["tail_padding_seconds"])
+    clips = [np.pad(sing(text), (0, tail)) for text in ("do re mi", "fa do")]
+    ours = elocute.load(run).transcribe(clips, latency_ms=160, vad=False)
+    assert record["streaming"] and all(ours)
+    assert sherpa_transcripts(tmp_path / "out", clips) == ours
+
+
 @pytest.mark.slow
 def test_sherpa_onnx_writes_the_tones_in_the_language_that_it_is_told(tmp_path):
     rows = entries_of(tone_corpus(tmp_path / "tones", 300, 99))
     for index, row in enumerate(rows):
         row["language"] = ("en", "de")[index % 2]
         row["text"] = row["text"].replace("do", "ut") if index % 2 else row["text"]
-    settings = f"data.train={write_manifest(tmp_path / 'two.jsonl', rows)}", "model.head=prompted"
+    settings = f"data.train={write_manifest(tmp_path / 'two.jsonl', rows)}", *PROMPTED
     settings += *SMALL, *LEARNS_TONES, "optim.name=muon", "optim.weight_decay=0.1"
     settings += "model.head.new_languages=[en, de]", "model.head.auto_fraction=0"
     settings += "model.head.predictor.history_dropout=0.3", "augment.speeds=[1.0]"

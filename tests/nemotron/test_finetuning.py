@@ -4,6 +4,7 @@ import torch
 import elocute
 from tests.corpora import entries_of, write_manifest
 from tests.engine.toy import final_files
+from tests.nemotron.models import PROMPTED
 from tests.parakeet.models import SMALL
 from tests.parakeet.test_finetuning import changed, finetuned
 
@@ -37,7 +38,7 @@ def test_lora_adapts_the_blocks_under_the_locale_that_is_decoded(multilingual, m
 
 
 def test_a_run_that_draws_latencies_and_prompts_resumes_to_the_same_weights(manifest, tmp_path):
-    settings = "nemotron-tiny", f"data.train={manifest}", "model.head=prompted", *SMALL
+    settings = "nemotron-tiny", f"data.train={manifest}", *PROMPTED, *SMALL
     settings += "train.max_steps=4", "model.head.new_languages=en", "data.languages=en"
     elocute.train(*settings, "train.job_steps=2", out=tmp_path / "parts")
     parts, whole = (elocute.train(*settings, out=tmp_path / x) for x in ("parts", "whole"))

@@ -1,4 +1,4 @@
-"""Nemotron in sherpa-onnx's online recogniser, under its contract for NeMo's transducers.
+"""Nemotron in sherpa-onnx's online recogniser, under its contracts for NeMo's streaming models.
 
 sherpa-onnx never looks inside the caches. Ours hold keys and values, where NeMo's hold the inputs
 that they are made of again for each chunk. They also hold the last features, so that windows need
@@ -16,6 +16,8 @@ from elocute.speech.encoder import Chunking
 from elocute.speech.heads.base import Head
 from elocute.speech.heads.graphs import (
     SherpaModel,
+    as_blank,
+    blank_last,
     check_usual_frames,
     sherpa_refusal,
     tokens_with_blank_last,
@@ -37,7 +39,15 @@ def _as_our_features(theirs: Tensor) -> Tensor:
     return (energies.masked_fill(energies < 1.01 * _FLOOR, _FLOOR / 4) + LEAST_ENERGY).log()
 
 
-def _encoder_graph(model: Any, head: Transducer) -> Graph:
+def _outputs(model: Any, head: Head, frames: Tensor, *slots: Tensor) -> Tensor:
+    if not isinstance(head, Transducer):
+        return blank_last(as_blank(model.ctc(frames).log_softmax(2), model.tokenizer.special_ids()))
+    if isinstance(head, PromptedTransducer):
+        frames = head.prompt(frames, *slots)
+    return head.joiner.from_encoder(frames).mT
+
+
+def _encoder_graph(model: Any, head: Head) -> Graph:
     encoder, bins = model.encoder, model.frontend.bins
     window, shift, lead = encoder.chunking
     attended, gated, _, embeddings = encoder.initial_state(1)
@@ -55,11 +65,9 @@ def _encoder_graph(model: Any, head: Transducer) -> Graph:
         frames, attended, gated, passed, _ = model.encoder.step(
             features[:, :window], *caches, passed, embeddings
         )
-        if isinstance(head, PromptedTransducer):
-            frames = head.prompt(frames, *slots)
         time = torch.cat([features[:, shift:].flatten(1), gated.flatten(1)], 1)[:, None, None]
-        encoded = head.joiner.from_encoder(frames).mT
-        return encoded, lengths // encoder.stride, attended.flatten(3), time, passed
+        outputs = _outputs(model, head, frames, *slots)
+        return outputs, lengths // encoder.stride, attended.flatten(3), time, passed
 
     def sample(batch: int, _: int) -> tuple[Tensor, ...]:
         inputs = [torch.randn(batch, bins, shift) - 10, torch.full((batch,), shift)]
@@ -72,7 +80,7 @@ def _encoder_graph(model: Any, head: Transducer) -> Graph:
     inputs = ["audio_signal", "length", *_CACHES]
     outputs = ["outputs", "encoded_lengths", *(f"{name}_next" for name in _CACHES)]
     metadata = {
-        "model_type": "EncDecRNNTBPEModel",
+        "model_type": "EncDecRNNTBPEModel" if isinstance(head, Transducer) else "EncDecCTCModelBPE",
         "window_size": shift,
         "chunk_shift": shift,
         "subsampling_factor": encoder.stride,
@@ -89,13 +97,11 @@ def _encoder_graph(model: Any, head: Transducer) -> Graph:
     return Graph("encoder", Function(model, step), *axes, sample, metadata=metadata)
 
 
-def sherpa_model(model: Any, head: Head) -> SherpaModel | None:
-    """None on other features, with which the encoder may still fit the offline recogniser."""
+def _check(model: Any, head: Head) -> None:
     frontend, config = model.frontend, model.encoder.config
-    if frontend.sherpa_features != "nemotron":
-        return None
-    if not isinstance(head, Transducer) or head.config.loss.topology != "standard":
-        raise sherpa_refusal("it streams Nemotron only with a standard transducer for its head")
+    is_standard = isinstance(head, Transducer) and head.config.loss.topology == "standard"
+    if not (is_standard or head.kind == "ctc"):
+        raise sherpa_refusal("it streams Nemotron only with CTC or a standard transducer")
     if config.normalize not in ("global", "none"):
         raise sherpa_refusal("a stream has no statistics of its own")
     if min(config.left_frames, config.kernel_size - 1) < 1:
@@ -103,11 +109,23 @@ def sherpa_model(model: Any, head: Head) -> SherpaModel | None:
     check_usual_frames(frontend)
     if (frontend.sample_rate, frontend.fft_size, frontend.preemphasis) != (16_000, 512, 0.97):
         raise sherpa_refusal("it takes 16 kHz, an FFT of 512 and a pre-emphasis of 0.97 only")
-    others, sizes = nemo_search_graphs(head.networks())
+
+
+def sherpa_model(model: Any, head: Head) -> SherpaModel | None:
+    """None on other features, with which the encoder may still fit the offline recogniser."""
+    if model.frontend.sherpa_features != "nemotron":
+        return None
+    _check(model, head)
     encoder = _encoder_graph(model, head)
+    if isinstance(head, Transducer):
+        constructor = "from_transducer"
+        others, sizes = nemo_search_graphs(head.networks())
+    else:
+        constructor, encoder = "from_nemo_ctc", encoder._replace(name="model")
+        others, sizes = [], {"vocab_size": len(model.tokenizer) - 1}
     shift = model.encoder.chunking.shift
     return SherpaModel(
-        "from_transducer",
+        constructor,
         [encoder._replace(metadata={**encoder.metadata, **sizes}), *others],
         features="nemotron",
         tokens=tokens_with_blank_last(model),
