@@ -89,10 +89,7 @@ def test_training_draws_one_of_the_latencies_for_each_utterance(english, tmp_pat
 @pytest.mark.slow
 def test_a_small_one_learns_an4_and_streams_it_here_and_in_sherpa_onnx(tmp_path):
     settings = "nemotron-tiny", f"data.train={real_data('an4/train.jsonl')}"
-    assert_streams_an4(elocute.load(elocute.train(*settings, out=tmp_path / "run")), tmp_path)
-
-
-def assert_streams_an4(model, folder):
+    model = elocute.load(elocute.train(*settings, out=tmp_path / "run"))
     entries = entries_of(real_data("an4/test.jsonl"))
     texts, clips = (
         [x["text"] for x in entries],
@@ -106,8 +103,8 @@ def assert_streams_an4(model, folder):
                 stream.accept(clip[start : start + 1600])
             assert stream.finish() == text
     wer = jiwer.wer(texts, whole)
-    record = elocute.export(model, "sherpa-onnx", folder / "out").record
+    record = elocute.export(model, "sherpa-onnx", tmp_path / "out").record
     tail = int(16_000 * record["tail_padding_seconds"])
-    theirs = sherpa_transcripts(folder / "out", [np.pad(x, (0, tail)) for x in clips])
+    theirs = sherpa_transcripts(tmp_path / "out", [np.pad(x, (0, tail)) for x in clips])
     assert jiwer.wer(texts, theirs) <= wer + 0.01
     assert wer <= 0.12

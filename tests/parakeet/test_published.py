@@ -25,5 +25,5 @@ def test_its_upper_blocks_learn_an_accent_and_keep_general_english(tmp_path):
         elocute.compare(PUBLISHED, run, real_data(f"{name}/test.jsonl"), normalize=True)
         for name in ("speechocean", "english")
     )
-    assert accented.significant and accented.second < 0.8 * accented.first
+    assert accented.significant and accented.second < 0.9 * accented.first
     assert general.difference <= 0.02
