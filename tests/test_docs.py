@@ -184,5 +184,6 @@ def test_the_json_schema_takes_the_recipes_and_refuses_a_typo(elocute_cli):
     validator.check_schema(schema)
     for path in RECIPES.values():
         validator.validate(parse_yaml(path.read_text(), path.name)[0])
+    validator.validate({"model": {"aux_heads": {"ctc": None}}})
     with pytest.raises(jsonschema.ValidationError):
         validator.validate({"optim": {"learning_rate": 1}})

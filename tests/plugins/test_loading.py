@@ -32,6 +32,8 @@ OURS_ALONE = (  # users cannot register these
     components.PROMPT_FORMATS,
     components.HUGGING_FACE_EXPORTERS,
     components.SHERPA_MODELS,
+    components.NEMO_READERS,
+    components.NEMO_WRITERS,
 )
 
 

@@ -51,11 +51,8 @@ def test_the_pages_commands_run(block, elocute_cli):
         forget_plugins()
 
 
-def test_the_pages_other_snippets_run():
-    snippets = re.findall(r"```python\n(?!# )((?s:.*?))```", PAGE)
-    assert snippets
-    for snippet in snippets:
-        exec(snippet, {})
+def test_each_snippet_is_one_of_those_files():
+    assert not re.findall(r"```python\n(?!# )", PAGE)
 
 
 @pytest.mark.thorough

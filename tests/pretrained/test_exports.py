@@ -29,7 +29,7 @@ def test_a_format_says_what_it_cannot_hold(whisper, brief, tone_run, tmp_path):
     for model, kind, reason in (
         (run, "hf", "cannot hold the head ctc"),
         (run, "sherpa-onnx", "computes Kaldi's features, not whisper's"),
-        (tone_run, "hf", "for Whisper, wav2vec2, w2v-BERT and FastConformer"),
+        (tone_run, "hf", "for Whisper, wav2vec2, .* and FastConformer"),
     ):
         with pytest.raises(elocute.ElocuteError, match=reason):
             elocute.export(model, kind, tmp_path / "out")

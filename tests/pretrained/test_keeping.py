@@ -38,6 +38,8 @@ class Words(Tokenizer):
     def covers(self, character):
         return character != "\u00c9"
 
+    spells = covers
+
     def encode(self, text):
         return [WORDS.index(f" {text}")] if f" {text}" in WORDS else [99] * (len(text) + 1)
 

@@ -114,7 +114,10 @@ def test_a_stream_gives_the_whole_files_frames_and_tokens_however_it_is_cut(sett
         stream, frames[:] = model.stream(), [whole[:, :0]]
         cuts = np.sort(draw.integers(0, length + 1, 12))
         partial = [stream.accept(chunk) for chunk in np.split(speech[:length], cuts)]
-        assert (stream.finish(), stream.words) == expected[:2]
+        assert stream.finish() == expected.text
+        for word, wanted in zip(stream.words, expected.words, strict=True):
+            assert tuple(word) == tuple(wanted)
+            assert word.confidence == pytest.approx(wanted.confidence, abs=2e-6)  # it is rounded
         searched = [x for x in frames if x.dim() == 3]  # the others are for confidence
         torch.testing.assert_close(torch.cat(searched, 1), whole[:, :count], atol=1e-4, rtol=0)
         assert all(expected.text.startswith(text) for text in partial)

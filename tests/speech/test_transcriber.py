@@ -72,10 +72,11 @@ def test_every_key_reaches_the_head_from_every_caller(
 ):
     options = {"head": "ctc", "max_tokens": 7, "beam": 3, "hot_words": ["re"], "hot_word_bonus": 1}
     options |= {"whole_seconds": 9, "segment_seconds": 5, "vad": False, "guards": False}
-    options |= {"language": "fr", "translate": True, "prompt": "so"}
+    options |= {"language": "fr", "translate": True, "prompt": "so", "latency_ms": 160}
     assert options.keys() == DecodeConfig.model_fields.keys()
     flags = "--head ctc --max-tokens 7 --beam 3 --hot-word re --hot-word-bonus 1 --whole-seconds 9"
     flags += " --segment-seconds 5 --no-vad --no-guards --language fr --translate --prompt so"
+    flags += " --latency-ms 160"
     seen = []
 
     def refuse(head, config):

@@ -50,11 +50,13 @@ def schema() -> Schema:
     """
     root = _section()
     definitions: Schema = {}
+    named = []
     for possible in all_possible_keys():
         node = _place(root, possible.key)
         node.setdefault("description", possible.description)
         if named_sections_of(possible.field):
             node.update(_section() | node | {"type": ["object", "array", "string", "null"]})
+            named.append(possible.key)
             continue
         if not possible.field.is_required():
             node.setdefault("default", to_jsonable_python(possible.field.get_default()))
@@ -63,6 +65,9 @@ def schema() -> Schema:
         for key, _ in possible.choices:  # `head: ctc` is short for `head: {kind: ctc}`
             if "." in key:
                 _place(root, key.rpartition(".")[0])["type"] = ["object", "string"]
+    for key in named:  # null takes away one that a recipe has
+        for section in _place(root, key)["properties"].values():
+            section["type"] = ["object", "null"]
     for theirs, ours in pkgutil.resolve_name(FOREIGN_KEYS).OUR_KEYS.items():
         _place(root, theirs)["description"] = f"Another name for {ours}."
     _add_tasks(root)
