@@ -196,12 +196,24 @@ def ctc_tone_run(made_once, manifest):
     return made_once("ctc-tone-run", make) / "run"
 
 
+def _with_pauses(manifest, folder):
+    """A stream meets hush and silence, in which a model that never heard any may find words."""
+    entries, generator = entries_of(manifest), np.random.default_rng(0)
+    for index, entry in enumerate(entries):
+        samples, rate = soundfile.read(entry["audio_filepath"])
+        before, after = generator.normal(0, 0.002, (2, rate // 2))
+        entry["audio_filepath"] = str(folder / f"{index}.wav")
+        soundfile.write(entry["audio_filepath"], np.r_[before, samples, after * (index % 2)], rate)
+    return write_manifest(folder / "paused.jsonl", entries)
+
+
 def streaming_tone_run(made_once, manifest):
     """A streaming transducer of two blocks that has learnt the tones, as has its CTC head."""
     import elocute
 
     def make(folder):
-        data = f"data.train={manifest}", f"data.valid={manifest}"
+        paused = _with_pauses(manifest, folder)
+        data = f"data.train=[{manifest},{paused}]", f"data.valid={manifest}"
         settings = *SMALL_MODEL, *LEARNS_TONES, "train.max_steps=400", "model.encoder.blocks=2"
         settings += "model.encoder.chunk_frames=4", "model.encoder.left_frames=6"
         settings += ("model.head.predictor.context=2",)

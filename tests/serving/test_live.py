@@ -75,13 +75,13 @@ def test_a_streaming_model_writes_while_the_turn_goes_on(server, tones):
     expected = list(elocute.listen(tones, [as_heard(data)]))
     with session(server, format=AT_16_KHZ) as live:
         append(live, data)
-        turns = [turn_of(live) for _ in expected[:-1]]  # so small a model may hear one in the hush
+        first = turn_of(live)
         live.input_audio_buffer.commit()
-        turns.append(turn_of(live))
-    assert [x["completed"].transcript for x in turns] == [x.text for x in expected]
-    assert any(len(x["delta"]) > 1 for x in turns[:-1])
-    assert turns[-1]["committed"].previous_item_id == turns[-2]["committed"].item_id
-    for turn, heard in zip(turns, expected, strict=True):
+        second = turn_of(live)
+    assert [x["completed"].transcript for x in (first, second)] == [x.text for x in expected]
+    assert len(first["delta"]) > 1
+    assert second["committed"].previous_item_id == first["committed"].item_id
+    for turn, heard in zip((first, second), expected, strict=True):
         assert 0 <= heard.words[0].start - turn["speech_started"].audio_start_ms / 1000 < 0.5
         assert turn["speech_stopped"].audio_end_ms / 1000 > heard.words[-1].start
 

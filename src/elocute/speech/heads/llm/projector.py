@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from elocute.nn.layers import length_mask
 from elocute.nn.packing import Packing
 from elocute.runtime.devices import upload
+from elocute.speech.heads.ctc.paths import ctc_loss
 
 _BLANK_LEAD = 1.0  # over all the tokens together, for a frame of zeros
 
@@ -57,15 +58,9 @@ def embedding_ctc_losses(
     rows = [torch.tensor(text, dtype=torch.int64) for text in texts]
     used, columns = pad_sequence(rows, batch_first=True).unique(return_inverse=True)
     own = torch.cat([blank, logits.index_select(1, upload(used, logits.device))], 1)
-    among_used = functional.ctc_loss(
-        packing.pad(own.log_softmax(1)).transpose(0, 1).cpu(),  # a GPU's is not deterministic
-        columns + 1,
-        torch.tensor(counts),
-        torch.tensor([len(text) for text in texts]),
-        reduction="none",
-        zero_infinity=True,
-    )
+    lengths = torch.tensor(counts)
+    fits = lengths >= torch.tensor([len(text) + int((text.diff() == 0).sum()) for text in rows])
+    text_lengths = torch.tensor([len(text) for text in texts]).where(fits, 0)
+    among_used = ctc_loss(packing.pad(own.log_softmax(1)), lengths, columns + 1, text_lengths)
     to_others = packing.pad(totals[:, 0] - own.logsumexp(1)).sum(1)
-    needed = [len(text) + int((text.diff() == 0).sum()) for text in rows]
-    fits = upload(torch.tensor(counts) >= torch.tensor(needed), logits.device)
-    return (among_used.to(logits.device) + to_others) * fits
+    return (among_used.to(logits.device) + to_others) * upload(fits, logits.device)
