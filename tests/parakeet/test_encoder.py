@@ -48,7 +48,7 @@ def test_a_ragged_batch_cut_anywhere_gives_the_padded_ones_frames_and_gradients(
         return frames, torch.autograd.grad(frames.sin().sum(), [*model.encoder.parameters()])
 
     packed = results()
-    monkeypatch.setattr(fastconformer, "is_traced", lambda: True)
+    monkeypatch.setattr(fastconformer, "can_read", lambda _: False)
     torch.testing.assert_close(packed, results(), atol=1e-3, rtol=1e-3)
 
 

@@ -66,6 +66,11 @@ def is_traced() -> bool:
     return torch.compiler.is_exporting() or torch.jit.is_tracing()
 
 
+def can_read(lengths: Tensor) -> bool:
+    """Whether shapes may follow them, with no wait for a device and no trace to mislead."""
+    return lengths.is_cpu and not (is_traced() or torch.compiler.is_compiling())
+
+
 def length_mask(lengths: Tensor, size: int) -> Tensor:
     """bool [B, size]: true within each row's length."""
     return torch.arange(size, device=lengths.device) < lengths[:, None]

@@ -138,6 +138,13 @@ def _for_nemo_features(model: SpeechModel, encoder: Graph) -> Graph:
     return encoder._replace(module=module, inputs=inputs, sample=sample, metadata=metadata)
 
 
+def check_streams(normalize: str, left_frames: int, kernel_size: int) -> None:
+    if normalize not in ("global", "none"):
+        raise sherpa_refusal("a stream has no statistics of its own")
+    if min(left_frames, kernel_size - 1) < 1:
+        raise sherpa_refusal("its caches cannot be empty")
+
+
 def check_usual_frames(frontend: Any) -> None:
     rate = frontend.sample_rate
     if (frontend.frame_size, frontend.hop) != (rate * 25 // 1000, rate * 10 // 1000):

@@ -23,7 +23,7 @@ from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.export_scores import Baseline, scored_sample
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.encoder import Chunking
-from elocute.speech.heads.graphs import SherpaModel, sherpa_refusal
+from elocute.speech.heads.graphs import SherpaModel, check_streams, sherpa_refusal
 from elocute.speech.sherpa import hot_words as sherpa_hot_words
 from elocute.task.config import TaskConfig
 
@@ -88,13 +88,10 @@ def _chunking(model: Recognizer, sherpa: SherpaModel) -> Chunking | None:
 
 
 def _refuse_others(model: Recognizer, config: AsrConfig) -> None:
-    caches = model.encoder.caches
     if config.features.trim_silence:
         raise sherpa_refusal("it does not trim silence")
-    if caches and config.model.encoder.normalize not in ("global", "none"):
-        raise sherpa_refusal("a stream has no statistics of its own")
-    if caches and min(caches.left_frames, caches.kernel_size - 1) < 1:
-        raise sherpa_refusal("its caches cannot be empty")
+    if caches := model.encoder.caches:
+        check_streams(config.model.encoder.normalize, caches.left_frames, caches.kernel_size)
 
 
 def _clips(corpus: Corpus | None, rate: int) -> list[np.ndarray]:

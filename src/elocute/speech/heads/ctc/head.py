@@ -1,6 +1,5 @@
 """The CTC head (Graves et al., 2006): one linear layer on the encoder's frames."""
 
-import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +12,13 @@ from elocute.speech.heads.base import Head, HeadConfig, HeadOutput, log_prior
 from elocute.speech.heads.ctc import graphs
 from elocute.speech.heads.ctc.beam import prefix_beam_search
 from elocute.speech.heads.ctc.greedy import GreedySearch
-from elocute.speech.heads.ctc.paths import ctc_loss, first_frames, token_log_probs, unknown_as_blank
+from elocute.speech.heads.ctc.paths import (
+    ctc_loss,
+    first_frames,
+    shortest_path,
+    token_log_probs,
+    unknown_as_blank,
+)
 from elocute.speech.heads.graphs import SherpaModel
 from elocute.speech.model import SpeechModel
 from elocute.speech.search.base import Hypothesis, Search
@@ -50,8 +55,7 @@ class CtcHead(Head):
         return HeadOutput({self.kind: losses.to(frames.device)}, logits, lengths)
 
     def frames_needed(self, tokens: Sequence[int]) -> int:
-        """One for each token, and a blank between two that are equal."""
-        return max(len(tokens) + sum(map(operator.eq, tokens, tokens[1:])), 1)
+        return max(shortest_path(tokens), 1)
 
     @torch.no_grad()
     def start_from_prior(self, token_counts: Tensor, frames: int) -> None:

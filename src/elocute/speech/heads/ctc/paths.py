@@ -1,6 +1,8 @@
 """The alignments of given tokens with log-probabilities: the best one, and the sum of all."""
 
 import math
+import operator
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -13,6 +15,11 @@ from elocute.nn.static_shapes import needs_static_shapes
 from elocute.runtime.devices import upload
 
 _IMPOSSIBLE = -1e30  # infinities would make NaN
+
+
+def shortest_path(tokens: Sequence[int]) -> int:
+    """In frames: one for each token, and a blank between two that are equal."""
+    return len(tokens) + sum(map(operator.eq, tokens, tokens[1:]))
 
 
 def unknown_as_blank(log_probs: Tensor, unknown: int) -> Tensor:

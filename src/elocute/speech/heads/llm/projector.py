@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from elocute.nn.layers import length_mask
 from elocute.nn.packing import Packing
 from elocute.runtime.devices import upload
-from elocute.speech.heads.ctc.paths import ctc_loss
+from elocute.speech.heads.ctc.paths import ctc_loss, shortest_path
 
 _BLANK_LEAD = 1.0  # over all the tokens together, for a frame of zeros
 
@@ -59,7 +59,7 @@ def embedding_ctc_losses(
     used, columns = pad_sequence(rows, batch_first=True).unique(return_inverse=True)
     own = torch.cat([blank, logits.index_select(1, upload(used, logits.device))], 1)
     lengths = torch.tensor(counts)
-    fits = lengths >= torch.tensor([len(text) + int((text.diff() == 0).sum()) for text in rows])
+    fits = lengths >= torch.tensor([shortest_path(text) for text in texts])
     text_lengths = torch.tensor([len(text) for text in texts]).where(fits, 0)
     among_used = ctc_loss(packing.pad(own.log_softmax(1)), lengths, columns + 1, text_lengths)
     to_others = packing.pad(totals[:, 0] - own.logsumexp(1)).sum(1)

@@ -18,6 +18,7 @@ from elocute.speech.heads.graphs import (
     SherpaModel,
     as_blank,
     blank_last,
+    check_streams,
     check_usual_frames,
     sherpa_refusal,
     tokens_with_blank_last,
@@ -102,10 +103,7 @@ def _check(model: Any, head: Head) -> None:
     is_standard = isinstance(head, Transducer) and head.config.loss.topology == "standard"
     if not (is_standard or head.kind == "ctc"):
         raise sherpa_refusal("it streams Nemotron only with CTC or a standard transducer")
-    if config.normalize not in ("global", "none"):
-        raise sherpa_refusal("a stream has no statistics of its own")
-    if min(config.left_frames, config.kernel_size - 1) < 1:
-        raise sherpa_refusal("its caches cannot be empty")
+    check_streams(config.normalize, config.left_frames, config.kernel_size)
     check_usual_frames(frontend)
     if (frontend.sample_rate, frontend.fft_size, frontend.preemphasis) != (16_000, 512, 0.97):
         raise sherpa_refusal("it takes 16 kHz, an FFT of 512 and a pre-emphasis of 0.97 only")

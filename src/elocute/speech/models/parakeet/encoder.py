@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from elocute.config.marks import COMMON, FIXED, HABIT
 from elocute.config.section import Positive, Size
-from elocute.nn.layers import Dropout, glu, is_traced, length_mask
+from elocute.nn.layers import Dropout, can_read, glu, length_mask
 from elocute.nn.packing import PackedLayout, Packing, PaddedLayout, is_worth_packing
 from elocute.nn.positions import sinusoids
 from elocute.nn.relative_attention import RelativePositions, relative_attention
@@ -244,10 +244,6 @@ class Block(nn.Module):
         return self.norm(x)
 
 
-def _are_known(counts: Tensor) -> bool:
-    return counts.is_cpu and not (is_traced() or torch.compiler.is_compiling())
-
-
 class FastConformer(StackedEncoder):
     takes_host_lengths = True
     stride = _STRIDE
@@ -293,7 +289,7 @@ class FastConformer(StackedEncoder):
 
     def _subsampled(self, normalized: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         counts = self.output_lengths(lengths).clamp_min(1)
-        if _are_known(counts):
+        if can_read(counts):
             return self.subsampling.end_to_end(normalized, lengths, counts), counts
         return self.subsampling(*self.subsampling.delayed(normalized, lengths)), counts
 
@@ -302,7 +298,7 @@ class FastConformer(StackedEncoder):
     ) -> Tensor:
         device = x.device
         packing = None
-        if _are_known(counts) and (self._must_pack() or is_worth_packing(counts, x.shape[1])):
+        if can_read(counts) and (self._must_pack() or is_worth_packing(counts, x.shape[1])):
             packing = Packing(counts.tolist(), device, x.shape[1])
         is_padding = ~length_mask(upload(counts, device), x.shape[1])
         plain = PackedLayout(packing, packing) if packing else PaddedLayout(is_padding=is_padding)

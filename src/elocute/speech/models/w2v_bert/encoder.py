@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from elocute.config.section import Count, Size
 from elocute.nn.attention import attention
-from elocute.nn.layers import Dropout, glu, is_traced, length_mask
+from elocute.nn.layers import Dropout, can_read, glu, length_mask
 from elocute.nn.packing import Layout, PackedLayout, Packing, PaddedLayout, is_worth_packing
 from elocute.runtime.devices import upload
 from elocute.speech.advice import Advice, Situation
@@ -197,8 +197,7 @@ class W2vBert(StackedEncoder):
         device, length = x.device, x.shape[1]
         is_padding = ~length_mask(upload(counts, device), length)
         layout: Layout = PaddedLayout(is_padding=is_padding)
-        knows_sizes = counts.is_cpu and not (is_traced() or torch.compiler.is_compiling())
-        if knows_sizes and is_worth_packing(counts, length):
+        if can_read(counts) and is_worth_packing(counts, length):
             packing = Packing(counts.tolist(), device, length)
             layout = PackedLayout(packing, packing)
         left, right = self.config.left_positions, self.config.right_positions
