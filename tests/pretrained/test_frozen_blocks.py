@@ -128,7 +128,8 @@ def test_more_blocks_than_it_has_are_refused(w2v_bert, brief, tmp_path):
     ],
 )
 def test_the_depth_goes_by_time_and_memory(monkeypatch, gib, minutes, uses_lora, expected):
-    monkeypatch.setattr(depth.Machine, "measured", lambda: depth.Machine(4e11, gib * 2**30))
+    monkeypatch.setattr(depth, "_peak_flops", lambda _: 4e11)
+    monkeypatch.setattr(depth, "usable_memory", lambda: gib * 2**30)
     weights = {"encoder.blocks.0.all": torch.empty(25_000_000, device="meta")}
     config = FastConformerConfig(blocks=24, width=1024)
     assert depth.choose_depth(config, weights, 3, minutes and 60 * minutes, uses_lora) == expected

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from time import perf_counter
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,16 +25,6 @@ _EFFICIENCY = 0.4
 _PRODUCT = 512, 1024, 4096
 
 
-class Machine(NamedTuple):
-    flops: float  # a second, in the precision that it trains in
-    memory: int
-
-    @staticmethod
-    def measured() -> "Machine":
-        dtype = torch.bfloat16 if multiplies_bfloat16(torch.device("cpu")) else torch.float32
-        return Machine(_peak_flops(dtype), usable_memory())
-
-
 def _peak_flops(dtype: torch.dtype) -> float:
     left, right = torch.ones(_PRODUCT[:2], dtype=dtype), torch.ones(_PRODUCT[1:], dtype=dtype)
     times = []
@@ -56,14 +45,15 @@ def encoding_seconds(config: StackedConfig, weights: Mapping[str, Tensor], audio
     return work / _peak_flops(torch.float32)
 
 
-def _blocks_in_memory(blocks: int, size: int, machine: Machine) -> float:
-    room = _MEMORY_SHARE * machine.memory / size - _FROZEN_BYTES * blocks
+def _blocks_in_memory(blocks: int, size: int, memory: int) -> float:
+    room = _MEMORY_SHARE * memory / size - _FROZEN_BYTES * blocks
     return room / (_TRAINED_BYTES - _FROZEN_BYTES)
 
 
-def _blocks_in_time(blocks: int, size: int, frames: float, seconds: float, flops: float) -> float:
+def _blocks_in_time(blocks: int, size: int, frames: float, seconds: float) -> float:
     """A frozen block makes one forward pass. A trained one does three times that in each epoch."""
-    passes = _EFFICIENCY * seconds * flops / (2 * size * frames)
+    dtype = torch.bfloat16 if multiplies_bfloat16(torch.device("cpu")) else torch.float32
+    passes = _EFFICIENCY * seconds * _peak_flops(dtype) / (2 * size * frames)
     return (passes - blocks) / (3 * _EPOCHS - 1)
 
 
@@ -78,15 +68,15 @@ def choose_depth(
     size = _block_size(weights)
     if size < _LARGE_BLOCK:
         return None
-    machine = Machine.measured()
     limits = {}
     if not uses_lora:
-        memory = f"{machine.memory / 2**30:.0f} GiB of memory"
-        limits[memory] = _blocks_in_memory(config.blocks, size, machine)
+        memory = usable_memory()
+        room = f"{memory / 2**30:.0f} GiB of memory"
+        limits[room] = _blocks_in_memory(config.blocks, size, memory)
     if seconds:
         frames = 3600 * hours * config.block_frame_rate
         time = f"{seconds / 60:g} minutes on this CPU"
-        limits[time] = _blocks_in_time(config.blocks, size, frames, seconds, machine.flops)
+        limits[time] = _blocks_in_time(config.blocks, size, frames, seconds)
     if min(limits.values(), default=math.inf) >= config.blocks:
         return None
     limit = min(limits, key=limits.__getitem__)

@@ -28,9 +28,8 @@ class SherpaModel(NamedTuple):
     options: Mapping[str, Any] | None = None  # that method's others, if not the rate and the bins
     tokens: Sequence[str] = ()  # the lines of tokens.txt, if they are not the usual ones
     tokens_a_second: int | None = None  # at which it cuts a transcript off
-    can_stream: bool = True  # if the encoder does
     has_our_features: bool = True  # and not just similar ones
-    chunking: Chunking | None = None  # of a family's own streaming graph
+    chunking: Chunking | None = None  # None if it is for the offline recogniser
     tail_frames: int = 3  # of silence, beyond a window, that bring out a stream's last word
     tokenizer_files: Mapping[str, str] | None = None  # of a folder that it takes for tokens.txt
 
@@ -171,6 +170,5 @@ def as_nemo_model(
         features="nemo" if has_nemo_features(model) else "kaldi",
         options={"sample_rate": rate, "feature_dim": encoder.metadata["feat_dim"], **options},
         tokens=tokens_with_blank_last(model),
-        can_stream=False,
         has_our_features=False,
     )

@@ -60,7 +60,7 @@ class SherpaExporter(Exporter):
         usual = {"sample_rate": model.sample_rate, "feature_dim": model.frontend.bins}
         findings.facts |= {
             "feature_dim": (theirs.options or {}).get("feature_dim", model.frontend.bins),
-            "streaming": _chunking(model, theirs) is not None,
+            "streaming": theirs.chunking is not None,
             "constructor": theirs.constructor,
             "files": files | vocabulary,
             "options": usual if theirs.options is None else theirs.options,
@@ -78,13 +78,6 @@ def _sherpa_model(model: Recognizer, config: AsrConfig) -> SherpaModel:
     head, family = model.head(config.decode.head), config.model.encoder.kind
     of_family = SHERPA_MODELS.get(family)(model, head) if family in SHERPA_MODELS.names() else None
     return of_family or head.sherpa_model(model, streaming=bool(model.encoder.caches))
-
-
-def _chunking(model: Recognizer, sherpa: SherpaModel) -> Chunking | None:
-    """None if it is for the offline recogniser."""
-    if model.encoder.caches and sherpa.can_stream:
-        return model.encoder.chunking
-    return sherpa.chunking
 
 
 def _refuse_others(model: Recognizer, config: AsrConfig) -> None:
@@ -149,7 +142,7 @@ def _compare_transcripts(
         _their_texts(folder, findings.facts, clips[:1])
         findings.lines.append("sherpa-onnx runs it. There is no validation data to compare on.")
         return
-    chunking = _chunking(model, sherpa)
+    chunking = sherpa.chunking
     if chunking:  # sherpa-onnx never decodes a last, partial chunk
         seconds = (chunking.window + sherpa.tail_frames) / 100
         findings.facts["tail_padding_seconds"] = seconds

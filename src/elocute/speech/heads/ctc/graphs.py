@@ -104,7 +104,8 @@ def sherpa_model(model: Any, streaming: bool) -> SherpaModel:
         graph = encoder_graph(model, "model", outputs, _with_blank_last, **metadata)
         return graphs.as_nemo_model(model, "from_nemo_ctc", graph)
     if streaming:
-        return SherpaModel("from_zipformer2_ctc", [_streaming_graph(model)])
+        chunking = model.encoder.chunking
+        return SherpaModel("from_zipformer2_ctc", [_streaming_graph(model)], chunking=chunking)
     outputs = per_frame("log_probs")
     graph = encoder_graph(model, "model", outputs, _without_specials, model_type="zipformer2_ctc")
     return SherpaModel("from_zipformer_ctc", [graph])

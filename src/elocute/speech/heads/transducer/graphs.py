@@ -113,7 +113,9 @@ def sherpa_model(model: SpeechModel, networks: Networks, streaming: bool) -> She
     encoder = _streaming_encoder(model, networks.joiner) if streaming else encoder
     encoder = encoder._replace(metadata={"model_type": "conformer", **encoder.metadata})
     sizes = {"vocab_size": networks.classes, "context_size": networks.predictor.context}
-    return SherpaModel("from_transducer", [encoder, decoder._replace(metadata=sizes), joiner])
+    parts = [encoder, decoder._replace(metadata=sizes), joiner]
+    chunking = model.encoder.chunking if streaming else None
+    return SherpaModel("from_transducer", parts, chunking=chunking)
 
 
 def _nemo_decoder_graph(networks: Networks) -> tuple[Graph, int]:
