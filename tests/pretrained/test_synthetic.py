@@ -7,15 +7,16 @@ import torch
 
 import elocute
 from elocute.data.corpus.corpus import Corpus
-from elocute.speech.advice import FACTORS, FREEZE, Advice
+from elocute.run.finetune.choices import advise_on_length
+from elocute.speech.advice import FACTORS, FREEZE, MAX_EPOCHS, Advice
 from elocute.speech.finetune.synthetic import advise_on_synthetic, synthetic_share
 from tests.corpora import entries_of, write_manifest
 
 
-def left_to_train(model, share):
+def left_to_train(model, share, hours=1):
     advice = Advice()
     advice.add(FREEZE, [r"attention\.embedding\."], "as the attention head advises")
-    advise_on_synthetic(advice, model, list(model.heads), share)
+    advise_on_synthetic(advice, model, list(model.heads), share, hours)
     patterns = advice[FREEZE].value if FREEZE in advice else []
     names = [name for name, _ in model.named_parameters() if not name.startswith("frontend")]
     return [x for x in names if not any(re.match(pattern, x) for pattern in patterns)], advice
@@ -41,6 +42,26 @@ def test_a_transducer_learns_in_its_predictor_and_joiner(tone_run):
     trained, _ = left_to_train(elocute.load(tone_run), 1)
     assert {"predictor.embedding.weight", "joiner.output.weight"} <= set(trained)
     assert not any(name.startswith(("encoder", "joiner.from_encoder")) for name in trained)
+
+
+@pytest.mark.parametrize(
+    ("share", "hours", "epochs", "most"),
+    [(1, 0.6, 1, 1), (1, 0.2, 3, 3), (1, 0.01, 4, 4), (1, 20, 1, 1), (0.5, 0.6, 10, 20)],
+)
+def test_synthetic_sentences_are_heard_too_seldom_to_be_learnt_by_heart(
+    whisper, share, hours, epochs, most
+):
+    _, advice = left_to_train(elocute.load(whisper), share, hours)
+
+    def length(by_task, asked=None, is_timed=False, has_steps=False):
+        chosen = advise_on_length(by_task, hours, asked, is_timed, has_steps)
+        return {key: chosen[key].value for key in ("train.epochs", MAX_EPOCHS) if key in chosen}
+
+    assert length({None: advice}) == {"train.epochs": epochs}
+    assert length({None: advice}, is_timed=True) == {MAX_EPOCHS: most}
+    assert length({None: advice}, asked=7) == {"train.epochs": 7}
+    assert length({None: advice}, has_steps=True) == {}
+    assert length({"a": advice, "b": Advice()}) == length({None: Advice()})
 
 
 @pytest.fixture

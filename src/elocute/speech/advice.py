@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 PLENTY_HOURS = 100
 RATE, FACTORS, FREEZE = "optim.lr", "optim.lr_factors", "train.freeze"
+MAX_EPOCHS = "train.max_epochs"
 LORA_RANK, LORA_PARTS = "train.lora.rank", "train.lora.parts"
 
 

@@ -14,6 +14,7 @@ from elocute.speech.advice import (
     FREEZE,
     LORA_PARTS,
     LORA_RANK,
+    MAX_EPOCHS,
     PLENTY_HOURS,
     RATE,
     Advice,
@@ -45,16 +46,27 @@ def adamw_rate(engine: EngineConfig) -> float:
     return optim.lr * _TYPICAL_WEIGHT if optim.name == "adafactor" else optim.lr
 
 
-def advise_on_length(hours: float, epochs: int | None, is_timed: bool, has_steps: bool) -> Advice:
+def _most_epochs(by_task: ByTask) -> Choice | None:
+    """If every task asks for a limit."""
+    if all(MAX_EPOCHS in x for x in by_task.values()):
+        return max((x[MAX_EPOCHS] for x in by_task.values()), key=lambda x: x.value)
+    return None
+
+
+def advise_on_length(
+    by_task: ByTask, hours: float, epochs: int | None, is_timed: bool, has_steps: bool
+) -> Advice:
     """For the whole run. The user may have given its `epochs`, its time or its steps."""
     advice = Advice()
-    epochs = epochs or next(count for limit, count in _EPOCHS.items() if hours < limit)
+    most = None if epochs else _most_epochs(by_task)
+    usual = next(count for limit, count in _EPOCHS.items() if hours < limit)
+    epochs = most.value if most else epochs or usual
     between = Choice(math.ceil(epochs / _VALIDATIONS), "a few times in the run")
     if is_timed and not has_steps:
-        advice.add("train.max_epochs", 2 * epochs, f"at most, {for_amount(hours)}")
+        advice[MAX_EPOCHS] = most or Choice(2 * epochs, f"at most, {for_amount(hours)}")
         between = Choice(epochs, "seldom, to leave the time for steps")
     elif not has_steps:
-        advice.add("train.epochs", epochs, for_amount(hours))
+        advice["train.epochs"] = most or Choice(epochs, for_amount(hours))
     if hours < PLENTY_HOURS:
         advice["train.eval_epochs"] = between
     else:
@@ -164,7 +176,7 @@ def combine_advice(
         for key, choice in advice.items():
             is_engines = first_name(key) in ENGINE_KEYS
             is_common = is_engines or key.startswith(shapes_shared)
-            if key in (RATE, FACTORS, FREEZE, LORA_RANK, LORA_PARTS):
+            if key in (RATE, FACTORS, FREEZE, LORA_RANK, LORA_PARTS, MAX_EPOCHS):
                 continue
             is_unanimous = all(key in x and x[key].value == choice.value for x in by_task.values())
             if is_unanimous or not is_common:

@@ -10,7 +10,7 @@ import torch
 from elocute.config.idle import idle_keys
 from elocute.config.keys import task_prefix
 from elocute.data.corpus.corpus import Corpus
-from elocute.run.finetune.choices import adamw_rate, advise_on_length, combine_advice
+from elocute.run.finetune.choices import ByTask, adamw_rate, advise_on_length, combine_advice
 from elocute.run.finetune.memory import Size, advise_on_memory, busy_seconds, gpus_of
 from elocute.run.resolve.config import Config
 from elocute.run.resolve.resolving import Sources
@@ -66,9 +66,9 @@ class FineTuning:
     def _advice(self, config: Config) -> Advice:
         engine = config.engine
         users = config.settled_keys()
-        of_engine = self._engines_advice(config)
+        on_memory = self._advice_on_memory(config)
         rate = adamw_rate(engine) if RATE in users else None
-        uses_lora = bool(engine.train.lora.rank) or "train.lora.rank" in of_engine
+        uses_lora = bool(engine.train.lora.rank) or "train.lora.rank" in on_memory
         by_task = {name: Advice() for name in config.tasks}
         seconds = None
         if engine.train.minutes and not engine.train.max_steps:
@@ -78,6 +78,7 @@ class FineTuning:
             by_task[name] = task.advise(rate, uses_lora, busy_seconds, seconds, self._processes)
         weights = [name for task in self._tasks for name in self._sources[task].weights]
         shared = [x for x in engine.multitask.share if any(y.startswith(f"{x}.") for y in weights)]
+        of_engine = Advice(self._advice_on_length(config, by_task) | on_memory)
         return combine_advice(by_task, of_engine, engine, shared, users)
 
     def _busy_seconds(self, task: "TaskTuning", config: Config) -> float:
@@ -87,18 +88,21 @@ class FineTuning:
         parameters = sum(task.pretrained_sizes().values())
         return busy_seconds(parameters, gpus, config.engine)
 
-    def _engines_advice(self, config: Config) -> Advice:
+    def _advice_on_length(self, config: Config, by_task: ByTask) -> Advice:
         train = config.engine.train
         users = config.settled_keys()
         hours = sum(task.hours for task in self._tasks.values())
         epochs = train.epochs if "train.epochs" in users and train.epochs != "auto" else None
-        advice = advise_on_length(hours, epochs, bool(train.minutes), bool(train.max_steps))
-        if gpus := gpus_of(self._device, self._processes):
-            sizes = self._pretrained_sizes(config)
-            trained = [x for x in sizes if not any(re.match(y, x) for y in train.freeze)]
-            size = Size(sum(sizes.values()), sum(sizes[name] for name in trained))
-            advice.extend(advise_on_memory(size, gpus, config.engine, users))
-        return advice
+        return advise_on_length(by_task, hours, epochs, bool(train.minutes), bool(train.max_steps))
+
+    def _advice_on_memory(self, config: Config) -> Advice:
+        if not (gpus := gpus_of(self._device, self._processes)):
+            return Advice()
+        sizes = self._pretrained_sizes(config)
+        frozen = config.engine.train.freeze
+        trained = [x for x in sizes if not any(re.match(y, x) for y in frozen)]
+        size = Size(sum(sizes.values()), sum(sizes[name] for name in trained))
+        return advise_on_memory(size, gpus, config.engine, config.settled_keys())
 
     def _pretrained_sizes(self, config: Config) -> dict[str, int]:
         """By each tensor's name in the run, where what is shared belongs to the first task."""

@@ -175,7 +175,7 @@ def _advise_on_recognizer(
     if source and len(kept) == len(config.model.heads):
         advise_on_keeping(advice, source, config, situation)
     if source and knows_language and config.model.head.kind in kept:
-        advise_on_synthetic(advice, source, kept, synthetic_share(setup.corpus))
+        advise_on_synthetic(advice, source, kept, synthetic_share(setup.corpus), setup.hours)
     if isinstance(tokenizer, WordPieces) and not situation.is_new_language:
         advice.add("tokenizer.inherit", "extend", "the model knows the language, and its words")
 

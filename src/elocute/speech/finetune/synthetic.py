@@ -1,13 +1,17 @@
 """What to train on synthetic speech: the parts that know words, and not those that know voices."""
 
+import math
 import re
 
 from elocute.data.corpus.corpus import Corpus
-from elocute.speech.advice import FACTORS, FREEZE, Advice, Choice, round_for_display
+from elocute.speech.advice import FACTORS, FREEZE, MAX_EPOCHS, Advice, Choice, round_for_display
 from elocute.speech.asr.recognizer import Recognizer
 
 _SAMPLED_UTTERANCES = 2000
 _LEAST_REAL_SHARE = 0.1  # of the audio, for the encoder to learn from
+# Each sentence comes in several takes, so a model soon recites them in the place of what it hears.
+_HOURS_TO_HEAR = 0.5
+_MOST_EPOCHS = 4
 _CTC_TRAINED_SHARE = 1 / 3  # of the encoder's blocks
 # The layers of a head that take in the encoder's frames.
 _FRAME_LAYERS = re.compile(r".*\.(cross_attention\.(key|value)|from_encoder)|projector")
@@ -19,7 +23,9 @@ def synthetic_share(corpus: Corpus) -> float:
     return float(sample.seconds[[x.is_synthetic for x in sample]].sum() / sample.seconds.sum())
 
 
-def advise_on_synthetic(advice: Advice, model: Recognizer, kinds: list[str], share: float) -> None:
+def advise_on_synthetic(
+    advice: Advice, model: Recognizer, kinds: list[str], share: float, hours: float
+) -> None:
     """For a source that knows the language, and whose heads of these `kinds` are tuned.
 
     Call it after the heads' advice, which holds back the layers that must learn the words.
@@ -31,7 +37,10 @@ def advise_on_synthetic(advice: Advice, model: Recognizer, kinds: list[str], sha
         factor = round_for_display(1 - share)
         reason = f"{share:.0%} of the audio is synthetic, and its voices are not to be learnt"
         advice.add(FACTORS, [[r"encoder\.", factor]], reason)
-    elif kinds[0] == "ctc":
+        return
+    epochs = min(math.ceil(_HOURS_TO_HEAR / hours), _MOST_EPOCHS)
+    advice.add(MAX_EPOCHS, epochs, "in more, it would learn the synthetic sentences by heart")
+    if kinds[0] == "ctc":
         reason = "the speech is synthetic: the early blocks would only learn its voices"
         advice.add(FREEZE, [_below_last_blocks(model)], reason)
     else:
