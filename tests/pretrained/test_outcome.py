@@ -219,6 +219,16 @@ def test_a_timed_run_scores_both_models_on_what_it_can_afford(
     data = f"data.train={few}", f"data.valid={manifest}"
     settings = f"model.init={wav2vec2}", "train.minutes=20", "train.max_epochs=1"
     said = elocute_cli("train", "finetune", *QUICK, *data, *settings, "--out", tmp_path / "run")[2]
-    assert "data.valid_sample=32" in said  # four scorings of them take 8% of the time
+    assert "data.valid_sample=32" in said  # three scorings of them take 6% of the time
     assert "validating on 32 utterances" in said
     assert "On the validation data, 32 examples:\n  before  WER" in said
+
+
+def test_a_timed_run_spends_no_validation_on_a_half_taught_model(
+    wav2vec2, manifest, tmp_path, elocute_cli
+):
+    data = f"data.train={manifest}", "data.valid_fraction=0.1", "train.eval_every=0"
+    settings = f"model.init={wav2vec2}", *data, "train.minutes=20", "train.max_epochs=1"
+    said = elocute_cli("train", "finetune", *settings, "--out", tmp_path)[2]
+    assert said.index("train.minutes allows") < said.index(" validation: ")
+    assert said.count(" validation: ") == 1

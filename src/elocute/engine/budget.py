@@ -121,7 +121,7 @@ class Budget:
         if at.step != self._next_check:
             return False
         is_first = at.step == self._planned_at
-        if is_first:
+        if is_first and not any(self._max_over_ranks(self._validation.seconds)):
             self._validation.run()  # to learn how long one takes
         steps, slack = self._steps_that_fit(self._recent_pace())
         is_new = is_first or abs(steps - at.total_steps) > slack

@@ -118,7 +118,7 @@ class Validation:
         self.loggers = list(loggers)
         self.on_start: list[Callable[[], None]] = []
         self.history: list[Record] = []
-        self.seconds = 0.0  # that the last one took
+        self.seconds = 0.0  # that the last one took, or else that one is expected to
         self.is_owed = False  # one was due, but its data was away
 
     def after_step(self, report: StepReport, timing: Timing) -> None:

@@ -45,6 +45,7 @@ class _Start(NamedTuple):
     facts: dict[str, Any]  # that the run learnt as it began, and that each job hands on
     checkpoint: Checkpoint | None = None  # of this run, which resumes
     progress: Progress | None = None  # of another run, which this one takes over
+    validation_seconds: float = 0.0  # that one is expected to take, if that is known
 
 
 def _begin(
@@ -69,7 +70,8 @@ def _begin(
         facts["languages"] = task.languages
     continues = config.engine.train.continue_init and None in sources
     progress = sources[None].progress if continues else None
-    return _Start(config, task, facts, progress=progress and progress.fitting(task.model))
+    progress = progress and progress.fitting(task.model)
+    return _Start(config, task, facts, None, progress, tuning.validation_seconds)
 
 
 def _resume(
@@ -153,6 +155,7 @@ def start_trainer(
             make_step=make_step,
             started=started,
         )
+    trainer.validation.seconds = start.validation_seconds
     if start.checkpoint:
         trainer.restore(start.checkpoint)
     else:

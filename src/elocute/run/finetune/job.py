@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from time import monotonic
 from typing import cast
 
 import torch
@@ -23,7 +24,7 @@ from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.config import SpeechTaskConfig
 from elocute.speech.finetune.choices import Setup, advise, kept_modules
 from elocute.speech.finetune.depth import encoding_seconds
-from elocute.speech.finetune.timing import affordable_by_estimate, affordable_utterances
+from elocute.speech.finetune.timing import affordable_by_estimate, affordable_utterances, tuned_cost
 from elocute.speech.finetune.trial import asked_decoding
 from elocute.speech.keep.general import label_general, read_general
 from elocute.speech.stacked import StackedConfig
@@ -64,6 +65,7 @@ class TaskTuning:
             task, source, model, corpus, device, frozenset(config.chosen_keys(name))
         )
         self.hours = self._setup.hours
+        self.validation_seconds = 0.0  # expected of one process, once the source is scored
 
     def pretrained_sizes(self) -> dict[str, int]:
         """Of each tensor that the task takes from its source."""
@@ -124,4 +126,7 @@ class TaskTuning:
             return None
         log.info("Scoring the source model.")
         general = read_general(task.data, folder) if task.data.general else None
-        return with_general(evaluate(decoder, valid, ignores_style=True), decoder, general)
+        start = monotonic()
+        scores = with_general(evaluate(decoder, valid, ignores_style=True), decoder, general)
+        self.validation_seconds = tuned_cost(decoder) * (monotonic() - start)
+        return scores

@@ -35,6 +35,8 @@ class FineTuning:
         self._device = device
         self._processes = processes
         self._tasks: dict[str | None, TaskTuning] = {}
+        # Judged by the sources, since a half-taught decoder may loop, and take many times as long.
+        self.validation_seconds = 0.0
 
     def choose(self, config: Config) -> dict[str, Any]:
         """Settings by their whole keys. Opens the data, and puts the sources on the device."""
@@ -58,6 +60,9 @@ class FineTuning:
             name: task.score_source(config.tasks[name], corpora[name][1], folder.task_folder(name))
             for name, task in self._tasks.items()
         }
+        expected = [x.validation_seconds for x in self._tasks.values() if x.validation_seconds]
+        if len(expected) == len(config.tasks):
+            self.validation_seconds = sum(expected) / self._processes
         self._tasks = {}
         gc.collect()
         torch.cuda.empty_cache()
