@@ -8,7 +8,7 @@ IN_PEERS := PYTHONPATH=src:. $(PEERS)/bin/python
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile --maxprocesses 8
 
 .PHONY: demo test test-thorough test-slow test-gpu fuzz lint docs site bench bench-gpu bench-training
-.PHONY: bench-transcribing
+.PHONY: bench-finetuning bench-transcribing
 .PHONY: test-newest test-lowest test-lowest-onnx gpu-bundle gpu-report gpu-rehearsal
 
 demo: $(VENV)/.demo
@@ -78,6 +78,9 @@ bench-training: $(VENV)/.dev $(PEERS)/.installed
 	$(BIN)/python -m benchmarks.qwen3_asr $(ELOCUTE_TEST_DATA)/speechocean/train.jsonl
 	$(BIN)/python -m benchmarks.parakeet loss
 	$(BIN)/python -m benchmarks.parakeet step $(ELOCUTE_TEST_DATA)/librispeech/sample.jsonl
+
+bench-finetuning: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.finetuning build/finetuning
 
 MODEL ?= openai/whisper-base
 bench-transcribing: $(VENV)/.dev
