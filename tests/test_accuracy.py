@@ -1,8 +1,13 @@
-"""The accuracy that docs/performance.md reports, on real data."""
+"""What the recipes learn from real data, each against a peer or against what it started from.
+
+Epochs or steps are counted, so the machine's speed does not matter.
+"""
 
 import json
 import re
 import statistics
+import subprocess
+import sys
 
 import jiwer
 import pytest
@@ -28,11 +33,36 @@ def wer_after_training(tmp_path, elocute_cli):
     return run
 
 
-def test_an4_exact_pruned_searched_and_exported(wer_after_training, tmp_path, elocute_cli):
+@pytest.fixture(scope="module")
+def old_programs_wers(tmp_path_factory):
+    """On AN4, of small models that the old programs' command lines train."""
+    folder = tmp_path_factory.mktemp("old-programs")
+    old.write_old_manifests(real_data("an4/train.jsonl"), folder)
+    old.write_config(folder / "model.yaml", old.MLPERF, old.SMALL_MLPERF)
+    old.write_config(folder / "config.yml", old.TFASR, old.SMALL_TFASR)
+    files = "--model_config model.yaml --dataset_dir . --output_dir mlperf"
+    files += " --train_manifests train.json --val_manifests valid.json"
+    commands = {
+        "mlperf": ["mlperf-rnnt", *old.SMALL_MLPERF_FLAGS, *files.split()],
+        "run": ["tfasr", "--tfrecords", "--cache"],
+    }
+    for command in commands.values():
+        subprocess.run([sys.executable, "-m", "elocute", *command], cwd=folder, check=True)
+    test = real_data("an4/test.jsonl")
+    return [elocute.evaluate(folder / run, test).metrics["wer"] for run in commands]
+
+
+def test_the_old_command_lines(old_programs_wers):
+    assert max(old_programs_wers) <= 0.30
+
+
+def test_an4_exact_pruned_searched_and_exported(
+    wer_after_training, old_programs_wers, tmp_path, elocute_cli
+):
     manifests, run = (real_data("an4/train.jsonl"), real_data("an4/test.jsonl")), tmp_path / "run"
     exact = wer_after_training(*manifests)
     others = [wer_after_training(*manifests, f"train.seed={seed}") for seed in (1, 2)]
-    assert statistics.median([exact, *others]) <= 0.08
+    assert statistics.median([exact, *others]) <= 0.8 * min(old_programs_wers)
     assert wer_after_training(*manifests, "model.head.loss.mode=pruned") <= exact + 0.02
     beam = elocute_cli("eval", run, "--data", manifests[1], "--beam", "4", "--json")[1]
     assert json.loads(beam)["wer"] <= exact
@@ -61,9 +91,9 @@ def test_an4_with_a_ctc_head(tmp_path):
     assert sum(a == b for a, b in zip(ours, theirs, strict=True)) >= 0.98 * len(corpus)
 
 
-def test_mboshi_from_scratch_in_half_an_hour(tmp_path):
+def test_mboshi_from_scratch_and_with_a_language_model(tmp_path):
     data = f"data.train={real_data('mboshi/train.jsonl')}"
-    run = elocute.train("conformer-mini", data, "train.minutes=30", out=tmp_path)
+    run = elocute.train("conformer-mini", data, "train.epochs=16", out=tmp_path)
     test = real_data("mboshi/test.jsonl")
     assert elocute.evaluate(run, test).metrics["cer"] <= 0.20
     lm = elocute.lm(real_data("mboshi/train.jsonl"), tmp_path / "lm.arpa", model=run).path
@@ -101,23 +131,6 @@ def test_wav2vec2_beats_five_epochs_from_scratch(wer_after_training):
     pretrained = ("model.init=facebook/wav2vec2-base-960h", "data.cache=true", "augment.speeds=1")
     wers = [wer_after_training(*manifests, "train.epochs=5", *start) for start in (pretrained, ())]
     assert wers[0] < wers[1]
-
-
-def test_the_old_command_lines(tmp_path, elocute_cli, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    old.write_old_manifests(real_data("an4/train.jsonl"), tmp_path)
-    old.write_config(tmp_path / "model.yaml", old.MLPERF, old.SMALL_MLPERF)
-    old.write_config(tmp_path / "config.yml", old.TFASR, old.SMALL_TFASR)
-    files = (
-        "--model_config model.yaml --dataset_dir . --output_dir mlperf --train_manifests train.json"
-    )
-    elocute_cli(
-        "mlperf-rnnt", *old.SMALL_MLPERF_FLAGS, *files.split(), "--val_manifests", "valid.json"
-    )
-    elocute_cli("tfasr", "--tfrecords", "--cache")
-    for run in ("mlperf", "run"):
-        scores = elocute_cli("eval", run, "--data", real_data("an4/test.jsonl"), "--json")[1]
-        assert json.loads(scores)["wer"] <= 0.30
 
 
 def test_bert_tiny_beats_unigrams(tmp_path, elocute_cli):

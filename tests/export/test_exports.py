@@ -28,28 +28,41 @@ def in_whole_chunks(clip):
     return np.resize(clip, 160 * (16 * (len(clip) // 2560 + 1) + 4))
 
 
-@pytest.mark.parametrize(("streaming", "flags"), [(False, ["--quantize", "int8"]), (True, [])])
+@pytest.mark.parametrize("streaming", [False, True])
 @pytest.mark.thorough
 def test_sherpa_onnx_hears_what_we_hear(
-    tmp_path, made_once, manifest, tone_run, elocute_cli, streaming, flags
+    tmp_path, made_once, manifest, tone_run, elocute_cli, streaming
 ):
     run = streaming_tone_run(made_once, manifest) if streaming else tone_run
     status, out, _ = elocute_cli(
-        "export", run, "--format", "sherpa-onnx", "--out", tmp_path / "out", *flags
+        "export", run, "--format", "sherpa-onnx", "--out", tmp_path / "out"
     )
     assert status == 0
-    same, count = map(int, re.search(r"recogniser: (\d+) of (\d+)", out).groups())
-    assert count == (len(entries_of(manifest)) if flags else 20)  # int8 is tried on more
-    assert count - same <= (2 if flags else 0), out  # and may tip a close call
+    assert "recogniser: 20 of 20" in out
     clips = [read_audio(x["audio_filepath"], 16_000) for x in entries_of(manifest)[:12]]
     clips = [in_whole_chunks(clip) for clip in clips]
     expected = elocute.load(run).transcribe(clips)
-    heard = sherpa_transcripts(tmp_path / "out", clips)
-    assert sum(a != b for a, b in zip(heard, expected, strict=True)) <= (1 if flags else 0)
+    assert sherpa_transcripts(tmp_path / "out", clips) == expected
     assert all(expected)
     assert json.loads((tmp_path / "out/export.json").read_text())["streaming"] == streaming
     short = [clips[0][:count] for count in (0, 100, 800)]
     assert sherpa_transcripts(tmp_path / "out", short) == [""] * 3
+
+
+@pytest.mark.thorough
+def test_int8_changes_no_transcript_that_the_model_is_sure_of(
+    tmp_path, manifest, tone_run, elocute_cli
+):
+    flags = "--format", "sherpa-onnx", "--quantize", "int8", "--out", tmp_path / "out"
+    status, out, _ = elocute_cli("export", tone_run, *flags)
+    clips = [read_audio(x["audio_filepath"], 16_000) for x in entries_of(manifest)]
+    assert status == 0
+    assert re.search(rf"recogniser: \d+ of {len(clips)}\b", out)
+    ours = elocute.load(tone_run).recognize(clips)
+    pairs = zip(ours, sherpa_transcripts(tmp_path / "out", clips), strict=True)
+    sure = [(x.text, theirs) for x, theirs in pairs if min(w.confidence for w in x.words) > 0.6]
+    assert len(sure) >= len(clips) / 2
+    assert all(text == theirs for text, theirs in sure)
 
 
 @pytest.mark.parametrize(

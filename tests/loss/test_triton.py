@@ -35,7 +35,7 @@ def test_the_self_check_catches_wrong_bounds(interpreted, monkeypatch):
         _backends.self_check(interpreted, torch.device("cpu"), torch.float32, tanh=True)
 
 
-@pytest.mark.parametrize("architecture", [80, pytest.param(90, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("architecture", [80, 90])
 @pytest.mark.thorough
 def test_kernels_compile_ahead_of_time(architecture):
     pytest.importorskip("triton")

@@ -93,7 +93,7 @@ def test_train_starts_a_second_process_and_gives_the_losses_of_one(tmp_path, ber
         assert record == pytest.approx(expected, abs=1e-4, rel=1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_two_agents_restart_to_an_unbroken_runs_weights(tmp_path, bert, start):
     settings = [*bert, "train.max_steps=150", "checkpoint.every_steps=10", "train.ema_decay=0.9"]
     flags = ["--node_ips=127.0.0.1,127.0.0.1", f"--master_port={free_port()}", "--max_restarts=1"]

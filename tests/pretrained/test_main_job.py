@@ -8,7 +8,14 @@ import pytest
 import elocute
 from tests.corpora import entries_of, real_data, write_manifest
 from tests.pretrained.models import from_hub
-from tests.pretrained.test_published import TINY, wer
+from tests.pretrained.scores import (
+    TINY,
+    clips_of,
+    error_rate,
+    in_faster_whisper,
+    in_pipeline,
+    share_of_sentences,
+)
 
 pytestmark = pytest.mark.thorough
 BRIEFLY = "train.max_steps=40", "data.batch_seconds=16", "data.languages=en", "decode.beam=1"
@@ -25,10 +32,10 @@ def models(tmp_path_factory):
 
 def before_and_after(models, entries):
     """Each model's WER, and its texts."""
-    audio, references = [x["audio_filepath"] for x in entries], [x["text"] for x in entries]
+    audio = [x["audio_filepath"] for x in entries]
     for model in models:
         texts = [x.text for x in elocute.transcribe(model, audio, language="en")]
-        yield wer(references, texts), texts
+        yield error_rate(entries, texts), texts
 
 
 def test_its_wer_falls_on_new_speakers(models):
@@ -41,5 +48,12 @@ def test_it_keeps_general_english_and_its_punctuation(models):
     entries = entries_of(real_data("english/test.jsonl"))[::9]
     (before, _), (after, texts) = before_and_after(models, entries)
     assert after < before + 0.05
-    sentences = [x for x in texts if x[:1].isupper() and x.endswith((".", "?", "!"))]
-    assert len(sentences) >= 0.9 * len(texts)
+    assert share_of_sentences(texts) >= 0.9
+
+
+def test_its_export_is_as_good_in_transformers_and_faster_whisper(models, tmp_path):
+    entries = entries_of(real_data("librispeech/sample.jsonl"))[::41]
+    ((ours, _),) = before_and_after(models[1:], entries)
+    elocute.export(models[1], "hf", tmp_path / "hf")
+    for runtime in (in_pipeline, in_faster_whisper):
+        assert error_rate(entries, runtime(tmp_path / "hf", clips_of(entries))) <= ours + 0.03

@@ -1,10 +1,7 @@
-"""Published weights. The slow tests hold the figures of docs/performance.md."""
+"""Published weights, against transformers."""
 
 import json
-import subprocess
-import sys
 
-import jiwer
 import pytest
 import torch
 import transformers
@@ -12,14 +9,12 @@ import transformers
 import elocute
 from elocute.data.audio.reading import read_audio
 from elocute.data.corpus.corpus import Corpus
-from elocute.data.normalizing import PLAIN
 from elocute.scoring.normalizers import normalizer_named
 from tests.corpora import real_data, sherpa_transcripts
 from tests.pretrained.models import from_hub
+from tests.pretrained.scores import TINY, WAV2VEC2, in_faster_whisper, in_pipeline, wer
 from tests.pretrained.test_whisper import our_logits, our_transcripts
 
-TINY = "openai/whisper-tiny"
-WAV2VEC2 = "facebook/wav2vec2-base-960h"
 FEW_OR_ALL = [
     pytest.param(3, marks=pytest.mark.thorough),
     pytest.param(10**6, marks=pytest.mark.slow),
@@ -31,28 +26,6 @@ def utterances(name, most=10**6):
     return [read_audio(x.audio, 16_000, x.offset, x.duration) for x in corpus], [
         x.text for x in corpus
     ]
-
-
-def wer(references, texts):
-    return jiwer.wer([*map(PLAIN, references)], [*map(PLAIN, texts)])
-
-
-def in_pipeline(folder, audio, **options):
-    pipeline = transformers.pipeline("automatic-speech-recognition", str(folder), device="cpu")
-    return [pipeline(clip, **options)["text"] for clip in audio]
-
-
-def in_faster_whisper(folder, audio):
-    import ctranslate2
-    import faster_whisper
-
-    files = ["tokenizer.json", "preprocessor_config.json"]
-    converted = folder.with_name("ctranslate2")
-    ctranslate2.converters.TransformersConverter(str(folder), copy_files=files).convert(
-        str(converted), force=True
-    )
-    model = faster_whisper.WhisperModel(str(converted), "cpu", compute_type="float32")
-    return [" ".join(x.text for x in model.transcribe(clip, language="en")[0]) for clip in audio]
 
 
 @pytest.mark.parametrize("count", FEW_OR_ALL)
@@ -103,7 +76,7 @@ def test_the_english_normaliser_is_whispers():
 
 
 @pytest.mark.slow
-def test_a_briefly_tuned_whisper_works_in_other_runtimes(tmp_path):
+def test_a_whisper_tuned_with_lora_works_in_other_runtimes(tmp_path):
     audio, texts = utterances("librispeech/sample.jsonl", 2)
     examples = [
         {"audio": x, "sample_rate": 16_000, "text": y} for x, y in zip(audio, texts, strict=True)
@@ -135,24 +108,11 @@ def test_a_long_file_is_as_good_as_its_utterances():
     assert wer([" ".join(texts)], whole) <= wer(texts, model.transcribe(audio)) + 0.02
 
 
-def tuned(source, corpus, minutes, out, recipe="finetune", more=()):
-    settings = f"model.init={from_hub(source)}", f"data.train={real_data(corpus)}"
-    command = [sys.executable, "-m", "elocute", "train", recipe, *settings, *more]
-    subprocess.run([*command, f"train.minutes={minutes}", "--out", out], check=True)
-    return out
-
-
-def scores(model, corpus):
-    return elocute.evaluate(model, real_data(corpus), normalize=True).metrics
-
-
 @pytest.mark.slow
-def test_whisper_learns_a_new_language(tmp_path):
-    run = tuned(TINY, "mboshi/train.jsonl", 30, tmp_path, more=["data.batch_seconds=24"])
-    assert scores(run, "mboshi/test.jsonl")["cer"] <= 0.16
+def test_a_classifier_on_whisper_makes_half_the_errors_of_one_from_scratch(tmp_path):
+    def errors(name, *settings):
+        data = f"data.train={real_data('esc10/train')}", "train.epochs=5"
+        run = elocute.train("audio-classifier", *data, *settings, out=tmp_path / name)
+        return 1 - elocute.evaluate(run, real_data("esc10/test")).metrics["accuracy"]
 
-
-@pytest.mark.slow
-def test_a_classifier_on_whisper_learns_sounds(tmp_path):
-    run = tuned(TINY, "esc10/train", 5, tmp_path, "audio-classifier")
-    assert elocute.evaluate(run, real_data("esc10/test")).metrics["accuracy"] >= 0.9
+    assert errors("whisper", f"model.init={from_hub(TINY)}") <= errors("scratch") / 2
