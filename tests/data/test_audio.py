@@ -83,6 +83,20 @@ def test_joined_files_are_read_to_the_end(tmp_path, suffix, codec, second_rate):
     assert onsets(read_audio(str(joined), RATE)) == pytest.approx([1, 3, 5, 7, 9, 11], abs=0.1)
 
 
+@pytest.mark.parametrize("rate", [16_000, 48_000])
+def test_a_thin_mp3_loses_nothing_where_a_block_or_a_segment_starts(tmp_path, rate, capfd):
+    time = np.arange(31 * rate) / rate
+    hum = 0.3 * np.sin(600 * np.pi * time) * (1.1 + np.sin(7 * time)) / 2
+    thinnest = {"bitrate_mode": "CONSTANT", "compression_level": 0.99}
+    soundfile.write(path := str(tmp_path / "a.mp3"), hum, rate, **thinnest)
+    whole = soundfile.read(path)[0]
+    np.testing.assert_allclose(np.concatenate([*read_blocks(path, rate)]), whole, atol=1e-5)
+    assert not capfd.readouterr().err  # libmpg123 prints errors of its own
+    for offset in (0.25, 1.5, 13, 22.75):
+        wanted = whole[round(offset * rate) :][:rate]
+        np.testing.assert_allclose(read_audio(path, rate, offset, 1), wanted, atol=1e-5)
+
+
 def test_a_variable_rate_mp3_with_no_length_header(tmp_path):
     noise = np.random.default_rng(0).normal(0, 0.03, 22_050).astype(np.float32)
     soundfile.write(tmp_path / "a.mp3", np.concatenate([noise, beeps(22_050)]), 22_050)

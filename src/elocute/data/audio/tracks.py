@@ -33,6 +33,7 @@ _HEADER_ROOM = 2**14
 _READ_WHOLE_BYTES = 2**23
 _BUFFER_BYTES = 2**18
 _MP3_SLACK_SECONDS = (-0.03, 0.1)  # how far libsndfile's estimate of a length may be off
+_MP3_RUN_UP_SECONDS = 1  # a frame borrows bits from the ones before it, many at a low bit rate
 _DECODED_HEAD = struct.Struct("<I")  # the sample rate; 16-bit samples follow
 _FULL_SCALE = 2**15
 _DECODED_VERSION = 2
@@ -88,8 +89,19 @@ def _bytes_of(member: Member, headers_only: bool = False) -> Iterator[BinaryIO]:
             raise failures[0]
 
 
+class _Sound(soundfile.SoundFile):
+    """soundfile seeks after each read of a seekable file, and an MP3 loses sound at each seek."""
+
+    @property
+    def can_seek(self) -> bool:
+        return bool(super().seekable())
+
+    def seekable(self) -> bool:
+        return self.format != "MP3" and self.can_seek
+
+
 class SeekableTrack:
-    def __init__(self, path: str, file: soundfile.SoundFile) -> None:
+    def __init__(self, path: str, file: _Sound) -> None:
         self._path = path
         self._file = file
 
@@ -99,7 +111,7 @@ class SeekableTrack:
     def check_end(self) -> None:
         """Decodes the last sample, so that a truncated file is noticed."""
         file = self._file
-        if file.frames and file.seekable() and file.format != "MP3":  # its length is an estimate
+        if file.frames and file.can_seek and file.format != "MP3":  # its length is an estimate
             file.seek(file.frames - 1)
             file.read(1)
 
@@ -123,15 +135,19 @@ class SeekableTrack:
         start, count = span_in(self.outline(), offset, duration, self._path)
         rescaled = Rescaler(self._full_scale())
         size = max(count, 1) if at_once else BLOCK_SECONDS * rate
-        read = self._read_at if self._file.seekable() else self._read_through
+        read = self._read_at if self._file.can_seek else self._read_through
         for block in read(start, count, size):
             yield mono(rescaled(block), channel, self._path), rate
 
     def _read_at(self, start: int, count: int, size: int) -> Iterator[np.ndarray]:
-        if start:
-            self._file.seek(start)
+        file = self._file
+        run_up = min(start, _MP3_RUN_UP_SECONDS * file.samplerate) if file.format == "MP3" else 0
+        if start > run_up:
+            file.seek(start - run_up)
+        if run_up:
+            file.read(run_up, dtype="float32")
         for done in range(0, count, size):
-            yield self._file.read(min(size, count - done), dtype="float32", always_2d=True)
+            yield file.read(min(size, count - done), dtype="float32", always_2d=True)
 
     def _read_through(self, start: int, count: int, size: int) -> Iterator[np.ndarray]:
         """GSM and ADPCM are decoded from their start. A VOX file is read in pairs of samples."""
@@ -314,7 +330,7 @@ def _knows_length(sound: soundfile.SoundFile, path: str, stamp: Stamp, size: int
 
 def _open_seekable(
     path: str, file: BinaryIO, stamp: Stamp, size: int, is_on_disk: bool
-) -> soundfile.SoundFile | None:
+) -> _Sound | None:
     head = file.read(headers.HEAD_BYTES)
     if telephone.demuxer(path, head):
         return None
@@ -326,7 +342,7 @@ def _open_seekable(
     file.seek(0)
     try:
         # As bytes, since a name from an old archive need not be UTF-8.
-        sound = soundfile.SoundFile(os.fsencode(path) if is_on_disk else file, **layout)
+        sound = _Sound(os.fsencode(path) if is_on_disk else file, **layout)
     except (soundfile.SoundFileError, TypeError) as error:  # TypeError: a headerless `.raw`
         if getattr(error, "code", None) == _SYSTEM_ERROR:
             raise DataUnavailable(f"{path} could not be read just now") from None
