@@ -8,7 +8,7 @@ from typer import Argument, Option, launch
 from elocute.cli import options
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.lifetime import importing
-from elocute.runtime.messages import show
+from elocute.runtime.messages import counted, show
 
 
 def _is_at_a_desktop() -> bool:
@@ -65,7 +65,7 @@ def command(
         count = api.to_label_studio(
             manifest, to_label_studio, limit=limit, root=root, overwrite=overwrite
         )
-        show(f"{to_label_studio / 'tasks.json'}: {count:,} tasks")
+        show(f"{to_label_studio / 'tasks.json'}: {counted(count, 'tasks')}")
     elif from_label_studio:
         counts = api.from_label_studio(manifest, from_label_studio)
         show(f"{manifest}: " + ", ".join(f"{count:,} {state}" for state, count in counts.items()))

@@ -24,7 +24,7 @@ def limits(config: TrainConfig, at: Position) -> StopRule:
         if at.step >= at.total_steps:
             return Stop("the last step is done", complete=True)
         if config.max_epochs and at.step >= config.max_epochs * at.steps_per_epoch:
-            return Stop(f"{config.max_epochs:,} epochs are done", complete=True)
+            return Stop(f"epoch {config.max_epochs:,} is done", complete=True)
         steps = at.step - at.job_first_step
         epochs = at.step // at.steps_per_epoch - at.job_first_step // at.steps_per_epoch
         for key, done in (

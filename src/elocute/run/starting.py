@@ -29,7 +29,7 @@ from elocute.run.resolve.config import Config, stored_config
 from elocute.run.resolve.resolving import read_sources, resolve
 from elocute.run.warm_start import check_lr_factors, freeze, model_summary
 from elocute.runtime.errors import ElocuteError, listing
-from elocute.runtime.messages import log, only_errors
+from elocute.runtime.messages import counted, log, only_errors
 from elocute.store.checkpoints import Checkpoint
 from elocute.store.folder import TRAINER_JOB, RunFolder
 from elocute.store.selection import newest_whole_checkpoint
@@ -196,7 +196,7 @@ def _job_facts(trainer: Trainer) -> dict[str, Any]:
     if (chips := chip_count(train_step.device)) > 1:
         layout = f"{chips} chips"
     start = f"Resuming after step {position.step:,} of" if position.step else "Training for"
-    length = f"{position.total_steps:,} steps"
+    length = counted(position.total_steps, "steps")
     if position.total_steps == LARGEST:
         length = f"{trainer.config.train.minutes:g} minutes"
     log.info("%s %s on %s (%s) in %s.", start, length, train_step.device, layout, precision)

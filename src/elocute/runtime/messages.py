@@ -18,6 +18,12 @@ def harmless(text: str) -> str:
     return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
 
 
+def counted(count: int, things: str) -> str:
+    """`1 utterance`, or `1,200 utterances`."""
+    one = re.sub("ies$", "y", things).removesuffix("s")
+    return f"{count:,} {one if count == 1 else things}"
+
+
 def show(result: object) -> None:
     """Prints a result that may hold users' text."""
     print(harmless(str(result)), flush=True)

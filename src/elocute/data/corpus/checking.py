@@ -15,6 +15,7 @@ from elocute.data.corpus.corpus import Corpus
 from elocute.data.corpus.problems import are_few, by_cause
 from elocute.data.example import Example, Problem
 from elocute.runtime.errors import ElocuteError, listing
+from elocute.runtime.messages import counted
 
 _RATE = 16_000
 _AT_A_TIME = 256
@@ -135,15 +136,15 @@ def check_corpus(corpus: Corpus, name: str) -> tuple[CorpusReport, Corpus]:
 
 def describe(report: CorpusReport) -> str:
     lines = [
-        f"{report['examples']:,} examples, {report['hours']:,.3f} hours, "
-        f"{report['speakers']:,} named speakers",
+        f"{counted(report['examples'], 'examples')}, {report['hours']:,.3f} hours, "
+        f"{counted(report['speakers'], 'named speakers')}",
         "Seconds: " + ", ".join(f"{name} {x:g}" for name, x in report["seconds"].items()),
         "Audio: " + ", ".join(f"{x} channel(s): {n:,}" for x, n in report["formats"].items()),
         "Characters: " + ", ".join(f"{x!r} {n:,}" for x, n in report["characters"].items()),
     ]
     for kind, messages in (("warnings", report["warnings"]), ("problems", report["problems"])):
         causes = by_cause(messages, _LISTED_SINGLY)
-        lines.append(f"{len(messages):,} {kind}{listing(causes, most=len(causes))}")
+        lines.append(counted(len(messages), kind) + listing(causes, most=len(causes)))
     if "suspects" in report:
         wrong = [
             f"{x['origin']}: {x['text']!r} is heard as {x['heard']!r}"

@@ -23,7 +23,7 @@ from elocute.data.normalizing import TextRules
 from elocute.io.urls import path_or_url
 from elocute.runtime.credentials import redact
 from elocute.runtime.errors import DataUnavailable, ElocuteError
-from elocute.runtime.messages import log
+from elocute.runtime.messages import counted, log
 from elocute.runtime.workers import map_on_all_cores
 
 Result = TypeVar("Result")
@@ -155,7 +155,7 @@ class Corpus:
     def __str__(self) -> str:
         minutes = float(self.seconds.sum(dtype=np.float64)) / 60
         length = f"{minutes:.1f} min" if minutes < 120 else f"{minutes / 60:,.1f} h"
-        return f"{len(self):,} utterances, {length}"
+        return f"{counted(len(self), 'utterances')}, {length}"
 
     def select(self, chosen: np.ndarray | slice) -> "Corpus":
         """The examples at some indices, or under a mask."""

@@ -11,7 +11,7 @@ from elocute.data.languages import language_code
 from elocute.run.report.sharing import distinct_names
 from elocute.run.report.tables import Table
 from elocute.run.resolve.task_configs import prefix_of
-from elocute.runtime.messages import printable
+from elocute.runtime.messages import counted, printable
 from elocute.scoring.evaluation import format_scores, is_of_a_part
 from elocute.store.folder import TRAINER_JOB, RunFolder
 from elocute.store.metrics_log import Record
@@ -82,7 +82,7 @@ class Outcome(BaseModel):
         """For a terminal."""
         lines = []
         for part in self.scores:
-            count = f", {part.examples:,} examples" if part.examples else ""
+            count = f", {counted(part.examples, 'examples')}" if part.examples else ""
             lines.append(f"On {part.title()}{count}:")
             texts = zip(("before", "after"), part.texts(), strict=True)
             lines += [f"  {when:<6}  {text}" for when, text in texts if text]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from elocute.runtime.messages import printable
+from elocute.runtime.messages import counted, printable
 from elocute.scoring.comparison import Comparison, Difference
 from elocute.scoring.evaluation import (
     MOST_CLASSES_SHOWN,
@@ -86,7 +86,7 @@ def describe_comparison(comparison: Comparison) -> str:
 
 def format_details(details: Mapping[str, Any]) -> str:
     """`8 utterances, 12 words, ...`, and then a line for each interval."""
-    counts = [f"{x:,} {key.replace('_', ' ')}" for key, x in details.items() if isinstance(x, int)]
+    counts = [counted(x, key.replace("_", " ")) for key, x in details.items() if isinstance(x, int)]
     lines = [", ".join(counts)]
     if (interval := details.get("wer_interval")) and has_width(interval):
         lines.append(f"WER's 95% bootstrap interval: {interval[0]:.1%} to {interval[1]:.1%}")

@@ -12,7 +12,7 @@ from elocute.io.outputs import is_stream, real_path, replacing
 from elocute.io.urls import is_url
 from elocute.io.writing import sync_folder
 from elocute.runtime.errors import ElocuteError
-from elocute.runtime.messages import json_text
+from elocute.runtime.messages import counted, json_text
 from elocute.store.locks import in_turn
 
 Entry = dict[str, Any]
@@ -27,7 +27,7 @@ class Manifest(NamedTuple):
     seconds: float
 
     def __str__(self) -> str:
-        return f"{self.path}: {self.utterances:,} utterances, {self.seconds / 60:.1f} min"
+        return f"{self.path}: {counted(self.utterances, 'utterances')}, {self.seconds / 60:.1f} min"
 
 
 class Manifests(NamedTuple):
