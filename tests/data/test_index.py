@@ -226,7 +226,7 @@ def test_the_cache_command(manifest, cache, elocute_cli, monkeypatch):
     assert "Did you mean index?" in elocute_cli("cache", "indexes", "--clear")[2]
     assert elocute_cli("cache", "features", "--clear")[0] == 0
     assert elocute.cache()["bytes"]["index"]
-    assert "0.0 MB; the limit is" in elocute_cli("cache", "--clear")[1]
+    assert "0.0 kB; the limit is" in elocute_cli("cache", "--clear")[1]
     assert not any(elocute.cache()["bytes"].values())
     assert (cache / "notes.txt").exists()
     monkeypatch.setenv("ELOCUTE_CACHE_LIMIT", "50")

@@ -23,6 +23,7 @@ from elocute.run.precision import precision_of
 from elocute.run.report.model_cards import card_name, model_card
 from elocute.run.resolve.drafting import Data, paths_of
 from elocute.runtime.errors import ElocuteError
+from elocute.runtime.messages import size_text
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.store.folder import RunFolder, is_of_a_task
 from elocute.task.origin import origin_of
@@ -40,7 +41,7 @@ class Export(NamedTuple):
     remarks: list[str]
 
     def __str__(self) -> str:
-        sizes = (f"{file}: {file.stat().st_size / 1e6:,.3f} MB" for file in self.files)
+        sizes = (f"{file}: {size_text(file.stat().st_size)}" for file in self.files)
         return "\n".join([*sizes, *self.remarks])
 
 

@@ -3,11 +3,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from elocute.cli import options
-from elocute.runtime.messages import show, show_json
-
-
-def _size(count: int) -> str:
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
+from elocute.runtime.messages import show, show_json, size_text
 
 
 def command(
@@ -41,7 +37,7 @@ def command(
         show_json(usage)
         return
     total = sum(usage["bytes"].values())
-    show(f"{usage['path']}: {_size(total)}; the limit is {_size(usage['limit'])}")
+    show(f"{usage['path']}: {size_text(total)}; the limit is {size_text(usage['limit'])}")
     for kind, size in usage["bytes"].items():
         remark = " (never evicted)" if kind in KEPT else ""
-        show(f"  {kind:10}{_size(size):>12}  {KINDS[kind]}{remark}")
+        show(f"  {kind:10}{size_text(size):>12}  {KINDS[kind]}{remark}")

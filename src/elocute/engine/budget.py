@@ -127,6 +127,9 @@ class Budget:
         is_new = is_first or abs(steps - at.total_steps) > slack
         if is_new:
             self._revise(steps)
+        if is_first and self._train_step.mesh.is_rank_zero:
+            epochs = f"{steps / at.steps_per_epoch:,.1f}"
+            log.info("train.minutes allows about %s steps, or %s epochs.", f"{steps:,}", epochs)
         steps_left = at.total_steps - at.step
         wait = max(min(steps_left // 5, at.total_steps // 20), 1)
         self._next_check = at.step + wait if wait < steps_left else None
@@ -137,9 +140,6 @@ class Budget:
         if steps != at.total_steps:
             at.revisions.append((at.step, at.total_steps))
         self._steps = at.total_steps = steps
-        if self._train_step.mesh.is_rank_zero:
-            epochs = steps / at.steps_per_epoch
-            log.info("train.minutes allows %s steps, or %.2g epochs.", f"{steps:,}", epochs)
 
     def report(self) -> None:
         """Says where a complete run's time went."""

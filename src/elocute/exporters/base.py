@@ -51,7 +51,7 @@ class Findings:
                 f"{name} is off by {difference:.2g} in {runtime}, so it is not exported"
             )
         self.lines.append(
-            f"{name} in {runtime}: the largest difference from PyTorch is {difference:.1e}"
+            f"{name} in {runtime}: its outputs differ from PyTorch's by at most {difference:.2g}"
         )
         self.facts.setdefault("differences", {})[name] = difference
         if _relative_error(arrays) > _RUINOUS_ERROR:

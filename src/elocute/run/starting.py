@@ -198,7 +198,7 @@ def _job_facts(trainer: Trainer) -> dict[str, Any]:
     start = f"Resuming after step {position.step:,} of" if position.step else "Training for"
     length = counted(position.total_steps, "steps")
     if position.total_steps == LARGEST:
-        length = f"{trainer.config.train.minutes:g} minutes"
+        length = counted(trainer.config.train.minutes or 0, "minutes")
     log.info("%s %s on %s (%s) in %s.", start, length, train_step.device, layout, precision)
     return {
         "first_step": position.step,

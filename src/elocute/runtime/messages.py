@@ -18,10 +18,16 @@ def harmless(text: str) -> str:
     return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
 
 
-def counted(count: int, things: str) -> str:
+def counted(count: float, things: str) -> str:
     """`1 utterance`, or `1,200 utterances`."""
     one = re.sub("ies$", "y", things).removesuffix("s")
-    return f"{count:,} {one if count == 1 else things}"
+    return f"{count:,.15g} {one if count == 1 else things}"
+
+
+def size_text(size: int) -> str:
+    """Of so many bytes."""
+    scale, unit = (1e9, "GB") if size >= 1e9 else (1e6, "MB") if size >= 1e6 else (1e3, "kB")
+    return f"{size / scale:,.1f} {unit}"
 
 
 def show(result: object) -> None:
