@@ -117,9 +117,14 @@ def test_a_fastconformer_goes_to_nemo_transformers_and_sherpa_onnx_and_comes_bac
     ):
         assert sum(a == b for a, b in zip(ours, theirs, strict=True)) >= 0.98 * len(corpus)
 
-    settings = f"model.init={nemo_file}", f"data.train={real_data('mboshi/train.jsonl')}"
-    tuned = elocute.train("finetune", *settings, "train.minutes=6", out=tmp_path / "mboshi")
-    assert elocute.evaluate(tuned, real_data("mboshi/test.jsonl")).metrics["cer"] <= 0.75
+    def cer_on_mboshi(recipe, *settings):
+        data = f"data.train={real_data('mboshi/train.jsonl')}", "data.batch_seconds=30"
+        out = tmp_path / recipe
+        elocute.train(recipe, *data, *settings, "train.max_steps=1500", out=out)
+        return elocute.evaluate(out, real_data("mboshi/test.jsonl")).metrics["cer"]
+
+    from_scratch = cer_on_mboshi("fastconformer-tiny", "data.batch_size=null")
+    assert cer_on_mboshi("finetune", f"model.init={nemo_file}") <= from_scratch
 
 
 def test_digits(wer_after_training):

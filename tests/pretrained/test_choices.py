@@ -145,6 +145,29 @@ def test_adafactor_moves_the_weights_as_far_under_the_users_rate_as_under_a_chos
     assert users["optim.lr"] == 2e-4
 
 
+def test_an_optimizer_that_fits_the_memory_overrules_a_tasks():
+    task = {None: KNOWN | {"optim.name": "muon"}}
+    assert run_settings(task)["optim.name"] == "muon"
+    assert run_settings(task, of_engine={"optim.name": "adafactor"})["optim.name"] == "adafactor"
+
+
+@pytest.mark.parametrize(
+    ("is_new", "settings", "expected"),
+    [
+        (True, (), ("muon", 4e-3)),
+        (True, ("optim.name=adamw",), ("adamw", 4e-3)),
+        (True, ("train.lora.rank=2",), ("adamw", 5e-4)),
+        (False, (), ("adamw", 3e-4)),
+    ],
+)
+def test_a_small_conformer_learns_a_new_language_as_from_scratch(
+    settle, tone_run, monkeypatch, is_new, settings, expected
+):
+    monkeypatch.setattr(finetuning, "has_new_language", lambda *_: is_new)
+    chosen = settle(f"model.init={tone_run}", *settings)
+    assert (chosen["optim.name"], chosen["optim.lr"]) == expected
+
+
 @pytest.fixture(scope="module")
 def quick(whisper, manifest, tmp_path_factory):
     few = write_manifest(tmp_path_factory.mktemp("few") / "few.jsonl", entries_of(manifest)[:3])

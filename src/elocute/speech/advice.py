@@ -6,6 +6,8 @@ PLENTY_HOURS = 100
 RATE, FACTORS, FREEZE = "optim.lr", "optim.lr_factors", "train.freeze"
 MAX_EPOCHS = "train.max_epochs"
 LORA_RANK, LORA_PARTS = "train.lora.rank", "train.lora.parts"
+_SMALL_WIDTH = 128
+_SCRATCH_RATE = 4e-3  # as in the small Conformers' recipes
 
 
 class Situation(NamedTuple):
@@ -48,3 +50,14 @@ class Advice(dict[str, Choice]):
     def extend(self, other: "Advice") -> None:
         for key, (value, reason) in other.items():
             self.add(key, value, reason)
+
+
+def for_small_conformer(width: int, situation: Situation) -> Advice:
+    """It has little to bring to a new language, so it learns one as it would from scratch."""
+    advice = Advice()
+    is_trained_anew = situation.is_new_language and not situation.uses_lora
+    if width <= _SMALL_WIDTH and is_trained_anew and not situation.is_classifier:
+        reason = "so small a model learns a new language as if from scratch"
+        advice.add("optim.name", "muon", reason)
+        advice.add(RATE, _SCRATCH_RATE, reason)
+    return advice

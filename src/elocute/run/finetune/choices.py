@@ -171,12 +171,13 @@ def combine_advice(
         if key in run and recipes and key not in users:
             run.add(key, recipes, "as in the recipe")
     run.extend(of_engine)
+    settled = {RATE, FACTORS, FREEZE, LORA_RANK, LORA_PARTS, MAX_EPOCHS, *of_engine}
     shapes_shared = tuple(f"model.{module}." for module in shared)
     for name, advice in by_task.items():
         for key, choice in advice.items():
             is_engines = first_name(key) in ENGINE_KEYS
             is_common = is_engines or key.startswith(shapes_shared)
-            if key in (RATE, FACTORS, FREEZE, LORA_RANK, LORA_PARTS, MAX_EPOCHS):
+            if key in settled:
                 continue
             is_unanimous = all(key in x and x[key].value == choice.value for x in by_task.values())
             if is_unanimous or not is_common:

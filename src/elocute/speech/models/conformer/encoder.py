@@ -18,6 +18,7 @@ from elocute.nn.layers import Dropout, glu, is_traced, length_mask
 from elocute.nn.packing import Layout, PackedLayout, Packing, PaddedLayout, is_worth_packing
 from elocute.nn.positions import Rotary
 from elocute.runtime.devices import upload
+from elocute.speech.advice import Advice, Situation, for_small_conformer
 from elocute.speech.encoder import (
     Chunking,
     ConformerCaches,
@@ -67,6 +68,9 @@ class ConformerConfig(ConformerSizes):
                 f"width ({self.width}) must be a multiple of twice the heads ({self.heads})"
             )
         return self
+
+    def advice(self, situation: Situation) -> Advice:
+        return for_small_conformer(self.width, situation)
 
     def build(self, frontend: Frontend, dropout: float) -> Encoder:
         return ConformerEncoder(self, frontend, dropout)

@@ -15,7 +15,7 @@ from elocute.nn.packing import PackedLayout, Packing, PaddedLayout, is_worth_pac
 from elocute.nn.positions import sinusoids
 from elocute.nn.relative_attention import RelativePositions, relative_attention
 from elocute.runtime.devices import upload
-from elocute.speech.advice import Advice, Situation, round_for_display
+from elocute.speech.advice import Advice, Situation, for_small_conformer, round_for_display
 from elocute.speech.encoder import Encoder, EncoderConfig, branch_output, feed_forward, over_time
 from elocute.speech.frontend import Frontend
 from elocute.speech.fused.layout import BlockLayout, FusedLayout, add_branch, fused_if_quicker
@@ -79,6 +79,7 @@ class FastConformerSizes(EncoderConfig):
         if situation.is_new_language:
             rate, reason = 4 * rate, f"{reason} on a new language"
         advice.add("optim.lr", round_for_display(rate), reason)
+        advice.extend(for_small_conformer(self.width, situation))
         return advice
 
 
