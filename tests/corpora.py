@@ -84,13 +84,15 @@ def blends(first, second):
     return [(1 - x) * ends[0] + x * ends[1] for x in np.arange(0.1, 1, 0.05, np.float32)]
 
 
-def encode(path, samples, rate, codec, start=0.0, gap=None, video=False, **options):
+def encode(path, samples, rate, codec, start=0.0, gap=None, video=False, bit_rate=0, **options):
     """Writes mono samples through FFmpeg, from `start` on, and without those in the span `gap`."""
     import av
 
     with av.open(path, "w", options=options) as container:
         picture = video and container.add_stream("mpeg4", 10, width=16, height=16)
         stream = container.add_stream(codec, rate, layout="mono")
+        if bit_rate:
+            stream.bit_rate = bit_rate
         for number in range(10 * bool(picture)):
             frame = av.VideoFrame.from_ndarray(np.zeros((16, 16, 3), np.uint8), "rgb24")
             frame.pts = number

@@ -83,12 +83,13 @@ def test_joined_files_are_read_to_the_end(tmp_path, suffix, codec, second_rate):
     assert onsets(read_audio(str(joined), RATE)) == pytest.approx([1, 3, 5, 7, 9, 11], abs=0.1)
 
 
-@pytest.mark.parametrize("rate", [16_000, 48_000])
-def test_a_thin_mp3_loses_nothing_where_a_block_or_a_segment_starts(tmp_path, rate, capfd):
+@pytest.mark.parametrize(("suffix", "rate"), [("mp3", 16_000), ("mp3", 48_000), ("wav", 8000)])
+def test_a_thin_mp3_loses_nothing_where_a_block_or_a_segment_starts(tmp_path, suffix, rate, capfd):
     time = np.arange(31 * rate) / rate
     hum = 0.3 * np.sin(600 * np.pi * time) * (1.1 + np.sin(7 * time)) / 2
-    thinnest = {"bitrate_mode": "CONSTANT", "compression_level": 0.99}
-    soundfile.write(path := str(tmp_path / "a.mp3"), hum, rate, **thinnest)
+    path = encode(
+        tmp_path / f"a.{suffix}", hum.astype("float32"), rate, "libmp3lame", bit_rate=8000
+    )
     whole = soundfile.read(path)[0]
     np.testing.assert_allclose(np.concatenate([*read_blocks(path, rate)]), whole, atol=1e-5)
     assert not capfd.readouterr().err  # libmpg123 prints errors of its own

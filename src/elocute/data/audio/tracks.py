@@ -33,7 +33,8 @@ _HEADER_ROOM = 2**14
 _READ_WHOLE_BYTES = 2**23
 _BUFFER_BYTES = 2**18
 _MP3_SLACK_SECONDS = (-0.03, 0.1)  # how far libsndfile's estimate of a length may be off
-_MP3_RUN_UP_SECONDS = 1  # a frame borrows bits from the ones before it, many at a low bit rate
+_MP3 = "MPEG_LAYER_III"  # libsndfile's subtype, in a WAV file too
+_MP3_RUN_UP_SECONDS = 3  # a frame borrows bits from the ones before it, many at a low bit rate
 _DECODED_HEAD = struct.Struct("<I")  # the sample rate; 16-bit samples follow
 _FULL_SCALE = 2**15
 _DECODED_VERSION = 2
@@ -90,14 +91,14 @@ def _bytes_of(member: Member, headers_only: bool = False) -> Iterator[BinaryIO]:
 
 
 class _Sound(soundfile.SoundFile):
-    """soundfile seeks after each read of a seekable file, and an MP3 loses sound at each seek."""
+    """soundfile seeks after each read of a seekable file, which upsets some decoders."""
 
     @property
     def can_seek(self) -> bool:
         return bool(super().seekable())
 
     def seekable(self) -> bool:
-        return self.format != "MP3" and self.can_seek
+        return self.subtype not in (_MP3, "OPUS") and self.can_seek
 
 
 class SeekableTrack:
@@ -141,7 +142,7 @@ class SeekableTrack:
 
     def _read_at(self, start: int, count: int, size: int) -> Iterator[np.ndarray]:
         file = self._file
-        run_up = min(start, _MP3_RUN_UP_SECONDS * file.samplerate) if file.format == "MP3" else 0
+        run_up = min(start, _MP3_RUN_UP_SECONDS * file.samplerate) if file.subtype == _MP3 else 0
         if start > run_up:
             file.seek(start - run_up)
         if run_up:
