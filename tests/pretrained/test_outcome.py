@@ -12,7 +12,7 @@ from huggingface_hub import ModelCard
 import elocute
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus.corpus import read_corpora, read_scored
-from elocute.run.report.outcome import read_outcome
+from elocute.run.report.outcome import Outcome, PartScores, read_outcome
 from elocute.scoring.evaluation import Evaluation, combine, format_scores
 from elocute.speech.asr import evaluation
 from elocute.speech.decode.transcript import Transcript
@@ -156,6 +156,19 @@ def test_info_the_report_and_the_card_tell_the_same(bilingual_run, tmp_path, elo
             assert format_scores(part["after"]) in text
         assert all(x in text for x in ("fr, sw", LICENSE, "not measured; data.general=PATH"))
         assert "alice" not in text
+
+
+def test_a_language_that_is_all_of_a_corpus_is_told_once():
+    parts = [("corpus", "calls", 0.25), ("corpus", "talks", 0.5)]
+    parts += [("language", "fr", 0.25), ("language", "sw", 0.75)]
+    scores = [PartScores(kind=kind, name=name, after={"wer": x}) for kind, name, x in parts]
+    outcome = Outcome(scores=scores)
+    assert outcome.lines()[::2] == [
+        "On the corpus calls and the language fr:",
+        "On the corpus talks:",
+        "On the language sw:",
+    ]
+    assert [row[-1] for row in outcome.table()] == ["After", "WER 25.0%", "WER 50.0%", "WER 75.0%"]
 
 
 def test_the_licence_is_carried_through_exports_and_further_runs(

@@ -44,6 +44,12 @@ class PartScores(BaseModel):
         }
         return titles[self.kind] + (f" of the task {self.task}" if self.task else "")
 
+    def repeats(self, other: "PartScores") -> bool:
+        """Whether this is a language whose utterances are just those of that corpus."""
+        apart = {"kind", "name"}
+        is_pair = (self.kind, other.kind) == ("language", "corpus")
+        return is_pair and self.model_dump(exclude=apart) == other.model_dump(exclude=apart)
+
     def texts(self) -> tuple[str, str]:
         """Before and after. Against its own transcripts, the source has no error rate."""
         before, after = _as_text(self.before), _as_text(self.after)
@@ -62,12 +68,19 @@ class Outcome(BaseModel):
     source_license: str | None = None  # None if there is no source
     notes: list[str] = []
 
+    def _titled_scores(self) -> Iterator[tuple[str, PartScores]]:
+        """A language that repeats a corpus shares its title."""
+        for part in self.scores:
+            if not any(map(part.repeats, self.scores)):
+                repeats = [x.title() for x in self.scores if x.repeats(part)]
+                yield " and ".join([part.title(), *repeats]), part
+
     def table(self) -> Table | None:
         if not self.scores:
             return None
         table = [["Data", "Examples", "Before", "After"]]
-        for part in self.scores:
-            title = part.title().removeprefix("the ")
+        for whole_title, part in self._titled_scores():
+            title = whole_title.removeprefix("the ")
             count = f"{part.examples:,}" if part.examples else ""
             table.append([title[0].upper() + title[1:], count, *part.texts()])
         return table
@@ -81,9 +94,9 @@ class Outcome(BaseModel):
     def lines(self) -> list[str]:
         """For a terminal."""
         lines = []
-        for part in self.scores:
+        for title, part in self._titled_scores():
             count = f", {counted(part.examples, 'examples')}" if part.examples else ""
-            lines.append(f"On {part.title()}{count}:")
+            lines.append(f"On {title}{count}:")
             texts = zip(("before", "after"), part.texts(), strict=True)
             lines += [f"  {when:<6}  {text}" for when, text in texts if text]
         lines += [*self.notes, *(f"{name}: {value}" for name, value in self.facts())]
