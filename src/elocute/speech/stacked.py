@@ -9,6 +9,8 @@ from elocute.config.marks import OPTIMIZER_STATE
 from elocute.config.section import Count, Size
 from elocute.speech.encoder import Encoder, EncoderConfig
 
+LARGE_WIDTH = 512  # a narrower model is quick in float32, and more easily hurt by rounding
+
 
 class StackedConfig(EncoderConfig):
     block_frame_rate: ClassVar[float]  # for a second of audio, with its usual features

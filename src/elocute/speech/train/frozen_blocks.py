@@ -17,10 +17,8 @@ from elocute.runtime.devices import has_bfloat16, without_cudnn_attention
 from elocute.runtime.errors import ElocuteError
 from elocute.speech.config import SpeechTaskConfig
 from elocute.speech.model import SpeechModel
-from elocute.speech.stacked import StackedConfig, StackedEncoder
+from elocute.speech.stacked import LARGE_WIDTH, StackedConfig, StackedEncoder
 from elocute.task.training import Context
-
-_LARGE_WIDTH = 512  # a narrower model is quick in float32, and more easily hurt by rounding
 
 
 class FrozenBlocks:
@@ -28,7 +26,7 @@ class FrozenBlocks:
         self.depth = depth
         self.blocks = list(encoder.blocks[:depth])
         self._encoder = encoder
-        self._is_large = encoder.width >= _LARGE_WIDTH
+        self._is_large = encoder.width >= LARGE_WIDTH
         self._modules = nn.ModuleList([encoder.normalizer, *encoder.stem(), *self.blocks])
         self._modules.requires_grad_(False)
 

@@ -19,10 +19,9 @@ from elocute.speech.advice import Advice, Situation, for_small_conformer, round_
 from elocute.speech.encoder import Encoder, EncoderConfig, branch_output, feed_forward, over_time
 from elocute.speech.frontend import Frontend
 from elocute.speech.fused.layout import BlockLayout, FusedLayout, add_branch, fused_if_quicker
-from elocute.speech.stacked import StackedConfig, StackedEncoder
+from elocute.speech.stacked import LARGE_WIDTH, StackedConfig, StackedEncoder
 
 _STRIDE = 8
-_PUBLISHED_WIDTH = 512  # the least
 _SMALL_WIDTH = 128  # a narrower model has little to forget, and learns only at a high rate
 _FRAMES_AT_A_TIME = {"cpu": 128, "cuda": 4096}  # of the subsampling, whose images are large
 
@@ -66,11 +65,11 @@ class FastConformerSizes(EncoderConfig):
 
     @property
     def suits_int8(self) -> bool:
-        return self.width >= _PUBLISHED_WIDTH
+        return self.width >= LARGE_WIDTH
 
     @property
     def suits_bfloat16(self) -> bool:
-        return self.width >= _PUBLISHED_WIDTH
+        return self.width >= LARGE_WIDTH
 
     def advice(self, situation: Situation) -> Advice:
         advice = Advice()
