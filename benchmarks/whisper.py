@@ -59,7 +59,7 @@ def our_steps(manifest: Path, folder: Path):
     step = TrainStep(task, config.engine, Position(1000, task.steps_per_epoch), device)
     for batch in task.batches(0):
         step.run(batch)
-        rows = zip(batch.examples, batch.soft_labels, strict=True)
+        rows = zip(batch.examples, batch.is_rehearsed, strict=True)
         yield sum(example.listed_seconds for example, rehearsed in rows if not rehearsed)
 
 

@@ -19,6 +19,7 @@ from elocute.run.resolve.drafting import draft_of
 from elocute.run.resolve.resolving import read_sources, resolve
 from elocute.speech.advice import Advice
 from elocute.speech.finetune import choices as finetuning
+from elocute.speech.finetune import trial
 from elocute.speech.finetune.detection import Detection, Detector
 from elocute.store.folder import RunFolder
 from tests.corpora import entries_of, write_manifest
@@ -64,6 +65,15 @@ def test_large_v3_gets_what_fits_and_what_the_layout_allows(gpus, settings, expe
         "lora": "train.lora.rank",
     }
     assert advice.keys() == {keys[name] for name in expected.split()}
+
+
+def test_a_teacher_is_not_sharded():
+    config = config_with("parallel.strategy=fsdp")
+    alone, taught = (
+        advise_on_memory(size, Gpus(6, T4), config.engine, config.settled_keys())
+        for size in (LARGE_V3, LARGE_V3._replace(of_teacher=LARGE_V3.total))
+    )
+    assert (list(alone), list(taught)) == ([], ["train.activation_checkpointing"])
 
 
 @pytest.mark.parametrize(
@@ -203,6 +213,21 @@ def test_a_second_head_leaves_the_decoder_its_lower_rate(settle, heads):
     assert chosen["train.freeze"] == [r"attention\.embedding\."]
 
 
+def test_a_new_language_spares_the_encoder_the_words_and_a_known_language(
+    settle, manifest, tmp_path, monkeypatch, caplog
+):
+    rows = zip(entries_of(manifest), ["sw", "sw", "fr"], strict=False)
+    data = write_manifest(tmp_path / "two.jsonl", [x | {"language": code} for x, code in rows])
+    monkeypatch.setattr(finetuning, "has_new_language", trial.has_new_language)
+    monkeypatch.setattr(trial, "gets_wrong", lambda *arguments: arguments[3] == "sw")
+    with caplog.at_level("INFO"):
+        chosen = settle(f"data.train={data}", "optim.lr=2e-4")
+    assert rate_of(chosen, "encoder.norm.weight") == 5e-5
+    assert rate_of(chosen, "attention.norm.weight") == 2e-4
+    assert chosen["train.freeze"] == [r"attention\.embedding\."]
+    assert 'keep.languages=["fr"]' in caplog.text
+
+
 def test_tasks_are_tuned_as_each_would_be_alone(settle):
     alone = settle()
     together = settle("tasks=[a,b]", "model.head.language=null", "tasks.b.decode.language=fr")
@@ -248,7 +273,7 @@ def test_tasks_that_share_an_encoder_train_and_are_scored_before_and_after(
     assert re.search(r"before  WER .* a WER .*\n  after   WER", said)
 
 
-def test_finetune_resolves_once_opens_its_corpus_once_and_trains_the_only_copy(
+def test_finetune_resolves_once_opens_its_corpus_once_and_keeps_no_copy_but_the_teacher(
     quick, tmp_path, monkeypatch
 ):
     calls = Counter()
@@ -279,4 +304,4 @@ def test_finetune_resolves_once_opens_its_corpus_once_and_trains_the_only_copy(
     settings = *quick, "data.valid_fraction=0.3", "train.max_steps=1", "decode.max_tokens=2"
     run = elocute.train("finetune", *settings, callbacks=[AtTheStart()], out=tmp_path)
     assert RunFolder(run).baseline() and source_tensors
-    assert dict(calls) == {"resolve": 1, "open": 1, "models": 1, "source tensors": 0}
+    assert dict(calls) == {"resolve": 1, "open": 1, "models": 2, "source tensors": 0}

@@ -253,7 +253,7 @@ def test_a_tuned_whisper_reads_long_files_in_segments_of_several_phrases(whisper
 
 def test_noise_with_no_text_teaches_whisper_that_nobody_speaks(whisper, brief, manifest, tmp_path):
     settings = *brief, f"model.init={whisper}", "train.max_steps=30", "optim.lr=1e-2"
-    settings += "model.head.windows.silent=1", "decode.beam=1"
+    settings += "model.head.windows.silent=1", "decode.beam=1", "keep.knowledge=false"
     model = elocute.load(elocute.train("finetune", *settings, out=tmp_path / "run"))
     hiss = np.random.default_rng(0).normal(0, 0.1, 16_000).astype(np.float32)
     hiss *= np.linspace(0.1, 1, len(hiss))  # a steady one gives no text with any model

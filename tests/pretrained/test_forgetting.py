@@ -114,12 +114,13 @@ def test_whisper_halves_its_errors_on_a_language_that_it_lacks(tmp_path):
     assert after <= before / 2
 
 
-def test_one_run_on_two_languages_tells_them_apart(tmp_path):
+def test_one_run_on_two_languages_tells_them_apart_and_keeps_the_known_one(tmp_path):
     english = write_manifest(tmp_path / "english.jsonl", lines(ENGLISH, EVEN))
     run = tuned(TINY, f"[{real_data('malayalam/train.jsonl')},{english}]", 150, tmp_path / "run")
     for name, language in (("malayalam/test.jsonl", "ml"), (ENGLISH, "en")):
         named = [x.language for x in heard(run, lines(name))]
         assert named.count(language) >= 0.95 * len(named)
+    assert loss_on(lines(ENGLISH), TINY, run) <= 0.1
 
 
 def test_names_are_learnt_from_text_alone(tmp_path):

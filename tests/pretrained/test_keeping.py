@@ -8,16 +8,17 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from torch.nn import functional
+from torch.distributions import Categorical, kl_divergence
 
 import elocute
-from elocute.data.targets import Omissions, SoftLabels
+from elocute.data.targets import Omissions
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.data.tokenizers.characters import Characters
 from elocute.speech.asr.task import RecognitionTask
 from elocute.speech.finetune import choices
 from elocute.speech.heads.autoregressive.decoder import PromptFormat
-from elocute.speech.heads.autoregressive.losses import StyleBlindLoss, distillation_losses
+from elocute.speech.heads.autoregressive.losses import StyleBlindLoss
+from elocute.speech.keep.teacher import Response, distillation_loss
 from elocute.speech.train.style import Styler
 from tests.corpora import entries_of, sing, write_manifest
 from tests.engine.toy import final_files, logged
@@ -91,16 +92,26 @@ def test_the_loss_is_blind_to_what_the_transcript_omits(label, any_case, any_mar
     assert found.item() == pytest.approx(-math.log(sum(map(weights.get, right)) / total), abs=1e-5)
 
 
-def test_distilling_the_likeliest_tokens_bounds_the_whole_divergence():
-    student, teacher = torch.randn(2, 5, 9, generator=torch.Generator().manual_seed(0))
-    log_probs = student.log_softmax(1)
-    exact = functional.kl_div(log_probs, teacher.softmax(1), reduction="none").sum(1)
+def test_distilling_counts_each_real_frame_and_token_once():
+    random = torch.Generator().manual_seed(0)
+    lengths = torch.tensor([5, 2, 3])
+    student, teacher = (
+        Response(
+            torch.randn(3, frames, 4, generator=random),
+            lengths,
+            torch.randn(9, 7, generator=random).split([2, 4, 3]),
+        )
+        for frames in (8, 5)
+    )
+    teacher.frames[1, 2:] = math.nan
 
-    def losses(most):
-        return distillation_losses(log_probs, *map(torch.from_numpy, SoftLabels.of(teacher, most)))
+    def alone(row):
+        found, wanted = (x.frames[row, : lengths[row]] for x in (student, teacher))
+        of_frames = (found - wanted).square().sum() / wanted.square().sum(1).mean()
+        taught, learnt = (Categorical(logits=x.logits[row] / 2) for x in (teacher, student))
+        return 4 * (of_frames + 4 * kl_divergence(taught, learnt).sum())
 
-    torch.testing.assert_close(losses(8), exact)
-    assert ((losses(3) > 0) & (losses(3) < exact)).all()
+    torch.testing.assert_close(distillation_loss(student, teacher), sum(map(alone, range(3))))
 
 
 @pytest.fixture
@@ -143,8 +154,8 @@ def test_keeping_is_the_default(
     texts = [
         model.tokenizer.decode(tokens)
         for batch, _ in batches
-        for tokens, soft in zip(batch.targets.token_lists(), batch.soft_labels, strict=True)
-        if not soft
+        for tokens, rehearsed in zip(batch.targets.token_lists(), batch.is_rehearsed, strict=True)
+        if not rehearsed
     ]
     assert {(text[0].isupper(), text.endswith(".")) for text in texts} == {(style, style)}
     assert model.keeps_style == style
@@ -152,14 +163,30 @@ def test_keeping_is_the_default(
 
 def test_rehearsal_costs_nothing_until_the_model_strays(whisper, brief, tmp_path, batches):
     settings = *brief, *QUICK, f"model.init={whisper}", "data.languages=sw", "train.max_steps=4"
+    settings += "keep.rehearsal=0.999", "keep.languages=sw", "train.precision=fp32"
     for rate in (1e-12, 0.01):
         batches.clear()
-        options = "keep.rehearsal=0.999", f"optim.lr={rate}", "train.precision=fp32"
-        elocute.train("finetune", *settings, *options, out=tmp_path / str(rate))
+        elocute.train("finetune", *settings, f"optim.lr={rate}", out=tmp_path / str(rate))
         assert (batches[-1][1] > 0.01) == (rate == 0.01)
     asked = {x for batch, _ in batches for x in batch.conditioning}
-    assert {x.language for x in asked} == {"en", "fr"}
+    assert {x.language for x in asked} == {"en", "fr", "sw"}
     assert any(x.translate for x in asked)
+
+
+def test_a_run_resumes_with_its_own_teacher(whisper, brief, tmp_path):
+    source = shutil.copytree(whisper, tmp_path / "source")
+    settings = *brief, *QUICK, f"model.init={source}", "data.languages=sw", "train.max_steps=2"
+    settings += "keep.rehearsal=0.5", "model.dropout=0.1", "data.valid_fraction=0"
+    whole = elocute.train("finetune", *settings, out=tmp_path / "whole")
+    parts = elocute.train("finetune", *settings, "train.job_steps=1", out=tmp_path / "parts")
+    shutil.rmtree(source)
+    teacher = (parts / "replay/teacher.safetensors").rename(tmp_path / "teacher")
+    with pytest.raises(elocute.ElocuteError, match=r"teacher\.safetensors is missing or damaged"):
+        elocute.train("finetune", *settings, out=parts)
+    teacher.rename(parts / "replay/teacher.safetensors")
+    elocute.train("finetune", *settings, out=parts)
+    assert logged(whole)[-1]["loss_rehearsal"] > 0
+    assert final_files(parts) == final_files(whole)
 
 
 def test_a_window_joins_only_utterances_of_one_language(whisper, manifest, tmp_path, batches):

@@ -36,6 +36,7 @@ def tuned(made_once, whisper):
             *(f"model.head.windows.{x}=0" for x in ("padded", "joined", "timed", "silent")),
             *("augment.speeds=1", "augment.time_masks=0", "augment.frequency_masks=0"),
             *("data.lowercase=false", "data.batch_size=3", "train.device=cpu", "model.dropout=0"),
+            "keep.rehearsal=0",
         )
         elocute.train("finetune", *settings, data=examples, valid_data=examples, out=folder / "run")
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -37,18 +36,6 @@ class Omissions(NamedTuple):
     marks: bool = False
 
 
-class SoftLabels(NamedTuple):
-    """A teacher's likeliest outputs at each position that has a label. Each is [positions, k]."""
-
-    rows: np.ndarray
-    log_probs: np.ndarray
-
-    @staticmethod
-    def of(logits: Tensor, most: int) -> "SoftLabels":
-        log_probs, rows = logits.log_softmax(1).topk(min(most, logits.shape[1]))
-        return SoftLabels(rows.cpu().numpy(), log_probs.cpu().numpy())
-
-
 class Targets(NamedTuple):
     """What a head is taught for a batch."""
 
@@ -61,7 +48,6 @@ class Targets(NamedTuple):
     spans: Sequence[Sequence[Span]]
     """Each utterance's timestamps, if it is to be written with them."""
     omissions: Sequence[Omissions] = ()  # for each utterance, in training
-    soft_labels: Sequence[SoftLabels | None] = ()  # likewise; they take the tokens' place
 
     @staticmethod
     def of_tokens(tokens: Tensor, lengths: Tensor) -> "Targets":

@@ -16,7 +16,7 @@ from elocute.data.example import Example, Problem
 from elocute.data.loader.feature_cache import read_features
 from elocute.data.loader.padding import pad
 from elocute.data.loader.windows import WindowContents, WindowPlan, fill_window, unpadded_contents
-from elocute.data.targets import Conditioning, Omissions, SoftLabels, Targets
+from elocute.data.targets import Conditioning, Omissions, Targets
 from elocute.nn.static_shapes import static_rows, static_size
 from elocute.runtime.errors import DataUnavailable, ElocuteError
 
@@ -35,7 +35,7 @@ class Request(NamedTuple):
     following: tuple["Request", ...] = ()  # in that window
     conditioning: Conditioning = Conditioning()
     omissions: Omissions = Omissions()
-    soft_labels: SoftLabels | None = None
+    is_rehearsed: bool = False  # a teacher says what to make of it; its tokens are only inputs
     is_reversed: bool = False  # it is played backwards
 
 
@@ -64,7 +64,7 @@ class SpeechBatch(NamedTuple):
     windows: list[WindowContents]
     conditioning: list[Conditioning]
     omissions: list[Omissions]
-    soft_labels: list[SoftLabels | None]
+    is_rehearsed: Tensor  # bool [B]
     fits: Mapping[str, Tensor]  # bool [B], for each auxiliary head: the rows with enough frames
     filler: int = 0  # rows at the end that only give the batch its shape
     depth: int = 0  # how many of the encoder's blocks the features in `cached` have been through
@@ -86,7 +86,7 @@ class SpeechBatch(NamedTuple):
             [self.windows[row] for row in indices],
             [self.conditioning[row] for row in indices],
             [self.omissions[row] for row in indices],
-            [self.soft_labels[row] for row in indices],
+            self.is_rehearsed[rows],
             {kind: fits[rows] for kind, fits in self.fits.items()},
             depth=self.depth,
         )
@@ -98,8 +98,7 @@ class SpeechBatch(NamedTuple):
         batch = self.select(functional.pad(torch.arange(count), (0, filler)))
         width = batch.tokens.shape[1]
         tokens = functional.pad(batch.tokens, (0, static_size(width) - width))
-        soft_labels = self.soft_labels + [None] * filler  # which is given no text
-        return batch._replace(tokens=tokens, soft_labels=soft_labels, filler=filler)
+        return batch._replace(tokens=tokens, filler=filler)
 
     @property
     def is_real(self) -> Tensor:
@@ -109,14 +108,7 @@ class SpeechBatch(NamedTuple):
     @property
     def targets(self) -> Targets:
         spans = [window.spans for window in self.windows]
-        return Targets(
-            self.tokens,
-            self.token_lengths,
-            self.conditioning,
-            spans,
-            self.omissions,
-            self.soft_labels,
-        )
+        return Targets(self.tokens, self.token_lengths, self.conditioning, spans, self.omissions)
 
     def split(self, count: int) -> list["SpeechBatch"]:
         if not self.examples:
@@ -204,6 +196,6 @@ def load_batch(requests: list[Request], sample_rate: int, trim_silence: bool) ->
         [row.window for row in rows],
         [row.request.conditioning for row in rows],
         [row.request.omissions for row in rows],
-        [row.request.soft_labels for row in rows],
+        torch.tensor([row.request.is_rehearsed for row in rows], dtype=torch.bool),
         fits={},
     )

@@ -24,6 +24,7 @@ class Tokenizer:
     suppressed: Sequence[int] = ()  # a decoder's rows that it never writes
     # For each language that the published model lacks, the one whose token it has taken over.
     stand_ins: Mapping[str, str] = MappingProxyType({})
+    has_added_tokens = False  # put into a published vocabulary, and perhaps never trained
 
     def __len__(self) -> int:
         raise NotImplementedError

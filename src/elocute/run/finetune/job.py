@@ -24,6 +24,7 @@ from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.config import SpeechTaskConfig
 from elocute.speech.finetune.choices import Setup, advise, kept_modules
 from elocute.speech.finetune.depth import encoding_seconds
+from elocute.speech.finetune.keeping import should_rehearse
 from elocute.speech.finetune.timing import affordable_by_estimate, affordable_utterances, tuned_cost
 from elocute.speech.finetune.trial import asked_decoding
 from elocute.speech.keep.general import label_general, read_general
@@ -72,6 +73,15 @@ class TaskTuning:
         kept = kept_modules(self._setup)
         weights = self._setup.source.weights
         return {name: x.numel() for name, x in weights.items() if name.partition(".")[0] in kept}
+
+    def teacher_size(self) -> int:
+        """The parameters of the source's copy, if the task is to rehearse."""
+        task, _, model, *_ = self._setup
+        if not (model and isinstance(task, AsrConfig)):
+            return 0
+        is_asked = "keep.rehearsal" in self._setup.users_keys
+        has_teacher = task.keep.rehearsal if is_asked else should_rehearse(model, task)
+        return sum(self.pretrained_sizes().values()) if has_teacher else 0
 
     def advise(
         self,

@@ -30,6 +30,7 @@ class Size(NamedTuple):
 
     total: int
     trained: int  # those that the user has not frozen
+    of_teacher: int = 0  # of which each process has a whole copy, in half precision
 
 
 class Gpus(NamedTuple):
@@ -55,11 +56,13 @@ def _bytes_in_each_gpu(size: Size, state_size: int, engine: EngineConfig, gpus: 
     copies = 1 + state_size  # the gradient, and that state
     if engine.train.ema_decay > 0:
         copies += 1
+    teacher = _HALF_COPY_BYTES * size.of_teacher
     if shards > 1:  # only the block that is running has a copy in half precision
-        return _VALUE_BYTES * (size.total + copies * size.trained) / shards
+        return teacher + _VALUE_BYTES * (size.total + copies * size.trained) / shards
     if replicas > 1:
         copies += 1  # DDP's buckets
-    return (_VALUE_BYTES + _HALF_COPY_BYTES) * size.total + _VALUE_BYTES * copies * size.trained
+    weights = (_VALUE_BYTES + _HALF_COPY_BYTES) * size.total
+    return teacher + weights + _VALUE_BYTES * copies * size.trained
 
 
 def advise_on_memory(
@@ -71,7 +74,8 @@ def advise_on_memory(
     """
     parallel = engine.parallel
     if parallel.strategy == "parameter_server":  # the server has the optimizer, and no GPU
-        worker_bytes = (2 * _VALUE_BYTES + _HALF_COPY_BYTES) * size.total
+        worker_bytes = 2 * _VALUE_BYTES * size.total
+        worker_bytes += _HALF_COPY_BYTES * (size.total + size.of_teacher)
         return _checkpointing(worker_bytes / gpus.bytes_each, size, gpus)
     if engine.train.lora.rank:  # its adapters are too small to count
         size = size._replace(trained=0)

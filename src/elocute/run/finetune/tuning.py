@@ -106,7 +106,8 @@ class FineTuning:
         sizes = self._pretrained_sizes(config)
         frozen = config.engine.train.freeze
         trained = [x for x in sizes if not any(re.match(y, x) for y in frozen)]
-        size = Size(sum(sizes.values()), sum(sizes[name] for name in trained))
+        of_teachers = sum(task.teacher_size() for task in self._tasks.values())
+        size = Size(sum(sizes.values()), sum(sizes[name] for name in trained), of_teachers)
         return advise_on_memory(size, gpus, config.engine, config.settled_keys())
 
     def _pretrained_sizes(self, config: Config) -> dict[str, int]:
@@ -135,7 +136,10 @@ def _left_open(advice: Advice, config: Config) -> Advice:
 
 def _name_choices(chosen: Advice, config: Config) -> None:
     current = config.settings()
-    idle = idle_keys(config.entries())
+    entries = config.entries()
+    idle = idle_keys(
+        [x._replace(value=chosen[x.key].value) if x.key in chosen else x for x in entries]
+    )
     lines = [
         f"{key}={json.dumps(value, ensure_ascii=False)}  ({reason})"
         for key, (value, reason) in chosen.items()

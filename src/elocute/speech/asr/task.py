@@ -4,9 +4,11 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
+from typing import cast
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
@@ -29,11 +31,14 @@ from elocute.speech.bandwidth import save_training_rates
 from elocute.speech.heads.base import Head, HeadOutput
 from elocute.speech.keep.general import General, read_general
 from elocute.speech.keep.rehearsal import Rehearsal
+from elocute.speech.keep.teacher import Response, Teacher, distillation_loss
 from elocute.speech.train.encoding import batch_features, encode
 from elocute.speech.train.feed import SpeechFeed, TargetSpec, target_sizes, warn_of
 from elocute.speech.train.style import Styler
 from elocute.speech.train.task import SpeechTask
 from elocute.task.training import Term
+
+_REHEARSAL = "rehearsal"  # the loss term
 
 
 def _counted_rows(head: Head, batch: SpeechBatch) -> Tensor:
@@ -95,7 +100,17 @@ class RecognitionTask(SpeechTask):
 
     @functools.cached_property
     def _rehearsal(self) -> Rehearsal:
-        return Rehearsal(self.train_corpus, self.context.folder)
+        corpus = self.train_corpus
+        codes = map(language_code, self.config.keep.languages)
+        known = [corpus.select(corpus.languages == code) for code in codes]
+        if self._general:
+            known.append(self._general.replayed)
+        return Rehearsal(self.model, self.model.head(), corpus, known, self.context.folder)
+
+    @functools.cached_property
+    def _teacher(self) -> Teacher:
+        folder = self.context.folder
+        return Teacher(lambda: self.config.build_model(folder), folder, self.context.device)
 
     def _with_rehearsal(self, spec: TargetSpec) -> TargetSpec:
         share = self.config.keep.rehearsal
@@ -153,7 +168,8 @@ class RecognitionTask(SpeechTask):
             source.fill(self.model, preparation.weights_for_vocabulary(self.model, source))
         self.initialize_encoder(source)
         if self.config.keep.rehearsal:
-            self._rehearsal.record(self.model.eval(), self.model.head())
+            self._teacher.record(self.model.eval())
+            self._rehearsal.record()
             self.model.train()
 
     def terms(self, batch: SpeechBatch) -> dict[str, Term]:
@@ -161,6 +177,8 @@ class RecognitionTask(SpeechTask):
         for head in self.model.heads.values():
             count = int(_counted_rows(head, batch).sum())
             terms |= {name: Term(weight, count) for name, weight in head.term_weights().items()}
+        if self.config.keep.rehearsal:
+            terms[_REHEARSAL] = Term(self.config.keep.strength, int(batch.is_real.sum()))
         return self.extra_terms.added_to(terms, len(batch.examples))
 
     def _head_output(
@@ -181,8 +199,20 @@ class RecognitionTask(SpeechTask):
                     f"the head {head.kind} gives a loss of the shape {list(losses.shape)} for "
                     f'{len(counts)} utterance(s); give one for each, as reduction="none" does'
                 )
-        weights = upload(counts.float(), frames.device)
+        weights = upload((counts & ~batch.is_rehearsed).float(), frames.device)
         return output._replace(losses={name: x * weights for name, x in output.losses.items()})
+
+    def _rehearsal_sum(self, batch: SpeechBatch, student: Response) -> Tensor:
+        teacher = self._teacher.frozen.model  # even if it is not needed, for the memory check
+        rows = (batch.is_rehearsed & batch.is_real).nonzero()[:, 0]
+        if not len(rows):
+            return student.frames.new_zeros((), dtype=torch.float32)
+        batch = batch.select(rows)
+        with torch.no_grad():
+            frames, lengths = encode(teacher, batch)
+            logits = self._head_output(teacher.head(), batch, frames, lengths).logits
+        taught = Response(frames, lengths, cast(Sequence[Tensor], logits))
+        return distillation_loss(student.select(rows), taught)
 
     def loss_sums(self, micro_batch: SpeechBatch) -> dict[str, Tensor]:
         features = batch_features(self.model, micro_batch)
@@ -190,6 +220,10 @@ class RecognitionTask(SpeechTask):
         heads = self.model.heads.values()
         outputs = [self._head_output(head, micro_batch, frames, lengths) for head in heads]
         sums = {name: x.sum() for output in outputs for name, x in output.losses.items()}
+        _, logits, logit_lengths = outputs[0]
+        if self.config.keep.rehearsal:
+            student = Response(frames, lengths, cast(Sequence[Tensor], logits))
+            sums[_REHEARSAL] = self._rehearsal_sum(micro_batch, student)
         if not self.config.loss_terms:
             return sums
         shown = {
@@ -200,7 +234,6 @@ class RecognitionTask(SpeechTask):
             "tokens": micro_batch.tokens,
             "token_lengths": micro_batch.token_lengths,
         }
-        _, logits, logit_lengths = outputs[0]
         if logits is not None and logit_lengths is not None:
             shown["logits"] = pad_sequence(list(logits), batch_first=True)
             shown["logit_lengths"] = logit_lengths

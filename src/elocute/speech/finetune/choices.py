@@ -173,7 +173,7 @@ def _advise_on_recognizer(
     may_keep_style = _keeps_style(setup, config, knows_language)
     advise_on_text(advice, config, setup.corpus, tokenizer, may_keep_style)
     if source and len(kept) == len(config.model.heads):
-        advise_on_keeping(advice, source, config, situation)
+        advise_on_keeping(advice, source, config, setup.corpus, situation)
     if source and knows_language and config.model.head.kind in kept:
         advise_on_synthetic(advice, source, kept, synthetic_share(setup.corpus), setup.hours)
     if isinstance(tokenizer, WordPieces) and not situation.is_new_language:

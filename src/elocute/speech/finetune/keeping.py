@@ -4,9 +4,10 @@ from elocute.data.corpus.corpus import Corpus
 from elocute.data.normalizing import TextStyle
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.runtime.messages import log
-from elocute.speech.advice import Advice, Situation
+from elocute.speech.advice import FACTORS, FREEZE, PLENTY_HOURS, Advice, Situation
 from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.recognizer import Recognizer
+from elocute.speech.finetune.trial import known_languages
 from elocute.speech.train.style import omissions_of
 
 _STYLE_UTTERANCES = 5000
@@ -14,27 +15,53 @@ _BLENDS = [0.7, 0.4, 0.55, 0.85]
 _MULTILINGUAL_BLENDS = [0.55, 0.4, 0.7, 0.85]  # other languages are the first thing to go
 _BLENDS_OF_NEW_LANGUAGE = [1.0, 0.7, 0.85]
 _REHEARSAL = 0.15
+_STRENGTH_BESIDE_A_BLEND = 0.25
+_ENCODER_FACTOR = 0.25
 _LANGUAGE_CERTAINTY = 0.5
 
 
+def should_rehearse(source: Recognizer, config: AsrConfig) -> bool:
+    has_only_its_head = list(config.model.heads) == [source.head().kind]
+    return config.keep.knowledge and has_only_its_head and len(source.head().languages) > 1
+
+
 def advise_on_keeping(
-    advice: Advice, source: Recognizer, config: AsrConfig, situation: Situation
+    advice: Advice, source: Recognizer, config: AsrConfig, corpus: Corpus, situation: Situation
 ) -> None:
     """For a model that has its source's vocabulary, and no head that the source lacks."""
     if not config.keep.knowledge:
         return
-    is_multilingual = len(source.head().languages) > 1
-    if is_multilingual and len(config.model.heads) == 1:
+    if should_rehearse(source, config):
         advice.add("keep.rehearsal", _REHEARSAL, "so that it keeps its other languages")
-        if not situation.is_new_language:
+        if situation.is_new_language:
+            _advise_on_new_language(advice, source, config, corpus, situation)
+        else:
+            advice.add("keep.strength", _STRENGTH_BESIDE_A_BLEND, "the blend does the rest")
             reason = "so that it goes on telling languages apart"
             advice.add("model.head.language_certainty", _LANGUAGE_CERTAINTY, reason)
-    blends = _MULTILINGUAL_BLENDS if is_multilingual else _BLENDS
+    blends = _MULTILINGUAL_BLENDS if len(source.head().languages) > 1 else _BLENDS
     if config.data.general:
         blends = _BLENDS_OF_NEW_LANGUAGE if situation.is_new_language else blends
         advice.add("train.blend", blends, "the best on both kinds of validation data is kept")
     elif not situation.is_new_language:
         advice.add("train.blend", blends[:1], "so that it keeps what it knew")
+
+
+def _advise_on_new_language(
+    advice: Advice, source: Recognizer, config: AsrConfig, corpus: Corpus, situation: Situation
+) -> None:
+    """For a multilingual model, in which it is mostly the decoder's blocks that must change."""
+    if len(set(corpus.languages)) > 1 and (known := known_languages(source, config, corpus)):
+        advice.add("keep.languages", known, "the source is good at them")
+    is_whisper = source.head().kind == "attention"  # an LLM's rate is low already
+    if not is_whisper or situation.uses_lora or situation.hours >= PLENTY_HOURS:
+        return
+    reason = "it knows the sounds of many languages already"
+    advice.add(FACTORS, [[r"encoder\.", _ENCODER_FACTOR]], reason)
+    if not source.tokenizer.has_added_tokens:
+        # Adam would move the rows of all the absent tokens, as far as any and in one direction.
+        reason = "so that it keeps the words of its other languages"
+        advice.add(FREEZE, [r"attention\.embedding\."], reason)
 
 
 def advise_on_text(

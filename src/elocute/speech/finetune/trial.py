@@ -72,6 +72,17 @@ def has_new_language(model: Recognizer, config: AsrConfig, corpus: Corpus) -> bo
     )
 
 
+def known_languages(model: Recognizer, config: AsrConfig, corpus: Corpus) -> list[str]:
+    """Those of the corpus's commonest languages that the model gets mostly right."""
+    commonest = Counter(filter(None, corpus.languages.tolist())).most_common(_MOST_LANGUAGES)
+    utterances = _UTTERANCES // _MOST_LANGUAGES
+    return [
+        code
+        for code, _ in commonest
+        if not gets_wrong(model, config, corpus.select(corpus.languages == code), code, utterances)
+    ]
+
+
 def trial_cer(pairs: list[tuple[str, str]]) -> float:
     """A model that writes `137` for `one three seven` has another style, but knows the language."""
     counts = ErrorCounts()

@@ -1,26 +1,28 @@
-"""Pseudo-rehearsal (Robins, 1995): keeping Whisper's other languages without any data in them.
+"""Rehearsal: clips on which a tuned Whisper must go on answering as its source does.
 
-Speech that is played backwards sounds like a foreign language. Before the first step, the model
-transcribes or translates some such clips, each as another language. Training then distils those
-answers back into it, with the language that it heard in each.
+Speech that is played backwards sounds like a foreign language, so any data can give clips of all
+the others (pseudo-rehearsal; Robins, 1995). Real speech that the source is good at is used too, if
+there is any. Before the first step, the source writes the text that each clip is rehearsed with.
 """
 
 import functools
-import json
+import math
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal
 
 import numpy as np
-import safetensors.numpy
 import torch
+from pydantic import BaseModel
 
+from elocute.config.section import Count
 from elocute.data.audio.augment import Augmentation
 from elocute.data.corpus.corpus import Corpus
 from elocute.data.example import Example
 from elocute.data.loader.batching import Request, load_batch
-from elocute.data.targets import Conditioning, SoftLabels, Targets
+from elocute.data.targets import Conditioning
+from elocute.io.json_files import read_stored
 from elocute.io.writing import write_atomically
-from elocute.runtime.errors import ElocuteError
 from elocute.speech.batch_limit import map_batches
 from elocute.speech.heads.base import Head
 from elocute.speech.keep.config import FOLDER
@@ -28,24 +30,29 @@ from elocute.speech.model import SpeechModel
 from elocute.speech.search.options import DecodeConfig
 from elocute.speech.train.encoding import encode
 
-VERSION = 1
-_UTTERANCES_A_CLIP = 10
+_UTTERANCES_A_CLIP = 20
 _FEWEST_CLIPS, _MOST_CLIPS = 64, 4096
-_LONGEST_SECONDS = 5.0
-_DECODING = DecodeConfig(max_tokens=14, guards=False)
-_TRANSLATED = 0.15  # of the clips
-_LIKELIEST = 32  # tokens whose probabilities are kept at each position
+_LONGEST_SECONDS = 6.0
+_DECODING = DecodeConfig(max_tokens=16, guards=False)
+_TRANSLATED = 0.15  # of the reversed clips
+# A clip never comes twice alike, or the model would only learn it by heart.
+_SPEEDS = 0.85, 1.15
+_SWAPPED = 0.2  # of its tokens
+_FIRST_WORD = 256  # the tokens before it are bytes
 
 
-class _Answer(NamedTuple):
-    clip: int
+class _Answer(BaseModel):
+    clip: Count
     conditioning: Conditioning
-    tokens: list[int]
-    soft_labels: SoftLabels
+    tokens: list[Count]
 
 
-def _clips_of(corpus: Corpus) -> list[Example]:
-    count = min(max(len(corpus) // _UTTERANCES_A_CLIP, _FEWEST_CLIPS), _MOST_CLIPS)
+class _Answers(BaseModel):
+    version: Literal[1] = 1
+    answers: list[_Answer]
+
+
+def _clips_of(corpus: Corpus, count: int) -> list[Example]:
     sample = corpus.sample(count)
     return [
         example._replace(duration=_LONGEST_SECONDS) if seconds > _LONGEST_SECONDS else example
@@ -62,81 +69,74 @@ def _draw_conditioning(languages: list[str], count: int) -> list[Conditioning]:
 
 
 class Rehearsal:
-    def __init__(self, corpus: Corpus, folder: Path) -> None:
-        """`corpus` is the training data, and `folder` the task's."""
-        self._corpus = corpus
-        self._clips = _clips_of(corpus)
-        self._path = folder / FOLDER / "rehearsal.safetensors"
+    def __init__(
+        self, model: SpeechModel, head: Head, corpus: Corpus, known: Sequence[Corpus], folder: Path
+    ) -> None:
+        """`corpus` is the training data, `known` any real speech to keep, `folder` the task's."""
+        self._model = model
+        self._head = head
+        self._taught = {*corpus.languages, head.conditioning.language}
+        count = min(max(len(corpus) // _UTTERANCES_A_CLIP, _FEWEST_CLIPS), _MOST_CLIPS)
+        self._clips = [Request(x, [], is_reversed=True) for x in _clips_of(corpus, count)]
+        self._clips += [Request(x, []) for real in known for x in _clips_of(real, 2 * count)]
+        self._path = folder / FOLDER / "rehearsal.json"
 
     @torch.no_grad()
-    def record(self, model: SpeechModel, head: Head) -> None:
-        """Stores the answers of a model that is still its source, and in evaluation mode."""
-        taught = {*self._corpus.languages, head.conditioning.language}
-        others = [language for language in head.languages if language not in taught]
-        conditioning = _draw_conditioning(others or list(head.languages), len(self._clips))
+    def record(self) -> None:
+        """Stores the answers of the model, which is still its source, and in evaluation mode."""
+        languages = self._head.languages
+        others = [language for language in languages if language not in self._taught]
+        asked = _draw_conditioning(others or list(languages), len(self._clips))
+        for index, clip in enumerate(self._clips):
+            if not clip.is_reversed:
+                asked[index] = Conditioning(clip.example.language)
 
         def answer(batch: np.ndarray) -> list[_Answer]:
-            return self._answer(model, head, {x: conditioning[x] for x in batch.tolist()})
+            return self._answer({x: asked[x] for x in batch.tolist()})
 
-        batches = map_batches(model, np.full(len(self._clips), _LONGEST_SECONDS), answer)
-        self._save([x for _, answers in batches for x in answers])
+        batches = map_batches(self._model, np.full(len(self._clips), _LONGEST_SECONDS), answer)
+        answers = _Answers(answers=[x for _, answers in batches for x in answers])
+        write_atomically(self._path, answers.model_dump_json())
 
-    def _answer(
-        self, model: SpeechModel, head: Head, asked: dict[int, Conditioning]
-    ) -> list[_Answer]:
-        requests = [Request(self._clips[clip], [], is_reversed=True) for clip in asked]
+    def _answer(self, asked: dict[int, Conditioning]) -> list[_Answer]:
+        model = self._model
+        requests = [self._clips[clip] for clip in asked]
         batch = load_batch(requests, model.sample_rate, model.frontend.trims_silence)
-        clips = [clip for clip in asked if self._clips[clip] in batch.examples]
-        if not clips:  # training warns of what cannot be read
+        # Training warns of what cannot be read, or is not finite.
+        batch = batch.select(batch.audio.isfinite().all(1).nonzero()[:, 0])
+        clips = [clip for clip in asked if self._clips[clip].example in batch.examples]
+        if not clips:
             return []
         conditioning = [asked[clip] for clip in clips]
-        frames, lengths = encode(model, batch)
-        beams = head.search(frames, lengths, _DECODING, None, conditioning)
-        texts = [best.tokens for best, *_ in beams]
-        targets = Targets.of_texts(texts)._replace(conditioning=conditioning)
-        logits = head.losses(frames, lengths, targets.to(lengths.device)).logits
-        assert logits is not None
-        labels = [SoftLabels.of(x, _LIKELIEST) for x in logits]
-        answers = map(_Answer, clips, conditioning, texts, labels)
-        return [answer for answer in answers if np.isfinite(answer.soft_labels.log_probs).all()]
-
-    def _save(self, answers: list[_Answer]) -> None:
-        listed = [[x.clip, x.conditioning, x.tokens] for x in answers]
-        tensors = {
-            f"{name}.{answer.clip}": values
-            for answer in answers
-            for name, values in answer.soft_labels._asdict().items()
-        }
-        metadata = {"answers": json.dumps({"version": VERSION, "clips": listed})}
-        self._path.parent.mkdir(exist_ok=True)
-        write_atomically(self._path, safetensors.numpy.save(tensors, metadata))
+        beams = self._head.search(*encode(model, batch), _DECODING, None, conditioning)
+        return [
+            _Answer(clip=clip, conditioning=x._replace(language=best.language), tokens=best.tokens)
+            for clip, x, (best, *_) in zip(clips, conditioning, beams, strict=True)
+        ]
 
     @functools.cached_property
     def _answers(self) -> list[_Answer]:
-        try:
-            with safetensors.safe_open(self._path, "numpy") as file:
-                listed = json.loads(file.metadata()["answers"])["clips"]
+        return read_stored(self._path, _Answers).answers
 
-                def soft_labels(clip: int) -> SoftLabels:
-                    return SoftLabels(*(file.get_tensor(f"{x}.{clip}") for x in SoftLabels._fields))
+    @functools.cached_property
+    def _words(self) -> tuple[int, int]:
+        """The range of the tokens that are text."""
+        last = max((token for answer in self._answers for token in answer.tokens), default=1)
+        return min(_FIRST_WORD, math.ceil(last / 2)), last
 
-                return [
-                    _Answer(clip, Conditioning(*conditioning), tokens, soft_labels(clip))
-                    for clip, conditioning, tokens in listed
-                ]
-        except (OSError, ValueError, LookupError, TypeError, safetensors.SafetensorError):
-            raise ElocuteError(f"{self._path} is missing or damaged; restore it") from None
+    def _varied(self, tokens: list[int], random: np.random.Generator) -> list[int]:
+        """A vocabulary lists the commoner words first, so Zipf's law draws them as a text would."""
+        low, high = map(math.log, self._words)
+        words = np.exp(random.uniform(low, high, len(tokens))).round().astype(int)
+        return np.where(random.random(len(tokens)) < _SWAPPED, words, tokens).tolist()
 
     def draw(self, random: np.random.Generator, unchanged: Augmentation) -> Request | None:
-        """One of the clips, to be heard just as the source heard it."""
         if not self._answers:
             return None
         answer = self._answers[random.integers(len(self._answers))]
-        return Request(
-            self._clips[answer.clip],
-            answer.tokens,
-            unchanged,
+        return self._clips[answer.clip]._replace(
+            tokens=self._varied(answer.tokens, random),
+            augmentation=unchanged._replace(speed=random.uniform(*_SPEEDS)),
             conditioning=answer.conditioning,
-            soft_labels=answer.soft_labels,
-            is_reversed=True,
+            is_rehearsed=True,
         )

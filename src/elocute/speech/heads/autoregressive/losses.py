@@ -2,10 +2,8 @@
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import Annotated
 
-import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -13,14 +11,13 @@ from torch.nn import functional
 
 from elocute.config.marks import FREE
 from elocute.config.section import Fraction
-from elocute.data.targets import SoftLabels, Targets
+from elocute.data.targets import Targets
 from elocute.runtime.devices import upload
 from elocute.speech.heads.autoregressive.decoder import PromptFormat
 from elocute.speech.heads.base import HeadConfig
 
 _MARKS = frozenset(".,?!\u2026\u3002\uff0c\u3001\uff1f\uff01\u0964\u060c\u061f")
 _LEAST_PROBABILITY = 1e-4  # that is left for the other tokens
-_SOFT_LABEL_WEIGHT = 4  # since few utterances have any
 
 
 class LossConfig(HeadConfig):
@@ -33,19 +30,6 @@ class LossConfig(HeadConfig):
 
 def _log_complement(log_probability: Tensor) -> Tensor:
     return (1 - log_probability.exp()).clamp_min(_LEAST_PROBABILITY).log()
-
-
-def distillation_losses(log_probs: Tensor, rows: Tensor, teachers: Tensor) -> Tensor:
-    """The KL divergence from a teacher, of which only the likeliest `rows` [N, k] are known.
-
-    All the other tokens count as one.
-    """
-
-    def with_rest(known: Tensor) -> Tensor:
-        return torch.cat([known, _log_complement(known.logsumexp(1, keepdim=True))], 1)
-
-    student, teacher = with_rest(log_probs.gather(1, rows)), with_rest(teachers)
-    return (teacher.exp() * (teacher - student)).sum(1)
 
 
 class StyleBlindLoss:
@@ -109,7 +93,7 @@ class PositionLoss:
         if not is_training:
             return functional.cross_entropy(logits, upload(labels, logits.device), reduction="none")
         smoothing = self._config.label_smoothing
-        if not (any(targets.soft_labels) or any(map(any, targets.omissions))):
+        if not any(map(any, targets.omissions)):
             losses = functional.cross_entropy(
                 logits, upload(labels, logits.device), reduction="none", label_smoothing=smoothing
             )
@@ -119,8 +103,7 @@ class PositionLoss:
         losses = self._style_blind(log_probs, labels, any_case, any_marks)
         if smoothing:
             losses = losses.lerp(-log_probs.mean(1), smoothing)
-        losses = self._up_to_certainty(losses, labels, counts)
-        return _with_soft_labels(losses, log_probs, counts, targets.soft_labels)
+        return self._up_to_certainty(losses, labels, counts)
 
     def _up_to_certainty(self, losses: Tensor, labels: Tensor, counts: Tensor) -> Tensor:
         if self._config.language_certainty == 1:
@@ -132,17 +115,3 @@ class PositionLoss:
         )
         hinged = (losses + math.log(self._config.language_certainty)).clamp_min(0)
         return hinged.where(upload(is_language, losses.device), losses)
-
-
-def _with_soft_labels(
-    losses: Tensor, log_probs: Tensor, counts: Tensor, soft_labels: Sequence[SoftLabels | None]
-) -> Tensor:
-    """An utterance that has them is distilled, and its tokens are only the decoder's inputs."""
-    if not (given := [x for x in soft_labels if x]):
-        return losses
-    is_soft = torch.tensor([bool(x) for x in soft_labels]).repeat_interleave(counts)
-    positions = upload(is_soft.nonzero()[:, 0], losses.device)
-    rows = upload(torch.from_numpy(np.concatenate([x.rows for x in given])), losses.device)
-    teacher = upload(torch.from_numpy(np.concatenate([x.log_probs for x in given])), losses.device)
-    distilled = distillation_losses(log_probs.index_select(0, positions), rows, teacher)
-    return losses.index_copy(0, positions, _SOFT_LABEL_WEIGHT * distilled)

@@ -91,6 +91,7 @@ class WhisperTokenizer(Tokenizer):
         self.is_multilingual = multilingual
         self.may_start_with_space = may_start_with_space
         self.added = [{key: token[key] for key in _ADDED_FIELDS} for token in added]
+        self.has_added_tokens = bool(added)
         self.added_languages = list(added_languages)
         self.space = 1 + model["vocab"][SPACE]
         self.end = 1 + model["vocab"].get(specials[0], len(model["vocab"]))
