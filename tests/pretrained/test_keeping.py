@@ -98,7 +98,6 @@ def test_distilling_counts_each_real_frame_and_token_once():
     student, teacher = (
         Response(
             torch.randn(3, frames, 4, generator=random),
-            lengths,
             torch.randn(9, 7, generator=random).split([2, 4, 3]),
         )
         for frames in (8, 5)
@@ -111,7 +110,9 @@ def test_distilling_counts_each_real_frame_and_token_once():
         taught, learnt = (Categorical(logits=x.logits[row] / 2) for x in (teacher, student))
         return 4 * (of_frames + 4 * kl_divergence(taught, learnt).sum())
 
-    torch.testing.assert_close(distillation_loss(student, teacher), sum(map(alone, range(3))))
+    torch.testing.assert_close(
+        distillation_loss(student, teacher, lengths), sum(map(alone, range(3)))
+    )
 
 
 @pytest.fixture

@@ -211,8 +211,8 @@ class RecognitionTask(SpeechTask):
         with torch.no_grad():
             frames, lengths = encode(teacher, batch)
             logits = self._head_output(teacher.head(), batch, frames, lengths).logits
-        taught = Response(frames, lengths, cast(Sequence[Tensor], logits))
-        return distillation_loss(student.select(rows), taught)
+        taught = Response(frames, cast(Sequence[Tensor], logits))
+        return distillation_loss(student.select(rows), taught, lengths)
 
     def loss_sums(self, micro_batch: SpeechBatch) -> dict[str, Tensor]:
         features = batch_features(self.model, micro_batch)
@@ -222,7 +222,7 @@ class RecognitionTask(SpeechTask):
         sums = {name: x.sum() for output in outputs for name, x in output.losses.items()}
         _, logits, logit_lengths = outputs[0]
         if self.config.keep.rehearsal:
-            student = Response(frames, lengths, cast(Sequence[Tensor], logits))
+            student = Response(frames, cast(Sequence[Tensor], logits))
             sums[_REHEARSAL] = self._rehearsal_sum(micro_batch, student)
         if not self.config.loss_terms:
             return sums

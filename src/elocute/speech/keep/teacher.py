@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from elocute.io.writing import write_synced
+from elocute.io.writing import atomic_write
 from elocute.nn.frozen import FrozenModel
 from elocute.nn.layers import length_mask
 from elocute.nn.meta_device import build_without_weights
@@ -29,19 +29,18 @@ class Response(NamedTuple):
     """What a model makes of some utterances."""
 
     frames: Tensor  # [B, T, width]
-    lengths: Tensor
     logits: Sequence[Tensor]  # each utterance's [labels, V]
 
     def select(self, rows: Tensor) -> "Response":
         """`rows` are on the host."""
-        frames, lengths = (x.index_select(0, upload(rows, x.device)) for x in self[:2])
-        return Response(frames, lengths, [self.logits[row] for row in rows.tolist()])
+        frames = self.frames.index_select(0, upload(rows, self.frames.device))
+        return Response(frames, [self.logits[row] for row in rows.tolist()])
 
 
-def distillation_loss(student: Response, teacher: Response) -> Tensor:
+def distillation_loss(student: Response, teacher: Response, lengths: Tensor) -> Tensor:
     """Summed over the frames, by their relative squared error, and over the tokens, by KL."""
     wanted = teacher.frames.float()
-    is_real = length_mask(upload(teacher.lengths, wanted.device), wanted.shape[1])
+    is_real = length_mask(upload(lengths, wanted.device), wanted.shape[1])
 
     def energies(frames: Tensor) -> Tensor:
         return frames.where(is_real[:, :, None], 0).square().sum((1, 2))
@@ -68,10 +67,12 @@ class Teacher:
 
     def record(self, source: SpeechModel) -> None:
         """Its parameters go to half precision, in which Whisper is published."""
-        halved = {name: x.half() for name, x in source.named_parameters()}
+        halved = {
+            name: x.detach().to("cpu", torch.float16) for name, x in source.named_parameters()
+        }
         weights = {name: x.cpu().contiguous() for name, x in (source.state_dict() | halved).items()}
-        self._path.parent.mkdir(exist_ok=True)
-        write_synced(self._path, safetensors_blocks(weights))
+        with atomic_write(self._path) as file:
+            file.writelines(safetensors_blocks(weights))
 
     @functools.cached_property
     def frozen(self) -> FrozenModel:
