@@ -23,6 +23,17 @@ def test_whisper_comes_out_as_it_went_in(tmp_path, multilingual):
     assert again == first
 
 
+def test_transformers_searches_with_the_runs_beam_and_does_not_wait_for_a_loop(
+    whisper, brief, tmp_path
+):
+    settings = *brief, f"model.init={whisper}", "data.valid_fraction=0", "decode.beam=3"
+    run = elocute.train("finetune", *settings, "keep.rehearsal=0", out=tmp_path / "run")
+    elocute.export(run, "hf", tmp_path / "hf")
+    generation = transformers.GenerationConfig.from_pretrained(tmp_path / "hf")
+    generation.validate(strict=True)
+    assert (generation.num_beams, generation.early_stopping) == (3, True)
+
+
 def test_a_format_says_what_it_cannot_hold(whisper, brief, tone_run, tmp_path):
     settings = *brief, f"model.init={whisper}", "model.head=ctc", "data.valid_fraction=0"
     run = elocute.train("finetune", *settings, out=tmp_path / "run")

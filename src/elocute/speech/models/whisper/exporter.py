@@ -82,6 +82,11 @@ def _generation_config(head: Any, language: str | None, task: str) -> dict[str, 
     return config
 
 
+def _search_config(beam: int) -> dict[str, Any]:
+    """transformers ranks by the mean score, so a loop would win if the search waited for it."""
+    return {"num_beams": beam, "early_stopping": True} if beam > 1 else {}
+
+
 def _normalizer_file() -> dict[str, Any]:
     """For the tokenizer's `normalize`. It is the same for every Whisper, and no run stores it."""
     try:
@@ -129,6 +134,7 @@ def write_checkpoint(model: Any, config: Any, head: Any, folder: Path) -> None:
     """The weights, the rules for decoding, the features and the tokenizer."""
     weights = model.state_dict()
     language, task = exporting.fixed_language(config, head), exporting.task_of(config, head)
+    generation = _generation_config(head, language, task) | _search_config(config.decode.beam)
     features = {
         "feature_extractor_type": "WhisperFeatureExtractor",
         "processor_class": "WhisperProcessor",
@@ -142,7 +148,7 @@ def write_checkpoint(model: Any, config: Any, head: Any, folder: Path) -> None:
         folder,
         {theirs: weights[ours] for theirs, ours in NAMES.exported(weights).items()},
         config=_config(config, head),
-        generation_config=_generation_config(head, language, task),
+        generation_config=generation,
         preprocessor_config=features,
         **_tokenizer_files(model.tokenizer, folder),
     )
@@ -154,7 +160,6 @@ class _InTransformers:
         self._processor = transformers.WhisperProcessor.from_pretrained(folder)
         self._model = transformers.WhisperForConditionalGeneration.from_pretrained(folder).eval()
         self._rate = self._processor.feature_extractor.sampling_rate
-        self._beam = config.decode.beam
         self._task = exporting.task_of(config, head)
 
     def logits(self, audio: np.ndarray, prompt: list[int], text: str) -> torch.Tensor:
@@ -174,9 +179,7 @@ class _InTransformers:
         )
         told = {"language": f"<|{language}|>", "task": self._task} if language else {}
         with converting(_RUNTIME):
-            ids = self._model.generate(
-                **inputs, **told, num_beams=self._beam, return_timestamps=is_long
-            )
+            ids = self._model.generate(**inputs, **told, return_timestamps=is_long)
         return self._processor.decode(ids[0], skip_special_tokens=True)
 
 
