@@ -174,6 +174,12 @@ def test_rehearsal_costs_nothing_until_the_model_strays(whisper, brief, tmp_path
     assert any(x.translate for x in asked)
 
 
+def test_a_language_to_keep_must_be_in_the_data(whisper, brief, tmp_path, known_language):
+    settings = *brief, *QUICK, f"model.init={whisper}", "data.languages=sw", "keep.languages=French"
+    with pytest.raises(elocute.ElocuteError, match="has 'French', but the training data has sw;"):
+        elocute.train("finetune", *settings, out=tmp_path)
+
+
 def test_a_run_resumes_with_its_own_teacher(whisper, brief, tmp_path):
     source = shutil.copytree(whisper, tmp_path / "source")
     settings = *brief, *QUICK, f"model.init={source}", "data.languages=sw", "train.max_steps=2"

@@ -46,9 +46,9 @@ def build_task(
     for name, task_config in config.tasks.items():
         if name:
             log.info("Task %s:", name)
-        chosen = frozenset(config.chosen_keys(name))
+        keys = frozenset(config.users_keys(name))
         opened = corpora.get(name) if corpora else None
-        context = Context(seed, folder.task_folder(name), device, shard, is_sharded, chosen, opened)
+        context = Context(seed, folder.task_folder(name), device, shard, is_sharded, keys, opened)
         with memory_advice("reading the data", "train on a part of it"):
             task = tasks[name or ""] = task_config.build_task(context)
             if sources is not None:

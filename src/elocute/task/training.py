@@ -29,7 +29,7 @@ class Context:
     shard: Shard = WHOLE
     """This process's part of each global batch."""
     is_sharded: bool = False  # the model's weights will be divided between processes
-    chosen: frozenset[str] = frozenset()  # the task's keys that the user has set
+    users_keys: frozenset[str] = frozenset()  # those of the task that the user has set
     corpora: tuple[Any, Any] | None = None  # training and validation, if they are open already
 
 

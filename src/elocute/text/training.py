@@ -71,7 +71,7 @@ class TextTask(Task[list[Row]], Generic[Model]):
             raise ElocuteError(
                 f"{source.name} has no {VOCABULARY_FILE}; give its own as tokenizer.path"
             )
-        may_grow = "tokenizer.vocab_size" not in self.context.chosen
+        may_grow = "tokenizer.vocab_size" not in self.context.users_keys
         return train_vocabulary(texts, config.vocab_size, config.lowercase, may_grow).files()
 
     def write_vocabulary(self, source: Source | None, texts: Iterable[str]) -> None:

@@ -62,9 +62,7 @@ class TaskTuning:
         classify = getattr(task, "classify", None)
         self._text_keys = classify.label_keys if classify else TEXT_KEYS
         corpus = Corpus(task.data.training_paths(), task.data, self._text_keys, "train")
-        self._setup = Setup(
-            task, source, model, corpus, device, frozenset(config.chosen_keys(name))
-        )
+        self._setup = Setup(task, source, model, corpus, device, frozenset(config.users_keys(name)))
         self.hours = self._setup.hours
         self.validation_seconds = 0.0  # expected of one process, once the source is scored
 

@@ -72,7 +72,7 @@ class Config:
         last = self._builder.deciding | self._builder.waiting
         return {key for key, setting in last.items() if setting.author in authors}
 
-    def chosen_keys(self, task: str | None = None) -> set[str]:
+    def users_keys(self, task: str | None = None) -> set[str]:
         """Those that the user has set. A named task's are given without its prefix."""
         prefix = prefix_of(task)
         keys = self.keys_by(Author.USER)
@@ -89,12 +89,12 @@ class Config:
         for name, task in self.tasks.items():
             codes = map(language_code, getattr(task.data, "languages", ()))
             is_open[f"{prefix_of(name)}data.languages"] = not all(codes)
-        return {key for key in self.chosen_keys() - self.null_languages() if not is_open.get(key)}
+        return {key for key in self.users_keys() - self.null_languages() if not is_open.get(key)}
 
     def null_languages(self) -> set[str]:
         """The keys by which the user asks for a head's language to be detected."""
         last = self._builder.deciding | self._builder.waiting
-        keys = filter(_HEADS_LANGUAGE.search, self.chosen_keys())
+        keys = filter(_HEADS_LANGUAGE.search, self.users_keys())
         return {key for key in keys if last[key].value is None}
 
     def removes(self, key: str) -> bool:

@@ -76,7 +76,7 @@ def _inherited(request: Config, sources: Sources) -> Settings:
     inherited: Settings = {}
     for name, source in sources.items():
         task = request.tasks[name]
-        settings = task.inherited(source, request.chosen_keys(name))
+        settings = task.inherited(source, request.users_keys(name))
         if not source.required.items() <= settings_of(task).items():
             raise ElocuteError(f"model.init: {source.name} needs the recipe {source.recipe}")
         inherited |= {prefix_of(name) + key: value for key, value in settings.items()}
@@ -86,7 +86,7 @@ def _inherited(request: Config, sources: Sources) -> Settings:
 
 
 def _check_fit(request: Config, config: Config, inherited: Settings) -> None:
-    contested = request.chosen_keys() & inherited.keys()
+    contested = request.users_keys() & inherited.keys()
     lines = []
     for entry in config.entries():
         if entry.key not in contested or entry.effect == HABIT:

@@ -50,6 +50,17 @@ def check_head_sources(asr: AsrConfig, source: Source | None) -> None:
             )
 
 
+def check_kept_languages(asr: AsrConfig, corpus: Corpus) -> None:
+    spoken = set(filter(None, corpus.languages.tolist()))
+    for name in asr.keep.languages:
+        if language_code(name) not in spoken:
+            raise ElocuteError(
+                f"keep.languages has {name!r}, but the training data has "
+                f"{', '.join(sorted(spoken)) or 'no named language'}; add some speech in it, and "
+                "name it in data.languages"
+            )
+
+
 def remark_on_text(corpus: Corpus) -> None:
     """Says what the rules for text do to these transcripts, where that may be a surprise."""
     data = corpus.config
@@ -101,7 +112,7 @@ def _token_counts(tokenizer: Tokenizer, corpus: Corpus) -> dict[int, int]:
 
 
 def make_tokenizer(
-    asr: AsrConfig, corpus: Corpus, source: Source | None, is_size_chosen: bool
+    asr: AsrConfig, corpus: Corpus, source: Source | None, is_size_given: bool
 ) -> Tokenizer:
     config = asr.tokenizer
     characters = corpus.tally("characters", str)
@@ -116,7 +127,7 @@ def make_tokenizer(
         tokenizer = inherited
     else:
         alphabet = set(characters)
-        sized = config if is_size_chosen else fit_to_alphabet(config, alphabet)
+        sized = config if is_size_given else fit_to_alphabet(config, alphabet)
         tokenizer = _trained(sized, corpus, alphabet)
     if missing := uncovered(tokenizer, characters):
         log.warning(

@@ -55,12 +55,17 @@ class RecognitionTask(SpeechTask):
 
     def prepare(self, source: Source | None) -> None:
         preparation.check_head_sources(self.config, source)
+        if "keep.languages" in self.context.users_keys:
+            preparation.check_kept_languages(self.config, self.train_corpus)
         super().prepare(source)
         rates = [rate for rate, _ in self.train_corpus.formats]
         save_training_rates(rates, source, self.context.folder)
         preparation.remark_on_text(self.train_corpus)
         tokenizer = preparation.make_tokenizer(
-            self.config, self.train_corpus, source, "tokenizer.vocab_size" in self.context.chosen
+            self.config,
+            self.train_corpus,
+            source,
+            "tokenizer.vocab_size" in self.context.users_keys,
         )
         save_tokenizer(tokenizer, self.context.folder)
 

@@ -28,7 +28,7 @@ class TaggingTask(FineTuningTask[Tagger]):
     def prepare(self, source: Source | None) -> None:
         warn_if_untrained(source)
         tags = self.config.tags_for(self._train + self._valid)
-        if set(tags) <= set(_tags_of(source)) and "tag.labels" not in self.context.chosen:
+        if set(tags) <= set(_tags_of(source)) and "tag.labels" not in self.context.users_keys:
             tags = _tags_of(source)  # so that its head is kept
         classes.save_labels(tags, self.context.folder)
         self.write_vocabulary(source, (" ".join(text.words) for text in self._train))
