@@ -71,11 +71,14 @@ def test_uneven_steps_on_a_machine_whose_speed_changes_end_on_time(tmp_path, fac
     assert decay[-1] < 0.01 * decay[0]
 
 
-def test_time_is_left_for_the_closing_validations_and_the_last_save(tmp_path, monkeypatch):
+@pytest.mark.parametrize("estimate", [0, 14])
+def test_time_is_left_for_the_closing_validations_and_the_last_save(
+    tmp_path, monkeypatch, estimate
+):
     monkeypatch.setattr(saving, "monotonic", itertools.count(step=20).__next__)
     task = SlowToValidate(seconds_per_step=2)
     settings = *TIMED, "train.eval_every=0", "train.blend=[0.2,0.4,0.6,0.8]"
-    run_toy(tmp_path, *settings, task=task, callbacks=[AwaitsSaves()])
+    run_toy(tmp_path, *settings, task=task, callbacks=[AwaitsSaves()], validation_seconds=estimate)
     assert task.now + 20 == pytest.approx(300, rel=0.03)
 
 

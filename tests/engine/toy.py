@@ -74,7 +74,7 @@ class ToyTask(Task):
         return Evaluation({"error": error, "accuracy": 1 - error}, [Sample("x", "a", "b", 1)])
 
 
-def run_toy(path, *overrides, task=None, callbacks=(), make_step=TrainStep):
+def run_toy(path, *overrides, task=None, callbacks=(), make_step=TrainStep, validation_seconds=0):
     """Trains or resumes; gives the trainer and why it stopped."""
     task = task or ToyTask()
     folder = RunFolder(path)
@@ -90,6 +90,7 @@ def run_toy(path, *overrides, task=None, callbacks=(), make_step=TrainStep):
             clock=lambda: task.now,
             make_step=make_step,
         )
+        trainer.validation.seconds = validation_seconds
         if checkpoint := newest_whole_checkpoint(folder):
             trainer.restore(checkpoint)
         best = {"objective": trainer.objective, "after_step": trainer.best_after_step}

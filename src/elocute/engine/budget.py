@@ -112,6 +112,11 @@ class Budget:
         if at.step < self._planned_at:
             self._next_check = self._planned_at
 
+    def _should_time_validation(self) -> bool:
+        """An estimate will do for one, but its error would count again for each blend."""
+        has_estimate = any(self._max_over_ranks(self._validation.seconds))
+        return not has_estimate or len(self._config.train.blend) > 1
+
     def after_step(self, timing: Timing) -> bool:
         """Returns whether there is a new plan, which should be saved."""
         at = self._position
@@ -121,8 +126,8 @@ class Budget:
         if at.step != self._next_check:
             return False
         is_first = at.step == self._planned_at
-        if is_first and not any(self._max_over_ranks(self._validation.seconds)):
-            self._validation.run()  # to learn how long one takes
+        if is_first and self._should_time_validation():
+            self._validation.run()
         steps, slack = self._steps_that_fit(self._recent_pace())
         is_new = is_first or abs(steps - at.total_steps) > slack
         if is_new:
