@@ -1,7 +1,7 @@
 """What a new recogniser starts from: a tokenizer, and perhaps an earlier model's weights."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import cast
 
 import torch
@@ -50,13 +50,12 @@ def check_head_sources(asr: AsrConfig, source: Source | None) -> None:
             )
 
 
-def check_kept_languages(asr: AsrConfig, corpus: Corpus) -> None:
-    spoken = set(filter(None, corpus.languages.tolist()))
+def check_kept_languages(asr: AsrConfig, spoken: Sequence[str]) -> None:
     for name in asr.keep.languages:
         if language_code(name) not in spoken:
             raise ElocuteError(
                 f"keep.languages has {name!r}, but the training data has "
-                f"{', '.join(sorted(spoken)) or 'no named language'}; add some speech in it, and "
+                f"{', '.join(spoken) or 'no named language'}; add some speech in it, and "
                 "name it in data.languages"
             )
 

@@ -56,7 +56,7 @@ class RecognitionTask(SpeechTask):
     def prepare(self, source: Source | None) -> None:
         preparation.check_head_sources(self.config, source)
         if "keep.languages" in self.context.users_keys:
-            preparation.check_kept_languages(self.config, self.train_corpus)
+            preparation.check_kept_languages(self.config, self.languages)
         super().prepare(source)
         rates = [rate for rate, _ in self.train_corpus.formats]
         save_training_rates(rates, source, self.context.folder)
