@@ -173,7 +173,7 @@ def test_an_optimizer_that_fits_the_memory_overrules_a_tasks():
 def test_a_small_conformer_learns_a_new_language_as_from_scratch(
     settle, tone_run, monkeypatch, is_new, settings, expected
 ):
-    monkeypatch.setattr(finetuning, "has_new_language", lambda *_: is_new)
+    monkeypatch.setattr(trial, "gets_wrong", lambda *_: is_new)
     chosen = settle(f"model.init={tone_run}", *settings)
     assert (chosen["optim.name"], chosen["optim.lr"]) == expected
 
@@ -197,7 +197,7 @@ def settle(quick, monkeypatch):
         return config.settings()
 
     monkeypatch.setattr(Detector, "__call__", lambda *_: Detection("sw", {"sw": 1}, False, 3))
-    monkeypatch.setattr(finetuning, "has_new_language", lambda *_: False)
+    monkeypatch.setattr(trial, "gets_wrong", lambda *_: False)
     return settings_under
 
 
@@ -218,7 +218,6 @@ def test_a_new_language_spares_the_encoder_the_words_and_a_known_language(
 ):
     rows = zip(entries_of(manifest), ["sw", "sw", "fr"], strict=False)
     data = write_manifest(tmp_path / "two.jsonl", [x | {"language": code} for x, code in rows])
-    monkeypatch.setattr(finetuning, "has_new_language", trial.has_new_language)
     monkeypatch.setattr(trial, "gets_wrong", lambda *arguments: arguments[3] == "sw")
     with caplog.at_level("INFO"):
         chosen = settle(f"data.train={data}", "optim.lr=2e-4")

@@ -15,7 +15,7 @@ from elocute.data.targets import Omissions
 from elocute.data.tokenizers.base import Tokenizer
 from elocute.data.tokenizers.characters import Characters
 from elocute.speech.asr.task import RecognitionTask
-from elocute.speech.finetune import choices
+from elocute.speech.finetune import trial
 from elocute.speech.heads.autoregressive.decoder import PromptFormat
 from elocute.speech.heads.autoregressive.losses import StyleBlindLoss
 from elocute.speech.keep.teacher import Response, distillation_loss
@@ -134,7 +134,7 @@ def batches(monkeypatch):
 @pytest.fixture
 def known_language(monkeypatch):
     """Random weights know none."""
-    monkeypatch.setattr(choices, "has_new_language", lambda *_: False)
+    monkeypatch.setattr(trial, "gets_wrong", lambda *_: False)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from elocute.run.finetune.tuning import FineTuning
 from elocute.run.resolve.config import build_config
 from elocute.run.resolve.drafting import draft_of
 from elocute.run.resolve.resolving import read_sources, resolve
-from elocute.speech.finetune import choices, languages
+from elocute.speech.finetune import languages, trial
 from elocute.speech.finetune.detection import Detection, Detector, conclude
 from tests.corpora import entries_of, real_data, sing, write_manifest
 from tests.pretrained.models import from_hub, quick_learner
@@ -75,7 +75,7 @@ def choose(whisper, manifest, tmp_path, monkeypatch):
     monkeypatch.setattr(
         languages, "gets_wrong", lambda *arguments: "known" not in arguments[2][0].text
     )
-    monkeypatch.setattr(choices, "has_new_language", lambda *_: False)
+    monkeypatch.setattr(trial, "gets_wrong", lambda *_: False)
     return settings_under
 
 

@@ -86,7 +86,7 @@ def test_validation_holds_out_sentences_in_all_their_voices(synthetic, manifest)
 def test_finetune_follows_the_manifest(whisper, synthetic, tmp_path):
     settings = f"model.init={whisper}", f"data.train={synthetic}", "data.valid_fraction=0"
     with pytest.MonkeyPatch.context() as patch:  # random weights seem not to know the language
-        patch.setattr("elocute.speech.finetune.choices.has_new_language", lambda *_: False)
+        patch.setattr("elocute.speech.finetune.trial.gets_wrong", lambda *_: False)
         run = elocute.train("finetune", *settings, "train.max_steps=2", out=tmp_path / "run")
     before, after = (elocute.load(model).state_dict() for model in (whisper, run))
     changed = {name for name in before if not torch.allclose(before[name], after[name], 0, 1e-6)}

@@ -1,5 +1,6 @@
 """Settings that fine-tuning chooses, each with its reason."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 PLENTY_HOURS = 100
@@ -18,6 +19,8 @@ class Situation(NamedTuple):
     is_classifier: bool
     is_new_language: bool
     """The model has no head, or gets most of the letters wrong."""
+    known_languages: Sequence[str] = ()
+    """Those of the data that the model gets mostly right."""
     keeps_knowledge: bool = False
     """The model is to stay good at what its source could do."""
     uses_lora: bool = False

@@ -30,7 +30,7 @@ from elocute.speech.finetune.keeping import advise_on_keeping, advise_on_text
 from elocute.speech.finetune.language_model import advise_on_language_model
 from elocute.speech.finetune.languages import advise_on_languages, with_advised_languages
 from elocute.speech.finetune.synthetic import advise_on_synthetic, synthetic_share
-from elocute.speech.finetune.trial import has_new_language, stated_language
+from elocute.speech.finetune.trial import Trial, stated_language, try_languages
 from elocute.speech.stacked import StackedConfig
 
 _SHORTEST_SEGMENT_SECONDS = 4
@@ -63,15 +63,16 @@ class Setup(NamedTuple):
 def advise(setup: Setup, rate: float | None, uses_lora: bool) -> Advice:
     """As if it were the run's only task. `rate` is the user's, if there is one."""
     config = setup.config
-    on_languages, is_new_language = Advice(), True
+    on_languages, trial = Advice(), Trial(has_new_language=True, known_languages=[])
     if (source_model := setup.source_model) and isinstance(config, AsrConfig):
         on_languages = advise_on_languages(source_model, config, setup.corpus)
         setup = setup._replace(corpus=with_advised_languages(setup.corpus, on_languages))
-        is_new_language = has_new_language(source_model, config, setup.corpus)
+        trial = try_languages(source_model, config, setup.corpus)
     situation = Situation(
         setup.hours,
         is_classifier=not isinstance(config, AsrConfig),
-        is_new_language=is_new_language,
+        is_new_language=trial.has_new_language,
+        known_languages=trial.known_languages,
         keeps_knowledge=isinstance(config, AsrConfig) and config.keep.knowledge,
         uses_lora=uses_lora,
     )
@@ -173,7 +174,7 @@ def _advise_on_recognizer(
     may_keep_style = _keeps_style(setup, config, knows_language)
     advise_on_text(advice, config, setup.corpus, tokenizer, may_keep_style)
     if source and len(kept) == len(config.model.heads):
-        advise_on_keeping(advice, source, config, setup.corpus, situation)
+        advise_on_keeping(advice, source, config, situation)
     if source and knows_language and config.model.head.kind in kept:
         advise_on_synthetic(advice, source, kept, synthetic_share(setup.corpus), setup.hours)
     if isinstance(tokenizer, WordPieces) and not situation.is_new_language:

@@ -7,7 +7,6 @@ from elocute.runtime.messages import log
 from elocute.speech.advice import FACTORS, FREEZE, PLENTY_HOURS, Advice, Situation
 from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.recognizer import Recognizer
-from elocute.speech.finetune.trial import known_languages
 from elocute.speech.train.style import omissions_of
 
 _STYLE_UTTERANCES = 5000
@@ -26,7 +25,7 @@ def should_rehearse(source: Recognizer, config: AsrConfig) -> bool:
 
 
 def advise_on_keeping(
-    advice: Advice, source: Recognizer, config: AsrConfig, corpus: Corpus, situation: Situation
+    advice: Advice, source: Recognizer, config: AsrConfig, situation: Situation
 ) -> None:
     """For a model that has its source's vocabulary, and no head that the source lacks."""
     if not config.keep.knowledge:
@@ -34,7 +33,7 @@ def advise_on_keeping(
     if should_rehearse(source, config):
         advice.add("keep.rehearsal", _REHEARSAL, "so that it keeps its other languages")
         if situation.is_new_language:
-            _advise_on_new_language(advice, source, config, corpus, situation)
+            _advise_on_new_language(advice, source, situation)
         else:
             advice.add("keep.strength", _STRENGTH_BESIDE_A_BLEND, "the blend does the rest")
             reason = "so that it goes on telling languages apart"
@@ -47,12 +46,10 @@ def advise_on_keeping(
         advice.add("train.blend", blends[:1], "so that it keeps what it knew")
 
 
-def _advise_on_new_language(
-    advice: Advice, source: Recognizer, config: AsrConfig, corpus: Corpus, situation: Situation
-) -> None:
+def _advise_on_new_language(advice: Advice, source: Recognizer, situation: Situation) -> None:
     """For a multilingual model, in which it is mostly the decoder's blocks that must change."""
-    if len(set(corpus.languages)) > 1 and (known := known_languages(source, config, corpus)):
-        advice.add("keep.languages", known, "the source is good at them")
+    if situation.known_languages:
+        advice.add("keep.languages", situation.known_languages, "the source is good at them")
     is_whisper = source.head().kind == "attention"  # an LLM's rate is low already
     if not is_whisper or situation.uses_lora or situation.hours >= PLENTY_HOURS:
         return

@@ -1,6 +1,7 @@
 """How well the source model transcribes a few of the training utterances."""
 
 from collections import Counter
+from typing import NamedTuple
 
 from elocute.config.section import replace_keys
 from elocute.data.corpus.corpus import Corpus
@@ -16,7 +17,14 @@ from elocute.speech.tools.matching import count_digits
 _UTTERANCES = 16
 _MOST_LANGUAGES = 4
 _NEW_LANGUAGE_CER = 0.5
-_LEAST_SHARE = 0.05  # of the utterances, for a language to count
+_LEAST_SHARE = 0.05  # of the commonest language's utterances, for a main one
+
+
+class Trial(NamedTuple):
+    """Of a corpus's commonest languages."""
+
+    has_new_language: bool  # the model gets one of the main ones mostly wrong
+    known_languages: list[str]
 
 
 def stated_language(config: AsrConfig) -> str | None:
@@ -61,26 +69,18 @@ def gets_wrong(
     return trial_cer(pairs) > _NEW_LANGUAGE_CER
 
 
-def has_new_language(model: Recognizer, config: AsrConfig, corpus: Corpus) -> bool:
-    """Whether the model gets any of the corpus's main languages mostly wrong."""
-    commonest = Counter(corpus.languages.tolist()).most_common(_MOST_LANGUAGES)
-    main = [code for code, count in commonest if count >= _LEAST_SHARE * commonest[0][1]]
-    utterances = _UTTERANCES // len(main)
-    return any(
-        gets_wrong(model, config, corpus.select(corpus.languages == code), code, utterances)
-        for code in main
-    )
-
-
-def known_languages(model: Recognizer, config: AsrConfig, corpus: Corpus) -> list[str]:
-    """Those of the corpus's commonest languages that the model gets mostly right."""
-    commonest = Counter(filter(None, corpus.languages.tolist())).most_common(_MOST_LANGUAGES)
-    utterances = _UTTERANCES // _MOST_LANGUAGES
-    return [
+def try_languages(model: Recognizer, config: AsrConfig, corpus: Corpus) -> Trial:
+    counts = dict(Counter(corpus.languages.tolist()).most_common(_MOST_LANGUAGES))
+    utterances = _UTTERANCES // len(counts)
+    new = [
         code
-        for code, _ in commonest
-        if not gets_wrong(model, config, corpus.select(corpus.languages == code), code, utterances)
+        for code in counts
+        if gets_wrong(model, config, corpus.select(corpus.languages == code), code, utterances)
     ]
+    return Trial(
+        has_new_language=any(counts[code] >= _LEAST_SHARE * max(counts.values()) for code in new),
+        known_languages=[code for code in counts if code and code not in new],
+    )
 
 
 def trial_cer(pairs: list[tuple[str, str]]) -> float:
