@@ -224,7 +224,7 @@ def test_a_new_language_spares_the_encoder_the_words_and_a_known_language(
     assert rate_of(chosen, "encoder.norm.weight") == 5e-5
     assert rate_of(chosen, "attention.norm.weight") == 2e-4
     assert chosen["train.freeze"] == [r"attention\.embedding\."]
-    assert 'keep.languages=["fr"]' in caplog.text
+    assert 'keep.languages=["fr"]' in caplog.text and chosen["keep.strength"] == 0.5
 
 
 def test_tasks_are_tuned_as_each_would_be_alone(settle):

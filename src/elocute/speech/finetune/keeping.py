@@ -15,6 +15,7 @@ _MULTILINGUAL_BLENDS = [0.55, 0.4, 0.7, 0.85]  # other languages are the first t
 _BLENDS_OF_NEW_LANGUAGE = [1.0, 0.7, 0.85]
 _REHEARSAL = 0.15
 _STRENGTH_BESIDE_A_BLEND = 0.25
+_STRENGTH_BESIDE_A_KNOWN_LANGUAGE = 0.5
 _ENCODER_FACTOR = 0.25
 _LANGUAGE_CERTAINTY = 0.5
 
@@ -50,6 +51,8 @@ def _advise_on_new_language(advice: Advice, source: Recognizer, situation: Situa
     """For a multilingual model, in which it is mostly the decoder's blocks that must change."""
     if situation.known_languages:
         advice.add("keep.languages", situation.known_languages, "the source is good at them")
+        reason = "the data itself keeps those, and more would slow the new language"
+        advice.add("keep.strength", _STRENGTH_BESIDE_A_KNOWN_LANGUAGE, reason)
     is_whisper = source.head().kind == "attention"  # an LLM's rate is low already
     if not is_whisper or situation.uses_lora or situation.hours >= PLENTY_HOURS:
         return
