@@ -17,13 +17,13 @@ def test_it_gives_the_texts_of_transformers():
     assert elocute.load(from_hub(PUBLISHED)).transcribe(clips) == their_texts(PUBLISHED, clips)
 
 
-def test_its_upper_blocks_learn_an_accent_and_keep_general_english(tmp_path):
-    settings = f"model.init={from_hub(PUBLISHED)}", "model.encoder.frozen_blocks=20"
-    settings += f"data.train={real_data('speechocean/train.jsonl')}", "train.epochs=3"
+def test_it_learns_an_accent_and_keeps_general_english(tmp_path):
+    settings = f"model.init={from_hub(PUBLISHED)}", "train.lora.rank=16"
+    settings += f"data.train={real_data('speechocean/train.jsonl')}", "train.max_steps=120"
     run = elocute.train("finetune", *settings, out=tmp_path)
     accented, general = (
         elocute.compare(PUBLISHED, run, real_data(f"{name}/test.jsonl"), normalize=True)
         for name in ("speechocean", "english")
     )
-    assert accented.significant and accented.second < 0.9 * accented.first
+    assert accented.significant and accented.second < 0.8 * accented.first
     assert general.difference <= 0.02

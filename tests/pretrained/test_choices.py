@@ -32,6 +32,15 @@ def config_with(*settings):
     return build_config(draft_of("finetune", settings))
 
 
+def chosen_under(*settings):
+    request = config_with(*settings)
+    sources = read_sources(request)
+    tuning = FineTuning(sources, torch.device("cpu"), 1)
+    config, inherited, chosen = resolve(request, sources, tuning.choose)
+    assert not inherited.keys() & chosen.keys()
+    return config.settings()
+
+
 @pytest.mark.parametrize(
     ("gpus", "settings", "expected"),
     [
@@ -145,6 +154,14 @@ def test_a_shared_embedding_is_not_frozen_for_a_task_that_must_learn_it():
     assert rate_of(chosen, "new.attention.norm.weight") == 5e-5
 
 
+def test_a_shared_encoder_gets_adapters_only_if_every_task_wants_them():
+    adapted = {"optim.lr": 5e-4, "train.lora.rank": 16, "train.lora.parts": ["encoder"]}
+    tasks = {"new": {"optim.lr": 2e-4}, "known": adapted}
+    assert run_settings(tasks)["train.lora.parts"] == ["known.encoder"]
+    assert "train.lora.rank" not in run_settings(tasks, shared=["encoder"])
+    assert run_settings(tasks | {"new": adapted}, shared=["encoder"])["train.lora.rank"] == 16
+
+
 def test_adafactor_moves_the_weights_as_far_under_the_users_rate_as_under_a_chosen_one():
     adafactor = {"optim.name": "adafactor"}
     chosen = run_settings({None: KNOWN}, of_engine=adafactor)
@@ -188,17 +205,9 @@ def quick(whisper, manifest, tmp_path_factory):
 def settle(quick, monkeypatch):
     """A new run's settings, for data in which the model hears Swahili, and gets it right."""
 
-    def settings_under(*settings):
-        request = config_with(*quick, *settings)
-        sources = read_sources(request)
-        tuning = FineTuning(sources, torch.device("cpu"), 1)
-        config, inherited, chosen = resolve(request, sources, tuning.choose)
-        assert not inherited.keys() & chosen.keys()
-        return config.settings()
-
     monkeypatch.setattr(Detector, "__call__", lambda *_: Detection("sw", {"sw": 1}, False, 3))
     monkeypatch.setattr(trial, "gets_wrong", lambda *_: False)
-    return settings_under
+    return lambda *settings: chosen_under(*quick, *settings)
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,13 @@ from torch.nn.utils.rnn import pad_sequence
 import elocute
 from elocute.data.loader.padding import pad
 from elocute.runtime import machine
-from elocute.speech.finetune import depth
+from elocute.speech.finetune import choices, depth, trial
 from elocute.speech.models.parakeet.encoder import FastConformerConfig
 from elocute.speech.train.frozen_blocks import FrozenBlocks
 from tests.engine.toy import final_files
 from tests.parakeet.models import SMALL
 from tests.pretrained.models import clips
+from tests.pretrained.test_choices import chosen_under
 from tests.pretrained.test_w2v_bert import w2v_bert_folder
 
 FROZEN = "model.encoder.frozen_blocks=1"
@@ -135,16 +136,39 @@ def test_the_depth_goes_by_time_and_memory(monkeypatch, gib, minutes, uses_lora,
     assert depth.choose_depth(config, weights, 3, minutes and 60 * minutes, uses_lora) == expected
 
 
-def test_finetune_makes_that_choice_unless_it_is_told(
-    w2v_bert, brief, calls, tmp_path, monkeypatch
-):
+@pytest.fixture
+def too_large(monkeypatch):
     monkeypatch.setattr(depth, "_LARGE_BLOCK", 0)
     monkeypatch.setattr(depth, "usable_memory", lambda: 1000)
+    monkeypatch.setattr(depth, "_peak_flops", lambda _: 1.0)
+
+
+def test_finetune_makes_that_choice_unless_it_is_told(w2v_bert, brief, calls, tmp_path, too_large):
     settings = "finetune", f"model.init={w2v_bert}", *brief
     elocute.train(*settings, "model.encoder.frozen_blocks=0", out=tmp_path / "told")
     assert not calls
     run = elocute.train(*settings, out=tmp_path / "chosen")
     assert calls and elocute.load(run).encoder.config.frozen_blocks == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "synthetic", "rank", "frozen"),
+    [
+        ((), 0, 16, 0),
+        (("train.lora.rank=4", "train.minutes=1"), 0, 4, 0),
+        (("train.lora.rank=0",), 0, 0, 1),
+        ((FROZEN,), 0, 0, 1),
+        ((), 0.95, 0, 1),
+    ],
+)
+def test_real_voices_in_a_known_language_get_adapters_in_every_block(
+    w2v_bert, manifest, too_large, monkeypatch, settings, synthetic, rank, frozen
+):
+    monkeypatch.setattr(trial, "gets_wrong", lambda *_: False)
+    monkeypatch.setattr(choices, "synthetic_share", lambda _: synthetic)
+    chosen = chosen_under(f"model.init={w2v_bert}", f"data.train={manifest}", *settings)
+    assert (chosen["train.lora.rank"], chosen["model.encoder.frozen_blocks"]) == (rank, frozen)
+    assert (chosen["optim.lr"] == 5e-4) == bool(rank)
 
 
 def test_a_slow_encoder_with_no_head_is_validated_on_fewer_utterances(

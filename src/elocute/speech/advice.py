@@ -7,6 +7,7 @@ PLENTY_HOURS = 100
 RATE, FACTORS, FREEZE = "optim.lr", "optim.lr_factors", "train.freeze"
 MAX_EPOCHS = "train.max_epochs"
 LORA_RANK, LORA_PARTS = "train.lora.rank", "train.lora.parts"
+ADAPTER_RANK = 16
 _SMALL_WIDTH = 128
 _SCRATCH_RATE = 4e-3  # as in the small Conformers' recipes
 

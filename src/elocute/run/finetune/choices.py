@@ -130,18 +130,18 @@ def _advise_on_freezing(run: Advice, by_task: ByTask, shared: Sequence[str]) -> 
         run.add(FREEZE, patterns, _reasons(by_task, FREEZE))
 
 
-def _advise_on_adapters(run: Advice, by_task: ByTask) -> None:
-    """Each task may want some of its own parts adapted."""
-    adapting = {name: advice for name, advice in by_task.items() if LORA_RANK in advice}
-    if not adapting:
-        return
-    run[LORA_RANK] = max((x[LORA_RANK] for x in adapting.values()), key=lambda x: x.value)
+def _advise_on_adapters(run: Advice, by_task: ByTask, shared: Sequence[str]) -> None:
+    """Each task may want some of its own parts adapted. What they share needs all to want it."""
     parts = [
         f"{name}.{part}" if name else part
-        for name, advice in adapting.items()
-        for part in advice[LORA_PARTS].value
+        for name, advice in by_task.items()
+        for part in _listed(advice, LORA_PARTS)
+        if part not in shared or all(part in _listed(x, LORA_PARTS) for x in by_task.values())
     ]
-    run.add(LORA_PARTS, parts, _reasons(adapting, LORA_PARTS))
+    if parts:
+        ranks = (x[LORA_RANK] for x in by_task.values() if LORA_RANK in x)
+        run[LORA_RANK] = max(ranks, key=lambda x: x.value)
+        run.add(LORA_PARTS, parts, _reasons(by_task, LORA_PARTS))
 
 
 def _convert_for_adafactor(run: Advice, engine: EngineConfig, users: Collection[str]) -> None:
@@ -166,7 +166,7 @@ def combine_advice(
     run = Advice()
     _advise_on_rates(run, by_task, shared, adamw_rate(engine))
     _advise_on_freezing(run, by_task, shared)
-    _advise_on_adapters(run, by_task)
+    _advise_on_adapters(run, by_task, shared)
     for key, recipes in ((FACTORS, engine.optim.lr_factors), (FREEZE, engine.train.freeze)):
         if key in run and recipes and key not in users:
             run.add(key, recipes, "as in the recipe")

@@ -9,14 +9,13 @@ import torch
 from elocute.engine.config import EngineConfig
 from elocute.engine.parallel.mesh import mesh_shape
 from elocute.runtime.devices import gpu_memory
-from elocute.speech.advice import Advice
+from elocute.speech.advice import ADAPTER_RANK, LORA_RANK, Advice
 
 _VALUE_BYTES = 4  # and as many for a gradient, and for each of AdamW's moments
 _HALF_COPY_BYTES = 2
 _FOR_PARAMETERS = 0.75  # of a GPU's memory; the rest is for activations
 _FOR_SHARDS = 0.9  # whoever shards a model means to train all of it, if that can be done at all
 _ROOMY = 0.4
-_LORA_RANK = 16
 # By estimate, this much audio keeps an A100 busy for as long as the host takes to launch the
 # kernels of a model of this size.
 _BUSY_SECONDS, _BUSY_PARAMETERS = 64, 750e6
@@ -87,12 +86,12 @@ def advise_on_memory(
     # A rate of the user's is AdamW's, and only a factor can make it suit Adafactor.
     keeps_rates = "optim.lr" in users and "optim.lr_factors" in users
     may_change_optimizer = not (is_sharded or keeps_rates or _ADAMWS_KEYS.intersection(users))
-    may_adapt = "train.lora.rank" not in users and parallel.tp * parallel.pp == 1
+    may_adapt = LORA_RANK not in users and parallel.tp * parallel.pp == 1
     adafactor_fits = _bytes_in_each_gpu(size, 0, engine, gpus) <= _FOR_PARAMETERS * gpus.bytes_each
     if may_change_optimizer and (adafactor_fits or not may_adapt):
         advice.add("optim.name", "adafactor", _reason(size, gpus))
     elif may_adapt:
-        advice.add("train.lora.rank", _LORA_RANK, _reason(size, gpus))
+        advice.add(LORA_RANK, ADAPTER_RANK, _reason(size, gpus))
     return advice
 
 

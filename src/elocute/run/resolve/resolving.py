@@ -122,7 +122,8 @@ def _drawn(config: Config, chosen: Settings, sources: Sources) -> Settings:
     if train.seed < 0:
         drawn["train.seed"] = secrets.randbelow(LARGEST_DRAWN_SEED + 1)
         log.info("The seed is drawn: %d.", drawn["train.seed"])
-    if chosen.get("train.lora.rank", train.lora.rank) and not train.lora.parts:
+    has_parts = chosen.get("train.lora.parts", train.lora.parts)
+    if chosen.get("train.lora.rank", train.lora.rank) and not has_parts:
         parts = {
             f"{task}.{first_name(name)}" if task else first_name(name)
             for task, source in sources.items()

@@ -12,7 +12,10 @@ from elocute.data.tokenizers.word_pieces import WordPieces
 from elocute.importers.source import Source
 from elocute.runtime.devices import multiplies_bfloat16
 from elocute.speech.advice import (
+    ADAPTER_RANK,
     FACTORS,
+    LORA_PARTS,
+    LORA_RANK,
     PLENTY_HOURS,
     RATE,
     Advice,
@@ -29,7 +32,7 @@ from elocute.speech.finetune.depth import FROZEN_BLOCKS, advise_on_frozen_blocks
 from elocute.speech.finetune.keeping import advise_on_keeping, advise_on_text
 from elocute.speech.finetune.language_model import advise_on_language_model
 from elocute.speech.finetune.languages import advise_on_languages, with_advised_languages
-from elocute.speech.finetune.synthetic import advise_on_synthetic, synthetic_share
+from elocute.speech.finetune.synthetic import advise_on_synthetic, has_real_voices, synthetic_share
 from elocute.speech.finetune.trial import Trial, stated_language, try_languages
 from elocute.speech.stacked import StackedConfig
 
@@ -50,7 +53,7 @@ class Setup(NamedTuple):
     source_model: Recognizer | None  # if the source is a recogniser
     corpus: Corpus  # the training data, with any that will be held out
     device: torch.device
-    users_keys: frozenset[str] = frozenset()  # of the task
+    users_keys: frozenset[str] = frozenset()  # of the task, and the run's LORA_RANK
     busy_seconds: float = 0.0  # of audio in a batch that keeps the GPUs busy
     run_seconds: float | None = None  # its share of `train.minutes`
     processes: int = 1
@@ -68,6 +71,8 @@ def advise(setup: Setup, rate: float | None, uses_lora: bool) -> Advice:
         on_languages = advise_on_languages(source_model, config, setup.corpus)
         setup = setup._replace(corpus=with_advised_languages(setup.corpus, on_languages))
         trial = try_languages(source_model, config, setup.corpus)
+    on_size = _advice_on_size(setup, trial.has_new_language, uses_lora)
+    uses_lora = uses_lora or LORA_RANK in on_size
     situation = Situation(
         setup.hours,
         is_classifier=not isinstance(config, AsrConfig),
@@ -84,8 +89,9 @@ def advise(setup: Setup, rate: float | None, uses_lora: bool) -> Advice:
     advice.extend(config.model.encoder.advice(situation))
     if uses_lora:
         advice.add(RATE, _LORA_RATE, "suits LoRA")
+    advice.extend(on_size)
     if isinstance(config.model.encoder, StackedConfig):
-        _advise_on_freezing(advice, setup, config.model.encoder, uses_lora)
+        advise_on_frozen_blocks(advice, config.model.encoder)
     if isinstance(config, AsrConfig):
         _advise_on_recognizer(advice, setup, config, situation)
         advice.extend(on_languages)
@@ -99,17 +105,25 @@ def advise(setup: Setup, rate: float | None, uses_lora: bool) -> Advice:
     return advice
 
 
-def _advise_on_freezing(
-    advice: Advice, setup: Setup, encoder: StackedConfig, uses_lora: bool
-) -> None:
-    frozen = encoder.frozen_blocks
-    is_open = not frozen and FROZEN_BLOCKS not in setup.users_keys
-    if is_open and setup.device.type == "cpu" and setup.processes == 1:
-        weights = setup.source.weights
-        if choice := choose_depth(encoder, weights, setup.hours, setup.run_seconds, uses_lora):
-            advice[FROZEN_BLOCKS], frozen = choice, choice.value
-    if frozen:
-        advise_on_frozen_blocks(advice, encoder.blocks, frozen)
+def _advice_on_size(setup: Setup, is_new_language: bool, uses_lora: bool) -> Advice:
+    """For an encoder that one CPU may lack the time or the memory to train whole."""
+    encoder, users, advice = setup.config.model.encoder, setup.users_keys, Advice()
+    is_on_one_cpu = setup.device.type == "cpu" and setup.processes == 1
+    if not (isinstance(encoder, StackedConfig) and is_on_one_cpu):
+        return advice
+    if encoder.frozen_blocks or FROZEN_BLOCKS in users:
+        return advice
+    depth = choose_depth(encoder, setup.source.weights, setup.hours, setup.run_seconds, uses_lora)
+    if not depth:
+        return advice
+    has_much_to_learn = is_new_language or setup.source.parts  # and so needs many quick steps
+    refuses_lora = LORA_RANK in users and not uses_lora
+    if has_much_to_learn or refuses_lora or not has_real_voices(synthetic_share(setup.corpus)):
+        advice[FROZEN_BLOCKS] = depth
+    elif not uses_lora:
+        advice.add(LORA_RANK, ADAPTER_RANK, depth.reason)
+        advice.add(LORA_PARTS, ["encoder"], "new voices are learnt in its lower blocks too")
+    return advice
 
 
 def _kept_heads(setup: Setup) -> list[str]:
@@ -208,7 +222,7 @@ def _advise_on_segments(advice: Advice, corpus: Corpus, most_seconds: float = ma
 
 def _advise_on_joined_head(advice: Advice, setup: Setup, uses_lora: bool) -> None:
     """Call it once the encoder's rate is settled."""
-    may_adapt = not (uses_lora or "train.lora.rank" in setup.users_keys)
+    may_adapt = not (uses_lora or LORA_RANK in setup.users_keys)
     frame_seconds = setup.source_model.frame_seconds if setup.source_model else None
     advise_on_language_model(advice, setup.source.parts[1], frame_seconds, uses_lora, may_adapt)
     if "decode.whole_seconds" not in advice:

@@ -84,7 +84,12 @@ def choose_depth(
     return Choice(config.blocks - trained, f"to fit {limit}")
 
 
-def advise_on_frozen_blocks(advice: Advice, blocks: int, frozen: int) -> None:
+def advise_on_frozen_blocks(advice: Advice, config: StackedConfig) -> None:
+    """On the rest of the run, if the config or the `advice` has any."""
+    blocks = config.blocks
+    frozen = advice[FROZEN_BLOCKS].value if FROZEN_BLOCKS in advice else config.frozen_blocks
+    if not frozen:
+        return
     advice.add("data.cache", True, "so that the frozen blocks hear each utterance once")
     advice.add("augment.speeds", [1.0], "another speed would cost another pass of those blocks")
     if frozen < blocks:

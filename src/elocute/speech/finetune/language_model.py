@@ -4,6 +4,7 @@ import re
 
 from elocute.importers.source import Source
 from elocute.speech.advice import (
+    ADAPTER_RANK,
     FACTORS,
     FREEZE,
     LORA_PARTS,
@@ -15,7 +16,6 @@ from elocute.speech.advice import (
 
 _POSITION_SECONDS = 0.1
 _CTC_WEIGHT = 1.0
-_RANK = 16
 _ADAPTER_RATE = 1e-3
 _WEIGHT_RATE = 5e-5
 
@@ -34,7 +34,7 @@ def advise_on_language_model(
     if uses_lora:
         return
     if may_adapt:
-        advice.add(LORA_RANK, _RANK, "quicker, and the language model keeps what it knows")
+        advice.add(LORA_RANK, ADAPTER_RANK, "quicker, and the language model keeps what it knows")
         advice.add(LORA_PARTS, [part], "the encoder is trained whole")
         rate, reason = _ADAPTER_RATE, "suits the language model's adapters"
     else:

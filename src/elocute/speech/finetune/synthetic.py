@@ -23,6 +23,11 @@ def synthetic_share(corpus: Corpus) -> float:
     return float(sample.seconds[[x.is_synthetic for x in sample]].sum() / sample.seconds.sum())
 
 
+def has_real_voices(share: float) -> bool:
+    """Whether enough is left beside that `share` of synthetic audio."""
+    return 1 - share >= _LEAST_REAL_SHARE
+
+
 def advise_on_synthetic(
     advice: Advice, model: Recognizer, kinds: list[str], share: float, hours: float
 ) -> None:
@@ -33,7 +38,7 @@ def advise_on_synthetic(
     if not share:
         return
     _release_heads(advice, model, kinds)
-    if 1 - share >= _LEAST_REAL_SHARE:
+    if has_real_voices(share):
         factor = round_for_display(1 - share)
         reason = f"{share:.0%} of the audio is synthetic, and its voices are not to be learnt"
         advice.add(FACTORS, [[r"encoder\.", factor]], reason)
