@@ -22,6 +22,7 @@ from elocute.speech.search.ngrams.scorers import read_scorer
 from elocute.speech.search.ngrams.sentences import as_tokens
 from elocute.speech.search.options import DecodeConfig
 from tests.corpora import entries_of, sing
+from tests.pretrained.test_attention import let_any_text_end
 from tests.speech.test_ctc_search import random_log_probs
 from tests.speech.test_transducer import random_model
 
@@ -106,7 +107,8 @@ def letters_arpa(folder, tokenizer):
 
 
 @torch.no_grad()
-def test_a_wide_beam_adds_the_fusion_to_each_score(model, tmp_path):
+def test_a_wide_beam_adds_the_fusion_to_each_score(model, tmp_path, monkeypatch):
+    let_any_text_end(monkeypatch)
     tokenizer, head = model.tokenizer, model.head()
     fusion = fusion_of(
         letters_arpa(tmp_path, tokenizer), tokenizer, phrases=[tokenizer.decode([2, 3])]

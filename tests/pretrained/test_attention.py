@@ -9,7 +9,7 @@ from torch import nn
 
 import elocute
 from elocute.data.tokenizers.characters import Characters
-from elocute.speech.heads.autoregressive import state
+from elocute.speech.heads.autoregressive import search, state
 from elocute.speech.heads.autoregressive.alignment import first_frames
 from elocute.speech.heads.autoregressive.decoder import StepDecoder
 from elocute.speech.heads.autoregressive.head import AttentionConfig
@@ -62,6 +62,10 @@ class RecurrentConfig(AttentionConfig):
         return RecurrentDecoder(width, rows)
 
 
+def let_any_text_end(monkeypatch):
+    monkeypatch.setattr(search, "_endings", lambda totals, end: totals[..., end])
+
+
 def random_head(seed, kind=AttentionConfig):
     torch.manual_seed(seed)
     head = kind(kind="attention", blocks=1, heads=2).build(8, TOKENIZER, 0.0).eval()
@@ -77,6 +81,7 @@ def test_a_wide_beam_finds_the_likeliest_texts_with_their_probabilities(
     monkeypatch, seed, kind, phrases
 ):
     monkeypatch.setattr(state, "_CACHED_TOKENS", 1)  # so that the cache has to grow
+    let_any_text_end(monkeypatch)
     head, frames, lengths = random_head(seed, kind)
     config = DecodeConfig(beam=64, max_tokens=5, guards=False)
     beams = head.beam_search(
@@ -91,6 +96,25 @@ def test_a_wide_beam_finds_the_likeliest_texts_with_their_probabilities(
             scores[tuple(text)] = bonus - float(head.loss(frames[[row]], lengths[[row]], *targets))
         found = {tuple(x.tokens): x.score for x in beam if len(x.tokens) < 5}
         assert found == pytest.approx(scores, abs=1e-4)
+
+
+@torch.no_grad()
+def test_a_beam_does_not_stop_early_to_spare_the_cost_of_more_words(monkeypatch):
+    head, frames, lengths = random_head(0)
+    end, written = head.prompt_format.end, iter(range(100))
+    real_log_probs = Searcher._log_probs
+
+    def log_probs(searcher, tokens):
+        """Stopping at once has a chance of 0.2, and each text of four letters one of 0.05."""
+        chance = {0: 0.2, 4: 1.0}.get(next(written), 0.0)
+        chances = torch.full_like(real_log_probs(searcher, tokens), (1 - chance) / 2)
+        chances[:, end] = chance
+        return chances.clamp_min(1e-9).log()
+
+    monkeypatch.setattr(Searcher, "_log_probs", log_probs)
+    config = DecodeConfig(beam=3, max_tokens=5, guards=False)
+    ((best, *_),) = head.beam_search(frames[:1], lengths[:1], config, Fusion(HotWords([], 3, CPU)))
+    assert len(best.tokens) == 4 and np.exp(best.score) == pytest.approx(0.05)
 
 
 @torch.no_grad()

@@ -40,6 +40,11 @@ class _BeamStep(NamedTuple):
     scores: Tensor
 
 
+def _endings(totals: Tensor, end: int) -> Tensor:
+    """Only where the end is the likeliest token. Else it would win by sparing the words after."""
+    return totals[..., end].where(totals[..., end] == totals.amax(2), -math.inf)
+
+
 @dataclass
 class Searcher:
     decoder: StepDecoder
@@ -111,7 +116,7 @@ class Searcher:
     def _beam_step(self, totals: Tensor, fusion: Fusion, fused: Tensor) -> _BeamStep:
         """`totals` [utterances, hypotheses, rows] score each hypothesis with each next token."""
         offset, end = self.prompt_format.offset, self.prompt_format.end
-        endings = totals[..., end] + fusion.final(fused)
+        endings = _endings(totals, end) + fusion.final(fused)
         if not fusion.is_empty:
             by_token = functional.pad(totals, (offset, 0), value=-math.inf)
             totals += fusion.gains(fused, by_token)[..., offset:]
