@@ -12,14 +12,11 @@ import elocute
 from elocute.data.config import AudioDataConfig
 from elocute.data.corpus.corpus import Corpus
 from elocute.data.languages import language_code
-from elocute.run.finetune.tuning import FineTuning
-from elocute.run.resolve.config import build_config
-from elocute.run.resolve.drafting import draft_of
-from elocute.run.resolve.resolving import read_sources, resolve
 from elocute.speech.finetune import languages, trial
 from elocute.speech.finetune.detection import Detection, Detector, conclude
 from tests.corpora import entries_of, real_data, sing, write_manifest
 from tests.pretrained.models import from_hub, quick_learner
+from tests.pretrained.test_choices import chosen_under
 from tests.pretrained.test_whisper import our_transcripts
 
 TINY = "openai/whisper-tiny"
@@ -48,13 +45,6 @@ def test_a_corpus_is_mixed_only_if_the_model_is_sure_of_most_utterances():
     assert not detection([[0.4, 0.3, 0.3]] * 12 + german, losses).is_mixed
 
 
-def chosen_for(*settings):
-    request = build_config(draft_of("finetune", [*settings, "train.device=cpu"]))
-    sources = read_sources(request)
-    tuning = FineTuning(sources, torch.device("cpu"), 1)
-    return resolve(request, sources, tuning.choose).config.settings()
-
-
 @pytest.fixture
 def choose(whisper, manifest, tmp_path, monkeypatch):
     """The settings for corpora of these rows. A row's `heard` has the detector's probabilities."""
@@ -69,7 +59,7 @@ def choose(whisper, manifest, tmp_path, monkeypatch):
             str(write_manifest(tmp_path / f"{index}.jsonl", [entry | x for x in rows]))
             for index, rows in enumerate(corpora)
         ]
-        return chosen_for(f"model.init={whisper}", f"data.train={json.dumps(paths)}", *settings)
+        return chosen_under(f"model.init={whisper}", f"data.train={json.dumps(paths)}", *settings)
 
     monkeypatch.setattr(Detector, "__call__", detect)
     monkeypatch.setattr(
@@ -199,7 +189,7 @@ def test_a_graph_starts_in_the_language_of_its_run(bilingual):
 def test_real_corpora_are_told_apart_without_their_columns():
     paths = [str(real_data(f"{x}/train.jsonl")) for x in ("speechocean", "malayalam", "mboshi")]
     data = f"data.train={json.dumps(paths)}", "data.row_languages=false"
-    chosen = chosen_for(f"model.init={from_hub(TINY)}", *data)
+    chosen = chosen_under(f"model.init={from_hub(TINY)}", *data)
     assert chosen["data.languages"] == ["en", "ml", "qaa"]
 
 

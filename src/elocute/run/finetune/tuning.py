@@ -17,7 +17,7 @@ from elocute.run.resolve.resolving import Sources
 from elocute.runtime.errors import listing
 from elocute.runtime.messages import log
 from elocute.scoring.evaluation import Evaluation, combine, format_scores, logged_scores
-from elocute.speech.advice import RATE, Advice
+from elocute.speech.advice import LORA_RANK, RATE, Advice
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import Record
 
@@ -73,7 +73,7 @@ class FineTuning:
         users = config.settled_keys()
         on_memory = self._advice_on_memory(config)
         rate = adamw_rate(engine) if RATE in users else None
-        uses_lora = bool(engine.train.lora.rank) or "train.lora.rank" in on_memory
+        uses_lora = bool(engine.train.lora.rank) or LORA_RANK in on_memory
         by_task = {name: Advice() for name in config.tasks}
         seconds = None
         if engine.train.minutes and not engine.train.max_steps:
