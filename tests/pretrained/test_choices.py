@@ -236,6 +236,19 @@ def test_a_new_language_spares_the_encoder_the_words_and_a_known_language(
     assert 'keep.languages=["fr"]' in caplog.text and chosen["keep.strength"] == 0.5
 
 
+def test_a_main_language_is_judged_on_more_utterances_than_a_rare_one(
+    settle, manifest, tmp_path, monkeypatch
+):
+    codes = ["sw"] * 14 + ["fr", "de"]
+    rows = [
+        x | {"language": code} for x, code in zip(entries_of(manifest) * 2, codes, strict=False)
+    ]
+    tried = {}
+    monkeypatch.setattr(trial, "gets_wrong", lambda *arguments: tried.update([arguments[3:]]))
+    settle(f"data.train={write_manifest(tmp_path / 'three.jsonl', rows)}")
+    assert tried == {"sw": 14, "fr": 4, "de": 4}
+
+
 def test_tasks_are_tuned_as_each_would_be_alone(settle):
     alone = settle()
     together = settle("tasks=[a,b]", "model.head.language=null", "tasks.b.decode.language=fr")

@@ -17,7 +17,7 @@ from elocute.run.resolve.task_configs import prefix_of
 from elocute.runtime.errors import ElocuteError
 from elocute.runtime.messages import log
 from elocute.scoring.evaluation import Evaluation
-from elocute.speech.advice import LORA_RANK, Advice
+from elocute.speech.advice import Advice
 from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.evaluation import evaluate, with_general
 from elocute.speech.asr.recognizer import Recognizer
@@ -62,7 +62,7 @@ class TaskTuning:
         classify = getattr(task, "classify", None)
         self._text_keys = classify.label_keys if classify else TEXT_KEYS
         corpus = Corpus(task.data.training_paths(), task.data, self._text_keys, "train")
-        users = config.users_keys(name) | (config.users_keys() & {LORA_RANK})
+        users = config.users_keys(name) | config.users_keys()
         self._setup = Setup(task, source, model, corpus, device, frozenset(users))
         self.hours = self._setup.hours
         self.validation_seconds = 0.0  # expected of one process, once the source is scored

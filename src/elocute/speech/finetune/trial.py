@@ -15,6 +15,7 @@ from elocute.speech.search.options import DecodeConfig
 from elocute.speech.tools.matching import count_digits
 
 _UTTERANCES = 16
+_FEWEST_UTTERANCES = 4
 _MOST_LANGUAGES = 4
 _NEW_LANGUAGE_CER = 0.5
 _LEAST_SHARE = 0.05  # of the commonest language's utterances, for a main one
@@ -71,12 +72,12 @@ def gets_wrong(
 
 def try_languages(model: Recognizer, config: AsrConfig, corpus: Corpus) -> Trial:
     counts = dict(Counter(corpus.languages.tolist()).most_common(_MOST_LANGUAGES))
-    utterances = _UTTERANCES // len(counts)
-    new = [
-        code
-        for code in counts
-        if gets_wrong(model, config, corpus.select(corpus.languages == code), code, utterances)
-    ]
+
+    def is_new(code: str) -> bool:
+        utterances = max(round(_UTTERANCES * counts[code] / len(corpus)), _FEWEST_UTTERANCES)
+        return gets_wrong(model, config, corpus.select(corpus.languages == code), code, utterances)
+
+    new = [code for code in counts if is_new(code)]
     return Trial(
         has_new_language=any(counts[code] >= _LEAST_SHARE * max(counts.values()) for code in new),
         known_languages=[code for code in counts if code and code not in new],
