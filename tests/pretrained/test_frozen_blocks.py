@@ -171,6 +171,25 @@ def test_real_voices_in_a_known_language_get_adapters_in_every_block(
     assert (chosen["optim.lr"] == 5e-4) == bool(rank)
 
 
+@pytest.mark.parametrize(
+    ("kind", "settings", "blocks", "frozen"),
+    [
+        ("Model", (), 3, 2),
+        ("Model", ("model.encoder.blocks=4",), 4, 3),
+        ("Model", ("model.encoder.frozen_blocks=3",), 4, 3),
+        ("ForCTC", (), 4, 3),
+    ],
+)
+def test_a_bare_encoder_that_is_too_large_loses_its_highest_blocks(
+    manifest, tmp_path, too_large, monkeypatch, kind, settings, blocks, frozen
+):
+    monkeypatch.setattr(trial, "gets_wrong", lambda *_: True)
+    source = w2v_bert_folder(tmp_path, kind, num_hidden_layers=4)
+    chosen = chosen_under(f"model.init={source}", f"data.train={manifest}", *settings)
+    assert chosen["model.encoder.blocks"] == blocks
+    assert chosen["model.encoder.frozen_blocks"] == frozen
+
+
 def test_a_slow_encoder_with_no_head_is_validated_on_fewer_utterances(
     manifest, tmp_path, monkeypatch
 ):

@@ -107,18 +107,41 @@ def test_a_variant_is_refused_by_its_key(tmp_path, change):
         elocute.load(w2v_bert_folder(tmp_path, **change))
 
 
-@pytest.mark.parametrize("head", ["ctc", "transducer"])
-def test_a_bare_encoder_is_given_a_head(brief, tmp_path, head):
+@pytest.mark.parametrize(("head", "blocks"), [("ctc", 2), ("transducer", 2), ("ctc", 1)])
+def test_a_bare_encoder_or_its_lower_blocks_are_given_a_head(brief, tmp_path, head, blocks):
     folder = w2v_bert_folder(tmp_path / "bare", "Model")
     with pytest.raises(elocute.ElocuteError, match="an encoder with no head"):
         elocute.load(folder)
     settings = *brief, f"model.init={folder}", f"model.head={head}", "optim.lr=1e-12"
+    settings += (f"model.encoder.blocks={blocks}",)
     tuned = elocute.load(elocute.train("finetune", *settings, out=tmp_path / "run"))
     theirs = transformers.AutoModel.from_pretrained(folder).eval()
     frames, (length,) = tuned(*pad(clips()[:1], torch.float32))
-    expected = theirs(their_features(clips()[0])[None]).last_hidden_state
-    torch.testing.assert_close(frames[:, :length], expected, atol=1e-4, rtol=0)
+    expected = theirs(their_features(clips()[0])[None], output_hidden_states=True).hidden_states
+    torch.testing.assert_close(frames[:, :length], expected[blocks], atol=1e-4, rtol=0)
     assert tuned.head().kind == head
+
+
+def test_a_shortened_encoder_resumes_and_goes_to_transformers(brief, tmp_path):
+    folder = w2v_bert_folder(tmp_path / "bare", "Model")
+    settings = *brief, f"model.init={folder}", "model.encoder.blocks=1"
+    whole = elocute.train("finetune", *settings, out=tmp_path / "whole")
+    for _ in range(2):
+        parts = elocute.train("finetune", *settings, "train.job_steps=3", out=tmp_path / "parts")
+    assert final_files(parts) == final_files(whole)
+    elocute.export(whole, "hf", tmp_path / "hf")
+    assert_agrees(elocute.load(whole), tmp_path / "hf")
+
+
+@pytest.mark.parametrize(
+    ("kind", "blocks", "message"),
+    [("Model", 3, "is 3, but .* has only 2"), ("ForCTC", 1, "blocks is 1, and theirs 2")],
+)
+def test_no_block_is_added_or_taken_from_under_a_head(brief, tmp_path, kind, blocks, message):
+    folder = w2v_bert_folder(tmp_path / "source", kind)
+    settings = *brief, f"model.init={folder}", f"model.encoder.blocks={blocks}"
+    with pytest.raises(elocute.ElocuteError, match=message):
+        elocute.train("finetune", *settings, out=tmp_path / "run")
 
 
 def test_lora_lowers_the_loss_and_resumes_to_the_same_bits(with_adapter, brief, manifest, tmp_path):

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from elocute.runtime.errors import ElocuteError, listing
 from elocute.runtime.messages import log
 
 LABELS_FILE = "labels.json"
+BLOCKS = "model.encoder.blocks"
 Tensors = dict[str, Tensor]
 
 
@@ -70,6 +71,9 @@ class Source:
     """For a model from the hub, its name with its commit."""
     license: str | None = None
     """What its model card states, such as "apache-2.0"."""
+    useful_blocks: int | None = None
+    """For a bare encoder, whose lower blocks a run may take alone: those that best tell sounds
+    apart."""
     as_front_end: "Source | None" = None  # the same model, to be put before another encoder
     parts: "tuple[Source, ...]" = ()  # `model.init` and a head's own source, if it joins them
     progress: Progress | None = None
@@ -81,6 +85,15 @@ class Source:
             return json.loads(self.files.get(LABELS_FILE, "[]"))
         except ValueError:
             raise ElocuteError(f"the {LABELS_FILE} of {self.name} is damaged; restore it") from None
+
+    def lowest_blocks(self, count: int) -> "Source":
+        """Without the weights of its encoder's other blocks."""
+        whole = self.settings[BLOCKS]
+        if count > whole:
+            raise ElocuteError(f"{BLOCKS} is {count}, but {self.name} has only {whole}")
+        above = tuple(f"encoder.blocks.{index}." for index in range(count, whole))
+        weights = {name: x for name, x in self.weights.items() if not name.startswith(above)}
+        return replace(self, settings=self.settings | {BLOCKS: count}, weights=weights)
 
     def configure_run(self, draft: Draft, model_config: Path | None) -> None:
         """Turns a draft of its recipe into that of a run that is this model and no more."""

@@ -7,8 +7,10 @@ from typing import Any
 
 import torch
 
+from elocute.config.keys import settings_of
 from elocute.data.corpus.corpus import Corpus
 from elocute.engine.multitask.task import MultiTask
+from elocute.importers.source import BLOCKS
 from elocute.io.writing import sync_files
 from elocute.nn.lora import add_adapters
 from elocute.nn.meta_device import build_without_weights
@@ -49,11 +51,14 @@ def build_task(
         keys = frozenset(config.users_keys(name))
         opened = corpora.get(name) if corpora else None
         context = Context(seed, folder.task_folder(name), device, shard, is_sharded, keys, opened)
+        source = sources.get(name) if sources else None
+        if source and source.useful_blocks:
+            source = source.lowest_blocks(settings_of(task_config)[BLOCKS])
         with memory_advice("reading the data", "train on a part of it"):
             task = tasks[name or ""] = task_config.build_task(context)
             if sources is not None:
                 context.folder.mkdir(parents=True, exist_ok=True)
-                task.prepare(sources.get(name))
+                task.prepare(source)
                 sync_files(context.folder)
         build = functools.partial(task_config.build_model, context.folder)
         is_filled_later = is_sharded and sources is None
@@ -64,7 +69,7 @@ def build_task(
         with memory_advice("laying out the batches", "train on a part of the data"):
             task.setup(model)
         if sources is not None:
-            task.initialize(sources.get(name))
+            task.initialize(source)
     if None not in config.tasks:
         _check_shared(config, tasks)
     whole = tasks[""] if None in config.tasks else MultiTask(tasks, config.engine)

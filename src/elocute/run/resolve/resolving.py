@@ -17,7 +17,7 @@ from elocute.config.keys import settings_of
 from elocute.config.marks import HABIT
 from elocute.config.trees import first_name
 from elocute.importers.base import read_source
-from elocute.importers.source import Source
+from elocute.importers.source import BLOCKS, Source
 from elocute.run.resolve.config import Config, build_config
 from elocute.run.resolve.task_configs import prefix_of
 from elocute.runtime.errors import ElocuteError, listing
@@ -66,6 +66,7 @@ def resolve(request: Config, sources: Sources, choose: Callable[[Config], Settin
         _check_fit(request, config, inherited)
         _name_inherited(request, config)
     chosen = choose(config)
+    inherited = {key: value for key, value in inherited.items() if key not in chosen}
     drawn = _drawn(config, chosen, sources)
     if chosen or drawn:
         config = request.merged_with(inherited | drawn | chosen)
@@ -77,6 +78,8 @@ def _inherited(request: Config, sources: Sources) -> Settings:
     for name, source in sources.items():
         task = request.tasks[name]
         settings = task.inherited(source, request.users_keys(name))
+        if source.useful_blocks and BLOCKS in request.users_keys(name):
+            settings = {key: x for key, x in settings.items() if key != BLOCKS}
         if not source.required.items() <= settings_of(task).items():
             raise ElocuteError(f"model.init: {source.name} needs the recipe {source.recipe}")
         inherited |= {prefix_of(name) + key: value for key, value in settings.items()}

@@ -9,7 +9,7 @@ import torch
 
 from elocute.data.corpus.corpus import Corpus
 from elocute.data.tokenizers.word_pieces import WordPieces
-from elocute.importers.source import Source
+from elocute.importers.source import BLOCKS, Source
 from elocute.runtime.devices import multiplies_bfloat16
 from elocute.speech.advice import (
     ADAPTER_RANK,
@@ -28,7 +28,7 @@ from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.preparation import offered_tokenizer
 from elocute.speech.asr.recognizer import Recognizer
 from elocute.speech.config import SpeechTaskConfig
-from elocute.speech.finetune.depth import FROZEN_BLOCKS, advise_on_frozen_blocks, choose_depth
+from elocute.speech.finetune.depth import FROZEN_BLOCKS, advise_on_depth, advise_on_frozen_blocks
 from elocute.speech.finetune.keeping import advise_on_keeping, advise_on_text
 from elocute.speech.finetune.language_model import advise_on_language_model
 from elocute.speech.finetune.languages import advise_on_languages, with_advised_languages
@@ -53,7 +53,7 @@ class Setup(NamedTuple):
     source_model: Recognizer | None  # if the source is a recogniser
     corpus: Corpus  # the training data, with any that will be held out
     device: torch.device
-    users_keys: frozenset[str] = frozenset()  # of the task, and the run's LORA_RANK
+    users_keys: frozenset[str] = frozenset()  # the task's, without its prefix, and the run's
     busy_seconds: float = 0.0  # of audio in a batch that keeps the GPUs busy
     run_seconds: float | None = None  # its share of `train.minutes`
     processes: int = 1
@@ -107,22 +107,25 @@ def advise(setup: Setup, rate: float | None, uses_lora: bool) -> Advice:
 
 def _advice_on_size(setup: Setup, is_new_language: bool, uses_lora: bool) -> Advice:
     """For an encoder that one CPU may lack the time or the memory to train whole."""
-    encoder, users, advice = setup.config.model.encoder, setup.users_keys, Advice()
+    encoder, users = setup.config.model.encoder, setup.users_keys
     is_on_one_cpu = setup.device.type == "cpu" and setup.processes == 1
     if not (isinstance(encoder, StackedConfig) and is_on_one_cpu):
-        return advice
+        return Advice()
     if encoder.frozen_blocks or FROZEN_BLOCKS in users:
-        return advice
-    depth = choose_depth(encoder, setup.source.weights, setup.hours, setup.run_seconds, uses_lora)
-    if not depth:
-        return advice
+        return Advice()
+    may_shorten = BLOCKS not in users
+    advice = advise_on_depth(
+        encoder, setup.source, setup.hours, setup.run_seconds, uses_lora, may_shorten
+    )
     has_much_to_learn = is_new_language or setup.source.parts  # and so needs many quick steps
     refuses_lora = LORA_RANK in users and not uses_lora
-    if has_much_to_learn or refuses_lora or not has_real_voices(synthetic_share(setup.corpus)):
-        advice[FROZEN_BLOCKS] = depth
-    elif not uses_lora:
-        advice.add(LORA_RANK, ADAPTER_RANK, depth.reason)
-        advice.add(LORA_PARTS, ["encoder"], "new voices are learnt in its lower blocks too")
+    if FROZEN_BLOCKS not in advice or has_much_to_learn or refuses_lora:
+        return advice
+    if has_real_voices(synthetic_share(setup.corpus)):
+        _, reason = advice.pop(FROZEN_BLOCKS)
+        if not uses_lora:
+            advice.add(LORA_RANK, ADAPTER_RANK, reason)
+            advice.add(LORA_PARTS, ["encoder"], "new voices are learnt in its lower blocks too")
     return advice
 
 

@@ -7,6 +7,8 @@ from time import perf_counter
 import torch
 from torch import Tensor
 
+from elocute.config.section import replace_keys
+from elocute.importers.source import BLOCKS, Source
 from elocute.runtime.devices import multiplies_bfloat16
 from elocute.runtime.machine import usable_memory
 from elocute.speech.advice import RATE, Advice, Choice, round_for_display
@@ -16,6 +18,7 @@ FROZEN_BLOCKS = "model.encoder.frozen_blocks"
 _LARGE_BLOCK = 4e6  # parameters; a smaller encoder has too little knowledge to be worth freezing
 _LEAST_TRAINED_SHARE = 1 / 6
 _EPOCHS = 3
+_SHORTENED_RATE = 2e-4  # of an encoder without its highest blocks
 # A weight, its gradient and two moments; as much for a checkpoint's snapshot; a blend's copies.
 _TRAINED_BYTES = 40
 _FROZEN_BYTES = 7  # a weight, its int8 copy, and its snapshot in half precision
@@ -84,9 +87,31 @@ def choose_depth(
     return Choice(config.blocks - trained, f"to fit {limit}")
 
 
+def advise_on_depth(
+    config: StackedConfig,
+    source: Source,
+    hours: float,
+    seconds: float | None,
+    uses_lora: bool,
+    may_shorten: bool,
+) -> Advice:
+    """A bare encoder that is too large first loses its highest blocks. Others are then frozen."""
+    advice = Advice()
+    depth = choose_depth(config, source.weights, hours, seconds, uses_lora)
+    if depth and may_shorten and source.useful_blocks:
+        advice.add(BLOCKS, source.useful_blocks, "those above tell sounds apart less well")
+        if not uses_lora:
+            advice.add(RATE, _SHORTENED_RATE, "for the few steps that a CPU makes")
+        shortened = replace_keys(config, blocks=source.useful_blocks)
+        depth = choose_depth(shortened, source.weights, hours, seconds, uses_lora)
+    if depth:
+        advice[FROZEN_BLOCKS] = depth
+    return advice
+
+
 def advise_on_frozen_blocks(advice: Advice, config: StackedConfig) -> None:
     """On the rest of the run, if the config or the `advice` has any."""
-    blocks = config.blocks
+    blocks = advice[BLOCKS].value if BLOCKS in advice else config.blocks
     frozen = advice[FROZEN_BLOCKS].value if FROZEN_BLOCKS in advice else config.frozen_blocks
     if not frozen:
         return

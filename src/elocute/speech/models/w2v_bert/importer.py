@@ -1,5 +1,6 @@
 """A w2v-BERT in Hugging Face's folder: bare, or with a CTC head."""
 
+import math
 from typing import Any
 
 from elocute.importers.accounting import needless
@@ -8,7 +9,7 @@ from elocute.importers.convolutions import in_our_shape
 from elocute.importers.folders import feature_settings
 from elocute.importers.names import NameMap
 from elocute.importers.settings import Settings
-from elocute.importers.source import Source
+from elocute.importers.source import BLOCKS, Source
 from elocute.speech.encoder import unfitted_statistics
 from elocute.speech.models.w2v_bert.encoder import STACKED, W2vBertConfig
 from elocute.speech.models.wav2vec2.vocabulary import ctc_head, read_vocabulary
@@ -26,6 +27,7 @@ ENCODER_KEYS = {
     "right_positions": "right_max_position_embeddings",
     "adapter": "add_adapter",
 }
+_USEFUL_SHARE = 2 / 3  # of its blocks: a linear head reads letters best from the 16th of 24
 _USUAL = {
     "position_embeddings_type": "relative_key",
     "hidden_act": ("swish", "silu"),
@@ -104,6 +106,7 @@ class W2vBertImporter(Importer):
         weights |= unfitted_statistics(settings["features.mel_bins"])
         head = ctc_head(model, vocabulary, tensors)
         origins |= head.origins
+        is_bare = not (head.weights or settings["model.encoder.adapter"])
         return Source(
             model.name,
             is_speech=True,
@@ -114,6 +117,7 @@ class W2vBertImporter(Importer):
             skipped=needless(model.name, tensors, origins.values(), _NEEDLESS),
             recipe="finetune" if head.weights else None,
             essential=r"encoder\.",
+            useful_blocks=math.ceil(_USEFUL_SHARE * settings[BLOCKS]) if is_bare else None,
         )
 
 
