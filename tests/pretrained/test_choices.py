@@ -239,14 +239,14 @@ def test_a_new_language_spares_the_encoder_the_words_and_a_known_language(
 def test_a_main_language_is_judged_on_more_utterances_than_a_rare_one(
     settle, manifest, tmp_path, monkeypatch
 ):
-    codes = ["sw"] * 14 + ["fr", "de"]
+    codes = ["sw"] * 14 + ["fr", "en"]
     rows = [
         x | {"language": code} for x, code in zip(entries_of(manifest) * 2, codes, strict=False)
     ]
     tried = {}
     monkeypatch.setattr(trial, "gets_wrong", lambda *arguments: tried.update([arguments[3:]]))
     settle(f"data.train={write_manifest(tmp_path / 'three.jsonl', rows)}")
-    assert tried == {"sw": 14, "fr": 4, "de": 4}
+    assert tried == {"sw": 14, "fr": 4, "en": 4}
 
 
 def test_tasks_are_tuned_as_each_would_be_alone(settle):
