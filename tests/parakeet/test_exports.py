@@ -71,7 +71,7 @@ def test_nemos_contract_also_takes_kaldis_features_and_one_symbol_per_frame(
     model = elocute.load(tone_run)
     head = model.head()
     monkeypatch.setattr(
-        head, "sherpa_model", lambda *_: graphs._as_nemo_model(model, head.networks())
+        head, "sherpa_model", lambda *_, streaming: graphs._as_nemo_model(model, head.networks())
     )
     assert elocute.export(model, "sherpa-onnx", tmp_path).record["feature_dim"] > 150
     assert sherpa_transcripts(tmp_path, CLIPS) == model.transcribe(CLIPS) == TEXTS
