@@ -78,13 +78,13 @@ def _inherited(request: Config, sources: Sources) -> Settings:
     for name, source in sources.items():
         task = request.tasks[name]
         settings = task.inherited(source, request.users_keys(name))
-        if source.useful_blocks and BLOCKS in request.users_keys(name):
-            settings = {key: x for key, x in settings.items() if key != BLOCKS}
         if not source.required.items() <= settings_of(task).items():
             raise ElocuteError(f"model.init: {source.name} needs the recipe {source.recipe}")
         inherited |= {prefix_of(name) + key: value for key, value in settings.items()}
     habits = {entry.key for entry in request.entries() if entry.effect == HABIT}
+    depths = {prefix_of(name) + BLOCKS for name, x in sources.items() if x.useful_blocks}
     overruled = habits & request.keys_by(Author.USER, Author.RECIPE)
+    overruled |= depths & request.users_keys()
     return {key: value for key, value in inherited.items() if key not in overruled}
 
 
