@@ -113,7 +113,8 @@ def test_a_bare_encoder_or_its_lower_blocks_are_given_a_head(brief, tmp_path, he
     with pytest.raises(elocute.ElocuteError, match="an encoder with no head"):
         elocute.load(folder)
     settings = *brief, f"model.init={folder}", f"model.head={head}", "optim.lr=1e-12"
-    settings += (f"model.encoder.blocks={blocks}",)
+    if blocks < SIZES["num_hidden_layers"]:
+        settings += (f"model.encoder.blocks={blocks}",)
     tuned = elocute.load(elocute.train("finetune", *settings, out=tmp_path / "run"))
     theirs = transformers.AutoModel.from_pretrained(folder).eval()
     frames, (length,) = tuned(*pad(clips()[:1], torch.float32))
@@ -122,15 +123,21 @@ def test_a_bare_encoder_or_its_lower_blocks_are_given_a_head(brief, tmp_path, he
     assert tuned.head().kind == head
 
 
-def test_a_shortened_encoder_resumes_and_goes_to_transformers(brief, tmp_path):
-    folder = w2v_bert_folder(tmp_path / "bare", "Model")
-    settings = *brief, f"model.init={folder}", "model.encoder.blocks=1"
+def assert_resumes_and_exports(settings, tmp_path):
+    """Returns the unbroken run."""
     whole = elocute.train("finetune", *settings, out=tmp_path / "whole")
     for _ in range(2):
         parts = elocute.train("finetune", *settings, "train.job_steps=3", out=tmp_path / "parts")
     assert final_files(parts) == final_files(whole)
     elocute.export(whole, "hf", tmp_path / "hf")
     assert_agrees(elocute.load(whole), tmp_path / "hf")
+    return whole
+
+
+def test_a_shortened_encoder_resumes_and_goes_to_transformers(brief, tmp_path):
+    folder = w2v_bert_folder(tmp_path / "bare", "Model")
+    settings = *brief, f"model.init={folder}", "model.encoder.blocks=1"
+    assert_resumes_and_exports(settings, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -146,12 +153,7 @@ def test_no_block_is_added_or_taken_from_under_a_head(brief, tmp_path, kind, blo
 
 def test_lora_lowers_the_loss_and_resumes_to_the_same_bits(with_adapter, brief, manifest, tmp_path):
     settings = *brief, f"model.init={with_adapter}", "train.lora.rank=2", "optim.lr=1e-2"
-    whole = elocute.train("finetune", *settings, out=tmp_path / "whole")
-    for _ in range(2):
-        parts = elocute.train("finetune", *settings, "train.job_steps=3", out=tmp_path / "parts")
-    assert final_files(parts) == final_files(whole)
-    elocute.export(whole, "hf", tmp_path / "hf")
-    assert_agrees(elocute.load(whole), tmp_path / "hf")
+    whole = assert_resumes_and_exports(settings, tmp_path)
     losses = [
         elocute.evaluate(x, manifest, normalize=True).metrics["loss"] for x in (with_adapter, whole)
     ]
