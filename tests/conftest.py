@@ -1,13 +1,29 @@
+import gc
 import os
 
 import pytest
 import torch
 from filelock import FileLock
 
+from elocute.runtime.lifetime import without_collecting
+
 pytest_plugins = ["pytester", "tests.skips"]
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with without_collecting():
+        return (yield)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_heap():
+    """Or the garbage collector visits every imported library, for half a second at a time."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
