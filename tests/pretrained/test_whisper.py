@@ -58,6 +58,15 @@ def test_logits_and_greedy_texts_are_those_of_transformers(tmp_path, shape):
     assert [x.text for x in our_transcripts(model)] == expected_texts
 
 
+@pytest.mark.parametrize("samples", [1, 161, 16_000, 479_500, 479_900, 480_000])
+def test_features_are_those_of_transformers_wherever_the_silence_begins(whisper, samples):
+    clip = np.resize(clips()[1], samples)
+    extractor = transformers.WhisperFeatureExtractor()
+    expected = extractor(clip, sampling_rate=16_000, return_tensors="pt").input_features
+    features, _ = elocute.load(whisper).frontend(*pad([clip], torch.float32))
+    torch.testing.assert_close(features, expected.mT, atol=1e-4, rtol=0)
+
+
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [

@@ -51,13 +51,22 @@ class WhisperFilterbank(Filterbank):
     def frame_counts(self, sample_counts: Tensor) -> Tensor:
         return self._with_tail(sample_counts) // self.hop
 
+    def _energies_before_silence(self, frames: Tensor, samples: int) -> Tensor:
+        """Most of a padded window is silent, and needs no FFT."""
+        if self.basis is not None:  # an export's lengths vary
+            return self._energies(frames)
+        reach = samples + 2 * self.frame_size  # with the mirrored end
+        energies = self._energies(frames[:, : reach // self.hop])
+        return functional.pad(energies, (0, 0, 0, frames.shape[1] - energies.shape[1]))
+
     def _features(self, audio: Tensor, lengths: Tensor, first: int) -> Tensor:
-        audio = functional.pad(audio * length_mask(lengths, audio.shape[1]), (0, self.tail))
+        samples = audio.shape[1]
+        audio = functional.pad(audio * length_mask(lengths, samples), (0, self.tail))
         extended = self._with_tail(lengths)
         if self.basis is None:
-            audio = audio[:, : int(self._with_tail(torch.tensor(audio.shape[1] - self.tail)))]
+            audio = audio[:, : int(self._with_tail(torch.tensor(samples)))]
         frames = self._mirrored_frames(audio, extended, self.frame_size // 2, repeat=False)[:, :-1]
-        levels = self._energies(frames).clamp_min(1e-10).log10()
+        levels = self._energies_before_silence(frames, samples).clamp_min(1e-10).log10()
         is_padding = ~length_mask(self.frame_counts(lengths), levels.shape[1])
         loudest = levels.amax(2).masked_fill(is_padding, -math.inf).amax(1)
         return (levels.maximum(loudest[:, None, None] - _DECADES) + 4) / 4
