@@ -1,3 +1,4 @@
+import atexit
 import gc
 import os
 
@@ -8,6 +9,7 @@ from filelock import FileLock
 from elocute.runtime.lifetime import without_collecting
 
 pytest_plugins = ["pytester", "tests.skips"]
+atexit.register(gc.unfreeze)  # or Triton reports as leaked what `small_heap` froze
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined

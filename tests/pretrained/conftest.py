@@ -9,6 +9,12 @@ def whisper(made_once):
 
 
 @pytest.fixture(scope="session")
+def light_whisper(made_once):
+    """For tests of whole runs, whose time goes on attention over 30 s of padding."""
+    return made_once("light-whisper", lambda folder: whisper_folder(folder, encoder_heads=1))
+
+
+@pytest.fixture(scope="session")
 def wav2vec2(made_once):
     return made_once("wav2vec2", wav2vec2_folder)
 

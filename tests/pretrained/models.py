@@ -48,15 +48,17 @@ def _whisper_tokenizer():
     return tokenizer
 
 
-def whisper_folder(folder, multilingual=True, bins=80, decoder_layers=2, dtype=torch.float32):
+def whisper_folder(
+    folder, multilingual=True, bins=80, decoder_layers=2, dtype=torch.float32, encoder_heads=2
+):
     tokenizer = _whisper_tokenizer()
     ids = dict(zip(SPECIALS, tokenizer.convert_tokens_to_ids(SPECIALS), strict=True))
     end, start = ids["<|endoftext|>"], ids["<|startoftranscript|>"]
     marks = {"bos_token_id": end, "eos_token_id": end, "pad_token_id": end}
     marks["decoder_start_token_id"] = start
     sizes = {"d_model": 16, "encoder_layers": 2, "decoder_layers": decoder_layers}
-    for part in ("encoder", "decoder"):
-        sizes |= {f"{part}_attention_heads": 2, f"{part}_ffn_dim": 32}
+    for part, heads in (("encoder", encoder_heads), ("decoder", 2)):
+        sizes |= {f"{part}_attention_heads": heads, f"{part}_ffn_dim": 32}
     torch.manual_seed(0)
     model = transformers.WhisperForConditionalGeneration(
         transformers.WhisperConfig(

@@ -12,13 +12,21 @@ import elocute
 from elocute.config.section import replace_keys
 from elocute.data.normalizing import TextStyle
 from elocute.run.finetune import memory
+from elocute.speech.finetune import trial
 from elocute.store.folder import RunFolder
 from tests.corpora import entries_of, sing, sound_folder, write_manifest
 from tests.engine.toy import final_files, logged
 from tests.pretrained.models import wav2vec2_folder
 
 MANY_WINDOWS = ("model.head.windows.padded=0.1", "model.head.windows.joined=0.1")
-QUICK = ("decode.max_tokens=8",)
+QUICK = ("decode.max_tokens=8", "data.languages=sw")
+
+
+@pytest.fixture
+def whisper(light_whisper, monkeypatch):
+    """Its random weights know no language, so they need no trial."""
+    monkeypatch.setattr(trial, "gets_wrong", lambda *_: True)
+    return light_whisper
 
 
 def config_of(run):

@@ -116,6 +116,11 @@ def test_distilling_counts_each_real_frame_and_token_once():
 
 
 @pytest.fixture
+def whisper(light_whisper):
+    return light_whisper
+
+
+@pytest.fixture
 def batches(monkeypatch):
     """Each that a step has trained on, with its loss."""
     seen = []
@@ -163,7 +168,7 @@ def test_keeping_is_the_default(
 
 
 def test_rehearsal_costs_nothing_until_the_model_strays(whisper, brief, tmp_path, batches):
-    settings = *brief, *QUICK, f"model.init={whisper}", "data.languages=sw", "train.max_steps=4"
+    settings = *brief, *QUICK, f"model.init={whisper}", "train.max_steps=4"
     settings += "keep.rehearsal=0.999", "keep.languages=sw", "train.precision=fp32"
     for rate in (1e-12, 0.01):
         batches.clear()
@@ -175,14 +180,14 @@ def test_rehearsal_costs_nothing_until_the_model_strays(whisper, brief, tmp_path
 
 
 def test_a_language_to_keep_must_be_in_the_data(whisper, brief, tmp_path, known_language):
-    settings = *brief, *QUICK, f"model.init={whisper}", "data.languages=sw", "keep.languages=French"
+    settings = *brief, *QUICK, f"model.init={whisper}", "keep.languages=French"
     with pytest.raises(elocute.ElocuteError, match="has 'French', but the training data has sw;"):
         elocute.train("finetune", *settings, out=tmp_path)
 
 
 def test_a_run_resumes_with_its_own_teacher(whisper, brief, tmp_path):
     source = shutil.copytree(whisper, tmp_path / "source")
-    settings = *brief, *QUICK, f"model.init={source}", "data.languages=sw", "train.max_steps=2"
+    settings = *brief, *QUICK, f"model.init={source}", "train.max_steps=2"
     settings += "keep.rehearsal=0.5", "model.dropout=0.1", "data.valid_fraction=0"
     whole = elocute.train("finetune", *settings, out=tmp_path / "whole")
     parts = elocute.train("finetune", *settings, "train.job_steps=1", out=tmp_path / "parts")
