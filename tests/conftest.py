@@ -103,6 +103,12 @@ def bert_run(made_once, text_file):
 
 
 @pytest.fixture
+def one_core(monkeypatch):
+    """Shards are then indexed in this process, which is large and so slow to fork."""
+    monkeypatch.setattr("elocute.runtime.workers.usable_cores", lambda: 1)
+
+
+@pytest.fixture
 def elocute_cli(capsys):
     """Runs a command in this process; gives its exit status, stdout and stderr."""
     from elocute.cli import main

@@ -103,7 +103,7 @@ def test_fleets_launch_line():
 
 
 @pytest.fixture
-def tfasr(elocute_cli, tmp_path, manifest, monkeypatch):
+def tfasr(elocute_cli, tmp_path, manifest, monkeypatch, one_core):
     monkeypatch.chdir(tmp_path)
     write_old_manifests(manifest, tmp_path, 0.2)
     places = {"train_paths": "[valid.tsv]", "eval_paths": "null", "test_paths": "null"}

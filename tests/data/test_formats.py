@@ -226,7 +226,7 @@ def test_a_cut_file_is_refused(tmp_path, clips, write):
 @pytest.mark.parametrize(
     "write", [mlperf, spreadsheet, kaldi_segments, lhotse, subtitles, tfrecords, tar_shards]
 )
-def test_no_damage_ends_in_a_traceback(tmp_path, clips, write):
+def test_no_damage_ends_in_a_traceback(tmp_path, clips, write, one_core):
     path, draw, refused = write(tmp_path, clips[:3]), random.Random(0), 0
     files = {x: x.read_bytes() for x in tmp_path.iterdir() if x.suffix != ".flac" and x.is_file()}
     for _ in range(15):

@@ -93,6 +93,7 @@ def test_the_repeats_of_a_small_corpus_are_spread_over_the_epoch(manifest, tmp_p
     assert len(set(in_order._block_numbers(repeated))) == 42 + 4
 
 
+@pytest.mark.usefixtures("one_core")
 @pytest.mark.parametrize("suffix", ["tar", "tar.gz"])
 def test_a_run_resumes_exactly_after_the_shards_have_moved(tmp_path, manifest, suffix, capsys):
     shards = write_shards(manifest, tmp_path / "s", 14, suffix)

@@ -34,11 +34,6 @@ def cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def one_core(monkeypatch):
-    monkeypatch.setattr(workers, "usable_cores", lambda: 1)
-
-
-@pytest.fixture
 def probed(monkeypatch, one_core):
     paths = []
     probe = audio.probe
