@@ -16,6 +16,7 @@ from tests.released import corrections, stored
 RELEASES = sorted(Path(__file__).parent.glob("v*/"))
 PINS = [path for release in RELEASES for path in sorted(release.glob("expected/*.json"))]
 RESUMABLE = [path for path in PINS if "command" in json.loads(path.read_text())]
+TWO_PROCESSES = "pruned-dp2", "bert-shard2"
 
 
 def pin_id(path):
@@ -23,7 +24,11 @@ def pin_id(path):
 
 
 def pins(*patterns):
-    return [pin for pin in RESUMABLE if any(fnmatch.fnmatch(pin_id(pin), x) for x in patterns)]
+    chosen = (pin for pin in RESUMABLE if any(fnmatch.fnmatch(pin_id(pin), x) for x in patterns))
+    return [
+        pytest.param(pin, marks=[pytest.mark.thorough] if pin.stem in TWO_PROCESSES else [])
+        for pin in chosen
+    ]
 
 
 @pytest.fixture
@@ -79,6 +84,7 @@ def test_a_run_whose_data_reads_differently_today_is_refused(unpacked, elocute_c
     assert json.loads((run / "run.json").read_text())["version"] == 1
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "release", [x for x in RELEASES if (x / "program.py").exists()], ids=lambda path: path.name
 )

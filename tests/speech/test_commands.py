@@ -206,6 +206,7 @@ def test_tune_finds_the_better_value_prunes_and_resumes(tmp_path, settings, eloc
     assert (tmp_path / "best.yaml").read_text() == (best / "config.yaml").read_text()
 
 
+@pytest.mark.thorough
 def test_an_interrupted_trial_goes_on_and_an_evaluator_can_report(tmp_path, settings, elocute_cli):
     command = ("tune", "conformer-tiny", *settings, "reporting_job=evaler", "train.eval_every=0")
     command += ("train.metric=loss", "train.job_steps=4", "--search", "optim.lr=1e-3,1e-2")
