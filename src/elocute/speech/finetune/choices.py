@@ -209,7 +209,8 @@ def _keeps_style(setup: Setup, config: AsrConfig, knows_language: bool) -> bool:
 def _advise_on_padding(advice: Advice, setup: Setup, config: AsrConfig, source: Recognizer) -> None:
     """The source pads all audio to a whole window, and the tuned model will not."""
     if _kept_heads(setup):
-        advice.extend(source.encoder.advice(source.frontend))
+        with source.autocast():
+            advice.extend(source.encoder.advice(source.frontend))
         for kind in _kept_heads(setup):
             key = f"{_key_of(config, kind)}windows.padded"
             advice.add(key, _PADDED_SHARE, "its few frames of padding act as a whole window's")
