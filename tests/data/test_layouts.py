@@ -11,6 +11,7 @@ from pympi import Eaf
 
 import elocute
 from elocute.runtime.errors import ElocuteError
+from tests.corpora import write_shards
 from tests.data.layouts import make, read, spans, texts
 from tests.text.corpora import read_labelled
 
@@ -133,6 +134,14 @@ def test_transcripts_in_a_folder_of_their_own():
 def test_patterns_over_class_folders(pattern):
     make({"s/dog/1.wav": 1, "s/dog/2.wav": 1, "s/train/1.wav": 1, "s/README.md": "Sounds."})
     assert texts(pattern, labels=True) == ["dog", "dog", "train"]
+
+
+def test_a_pattern_leaves_out_the_offsets_beside_shards(here, manifest):
+    shards = write_shards(manifest, here / "shards", 2)
+    expected = texts("shards/*.tar")
+    for shard in list(shards.iterdir()):
+        shard.with_name(f"{shard.name}.idx").write_bytes(b"\0\xa8\1\0\0\0\0\0")
+    assert texts("shards/*") == expected
 
 
 def test_splits_are_chosen_and_their_names_are_no_texts():

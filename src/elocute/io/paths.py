@@ -49,4 +49,5 @@ def _matches(path: Path) -> list[Path]:
         matches = list(map(Path, sorted(glob.glob(str(path), recursive=True))))  # noqa: PTH207
     if not matches:
         raise ElocuteError(f"{path}: there is no such file or folder")
-    return matches
+    # Lhotse and DALI keep a table of offsets beside each shard, which `shard.*` does not mean.
+    return [x for x in matches if x.suffix != ".idx"] or matches
