@@ -9,7 +9,7 @@ checks come first, and the timings get the time that is left.
   Adafactor. It needs about 25 GB of disk.
 - Agreement: three steps of a small model of each family, against the CPU's losses and gradients.
 - Decoding: every search of each family. In fp32, nine in ten results must be the CPU's.
-- Learning: `conformer-s` on Mboshi for two minutes. It passes at a CER under 35%.
+- Learning: 1,500 steps of `conformer-mini` on Mboshi. It passes at a CER under 35%.
 - Memory: a step and a validation that run out must split their batches, with the same results.
 - Peers: a Whisper of whisper-small's size, beside faster-whisper, `transformers` and
   `Seq2SeqTrainer` where they are installed.
@@ -50,6 +50,7 @@ from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import read_records
 
 _ALL_SECONDS = 570
+_LEARNING_STEPS = 1500
 _LEARNT_CER = 0.35
 _SAME_SHARE = 0.9  # a near tie may fall either way
 _TOLERANCES = {"fp32": 5e-3, "auto": 0.1}  # cuDNN uses TF32 even in fp32
@@ -71,8 +72,16 @@ class Options(argparse.Namespace):
 
     @property
     def recipe(self) -> tuple[str, ...]:
-        data = f"data.train={self.mboshi / 'train.jsonl'}", "data.batch_seconds=400"
-        return "conformer-s", *data, *(_REHEARSAL if self.rehearse else ())
+        return "conformer-s", "data.batch_seconds=400", *self._shared
+
+    @property
+    def learning_recipe(self) -> tuple[str, ...]:
+        """One that learns from four hours of speech within minutes."""
+        return "conformer-mini", f"train.device={self.device}", *self._shared
+
+    @property
+    def _shared(self) -> tuple[str, ...]:
+        return f"data.train={self.mboshi / 'train.jsonl'}", *(_REHEARSAL if self.rehearse else ())
 
 
 def machine(options: Options) -> bool:
@@ -168,15 +177,14 @@ def large_whisper(options: Options) -> bool:
 
 
 def learning(options: Options) -> bool:
-    length = "train.max_steps=10" if options.rehearse else "train.minutes=2"
-    settings = length, "data.cache=true", "train.eval_every=500", f"train.device={options.device}"
+    length = f"train.max_steps={10 if options.rehearse else _LEARNING_STEPS}"
     with only_errors():
-        run = elocute.train(*options.recipe, *settings, out=options.folder / "run")
+        run = elocute.train(*options.learning_recipe, length, out=options.folder / "run")
     records = read_records(RunFolder(run).metrics)
     rate = [x["audio_seconds_per_second"] for x in records if "lr" in x][-1]
     last = [x for x in records if "valid_cer" in x][-1]
-    print(f"`conformer-s` on Mboshi: {last['step']:,} steps, at last {rate:,.0f} audio seconds a")
-    print(f"second with loading. Its CER on validation data is {last['valid_cer']:.1%}.")
+    print(f"`conformer-mini` on Mboshi: {last['step']:,} steps, at last {rate:,.0f} audio seconds")
+    print(f"a second with loading. Its CER on validation data is {last['valid_cer']:.1%}.")
     return options.rehearse or last["valid_cer"] < _LEARNT_CER
 
 
@@ -190,15 +198,13 @@ def loss(options: Options) -> bool:
 def whole_steps(options: Options) -> bool:
     device = torch.device(options.device)
     peak = steps.peak_flops(device, choose_dtype("auto", device))
-    recipe = options.recipe
-    if RunFolder(run := options.folder / "run").checkpoints.steps():
-        recipe += (f"model.init={run}",)  # skipping depends on what the model has learnt
-    print(f"Of `conformer-s`. The peak, a large matrix product's, is {peak / 1e12:.3g} TFLOP/s.\n")
+    print("Of `conformer-s` with random weights, for which the loss can skip the least.")
+    print(f"The peak, a large matrix product's, is {peak / 1e12:.3g} TFLOP/s.\n")
     print("| | audio s/s | MiB | share of peak | warm-up s |\n|---|--:|--:|--:|--:|")
     for name in steps.CONTENDERS:
         count = 2 if options.rehearse else 20
         try:
-            x = steps.measure(name, recipe, options.device, options.folder, count)
+            x = steps.measure(name, options.recipe, options.device, options.folder, count)
         except (ImportError, RuntimeError) as error:
             if name != steps.PLAIN:
                 raise
@@ -219,12 +225,10 @@ def tdt(options: Options) -> bool:
     parakeet.compare("A step of `fastconformer`", steps, device, rounds=3)
     if not RunFolder(source := options.folder / "run").checkpoints.steps():
         return True
-    length = "train.max_steps=2" if options.rehearse else "train.minutes=0.6"
-    settings = f"model.init={source}", "model.aux_heads.tdt.weight=1", "data.cache=true", length
+    length = f"train.max_steps={2 if options.rehearse else 300}"
+    settings = f"model.init={source}", "model.aux_heads.tdt.weight=1", length
     with only_errors():
-        run = elocute.train(
-            *options.recipe, *settings, f"train.device={device}", out=options.folder / "tdt"
-        )
+        run = elocute.train(*options.learning_recipe, *settings, out=options.folder / "tdt")
     greedy = parakeet.searches(run, corpus, device, 2 if options.rehearse else 32, is_large=False)
     parakeet.compare("Greedy search", greedy, device, rounds=3)
     return True
