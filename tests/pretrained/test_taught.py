@@ -205,3 +205,6 @@ def test_numbers_in_figures_are_no_sign_of_a_new_language():
     assert trial_cer([("One three seven.", "137"), ("enter nine", "Enter 9.")]) == 0
     assert trial_cer([("wa kyeme", "oh okay mate")]) > 0.5
     assert trial_cer([("137", "246")]) == 1
+    assert trial_cer([("three hundred and seventy-eight", "378")]) < 0.1
+    with_a_stray_digit = "wa ameeni ngondo ya poo s' edi ngaa la ekoyi", "I mean, go 2 days"
+    assert trial_cer([with_a_stray_digit, ("wa kyeme", "oh okay mate")]) > 0.5

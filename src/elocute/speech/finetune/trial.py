@@ -7,7 +7,7 @@ from elocute.config.section import replace_keys
 from elocute.data.corpus.corpus import Corpus
 from elocute.data.languages import language_code
 from elocute.data.normalizing import PLAIN
-from elocute.scoring.error_rates import ErrorCounts
+from elocute.scoring.error_rates import Errors
 from elocute.speech.asr.config import AsrConfig
 from elocute.speech.asr.evaluation import decode_corpus
 from elocute.speech.asr.recognizer import Recognizer
@@ -18,6 +18,7 @@ _UTTERANCES = 16
 _FEWEST_UTTERANCES = 4
 _MOST_LANGUAGES = 4
 _NEW_LANGUAGE_CER = 0.5
+_LETTERS_A_DIGIT = 10  # enough for `three hundred and seventy-eight`
 _LEAST_SHARE = 0.05  # of the commonest language's utterances, for a main one
 
 
@@ -86,8 +87,10 @@ def try_languages(model: Recognizer, config: AsrConfig, corpus: Corpus) -> Trial
 
 def trial_cer(pairs: list[tuple[str, str]]) -> float:
     """A model that writes `137` for `one three seven` has another style, but knows the language."""
-    counts = ErrorCounts()
-    for reference, text in pairs:
-        is_in_figures = count_digits([text]) and not count_digits([reference])
-        counts.add(PLAIN(reference), PLAIN(reference if is_in_figures else text))
-    return counts.total().cer
+    return Errors.total(_errors_beyond_figures(*pair) for pair in pairs).cer
+
+
+def _errors_beyond_figures(reference: str, text: str) -> Errors:
+    errors = Errors.between(PLAIN(reference), PLAIN(text))
+    excused = 0 if count_digits([reference]) else _LETTERS_A_DIGIT * count_digits([text])
+    return errors._replace(character_edits=max(errors.character_edits - excused, 0))
