@@ -35,7 +35,9 @@ def round_for_display(value: float) -> float:
 
 def for_amount(hours: float) -> str:
     """A reason."""
-    return f"for {hours:.1f} h of audio" if hours >= 1 else f"for {60 * hours:.0f} min of audio"
+    if hours >= 1:
+        return f"for {hours:.1f} h of audio"
+    return f"for {round_for_display(60 * hours):g} min of audio"
 
 
 class Choice(NamedTuple):

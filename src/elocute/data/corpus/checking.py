@@ -152,5 +152,6 @@ def describe(report: CorpusReport) -> str:
             if x["doubt"] >= _PROBABLY_WRONG
         ]
         shown = listing(wrong, most=_LISTED_SINGLY)
-        lines.append(f"{len(wrong):,} transcripts are probably wrong{shown}")
+        verb = "is" if len(wrong) == 1 else "are"
+        lines.append(f"{counted(len(wrong), 'transcripts')} {verb} probably wrong{shown}")
     return "\n".join(lines)

@@ -11,6 +11,7 @@ from elocute.data.corpus.corpus import Corpus
 from elocute.data.tokenizers.word_pieces import WordPieces
 from elocute.importers.source import BLOCKS, Source
 from elocute.runtime.devices import multiplies_bfloat16
+from elocute.runtime.messages import counted
 from elocute.speech.advice import (
     ADAPTER_RANK,
     FACTORS,
@@ -252,7 +253,7 @@ def _advise_on_data(advice: Advice, setup: Setup) -> None:
     most = _VALID_UTTERANCES.get(setup.device.type, _VALID_UTTERANCES["cpu"])
     fraction = min(0.1, round_for_display(most / len(setup.corpus)))
     held_out = round(fraction * len(setup.corpus))
-    advice.add("data.valid_fraction", fraction, f"about {held_out:,} utterances")
+    advice.add("data.valid_fraction", fraction, f"about {counted(held_out, 'utterances')}")
     masks = 4 if hours < 1 else 2
     advice.add("augment.time_masks", masks, amount)
     advice.add("augment.frequency_width", 5 * masks, amount)
