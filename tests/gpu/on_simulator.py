@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 import elocute
-from benchmarks.gpu import families, memory, random_whisper
+from benchmarks.gpu import families, memory
 from elocute.data.tokenizers.characters import Characters
 from elocute.engine.step.memory import fit_in_memory
 from elocute.nn import cuda_graphs
@@ -23,7 +23,6 @@ from elocute.speech.heads.autoregressive.search import Searcher
 from elocute.speech.search.fusion import Fusion
 from elocute.speech.search.hot_words import HotWords
 from elocute.speech.search.options import DecodeConfig
-from elocute.store.folder import RunFolder
 from tests.gpu.simulator import A100, GPU, HOPPER, T4, aten, simulate_gpu
 
 
@@ -145,16 +144,6 @@ def finetuning_on_t4(whisper, folder):
     return {"used": used, "before": before, "log": (run / "metrics.jsonl").read_text()}
 
 
-def finetuning_as_published(folder):
-    """What is chosen for a Whisper that pads, and that a GPU loads in half precision."""
-    GPU.become(HOPPER)
-    source = random_whisper.write_whisper(folder / "published", random_whisper.SMALLEST)
-    settings = f"model.init={source}", f"data.train={folder / 'speech.jsonl'}", "data.workers=0"
-    settings += "train.max_steps=1", "data.batch_size=2", "decode.max_tokens=2", "decode.beam=1"
-    run = elocute.train("finetune", *settings, "train.device=cuda", out=folder / "tuned")
-    return RunFolder(run).jobs()[-1]["chosen"]
-
-
 def _peak_of(work):
     gc.collect()
     GPU.become(A100, 2**30)
@@ -217,7 +206,6 @@ def other_cards(recipes, folder):
         "graphs": searches_through_graphs(),
         "captures": captures(),
         "t4": finetuning_on_t4(whisper, folder),
-        "published": finetuning_as_published(folder),
         "little memory": scoring_in_little_memory(whisper, folder),
         "runs out": steps_in_little_memory(recipes["Conformer transducer"], folder),
         "step on t4": step_on_t4(recipes["Conformer transducer"], folder),

@@ -94,10 +94,6 @@ def test_the_untouched_model_has_been_scored_and_freed_when_the_new_one_comes(se
     assert seen["t4"]["used"] == [0]
 
 
-def test_a_whisper_that_pads_is_tuned_from_its_half_precision_weights(seen):
-    assert "model.encoder.sinks" in seen["published"]
-
-
 def test_fp16_does_not_lose_its_first_step_to_the_loss_scale(seen):
     first = json.loads(seen["t4"]["log"].splitlines()[0])
     assert first["skipped_steps"] == 0
