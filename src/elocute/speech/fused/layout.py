@@ -108,4 +108,6 @@ def add_branch(
     """`x + weight * dropout(branch)`."""
     if isinstance(layout, FusedLayout) and dropout.training and dropout.p:
         return layout.add_dropped(x, branch, weight, dropout.p)
+    if weight != 1 and is_traced():  # LiteRT's converter takes no `alpha`
+        return x + weight * dropout(branch)
     return x.add(dropout(branch), alpha=weight)
