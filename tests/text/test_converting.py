@@ -101,8 +101,9 @@ def test_paddle_reads_our_variables_and_writes_the_same_bytes(fluid, tmp_path):
     if not (python := os.environ.get("PADDLE_PYTHON")):
         pytest.skip("needs $PADDLE_PYTHON, a Python that has paddlepaddle")
     script = (
-        "import os, numpy, paddle\n"
-        "tensors = {x: numpy.array(paddle.load(f'params/{x}')) for x in os.listdir('params')}\n"
+        "import glob, numpy, paddle\n"
+        "names = glob.glob('*', root_dir='params')\n"
+        "tensors = {x: numpy.array(paddle.load(f'params/{x}')) for x in names}\n"
         "numpy.savez('tensors.npz', **tensors)\n"
         "for name, x in tensors.items():\n"
         "    paddle.save(paddle.to_tensor(x), f'theirs/{name}', use_binary_format=True)\n"
@@ -112,9 +113,7 @@ def test_paddle_reads_our_variables_and_writes_the_same_bytes(fluid, tmp_path):
     assert len(tensors) == 46
     for folder in (fluid, tmp_path / "theirs"):
         torch.testing.assert_close(dict(FluidFolder(folder)), tensors, atol=0, rtol=0)
-    assert all(
-        x.read_bytes() == (tmp_path / "theirs" / x.name).read_bytes() for x in fluid.iterdir()
-    )
+    assert all((fluid / x).read_bytes() == (tmp_path / "theirs" / x).read_bytes() for x in tensors)
 
 
 @pytest.mark.parametrize("suffix", ["index", "data-00000-of-00001"])
