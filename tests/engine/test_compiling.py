@@ -1,3 +1,4 @@
+import copy
 import functools
 
 import pytest
@@ -6,9 +7,12 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch._dynamo.utils import counters
 
 from benchmarks.gpu import families
+from elocute.engine.step.compiling import compile_blocks
+from elocute.nn.convolution import convolve
 from elocute.nn.gpu_attention import flash_attention
 from elocute.nn.packing import PackedLayout, Packing
 from elocute.nn.positions import Rotary
+from elocute.speech.encoder import over_time
 from elocute.speech.models.conformer import encoder as conformer
 from tests.engine.toy import run_toy
 
@@ -19,8 +23,16 @@ def steps_of(tmp_path, family, *settings):
     return (values for read in families.first_steps(step, 12) for values in read)
 
 
+WITH_OTHER_CONVOLUTIONS = [
+    pytest.param(x, marks=pytest.mark.slow)
+    for x in ("FastConformer TDT", "w2v-BERT", "TensorFlowASR")
+]
+
+
 @pytest.mark.thorough
-@pytest.mark.parametrize("family", ["Conformer transducer", "Whisper", "BERT"])
+@pytest.mark.parametrize(
+    "family", ["Conformer transducer", "Whisper", "BERT", *WITH_OTHER_CONVOLUTIONS]
+)
 @pytest.mark.parametrize("backend", ["eager", pytest.param("inductor", marks=pytest.mark.slow)])
 def test_compiled_steps_are_the_same_and_new_lengths_compile_little(
     tmp_path, monkeypatch, family, backend
@@ -36,6 +48,36 @@ def test_compiled_steps_are_the_same_and_new_lengths_compile_little(
         programs.append(counters["stats"]["unique_graphs"])
     assert programs[0] > 1 and programs[5] == programs[-1] <= 16
     assert families.difference(compiled, [*steps_of(tmp_path, family)]) < 1e-2
+
+
+class Convolutions(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.halving = torch.nn.Conv1d(4, 8, 3, stride=2, padding=1)
+        self.depthwise = torch.nn.Conv2d(8, 16, (1, 5), padding=(0, 2), groups=8)
+
+    def forward(self, x):
+        return over_time(self.depthwise, convolve(self.halving, x.mT).mT)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("is_bf16", "tolerance"), [(False, 1e-6), (True, 3e-3)])
+def test_convolutions_are_one_program_for_all_lengths_with_torchs_gradients(is_bf16, tolerance):
+    def gradients(block, x):
+        with torch.autocast("cpu", enabled=is_bf16):
+            loss = block(x).float().square().mean()
+        return torch.autograd.grad(loss, [x, *block.parameters()])
+
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    plain = Convolutions()
+    compile_blocks([compiled := copy.deepcopy(plain)], torch.device("cpu"))
+    counters.clear()
+    for length in (21, 33, 27):
+        x = torch.randn(3, length, 4, requires_grad=True)
+        expected = gradients(plain, x)
+        torch.testing.assert_close(gradients(compiled, x), expected, atol=tolerance, rtol=0)
+    assert counters["stats"]["unique_graphs"] == 1
 
 
 def test_a_model_without_blocks_says_that_nothing_is_compiled(tmp_path, capsys):

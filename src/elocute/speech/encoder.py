@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from elocute.config.components import ENCODERS
 from elocute.config.marks import FREE, Needs
 from elocute.config.section import Component, Fraction
+from elocute.nn.convolution import convolve
 from elocute.nn.layers import length_mask
 from elocute.runtime.devices import upload
 from elocute.runtime.errors import ElocuteError
@@ -208,4 +209,4 @@ def feed_forward(width: int, inner_width: int, bias: bool = True) -> nn.Module:
 
 def over_time(convolution: nn.Conv2d, x: Tensor) -> Tensor:
     """As an image with channels last, [B, T, C] needs no copy in either direction."""
-    return convolution(x[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(1)
+    return convolve(convolution, x[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(1)

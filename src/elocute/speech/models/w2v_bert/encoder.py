@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from elocute.config.section import Count, Size
 from elocute.nn.attention import attention
+from elocute.nn.convolution import convolve
 from elocute.nn.layers import Dropout, can_read, glu, length_mask
 from elocute.nn.packing import Layout, PackedLayout, Packing, PaddedLayout, is_worth_packing
 from elocute.runtime.devices import upload
@@ -126,7 +127,8 @@ class Halving(nn.Module):
 
     def forward(self, x: Tensor, is_padding: Tensor) -> Tensor:
         """transformers lets the padding in, so that its last frame depends on the batch."""
-        return glu(self.convolution(self.norm(x).masked_fill(is_padding[..., None], 0).mT).mT)
+        x = self.norm(x).masked_fill(is_padding[..., None], 0)
+        return glu(convolve(self.convolution, x.mT).mT)
 
 
 class Adapter(nn.Module):
