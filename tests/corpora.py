@@ -198,7 +198,7 @@ def ctc_tone_run(made_once, manifest):
     return made_once("ctc-tone-run", make) / "run"
 
 
-def _with_pauses(manifest, folder):
+def with_pauses(manifest, folder):
     """A stream meets hush and silence, in which a model that never heard any may find words."""
     entries, generator = entries_of(manifest), np.random.default_rng(0)
     for index, entry in enumerate(entries):
@@ -214,7 +214,7 @@ def streaming_tone_run(made_once, manifest):
     import elocute
 
     def make(folder):
-        paused = _with_pauses(manifest, folder)
+        paused = with_pauses(manifest, folder)
         data = f"data.train=[{manifest},{paused}]", f"data.valid={manifest}"
         settings = *SMALL_MODEL, *LEARNS_TONES, "train.max_steps=400", "model.encoder.blocks=2"
         settings += "model.encoder.chunk_frames=4", "model.encoder.left_frames=6"

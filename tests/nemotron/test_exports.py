@@ -14,6 +14,7 @@ from tests.corpora import (
     sherpa_transcripts,
     sing,
     tone_corpus,
+    with_pauses,
     write_manifest,
 )
 from tests.nemotron.models import PROMPTED, noise
@@ -98,10 +99,11 @@ def test_sherpa_onnx_streams_a_ctc_head(manifest, tmp_path):
 
 @pytest.mark.slow
 def test_sherpa_onnx_writes_the_tones_in_the_language_that_it_is_told(tmp_path):
-    rows = entries_of(tone_corpus(tmp_path / "tones", 300, 99))
-    for index, row in enumerate(rows):
-        row["language"] = ("en", "de")[index % 2]
-        row["text"] = row["text"].replace("do", "ut") if index % 2 else row["text"]
+    rows = entries_of(with_pauses(tone_corpus(tmp_path / "tones", 300, 99), tmp_path))
+    for row in rows[:150]:
+        row["language"] = "en"
+    for row in rows[150:]:
+        row |= {"language": "de", "text": row["text"].replace("do", "ut")}
     settings = f"data.train={write_manifest(tmp_path / 'two.jsonl', rows)}", *PROMPTED
     settings += *SMALL, *LEARNS_TONES, "optim.name=muon", "optim.weight_decay=0.1"
     settings += "model.head.new_languages=[en, de]", "model.head.auto_fraction=0"
