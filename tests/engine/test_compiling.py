@@ -80,6 +80,17 @@ def test_convolutions_are_one_program_for_all_lengths_with_torchs_gradients(is_b
     assert counters["stats"]["unique_graphs"] == 1
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize("family", ["Conformer transducer", "FastConformer TDT"])
+def test_batches_large_enough_for_the_cpus_kernels_compile_too(tmp_path, monkeypatch, family):
+    torch.compiler.reset()
+    monkeypatch.setattr("elocute.speech.fused.layout._LEAST_VALUES", 1)
+    compile_ = functools.partial(torch.compile, backend="eager", fullgraph=True)
+    monkeypatch.setattr(torch, "compile", lambda f, options=None, **more: compile_(f, **more))
+    compiled = list(steps_of(tmp_path, family, "train.compile=true"))
+    assert families.difference(compiled, [*steps_of(tmp_path, family)]) < 1e-2
+
+
 def test_a_model_without_blocks_says_that_nothing_is_compiled(tmp_path, capsys):
     run_toy(tmp_path, "train.compile=true")
     assert "train.compile has no effect" in capsys.readouterr().err

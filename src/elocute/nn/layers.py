@@ -66,6 +66,11 @@ def is_traced() -> bool:
     return torch.compiler.is_exporting() or torch.jit.is_tracing()
 
 
+def is_compiled(block: nn.Module) -> bool:
+    """Whether `train.compile` has replaced its `forward`."""
+    return hasattr(block.forward, "get_compiler_config")
+
+
 def can_read(lengths: Tensor) -> bool:
     """Whether shapes may follow them, with no wait for a device and no trace to mislead."""
     return lengths.is_cpu and not (is_traced() or torch.compiler.is_compiling())

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from elocute.nn.layers import DropoutDraws, is_traced
+from elocute.nn.layers import DropoutDraws, is_compiled, is_traced
 from elocute.nn.packing import Layout, PackedLayout, Packing
 from elocute.nn.positions import Rotary
 
@@ -90,8 +90,10 @@ def _is_worth_fusing(x: Tensor) -> bool:
     return x.is_cpu and is_float32 and x.numel() >= _LEAST_VALUES
 
 
-def fused_if_quicker(plain: Layout, x: Tensor, counts: Tensor) -> BlockLayout:
-    """For blocks whose input is `x` [B, T, width]."""
+def fused_if_quicker(plain: Layout, blocks: nn.Module, x: Tensor, counts: Tensor) -> BlockLayout:
+    """For `blocks` whose input is `x` [B, T, width]. The compiler cannot follow numba's kernels."""
+    if any(map(is_compiled, blocks.children())):
+        return plain
     return FusedLayout(plain, counts.tolist(), x.shape[1]) if _is_worth_fusing(x) else plain
 
 

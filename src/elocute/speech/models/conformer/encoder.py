@@ -236,7 +236,7 @@ class ConformerEncoder(Encoder):
         counts = self.output_lengths(lengths).clamp_min(1)  # attention needs one key at least
         x = self.dropout(self.subsampling(normalized, counts))
         plain = self._packed_layout(x, counts) or self._padded_layout(x, counts)
-        layout = fused_if_quicker(plain, x, counts) if self.training else plain
+        layout = fused_if_quicker(plain, self.blocks, x, counts) if self.training else plain
         if isinstance(layout, FusedLayout):
             rotary = self._rotary(layout.positions)
         elif isinstance(layout, PackedLayout):

@@ -302,7 +302,7 @@ class FastConformer(StackedEncoder):
             packing = Packing(counts.tolist(), device, x.shape[1])
         is_padding = ~length_mask(upload(counts, device), x.shape[1])
         plain = PackedLayout(packing, packing) if packing else PaddedLayout(is_padding=is_padding)
-        layout = fused_if_quicker(plain, x, counts) if self.training else plain
+        layout = fused_if_quicker(plain, self.blocks, x, counts) if self.training else plain
         positions = self._positions(is_padding)
         table = sinusoids(positions.distances, self.width, interleaved=True)
         x = plain.pack(x)
