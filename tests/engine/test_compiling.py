@@ -23,6 +23,12 @@ def steps_of(tmp_path, family, *settings):
     return (values for read in families.first_steps(step, 12) for values in read)
 
 
+def trace_only(monkeypatch, **settings):
+    """`torch.compile` then builds no kernels, which is far quicker."""
+    compile_ = functools.partial(torch.compile, backend="eager", **settings)
+    monkeypatch.setattr(torch, "compile", lambda f, options=None, **more: compile_(f, **more))
+
+
 WITH_OTHER_CONVOLUTIONS = [
     pytest.param(x, marks=pytest.mark.slow)
     for x in ("FastConformer TDT", "w2v-BERT", "TensorFlowASR")
@@ -40,8 +46,7 @@ def test_compiled_steps_are_the_same_and_new_lengths_compile_little(
     torch.compiler.reset()
     counters.clear()
     if backend == "eager":
-        compile_ = functools.partial(torch.compile, backend=backend)
-        monkeypatch.setattr(torch, "compile", lambda f, options=None, **more: compile_(f, **more))
+        trace_only(monkeypatch)
     compiled, programs = [], []
     for values in steps_of(tmp_path, family, "train.compile=true"):
         compiled.append(values)
@@ -85,8 +90,7 @@ def test_convolutions_are_one_program_for_all_lengths_with_torchs_gradients(is_b
 def test_batches_large_enough_for_the_cpus_kernels_compile_too(tmp_path, monkeypatch, family):
     torch.compiler.reset()
     monkeypatch.setattr("elocute.speech.fused.layout._LEAST_VALUES", 1)
-    compile_ = functools.partial(torch.compile, backend="eager", fullgraph=True)
-    monkeypatch.setattr(torch, "compile", lambda f, options=None, **more: compile_(f, **more))
+    trace_only(monkeypatch, fullgraph=True)
     compiled = list(steps_of(tmp_path, family, "train.compile=true"))
     assert families.difference(compiled, [*steps_of(tmp_path, family)]) < 1e-2
 

@@ -15,7 +15,6 @@ import ctypes
 import functools
 import itertools
 import re
-import sys
 import threading
 import traceback
 import types
@@ -29,7 +28,6 @@ from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_a
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 aten = torch.ops.aten
-CAN_SIMULATE = sys.platform == "linux" and not (torch.version.cuda or torch.version.hip)
 _DEVICE, _HOST = torch.device("cuda", 0), torch.device("cpu")
 T4, A100, HOPPER = (7, 5), (8, 0), (9, 0)
 _PLENTY = 80 * 2**30

@@ -1,30 +1,22 @@
 """The whole of `finetune` for each published family, on the simulator."""
 
 import math
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from elocute.store.folder import RunFolder
 from elocute.store.metrics_log import read_records
 from tests.gpu.finetuning_on_simulator import SOURCES
-from tests.gpu.simulator import CAN_SIMULATE
+from tests.gpu.scripts import needs_simulator, run_script
 
-pytestmark = [
-    pytest.mark.thorough,
-    pytest.mark.skipif(not CAN_SIMULATE, reason="needs a build of torch without CUDA, on Linux"),
-]
+pytestmark = [pytest.mark.thorough, needs_simulator]
 
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     pytest.importorskip("triton")
     folder = tmp_path_factory.mktemp("simulated")
-    command = [sys.executable, "-m", "tests.gpu.finetuning_on_simulator", folder]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    run_script("finetuning_on_simulator", folder)
     return {name: RunFolder(folder / f"run-{name}") for name in SOURCES}
 
 

@@ -1,9 +1,6 @@
 """When `auto` takes a Mac's GPU, and every family on a simulated one."""
 
 import json
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -15,7 +12,7 @@ from elocute.engine.parallel.environment import Launch
 from elocute.runtime import metal
 from elocute.runtime.devices import choose_device
 from tests.engine.toy import toy_config
-from tests.gpu.simulator import CAN_SIMULATE
+from tests.gpu.scripts import needs_simulator, run_script
 
 
 @pytest.fixture
@@ -54,14 +51,12 @@ def test_a_gpu_that_gives_wrong_numbers_is_left_alone(mac, monkeypatch, caplog):
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mac")
-    command = [sys.executable, "-m", "tests.gpu.on_mac", folder]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    run_script("on_mac", folder)
     return json.loads((folder / "seen.json").read_text())
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not CAN_SIMULATE, reason="needs a build of torch without CUDA, on Linux")
+@needs_simulator
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_family_trains_and_decodes_with_no_float64_and_no_missing_operator(seen, family):
     assert seen[family]["devices"] == ["mps", "mps"]

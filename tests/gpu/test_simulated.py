@@ -1,28 +1,20 @@
 """A GPU's code path, on the simulator."""
 
 import json
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from benchmarks.gpu.families import FAMILIES
-from tests.gpu.simulator import CAN_SIMULATE
+from tests.gpu.scripts import needs_simulator, run_script
 
-pytestmark = [
-    pytest.mark.thorough,
-    pytest.mark.skipif(not CAN_SIMULATE, reason="needs a build of torch without CUDA, on Linux"),
-]
+pytestmark = [pytest.mark.thorough, needs_simulator]
 
 
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory, tone_run, manifest):
     pytest.importorskip("triton")
     folder = tmp_path_factory.mktemp("simulated")
-    command = [sys.executable, "-m", "tests.gpu.on_simulator", folder, tone_run, manifest.parent]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    run_script("on_simulator", folder, tone_run, manifest.parent)
     return json.loads((folder / "seen.json").read_text())
 
 

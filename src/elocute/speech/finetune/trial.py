@@ -18,7 +18,7 @@ _UTTERANCES = 16
 _FEWEST_UTTERANCES = 4
 _MOST_LANGUAGES = 4
 _NEW_LANGUAGE_CER = 0.5
-_LETTERS_A_DIGIT = 10  # enough for `three hundred and seventy-eight`
+_LETTERS_A_DIGIT = 10  # about as many as in `three hundred and seventy-eight`
 _LEAST_SHARE = 0.05  # of the commonest language's utterances, for a main one
 
 
