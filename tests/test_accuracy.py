@@ -8,6 +8,7 @@ import re
 import statistics
 import subprocess
 import sys
+from collections import Counter
 
 import jiwer
 import pytest
@@ -16,11 +17,13 @@ import elocute
 from elocute.data.audio.reading import read_audio
 from elocute.data.corpus.corpus import Corpus
 from tests import old_configs as old
-from tests.corpora import real_data, sherpa_transcripts
+from tests.corpora import entries_of, real_data, sherpa_transcripts, write_manifest
 from tests.parakeet.models import nemo_texts, their_texts
 
 pytestmark = pytest.mark.slow
 DISTILBERT = "model.init=distilbert/distilbert-base-uncased", "train.precision=bf16"
+# AN4's test set has 773 words, and a seed alone moves a WER there by two points.
+SEEDS = "train.seed=0", "train.seed=1", "train.seed=2"
 
 
 @pytest.fixture
@@ -33,55 +36,76 @@ def wer_after_training(tmp_path, elocute_cli):
     return run
 
 
-@pytest.fixture(scope="module")
-def old_programs_wers(tmp_path_factory):
-    """On AN4, of small models that the old programs' command lines train."""
-    folder = tmp_path_factory.mktemp("old-programs")
+def wer_on_an4(run, **options):
+    return elocute.evaluate(run, real_data("an4/test.jsonl"), **options).metrics["wer"]
+
+
+def train_on_an4(out, *settings):
+    data = f"data.train={real_data('an4/train.jsonl')}"
+    return elocute.train("conformer-tiny", data, *settings, out=out)
+
+
+def run_old_program(folder, *command):
     old.write_old_manifests(real_data("an4/train.jsonl"), folder)
     old.write_config(folder / "model.yaml", old.MLPERF, old.SMALL_MLPERF)
     old.write_config(folder / "config.yml", old.TFASR, old.SMALL_TFASR)
-    files = "--model_config model.yaml --dataset_dir . --output_dir mlperf"
+    subprocess.run([sys.executable, "-m", "elocute", *command], cwd=folder, check=True)
+    return folder / "run"
+
+
+@pytest.fixture(scope="module")
+def tfasr_wers(tmp_path_factory):
+    command = "tfasr", "--tfrecords", "--cache", "--set"
+    return [
+        wer_on_an4(run_old_program(tmp_path_factory.mktemp("tfasr"), *command, seed))
+        for seed in SEEDS
+    ]
+
+
+@pytest.fixture(scope="module")
+def an4_runs(tmp_path_factory):
+    return [train_on_an4(tmp_path_factory.mktemp("an4"), seed) for seed in SEEDS]
+
+
+def test_mlperfs_command_line_learns_an4(tmp_path):
+    files = "--model_config model.yaml --dataset_dir . --output_dir run"
     files += " --train_manifests train.json --val_manifests valid.json"
-    commands = {
-        "mlperf": ["mlperf-rnnt", *old.SMALL_MLPERF_FLAGS, *files.split()],
-        "run": ["tfasr", "--tfrecords", "--cache"],
-    }
-    for command in commands.values():
-        subprocess.run([sys.executable, "-m", "elocute", *command], cwd=folder, check=True)
-    test = real_data("an4/test.jsonl")
-    return [elocute.evaluate(folder / run, test).metrics["wer"] for run in commands]
+    run = run_old_program(tmp_path, "mlperf-rnnt", *old.SMALL_MLPERF_FLAGS, *files.split())
+    assert wer_on_an4(run) <= 0.30
 
 
-def test_the_old_command_lines(old_programs_wers):
-    assert max(old_programs_wers) <= 0.30
+def test_tfasrs_command_line_learns_an4(tfasr_wers):
+    assert max(tfasr_wers) <= 0.30
 
 
-def test_an4_exact_pruned_searched_and_exported(
-    wer_after_training, old_programs_wers, tmp_path, elocute_cli
-):
-    manifests, run = (real_data("an4/train.jsonl"), real_data("an4/test.jsonl")), tmp_path / "run"
-    exact = wer_after_training(*manifests)
-    others = [wer_after_training(*manifests, f"train.seed={seed}") for seed in (1, 2)]
-    assert statistics.median([exact, *others]) <= 0.8 * min(old_programs_wers)
-    assert wer_after_training(*manifests, "model.head.loss.mode=pruned") <= exact + 0.02
-    beam = elocute_cli("eval", run, "--data", manifests[1], "--beam", "4", "--json")[1]
-    assert json.loads(beam)["wer"] <= exact
+def test_conformer_tiny_makes_a_fifth_fewer_errors_than_tfasrs_conformer(an4_runs, tfasr_wers):
+    ours = [wer_on_an4(run) for run in an4_runs]
+    assert statistics.median(ours) <= 0.8 * statistics.median(tfasr_wers)
 
-    corpus, theirs = Corpus([manifests[1]]), []
+
+def test_the_pruned_loss_learns_nearly_as_much(an4_runs, tmp_path):
+    pruned = train_on_an4(tmp_path, "model.head.loss.mode=pruned")
+    assert wer_on_an4(pruned) <= wer_on_an4(an4_runs[0]) + 0.02
+
+
+def test_a_beam_is_no_worse(an4_runs):
+    assert wer_on_an4(an4_runs[0], beam=4) <= wer_on_an4(an4_runs[0])
+
+
+def test_sherpa_onnx_agrees_and_int8_costs_little(an4_runs, tmp_path, elocute_cli):
+    run, corpus, theirs = an4_runs[0], Corpus([real_data("an4/test.jsonl")]), []
     for flags in ([], ["--quantize", "int8"]):
         elocute_cli("export", run, "--format", "sherpa-onnx", "--out", tmp_path / "out", *flags)
         clips = (read_audio(example.audio, 16_000) for example in corpus)
         theirs.append(sherpa_transcripts(tmp_path / "out", clips))
     ours = elocute.load(run).transcribe([example.audio for example in corpus])
     assert sum(a == b for a, b in zip(ours, theirs[0], strict=True)) >= 0.98 * len(corpus)
-    assert jiwer.wer([example.text for example in corpus], theirs[1]) <= exact + 0.01
+    assert jiwer.wer([example.text for example in corpus], theirs[1]) <= wer_on_an4(run) + 0.01
 
 
 def test_an4_with_a_ctc_head(tmp_path):
-    train, test = real_data("an4/train.jsonl"), real_data("an4/test.jsonl")
-    settings = f"data.train={train}", "model.head=ctc"
-    model = elocute.load(elocute.train("conformer-tiny", *settings, out=tmp_path / "run"))
-    corpus = Corpus([test])
+    model = elocute.load(train_on_an4(tmp_path / "run", "model.head=ctc"))
+    corpus = Corpus([real_data("an4/test.jsonl")])
     clips = [read_audio(example.audio, 16_000) for example in corpus]
     ours = model.transcribe(clips)
     assert jiwer.wer([example.text for example in corpus], ours) <= 0.10
@@ -91,12 +115,28 @@ def test_an4_with_a_ctc_head(tmp_path):
     assert sum(a == b for a, b in zip(ours, theirs, strict=True)) >= 0.98 * len(corpus)
 
 
-def test_mboshi_from_scratch_and_with_a_language_model(tmp_path):
-    data = f"data.train={real_data('mboshi/train.jsonl')}"
-    run = elocute.train("conformer-mini", data, "train.epochs=16", out=tmp_path)
-    test = real_data("mboshi/test.jsonl")
-    assert elocute.evaluate(run, test).metrics["cer"] <= 0.20
-    lm = elocute.lm(real_data("mboshi/train.jsonl"), tmp_path / "lm.arpa", model=run).path
+@pytest.fixture(scope="module")
+def mboshi(tmp_path_factory):
+    """A run, its training data, and a quarter of the sentences that the corpus has only once."""
+    folder, entries = tmp_path_factory.mktemp("mboshi"), entries_of(real_data("mboshi/train.jsonl"))
+    counts = Counter(entry["text"] for entry in entries)
+    unseen = [entry for entry in entries if counts[entry["text"]] == 1][::4]
+    train = write_manifest(folder / "train.jsonl", [x for x in entries if x not in unseen])
+    settings = f"data.train={train}", "train.epochs=16"
+    return elocute.train("conformer-mini", *settings, out=folder / "run"), train, unseen
+
+
+def test_mboshi_from_scratch(mboshi):
+    run, _, _ = mboshi
+    assert elocute.evaluate(run, real_data("mboshi/test.jsonl")).metrics["cer"] <= 0.20
+
+
+def test_a_language_model_lowers_its_wer_by_more_than_chance(mboshi, tmp_path):
+    """The test set alone is too small to tell a gain of two points from none."""
+    run, train, unseen = mboshi
+    entries = entries_of(real_data("mboshi/test.jsonl")) + unseen
+    test = write_manifest(tmp_path / "test.jsonl", entries)
+    lm = elocute.lm(train, tmp_path / "lm.arpa", model=run).path
     assert elocute.compare(run, run, test, beam=8, second_options={"lm": lm}).interval[1] < 0
 
 
