@@ -26,16 +26,6 @@ DISTILBERT = "model.init=distilbert/distilbert-base-uncased", "train.precision=b
 SEEDS = "train.seed=0", "train.seed=1", "train.seed=2"
 
 
-@pytest.fixture
-def wer_after_training(tmp_path, elocute_cli):
-    def run(train, test, *overrides):
-        out = tmp_path / re.sub(r"\W", "_", " ".join(["run", *overrides]))
-        elocute_cli("train", "conformer-tiny", f"data.train={train}", *overrides, "--out", out)
-        return json.loads(elocute_cli("eval", out, "--data", test, "--json")[1])["wer"]
-
-    return run
-
-
 def wer_on_an4(run, **options):
     return elocute.evaluate(run, real_data("an4/test.jsonl"), **options).metrics["wer"]
 
@@ -167,15 +157,16 @@ def test_a_fastconformer_goes_to_nemo_transformers_and_sherpa_onnx_and_comes_bac
     assert cer_on_mboshi("finetune", f"model.init={nemo_file}") <= from_scratch
 
 
-def test_digits(wer_after_training):
-    assert wer_after_training(real_data("digits/train"), real_data("digits/test")) <= 0.10
+def test_digits(tmp_path):
+    run = elocute.train("conformer-tiny", f"data.train={real_data('digits/train')}", out=tmp_path)
+    assert elocute.evaluate(run, real_data("digits/test")).metrics["wer"] <= 0.10
 
 
-def test_wav2vec2_beats_five_epochs_from_scratch(wer_after_training):
-    manifests = real_data("an4/train.jsonl"), real_data("an4/test.jsonl")
+def test_wav2vec2_beats_five_epochs_from_scratch(tmp_path):
     pretrained = ("model.init=facebook/wav2vec2-base-960h", "data.cache=true", "augment.speeds=1")
-    wers = [wer_after_training(*manifests, "train.epochs=5", *start) for start in (pretrained, ())]
-    assert wers[0] < wers[1]
+    tuned = train_on_an4(tmp_path / "tuned", "train.epochs=5", *pretrained)
+    from_scratch = train_on_an4(tmp_path / "from-scratch", "train.epochs=5")
+    assert wer_on_an4(tuned) < wer_on_an4(from_scratch)
 
 
 def test_bert_tiny_beats_unigrams(tmp_path, elocute_cli):
